@@ -1,0 +1,1 @@
+//! Namespace trees and subtree quotas.

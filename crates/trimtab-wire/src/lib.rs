@@ -1,0 +1,1 @@
+//! Kubernetes wire formats without I/O: framing, serde over protobuf, packing.

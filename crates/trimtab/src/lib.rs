@@ -1,0 +1,1 @@
+//! A Kubernetes controller runtime whose cache holds wire bytes.
