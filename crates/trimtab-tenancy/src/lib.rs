@@ -1,1 +1,3 @@
 //! Namespace trees and subtree quotas.
+
+pub mod api;

@@ -1,0 +1,92 @@
+//! The names of objects, labels, annotations, finalizers, conditions and events.
+
+/// The API group. It is also the source of events, and the manager named on copies.
+pub const GROUP: &str = "hnc.x-k8s.io";
+/// The API version.
+pub const VERSION: &str = "v1alpha2";
+/// The group and version, as in a manifest.
+pub const API_VERSION: &str = "hnc.x-k8s.io/v1alpha2";
+
+/// The name of every `HierarchyConfiguration`.
+pub const HIERARCHY: &str = "hierarchy";
+/// The name of the `HNCConfiguration`.
+pub const CONFIG: &str = "config";
+/// The name of the ResourceQuota that holds the unscoped limits above a namespace.
+pub const RESOURCE_QUOTA: &str = "hrq.hnc.x-k8s.io";
+/// The name of the validating webhook configuration.
+pub const VALIDATING_WEBHOOKS: &str = "hnc-validating-webhook-configuration";
+/// The name of the mutating webhook configuration.
+pub const MUTATING_WEBHOOKS: &str = "hnc-mutating-webhook-configuration";
+
+/// Label keys.
+pub mod label {
+    /// `"true"` on every managed namespace.
+    pub const INCLUDED: &str = "hnc.x-k8s.io/included-namespace";
+    /// After an ancestor's name, the key of a namespace's distance from that ancestor.
+    pub const TREE_DEPTH_SUFFIX: &str = ".tree.hnc.x-k8s.io/depth";
+    /// On a namespace whose ResourceQuotas do not count yet. Counted objects are refused meanwhile.
+    pub const QUOTA_PENDING: &str = "hnc.x-k8s.io/quota-pending";
+    /// On a copy, the namespace of its source.
+    pub const INHERITED_FROM: &str = "hnc.x-k8s.io/inherited-from";
+    /// Set to [`GROUP`](super::GROUP) on a copy.
+    pub const APP_MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+    /// `"true"` on every ResourceQuota that serves a hierarchical one.
+    pub const HRQ: &str = "hnc.x-k8s.io/hrq";
+    /// On the ResourceQuota of a scoped hierarchical quota, that quota's name, cut to fit a label.
+    pub const HRQ_NAME: &str = "hnc.x-k8s.io/hrq-name";
+    /// On the ResourceQuota of a scoped hierarchical quota, that quota's namespace.
+    pub const HRQ_NAMESPACE: &str = "hnc.x-k8s.io/hrq-namespace";
+
+    /// The key of the label that `ancestor` and all its descendants carry.
+    pub fn tree_depth(ancestor: &str) -> String {
+        format!("{ancestor}{TREE_DEPTH_SUFFIX}")
+    }
+}
+
+/// Annotation keys.
+pub mod annotation {
+    /// On a subnamespace, its parent.
+    pub const SUBNAMESPACE_OF: &str = "hnc.x-k8s.io/subnamespace-of";
+    /// On a namespace, the other system that places it in a tree.
+    pub const MANAGED_BY: &str = "hnc.x-k8s.io/managed-by";
+    /// On a source, a label selector that a destination must match.
+    pub const SELECT: &str = "propagate.hnc.x-k8s.io/select";
+    /// On a source, the subtrees that a destination must be inside (`a`) or outside (`!a`).
+    pub const TREE_SELECT: &str = "propagate.hnc.x-k8s.io/treeSelect";
+    /// On a source, true to copy it nowhere.
+    pub const NONE: &str = "propagate.hnc.x-k8s.io/none";
+    /// On a source, true to copy it everywhere.
+    pub const ALL: &str = "propagate.hnc.x-k8s.io/all";
+}
+
+/// Finalizers.
+pub mod finalizer {
+    /// Keeps an anchor until its namespace is gone.
+    pub const ANCHOR: &str = "hnc.x-k8s.io";
+    /// Keeps a `hierarchy` object while its terminating namespace holds anchors.
+    pub const HAS_SUBNAMESPACE: &str = "hnc.x-k8s.io/hasSubnamespace";
+}
+
+/// Types of conditions.
+pub mod condition {
+    /// No copy is created, changed or deleted in the namespace.
+    pub const ACTIVITIES_HALTED: &str = "ActivitiesHalted";
+    /// Part of the object's settings cannot be followed.
+    pub const BAD_CONFIGURATION: &str = "BadConfiguration";
+    /// A resource cannot be watched.
+    pub const OUT_OF_SYNC: &str = "OutOfSync";
+    /// Some namespaces have a condition, whose type is the reason.
+    pub const NAMESPACE_CONDITION: &str = "NamespaceCondition";
+}
+
+/// Reasons of warning events.
+pub mod event {
+    /// On a source, when a copy cannot be written.
+    pub const CANNOT_PROPAGATE: &str = "CannotPropagateObject";
+    /// On a copy that cannot be written.
+    pub const CANNOT_UPDATE: &str = "CannotUpdateObject";
+    /// On a source whose selector does not parse.
+    pub const CANNOT_PARSE_SELECTOR: &str = "CannotParseSelector";
+    /// On a hierarchical quota, when a ResourceQuota below it cannot be written.
+    pub const CANNOT_WRITE_QUOTA: &str = "CannotWriteResourceQuota";
+}
