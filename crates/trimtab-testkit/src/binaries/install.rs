@@ -1,0 +1,224 @@
+//! Installing the pinned programs under one prefix, from conda-forge or from their makers' releases.
+//!
+//! One process installs at a time, under a file lock. A marker written last tells a whole install from an
+//! interrupted one, which is removed and done again.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::Read,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
+
+use ring::digest;
+
+use super::{APISERVER, Binaries, CONTROLLER_MANAGER, ETCD, KUBECTL, KUBERNETES_VERSION, which};
+use crate::{
+    Error, Progress,
+    process::{self, Group},
+    wait::poll,
+};
+
+const CONDA_ETCD_VERSION: &str = "3.4.16";
+pub(super) const RELEASE_ETCD_VERSION: &str = "3.5.21";
+const MARKER: &str = "trimtab-complete";
+
+/// The longest that one tool may run, or that we wait for another process's install.
+const TIME_LIMIT: Duration = Duration::from_mins(30);
+/// The largest file that a download or an archive may produce, in blocks of 512 bytes: 512 MiB.
+const SIZE_LIMIT_BLOCKS: u64 = 1 << 20;
+
+pub(super) type Report<'a> = dyn Fn(Progress) + Send + Sync + 'a;
+
+/// The base URLs of the two projects' releases.
+pub(super) struct Releases {
+    pub(super) kubernetes: String,
+    pub(super) etcd: String,
+}
+
+impl Releases {
+    pub(super) fn official() -> Self {
+        Self {
+            kubernetes: "https://dl.k8s.io/release".into(),
+            etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
+        }
+    }
+}
+
+pub(super) fn is_complete(prefix: &Path) -> bool {
+    prefix.join(MARKER).exists() && Binaries::within(&[prefix.join("bin")]).is_ok()
+}
+
+pub(super) async fn install(
+    prefix: &Path,
+    path: &[PathBuf],
+    releases: &Releases,
+    report: &Report<'_>,
+) -> Result<(), Error> {
+    let cache = prefix.parent().unwrap_or(prefix);
+    fs::create_dir_all(cache).map_err(Error::io("make the folder", cache))?;
+    let lock_path = cache.join("install.lock");
+    let mut lock = process::lock(&lock_path, Duration::ZERO).await?;
+    if lock.is_none() {
+        report(Progress::WaitingForInstall);
+        lock = process::lock(&lock_path, TIME_LIMIT).await?;
+    }
+    let lock = lock.ok_or_else(|| Error::Binaries(format!("{} stays locked", lock_path.display())))?;
+    if is_complete(prefix) {
+        return Ok(());
+    }
+    if prefix.exists() {
+        fs::remove_dir_all(prefix).map_err(Error::io("remove", prefix))?;
+    }
+    let installer =
+        Installer { group: Group::new(lock.into())?, log: cache.join("install.log"), prefix, path };
+    match ["micromamba", "mamba", "conda"].into_iter().find_map(|tool| Some((tool, which(tool, path)?))) {
+        Some((tool, program)) => {
+            report(Progress::Installing(tool));
+            installer.conda(tool, &program).await?;
+        }
+        None => installer.download(releases, report).await?,
+    }
+    Binaries::within(&[prefix.join("bin")])?;
+    fs::write(prefix.join(MARKER), "").map_err(Error::io("write in", prefix))
+}
+
+struct Installer<'a> {
+    group: Group,
+    log: PathBuf,
+    prefix: &'a Path,
+    path: &'a [PathBuf],
+}
+
+impl Installer<'_> {
+    async fn conda(&self, tool: &'static str, program: &Path) -> Result<(), Error> {
+        let mut command = Command::new(program);
+        command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
+        command.arg("--prefix").arg(self.prefix).args([
+            format!("kubernetes-server={KUBERNETES_VERSION}"),
+            format!("kubernetes-client={KUBERNETES_VERSION}"),
+            format!("etcd={CONDA_ETCD_VERSION}"),
+        ]);
+        self.run(tool, command, "install from conda-forge").await
+    }
+
+    async fn download(&self, releases: &Releases, report: &Report<'_>) -> Result<(), Error> {
+        let arch = release_arch()?;
+        let bin = self.prefix.join("bin");
+        fs::create_dir_all(&bin).map_err(Error::io("make the folder", &bin))?;
+
+        report(Progress::Downloading(ETCD));
+        let folder = format!("etcd-v{RELEASE_ETCD_VERSION}-linux-{arch}");
+        let base = format!("{}/v{RELEASE_ETCD_VERSION}", releases.etcd);
+        let archive = self.prefix.join(format!("{folder}.tar.gz"));
+        self.fetch_checked(&format!("{base}/{folder}.tar.gz"), &format!("{base}/SHA256SUMS"), &archive)
+            .await?;
+        // One member, to standard output: no name or link in the archive decides where anything is written.
+        let mut tar = self.writing_to(&bin.join(ETCD), "tar")?;
+        tar.arg("-xzOf").arg(&archive).arg(format!("{folder}/etcd"));
+        self.run("tar", tar, "unpack etcd").await?;
+        fs::remove_file(&archive).map_err(Error::io("remove", &archive))?;
+
+        for name in [APISERVER, CONTROLLER_MANAGER, KUBECTL] {
+            report(Progress::Downloading(name));
+            let url = format!("{}/v{KUBERNETES_VERSION}/bin/linux/{arch}/{name}", releases.kubernetes);
+            self.fetch_checked(&url, &format!("{url}.sha256"), &bin.join(name)).await?;
+        }
+        for name in [ETCD, APISERVER, CONTROLLER_MANAGER, KUBECTL] {
+            let file = bin.join(name);
+            if file.metadata().map_err(Error::io("read", &file))?.len() == 0 {
+                return Err(Error::Binaries(format!("the release's {name} is empty, or only a link")));
+            }
+            fs::set_permissions(&file, Permissions::from_mode(0o755)).map_err(Error::io("change", &file))?;
+        }
+        Ok(())
+    }
+
+    async fn fetch_checked(&self, url: &str, sums_url: &str, to: &Path) -> Result<(), Error> {
+        let sums_file = self.prefix.join("checksums");
+        self.fetch(sums_url, &sums_file).await?;
+        let sums = fs::read(&sums_file).map_err(Error::io("read", &sums_file))?;
+        let sums = String::from_utf8_lossy(&sums);
+        let expected = published_sum(&sums, url.rsplit('/').next().unwrap_or(url))
+            .ok_or_else(|| Error::Binaries(format!("{sums_url} has no checksum for {url}")))?;
+        self.fetch(url, to).await?;
+        let actual = sha256(to).map_err(Error::io("read", to))?;
+        if !actual.eq_ignore_ascii_case(expected) {
+            let _ = fs::remove_file(to);
+            return Err(Error::Binaries(format!("{url} has the checksum {actual}, not {expected}")));
+        }
+        Ok(())
+    }
+
+    /// With curl, which follows the user's proxy and CA settings.
+    async fn fetch(&self, url: &str, to: &Path) -> Result<(), Error> {
+        let mut curl = self.writing_to(to, "curl")?;
+        curl.args([
+            "--disable",
+            "--fail",
+            "--silent",
+            "--show-error",
+            "--location",
+            "--proto-redir",
+            "=https",
+        ]);
+        curl.args(["--connect-timeout", "30", "--speed-limit", "1", "--speed-time", "60"]);
+        curl.args(["--noproxy", "127.0.0.1", url]);
+        self.run("curl", curl, &format!("download {url}")).await
+    }
+
+    /// A command for `tool` whose standard output goes to `file`, up to the size limit.
+    fn writing_to(&self, file: &Path, tool: &str) -> Result<Command, Error> {
+        let program = which(tool, self.path).ok_or_else(|| {
+            Error::Binaries(format!(
+                "install micromamba or {tool}, or name their folder in KUBEBUILDER_ASSETS"
+            ))
+        })?;
+        let mut command = Command::new("/bin/sh");
+        let script = format!(r#"ulimit -c 0; ulimit -f {SIZE_LIMIT_BLOCKS}; exec "$@" >"$0""#);
+        command.args(["-c", &script]).arg(file).arg(program);
+        Ok(command)
+    }
+
+    async fn run(&self, tool: &'static str, mut command: Command, purpose: &str) -> Result<(), Error> {
+        let mut process = self.group.spawn(tool, &mut command, &self.log)?;
+        match poll(TIME_LIMIT, || std::future::ready(process.exit_status())).await {
+            Ok(status) if status.success() => Ok(()),
+            Ok(status) => Err(process.failure(format!("could not {purpose} ({status})"))),
+            Err(_) => Err(process.failure(format!("could not {purpose} within {TIME_LIMIT:?}"))),
+        }
+    }
+}
+
+pub(super) fn release_arch() -> Result<&'static str, Error> {
+    match (std::env::consts::OS, std::env::consts::ARCH) {
+        ("linux", "x86_64") => Ok("amd64"),
+        ("linux", "aarch64") => Ok("arm64"),
+        (os, arch) => Err(Error::Binaries(format!(
+            "there is no release for {os} on {arch}: install micromamba, or set KUBEBUILDER_ASSETS"
+        ))),
+    }
+}
+
+/// The sum for `name` in a file of `SUM  NAME` lines, or the sum that stands alone.
+fn published_sum<'a>(sums: &'a str, name: &str) -> Option<&'a str> {
+    sums.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        let sum = words.next().filter(|sum| sum.len() == 64)?;
+        words.next().is_none_or(|listed| listed.trim_start_matches('*') == name).then_some(sum)
+    })
+}
+
+pub(super) fn sha256(path: &Path) -> std::io::Result<String> {
+    let (mut file, mut context) = (File::open(path)?, digest::Context::new(&digest::SHA256));
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => break,
+            read => context.update(&buffer[..read]),
+        }
+    }
+    Ok(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().concat())
+}
