@@ -38,24 +38,24 @@ impl Scanner {
         }
         let Self { mut position, mut depth, mut in_string } = std::mem::take(self);
         while let Some(byte) = bytes.get(position) {
-            if in_string {
-                position += plain_run(&bytes[position..]);
-                match bytes.get(position) {
-                    Some(b'"') => (position, in_string) = (position + 1, false),
-                    Some(_) => position += 2,
-                    None => break,
-                }
-            } else {
+            if !in_string {
                 position += 1;
                 match byte {
                     b'"' => in_string = true,
                     b'{' | b'[' => depth += 1,
+                    b'}' | b']' if depth == 1 => return Some(position),
                     b'}' | b']' => depth -= 1,
                     _ => {}
                 }
             }
-            if depth == 0 && !in_string {
-                return Some(position);
+            while in_string && position < bytes.len() {
+                position += plain_run(&bytes[position..]);
+                match bytes.get(position) {
+                    Some(b'"') if depth == 0 => return Some(position + 1),
+                    Some(b'"') => (position, in_string) = (position + 1, false),
+                    Some(_) => position += 2,
+                    None => {}
+                }
             }
         }
         *self = Self { position, depth, in_string };
@@ -66,7 +66,23 @@ impl Scanner {
 /// How many bytes come before the first quote or backslash.
 #[inline]
 fn plain_run(bytes: &[u8]) -> usize {
-    memchr::memchr2(b'"', b'\\', bytes).unwrap_or(bytes.len())
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // Most strings end within a few words, sooner than `memchr` gets going.
+    let (words, _) = bytes.as_chunks::<8>();
+    let words = &words[..words.len().min(4)];
+    for (index, word) in words.iter().enumerate() {
+        // The lowest set bit of this is in the first byte that equals `byte`.
+        let marks = |byte: u8| {
+            let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(byte));
+            differences.wrapping_sub(ONES) & !differences & (ONES << 7)
+        };
+        let found = marks(b'"') | marks(b'\\');
+        if found != 0 {
+            return index * 8 + found.trailing_zeros() as usize / 8;
+        }
+    }
+    let skipped = words.len() * 8;
+    memchr::memchr2(b'"', b'\\', &bytes[skipped..]).map_or(bytes.len(), |length| skipped + length)
 }
 
 /// One member of an object.
@@ -121,7 +137,7 @@ fn split_value(bytes: &[u8]) -> Result<(&[u8], &[u8]), Error> {
 /// The text of a quoted string, borrowed unless it has escapes.
 pub(crate) fn string(quoted: &[u8]) -> Result<Cow<'_, str>, Error> {
     match quoted {
-        [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => {
+        [b'"', plain @ .., b'"'] if plain.iter().all(|byte| *byte >= b' ' && *byte != b'\\') => {
             str::from_utf8(plain).map(Cow::Borrowed).map_err(|_| malformed())
         }
         _ => parse::<String>(quoted).map(Cow::Owned),

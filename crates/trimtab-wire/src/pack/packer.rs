@@ -20,13 +20,14 @@ const PLAIN_FROM_SIBLINGS: usize = 12;
 /// A challenger for the kind's base is judged on this many objects.
 const TRIAL_OBJECTS: usize = 8;
 
-/// The rest between trials doubles up to this many objects, so they come to cost about 3%.
-const LONGEST_REST: usize = 256;
+/// A trial takes every object at first, and in the end one in this many. So trials come to cost 3%,
+/// and a burst of changes to one object cannot win one.
+const LONGEST_STRIDE: usize = 32;
 
 /// Compresses the objects of one kind against each other.
 ///
 /// It holds no base alive: when the last [`Packed`] that uses one is dropped, the base and its entry
-/// here are freed.
+/// here are freed. Its one copy of an object is the next candidate for the kind's base.
 pub struct Packer {
     shared: bool,
     kind: KindBase,
@@ -41,7 +42,9 @@ type Owners = Mutex<HashMap<u64, Family>>;
 #[derive(Clone, Default)]
 struct Family {
     base: Weak<Base>,
+    /// An earlier base. While it lives, the owner has other objects.
     previous_base: Weak<Base>,
+    /// How many objects were packed since a base was last chosen on merit.
     packed: usize,
 }
 
@@ -99,18 +102,17 @@ impl Packer {
             before
         });
         let family = family.unwrap_or_default();
-        if !family.is_single()
-            && let Some(packed) = family.base.upgrade().and_then(|base| against_sibling(bytes, base))
-        {
+        let single = family.is_single();
+        if !single && let Some(packed) = family.base.upgrade().and_then(|base| against_sibling(bytes, base)) {
             return packed;
         }
         let listing = Listing { owners: Arc::downgrade(&self.owners), key };
         let base =
             Arc::new(Base { packed: self.kind.pack(bytes), plain: OnceLock::new(), _listing: Some(listing) });
-        let packed = family.packed.saturating_add(1);
-        self.owners
-            .lock()
-            .insert(key, Family { base: Arc::downgrade(&base), previous_base: family.base, packed });
+        let packed = if single { family.packed } else { 1 };
+        let previous_base =
+            if family.previous_base.strong_count() > 0 { family.previous_base } else { family.base };
+        self.owners.lock().insert(key, Family { base: Arc::downgrade(&base), previous_base, packed });
         Packed::same_as(base)
     }
 }
@@ -155,8 +157,9 @@ fn against_sibling(bytes: &[u8], base: Arc<Base>) -> Option<Packed> {
 struct KindBase {
     base: Weak<Base>,
     trial: Option<Trial>,
-    rest: usize,
-    rest_left: usize,
+    stride: usize,
+    /// How many objects go by before the next that a trial takes.
+    skip: usize,
 }
 
 struct Trial {
@@ -169,7 +172,10 @@ struct Trial {
 
 impl KindBase {
     fn pack(&mut self, bytes: &[u8]) -> Packed {
-        let Some(base) = self.base.upgrade() else { return Packed::same_as(self.appoint(bytes.into())) };
+        let Some(base) = self.base.upgrade() else {
+            *self = Self { stride: 1, ..Self::default() };
+            return Packed::same_as(self.appoint(bytes.into()));
+        };
         let data = compress(bytes, base.plain.get().map_or(&[], |plain| plain));
         match self.judge(bytes, data.len()) {
             Some(winner) => Packed { data: compress(bytes, &winner), base: Some(self.appoint(winner)) },
@@ -179,27 +185,27 @@ impl KindBase {
 
     fn appoint(&mut self, plain: Box<[u8]>) -> Arc<Base> {
         let base = Arc::new(Base { packed: Packed::default(), plain: plain.into(), _listing: None });
-        *self =
-            Self { base: Arc::downgrade(&base), trial: None, rest: self.rest / 2, rest_left: self.rest / 2 };
+        self.base = Arc::downgrade(&base);
         base
     }
 
     /// Moves the trial on by one object, and returns the challenger if it has won.
     fn judge(&mut self, bytes: &[u8], holder_bytes: usize) -> Option<Box<[u8]>> {
+        if self.skip > 0 {
+            self.skip -= 1;
+            return None;
+        }
+        self.skip = self.stride - 1;
         let Some(trial) = &mut self.trial else {
-            if self.rest_left == 0 {
-                let challenger = bytes.into();
-                self.trial = Some(Trial { challenger, objects: 0, holder_bytes: 0, challenger_bytes: 0 });
-            }
-            self.rest_left = self.rest_left.saturating_sub(1);
+            self.trial =
+                Some(Trial { challenger: bytes.into(), objects: 0, holder_bytes: 0, challenger_bytes: 0 });
             return None;
         };
         trial.objects += 1;
         trial.holder_bytes += holder_bytes;
         trial.challenger_bytes += compress(bytes, &trial.challenger).len();
         let trial = self.trial.take_if(|trial| trial.objects == TRIAL_OBJECTS)?;
-        self.rest = (self.rest * 2).clamp(TRIAL_OBJECTS, LONGEST_REST);
-        self.rest_left = self.rest;
+        self.stride = LONGEST_STRIDE.min(self.stride * 2);
         // The old base stays for as long as its objects do, so a narrow win is not worth a change.
         (trial.challenger_bytes < trial.holder_bytes - trial.holder_bytes / 16).then_some(trial.challenger)
     }
