@@ -21,10 +21,12 @@ mod kubeconfig;
 mod pki;
 mod plane;
 mod process;
+mod proxy;
 mod wait;
 
 pub use binaries::Binaries;
 pub use error::Error;
 pub use kubeconfig::write_kubeconfig;
 pub use plane::{AuditEntry, ControlPlane, ControlPlaneBuilder, Progress};
+pub use proxy::{After, Chaos, Failure, Fault, FaultProxy, Match, Request, Rule, Verb, Watches};
 pub use wait::{Attempt, eventually, eventually_within, missing_part};

@@ -6,7 +6,10 @@
     reason = "helpers of tests fail by panicking"
 )]
 
+mod faults;
+mod network;
 mod plane;
+mod rig;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ObjectMeta, PostParams};
