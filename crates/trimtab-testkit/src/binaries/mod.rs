@@ -1,6 +1,8 @@
 //! Finding etcd and the Kubernetes programs, and installing them into a cache folder when they are absent.
 
 mod install;
+#[cfg(test)]
+mod tests;
 
 use std::{
     env,

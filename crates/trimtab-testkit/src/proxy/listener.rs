@@ -87,11 +87,14 @@ impl Port {
 pub(super) fn tls(authority: &Authority) -> Result<TlsAcceptor, Error> {
     let serving = authority.serving()?;
     let build = || -> Result<_, Box<dyn std::error::Error>> {
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, which loopback does not need")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let mut roots = RootCertStore::empty();
         roots.add(authority.certificate.clone())?;
-        let clients = WebPkiClientVerifier::builder(roots.into());
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let chain = vec![CertificateDer::from_pem_slice(serving.certificate.as_bytes())?];
-        Ok(ServerConfig::builder()
+        Ok(ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(clients.allow_unauthenticated().build()?)
             .with_single_cert(chain, PrivateKeyDer::from_pem_slice(serving.key.as_bytes())?)?)
     };
