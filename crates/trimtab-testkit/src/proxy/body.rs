@@ -86,7 +86,7 @@ impl Relay {
             After::Bytes(bytes) => self.sent_bytes >= bytes,
             After::Events(events) => self.events.is_some() && self.sent_events >= events,
         });
-        if let Some((_, flow)) = due {
+        if let Some((_, flow)) = due.filter(|_| !self.plan.healed.is_cancelled()) {
             if flow == Flow::Ended {
                 self.pending.clear();
             }

@@ -156,9 +156,7 @@ pub(super) async fn serve(
     headers.extend(std::mem::take(&mut plan.headers));
     let encoding = Encoding::of(headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()));
     let events = (request.verb == Verb::Watch && reply.status().is_success()).then_some(encoding);
-    if era.healed.is_cancelled() {
-        plan.stop = None;
-    }
+    plan.healed = era.healed;
     let flow = tokio::sync::watch::Sender::default();
     let reply = reply.map(|source| Relay::new(source, events, plan, flow.clone()).into_chunks());
     shared.register_body(events.map(|_| request), flow);

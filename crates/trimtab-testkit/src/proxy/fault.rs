@@ -11,6 +11,7 @@ use std::{
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
 use super::{Failure, Match, Request, chaos};
 use crate::error::must;
@@ -61,6 +62,8 @@ pub(super) struct Plan {
     pub(super) drop_bookmarks: bool,
     pub(super) chunk: Option<usize>,
     pub(super) stop: Option<(After, Flow)>,
+    /// Once this is cancelled, a stop that has not been reached is void.
+    pub(super) healed: CancellationToken,
 }
 
 impl Plan {

@@ -213,25 +213,41 @@ async fn a_watch_stops_after_the_given_event_in_either_encoding() {
 }
 
 #[tokio::test]
+async fn healing_spares_a_watch_that_was_yet_to_hang() {
+    let Rig { proxy, direct, raw, .. } = Rig::new().await;
+    proxy.inject(&Match::any(), Fault::hang_after(After::Events(4)));
+    let mut watch = raw.watch().await;
+    proxy.heal();
+    for name in ["c", "d"] {
+        create(&direct, name).await.unwrap();
+        assert_eq!(watch.event().await["object"]["metadata"]["name"], name);
+    }
+}
+
+#[tokio::test]
 async fn bookmarks_can_be_dropped_in_either_encoding() {
-    let Rig { proxy, raw, .. } = Rig::new().await;
-    // The server sends a bookmark two seconds before a watch times out.
-    let counts = |accept| {
-        let raw = &raw;
-        async move {
-            let query = "?watch=1&allowWatchBookmarks=true&timeoutSeconds=4";
-            let mut watch = raw.try_get(query, accept).await.unwrap();
-            let text = String::from_utf8_lossy(watch.finish().await.unwrap());
-            (text.matches("ADDED").count(), text.contains("BOOKMARK"))
+    // The end of a streaming list is the only bookmark that a server is sure to send.
+    if !ControlPlane::shared().await.supports_streaming_lists() {
+        return trimtab_testkit::missing_part("an etcd that can serve streaming lists");
+    }
+    let Rig { proxy, direct, raw, .. } = Rig::new().await;
+    let query = "?watch=1&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan";
+    proxy.inject(&Match::any(), Fault::drop_bookmarks().skip(2));
+    let mut watches = Vec::new();
+    for accept in [JSON, PROTOBUF, JSON, PROTOBUF] {
+        let mut watch = raw.try_get(query, accept).await.unwrap();
+        assert!(watch.more().await.unwrap());
+        watches.push(watch);
+    }
+    create(&direct, "after-the-list").await.unwrap();
+    let mut had_bookmark = Vec::new();
+    for mut watch in watches {
+        while !String::from_utf8_lossy(&watch.bytes).contains("after-the-list") {
+            assert!(watch.more().await.unwrap());
         }
-    };
-    let rule = proxy.inject(&Match::any(), Fault::drop_bookmarks().times(2));
-    let control = async {
-        eventually("both watches", || async { rule.hits() == 2 }).await;
-        eventually("a bookmark without the fault", || async { counts(JSON).await.1 }).await;
-    };
-    let (json, protobuf, ()) = tokio::join!(counts(JSON), counts(PROTOBUF), control);
-    assert_eq!([json, protobuf], [(3, false); 2]);
+        had_bookmark.push(String::from_utf8_lossy(&watch.bytes).contains("BOOKMARK"));
+    }
+    assert_eq!(had_bookmark, [true, true, false, false]);
 }
 
 #[tokio::test]
