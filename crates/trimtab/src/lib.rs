@@ -1,5 +1,80 @@
 //! A Kubernetes controller runtime whose cache holds wire bytes.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | connect, and share watches | [`Cluster`], and [`Clusters`] for many |
+//! | cache and read objects | [`Cluster::select`], [`Informer`], [`Index`], [`Scope`] |
+//! | react to changes | [`Controller`], [`Reconciler`], [`ObjectReconciler`] |
+//! | write | [`Writes`], [`Children`], [`conditions`], [`Recorder`] |
+//! | run it all, on several replicas | [`Manager`], [`Component`] |
+//! | admit and convert | [`webhook`] |
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use trimtab::{Action, Cluster, Controller, Manager};
+//!
+//! # async fn demo() -> Result<(), Box<dyn std::error::Error>> {
+//! let cluster = Cluster::infer().await?;
+//! let maps = cluster.informer::<ConfigMap>()?;
+//! let changes = maps.changes();
+//! let controller = Controller::from_fn("print", move |key, _| {
+//!     let maps = maps.clone();
+//!     async move {
+//!         println!("{key} exists: {}", maps.get(&key).await?.is_some());
+//!         Ok(Action::Done)
+//!     }
+//! });
+//! let manager = Manager::builder("demo", &cluster).build()?;
+//! manager.add(controller.reconciles(changes))?;
+//! manager.run().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! A program chooses the Kubernetes release of its types, with a feature such as `latest` on its own
+//! `k8s-openapi` dependency.
 
+mod cache;
+mod cluster;
+mod controller;
+mod error;
+mod events;
+mod key;
+mod lease;
+mod manager;
+mod observe;
 mod quantity;
+mod queue;
+mod reload;
+mod resource;
+mod selector;
+mod server;
+mod time;
+mod tls;
+mod watch;
+pub mod webhook;
+mod write;
 
-pub use quantity::{Quantity, QuantityError};
+pub use prometheus_client;
+
+pub use self::{
+    cache::{Cached, Event, Events, Index, Informer, InformerStatus, Listing, Pretend, Scope},
+    cluster::{Cluster, ClusterBuilder, Clusters, Informers, Selection},
+    controller::{
+        Action, Changes, Cleanup, Context, Controller, Failure, ObjectKey, ObjectReconciler, Reconciler,
+        Source, predicate,
+    },
+    error::{ConfigError, Error, ErrorKind, Result},
+    events::{Recorder, Subject},
+    key::{ClusterKey, Key, QueueKey},
+    lease::{Election, Leadership, Term},
+    manager::{Component, ControllerHandle, Manager, ManagerBuilder, Startup, shutdown_signal},
+    observe::{
+        Canary, Cause, Change, ControllerStatus, Diagnostics, KeyStatus, LogFormat, Outcome, Run, init_logs,
+    },
+    quantity::{Quantity, QuantityError},
+    queue::{Priority, Queue},
+    reload::ConfigFile,
+    resource::{Kind, ResourceType},
+    selector::Selector,
+    write::{Children, Target, Writer, Writes, conditions},
+};

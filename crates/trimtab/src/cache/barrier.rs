@@ -1,0 +1,144 @@
+//! Our own writes that the cache has yet to show. Reads wait for them; only the watch fills the cache.
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+use trimtab_wire::Object;
+
+use super::Entry;
+use crate::Key;
+
+/// A resourceVersion as a number, which orders it within one resource of one cluster. Some aggregated
+/// APIs give none, and then whatever needs order is off.
+pub(crate) fn version_number(version: &str) -> Option<u128> {
+    version.parse().ok().filter(|_| version.starts_with(|c: char| matches!(c, '1'..='9')))
+}
+
+/// What a write told us of an object.
+pub(crate) enum Written<'a> {
+    /// The server stored this version.
+    Stored { object: Object<'a>, version: u128 },
+    /// Something else is certain.
+    Other(Wait),
+}
+
+/// What the cache must come to show of one object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Wait {
+    /// This version or a later one.
+    Version(u128),
+    /// This version is outside the selectors, so an event comes only if the object is cached.
+    Evicted(u128),
+    /// The object with this uid is terminating or gone.
+    Deleting(String),
+    /// The object with this uid is gone.
+    Gone(String),
+    /// Anything but this version, which the server has told us is old.
+    Superseded(String),
+}
+
+impl Wait {
+    fn is_over(&self, cached: Option<&Entry>, progress: Option<u128>) -> bool {
+        let reached = |version: &u128| progress.is_some_and(|progress| progress >= *version);
+        match self {
+            Self::Version(version) => reached(version),
+            Self::Evicted(version) => reached(version) || cached.is_none(),
+            Self::Deleting(uid) => cached.is_none_or(|entry| entry.uid() != uid || entry.deleting),
+            Self::Gone(uid) => cached.is_none_or(|entry| entry.uid() != uid),
+            Self::Superseded(version) => cached.is_none_or(|entry| entry.version() != version),
+        }
+    }
+}
+
+/// The writes to each key, oldest first. A later one counts only once those before it are shown:
+/// an object that is absent because its creation has not arrived is not yet deleted.
+#[derive(Default)]
+pub(super) struct Barriers(HashMap<Key, Vec<(Instant, Wait)>>);
+
+impl Barriers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn add(&mut self, key: &Key, wait: Wait, now: Instant) {
+        self.0.entry(key.clone()).or_default().push((now, wait));
+    }
+
+    /// Drops the waits for `key` that are over, and tells whether there were any.
+    pub(super) fn release(&mut self, key: &Key, cached: Option<&Entry>, progress: Option<u128>) -> bool {
+        let Some(waits) = self.0.get_mut(key) else { return false };
+        let over = waits.iter().take_while(|(_, wait)| wait.is_over(cached, progress)).count();
+        waits.drain(..over);
+        if waits.is_empty() {
+            self.0.remove(key);
+        }
+        over > 0
+    }
+
+    /// Drops the waits of the chosen keys that began before `time`.
+    pub(super) fn forget(&mut self, chosen: impl Fn(&Key) -> bool, time: Instant) {
+        self.0.retain(|key, waits| {
+            waits.retain(|(began, _)| *began >= time || !chosen(key));
+            !waits.is_empty()
+        });
+    }
+
+    pub(super) fn keys(&self) -> Vec<Key> {
+        self.0.keys().cloned().collect()
+    }
+
+    /// Whether a read of `key` that began at `asked` must wait. Later writes never hold it up.
+    pub(super) fn holds_key(&self, key: &Key, asked: Instant) -> bool {
+        self.0.get(key).is_some_and(|waits| began_by(waits, asked))
+    }
+
+    /// The same for a read of one namespace, or of all.
+    pub(super) fn holds_namespace(&self, namespace: Option<&str>, asked: Instant) -> bool {
+        self.0.iter().any(|(key, waits)| {
+            (namespace.is_none() || key.namespace() == namespace) && began_by(waits, asked)
+        })
+    }
+}
+
+fn began_by(waits: &[(Instant, Wait)], time: Instant) -> bool {
+    waits.first().is_some_and(|(began, _)| *began <= time)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn versions_are_ordered_as_integers_or_not_at_all() {
+        assert!(version_number("9") < version_number("10"));
+        for odd in ["", "0", "07", "+7", "abc", "1.5", &"9".repeat(50)] {
+            assert_eq!(version_number(odd), None, "{odd:?}");
+        }
+    }
+
+    #[test]
+    fn a_deletion_is_not_shown_by_an_object_that_has_yet_to_arrive() {
+        let (key, now, mut barriers) = (Key::new("a", "b"), Instant::now(), Barriers::default());
+        barriers.add(&key, Wait::Version(10), now);
+        barriers.add(&key, Wait::Deleting("u".into()), now);
+        assert!(!barriers.release(&key, None, Some(9)));
+        barriers.release(&key, Some(&Entry::sample(&key, "u", 10)), Some(10));
+        assert!(barriers.holds_key(&key, now));
+        barriers.release(&key, Some(&Entry::sample(&key, "successor", 12)), Some(12));
+        assert!(barriers.is_empty());
+    }
+
+    #[test]
+    fn a_read_waits_only_for_earlier_writes_to_what_it_reads() {
+        let (key, now, mut barriers) = (Key::new("a", "b"), Instant::now(), Barriers::default());
+        let later = now + Duration::from_secs(1);
+        barriers.add(&key, Wait::Version(10), later);
+        assert!(!barriers.holds_namespace(None, now));
+        assert!(barriers.holds_namespace(None, later) && barriers.holds_namespace(Some("a"), later));
+        assert!(
+            !barriers.holds_namespace(Some("other"), later)
+                && !barriers.holds_key(&Key::new("a", "c"), later)
+        );
+    }
+}

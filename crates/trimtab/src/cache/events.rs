@@ -1,0 +1,150 @@
+//! A subscription to an informer's changes.
+
+use std::{collections::VecDeque, fmt, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{
+    Entry, Handle,
+    mailbox::{Mailbox, Pending},
+};
+use crate::Cached;
+
+/// A change to an informer's objects. When it is received, the cache shows it or something newer.
+#[non_exhaustive]
+pub enum Event<T> {
+    /// The object is new to this subscriber.
+    Added(Cached<T>),
+    /// The object changed, once or more. Its uid is the same.
+    Updated {
+        /// The version that this subscriber last saw.
+        old: Cached<T>,
+        /// The version that replaces it.
+        new: Cached<T>,
+    },
+    /// The object was deleted or no longer matches the selectors. This is its last known state.
+    Deleted(Cached<T>),
+    /// The object's namespace is no longer watched. The object may well still exist.
+    LeftScope(Cached<T>),
+}
+
+impl<T> Event<T> {
+    /// The newest version that the event holds.
+    pub fn object(&self) -> &Cached<T> {
+        match self {
+            Self::Added(object)
+            | Self::Updated { new: object, .. }
+            | Self::Deleted(object)
+            | Self::LeftScope(object) => object,
+        }
+    }
+}
+
+impl<T> fmt::Debug for Event<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Added(object) => write!(f, "Added({object:?})"),
+            Self::Updated { old, new } => write!(f, "Updated({old:?} to {})", new.resource_version()),
+            Self::Deleted(object) => write!(f, "Deleted({object:?})"),
+            Self::LeftScope(object) => write!(f, "LeftScope({object:?})"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Subscriber {
+    pub(super) mailbox: Mutex<Mailbox>,
+    pub(super) posted: Notify,
+}
+
+type Filter<T> = Box<dyn Fn(&Cached<T>) -> bool + Send + Sync>;
+
+/// Each current object as [`Event::Added`], then every change, with no gap, also across a relist.
+///
+/// Changes to one object merge while they wait, so a slow receiver holds up nothing, and replaying
+/// what it receives always gives the cache's state.
+pub struct Events<T> {
+    handle: Handle,
+    subscriber: Arc<Subscriber>,
+    filter: Option<Filter<T>>,
+    ready: VecDeque<Event<T>>,
+    initial: bool,
+}
+
+impl<T> Events<T> {
+    pub(crate) fn new(handle: Handle) -> Self {
+        let subscriber = handle.cache().subscribe();
+        Self { handle, subscriber, filter: None, ready: VecDeque::new(), initial: false }
+    }
+
+    /// Reports only objects that pass `filter`. One that starts to pass is added, and one that stops
+    /// is deleted.
+    #[must_use]
+    pub fn only(mut self, filter: impl Fn(&Cached<T>) -> bool + Send + Sync + 'static) -> Self {
+        self.filter = Some(Box::new(filter));
+        self
+    }
+
+    /// The next event, or `None` once the informer has been stopped. Cancel-safe.
+    pub async fn recv(&mut self) -> Option<Event<T>> {
+        // A full mailbox is always ready, and must not starve the other tasks of this thread.
+        tokio::task::consume_budget().await;
+        loop {
+            if let Some(event) = self.try_recv() {
+                return Some(event);
+            }
+            if self.handle.cache().is_stopped() {
+                return None;
+            }
+            self.subscriber.posted.notified().await;
+        }
+    }
+
+    /// The next event if one is waiting. After `None`, the receiver has seen all that the cache shows.
+    pub fn try_recv(&mut self) -> Option<Event<T>> {
+        while self.ready.is_empty() {
+            let pending = self.subscriber.mailbox.lock().take()?;
+            self.initial = pending.initial;
+            expand(
+                pending,
+                |object| self.filter.as_ref().is_none_or(|passes| passes(object)),
+                &mut self.ready,
+            );
+        }
+        self.ready.pop_front()
+    }
+
+    /// Whether the last event came from the first listing.
+    pub(crate) fn was_initial(&self) -> bool {
+        self.initial
+    }
+}
+
+impl<T> Drop for Events<T> {
+    fn drop(&mut self) {
+        self.handle.cache().unsubscribe(&self.subscriber);
+    }
+}
+
+/// The events that take a subscriber from what it knew of a key to what is true now.
+pub(super) fn expand<T>(pending: Pending, passes: impl Fn(&Cached<T>) -> bool, out: &mut VecDeque<Event<T>>) {
+    let shown = |entry: Option<Arc<Entry>>| entry.map(Cached::new).filter(&passes);
+    let unseen = pending.known.is_none();
+    let mut known = shown(pending.known);
+    if let Some(last) = pending.gone.map(Cached::new) {
+        if unseen && passes(&last) {
+            out.push_back(Event::Added(last.clone()));
+            known = Some(last.clone());
+        }
+        if known.take().is_some() {
+            out.push_back(if pending.left_scope { Event::LeftScope(last) } else { Event::Deleted(last) });
+        }
+    }
+    match (known, pending.current.map(Cached::new).map(|new| (passes(&new), new))) {
+        (Some(old), Some((true, new))) => out.push_back(Event::Updated { old, new }),
+        (None, Some((true, new))) => out.push_back(Event::Added(new)),
+        (Some(_), Some((false, new))) => out.push_back(Event::Deleted(new)),
+        (None, Some((false, _))) | (_, None) => {}
+    }
+}

@@ -1,0 +1,240 @@
+//! One reader's view of a cache's state: whether it may read, how long it must wait, and what it is told.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout_at};
+
+use super::{Cache, Pretend, health::Health, registry::Running, shared::State, store::Store};
+use crate::{Error, ErrorKind, InformerStatus, Key, Result, time};
+
+/// What a reader asked of a cache that others may share.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Needs {
+    pub(crate) optional: bool,
+    pub(crate) managed_fields: bool,
+}
+
+impl Needs {
+    fn are_met_by(self, health: &Health) -> bool {
+        (health.listed && (health.managed_fields || !self.managed_fields)) || (health.absent && self.optional)
+    }
+}
+
+/// Whether decisions may be based on a cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Ready,
+    Waiting,
+    OutOfScope,
+}
+
+/// What a read covers.
+#[derive(Clone, Copy)]
+pub(super) enum Span<'a> {
+    Key(&'a Key),
+    Namespace(&'a str),
+    All,
+}
+
+/// An informer without its type. It keeps the cache running.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    running: Arc<Running>,
+    needs: Needs,
+}
+
+impl Handle {
+    pub(crate) fn new(running: Arc<Running>, needs: Needs) -> Self {
+        Self { running, needs }
+    }
+
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.running.cache
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.running, &other.running)
+    }
+
+    /// The keys of whatever is cached, synced or not.
+    pub(crate) fn keys(&self) -> Vec<Key> {
+        self.cache().state.read().store.entries(None).map(|entry| entry.key.clone()).collect()
+    }
+
+    /// Why `span` cannot be read, if it cannot.
+    fn obstacle(&self, state: &State, span: Span<'_>) -> Option<ErrorKind> {
+        if state.stopped {
+            return Some(ErrorKind::Stopped);
+        }
+        let Some(parts) = state.parts.as_ref().filter(|_| state.pretend != Some(Pretend::Unsynced)) else {
+            return Some(ErrorKind::NotSynced(self.cache().reach.error()));
+        };
+        let unmet = |health: &&Health| !self.needs.are_met_by(health);
+        let covering = match span {
+            Span::Key(key) => state.covering(key.namespace()),
+            Span::Namespace(namespace) => state.covering(Some(namespace)),
+            Span::All => {
+                let worst = parts.values().filter(unmet).max_by_key(|health| health.error.is_some());
+                return worst.map(|health| ErrorKind::NotSynced(health.error.clone()));
+            }
+        };
+        match covering {
+            Some(health) => unmet(&health).then(|| ErrorKind::NotSynced(health.error.clone())),
+            None => Some(ErrorKind::OutOfScope),
+        }
+    }
+
+    fn error_in(&self, verb: &str, span: Span<'_>, kind: ErrorKind) -> Error {
+        let what = match span {
+            Span::Key(key) => key.to_string(),
+            Span::Namespace(namespace) => format!("in namespace {namespace}"),
+            Span::All => String::new(),
+        };
+        Error::new(self.cache().cluster.describe(verb, &self.cache().query.resource, what), kind)
+    }
+
+    /// Reads what the cache shows now.
+    pub(super) fn peek<R>(&self, span: Span<'_>, read: impl FnOnce(&Store) -> R) -> Result<R> {
+        let state = self.cache().state.read();
+        match self.obstacle(&state, span) {
+            None => Ok(read(&state.store)),
+            Some(kind) => Err(self.error_in("read", span, kind)),
+        }
+    }
+
+    /// Reads once `span` is synced and shows our earlier writes.
+    pub(super) async fn read<R>(&self, span: Span<'_>, read: impl Fn(&Store) -> R) -> Result<R> {
+        let limit = self.cache().cluster.settings().read_wait;
+        let mut asked = None;
+        let attempt = |state: &State| {
+            if let Some(obstacle) = self.obstacle(state, span) {
+                return Err(obstacle);
+            }
+            let behind = !state.barriers.is_empty() && {
+                let asked = *asked.get_or_insert_with(Instant::now);
+                match span {
+                    Span::Key(key) => state.barriers.holds_key(key, asked),
+                    Span::Namespace(namespace) => state.barriers.holds_namespace(Some(namespace), asked),
+                    Span::All => state.barriers.holds_namespace(None, asked),
+                }
+            };
+            if behind { Err(ErrorKind::Behind(limit)) } else { Ok(read(&state.store)) }
+        };
+        // A watch that is failing will not sync within the wait, so its error is given at once.
+        let may_pass = |kind: &ErrorKind| matches!(kind, ErrorKind::Behind(_) | ErrorKind::NotSynced(None));
+        self.retry(limit, attempt, may_pass).await.map_err(|kind| self.error_in("read", span, kind))
+    }
+
+    /// Waits for the first list of every namespace, through errors unless `stop_on_error`.
+    pub(crate) async fn wait_synced(&self, limit: Duration, stop_on_error: bool) -> Result<()> {
+        let attempt = |state: &State| self.obstacle(state, Span::All).map_or(Ok(()), Err);
+        let may_pass = |kind: &ErrorKind| matches!(kind, ErrorKind::NotSynced(error) if error.is_none() || !stop_on_error);
+        self.retry(limit, attempt, may_pass).await.map_err(|kind| self.error_in("sync", Span::All, kind))
+    }
+
+    /// Tries again after each change, until `attempt` succeeds, fails for good or has had `limit`.
+    async fn retry<R>(
+        &self,
+        limit: Duration,
+        mut attempt: impl FnMut(&State) -> Result<R, ErrorKind>,
+        may_pass: impl Fn(&ErrorKind) -> bool,
+    ) -> Result<R, ErrorKind> {
+        let cache = self.cache();
+        let mut deadline = None;
+        loop {
+            // It counts wake-ups from its creation, so none is lost between the attempt and the wait.
+            let changed = pin!(cache.changed.notified());
+            let result = attempt(&cache.state.read());
+            let now = match result {
+                Err(ref kind) if may_pass(kind) => Instant::now(),
+                done => return done,
+            };
+            let deadline = *deadline.get_or_insert_with(|| time::after(now, limit));
+            if now >= deadline {
+                return result;
+            }
+            // A labelled scope's errors are in another cache, which does not wake us.
+            let _ = timeout_at(deadline.min(now + Duration::from_secs(1)), changed).await;
+        }
+    }
+
+    /// Whether `namespace`, or else the whole scope, is synced, fresh and caught up as of `since`.
+    pub(crate) fn standing(&self, namespace: Option<&str>, since: Option<Instant>, now: Instant) -> Standing {
+        let state = self.cache().state.read();
+        let Some(parts) = state.parts.as_ref().filter(|_| !state.stopped && state.pretend.is_none()) else {
+            return Standing::Waiting;
+        };
+        let stale_after = self.cache().cluster.settings().stale_after;
+        let is_ready = |health: &Health| {
+            self.needs.are_met_by(health)
+                && health.current_at.is_some_and(|time| now.saturating_duration_since(time) <= stale_after)
+                && health.confirmed_at >= since
+        };
+        let ready = match (state.covering(namespace), namespace) {
+            (Some(health), _) => is_ready(health),
+            (None, Some(_)) => return Standing::OutOfScope,
+            (None, None) => parts.values().all(is_ready),
+        };
+        if ready { Standing::Ready } else { Standing::Waiting }
+    }
+
+    pub(super) fn error(&self) -> Option<Error> {
+        self.cache().error(&self.cache().state.read())
+    }
+}
+
+impl Cache {
+    fn error(&self, state: &State) -> Option<Error> {
+        state
+            .parts
+            .iter()
+            .flatten()
+            .find_map(|(_, health)| health.error.clone())
+            .or_else(|| self.reach.error())
+    }
+
+    pub(crate) fn status(&self) -> InformerStatus {
+        let state = self.state.read();
+        let parts = || state.parts.iter().flatten();
+        let stale_after = self.cluster.settings().stale_after;
+        let synced = state.parts.is_some()
+            && state.pretend != Some(Pretend::Unsynced)
+            && parts().all(|(_, health)| health.listed || health.absent);
+        let oldest = parts().filter_map(|(_, health)| health.current_at).min();
+        let mut age = oldest.map_or(Duration::ZERO, |time| time.elapsed());
+        if state.pretend == Some(Pretend::Stale) {
+            age += stale_after + Duration::from_secs(1);
+        }
+        let mut undecodable: Vec<_> = state
+            .store
+            .entries(None)
+            .filter(|entry| entry.is_undecodable())
+            .map(|entry| entry.key.clone())
+            .collect();
+        undecodable.sort();
+        let namespaces: Vec<_> = parts().filter_map(|(part, _)| part.namespace()).collect();
+        let selection = [
+            ("namespaces", namespaces.join(",")),
+            ("labels", self.query.labels.to_string()),
+            ("fields", self.query.fields.to_string()),
+            ("only", if self.query.metadata_only { "metadata".to_owned() } else { String::new() }),
+        ];
+        let selection = selection
+            .iter()
+            .filter(|(_, text)| !text.is_empty())
+            .map(|(name, text)| format!("{name} {text}"));
+        InformerStatus {
+            cluster: self.cluster.name().to_owned(),
+            resource: self.query.resource.clone(),
+            selection: selection.collect::<Vec<_>>().join("; "),
+            objects: state.store.len(),
+            synced,
+            absent: parts().any(|(_, health)| health.absent),
+            age: synced.then_some(age),
+            stale: synced && age > stale_after,
+            error: self.error(&state),
+            relists: state.relists,
+            undecodable,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! A cluster's running caches: equal selections share one, and the last handle stops it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Cache, Part, Pretend, Reach};
+use crate::{Cluster, ErrorKind, watch::Query};
+
+/// A cache and the task that owns its watches.
+pub(crate) struct Running {
+    pub(super) cache: Arc<Cache>,
+    task: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct Registry(Mutex<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    /// By the resource's name, since a write to one version shows in all.
+    running: BTreeMap<String, Vec<Weak<Running>>>,
+    pretended: HashMap<String, Pretend>,
+    stopped: bool,
+}
+
+impl Registry {
+    pub(crate) fn open(
+        &self,
+        cluster: &Cluster,
+        query: &Query,
+        reach: Reach,
+        managed_fields: bool,
+    ) -> Result<Arc<Running>, ErrorKind> {
+        let mut inner = self.0.lock();
+        if inner.stopped {
+            return Err(ErrorKind::Stopped);
+        }
+        let pretended = inner.pretended.get(query.resource.name()).copied();
+        let siblings = inner.running.entry(query.resource.name().to_owned()).or_default();
+        siblings.retain(|running| running.strong_count() > 0);
+        let mut alive = siblings.iter().filter_map(Weak::upgrade);
+        if let Some(running) = alive.find(|it| it.cache.query == *query && it.cache.reach == reach) {
+            if managed_fields {
+                running.cache.keep_managed_fields();
+            }
+            return Ok(running);
+        }
+        let cache = Arc::new(Cache::new(cluster.clone(), query.clone(), reach, managed_fields));
+        cache.pretend(pretended);
+        if let Some(parts) = cache.reach.parts() {
+            cache.set_parts(&parts);
+        }
+        let task = AbortOnDropHandle::new(cluster.runtime().spawn(follow_scope(cache.clone())));
+        let running = Arc::new(Running { cache, task });
+        siblings.push(Arc::downgrade(&running));
+        Ok(running)
+    }
+
+    /// The caches of every version of a resource.
+    pub(crate) fn of(&self, resource: &str) -> Vec<Arc<Cache>> {
+        caches(self.0.lock().running.get(resource).into_iter().flatten())
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Cache>> {
+        caches(self.0.lock().running.values().flatten())
+    }
+
+    pub(crate) fn pretend(&self, resource: &str, fault: Option<Pretend>) {
+        match fault {
+            Some(fault) => self.0.lock().pretended.insert(resource.to_owned(), fault),
+            None => self.0.lock().pretended.remove(resource),
+        };
+        self.of(resource).iter().for_each(|cache| cache.pretend(fault));
+    }
+
+    pub(crate) fn stop(&self) {
+        let mut inner = self.0.lock();
+        inner.stopped = true;
+        for running in std::mem::take(&mut inner.running).values().flatten().filter_map(Weak::upgrade) {
+            running.task.abort();
+            running.cache.stop();
+        }
+    }
+}
+
+fn caches<'a>(running: impl Iterator<Item = &'a Weak<Running>>) -> Vec<Arc<Cache>> {
+    running.filter_map(|running| Some(running.upgrade()?.cache.clone())).collect()
+}
+
+/// Keeps one watch task running for each part of the cache's scope.
+async fn follow_scope(cache: Arc<Cache>) {
+    let mut changes = cache.reach.changes();
+    let mut watches = BTreeMap::<Part, AbortOnDropHandle<()>>::new();
+    loop {
+        if let Some(parts) = cache.reach.parts() {
+            watches.retain(|part, _| parts.contains(part));
+            cache.set_parts(&parts);
+            for part in parts {
+                let start =
+                    || AbortOnDropHandle::new(tokio::spawn(crate::watch::run(cache.clone(), part.clone())));
+                watches.entry(part.clone()).or_insert_with(start);
+            }
+        }
+        match &mut changes {
+            // The cache holds the scope, so its sender outlives this task.
+            Some(changes) => drop(changes.changed().await),
+            None => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Which namespaces are watched, as a value that may change while running.
+
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::PartialObjectMeta;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Handle;
+use crate::{Cluster, Error, Result};
+
+/// What one watch covers: a namespace, or the whole cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Part(Arc<str>);
+
+impl Part {
+    /// The name under which the whole cluster is filed.
+    pub(super) const ALL: &str = "";
+
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        Some(&*self.0).filter(|name| *name != Self::ALL)
+    }
+
+    pub(crate) fn covers(&self, namespace: Option<&str>) -> bool {
+        self.namespace().is_none() || self.namespace() == namespace
+    }
+
+    pub(super) fn all() -> Self {
+        Self(Self::ALL.into())
+    }
+}
+
+impl std::borrow::Borrow<str> for Part {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.namespace().map_or(Ok(()), |namespace| write!(f, "in namespace {namespace}"))
+    }
+}
+
+/// The parts to watch, or `None` while a selector's namespaces are still being listed.
+pub(crate) type Parts = Option<BTreeSet<Part>>;
+
+fn parts_of(namespaces: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<Part> {
+    let parts = namespaces.into_iter().map(|name| Part(name.as_ref().into()));
+    parts.filter(|part| part.namespace().is_some()).collect()
+}
+
+/// A set of namespaces that informers follow. Clones share the set.
+///
+/// Each namespace has a watch of its own, so rights are needed only there, and one that fails does not
+/// disturb the others.
+#[derive(Clone)]
+pub struct Scope {
+    parts: watch::Sender<Parts>,
+    follower: Option<Arc<(Handle, AbortOnDropHandle<()>)>>,
+}
+
+impl Scope {
+    /// Every namespace, with one watch for the whole cluster.
+    pub fn all() -> Self {
+        Self { parts: watch::Sender::new(Some([Part::all()].into())), follower: None }
+    }
+
+    /// These namespaces, which need not exist yet. With none, nothing is watched.
+    pub fn namespaces(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { parts: watch::Sender::new(Some(parts_of(names))), follower: None }
+    }
+
+    /// The namespaces that a label selector selects, as they come and go.
+    /// It needs the rights to list and watch namespaces.
+    pub fn labelled(cluster: &Cluster, selector: &str) -> Result<Self> {
+        let namespaces = cluster.select::<PartialObjectMeta<Namespace>>().labels(selector).informer()?;
+        let (parts, handle) = (watch::Sender::new(None), namespaces.handle().clone());
+        let publish = parts.clone();
+        let follower = cluster.runtime().spawn(async move {
+            let mut events = namespaces.subscribe();
+            if namespaces.wait_synced(Duration::MAX).await.is_err() {
+                return;
+            }
+            loop {
+                while events.try_recv().is_some() {}
+                if let Ok(selected) = namespaces.peek_all() {
+                    publish.send_replace(Some(parts_of(selected.keys().map(crate::Key::name))));
+                }
+                if events.recv().await.is_none() {
+                    return;
+                }
+            }
+        });
+        Ok(Self { parts, follower: Some(Arc::new((handle, AbortOnDropHandle::new(follower)))) })
+    }
+
+    /// Watches these namespaces from now on. A labelled scope overrides it at its next change.
+    pub fn set_namespaces(&self, names: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.parts.send_replace(Some(parts_of(names)));
+    }
+
+    /// Watches every namespace from now on.
+    pub fn set_all(&self) {
+        self.parts.send_replace(Some([Part::all()].into()));
+    }
+
+    /// Whether this namespace is in the scope now.
+    pub fn contains(&self, namespace: &str) -> bool {
+        self.parts
+            .borrow()
+            .as_ref()
+            .is_some_and(|parts| parts.contains(Part::ALL) || parts.contains(namespace))
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scope").field(&*self.parts.borrow()).finish()
+    }
+}
+
+/// The namespaces of a selection.
+#[derive(Clone, Debug)]
+pub(crate) enum Reach {
+    All,
+    One(Arc<str>),
+    Scope(Scope),
+}
+
+impl Reach {
+    pub(crate) fn parts(&self) -> Parts {
+        match self {
+            Self::All => Some([Part::all()].into()),
+            Self::One(namespace) => Some(parts_of([namespace])),
+            Self::Scope(scope) => scope.parts.borrow().clone(),
+        }
+    }
+
+    pub(super) fn changes(&self) -> Option<watch::Receiver<Parts>> {
+        if let Self::Scope(scope) = self { Some(scope.parts.subscribe()) } else { None }
+    }
+
+    /// Why the namespaces are not known, if a selector's own watch is failing.
+    pub(super) fn error(&self) -> Option<Error> {
+        let Self::Scope(Scope { follower: Some(follower), .. }) = self else { return None };
+        follower.0.error()
+    }
+}
+
+impl PartialEq for Reach {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::All, Self::All) => true,
+            (Self::One(ours), Self::One(theirs)) => ours == theirs,
+            (Self::Scope(ours), Self::Scope(theirs)) => ours.parts.same_channel(&theirs.parts),
+            _ => false,
+        }
+    }
+}

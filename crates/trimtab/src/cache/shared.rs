@@ -1,0 +1,383 @@
+//! The cache that watch tasks write and informers read: the locks around its parts, and every change to it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
+use trimtab_wire::Packer;
+
+use super::{
+    Entry, Origin, Part, Pretend, Reach, Slot, Wait, Written,
+    barrier::Barriers,
+    events::Subscriber,
+    health::Health,
+    index::Indexer,
+    store::{Change, IndexId, Store},
+    version_number,
+};
+use crate::{Cluster, Error, ErrorKind, Key, watch::Query};
+
+/// Something that every watch of a cache is told to do at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ask {
+    Relist,
+    /// Reconnect, and make sure that nothing is missing.
+    CatchUp,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Asks {
+    pub(crate) relists: u64,
+}
+
+pub(crate) struct Cache {
+    pub(crate) cluster: Cluster,
+    pub(crate) query: Query,
+    pub(super) reach: Reach,
+    /// Orders the writers, so that index functions run without blocking any reader. Taken before `state`.
+    intake: Mutex<Intake>,
+    pub(super) state: RwLock<State>,
+    /// Wakes those who wait for a sync, an error or a barrier.
+    pub(super) changed: Notify,
+    asks: watch::Sender<Asks>,
+    managed_fields: AtomicBool,
+}
+
+struct Intake {
+    packer: Packer,
+    scratch: Vec<u8>,
+    indexers: Vec<(IndexId, Indexer)>,
+    next_index: IndexId,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) store: Store,
+    /// `None` until the scope is known.
+    pub(super) parts: Option<BTreeMap<Part, Health>>,
+    pub(super) barriers: Barriers,
+    pub(super) pretend: Option<Pretend>,
+    pub(super) stopped: bool,
+    pub(super) relists: u64,
+    subscribers: Vec<Arc<Subscriber>>,
+}
+
+/// An object that is ready to be stored.
+pub(crate) struct Prepared {
+    slot: Slot,
+    /// Indexes from this one on were added after it was prepared.
+    next_index: IndexId,
+}
+
+impl Prepared {
+    pub(crate) fn version(&self) -> &str {
+        self.slot.entry.version()
+    }
+}
+
+impl Intake {
+    fn finish(&self, Prepared { mut slot, next_index }: Prepared) -> Slot {
+        if next_index < self.next_index {
+            let mut filings = slot.filings.into_vec();
+            for (id, indexer) in self.indexers.iter().filter(|(id, _)| *id >= next_index) {
+                indexer.file_packed(*id, &slot.entry, &mut filings);
+            }
+            slot.filings = filings.into();
+        }
+        slot
+    }
+}
+
+impl State {
+    /// The watch that covers a namespace.
+    pub(super) fn covering(&self, namespace: Option<&str>) -> Option<&Health> {
+        let parts = self.parts.as_ref()?;
+        parts.get(Part::ALL).or_else(|| parts.get(namespace?))
+    }
+
+    /// `None` if the part has left the scope while its task was still running.
+    fn health(&mut self, part: &Part) -> Option<&mut Health> {
+        self.parts.as_mut()?.get_mut(part)
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut Store, &mut dyn FnMut(Change))) {
+        let subscribers = &self.subscribers;
+        change(&mut self.store, &mut |change| {
+            for subscriber in subscribers {
+                subscriber.mailbox.lock().post(change.clone());
+            }
+        });
+        for subscriber in subscribers {
+            subscriber.posted.notify_one();
+        }
+    }
+
+    fn release(&mut self, key: &Key) -> bool {
+        let progress = self.covering(key.namespace()).and_then(|health| health.progress);
+        self.barriers.release(key, self.store.get(key).map(|slot| &*slot.entry), progress)
+    }
+
+    fn release_all(&mut self) {
+        for key in self.barriers.keys() {
+            self.release(&key);
+        }
+    }
+
+    /// Records an event or a bookmark, and tells whether the part is still watched.
+    fn heard(&mut self, part: &Part, version: &str, is_current: bool) -> bool {
+        let Some(health) = self.health(part) else { return false };
+        health.progress = version_number(version).or(health.progress);
+        health.error = None;
+        if is_current {
+            health.current_at = Some(Instant::now());
+        }
+        true
+    }
+}
+
+impl Cache {
+    pub(super) fn new(cluster: Cluster, query: Query, reach: Reach, managed_fields: bool) -> Self {
+        let intake =
+            Intake { packer: query.packer(), scratch: Vec::new(), indexers: Vec::new(), next_index: 0 };
+        Self {
+            cluster,
+            query,
+            reach,
+            intake: Mutex::new(intake),
+            state: RwLock::default(),
+            changed: Notify::new(),
+            asks: watch::Sender::default(),
+            managed_fields: AtomicBool::new(managed_fields),
+        }
+    }
+
+    fn update(&self, update: impl FnOnce(&mut State)) {
+        update(&mut self.state.write());
+        self.changed.notify_waiters();
+    }
+
+    pub(crate) fn ask(&self, ask: Ask) {
+        self.asks.send_modify(|asks| asks.relists += u64::from(ask == Ask::Relist));
+    }
+
+    pub(crate) fn asks(&self) -> watch::Receiver<Asks> {
+        self.asks.subscribe()
+    }
+
+    pub(crate) fn keeps_managed_fields(&self) -> bool {
+        self.managed_fields.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn keep_managed_fields(&self) {
+        if !self.managed_fields.swap(true, Ordering::SeqCst) {
+            self.ask(Ask::Relist);
+        }
+    }
+
+    /// Packs and indexes an object. In a list, one that has not changed keeps its stored entry, so a
+    /// relist neither doubles the memory nor raises an event.
+    pub(crate) fn prepare(
+        &self,
+        origin: &Arc<Origin>,
+        wire: &[u8],
+        in_list: bool,
+    ) -> Result<Prepared, ErrorKind> {
+        let Intake { packer, scratch, indexers, next_index } = &mut *self.intake.lock();
+        let stored = origin.normalize(wire, scratch)?;
+        let header = &stored.header;
+        if in_list
+            && !header.resource_version.is_empty()
+            && let Some(slot) = self.state.read().store.get(&Key::new(&header.namespace, &header.name))
+            && (slot.entry.uid(), slot.entry.version()) == (&header.uid, &header.resource_version)
+            && Arc::ptr_eq(&slot.entry.origin, origin)
+        {
+            return Ok(Prepared { slot: slot.clone(), next_index: *next_index });
+        }
+        let entry = Entry::new(origin, &stored, packer);
+        let mut filings = Vec::with_capacity(indexers.len());
+        for (id, indexer) in indexers {
+            indexer.file(*id, &entry, stored.object, &mut filings);
+        }
+        Ok(Prepared { slot: Slot { entry, filings: filings.into() }, next_index: *next_index })
+    }
+
+    /// Publishes, in one step, a complete list that was asked for at `sent`.
+    pub(crate) fn replace(
+        &self,
+        part: &Part,
+        listed: Vec<Prepared>,
+        version: &str,
+        sent: Instant,
+        managed_fields: bool,
+    ) {
+        let intake = self.intake.lock();
+        let listed = listed.into_iter().map(|object| intake.finish(object)).collect();
+        self.update(|state| {
+            let Some(health) = state.health(part) else { return };
+            let (initial, progress) = (!health.listed, version_number(version));
+            *health = Health { listed: true, managed_fields, progress, ..Health::default() };
+            health.confirm(sent);
+            state.relists += u64::from(!initial);
+            state.change(|store, mut emit| store.replace(part, listed, initial, &mut emit));
+            // The list is consistent, so it holds every earlier write that a restore has not undone.
+            state.barriers.forget(|key| progress.is_none() || part.covers(key.namespace()), sent);
+            state.release_all();
+        });
+    }
+
+    /// Applies one watch event.
+    pub(crate) fn apply(&self, part: &Part, object: Prepared, deleted: bool, is_current: bool) {
+        let intake = self.intake.lock();
+        let slot = intake.finish(object);
+        let entry = slot.entry.clone();
+        let mut state = self.state.write();
+        if !state.heard(part, entry.version(), is_current) {
+            return;
+        }
+        state.change(|store, mut emit| {
+            if deleted {
+                store.remove(&entry.key, Some(slot.entry), false, &mut emit);
+            } else {
+                store.put(slot, false, &mut emit);
+            }
+        });
+        if !state.barriers.is_empty() && state.release(&entry.key) {
+            drop(state);
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// Applies a bookmark.
+    pub(crate) fn advance(&self, part: &Part, version: &str, is_current: bool) {
+        self.update(|state| {
+            state.heard(part, version, is_current);
+            state.release_all();
+        });
+    }
+
+    /// Records that the part shows all that the server had at `time`.
+    pub(crate) fn confirm(&self, part: &Part, time: Instant) {
+        // A barrier can outlast its write only by our misjudging a selector. It must not do so for ever.
+        let long_before = time.checked_sub(self.cluster.settings().read_wait);
+        self.update(|state| {
+            let Some(health) = state.health(part) else { return };
+            health.confirm(time);
+            health.error = None;
+            if let Some(time) = long_before {
+                state.barriers.forget(|key| part.covers(key.namespace()), time);
+            }
+        });
+    }
+
+    pub(crate) fn failed(&self, part: &Part, error: Error) {
+        tracing::warn!(%error, "a watch failed and will be retried");
+        self.update(|state| {
+            if let Some(health) = state.health(part) {
+                health.error = Some(error);
+            }
+        });
+    }
+
+    /// Records that the server does not serve the resource, which then has no objects.
+    pub(crate) fn absent(&self, part: &Part, error: Error) {
+        let now = Instant::now();
+        self.update(|state| {
+            let Some(health) = state.health(part) else { return };
+            if !health.absent {
+                tracing::info!(cluster = self.cluster.name(), resource = %self.query.resource, "the resource is not served");
+            }
+            *health = Health { absent: true, error: Some(error), ..Health::default() };
+            health.confirm(now);
+            state.change(|store, mut emit| store.replace(part, Vec::new(), false, &mut emit));
+            state.barriers.forget(|key| part.covers(key.namespace()), now);
+        });
+    }
+
+    pub(super) fn set_parts(&self, wanted: &BTreeSet<Part>) {
+        self.update(|state| {
+            let mut before = state.parts.take().unwrap_or_default();
+            state.parts = Some(
+                wanted.iter().map(|part| (part.clone(), before.remove(part).unwrap_or_default())).collect(),
+            );
+            for part in before.keys() {
+                state.change(|store, mut emit| store.evict(part, &mut emit));
+                state.barriers.forget(|key| part.covers(key.namespace()), Instant::now());
+            }
+        });
+    }
+
+    /// Makes reads wait until the watch has shown a write of ours.
+    pub(crate) fn expect(&self, key: &Key, written: &Written<'_>) {
+        let wait = match written {
+            Written::Stored { object, version } if self.query.selects(*object) => Wait::Version(*version),
+            Written::Stored { version, .. } => Wait::Evicted(*version),
+            Written::Other(wait) => wait.clone(),
+        };
+        let mut state = self.state.write();
+        if state.covering(key.namespace()).is_some_and(|health| !health.listed || health.progress.is_some()) {
+            state.barriers.add(key, wait, Instant::now());
+            state.release(key);
+        }
+    }
+
+    pub(super) fn add_index(&self, indexer: Indexer) -> IndexId {
+        let mut intake = self.intake.lock();
+        let id = intake.next_index;
+        let entries: Vec<_> = self.state.read().store.entries(None).cloned().collect();
+        let file = |entry: Arc<Entry>| {
+            let mut filings = Vec::new();
+            indexer.file_packed(id, &entry, &mut filings);
+            (entry.key.clone(), filings)
+        };
+        let filed = entries.into_iter().map(file).collect();
+        self.state.write().store.add_index(id, filed);
+        intake.indexers.push((id, indexer));
+        intake.next_index += 1;
+        id
+    }
+
+    pub(super) fn remove_index(&self, id: IndexId) {
+        // The function may own other indexes, so it is dropped outside the lock.
+        let _removed: Vec<_> =
+            self.intake.lock().indexers.extract_if(.., |(other, _)| *other == id).collect();
+        self.state.write().store.remove_index(id);
+    }
+
+    pub(super) fn subscribe(&self) -> Arc<Subscriber> {
+        let subscriber = Arc::new(Subscriber::default());
+        let mut state = self.state.write();
+        for entry in state.store.entries(None) {
+            subscriber.mailbox.lock().post(Change::Put { old: None, new: entry.clone(), initial: true });
+        }
+        state.subscribers.push(subscriber.clone());
+        subscriber
+    }
+
+    pub(super) fn unsubscribe(&self, subscriber: &Arc<Subscriber>) {
+        self.state.write().subscribers.retain(|other| !Arc::ptr_eq(other, subscriber));
+    }
+
+    pub(super) fn pretend(&self, fault: Option<Pretend>) {
+        self.update(|state| state.pretend = fault);
+    }
+
+    pub(super) fn stop(&self) {
+        self.update(|state| {
+            state.stopped = true;
+            state.change(|_, _| {});
+        });
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.state.read().stopped
+    }
+}

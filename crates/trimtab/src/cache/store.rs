@@ -1,0 +1,191 @@
+//! The objects of one cache and their indexes, as plain data: versions go in, changes come out.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Entry, Part};
+use crate::Key;
+
+/// Names an index. Ids count up and are never reused.
+pub(crate) type IndexId = u32;
+
+/// What an object is filed under in one index. `None` means that the index could not read it.
+pub(crate) type Filing = (IndexId, Option<Arc<str>>);
+
+/// An entry with its index values.
+#[derive(Clone)]
+pub(crate) struct Slot {
+    pub(crate) entry: Arc<Entry>,
+    pub(super) filings: Box<[Filing]>,
+}
+
+/// One change, as subscribers are told of it.
+#[derive(Clone)]
+pub(super) enum Change {
+    Put { old: Option<Arc<Entry>>, new: Arc<Entry>, initial: bool },
+    Gone { old: Arc<Entry>, last: Arc<Entry>, left_scope: bool },
+}
+
+#[derive(Default)]
+struct Table {
+    by_value: HashMap<Arc<str>, HashSet<Key>>,
+    /// These may belong under any value, so every lookup returns them.
+    unreadable: HashSet<Key>,
+}
+
+#[derive(Default)]
+struct Tables(HashMap<IndexId, Table>);
+
+impl Tables {
+    fn file(&mut self, key: &Key, filings: &mut [Filing]) {
+        for (id, value) in filings {
+            let Some(table) = self.0.get_mut(id) else { continue };
+            let keys = match value {
+                None => &mut table.unreadable,
+                Some(value) => {
+                    let found = table.by_value.entry(value.clone());
+                    // All objects under a value share one copy of it.
+                    *value = found.key().clone();
+                    found.or_default()
+                }
+            };
+            keys.insert(key.clone());
+        }
+    }
+
+    fn unfile(&mut self, key: &Key, filings: &[Filing]) {
+        for (id, value) in filings {
+            let Some(table) = self.0.get_mut(id) else { continue };
+            match value {
+                None => drop(table.unreadable.remove(key)),
+                Some(value) => {
+                    if table.by_value.get_mut(value).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                        table.by_value.remove(value);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Store {
+    /// By namespace, which is empty for cluster-scoped objects.
+    objects: HashMap<Box<str>, HashMap<Key, Slot>>,
+    tables: Tables,
+}
+
+impl Store {
+    pub(super) fn get(&self, key: &Key) -> Option<&Slot> {
+        self.objects.get(key.namespace().unwrap_or_default())?.get(key)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.objects.values().map(HashMap::len).sum()
+    }
+
+    /// The entries of one namespace, or of all.
+    pub(super) fn entries(&self, namespace: Option<&str>) -> impl Iterator<Item = &Arc<Entry>> {
+        let one = namespace.and_then(|namespace| self.objects.get(namespace));
+        let all = namespace.is_none().then(|| self.objects.values()).into_iter().flatten();
+        one.into_iter().chain(all).flat_map(HashMap::values).map(|slot| &slot.entry)
+    }
+
+    pub(super) fn lookup(&self, index: IndexId, value: &str) -> Vec<Arc<Entry>> {
+        let Some(table) = self.tables.0.get(&index) else { return Vec::new() };
+        let keys = table.by_value.get(value).into_iter().flatten().chain(&table.unreadable);
+        keys.filter_map(|key| Some(self.get(key)?.entry.clone())).collect()
+    }
+
+    pub(super) fn put(&mut self, mut slot: Slot, initial: bool, emit: &mut impl FnMut(Change)) {
+        let new = slot.entry.clone();
+        let namespace = new.key.namespace().unwrap_or_default();
+        let objects = match self.objects.get_mut(namespace) {
+            Some(objects) => objects,
+            None => self.objects.entry(namespace.into()).or_default(),
+        };
+        // Removing first also replaces the map's key, which would keep the old key's text alive.
+        let old = objects.remove(&new.key).map(|old| {
+            self.tables.unfile(&new.key, &old.filings);
+            old.entry
+        });
+        self.tables.file(&new.key, &mut slot.filings);
+        objects.insert(new.key.clone(), slot);
+        match old {
+            Some(old) if Arc::ptr_eq(&old, &new) => {}
+            Some(old) if old.uid() != new.uid() => {
+                emit(Change::Gone { last: old.clone(), old, left_scope: false });
+                emit(Change::Put { old: None, new, initial });
+            }
+            old => emit(Change::Put { old, new, initial }),
+        }
+    }
+
+    /// Removes an object, whose final state is `last` if the server sent it.
+    pub(super) fn remove(
+        &mut self,
+        key: &Key,
+        last: Option<Arc<Entry>>,
+        left_scope: bool,
+        emit: &mut impl FnMut(Change),
+    ) {
+        let namespace = key.namespace().unwrap_or_default();
+        let Some(objects) = self.objects.get_mut(namespace) else { return };
+        let Some(Slot { entry: old, filings }) = objects.remove(key) else { return };
+        if objects.is_empty() {
+            self.objects.remove(namespace);
+        } else if objects.len() < objects.capacity() / 4 {
+            objects.shrink_to(objects.len() * 2);
+        }
+        self.tables.unfile(key, &filings);
+        emit(Change::Gone { last: last.unwrap_or_else(|| old.clone()), old, left_scope });
+    }
+
+    /// Makes `part` hold exactly `listed`.
+    pub(super) fn replace(
+        &mut self,
+        part: &Part,
+        listed: Vec<Slot>,
+        initial: bool,
+        emit: &mut impl FnMut(Change),
+    ) {
+        let mut missing: HashSet<Key> =
+            self.entries(part.namespace()).map(|entry| entry.key.clone()).collect();
+        for slot in &listed {
+            missing.remove(&slot.entry.key);
+        }
+        for key in missing {
+            self.remove(&key, None, false, emit);
+        }
+        for slot in listed {
+            self.put(slot, initial, emit);
+        }
+    }
+
+    /// Forgets the objects of a part that is no longer watched.
+    pub(super) fn evict(&mut self, part: &Part, emit: &mut impl FnMut(Change)) {
+        let keys: Vec<Key> = self.entries(part.namespace()).map(|entry| entry.key.clone()).collect();
+        for key in keys {
+            self.remove(&key, None, true, emit);
+        }
+    }
+
+    /// Adds an index, given how each stored object is filed in it.
+    pub(super) fn add_index(&mut self, id: IndexId, filed: Vec<(Key, Vec<Filing>)>) {
+        self.tables.0.insert(id, Table::default());
+        for (key, mut filings) in filed {
+            if let Some(slot) =
+                self.objects.get_mut(key.namespace().unwrap_or_default()).and_then(|it| it.get_mut(&key))
+            {
+                self.tables.file(&key, &mut filings);
+                filings.extend(slot.filings.iter().filter(|(id, _)| self.tables.0.contains_key(id)).cloned());
+                slot.filings = filings.into();
+            }
+        }
+    }
+
+    pub(super) fn remove_index(&mut self, id: IndexId) {
+        self.tables.0.remove(&id);
+    }
+}

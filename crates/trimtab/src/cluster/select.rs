@@ -1,0 +1,224 @@
+//! Describing a set of objects, then caching it or reading it straight from the server.
+
+use std::{marker::PhantomData, sync::Arc, time::Duration};
+
+use serde::de::DeserializeOwned;
+use trimtab_wire::Object;
+
+use super::{
+    Cluster,
+    request::{Call, accept},
+};
+use crate::{
+    Error, ErrorKind, Informer, Key, Listing, ResourceType, Result, Scope, Selector,
+    cache::{Entry, Handle, Needs, Origin, Reach},
+    watch::{Pages, Query},
+};
+
+/// A set of objects, read as `T`. Ends in [`informer`](Self::informer), [`get`](Self::get) or
+/// [`list`](Self::list).
+///
+/// ```no_run
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # fn demo(cluster: trimtab::Cluster) -> trimtab::Result<()> {
+/// #[derive(serde::Deserialize)]
+/// struct Placed { spec: Spec }
+/// #[derive(serde::Deserialize)]
+/// #[serde(rename_all = "camelCase")]
+/// struct Spec { node_name: Option<String> }
+///
+/// let pods = cluster.select::<Pod>().labels("app=web").view::<Placed>().informer()?;
+/// # Ok(()) }
+/// ```
+#[must_use]
+pub struct Selection<T> {
+    cluster: Cluster,
+    query: Query,
+    reach: Reach,
+    needs: Needs,
+    problem: Option<String>,
+    lease_timeout: Option<Duration>,
+    view: PhantomData<fn() -> T>,
+}
+
+impl<T> Selection<T> {
+    pub(super) fn new(cluster: Cluster, resource: ResourceType) -> Self {
+        let (query, needs) = (Query::new(resource), Needs::default());
+        Self {
+            cluster,
+            query,
+            reach: Reach::All,
+            needs,
+            problem: None,
+            lease_timeout: None,
+            view: PhantomData,
+        }
+    }
+
+    /// Only this namespace, which is then the only one where rights are needed.
+    /// A cluster-scoped resource ignores it.
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        if namespace.is_empty() {
+            self.problem = Some("the namespace is empty".to_owned());
+        }
+        self.reach = Reach::One(namespace.into());
+        self
+    }
+
+    /// Only the namespaces of `scope`, as they come and go, with a watch for each.
+    /// A cluster-scoped resource ignores it.
+    pub fn scope(mut self, scope: &Scope) -> Self {
+        self.reach = Reach::Scope(scope.clone());
+        self
+    }
+
+    /// Only objects that this label selector, in `kubectl`'s syntax, selects. One that stops matching
+    /// is reported as deleted, and reads as absent.
+    pub fn labels(mut self, selector: &str) -> Self {
+        match selector.parse::<Selector>() {
+            Ok(selector) => self.query.labels = selector,
+            Err(error) => self.problem = Some(error.to_string()),
+        }
+        self
+    }
+
+    /// Only objects whose field, such as `spec.nodeName`, has this value. The server supports a few
+    /// fields for each resource.
+    pub fn field(mut self, path: &str, value: &str) -> Self {
+        self.query.fields.require(path, true, value);
+        self
+    }
+
+    /// Only objects whose field does not have this value.
+    pub fn field_not(mut self, path: &str, value: &str) -> Self {
+        self.query.fields.require(path, false, value);
+        self
+    }
+
+    /// Fetches only metadata, as objects of the kind `PartialObjectMetadata`. Read them through a view,
+    /// or select [`PartialObjectMeta<K>`](kube::core::PartialObjectMeta), which implies this.
+    /// It is a watch of its own, so it saves nothing if whole objects are cached too.
+    pub fn metadata_only(mut self) -> Self {
+        self.query.metadata_only = true;
+        self
+    }
+
+    /// Keeps `metadata.managedFields`, which is otherwise dropped. It costs memory for every reader of
+    /// the shared watch, and one more list if that watch has already started.
+    pub fn with_managed_fields(mut self) -> Self {
+        self.needs.managed_fields = true;
+        self
+    }
+
+    /// Counts a resource that the server does not serve as synced and empty, instead of as an error.
+    /// The informer follows the CRD's arrival and removal either way.
+    pub fn optional(mut self) -> Self {
+        self.needs.optional = true;
+        self
+    }
+
+    /// Reads the objects as `V`. A struct with a few fields decodes many times faster than a whole object.
+    pub fn view<V: DeserializeOwned>(self) -> Selection<V> {
+        let Self { cluster, query, reach, needs, problem, lease_timeout, .. } = self;
+        Selection { cluster, query, reach, needs, problem, lease_timeout, view: PhantomData }
+    }
+
+    /// The informer for this set, started if it is not running. Equal selections share one watch and
+    /// one cache, whatever their views; it stops when its last handle is dropped.
+    pub fn informer(self) -> Result<Informer<T>> {
+        let opened = self.check().and_then(|reach| {
+            self.cluster.informers().open(&self.cluster, &self.query, reach, self.needs.managed_fields)
+        });
+        let running = opened.map_err(|kind| self.error("watch", "", kind))?;
+        Ok(Informer::new(Handle::new(running, self.needs)))
+    }
+
+    /// Gets through the connection that is kept for Leases.
+    pub(crate) fn on_lease_lane(mut self, timeout: Duration) -> Self {
+        self.lease_timeout = Some(timeout);
+        self
+    }
+
+    fn check(&self) -> Result<Reach, ErrorKind> {
+        match &self.problem {
+            Some(problem) => Err(ErrorKind::Invalid(problem.clone())),
+            None if self.query.resource.is_namespaced() => Ok(self.reach.clone()),
+            None => Ok(Reach::All),
+        }
+    }
+
+    fn error(&self, verb: &str, what: impl std::fmt::Display, kind: ErrorKind) -> Error {
+        Error::new(self.cluster.describe(verb, &self.query.resource, what), kind)
+    }
+}
+
+impl<T: DeserializeOwned> Selection<T> {
+    /// Reads one object from the server, bypassing any cache. One that the selectors leave out is absent.
+    pub async fn get(&self, key: &Key) -> Result<Option<T>> {
+        self.fetch(key).await.map_err(|kind| self.error("get", key, kind))
+    }
+
+    async fn fetch(&self, key: &Key) -> Result<Option<T>, ErrorKind> {
+        if self.query.resource.is_namespaced() && key.namespace().is_none() {
+            return Err(ErrorKind::Invalid("the key has no namespace".to_owned()));
+        }
+        let parts = self.check()?.parts().ok_or(ErrorKind::NotSynced(None))?;
+        if !parts.iter().any(|part| part.covers(key.namespace())) {
+            return Err(ErrorKind::OutOfScope);
+        }
+        // For one object, JSON costs less than learning whether protobuf is safe.
+        let accept =
+            accept(trimtab_wire::Encoding::Json, self.query.metadata_only.then_some(Query::METADATA));
+        let call = Call::get(self.query.resource.path(key.namespace(), &[key.name()])?, &accept);
+        let call = call.on_lease_lane(self.lease_timeout);
+        let (encoding, body) = match self.cluster.send(&call).await {
+            Err(error) if error.status().is_some_and(|status| status.code == 404) => return Ok(None),
+            reply => reply?,
+        };
+        let (format, mut bytes) = (self.query.format(encoding)?, Vec::new());
+        Object::new(&format, &body)
+            .normalize(self.needs.managed_fields, &mut bytes)
+            .map_err(ErrorKind::decode)?;
+        let object = Object::new(&format, &bytes);
+        self.query.selects(object).then(|| object.decode().map_err(ErrorKind::decode)).transpose()
+    }
+
+    /// Lists the set from the server, bypassing any cache. It is consistent within each namespace of a scope.
+    pub async fn list(&self) -> Result<Listing<T>> {
+        self.fetch_all().await.map(Listing::new).map_err(|kind| self.error("list", "", kind))
+    }
+
+    async fn fetch_all(&self) -> Result<Vec<Arc<Entry>>, ErrorKind> {
+        let mut packer = self.query.packer();
+        let (mut entries, mut scratch) = (Vec::new(), Vec::new());
+        for part in self.check()?.parts().ok_or(ErrorKind::NotSynced(None))? {
+            let (start, mut paged, mut protobuf) =
+                (entries.len(), true, self.query.may_use_protobuf(&self.cluster).await?);
+            loop {
+                let request =
+                    Pages { cluster: &self.cluster, query: &self.query, part: &part, protobuf, paged };
+                let mut origin = None;
+                let listed = request.read(|encoding, bytes| {
+                    let origin = Origin::reuse(
+                        &mut origin,
+                        &self.cluster,
+                        &self.query,
+                        encoding,
+                        self.needs.managed_fields,
+                    )?;
+                    entries.push(Entry::pack(origin, bytes, &mut packer, &mut scratch)?);
+                    Ok(())
+                });
+                match listed.await {
+                    Ok(_) => break,
+                    Err(ErrorKind::Decode(_)) if protobuf => protobuf = false,
+                    Err(ErrorKind::Api(status)) if status.code == 410 && paged => paged = false,
+                    Err(ErrorKind::Api(status)) if status.code == 404 && self.needs.optional => break,
+                    Err(error) => return Err(error),
+                }
+                entries.truncate(start);
+            }
+        }
+        Ok(entries)
+    }
+}

@@ -1,0 +1,147 @@
+//! Connections to one API server: HTTP/2 with pings, on kube's TLS and authentication.
+//!
+//! kube's own stack is not used, because it retries every verb for minutes, speaks only HTTP/1.1
+//! and never notices a silent peer.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use kube::client::ConfigExt;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tower::{BoxError, ServiceBuilder};
+
+use crate::{ConfigError, error::chain};
+
+/// API servers allow 100 streams on a connection, and hyper would queue the rest behind watches
+/// that never end.
+const STREAMS_PER_CONNECTION: usize = 80;
+/// How far the server may run ahead of one reader. This much of a list is in memory at once.
+const STREAM_WINDOW: u32 = 512 * 1024;
+const CONNECTION_WINDOW: u32 = 8 * STREAM_WINDOW;
+/// Reading credentials may run a plug-in, so a refused identity does it no more often than this.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Which connections a request may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lane {
+    Shared,
+    /// Kept apart, so that no amount of reconciling delays a renewal.
+    Lease,
+}
+
+/// When to ping a silent connection, and how long to wait for the answer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Keepalive {
+    pub(crate) idle: Duration,
+    pub(crate) timeout: Duration,
+}
+
+/// One connection, which is opened on first use and again when it breaks. Each request in flight
+/// holds a reference to it.
+pub(crate) struct Connection {
+    pub(crate) client: kube::Client,
+    lane: Lane,
+    retired: AtomicBool,
+}
+
+impl Connection {
+    /// Keeps new requests off a connection that may be dead. Those on it carry on.
+    pub(crate) fn retire(&self) {
+        self.retired.store(true, Ordering::Relaxed);
+    }
+}
+
+type Dial = Box<dyn Fn() -> Result<kube::Client, BoxError> + Send + Sync>;
+
+/// All connections made with one set of credentials.
+pub(crate) struct Transport {
+    pub(crate) config: kube::Config,
+    dial: Dial,
+    connections: Mutex<Vec<Arc<Connection>>>,
+    loaded: Mutex<Instant>,
+}
+
+impl Transport {
+    /// Reads the credentials, which may run a plug-in, but does not connect.
+    pub(crate) fn new(mut config: kube::Config, keepalive: Keepalive) -> Result<Self, ConfigError> {
+        config.default_retry = false;
+        let dial = dialer(config.clone(), keepalive)
+            .map_err(|error| ConfigError::new("connection settings", chain(error.as_ref())))?;
+        Ok(Self { config, dial, connections: Mutex::default(), loaded: Mutex::new(Instant::now()) })
+    }
+
+    /// A connection of this lane with room for another request.
+    pub(crate) fn connection(&self, lane: Lane) -> Result<Arc<Connection>, BoxError> {
+        let mut connections = self.connections.lock();
+        connections.retain(|connection| !connection.retired.load(Ordering::Relaxed));
+        let has_room =
+            |it: &&Arc<Connection>| it.lane == lane && Arc::strong_count(it) <= STREAMS_PER_CONNECTION;
+        if let Some(connection) = connections.iter().find(has_room) {
+            return Ok(connection.clone());
+        }
+        let connection =
+            Arc::new(Connection { client: (self.dial)()?, lane, retired: AtomicBool::new(false) });
+        connections.push(connection.clone());
+        Ok(connection)
+    }
+
+    /// Whether the caller should read the credentials again, now that the server has refused them.
+    pub(crate) fn claim_reload(&self) -> bool {
+        let mut loaded = self.loaded.lock();
+        let due = loaded.elapsed() >= RELOAD_INTERVAL;
+        if due {
+            *loaded = Instant::now();
+        }
+        due
+    }
+}
+
+fn dialer(config: kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> {
+    crate::tls::provider();
+    if config.proxy_url.is_some() {
+        // kube knows how to tunnel. Without pings, deadlines alone find a dead connection.
+        kube::Client::try_from(config.clone())?;
+        return Ok(Box::new(move || Ok(kube::Client::try_from(config.clone())?)));
+    }
+
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(config.connect_timeout);
+    tcp.set_keepalive(Some(keepalive.idle.max(Duration::from_secs(1))));
+    let mut tls =
+        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    if let Some(name) = &config.tls_server_name {
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
+    }
+    let connector = tls.enable_all_versions().wrap_connector(tcp);
+    let layers = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from);
+
+    Ok(Box::new(move || {
+        let http: legacy::Client<_, kube::client::Body> = legacy::Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new())
+            .http2_keep_alive_interval(keepalive.idle)
+            .http2_keep_alive_timeout(keepalive.timeout)
+            .http2_keep_alive_while_idle(true)
+            .http2_initial_stream_window_size(STREAM_WINDOW)
+            .http2_initial_connection_window_size(CONNECTION_WINDOW)
+            .build(connector.clone());
+        Ok(kube::Client::new(layers.service(http), config.default_namespace.clone()))
+    }))
+}

@@ -1,0 +1,103 @@
+//! Whether a key may run: the informers that cover it must be synced, fresh and caught up.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{
+    Informers, ObjectKey, QueueKey, ResourceType, Result,
+    cache::{Ask, Handle, Standing},
+    queue::Verdict,
+};
+
+/// The informer behind a source: one, or one for each member of a cluster map.
+#[derive(Clone)]
+pub(crate) enum Feed {
+    One(Handle),
+    Many(Informers<()>),
+}
+
+impl Feed {
+    pub(super) fn resource(&self, cluster: &str) -> Option<ResourceType> {
+        match self {
+            Self::One(handle) => Some(handle.cache().query.resource.clone()),
+            Self::Many(informers) => Some(informers.of(cluster).ok()?.resource().clone()),
+        }
+    }
+
+    pub(super) fn keys<K: ObjectKey>(&self) -> Vec<K> {
+        let keys = |handle: &Handle| {
+            let cluster = handle.cache().cluster.name();
+            handle.keys().into_iter().map(|key| K::at(cluster, key)).collect::<Vec<_>>()
+        };
+        self.handles().iter().flat_map(keys).collect()
+    }
+
+    fn handles(&self) -> Vec<Handle> {
+        match self {
+            Self::One(handle) => vec![handle.clone()],
+            Self::Many(informers) => informers.members().borrow().values().flatten().cloned().collect(),
+        }
+    }
+
+    fn standing(
+        &self,
+        cluster: Option<&str>,
+        namespace: Option<&str>,
+        since: Option<Instant>,
+        now: Instant,
+    ) -> Standing {
+        match (self, cluster) {
+            (Self::One(handle), _) => handle.standing(namespace, since, now),
+            // One lost member must not hold up work that belongs to none.
+            (Self::Many(_), None) => Standing::Ready,
+            (Self::Many(informers), Some(cluster)) => match informers.members().borrow().get(cluster) {
+                Some(Ok(handle)) => handle.standing(namespace, since, now),
+                Some(Err(_)) => Standing::Waiting,
+                None => Standing::OutOfScope,
+            },
+        }
+    }
+}
+
+/// Every informer that a controller declared.
+#[derive(Clone, Default)]
+pub(crate) struct Gate {
+    pub(super) primary: Option<Feed>,
+    pub(super) secondary: Vec<Feed>,
+}
+
+impl Gate {
+    fn feeds(&self) -> impl Iterator<Item = &Feed> {
+        self.primary.iter().chain(&self.secondary)
+    }
+
+    /// Waits for the first lists. The members of a cluster map come and go, and are not waited for.
+    pub(crate) async fn wait_synced(&self, limit: Duration, stop_on_error: bool) -> Result<()> {
+        let single =
+            self.feeds().filter_map(|feed| if let Feed::One(handle) = feed { Some(handle) } else { None });
+        futures::future::try_join_all(single.map(|handle| handle.wait_synced(limit, stop_on_error)))
+            .await
+            .map(drop)
+    }
+
+    /// Makes every watch check that it has seen all that was written before now.
+    pub(super) fn catch_up(&self) {
+        self.feeds().flat_map(Feed::handles).for_each(|handle| handle.cache().ask(Ask::CatchUp));
+    }
+
+    pub(super) fn judge<K: QueueKey>(&self, key: &K, since: Option<Instant>, now: Instant) -> Verdict {
+        let standing = |feed: &Feed, namespace| feed.standing(key.cluster(), namespace, since, now);
+        match self.primary.as_ref().map(|feed| standing(feed, key.namespace())) {
+            Some(Standing::OutOfScope) => return Verdict::Drop,
+            Some(Standing::Waiting) => return Verdict::Hold,
+            Some(Standing::Ready) | None => {}
+        }
+        // An informer that does not cover the key's namespace is read for other ones, so all of it counts.
+        let waits = |feed| match standing(feed, key.namespace()) {
+            Standing::OutOfScope => standing(feed, None) == Standing::Waiting,
+            standing => standing == Standing::Waiting,
+        };
+        if self.secondary.iter().any(waits) { Verdict::Hold } else { Verdict::Run }
+    }
+}

@@ -1,0 +1,96 @@
+//! The layer above keys: reconcilers of whole objects, and the life cycle of their finalizer.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::gate::Feed;
+use crate::{Action, Context, Failure, Informer, Key, Reconciler};
+
+/// Makes the world match one object. It is not called for an object that is gone.
+pub trait ObjectReconciler: Send + Sync + 'static {
+    /// The type that objects are read as. One that does not fit it is set aside until it changes.
+    type Object: DeserializeOwned + Send + 'static;
+
+    /// The finalizer that is stored on each object before it is first reconciled, and removed once
+    /// [`cleanup`](Self::cleanup) is done. Owned objects need none: Kubernetes deletes them.
+    const FINALIZER: Option<&'static str> = None;
+
+    /// Runs for an object that is not being deleted.
+    fn reconcile(
+        &self,
+        object: Self::Object,
+        context: &Context,
+    ) -> impl Future<Output = Result<Action, Failure>> + Send;
+
+    /// Runs for an object that is being deleted and still has the finalizer. It may run again after it
+    /// has succeeded, and its namespace may by then refuse all creates.
+    fn cleanup(
+        &self,
+        object: Self::Object,
+        context: &Context,
+    ) -> impl Future<Output = Result<Cleanup, Failure>> + Send {
+        let _ = (object, context);
+        async { Ok(Cleanup::Done) }
+    }
+}
+
+/// How far a cleanup has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cleanup {
+    /// The finalizer can go.
+    Done,
+    /// The finalizer stays, and cleanup runs again after this delay or the next change. It is no error.
+    NotYet(Duration),
+}
+
+pub(super) struct ByKey<R> {
+    pub(super) objects: Feed,
+    pub(super) reconciler: R,
+}
+
+impl<R: ObjectReconciler> Reconciler for ByKey<R> {
+    async fn reconcile(&self, key: Key, context: &Context) -> Result<Action, Failure> {
+        let Feed::One(handle) = &self.objects else {
+            return Err(Failure::terminal("a key names no cluster"));
+        };
+        let objects = Informer::<R::Object>::new(handle.clone());
+        let Some(cached) = objects.cached(&key).await? else { return Ok(Action::Done) };
+        let object = || cached.decode().map_err(Failure::terminal);
+        let Some(finalizer) = R::FINALIZER else {
+            return if cached.is_deleting() {
+                Ok(Action::Done)
+            } else {
+                self.reconciler.reconcile(object()?, context).await
+            };
+        };
+
+        let writes =
+            || context.writer().on(objects.cluster()).of_type::<R::Object>(objects.resource().clone());
+        let held =
+            cached.metadata_as::<Finalizers>()?.finalizers.iter().flatten().any(|name| name == finalizer);
+        match (cached.is_deleting(), held) {
+            (false, true) => self.reconciler.reconcile(object()?, context).await,
+            (false, false) => {
+                // An object that cannot be read could not be cleaned up either, so it gets no finalizer.
+                drop(object()?);
+                let stored = writes().add_finalizer(&cached, finalizer).await?;
+                self.reconciler.reconcile(stored, context).await
+            }
+            (true, true) => match self.reconciler.cleanup(object()?, context).await? {
+                Cleanup::NotYet(delay) => Ok(Action::RequeueAfter(delay)),
+                Cleanup::Done => {
+                    writes().remove_finalizer(&cached, finalizer).await?;
+                    Ok(Action::Done)
+                }
+            },
+            (true, false) => Ok(Action::Done),
+        }
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Finalizers {
+    finalizers: Option<Vec<String>>,
+}

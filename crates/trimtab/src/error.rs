@@ -1,0 +1,142 @@
+//! What can go wrong: [`Error`] while running, [`ConfigError`] in the settings.
+
+use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
+
+use kube::core::Status;
+
+/// A result whose error is the runtime's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failed read or write. It names the operation, resource and cluster, and never holds an object.
+///
+/// Its text is one line that already includes the underlying causes.
+#[derive(Clone, Debug)]
+pub struct Error(Arc<(String, ErrorKind)>);
+
+/// Why an operation failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The server, or a proxy in front of it, refused.
+    #[error("{} ({} {})", .0.message, .0.code, .0.reason)]
+    Api(Box<Status>),
+    /// The connection failed. A write may or may not have landed.
+    #[error("{}", chain(.0.as_ref()))]
+    Transport(Box<dyn StdError + Send + Sync>),
+    /// No answer came in this time. A write may or may not have landed.
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    /// The object does not fit the reader's type, or the reply is malformed.
+    #[error("{0}")]
+    Decode(Box<dyn StdError + Send + Sync>),
+    /// The request was not sent, or the reply not used, for this reason.
+    #[error("{0}")]
+    Invalid(String),
+    /// The informer does not cover that namespace or cluster, so cannot tell whether the object exists.
+    #[error("outside the watched scope")]
+    OutOfScope,
+    /// The informer has no complete list yet. Holds its last error, if it had one.
+    #[error("not synced{}", .0.as_ref().map(|error| format!(": {error}")).unwrap_or_default())]
+    NotSynced(Option<Error>),
+    /// The cache did not show this process's own writes in this time.
+    #[error("the cache has not shown our own write after {0:?}")]
+    Behind(Duration),
+    /// The write was not sent, because its component does not hold its Lease.
+    #[error("this replica does not hold the lease")]
+    NotLeader,
+    /// The cluster's informers were stopped.
+    #[error("the informers have been stopped")]
+    Stopped,
+    /// A server or task of the manager failed.
+    #[error("{}", chain(.0.as_ref()))]
+    Task(Box<dyn StdError + Send + Sync>),
+}
+
+impl Error {
+    pub(crate) fn new(operation: impl Into<String>, kind: ErrorKind) -> Self {
+        Self(Arc::new((operation.into(), kind)))
+    }
+
+    /// Why it failed.
+    pub fn kind(&self) -> &ErrorKind {
+        &self.0.1
+    }
+
+    /// The server's answer, if it refused.
+    pub fn status(&self) -> Option<&Status> {
+        self.kind().status()
+    }
+
+    /// The HTTP code, if the server refused.
+    pub fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
+    /// Whether the server answered that there is no such object or resource.
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// Whether a write lost to another: a precondition failed or another manager owns a field.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409) && !self.is_already_exists()
+    }
+
+    /// Whether a create found the name taken.
+    pub fn is_already_exists(&self) -> bool {
+        self.status().is_some_and(|status| status.reason == "AlreadyExists")
+    }
+}
+
+impl ErrorKind {
+    pub(crate) fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Api(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// How long the server asked us to stay away, up to five minutes.
+    pub(crate) fn retry_after(&self) -> Option<Duration> {
+        let seconds = self.status()?.details.as_ref()?.retry_after_seconds;
+        (seconds > 0).then(|| Duration::from_secs(seconds.min(300).into()))
+    }
+
+    pub(crate) fn decode(error: trimtab_wire::Error) -> Self {
+        Self::Decode(Box::new(error))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.0.0, self.kind())
+    }
+}
+
+impl StdError for Error {}
+
+/// An error and its sources on one line, without the repeats that wrappers add.
+pub(crate) fn chain(error: &(dyn StdError + 'static)) -> String {
+    let mut line = error.to_string();
+    for source in std::iter::successors(error.source(), |&error| error.source()).take(16) {
+        let text = source.to_string();
+        if !line.contains(&text) {
+            line = format!("{line}: {text}");
+        }
+    }
+    line
+}
+
+/// A setting that cannot work, reported when the thing is built.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("invalid {setting}: {problem}")]
+pub struct ConfigError {
+    setting: &'static str,
+    problem: String,
+}
+
+impl ConfigError {
+    pub(crate) fn new(setting: &'static str, problem: impl Into<String>) -> Self {
+        Self { setting, problem: problem.into() }
+    }
+}

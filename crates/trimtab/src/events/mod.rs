@@ -1,0 +1,159 @@
+//! Recording Events without ever blocking: a bounded channel, the pure [`series`], and one task that writes.
+
+mod series;
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::{Event, ObjectReference};
+use kube::api::Patch;
+use prometheus_client::metrics::counter::Counter;
+use serde::de::IgnoredAny;
+use tokio::{sync::mpsc, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use self::series::{Notice, Series};
+use crate::{ErrorKind, Key, Kind, Result, Writer, time};
+
+/// How many Events may wait to be written. Further ones are dropped and counted.
+const BUFFER: usize = 1000;
+/// How long a stopping manager goes on writing the Events that wait.
+const FLUSH: Duration = Duration::from_secs(1);
+
+/// Records Events, which `kubectl describe` shows beside their object. Cheap to clone.
+///
+/// It never blocks and never fails. A repeated Event becomes one object with a count. Each object may
+/// have 25 different Events at once, and then one every 5 minutes.
+#[derive(Clone)]
+pub struct Recorder {
+    notices: mpsc::Sender<(Notice, Writer)>,
+    dropped: Counter,
+    writer: Writer,
+    source: Arc<str>,
+}
+
+/// Something that an Event can be about: an object, or a reference to one.
+pub trait Subject {
+    /// The reference that the Event holds.
+    fn reference(&self) -> ObjectReference;
+}
+
+impl<K: Kind> Subject for K {
+    fn reference(&self) -> ObjectReference {
+        self.object_ref(&())
+    }
+}
+
+impl<T> Subject for crate::Cached<T> {
+    fn reference(&self) -> ObjectReference {
+        let api = self.entry.origin.resource.api();
+        ObjectReference {
+            api_version: Some(api.api_version.clone()),
+            kind: Some(api.kind.clone()),
+            namespace: self.key().namespace().map(str::to_owned),
+            name: Some(self.key().name().to_owned()),
+            uid: Some(self.uid().to_owned()),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+impl Recorder {
+    /// A recorder, and the task that writes for it and for all made from it.
+    pub(crate) fn new(
+        writer: Writer,
+        source: &str,
+        stop: CancellationToken,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
+        let (notices, waiting) = mpsc::channel(BUFFER);
+        let dropped = Counter::default();
+        let task = write_all(waiting, dropped.clone(), stop);
+        (Self { notices, dropped, writer, source: source.into() }, task)
+    }
+
+    pub(crate) fn dropped(&self) -> Counter {
+        self.dropped.clone()
+    }
+
+    /// A recorder whose Events name another source than the component.
+    #[must_use]
+    pub fn with_source(&self, source: &str) -> Self {
+        Self { source: source.into(), ..self.clone() }
+    }
+
+    /// A recorder that writes through `writer`, such as one to another cluster.
+    #[must_use]
+    pub fn with_writer(&self, writer: &Writer) -> Self {
+        Self { writer: writer.clone(), ..self.clone() }
+    }
+
+    /// Records that all went as it should. `reason` is one word in upper camel case; `note` is cut to 1 KiB.
+    pub fn normal(&self, subject: &impl Subject, reason: &str, note: &str) {
+        self.record(&subject.reference(), false, reason, note);
+    }
+
+    /// Records that something needs attention.
+    pub fn warning(&self, subject: &impl Subject, reason: &str, note: &str) {
+        self.record(&subject.reference(), true, reason, note);
+    }
+
+    fn record(&self, subject: &ObjectReference, warning: bool, reason: &str, note: &str) {
+        let notice = Notice::new(self.writer.cluster().name(), subject, warning, &self.source, reason, note);
+        if self.notices.try_send((notice, self.writer.clone())).is_err() {
+            self.dropped.inc();
+        }
+    }
+}
+
+async fn write_all(mut waiting: mpsc::Receiver<(Notice, Writer)>, dropped: Counter, stop: CancellationToken) {
+    let mut series = Series::default();
+    let work = async {
+        loop {
+            tokio::select! {
+                biased;
+                () = time::sleep_until(series.next_due()) => {}
+                Some((notice, writer)) = waiting.recv() => {
+                    if !series.record(notice, writer, Instant::now(), jiff::Timestamp::now()) {
+                        dropped.inc();
+                    }
+                }
+                () = stop.cancelled() => return,
+            }
+            for due in series.take_due(Instant::now()) {
+                match write(&due.via, &due.event, due.exists).await {
+                    Ok(()) => {}
+                    Err(error)
+                        if error.code().is_some_and(|code| code < 429)
+                            || matches!(error.kind(), ErrorKind::NotLeader) =>
+                    {
+                        tracing::debug!(%error, "an Event was refused");
+                        dropped.inc();
+                    }
+                    Err(error) => {
+                        tracing::debug!(%error, "an Event will be written later");
+                        series.mark(&due.notice);
+                    }
+                }
+            }
+        }
+    };
+    let flushed = async {
+        stop.cancelled().await;
+        tokio::time::sleep(FLUSH).await;
+    };
+    tokio::select! {
+        () = work => {}
+        () = flushed => {}
+    }
+}
+
+async fn write(writer: &Writer, event: &Event, exists: bool) -> Result<()> {
+    let events = writer.of::<Event>().view::<IgnoredAny>();
+    if exists {
+        let count = serde_json::json!({ "count": event.count, "lastTimestamp": event.last_timestamp, "series": event.series });
+        match events.patch(&Key::of(event), &Patch::Merge(count)).await {
+            Err(error) if error.is_not_found() => {}
+            done => return done.map(drop),
+        }
+    }
+    events.create(event).await.map(drop)
+}

@@ -1,0 +1,260 @@
+//! Which Events to write and when, as pure code: repeats merge into a series, and floods are cut.
+
+use std::{collections::HashMap, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{Event, EventSeries, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, Time},
+};
+use kube::core::ObjectMeta;
+use tokio::time::Instant;
+
+use crate::{
+    selector::is_dns_subdomain,
+    time::{self, Rate},
+};
+
+const MAX_NOTE: usize = 1024;
+const MAX_REASON: usize = 128;
+/// How many series, and how many objects' allowances, are remembered. The idlest half then goes.
+const MAX_REMEMBERED: usize = 4096;
+/// New Events for one object.
+const FLOOD: Rate = Rate { burst: 25, interval: Duration::from_mins(5) };
+/// The pause after a series' first write, and the longest that doubling makes it.
+const PAUSE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_mins(5));
+/// A series that has been idle this long is over, and its next repeat is a new Event.
+const IDLE: Duration = Duration::from_mins(30);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct About {
+    cluster: String,
+    api_version: Option<String>,
+    kind: Option<String>,
+    namespace: Option<String>,
+    name: Option<String>,
+    uid: Option<String>,
+}
+
+/// What makes two Events the same.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Notice {
+    about: About,
+    warning: bool,
+    source: String,
+    reason: String,
+    note: String,
+}
+
+impl Notice {
+    pub(super) fn new(
+        cluster: &str,
+        subject: &ObjectReference,
+        warning: bool,
+        source: &str,
+        reason: &str,
+        note: &str,
+    ) -> Self {
+        let cut = |text: &str, bytes| text[..text.floor_char_boundary(bytes)].to_owned();
+        let ObjectReference { api_version, kind, namespace, name, uid, .. } = subject.clone();
+        let about = About { cluster: cluster.to_owned(), api_version, kind, namespace, name, uid };
+        Self {
+            about,
+            warning,
+            source: source.to_owned(),
+            reason: cut(reason, MAX_REASON),
+            note: cut(note, MAX_NOTE),
+        }
+    }
+}
+
+struct Record<W> {
+    via: W,
+    /// Makes the Event's name unique.
+    serial: i128,
+    first: Timestamp,
+    last: Timestamp,
+    heard: Instant,
+    count: i32,
+    writes: u32,
+    /// Whether there is something to write, which happens no sooner than `rested`.
+    dirty: bool,
+    rested: Instant,
+}
+
+/// An Event to write through `via`.
+pub(super) struct Due<W> {
+    pub(super) notice: Notice,
+    pub(super) via: W,
+    pub(super) event: Event,
+    /// Whether it may have been written before.
+    pub(super) exists: bool,
+}
+
+pub(super) struct Series<W> {
+    records: HashMap<Notice, Record<W>>,
+    /// When each object's allowance is whole again.
+    allowances: HashMap<About, Instant>,
+    next_due: Option<Instant>,
+    last_serial: i128,
+}
+
+impl<W> Default for Series<W> {
+    fn default() -> Self {
+        Self { records: HashMap::new(), allowances: HashMap::new(), next_due: None, last_serial: 0 }
+    }
+}
+
+impl<W: Clone> Series<W> {
+    /// Takes in one occurrence. Returns false if it is dropped as part of a flood.
+    pub(super) fn record(&mut self, notice: Notice, via: W, now: Instant, clock: Timestamp) -> bool {
+        if let Some(record) = self.records.get_mut(&notice).filter(|record| now - record.heard < IDLE) {
+            (record.last, record.heard, record.count) = (clock, now, record.count.saturating_add(1));
+            self.mark(&notice);
+            return true;
+        }
+        forget_idlest(&mut self.allowances, |whole| *whole);
+        let whole = self.allowances.entry(notice.about.clone()).or_insert(now);
+        if FLOOD.next(*whole, now) > now {
+            return false;
+        }
+        *whole = FLOOD.take(*whole, now);
+        forget_idlest(&mut self.records, |record| record.heard);
+        self.last_serial = clock.as_nanosecond().max(self.last_serial + 1);
+        let serial = self.last_serial;
+        let record = Record {
+            via,
+            serial,
+            first: clock,
+            last: clock,
+            heard: now,
+            count: 1,
+            writes: 0,
+            dirty: true,
+            rested: now,
+        };
+        self.records.insert(notice, record);
+        self.next_due = Some(now);
+        true
+    }
+
+    /// Marks a series as having something to write.
+    pub(super) fn mark(&mut self, notice: &Notice) {
+        if let Some(record) = self.records.get_mut(notice) {
+            record.dirty = true;
+            self.next_due = self.next_due.into_iter().chain([record.rested]).min();
+        }
+    }
+
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.next_due
+    }
+
+    pub(super) fn take_due(&mut self, now: Instant) -> Vec<Due<W>> {
+        if self.next_due.is_none_or(|due| due > now) {
+            return Vec::new();
+        }
+        self.records.retain(|_, record| now - record.heard < IDLE);
+        let mut due = Vec::new();
+        for (notice, record) in
+            self.records.iter_mut().filter(|(_, record)| record.dirty && record.rested <= now)
+        {
+            record.dirty = false;
+            record.writes = record.writes.saturating_add(1);
+            record.rested = now + time::doubled(PAUSE.0, record.writes, PAUSE.1);
+            let (event, exists) = (event(notice, record), record.writes > 1);
+            due.push(Due { notice: notice.clone(), via: record.via.clone(), event, exists });
+        }
+        self.next_due = self.records.values().filter(|record| record.dirty).map(|record| record.rested).min();
+        due
+    }
+}
+
+fn forget_idlest<K, V>(map: &mut HashMap<K, V>, time: impl Fn(&V) -> Instant) {
+    if map.len() >= MAX_REMEMBERED {
+        let mut times: Vec<_> = map.values().map(&time).collect();
+        let median = *times.select_nth_unstable(MAX_REMEMBERED / 2).1;
+        map.retain(|_, value| time(value) > median);
+    }
+}
+
+fn event<W>(notice: &Notice, record: &Record<W>) -> Event {
+    let About { api_version, kind, namespace, name, uid, .. } = notice.about.clone();
+    // An object's name, such as a role's, need not be fit for an Event's.
+    let stem = name.as_deref().filter(|name| name.len() <= 230 && is_dns_subdomain(name)).unwrap_or("event");
+    Event {
+        metadata: ObjectMeta {
+            name: Some(format!("{stem}.{:x}", record.serial)),
+            namespace: Some(namespace.clone().unwrap_or_else(|| "default".to_owned())),
+            ..ObjectMeta::default()
+        },
+        involved_object: ObjectReference {
+            api_version,
+            kind,
+            namespace,
+            name,
+            uid,
+            ..ObjectReference::default()
+        },
+        type_: Some(if notice.warning { "Warning" } else { "Normal" }.to_owned()),
+        reason: Some(notice.reason.clone()),
+        message: Some(notice.note.clone()),
+        source: Some(EventSource { component: Some(notice.source.clone()), host: None }),
+        reporting_component: Some(notice.source.clone()),
+        first_timestamp: Some(Time(record.first)),
+        last_timestamp: Some(Time(record.last)),
+        count: Some(record.count),
+        series: (record.count > 1).then_some(EventSeries {
+            count: Some(record.count),
+            last_observed_time: Some(MicroTime(record.last)),
+        }),
+        ..Event::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn notice(object: &str, note: &str) -> Notice {
+        let subject = ObjectReference { name: Some(object.to_owned()), ..ObjectReference::default() };
+        Notice::new("local", &subject, true, "test", "Failed", note)
+    }
+
+    #[test]
+    fn a_thousand_repeats_are_one_object_and_a_handful_of_writes() {
+        let (start, mut series, mut written) = (Instant::now(), Series::default(), Vec::new());
+        for tenth in 0..1000 {
+            let now = start + Duration::from_millis(100) * tenth;
+            series.record(notice("a", "same"), (), now, Timestamp::now());
+            written.extend(series.take_due(now));
+        }
+        written.extend(series.take_due(series.next_due().unwrap()));
+        let counts: Vec<_> = written.iter().map(|due| due.event.count.unwrap()).collect();
+        assert_eq!(counts, [1, 21, 61, 141, 301, 621, 1000]);
+        assert!(written.iter().all(|due| due.event.metadata == written[0].event.metadata));
+    }
+
+    #[test]
+    fn one_object_gets_a_burst_of_25_and_then_one_in_five_minutes() {
+        let (start, mut series) = (Instant::now(), Series::default());
+        let mut accepted = |object: &str, minute: u64| {
+            let now = start + Duration::from_mins(minute);
+            (0..40)
+                .filter(|n| {
+                    series.record(notice(object, &format!("{minute} {n}")), (), now, Timestamp::now())
+                })
+                .count()
+        };
+        assert_eq!([accepted("a", 0), accepted("a", 4), accepted("b", 4), accepted("a", 5)], [25, 0, 25, 1]);
+    }
+
+    #[test]
+    fn memory_is_bounded_however_many_objects_have_events() {
+        let (start, mut series) = (Instant::now(), Series::default());
+        for n in 0..10_000 {
+            series.record(notice(&n.to_string(), ""), (), start + Duration::from_millis(n), Timestamp::now());
+        }
+        assert!(series.records.len() <= MAX_REMEMBERED && series.allowances.len() <= MAX_REMEMBERED);
+    }
+}

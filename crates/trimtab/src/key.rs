@@ -1,0 +1,164 @@
+//! The names by which objects are cached and work is queued.
+
+use std::{
+    cmp::Ordering,
+    fmt::{self, Debug, Display},
+    hash::Hash,
+    sync::Arc,
+};
+
+/// An object's namespace and name. Cheap to clone; ordered by namespace, then name.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Key {
+    /// `namespace/name` or `name`, in one allocation, since every cached object has a key.
+    text: Arc<str>,
+    name_at: usize,
+}
+
+impl Key {
+    /// The key of a namespaced object. An empty namespace gives a cluster-scoped key.
+    pub fn new(namespace: &str, name: &str) -> Self {
+        if namespace.is_empty() {
+            return Self::cluster_scoped(name);
+        }
+        Self { text: [namespace, name].join("/").into(), name_at: namespace.len() + 1 }
+    }
+
+    /// The key of an object that is in no namespace.
+    pub fn cluster_scoped(name: &str) -> Self {
+        Self { text: name.into(), name_at: 0 }
+    }
+
+    /// The key of an object.
+    pub fn of(object: &impl kube::Resource) -> Self {
+        Self::from_metadata(object.meta())
+    }
+
+    pub(crate) fn from_metadata(metadata: &kube::core::ObjectMeta) -> Self {
+        let (namespace, name) = (metadata.namespace.as_deref(), metadata.name.as_deref());
+        Self::new(namespace.unwrap_or_default(), name.unwrap_or_default())
+    }
+
+    /// The namespace, or `None` for a cluster-scoped object.
+    pub fn namespace(&self) -> Option<&str> {
+        self.name_at.checked_sub(1).map(|end| &self.text[..end])
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.text[self.name_at..]
+    }
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.namespace(), self.name()).cmp(&(other.namespace(), other.name()))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
+impl Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Debug::fmt(&self.text, f)
+    }
+}
+
+impl serde::Serialize for Key {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.text)
+    }
+}
+
+/// A [`Key`] in one member of a [`Clusters`](crate::Clusters) map.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ClusterKey {
+    cluster: Arc<str>,
+    key: Key,
+}
+
+impl ClusterKey {
+    /// The object `key` of the cluster with this name.
+    pub fn new(cluster: &str, key: Key) -> Self {
+        Self { cluster: cluster.into(), key }
+    }
+
+    /// The cluster's name.
+    pub fn cluster(&self) -> &str {
+        &self.cluster
+    }
+
+    /// The object's key within its cluster.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+}
+
+impl Display for ClusterKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.cluster, self.key)
+    }
+}
+
+/// What a controller can queue. Implement it, with an empty body if you like, to use your own keys.
+///
+/// Keys of one cluster and namespace take turns with those of others, and wait only for the watches
+/// that cover them.
+pub trait QueueKey: Clone + Eq + Hash + Display + Send + Sync + 'static {
+    /// The namespace that this work belongs to, if any.
+    fn namespace(&self) -> Option<&str> {
+        None
+    }
+
+    /// The member of a cluster map that this work belongs to, if any.
+    fn cluster(&self) -> Option<&str> {
+        None
+    }
+}
+
+impl QueueKey for Key {
+    fn namespace(&self) -> Option<&str> {
+        self.namespace()
+    }
+}
+
+impl QueueKey for ClusterKey {
+    fn namespace(&self) -> Option<&str> {
+        self.key.namespace()
+    }
+
+    fn cluster(&self) -> Option<&str> {
+        Some(&self.cluster)
+    }
+}
+
+impl QueueKey for String {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_sort_by_namespace_before_name() {
+        let mut keys = [Key::new("a-b", "a"), Key::new("a", "z"), Key::cluster_scoped("z")];
+        keys.sort();
+        assert_eq!(keys.map(|key| key.to_string()), ["z", "a/z", "a-b/a"]);
+    }
+
+    #[test]
+    fn a_slash_in_a_name_does_not_make_a_namespace() {
+        let odd = Key::cluster_scoped("a/b");
+        assert_eq!((odd.namespace(), odd.name()), (None, "a/b"));
+        assert_ne!(odd, Key::new("a", "b"));
+    }
+}

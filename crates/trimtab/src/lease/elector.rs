@@ -1,0 +1,138 @@
+//! The shell around election: reading and writing one Lease.
+
+use std::sync::atomic::Ordering;
+
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use kube::core::ObjectMeta;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::state::Candidate;
+use crate::{Cluster, Election, Key, Leadership, Result, time};
+
+pub(crate) struct Elector {
+    cluster: Cluster,
+    key: Key,
+    election: Election,
+    leadership: Leadership,
+    candidate: Candidate,
+    /// The Lease's metadata as last seen, or `None` if it must be read again.
+    stored: Option<ObjectMeta>,
+}
+
+impl Elector {
+    pub(crate) fn new(
+        cluster: Cluster,
+        key: Key,
+        identity: String,
+        election: Election,
+        leadership: Leadership,
+    ) -> Self {
+        Self {
+            cluster,
+            key,
+            election,
+            leadership,
+            candidate: Candidate::new(identity, election),
+            stored: None,
+        }
+    }
+
+    /// Contends and renews until `release`, and then frees the Lease. Dropped, it leaves the Lease to run out.
+    pub(crate) async fn run(mut self, release: CancellationToken) {
+        let (mut random, mut led) = (fastrand::Rng::new(), false);
+        while !release.is_cancelled() {
+            let began = Instant::now();
+            if let Some(Err(error)) = release.run_until_cancelled(self.round()).await {
+                self.stored = None;
+                if !error.is_conflict() && !error.is_already_exists() {
+                    tracing::warn!(%error, "leader election failed and will be retried");
+                }
+            }
+            let term = self.leadership.term();
+            match (std::mem::replace(&mut led, term.is_some()), term) {
+                (false, Some(term)) => {
+                    tracing::info!(lease = %self.key, term = term.number(), "this replica now leads");
+                }
+                (true, None) => tracing::warn!(lease = %self.key, "this replica no longer leads"),
+                _ => {}
+            }
+            // A standby only reads, and looks more often, so that a released Lease is soon taken.
+            let pause =
+                time::jittered(if led { self.election.retry } else { self.election.retry / 2 }, &mut random);
+            release.run_until_cancelled(tokio::time::sleep_until(began + pause)).await;
+        }
+        self.leadership.end();
+        if let Err(error) = self.release().await {
+            tracing::warn!(%error, "the lease was not released, and will run out");
+        }
+    }
+
+    async fn round(&mut self) -> Result<()> {
+        if self.stored.is_some() && self.candidate.is_holder() {
+            match self.claim().await {
+                Err(error) if error.is_conflict() || error.is_not_found() => {
+                    self.leadership.0.slow_renewals.fetch_add(1, Ordering::Relaxed);
+                }
+                done => return done,
+            }
+        }
+        self.read().await?;
+        if !self.candidate.is_holder() {
+            self.leadership.end();
+        }
+        self.claim().await
+    }
+
+    async fn read(&mut self) -> Result<()> {
+        let leases = self.cluster.select::<Lease>().on_lease_lane(self.election.renew_deadline / 2);
+        self.stored = None;
+        if let Some(lease) = leases.get(&self.key).await? {
+            self.take_in(lease);
+        }
+        Ok(())
+    }
+
+    fn take_in(&mut self, lease: Lease) {
+        self.candidate.observe(&lease.spec.unwrap_or_default(), Instant::now());
+        self.stored = Some(lease.metadata);
+    }
+
+    async fn claim(&mut self) -> Result<()> {
+        // Others count from when they see the write, which is later, so we always stop first.
+        let sent = Instant::now();
+        let leading = self.leadership.term().is_some();
+        let Some(record) = self.candidate.claim(leading, sent, jiff::Timestamp::now()) else { return Ok(()) };
+        let number = record.lease_transitions.and_then(|count| count.try_into().ok()).unwrap_or(0);
+        self.write(record).await?;
+        self.leadership.hold(number, sent + self.election.renew_deadline);
+        Ok(())
+    }
+
+    /// Writes under the version last seen, so that of two candidates only one succeeds.
+    async fn write(&mut self, record: LeaseSpec) -> Result<()> {
+        let writes =
+            self.cluster.writer_without_lease().of::<Lease>().on_lease_lane(self.election.renew_deadline / 2);
+        let spec = Some(record);
+        let lease = if let Some(metadata) = self.stored.take() {
+            writes.replace(&Lease { metadata, spec }).await?
+        } else {
+            let (name, namespace) =
+                (Some(self.key.name().to_owned()), self.key.namespace().map(str::to_owned));
+            writes
+                .create(&Lease { metadata: ObjectMeta { name, namespace, ..ObjectMeta::default() }, spec })
+                .await?
+        };
+        self.take_in(lease);
+        Ok(())
+    }
+
+    async fn release(&mut self) -> Result<()> {
+        // A write that was cancelled may have landed, so only the server knows who holds the Lease.
+        self.read().await?;
+        match self.candidate.release().filter(|_| self.stored.is_some()) {
+            Some(record) => self.write(record).await,
+            None => Ok(()),
+        }
+    }
+}

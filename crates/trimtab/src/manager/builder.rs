@@ -1,0 +1,183 @@
+//! A manager's settings and their defaults.
+
+use std::{
+    net::SocketAddr,
+    sync::{Arc, OnceLock, atomic::AtomicUsize},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+
+use super::{Core, Manager, Stage, probes::LeaseMetrics};
+use crate::{
+    Cluster, ConfigError, Diagnostics, Election, Recorder,
+    observe::{Checks, Exporter},
+    selector::is_dns_subdomain,
+    server,
+    webhook::{self, WebhookServer},
+};
+
+/// What a manager does about a watch that does not sync at the start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Startup {
+    /// Lets it retry for the sync timeout, and then stops with its error.
+    Wait,
+    /// Stops at its first error.
+    StopOnError,
+    /// Starts without it. Only the keys that it covers wait, until it has synced.
+    CarryOn,
+}
+
+pub(super) struct Settings {
+    pub(super) name: String,
+    pub(super) namespace: String,
+    pub(super) identity: String,
+    pub(super) election: Option<Election>,
+    pub(super) startup: Startup,
+    pub(super) sync_timeout: Duration,
+    pub(super) shutdown_grace: Duration,
+}
+
+/// Describes a [`Manager`].
+#[must_use]
+pub struct ManagerBuilder {
+    cluster: Cluster,
+    settings: Settings,
+    probe_address: Option<SocketAddr>,
+    webhooks: Option<WebhookServer>,
+}
+
+impl ManagerBuilder {
+    pub(super) fn new(name: &str, cluster: Cluster) -> Self {
+        let settings = Settings {
+            name: name.to_owned(),
+            namespace: cluster.default_namespace(),
+            identity: std::env::var("HOSTNAME").unwrap_or_else(|_| name.to_owned()),
+            election: Some(Election::default()),
+            startup: Startup::Wait,
+            sync_timeout: Duration::from_mins(2),
+            shutdown_grace: Duration::from_secs(25),
+        };
+        Self { cluster, settings, probe_address: None, webhooks: None }
+    }
+
+    /// The namespace of its Leases and certificates. Default: the cluster's default namespace.
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        namespace.clone_into(&mut self.settings.namespace);
+        self
+    }
+
+    /// The timing of leader election, or `None` for no election. Default: [`Election::default`].
+    /// Without one, two replicas both write, as they do during a rolling update.
+    pub fn election(mut self, election: impl Into<Option<Election>>) -> Self {
+        self.settings.election = election.into();
+        self
+    }
+
+    /// What Leases call this replica. Default: `HOSTNAME`. A random suffix is always added, so a
+    /// restarted process does not take its forerunner's Lease for its own.
+    pub fn identity(mut self, name: &str) -> Self {
+        name.clone_into(&mut self.settings.identity);
+        self
+    }
+
+    /// What to do about a watch that does not sync at the start. Default: [`Startup::Wait`].
+    /// Controllers that are added while running always carry on.
+    pub fn startup(mut self, startup: Startup) -> Self {
+        self.settings.startup = startup;
+        self
+    }
+
+    /// How long the first lists may take. Default: 2 minutes. Too short, a large cluster never starts.
+    pub fn sync_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.sync_timeout = timeout;
+        self
+    }
+
+    /// How long runs may go on after SIGTERM. Default: 25 s, which leaves time to release the Leases
+    /// within a pod's usual 30 s.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        self.settings.shutdown_grace = grace;
+        self
+    }
+
+    /// Serves `/healthz`, `/readyz` and `/metrics` here, over plain HTTP. Default: nowhere.
+    pub fn probe_address(mut self, address: SocketAddr) -> Self {
+        self.probe_address = Some(address);
+        self
+    }
+
+    /// Serves the components' webhooks so. Default: nowhere, and then no component may have any.
+    pub fn webhook_server(mut self, server: WebhookServer) -> Self {
+        self.webhooks = Some(server);
+        self
+    }
+
+    /// Checks the settings and opens the listening ports.
+    pub fn build(self) -> Result<Manager, ConfigError> {
+        let Self { cluster, mut settings, probe_address, webhooks } = self;
+        check_name("manager name", &settings.name)?;
+        check_name("namespace", &settings.namespace)?;
+        settings.identity = format!("{}_{:016x}", settings.identity, fastrand::u64(..));
+        let runtime = cluster.runtime().clone();
+        let _entered = runtime.enter();
+        let probes = probe_address.map(|address| server::bind("probe address", address)).transpose()?;
+        let webhooks = webhooks.map(webhook::Server::bind).transpose()?;
+
+        let events = Stage::default();
+        let (recorder, write_events) =
+            Recorder::new(cluster.writer_without_lease(), &settings.name, events.stop.clone());
+        let (diagnostics, leaderships) = (Diagnostics::new(cluster.clone()), Arc::default());
+        let mut registry = Registry::default();
+        registry.register_collector(Box::new(Exporter(diagnostics.clone())));
+        registry.register_collector(Box::new(LeaseMetrics(Arc::clone(&leaderships))));
+        registry.register("trimtab_events_dropped", "Events that were not written", recorder.dropped());
+        let (liveness, watched) = (Checks::default(), diagnostics.clone());
+        liveness.add("controllers", move || match watched.stuck() {
+            Some(stuck) => Err(format!("a run of {} has been stuck for {:?}", stuck.name, stuck.longest_run)),
+            None => Ok(()),
+        });
+
+        let core = Arc::new(Core {
+            cluster,
+            settings,
+            diagnostics,
+            recorder,
+            registry: Mutex::new(registry),
+            liveness,
+            readiness: Checks::default(),
+            leaderships,
+            admissions: Mutex::default(),
+            unsynced: AtomicUsize::new(0),
+            failure: Mutex::default(),
+            started: CancellationToken::new(),
+            aborted: CancellationToken::new(),
+            work: Stage::default(),
+            events,
+            leases: Stage::default(),
+            webhooks: Stage::default(),
+            probes: Stage::default(),
+        });
+        core.spawn(&core.events, write_events);
+        Ok(Manager {
+            _abort: core.aborted.clone().drop_guard(),
+            core,
+            main: OnceLock::new(),
+            probes,
+            webhooks,
+        })
+    }
+}
+
+pub(super) fn check_name(setting: &'static str, name: &str) -> Result<(), ConfigError> {
+    if name.len() <= 63 && !name.contains('.') && is_dns_subdomain(name) {
+        return Ok(());
+    }
+    Err(ConfigError::new(
+        setting,
+        format!("{name:?} is not up to 63 lower-case letters, digits and inner dashes"),
+    ))
+}

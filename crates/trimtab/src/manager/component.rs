@@ -1,0 +1,176 @@
+//! A part of a program that one Lease governs: its controllers, tasks and webhooks.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use futures::FutureExt;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::Core;
+use crate::{
+    ConfigError, Context, Controller, Failure, Key, Leadership, QueueKey, Recorder, Startup, Writer,
+    controller::{Dispatcher, Gate},
+    lease::Elector,
+    time,
+    webhook::Admission,
+};
+
+/// The first and the longest pause before a task that failed is started again.
+const TASK_BACKOFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(30));
+
+/// Controllers and tasks that run only on the replica that holds their Lease. Cheap to clone, and
+/// more can be added while the manager runs.
+///
+/// A standby keeps its informers warm and serves its webhooks. Losing the Lease cancels the work at
+/// once, but not the process, which stands for election again.
+#[derive(Clone)]
+pub struct Component(Arc<Inner>);
+
+struct Inner {
+    core: Arc<Core>,
+    name: String,
+    leadership: Leadership,
+    writer: Writer,
+    recorder: Recorder,
+}
+
+/// Stops one controller before its manager does. Dropping it leaves the controller running.
+#[derive(Clone, Debug)]
+pub struct ControllerHandle {
+    stop: CancellationToken,
+    stopped: CancellationToken,
+}
+
+impl ControllerHandle {
+    /// Waits for the runs under way, and lets go of the controller's informers and name.
+    /// Do not await it within one of that controller's own runs.
+    pub async fn stop(&self) {
+        self.stop.cancel();
+        self.stopped.cancelled().await;
+    }
+}
+
+impl Component {
+    pub(super) fn new(core: &Arc<Core>, name: String, leased: bool) -> Self {
+        let election = core.settings.election.filter(|_| leased);
+        let leadership = Leadership::new(election.is_some());
+        if let Some(election) = election {
+            let (key, identity) = (Key::new(&core.settings.namespace, &name), core.settings.identity.clone());
+            let elector = Elector::new(core.cluster.clone(), key, identity, election, leadership.clone());
+            core.spawn(&core.leases, elector.run(core.leases.stop.clone()));
+        }
+        core.leaderships.lock().push((name.clone(), leadership.clone()));
+        let writer = Writer::new(core.cluster.clone(), Some(leadership.clone()));
+        let recorder = core.recorder.with_writer(&writer).with_source(&name);
+        Self(Arc::new(Inner { core: core.clone(), name, leadership, writer, recorder }))
+    }
+
+    /// Its full name, which is also its Lease's.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Whether this replica leads it.
+    pub fn leadership(&self) -> &Leadership {
+        &self.0.leadership
+    }
+
+    /// A writer to the manager's cluster that refuses whenever this replica does not lead.
+    pub fn writer(&self) -> &Writer {
+        &self.0.writer
+    }
+
+    /// Records Events through that writer, with the component's name as their source.
+    pub fn recorder(&self) -> &Recorder {
+        &self.0.recorder
+    }
+
+    /// Adds a controller. Its name must not be that of another that the manager is running.
+    pub fn add<K: QueueKey>(&self, controller: Controller<K>) -> Result<ControllerHandle, ConfigError> {
+        let (core, dispatcher) = (&self.0.core, Dispatcher::new(controller)?);
+        let activity = dispatcher.activity();
+        if !core.diagnostics.add_controller(&activity) {
+            return Err(ConfigError::new("controller", format!("the name {} is taken", activity.name())));
+        }
+        let handle =
+            ControllerHandle { stop: core.work.stop.child_token(), stopped: CancellationToken::new() };
+        let (component, stop, stopped) =
+            (self.clone(), handle.stop.clone(), handle.stopped.clone().drop_guard());
+        let awaited = !core.started.is_cancelled() && core.settings.startup != Startup::CarryOn;
+        core.unsynced.fetch_add(awaited.into(), Ordering::SeqCst);
+        core.spawn(&core.work, async move {
+            let _stopped = stopped;
+            if awaited {
+                component.sync(&dispatcher.gate, &stop).await;
+            }
+            dispatcher.run(component, stop).await;
+        });
+        Ok(handle)
+    }
+
+    async fn sync(&self, gate: &Gate, stop: &CancellationToken) {
+        let core = &self.0.core;
+        let synced =
+            gate.wait_synced(core.settings.sync_timeout, core.settings.startup == Startup::StopOnError);
+        match stop.run_until_cancelled(synced).await {
+            Some(Err(error)) => core.fail(error),
+            _ => drop(core.unsynced.fetch_sub(1, Ordering::SeqCst)),
+        }
+    }
+
+    /// Runs a task at the start of each term as leader, and again, with backoff, if it fails or panics.
+    /// It is cancelled when the term ends or the manager stops.
+    pub fn spawn<F>(&self, name: &str, task: impl Fn(Context) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let (component, name, core) = (self.clone(), name.to_owned(), &self.0.core);
+        let terms = async move {
+            loop {
+                let term = component.leadership().acquired().await;
+                let attempts = async {
+                    let mut failures = 0;
+                    while let Err(error) =
+                        contained(async { task(Context { component: component.clone(), failures }).await })
+                            .await
+                    {
+                        tracing::error!(task = name, %error, "a task failed and will be started again");
+                        failures = failures.saturating_add(1);
+                        tokio::time::sleep_until(
+                            Instant::now() + time::doubled(TASK_BACKOFF.0, failures, TASK_BACKOFF.1),
+                        )
+                        .await;
+                    }
+                    std::future::pending::<()>().await;
+                };
+                tokio::select! {
+                    biased;
+                    () = component.leadership().lost(term) => {}
+                    () = attempts => {}
+                }
+            }
+        };
+        core.spawn(
+            &core.work,
+            core.work.stop.clone().run_until_cancelled_owned(terms).map(|_: Option<()>| ()),
+        );
+    }
+
+    /// Serves these webhooks on every replica, and keeps them registered. Call it before the manager runs.
+    pub fn serve(&self, admission: Admission) -> Result<(), ConfigError> {
+        if self.0.core.started.is_cancelled() {
+            return Err(ConfigError::new("webhooks", "the manager is already running"));
+        }
+        self.0.core.admissions.lock().push((self.0.name.clone(), admission));
+        Ok(())
+    }
+}
+
+/// Turns a panic into a failure.
+pub(super) async fn contained(task: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    AssertUnwindSafe(task).catch_unwind().await.unwrap_or_else(|_| Err("it panicked".into()))
+}

@@ -1,0 +1,305 @@
+//! The manager: it starts controllers, elections and servers, and stops them in order.
+
+mod builder;
+mod component;
+mod probes;
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use prometheus_client::registry::{Metric, Registry};
+use tokio::net::TcpListener;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use self::builder::Settings;
+pub use self::{
+    builder::{ManagerBuilder, Startup},
+    component::{Component, ControllerHandle},
+};
+use crate::{
+    Canary, Cluster, Clusters, ConfigError, Controller, Diagnostics, Error, ErrorKind, Failure, Leadership,
+    QueueKey, Recorder, Result,
+    observe::Checks,
+    webhook::{self, Admission},
+};
+
+/// Runs controllers on one cluster, with their elections, webhooks, probes and metrics.
+///
+/// Nothing added to it starts before [`run`](Self::run), and nothing outlives that call.
+pub struct Manager {
+    core: Arc<Core>,
+    main: OnceLock<Component>,
+    probes: Option<(TcpListener, SocketAddr)>,
+    webhooks: Option<webhook::Server>,
+    _abort: DropGuard,
+}
+
+/// Tasks that stop together.
+#[derive(Default)]
+struct Stage {
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Stage {
+    async fn finish(&self) {
+        self.stop.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+}
+
+/// What the manager shares with its components and tasks.
+struct Core {
+    cluster: Cluster,
+    settings: Settings,
+    diagnostics: Diagnostics,
+    recorder: Recorder,
+    registry: Mutex<Registry>,
+    liveness: Checks,
+    readiness: Checks,
+    leaderships: Arc<Mutex<Vec<(String, Leadership)>>>,
+    admissions: Mutex<Vec<(String, Admission)>>,
+    /// How many of the controllers that were added before the start have yet to sync.
+    unsynced: AtomicUsize,
+    failure: Mutex<Option<Error>>,
+    started: CancellationToken,
+    aborted: CancellationToken,
+    /// These stop in this order.
+    work: Stage,
+    events: Stage,
+    leases: Stage,
+    webhooks: Stage,
+    probes: Stage,
+}
+
+impl Core {
+    /// Runs `task` from the manager's start until it ends or the manager is gone.
+    fn spawn(&self, stage: &Stage, task: impl Future<Output = ()> + Send + 'static) {
+        let started = self.started.clone();
+        let task = self.aborted.clone().run_until_cancelled_owned(async move {
+            started.cancelled().await;
+            task.await;
+        });
+        stage.tasks.spawn_on(task, self.cluster.runtime());
+    }
+
+    /// Stops the manager, which returns the first such error.
+    fn fail(&self, error: Error) {
+        self.failure.lock().get_or_insert(error);
+        self.work.stop.cancel();
+    }
+
+    fn is_synced(&self) -> bool {
+        self.started.is_cancelled() && self.unsynced.load(Ordering::SeqCst) == 0
+    }
+}
+
+impl Manager {
+    /// Starts to describe a manager. Its name begins the names of its Leases, Secrets and Services.
+    pub fn builder(name: &str, cluster: &Cluster) -> ManagerBuilder {
+        ManagerBuilder::new(name, cluster.clone())
+    }
+
+    /// The cluster that holds its Leases, and that its controllers write to by default.
+    pub fn cluster(&self) -> &Cluster {
+        &self.core.cluster
+    }
+
+    /// The namespace of its Leases and certificates.
+    pub fn namespace(&self) -> &str {
+        &self.core.settings.namespace
+    }
+
+    /// Where the probes are served, which tells the port if 0 was asked for.
+    pub fn probe_address(&self) -> Option<SocketAddr> {
+        self.probes.as_ref().map(|(_, address)| *address)
+    }
+
+    /// Where the webhooks are served.
+    pub fn webhook_address(&self) -> Option<SocketAddr> {
+        self.webhooks.as_ref().map(webhook::Server::address)
+    }
+
+    /// Adds a controller to the [main component](Self::main_component).
+    pub fn add<K: QueueKey>(&self, controller: Controller<K>) -> Result<ControllerHandle, ConfigError> {
+        self.main_component().add(controller)
+    }
+
+    /// The component of a program that has only one. Its Lease has the manager's name.
+    pub fn main_component(&self) -> &Component {
+        self.main.get_or_init(|| Component::new(&self.core, self.core.settings.name.clone(), true))
+    }
+
+    /// A part of the program with a Lease of its own, `MANAGER-NAME`, so that parts can run in one
+    /// process or in several.
+    pub fn component(&self, name: &str) -> Result<Component, ConfigError> {
+        self.named_component(name, true)
+    }
+
+    /// A part of the program that runs, and writes, on every replica at once.
+    pub fn component_without_lease(&self, name: &str) -> Result<Component, ConfigError> {
+        self.named_component(name, false)
+    }
+
+    fn named_component(&self, name: &str, leased: bool) -> Result<Component, ConfigError> {
+        let name = format!("{}-{name}", self.core.settings.name);
+        builder::check_name("component name", &name)?;
+        if self.core.leaderships.lock().iter().any(|(other, _)| *other == name) {
+            return Err(ConfigError::new("component name", format!("{name} is taken")));
+        }
+        Ok(Component::new(&self.core, name, leased))
+    }
+
+    /// Runs a task on every replica, until the webhooks stop. If it fails or panics, the manager stops.
+    pub fn spawn(&self, name: &str, task: impl Future<Output = Result<(), Failure>> + Send + 'static) {
+        let (core, operation) = (self.core.clone(), format!("run the task {name}"));
+        self.core.spawn(&self.core.probes, async move {
+            if let Some(Err(failure)) = core.probes.stop.run_until_cancelled(component::contained(task)).await
+            {
+                core.fail(Error::new(operation, ErrorKind::Task(failure.to_string().into())));
+            }
+        });
+    }
+
+    /// Includes the members of a cluster map in metrics and diagnostics, and stops their informers with ours.
+    pub fn track(&self, clusters: &Clusters) {
+        self.core.diagnostics.add_clusters(clusters);
+    }
+
+    /// Adds a check to `/healthz`. Failing it gets the process restarted, so an outage elsewhere must not.
+    pub fn liveness_check(&self, name: &str, check: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
+        self.core.liveness.add(name, check);
+    }
+
+    /// Adds a check to `/readyz`. Failing it takes the replica's webhooks out of their Service.
+    pub fn readiness_check(
+        &self,
+        name: &str,
+        check: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+    ) {
+        self.core.readiness.add(name, check);
+    }
+
+    /// A canary that fails liveness when a run that it expects has not come `within` this time.
+    pub fn canary(&self, name: &str, within: Duration) -> Canary {
+        let (canary, diagnostics) = (Canary::new(within), self.diagnostics());
+        let checked = canary.clone();
+        // With a watch failing, the run is late through no fault of ours.
+        let is_outage =
+            move || diagnostics.informers().iter().any(|it| it.stale || it.error.is_some() && !it.absent);
+        self.liveness_check(name, move || {
+            checked.check().or_else(|late| if is_outage() { Ok(()) } else { Err(late) })
+        });
+        canary
+    }
+
+    /// Adds a [`prometheus_client`] metric to `/metrics`.
+    pub fn register_metric(&self, name: &str, help: &str, metric: impl Metric) {
+        self.core.registry.lock().register(name, help, metric);
+    }
+
+    /// A handle that reads the state of informers and controllers, also while the manager runs.
+    pub fn diagnostics(&self) -> Diagnostics {
+        self.core.diagnostics.clone()
+    }
+
+    /// Resolves once `/readyz` first passes, or never if the manager stops before that.
+    pub fn ready(&self) -> impl Future<Output = ()> + Send + use<> {
+        let core = self.core.clone();
+        async move {
+            core.started.cancelled().await;
+            while core.readiness.run().is_err() {
+                tokio::time::sleep(Duration::from_millis(25)).await;
+            }
+        }
+    }
+
+    /// Runs until SIGTERM or Ctrl-C, then stops as [`run_until`](Self::run_until) does.
+    pub async fn run(self) -> Result<()> {
+        let signal = shutdown_signal()
+            .map_err(|error| Error::new("listen for signals", ErrorKind::Task(error.into())))?;
+        self.run_until(signal).await
+    }
+
+    /// Runs until `stop`, or until start-up or a task fails.
+    ///
+    /// Then runs under way get the grace period to finish, the Leases are released, and the informers,
+    /// webhooks and probes stop, in that order. If runs outlast the grace period they are cancelled,
+    /// the Leases are left to run out, and this returns an error.
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        let core = self.core.clone();
+        self.start_servers()
+            .map_err(|error| Error::new("start the webhooks", ErrorKind::Task(error.into())))?;
+        core.started.cancel();
+        core.work.stop.run_until_cancelled(stop).await;
+
+        let grace = core.settings.shutdown_grace;
+        if tokio::time::timeout(grace, core.work.finish()).await.is_ok() {
+            core.events.finish().await;
+            core.leases.finish().await;
+        } else {
+            core.fail(Error::new("wait for the runs under way", ErrorKind::Timeout(grace)));
+        }
+        core.leaderships.lock().iter().for_each(|(_, leadership)| leadership.end());
+        core.diagnostics.clusters().iter().for_each(Cluster::stop_informers);
+        core.webhooks.finish().await;
+        core.probes.finish().await;
+        let failure = core.failure.lock().take();
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn start_servers(&mut self) -> Result<(), ConfigError> {
+        let core = self.core.clone();
+        let admissions = std::mem::take(&mut *core.admissions.lock());
+        // A conversion webhook that waited for the caches would never be reached, and they need it.
+        if !admissions.iter().any(|(_, admission)| admission.converts()) {
+            let weak = Arc::downgrade(&core);
+            self.readiness_check("informers", move || {
+                weak.upgrade()
+                    .is_some_and(|core| core.is_synced())
+                    .then_some(())
+                    .ok_or_else(|| "not synced yet".to_owned())
+            });
+        }
+        if !admissions.is_empty() {
+            let server = self
+                .webhooks
+                .take()
+                .ok_or_else(|| ConfigError::new("webhook address", "there are webhooks, but no address"))?;
+            core.spawn(&core.webhooks, server.start(self, admissions, core.webhooks.stop.clone())?);
+        }
+        if let Some((listener, _)) = self.probes.take() {
+            core.spawn(&core.probes, probes::serve(listener, core.clone()));
+        }
+        Ok(())
+    }
+}
+
+/// Resolves at the first SIGTERM or Ctrl-C after this call.
+pub fn shutdown_signal() -> std::io::Result<impl Future<Output = ()> + Send> {
+    #[cfg(unix)]
+    let (mut terminate, mut interrupt) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
+    };
+    #[cfg(windows)]
+    let (mut terminate, mut interrupt) =
+        (tokio::signal::windows::ctrl_shutdown()?, tokio::signal::windows::ctrl_c()?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,69 @@
+//! The requests that one cluster's connection has made.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+
+use super::latency_histogram;
+
+#[derive(Clone)]
+pub(super) struct MethodMetrics {
+    /// By status, or `None` for a request that got no answer.
+    pub(super) requests: BTreeMap<Option<StatusCode>, u64>,
+    pub(super) retries: u64,
+    pub(super) seconds: Histogram,
+    pub(super) request_bytes: Histogram,
+    pub(super) response_bytes: Histogram,
+}
+
+#[derive(Default)]
+pub(crate) struct ClientMetrics(Mutex<Vec<(Method, MethodMetrics)>>);
+
+#[expect(clippy::cast_precision_loss, reason = "bodies are far below 2^52 bytes")]
+impl ClientMetrics {
+    fn update(&self, method: &Method, update: impl FnOnce(&mut MethodMetrics)) {
+        let mut methods = self.0.lock();
+        let known = methods.iter().position(|(other, _)| other == method).unwrap_or_else(|| {
+            let sizes = || Histogram::new(exponential_buckets(64.0, 4.0, 10));
+            let (request_bytes, response_bytes, seconds) = (sizes(), sizes(), latency_histogram());
+            let fresh = MethodMetrics {
+                requests: BTreeMap::new(),
+                retries: 0,
+                seconds,
+                request_bytes,
+                response_bytes,
+            };
+            methods.push((method.clone(), fresh));
+            methods.len() - 1
+        });
+        update(&mut methods[known].1);
+    }
+
+    pub(crate) fn count_request(
+        &self,
+        method: &Method,
+        code: Option<StatusCode>,
+        took: Duration,
+        bytes: usize,
+    ) {
+        self.update(method, |metrics| {
+            *metrics.requests.entry(code).or_default() += 1;
+            metrics.seconds.observe(took.as_secs_f64());
+            metrics.request_bytes.observe(bytes as f64);
+        });
+    }
+
+    pub(crate) fn count_response(&self, method: &Method, bytes: usize) {
+        self.update(method, |metrics| metrics.response_bytes.observe(bytes as f64));
+    }
+
+    pub(crate) fn count_retry(&self, method: &Method) {
+        self.update(method, |metrics| metrics.retries += 1);
+    }
+
+    pub(super) fn methods(&self) -> Vec<(Method, MethodMetrics)> {
+        self.0.lock().clone()
+    }
+}

@@ -1,0 +1,77 @@
+//! The named checks behind a probe, and the canary that feeds one.
+
+use std::{fmt::Write as _, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+type Check = Arc<dyn Fn() -> Result<(), String> + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Checks(Mutex<Vec<(String, Check)>>);
+
+impl Checks {
+    pub(crate) fn add(&self, name: &str, check: impl Fn() -> Result<(), String> + Send + Sync + 'static) {
+        self.0.lock().push((name.to_owned(), Arc::new(check)));
+    }
+
+    /// Runs every check. The error has a line for each that failed.
+    pub(crate) fn run(&self) -> Result<(), String> {
+        let checks = self.0.lock().clone();
+        let mut failures = String::new();
+        for (name, check) in checks {
+            if let Err(reason) = check() {
+                let _ = writeln!(failures, "{name}: {reason}");
+            }
+        }
+        if failures.is_empty() { Ok(()) } else { Err(failures) }
+    }
+}
+
+/// Proves that changes still reach a reconciler. Made by [`Manager::canary`](crate::Manager::canary).
+///
+/// Call [`expect`](Self::expect) after a write that should cause a run has succeeded, and
+/// [`seen`](Self::seen) in that run. Liveness fails while an expected run is overdue. An outage of the
+/// API server fails the write instead, and so does not fail liveness.
+#[derive(Clone, Debug)]
+pub struct Canary {
+    within: Duration,
+    state: Arc<Mutex<Sightings>>,
+}
+
+#[derive(Debug, Default)]
+struct Sightings {
+    /// The version that is awaited, and since when.
+    expected: Option<(String, Instant)>,
+    /// The run may come before the write's reply does.
+    last_seen: Option<String>,
+}
+
+impl Canary {
+    pub(crate) fn new(within: Duration) -> Self {
+        Self { within, state: Arc::default() }
+    }
+
+    /// A run should now see `token`, such as the resourceVersion just written.
+    pub fn expect(&self, token: &str) {
+        let mut state = self.state.lock();
+        if state.last_seen.as_deref() != Some(token) {
+            let since = state.expected.take().map_or_else(Instant::now, |(_, since)| since);
+            state.expected = Some((token.to_owned(), since));
+        }
+    }
+
+    /// A run has seen `token`. Any run shows that the reconciler is alive.
+    pub fn seen(&self, token: &str) {
+        *self.state.lock() = Sightings { expected: None, last_seen: Some(token.to_owned()) };
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        match &self.state.lock().expected {
+            Some((token, since)) if since.elapsed() > self.within => {
+                Err(format!("no run has seen {token} within {:?}", self.within))
+            }
+            _ => Ok(()),
+        }
+    }
+}

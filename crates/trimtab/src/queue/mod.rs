@@ -1,0 +1,90 @@
+//! The work queue: a cloneable handle around the pure [`state`], which takes its turns from [`turns`].
+
+mod state;
+mod turns;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+pub(crate) use self::state::{Add, Ending, Policy, QueueState, Started, Verdict};
+use crate::{Cause, QueueKey};
+
+/// Which waiting keys go first. A lower level still gets one turn in eight, so it always advances.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Priority {
+    /// The first listing and resyncs.
+    Low,
+    /// Changes, retries and requeues.
+    #[default]
+    Normal,
+    /// Only what a program marks so.
+    High,
+}
+
+/// A controller's queue of keys. It exists before the controller starts, and adding never blocks.
+///
+/// A key that is added many times runs once, and never twice at the same time. The queue holds at most
+/// one record for each key.
+pub struct Queue<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    state: Mutex<QueueState<K>>,
+    added: Notify,
+}
+
+impl<K: QueueKey> Queue<K> {
+    /// An empty queue, for [`Controller::with_queue`](crate::Controller::with_queue). Make one ahead
+    /// when a reconciler must hold its own queue, or two controllers each other's.
+    pub fn new() -> Self {
+        Self(Arc::new(Shared { state: Mutex::new(QueueState::new(Policy::default())), added: Notify::new() }))
+    }
+
+    /// Runs `key` as soon as there is a turn.
+    pub fn add(&self, key: K) {
+        self.add_with_priority(key, Priority::Normal);
+    }
+
+    /// Runs `key` ahead of, or behind, the usual.
+    pub fn add_with_priority(&self, key: K, priority: Priority) {
+        self.push(key, Add { priority, ..Add::because(Cause::Added) });
+    }
+
+    /// Runs `key` after `delay`, of at most a year, unless it runs sooner anyway.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        self.push(key, Add { delay: Some(delay), ..Add::because(Cause::Added) });
+    }
+
+    pub(crate) fn push(&self, key: K, add: Add) {
+        self.state().add(key, add, Instant::now());
+        self.0.added.notify_one();
+    }
+
+    pub(crate) fn state(&self) -> parking_lot::MutexGuard<'_, QueueState<K>> {
+        self.0.state.lock()
+    }
+
+    pub(crate) async fn added(&self) {
+        self.0.added.notified().await;
+    }
+}
+
+impl<K: QueueKey> Default for Queue<K> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K> Clone for Queue<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K> fmt::Debug for Queue<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue").finish_non_exhaustive()
+    }
+}

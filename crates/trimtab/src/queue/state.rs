@@ -1,0 +1,357 @@
+//! The queue as plain data: adds and endings go in with the time, and the next key to run comes out.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use super::{Priority, turns::Turns};
+use crate::{
+    Cause, QueueKey,
+    time::{self, Rate},
+};
+
+/// How many different causes of one run are kept.
+const MAX_CAUSES: usize = 4;
+/// How many versions that arrive during a run are compared with its writes. More count as news.
+const MAX_VERSIONS: usize = 64;
+/// How long after its backoff a key that is no longer retried remembers that it failed.
+const OWN_EVENTS_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
+    /// The first and the longest wait after a failure.
+    pub(crate) backoff: (Duration, Duration),
+    pub(crate) max_attempts: u32,
+    pub(crate) rate: Option<Rate>,
+    /// The quiet time that a burst of adds waits for, and the longest that it waits.
+    pub(crate) debounce: (Duration, Duration),
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            backoff: (Duration::from_millis(5), Duration::from_secs(1000)),
+            max_attempts: u32::MAX,
+            rate: None,
+            debounce: (Duration::ZERO, Duration::ZERO),
+        }
+    }
+}
+
+/// A request to run a key.
+#[derive(Debug)]
+pub(crate) struct Add {
+    pub(crate) delay: Option<Duration>,
+    pub(crate) priority: Priority,
+    /// The resourceVersion whose event this is.
+    pub(crate) version: Option<u128>,
+    pub(crate) cause: Cause,
+}
+
+impl Add {
+    pub(crate) fn because(cause: Cause) -> Self {
+        Self { delay: None, priority: Priority::Normal, version: None, cause }
+    }
+}
+
+/// Whether a due key may run. It must be the same for all keys of one cluster and namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Run,
+    Hold,
+    Drop,
+}
+
+/// How a run ended.
+#[derive(Debug)]
+pub(crate) enum Ending {
+    Done,
+    Again(Duration),
+    Failed {
+        /// The versions that the run wrote. Their events wait for the backoff like the retry itself.
+        wrote: Vec<u128>,
+        at_least: Duration,
+        /// Whether trying again cannot help.
+        terminal: bool,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Started<K> {
+    pub(crate) key: K,
+    pub(crate) causes: Vec<Cause>,
+    pub(crate) waited: Duration,
+    pub(crate) failures: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    Nowhere,
+    Timed(Instant, u64),
+    Due { since: Instant, priority: Priority, ticket: u64 },
+    Running { counts_as_attempt: bool },
+}
+
+#[derive(Debug)]
+struct Item {
+    place: Place,
+    priority: Priority,
+    /// The first and the last add that wants a run now.
+    burst: Option<(Instant, Instant)>,
+    /// The earliest time for which a run was asked ahead.
+    timer: Option<Instant>,
+    failures: u32,
+    /// When the wait after the last failure ends.
+    backoff: Option<Instant>,
+    /// While running, the versions whose events came, or `None` once anything else did.
+    /// After a failure, the versions that the run wrote.
+    versions: Option<Vec<u128>>,
+    /// When its rate limit's bucket is full again.
+    rested: Instant,
+    causes: Vec<Cause>,
+}
+
+impl Item {
+    fn note(&mut self, cause: Cause) {
+        if self.causes.len() < MAX_CAUSES && !self.causes.contains(&cause) {
+            self.causes.reserve_exact(1);
+            self.causes.push(cause);
+        }
+    }
+
+    fn set_timer(&mut self, time: Instant) {
+        self.timer = Some(self.timer.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Until when its rate limit or its failure still matters.
+    fn remembers_until(&self, now: Instant) -> Option<Instant> {
+        Some(self.rested).max(self.backoff.map(|end| end + OWN_EVENTS_WAIT)).filter(|time| *time > now)
+    }
+
+    /// When it should next run, if at all.
+    fn due(&self, policy: &Policy, now: Instant) -> Option<Instant> {
+        let (quiet, longest) = policy.debounce;
+        let burst = self.burst.map(|(first, last)| time::after(last, quiet).min(time::after(first, longest)));
+        let wanted = [burst, self.timer].into_iter().flatten().min()?;
+        Some(policy.rate.map_or(wanted, |rate| wanted.max(rate.next(self.rested, now))))
+    }
+}
+
+pub(crate) struct QueueState<K> {
+    pub(crate) policy: Policy,
+    items: HashMap<K, Item>,
+    timed: BTreeMap<(Instant, u64), K>,
+    turns: Turns<K>,
+    tickets: u64,
+    draining: bool,
+    /// How many times a key has become due.
+    pub(crate) adds: u64,
+    pub(crate) retries: u64,
+}
+
+impl<K: QueueKey> QueueState<K> {
+    pub(crate) fn new(policy: Policy) -> Self {
+        let (items, timed) = (HashMap::default(), BTreeMap::new());
+        Self { policy, items, timed, turns: Turns::new(), tickets: 0, draining: false, adds: 0, retries: 0 }
+    }
+
+    pub(crate) fn add(&mut self, key: K, add: Add, now: Instant) {
+        if self.draining {
+            return;
+        }
+        let item = self.items.entry(key.clone()).or_insert_with(|| Item {
+            place: Place::Nowhere,
+            priority: Priority::Low,
+            burst: None,
+            timer: None,
+            failures: 0,
+            backoff: None,
+            versions: None,
+            rested: now,
+            causes: Vec::new(),
+        });
+        item.note(add.cause);
+        item.priority = item.priority.max(add.priority);
+        let running = matches!(item.place, Place::Running { .. });
+        let is_own =
+            |version| !running && item.versions.as_ref().is_some_and(|wrote| wrote.contains(&version));
+        if let Some(delay) = add.delay {
+            item.set_timer(time::after(now, delay));
+        } else if let Some(backoff) = item.backoff.filter(|_| add.version.is_some_and(is_own)) {
+            item.set_timer(backoff);
+        } else {
+            if running {
+                item.versions.take_if(|seen| add.version.is_none() || seen.len() >= MAX_VERSIONS);
+                item.versions.iter_mut().for_each(|seen| seen.extend(add.version));
+            }
+            item.burst = Some((item.burst.map_or(now, |(first, _)| first), now));
+        }
+        self.place(key, now);
+    }
+
+    /// Forgets a key's failures, because it now names another object.
+    pub(crate) fn forgive(&mut self, key: &K) {
+        if let Some(item) = self.items.get_mut(key) {
+            (item.failures, item.backoff) = (0, None);
+        }
+    }
+
+    /// Forgets every run that `key` is waiting for.
+    pub(crate) fn cancel(&mut self, key: K, now: Instant) {
+        if let Some(item) = self.items.get_mut(&key) {
+            (item.burst, item.timer, item.backoff, item.failures) = (None, None, None, 0);
+            self.place(key, now);
+        }
+    }
+
+    /// Moves a key to where its record says that it belongs.
+    fn place(&mut self, key: K, now: Instant) {
+        let Some(item) = self.items.get_mut(&key) else { return };
+        let due = item.due(&self.policy, now);
+        let mut due_since = None;
+        match item.place {
+            Place::Running { .. } => return,
+            Place::Due { priority, .. } if due.is_some() && priority == item.priority => return,
+            Place::Due { since, priority, ticket } => {
+                self.turns.remove(&key, priority, ticket);
+                due_since = due.and(Some(since));
+            }
+            Place::Timed(time, ticket) => drop(self.timed.remove(&(time, ticket))),
+            Place::Nowhere => {}
+        }
+        self.tickets += 1;
+        if due_since.is_some() || due.is_some_and(|due| due <= now) {
+            self.adds += u64::from(due_since.is_none());
+            item.place =
+                Place::Due { since: due_since.unwrap_or(now), priority: item.priority, ticket: self.tickets };
+            self.turns.insert(key, item.priority, self.tickets);
+        } else if let Some(time) = due.or(item.remembers_until(now)) {
+            item.place = Place::Timed(time, self.tickets);
+            self.timed.insert((time, self.tickets), key);
+        } else {
+            self.items.remove(&key);
+            if self.items.len() < self.items.capacity() / 8 && self.items.capacity() > 256 {
+                self.items.shrink_to(self.items.len() * 2);
+            }
+        }
+    }
+
+    fn wake(&mut self, now: Instant) {
+        while let Some(first) =
+            self.timed.first_entry().filter(|first| first.key().0 <= now && !self.draining)
+        {
+            let key = first.remove();
+            self.place(key, now);
+        }
+    }
+
+    /// Starts the next key that is due and that `judge` lets run.
+    pub(crate) fn pop(&mut self, now: Instant, mut judge: impl FnMut(&K) -> Verdict) -> Option<Started<K>> {
+        self.wake(now);
+        loop {
+            let (key, verdict) = self.turns.pop(&mut judge)?;
+            if verdict == Verdict::Drop {
+                self.items.remove(&key);
+                continue;
+            }
+            let Some(item) = self.items.get_mut(&key) else { continue };
+            let waited = if let Place::Due { since, .. } = item.place {
+                now.duration_since(since)
+            } else {
+                Duration::ZERO
+            };
+            // A run that an event brings forward does not use up an attempt.
+            item.place =
+                Place::Running { counts_as_attempt: item.backoff.take().is_none_or(|end| end <= now) };
+            (item.burst, item.timer, item.priority, item.versions) =
+                (None, None, Priority::Low, Some(Vec::new()));
+            if let Some(rate) = self.policy.rate {
+                item.rested = rate.take(item.rested, now);
+            }
+            return Some(Started {
+                key,
+                causes: std::mem::take(&mut item.causes),
+                waited,
+                failures: item.failures,
+            });
+        }
+    }
+
+    /// Ends a run. Returns whether it failed for the last time, and so will not be retried.
+    pub(crate) fn finish(&mut self, key: K, ending: Ending, now: Instant) -> bool {
+        let Some(item) = self.items.get_mut(&key) else { return false };
+        let counts = item.place == Place::Running { counts_as_attempt: true };
+        let (seen, mut gave_up) = (item.versions.take(), false);
+        item.place = Place::Nowhere;
+        match ending {
+            Ending::Failed { wrote, at_least, terminal } if !self.draining => {
+                item.failures = item.failures.saturating_add(counts.into()).max(1);
+                gave_up = terminal || item.failures >= self.policy.max_attempts;
+                let (first, longest) = self.policy.backoff;
+                let backoff = time::after(now, time::doubled(first, item.failures, longest).max(at_least));
+                let only_own_events =
+                    seen.is_some_and(|seen| seen.iter().all(|version| wrote.contains(version)));
+                if item.burst.take_if(|_| only_own_events).is_some() || !gave_up {
+                    item.set_timer(backoff);
+                }
+                if !gave_up {
+                    item.priority = item.priority.max(Priority::Normal);
+                    item.note(Cause::Retry);
+                    self.retries += 1;
+                }
+                item.backoff = Some(backoff);
+                item.versions = Some(wrote);
+            }
+            Ending::Again(delay) if !self.draining => {
+                item.failures = 0;
+                item.set_timer(time::after(now, delay));
+                item.priority = item.priority.max(Priority::Normal);
+                item.note(Cause::Requeue);
+            }
+            _ => item.failures = 0,
+        }
+        self.place(key, now);
+        gave_up
+    }
+
+    /// From now on only keys that are due, or waiting out a debounce, will run.
+    pub(crate) fn drain(&mut self, now: Instant) {
+        self.policy.debounce = (Duration::ZERO, Duration::ZERO);
+        for key in self.timed.values().cloned().collect::<Vec<_>>() {
+            self.place(key, now);
+        }
+        self.draining = true;
+    }
+
+    /// Puts back the keys whose runs were cancelled.
+    pub(crate) fn abandon_runs(&mut self, now: Instant) {
+        let running = self.items.iter().filter(|(_, item)| matches!(item.place, Place::Running { .. }));
+        for key in running.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.finish(key, Ending::Again(Duration::ZERO), now);
+        }
+    }
+
+    /// When [`pop`](Self::pop) may next have something new.
+    pub(crate) fn next_wake(&self) -> Option<Instant> {
+        self.timed.first_key_value().map(|((time, _), _)| *time).filter(|_| !self.draining)
+    }
+
+    /// How many keys of a priority are due.
+    pub(crate) fn depth(&self, priority: Priority) -> usize {
+        self.turns.len(priority)
+    }
+
+    pub(crate) fn total_depth(&self) -> usize {
+        [Priority::Low, Priority::Normal, Priority::High].map(|priority| self.depth(priority)).iter().sum()
+    }
+
+    /// The keys that are waiting to run, with when each is due.
+    pub(crate) fn waiting(&self, now: Instant) -> impl Iterator<Item = (&K, Instant)> {
+        self.items.iter().filter_map(move |(key, item)| Some((key, item.due(&self.policy, now)?)))
+    }
+}
+
+#[cfg(test)]
+#[path = "state_tests.rs"]
+mod tests;

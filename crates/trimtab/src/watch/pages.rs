@@ -1,0 +1,69 @@
+//! A consistent list, page by page, handing on each item as its bytes arrive.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+use trimtab_wire::{Encoding, ListDecoder, ListMeta};
+
+use super::Query;
+use crate::{Cluster, ErrorKind, cache::Part, cluster::request::Call};
+
+/// The longest that a whole list may take, however steadily it trickles.
+pub(super) const LIST_DEADLINE: Duration = Duration::from_mins(10);
+
+pub(crate) struct Pages<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) query: &'a Query,
+    pub(crate) part: &'a Part,
+    pub(crate) protobuf: bool,
+    pub(crate) paged: bool,
+}
+
+impl Pages<'_> {
+    /// Reads every item, and returns the list's version. No version is asked for, so the list is
+    /// never older than anything seen before, whichever server answers.
+    pub(crate) async fn read(
+        &self,
+        mut item: impl FnMut(Encoding, &[u8]) -> Result<(), ErrorKind>,
+    ) -> Result<String, ErrorKind> {
+        let limit = if self.paged { self.cluster.settings().page_size.to_string() } else { String::new() };
+        let all = async {
+            let mut token = String::new();
+            loop {
+                let page = self.page(&[("limit", &limit), ("continue", &token)], &mut item).await?;
+                match page.continue_token.filter(|token| !token.is_empty()) {
+                    Some(next) => token = next,
+                    None => return Ok(page.resource_version),
+                }
+            }
+        };
+        timeout(LIST_DEADLINE, all).await.map_err(|_| ErrorKind::Timeout(LIST_DEADLINE))?
+    }
+
+    /// The version that the resource is at now.
+    pub(super) async fn current_version(&self) -> Result<String, ErrorKind> {
+        Ok(self.page(&[("limit", "1")], &mut |_, _| Ok(())).await?.resource_version)
+    }
+
+    async fn page(
+        &self,
+        parameters: &[(&str, &str)],
+        item: &mut impl FnMut(Encoding, &[u8]) -> Result<(), ErrorKind>,
+    ) -> Result<ListMeta, ErrorKind> {
+        let accept = self.query.accept(self.protobuf, true);
+        let mut reply =
+            self.cluster.open(&Call::get(self.query.uri(self.part, parameters)?, &accept)).await?;
+        let mut decoder = ListDecoder::new(reply.encoding);
+        let silence = self.cluster.settings().request_timeout;
+        while let Some(chunk) =
+            timeout(silence, reply.chunk()).await.map_err(|_| ErrorKind::Timeout(silence))??
+        {
+            decoder.push(&chunk);
+            while let Some(bytes) = decoder.next_item().map_err(ErrorKind::decode)? {
+                item(reply.encoding, bytes)?;
+            }
+        }
+        // A list that is cut off is the connection's fault, and no reason to give up its encoding.
+        decoder.finish().map_err(|error| ErrorKind::Transport(Box::new(error)))
+    }
+}

@@ -1,0 +1,69 @@
+//! What a watch asks the server for, and how to read and match what comes back.
+
+use trimtab_wire::{Encoding, Format, Object, Packer};
+
+use crate::{
+    Cluster, ErrorKind, ResourceType, Selector,
+    cache::Part,
+    cluster::request::{accept, with_query},
+    selector::FieldSelector,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Query {
+    pub(crate) resource: ResourceType,
+    pub(crate) labels: Selector,
+    pub(crate) fields: FieldSelector,
+    pub(crate) metadata_only: bool,
+}
+
+impl Query {
+    pub(crate) const METADATA: &str = "PartialObjectMetadata";
+
+    pub(crate) fn new(resource: ResourceType) -> Self {
+        Self { resource, labels: Selector::default(), fields: FieldSelector::default(), metadata_only: false }
+    }
+
+    pub(crate) fn uri(&self, part: &Part, parameters: &[(&str, &str)]) -> Result<String, ErrorKind> {
+        let (labels, fields) = (self.labels.to_string(), self.fields.to_string());
+        let selectors = [("labelSelector", &*labels), ("fieldSelector", &*fields)];
+        Ok(with_query(
+            &self.resource.path(part.namespace(), &[])?,
+            parameters.iter().copied().chain(selectors),
+        ))
+    }
+
+    pub(crate) fn accept(&self, protobuf: bool, list: bool) -> String {
+        let kind = if list { "PartialObjectMetadataList" } else { Self::METADATA };
+        accept(if protobuf { Encoding::Protobuf } else { Encoding::Json }, self.metadata_only.then_some(kind))
+    }
+
+    pub(crate) async fn may_use_protobuf(&self, cluster: &Cluster) -> Result<bool, ErrorKind> {
+        Ok(self.format(Encoding::Protobuf).is_ok() && cluster.speaks_protobuf().await?)
+    }
+
+    pub(crate) fn format(&self, encoding: Encoding) -> Result<Format, ErrorKind> {
+        let api = self.resource.api();
+        let (version, kind) = if self.metadata_only {
+            ("meta.k8s.io/v1", Self::METADATA)
+        } else {
+            (&*api.api_version, &*api.kind)
+        };
+        match encoding {
+            Encoding::Json => Ok(Format::json(version, kind)),
+            Encoding::Protobuf => Format::protobuf(version, kind).ok_or_else(|| {
+                ErrorKind::Invalid("the reply is in protobuf, which was not asked for".to_owned())
+            }),
+        }
+    }
+
+    pub(crate) fn selects(&self, object: Object<'_>) -> bool {
+        self.labels.matches_by(|key| object.label(key).ok()?)
+            && self.fields.matches_by(|path| object.field(path).ok()?)
+    }
+
+    /// The size of a Secret packed against another would tell something of both.
+    pub(crate) fn packer(&self) -> Packer {
+        if self.resource.is_secret() { Packer::unshared() } else { Packer::new() }
+    }
+}

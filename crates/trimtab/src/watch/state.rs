@@ -1,0 +1,244 @@
+//! The watch as a pure state machine: how the last request ended goes in, the next request comes out.
+
+use std::{ops::Range, time::Duration};
+
+use tokio::time::Instant;
+
+use crate::{ErrorKind, cache::Ask, cluster::Settings, time};
+
+/// A watch that closes sooner than this with no events has failed.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// Failures further apart than this do not add to each other's backoff.
+const CALM: Duration = Duration::from_mins(2);
+/// The timeouts that watches ask for, in seconds, spread so that they do not all reopen together.
+const WATCH_SECONDS: Range<u64> = 300..600;
+/// The longest pause between looks for a resource that is not served.
+const ABSENT_POLL: Duration = Duration::from_secs(10);
+/// How often a way of listing may break before a simpler one is used.
+const TRIES: u32 = 2;
+
+/// The next request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    /// A streaming list, which goes on as a watch for this many seconds.
+    Stream {
+        seconds: u64,
+    },
+    List {
+        paged: bool,
+    },
+    /// Learn the server's version, to know when we have caught up and whether its history went back.
+    Probe,
+    Watch {
+        from: String,
+        seconds: u64,
+    },
+}
+
+/// How a request ended.
+#[derive(Debug)]
+pub(super) enum Outcome {
+    /// A list or a probe succeeded.
+    Done,
+    /// The server ended the watch.
+    Closed {
+        lasted: Duration,
+        events: bool,
+    },
+    /// Nothing came for so long that the watch must be confirmed.
+    Quiet,
+    /// The server took a streaming list for a plain watch, and will never mark its end.
+    NoEndMarker,
+    /// The server's version is older than ours: its storage was restored.
+    Rewound,
+    Asked(Ask),
+    Failed(Fault),
+}
+
+/// A failure, reduced to what decides the next step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fault {
+    pub(super) kind: FaultKind,
+    retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FaultKind {
+    /// The server cannot go on from our version.
+    Expired,
+    /// The resource is not served.
+    Absent,
+    Throttled,
+    Refused,
+    Disconnected,
+    Unreadable,
+}
+
+impl From<&ErrorKind> for Fault {
+    fn from(error: &ErrorKind) -> Self {
+        let kind = match error {
+            ErrorKind::Api(status) => match status.code {
+                // A resource that can be listed but not watched is polled.
+                410 | 405 => FaultKind::Expired,
+                504 if is_version_too_large(status) => FaultKind::Expired,
+                404 => FaultKind::Absent,
+                429 => FaultKind::Throttled,
+                _ => FaultKind::Refused,
+            },
+            ErrorKind::Transport(_) | ErrorKind::Timeout(_) => FaultKind::Disconnected,
+            _ => FaultKind::Unreadable,
+        };
+        Self { kind, retry_after: error.retry_after() }
+    }
+}
+
+fn is_version_too_large(status: &kube::core::Status) -> bool {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.any(|cause| cause.reason == "ResourceVersionTooLarge")
+        || status.message.contains("Too large resource version")
+}
+
+/// Where the watch stands.
+#[derive(Debug)]
+enum Position {
+    /// A list is needed. Counts the attempts of each sort that broke.
+    Unlisted {
+        broken_streams: u32,
+        expired_tokens: u32,
+    },
+    At {
+        version: String,
+        probe: bool,
+    },
+}
+
+const UNLISTED: Position = Position::Unlisted { broken_streams: 0, expired_tokens: 0 };
+
+#[derive(Debug)]
+pub(super) struct WatchState {
+    settings: Settings,
+    random: fastrand::Rng,
+    position: Position,
+    /// Whether the last watch saw no change.
+    quiet: bool,
+    /// Cleared for good once protobuf has held something that the schema table cannot read.
+    pub(super) protobuf: bool,
+    failures: u32,
+    last_failure: Option<Instant>,
+}
+
+impl WatchState {
+    pub(super) fn new(settings: Settings, seed: u64) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        Self {
+            settings,
+            random,
+            position: UNLISTED,
+            quiet: false,
+            protobuf: true,
+            failures: 0,
+            last_failure: None,
+        }
+    }
+
+    pub(super) fn version(&self) -> Option<&str> {
+        match &self.position {
+            Position::At { version, .. } => Some(version),
+            Position::Unlisted { .. } => None,
+        }
+    }
+
+    /// The cache now shows everything up to `version`.
+    pub(super) fn reached(&mut self, reached: &str) {
+        match &mut self.position {
+            Position::At { version, .. } if !reached.is_empty() => reached.clone_into(version),
+            Position::At { .. } => {}
+            Position::Unlisted { .. } => {
+                self.position = Position::At { version: reached.to_owned(), probe: false }
+            }
+        }
+    }
+
+    pub(super) fn step(&mut self) -> Step {
+        // A server sends a bookmark just before a watch times out. A quiet watch is therefore left to
+        // time out, rather than be cut, or its version would fall out of the server's history.
+        let confirm = self.settings.confirm_after().as_secs().max(1);
+        let seconds =
+            self.random.u64(if self.quiet { (confirm * 2).div_ceil(3)..confirm + 1 } else { WATCH_SECONDS });
+        match self.position {
+            Position::Unlisted { broken_streams, .. }
+                if self.settings.streaming_lists && broken_streams < TRIES =>
+            {
+                Step::Stream { seconds: self.random.u64(WATCH_SECONDS) }
+            }
+            Position::Unlisted { expired_tokens, .. } => Step::List { paged: expired_tokens < TRIES },
+            Position::At { probe: true, .. } => Step::Probe,
+            Position::At { ref version, .. } => Step::Watch { from: version.clone(), seconds },
+        }
+    }
+
+    /// Takes in how `step` ended, and returns the pause before the next.
+    pub(super) fn ended(&mut self, step: &Step, outcome: &Outcome, now: Instant) -> Duration {
+        match (outcome, &mut self.position) {
+            (Outcome::Failed(fault), _) => return self.failed(step, *fault, now),
+            (Outcome::Closed { .. }, Position::Unlisted { broken_streams, .. }) => {
+                *broken_streams += 1;
+                return self.backoff(now);
+            }
+            (Outcome::Closed { lasted, events: false }, _) if *lasted < SHORTEST_WATCH => {
+                return self.backoff(now);
+            }
+            // Without a version there is nothing to resume from, and a plain watch would miss deletions.
+            (Outcome::Closed { .. } | Outcome::Quiet, Position::At { version, .. }) if version.is_empty() => {
+                self.position = UNLISTED;
+            }
+            (Outcome::Closed { events, .. }, _) => self.quiet &= !events,
+            (Outcome::Quiet, _) => self.quiet = true,
+            (Outcome::NoEndMarker, Position::Unlisted { broken_streams, .. }) => *broken_streams = TRIES,
+            (Outcome::Rewound | Outcome::Asked(Ask::Relist), _) => self.position = UNLISTED,
+            (Outcome::Asked(Ask::CatchUp), Position::At { probe, .. }) => *probe = true,
+            (Outcome::Done, Position::At { probe, .. }) => *probe = false,
+            (Outcome::Done | Outcome::NoEndMarker | Outcome::Asked(Ask::CatchUp), _) => {}
+        }
+        Duration::ZERO
+    }
+
+    fn failed(&mut self, step: &Step, fault: Fault, now: Instant) -> Duration {
+        let streaming = matches!(step, Step::Stream { .. });
+        match (fault.kind, &mut self.position) {
+            (FaultKind::Absent, _) => {
+                self.position = UNLISTED;
+                return self.backoff(now).min(ABSENT_POLL);
+            }
+            (FaultKind::Unreadable, _) => {
+                self.position = UNLISTED;
+                if std::mem::take(&mut self.protobuf) {
+                    return Duration::ZERO;
+                }
+            }
+            (FaultKind::Refused | FaultKind::Expired, Position::Unlisted { broken_streams, .. })
+                if streaming =>
+            {
+                *broken_streams = TRIES;
+                return fault.retry_after.unwrap_or_default();
+            }
+            (FaultKind::Expired, Position::Unlisted { expired_tokens, .. }) => *expired_tokens += 1,
+            (FaultKind::Expired, Position::At { .. }) => self.position = UNLISTED,
+            (FaultKind::Disconnected, Position::At { probe, .. }) => *probe = true,
+            (FaultKind::Throttled | FaultKind::Refused | FaultKind::Disconnected, _) => {}
+        }
+        self.backoff(now).max(fault.retry_after.unwrap_or_default())
+    }
+
+    fn backoff(&mut self, now: Instant) -> Duration {
+        let calm = self.last_failure.is_none_or(|last| now.duration_since(last) >= CALM);
+        self.failures = if calm { 1 } else { self.failures.saturating_add(1) };
+        self.last_failure = Some(now);
+        let (first, longest) = self.settings.watch_backoff;
+        time::jittered(time::doubled(first, self.failures, longest), &mut self.random)
+    }
+}
+
+#[cfg(test)]
+#[path = "state_tests.rs"]
+mod tests;

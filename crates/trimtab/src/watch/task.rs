@@ -1,0 +1,292 @@
+//! The shell around the watch's state machine: it makes each request and feeds the cache.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use kube::core::Status;
+use serde::Deserialize;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
+use trimtab_wire::{Encoding, EventKind, Object, WatchDecoder, WatchEvent};
+
+use super::{
+    Pages,
+    pages::LIST_DEADLINE,
+    state::{Fault, FaultKind, Outcome, Step, WatchState},
+};
+use crate::{
+    Error, ErrorKind,
+    cache::{Ask, Asks, Cache, Origin, Part, Prepared, version_number},
+    cluster::request::{Call, status_format},
+};
+
+/// A server sends a new watch its backlog, or its error, at once. This much silence means that
+/// there is neither.
+const SETTLE: Duration = Duration::from_millis(500);
+/// The silence after which a streaming list's end marker is no longer expected.
+const END_MARKER_WAIT: Duration = Duration::from_secs(10);
+/// Allows for a quiet watch's own timeout, which should end it before we do.
+const CLOSE_MARGIN: Duration = Duration::from_millis(700);
+
+/// Keeps `part` of `cache` current until the future is dropped.
+pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
+    let mut asks = cache.asks();
+    let mut seen = *asks.borrow_and_update();
+    let state = WatchState::new(cache.cluster.settings().clone(), fastrand::u64(..));
+    let mut task = Task { cache, part, state, origin: None, managed_fields: false, catching_up: None };
+    let mut pause = Duration::ZERO;
+    loop {
+        let step = task.state.step();
+        let attempt = async {
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            task.attempt(&step).await
+        };
+        let outcome = tokio::select! {
+            ended = attempt => ended.unwrap_or_else(|error| task.report(&step, error)),
+            ask = next_ask(&mut asks, &mut seen) => Outcome::Asked(ask),
+        };
+        if matches!(outcome, Outcome::Rewound | Outcome::Asked(Ask::Relist)) {
+            // An equal version no longer means an equal object.
+            task.origin = None;
+        }
+        pause = task.state.ended(&step, &outcome, Instant::now());
+    }
+}
+
+async fn next_ask(asks: &mut watch::Receiver<Asks>, seen: &mut Asks) -> Ask {
+    // The cache holds the sender, and this task holds the cache.
+    let _ = asks.changed().await;
+    let before = std::mem::replace(seen, *asks.borrow_and_update());
+    if seen.relists == before.relists { Ask::CatchUp } else { Ask::Relist }
+}
+
+struct Task {
+    cache: Arc<Cache>,
+    part: Part,
+    state: WatchState,
+    origin: Option<Arc<Origin>>,
+    /// Whether the last list, and so the watch that follows it, keeps `managedFields`.
+    managed_fields: bool,
+    /// When a probe was sent, and the version that it saw, until the watch has got that far.
+    catching_up: Option<(Instant, Option<u128>)>,
+}
+
+/// What one open watch has seen.
+struct Stream {
+    sent: Instant,
+    encoding: Encoding,
+    /// The objects of a streaming list, until its end marker.
+    initial: Option<Vec<Prepared>>,
+    changes: bool,
+}
+
+impl Task {
+    async fn attempt(&mut self, step: &Step) -> Result<Outcome, ErrorKind> {
+        let cache = self.cache.clone();
+        if self.state.version().is_none() {
+            self.managed_fields = cache.keeps_managed_fields();
+            self.catching_up = None;
+        }
+        let protobuf = self.state.protobuf && cache.query.may_use_protobuf(&cache.cluster).await?;
+        let part = self.part.clone();
+        let pages =
+            |paged| Pages { cluster: &cache.cluster, query: &cache.query, part: &part, protobuf, paged };
+        match step {
+            Step::List { paged } => self.list(pages(*paged)).await,
+            Step::Probe => self.probe(pages(true)).await,
+            Step::Stream { seconds } => self.watch(None, *seconds, protobuf).await,
+            Step::Watch { from, seconds } => self.watch(Some(from), *seconds, protobuf).await,
+        }
+    }
+
+    fn report(&self, step: &Step, error: ErrorKind) -> Outcome {
+        let fault = Fault::from(&error);
+        let listed = self.state.version().is_some();
+        let (cluster, resource) = (&self.cache.cluster, &self.cache.query.resource);
+        let error =
+            Error::new(cluster.describe(if listed { "watch" } else { "list" }, resource, &self.part), error);
+        match fault.kind {
+            FaultKind::Absent => self.cache.absent(&self.part, error),
+            FaultKind::Expired => tracing::debug!(%error, "listing again"),
+            FaultKind::Refused if !listed && matches!(step, Step::Stream { .. }) => {
+                tracing::debug!(%error, "falling back to a paged list");
+            }
+            _ => self.cache.failed(&self.part, error),
+        }
+        Outcome::Failed(fault)
+    }
+
+    fn prepare(&mut self, encoding: Encoding, bytes: &[u8]) -> Result<Prepared, ErrorKind> {
+        let origin = Origin::reuse(
+            &mut self.origin,
+            &self.cache.cluster,
+            &self.cache.query,
+            encoding,
+            self.managed_fields,
+        )?;
+        self.cache.prepare(origin, bytes, self.state.version().is_none())
+    }
+
+    fn publish(&mut self, objects: Vec<Prepared>, version: &str, sent: Instant) {
+        self.cache.replace(&self.part, objects, version, sent, self.managed_fields);
+        self.state.reached(version);
+    }
+
+    async fn list(&mut self, pages: Pages<'_>) -> Result<Outcome, ErrorKind> {
+        let (sent, mut objects) = (Instant::now(), Vec::new());
+        let version = pages
+            .read(|encoding, bytes| self.prepare(encoding, bytes).map(|object| objects.push(object)))
+            .await?;
+        self.publish(objects, &version, sent);
+        Ok(Outcome::Done)
+    }
+
+    async fn probe(&mut self, pages: Pages<'_>) -> Result<Outcome, ErrorKind> {
+        let sent = Instant::now();
+        let theirs = version_number(&pages.current_version().await?);
+        if theirs
+            .zip(self.state.version().and_then(version_number))
+            .is_some_and(|(theirs, ours)| theirs < ours)
+        {
+            tracing::warn!(resource = %self.cache.query.resource, "the server's history went back; listing again");
+            return Ok(Outcome::Rewound);
+        }
+        self.catching_up = Some((sent, theirs));
+        self.check_caught_up();
+        Ok(Outcome::Done)
+    }
+
+    fn check_caught_up(&mut self) {
+        if let Some((sent, Some(target))) = self.catching_up
+            && self.state.version().and_then(version_number).is_some_and(|ours| ours >= target)
+        {
+            self.confirm(sent);
+        }
+    }
+
+    /// The cache shows all that the server had at `time`, and so at any earlier probe.
+    fn confirm(&mut self, time: Instant) {
+        self.catching_up = None;
+        self.cache.confirm(&self.part, time);
+    }
+
+    /// Watches from a version or, without one, streams a list and goes on watching.
+    async fn watch(
+        &mut self,
+        from: Option<&str>,
+        seconds: u64,
+        protobuf: bool,
+    ) -> Result<Outcome, ErrorKind> {
+        let seconds = seconds.to_string();
+        let mut parameters =
+            vec![("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)];
+        match from {
+            Some(version) => parameters.push(("resourceVersion", version)),
+            None => {
+                parameters.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")]);
+            }
+        }
+        let cache = self.cache.clone();
+        let (settings, accept) = (cache.cluster.settings(), cache.query.accept(protobuf, false));
+        let mut call = Call::get(cache.query.uri(&self.part, &parameters)?, &accept);
+        call.timeout = Some(settings.keepalive.timeout.min(settings.request_timeout));
+        let sent = Instant::now();
+        let mut reply = cache.cluster.open(&call).await?;
+
+        let mut stream =
+            Stream { sent, encoding: reply.encoding, initial: from.is_none().then(Vec::new), changes: false };
+        let mut decoder = WatchDecoder::new(reply.encoding);
+        let (mut heard, mut settled) = (Instant::now(), from.is_none());
+        let mut silence = pin!(sleep(Duration::ZERO));
+        loop {
+            silence.as_mut().reset(match (&stream.initial, settled) {
+                (Some(_), _) => {
+                    (heard + END_MARKER_WAIT.min(settings.request_timeout)).min(sent + LIST_DEADLINE)
+                }
+                (None, false) => heard + SETTLE,
+                (None, true) => heard + settings.confirm_after() + CLOSE_MARGIN,
+            });
+            let chunk = tokio::select! {
+                biased;
+                chunk = reply.chunk() => chunk?,
+                () = &mut silence => match (&stream.initial, settled) {
+                    (Some(_), _) => return Ok(Outcome::NoEndMarker),
+                    (None, true) => return Ok(Outcome::Quiet),
+                    (None, false) => {
+                        settled = true;
+                        self.confirm(sent);
+                        continue;
+                    }
+                },
+            };
+            let Some(chunk) = chunk else {
+                return Ok(Outcome::Closed { lasted: sent.elapsed(), events: stream.changes });
+            };
+            decoder.push(&chunk);
+            let listed_so_far = stream.initial.as_ref().map(Vec::len);
+            while let Some(event) = decoder.next_event().map_err(ErrorKind::decode)? {
+                if let Some(outcome) = self.take(&event, &mut stream)? {
+                    return Ok(outcome);
+                }
+            }
+            // Bookmarks alone must not keep a streaming list waiting for its end.
+            if listed_so_far.is_none() || listed_so_far != stream.initial.as_ref().map(Vec::len) {
+                heard = Instant::now();
+            }
+        }
+    }
+
+    /// Applies one event. Returns an outcome if the watch cannot go on.
+    fn take(&mut self, event: &WatchEvent<'_>, stream: &mut Stream) -> Result<Option<Outcome>, ErrorKind> {
+        let is_current = self.catching_up.is_none();
+        match (event.kind, &mut stream.initial) {
+            (EventKind::Error, _) => {
+                let status = Object::new(&status_format(stream.encoding), event.object).decode::<Status>();
+                return Err(status.map_or_else(ErrorKind::decode, |status| ErrorKind::Api(Box::new(status))));
+            }
+            (EventKind::Bookmark, initial) => {
+                let format = self.cache.query.format(stream.encoding)?;
+                let Bookmark { metadata } =
+                    Object::new(&format, event.object).decode().map_err(ErrorKind::decode)?;
+                let is_end = metadata.annotations.and_then(|it| it.end).as_deref() == Some("true");
+                if let Some(objects) = initial.take_if(|_| is_end) {
+                    self.publish(objects, &metadata.resource_version, stream.sent);
+                } else if initial.is_none() {
+                    self.cache.advance(&self.part, &metadata.resource_version, is_current);
+                    self.state.reached(&metadata.resource_version);
+                }
+            }
+            (EventKind::Added, Some(objects)) => objects.push(self.prepare(stream.encoding, event.object)?),
+            (_, Some(_)) => return Ok(Some(Outcome::NoEndMarker)),
+            (kind, None) => {
+                let object = self.prepare(stream.encoding, event.object)?;
+                self.state.reached(object.version());
+                self.cache.apply(&self.part, object, kind == EventKind::Deleted, is_current);
+                stream.changes = true;
+            }
+        }
+        self.check_caught_up();
+        Ok(None)
+    }
+}
+
+#[derive(Deserialize)]
+struct Bookmark {
+    metadata: BookmarkMetadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct BookmarkMetadata {
+    resource_version: String,
+    annotations: Option<BookmarkAnnotations>,
+}
+
+#[derive(Deserialize)]
+struct BookmarkAnnotations {
+    #[serde(rename = "k8s.io/initial-events-end")]
+    end: Option<String>,
+}

@@ -1,0 +1,187 @@
+//! One admission webhook: its handler, and when the API server is to call it.
+
+use std::time::Duration;
+
+use k8s_openapi::{
+    api::admissionregistration::v1::{MatchCondition, RuleWithOperations},
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::{Allowed, Operation, Refusal, Request, review};
+use crate::{Kind, ResourceType};
+
+/// A validating or mutating webhook. A handler that panics, or whose object does not fit its type, refuses.
+///
+/// Put exemptions in its selectors and conditions: a check within the handler exempts nobody while
+/// the handler is down.
+#[must_use]
+pub struct Webhook {
+    pub(super) handler: review::Handler,
+    pub(super) spec: Spec,
+}
+
+#[derive(Clone)]
+pub(super) struct Spec {
+    pub(super) name: String,
+    pub(super) mutating: bool,
+    pub(super) rules: Rules,
+    fail_open: bool,
+    timeout_seconds: u64,
+    side_effects: bool,
+    namespace_selector: LabelSelector,
+    object_selector: LabelSelector,
+    conditions: Vec<MatchCondition>,
+}
+
+/// A webhook's rules, to change while running. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub struct Rules(pub(super) watch::Sender<Option<Vec<RuleWithOperations>>>);
+
+impl Rules {
+    /// Registers these rules in place of the present ones. Until a webhook has been given any, even an
+    /// empty list, those that are stored stay, so a restart does not open a gap.
+    pub fn set(&self, rules: Vec<RuleWithOperations>) {
+        self.0.send_if_modified(|present| present.replace(rules).as_ref() != present.as_ref());
+    }
+
+    /// The rule for these operations on a resource, or on one of its subresources.
+    pub fn rule(
+        resource: &ResourceType,
+        subresource: Option<&str>,
+        operations: impl IntoIterator<Item = Operation>,
+    ) -> RuleWithOperations {
+        let api = resource.api();
+        let name = |operation| format!("{operation:?}").to_uppercase();
+        RuleWithOperations {
+            api_groups: Some(vec![api.group.clone()]),
+            api_versions: Some(vec![api.version.clone()]),
+            resources: Some(vec![
+                subresource.map_or_else(|| api.plural.clone(), |sub| format!("{}/{sub}", api.plural)),
+            ]),
+            operations: Some(operations.into_iter().map(name).collect()),
+            scope: None,
+        }
+    }
+}
+
+impl Webhook {
+    fn new(name: &str, mutating: bool, handler: review::Handler) -> Self {
+        let spec = Spec {
+            name: name.to_owned(),
+            mutating,
+            rules: Rules::default(),
+            fail_open: false,
+            timeout_seconds: 10,
+            side_effects: false,
+            namespace_selector: LabelSelector::default(),
+            object_selector: LabelSelector::default(),
+            conditions: Vec::new(),
+        };
+        Self { handler, spec }
+    }
+
+    /// A webhook that allows or refuses. Its name has at least three parts, as `pods.example.com` does.
+    /// A delete has only `old_object`.
+    pub fn validating<T, F, A>(name: &str, validate: impl Fn(Request<T>) -> F + Send + Sync + 'static) -> Self
+    where
+        T: kube::Resource + DeserializeOwned + Send + 'static,
+        F: Future<Output = Result<A, Refusal>> + Send + 'static,
+        A: Into<Allowed>,
+    {
+        Self::new(name, false, review::validating(validate))
+    }
+
+    /// A webhook that returns the object as it should be, or `None` to leave it. Only the difference is
+    /// sent back, so fields that `T` lacks are kept.
+    pub fn mutating<T, F>(name: &str, mutate: impl Fn(Request<T>) -> F + Send + Sync + 'static) -> Self
+    where
+        T: kube::Resource + Serialize + DeserializeOwned + Send + 'static,
+        F: Future<Output = Result<Option<T>, Refusal>> + Send + 'static,
+    {
+        Self::new(name, true, review::mutating(mutate))
+    }
+
+    /// Has it called for these operations on `K`.
+    pub fn on<K: Kind>(self, operations: impl IntoIterator<Item = Operation>) -> Self {
+        self.rule(Rules::rule(&ResourceType::of::<K>(), None, operations))
+    }
+
+    /// Has it called for what this rule matches.
+    pub fn rule(self, rule: RuleWithOperations) -> Self {
+        self.spec.rules.0.send_modify(|rules| rules.get_or_insert_default().push(rule));
+        self
+    }
+
+    /// A handle by which to change its rules later.
+    pub fn rules(&self) -> Rules {
+        self.spec.rules.clone()
+    }
+
+    /// Lets requests through when it cannot be reached. Default: they are refused.
+    pub fn fail_open(mut self) -> Self {
+        self.spec.fail_open = true;
+        self
+    }
+
+    /// How long the API server waits for it, in whole seconds from 1 to 30. Default: 10 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.spec.timeout_seconds = timeout.as_secs().clamp(1, 30);
+        self
+    }
+
+    /// Declares that the handler changes something, except when the request's `dry_run` is set.
+    pub fn with_side_effects(mut self) -> Self {
+        self.spec.side_effects = true;
+        self
+    }
+
+    /// Has it called only within namespaces that this selects.
+    pub fn namespace_selector(mut self, selector: LabelSelector) -> Self {
+        self.spec.namespace_selector = selector;
+        self
+    }
+
+    /// Has it called only if this selects the old or the new object.
+    pub fn object_selector(mut self, selector: LabelSelector) -> Self {
+        self.spec.object_selector = selector;
+        self
+    }
+
+    /// Has it called only if this CEL expression, and every other, is true.
+    pub fn condition(mut self, name: &str, expression: &str) -> Self {
+        self.spec
+            .conditions
+            .push(MatchCondition { name: name.to_owned(), expression: expression.to_owned() });
+        self
+    }
+}
+
+impl Spec {
+    /// The fields that we own, spelled as the server stores them, so that comparing finds no false change.
+    /// Null removes a field.
+    pub(super) fn fields(&self) -> Value {
+        let or_null =
+            |list: Value| if list.as_array().is_some_and(Vec::is_empty) { Value::Null } else { list };
+        let mut fields = json!({
+            "name": self.name,
+            "admissionReviewVersions": ["v1"],
+            "failurePolicy": if self.fail_open { "Ignore" } else { "Fail" },
+            "matchPolicy": "Equivalent",
+            "sideEffects": if self.side_effects { "NoneOnDryRun" } else { "None" },
+            "timeoutSeconds": self.timeout_seconds,
+            "namespaceSelector": self.namespace_selector,
+            "objectSelector": self.object_selector,
+            "matchConditions": or_null(json!(self.conditions)),
+        });
+        if let Some(mut rules) = self.rules.0.borrow().clone() {
+            for rule in &mut rules {
+                rule.scope.get_or_insert_with(|| "*".to_owned());
+            }
+            fields["rules"] = or_null(json!(rules));
+        }
+        fields
+    }
+}

@@ -1,0 +1,90 @@
+//! Admission and conversion webhooks, with certificates and registration that look after themselves.
+//!
+//! ```no_run
+//! # use k8s_openapi::api::core::v1::Pod;
+//! use trimtab::webhook::{Admission, Operation, Refusal, Request, Webhook};
+//!
+//! # fn demo(manager: trimtab::Manager) -> Result<(), trimtab::ConfigError> {
+//! let no_host_network = Webhook::validating("pods.example.com", |request: Request<Pod>| async move {
+//!     match request.object.and_then(|pod| pod.spec?.host_network) {
+//!         Some(true) => Err(Refusal::forbidden("pods may not use the host's network")),
+//!         _ => Ok(()),
+//!     }
+//! });
+//! let admission = Admission::new().webhook(no_host_network.on::<Pod>([Operation::Create]));
+//! manager.main_component().serve(admission)?;
+//! # Ok(()) }
+//! ```
+
+mod certificate;
+mod hook;
+mod keeper;
+mod registration;
+mod review;
+mod router;
+mod server;
+
+pub use kube::core::admission::{AdmissionRequest as Request, Operation};
+use serde_json::Value;
+
+pub(crate) use self::server::Server;
+pub use self::{
+    hook::{Rules, Webhook},
+    review::{Allowed, Refusal},
+    server::WebhookServer,
+};
+use crate::{Failure, Kind, ResourceType};
+
+/// One component's webhooks. Give it to [`Component::serve`](crate::Component::serve).
+///
+/// Its configurations stay registered while no replica runs, so what fails closed is then refused.
+#[derive(Default)]
+#[must_use]
+pub struct Admission {
+    validating_name: Option<String>,
+    mutating_name: Option<String>,
+    webhooks: Vec<Webhook>,
+    conversions: Vec<(ResourceType, review::Handler)>,
+}
+
+impl Admission {
+    /// No webhooks yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The name of its `ValidatingWebhookConfiguration`. Default: the component's. If one of that name
+    /// exists, our webhooks replace those of the same names in it, and all else in it is kept.
+    pub fn validating_configuration(mut self, name: &str) -> Self {
+        self.validating_name = Some(name.to_owned());
+        self
+    }
+
+    /// The name of its `MutatingWebhookConfiguration`, likewise.
+    pub fn mutating_configuration(mut self, name: &str) -> Self {
+        self.mutating_name = Some(name.to_owned());
+        self
+    }
+
+    /// Adds a validating or mutating webhook.
+    pub fn webhook(mut self, webhook: Webhook) -> Self {
+        self.webhooks.push(webhook);
+        self
+    }
+
+    /// Converts `K`'s custom resource between versions, and points its CRD at us.
+    ///
+    /// `convert` gets an object and the wanted `apiVersion`, which is then set on its result.
+    /// A manager that converts is ready before its informers have synced, since they may need it to.
+    pub fn conversion<K: Kind>(
+        mut self,
+        convert: impl Fn(Value, &str) -> Result<Value, Failure> + Send + Sync + 'static,
+    ) -> Self {
+        self.conversions.push((ResourceType::of::<K>(), review::converting(convert)));
+        self
+    }
+
+    pub(crate) fn converts(&self) -> bool {
+        !self.conversions.is_empty()
+    }
+}

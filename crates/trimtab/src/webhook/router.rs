@@ -1,0 +1,140 @@
+//! Serving a review: the certificate for its host, the handler for its path, and its metrics.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use http::StatusCode;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
+use rustls::{
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use tokio::time::{Instant, timeout};
+
+use super::{keeper::Identity, review::Handler};
+use crate::{
+    Manager,
+    observe::latency_histogram,
+    server::{self, Reply},
+};
+
+/// The largest review that is read. A conversion holds a whole page of a list.
+const MAX_REVIEW: usize = 64 << 20;
+/// The longest that an API server waits for a webhook.
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(super) struct Identities(pub(super) Vec<Arc<Identity>>);
+
+impl ResolvesServerCert for Identities {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        // A client that dials an address sends no name.
+        let named = self.0.iter().find(|identity| Some(&*identity.host) == hello.server_name());
+        named.or(self.0.first())?.pair.read().clone()
+    }
+}
+
+type Labels = Vec<(&'static str, String)>;
+
+pub(super) struct Metrics {
+    seconds: Family<Labels, Histogram, fn() -> Histogram>,
+    requests: Family<Labels, Counter>,
+    in_flight: Family<Labels, Gauge>,
+    panics: Counter,
+    pub(super) certificate_reads: Counter,
+    pub(super) certificate_errors: Counter,
+}
+
+impl Metrics {
+    pub(super) fn register(manager: &Manager) -> Self {
+        let it = Self {
+            seconds: Family::new_with_constructor(latency_histogram),
+            requests: Family::default(),
+            in_flight: Family::default(),
+            panics: Counter::default(),
+            certificate_reads: Counter::default(),
+            certificate_errors: Counter::default(),
+        };
+        manager.register_metric(
+            "controller_runtime_webhook_latency_seconds",
+            "Length of reviews",
+            it.seconds.clone(),
+        );
+        manager.register_metric(
+            "controller_runtime_webhook_requests",
+            "Reviews by status",
+            it.requests.clone(),
+        );
+        manager.register_metric(
+            "controller_runtime_webhook_requests_in_flight",
+            "Reviews under way",
+            it.in_flight.clone(),
+        );
+        manager.register_metric(
+            "controller_runtime_webhook_panics",
+            "Handlers that panicked",
+            it.panics.clone(),
+        );
+        manager.register_metric(
+            "certwatcher_read_certificate",
+            "Certificate reads",
+            it.certificate_reads.clone(),
+        );
+        manager.register_metric(
+            "certwatcher_read_certificate_errors",
+            "Failed reads",
+            it.certificate_errors.clone(),
+        );
+        it
+    }
+}
+
+/// Counts a review as under way until it is dropped, which a client that hangs up does early.
+struct InFlight(Gauge);
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+pub(super) struct Router {
+    pub(super) routes: HashMap<String, Handler>,
+    pub(super) metrics: Metrics,
+}
+
+impl Router {
+    pub(super) async fn answer(self: Arc<Self>, request: http::Request<Incoming>) -> Reply {
+        // A proxy in front of us may leave the URL's own path in place.
+        let path = request.uri().path();
+        let ours = path.rmatch_indices('/').nth(2).map_or(path, |(start, _)| &path[start..]);
+        let Some((path, handler)) = self.routes.get_key_value(ours) else {
+            return server::text(StatusCode::NOT_FOUND, "there is no such webhook\n");
+        };
+        let (began, mut labels) = (Instant::now(), vec![("webhook", path.clone())]);
+        let in_flight = InFlight(self.metrics.in_flight.get_or_create_owned(&labels));
+        in_flight.0.inc();
+        let reply = timeout(REVIEW_TIMEOUT, self.review(handler, request.into_body())).await;
+        let reply =
+            reply.unwrap_or_else(|_| server::text(StatusCode::GATEWAY_TIMEOUT, "the review took too long\n"));
+        self.metrics.seconds.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
+        labels.push(("code", reply.status().as_str().to_owned()));
+        self.metrics.requests.get_or_create(&labels).inc();
+        reply
+    }
+
+    async fn review(&self, handler: &Handler, body: Incoming) -> Reply {
+        let Ok(body) = Limited::new(body, MAX_REVIEW).collect().await else {
+            return server::text(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "the review is cut off or larger than 64 MiB\n",
+            );
+        };
+        let Some(answer) = handler.answer(body.to_bytes()).await else {
+            return server::text(StatusCode::BAD_REQUEST, "the body is not a review\n");
+        };
+        self.metrics.panics.inc_by(answer.panicked.into());
+        server::reply(StatusCode::OK, "application/json", answer.review.to_string())
+    }
+}

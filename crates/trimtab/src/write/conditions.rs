@@ -1,0 +1,73 @@
+//! Status conditions that change only when something has.
+//!
+//! ```
+//! # use k8s_openapi::api::core::v1::Pod;
+//! use trimtab::conditions;
+//!
+//! # let object = Pod::default();
+//! let mut status = Vec::new();
+//! let ready = || conditions::new(&object, "Ready", true, "Started", "all is well");
+//! assert!(conditions::set(&mut status, ready()));
+//! assert!(!conditions::set(&mut status, ready()));
+//! ```
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+/// The longest message that the API allows, in bytes.
+const MAX_MESSAGE: usize = 32 * 1024;
+
+/// A condition as of now and of `object`'s generation. A status of `None` is `Unknown`.
+pub fn new(
+    object: &impl kube::Resource,
+    type_: &str,
+    status: impl Into<Option<bool>>,
+    reason: &str,
+    message: &str,
+) -> Condition {
+    let now = jiff::Timestamp::now();
+    Condition {
+        type_: type_.to_owned(),
+        status: status.into().map_or("Unknown", |status| if status { "True" } else { "False" }).to_owned(),
+        reason: reason.to_owned(),
+        message: message[..message.floor_char_boundary(MAX_MESSAGE)].to_owned(),
+        observed_generation: object.meta().generation,
+        // The API keeps whole seconds.
+        last_transition_time: Time(jiff::Timestamp::from_second(now.as_second()).unwrap_or(now)),
+    }
+}
+
+/// Adds a condition or replaces the one of its type, and tells whether anything changed.
+/// `lastTransitionTime` moves only if the status does.
+pub fn set(conditions: &mut Vec<Condition>, mut condition: Condition) -> bool {
+    let Some(old) = conditions.iter_mut().find(|old| old.type_ == condition.type_) else {
+        conditions.push(condition);
+        return true;
+    };
+    if old.status == condition.status {
+        condition.last_transition_time = old.last_transition_time.clone();
+    }
+    std::mem::replace(old, condition) != *old
+}
+
+/// Removes the condition of this type, and tells whether there was one.
+pub fn remove(conditions: &mut Vec<Condition>, type_: &str) -> bool {
+    let before = conditions.len();
+    conditions.retain(|condition| condition.type_ != type_);
+    conditions.len() < before
+}
+
+/// Whether the condition of this type is there and `True`.
+pub fn is_true(conditions: &[Condition], type_: &str) -> bool {
+    conditions.iter().any(|condition| condition.type_ == type_ && condition.status == "True")
+}
+
+/// The schema of a list of conditions that several managers can each apply their own to.
+/// Use it as `#[schemars(schema_with = "trimtab::conditions::schema")]`.
+pub fn schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({
+        "type": "array",
+        "items": generator.subschema_for::<Condition>(),
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["type"],
+    })
+}

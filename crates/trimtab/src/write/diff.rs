@@ -1,0 +1,152 @@
+//! Comparing JSON documents: what changed, and whether a stored object already is what we want.
+
+use serde_json::{Map, Value};
+
+/// The merge patch that turns `before` into `after`, or `None` if they mean the same.
+pub(super) fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
+    let (Value::Object(before), Value::Object(after)) = (before, after) else {
+        return (before != after).then(|| after.clone());
+    };
+    let removed = before.iter().filter(|(name, old)| !old.is_null() && !after.contains_key(*name));
+    let changed = after.iter().filter_map(|(name, new)| {
+        Some((name.clone(), merge_patch(before.get(name).unwrap_or(&Value::Null), new)?))
+    });
+    let patch: Map<_, _> = removed.map(|(name, _)| (name.clone(), Value::Null)).chain(changed).collect();
+    (!patch.is_empty()).then_some(Value::Object(patch))
+}
+
+/// Makes in `whole` the change from `before` to `after`, two copies of it in a type that may lack fields.
+pub(crate) fn three_way(whole: &Value, before: &Value, after: &Value) -> Value {
+    match (whole, before, after) {
+        _ if before == after => whole.clone(),
+        (Value::Object(whole), Value::Object(before), Value::Object(after)) => {
+            let mut merged = whole.clone();
+            merged.retain(|name, _| after.contains_key(name) || !before.contains_key(name));
+            for (name, new) in after.iter().filter(|(name, new)| before.get(*name) != Some(new)) {
+                let (stored, old) =
+                    (whole.get(name).unwrap_or(&Value::Null), before.get(name).unwrap_or(&Value::Null));
+                merged.insert(name.clone(), three_way(stored, old, new));
+            }
+            merged.into()
+        }
+        (Value::Array(whole), Value::Array(before), Value::Array(after)) if whole.len() == before.len() => {
+            let item = |(position, new): (usize, &Value)| {
+                // An item is the same one if it is equal, else has the same name, else changed where it stands.
+                let in_place = (before.len() == after.len()).then_some(position);
+                let same = in_place
+                    .filter(|&position| before[position] == *new)
+                    .or_else(|| before.iter().position(|old| old == new))
+                    .or_else(|| {
+                        before.iter().position(|old| new["name"].is_string() && old["name"] == new["name"])
+                    })
+                    .or(in_place.filter(|_| new["name"].is_null()));
+                same.map_or_else(|| new.clone(), |same| three_way(&whole[same], &before[same], new))
+            };
+            after.iter().enumerate().map(item).collect()
+        }
+        _ => after.clone(),
+    }
+}
+
+pub(super) fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// What `stored` holds at the places that `intent` sets. It equals `intent` if nothing has drifted,
+/// whatever defaults the server added. Extra items of a list are kept, since they may be drift.
+pub(super) fn project(stored: &Value, intent: &Value) -> Value {
+    match (stored, intent) {
+        (_, Value::Object(wanted)) if stored.is_object() || stored.is_null() => {
+            wanted.iter().map(|(name, wanted)| (name.clone(), project(&stored[name], wanted))).collect()
+        }
+        (Value::Array(stored), Value::Array(wanted)) => {
+            let item = |(position, item)| {
+                wanted.get(position).map_or_else(|| Value::clone(item), |wanted| project(item, wanted))
+            };
+            stored.iter().enumerate().map(item).collect()
+        }
+        // The server omits what is empty.
+        (Value::Null, Value::Array(wanted)) if wanted.is_empty() => intent.clone(),
+        _ => stored.clone(),
+    }
+}
+
+/// A digest of which fields `intent` sets, but not of their values, which may be secret.
+/// It is stored in an annotation, so it must never change for a given intent.
+pub(super) fn shape(intent: &Value) -> String {
+    fn walk(value: &Value, digest: &mut ring::digest::Context) {
+        match value {
+            Value::Object(fields) => {
+                let mut fields: Vec<_> = fields.iter().collect();
+                fields.sort_by_key(|(name, _)| *name);
+                digest.update(b"{");
+                for (name, field) in fields {
+                    digest.update(format!("{}:{name}", name.len()).as_bytes());
+                    walk(field, digest);
+                }
+                digest.update(b"}");
+            }
+            Value::Array(items) => {
+                digest.update(b"[");
+                for item in items {
+                    walk(item, digest);
+                }
+                digest.update(b"]");
+            }
+            _ => digest.update(b"."),
+        }
+    }
+
+    let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
+    walk(intent, &mut digest);
+    let first =
+        digest.finish().as_ref().iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte));
+    format!("{first:016x}")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_merge_patch_holds_only_the_difference() {
+        let before = json!({"same": 1, "gone": 2, "unset": null, "deep": {"a": 1, "b": [1]}});
+        let after = json!({"same": 1, "new": null, "deep": {"a": 1, "b": [1, 2]}});
+        assert_eq!(merge_patch(&before, &after), Some(json!({"gone": null, "deep": {"b": [1, 2]}})));
+        assert_eq!(merge_patch(&json!({"a": null}), &json!({})), None);
+    }
+
+    #[test]
+    fn unknown_fields_follow_their_item_when_a_list_shifts() {
+        let whole = json!({"extra": 1, "items": [{"name": "a", "x": 1}, {"name": "b", "v": 1, "x": 2}]});
+        let before = json!({"defaulted": {}, "items": [{"name": "a"}, {"name": "b", "v": 1}]});
+        let after = json!({"defaulted": {"k": 1}, "items": [{"name": "new"}, {"name": "b", "v": 2}]});
+        let merged = json!({"extra": 1, "defaulted": {"k": 1}, "items": [{"name": "new"}, {"name": "b", "v": 2, "x": 2}]});
+        assert_eq!(three_way(&whole, &before, &after), merged);
+    }
+
+    #[test]
+    fn defaults_are_not_drift_but_changes_and_extra_items_are() {
+        let intent = json!({"a": 1, "none": [], "empty": {}, "list": [{"b": 2}]});
+        assert_eq!(project(&json!({"a": 1, "z": 0, "list": [{"b": 2, "z": 0}]}), &intent), intent);
+        for drifted in [json!({"list": [{"b": 2}]}), json!({"a": 1, "list": [{"b": 2}, {"b": 3}]})] {
+            assert_ne!(project(&drifted, &intent), intent);
+        }
+    }
+
+    #[test]
+    fn the_stored_shape_is_fixed_and_ignores_values() {
+        assert_eq!(shape(&json!({"data": {"a": "1"}, "list": [1]})), "d0b0108bc86f8339");
+        assert_eq!(shape(&json!({"data": {"a": "1"}})), shape(&json!({"data": {"a": "2"}})));
+        assert_ne!(shape(&json!({"data": {"a": "1"}})), shape(&json!({"data": {"a": "1", "b": "2"}})));
+    }
+}

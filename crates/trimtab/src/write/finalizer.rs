@@ -1,0 +1,76 @@
+//! Adding and removing one finalizer without disturbing the others.
+
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::verbs::{JSON_PATCH, MERGE_PATCH, Request};
+use crate::{ErrorKind, Key, Result, Target, Writes};
+
+impl<T: DeserializeOwned> Writes<T> {
+    /// Adds a finalizer, and returns the object as stored. It fails if the object has changed or begun
+    /// to be deleted since it was read, so once it returns, outside effects are safe.
+    pub async fn add_finalizer(&self, object: &impl Target, finalizer: &str) -> Result<T> {
+        const VERB: &str = "add a finalizer to";
+        let metadata = object.target()?;
+        let key = Key::from_metadata(&metadata);
+        if metadata.deletion_timestamp.is_some() {
+            return Err(self.error(VERB, &key, ErrorKind::Invalid("it is being deleted".to_owned())));
+        }
+        let mut finalizers = metadata.finalizers.clone().unwrap_or_default();
+        if !finalizers.iter().any(|name| name == finalizer) {
+            finalizers.push(finalizer.to_owned());
+        }
+        let mut body = json!({ "metadata": self.version_guard(VERB, &metadata)? });
+        json_patch::merge(&mut body, &json!({ "metadata": { "finalizers": finalizers } }));
+        self.exchange(Request {
+            verb: VERB,
+            method: Method::PATCH,
+            key: &key,
+            content_type: MERGE_PATCH,
+            body: &body,
+        })
+        .await
+    }
+
+    /// Removes a finalizer, whoever added it and however. An object that is gone, or never had it, is
+    /// success. It fails if the name now belongs to another object, or the finalizer has moved in the list.
+    pub async fn remove_finalizer(&self, object: &impl Target, finalizer: &str) -> Result<()> {
+        const VERB: &str = "remove a finalizer from";
+        let metadata = object.target()?;
+        let key = Key::from_metadata(&metadata);
+        let Some(uid) = &metadata.uid else {
+            return Err(self.error(
+                VERB,
+                &key,
+                ErrorKind::Invalid("it was not read from the server".to_owned()),
+            ));
+        };
+        let mut operations = vec![json!({ "op": "test", "path": "/metadata/uid", "value": uid })];
+        let held = metadata.finalizers.as_deref().unwrap_or_default().iter().enumerate();
+        for (position, _) in held.rev().filter(|(_, name)| *name == finalizer) {
+            let path = format!("/metadata/finalizers/{position}");
+            operations.extend([
+                json!({ "op": "test", "path": path, "value": finalizer }),
+                json!({ "op": "remove", "path": path }),
+            ]);
+        }
+        if operations.len() == 1 {
+            return Ok(());
+        }
+        let body = operations.into();
+        match self
+            .send(Request {
+                verb: VERB,
+                method: Method::PATCH,
+                key: &key,
+                content_type: JSON_PATCH,
+                body: &body,
+            })
+            .await
+        {
+            Err(error) if !error.is_not_found() => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

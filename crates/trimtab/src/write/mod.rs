@@ -1,0 +1,63 @@
+//! Writing to a cluster: under a Lease, within a deadline, and telling the caches what to wait for.
+
+mod apply;
+mod children;
+pub mod conditions;
+mod diff;
+mod expect;
+mod finalizer;
+mod target;
+mod verbs;
+
+use kube::core::DynamicObject;
+
+pub use self::{children::Children, target::Target, verbs::Writes};
+pub(crate) use self::{diff::three_way, expect::recording_versions};
+use crate::{Cluster, Kind, Leadership, ResourceType};
+
+/// The right to write to one cluster, for as long as a Lease is held. Cheap to clone.
+///
+/// After a write returns, the `async` reads of this cluster's informers wait until they show it.
+/// A write that may have landed is never sent again: the run fails, and its retry starts from what
+/// the cache then shows.
+#[derive(Clone, Debug)]
+pub struct Writer {
+    cluster: Cluster,
+    lease: Option<Leadership>,
+}
+
+impl Writer {
+    pub(crate) fn new(cluster: Cluster, lease: Option<Leadership>) -> Self {
+        Self { cluster, lease }
+    }
+
+    /// The cluster that it writes to.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// A writer to another cluster, under the same Lease.
+    #[must_use]
+    pub fn on(&self, cluster: &Cluster) -> Self {
+        Self { cluster: cluster.clone(), lease: self.lease.clone() }
+    }
+
+    /// Writes objects of `K`.
+    pub fn of<K: Kind>(&self) -> Writes<K> {
+        self.of_type(ResourceType::of::<K>())
+    }
+
+    /// Short for `of::<K>().apply(intent)`.
+    pub async fn apply<K: Kind>(&self, intent: &K) -> crate::Result<K> {
+        self.of::<K>().apply(intent).await
+    }
+
+    /// Writes objects of a resource known only at run time.
+    pub fn of_dynamic(&self, resource: ResourceType) -> Writes<DynamicObject> {
+        self.of_type(resource)
+    }
+
+    pub(crate) fn of_type<T>(&self, resource: ResourceType) -> Writes<T> {
+        Writes::new(self.clone(), resource)
+    }
+}

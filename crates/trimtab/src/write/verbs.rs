@@ -1,0 +1,319 @@
+//! Create, update, patch and delete, and the one path by which every write is sent.
+
+use std::{marker::PhantomData, time::Duration};
+
+use http::Method;
+use kube::{
+    api::{DeleteParams, Patch, Preconditions},
+    core::ObjectMeta,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use trimtab_wire::{Format, Object};
+
+use super::{diff, expect};
+use crate::{
+    Error, ErrorKind, Key, ResourceType, Result, Target, Writer,
+    cache::Wait,
+    cluster::request::{Call, JSON, with_query},
+};
+
+pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
+pub(super) const JSON_PATCH: &str = "application/json-patch+json";
+pub(super) const APPLY_PATCH: &str = "application/apply-patch+yaml";
+const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+
+/// Writes to one resource, whose replies are read as `T`. Made by [`Writer::of`].
+#[must_use]
+pub struct Writes<T> {
+    pub(super) writer: Writer,
+    pub(super) resource: ResourceType,
+    options: Options,
+    view: PhantomData<fn() -> T>,
+}
+
+#[derive(Clone, Default)]
+struct Options {
+    subresource: Option<String>,
+    field_manager: Option<String>,
+    dry_run: bool,
+    yielding: bool,
+    delete: DeleteParams,
+    lease_timeout: Option<Duration>,
+}
+
+/// One request, before it is encoded.
+pub(super) struct Request<'a> {
+    pub(super) verb: &'static str,
+    pub(super) method: Method,
+    pub(super) key: &'a Key,
+    pub(super) content_type: &'static str,
+    pub(super) body: &'a Value,
+}
+
+impl<T> Writes<T> {
+    pub(super) fn new(writer: Writer, resource: ResourceType) -> Self {
+        Self { writer, resource, options: Options::default(), view: PhantomData }
+    }
+
+    /// Writes to the `status` subresource, which changes nothing else.
+    pub fn status(self) -> Self {
+        self.subresource("status")
+    }
+
+    /// Writes to a subresource, such as `scale`, or creates one, such as `binding` or `eviction`.
+    pub fn subresource(mut self, name: &str) -> Self {
+        self.options.subresource = Some(name.to_owned());
+        self
+    }
+
+    /// Has the server check and answer, but store nothing.
+    pub fn dry_run(mut self) -> Self {
+        self.options.dry_run = true;
+        self
+    }
+
+    /// Writes under another name than the cluster's. An apply replaces all that its manager applied
+    /// before, so each separate intent for one object needs a manager of its own.
+    pub fn field_manager(mut self, name: &str) -> Self {
+        self.options.field_manager = Some(name.to_owned());
+        self
+    }
+
+    /// Makes an apply fail with a conflict if another manager owns a field, instead of taking it over.
+    pub fn without_force(mut self) -> Self {
+        self.options.yielding = true;
+        self
+    }
+
+    /// Sets the grace period, propagation or preconditions of deletes.
+    pub fn delete_params(mut self, params: DeleteParams) -> Self {
+        self.options.delete = params;
+        self
+    }
+
+    /// Sends and reads objects as `V`. Use `serde::de::IgnoredAny` to skip decoding the replies.
+    pub fn view<V>(self) -> Writes<V> {
+        Writes { writer: self.writer, resource: self.resource, options: self.options, view: PhantomData }
+    }
+
+    /// Uses the connection that is kept for Leases.
+    pub(crate) fn on_lease_lane(mut self, timeout: Duration) -> Self {
+        self.options.lease_timeout = Some(timeout);
+        self
+    }
+
+    pub(super) fn manager(&self) -> &str {
+        self.options.field_manager.as_deref().unwrap_or(&self.writer.cluster.settings().field_manager)
+    }
+
+    pub(super) fn error(&self, verb: &str, key: &Key, kind: ErrorKind) -> Error {
+        let what = match &self.options.subresource {
+            Some(subresource) => format!("{key} ({subresource})"),
+            None => key.to_string(),
+        };
+        Error::new(self.writer.cluster.describe(verb, &self.resource, what), kind)
+    }
+
+    /// An object as JSON, and its key.
+    pub(super) fn encode(&self, verb: &str, object: &(impl Serialize + ?Sized)) -> Result<(Key, Value)> {
+        let invalid = |error: serde_json::Error| {
+            self.error(verb, &Key::cluster_scoped(""), ErrorKind::Invalid(error.to_string()))
+        };
+        let mut body = serde_json::to_value(object).map_err(invalid)?;
+        let text = |field: &str| body["metadata"][field].as_str().unwrap_or_default();
+        let key = Key::new(text("namespace"), text("name"));
+        if let Some(fields) = body.as_object_mut().filter(|fields| fields.contains_key("metadata")) {
+            fields.entry("apiVersion").or_insert_with(|| self.resource.api().api_version.clone().into());
+            fields.entry("kind").or_insert_with(|| self.resource.api().kind.clone().into());
+        }
+        Ok((key, body))
+    }
+
+    /// Deletes an object. If it is already gone, or another has taken its name, that is success.
+    pub async fn delete(&self, object: &impl Target) -> Result<()> {
+        let metadata = object.target()?;
+        let (key, mut params) = (Key::from_metadata(&metadata), self.options.delete.clone());
+        let only_uid = params.preconditions.is_none();
+        let preconditions = params.preconditions.get_or_insert_with(Preconditions::default);
+        preconditions.uid = preconditions.uid.take().or_else(|| metadata.uid.clone());
+        // The server ignores the query of a delete that has a body.
+        params.dry_run |= self.options.dry_run;
+        let (_, body) = self.encode("delete", &params)?;
+        let request =
+            Request { verb: "delete", method: Method::DELETE, key: &key, content_type: JSON, body: &body };
+        let is_replaced = |error: &Error| {
+            only_uid && error.is_conflict() && error.status().is_some_and(|it| it.message.contains("UID in"))
+        };
+        let wait = match self.send(request).await {
+            Ok(reply) => expect::deleted_uid(&reply).map(Wait::Deleting),
+            Err(error) if error.is_not_found() || is_replaced(&error) => metadata.uid.clone().map(Wait::Gone),
+            Err(error) => return Err(error),
+        };
+        if let Some(wait) = wait.filter(|_| !params.dry_run) {
+            expect::wait_for(&self.writer.cluster, &self.resource, &key, wait);
+        }
+        Ok(())
+    }
+
+    /// Sends a write, tells the caches of it, and returns the reply.
+    pub(super) async fn send(&self, request: Request<'_>) -> Result<Vec<u8>> {
+        let (cluster, resource) = (&self.writer.cluster, &self.resource);
+        let result = self.call(&request).await;
+        match &result {
+            Ok(reply) if !self.options.dry_run && request.method != Method::DELETE => {
+                expect::stored(cluster, resource, reply);
+            }
+            Err(ErrorKind::Api(status))
+                if status.code == 409 && status.message.contains("has been modified") =>
+            {
+                if let Some(version) = request.body["metadata"]["resourceVersion"].as_str() {
+                    expect::wait_for(cluster, resource, request.key, Wait::Superseded(version.to_owned()));
+                }
+            }
+            _ => {}
+        }
+        result.map_err(|kind| {
+            self.error(request.verb, request.key, if resource.is_secret() { redact(kind) } else { kind })
+        })
+    }
+
+    async fn call(&self, request: &Request<'_>) -> Result<Vec<u8>, ErrorKind> {
+        let Options { subresource, dry_run, yielding, lease_timeout, .. } = &self.options;
+        if self.resource.is_namespaced() && request.key.namespace().is_none() {
+            return Err(ErrorKind::Invalid("it has no namespace".to_owned()));
+        }
+        let name =
+            Some(request.key.name()).filter(|_| request.method != Method::POST || subresource.is_some());
+        let rest: Vec<_> = name.into_iter().chain(subresource.as_deref()).collect();
+        let query = [
+            ("fieldManager", if request.method == Method::DELETE { "" } else { self.manager() }),
+            ("dryRun", if *dry_run { "All" } else { "" }),
+            ("force", if request.content_type == APPLY_PATCH && !yielding { "true" } else { "" }),
+        ];
+        let body = serde_json::to_vec(request.body).map_err(|error| ErrorKind::Invalid(error.to_string()))?;
+        let uri = with_query(&self.resource.path(request.key.namespace(), &rest)?, query);
+        let mut call = Call::get(uri, JSON).on_lease_lane(*lease_timeout);
+        call.method = request.method.clone();
+        call.body = Some((request.content_type, body.into()));
+        call.lease = self.writer.lease.as_ref();
+        Ok(self.writer.cluster.send(&call).await?.1)
+    }
+}
+
+impl<T: DeserializeOwned> Writes<T> {
+    pub(super) async fn exchange(&self, request: Request<'_>) -> Result<T> {
+        let (verb, key) = (request.verb, request.key);
+        let reply = self.send(request).await?;
+        let decoded = Object::new(&Format::json("", ""), &reply).decode();
+        decoded
+            .map_err(|error| self.error(&format!("read the reply to {verb}"), key, ErrorKind::decode(error)))
+    }
+
+    /// Creates an object, and returns it as stored.
+    pub async fn create(&self, object: &(impl Serialize + Sync)) -> Result<T> {
+        let (key, body) = self.encode("create", object)?;
+        self.exchange(Request {
+            verb: "create",
+            method: Method::POST,
+            key: &key,
+            content_type: JSON,
+            body: &body,
+        })
+        .await
+    }
+
+    /// Stores what `change` does to a copy of `current`, unless that is nothing.
+    ///
+    /// Only the difference is sent, so fields that `T` lacks are kept, except within a list that
+    /// changes. It fails with a conflict if the object is no longer at `current`'s version.
+    pub async fn update(&self, current: &T, change: impl FnOnce(&mut T) + Send) -> Result<T>
+    where
+        T: Clone + Serialize + Send + Sync,
+    {
+        let mut changed = current.clone();
+        change(&mut changed);
+        let ((key, before), (_, after)) = (self.encode("update", current)?, self.encode("update", &changed)?);
+        let Some(mut body) = diff::merge_patch(&before, &after) else { return Ok(changed) };
+        let metadata = ObjectMeta::deserialize(&before["metadata"]).unwrap_or_default();
+        let guard = self.version_guard("update", &metadata)?;
+        json_patch::merge(&mut body, &serde_json::json!({ "metadata": guard }));
+        self.exchange(Request {
+            verb: "update",
+            method: Method::PATCH,
+            key: &key,
+            content_type: MERGE_PATCH,
+            body: &body,
+        })
+        .await
+    }
+
+    /// Replaces a whole object, if it is still at the version that `object` holds.
+    /// Fields that its type lacks are lost, so prefer [`update`](Self::update) or [`apply`](Self::apply).
+    pub async fn replace(&self, object: &(impl Serialize + Sync)) -> Result<T> {
+        let (key, body) = self.encode("replace", object)?;
+        self.exchange(Request {
+            verb: "replace",
+            method: Method::PUT,
+            key: &key,
+            content_type: JSON,
+            body: &body,
+        })
+        .await
+    }
+
+    /// Sends a patch as it is, whatever version the object is at.
+    pub async fn patch<P: Serialize + Sync>(&self, key: &Key, patch: &Patch<P>) -> Result<T> {
+        let (content_type, body) = match patch {
+            Patch::Merge(body) => (MERGE_PATCH, serde_json::to_value(body)),
+            Patch::Strategic(body) => (STRATEGIC_PATCH, serde_json::to_value(body)),
+            Patch::Json(operations) => (JSON_PATCH, serde_json::to_value(operations)),
+            Patch::Apply(body) => (APPLY_PATCH, serde_json::to_value(body)),
+            _ => {
+                return Err(self.error(
+                    "patch",
+                    key,
+                    ErrorKind::Invalid("this sort of patch is not supported".to_owned()),
+                ));
+            }
+        };
+        let body = body.map_err(|error| self.error("patch", key, ErrorKind::Invalid(error.to_string())))?;
+        self.exchange(Request { verb: "patch", method: Method::PATCH, key, content_type, body: &body }).await
+    }
+
+    /// The metadata that makes a merge patch fail unless the object is still at this version.
+    pub(super) fn version_guard(&self, verb: &str, metadata: &ObjectMeta) -> Result<Value> {
+        let unread =
+            || ErrorKind::Invalid("it has no resourceVersion, so it was not read from the server".to_owned());
+        let version = metadata
+            .resource_version
+            .as_ref()
+            .ok_or_else(|| self.error(verb, &Key::from_metadata(metadata), unread()))?;
+        Ok(serde_json::json!({ "resourceVersion": version }))
+    }
+}
+
+impl<T> Clone for Writes<T> {
+    fn clone(&self) -> Self {
+        Self { options: self.options.clone(), ..Self::new(self.writer.clone(), self.resource.clone()) }
+    }
+}
+
+/// The server quotes what it could not accept, which for a Secret may be its data.
+fn redact(kind: ErrorKind) -> ErrorKind {
+    match kind {
+        ErrorKind::Api(mut status) if matches!(status.code, 400 | 422 | 500) => {
+            let causes = status.details.iter_mut().flat_map(|details| &mut details.causes);
+            let fields: Vec<_> = causes
+                .map(|cause| {
+                    cause.message.clear();
+                    format!(", {} at {}", cause.reason, cause.field)
+                })
+                .collect();
+            status.message =
+                format!("the server's message is withheld, as it may quote the Secret{}", fields.concat());
+            ErrorKind::Api(status)
+        }
+        other => other,
+    }
+}
