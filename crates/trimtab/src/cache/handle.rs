@@ -178,6 +178,11 @@ impl Handle {
         if ready { Standing::Ready } else { Standing::Waiting }
     }
 
+    /// With several namespaces, that of the one that is furthest behind.
+    pub(super) fn progress(&self) -> Option<u128> {
+        self.cache().state.read().parts.as_ref()?.values().map(|health| health.progress).min()?
+    }
+
     pub(super) fn error(&self) -> Option<Error> {
         self.cache().error(&self.cache().state.read())
     }

@@ -120,6 +120,12 @@ impl<T> Informer<T> {
         self.handle.standing(None, None, Instant::now()) == Standing::Ready
     }
 
+    /// The resourceVersion up to which every change is in the cache and has been sent to subscribers.
+    /// `None` before the first list, or if the server's versions are not numbers.
+    pub fn resource_version(&self) -> Option<u128> {
+        self.handle.progress()
+    }
+
     /// How it is doing. This visits every object; [`is_fresh`](Self::is_fresh) is the quick check.
     pub fn status(&self) -> InformerStatus {
         self.handle.cache().status()
