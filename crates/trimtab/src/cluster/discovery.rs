@@ -6,7 +6,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use kube::core::{ApiResource, GroupVersionKind};
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::Instant;
-use trimtab_wire::{Format, Object};
 
 use super::{
     Cluster,
@@ -81,7 +80,7 @@ impl Cluster {
     async fn document<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Option<T>, ErrorKind> {
         match self.send(&Call::get(join_path(path.iter().copied())?, JSON)).await {
             Ok((_, body)) => {
-                Object::new(&Format::json("", ""), &body).decode().map(Some).map_err(ErrorKind::decode)
+                serde_json::from_slice(&body).map(Some).map_err(|error| ErrorKind::Decode(error.into()))
             }
             Err(error) if error.status().is_some_and(|status| status.code == 404) => Ok(None),
             Err(error) => Err(error),
