@@ -36,6 +36,8 @@ pub mod label {
     pub const HRQ_NAME: &str = "hnc.x-k8s.io/hrq-name";
     /// On the ResourceQuota of a scoped hierarchical quota, that quota's namespace.
     pub const HRQ_NAMESPACE: &str = "hnc.x-k8s.io/hrq-namespace";
+    /// On the ConfigMap that holds a tree's quota ledger, the tree's root.
+    pub const LEDGER: &str = "hnc.x-k8s.io/quota-ledger";
 
     /// The key of the label that `ancestor` and all its descendants carry.
     pub fn tree_depth(ancestor: &str) -> String {
@@ -49,6 +51,8 @@ pub mod annotation {
     pub const SUBNAMESPACE_OF: &str = "hnc.x-k8s.io/subnamespace-of";
     /// On a namespace, the other system that places it in a tree.
     pub const MANAGED_BY: &str = "hnc.x-k8s.io/managed-by";
+    /// On a namespace whose quota is pending, the move that it waits for.
+    pub const PENDING_MOVE: &str = "hnc.x-k8s.io/quota-pending-move";
     /// On a source, a label selector that a destination must match.
     pub const SELECT: &str = "propagate.hnc.x-k8s.io/select";
     /// On a source, the subtrees that a destination must be inside (`a`) or outside (`!a`).

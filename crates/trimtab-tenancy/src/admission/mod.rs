@@ -1,0 +1,222 @@
+//! The webhooks: when the API server calls each, and with which exemptions.
+//!
+//! Exemptions are here, in the configuration, because a check inside a webhook that is down exempts nobody.
+
+mod config;
+mod handlers;
+mod ledgers;
+mod quotas;
+mod refusal;
+mod rules;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
+use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::api::DynamicObject;
+use serde_json::json;
+use tokio::sync::Semaphore;
+use trimtab::webhook::Operation::{Create, Delete, Update};
+use trimtab::webhook::{self, Admission, Rules, Webhook};
+use trimtab::{Component, ConfigError, Manager, ResourceType};
+
+pub(crate) use ledgers::Ledgers;
+
+use crate::api::names::{self, label};
+use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
+use crate::model::{Model, Settings};
+use crate::world::World;
+use refusal::Refusal;
+
+pub(crate) const OBJECTS_WEBHOOK: &str = "objects.hnc.x-k8s.io";
+/// How long a request waits for a replica that is still loading. It is within the shortest timeout.
+const LOADING: Duration = Duration::from_millis(1500);
+/// How many requests may wait for a pending quota. Each holds a seat in the API server; more are refused.
+const MAX_WAITING: usize = 32;
+
+type Request = webhook::Request<DynamicObject>;
+type Verdict = Result<(), Refusal>;
+
+struct Judge {
+    world: Arc<World>,
+    ledgers: Arc<Ledgers>,
+    waiting: Semaphore,
+}
+
+impl Judge {
+    async fn ready(&self) -> Verdict {
+        match tokio::time::timeout(LOADING, self.world.loaded.wait()).await {
+            Err(_) => Err(Refusal::unavailable("tenancy is still loading")),
+            Ok(()) if !self.world.is_fresh() => {
+                Err(Refusal::unavailable("tenancy's view of the cluster is stale"))
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+
+    fn webhook<F>(self: &Arc<Self>, name: &str, handle: fn(Arc<Self>, Request) -> F) -> Webhook
+    where
+        F: Future<Output = Verdict> + Send + 'static,
+    {
+        let judge = self.clone();
+        Webhook::validating(&format!("{name}.{}", names::GROUP), move |request| {
+            let judge = judge.clone();
+            async move {
+                judge.ready().await?;
+                Ok(handle(judge, request).await?)
+            }
+        })
+    }
+}
+
+pub(crate) fn add(
+    manager: &Manager,
+    component: &Component,
+    world: &Arc<World>,
+    ledgers: &Arc<Ledgers>,
+    identity: &str,
+) -> Result<(), ConfigError> {
+    let settings = &world.settings;
+    let judge = Arc::new(Judge {
+        world: world.clone(),
+        ledgers: ledgers.clone(),
+        waiting: Semaphore::new(MAX_WAITING),
+    });
+    // A JSON string is a CEL string.
+    let not_us = format!("request.userInfo.username != {}", json!(identity));
+    // A move closes each namespace whose quotas it changes, which for a large subtree takes a while.
+    let moving = |hook: Webhook| hook.with_side_effects().timeout(Duration::from_secs(30));
+
+    let labeller = judge.clone();
+    let label = Webhook::mutating("namespacelabel.hnc.x-k8s.io", move |request| {
+        labeller.clone().label_namespace(request)
+    });
+    let objects = judge.webhook("objects", Judge::object).timeout(Duration::from_secs(2));
+    let object_rules = objects.rules();
+    let mut checked = vec![
+        label.on::<Namespace>([Create, Update]).fail_open().namespace_selector(managed(settings, None)),
+        moving(judge.webhook("namespaces", Judge::namespace))
+            .on::<Namespace>([Create, Update, Delete])
+            .condition("managed-or-claiming-to-be", &is_managed_or_claims_to_be(settings)),
+        moving(judge.webhook("hierarchyconfigurations", Judge::hierarchy))
+            .on::<HierarchyConfiguration>([Create, Update, Delete]),
+        judge
+            .webhook("subnamespaceanchors", Judge::anchor)
+            .on::<SubnamespaceAnchor>([Create, Update, Delete]),
+        judge
+            .webhook("hncconfigurations", Judge::config)
+            .on::<HncConfiguration>([Create, Update, Delete])
+            .timeout(Duration::from_secs(30)),
+        objects.namespace_selector(managed(settings, Some(label::INCLUDED))),
+    ];
+
+    let (mut counting, mut pending_rules) = (Vec::new(), Rules::default());
+    if settings.quotas {
+        checked.push(judge.webhook("hrq", Judge::limit).on::<HierarchicalResourceQuota>([Create, Update]));
+        let status = judge
+            .webhook("resourcesquotasstatus", Judge::quota_status)
+            .rule(Rules::rule(&ResourceType::of::<ResourceQuota>(), Some("status"), [Update]))
+            .with_side_effects()
+            .namespace_selector(managed(settings, None))
+            .object_selector(LabelSelector {
+                match_labels: Some([(label::HRQ.into(), "true".into())].into()),
+                match_expressions: None,
+            })
+            .condition("quota-admission", "request.userInfo.username == 'system:apiserver'")
+            .condition("usage-rises", USAGE_RISES);
+        // Our copies count like anybody's objects.
+        let pending = judge
+            .webhook("quotapending", Judge::counted_object)
+            .namespace_selector(managed(settings, Some(label::QUOTA_PENDING)))
+            .condition(
+                "not-our-quota",
+                &format!("{not_us} || request.resource.resource != 'resourcequotas'"),
+            );
+        pending_rules = pending.rules();
+        counting
+            .extend([status, pending].map(|hook| if settings.fail_open { hook.fail_open() } else { hook }));
+    }
+
+    let all = checked.into_iter().map(|hook| hook.condition("not-ourselves", &not_us)).chain(counting);
+    let admission = Admission::new()
+        .validating_configuration(names::VALIDATING_WEBHOOKS)
+        .mutating_configuration(names::MUTATING_WEBHOOKS);
+    component.serve(all.fold(admission, Admission::webhook))?;
+    manager.spawn("tenancy-webhook-rules", follow_model(world.clone(), object_rules, pending_rules));
+    Ok(())
+}
+
+const USAGE_RISES: &str = "has(object.status.used) && object.status.used.exists(name, \
+    !has(oldObject.status.used) || !(name in oldObject.status.used) || \
+    quantity(object.status.used[name]).isGreaterThan(quantity(oldObject.status.used[name])))";
+
+/// The namespaces that are not excluded by name, and that carry `label`.
+fn managed(settings: &Settings, label: Option<&str>) -> LabelSelector {
+    let not_excluded = LabelSelectorRequirement {
+        key: "kubernetes.io/metadata.name".into(),
+        operator: "NotIn".into(),
+        values: Some(settings.excluded.iter().cloned().collect()),
+    };
+    LabelSelector {
+        match_labels: label.map(|key| [(key.into(), "true".into())].into()),
+        match_expressions: Some(vec![not_excluded]),
+    }
+}
+
+/// Of an unmanaged namespace, the only thing to refuse is the label that would call it managed.
+fn is_managed_or_claims_to_be(settings: &Settings) -> String {
+    let name = "(object != null ? object : oldObject).metadata.name";
+    let included = settings
+        .included
+        .as_ref()
+        .map_or(String::new(), |only| format!(" && {name}.matches({})", json!(only.as_str())));
+    let labelled = |object| {
+        format!(
+            "({object} != null && has({object}.metadata.labels) && '{}' in {object}.metadata.labels)",
+            label::INCLUDED
+        )
+    };
+    format!(
+        "(!({name} in {}){included}) || ({} && !{})",
+        json!(settings.excluded),
+        labelled("object"),
+        labelled("oldObject")
+    )
+}
+
+/// Keeps the rules that depend on `config` and on the limits. Until it has loaded, the stored ones stay.
+async fn follow_model(world: Arc<World>, objects: Rules, pending: Rules) -> Result<(), trimtab::Failure> {
+    let rule = |group: &str, version: &str, resources: &[&str], operations: &[&str]| {
+        let list = |words: &[&str]| Some(words.iter().map(|&word| word.to_owned()).collect());
+        RuleWithOperations {
+            api_groups: list(&[group]),
+            api_versions: list(&[version]),
+            resources: list(resources),
+            operations: list(operations),
+            scope: Some("Namespaced".into()),
+        }
+    };
+    world.loaded.wait().await;
+    let mut registered = None;
+    loop {
+        let basis = |model: &Model| Some((model.resources_changes, model.forest.limited_changes));
+        registered = world.read_until(Duration::from_hours(24), basis, |now| *now != registered).await;
+        let (copied, counted) = world.read(|model| {
+            let copied = model.resources.values().filter(|objects| objects.mode.copies());
+            (copied.map(|objects| objects.kind.clone()).collect::<Vec<_>>(), model.forest.counted_resources())
+        });
+        objects.set(
+            copied
+                .iter()
+                .map(|kind| {
+                    rule(&kind.group, &kind.version, &[&kind.plural], &["CREATE", "UPDATE", "DELETE"])
+                })
+                .collect(),
+        );
+        let creations = counted.iter().map(|it| rule(&it.group, "*", &[&it.resource], &["CREATE"]));
+        let growth = rule("", "*", &["pods/resize", "persistentvolumeclaims", "services"], &["UPDATE"]);
+        pending.set(creations.chain([growth]).collect());
+    }
+}

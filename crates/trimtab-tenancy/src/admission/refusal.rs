@@ -1,0 +1,91 @@
+//! Refusals, in the forms that the API server gives its own, since scripts and kubectl read them.
+
+use std::fmt::Display;
+
+use kube::core::Status;
+use kube::core::response::{StatusCause, StatusDetails};
+
+use crate::api::names::GROUP;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Refusal(pub Box<Status>);
+
+impl Refusal {
+    fn new(code: u16, reason: &str, message: impl Display) -> Self {
+        Self(Status::failure(&message.to_string(), reason).with_code(code).boxed())
+    }
+
+    pub fn bad_request(message: impl Display) -> Self {
+        Self::new(400, "BadRequest", message)
+    }
+
+    pub fn unauthorized(message: impl Display) -> Self {
+        Self::new(401, "Unauthorized", message)
+    }
+
+    /// A 403 whose message stands alone.
+    pub fn denied(message: impl Display) -> Self {
+        Self::new(403, "Forbidden", message)
+    }
+
+    pub fn unavailable(cause: impl Display) -> Self {
+        Self::new(503, "ServiceUnavailable", format_args!("{cause}; try again shortly"))
+    }
+
+    pub fn not_known_yet(namespace: &str) -> Self {
+        Self::unavailable(format_args!("the present state of namespace {namespace:?} is not known yet"))
+    }
+
+    /// Each cause is a field's path and what is wrong with it. No causes, no refusal.
+    pub fn unless_valid(kind: &str, name: &str, causes: Vec<(String, String)>) -> Result<(), Self> {
+        if causes.is_empty() {
+            return Ok(());
+        }
+        let listed: Vec<_> = causes.iter().map(|(field, why)| format!("{field}: {why}")).collect();
+        let mut refusal = Self::new(
+            422,
+            "Invalid",
+            format_args!("{kind}.{GROUP} {name:?} is invalid: {}", listed.join(", ")),
+        );
+        let cause = |(field, message)| StatusCause { reason: "FieldValueInvalid".into(), message, field };
+        refusal.0.details = Some(StatusDetails {
+            name: name.into(),
+            group: GROUP.into(),
+            kind: kind.into(),
+            uid: String::new(),
+            causes: causes.into_iter().map(cause).collect(),
+            retry_after_seconds: 0,
+        });
+        Err(refusal)
+    }
+}
+
+impl From<Refusal> for trimtab::webhook::Refusal {
+    fn from(refusal: Refusal) -> Self {
+        Self::from(*refusal.0)
+    }
+}
+
+impl From<trimtab::Error> for Refusal {
+    fn from(error: trimtab::Error) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+/// The object that a request is about: its resource, with the group, and its name.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a>(pub &'a str, pub &'a str);
+
+impl Subject<'_> {
+    pub fn forbidden(self, cause: impl Display) -> Refusal {
+        Refusal::denied(format_args!("{} {:?} is forbidden: {cause}", self.0, self.1))
+    }
+
+    pub fn conflict(self, cause: impl Display) -> Refusal {
+        Refusal::new(
+            409,
+            "Conflict",
+            format_args!("Operation cannot be fulfilled on {} {:?}: {cause}", self.0, self.1),
+        )
+    }
+}

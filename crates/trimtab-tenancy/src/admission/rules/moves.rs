@@ -1,0 +1,108 @@
+//! What a change of parent needs, whether a `hierarchy` object or an annotation asks for it.
+
+use super::keep_sources;
+use crate::admission::refusal::{Refusal, Subject};
+use crate::model::{Change, Forest, Model, Name, Node, Wanted};
+
+/// The most namespaces on a path from a root. Each adds a label to all below it.
+pub(crate) const MAX_DEPTH: usize = 100;
+
+/// A move that the trees allow. What is left to do needs the API server.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Permit {
+    pub namespace: Name,
+    pub from: Option<Name>,
+    /// The namespaces of which the caller must be admin, each with the part that it plays.
+    pub admin_of: Vec<(Name, &'static str)>,
+    /// A parent that the model lacks, and that must be found not to exist.
+    pub missing_parent: Option<Name>,
+    /// The namespaces whose ResourceQuotas will change, which are closed until those count again.
+    pub hold: Vec<Name>,
+    /// The roots whose ledgers must hear of the move: that of the tree left, and of the tree joined.
+    pub ledgers: [Option<Name>; 2],
+}
+
+/// Judges `change`, which gives `namespace` the parent `to`. The namespace may be one that it creates.
+pub(super) fn judge(
+    model: &Model,
+    namespace: &Name,
+    to: Option<&str>,
+    change: Change,
+    subject: Subject,
+) -> Result<Permit, Refusal> {
+    let forest = &model.forest;
+    let above = to.map(|to| forest.ancestry(to)).unwrap_or_default();
+    if let Some(to) = to {
+        if above.is_empty() {
+            return Err(subject.forbidden(format_args!("there is no namespace {to:?} to be the parent")));
+        }
+        if forest.reach(namespace).iter().any(|node| *node.name == *to) {
+            return Err(subject
+                .conflict(format_args!("under {to:?}, namespace {namespace:?} would be its own ancestor")));
+        }
+    }
+    let after = forest.what_if(namespace, to, change);
+    let mut hold = Vec::new();
+    let (mut counted_before, mut counted_after) = (false, false);
+    for node in after.subtree(namespace) {
+        let ancestry = after.ancestry(&node.name);
+        if to.is_some() && ancestry.len() > MAX_DEPTH {
+            return Err(subject.forbidden(too_deep(&node.name)));
+        }
+        let [old, new] = [forest.ancestry(&node.name), ancestry].map(|ancestry| Wanted::under(&ancestry));
+        counted_before |= !old.is_empty();
+        counted_after |= !new.is_empty();
+        if !new.is_empty() && new != old && !node.is_terminating() {
+            hold.push(node.name.clone());
+        }
+    }
+    keep_sources(model, &after, namespace, subject)?;
+
+    let from = forest.parent(namespace).cloned();
+    let root = |forest: &Forest| forest.ancestry(namespace).last().map(|root| root.name.clone());
+    Ok(Permit {
+        namespace: namespace.clone(),
+        admin_of: rights(&from.as_ref().map(|from| forest.ancestry(from)).unwrap_or_default(), &above),
+        missing_parent: from
+            .clone()
+            .filter(|from| forest.settings.manages(from) && forest.member(from).is_none()),
+        from,
+        hold,
+        ledgers: [root(forest).filter(|_| counted_before), root(&after).filter(|_| counted_after)],
+    })
+}
+
+pub(super) fn too_deep(namespace: &str) -> String {
+    format!("namespace {namespace:?} would be more than {MAX_DEPTH} levels deep")
+}
+
+/// From the ancestries of the old and the new parent. That of an absent or unmanaged parent is empty.
+fn rights(old: &[&Node], new: &[&Node]) -> Vec<(Name, &'static str)> {
+    if let Some(common) = old.iter().find(|old| new.iter().any(|new| new.name == old.name)) {
+        return vec![(common.name.clone(), "the nearest common ancestor of the old and the new parent")];
+    }
+    let needed = [(old.last(), "the root of the present tree"), (new.first(), "the new parent")];
+    needed.into_iter().filter_map(|(node, part)| Some((node?.name.clone(), part))).collect()
+}
+
+/// What stops any change to a namespace's place: it is under a halted one, or is external and wants a parent.
+pub(super) fn check_movable(
+    forest: &Forest,
+    node: &Node,
+    to: Option<&str>,
+    subject: Subject,
+) -> Result<(), Refusal> {
+    let name = &node.name;
+    if let Some((top, _)) = forest.halt(&forest.ancestry(name)).filter(|(top, _)| top.name != *name) {
+        return Err(subject.forbidden(format_args!(
+            "ancestor {:?} of {name:?} is halted, and must be mended first",
+            top.name
+        )));
+    }
+    match node.namespace.as_ref().and_then(|namespace| namespace.external_manager()) {
+        Some(manager) if to.is_some() => Err(subject.forbidden(format_args!(
+            "namespace {name:?} is placed by {manager:?}, so it cannot have a parent"
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,188 @@
+//! The rules for namespaces, and the labels that they are given on the way in.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::moves::{self, Permit};
+use super::{Write, hierarchy, keep_sources};
+use crate::admission::refusal::{Refusal, Subject};
+use crate::api::names::{annotation, label};
+use crate::model::facts::{Meta, Move, Namespace};
+use crate::model::{Change, Forest, Model, Wanted};
+
+/// Gives a namespace the labels that it should enter with, and marks one that joins a tree with limits.
+pub(crate) fn label(forest: &Forest, old: Option<&Namespace>, new: &mut Namespace, now: Timestamp) {
+    let name = new.metadata.name.clone();
+    // A name that is yet to be generated cannot be judged; the controller labels that namespace.
+    let managed = !name.is_empty() && forest.settings.manages(&name);
+    let joins_limits =
+        new_parent(forest, old, new).is_some_and(|to| !Wanted::under(&forest.ancestry(to)).is_empty());
+    let Meta { labels, annotations, .. } = &mut new.metadata;
+    if old.is_none() {
+        labels.retain(|key, _| !key.ends_with(label::TREE_DEPTH_SUFFIX) && key != label::QUOTA_PENDING);
+        labels.extend(managed.then(|| (label::tree_depth(&name), "0".into())));
+        annotations.remove(annotation::PENDING_MOVE);
+    }
+    if managed {
+        labels.entry(label::INCLUDED.into()).or_insert_with(|| "true".into());
+    }
+    if managed && joins_limits {
+        labels.insert(label::QUOTA_PENDING.into(), "true".into());
+        let change = old.map(|_| Move { from: forest.parent(&name).cloned(), namespace: name, at: now });
+        annotations.extend(change.map(|change| (annotation::PENDING_MOVE.into(), json!(change).to_string())));
+    }
+}
+
+/// The parent to which a new or changed annotation moves the namespace.
+pub(crate) fn new_parent<'a>(
+    forest: &Forest,
+    old: Option<&Namespace>,
+    new: &'a Namespace,
+) -> Option<&'a str> {
+    let is_there = |to, old: &Namespace| {
+        old.subnamespace_of() == Some(to) || forest.parent(&old.metadata.name).is_some_and(|now| **now == *to)
+    };
+    new.subnamespace_of().filter(|&to| !old.is_some_and(|old| is_there(to, old)))
+}
+
+/// Gives a permit if the write is a move.
+pub(crate) fn judge(model: &Model, write: &Write<Namespace>) -> Result<Option<Permit>, Refusal> {
+    let forest = &model.forest;
+    let name = &write.latest().metadata.name;
+    let subject = Subject("namespaces", name);
+    let (old, Some(new)) = (write.before(), write.after()) else {
+        return check_deletion(forest, write.latest(), subject).map(|()| None);
+    };
+    let label_before = |key| old.and_then(|old| old.metadata.label(key));
+
+    let managed = forest.settings.manages(name);
+    match new.metadata.label(label::INCLUDED) {
+        value if value == label_before(label::INCLUDED) => {}
+        Some(_) if !managed => {
+            return Err(subject.forbidden(format_args!(
+                "it is not managed, so it cannot have the label {}",
+                label::INCLUDED
+            )));
+        }
+        value if managed && value != Some("true") && (value.is_some() || old.is_some()) => {
+            return Err(subject.forbidden(format_args!(
+                "the label {} stays \"true\" on a managed namespace",
+                label::INCLUDED
+            )));
+        }
+        _ => {}
+    }
+    if !managed {
+        return Ok(None);
+    }
+    let own_depth =
+        |key: &str| old.is_none() && key == label::tree_depth(name) && new.metadata.label(key) == Some("0");
+    let mut keys = new.metadata.labels.keys().chain(old.iter().flat_map(|old| old.metadata.labels.keys()));
+    let is_changed = |key: &&String| new.metadata.label(key) != old.and_then(|old| old.metadata.label(key));
+    if let Some(key) =
+        keys.find(|key| key.ends_with(label::TREE_DEPTH_SUFFIX) && is_changed(key) && !own_depth(key))
+    {
+        return Err(subject
+            .forbidden(format_args!("the tree label {key:?} follows the hierarchy, and cannot be edited")));
+    }
+
+    let parent = forest.parent(name).filter(|_| old.is_some()).map(|parent| &**parent);
+    let to = new_parent(forest, old, new);
+    if let Some(parent) = to.or(parent).filter(|_| new.external_manager().is_some()) {
+        return Err(
+            subject.forbidden(format_args!("it is a child of {parent:?}, so no other system can place it"))
+        );
+    }
+    match old {
+        None => check_name_is_free(forest, name, subject)?,
+        Some(old) => check_update(forest, old, new, to.is_some(), subject)?,
+    }
+
+    let change = Change::Namespace(name.clone(), Some(Arc::new(new.clone())));
+    let Some(to) = to else {
+        if old.is_some_and(|old| old.metadata.labels != new.metadata.labels) {
+            keep_sources(model, &forest.what_if(name, None, change), name, subject)?;
+        }
+        return Ok(None);
+    };
+    if !forest.settings.manages(to) {
+        return Err(
+            subject.forbidden(format_args!("namespace {to:?} is not managed, so it cannot be a parent"))
+        );
+    }
+    if old.is_some() {
+        let node = forest.member(name).ok_or_else(|| Refusal::not_known_yet(name))?;
+        moves::check_movable(forest, node, Some(to), subject)?;
+    } else if forest.member(to).is_none() {
+        // A backup may restore a child before its parent.
+        return Ok(Some(Permit { admin_of: vec![(to.into(), "the new parent")], ..Permit::default() }));
+    }
+    let mut permit = moves::judge(model, name, Some(to), change, subject)?;
+    if old.is_none() {
+        // It holds nothing yet, so its tree has nothing to wait for.
+        permit = Permit { admin_of: permit.admin_of, ..Permit::default() };
+    }
+    // This very request marks the namespace itself, and would conflict with a write of ours.
+    permit.hold.retain(|held| held != name);
+    Ok(Some(permit))
+}
+
+fn check_name_is_free(forest: &Forest, name: &str, subject: Subject) -> Result<(), Refusal> {
+    let key = label::tree_depth(name);
+    let external = forest.externals().filter(|namespace| *namespace.metadata.name != *name);
+    match external.filter(|it| it.metadata.labels.contains_key(&key)).find_map(|it| it.external_manager()) {
+        Some(manager) => {
+            Err(subject.conflict(format_args!("the name is that of an ancestor in a tree of {manager:?}")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_update(
+    forest: &Forest,
+    old: &Namespace,
+    new: &Namespace,
+    moves: bool,
+    subject: Subject,
+) -> Result<(), Refusal> {
+    let name = &new.metadata.name;
+    let marked_for_move = moves && new.is_pending();
+    let mark = |it: &Namespace| {
+        (it.is_pending(), it.metadata.annotation(annotation::PENDING_MOVE).map(str::to_owned))
+    };
+    if mark(old) != mark(new) && !marked_for_move {
+        return Err(subject.forbidden(format_args!(
+            "{} follows the namespace's quotas, and cannot be edited",
+            label::QUOTA_PENDING
+        )));
+    }
+    // Without the annotation the `hierarchy` object alone holds the parent, so it must do so already.
+    let recorded = hierarchy::parent(forest.hierarchy(name).map(|it| &**it));
+    let is_freed = old.subnamespace_of().is_some()
+        && new.subnamespace_of().is_none()
+        && old.external_manager().is_none();
+    if is_freed && recorded != old.subnamespace_of() && !old.metadata.terminating && !forest.deleting_crd {
+        return Err(Refusal::not_known_yet(name));
+    }
+    Ok(())
+}
+
+fn check_deletion(forest: &Forest, old: &Namespace, subject: Subject) -> Result<(), Refusal> {
+    let name = &old.metadata.name;
+    let Some(node) = forest.member(name).filter(|_| !old.metadata.terminating) else { return Ok(()) };
+    if let Some(parent) = old.subnamespace_of().filter(|parent| forest.anchor(parent, name).is_some()) {
+        return Err(
+            subject.forbidden(format_args!("it is a subnamespace: delete its anchor in {parent:?} instead"))
+        );
+    }
+    let mut children = node.children.iter().filter_map(|child| forest.member(child));
+    match children.find(|child| child.subnamespace_of().is_some() && !child.is_terminating()) {
+        Some(child) if !forest.allows_cascading(name) => Err(subject.forbidden(format_args!(
+            "it has subnamespaces, such as {:?}: delete them, or set allowCascadingDeletion on it",
+            child.name
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,121 @@
+//! The rules for sources and copies.
+
+use kube::api::{DynamicObject, ResourceExt};
+
+use super::{Write, is_replaceable};
+use crate::admission::refusal::{Refusal, Subject};
+use crate::api::names::label::{APP_MANAGED_BY, INHERITED_FROM};
+use crate::model::objects::{GroupResource, Object, Objects, Place};
+use crate::model::selector::{ANNOTATIONS, Selector};
+use crate::model::{Forest, Model, Node, Pairs};
+use crate::plan::some_of;
+
+pub(crate) fn judge(
+    model: &Model,
+    resource: &GroupResource,
+    namespace: &str,
+    write: &Write<DynamicObject>,
+) -> Result<(), Refusal> {
+    let forest = &model.forest;
+    let objects = model.resources.get(resource);
+    // The webhook's rules follow the configuration a moment behind.
+    if objects.is_some_and(|objects| !objects.mode.copies()) || !forest.settings.manages(namespace) {
+        return Ok(());
+    }
+    let (shown, name) = (resource.to_string(), write.latest().name_any());
+    let subject = Subject(&shown, &name);
+    let [before, after] = [write.before(), write.after()].map(|object| object?.labels().get(INHERITED_FROM));
+    let facts = |object| Object::of(&forest.settings, resource, object);
+
+    match (write, before) {
+        (Write::Delete(_), Some(from)) if !forest.get(namespace).is_some_and(Node::is_terminating) => {
+            Err(subject.forbidden(format_args!("it is a copy: delete its source in namespace {from:?}")))
+        }
+        (Write::Delete(_), _) => Ok(()),
+        _ if before != after => Err(subject.forbidden(format_args!(
+            "the label {INHERITED_FROM} marks copies, and cannot be set or changed"
+        ))),
+        (Write::Update { old, new }, Some(from)) => {
+            let same_manager = old.labels().get(APP_MANAGED_BY) == new.labels().get(APP_MANAGED_BY);
+            if facts(old).digest == facts(new).digest && same_manager {
+                return Ok(());
+            }
+            Err(subject.forbidden(format_args!("it is a copy: change its source in namespace {from:?}")))
+        }
+        (Write::Create(new) | Write::Update { new, .. }, _) => {
+            check_annotations(
+                write.before().map_or(&Pairs::new(), ResourceExt::annotations),
+                new.annotations(),
+            )?;
+            let Some(objects) = objects else { return Ok(()) };
+            if write.before().is_none() {
+                check_not_shadowed(forest, objects, namespace, subject)?;
+            }
+            check_replaces_nothing(forest, objects, namespace, &facts(new), subject)
+        }
+    }
+}
+
+fn check_annotations(old: &Pairs, new: &Pairs) -> Result<(), Refusal> {
+    let is_reserved =
+        |key: &&String| key.split_once('/').is_some_and(|(prefix, _)| prefix.ends_with(".hnc.x-k8s.io"));
+    if let Some(key) = new.keys().filter(is_reserved).find(|key| !ANNOTATIONS.contains(&key.as_str())) {
+        return Err(Refusal::bad_request(format_args!(
+            "annotation {key} is not one of {}",
+            ANNOTATIONS.join(", ")
+        )));
+    }
+    let mut changed = ANNOTATIONS.into_iter().filter(|&key| old.get(key) != new.get(key)).peekable();
+    if changed.peek().is_none() {
+        return Ok(());
+    }
+    for key in changed {
+        if let Some(Selector::Malformed(why)) = new.get(key).map(|text| Selector::parse(key, text)) {
+            return Err(Refusal::bad_request(why));
+        }
+    }
+    let present: Vec<_> =
+        ANNOTATIONS.into_iter().filter(|&key| new.get(key).is_some_and(|text| !text.is_empty())).collect();
+    if present.len() > 1 {
+        return Err(Refusal::bad_request(format_args!(
+            "an object has at most one selector, and this has {}",
+            present.join(", ")
+        )));
+    }
+    Ok(())
+}
+
+/// A copy that is on its way would replace the new object. One that has arrived makes the API server refuse.
+fn check_not_shadowed(
+    forest: &Forest,
+    objects: &Objects,
+    namespace: &str,
+    subject: Subject,
+) -> Result<(), Refusal> {
+    match objects.winner(objects.mode, &Place::new(forest, namespace), subject.1) {
+        Some((from, _)) if objects.get(namespace, subject.1).is_none() => Err(subject
+            .conflict(format_args!("the object of this name in namespace {from:?} would overwrite it"))),
+        _ => Ok(()),
+    }
+}
+
+fn check_replaces_nothing(
+    forest: &Forest,
+    objects: &Objects,
+    namespace: &str,
+    source: &Object,
+    subject: Subject,
+) -> Result<(), Refusal> {
+    let below = forest.subtree(namespace).into_iter().skip(1);
+    let owners = below.filter(|node| objects.get(&node.name, subject.1).is_some_and(is_replaceable));
+    let chosen = owners.filter(|node| Place::new(forest, &node.name).is_chosen_by(source, objects.mode));
+    let mut names: Vec<_> = chosen.map(|node| &node.name).collect();
+    if names.is_empty() {
+        return Ok(());
+    }
+    names.sort();
+    Err(subject.conflict(format_args!(
+        "this would overwrite the objects of the same name in these namespaces below: {}; rename or delete them first",
+        some_of(&names, 20)
+    )))
+}

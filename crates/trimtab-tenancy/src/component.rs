@@ -1,0 +1,280 @@
+//! The component's options, and its wiring into a manager.
+
+use std::sync::Arc;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::ResourceExt;
+use regex::{Regex, RegexBuilder};
+use serde::de::IgnoredAny;
+use trimtab::{ConfigError, Key, Manager};
+
+use crate::admission::{self, Ledgers};
+use crate::api::names::{self, annotation, label};
+use crate::install::Install;
+use crate::model::Settings;
+use crate::model::syntax::{is_dns_label, is_key, is_label_value};
+use crate::world::World;
+use crate::{controller, takeover};
+
+/// The most memory that one compiled pattern may take.
+const MAX_PATTERN_BYTES: usize = 1 << 20;
+
+/// Why the component cannot start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An option has a value that cannot work.
+    #[error("invalid --{flag} {value:?}: {problem}")]
+    Option {
+        /// The option, as the command line names it.
+        flag: &'static str,
+        /// What it was given.
+        value: String,
+        /// What is wrong with that.
+        problem: String,
+    },
+    /// The cluster lacks this CRD.
+    #[error("the CRD {0} is not installed; run `trimtab install --components tenancy` first")]
+    NotInstalled(String),
+    /// The manager does not accept the component.
+    #[error(transparent)]
+    Manager(#[from] ConfigError),
+    /// A request to the cluster failed.
+    #[error(transparent)]
+    Cluster(#[from] trimtab::Error),
+}
+
+/// The tenancy component. Every replica must be given the same options.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Tenancy {
+    excluded: Vec<String>,
+    included: Option<String>,
+    managed_labels: Vec<String>,
+    managed_annotations: Vec<String>,
+    unpropagated_labels: Vec<String>,
+    unpropagated_annotations: Vec<String>,
+    no_propagation_labels: Vec<String>,
+    quotas: bool,
+    fail_open: bool,
+}
+
+impl Default for Tenancy {
+    fn default() -> Self {
+        Self {
+            excluded: ["kube-system", "kube-public", "kube-node-lease", "hnc-system"]
+                .map(String::from)
+                .into(),
+            included: None,
+            managed_labels: Vec::new(),
+            managed_annotations: Vec::new(),
+            unpropagated_labels: Vec::new(),
+            unpropagated_annotations: Vec::new(),
+            no_propagation_labels: vec!["cattle.io/creator=norman".into()],
+            quotas: true,
+            fail_open: false,
+        }
+    }
+}
+
+impl Tenancy {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Leaves one more namespace unmanaged. The manager's own, `kube-system`, `kube-public`,
+    /// `kube-node-lease` and `hnc-system` always are.
+    pub fn excluded_namespace(mut self, name: impl Into<String>) -> Self {
+        self.excluded.push(name.into());
+        self
+    }
+
+    /// Manages only namespaces whose whole name matches. Default: all. The API server evaluates the pattern
+    /// too, so it must be valid RE2.
+    pub fn included_namespace_regex(mut self, pattern: impl Into<String>) -> Self {
+        self.included = Some(pattern.into());
+        self
+    }
+
+    /// Hands down the namespace labels whose whole key matches. Default: none. Such a label is removed from
+    /// any namespace that neither declares nor inherits it.
+    pub fn managed_namespace_label(mut self, pattern: impl Into<String>) -> Self {
+        self.managed_labels.push(pattern.into());
+        self
+    }
+
+    /// The same for annotations.
+    pub fn managed_namespace_annotation(mut self, pattern: impl Into<String>) -> Self {
+        self.managed_annotations.push(pattern.into());
+        self
+    }
+
+    /// Leaves the label with this key off copies, and lets others set it on them. Default: none.
+    pub fn unpropagated_label(mut self, key: impl Into<String>) -> Self {
+        self.unpropagated_labels.push(key.into());
+        self
+    }
+
+    /// The same for an annotation.
+    pub fn unpropagated_annotation(mut self, key: impl Into<String>) -> Self {
+        self.unpropagated_annotations.push(key.into());
+        self
+    }
+
+    /// Never copies objects with this label, given as `key=value`. Rancher's `cattle.io/creator=norman`
+    /// always counts.
+    pub fn nopropagation_label(mut self, pair: impl Into<String>) -> Self {
+        self.no_propagation_labels.push(pair.into());
+        self
+    }
+
+    /// Whether hierarchical quotas are enforced. Default: yes. Turning them off leaves the ResourceQuotas
+    /// that were made for them as they are.
+    pub fn quotas(mut self, enforce: bool) -> Self {
+        self.quotas = enforce;
+        self
+    }
+
+    /// Whether usage may rise while no replica answers. Default: no. If it may, each namespace is then bound
+    /// only by its own ResourceQuota, so a subtree can pass its limit.
+    pub fn fail_open(mut self, open: bool) -> Self {
+        self.fail_open = open;
+        self
+    }
+
+    /// Checks the options without touching a cluster.
+    pub fn check(&self) -> Result<(), Error> {
+        self.settings().map(drop)
+    }
+
+    /// Adds the component `tenancy` to a manager that has a webhook server and is not running yet.
+    ///
+    /// Requests from the user that the manager runs as skip the checks, so give it an account of its own.
+    pub async fn add_to(self, manager: &Manager) -> Result<(), Error> {
+        let (cluster, namespace) = (manager.cluster(), manager.namespace());
+        let settings = Arc::new(self.excluded_namespace(namespace).settings()?);
+        let crds = cluster.select::<CustomResourceDefinition>().metadata_only().view::<IgnoredAny>();
+        for name in Install::new().crds().iter().map(ResourceExt::name_any) {
+            crds.get(&Key::cluster_scoped(&name)).await?.ok_or(Error::NotInstalled(name))?;
+        }
+        let identity = cluster.identity().await?.username.unwrap_or_default();
+        tracing::info!(user = identity, "requests by this user skip tenancy's checks");
+        takeover::open_own_namespace(cluster, namespace).await?;
+
+        let component = manager.component("tenancy")?;
+        let world = Arc::new(World::new(cluster, settings)?);
+        let ledgers = Arc::new(Ledgers::new(world.clone(), namespace));
+        admission::add(manager, &component, &world, &ledgers, &identity)?;
+        controller::add(&component, &world, &ledgers)?;
+        component.spawn("takeover", takeover::remove_api_service);
+        let checked = world.clone();
+        manager.readiness_check("tenancy", move || {
+            checked.loaded.get().copied().ok_or_else(|| "still loading".into())
+        });
+        manager.spawn("tenancy-model", async move {
+            world.run().await;
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn settings(&self) -> Result<Settings, Error> {
+        let each = |flag, values: &[String], is_valid: fn(&str) -> bool, problem: &str| {
+            let check = |value: &String| {
+                is_valid(value).then(|| value.clone()).ok_or_else(|| invalid(flag, value, problem))
+            };
+            values.iter().map(check).collect::<Result<_, _>>()
+        };
+        let key_patterns = |flag, patterns: &[String]| {
+            patterns.iter().map(|it| key_pattern(flag, it)).collect::<Result<_, _>>()
+        };
+        let pair = |text: &String| match text.split_once('=') {
+            Some((key, value)) if is_key(key) && is_label_value(value) => Ok((key.into(), value.into())),
+            _ => Err(invalid("nopropagation-label", text, "write a label as key=value")),
+        };
+        let not_a_key = "it is not a qualified name";
+        Ok(Settings {
+            excluded: each(
+                "excluded-namespace",
+                &self.excluded,
+                is_dns_label,
+                "no namespace can have this name",
+            )?,
+            included: self.included.as_deref().map(|it| whole("included-namespace-regex", it)).transpose()?,
+            managed_labels: key_patterns("managed-namespace-label", &self.managed_labels)?,
+            managed_annotations: key_patterns("managed-namespace-annotation", &self.managed_annotations)?,
+            unpropagated_labels: each("unpropagated-label", &self.unpropagated_labels, is_key, not_a_key)?,
+            unpropagated_annotations: each(
+                "unpropagated-annotation",
+                &self.unpropagated_annotations,
+                is_key,
+                not_a_key,
+            )?,
+            no_propagation_labels: self.no_propagation_labels.iter().map(pair).collect::<Result<_, _>>()?,
+            quotas: self.quotas,
+            fail_open: self.fail_open,
+            ..Settings::default()
+        })
+    }
+}
+
+fn invalid(flag: &'static str, value: &str, problem: &str) -> Error {
+    Error::Option { flag, value: value.into(), problem: problem.into() }
+}
+
+fn whole(flag: &'static str, pattern: &str) -> Result<Regex, Error> {
+    let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
+    // Alone first, so that a stray parenthesis cannot pair with ours.
+    compile(pattern).and_then(|_| compile(&format!("^(?:{pattern})$"))).map_err(|error| {
+        let text = error.to_string();
+        invalid(flag, pattern, text.lines().next_back().unwrap_or_default().trim_start_matches("error: "))
+    })
+}
+
+fn key_pattern(flag: &'static str, pattern: &str) -> Result<Regex, Error> {
+    let compiled = whole(flag, pattern)?;
+    match [names::GROUP, label::INCLUDED, annotation::SUBNAMESPACE_OF]
+        .into_iter()
+        .find(|ours| compiled.is_match(ours))
+    {
+        Some(ours) => Err(invalid(flag, pattern, &format!("it matches {ours}, which is reserved"))),
+        None => Ok(compiled),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_that_cannot_work_is_named_with_its_cause() {
+        let cases = [
+            (
+                Tenancy::new().managed_namespace_label(".*"),
+                r#"--managed-namespace-label ".*": it matches hnc.x-k8s.io,"#,
+            ),
+            (Tenancy::new().managed_namespace_annotation("hnc.*/.*"), "which is reserved"),
+            (
+                Tenancy::new().included_namespace_regex("a)|(b"),
+                r#"--included-namespace-regex "a)|(b": unopened group"#,
+            ),
+            (Tenancy::new().excluded_namespace("a,b"), "no namespace can have this name"),
+            (Tenancy::new().unpropagated_label("a=b"), "not a qualified name"),
+            (Tenancy::new().nopropagation_label("key"), "key=value"),
+        ];
+        for (tenancy, words) in cases {
+            let message = tenancy.check().unwrap_err().to_string();
+            assert!(message.contains(words), "{message}");
+        }
+    }
+
+    #[test]
+    fn patterns_match_whole_names() {
+        let settings = Tenancy::new().included_namespace_regex("a|kube-.*").settings().unwrap();
+        assert_eq!(
+            ["a", "ab", "kube-x", "kube-system"].map(|name| settings.manages(name)),
+            [true, false, true, false]
+        );
+    }
+}

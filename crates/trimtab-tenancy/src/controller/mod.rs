@@ -1,0 +1,182 @@
+//! The leader's shell: a controller for each sort of key, which reads the model, calls a plan and writes.
+//!
+//! Each run first waits for the cache to show our last write to its object, so no write is sent twice.
+
+mod copies;
+mod quotas;
+mod trees;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{DeleteParams, Patch, Preconditions};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use trimtab::{
+    Action, Component, ConfigError, Context, Controller, Failure, Kind, Queue, QueueKey, Reconciler, Recorder,
+};
+
+use crate::admission::Ledgers;
+use crate::api::names::GROUP;
+use crate::model::facts::{Meta, Stored, Unread, Version};
+use crate::model::{Key, Model};
+use crate::world::World;
+
+type Outcome = Result<Action, Failure>;
+
+/// Each controller's name and workers, and in milliseconds how long its keys wait for changes to pause and at
+/// most. Those that wait write objects that sum up many others.
+const CONTROLLERS: [(&str, usize, u64, u64); 7] = [
+    ("tenancy-namespaces", 4, 0, 0),
+    ("tenancy-hierarchies", 4, 25, 500),
+    ("tenancy-anchors", 4, 0, 0),
+    ("tenancy-resource-quotas", 4, 0, 0),
+    ("tenancy-hierarchical-quotas", 2, 100, 1000),
+    ("tenancy-copies", 8, 0, 0),
+    ("tenancy-config", 1, 500, 5000),
+];
+
+impl QueueKey for Key {}
+
+/// In the order of [`CONTROLLERS`].
+#[derive(Clone, Default)]
+pub(crate) struct Queues([Queue<Key>; 7]);
+
+impl Queues {
+    pub fn add(&self, model: &Model, key: Key) {
+        let [namespaces, hierarchies, anchors, quotas, limits, objects, config] = &self.0;
+        let queue = match &key {
+            Key::Namespace(_) => namespaces,
+            Key::Hierarchy(_) => hierarchies,
+            Key::Anchor(..) => anchors,
+            Key::Quotas(_) => quotas,
+            Key::Limit(..) => limits,
+            // These are the many, and nearly all are in order.
+            Key::Object(resource, namespace, name)
+                if copies::work(model, resource, namespace, name).is_none() =>
+            {
+                return;
+            }
+            Key::Object(..) => objects,
+            Key::Config => config,
+        };
+        queue.add(key);
+    }
+}
+
+#[derive(Clone)]
+struct Shell {
+    world: Arc<World>,
+    ledgers: Arc<Ledgers>,
+    /// Since when each changed limit has been waiting to come into force.
+    awaited_limits: Arc<Mutex<HashMap<trimtab::Key, Instant>>>,
+}
+
+impl Reconciler<Key> for Shell {
+    async fn reconcile(&self, key: Key, context: &Context) -> Outcome {
+        self.world.loaded.wait().await;
+        // Boxed, so that the common small runs do not each carry the state of the largest.
+        match &key {
+            Key::Namespace(name) => Box::pin(self.namespace(name, context)).await,
+            Key::Hierarchy(name) => Box::pin(self.hierarchy(name, context)).await,
+            Key::Anchor(parent, child) => Box::pin(self.anchor(parent, child, context)).await,
+            Key::Quotas(namespace) => Box::pin(self.quotas(namespace, context)).await,
+            Key::Limit(namespace, name) => Box::pin(self.limit(namespace, name, context)).await,
+            Key::Object(resource, namespace, name) => {
+                Box::pin(self.object(resource, namespace, name, context)).await
+            }
+            Key::Config => Box::pin(self.config(context)).await,
+        }
+    }
+}
+
+pub(crate) fn add(
+    component: &Component,
+    world: &Arc<World>,
+    ledgers: &Arc<Ledgers>,
+) -> Result<(), ConfigError> {
+    let shell = Shell { world: world.clone(), ledgers: ledgers.clone(), awaited_limits: Arc::default() };
+    let queues = Queues::default();
+    for ((name, workers, quiet, longest), queue) in CONTROLLERS.into_iter().zip(&queues.0) {
+        let controller = Controller::new(name, shell.clone())
+            .with_queue(queue)
+            .workers(workers)
+            .debounce(Duration::from_millis(quiet), Duration::from_millis(longest))
+            // What stops a write is often outside our watches, such as another quota or webhook.
+            .backoff(Duration::from_millis(20), Duration::from_mins(1));
+        component.add(world.informers().iter().fold(controller, Controller::reads))?;
+    }
+
+    let world = world.clone();
+    component.spawn("tenancy-queues", move |_| {
+        let (term, queues) = (Directing(world.clone()), queues.clone());
+        async move {
+            term.0.loaded.wait().await;
+            term.0.direct(Some(queues));
+            std::future::pending().await
+        }
+    });
+    Ok(())
+}
+
+/// Stops the flow of work when the term ends, so that a standby's queues do not grow.
+struct Directing(Arc<World>);
+
+impl Drop for Directing {
+    fn drop(&mut self) {
+        self.0.direct(None);
+    }
+}
+
+fn recorder(context: &Context) -> Recorder {
+    context.recorder().with_source(GROUP)
+}
+
+/// A merge patch of an object that must still be as the model has it.
+async fn patch<K: Kind>(context: &Context, stored: &Meta, mut body: Value) -> trimtab::Result<()> {
+    body["metadata"]["resourceVersion"] = stored.version.to_string().into();
+    let key = trimtab::Key::new(&stored.namespace, &stored.name);
+    match context.write::<K>().view::<IgnoredAny>().patch(&key, &Patch::Merge(body)).await {
+        Err(error) if !error.is_not_found() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// `new` as a merge patch that also removes the keys that only `old` has.
+fn replacing(old: &impl Serialize, new: &impl Serialize) -> Value {
+    let mut new = json!(new);
+    if let (Value::Object(old), Value::Object(new)) = (json!(old), &mut new) {
+        for (key, _) in old {
+            new.entry(key).or_insert(Value::Null);
+        }
+    }
+    new
+}
+
+fn only_at(version: Version) -> DeleteParams {
+    DeleteParams::default()
+        .preconditions(Preconditions { resource_version: Some(version.to_string()), uid: None })
+}
+
+/// Asks the server, since the deletion of a CRD's objects can reach us before that of the CRD.
+async fn is_deleting_crd<K: Kind>(context: &Context) -> trimtab::Result<bool> {
+    let key = trimtab::Key::cluster_scoped(&format!("{}.{GROUP}", K::plural(&())));
+    let crds = context
+        .cluster()
+        .select::<CustomResourceDefinition>()
+        .metadata_only()
+        .view::<Stored<Unread, Unread>>();
+    Ok(crds.get(&key).await?.is_none_or(|crd| crd.metadata.terminating))
+}
+
+/// Whether a failed write deserves an event. A lost race, or a namespace that has begun to go, does not.
+fn is_news(error: &trimtab::Error) -> bool {
+    let mut causes =
+        error.status().and_then(|status| status.details.as_ref()).into_iter().flat_map(|it| &it.causes);
+    !matches!(error.code(), Some(404 | 409)) && !causes.any(|cause| cause.reason == "NamespaceTerminating")
+}

@@ -1,0 +1,198 @@
+//! Applies a change to the model, and names the work that it may call for.
+//!
+//! A change to a namespace's shape touches its subtree. Any other touches a handful of keys, so that the
+//! cost of a run follows the work and not the size of the cluster.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::facts::Bounds;
+use super::objects::{GroupResource, Object, Place};
+use super::{Change, Inherited, Model, Name, Node, Wanted};
+use crate::api::{AnchorState, KeyValue};
+
+/// One object, or small set of objects, that a plan decides about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Key {
+    Namespace(Name),
+    Hierarchy(Name),
+    /// By parent and child.
+    Anchor(Name, Name),
+    /// All our ResourceQuotas in a namespace.
+    Quotas(Name),
+    /// The status of a HierarchicalResourceQuota, by namespace and name.
+    Limit(Name, Name),
+    /// By resource, namespace and name.
+    Object(Arc<GroupResource>, Name, Name),
+    Config,
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Namespace(name) | Self::Hierarchy(name) | Self::Quotas(name) => f.write_str(name),
+            Self::Anchor(namespace, name) | Self::Limit(namespace, name) => write!(f, "{namespace}/{name}"),
+            Self::Object(resource, namespace, name) => write!(f, "{resource}/{namespace}/{name}"),
+            Self::Config => f.write_str(crate::api::names::CONFIG),
+        }
+    }
+}
+
+/// All of a namespace that its descendants depend on.
+#[derive(PartialEq)]
+struct Shape {
+    parent: Option<Name>,
+    declared: [Vec<KeyValue>; 2],
+    external: Option<Inherited>,
+}
+
+impl Model {
+    fn shape(&self, name: &str) -> Option<Shape> {
+        let node = self.forest.member(name)?;
+        Some(Shape {
+            parent: node.parent.clone(),
+            declared: self.forest.declared(node).map(<[_]>::to_vec),
+            external: node.is_external().then(|| self.forest.inherited(&[node])),
+        })
+    }
+
+    fn bounds(&self, namespace: &str, name: &str) -> Option<Bounds> {
+        Some(self.forest.get(namespace)?.limits.get(name)?.spec.clone())
+    }
+
+    pub fn apply(&mut self, change: Change, dirty: &mut Vec<Key>) {
+        match &change {
+            Change::Namespace(name, _) => {
+                let name = name.clone();
+                self.reshape(&name, change, dirty);
+                if let Some(node) = self.forest.get(&name) {
+                    self.touch(node, dirty);
+                    if node.namespace.as_ref().is_none_or(|it| it.metadata.terminating) || node.is_external()
+                    {
+                        dirty.extend(
+                            node.anchors.keys().map(|child| Key::Anchor(name.clone(), child.clone())),
+                        );
+                    }
+                }
+            }
+            Change::Hierarchy(name, _) => {
+                let name = name.clone();
+                self.reshape(&name, change, dirty);
+                self.touch_unready_anchor(&name, dirty);
+                dirty.push(Key::Hierarchy(name));
+            }
+            Change::Anchor(parent, child, _) => {
+                let (parent, child) = (parent.clone(), child.clone());
+                self.reshape(&child, change, dirty);
+                if self.forest.get(&parent).is_none_or(|node| node.anchors.len() <= 1) {
+                    dirty.push(Key::Hierarchy(parent.clone()));
+                }
+                dirty.extend([Key::Hierarchy(child.clone()), Key::Anchor(parent, child), Key::Config]);
+            }
+            Change::Limit(namespace, name, _) => {
+                let (namespace, name) = (namespace.clone(), name.clone());
+                let before = self.bounds(&namespace, &name);
+                self.forest.put(change);
+                if self.bounds(&namespace, &name) != before {
+                    for node in self.forest.subtree(&namespace) {
+                        self.touch_quotas(&node.name, dirty);
+                    }
+                }
+                dirty.push(Key::Limit(namespace, name));
+            }
+            Change::Quota(namespace, _, _) => {
+                let namespace = namespace.clone();
+                self.forest.put(change);
+                self.touch_quotas(&namespace, dirty);
+                self.touch_limits_above(&namespace, dirty);
+            }
+        }
+    }
+
+    pub fn apply_object(
+        &mut self,
+        resource: &Arc<GroupResource>,
+        [namespace, name]: [&Name; 2],
+        object: Option<Object>,
+        dirty: &mut Vec<Key>,
+    ) {
+        let Some(objects) = self.resources.get_mut(resource) else { return };
+        let offer = |object: &Object| object.is_source().then(|| (object.digest, object.role.clone()));
+        let offer_changed = objects.get(namespace, name).and_then(offer) != object.as_ref().and_then(offer);
+        objects.put(namespace, name, object);
+        let affected = match self.forest.member(namespace) {
+            Some(_) if offer_changed => self.forest.subtree(namespace),
+            node => node.into_iter().collect(),
+        };
+        for node in affected {
+            dirty.push(Key::Object(resource.clone(), node.name.clone(), name.clone()));
+            self.touch_unready_anchor(&node.name, dirty);
+        }
+        dirty.push(Key::Config);
+    }
+
+    /// Every key there is.
+    pub fn touch_all(&self, dirty: &mut Vec<Key>) {
+        for node in self.forest.nodes() {
+            self.touch(node, dirty);
+            for (resource, objects) in &self.resources {
+                let sources = objects.within(&node.name).filter(|(_, object)| object.is_source());
+                dirty.extend(
+                    sources.map(|(name, _)| Key::Object(resource.clone(), node.name.clone(), name.clone())),
+                );
+            }
+        }
+        dirty.push(Key::Config);
+    }
+
+    fn reshape(&mut self, name: &Name, change: Change, dirty: &mut Vec<Key>) {
+        let before = self.shape(name);
+        self.forest.put(change);
+        let after = self.shape(name);
+        if before == after {
+            return;
+        }
+        for parent in [before, after].into_iter().filter_map(|shape| shape?.parent) {
+            self.touch_limits_above(&parent, dirty);
+            dirty.push(Key::Hierarchy(parent));
+        }
+        for node in self.forest.reach(name) {
+            self.touch(node, dirty);
+        }
+        dirty.push(Key::Config);
+    }
+
+    /// All that depends on where one namespace stands.
+    fn touch(&self, node: &Node, dirty: &mut Vec<Key>) {
+        let name = || node.name.clone();
+        dirty.extend([Key::Namespace(name()), Key::Hierarchy(name()), Key::Quotas(name())]);
+        dirty.extend(node.claimants.iter().map(|parent| Key::Anchor(parent.clone(), name())));
+        dirty.extend(node.limits.keys().map(|limit| Key::Limit(name(), limit.clone())));
+        let place = Place::new(&self.forest, &node.name);
+        for (resource, objects) in &self.resources {
+            let names = objects.names_at(&place).into_iter();
+            dirty.extend(names.map(|object| Key::Object(resource.clone(), name(), object.clone())));
+        }
+    }
+
+    fn touch_quotas(&self, namespace: &Name, dirty: &mut Vec<Key>) {
+        dirty.push(Key::Quotas(namespace.clone()));
+        if self.forest.get(namespace).is_some_and(Node::is_pending) {
+            dirty.push(Key::Namespace(namespace.clone()));
+        }
+        self.touch_unready_anchor(namespace, dirty);
+    }
+
+    fn touch_limits_above(&self, namespace: &str, dirty: &mut Vec<Key>) {
+        let ancestry = self.forest.ancestry(namespace);
+        let above = Wanted::limits(&ancestry).map(|limit| &limit.metadata);
+        dirty.extend(above.map(|limit| Key::Limit(limit.namespace.clone(), limit.name.clone())));
+    }
+
+    fn touch_unready_anchor(&self, namespace: &str, dirty: &mut Vec<Key>) {
+        let anchor = self.forest.get(namespace).and_then(|node| self.forest.anchor_of(node));
+        if let Some(anchor) = anchor.filter(|anchor| anchor.status.state != Some(AnchorState::Ok)) {
+            dirty.push(Key::Anchor(anchor.metadata.namespace.clone(), anchor.metadata.name.clone()));
+        }
+    }
+}

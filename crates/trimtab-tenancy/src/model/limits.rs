@@ -1,0 +1,86 @@
+//! Which ResourceQuotas a namespace needs for the limits above it, and whether they count yet.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ScopeSelector;
+
+use super::facts::{Amounts, Limit, Quota};
+use super::objects::GroupResource;
+use super::syntax::is_key;
+use super::{Forest, Node, Pairs};
+use crate::api::names::{annotation, label};
+
+/// A ResourceQuota as it should be.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Wanted {
+    pub labels: Pairs,
+    pub hard: Amounts,
+    pub scope: Option<ScopeSelector>,
+}
+
+impl Wanted {
+    fn empty(limit: &Limit) -> Self {
+        let scope = limit.spec.scope().cloned();
+        let mut labels = Pairs::from([(label::HRQ.into(), "true".into())]);
+        if scope.is_some() {
+            labels.insert(label::HRQ_NAME.into(), limit.short_name().into());
+            labels.insert(label::HRQ_NAMESPACE.into(), limit.metadata.namespace.to_string());
+        }
+        Self { labels, hard: Amounts::new(), scope }
+    }
+
+    pub fn is_met_by(&self, quota: &Quota) -> bool {
+        quota.spec.hard == self.hard
+            && quota.spec.scope() == self.scope.as_ref()
+            && quota.spec.scopes.is_empty()
+            && quota.metadata.annotation(annotation::NONE) == Some("true")
+            && self.labels.iter().all(|(key, value)| quota.metadata.label(key) == Some(value))
+    }
+
+    /// Every limit that applies to the first of `ancestry`, nearest first.
+    pub fn limits<'a>(ancestry: &[&'a Node]) -> impl Iterator<Item = &'a Arc<Limit>> {
+        ancestry.iter().flat_map(|node| node.limits.values())
+    }
+
+    /// The ResourceQuotas of the first of `ancestry`, by name.
+    pub fn under(ancestry: &[&Node]) -> BTreeMap<String, Self> {
+        let mut all = BTreeMap::new();
+        for limit in Self::limits(ancestry).filter(|limit| !limit.spec.hard.is_empty()) {
+            let wanted = all.entry(limit.quota_name()).or_insert_with(|| Self::empty(limit));
+            for (resource, &hard) in &limit.spec.hard {
+                let least = wanted.hard.entry(resource.clone()).or_insert(hard);
+                *least = hard.min(*least);
+            }
+        }
+        all
+    }
+
+    /// Whether Kubernetes counts all that the limits above the first of `ancestry` need.
+    pub fn are_counting(ancestry: &[&Node]) -> bool {
+        Self::under(ancestry).iter().all(|(name, wanted)| {
+            let quota = ancestry.first().and_then(|node| node.quotas.get(name.as_str()));
+            quota.is_some_and(|quota| wanted.is_met_by(quota) && quota.status.hard == wanted.hard)
+        })
+    }
+}
+
+impl Forest {
+    /// The resources whose creation may count against some limit.
+    pub fn counted_resources(&self) -> BTreeSet<GroupResource> {
+        let by_size =
+            ["pods", "persistentvolumeclaims", "services"].map(|resource| GroupResource::new("", resource));
+        let by_name = self.limited.keys().filter(|name| is_key(name)).filter_map(|name| {
+            if let Some(counted) = name.strip_prefix("count/") {
+                let (resource, group) = counted.split_once('.').unwrap_or((counted, ""));
+                Some(GroupResource::new(group, resource))
+            } else if name.ends_with(".deviceclass.resource.k8s.io/devices") {
+                Some(GroupResource::new("resource.k8s.io", "resourceclaims"))
+            } else {
+                let legacy = ["configmaps", "replicationcontrollers", "resourcequotas", "secrets"];
+                legacy.contains(&name.as_str()).then(|| GroupResource::new("", name))
+            }
+        });
+        by_size.into_iter().chain(by_name).collect()
+    }
+}

@@ -1,0 +1,50 @@
+//! What is known of the cluster, kept up to date one change at a time. No I/O and no clock.
+//!
+//! Every replica holds one [`Model`]. Admission judges requests against it, and the leader plans from it.
+
+mod dirty;
+pub(crate) mod facts;
+mod forest;
+mod inherit;
+pub(crate) mod ledger;
+mod limits;
+pub(crate) mod objects;
+pub(crate) mod selector;
+mod settings;
+pub(crate) mod syntax;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(crate) use dirty::Key;
+pub(crate) use forest::{Change, Forest, Halt, Node, Position};
+pub(crate) use inherit::{Inherited, MetaKind};
+pub(crate) use limits::Wanted;
+pub(crate) use settings::Settings;
+
+use facts::Config;
+use objects::{GroupResource, Objects};
+
+/// The name of a namespace or object. Names are copied into many keys and indexes, so they are shared.
+pub(crate) type Name = Arc<str>;
+/// Labels or annotations.
+pub(crate) type Pairs = BTreeMap<String, String>;
+
+/// The trees, and the objects that flow down them.
+#[derive(Default)]
+pub(crate) struct Model {
+    pub forest: Forest,
+    /// The resources in force, whatever their mode.
+    pub resources: BTreeMap<Arc<GroupResource>, Objects>,
+    /// Counts the changes to that set and its modes.
+    pub resources_changes: u64,
+    pub config: Option<Config>,
+    /// The entries of `config` that cannot be followed: a condition's reason, and its message.
+    pub rejected: Vec<(&'static str, String)>,
+}
+
+impl Model {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self { forest: Forest::new(settings), ..Self::default() }
+    }
+}

@@ -1,0 +1,224 @@
+//! Sources and copies: what is remembered of each, and which source a namespace should get.
+//!
+//! The model keeps a digest of each object's content and never the content, which stays packed in the cache.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
+use std::hash::BuildHasher;
+
+use kube::api::{ApiResource, DynamicObject, ResourceExt};
+use serde_json::Value;
+
+use super::facts::Version;
+use super::selector::Selector;
+use super::syntax::is_ours;
+use super::{Forest, MetaKind, Name, Node, Pairs, Settings};
+use crate::api::Mode;
+use crate::api::names::{self, label};
+
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct GroupResource {
+    pub group: String,
+    pub resource: String,
+}
+
+impl GroupResource {
+    pub fn new(group: &str, resource: &str) -> Self {
+        Self { group: group.into(), resource: resource.into() }
+    }
+
+    pub fn always_propagated() -> [Self; 2] {
+        [Self::new(RBAC, "rolebindings"), Self::new(RBAC, "roles")]
+    }
+}
+
+impl fmt::Display for GroupResource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dot = if self.group.is_empty() { "" } else { "." };
+        write!(f, "{}{dot}{}", self.resource, self.group)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Object {
+    pub version: Version,
+    /// Equal for a source and its faithful copies.
+    pub digest: u64,
+    pub terminating: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Role {
+    Source(Selector),
+    Copy {
+        from: Name,
+        /// Whether it carries the label that names us as its manager.
+        marked: bool,
+    },
+}
+
+impl Object {
+    /// Stands for an object that cannot be read: like a terminating source, it is left alone.
+    pub const UNREADABLE: Self =
+        Self { version: 0, digest: 0, terminating: true, role: Role::Source(Selector::Nowhere) };
+
+    pub fn of(settings: &Settings, resource: &GroupResource, object: &DynamicObject) -> Self {
+        let role = match object.labels().get(label::INHERITED_FROM) {
+            Some(from) => Role::Copy {
+                from: from.as_str().into(),
+                marked: object.labels().get(label::APP_MANAGED_BY).is_some_and(|by| by == names::GROUP),
+            },
+            None if is_never_copied(settings, resource, object) => Role::Source(Selector::Nowhere),
+            None => Role::Source(Selector::of(object.annotations())),
+        };
+        let [labels, annotations] =
+            MetaKind::BOTH.map(|kind| travelling(settings, kind, object).collect::<Vec<_>>());
+        Self {
+            version: object.metadata.resource_version.as_deref().and_then(|it| it.parse().ok()).unwrap_or(0),
+            digest: settings.hasher.hash_one((
+                labels,
+                annotations,
+                content(object).collect::<BTreeMap<_, _>>(),
+            )),
+            terminating: object.metadata.deletion_timestamp.is_some(),
+            role,
+        }
+    }
+
+    pub fn is_source(&self) -> bool {
+        matches!(self.role, Role::Source(_))
+    }
+}
+
+fn is_never_copied(settings: &Settings, resource: &GroupResource, object: &DynamicObject) -> bool {
+    let made_per_namespace = match (resource.group.as_str(), resource.resource.as_str()) {
+        ("", "secrets") => {
+            matches!(
+                object.data["type"].as_str(),
+                Some("kubernetes.io/service-account-token" | "helm.sh/release.v1")
+            )
+        }
+        ("", "configmaps") => {
+            matches!(object.metadata.name.as_deref(), Some("kube-root-ca.crt" | "istio-ca-root-cert"))
+        }
+        _ => false,
+    };
+    made_per_namespace
+        || !object.finalizers().is_empty()
+        || object.metadata.deletion_timestamp.is_some()
+        || object.annotations().contains_key("openshift.io/description")
+        || settings.no_propagation_labels.iter().any(|(key, value)| object.labels().get(key) == Some(value))
+}
+
+/// The top-level fields that a copy shares with its source.
+pub(crate) fn content(object: &DynamicObject) -> impl Iterator<Item = (&String, &Value)> {
+    let fields = object.data.as_object().into_iter().flatten();
+    fields.filter(|(field, _)| !["apiVersion", "kind", "metadata", "status"].contains(&field.as_str()))
+}
+
+/// Whether a copy takes this key from its source.
+pub(crate) fn travels(settings: &Settings, kind: MetaKind, key: &str) -> bool {
+    let withheld = kind.pick(&settings.unpropagated_labels, &settings.unpropagated_annotations);
+    !(is_ours(key) || withheld.contains(key) || (kind == MetaKind::Label && key == label::APP_MANAGED_BY))
+}
+
+pub(crate) fn travelling<'a>(
+    settings: &'a Settings,
+    kind: MetaKind,
+    object: &'a DynamicObject,
+) -> impl Iterator<Item = (&'a String, &'a String)> {
+    kind.pick(object.labels(), object.annotations())
+        .iter()
+        .filter(move |(key, _)| travels(settings, kind, key))
+}
+
+/// How far the watch of a resource has come.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Watch {
+    Loading,
+    Loaded,
+    /// It has never been listed, for this reason.
+    Failing(String),
+}
+
+/// The objects of one resource.
+pub(crate) struct Objects {
+    pub kind: ApiResource,
+    pub mode: Mode,
+    pub watch: Watch,
+    by_namespace: HashMap<Name, BTreeMap<Name, Object>>,
+}
+
+impl Objects {
+    pub fn new(kind: ApiResource, mode: Mode) -> Self {
+        Self { kind, mode, watch: Watch::Loading, by_namespace: HashMap::new() }
+    }
+
+    /// Whether the objects are all known, and are being acted on.
+    pub fn is_active(&self) -> bool {
+        self.watch == Watch::Loaded && self.mode != Mode::Ignore
+    }
+
+    pub fn get(&self, namespace: &str, name: &str) -> Option<&Object> {
+        self.by_namespace.get(namespace)?.get(name)
+    }
+
+    pub fn within(&self, namespace: &str) -> impl Iterator<Item = (&Name, &Object)> {
+        self.by_namespace.get(namespace).into_iter().flatten()
+    }
+
+    pub fn put(&mut self, namespace: &Name, name: &Name, object: Option<Object>) {
+        let objects = self.by_namespace.entry(namespace.clone()).or_default();
+        super::forest::set(objects, name.clone(), object);
+        if objects.is_empty() {
+            self.by_namespace.remove(namespace);
+        }
+    }
+
+    /// The names for which a namespace holds or may be owed a copy.
+    pub fn names_at(&self, place: &Place) -> BTreeSet<&Name> {
+        let levels = place.ancestry.iter().enumerate();
+        let relevant = levels.flat_map(|(depth, node)| {
+            self.within(&node.name).filter(move |(_, object)| object.is_source() == (depth > 0))
+        });
+        relevant.map(|(name, _)| name).collect()
+    }
+
+    /// The highest source of this name that chooses `place` in `mode`, and its namespace.
+    pub fn winner<'a>(&self, mode: Mode, place: &Place<'a>, name: &str) -> Option<(&'a Name, &Object)> {
+        place.ancestry.iter().skip(1).rev().find_map(|node| {
+            let source = self.get(&node.name, name).filter(|source| place.is_chosen_by(source, mode))?;
+            Some((&node.name, source))
+        })
+    }
+}
+
+/// A namespace as a destination of copies.
+pub(crate) struct Place<'a> {
+    forest: &'a Forest,
+    pub ancestry: Vec<&'a Node>,
+    /// Most sources have no selector, so most plans never need these.
+    labels: OnceCell<Pairs>,
+}
+
+impl<'a> Place<'a> {
+    pub fn new(forest: &'a Forest, namespace: &str) -> Self {
+        Self { forest, ancestry: forest.ancestry(namespace), labels: OnceCell::new() }
+    }
+
+    /// The namespace, unless its copies are to be left as they are.
+    pub fn open(&self) -> Option<&'a Node> {
+        let halted = self.forest.deleting_crd || self.forest.halt(&self.ancestry).is_some();
+        self.ancestry.first().copied().filter(|node| !halted && !node.is_terminating())
+    }
+
+    pub fn is_chosen_by(&self, object: &Object, mode: Mode) -> bool {
+        let labels = || self.labels.get_or_init(|| self.forest.settled_labels(&self.ancestry));
+        mode.copies()
+            && matches!(&object.role, Role::Source(selector) if selector.selects(mode == Mode::Propagate, labels))
+    }
+}

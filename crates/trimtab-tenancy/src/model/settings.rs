@@ -1,0 +1,44 @@
+//! The installation's choices, checked and compiled.
+
+use std::collections::BTreeSet;
+use std::hash::RandomState;
+
+use regex::Regex;
+
+use super::MetaKind;
+use super::syntax::is_ours;
+
+#[derive(Debug, Default)]
+pub(crate) struct Settings {
+    pub excluded: BTreeSet<String>,
+    /// Anchored at both ends. `None` includes every name.
+    pub included: Option<Regex>,
+    pub managed_labels: Vec<Regex>,
+    pub managed_annotations: Vec<Regex>,
+    pub unpropagated_labels: BTreeSet<String>,
+    pub unpropagated_annotations: BTreeSet<String>,
+    pub no_propagation_labels: Vec<(String, String)>,
+    pub quotas: bool,
+    pub fail_open: bool,
+    /// Keys the digests of objects, so that nobody can craft a copy that passes for its source.
+    pub hasher: RandomState,
+}
+
+impl Settings {
+    pub fn manages(&self, namespace: &str) -> bool {
+        !self.excluded.contains(namespace)
+            && self.included.as_ref().is_none_or(|only| only.is_match(namespace))
+    }
+
+    /// Whether namespaces hold this key only by declaring or inheriting it.
+    pub fn manages_key(&self, kind: MetaKind, key: &str) -> bool {
+        let patterns = match kind {
+            MetaKind::Label => &self.managed_labels,
+            MetaKind::Annotation => &self.managed_annotations,
+        };
+        // The API server would put its own label back as often as we removed it.
+        patterns.iter().any(|pattern| pattern.is_match(key))
+            && !is_ours(key)
+            && key != "kubernetes.io/metadata.name"
+    }
+}

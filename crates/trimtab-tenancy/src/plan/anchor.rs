@@ -1,0 +1,89 @@
+//! The life of an anchor: making its namespace, reporting on it, and deleting it.
+
+use jiff::Timestamp;
+
+use super::{copy, finalizers, namespace};
+use crate::api::AnchorState;
+use crate::api::names::{annotation, finalizer, label};
+use crate::model::facts::Anchor;
+use crate::model::{Forest, Inherited, Model, Node, Wanted};
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Step {
+    Update {
+        finalizers: Vec<String>,
+        state: Option<AnchorState>,
+    },
+    /// With all that it inherits, so that it is never without its labels, nor open before it is counted.
+    CreateNamespace(Inherited),
+    DeleteNamespace,
+}
+
+/// Whether the name is taken, and by whom. `Ok` here does not yet mean ready.
+pub(crate) fn standing(forest: &Forest, parent: &str, child: &str) -> AnchorState {
+    match forest.member(child) {
+        _ if !forest.settings.manages(parent) || !forest.settings.manages(child) => AnchorState::Forbidden,
+        None => AnchorState::Missing,
+        Some(node) if node.subnamespace_of() == Some(parent) => AnchorState::Ok,
+        Some(_) => AnchorState::Conflict,
+    }
+}
+
+/// Whether deleting its anchor deletes this subnamespace.
+pub(crate) fn may_delete(forest: &Forest, node: &Node) -> bool {
+    node.children.is_empty() || forest.allows_cascading(&node.name)
+}
+
+pub(crate) fn plan(model: &Model, parent: &str, child: &str, now: Timestamp) -> Option<Step> {
+    let forest = &model.forest;
+    let anchor = forest.anchor(parent, child)?;
+    let holder = forest.get(parent).filter(|node| node.namespace.is_some())?;
+    let standing = standing(forest, parent, child);
+    let update = |held: bool, state| {
+        let finalizers = finalizers(&anchor.metadata, finalizer::ANCHOR, held);
+        (finalizers != anchor.metadata.finalizers || state != anchor.status.state)
+            .then_some(Step::Update { finalizers, state })
+    };
+
+    if anchor.metadata.terminating {
+        let ours = standing == AnchorState::Ok
+            && anchor.metadata.has_finalizer(finalizer::ANCHOR)
+            && !forest.deleting_crd;
+        return match forest.member(child).filter(|_| ours) {
+            Some(node) if node.is_terminating() => None,
+            Some(node) if may_delete(forest, node) => Some(Step::DeleteNamespace),
+            _ => update(false, anchor.status.state),
+        };
+    }
+
+    let unready =
+        standing == AnchorState::Ok && anchor.status.state != Some(standing) && !is_ready(model, child, now);
+    let state = if unready { AnchorState::Missing } else { standing };
+    // The finalizer comes first: an anchor deleted without it would leave its namespace behind.
+    update(standing != AnchorState::Forbidden, Some(state)).or_else(|| {
+        let create = standing == AnchorState::Missing && !holder.is_terminating() && !forest.deleting_crd;
+        create.then(|| Step::CreateNamespace(newborn(forest, anchor)))
+    })
+}
+
+fn is_ready(model: &Model, child: &str, now: Timestamp) -> bool {
+    let forest = &model.forest;
+    forest
+        .member(child)
+        .is_some_and(|node| node.hierarchy.is_some() && !node.is_pending() && !node.is_terminating())
+        && Wanted::are_counting(&forest.ancestry(child))
+        && namespace::plan(forest, child, now).is_empty()
+        && copy::are_in_place(model, child)
+}
+
+fn newborn(forest: &Forest, anchor: &Anchor) -> Inherited {
+    let ancestry = forest.ancestry(&anchor.metadata.namespace);
+    let mut meta = Inherited::included();
+    meta.declare(&forest.settings, &anchor.metadata.name, 0, [&anchor.spec.labels, &anchor.spec.annotations]);
+    meta.inherit(forest, &ancestry, 1);
+    meta.annotations.insert(annotation::SUBNAMESPACE_OF.into(), anchor.metadata.namespace.to_string());
+    if !Wanted::under(&ancestry).is_empty() {
+        meta.labels.insert(label::QUOTA_PENDING.into(), "true".into());
+    }
+    meta
+}

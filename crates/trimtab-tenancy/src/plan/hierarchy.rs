@@ -1,0 +1,82 @@
+//! A namespace's `hierarchy` object: the parent that an annotation forces, children, conditions, finalizer.
+
+use jiff::Timestamp;
+
+use super::{Trouble, conditions, finalizers, some_of};
+use crate::api::HierarchyStatus;
+use crate::api::names::condition::{ACTIVITIES_HALTED, BAD_CONFIGURATION};
+use crate::api::names::finalizer::HAS_SUBNAMESPACE;
+use crate::model::facts::Hierarchy;
+use crate::model::{Forest, Halt, MetaKind, Node};
+
+/// The object as it should be, if that differs from what is stored. An absent one has version 0.
+pub(crate) fn plan(forest: &Forest, name: &str, now: Timestamp) -> Option<Hierarchy> {
+    let node = forest.get(name).filter(|node| node.namespace.is_some())?;
+    let absent = Hierarchy::default();
+    let stored = match &node.hierarchy {
+        Some(stored) => stored,
+        None if node.managed && !node.is_terminating() && !forest.deleting_crd => &absent,
+        None => return None,
+    };
+    let mut wanted = stored.clone();
+
+    // The object must outlive the anchors of a terminating namespace, since it may allow their cascade.
+    let deleted_alone = stored.metadata.terminating && !node.is_terminating();
+    let keep = node.managed && !node.anchors.is_empty() && !deleted_alone && !forest.deleting_crd;
+    wanted.metadata.finalizers = finalizers(&stored.metadata, HAS_SUBNAMESPACE, keep);
+
+    if !node.managed {
+        wanted.status.children.clear();
+    } else if !node.is_terminating() && !stored.metadata.terminating {
+        if let Some(parent) = node.subnamespace_of() {
+            wanted.spec.parent = parent.into();
+        }
+        [wanted.spec.labels, wanted.spec.annotations] = forest.declared(node).map(<[_]>::to_vec);
+        wanted.status = HierarchyStatus {
+            children: node.children.iter().map(ToString::to_string).collect(),
+            conditions: conditions(&stored.status.conditions, troubles(forest, node), now),
+        };
+    }
+    (wanted != *stored).then_some(wanted)
+}
+
+pub(super) fn troubles(forest: &Forest, node: &Node) -> Vec<Trouble> {
+    let mut all: Vec<_> =
+        halt(forest, node).map(|(reason, why)| (ACTIVITIES_HALTED, reason, why)).into_iter().collect();
+    if let Some(parent) = node.subnamespace_of().filter(|_| forest.anchor_of(node).is_none()) {
+        let message = format!("namespace {parent:?} holds no anchor for this subnamespace");
+        all.push((BAD_CONFIGURATION, "SubnamespaceAnchorMissing", message));
+    }
+    for (kind, list) in MetaKind::BOTH.into_iter().zip(forest.declared(node)) {
+        let objection = |pair| Some((pair, forest.settings.objection(kind, pair)?));
+        let skipped: Vec<_> =
+            list.iter().filter_map(objection).map(|(pair, why)| format!("{:?} ({why})", pair.key)).collect();
+        if !skipped.is_empty() {
+            let reason = kind.pick("IllegalManagedLabel", "IllegalManagedAnnotation");
+            all.push((
+                BAD_CONFIGURATION,
+                reason,
+                format!("skipped {}: {}", kind.field(), some_of(&skipped, 5)),
+            ));
+        }
+    }
+    all
+}
+
+fn halt(forest: &Forest, node: &Node) -> Option<(&'static str, String)> {
+    if forest.deleting_crd {
+        return Some(("DeletingCRD", "the definition of this kind is being deleted".into()));
+    }
+    let (top, why) = forest.halt(&forest.ancestry(&node.name))?;
+    let parent = top.parent.as_ref()?;
+    Some(match why {
+        _ if top.name != node.name => {
+            ("AncestorHaltActivities", format!("ancestor {:?} is halted", top.name))
+        }
+        Halt::ParentMissing => {
+            ("ParentMissing", format!("there is no namespace {parent:?} to be the parent"))
+        }
+        Halt::IllegalParent => ("IllegalParent", format!("the parent, {parent:?}, is not managed")),
+        Halt::InCycle => ("InCycle", format!("the parent, {parent:?}, leads back to this namespace")),
+    })
+}

@@ -1,0 +1,61 @@
+//! What to write so that the cluster matches the model. State and time in, actions out, no I/O.
+//!
+//! A plan for a converged key is empty, which is why rest and restarts write nothing.
+
+pub(crate) mod anchor;
+pub(crate) mod config;
+pub(crate) mod copy;
+pub(crate) mod hierarchy;
+pub(crate) mod namespace;
+pub(crate) mod quota;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+use crate::model::facts::Meta;
+
+/// A condition that is true: its type, reason and message.
+type Trouble = (&'static str, &'static str, String);
+
+/// The first trouble of each type. One that is already stored keeps its time.
+fn conditions(stored: &[Condition], troubles: Vec<Trouble>, now: Timestamp) -> Vec<Condition> {
+    let mut all: Vec<Condition> = Vec::new();
+    for (type_, reason, message) in troubles {
+        if let Some(first) = all.iter_mut().find(|condition| condition.type_ == type_) {
+            first.message = format!("{}; {message}", first.message);
+            continue;
+        }
+        let same = stored.iter().find(|condition| condition.type_ == type_ && condition.reason == reason);
+        all.push(Condition {
+            last_transition_time: same.map_or(Time(now), |condition| condition.last_transition_time.clone()),
+            message,
+            observed_generation: None,
+            reason: reason.into(),
+            status: "True".into(),
+            type_: type_.into(),
+        });
+    }
+    all
+}
+
+/// The object's finalizers, with or without ours.
+pub(crate) fn finalizers(meta: &Meta, ours: &str, wanted: bool) -> Vec<String> {
+    let mut all = meta.finalizers.clone();
+    if !wanted {
+        all.retain(|finalizer| finalizer != ours);
+    } else if !meta.has_finalizer(ours) && !meta.terminating {
+        all.push(ours.into());
+    }
+    all
+}
+
+/// Up to `most` items, and how many more there are.
+pub(crate) fn some_of(items: &[impl AsRef<str>], most: usize) -> String {
+    let shown = items.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(most) {
+        0 => shown,
+        rest => format!("{shown} and {rest} more"),
+    }
+}

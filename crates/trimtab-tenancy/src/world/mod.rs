@@ -1,0 +1,323 @@
+//! The watches, and the model that they feed.
+//!
+//! Every read first takes in what the caches have to tell. So the model is never behind a cache, and waiting
+//! for a cache to show one of our writes is enough for the model to show it too.
+
+mod resources;
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::DynamicObject;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, SetOnce};
+use tokio::time::{Instant, timeout_at};
+use trimtab::{Cached, Cluster, Event, Events, Informer, Kind, Result};
+
+use crate::api::names::{self, label};
+use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
+use crate::controller::Queues;
+use crate::model::facts::{Anchor, Config, Hierarchy, Limit, Namespace, Quota, Stored, Unread};
+use crate::model::objects::{GroupResource, Object};
+use crate::model::{Change, Key, Model, Name, Position, Settings};
+
+pub(crate) use resources::find;
+
+const HIERARCHY_CRD: &str = "hierarchyconfigurations.hnc.x-k8s.io";
+
+pub(crate) struct World {
+    pub cluster: Cluster,
+    pub settings: Arc<Settings>,
+    pub namespaces: Informer<Namespace>,
+    pub hierarchies: Informer<Hierarchy>,
+    pub anchors: Informer<Anchor>,
+    pub config: Informer<Config>,
+    /// These two are absent when quotas are off.
+    pub limits: Option<Informer<Limit>>,
+    pub quotas: Option<Informer<Quota>>,
+    crds: Informer<Stored<Unread, Unread>>,
+    state: Mutex<State>,
+    changed: Notify,
+    /// Set once everything has been listed. Until then nothing is written or answered.
+    pub loaded: SetOnce<()>,
+}
+
+struct State {
+    model: Model,
+    feeds: Vec<Feed>,
+    objects: BTreeMap<Arc<GroupResource>, resources::Watched>,
+    /// Where work goes, while this replica leads.
+    queues: Option<Queues>,
+    /// Counts the changes after which `config` may resolve differently.
+    definitions: u64,
+}
+
+/// Applies one subscription's waiting events, and tells whether there were any.
+type Feed = Box<dyn FnMut(&mut Intake) -> bool + Send>;
+
+struct Intake<'a> {
+    model: &'a mut Model,
+    dirty: Vec<Key>,
+    definitions: &'a mut u64,
+}
+
+impl Intake<'_> {
+    fn apply(&mut self, change: Change) {
+        self.model.apply(change, &mut self.dirty);
+    }
+}
+
+impl World {
+    pub fn new(cluster: &Cluster, settings: Arc<Settings>) -> Result<Self> {
+        fn named<K: Kind, V: DeserializeOwned>(cluster: &Cluster, name: &str) -> Result<Informer<V>> {
+            cluster.select::<K>().field("metadata.name", name).optional().view().informer()
+        }
+        let ours = format!("{}=true", label::HRQ);
+        let mut model = Model::new(settings.clone());
+        // Until the CRD is seen. Our kinds are optional so that finalizers are released while they go.
+        model.forest.deleting_crd = true;
+        let state =
+            State { model, feeds: Vec::new(), objects: BTreeMap::new(), queues: None, definitions: 0 };
+        Ok(Self {
+            namespaces: cluster.select::<core::Namespace>().view().informer()?,
+            hierarchies: named::<HierarchyConfiguration, _>(cluster, names::HIERARCHY)?,
+            anchors: cluster.select::<SubnamespaceAnchor>().optional().view().informer()?,
+            config: named::<HncConfiguration, _>(cluster, names::CONFIG)?,
+            limits: settings
+                .quotas
+                .then(|| cluster.select::<HierarchicalResourceQuota>().optional().view().informer())
+                .transpose()?,
+            quotas: settings
+                .quotas
+                .then(|| cluster.select::<core::ResourceQuota>().labels(&ours).view().informer())
+                .transpose()?,
+            crds: cluster.select::<CustomResourceDefinition>().metadata_only().view().informer()?,
+            cluster: cluster.clone(),
+            settings,
+            state: Mutex::new(state),
+            changed: Notify::new(),
+            loaded: SetOnce::new(),
+        })
+    }
+
+    /// Keeps the model up to date. It ends when the informers are stopped.
+    pub async fn run(self: Arc<Self>) {
+        let mut pumps = vec![
+            self.feed(&self.crds, |intake, _, name, crd| {
+                *intake.definitions += 1;
+                let deleting = crd.is_none_or(|crd| crd.metadata.terminating);
+                if *name == *HIERARCHY_CRD
+                    && std::mem::replace(&mut intake.model.forest.deleting_crd, deleting) != deleting
+                {
+                    intake.model.touch_all(&mut intake.dirty);
+                }
+            }),
+            self.feed(&self.namespaces, |intake, _, name, new| intake.apply(Change::Namespace(name, new))),
+            self.feed(&self.hierarchies, |intake, namespace, _, new| {
+                intake.apply(Change::Hierarchy(namespace, new));
+            }),
+            self.feed(&self.anchors, |intake, parent, child, new| {
+                intake.apply(Change::Anchor(parent, child, new));
+            }),
+            self.feed(&self.config, |intake, _, _, new| {
+                let old = std::mem::replace(&mut intake.model.config, new.as_deref().cloned());
+                *intake.definitions +=
+                    u64::from(old.map(|old| old.spec).as_ref() != new.as_ref().map(|new| &new.spec));
+                intake.dirty.push(Key::Config);
+            }),
+        ];
+        if let (Some(limits), Some(quotas)) = (&self.limits, &self.quotas) {
+            pumps.push(self.feed(limits, |intake, namespace, name, new| {
+                intake.apply(Change::Limit(namespace, name, new));
+            }));
+            pumps.push(self.feed(quotas, |intake, namespace, name, new| {
+                intake.apply(Change::Quota(namespace, name, new));
+            }));
+        }
+        tokio::select! {
+            _ = futures::future::join_all(pumps.into_iter().map(|alarm| self.pump(alarm))) => {}
+            () = self.follow_config() => {}
+        }
+    }
+
+    /// Adds a feed, and returns a second subscription whose events say when to read the first.
+    fn feed<Spec, Status>(
+        &self,
+        informer: &Informer<Stored<Spec, Status>>,
+        apply: impl Fn(&mut Intake, Name, Name, Option<Arc<Stored<Spec, Status>>>) + Send + 'static,
+    ) -> Events<()>
+    where
+        Spec: Default + DeserializeOwned + Send + 'static,
+        Status: Default + DeserializeOwned + Send + 'static,
+    {
+        let mut events = informer.subscribe();
+        self.state.lock().feeds.push(Box::new(move |intake| {
+            drain(&mut events, |namespace, name, object| {
+                apply(intake, namespace, name, object.map(|it| Arc::new(salvage(it))));
+            })
+        }));
+        informer.view().subscribe()
+    }
+
+    async fn pump(&self, mut alarm: Events<()>) {
+        while alarm.recv().await.is_some() {
+            while alarm.try_recv().is_some() {}
+            self.read(|_| ());
+        }
+    }
+
+    /// The watches of the trees and quotas.
+    pub fn informers(&self) -> Vec<Informer<()>> {
+        let always = [
+            self.namespaces.view(),
+            self.hierarchies.view(),
+            self.anchors.view(),
+            self.config.view(),
+            self.crds.view(),
+        ];
+        always
+            .into_iter()
+            .chain([&self.limits, &self.quotas].into_iter().flatten().map(Informer::view))
+            .collect()
+    }
+
+    /// Whether those are all listed and current.
+    pub fn is_fresh(&self) -> bool {
+        self.informers().iter().all(Informer::is_fresh)
+    }
+
+    pub fn read<R>(&self, read: impl FnOnce(&Model) -> R) -> R {
+        let mut state = self.state.lock();
+        self.take_in(&mut state);
+        read(&state.model)
+    }
+
+    /// Reads after each change, until the answer is `enough` or `limit` has passed. Gives the last answer.
+    pub async fn read_until<R>(
+        &self,
+        limit: Duration,
+        mut read: impl FnMut(&Model) -> R,
+        enough: impl Fn(&R) -> bool,
+    ) -> R {
+        let deadline = Instant::now() + limit;
+        loop {
+            let changed = pin!(self.changed.notified());
+            let answer = self.read(&mut read);
+            if enough(&answer) || Instant::now() >= deadline {
+                return answer;
+            }
+            let _ = timeout_at(deadline, changed).await;
+        }
+    }
+
+    /// Waits until `holds` does, for at most `limit`.
+    pub async fn wait(&self, limit: Duration, holds: impl FnMut(&Model) -> bool) -> bool {
+        self.read_until(limit, holds, |&held| held).await
+    }
+
+    /// Waits, briefly, until the model has all that the server now has of a namespace and its `hierarchy`.
+    /// A client that has just written those must not be judged by what was there before. False if it is still behind.
+    pub async fn catch_up_with(&self, namespace: &str) -> Result<bool> {
+        let version = |object: Option<Stored<Unread, Unread>>| object.map_or(0, |it| it.metadata.version);
+        let (namespaces, hierarchies) = (
+            self.cluster.select::<core::Namespace>().view(),
+            self.cluster.select::<HierarchyConfiguration>().view(),
+        );
+        let keys = [trimtab::Key::cluster_scoped(namespace), trimtab::Key::new(namespace, names::HIERARCHY)];
+        let (namespace, hierarchy) = tokio::try_join!(namespaces.get(&keys[0]), hierarchies.get(&keys[1]))?;
+        let stored = Position { namespaces: version(namespace), hierarchies: version(hierarchy), quotas: 0 };
+        Ok(self.wait(Duration::from_secs(2), |model| model.forest.position.covers(stored)).await)
+    }
+
+    /// Sends all work there is to `queues`, and then each change's. `None` ends that.
+    pub fn direct(&self, queues: Option<Queues>) {
+        let mut state = self.state.lock();
+        self.take_in(&mut state);
+        state.queues = queues;
+        state.touch_all();
+    }
+
+    fn take_in(&self, state: &mut State) {
+        // Taken first: every event up to here is then waiting in a feed.
+        let reached = |version: Option<u128>| version.and_then(|it| it.try_into().ok()).unwrap_or(0);
+        let position = Position {
+            namespaces: reached(self.namespaces.resource_version()),
+            hierarchies: reached(self.hierarchies.resource_version()),
+            quotas: reached(self.quotas.as_ref().and_then(Informer::resource_version)),
+        };
+        let mut changed = std::mem::replace(&mut state.model.forest.position, position) != position;
+        let mut intake =
+            Intake { model: &mut state.model, dirty: Vec::new(), definitions: &mut state.definitions };
+        for feed in &mut state.feeds {
+            changed |= feed(&mut intake);
+        }
+        for (resource, watched) in &mut state.objects {
+            changed |= drain(&mut watched.events, |namespace, name, object| {
+                let object = object.map(|it| facts(&self.settings, resource, it));
+                intake.model.apply_object(resource, [&namespace, &name], object, &mut intake.dirty);
+            });
+        }
+        let dirty = intake.dirty;
+        state.enqueue(dirty);
+        if changed {
+            self.changed.notify_waiters();
+        }
+    }
+}
+
+impl State {
+    fn enqueue(&self, dirty: Vec<Key>) {
+        if let Some(queues) = &self.queues {
+            for key in dirty {
+                queues.add(&self.model, key);
+            }
+        }
+    }
+
+    fn touch_all(&self) {
+        if self.queues.is_some() {
+            let mut dirty = Vec::new();
+            self.model.touch_all(&mut dirty);
+            self.enqueue(dirty);
+        }
+    }
+}
+
+/// Gives each waiting event's namespace, name and object, which is `None` for a deletion.
+fn drain<T>(events: &mut Events<T>, mut apply: impl FnMut(Name, Name, Option<&Cached<T>>)) -> bool {
+    let mut any = false;
+    while let Some(event) = events.try_recv() {
+        let (key, exists) = (event.object().key(), matches!(event, Event::Added(_) | Event::Updated { .. }));
+        apply(key.namespace().unwrap_or_default().into(), key.name().into(), exists.then(|| event.object()));
+        any = true;
+    }
+    any
+}
+
+/// The object, with whichever of its spec and status can be read. A malformed one must not pass for absent.
+fn salvage<Spec, Status>(object: &Cached<Stored<Spec, Status>>) -> Stored<Spec, Status>
+where
+    Spec: Default + DeserializeOwned,
+    Status: Default + DeserializeOwned,
+{
+    object.decode().unwrap_or_else(|error| {
+        tracing::warn!(%error, "part of an object is malformed, and is taken as empty");
+        Stored::salvage(&object.view().decode().unwrap_or_default())
+    })
+}
+
+/// What the model keeps of a source or copy. One that cannot be read is neither copied nor touched.
+pub(crate) fn facts(settings: &Settings, resource: &GroupResource, object: &Cached<DynamicObject>) -> Object {
+    match object.decode() {
+        Ok(object) => Object::of(settings, resource, &object),
+        Err(error) => {
+            tracing::warn!(%error, "an object cannot be read, and is left alone");
+            Object::UNREADABLE
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Starts and stops a watch for each resource that `config` names. Every replica does, since admission needs them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::DynamicObject;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Instant, sleep, timeout_at};
+use trimtab::{Cluster, Events, Informer, ResourceType};
+
+use super::World;
+use crate::api::Mode;
+use crate::model::objects::{GroupResource, Objects, Watch};
+use crate::plan::config::{Found, modes};
+
+/// How often a watch that is starting is looked at.
+const POLL: Duration = Duration::from_millis(20);
+/// The longest pause between looks for a resource that is not served or cannot be watched.
+const MAX_RETRY: Duration = Duration::from_secs(30);
+
+pub(super) struct Watched {
+    informer: Informer<DynamicObject>,
+    pub events: Events<DynamicObject>,
+    pump: AbortHandle,
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        self.pump.abort();
+    }
+}
+
+pub(crate) async fn find(cluster: &Cluster, resource: &GroupResource) -> Found {
+    match cluster.discover(&resource.group, &resource.resource).await {
+        Ok(Some(found)) if found.is_namespaced() && !resource.resource.contains('/') => {
+            Found::Namespaced(found.api().clone())
+        }
+        Ok(Some(found)) if !found.is_namespaced() => Found::ClusterScoped,
+        Ok(_) => Found::Nothing,
+        Err(error) => Found::Unknown(error.to_string()),
+    }
+}
+
+impl World {
+    /// The cache of a resource that is being watched.
+    pub fn objects(&self, resource: &GroupResource) -> Option<Informer<DynamicObject>> {
+        Some(self.state.lock().objects.get(resource)?.informer.clone())
+    }
+
+    pub(super) async fn follow_config(self: &Arc<Self>) {
+        while !self.is_fresh() {
+            sleep(POLL).await;
+        }
+        let mut pumps = JoinSet::new();
+        let mut pause = POLL;
+        loop {
+            let (definitions, entries) = {
+                let mut state = self.state.lock();
+                self.take_in(&mut state);
+                (
+                    state.definitions,
+                    state.model.config.as_ref().map(|it| it.spec.resources.clone()).unwrap_or_default(),
+                )
+            };
+            let (modes, repeated) = modes(&entries);
+            let mut found = BTreeMap::new();
+            for (resource, mode) in modes {
+                let kind = find(&self.cluster, &resource).await;
+                found.insert(resource, (mode, kind));
+            }
+            let repeated = repeated.iter().filter_map(|&position| entries.get(position));
+            self.put_in_force(
+                found,
+                repeated.map(|it| GroupResource::new(&it.group, &it.resource)).collect(),
+                &mut pumps,
+            );
+            while pumps.try_join_next().is_some() {}
+
+            let is_outdated = || self.state.lock().definitions != definitions;
+            while self.note_progress() && !(self.loaded.initialized() && is_outdated()) {
+                sleep(POLL).await;
+            }
+            // Without roles and role bindings, which a failed discovery leaves out, nothing can be judged.
+            if self.read(|model| {
+                GroupResource::always_propagated().iter().all(|it| model.resources.contains_key(it))
+            }) {
+                let _ = self.loaded.set(());
+            }
+
+            // Discovery shows a new CRD a moment after its watch does, so the pauses start short.
+            let troubled = self.read(|model| {
+                !model.rejected.is_empty() || model.resources.values().any(|it| it.watch != Watch::Loaded)
+            });
+            let deadline = Instant::now() + if troubled { pause } else { Duration::from_hours(24) };
+            pause = MAX_RETRY.min(pause * 2);
+            loop {
+                let changed = self.changed.notified();
+                if is_outdated() {
+                    pause = POLL;
+                    break;
+                } else if timeout_at(deadline, changed).await.is_err() {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn put_in_force(
+        self: &Arc<Self>,
+        found: BTreeMap<GroupResource, (Mode, Found)>,
+        repeated: Vec<GroupResource>,
+        pumps: &mut JoinSet<()>,
+    ) {
+        let state = &mut *self.state.lock();
+        let mut before = std::mem::take(&mut state.model.resources);
+        let mut changed = false;
+        let repeated = repeated.into_iter().map(|it| {
+            ("MultipleConfigurationsForType", format!("{it} is listed again; the first mode holds"))
+        });
+        let mut rejected: Vec<_> = repeated.collect();
+        for (resource, (mode, found)) in found {
+            let (resource, old) = (Arc::new(resource.clone()), before.remove(&resource));
+            let kind = match (found, &old) {
+                (Found::Unknown(_), Some(old)) => Ok(old.kind.clone()),
+                (found, _) => found.usable(),
+            };
+            let kind = match kind {
+                Ok(kind) => kind,
+                Err((reason, why)) => {
+                    rejected.push((reason, format!("{resource} {why}")));
+                    changed |= old.is_some();
+                    continue;
+                }
+            };
+            changed |= old.as_ref().is_none_or(|old| old.mode != mode || old.kind != kind);
+            let same_watch =
+                old.filter(|old| old.kind == kind && (old.mode == Mode::Ignore) == (mode == Mode::Ignore));
+            let mut objects = same_watch.unwrap_or_else(|| {
+                let mut objects = Objects::new(kind.clone(), mode);
+                state.objects.remove(&resource);
+                match (mode != Mode::Ignore).then(|| self.watch(ResourceType::new(kind, true), pumps)) {
+                    Some(Ok(watched)) => drop(state.objects.insert(resource.clone(), watched)),
+                    Some(Err(error)) => objects.watch = Watch::Failing(error.to_string()),
+                    None => objects.watch = Watch::Loaded,
+                }
+                objects
+            });
+            objects.mode = mode;
+            state.model.resources.insert(resource, objects);
+        }
+        state.objects.retain(|resource, _| state.model.resources.contains_key(resource));
+        changed |= !before.is_empty() || state.model.rejected != rejected;
+        state.model.rejected = rejected;
+        if changed {
+            state.model.resources_changes += 1;
+            state.touch_all();
+            self.changed.notify_waiters();
+        }
+    }
+
+    fn watch(self: &Arc<Self>, resource: ResourceType, pumps: &mut JoinSet<()>) -> trimtab::Result<Watched> {
+        let informer = self.cluster.select_dynamic(resource).informer()?;
+        let (world, events, alarm) = (self.clone(), informer.subscribe(), informer.view().subscribe());
+        Ok(Watched { informer, events, pump: pumps.spawn(async move { world.pump(alarm).await }) })
+    }
+
+    /// Records which watches have listed or failed, and tells whether any is still at work on its first list.
+    fn note_progress(&self) -> bool {
+        let state = &mut *self.state.lock();
+        let unloaded = state.objects.iter().filter(|(resource, _)| {
+            state.model.resources.get(*resource).is_some_and(|it| it.watch != Watch::Loaded)
+        });
+        let news = unloaded.filter_map(|(resource, watched)| {
+            let failing = || Some(Watch::Failing(watched.informer.status().error?.to_string()));
+            Some((resource.clone(), watched.informer.is_fresh().then_some(Watch::Loaded).or_else(failing)?))
+        });
+        let news: Vec<_> = news.collect();
+        self.take_in(state);
+        for (resource, watch) in news {
+            if let Some(objects) =
+                state.model.resources.get_mut(&resource).filter(|objects| objects.watch != watch)
+            {
+                objects.watch = watch;
+                state.touch_all();
+                self.changed.notify_waiters();
+            }
+        }
+        state.model.resources.values().any(|objects| objects.watch == Watch::Loading)
+    }
+}

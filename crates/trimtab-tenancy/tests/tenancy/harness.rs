@@ -1,0 +1,282 @@
+//! A control plane with tenancy installed, replicas that can be killed, and a balancer in front of them.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
+use serde_json::json;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Runtime;
+use tokio::sync::{MutexGuard, oneshot};
+use tokio::task::JoinHandle;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+use trimtab::webhook::WebhookServer;
+use trimtab::{Cluster, Election, Manager};
+use trimtab_tenancy::Tenancy;
+use trimtab_tenancy::api::names::label;
+use trimtab_tenancy::install::Install;
+use trimtab_testkit::{AuditEntry, ControlPlane, eventually};
+
+use crate::user::{ANCHORS, User, namespace, validating};
+
+pub const OUR_NAMESPACE: &str = "trimtab-system";
+const ACCOUNT: &str = "system:serviceaccount:trimtab-system:tenancy";
+const LOOPBACK: &str = "127.0.0.1:0";
+
+/// Tenancy is one per cluster and most tests stop it, so they take turns. It holds the shared plane's token.
+static TURN: tokio::sync::Mutex<String> = tokio::sync::Mutex::const_new(String::new());
+
+pub enum Plane {
+    Shared(&'static ControlPlane),
+    Own(Box<ControlPlane>),
+}
+
+impl std::ops::Deref for Plane {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        match self {
+            Self::Shared(plane) => plane,
+            Self::Own(plane) => plane,
+        }
+    }
+}
+
+pub struct Site {
+    pub plane: Plane,
+    token: String,
+    front: SocketAddr,
+    backends: Arc<Mutex<Vec<SocketAddr>>>,
+    turn: MutexGuard<'static, String>,
+}
+
+impl Site {
+    async fn new(plane: Plane, turn: MutexGuard<'static, String>) -> Self {
+        let listener = TcpListener::bind(LOOPBACK).await.unwrap();
+        let site = Self {
+            plane,
+            token: String::new(),
+            front: listener.local_addr().unwrap(),
+            backends: Arc::default(),
+            turn,
+        };
+        tokio::spawn(balance(listener, site.plane.client(), site.backends.clone()));
+        site
+    }
+
+    /// A plane of the test's own, with nothing installed.
+    pub async fn bare() -> Self {
+        let turn = TURN.lock().await;
+        Self::new(Plane::Own(Box::new(ControlPlane::builder().audit_log(true).start().await.unwrap())), turn)
+            .await
+    }
+
+    /// The shared plane, with no replica running.
+    pub async fn shared() -> Self {
+        let turn = TURN.lock().await;
+        let mut site = Self::new(Plane::Shared(ControlPlane::shared().await), turn).await;
+        if site.turn.is_empty() {
+            site.install().await;
+            site.turn.clone_from(&site.token);
+        }
+        site.token.clone_from(&site.turn);
+        site
+    }
+
+    pub async fn running() -> (Self, Replica) {
+        let site = Self::shared().await;
+        let replica = site.start().await;
+        (site, replica)
+    }
+
+    /// Installs with the narrowest rights, so that the tests show them to be enough.
+    pub async fn install(&mut self) {
+        let (admin, install) =
+            (self.admin(), Install::new().propagate_only(["secrets", "widgets.example.com"]));
+        for crd in install.crds() {
+            self.plane.install_crd(crd).await;
+        }
+        admin.create(&namespace(OUR_NAMESPACE), json!({})).await.unwrap();
+        admin.create(&format!("serviceaccounts/{OUR_NAMESPACE}/tenancy"), json!({})).await.unwrap();
+        for role in install.aggregated_roles() {
+            admin
+                .create(&format!("clusterroles//{}", role.metadata.name.as_ref().unwrap()), json!(role))
+                .await
+                .unwrap();
+        }
+        for (kind, home, rules) in
+            [("ClusterRole", "", install.cluster_rules()), ("Role", OUR_NAMESPACE, install.namespace_rules())]
+        {
+            let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": "tenancy"});
+            let binding = json!({"roleRef": role, "subjects": [{"kind": "User", "name": ACCOUNT}]});
+            admin
+                .create(&format!("{}s/{home}/tenancy", kind.to_lowercase()), json!({"rules": rules}))
+                .await
+                .unwrap();
+            admin.create(&format!("{}bindings/{home}/tenancy", kind.to_lowercase()), binding).await.unwrap();
+        }
+        self.token = self.plane.token(OUR_NAMESPACE, "tenancy", Duration::from_hours(2)).await.unwrap();
+        let ourselves = self.as_ourselves();
+        eventually("our rights to take effect", || ourselves.get("namespaces//")).await;
+    }
+
+    pub fn admin(&self) -> User {
+        User(self.plane.client())
+    }
+
+    pub fn user(&self, name: &str) -> User {
+        User(self.plane.config_for(name, &[]).try_into().unwrap())
+    }
+
+    /// Our own account, whose writes skip the checks: the way to store what admission would refuse.
+    pub fn as_ourselves(&self) -> User {
+        User(self.plane.config_for_token(&self.token).try_into().unwrap())
+    }
+
+    /// Our account's entries in the audit log, from its entry number `start` on.
+    pub fn writes_since(&self, start: usize) -> Vec<AuditEntry> {
+        self.plane.audit().into_iter().skip(start).filter(|entry| entry.user == ACCOUNT).collect()
+    }
+
+    pub async fn start(&self) -> Replica {
+        self.start_with(|tenancy| tenancy).await
+    }
+
+    pub async fn start_with(&self, options: fn(Tenancy) -> Tenancy) -> Replica {
+        self.launch(None, options).await
+    }
+
+    pub async fn start_elected(&self) -> Replica {
+        self.launch(Some(Election::default()), |tenancy| tenancy).await
+    }
+
+    async fn launch(&self, election: Option<Election>, options: fn(Tenancy) -> Tenancy) -> Replica {
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let log =
+            tracing_subscriber::fmt().with_env_filter(tracing_subscriber::EnvFilter::from_default_env());
+        let _ = log.with_test_writer().try_init();
+        let agent = format!("replica-{}-", STARTED.fetch_add(1, Ordering::Relaxed));
+        let tenancy = Tenancy::new()
+            .included_namespace_regex("[^u].*")
+            .managed_namespace_label("tier")
+            .managed_namespace_annotation("owner")
+            .unpropagated_label("local");
+        let cluster = Cluster::builder(self.plane.config_for_token(&self.token)).field_manager(&agent);
+        let webhooks = WebhookServer::new(LOOPBACK.parse().unwrap()).url(&format!("https://{}", self.front));
+        let ((stop, stopped), (tell, told)) = (oneshot::channel::<()>(), oneshot::channel());
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
+        let run = runtime.spawn(async move {
+            let cluster = cluster.build().unwrap();
+            let manager = Manager::builder("trimtab", &cluster).namespace(OUR_NAMESPACE).election(election);
+            let manager = manager.webhook_server(webhooks).build().unwrap();
+            options(tenancy).add_to(&manager).await.unwrap();
+            tell.send((manager.webhook_address().unwrap(), manager.ready())).ok().unwrap();
+            manager.run_until(async { drop(stopped.await) }).await.unwrap();
+        });
+        let (address, ready) = told.await.unwrap();
+        // At once, as a Service would not: a replica must hold its own against requests while it loads.
+        self.backends.lock().push(address);
+        let replica = Replica {
+            runtime: Some(runtime),
+            run,
+            stop: Some(stop),
+            agent,
+            address,
+            backends: self.backends.clone(),
+        };
+        tokio::time::timeout(Duration::from_mins(1), ready).await.expect("the replica is not ready");
+        self.wait_for_webhooks().await;
+        replica
+    }
+
+    async fn wait_for_webhooks(&self) {
+        let (admin, probe) = (self.admin(), format!("{ANCHORS}/default/kube-system?dryRun=All"));
+        eventually("the API server to call the webhooks", || async {
+            let hooks = admin.get(&validating()).await.ok()?;
+            let complete = hooks["webhooks"].as_array()?.iter().all(|hook| hook["rules"].is_array());
+            let made = admin.create("namespaces//probe?dryRun=All", json!({})).await.ok()?;
+            let refused = admin.create(&probe, json!({})).await.err()?;
+            (complete && made["metadata"]["labels"][label::INCLUDED] == "true" && refused.code == 403)
+                .then_some(())
+        })
+        .await;
+    }
+}
+
+/// A manager on a runtime of its own. Dropping it is a kill: every task ends where it stands.
+pub struct Replica {
+    runtime: Option<Runtime>,
+    run: JoinHandle<()>,
+    stop: Option<oneshot::Sender<()>>,
+    agent: String,
+    address: SocketAddr,
+    backends: Arc<Mutex<Vec<SocketAddr>>>,
+}
+
+impl Replica {
+    pub fn made(&self, write: &AuditEntry) -> bool {
+        write.user_agent.starts_with(&self.agent)
+    }
+
+    /// Stops it gracefully, which releases its Lease.
+    pub async fn stop(mut self) {
+        self.stop = None;
+        (&mut self.run).await.unwrap();
+    }
+}
+
+impl Drop for Replica {
+    fn drop(&mut self) {
+        self.backends.lock().retain(|address| *address != self.address);
+        let runtime = self.runtime.take();
+        std::thread::spawn(|| drop(runtime)).join().unwrap();
+    }
+}
+
+/// Spreads connections over the replicas, as a Service does. It ends TLS itself in order to offer only
+/// HTTP/1.1: towards loopback the API server would otherwise send every review down one connection.
+async fn balance(listener: TcpListener, admin: kube::Client, backends: Arc<Mutex<Vec<SocketAddr>>>) {
+    let secrets = kube::Api::<Secret>::namespaced(admin, OUR_NAMESPACE);
+    let mut tls = None;
+    for turn in 0.. {
+        let (front, _) = listener.accept().await.unwrap();
+        let backends = backends.lock().clone();
+        let Some(&backend) = backends.get(turn % backends.len().max(1)) else { continue };
+        if tls.is_none() {
+            tls = Some(both_ends(&secrets.get("trimtab-tenancy-webhook").await.unwrap()));
+        }
+        let (acceptor, connector) = tls.clone().unwrap();
+        tokio::spawn(async move {
+            let back = TcpStream::connect(backend).await?;
+            front.set_nodelay(true).and(back.set_nodelay(true))?;
+            let mut back = connector.connect(ServerName::from(backend.ip()), back).await?;
+            tokio::io::copy_bidirectional(&mut acceptor.accept(front).await?, &mut back).await
+        });
+    }
+}
+
+fn both_ends(secret: &Secret) -> (TlsAcceptor, TlsConnector) {
+    let field = |name: &str| &secret.data.as_ref().unwrap()[name].0[..];
+    let certificates = |name| CertificateDer::pem_slice_iter(field(name)).map(Result::unwrap);
+    #[allow(deprecated, reason = "loopback needs no post-quantum key exchange")]
+    let ring = || Arc::new(rustls::crypto::ring::default_provider());
+    let key = PrivateKeyDer::from_pem_slice(field("tls.key")).unwrap();
+    let server = rustls::ServerConfig::builder_with_provider(ring())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(certificates("tls.crt").collect(), key);
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(certificates("ca.crt"));
+    let client = rustls::ClientConfig::builder_with_provider(ring())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    (Arc::new(server.unwrap()).into(), Arc::new(client).into())
+}

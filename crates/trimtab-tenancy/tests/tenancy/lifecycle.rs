@@ -1,0 +1,284 @@
+//! Restarts, being down, taking over from HNC, malformed objects, and leaving.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use trimtab_tenancy::api::names::{self, annotation, event, finalizer, label};
+use trimtab_tenancy::api::{
+    HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor,
+};
+use trimtab_tenancy::install;
+use trimtab_testkit::eventually;
+
+use crate::harness::{OUR_NAMESPACE, Site};
+use crate::user::{
+    ANCHORS, CONFIG, HRQS, User, annotated, hierarchy, labelled, namespace, quota, refused, role, validating,
+};
+
+/// Makes a change whose handling is put off for longer than any other's, and waits for it to be handled.
+/// Whatever was queued before it has then been done. Its own writes are to `config` alone.
+async fn flush(user: &User) {
+    let mut status = user.get(CONFIG).await.unwrap()["status"].take();
+    status["resources"][0]["version"] = "flush".into();
+    user.patch(CONFIG, json!({"status": status})).await.unwrap();
+    user.sees(CONFIG, "/status/resources/0/version", "v1").await;
+}
+
+/// What we have written since `start`, other than the Lease and reviews, which store nothing.
+fn stored_since(site: &Site, start: usize) -> Vec<String> {
+    let writes = site
+        .writes_since(start)
+        .into_iter()
+        .filter(|it| it.resource != "leases" && !it.resource.ends_with("reviews"));
+    writes.map(|it| format!("{} {}", it.verb, it.resource)).collect()
+}
+
+#[tokio::test]
+async fn a_restart_and_rest_write_nothing() {
+    let (site, replica) = Site::running().await;
+    let user = site.admin();
+    user.grow("rest rest/rest-a rest>rest-b rest-b/rest-c").await;
+    user.set_hierarchy("rest", json!({"labels": [{"key": "tier", "value": "gold"}]})).await.unwrap();
+    user.create("roles/rest/reader", role("get")).await.unwrap();
+    user.limit("rest", json!({"pods": "5", "requests.memory": "1536Mi"})).await;
+    user.pod("rest-c", json!({"limits": {"memory": "0.5Gi"}})).await.unwrap();
+    user.sees(&format!("{HRQS}/rest/cap"), "/status/used/pods", "1").await;
+    // Other tests leave namespaces terminating, and work unfinished.
+    eventually("the cluster to converge", || async {
+        let start = site.plane.audit().len();
+        let terminating = user.list("namespaces//?fieldSelector=status.phase=Terminating").await.len();
+        flush(&user).await;
+        terminating == 0 && stored_since(&site, start) == ["patch hncconfigurations"]
+    })
+    .await;
+
+    drop(replica);
+    let start = site.plane.audit().len();
+    let replica = site.start_elected().await;
+    flush(&user).await;
+    flush(&user).await;
+    eventually("both flushes to be logged", || async { stored_since(&site, start).len() >= 2 }).await;
+    assert_eq!(stored_since(&site, start), ["patch hncconfigurations"; 2]);
+    replica.stop().await;
+}
+
+#[tokio::test]
+async fn while_we_are_down_what_we_do_not_manage_is_unaffected() {
+    let (site, replica) = Site::running().await;
+    let user = site.admin();
+    user.grow("off off/off-a off-plain").await;
+    user.limit("off", json!({"pods": "5"})).await;
+    user.create("resourcequotas/off-plain/own", json!({"spec": {"hard": {"pods": "5"}}})).await.unwrap();
+    user.sees("resourcequotas/off-plain/own", "/status/used/pods", "0").await;
+    drop(replica);
+
+    let failed = "failed calling webhook";
+    refused(user.pod("off-a", json!({})).await, 500, failed);
+    refused(user.create("roles/off-a/new", role("get")).await, 500, failed);
+    refused(user.create(&namespace("off-new"), json!({})).await, 500, failed);
+
+    user.pod("off-plain", json!({})).await.unwrap();
+    user.create("configmaps/off-a/new", json!({})).await.unwrap();
+    user.create(&namespace("unmanaged-new"), json!({})).await.unwrap();
+    for name in ["kube-system", OUR_NAMESPACE, "unmanaged-new"] {
+        user.pod(name, json!({})).await.unwrap();
+        user.create(&format!("roles/{name}/off"), role("get")).await.unwrap();
+        user.patch(&namespace(name), labelled("touched", "yes")).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn failing_open_admits_within_each_namespaces_own_quota_while_we_are_down() {
+    let site = Site::shared().await;
+    let replica = site.start_with(|tenancy| tenancy.fail_open(true)).await;
+    let user = site.admin();
+    user.grow("open open/open-a").await;
+    user.limit("open", json!({"pods": "1"})).await;
+    user.pod("open", json!({})).await.unwrap();
+    refused(user.pod("open-a", json!({})).await, 403, "exceeded hierarchical quota");
+    drop(replica);
+    user.pod("open-a", json!({})).await.unwrap();
+    refused(user.pod("open-a", json!({})).await, 403, "exceeded quota");
+}
+
+/// Definitions of the four kinds that accept anything.
+async fn install_loose_crds(site: &Site) {
+    for mut crd in [
+        HierarchyConfiguration::crd(),
+        SubnamespaceAnchor::crd(),
+        HncConfiguration::crd(),
+        HierarchicalResourceQuota::crd(),
+    ] {
+        let anything =
+            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        crd.spec.versions[0].schema = serde_json::from_value(anything).unwrap();
+        site.plane.install_crd(crd).await;
+    }
+}
+
+/// A root with a quota and a Role, and its subnamespace, as HNC leaves them.
+async fn leave_as_hnc_does(user: &User) {
+    let [org, team] = ["org", "team"].map(label::tree_depth);
+    let mut copy = role("get");
+    copy["metadata"]["labels"] = json!({label::INHERITED_FROM: "org", label::APP_MANAGED_BY: names::GROUP});
+    let counted = json!({
+        "metadata": {"labels": {label::HRQ: "true"}, "annotations": {annotation::NONE: "true"}},
+        "spec": {"hard": {"pods": "1", "requests.storage": "1536Mi"}},
+    });
+    let hrq = json!({
+        "spec": {"hard": {"pods": 1, "requests.storage": "1.5Gi"}},
+        "status": {
+            "hard": counted["spec"]["hard"],
+            "used": {"pods": "0", "requests.storage": "0"},
+            "requestsSummary": "pods: 0/1, requests.storage: 0/1536Mi",
+        },
+    });
+    let subnamespace = json!({"labels": {label::INCLUDED: "true", &org: "1", team: "0"}, "annotations": {annotation::SUBNAMESPACE_OF: "org"}});
+    let hooks = |name: &str| {
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE", "DELETE"], "resources": ["namespaces"]});
+        let service =
+            json!({"service": {"namespace": "hnc-system", "name": "hnc-webhook-service", "path": "/old"}});
+        let hook = json!({"name": name, "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": service, "rules": [rule]});
+        json!({"metadata": {"annotations": {"example.com/kept": "yes"}}, "webhooks": [hook]})
+    };
+    let api = json!({
+        "group": "resources.hnc.x-k8s.io", "version": "v1alpha2", "groupPriorityMinimum": 10, "versionPriority": 10,
+        "service": {"namespace": "hnc-system", "name": "hnc-resourcelist"},
+    });
+    let objects = [
+        (
+            namespace("default"),
+            json!({"metadata": {"labels": {label::INCLUDED: "true", label::tree_depth("default"): "0"}}}),
+        ),
+        (namespace("org"), json!({"metadata": {"labels": {label::INCLUDED: "true", org: "0"}}})),
+        (namespace("team"), json!({"metadata": subnamespace})),
+        (
+            hierarchy("org"),
+            json!({"metadata": {"finalizers": [finalizer::HAS_SUBNAMESPACE]}, "spec": {}, "status": {"children": ["team"]}}),
+        ),
+        (hierarchy("team"), json!({"spec": {"parent": "org"}, "status": {}})),
+        (
+            format!("{ANCHORS}/org/team"),
+            json!({"metadata": {"finalizers": [finalizer::ANCHOR]}, "spec": {}, "status": {"status": "Ok"}}),
+        ),
+        (format!("{HRQS}/org/cap"), hrq),
+        (CONFIG.into(), json!({"spec": {}, "status": {}})),
+        ("roles/org/reader".into(), role("get")),
+        ("roles/team/reader".into(), copy),
+        (quota("org"), counted.clone()),
+        (quota("team"), counted),
+        ("apiservices//v1alpha2.resources.hnc.x-k8s.io".into(), json!({"spec": api})),
+        (
+            format!("mutatingwebhookconfigurations//{}", names::MUTATING_WEBHOOKS),
+            hooks("namespacelabel.hnc.x-k8s.io"),
+        ),
+        (validating(), hooks("namespaces.hnc.x-k8s.io")),
+    ];
+    for (address, body) in objects {
+        user.put(&address, body).await.unwrap();
+    }
+    user.sees(&quota("team"), "/status/used/pods", "0").await;
+}
+
+#[tokio::test]
+async fn hncs_cluster_is_taken_over_without_a_rewrite_and_left_with_nothing_lost_or_stuck() {
+    let mut site = Site::bare().await;
+    let user = site.admin();
+    // Installing comes first: with HNC stopped, its webhook refuses every new namespace.
+    install_loose_crds(&site).await;
+    site.install().await;
+    leave_as_hnc_does(&user).await;
+
+    let start = site.plane.audit().len();
+    let replica = site.start().await;
+    user.sees(CONFIG, "/status/resources/1/numPropagatedObjects", 1).await;
+    user.sees_gone("apiservices//v1alpha2.resources.hnc.x-k8s.io").await;
+    flush(&user).await;
+    let written: BTreeSet<_> = stored_since(&site, start)
+        .iter()
+        .map(|write| write.split(' ').next_back().unwrap().to_owned())
+        .collect();
+    let own = [
+        "apiservices",
+        "configmaps",
+        "hncconfigurations",
+        "mutatingwebhookconfigurations",
+        "secrets",
+        "validatingwebhookconfigurations",
+    ];
+    assert_eq!(written, own.map(String::from).into());
+    user.sees(&validating(), "/metadata/annotations/example.com~1kept", "yes").await;
+    user.pod("team", json!({})).await.unwrap();
+    refused(user.pod("org", json!({})).await, 403, "exceeded hierarchical quota");
+
+    user.grow("team/squad").await;
+    site.as_ourselves().create(&format!("{ANCHORS}/org/kube-public"), json!({})).await.unwrap();
+    user.sees(&format!("{ANCHORS}/org/kube-public"), "/status/status", "Forbidden").await;
+    drop(replica);
+    site.as_ourselves().patch(&namespace("squad"), labelled(label::QUOTA_PENDING, "true")).await.unwrap();
+    let cluster = trimtab::Cluster::builder(site.plane.config()).build().unwrap();
+    for _ in 0..2 {
+        install::uninstall(&cluster, OUR_NAMESPACE).await.unwrap();
+    }
+    assert_eq!(user.list("validatingwebhookconfigurations//").await, [Value::Null; 0]);
+    user.sees_label(&namespace("squad"), label::QUOTA_PENDING, Value::Null).await;
+    for kind in [hierarchy("team"), format!("{ANCHORS}/team/squad")] {
+        eventually("the webhooks to be forgotten", || user.delete(&kind)).await;
+        user.sees_gone(&kind).await;
+    }
+    user.delete(&namespace("org")).await.unwrap();
+    user.sees_gone(&namespace("org")).await;
+    for name in ["team", "squad"] {
+        user.sees(&namespace(name), "/status/phase", "Active").await;
+        user.get(&format!("roles/{name}/reader")).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn malformed_objects_stop_nothing_and_deleting_the_crds_deletes_no_namespace_or_copy() {
+    let mut site = Site::bare().await;
+    let user = site.admin();
+    site.install().await;
+    install_loose_crds(&site).await;
+    user.grow("bad good").await;
+    let garbage = [
+        (hierarchy("bad"), json!({"spec": {"parent": ["x"], "labels": 7}, "status": {"conditions": [{}]}})),
+        (hierarchy("good"), json!({"spec": {"labels": [{"key": "//", "value": "é"}]}, "status": "none"})),
+        ("hierarchyconfigurations/bad/other".into(), json!({"spec": {"parent": "good"}})),
+        (format!("{ANCHORS}/bad/not.a.label"), json!({"spec": true, "status": {"status": "Odd"}})),
+        (
+            format!("{HRQS}/bad/odd"),
+            json!({"spec": {"hard": {"pods": "many", "cpu": "1e99999999999", "*": "-1"}}}),
+        ),
+        (format!("{HRQS}/bad/worse"), json!({"spec": {"hard": [1]}})),
+        (
+            CONFIG.into(),
+            json!({"spec": {"resources": [{"resource": "../x", "group": "%"}, {"resource": "pods/log"}]}}),
+        ),
+        ("roles/good/odd".into(), annotated(annotation::TREE_SELECT, ",")),
+        ("roles/bad/orphan".into(), labelled(label::INHERITED_FROM, "")),
+    ];
+    for (address, body) in garbage {
+        eventually(&address, || user.create(&address, body.clone())).await;
+    }
+    let _replica = site.start().await;
+    user.sees_event("good", "odd", event::CANNOT_PARSE_SELECTOR).await;
+    user.sees_event("bad", "odd", event::CANNOT_WRITE_QUOTA).await;
+    user.sees(&hierarchy("good"), "/status/conditions/0/reason", "IllegalManagedLabel").await;
+    user.sees_gone("roles/bad/orphan").await;
+
+    user.create("roles/good/reader", role("get")).await.unwrap();
+    user.grow("good/good-sub good>good-full good-full/good-leaf").await;
+    for plural in ["hierarchyconfigurations", ANCHORS] {
+        let crd = format!("customresourcedefinitions//{plural}.{}", names::GROUP);
+        user.delete(&crd).await.unwrap();
+        user.sees_gone(&crd).await;
+    }
+    // Long enough for the deletions to be acted on, were they going to be.
+    tokio::time::timeout(Duration::from_secs(3), user.sees_gone("roles/good-leaf/reader")).await.unwrap_err();
+    for name in ["good-sub", "good-full", "good-leaf"] {
+        user.sees(&namespace(name), "/status/phase", "Active").await;
+        user.get(&format!("roles/{name}/reader")).await.unwrap();
+    }
+}

@@ -1,0 +1,11 @@
+//! Tenancy on a real control plane, running under its own service account.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "these are tests")]
+
+mod admission;
+mod harness;
+mod lifecycle;
+mod propagation;
+mod quotas;
+mod random;
+mod trees;
+mod user;
