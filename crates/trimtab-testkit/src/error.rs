@@ -49,6 +49,9 @@ pub enum Error {
     /// A certificate or key could not be made or used.
     #[error("cannot set up certificates: {0}")]
     Certificate(String),
+    /// Simulated nodes could not be registered or run.
+    #[error("cannot simulate nodes: {0}")]
+    Nodes(String),
     /// A client could not be built, or the API server refused it.
     #[error("cannot {action}: {cause}")]
     Api {

@@ -1,4 +1,4 @@
-//! A real local Kubernetes control plane for tests, with injected faults.
+//! A real local Kubernetes control plane for tests, with simulated nodes and injected faults.
 //!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::ConfigMap;
@@ -18,6 +18,7 @@
 mod binaries;
 mod error;
 mod kubeconfig;
+mod nodes;
 mod pki;
 mod plane;
 mod process;
@@ -27,6 +28,7 @@ mod wait;
 pub use binaries::Binaries;
 pub use error::Error;
 pub use kubeconfig::write_kubeconfig;
+pub use nodes::{Nodes, NodesBuilder};
 pub use plane::{AuditEntry, ControlPlane, ControlPlaneBuilder, Progress};
 pub use proxy::{After, Chaos, Failure, Fault, FaultProxy, Match, Request, Rule, Verb, Watches};
 pub use wait::{Attempt, eventually, eventually_within, missing_part};

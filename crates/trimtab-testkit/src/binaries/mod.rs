@@ -17,7 +17,7 @@ pub(crate) const APISERVER: &str = "kube-apiserver";
 pub(crate) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 const KUBECTL: &str = "kubectl";
 
-const KUBERNETES_VERSION: &str = "1.34.3";
+pub(crate) const KUBERNETES_VERSION: &str = "1.34.3";
 
 /// Where the programs of a control plane are.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@
 mod faults;
 mod lifecycle;
 mod network;
+mod nodes;
 mod plane;
 mod rig;
 
