@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{Allowed, Operation, Refusal, Request, review};
-use crate::{Kind, ResourceType};
+use crate::{ConfigError, Kind, ResourceType, selector::is_dns_subdomain};
 
 /// A validating or mutating webhook. A handler that panics, or whose object does not fit its type, refuses.
 ///
@@ -81,6 +81,18 @@ impl Webhook {
             conditions: Vec::new(),
         };
         Self { handler, spec }
+    }
+
+    /// The server would refuse a bad name too, but only in a log, while the replica never became ready.
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
+        let name = &self.spec.name;
+        if is_dns_subdomain(name) && name.split('.').count() >= 3 {
+            return Ok(());
+        }
+        Err(ConfigError::new(
+            "webhook name",
+            format!("{name:?} is not a domain name of at least three parts"),
+        ))
     }
 
     /// A webhook that allows or refuses. Its name has at least three parts, as `pods.example.com` does.
@@ -159,6 +171,18 @@ impl Webhook {
     }
 }
 
+/// A selector without the empty parts that the server leaves out.
+fn stored(selector: &LabelSelector) -> LabelSelector {
+    let LabelSelector { match_labels, mut match_expressions } = selector.clone();
+    for expression in match_expressions.iter_mut().flatten() {
+        expression.values.take_if(|values| values.is_empty());
+    }
+    LabelSelector {
+        match_labels: match_labels.filter(|labels| !labels.is_empty()),
+        match_expressions: match_expressions.filter(|expressions| !expressions.is_empty()),
+    }
+}
+
 impl Spec {
     /// The fields that we own, spelled as the server stores them, so that comparing finds no false change.
     /// Null removes a field.
@@ -172,8 +196,8 @@ impl Spec {
             "matchPolicy": "Equivalent",
             "sideEffects": if self.side_effects { "NoneOnDryRun" } else { "None" },
             "timeoutSeconds": self.timeout_seconds,
-            "namespaceSelector": self.namespace_selector,
-            "objectSelector": self.object_selector,
+            "namespaceSelector": stored(&self.namespace_selector),
+            "objectSelector": stored(&self.object_selector),
             "matchConditions": or_null(json!(self.conditions)),
         });
         if let Some(mut rules) = self.rules.0.borrow().clone() {

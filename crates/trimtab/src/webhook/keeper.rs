@@ -1,7 +1,6 @@
 //! The controller, run on every replica, that keeps one host's certificate issued and its webhooks registered.
 
 use std::{
-    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -9,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{Stream, StreamExt};
 use k8s_openapi::{
     api::{
         admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
@@ -18,22 +18,20 @@ use k8s_openapi::{
 };
 use kube::core::ObjectMeta;
 use parking_lot::RwLock;
-use prometheus_client::metrics::counter::Counter;
 use rustls::sign::CertifiedKey;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 use super::{
     Admission,
     certificate::{self, Issuer, Step, field},
+    mounted::Bundle,
     registration::{Endpoint, Registration},
+    router::Reads,
 };
-use crate::{
-    Action, Cluster, Context, Controller, Failure, Informer, Key, Reconciler, ResourceType, Source, reload,
-};
+use crate::{Action, Cluster, Context, Controller, Failure, Informer, Key, Reconciler, ResourceType, Source};
 
-/// How often mounted files are read.
-const MOUNT_POLL: Duration = Duration::from_secs(2);
 /// The longest sleep before the certificate's age is looked at, in case the wall clock jumps.
 const LONGEST_SLEEP: Duration = Duration::from_hours(1);
 
@@ -47,7 +45,7 @@ pub(super) struct Identity {
 
 pub(super) enum Supply {
     Issued { issuer: Issuer, secrets: Informer<Secret>, key: Key },
-    Mounted(PathBuf),
+    Mounted(watch::Receiver<Bundle>),
 }
 
 /// A stored object that points at us.
@@ -93,69 +91,54 @@ pub(super) struct Keeper {
     pub(super) identity: Arc<Identity>,
     pub(super) supply: Supply,
     pub(super) targets: Vec<Target>,
-    pub(super) reads: Counter,
-    pub(super) read_errors: Counter,
+    pub(super) reads: Reads,
 }
 
 impl Reconciler<String> for Keeper {
     async fn reconcile(&self, _: String, context: &Context) -> Result<Action, Failure> {
-        let wait = match &self.supply {
-            Supply::Issued { issuer, secrets, key } => self.issue(issuer, secrets, key, context).await?,
-            Supply::Mounted(folder) => {
-                let read = |name| async move {
-                    reload::read(&folder.join(name)).await.map_err(|cause| format!("{name}: {cause}"))
-                };
-                let pair =
-                    async { certificate::key_pair(&read("tls.crt").await?, &read("tls.key").await?) }.await;
-                match self.serve(pair) {
-                    Ok(()) => self.register(read("ca.crt").await.ok().as_deref(), context).await?,
-                    Err(error) => {
-                        tracing::warn!(folder = %folder.display(), error, "the mounted certificate is not used");
-                    }
+        match &self.supply {
+            Supply::Issued { issuer, secrets, key } => self.issue(issuer, secrets, key, context).await,
+            Supply::Mounted(bundle) => {
+                let bundle = bundle.borrow().clone();
+                if let Some(bundle) = bundle {
+                    self.register(Some(&*bundle).filter(|it| !it.is_empty()), context).await?;
                 }
-                MOUNT_POLL
+                Ok(Action::Done)
             }
-        };
-        Ok(Action::RequeueAfter(wait.min(LONGEST_SLEEP)))
+        }
     }
+}
+
+/// An item for each change.
+fn changes<T: Send + Sync>(value: watch::Receiver<T>) -> impl Stream<Item = ()> {
+    futures::stream::unfold(
+        value,
+        |mut value| async move { value.changed().await.ok().map(|()| ((), value)) },
+    )
 }
 
 impl Keeper {
     pub(super) fn into_controller(self) -> Controller<String> {
         let host = self.identity.host.clone();
         let mut watched: Vec<_> = self.targets.iter().map(|target| target.objects.clone()).collect();
-        if let Supply::Issued { secrets, .. } = &self.supply {
-            watched.push(secrets.view());
+        let specs = self.targets.iter().flat_map(|target| target.registration.specs());
+        let mut settings: Vec<_> = specs.map(|spec| changes(spec.rules.0.subscribe()).boxed()).collect();
+        match &self.supply {
+            Supply::Issued { secrets, .. } => watched.push(secrets.view()),
+            Supply::Mounted(bundle) => settings.push(changes(bundle.clone()).boxed()),
         }
-        let rules = self
-            .targets
-            .iter()
-            .flat_map(|target| target.registration.specs())
-            .map(|spec| spec.rules.0.subscribe());
-        let changes = rules.map(|rules| {
-            Box::pin(futures::stream::unfold((rules, host.clone()), |(mut rules, host)| async move {
-                rules.changed().await.ok().map(|()| (host.clone(), (rules, host)))
-            }))
-        });
-        let changes = Source::stream("webhook rules", futures::stream::select_all(changes));
+        let key = host.clone();
+        let settings = futures::stream::select_all(settings).map(move |()| key.clone());
         // Replicas of two releases may each undo the other's registration until the old one is gone.
         let controller = Controller::new(&format!("webhooks-{host}"), self)
             .rate_limit(20, Duration::from_secs(20))
             .backoff(Duration::from_millis(100), Duration::from_secs(10))
-            .source(changes);
+            .source(Source::stream("webhook settings", settings));
         controller.queue().add(host.clone());
         watched.iter().fold(controller, |controller, objects| {
             let host = host.clone();
             controller.watches(objects, move |_| [host.clone()])
         })
-    }
-
-    /// Serves `pair` from the next handshake on. A bad one leaves the last good one in place.
-    fn serve(&self, pair: Result<Arc<CertifiedKey>, String>) -> Result<(), String> {
-        self.reads.inc();
-        self.read_errors.inc_by(pair.is_err().into());
-        *self.identity.pair.write() = Some(pair?);
-        Ok(())
     }
 
     /// Takes the Secret's next step. Replicas that race are settled by its version: the losers fail
@@ -166,17 +149,21 @@ impl Keeper {
         secrets: &Informer<Secret>,
         key: &Key,
         context: &Context,
-    ) -> Result<Duration, Failure> {
+    ) -> Result<Action, Failure> {
         let stored = secrets.get(key).await?;
         let (data, now) =
             (stored.as_ref().and_then(|it| it.data.clone()).unwrap_or_default(), jiff::Timestamp::now());
         let step = issuer.plan(&data, now);
         if step != Step::Replace {
-            self.serve(certificate::key_pair(field(&data, "tls.crt"), field(&data, "tls.key")))?;
-            self.register(Some(field(&data, "ca.crt")), context).await?;
+            let pair = certificate::key_pair(field(&data, "tls.crt"), field(&data, "tls.key"));
+            self.reads.count(&pair);
+            *self.identity.pair.write() = Some(pair?);
+            if !self.register(Some(field(&data, "ca.crt")), context).await? {
+                return Ok(Action::Done);
+            }
         }
         if let Step::Wait(wait) = step {
-            return Ok(wait);
+            return Ok(Action::RequeueAfter(wait.min(LONGEST_SLEEP)));
         }
         let (data, writes) = (Some(issuer.take(&step, data, now)?), context.write::<Secret>());
         let written = if let Some(stored) = stored {
@@ -196,11 +183,12 @@ impl Keeper {
         match written {
             Err(error) if !error.is_already_exists() => Err(error.into()),
             // The Secret's event, whoever wrote it, brings the next run.
-            _ => Ok(LONGEST_SLEEP),
+            _ => Ok(Action::Done),
         }
     }
 
-    async fn register(&self, bundle: Option<&[u8]>, context: &Context) -> Result<(), Failure> {
+    /// Tells whether all is registered. If not, another replica was first, and its write brings another run.
+    async fn register(&self, bundle: Option<&[u8]>, context: &Context) -> Result<bool, Failure> {
         for Target { component, objects, key, registration } in &self.targets {
             let writes = context.writer().of_type::<IgnoredAny>(objects.resource().clone());
             let wanted = |stored: &Value| registration.wanted(stored, component, &self.endpoint, bundle);
@@ -208,7 +196,10 @@ impl Keeper {
                 (Some(stored), _) if wanted(&stored) == stored => {}
                 (Some(stored), _) => drop(writes.replace(&wanted(&stored)).await?),
                 (None, Registration::Webhooks(_)) => {
-                    writes.create(&wanted(&json!({ "metadata": { "name": key.name() } }))).await?;
+                    match writes.create(&wanted(&json!({ "metadata": { "name": key.name() } }))).await {
+                        Err(error) if error.is_already_exists() => return Ok(false),
+                        created => drop(created?),
+                    }
                 }
                 // Its arrival will bring another run.
                 (None, Registration::Conversion(_)) => {
@@ -217,6 +208,6 @@ impl Keeper {
             }
         }
         self.identity.registered.store(true, Ordering::Relaxed);
-        Ok(())
+        Ok(true)
     }
 }

@@ -19,6 +19,7 @@
 mod certificate;
 mod hook;
 mod keeper;
+mod mounted;
 mod registration;
 mod review;
 mod router;

@@ -42,8 +42,21 @@ pub(super) struct Metrics {
     requests: Family<Labels, Counter>,
     in_flight: Family<Labels, Gauge>,
     panics: Counter,
-    pub(super) certificate_reads: Counter,
-    pub(super) certificate_errors: Counter,
+    pub(super) reads: Reads,
+}
+
+/// Counts the reads of certificates.
+#[derive(Clone, Default)]
+pub(super) struct Reads {
+    all: Counter,
+    failed: Counter,
+}
+
+impl Reads {
+    pub(super) fn count<T, E>(&self, read: &Result<T, E>) {
+        self.all.inc();
+        self.failed.inc_by(read.is_err().into());
+    }
 }
 
 impl Metrics {
@@ -53,8 +66,7 @@ impl Metrics {
             requests: Family::default(),
             in_flight: Family::default(),
             panics: Counter::default(),
-            certificate_reads: Counter::default(),
-            certificate_errors: Counter::default(),
+            reads: Reads::default(),
         };
         manager.register_metric(
             "controller_runtime_webhook_latency_seconds",
@@ -76,15 +88,11 @@ impl Metrics {
             "Handlers that panicked",
             it.panics.clone(),
         );
-        manager.register_metric(
-            "certwatcher_read_certificate",
-            "Certificate reads",
-            it.certificate_reads.clone(),
-        );
+        manager.register_metric("certwatcher_read_certificate", "Certificate reads", it.reads.all.clone());
         manager.register_metric(
             "certwatcher_read_certificate_errors",
             "Failed reads",
-            it.certificate_errors.clone(),
+            it.reads.failed.clone(),
         );
         it
     }

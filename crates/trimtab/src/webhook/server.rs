@@ -9,13 +9,14 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Secret;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Admission,
+    Admission, Webhook,
     certificate::Issuer,
     keeper::{Identity, Keeper, Supply, Target},
+    mounted::{self, Bundle},
     registration::{self, Endpoint},
     router::{Identities, Metrics, Router},
 };
@@ -75,6 +76,7 @@ pub(crate) struct Server {
     settings: WebhookServer,
     url: Option<Endpoint>,
     listener: TcpListener,
+    mounted_bundle: watch::Sender<Bundle>,
 }
 
 impl Server {
@@ -82,7 +84,7 @@ impl Server {
         let (listener, address) = server::bind("webhook address", settings.address)?;
         settings.address = address;
         let url = settings.url.as_deref().map(|url| parse_url(url, address.port())).transpose()?;
-        Ok(Self { settings, url, listener })
+        Ok(Self { settings, url, listener, mounted_bundle: watch::Sender::default() })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -104,6 +106,7 @@ impl Server {
                 namespace: manager.namespace().to_owned(),
                 name: self.settings.service.clone().unwrap_or_else(|| component.clone()),
             });
+            admission.webhooks.iter().try_for_each(Webhook::check)?;
             let targets = Target::all(manager.cluster(), &component, &admission).map_err(invalid)?;
             match keepers.iter_mut().find(|keeper| keeper.endpoint == endpoint) {
                 Some(keeper) => keeper.targets.extend(targets),
@@ -112,8 +115,7 @@ impl Server {
                     supply: self.supply(manager, &component, &endpoint).map_err(invalid)?,
                     endpoint,
                     targets,
-                    reads: metrics.certificate_reads.clone(),
-                    read_errors: metrics.certificate_errors.clone(),
+                    reads: metrics.reads.clone(),
                 }),
             }
             let webhooks = admission
@@ -136,10 +138,16 @@ impl Server {
         for keeper in keepers {
             component.add(keeper.into_controller())?;
         }
+        if let Some(folder) = self.settings.mounted {
+            let follow =
+                mounted::follow(folder, identities.clone(), metrics.reads.clone(), self.mounted_bundle);
+            manager.spawn("mounted certificate", follow);
+        }
         let checked = identities.clone();
         manager.readiness_check("webhooks", move || {
             match checked.0.iter().find(|it| !it.registered.load(Ordering::Relaxed)) {
-                Some(identity) => Err(format!("those of {} are not registered yet", identity.host)),
+                Some(it) if it.pair.read().is_none() => Err(format!("{} has no certificate yet", it.host)),
+                Some(it) => Err(format!("those of {} are not registered yet", it.host)),
                 None => Ok(()),
             }
         });
@@ -156,8 +164,8 @@ impl Server {
     }
 
     fn supply(&self, manager: &Manager, component: &str, endpoint: &Endpoint) -> crate::Result<Supply> {
-        if let Some(folder) = &self.settings.mounted {
-            return Ok(Supply::Mounted(folder.clone()));
+        if self.settings.mounted.is_some() {
+            return Ok(Supply::Mounted(self.mounted_bundle.subscribe()));
         }
         let key = Key::new(manager.namespace(), &format!("{component}-webhook"));
         let secrets = manager
@@ -174,7 +182,9 @@ fn parse_url(url: &str, listening: u16) -> Result<Endpoint, ConfigError> {
     let invalid =
         || ConfigError::new("webhook URL", format!("{url:?} is not of the form https://HOST[:PORT][/PATH]"));
     let uri: http::Uri = url.parse().map_err(|_| invalid())?;
-    let plain = uri.scheme_str() == Some("https") && !url.contains(['?', '#', '@']);
+    // A port that is no number, or too large, reads as none.
+    let bad_port = uri.port().is_none() && uri.authority().map(http::uri::Authority::as_str) != uri.host();
+    let plain = uri.scheme_str() == Some("https") && !url.contains(['?', '#', '@']) && !bad_port;
     let host = uri.host().filter(|host| plain && !host.is_empty()).ok_or_else(invalid)?;
     let port = uri
         .port_u16()

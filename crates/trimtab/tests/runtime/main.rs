@@ -6,3 +6,7 @@
     clippy::panic,
     reason = "helpers of tests fail by panicking"
 )]
+
+mod certificates;
+mod replica;
+mod webhooks;
