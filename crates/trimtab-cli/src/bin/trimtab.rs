@@ -1,0 +1,5 @@
+//! The `trimtab` command.
+
+fn main() -> std::process::ExitCode {
+    trimtab_cli::trimtab()
+}

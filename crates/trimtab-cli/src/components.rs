@@ -1,0 +1,181 @@
+//! The components of this binary: their names, their flags, and what each needs from a cluster.
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use k8s_openapi::{
+    api::rbac::v1::{ClusterRole, PolicyRule},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use trimtab::{Cluster, Key, Manager};
+use trimtab_tenancy::{
+    Tenancy,
+    api::{HncConfiguration, names},
+    install,
+};
+
+/// The service account, and the start of the names of roles and Leases.
+pub const PROGRAM: &str = "trimtab";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Component {
+    Tenancy,
+}
+
+/// What a component needs from a cluster.
+pub struct Needs {
+    pub crds: Vec<CustomResourceDefinition>,
+    /// Roles for its users.
+    pub aggregated_roles: Vec<ClusterRole>,
+    pub cluster_rules: Vec<PolicyRule>,
+    pub namespace_rules: Vec<PolicyRule>,
+}
+
+impl Component {
+    const ALL: [Self; 1] = [Self::Tenancy];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tenancy => "tenancy",
+        }
+    }
+
+    /// The name of its roles, their bindings and its Lease.
+    pub fn full_name(self) -> String {
+        format!("{PROGRAM}-{self}")
+    }
+
+    /// The components in a list with commas, each once. No list means all of them.
+    pub fn parse_list(list: Option<&str>) -> Result<Vec<Self>> {
+        let Some(list) = list else { return Ok(Self::ALL.into()) };
+        let names: Vec<_> = list.split(',').map(str::trim).collect();
+        if let Some(unknown) = names.iter().find(|name| Self::ALL.iter().all(|known| known.name() != **name))
+        {
+            bail!(
+                "there is no component {unknown:?}; --components takes: {}",
+                Self::ALL.map(Self::name).join(", ")
+            );
+        }
+        Ok(Self::ALL.into_iter().filter(|component| names.contains(&component.name())).collect())
+    }
+
+    pub fn needs(self, choices: &InstallChoices) -> Needs {
+        match self {
+            Self::Tenancy => {
+                let mut install = install::Install::new().tenants_edit_quotas(choices.tenants_edit_quotas);
+                if let Some(resources) = &choices.propagate_only {
+                    install = install.propagate_only(resources.iter().filter(|name| !name.is_empty()));
+                }
+                Needs {
+                    crds: install.crds(),
+                    aggregated_roles: install.aggregated_roles(),
+                    cluster_rules: install.cluster_rules(),
+                    namespace_rules: install.namespace_rules(),
+                }
+            }
+        }
+    }
+
+    /// What every installation grants, whatever its choices.
+    pub fn least_needs(self) -> Needs {
+        self.needs(&InstallChoices { tenants_edit_quotas: false, propagate_only: Some(Vec::new()) })
+    }
+
+    pub async fn add_to(self, manager: &Manager, options: &RunOptions) -> Result<()> {
+        match self {
+            Self::Tenancy => Ok(options.tenancy().add_to(manager).await?),
+        }
+    }
+
+    /// Succeeds once the API server calls this run's webhooks. It takes a moment to notice their registration,
+    /// and until then calls none, or those of an earlier run. `cluster` must act as somebody else than the run.
+    pub async fn is_consulted(self, cluster: &Cluster) -> Result<()> {
+        match self {
+            Self::Tenancy => {
+                let rehearsal = cluster.writer_without_lease().of::<HncConfiguration>().dry_run();
+                match rehearsal.delete(&Key::cluster_scoped(names::CONFIG)).await {
+                    Err(refusal) if refusal.code() == Some(403) => Ok(()),
+                    Err(error) => Err(error.into()),
+                    Ok(()) => bail!("the API server does not call them yet"),
+                }
+            }
+        }
+    }
+
+    pub async fn uninstall(self, cluster: &Cluster, namespace: &str) -> Result<()> {
+        match self {
+            Self::Tenancy => Ok(install::uninstall(cluster, namespace).await?),
+        }
+    }
+}
+
+impl fmt::Display for Component {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Tenancy")]
+pub struct InstallChoices {
+    /// Let the roles edit and admin write hierarchical quotas, as HNC does, and so lift them
+    #[arg(long, env = "TRIMTAB_TENANTS_EDIT_QUOTAS")]
+    tenants_edit_quotas: bool,
+    /// Grant the right to copy only roles, role bindings and these, such as secrets,limitranges [default: any]
+    #[arg(long, env = "TRIMTAB_PROPAGATE_ONLY", value_delimiter = ',', value_name = "RESOURCES")]
+    propagate_only: Option<Vec<String>>,
+}
+
+/// Patterns are never split at commas, which they may contain.
+#[derive(Args)]
+#[command(next_help_heading = "Tenancy")]
+pub struct RunOptions {
+    /// Leave this namespace unmanaged, besides ours and the system's; repeatable
+    #[arg(long, env = "TRIMTAB_EXCLUDED_NAMESPACE", value_delimiter = ',', value_name = "NAME")]
+    excluded_namespace: Vec<String>,
+    /// Manage only the namespaces whose whole name matches
+    #[arg(long, env = "TRIMTAB_INCLUDED_NAMESPACE_REGEX", value_name = "REGEX")]
+    included_namespace_regex: Option<String>,
+    /// Hand down the namespace labels whose whole key matches; repeatable
+    #[arg(long, env = "TRIMTAB_MANAGED_NAMESPACE_LABEL", value_name = "REGEX")]
+    managed_namespace_label: Vec<String>,
+    /// Hand down the namespace annotations whose whole key matches; repeatable
+    #[arg(long, env = "TRIMTAB_MANAGED_NAMESPACE_ANNOTATION", value_name = "REGEX")]
+    managed_namespace_annotation: Vec<String>,
+    /// Leave this label off copies; repeatable
+    #[arg(long, env = "TRIMTAB_UNPROPAGATED_LABEL", value_delimiter = ',', value_name = "KEY")]
+    unpropagated_label: Vec<String>,
+    /// Leave this annotation off copies; repeatable
+    #[arg(long, env = "TRIMTAB_UNPROPAGATED_ANNOTATION", value_delimiter = ',', value_name = "KEY")]
+    unpropagated_annotation: Vec<String>,
+    /// Never copy objects with this label; repeatable
+    #[arg(long, env = "TRIMTAB_NOPROPAGATION_LABEL", value_delimiter = ',', value_name = "KEY=VALUE")]
+    nopropagation_label: Vec<String>,
+    /// Enforce hierarchical quotas
+    #[arg(long, env = "TRIMTAB_ENABLE_HRQ", default_value = "true", action = clap::ArgAction::Set)]
+    #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    pub enable_hrq: bool,
+    /// While no replica answers, let usage rise past hierarchical quotas instead of refusing it
+    #[arg(long, env = "TRIMTAB_HRQ_FAIL_OPEN")]
+    hrq_fail_open: bool,
+}
+
+impl RunOptions {
+    /// Finds the values that cannot work, without touching a cluster.
+    pub fn check(&self) -> Result<()> {
+        Ok(self.tenancy().check()?)
+    }
+
+    fn tenancy(&self) -> Tenancy {
+        let mut tenancy = Tenancy::new().quotas(self.enable_hrq).fail_open(self.hrq_fail_open);
+        tenancy = self.excluded_namespace.iter().fold(tenancy, Tenancy::excluded_namespace);
+        tenancy = self.included_namespace_regex.iter().fold(tenancy, Tenancy::included_namespace_regex);
+        tenancy = self.managed_namespace_label.iter().fold(tenancy, Tenancy::managed_namespace_label);
+        tenancy =
+            self.managed_namespace_annotation.iter().fold(tenancy, Tenancy::managed_namespace_annotation);
+        tenancy = self.unpropagated_label.iter().fold(tenancy, Tenancy::unpropagated_label);
+        tenancy = self.unpropagated_annotation.iter().fold(tenancy, Tenancy::unpropagated_annotation);
+        self.nopropagation_label.iter().fold(tenancy, Tenancy::nopropagation_label)
+    }
+}

@@ -1,0 +1,42 @@
+//! Flags and value forms that several commands share.
+
+use std::net::SocketAddr;
+
+use clap::Args;
+use trimtab::LogFormat;
+
+#[derive(Args)]
+pub struct Home {
+    /// The namespace of Trimtab's service account, Leases and certificates
+    #[arg(short, long, env = "TRIMTAB_NAMESPACE", default_value = "trimtab-system", value_parser = dns_label)]
+    pub namespace: String,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Logs")]
+pub struct Logs {
+    /// How log lines are written: text or json
+    #[arg(long, env = "TRIMTAB_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    pub log_format: LogFormat,
+    /// The least that is logged: error, warn, info, debug or trace
+    #[arg(long, env = "TRIMTAB_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    pub log_level: tracing::Level,
+}
+
+pub fn dns_label(name: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    if (1..=63).contains(&name.len()) && name.chars().all(allowed) && name.trim_matches('-') == name {
+        return Ok(name.into());
+    }
+    Err("a namespace's name is up to 63 lower-case letters, digits and inner dashes")
+}
+
+/// `IP:PORT`, `localhost:PORT`, or `:PORT` for every interface.
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let numeric = match text.split_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}"),
+        Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+        _ => text.into(),
+    };
+    numeric.parse().map_err(|_| "write it as IP:PORT, such as 127.0.0.1:8081")
+}

@@ -1,0 +1,203 @@
+//! `hns get`: a resource listed or watched over a subtree, from the client's side.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use jiff::Timestamp;
+use kube::core::{ApiResource, GroupVersionKind, discovery::v2::APIGroupDiscovery};
+use serde_json::{Value, json};
+use trimtab::{Cached, Cluster, Event, ResourceType, Scope, Selection};
+use trimtab_tenancy::api::names::label;
+
+use super::{Output, Session, forest::Row, read};
+use crate::{
+    rights::{self, Right},
+    terminal::{
+        self,
+        text::{Columns, age},
+    },
+};
+
+/// How often a watch looks for new and departed namespaces, if the caller may not watch namespaces.
+const RECOUNT: Duration = Duration::from_secs(5);
+const SYNC_LIMIT: Duration = Duration::from_mins(1);
+
+#[derive(Args)]
+pub struct Get {
+    /// Such as pods, cm or deployments.apps
+    resource: String,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Go on to print each object that changes
+    #[arg(short, long)]
+    watch: bool,
+}
+
+impl Get {
+    pub(super) async fn execute(&self, session: &Session) -> Result<()> {
+        let cluster = &session.cluster;
+        let resource = discover(cluster, &self.resource).await?;
+        let select = || {
+            let all = cluster.select_dynamic(resource.clone()).view::<Value>();
+            if session.output == Output::Json { all } else { all.metadata_only() }
+        };
+        if self.watch {
+            return self.follow(session, &resource, select()).await;
+        }
+        let objects = if self.all_namespaces {
+            let mut all: Vec<_> = select().list().await?.into_iter().collect();
+            all.sort_by(|a, b| a.key().cmp(b.key()));
+            all
+        } else {
+            read::across(select, &subtree(session).await?).await?
+        };
+        if session.output == Output::Json {
+            let items = objects.iter().map(Cached::decode).collect::<Result<Vec<_>, _>>()?;
+            return terminal::print_json(&json!({ "apiVersion": "v1", "kind": "List", "items": items }));
+        }
+        if objects.is_empty() {
+            terminal::note("No resources found");
+        }
+        Printer::new(session.output).print(&objects)
+    }
+
+    /// Prints the objects, and then each change, until the reader or the user has had enough.
+    async fn follow(&self, session: &Session, resource: &ResourceType, all: Selection<Value>) -> Result<()> {
+        let (cluster, root) = (&session.cluster, &session.namespace);
+        let may_watch =
+            |namespace: Option<&str>| ["list", "watch"].map(|verb| Right::to(verb, resource, namespace));
+        let mut needed = may_watch((!self.all_namespaces).then_some(root)).to_vec();
+        rights::require(cluster, &needed, "ask a cluster administrator for it").await?;
+        let namespaces = ResourceType::of::<k8s_openapi::api::core::v1::Namespace>();
+        needed = may_watch(None).into_iter().chain([Right::to("watch", &namespaces, None)]).collect();
+        let watchable = async || {
+            let rows = subtree(session).await?;
+            let needed: Vec<_> = rows.iter().flat_map(|row| may_watch(Some(&row.name))).collect();
+            let missing = rights::missing(cluster, &needed).await?;
+            let names = rows.into_iter().map(|row| row.name);
+            anyhow::Ok(
+                names
+                    .filter(|name| missing.iter().all(|it| it.namespace() != Some(name)))
+                    .collect::<Vec<_>>(),
+            )
+        };
+        let is_tenant = !self.all_namespaces && !rights::missing(cluster, &needed).await?.is_empty();
+        let scope = if is_tenant {
+            Scope::namespaces(watchable().await?)
+        } else if self.all_namespaces {
+            Scope::all()
+        } else {
+            read::hierarchy(cluster, root).await?;
+            Scope::labelled(cluster, &label::tree_depth(root))?
+        };
+
+        let informer = all.scope(&scope).informer()?;
+        informer.wait_synced(SYNC_LIMIT).await?;
+        let (mut events, mut printer) = (informer.subscribe(), Printer::new(session.output));
+        let mut first: Vec<_> =
+            std::iter::from_fn(|| events.try_recv()).map(|it| it.object().clone()).collect();
+        first.sort_by(|a, b| a.key().cmp(b.key()));
+        printer.print(&first)?;
+        let print = async {
+            while let Some(event) = events.recv().await {
+                if !matches!(event, Event::LeftScope(_)) {
+                    printer.print(std::slice::from_ref(event.object()))?;
+                }
+            }
+            Ok(())
+        };
+        let supervise = async {
+            loop {
+                tokio::time::sleep(RECOUNT).await;
+                if is_tenant {
+                    scope.set_namespaces(watchable().await?);
+                }
+                let status = informer.status();
+                if let Some(error) = status.error.filter(|_| status.stale) {
+                    return Err(error).context("the watch has been broken for too long");
+                }
+            }
+        };
+        tokio::select! {
+            outcome = print => outcome,
+            outcome = supervise => outcome,
+        }
+    }
+}
+
+async fn subtree(session: &Session) -> Result<Vec<Row>> {
+    read::trees(&session.cluster, Some(std::slice::from_ref(&session.namespace))).await
+}
+
+/// Prints batches of objects under one header, or as a stream of JSON values.
+struct Printer {
+    output: Output,
+    columns: Columns,
+    header: Option<[String; 3]>,
+}
+
+impl Printer {
+    fn new(output: Output) -> Self {
+        Self { output, columns: Columns::new(), header: Some(["NAMESPACE", "NAME", "AGE"].map(String::from)) }
+    }
+
+    fn print(&mut self, objects: &[Cached<Value>]) -> Result<()> {
+        if self.output == Output::Json {
+            return objects.iter().try_for_each(|object| terminal::print_json(&object.decode()?));
+        }
+        let mut rows: Vec<_> = self.header.take_if(|_| !objects.is_empty()).into_iter().collect();
+        for object in objects {
+            let (key, created) = (object.key(), object.metadata()?.creation_timestamp.map(|time| time.0));
+            rows.push([
+                key.namespace().unwrap_or_default().into(),
+                key.name().into(),
+                age(created, Timestamp::now()),
+            ]);
+        }
+        terminal::print(self.columns.lines(rows))
+    }
+}
+
+async fn discover(cluster: &Cluster, name: &str) -> Result<ResourceType> {
+    let client = cluster.client();
+    let both = async {
+        tokio::try_join!(client.list_core_api_versions_aggregated(), client.list_api_groups_aggregated())
+    };
+    let answer =
+        tokio::time::timeout(SYNC_LIMIT, both).await.map_err(anyhow::Error::from).and_then(|it| Ok(it?));
+    let (core, others) = answer.context("cannot ask the server for its resources")?;
+    match find(core.items.iter().chain(&others.items), &name.to_lowercase()) {
+        Some(resource) if resource.is_namespaced() => Ok(resource),
+        Some(resource) => {
+            bail!("{resource} are in no namespace, so in no subtree; use `kubectl get {resource}`")
+        }
+        None => bail!("the server has no resource {name:?}; `kubectl api-resources` lists those it has"),
+    }
+}
+
+/// The first resource with this plural, singular or short name. A group may follow it, as with kubectl, or
+/// lead it, as with HNC.
+fn find<'a>(groups: impl Iterator<Item = &'a APIGroupDiscovery>, wanted: &str) -> Option<ResourceType> {
+    for discovered in groups {
+        let group = discovered.metadata.as_ref().and_then(|it| it.name.as_deref()).unwrap_or_default();
+        for version in &discovered.versions {
+            for it in &version.resources {
+                let is_wanted = |name: &String| {
+                    name == wanted
+                        || [format!("{name}.{group}"), format!("{group}.{name}")]
+                            .iter()
+                            .any(|it| it == wanted)
+                };
+                if it.resource.iter().chain(&it.singular_resource).chain(&it.short_names).any(is_wanted) {
+                    let kind = it.response_kind.as_ref()?.kind.as_ref()?;
+                    let kind = GroupVersionKind::gvk(group, version.version.as_ref()?, kind);
+                    let api = ApiResource::from_gvk_with_plural(&kind, it.resource.as_ref()?);
+                    return Some(ResourceType::new(api, it.scope.as_deref() == Some("Namespaced")));
+                }
+            }
+        }
+    }
+    None
+}

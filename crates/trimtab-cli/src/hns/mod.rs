@@ -1,0 +1,141 @@
+//! `kubectl hns`: its flags, and the step from each command to the code that reads and the code that draws.
+//!
+//! Scripts match on HNC's output, so its lines are kept to the letter, a misspelling included.
+
+mod config;
+mod describe;
+mod edit;
+mod forest;
+mod get;
+mod quotas;
+mod read;
+mod usage;
+
+use anyhow::Result;
+use clap::{Args, Subcommand, ValueEnum};
+use serde::Serialize;
+use serde_json::json;
+use trimtab::Cluster;
+use trimtab_tenancy::api::{HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
+
+use crate::{connection::Connection, flags::dns_label, terminal};
+
+#[derive(Args)]
+pub struct Hns {
+    #[command(subcommand)]
+    command: Command,
+    /// The namespace to act in [default: the context's]
+    #[arg(short, long, global = true, value_parser = dns_label)]
+    namespace: Option<String>,
+    /// How to print the result
+    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+enum Output {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create a subnamespace of the namespace given with -n
+    Create {
+        #[arg(value_parser = dns_label)]
+        child: String,
+    },
+    /// Delete a subnamespace of the namespace given with -n
+    Delete {
+        #[arg(value_parser = dns_label)]
+        child: String,
+        /// First allow its own subnamespaces to be deleted with it
+        #[arg(short = 'a', long = "allowCascadingDeletion")]
+        cascade: bool,
+    },
+    /// Move a namespace, or allow or forbid cascading deletion in it
+    Set(edit::Set),
+    /// Draw trees of namespaces
+    Tree {
+        /// The namespaces to draw from
+        #[arg(value_name = "NAMESPACE", value_parser = dns_label, required_unless_present = "all_namespaces")]
+        roots: Vec<String>,
+        /// Draw every tree
+        #[arg(short = 'A', long)]
+        all_namespaces: bool,
+    },
+    /// Show a namespace's parent, children, conditions and recent events
+    Describe {
+        #[arg(value_name = "NAMESPACE", value_parser = dns_label)]
+        name: String,
+    },
+    /// Show or change which resources are copied down trees
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Show hierarchical resource quotas
+    Hrq(quotas::Hrq),
+    /// List or watch a resource in a namespace and all below it
+    Get(get::Get),
+    /// Print the version
+    Version,
+}
+
+/// What every command works with.
+struct Session {
+    cluster: Cluster,
+    namespace: String,
+    output: Output,
+}
+
+impl Output {
+    /// Prints a result in the chosen form.
+    fn show(self, json: &impl Serialize, text: impl FnOnce() -> Vec<String>) -> Result<()> {
+        match self {
+            Self::Text => terminal::print(text()),
+            Self::Json => terminal::print_json(json),
+        }
+    }
+}
+
+impl Hns {
+    pub async fn execute(self) -> Result<()> {
+        let open = self.open();
+        match &self.command {
+            Command::Create { child } => edit::create(&open.await?, child).await,
+            Command::Delete { child, cascade } => edit::delete(&open.await?, child, *cascade).await,
+            Command::Set(set) => set.execute(&open.await?).await,
+            Command::Tree { roots, all_namespaces } => {
+                let roots = (!all_namespaces).then_some(&roots[..]);
+                let rows = read::trees(&open.await?.cluster, roots).await?;
+                self.output.show(&json!({ "namespaces": rows }), || forest::draw(&rows))
+            }
+            Command::Describe { name } => describe::execute(&open.await?, name).await,
+            Command::Config(command) => command.execute(&open.await?).await,
+            Command::Hrq(hrq) => hrq.execute(&open.await?).await,
+            Command::Get(get) => get.execute(&open.await?).await,
+            Command::Version => {
+                let version = env!("CARGO_PKG_VERSION");
+                self.output
+                    .show(&json!({ "version": version }), || vec![format!("kubectl-hns version {version}")])
+            }
+        }
+    }
+
+    async fn open(&self) -> Result<Session> {
+        // HNC installs the quota CRD only where quotas are on.
+        let mut crds =
+            vec![HierarchyConfiguration::crd(), SubnamespaceAnchor::crd(), HncConfiguration::crd()];
+        if matches!(self.command, Command::Hrq(_)) {
+            crds.push(trimtab_tenancy::api::HierarchicalResourceQuota::crd());
+        }
+        // One page for each list keeps the number of requests fixed. It is parsed as it arrives.
+        let tune =
+            |cluster: trimtab::ClusterBuilder| cluster.page_size(1_000_000).field_manager("kubectl-hns");
+        let cluster = self.connection.open(&[("tenancy", crds)], tune).await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| cluster.default_namespace());
+        Ok(Session { cluster, namespace, output: self.output })
+    }
+}

@@ -1,0 +1,114 @@
+//! `hns hrq`: hierarchical quotas as a table, or as usage down a tree.
+
+use anyhow::{Result, anyhow, bail};
+use clap::Args;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ResourceQuota;
+use kube::ResourceExt;
+use serde_json::json;
+use trimtab::{Cached, Key};
+use trimtab_tenancy::api::{HierarchicalResourceQuota, names};
+
+use super::{Session, read, usage};
+use crate::{
+    problem::Verbatim,
+    terminal::text::{Columns, age},
+};
+
+#[derive(Args)]
+pub struct Hrq {
+    /// Show only the quotas of these names
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Add a column of labels
+    #[arg(long)]
+    show_labels: bool,
+    /// Draw the namespace's subtree, with a bar for each limit that applies
+    #[arg(long, conflicts_with_all = ["names", "show_labels"])]
+    tree: bool,
+}
+
+impl Hrq {
+    pub(super) async fn execute(&self, session: &Session) -> Result<()> {
+        if self.tree {
+            return self.draw(session).await;
+        }
+        let (all, namespace) = (session.cluster.select::<HierarchicalResourceQuota>(), &session.namespace);
+        let mut quotas = Vec::new();
+        if self.all_namespaces {
+            quotas = all.list().await?.decode()?;
+            quotas.retain(|quota| self.names.is_empty() || self.names.contains(&quota.name_any()));
+            quotas.sort_by_key(Key::of);
+        } else if self.names.is_empty() {
+            quotas = all.namespace(namespace).list().await?.decode()?;
+            quotas.sort_by_key(Key::of);
+        } else {
+            for name in &self.names {
+                let missing =
+                    || anyhow!("hierarchicalresourcequota {name:?} not found in namespace {namespace:?}");
+                quotas.push(all.get(&Key::new(namespace, name)).await?.ok_or_else(missing)?);
+            }
+        }
+        if quotas.is_empty() {
+            bail!(self.none_found(session));
+        }
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": quotas });
+        session.output.show(&list, || self.table(&quotas, Timestamp::now()))
+    }
+
+    async fn draw(&self, session: &Session) -> Result<()> {
+        let (cluster, root) = (&session.cluster, [session.namespace.clone()]);
+        let rows = read::trees(cluster, (!self.all_namespaces).then_some(&root)).await?;
+        let (quotas, counted) = tokio::try_join!(
+            read::across(|| cluster.select::<HierarchicalResourceQuota>(), &rows),
+            read::across(
+                || cluster.select::<ResourceQuota>().field("metadata.name", names::RESOURCE_QUOTA),
+                &rows
+            ),
+        )?;
+        let quotas = quotas.iter().map(Cached::decode).collect::<Result<Vec<_>, _>>()?;
+        let counted = counted.iter().map(Cached::decode).collect::<Result<Vec<_>, _>>()?;
+        let usage = usage::measure(rows, &quotas, &counted)?;
+        if usage.is_empty() {
+            bail!(self.none_found(session));
+        }
+        session.output.show(&usage.json(), || usage.draw())
+    }
+
+    fn none_found(&self, session: &Session) -> Verbatim {
+        let place =
+            if self.all_namespaces { String::new() } else { format!(" in {} namespace.", session.namespace) };
+        Verbatim(format!("No resources found{place}"))
+    }
+
+    fn table(&self, quotas: &[HierarchicalResourceQuota], now: Timestamp) -> Vec<String> {
+        let row = |quota: &HierarchicalResourceQuota| {
+            // From the figures, since older releases of HNC store no summaries.
+            let summary = |of_limits: bool| {
+                let chosen =
+                    quota.status.hard.iter().filter(|(name, _)| name.starts_with("limits.") == of_limits);
+                let used = |name| quota.status.used.get(name).map_or("0", |used| &used.0);
+                chosen
+                    .map(|(name, hard)| format!("{name}: {}/{}", used(name), hard.0))
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            };
+            let labels: Vec<_> = quota.labels().iter().map(|(key, value)| format!("{key}={value}")).collect();
+            [
+                quota.namespace().unwrap_or_default(),
+                quota.name_any(),
+                age(quota.creation_timestamp().map(|time| time.0), now),
+                summary(false),
+                summary(true),
+                if labels.is_empty() { "<none>".into() } else { labels.join(",") },
+            ]
+        };
+        let header = ["NAMESPACE", "NAME", "AGE", "REQUEST", "LIMIT", "LABELS"].map(String::from);
+        let shown = usize::from(!self.all_namespaces)..5 + usize::from(self.show_labels);
+        let rows = [header].into_iter().chain(quotas.iter().map(row));
+        Columns::new().lines(rows.map(|cells| cells[shown.clone()].to_vec()))
+    }
+}

@@ -1,0 +1,166 @@
+//! `trimtab install` and `uninstall`.
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+        coordination::v1::Lease,
+        core::v1::Namespace,
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use serde_json::json;
+use trimtab::{Cluster, Key, ResourceType};
+
+use crate::{
+    components::{Component, InstallChoices, PROGRAM},
+    connection::Connection,
+    flags::Home,
+    manifest::{Manifest, settle},
+    rights::{self, Right},
+    terminal,
+};
+
+const AS_ADMINISTRATOR: &str = "pass the --kubeconfig of a cluster administrator";
+
+#[derive(Args)]
+pub struct Install {
+    /// The components to install, with commas between them: tenancy
+    #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
+    components: String,
+    /// Print the objects as YAML, and touch no cluster
+    #[arg(long, env = "TRIMTAB_DRY_RUN")]
+    dry_run: bool,
+    #[command(flatten)]
+    home: Home,
+    #[command(flatten)]
+    choices: InstallChoices,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Install {
+    pub async fn execute(self) -> Result<()> {
+        let components = Component::parse_list(Some(&self.components))?;
+        let manifests = manifests(&components, &self.home.namespace, &self.choices)?;
+        if self.dry_run {
+            let documents = manifests.iter().map(Manifest::yaml).collect::<Result<Vec<_>>>()?;
+            return terminal::print(
+                documents.iter().flat_map(|document| ["---"].into_iter().chain(document.lines())),
+            );
+        }
+        let cluster = self.connection.open(&[], |cluster| cluster).await?;
+        let rights =
+            |it: &Manifest| ["create", "patch"].map(|verb| Right::to(verb, &it.resource, it.key.namespace()));
+        rights::require(&cluster, &manifests.iter().flat_map(rights).collect::<Vec<_>>(), AS_ADMINISTRATOR)
+            .await?;
+        // A reader that has gone is no reason to stop half way.
+        apply(&cluster, &manifests, |manifest| drop(terminal::print([format!("{manifest} applied")]))).await
+    }
+}
+
+/// The objects of an installation, in the order to apply them. Each component has roles of its own, so
+/// installing one takes nothing from another.
+pub fn manifests(
+    components: &[Component],
+    namespace: &str,
+    choices: &InstallChoices,
+) -> Result<Vec<Manifest>> {
+    const RBAC: &str = "rbac.authorization.k8s.io";
+    let metadata = |name: &str, namespace: Option<&str>| json!({ "name": name, "namespace": namespace, "labels": { "app.kubernetes.io/part-of": PROGRAM } });
+    let mut objects = vec![
+        json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata(namespace, None) }),
+        json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(PROGRAM, Some(namespace)) }),
+    ];
+    for component in components {
+        let (needs, name) = (component.needs(choices), component.full_name());
+        objects.extend(needs.crds.iter().map(|crd| json!(crd)));
+        objects.extend(needs.aggregated_roles.iter().map(|role| json!(role)));
+        let roles =
+            [("ClusterRole", None, needs.cluster_rules), ("Role", Some(namespace), needs.namespace_rules)];
+        for (kind, within, rules) in roles {
+            let (version, metadata) = (format!("{RBAC}/v1"), metadata(&name, within));
+            objects
+                .push(json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules }));
+            objects.push(json!({
+                "apiVersion": version,
+                "kind": format!("{kind}Binding"),
+                "metadata": metadata,
+                "roleRef": { "apiGroup": RBAC, "kind": kind, "name": name },
+                "subjects": [{ "kind": "ServiceAccount", "name": PROGRAM, "namespace": namespace }],
+            }));
+        }
+    }
+    objects.iter().map(Manifest::new).collect()
+}
+
+/// Applies an installation, and waits until its kinds are served.
+pub async fn apply(cluster: &Cluster, manifests: &[Manifest], applied: impl Fn(&Manifest)) -> Result<()> {
+    for manifest in manifests {
+        // Even an apply that changes nothing goes to the namespace webhooks, which may be down.
+        if manifest.kind() != "Namespace" || manifest.stored(cluster).await?.is_none() {
+            manifest.apply(cluster).await?;
+        }
+        applied(manifest);
+    }
+    for crd in manifests.iter().filter(|it| it.resource == ResourceType::of::<CustomResourceDefinition>()) {
+        let (plural, group) = crd.key.name().split_once('.').unwrap_or_default();
+        settle(&format!("{crd} to be served"), async || {
+            ensure!(
+                cluster.discover(group, plural).await?.is_some(),
+                "see its conditions with `kubectl describe`"
+            );
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+#[derive(Args)]
+pub struct Uninstall {
+    /// The components to remove, with commas between them [default: all]
+    #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
+    components: Option<String>,
+    #[command(flatten)]
+    home: Home,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Uninstall {
+    pub async fn execute(self) -> Result<()> {
+        let (components, namespace) =
+            (Component::parse_list(self.components.as_deref())?, &self.home.namespace);
+        let cluster = self.connection.open(&[], |cluster| cluster).await?;
+        let needed = [
+            Right::to("delete", &ResourceType::of::<ValidatingWebhookConfiguration>(), None),
+            Right::to("delete", &ResourceType::of::<MutatingWebhookConfiguration>(), None),
+            Right::to("patch", &ResourceType::of::<Namespace>(), None),
+        ];
+        rights::require(&cluster, &needed, AS_ADMINISTRATOR).await?;
+        for component in &components {
+            let lease = cluster.select::<Lease>().get(&Key::new(namespace, &component.full_name())).await?;
+            if let Some(holder) = lease.and_then(|lease| live_holder(lease, Timestamp::now())) {
+                bail!(
+                    "{component} is still running as {holder}, and would put everything back; stop it first"
+                );
+            }
+        }
+        for component in components {
+            component.uninstall(&cluster, namespace).await?;
+            terminal::note(&format!(
+                "removed the webhooks and finalizers of {component}; its CRDs, roles and objects are still there"
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn live_holder(lease: Lease, now: Timestamp) -> Option<String> {
+    let spec = lease.spec?;
+    let is_live = now.duration_since(spec.renew_time?.0).as_secs() < spec.lease_duration_seconds?.into();
+    spec.holder_identity.filter(|holder| is_live && !holder.is_empty())
+}

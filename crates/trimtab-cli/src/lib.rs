@@ -1,0 +1,103 @@
+//! The `trimtab` and `kubectl-hns` commands. This is a library only so that the two binaries share code.
+
+mod components;
+mod connection;
+mod flags;
+mod hns;
+mod install;
+mod manifest;
+mod problem;
+mod rights;
+mod run;
+mod terminal;
+mod up;
+
+use std::{path::Path, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Runs a shared Kubernetes cluster. Start with `trimtab up`.
+#[derive(Parser)]
+#[command(name = "trimtab", version)]
+enum Trimtab {
+    /// Start a local cluster with simulated nodes, run the components on it, and load a demo
+    Up(up::Up),
+    /// Apply the components' namespace, CRDs and roles
+    Install(install::Install),
+    /// Remove the components' webhooks and finalizers, and no user data
+    Uninstall(install::Uninstall),
+    /// Run the components on a cluster
+    Run(Box<run::Run>),
+    /// Arrange namespaces in trees, and see their quotas
+    Hns(hns::Hns),
+}
+
+/// Arranges namespaces in trees, and shows their quotas.
+#[derive(Parser)]
+#[command(name = "kubectl-hns", bin_name = "kubectl hns", version = concat!("version ", env!("CARGO_PKG_VERSION")))]
+struct Plugin {
+    #[command(flatten)]
+    hns: hns::Hns,
+}
+
+/// Runs `trimtab`, or the plug-in if it was started through a link named `kubectl-hns`.
+pub fn trimtab() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("kubectl-hns")) {
+        return kubectl_hns();
+    }
+    execute(async |command| match command {
+        Trimtab::Up(up) => Box::pin(up.execute()).await,
+        Trimtab::Install(install) => install.execute().await,
+        Trimtab::Uninstall(uninstall) => uninstall.execute().await,
+        Trimtab::Run(run) => run.execute().await,
+        Trimtab::Hns(hns) => hns.execute().await,
+    })
+}
+
+/// Runs the kubectl plug-in.
+pub fn kubectl_hns() -> ExitCode {
+    execute(async |plugin: Plugin| plugin.hns.execute().await)
+}
+
+/// Every failure exits with 1, a mistyped flag too, as with kubectl.
+fn execute<P: Parser>(command: impl AsyncFnOnce(P) -> Result<()>) -> ExitCode {
+    let arguments = match P::try_parse() {
+        Ok(arguments) => arguments,
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command(arguments));
+        // A name lookup that hangs cannot be cancelled, and must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.map_or_else(|error| problem::report(&error), |()| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_do_not_collide() {
+        Trimtab::command().debug_assert();
+        Plugin::command().debug_assert();
+    }
+
+    #[test]
+    fn every_flag_of_the_main_commands_reads_the_variable_of_its_name() {
+        for command in Trimtab::command().get_subcommands().filter(|command| command.get_name() != "hns") {
+            for flag in command.get_arguments() {
+                let variable =
+                    format!("TRIMTAB_{}", flag.get_long().unwrap().to_uppercase().replace('-', "_"));
+                assert_eq!(flag.get_env().and_then(|name| name.to_str()), Some(&*variable));
+            }
+        }
+    }
+}

@@ -1,3 +1,0 @@
-//! The trimtab command.
-
-fn main() {}

@@ -1,0 +1,58 @@
+//! How a failure reaches the user: one line with its cause and remedy, and exit code 1.
+
+use std::process::ExitCode;
+
+use crate::terminal::{self, text::clean};
+
+/// The server's longest refusals list every rule of a role. Their start says enough.
+const MAX_LINE: usize = 2000;
+
+/// A message of a fixed form, or of several lines, that is printed with nothing added.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Verbatim(pub String);
+
+/// Whoever read our output has gone, as `head` does. That is not a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct ReaderGone;
+
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    if error.is::<ReaderGone>() {
+        return ExitCode::SUCCESS;
+    }
+    match error.downcast_ref() {
+        Some(Verbatim(message)) => message.lines().for_each(terminal::note),
+        None => terminal::note(&format!("error: {}", line(error))),
+    }
+    ExitCode::FAILURE
+}
+
+fn line(error: &anyhow::Error) -> String {
+    let mut line = clean(&causes(error.as_ref()));
+    line.truncate(line.floor_char_boundary(MAX_LINE));
+    if is_missing_right(&line) {
+        line.push_str("; ask a cluster administrator for this right");
+    }
+    line
+}
+
+/// An error and its sources, without the repeats that wrappers add.
+pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let texts = std::iter::successors(error.source(), |&error| error.source()).map(ToString::to_string);
+    texts
+        .fold(error.to_string(), |all, text| if all.contains(&text) { all } else { format!("{all}: {text}") })
+}
+
+/// Whether a refusal is the authorizer's. Admission answers 403 too, and no right would help with that.
+pub fn is_missing_right(message: &str) -> bool {
+    message.contains("is forbidden: User ")
+}
+
+/// A read's result, or `None` if the caller lacks the right to it.
+pub fn if_allowed<T>(read: trimtab::Result<T>) -> trimtab::Result<Option<T>> {
+    match read {
+        Err(error) if error.code() == Some(403) => Ok(None),
+        read => read.map(Some),
+    }
+}

@@ -1,0 +1,192 @@
+//! The console's address: a manager's diagnostics as read-only JSON.
+
+use std::{
+    convert::Infallible,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header, uri::Authority};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, task::JoinSet};
+use trimtab::{ControllerStatus, Diagnostics, Failure, InformerStatus, KeyStatus, Outcome, Run};
+
+/// Further connections wait in the kernel's backlog.
+const MAX_CONNECTIONS: usize = 64;
+/// Each connection carries one request, and gets this long for it.
+const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
+const PATHS: [&str; 3] =
+    ["/diagnostics/informers", "/diagnostics/controllers", "/diagnostics/runs?key=NAMESPACE/NAME"];
+
+pub struct Console {
+    listener: TcpListener,
+    address: SocketAddr,
+    hosts: Arc<[String]>,
+}
+
+impl Console {
+    /// `hosts` are the names that it answers to, besides `localhost` and IP addresses.
+    pub async fn bind(address: SocketAddr, hosts: &[String]) -> Result<Self> {
+        let taken = |error| anyhow!("cannot listen on {address}: {error}; choose another --console-address");
+        let listener = TcpListener::bind(address).await.map_err(taken)?;
+        Ok(Self { address: listener.local_addr()?, listener, hosts: hosts.into() })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until it is dropped.
+    pub async fn serve(self, diagnostics: Diagnostics) -> Result<(), Failure> {
+        let mut connections = JoinSet::new();
+        loop {
+            let accepted = tokio::select! {
+                Some(_) = connections.join_next() => continue,
+                accepted = self.listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
+            };
+            let Ok((stream, _)) = accepted else {
+                // Most often there are no file descriptors left, and trying again at once would spin.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let (hosts, diagnostics) = (self.hosts.clone(), diagnostics.clone());
+            let service = service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(reply(answer(&request, &hosts, &diagnostics))))
+            });
+            let connection =
+                http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+            connections.spawn(tokio::time::timeout(CONNECTION_LIMIT, connection));
+        }
+    }
+}
+
+type Answer = Result<Value, (StatusCode, &'static str)>;
+
+fn reply(answer: Answer) -> Response<String> {
+    let (status, body) = match answer {
+        Ok(body) => (StatusCode::OK, body),
+        Err((status, error)) => (status, json!({ "error": error })),
+    };
+    let mut reply = Response::new(crate::terminal::text::clean_json(&format!("{body:#}\n")));
+    *reply.status_mut() = status;
+    let headers = [
+        (header::CONTENT_TYPE, "application/json"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::ALLOW, "GET, HEAD"),
+    ];
+    reply.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    reply
+}
+
+/// A web page can point a name of its own at loopback and then read from us (DNS rebinding), but the
+/// browser still sends that name as the host.
+fn is_our_host(header: Option<&HeaderValue>, hosts: &[String]) -> bool {
+    let Some(authority) = header.and_then(|value| Authority::try_from(value.as_bytes()).ok()) else {
+        return false;
+    };
+    let host = authority.host();
+    host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        || hosts.iter().map(String::as_str).chain(["localhost"]).any(|ours| ours.eq_ignore_ascii_case(host))
+}
+
+fn answer<B>(request: &Request<B>, hosts: &[String], diagnostics: &Diagnostics) -> Answer {
+    if !is_our_host(request.headers().get(header::HOST), hosts) {
+        return Err((
+            StatusCode::FORBIDDEN,
+            "this host name is not allowed; use an IP address, or --console-host",
+        ));
+    }
+    if ![Method::GET, Method::HEAD].contains(request.method()) {
+        return Err((StatusCode::METHOD_NOT_ALLOWED, "diagnostics are read-only"));
+    }
+    match request.uri().path() {
+        "/" => Ok(json!({ "paths": PATHS })),
+        "/diagnostics/informers" => Ok(diagnostics.informers().iter().map(informer).collect()),
+        "/diagnostics/controllers" => Ok(diagnostics.controllers().iter().map(controller).collect()),
+        "/diagnostics/runs" => {
+            let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+            let missing = (StatusCode::BAD_REQUEST, "add ?key=NAMESPACE/NAME, or ?key=NAME");
+            let (_, key) = query.find(|(name, _)| name == "key").ok_or(missing)?;
+            Ok(diagnostics.key(&key).iter().map(key_status).collect())
+        }
+        _ => Err((StatusCode::NOT_FOUND, "there is no such path; / lists them")),
+    }
+}
+
+fn informer(it: &InformerStatus) -> Value {
+    json!({
+        "cluster": it.cluster,
+        "resource": it.resource.to_string(),
+        "selection": it.selection,
+        "objects": it.objects,
+        "synced": it.synced,
+        "absent": it.absent,
+        "ageSeconds": it.age.map(|age| age.as_secs_f64()),
+        "stale": it.stale,
+        "error": it.error.as_ref().map(ToString::to_string),
+        "relists": it.relists,
+        "undecodable": it.undecodable.iter().map(ToString::to_string).collect::<Value>(),
+    })
+}
+
+fn controller(it: &ControllerStatus) -> Value {
+    json!({
+        "name": it.name,
+        "workers": it.workers,
+        "running": it.running,
+        "depth": it.depth,
+        "runs": it.runs,
+        "failures": it.failures,
+        "longestRunSeconds": it.longest_run.as_secs_f64(),
+    })
+}
+
+fn key_status(it: &KeyStatus) -> Value {
+    json!({
+        "controller": it.controller,
+        "runningSeconds": it.running.map(|time| time.as_secs_f64()),
+        "nextRunSeconds": it.next_run.map(|time| time.as_secs_f64()),
+        "runs": it.runs.iter().map(run).collect::<Value>(),
+    })
+}
+
+fn run(it: &Run) -> Value {
+    let (outcome, error) = match &it.outcome {
+        Outcome::Done => ("Done", None),
+        Outcome::Requeued(_) => ("Requeued", None),
+        Outcome::Failed(error) => ("Failed", Some(error)),
+        Outcome::FailedForGood(error) => ("FailedForGood", Some(error)),
+        Outcome::Panicked => ("Panicked", None),
+        Outcome::TimedOut => ("TimedOut", None),
+        _ => ("Unknown", None),
+    };
+    json!({
+        "causes": it.causes.iter().map(ToString::to_string).collect::<Value>(),
+        "ended": it.ended,
+        "durationSeconds": it.duration.as_secs_f64(),
+        "outcome": outcome,
+        "error": error,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_addresses_and_listed_names_are_our_host() {
+        let allows = |host| is_our_host(Some(&HeaderValue::from_static(host)), &["console.example".into()]);
+        for host in ["127.0.0.1:9080", "[::1]:9080", "LOCALHOST", "console.example:80"] {
+            assert!(allows(host), "{host}");
+        }
+        for host in ["other.example", "127.0.0.1.other.example", "localhost.other.example:9080", "", "a b"] {
+            assert!(!allows(host), "{host}");
+        }
+        assert!(!is_our_host(None, &[]));
+    }
+}

@@ -1,0 +1,149 @@
+//! `trimtab run`: the checks before the start, and the manager that `up` shares.
+
+pub mod console;
+
+use std::{net::SocketAddr, path::PathBuf, pin::pin};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use k8s_openapi::api::core::v1::Namespace;
+use trimtab::{Cluster, Election, Key, Manager, ManagerBuilder, webhook::WebhookServer};
+
+use self::console::Console;
+use crate::{
+    components::{Component, PROGRAM, RunOptions},
+    connection::Connection,
+    flags::{self, Home, Logs},
+    problem::if_allowed,
+    rights::{self, Right},
+};
+
+#[derive(Args)]
+pub struct Run {
+    /// The components to run, with commas between them: tenancy
+    #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
+    components: String,
+    #[command(flatten)]
+    home: Home,
+    /// Write only while holding each component's Lease; without it, run one replica only
+    #[arg(long, env = "TRIMTAB_LEADER_ELECT", default_value = "true", action = clap::ArgAction::Set)]
+    #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    leader_elect: bool,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "TRIMTAB_PROBE_ADDRESS", default_value = ":8081")]
+    #[arg(value_name = "ADDRESS", value_parser = flags::address)]
+    probe_address: SocketAddr,
+    /// Where to serve diagnostics, to anybody who can connect
+    #[arg(long, env = "TRIMTAB_CONSOLE_ADDRESS", default_value = "127.0.0.1:9080")]
+    #[arg(value_name = "ADDRESS", value_parser = flags::address)]
+    console_address: SocketAddr,
+    /// A host name that the console answers to, besides localhost and IP addresses; repeatable
+    #[arg(long, env = "TRIMTAB_CONSOLE_HOST", value_delimiter = ',', value_name = "NAME")]
+    console_host: Vec<String>,
+    /// Where to serve webhooks
+    #[arg(long, env = "TRIMTAB_WEBHOOK_ADDRESS", default_value = ":9443")]
+    #[arg(value_name = "ADDRESS", value_parser = flags::address)]
+    webhook_address: SocketAddr,
+    /// How the API server reaches that address, when we run outside the cluster
+    #[arg(long, env = "TRIMTAB_WEBHOOK_URL", value_name = "URL", conflicts_with = "webhook_service")]
+    webhook_url: Option<String>,
+    /// The Service whose port 443 leads to that address [default: trimtab-COMPONENT]
+    #[arg(long, env = "TRIMTAB_WEBHOOK_SERVICE", value_name = "NAME")]
+    webhook_service: Option<String>,
+    /// Serve tls.crt and tls.key from this folder, instead of issuing a certificate
+    #[arg(long, env = "TRIMTAB_WEBHOOK_CERT_DIR", value_name = "DIR")]
+    webhook_cert_dir: Option<PathBuf>,
+    #[command(flatten)]
+    options: RunOptions,
+    #[command(flatten)]
+    logs: Logs,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Run {
+    pub async fn execute(self) -> Result<()> {
+        let mut stop = pin!(trimtab::shutdown_signal().context("cannot listen for signals")?);
+        let manager = tokio::select! {
+            () = &mut stop => return Ok(()),
+            manager = self.start() => manager?,
+        };
+        let (ready, probes, webhooks) = (manager.ready(), manager.probe_address(), manager.webhook_address());
+        manager.spawn("announce", async move {
+            ready.await;
+            let [probes, webhooks] = [probes, webhooks].map(|address| address.map(tracing::field::display));
+            tracing::info!(probes, webhooks, "ready");
+            Ok(())
+        });
+        Ok(manager.run_until(stop).await?)
+    }
+
+    async fn start(&self) -> Result<Manager> {
+        let (components, namespace) = (Component::parse_list(Some(&self.components))?, &self.home.namespace);
+        self.options.check()?;
+        let crds: Vec<_> = components.iter().map(|it| (it.name(), it.least_needs().crds)).collect();
+        let cluster = self.connection.open(&crds, |cluster| cluster).await?;
+        check_rights(&cluster, &components, namespace).await?;
+        let found = if_allowed(cluster.select::<Namespace>().get(&Key::cluster_scoped(namespace)).await)?;
+        if matches!(found, Some(None)) {
+            bail!(
+                "namespace {namespace:?} does not exist; give `trimtab install` and `run` the same --namespace"
+            );
+        }
+        let builder = Manager::builder(PROGRAM, &cluster)
+            .namespace(namespace)
+            .election(self.leader_elect.then(Election::default))
+            .probe_address(self.probe_address)
+            .webhook_server(self.webhook_server()?);
+        let console = Console::bind(self.console_address, &self.console_host).await?;
+        trimtab::init_logs(self.logs.log_format, self.logs.log_level.as_str())?;
+        assemble(builder, &components, &self.options, console).await
+    }
+
+    fn webhook_server(&self) -> Result<WebhookServer> {
+        let server = WebhookServer::new(self.webhook_address);
+        let server = match (&self.webhook_url, &self.webhook_service) {
+            (Some(url), _) => server.url(url),
+            (_, Some(service)) => server.service(service),
+            _ if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => server,
+            // Webhooks that fail closed, registered where nobody answers, would block the cluster's tenants.
+            _ => bail!(
+                "outside the cluster, the API server needs a way to our webhooks; pass --webhook-url https://HOST:{}",
+                self.webhook_address.port()
+            ),
+        };
+        Ok(self.webhook_cert_dir.iter().fold(server, WebhookServer::mounted_certificate))
+    }
+}
+
+/// Fails unless `cluster` acts with the rights that `install` grants.
+pub async fn check_rights(cluster: &Cluster, components: &[Component], namespace: &str) -> Result<()> {
+    for component in components {
+        let needs = component.least_needs();
+        let needed = [
+            Right::granted_by(&needs.cluster_rules, None),
+            Right::granted_by(&needs.namespace_rules, Some(namespace)),
+        ];
+        let remedy = format!(
+            "run `trimtab install --components {component}`, and act as its service account {namespace}/{PROGRAM}"
+        );
+        rights::require(cluster, &needed.concat(), &remedy).await?;
+    }
+    Ok(())
+}
+
+/// A manager with the components and the console added.
+pub async fn assemble(
+    builder: ManagerBuilder,
+    components: &[Component],
+    options: &RunOptions,
+    console: Console,
+) -> Result<Manager> {
+    let manager = builder.build()?;
+    for component in components {
+        component.add_to(&manager, options).await?;
+    }
+    tracing::info!(console = %console.address(), "serving diagnostics");
+    manager.spawn("console", console.serve(manager.diagnostics()));
+    Ok(manager)
+}

@@ -1,0 +1,33 @@
+//! The only writes to standard output and standard error. None panics when the reader has gone.
+
+pub mod progress;
+pub mod text;
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use crate::problem::ReaderGone;
+
+/// Prints lines of results. Whatever in them came from a cluster stays text.
+pub fn print(lines: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
+    write(&lines.into_iter().map(|line| text::clean(line.as_ref()) + "\n").collect::<String>())
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    write(&(text::clean_json(&serde_json::to_string_pretty(value)?) + "\n"))
+}
+
+/// Prints a line for a person, on standard error.
+pub fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", text::clean(line));
+}
+
+fn write(text: &str) -> Result<()> {
+    let mut output = io::stdout().lock();
+    match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
+        written => written.context("cannot write to standard output"),
+    }
+}

@@ -1,0 +1,187 @@
+//! `trimtab up`: a local cluster and the components on it, from the first process started to the last stopped.
+
+mod demo;
+mod folder;
+
+use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+use trimtab::{Cluster, Manager, webhook::WebhookServer};
+use trimtab_testkit::{ControlPlane, Nodes};
+
+use crate::{
+    components::{Component, InstallChoices, PROGRAM, RunOptions},
+    connection::cluster_builder,
+    flags::{self, Home, Logs},
+    install,
+    manifest::settle,
+    problem::Verbatim,
+    run::{self, console::Console},
+    terminal::{self, progress::Steps},
+};
+
+/// The token never leaves this process, so it may outlast any run instead of being renewed.
+const TOKEN_LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
+/// Simulated nodes die only with us, so they may beat slowly: 5,000 of them make 17 writes a second.
+const HEARTBEAT: Duration = Duration::from_mins(5);
+const NODE_GRACE: &str = "--node-monitor-grace-period=30m";
+
+#[derive(Args)]
+pub struct Up {
+    /// The folder that keeps the cluster's state, kubeconfig and logs [default: ~/.local/state/trimtab]
+    #[arg(long, env = "TRIMTAB_DIR")]
+    dir: Option<PathBuf>,
+    /// The components to run, with commas between them [default: all]
+    #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
+    components: Option<String>,
+    /// How many nodes to simulate, at most 5000
+    #[arg(long, env = "TRIMTAB_NODES", default_value_t = 3, value_parser = clap::value_parser!(u16).range(..=5000))]
+    nodes: u16,
+    /// Load no demo
+    #[arg(long, env = "TRIMTAB_NO_DEMO")]
+    no_demo: bool,
+    #[command(flatten)]
+    home: Home,
+    /// Where to serve diagnostics; port 0 picks a free one
+    #[arg(long, env = "TRIMTAB_CONSOLE_ADDRESS", default_value = "127.0.0.1:0")]
+    #[arg(value_name = "ADDRESS", value_parser = flags::address)]
+    console_address: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics; port 0 picks a free one
+    #[arg(long, env = "TRIMTAB_PROBE_ADDRESS", default_value = "127.0.0.1:0")]
+    #[arg(value_name = "ADDRESS", value_parser = flags::address)]
+    probe_address: SocketAddr,
+    #[command(flatten)]
+    choices: InstallChoices,
+    #[command(flatten)]
+    options: RunOptions,
+    #[command(flatten)]
+    logs: Logs,
+}
+
+impl Up {
+    pub async fn execute(self) -> Result<()> {
+        let steps = Steps::default();
+        let outcome = self.supervise(&steps).await;
+        steps.abandon();
+        outcome
+    }
+
+    /// Whatever ends this, a signal or a failure, drops every future that owns a process, which kills it.
+    async fn supervise(&self, steps: &Steps) -> Result<()> {
+        let signal = || trimtab::shutdown_signal().context("cannot listen for signals");
+        let mut stop = pin!(signal()?);
+        let components = Component::parse_list(self.components.as_deref())?;
+        self.options.check()?;
+        let console = Console::bind(self.console_address, &[]).await?;
+        let progress = steps.clone();
+        let start = ControlPlane::builder()
+            .dir(folder::choose(self.dir.as_deref())?)
+            .controller_manager_arg(NODE_GRACE)
+            .on_progress(move |step| progress.begin(&step.to_string()))
+            .start();
+        let plane = tokio::select! {
+            () = &mut stop => return Ok(()),
+            plane = start => plane.map_err(with_log_tail)?,
+        };
+
+        let outcome = tokio::select! {
+            // In this order, since the death of a process is the cause of whatever else then fails.
+            biased;
+            () = &mut stop => Ok(()),
+            error = plane.failed() => Err(with_log_tail(error)),
+            outcome = Box::pin(self.serve(&plane, &components, console, steps)) => outcome,
+        };
+        steps.abandon();
+        let again = signal()?;
+        steps.begin("stopping the control plane");
+        tokio::select! {
+            () = plane.stop() => steps.finish(),
+            () = again => {}
+        }
+        outcome
+    }
+
+    /// Runs everything on the control plane. It returns only on a failure.
+    async fn serve(
+        &self,
+        plane: &ControlPlane,
+        components: &[Component],
+        console: Console,
+        steps: &Steps,
+    ) -> Result<()> {
+        folder::log_to(plane.dir(), &self.logs)?;
+        folder::link_commands(plane.dir(), &plane.binaries().kubectl)?;
+        let (admin, namespace) = (cluster_builder(plane.config()).build()?, &self.home.namespace);
+
+        let (count, progress) = (self.nodes.into(), steps.clone());
+        steps.begin(&format!("registering {count} simulated nodes"));
+        let nodes = Nodes::builder(count).heartbeat(HEARTBEAT).place_pods(true);
+        let _nodes = nodes.on_progress(move |done| progress.count(done, count)).start(plane.config()).await?;
+
+        let names = components.iter().map(|it| it.name()).collect::<Vec<_>>().join(", ");
+        steps.begin(&format!("installing {names}"));
+        install::apply(&admin, &install::manifests(components, namespace, &self.choices)?, |_| ()).await?;
+
+        steps.begin(&format!("starting {names}"));
+        let token = plane.token(namespace, PROGRAM, TOKEN_LIFETIME).await?;
+        let cluster = cluster_builder(plane.config_for_token(&token)).build()?;
+        settle("the new roles to hold", async || run::check_rights(&cluster, components, namespace).await)
+            .await?;
+        // The folder's lock already rules out a second replica.
+        let builder = Manager::builder(PROGRAM, &cluster)
+            .namespace(namespace)
+            .election(None)
+            .probe_address(self.probe_address)
+            .webhook_server(WebhookServer::new(([127, 0, 0, 1], 0).into()).url("https://127.0.0.1:0"));
+        let console_address = console.address();
+        let manager = run::assemble(builder, components, &self.options, console).await?;
+        let links = [
+            ("diagnostics", format!("http://{console_address}/")),
+            ("metrics", format!("http://{}/metrics", manager.probe_address().unwrap_or(self.probe_address))),
+            ("logs", plane.dir().join("logs").display().to_string()),
+        ];
+        let ready = manager.ready();
+        let announce = async {
+            let late = || format!("{names} did not become ready; see {}/trimtab.log", links[2].1);
+            tokio::time::timeout(Duration::from_mins(3), ready).await.with_context(late)?;
+            let has_demo = self.prepare(&admin, plane, components, steps).await?;
+            steps.finish();
+            let headline = format!("ready: {names} on a local cluster with {count} simulated nodes");
+            // Whoever waited for this line may close the pipe, and still wants the cluster.
+            let _ = terminal::print(demo::welcome(headline, &links, plane.dir(), has_demo));
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            ended = manager.run_until(std::future::pending()) => Ok(ended?),
+            outcome = announce => outcome,
+        }
+    }
+
+    /// Waits until the webhooks are in force, loads the demo, and tells whether it is there.
+    async fn prepare(
+        &self,
+        admin: &Cluster,
+        plane: &ControlPlane,
+        components: &[Component],
+        steps: &Steps,
+    ) -> Result<bool> {
+        for component in components {
+            settle(&format!("the webhooks of {component}"), async || component.is_consulted(admin).await)
+                .await?;
+        }
+        if self.no_demo || !components.contains(&Component::Tenancy) || !self.options.enable_hrq {
+            return Ok(false);
+        }
+        demo::load_once(admin, plane.dir(), steps).await.context("cannot load the demo (--no-demo skips it)")
+    }
+}
+
+/// Keeps the lines of a program's log apart.
+fn with_log_tail(error: trimtab_testkit::Error) -> anyhow::Error {
+    match error {
+        trimtab_testkit::Error::Process { .. } => anyhow!(Verbatim(format!("error: {error}"))),
+        other => other.into(),
+    }
+}

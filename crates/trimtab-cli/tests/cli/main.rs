@@ -1,0 +1,13 @@
+//! The two binaries, run as a user runs them, against real control planes.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "helpers of tests fail by panicking"
+)]
+
+mod errors;
+mod hns;
+mod rig;
+mod run;
+mod up;

@@ -1,0 +1,114 @@
+//! `trimtab up`: what it prints works, its state lasts, and nothing outlives it.
+
+use std::{fs, os::unix::fs::symlink, path::PathBuf, process::Command};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use trimtab_testkit::{Binaries, eventually};
+
+use crate::rig::{Ended, Process, TRIMTAB, command, finish};
+
+/// A user with the Kubernetes programs in a folder that is not on their `PATH`.
+struct User {
+    home: TempDir,
+    dir: PathBuf,
+}
+
+impl User {
+    async fn new() -> Self {
+        let (home, found) = (TempDir::new().unwrap(), Binaries::locate(drop).await.unwrap());
+        for program in [found.etcd, found.apiserver, found.controller_manager, found.kubectl] {
+            symlink(&program, home.path().join(program.file_name().unwrap())).unwrap();
+        }
+        Self { dir: home.path().canonicalize().unwrap().join("the user's cluster"), home }
+    }
+
+    fn up(&self, flags: &str) -> Command {
+        let mut up = command(TRIMTAB, &format!("up {flags}"));
+        up.env("KUBEBUILDER_ASSETS", self.home.path()).arg("--dir").arg(&self.dir);
+        up
+    }
+
+    /// Pastes the printed `export` lines and then `line` into a new shell.
+    async fn paste(&self, up: &Process, line: &str) -> Ended {
+        let out = up.out();
+        let script: Vec<_> = out.lines().filter(|line| line.starts_with("  export ")).chain([line]).collect();
+        let mut shell = command("/bin/sh", "-c");
+        finish(shell.arg(script.join("\n")).env("PATH", "/nonexistent").env("HOME", self.home.path())).await
+    }
+
+    /// The names and ids of the processes that work in the cluster's folder.
+    fn processes(&self) -> Vec<(String, Pid)> {
+        let ours = |entry: fs::DirEntry| {
+            fs::read_link(entry.path().join("cwd")).ok().filter(|cwd| cwd.starts_with(&self.dir))?;
+            let name = fs::read_to_string(entry.path().join("comm")).ok()?.trim().to_owned();
+            Some((name, Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?))
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(ours).collect()
+    }
+}
+
+#[tokio::test]
+async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
+    let user = User::new().await;
+    let up = Process::start(&mut user.up(""));
+    up.printed("Ctrl-C stops").await;
+    let out = up.out();
+    assert!(out.starts_with("ready"), "{out}");
+    let printed: Vec<_> = out.lines().filter(|line| line.starts_with("  kubectl ")).collect();
+    let [tree, usage, one_more, pods] = printed[..] else { panic!("{out}") };
+    let refusal =
+        r#"exceeded hierarchical quota in namespace "acme": "company", requested: pods=1, used: pods=4"#;
+    assert!(user.paste(&up, tree).await.ok().starts_with("acme\n├── [s] research\n│   └── [s] vision\n"));
+    assert!(user.paste(&up, usage).await.ok().contains("100%   4/4"));
+    user.paste(&up, one_more).await.failed(&[refusal]);
+    assert_eq!(user.paste(&up, pods).await.ok().lines().count(), 5);
+    finish(&mut user.up("")).await.failed_in_one_line(&["in use by another control plane"]);
+
+    user.paste(&up, "kubectl delete pod cart -n checkout").await.ok();
+    eventually("room for the pod", || async { user.paste(&up, one_more).await.code == Some(0) }).await;
+    user.paste(&up, "kubectl wait pod/one-more -n vision --for=condition=Ready").await.ok();
+    let log = fs::read_to_string(user.dir.join("logs/trimtab.log")).unwrap();
+    assert!(log.contains("system:serviceaccount:trimtab-system:trimtab"), "{log}");
+    assert_eq!(user.processes().len(), 3);
+    let ended = up.signal(Signal::INT).await;
+    assert_eq!(user.processes(), []);
+    assert!(ended.err.lines().count() < 12, "{ended:#?}");
+    ended.ok();
+
+    // The webhooks of the first run are still registered, and fail closed.
+    let up = Process::start(&mut user.up("--nodes 4"));
+    up.printed("Ctrl-C stops").await;
+    let kept = user.paste(&up, pods).await.ok();
+    assert!(kept.contains("one-more") && !kept.contains("cart"), "{kept}");
+    user.paste(&up, "kubectl run another -n vision --image=busybox").await.failed(&[refusal]);
+    user.paste(&up, "trimtab hns create speech -n research && kubectl get node node-3").await.ok();
+
+    let (_, manager) =
+        user.processes().into_iter().find(|(name, _)| name.starts_with("kube-controller")).unwrap();
+    kill_process(manager, Signal::KILL).unwrap();
+    let error = up
+        .ended()
+        .await
+        .failed(&["kube-controller-manager ended", "kube-controller-manager.log ends with:\n"]);
+    assert!(error.split_once("ends with:").unwrap().1.lines().count() > 5, "{error}");
+    assert_eq!(user.processes(), []);
+}
+
+#[tokio::test]
+async fn a_signal_during_the_start_leaves_no_process_and_a_folder_that_still_works() {
+    let user = User::new().await;
+    for (step, signal) in [("starting kube-apiserver", Signal::INT), ("installing tenancy", Signal::TERM)] {
+        let up = Process::start(&mut user.up("--no-demo"));
+        up.printed(step).await;
+        assert_ne!(user.processes(), []);
+        up.signal(signal).await.ok();
+        assert_eq!(user.processes(), []);
+    }
+    let up = Process::start(&mut user.up("--no-demo --nodes 0 --log-format json"));
+    up.printed("Ctrl-C stops").await;
+    user.paste(&up, "kubectl hns tree acme").await.failed(&["does not exist"]);
+    assert!(fs::read_to_string(user.dir.join("logs/trimtab.log")).unwrap().starts_with("{\""));
+    up.signal(Signal::KILL).await;
+    eventually("the processes to go", || async { user.processes().is_empty() }).await;
+}
