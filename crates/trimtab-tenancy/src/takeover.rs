@@ -19,7 +19,10 @@ pub(crate) async fn open_own_namespace(cluster: &Cluster, namespace: &str) -> Re
     let mut hooks = stored.into_iter().filter_map(|stored| stored.webhooks).flatten();
     // Ours always has a condition.
     if hooks.any(|hook| hook.name == OBJECTS_WEBHOOK && hook.match_conditions.is_none()) {
-        let condition = json!({"name": "not-the-successor", "expression": format!("request.namespace != {}", json!(namespace))});
+        let condition = json!({
+            "name": "not-the-successor",
+            "expression": format!("request.namespace != {}", json!(namespace)),
+        });
         let patch = Patch::Strategic(
             json!({"webhooks": [{"name": OBJECTS_WEBHOOK, "matchConditions": [condition]}]}),
         );

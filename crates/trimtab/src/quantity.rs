@@ -304,7 +304,8 @@ mod tests {
     #[test]
     fn every_spelling_prints_in_canonical_form() {
         let cases = "0=0 -0=0 0Gi=0 +1=1 1.=1 .5=500m 1.5=1500m 1000=1k 1000m=1 0.1m=100u 1e3=1e3 1E3=1e3 \
-                     1e4=10e3 15e-1=1500e-3 1e0=1 1E=1E 1000E=1e21 1.5Gi=1536Mi 1024Mi=1Gi 0.5Ki=512 1.1Ki=1126400m \
+                     1e4=10e3 15e-1=1500e-3 1e0=1 1E=1E 1000E=1e21 1.5Gi=1536Mi 1024Mi=1Gi \
+                     0.5Ki=512 1.1Ki=1126400m \
                      -2048Ki=-2Mi 0.1n=1n -0.1n=-1n 1e-400=1e-9 1e400=1e27 8Ei=9223372036854775807 007=7";
         for (text, canonical) in cases.split_whitespace().filter_map(|case| case.split_once('=')) {
             assert_eq!(q(text).to_string(), canonical, "{text}");

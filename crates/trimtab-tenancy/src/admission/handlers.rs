@@ -20,6 +20,7 @@ use crate::api::names::{self, annotation, label};
 use crate::model::Model;
 use crate::model::facts::{Anchor, Hierarchy, Move, Namespace, Stored};
 use crate::model::objects::GroupResource;
+use crate::model::syntax::is_dns_label;
 
 /// How long a conflict between objects is given to turn out to be one that a client has just removed.
 const SECOND_LOOK: Duration = Duration::from_millis(200);
@@ -120,7 +121,7 @@ impl Judge {
         if let Some(verdict) = self.world.read(&judge).ok().filter(routine) {
             return Ok(verdict);
         }
-        for name in named.into_iter().flatten().filter(|name| crate::model::syntax::is_dns_label(name)) {
+        for name in named.into_iter().flatten().filter(|name| is_dns_label(name)) {
             if !self.world.catch_up_with(name).await? {
                 return Err(Refusal::not_known_yet(name));
             }
@@ -132,7 +133,7 @@ impl Judge {
     async fn carry_out(&self, permit: Option<Permit>, request: &Request) -> Verdict {
         let Some(permit) = permit else { return Ok(()) };
         let cluster = &self.world.cluster;
-        if let Some(parent) = permit.missing_parent.filter(|name| crate::model::syntax::is_dns_label(name))
+        if let Some(parent) = permit.missing_parent.filter(|name| is_dns_label(name))
             && cluster
                 .select::<core::Namespace>()
                 .view::<IgnoredAny>()

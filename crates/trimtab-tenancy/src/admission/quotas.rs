@@ -24,7 +24,10 @@ impl Judge {
         let [old, new] =
             [&request.old_object, &request.object].map(|object| object.as_ref().map(|it| &it.data["spec"]));
         let Some(spec) = new.filter(|spec| new != old && !spec.is_null()) else { return Ok(()) };
-        let trial = json!({"metadata": {"namespace": self.ledgers.namespace, "generateName": "trial-"}, "spec": spec});
+        let trial = json!({
+            "metadata": {"namespace": self.ledgers.namespace, "generateName": "trial-"},
+            "spec": spec,
+        });
         let writes =
             self.world.cluster.writer_without_lease().of::<ResourceQuota>().view::<IgnoredAny>().dry_run();
         let Err(error) = writes.create(&trial).await else { return Ok(()) };
@@ -62,8 +65,8 @@ impl Judge {
     pub(super) async fn counted_object(self: Arc<Self>, request: Request) -> Verdict {
         let namespace = request.namespace.unwrap_or_default();
         let is_pending = |model: &Model| model.forest.get(&namespace).is_some_and(Node::is_pending);
-        // An update can only lower the usage of an object that is going, and its namespace may be waiting on it.
-        if request.object.is_some_and(|object| object.metadata.deletion_timestamp.is_some()) {
+        // An object that is going must be able to shed its finalizers.
+        if request.old_object.is_some_and(|old| old.metadata.deletion_timestamp.is_some()) {
             return Ok(());
         }
         // The API server has seen the label. If we do not, either of us may be behind.

@@ -55,7 +55,12 @@ impl Shell {
         let Step::Write(wanted) = step else { return writes.delete(key).await };
         self.ledgers.prepare(namespace).await?;
         let mut body = json!({
-            "metadata": {"namespace": namespace, "name": key.name(), "labels": wanted.labels, "annotations": {annotation::NONE: "true"}},
+            "metadata": {
+                "namespace": namespace,
+                "name": key.name(),
+                "labels": wanted.labels,
+                "annotations": {annotation::NONE: "true"},
+            },
             "spec": {"hard": wanted.hard, "scopeSelector": wanted.scope},
         });
         let stored = match self.world.read(|model| model.forest.quota(namespace, key.name()).cloned()) {

@@ -86,7 +86,8 @@ impl Shell {
                 return created(context.write::<Namespace>().view().create(&object).await);
             }
             Step::DeleteNamespace if is_deleting_crd::<SubnamespaceAnchor>(context).await? => {
-                update(json!({"metadata": {"finalizers": finalizers(&stored.metadata, finalizer::ANCHOR, false)}})).await?;
+                let finalizers = finalizers(&stored.metadata, finalizer::ANCHOR, false);
+                update(json!({"metadata": {"finalizers": finalizers}})).await?;
             }
             Step::DeleteNamespace => {
                 let version = namespace.map_or(0, |namespace| namespace.metadata.version);

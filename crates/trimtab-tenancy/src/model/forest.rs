@@ -198,7 +198,10 @@ impl Forest {
     /// The members whose ancestry includes `name`, parents before children.
     pub fn subtree(&self, name: &str) -> Vec<&Node> {
         let Some(root) = self.member(name) else { return Vec::new() };
-        let in_cycle = |node: &Node| matches!(self.halt(&self.ancestry(&node.name)), Some((top, Halt::InCycle)) if top.name == node.name);
+        let in_cycle = |node: &Node| {
+            let halt = self.halt(&self.ancestry(&node.name));
+            halt.is_some_and(|(top, why)| why == Halt::InCycle && top.name == node.name)
+        };
         let root_in_cycle = in_cycle(root);
         self.walk_down(root, |child| {
             !(root_in_cycle && child.parent.as_ref() == Some(&root.name) && in_cycle(child))

@@ -218,7 +218,7 @@ impl<'a> Place<'a> {
 
     pub fn is_chosen_by(&self, object: &Object, mode: Mode) -> bool {
         let labels = || self.labels.get_or_init(|| self.forest.settled_labels(&self.ancestry));
-        mode.copies()
-            && matches!(&object.role, Role::Source(selector) if selector.selects(mode == Mode::Propagate, labels))
+        let Role::Source(selector) = &object.role else { return false };
+        mode.copies() && selector.selects(mode == Mode::Propagate, labels)
     }
 }

@@ -6,6 +6,7 @@ use super::{copy, finalizers, namespace};
 use crate::api::AnchorState;
 use crate::api::names::{annotation, finalizer, label};
 use crate::model::facts::Anchor;
+use crate::model::syntax::is_dns_label;
 use crate::model::{Forest, Inherited, Model, Node, Wanted};
 
 #[derive(Debug, PartialEq)]
@@ -22,7 +23,9 @@ pub(crate) enum Step {
 /// Whether the name is taken, and by whom. `Ok` here does not yet mean ready.
 pub(crate) fn standing(forest: &Forest, parent: &str, child: &str) -> AnchorState {
     match forest.member(child) {
-        _ if !forest.settings.manages(parent) || !forest.settings.manages(child) => AnchorState::Forbidden,
+        _ if !forest.settings.manages(parent) || !forest.settings.manages(child) || !is_dns_label(child) => {
+            AnchorState::Forbidden
+        }
         None => AnchorState::Missing,
         Some(node) if node.subnamespace_of() == Some(parent) => AnchorState::Ok,
         Some(_) => AnchorState::Conflict,

@@ -115,7 +115,9 @@ impl Simulation {
             }
             6 => {
                 let key = [annotation::MANAGED_BY, annotation::SUBNAMESPACE_OF, "note"][rng.usize(..3)];
-                let meta = json!({"metadata": {"annotations": {key: other}, "labels": {"tier": other, label::tree_depth("x"): "1"}}});
+                let meta = json!({
+                    "metadata": {"annotations": {key: other}, "labels": {"tier": other, label::tree_depth("x"): "1"}},
+                });
                 self.apply(Change::Namespace(name.into(), Some(stored("", name, meta))));
             }
             7 => {
@@ -306,11 +308,20 @@ fn a_subnamespace_is_born_labelled_and_pending_and_is_ok_only_when_filled() {
 #[test]
 fn descendants_of_an_external_namespace_inherit_its_tree_and_its_managed_keys() {
     let mut simulation = Simulation::new();
-    let metadata = json!({"annotations": {annotation::MANAGED_BY: "other"}, "labels": {"tier": "gold", label::tree_depth("org"): "2"}});
+    let metadata = json!({
+        "annotations": {annotation::MANAGED_BY: "other"},
+        "labels": {"tier": "gold", label::tree_depth("org"): "2"},
+    });
     simulation.add("b", "a");
     simulation.add("a", "ignored");
     simulation.apply(Change::Namespace("a".into(), Some(stored("", "a", json!({"metadata": metadata})))));
     simulation.settle(&mut Rng::with_seed(0));
-    let expected = json!({label::INCLUDED: "true", "tier": "gold", label::tree_depth("org"): "3", label::tree_depth("a"): "1", label::tree_depth("b"): "0"});
+    let expected = json!({
+        label::INCLUDED: "true",
+        "tier": "gold",
+        label::tree_depth("org"): "3",
+        label::tree_depth("a"): "1",
+        label::tree_depth("b"): "0",
+    });
     assert_eq!(json!(simulation.model.forest.namespace("b").unwrap().metadata.labels), expected);
 }

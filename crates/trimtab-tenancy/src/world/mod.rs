@@ -221,12 +221,13 @@ impl World {
     }
 
     /// Waits, briefly, until the model has all that the server now has of a namespace and its `hierarchy`.
-    /// A client that has just written those must not be judged by what was there before. False if it is still behind.
+    /// A client that has just written those must not be judged by what was there before.
+    /// False if the model is still behind.
     pub async fn catch_up_with(&self, namespace: &str) -> Result<bool> {
         let version = |object: Option<Stored<Unread, Unread>>| object.map_or(0, |it| it.metadata.version);
         let (namespaces, hierarchies) = (
             self.cluster.select::<core::Namespace>().view(),
-            self.cluster.select::<HierarchyConfiguration>().view(),
+            self.cluster.select::<HierarchyConfiguration>().metadata_only().view(),
         );
         let keys = [trimtab::Key::cluster_scoped(namespace), trimtab::Key::new(namespace, names::HIERARCHY)];
         let (namespace, hierarchy) = tokio::try_join!(namespaces.get(&keys[0]), hierarchies.get(&keys[1]))?;

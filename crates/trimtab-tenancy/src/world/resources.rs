@@ -1,4 +1,4 @@
-//! Starts and stops a watch for each resource that `config` names. Every replica does, since admission needs them.
+//! Starts and stops a watch for each resource that `config` names. Every replica does, for admission.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -81,9 +81,11 @@ impl World {
             while self.note_progress() && !(self.loaded.initialized() && is_outdated()) {
                 sleep(POLL).await;
             }
-            // Without roles and role bindings, which a failed discovery leaves out, nothing can be judged.
+            // One resource that cannot be watched must not stop the rest, unless it is roles or role bindings.
             if self.read(|model| {
-                GroupResource::always_propagated().iter().all(|it| model.resources.contains_key(it))
+                GroupResource::always_propagated()
+                    .iter()
+                    .all(|it| model.resources.get(it).is_some_and(Objects::is_active))
             }) {
                 let _ = self.loaded.set(());
             }

@@ -158,6 +158,11 @@ async fn whatever_would_overwrite_a_tenants_object_is_refused() {
     admin.patch("roles/own/mine", selecting("env=prod")).await.unwrap();
     refused(admin.patch(&namespace("own-a"), labelled("env", "prod")).await, 409, lost);
 
+    admin.set_hierarchy("own", gold).await.unwrap();
+    admin.sees_label(&namespace("own-a"), "tier", "gold").await;
+    admin.patch("roles/own/mine", selecting("!tier")).await.unwrap();
+    refused(admin.delete(&hierarchy("own")).await, 409, lost);
+
     // A selector is judged against each destination as it will be after the move.
     admin
         .create("roles/own-other/mine", annotated(annotation::TREE_SELECT, "own-other, !own-a"))

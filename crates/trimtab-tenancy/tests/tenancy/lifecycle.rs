@@ -102,6 +102,18 @@ async fn failing_open_admits_within_each_namespaces_own_quota_while_we_are_down(
     refused(user.pod("open-a", json!({})).await, 403, "exceeded quota");
 }
 
+#[tokio::test]
+async fn with_quotas_off_nothing_is_counted_or_refused() {
+    let site = Site::shared().await;
+    let _replica = site.start_with(|tenancy| tenancy.quotas(false)).await;
+    let user = site.admin();
+    user.grow("free").await;
+    user.create(&format!("{HRQS}/free/cap"), json!({"spec": {"hard": {"pods": "0"}}})).await.unwrap();
+    user.grow("free/free-a").await;
+    user.pod("free-a", json!({})).await.unwrap();
+    assert_eq!(user.list("resourcequotas/free-a/").await, [Value::Null; 0]);
+}
+
 /// Definitions of the four kinds that accept anything.
 async fn install_loose_crds(site: &Site) {
     for mut crd in [
@@ -134,16 +146,34 @@ async fn leave_as_hnc_does(user: &User) {
             "requestsSummary": "pods: 0/1, requests.storage: 0/1536Mi",
         },
     });
-    let subnamespace = json!({"labels": {label::INCLUDED: "true", &org: "1", team: "0"}, "annotations": {annotation::SUBNAMESPACE_OF: "org"}});
-    let hooks = |name: &str| {
-        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE", "DELETE"], "resources": ["namespaces"]});
+    let subnamespace = json!({
+        "labels": {label::INCLUDED: "true", &org: "1", team: "0"},
+        "annotations": {annotation::SUBNAMESPACE_OF: "org"},
+    });
+    let hook = |name: &str, resource: &str| {
+        let rule = json!({
+            "apiGroups": [""],
+            "apiVersions": ["v1"],
+            "operations": ["CREATE", "UPDATE", "DELETE"],
+            "resources": [resource],
+        });
         let service =
             json!({"service": {"namespace": "hnc-system", "name": "hnc-webhook-service", "path": "/old"}});
-        let hook = json!({"name": name, "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": service, "rules": [rule]});
-        json!({"metadata": {"annotations": {"example.com/kept": "yes"}}, "webhooks": [hook]})
+        json!({
+            "name": format!("{name}.hnc.x-k8s.io"),
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": service,
+            "rules": [rule],
+        })
     };
+    let validators = json!({
+        "metadata": {"annotations": {"example.com/kept": "yes"}},
+        "webhooks": [hook("namespaces", "namespaces"), hook("objects", "secrets")],
+    });
     let api = json!({
-        "group": "resources.hnc.x-k8s.io", "version": "v1alpha2", "groupPriorityMinimum": 10, "versionPriority": 10,
+        "group": "resources.hnc.x-k8s.io", "version": "v1alpha2",
+        "groupPriorityMinimum": 10, "versionPriority": 10,
         "service": {"namespace": "hnc-system", "name": "hnc-resourcelist"},
     });
     let objects = [
@@ -155,7 +185,11 @@ async fn leave_as_hnc_does(user: &User) {
         (namespace("team"), json!({"metadata": subnamespace})),
         (
             hierarchy("org"),
-            json!({"metadata": {"finalizers": [finalizer::HAS_SUBNAMESPACE]}, "spec": {}, "status": {"children": ["team"]}}),
+            json!({
+                "metadata": {"finalizers": [finalizer::HAS_SUBNAMESPACE]},
+                "spec": {},
+                "status": {"children": ["team"]},
+            }),
         ),
         (hierarchy("team"), json!({"spec": {"parent": "org"}, "status": {}})),
         (
@@ -171,14 +205,19 @@ async fn leave_as_hnc_does(user: &User) {
         ("apiservices//v1alpha2.resources.hnc.x-k8s.io".into(), json!({"spec": api})),
         (
             format!("mutatingwebhookconfigurations//{}", names::MUTATING_WEBHOOKS),
-            hooks("namespacelabel.hnc.x-k8s.io"),
+            json!({"webhooks": [hook("namespacelabel", "namespaces")]}),
         ),
-        (validating(), hooks("namespaces.hnc.x-k8s.io")),
+        (validating(), validators),
     ];
     for (address, body) in objects {
         user.put(&address, body).await.unwrap();
     }
     user.sees(&quota("team"), "/status/used/pods", "0").await;
+    let certificate = format!("secrets/{OUR_NAMESPACE}/any?dryRun=All");
+    eventually("the dead webhooks to refuse", || async {
+        user.create(&certificate, json!({})).await.is_err()
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -213,8 +252,7 @@ async fn hncs_cluster_is_taken_over_without_a_rewrite_and_left_with_nothing_lost
     refused(user.pod("org", json!({})).await, 403, "exceeded hierarchical quota");
 
     user.grow("team/squad").await;
-    site.as_ourselves().create(&format!("{ANCHORS}/org/kube-public"), json!({})).await.unwrap();
-    user.sees(&format!("{ANCHORS}/org/kube-public"), "/status/status", "Forbidden").await;
+
     drop(replica);
     site.as_ourselves().patch(&namespace("squad"), labelled(label::QUOTA_PENDING, "true")).await.unwrap();
     let cluster = trimtab::Cluster::builder(site.plane.config()).build().unwrap();
@@ -256,6 +294,7 @@ async fn malformed_objects_stop_nothing_and_deleting_the_crds_deletes_no_namespa
             CONFIG.into(),
             json!({"spec": {"resources": [{"resource": "../x", "group": "%"}, {"resource": "pods/log"}]}}),
         ),
+        (format!("{ANCHORS}/kube-public/left"), json!({"metadata": {"finalizers": [finalizer::ANCHOR]}})),
         ("roles/good/odd".into(), annotated(annotation::TREE_SELECT, ",")),
         ("roles/bad/orphan".into(), labelled(label::INHERITED_FROM, "")),
     ];
@@ -267,6 +306,10 @@ async fn malformed_objects_stop_nothing_and_deleting_the_crds_deletes_no_namespa
     user.sees_event("bad", "odd", event::CANNOT_WRITE_QUOTA).await;
     user.sees(&hierarchy("good"), "/status/conditions/0/reason", "IllegalManagedLabel").await;
     user.sees_gone("roles/bad/orphan").await;
+    for anchor in ["bad/not.a.label", "kube-public/left"] {
+        user.sees(&format!("{ANCHORS}/{anchor}"), "/status/status", "Forbidden").await;
+        user.sees(&format!("{ANCHORS}/{anchor}"), "/metadata/finalizers/0", Value::Null).await;
+    }
 
     user.create("roles/good/reader", role("get")).await.unwrap();
     user.grow("good/good-sub good>good-full good-full/good-leaf").await;

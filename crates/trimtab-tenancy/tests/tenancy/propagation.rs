@@ -30,8 +30,14 @@ async fn a_copy_follows_its_source_and_is_protected_and_repaired() {
     let (user, unchecked) = (site.admin(), site.as_ourselves());
     user.grow("cp cp/cp-a").await;
     let binding = |role: &str| {
-        let metadata = json!({"labels": {"team": "x", "local": "x"}, "annotations": {annotation::ALL: "true", "note": "n"}});
-        json!({"metadata": metadata, "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role}})
+        let metadata = json!({
+            "labels": {"team": "x", "local": "x"},
+            "annotations": {annotation::ALL: "true", "note": "n"},
+        });
+        json!({
+            "metadata": metadata,
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        })
     };
     user.create("rolebindings/cp/bound", binding("view")).await.unwrap();
     user.create("roles/cp/reader", role("get")).await.unwrap();
@@ -104,7 +110,14 @@ async fn modes_and_selectors_decide_what_is_copied_where() {
     for (name, _, expected) in sources {
         copied_to(&user, "secrets", name, expected).await;
     }
-    let status = json!({"group": "", "version": "v1", "resource": "secrets", "mode": "Propagate", "numSourceObjects": 9, "numPropagatedObjects": 10});
+    let status = json!({
+        "group": "",
+        "version": "v1",
+        "resource": "secrets",
+        "mode": "Propagate",
+        "numSourceObjects": 9,
+        "numPropagatedObjects": 10,
+    });
     user.sees(CONFIG, "/status/resources/0", status).await;
     user.patch(&namespace("sel-c"), labelled("env", "prod")).await.unwrap();
     copied_to(&user, "secrets", "by-label", &["sel-c"]).await;
@@ -126,7 +139,13 @@ async fn modes_and_selectors_decide_what_is_copied_where() {
     user.sees_event("sel-a", "frozen", event::CANNOT_UPDATE).await;
 
     user.propagate(&[("secrets", "Remove")]).await;
-    let status = json!({"group": "", "version": "v1", "resource": "secrets", "mode": "Remove", "numPropagatedObjects": 0});
+    let status = json!({
+        "group": "",
+        "version": "v1",
+        "resource": "secrets",
+        "mode": "Remove",
+        "numPropagatedObjects": 0,
+    });
     user.sees(CONFIG, "/status/resources/0", status).await;
     assert_eq!(user.list("secrets/sel/").await.len(), 9);
     user.propagate(&[]).await;
@@ -137,6 +156,7 @@ async fn a_resource_that_cannot_be_followed_is_a_condition_and_a_later_crd_is_pi
     let (site, _replica) = Site::running().await;
     let (user, unchecked) = (site.admin(), site.as_ourselves());
     user.grow("late late/late-a").await;
+    user.sees(CONFIG, "/status/conditions", Value::Null).await;
     let widgets = json!({"group": "example.com", "resource": "widgets"});
     let cases = [
         (json!([{"resource": "nodes"}]), "BadConfiguration", "ResourceNotNamespaced"),
@@ -149,16 +169,19 @@ async fn a_resource_that_cannot_be_followed_is_a_condition_and_a_later_crd_is_pi
         (json!([widgets]), "BadConfiguration", "ResourceNotFound"),
     ];
     for (resources, type_, reason) in cases {
-        let mut config = user.get(CONFIG).await.unwrap();
-        config["spec"]["resources"] = resources;
-        unchecked.replace(CONFIG, config).await;
+        unchecked.patch(CONFIG, json!({"spec": {"resources": resources}})).await.unwrap();
         user.sees(CONFIG, "/status/conditions/0/reason", reason).await;
         user.sees(CONFIG, "/status/conditions/0/type", type_).await;
     }
 
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
-    let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [version]});
+    let spec = json!({
+        "group": "example.com",
+        "scope": "Namespaced",
+        "names": {"kind": "Widget", "plural": "widgets"},
+        "versions": [version],
+    });
     user.create("customresourcedefinitions//widgets.example.com", json!({"spec": spec})).await.unwrap();
     eventually("a widget", || user.create("widgets/late/one", json!({"size": 3, "status": {"made": true}})))
         .await;

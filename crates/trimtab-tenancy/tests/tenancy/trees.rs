@@ -23,7 +23,14 @@ async fn tree_labels_and_managed_keys_follow_the_hierarchy() {
         .unwrap();
     let labels = |root: &str, tier: &str| {
         let [root, mid, low] = [root, "mid", "low"].map(label::tree_depth);
-        json!({"kubernetes.io/metadata.name": "low", label::INCLUDED: "true", "tier": tier, root: "2", mid: "1", low: "0"})
+        json!({
+            "kubernetes.io/metadata.name": "low",
+            label::INCLUDED: "true",
+            "tier": tier,
+            root: "2",
+            mid: "1",
+            low: "0",
+        })
     };
     user.sees(&namespace("low"), "/metadata/labels", labels("top", "gold")).await;
     user.sees(&namespace("low"), "/metadata/annotations/owner", "top").await;

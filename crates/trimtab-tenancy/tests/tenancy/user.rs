@@ -165,7 +165,7 @@ impl User {
         self.set_hierarchy(namespace, json!({"parent": parent})).await
     }
 
-    /// Builds trees from words: `a` is a root, `a/b` makes the subnamespace `b` in `a`, and `a>b` the full child.
+    /// Builds trees from words: `a` is a root, `a/b` is a subnamespace of it, and `a>b` a full child.
     pub async fn grow(&self, words: &str) {
         for word in words.split_whitespace() {
             if let Some((parent, child)) = word.split_once('/') {
@@ -195,7 +195,7 @@ impl User {
         self.create(&format!("pods/{namespace}/pod-"), json!({"spec": spec})).await
     }
 
-    /// Sets the resources of `config`, from pairs of a core resource and a mode, and waits until they are in force.
+    /// Sets `config` to these core resources and modes, and waits until they are in force.
     pub async fn propagate(&self, modes: &[(&str, &str)]) {
         let resources: Vec<_> =
             modes.iter().map(|(resource, mode)| json!({"resource": resource, "mode": mode})).collect();

@@ -33,7 +33,6 @@ pub(crate) fn judge(model: &Model, write: &Write<Hierarchy>) -> Result<Option<Pe
         Refusal::unless_valid("HierarchyConfiguration", HIERARCHY, causes)?;
     } else if forest.deleting_crd
         || !forest.settings.manages(name)
-        || parent(write.before()).is_none()
         || node.is_some_and(|node| node.is_terminating() || node.subnamespace_of().is_some())
     {
         return Ok(None);

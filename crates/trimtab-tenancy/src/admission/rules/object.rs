@@ -115,7 +115,8 @@ fn check_replaces_nothing(
     }
     names.sort();
     Err(subject.conflict(format_args!(
-        "this would overwrite the objects of the same name in these namespaces below: {}; rename or delete them first",
+        "this would overwrite the objects of the same name in these namespaces below: {}; \
+         rename or delete them first",
         some_of(&names, 20)
     )))
 }

@@ -156,7 +156,10 @@ fn a_reservation_that_never_lands_holds_its_share_until_it_expires() {
     let Decision::Reserve(ledger) = ask(&Ledger::default(), &forest, &quota("one", 0, 0), 18, NOW) else {
         panic!("refused")
     };
-    let refusal = r#"exceeded hierarchical quota in namespace "team": "cap", requested: pods=3, used: pods=18, limited: pods=20"#;
+    let refusal = concat!(
+        r#"exceeded hierarchical quota in namespace "team": "cap", "#,
+        "requested: pods=3, used: pods=18, limited: pods=20"
+    );
     assert_eq!(ask(&ledger, &forest, &quota("two", 0, 0), 3, NOW), Decision::Exceeded(refusal.into()));
     assert!(matches!(
         ask(&ledger, &forest, &quota("two", 0, 0), 3, NOW + RESERVATION_LIFE),
