@@ -96,6 +96,11 @@ impl ErrorKind {
         }
     }
 
+    pub(crate) fn leaves_outcome_unknown(&self) -> bool {
+        matches!(self, Self::Transport(_) | Self::Timeout(_))
+            || self.status().is_some_and(|it| it.code >= 500)
+    }
+
     /// How long the server asked us to stay away, up to five minutes.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         let seconds = self.status()?.details.as_ref()?.retry_after_seconds;

@@ -34,6 +34,8 @@ pub(crate) enum Wait {
     Gone(String),
     /// Anything but this version, which the server has told us is old.
     Superseded(String),
+    /// Whatever the server has now. Only a probe or a list can tell that the cache shows it.
+    Confirmed,
 }
 
 impl Wait {
@@ -45,6 +47,7 @@ impl Wait {
             Self::Deleting(uid) => cached.is_none_or(|entry| entry.uid() != uid || entry.deleting),
             Self::Gone(uid) => cached.is_none_or(|entry| entry.uid() != uid),
             Self::Superseded(version) => cached.is_none_or(|entry| entry.version() != version),
+            Self::Confirmed => false,
         }
     }
 }
@@ -74,10 +77,10 @@ impl Barriers {
         over > 0
     }
 
-    /// Drops the waits of the chosen keys that began before `time`.
-    pub(super) fn forget(&mut self, chosen: impl Fn(&Key) -> bool, time: Instant) {
+    /// Drops the chosen waits that began before `time`.
+    pub(super) fn forget(&mut self, chosen: impl Fn(&Key, &Wait) -> bool, time: Instant) {
         self.0.retain(|key, waits| {
-            waits.retain(|(began, _)| *began >= time || !chosen(key));
+            waits.retain(|(began, wait)| *began >= time || !chosen(key, wait));
             !waits.is_empty()
         });
     }

@@ -229,7 +229,7 @@ impl Cache {
             state.relists += u64::from(!initial);
             state.change(|store, mut emit| store.replace(part, listed, initial, &mut emit));
             // The list is consistent, so it holds every earlier write that a restore has not undone.
-            state.barriers.forget(|key| progress.is_none() || part.covers(key.namespace()), sent);
+            state.barriers.forget(|key, _| progress.is_none() || part.covers(key.namespace()), sent);
             state.release_all();
         });
     }
@@ -272,8 +272,9 @@ impl Cache {
             let Some(health) = state.health(part) else { return };
             health.confirm(time);
             health.error = None;
+            state.barriers.forget(|key, wait| *wait == Wait::Confirmed && part.covers(key.namespace()), time);
             if let Some(time) = long_before {
-                state.barriers.forget(|key| part.covers(key.namespace()), time);
+                state.barriers.forget(|key, _| part.covers(key.namespace()), time);
             }
         });
     }
@@ -298,7 +299,7 @@ impl Cache {
             *health = Health { absent: true, error: Some(error), ..Health::default() };
             health.confirm(now);
             state.change(|store, mut emit| store.replace(part, Vec::new(), false, &mut emit));
-            state.barriers.forget(|key| part.covers(key.namespace()), now);
+            state.barriers.forget(|key, _| part.covers(key.namespace()), now);
         });
     }
 
@@ -310,7 +311,7 @@ impl Cache {
             );
             for part in before.keys() {
                 state.change(|store, mut emit| store.evict(part, &mut emit));
-                state.barriers.forget(|key| part.covers(key.namespace()), Instant::now());
+                state.barriers.forget(|key, _| part.covers(key.namespace()), Instant::now());
             }
         });
     }
@@ -324,8 +325,12 @@ impl Cache {
         };
         let mut state = self.state.write();
         if state.covering(key.namespace()).is_some_and(|health| !health.listed || health.progress.is_some()) {
+            let unconfirmed = wait == Wait::Confirmed;
             state.barriers.add(key, wait, Instant::now());
             state.release(key);
+            if unconfirmed {
+                self.ask(Ask::CatchUp);
+            }
         }
     }
 

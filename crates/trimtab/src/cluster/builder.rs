@@ -24,6 +24,27 @@ pub(crate) struct Settings {
     pub(crate) protobuf: bool,
 }
 
+impl Default for Settings {
+    fn default() -> Self {
+        let program =
+            std::env::current_exe().ok().and_then(|path| Some(path.file_stem()?.to_str()?.to_owned()));
+        Self {
+            name: "local".into(),
+            field_manager: program
+                .filter(|name| is_manager_name(name))
+                .unwrap_or_else(|| "trimtab".to_owned()),
+            request_timeout: Duration::from_secs(30),
+            keepalive: Keepalive { idle: Duration::from_secs(25), timeout: Duration::from_secs(15) },
+            stale_after: Duration::from_secs(90),
+            read_wait: Duration::from_secs(10),
+            watch_backoff: (Duration::from_millis(800), Duration::from_secs(30)),
+            page_size: 500,
+            streaming_lists: true,
+            protobuf: true,
+        }
+    }
+}
+
 impl Settings {
     /// The silence after which a watch is reopened to confirm it. A third of the stale age leaves
     /// room for one attempt to fail.
@@ -41,23 +62,7 @@ pub struct ClusterBuilder {
 
 impl ClusterBuilder {
     pub(super) fn new(config: kube::Config) -> Self {
-        let program =
-            std::env::current_exe().ok().and_then(|path| Some(path.file_stem()?.to_str()?.to_owned()));
-        let settings = Settings {
-            name: "local".into(),
-            field_manager: program
-                .filter(|name| is_manager_name(name))
-                .unwrap_or_else(|| "trimtab".to_owned()),
-            request_timeout: Duration::from_secs(30),
-            keepalive: Keepalive { idle: Duration::from_secs(25), timeout: Duration::from_secs(15) },
-            stale_after: Duration::from_secs(90),
-            read_wait: Duration::from_secs(10),
-            watch_backoff: (Duration::from_millis(800), Duration::from_secs(30)),
-            page_size: 500,
-            streaming_lists: true,
-            protobuf: true,
-        };
-        Self { config, settings }
+        Self { config, settings: Settings::default() }
     }
 
     /// The name in errors, metrics and cluster maps. Default: `local`.

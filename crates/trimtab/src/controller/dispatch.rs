@@ -33,7 +33,7 @@ impl<K: QueueKey> Dispatcher<K> {
     pub(crate) fn new(controller: Controller<K>) -> Result<Self, ConfigError> {
         controller.check()?;
         let Controller { name, reconcile, queue, sources, all_keys, resync, drain, .. } = controller;
-        queue.state().policy = controller.policy;
+        queue.state().open(controller.policy);
         let gate = Gate { primary: controller.primary.get().cloned(), secondary: controller.secondary };
         let activity = Arc::new(Activity::new(name, queue.clone(), controller.workers, controller.timeout));
         Ok(Self { reconcile, queue, sources, gate, all_keys, resync, drain, activity })

@@ -118,7 +118,7 @@ impl<K: QueueKey> Controller<K> {
         self.queue.clone()
     }
 
-    /// Uses a queue that was made ahead. No other controller may use it.
+    /// Uses a queue that was made ahead. No other running controller may use it.
     pub fn with_queue(mut self, queue: &Queue<K>) -> Self {
         self.queue = queue.clone();
         self

@@ -11,7 +11,7 @@ use tokio::{sync::Notify, time::Instant};
 pub(crate) use self::state::{Add, Ending, Policy, QueueState, Started, Verdict};
 use crate::{Cause, QueueKey};
 
-/// Which waiting keys go first. A lower level still gets one turn in eight, so it always advances.
+/// Which waiting keys go first. A lower level still gets about one turn in eight, so it always advances.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Priority {

@@ -139,7 +139,7 @@ impl Item {
 }
 
 pub(crate) struct QueueState<K> {
-    pub(crate) policy: Policy,
+    policy: Policy,
     items: HashMap<K, Item>,
     timed: BTreeMap<(Instant, u64), K>,
     turns: Turns<K>,
@@ -313,6 +313,11 @@ impl<K: QueueKey> QueueState<K> {
         }
         self.place(key, now);
         gave_up
+    }
+
+    /// Hands the queue to a controller, perhaps after another has drained it.
+    pub(crate) fn open(&mut self, policy: Policy) {
+        (self.policy, self.draining) = (policy, false);
     }
 
     /// From now on only keys that are due, or waiting out a debounce, will run.

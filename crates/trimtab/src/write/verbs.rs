@@ -171,6 +171,10 @@ impl<T> Writes<T> {
                     expect::wait_for(cluster, resource, request.key, Wait::Superseded(version.to_owned()));
                 }
             }
+            // A second create would get another name, so the next list must show whether this one landed.
+            Err(error) if request.key.name().is_empty() && error.leaves_outcome_unknown() => {
+                expect::wait_for(cluster, resource, request.key, Wait::Confirmed);
+            }
             _ => {}
         }
         result.map_err(|kind| {
