@@ -7,6 +7,19 @@
     reason = "helpers of tests fail by panicking"
 )]
 
+mod apply;
+mod cache;
 mod certificates;
+mod chaos;
+mod clusters;
+mod controllers;
+mod decoding;
+mod finalizers;
+mod lists;
+mod own_writes;
 mod replica;
+mod scope;
+mod support;
+mod transport;
+mod watch;
 mod webhooks;
