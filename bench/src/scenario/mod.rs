@@ -1,0 +1,75 @@
+//! The scenarios. Each loads its server, runs the entrants, checks what they saw, and returns its figures.
+
+mod cache;
+mod churn;
+mod controller;
+mod reads;
+
+use anyhow::Result;
+
+use crate::{
+    Options,
+    contestant::{Contestant, Entrant},
+    population::{Population, Replica, text::Dice},
+    programs::Programs,
+    server::{Server, each},
+};
+
+const POD_CACHE: Entrant =
+    Entrant { name: "Trimtab", program: "examples/pod_cache", arguments: &[], environment: &[] };
+/// Go's scheduler spends less CPU with one thread, which is what the Rust entrants have.
+const ONE_THREAD: &[(&str, &str)] = &[("GOMAXPROCS", "1")];
+
+pub struct Bench<'a> {
+    pub options: &'a Options,
+    pub programs: &'a Programs,
+    pub server: &'a Server,
+}
+
+impl Bench<'_> {
+    fn start(&self, entrant: &Entrant, arguments: &[&str]) -> Result<Contestant> {
+        Contestant::start(entrant, &self.programs.path(entrant.program), arguments, &self.server.kubeconfig)
+    }
+
+    /// Starts a pod cache, and waits until its handler has had every pod.
+    async fn sync(&self, entrant: &Entrant) -> Result<Contestant> {
+        let mut contestant = self.start(entrant, &[])?;
+        contestant.expect(&format!("synced {}", self.options.objects)).await?;
+        Ok(contestant)
+    }
+
+    fn population(&self, revision: usize) -> Population {
+        Population::new(self.options.objects, self.options.max_replicas, revision)
+    }
+
+    async fn load_pods(&self) -> Result<Population> {
+        let population = self.population(0);
+        let load = async {
+            self.server.create_namespaces(&population.namespaces).await?;
+            each(shuffled(population.pods(), 0), async |pod| self.server.create_pod(&pod).await).await
+        };
+        let what = format!("{} pods of {} workloads", self.options.objects, population.workloads.len());
+        self.server.load_once(&what, load).await?;
+        Ok(population)
+    }
+
+    /// Every entrant once in each round, with another going first each time.
+    fn turns<'e>(&self, entrants: &'e [Entrant]) -> impl Iterator<Item = &'e Entrant> + use<'e> {
+        (0..self.options.rounds).flat_map(|round| entrants.iter().cycle().skip(round).take(entrants.len()))
+    }
+}
+
+fn shuffled<T>(mut items: Vec<T>, seed: usize) -> Vec<T> {
+    Dice::at(&[seed]).0.shuffle(&mut items);
+    items
+}
+
+/// Asks a pod cache about some nodes, and compares its answers with `pods`.
+async fn check_index(contestant: &mut Contestant, pods: &[Replica<'_>]) -> Result<()> {
+    for node in pods.iter().step_by(pods.len() / 20).map(|pod| &pod.node.name) {
+        let count = pods.iter().filter(|pod| pod.node.name == *node).count();
+        contestant.tell(node).await?;
+        contestant.expect(&format!("{count} on {node}")).await?;
+    }
+    Ok(())
+}
