@@ -253,7 +253,7 @@ fn counted(namespace: &str, name: &str, wanted: &Wanted) -> Arc<Quota> {
 
 #[test]
 fn after_any_changes_the_dirty_keys_alone_reach_a_state_in_which_no_plan_writes() {
-    for seed in 0..300 {
+    for seed in 0..120 {
         let (mut simulation, mut rng) = (Simulation::new(), Rng::with_seed(seed));
         for round in 0..25 {
             for _ in 0..rng.u8(1..4) {

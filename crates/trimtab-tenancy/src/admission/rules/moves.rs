@@ -106,3 +106,43 @@ pub(super) fn check_movable(
         _ => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::tests::{Simulation, stored};
+
+    fn try_move(simulation: &Simulation, name: &str, to: &str) -> Result<Permit, Refusal> {
+        let hierarchy = stored(name, "hierarchy", json!({"spec": {"parent": to}}));
+        let change = Change::Hierarchy(name.into(), Some(hierarchy));
+        judge(&simulation.model, &name.into(), Some(to), change, Subject("namespaces", name))
+    }
+
+    #[test]
+    fn a_move_may_not_put_any_of_its_subtree_too_deep() {
+        let mut simulation = Simulation::new();
+        simulation.add("n1", "");
+        for depth in 2..MAX_DEPTH {
+            simulation.add(&format!("n{depth}"), &format!("n{}", depth - 1));
+        }
+        simulation.add("top", "");
+        simulation.add("leaf", "top");
+        try_move(&simulation, "top", "n98").unwrap();
+        assert!(try_move(&simulation, "top", "n99").unwrap_err().0.message.ends_with(&too_deep("leaf")));
+    }
+
+    #[test]
+    fn a_move_closes_only_the_namespaces_whose_quotas_it_changes() {
+        let mut simulation = Simulation::new();
+        for (name, parent) in [("old", ""), ("new", ""), ("team", "old"), ("strict", "team")] {
+            simulation.add(name, parent);
+        }
+        simulation.limit("new", &json!({"hard": {"pods": 9}}));
+        simulation.limit("strict", &json!({"hard": {"pods": 1}}));
+        let permit = try_move(&simulation, "team", "new").unwrap();
+        assert_eq!(permit.hold, ["team".into()]);
+        assert_eq!(permit.ledgers, [Some("old".into()), Some("new".into())]);
+    }
+}
