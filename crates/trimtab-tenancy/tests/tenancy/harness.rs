@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
@@ -142,6 +143,14 @@ impl Site {
         self.plane.audit().into_iter().skip(start).filter(|entry| entry.user == ACCOUNT).collect()
     }
 
+    /// Suspends the plane's controller manager until the result is dropped.
+    pub fn pause_controller_manager(&self) -> Paused {
+        let id = self.plane.process_id("kube-controller-manager").unwrap();
+        let process = Pid::from_raw(id.cast_signed()).unwrap();
+        kill_process(process, Signal::STOP).unwrap();
+        Paused(process)
+    }
+
     pub async fn start(&self) -> Replica {
         self.start_with(|tenancy| tenancy).await
     }
@@ -205,6 +214,14 @@ impl Site {
                 .then_some(())
         })
         .await;
+    }
+}
+
+pub struct Paused(Pid);
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        kill_process(self.0, Signal::CONT).unwrap();
     }
 }
 

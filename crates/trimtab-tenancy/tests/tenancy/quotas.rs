@@ -150,7 +150,16 @@ async fn the_limit_holds_in_a_subnamespace_from_its_first_moment() {
     for _ in 0..15 {
         user.pod("new", json!({})).await.unwrap();
     }
-    under_pressure(&user, &names[1..], user.grow("new/new-a new/new-b new-b/new-c")).await;
+
+    // Kubernetes counts a new quota within milliseconds, so that moment is stretched.
+    let paused = site.pause_controller_manager();
+    user.create(&format!("{ANCHORS}/new/new-a"), json!({})).await.unwrap();
+    eventually("the namespace", || user.create("serviceaccounts/new-a/default", json!({}))).await;
+    assert_eq!(burst(&user, &["new-a"]).await, 0);
+    user.sees(&format!("{ANCHORS}/new/new-a"), "/status/status", "Missing").await;
+    drop(paused);
+
+    under_pressure(&user, &names[1..], user.grow("new/new-b new-b/new-c")).await;
     fills_to_twenty(&user, &names).await;
 
     user.delete(&format!("{ANCHORS}/new/new-a")).await.unwrap();
