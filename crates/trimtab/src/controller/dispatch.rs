@@ -117,7 +117,8 @@ impl<K: QueueKey> Dispatcher<K> {
     ) -> impl Future<Output = ()> + use<K> {
         let (reconcile, activity) = (self.reconcile.clone(), self.activity.clone());
         let context = Context { component: component.clone(), failures: started.failures };
-        let span = tracing::info_span!("reconcile", controller = &*activity.name, key = %started.key);
+        // At the highest level, or a log filtered to warnings would not say whose they are.
+        let span = tracing::error_span!("reconcile", controller = &*activity.name, key = %started.key);
         activity.begin(&started, now);
         let run = async move {
             let key = started.key.clone();
