@@ -10,6 +10,9 @@ use tokio_util::sync::CancellationToken;
 use super::state::Candidate;
 use crate::{Cluster, Election, Key, Leadership, Result, time};
 
+/// How often a release may lose to another write, such as a renewal of ours that was still on its way.
+const RELEASE_ATTEMPTS: u32 = 3;
+
 pub(crate) struct Elector {
     cluster: Cluster,
     key: Key,
@@ -18,6 +21,8 @@ pub(crate) struct Elector {
     candidate: Candidate,
     /// The Lease's metadata as last seen, or `None` if it must be read again.
     stored: Option<ObjectMeta>,
+    /// Whether we have ever sent a claim, and so may have something to release.
+    claimed: bool,
 }
 
 impl Elector {
@@ -35,6 +40,7 @@ impl Elector {
             leadership,
             candidate: Candidate::new(identity, election),
             stored: None,
+            claimed: false,
         }
     }
 
@@ -63,8 +69,15 @@ impl Elector {
             release.run_until_cancelled(tokio::time::sleep_until(began + pause)).await;
         }
         self.leadership.end();
-        if let Err(error) = self.release().await {
-            tracing::warn!(%error, "the lease was not released, and will run out");
+        if !self.claimed {
+            return;
+        }
+        for attempt in 1.. {
+            match self.release().await {
+                Err(error) if error.is_conflict() && attempt < RELEASE_ATTEMPTS => {}
+                Err(error) => return tracing::warn!(%error, "the lease was not released, and will run out"),
+                Ok(()) => return,
+            }
         }
     }
 
@@ -104,8 +117,12 @@ impl Elector {
         let leading = self.leadership.term().is_some();
         let Some(record) = self.candidate.claim(leading, sent, jiff::Timestamp::now()) else { return Ok(()) };
         let number = record.lease_transitions.and_then(|count| count.try_into().ok()).unwrap_or(0);
+        self.claimed = true;
         self.write(record).await?;
-        self.leadership.hold(number, sent + self.election.renew_deadline);
+        // A term that ran out meanwhile stays over, and the next claim gives its successor a new number.
+        if !leading || self.leadership.term().is_some() {
+            self.leadership.hold(number, sent + self.election.renew_deadline);
+        }
         Ok(())
     }
 
@@ -134,5 +151,11 @@ impl Elector {
             Some(record) => self.write(record).await,
             None => Ok(()),
         }
+    }
+}
+
+impl Drop for Elector {
+    fn drop(&mut self) {
+        self.leadership.end();
     }
 }

@@ -127,7 +127,8 @@ impl ManagerBuilder {
         let probes = probe_address.map(|address| server::bind("probe address", address)).transpose()?;
         let webhooks = webhooks.map(webhook::Server::bind).transpose()?;
 
-        let events = Stage::default();
+        let aborted = CancellationToken::new();
+        let events = Stage::new(&aborted);
         let (recorder, write_events) =
             Recorder::new(cluster.writer_without_lease(), &settings.name, events.stop.clone());
         let (diagnostics, leaderships) = (Diagnostics::new(cluster.clone()), Arc::default());
@@ -154,21 +155,15 @@ impl ManagerBuilder {
             unsynced: AtomicUsize::new(0),
             failure: Mutex::default(),
             started: CancellationToken::new(),
-            aborted: CancellationToken::new(),
-            work: Stage::default(),
+            work: Stage::new(&aborted),
             events,
-            leases: Stage::default(),
-            webhooks: Stage::default(),
-            probes: Stage::default(),
+            leases: Stage::new(&aborted),
+            webhooks: Stage::new(&aborted),
+            tasks: Stage::new(&aborted),
+            probes: Stage::new(&aborted),
         });
         core.spawn(&core.events, write_events);
-        Ok(Manager {
-            _abort: core.aborted.clone().drop_guard(),
-            core,
-            main: OnceLock::new(),
-            probes,
-            webhooks,
-        })
+        Ok(Manager { _abort: aborted.drop_guard(), core, main: OnceLock::new(), probes, webhooks })
     }
 }
 

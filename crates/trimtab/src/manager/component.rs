@@ -123,7 +123,8 @@ impl Component {
     }
 
     /// Runs a task at the start of each term as leader, and again, with backoff, if it fails or panics.
-    /// It is cancelled when the term ends or the manager stops.
+    /// It is cancelled when the term ends or the manager stops. Unlike a controller, it does not wait
+    /// for any informer to catch up.
     pub fn spawn<F>(&self, name: &str, task: impl Fn(Context) -> F + Send + Sync + 'static)
     where
         F: Future<Output = Result<(), Failure>> + Send + 'static,

@@ -45,13 +45,19 @@ pub struct Manager {
 }
 
 /// Tasks that stop together.
-#[derive(Default)]
 struct Stage {
+    /// Asks them to end.
     stop: CancellationToken,
+    /// Drops them where they stand.
+    abort: CancellationToken,
     tasks: TaskTracker,
 }
 
 impl Stage {
+    fn new(aborted: &CancellationToken) -> Self {
+        Self { stop: CancellationToken::new(), abort: aborted.child_token(), tasks: TaskTracker::new() }
+    }
+
     async fn finish(&self) {
         self.stop.cancel();
         self.tasks.close();
@@ -74,12 +80,12 @@ struct Core {
     unsynced: AtomicUsize,
     failure: Mutex<Option<Error>>,
     started: CancellationToken,
-    aborted: CancellationToken,
     /// These stop in this order.
     work: Stage,
     events: Stage,
     leases: Stage,
     webhooks: Stage,
+    tasks: Stage,
     probes: Stage,
 }
 
@@ -87,7 +93,7 @@ impl Core {
     /// Runs `task` from the manager's start until it ends or the manager is gone.
     fn spawn(&self, stage: &Stage, task: impl Future<Output = ()> + Send + 'static) {
         let started = self.started.clone();
-        let task = self.aborted.clone().run_until_cancelled_owned(async move {
+        let task = stage.abort.clone().run_until_cancelled_owned(async move {
             started.cancelled().await;
             task.await;
         });
@@ -102,6 +108,10 @@ impl Core {
 
     fn is_synced(&self) -> bool {
         self.started.is_cancelled() && self.unsynced.load(Ordering::SeqCst) == 0
+    }
+
+    fn check_ready(&self) -> Result<(), String> {
+        if self.work.stop.is_cancelled() { Err("stopping\n".to_owned()) } else { self.readiness.run() }
     }
 }
 
@@ -161,11 +171,11 @@ impl Manager {
         Ok(Component::new(&self.core, name, leased))
     }
 
-    /// Runs a task on every replica, until the webhooks stop. If it fails or panics, the manager stops.
+    /// Runs a task on every replica, until the webhooks have stopped. If it fails or panics, the manager stops.
     pub fn spawn(&self, name: &str, task: impl Future<Output = Result<(), Failure>> + Send + 'static) {
         let (core, operation) = (self.core.clone(), format!("run the task {name}"));
-        self.core.spawn(&self.core.probes, async move {
-            if let Some(Err(failure)) = core.probes.stop.run_until_cancelled(component::contained(task)).await
+        self.core.spawn(&self.core.tasks, async move {
+            if let Some(Err(failure)) = core.tasks.stop.run_until_cancelled(component::contained(task)).await
             {
                 core.fail(Error::new(operation, ErrorKind::Task(failure.to_string().into())));
             }
@@ -192,14 +202,21 @@ impl Manager {
     }
 
     /// A canary that fails liveness when a run that it expects has not come `within` this time.
+    /// That time starts again while a watch is failing or stale, or this replica holds none of its Leases.
     pub fn canary(&self, name: &str, within: Duration) -> Canary {
         let (canary, diagnostics) = (Canary::new(within), self.diagnostics());
-        let checked = canary.clone();
-        // With a watch failing, the run is late through no fault of ours.
-        let is_outage =
-            move || diagnostics.informers().iter().any(|it| it.stale || it.error.is_some() && !it.absent);
+        let (checked, leaderships) = (canary.clone(), self.core.leaderships.clone());
         self.liveness_check(name, move || {
-            checked.check().or_else(|late| if is_outage() { Ok(()) } else { Err(late) })
+            let elected = leaderships
+                .lock()
+                .iter()
+                .filter(|(_, it)| it.is_elected())
+                .map(|(_, it)| it.term().is_some())
+                .max();
+            let is_outage =
+                || diagnostics.informers().iter().any(|it| it.stale || it.error.is_some() && !it.absent);
+            // On a standby, or with a watch failing, the run is late through no fault of ours.
+            checked.check(|| elected == Some(false) || is_outage())
         });
         canary
     }
@@ -219,7 +236,7 @@ impl Manager {
         let core = self.core.clone();
         async move {
             core.started.cancelled().await;
-            while core.readiness.run().is_err() {
+            while core.check_ready().is_err() {
                 tokio::time::sleep(Duration::from_millis(25)).await;
             }
         }
@@ -234,9 +251,9 @@ impl Manager {
 
     /// Runs until `stop`, or until start-up or a task fails.
     ///
-    /// Then runs under way get the grace period to finish, the Leases are released, and the informers,
-    /// webhooks and probes stop, in that order. If runs outlast the grace period they are cancelled,
-    /// the Leases are left to run out, and this returns an error.
+    /// Then runs under way get the grace period to finish, the Leases are released, and the webhooks,
+    /// tasks, informers and probes stop, in that order. If runs outlast the grace period they are
+    /// cancelled, the Leases are left to run out, and this returns an error.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let core = self.core.clone();
         self.start_servers()
@@ -245,15 +262,17 @@ impl Manager {
         core.work.stop.run_until_cancelled(stop).await;
 
         let grace = core.settings.shutdown_grace;
-        if tokio::time::timeout(grace, core.work.finish()).await.is_ok() {
-            core.events.finish().await;
-            core.leases.finish().await;
-        } else {
+        if tokio::time::timeout(grace, core.work.finish()).await.is_err() {
             core.fail(Error::new("wait for the runs under way", ErrorKind::Timeout(grace)));
+            [&core.work, &core.events, &core.leases].iter().for_each(|stage| stage.abort.cancel());
         }
+        core.events.finish().await;
+        core.leases.finish().await;
         core.leaderships.lock().iter().for_each(|(_, leadership)| leadership.end());
-        core.diagnostics.clusters().iter().for_each(Cluster::stop_informers);
+        // These read the informers, and a read from one that has stopped is an error.
         core.webhooks.finish().await;
+        core.tasks.finish().await;
+        core.diagnostics.clusters().iter().for_each(Cluster::stop_informers);
         core.probes.finish().await;
         let failure = core.failure.lock().take();
         failure.map_or(Ok(()), Err)

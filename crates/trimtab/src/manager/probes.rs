@@ -31,8 +31,7 @@ pub(super) async fn serve(listener: TcpListener, core: Arc<Core>) {
 fn answer(core: &Core, path: &str) -> Reply {
     let checked = match path {
         "/healthz" => core.liveness.run(),
-        "/readyz" if core.work.stop.is_cancelled() => Err("stopping\n".to_owned()),
-        "/readyz" => core.readiness.run(),
+        "/readyz" => core.check_ready(),
         "/metrics" => {
             let mut body = String::new();
             match prometheus_client::encoding::text::encode(&mut body, &core.registry.lock()) {

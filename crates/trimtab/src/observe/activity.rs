@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     latency_histogram,
-    runs::{HOT_WINDOW, RunLog},
+    runs::{HOT_RUNS, HOT_WINDOW, RunLog},
 };
 use crate::{
     ControllerStatus, KeyStatus, Outcome, Priority, Queue, QueueKey, Run,
@@ -95,13 +95,17 @@ impl<K: QueueKey> Activity<K> {
         let mut state = self.state.lock();
         state.running.remove(&key);
         state.counts.add(&outcome);
-        if state.log.count(&key, now) {
-            state.counts.hot_loops += 1;
-            let causes = causes.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
-            tracing::warn!(causes, "a hot loop: this key ran 100 times within {HOT_WINDOW:?}");
-        }
+        let hot =
+            state.log.count(&key, now).then(|| causes.iter().map(ToString::to_string).collect::<Vec<_>>());
+        state.counts.hot_loops += u64::from(hot.is_some());
         state.log.push(key.clone(), Run { causes, ended: jiff::Timestamp::now(), duration, outcome });
         drop(state);
+        if let Some(causes) = hot {
+            tracing::warn!(
+                causes = causes.join("; "),
+                "a hot loop: this key ran {HOT_RUNS} times within {HOT_WINDOW:?}"
+            );
+        }
         if self.queue.state().finish(key, ending, now) && retriable {
             tracing::warn!("no attempts are left; the key will run at its next event");
         }

@@ -66,9 +66,14 @@ impl Canary {
         *self.state.lock() = Sightings { expected: None, last_seen: Some(token.to_owned()) };
     }
 
-    pub(crate) fn check(&self) -> Result<(), String> {
-        match &self.state.lock().expected {
+    /// An overdue run that is `excused` gets its whole time again.
+    pub(crate) fn check(&self, excused: impl FnOnce() -> bool) -> Result<(), String> {
+        match &mut self.state.lock().expected {
             Some((token, since)) if since.elapsed() > self.within => {
+                if excused() {
+                    *since = Instant::now();
+                    return Ok(());
+                }
                 Err(format!("no run has seen {token} within {:?}", self.within))
             }
             _ => Ok(()),

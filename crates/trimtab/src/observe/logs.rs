@@ -32,7 +32,8 @@ impl FromStr for LogFormat {
 /// Sends this process's logs to standard error. `filter` is a level, such as `info`, or directives as
 /// in `RUST_LOG`, which overrides it.
 pub fn init_logs(format: LogFormat, filter: &str) -> Result<(), ConfigError> {
-    let wanted = std::env::var("RUST_LOG").unwrap_or_else(|_| filter.to_owned());
+    let wanted = std::env::var("RUST_LOG").ok().filter(|set| !set.is_empty());
+    let wanted = wanted.as_deref().unwrap_or(filter);
     // kube logs the whole body of a reply that it cannot decode, even a Secret.
     let filter = EnvFilter::try_new(format!("{wanted},kube_client::client=error"))
         .map_err(|error| ConfigError::new("log filter", format!("{wanted:?}: {error}")))?;

@@ -13,7 +13,7 @@ const MAX_RUNS: usize = 1024;
 /// How much of an error a record keeps, in bytes.
 const MAX_ERROR: usize = 1024;
 /// A key that runs this often within [`HOT_WINDOW`] draws a warning.
-const HOT_RUNS: u32 = 100;
+pub(super) const HOT_RUNS: u32 = 100;
 pub(super) const HOT_WINDOW: Duration = Duration::from_secs(10);
 
 /// What put a key in the queue.
