@@ -2,6 +2,7 @@
 
 use std::{
     io::Read,
+    panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -39,10 +40,12 @@ impl<T: Send + Sync + 'static> ConfigFile<T> {
     ) -> Result<Self, ConfigError> {
         let path = path.into();
         let load = move |path: &Path, bytes: &Result<Vec<u8>, String>| {
-            let parsed = bytes
-                .clone()
-                .and_then(decode)
-                .and_then(|text| parse(&text).map_err(|error| error.to_string()));
+            let parsed = bytes.clone().and_then(decode).and_then(|text| {
+                match catch_unwind(AssertUnwindSafe(|| parse(&text))) {
+                    Ok(parsed) => parsed.map_err(|error| error.to_string()),
+                    Err(_) => Err("its parser panicked".to_owned()),
+                }
+            });
             parsed.map(Arc::new).map_err(|cause| {
                 ConfigError::new("configuration file", format!("{}: {cause}", path.display()))
             })
@@ -92,7 +95,7 @@ impl<T: Send + Sync + 'static> ConfigFile<T> {
         if self.state.changed().await.is_err() {
             std::future::pending::<()>().await;
         }
-        self.current()
+        self.state.borrow_and_update().value.clone()
     }
 }
 

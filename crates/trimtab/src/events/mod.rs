@@ -31,7 +31,7 @@ pub struct Recorder {
     source: Arc<str>,
 }
 
-/// Something that an Event can be about: an object, or a reference to one.
+/// Something that an Event can be about: an object, or a [`Cached`](crate::Cached) version of one.
 pub trait Subject {
     /// The reference that the Event holds.
     fn reference(&self) -> ObjectReference;
@@ -105,18 +105,20 @@ impl Recorder {
 }
 
 async fn write_all(mut waiting: mpsc::Receiver<(Notice, Writer)>, dropped: Counter, stop: CancellationToken) {
-    let mut series = Series::default();
+    let mut series = Series::new(dropped.clone());
     let work = async {
-        loop {
+        let mut stopping = false;
+        while !stopping {
             tokio::select! {
                 biased;
                 () = time::sleep_until(series.next_due()) => {}
                 Some((notice, writer)) = waiting.recv() => {
-                    if !series.record(notice, writer, Instant::now(), jiff::Timestamp::now()) {
-                        dropped.inc();
-                    }
+                    series.record(notice, writer, Instant::now(), jiff::Timestamp::now());
                 }
-                () = stop.cancelled() => return,
+                () = stop.cancelled() => {
+                    stopping = true;
+                    series.hurry(Instant::now());
+                }
             }
             for due in series.take_due(Instant::now()) {
                 match write(&due.via, &due.event, due.exists).await {

@@ -8,6 +8,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, Time},
 };
 use kube::core::ObjectMeta;
+use prometheus_client::metrics::counter::Counter;
 use tokio::time::Instant;
 
 use crate::{
@@ -97,15 +98,15 @@ pub(super) struct Series<W> {
     allowances: HashMap<About, Instant>,
     next_due: Option<Instant>,
     last_serial: i128,
-}
-
-impl<W> Default for Series<W> {
-    fn default() -> Self {
-        Self { records: HashMap::new(), allowances: HashMap::new(), next_due: None, last_serial: 0 }
-    }
+    /// Counts what is cut from a flood, and each series that is forgotten with something unwritten.
+    dropped: Counter,
 }
 
 impl<W: Clone> Series<W> {
+    pub(super) fn new(dropped: Counter) -> Self {
+        Self { records: HashMap::new(), allowances: HashMap::new(), next_due: None, last_serial: 0, dropped }
+    }
+
     /// Takes in one occurrence. Returns false if it is dropped as part of a flood.
     pub(super) fn record(&mut self, notice: Notice, via: W, now: Instant, clock: Timestamp) -> bool {
         if let Some(record) = self.records.get_mut(&notice).filter(|record| now - record.heard < IDLE) {
@@ -113,13 +114,18 @@ impl<W: Clone> Series<W> {
             self.mark(&notice);
             return true;
         }
-        forget_idlest(&mut self.allowances, |whole| *whole);
+        if let Some(median) = median_if_full(&self.allowances, |whole| *whole) {
+            self.allowances.retain(|_, whole| *whole > median);
+        }
         let whole = self.allowances.entry(notice.about.clone()).or_insert(now);
         if FLOOD.next(*whole, now) > now {
+            self.dropped.inc();
             return false;
         }
         *whole = FLOOD.take(*whole, now);
-        forget_idlest(&mut self.records, |record| record.heard);
+        if let Some(median) = median_if_full(&self.records, |record| record.heard) {
+            self.forget(|heard| heard <= median);
+        }
         self.last_serial = clock.as_nanosecond().max(self.last_serial + 1);
         let serial = self.last_serial;
         let record = Record {
@@ -146,6 +152,17 @@ impl<W: Clone> Series<W> {
         }
     }
 
+    /// Makes all that is unwritten due now.
+    pub(super) fn hurry(&mut self, now: Instant) {
+        self.records.values_mut().for_each(|record| record.rested = now);
+        self.next_due = Some(now);
+    }
+
+    fn forget(&mut self, when_heard: impl Fn(Instant) -> bool) {
+        let forgotten = self.records.extract_if(|_, record| when_heard(record.heard));
+        self.dropped.inc_by(forgotten.map(|(_, record)| u64::from(record.dirty)).sum());
+    }
+
     pub(super) fn next_due(&self) -> Option<Instant> {
         self.next_due
     }
@@ -154,7 +171,7 @@ impl<W: Clone> Series<W> {
         if self.next_due.is_none_or(|due| due > now) {
             return Vec::new();
         }
-        self.records.retain(|_, record| now - record.heard < IDLE);
+        self.forget(|heard| now - heard >= IDLE);
         let mut due = Vec::new();
         for (notice, record) in
             self.records.iter_mut().filter(|(_, record)| record.dirty && record.rested <= now)
@@ -170,12 +187,11 @@ impl<W: Clone> Series<W> {
     }
 }
 
-fn forget_idlest<K, V>(map: &mut HashMap<K, V>, time: impl Fn(&V) -> Instant) {
-    if map.len() >= MAX_REMEMBERED {
-        let mut times: Vec<_> = map.values().map(&time).collect();
-        let median = *times.select_nth_unstable(MAX_REMEMBERED / 2).1;
-        map.retain(|_, value| time(value) > median);
-    }
+fn median_if_full<K, V>(map: &HashMap<K, V>, time: impl Fn(&V) -> Instant) -> Option<Instant> {
+    (map.len() >= MAX_REMEMBERED).then(|| {
+        let mut times: Vec<_> = map.values().map(time).collect();
+        *times.select_nth_unstable(MAX_REMEMBERED / 2).1
+    })
 }
 
 fn event<W>(notice: &Notice, record: &Record<W>) -> Event {
@@ -223,7 +239,7 @@ mod tests {
 
     #[test]
     fn a_thousand_repeats_are_one_object_and_a_handful_of_writes() {
-        let (start, mut series, mut written) = (Instant::now(), Series::default(), Vec::new());
+        let (start, mut series, mut written) = (Instant::now(), Series::new(Counter::default()), Vec::new());
         for tenth in 0..1000 {
             let now = start + Duration::from_millis(100) * tenth;
             series.record(notice("a", "same"), (), now, Timestamp::now());
@@ -237,7 +253,7 @@ mod tests {
 
     #[test]
     fn one_object_gets_a_burst_of_25_and_then_one_in_five_minutes() {
-        let (start, mut series) = (Instant::now(), Series::default());
+        let (start, mut series) = (Instant::now(), Series::new(Counter::default()));
         let mut accepted = |object: &str, minute: u64| {
             let now = start + Duration::from_mins(minute);
             (0..40)
@@ -251,10 +267,11 @@ mod tests {
 
     #[test]
     fn memory_is_bounded_however_many_objects_have_events() {
-        let (start, mut series) = (Instant::now(), Series::default());
+        let (start, mut series) = (Instant::now(), Series::new(Counter::default()));
         for n in 0..10_000 {
             series.record(notice(&n.to_string(), ""), (), start + Duration::from_millis(n), Timestamp::now());
         }
         assert!(series.records.len() <= MAX_REMEMBERED && series.allowances.len() <= MAX_REMEMBERED);
+        assert_eq!(series.dropped.get() + series.records.len() as u64, 10_000);
     }
 }
