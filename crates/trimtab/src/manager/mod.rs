@@ -264,7 +264,9 @@ impl Manager {
         let grace = core.settings.shutdown_grace;
         if tokio::time::timeout(grace, core.work.finish()).await.is_err() {
             core.fail(Error::new("wait for the runs under way", ErrorKind::Timeout(grace)));
-            [&core.work, &core.events, &core.leases].iter().for_each(|stage| stage.abort.cancel());
+            for stage in [&core.work, &core.events, &core.leases] {
+                stage.abort.cancel();
+            }
         }
         core.events.finish().await;
         core.leases.finish().await;
