@@ -36,7 +36,7 @@ impl ObjectReconciler for Greeter {
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
+pub(crate) async fn main() -> anyhow::Result<()> {
     trimtab::init_logs(trimtab::LogFormat::Text, "info")?;
     let cluster = Cluster::infer().await?;
     cluster.writer_without_lease().apply(&Greeting::crd()).await?;

@@ -201,3 +201,18 @@ async fn a_key_that_does_not_match_leaves_the_last_good_pair_and_an_injected_bun
     handshake(&replica, "127.0.0.1", old.as_bytes()).await.unwrap();
     site.verdict_is("not that name").await;
 }
+
+#[tokio::test]
+async fn a_standby_is_ready_serves_webhooks_and_reloads_its_certificate() {
+    let site = Site::new("standby").await;
+    site.hand_to("other").await;
+    let manager = site.candidate(&site.cluster()).webhook_server(loopback()).build().unwrap();
+    manager.main_component().serve(Admission::new().webhook(site.guard())).unwrap();
+    let replica = Replica::ready(manager).await;
+    site.verdict_is("not that name").await;
+    let first = site.bundle().await;
+    site.api::<Secret>().delete(&format!("{}-webhook", site.name), &DeleteParams::default()).await.unwrap();
+    eventually("a new bundle", || async { site.bundle().await != first }).await;
+    handshake(&replica, "127.0.0.1", &site.bundle().await).await.unwrap();
+    assert_eq!(site.holder().await.as_deref(), Some("other"));
+}

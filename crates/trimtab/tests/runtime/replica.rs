@@ -1,16 +1,17 @@
 //! A manager as one replica of a program, seen from outside: its probes, its metrics and its end.
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, api::PostParams, core::ObjectMeta};
+use kube::{Api, api::PostParams};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
 };
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use trimtab::{Cluster, Manager, ManagerBuilder};
+use trimtab::{Cluster, Key, Manager, ManagerBuilder};
 use trimtab_testkit::{ControlPlane, FaultProxy, eventually};
+
+use crate::support::{DEADLINE, Running, config_map, quick};
 
 pub const ANY_PORT: SocketAddr =
     SocketAddr::V4(std::net::SocketAddrV4::new(std::net::Ipv4Addr::LOCALHOST, 0));
@@ -29,12 +30,12 @@ impl Site {
     }
 
     pub fn cluster(&self) -> Cluster {
-        connect(self.plane.config())
+        quick(self.plane.config()).build().unwrap()
     }
 
     pub async fn proxied(&self) -> (FaultProxy, Cluster) {
         let proxy = FaultProxy::start(self.plane.config()).await.unwrap();
-        let cluster = connect(proxy.config());
+        let cluster = quick(proxy.config()).build().unwrap();
         (proxy, cluster)
     }
 
@@ -52,12 +53,7 @@ impl Site {
 
     /// A ConfigMap here, with the label `test`.
     pub fn map(&self, name: &str) -> ConfigMap {
-        let (name, namespace) = (Some(name.to_owned()), Some(self.name.clone()));
-        let labels = Some([("test".into(), "yes".into())].into());
-        ConfigMap {
-            metadata: ObjectMeta { name, namespace, labels, ..ObjectMeta::default() },
-            ..ConfigMap::default()
-        }
+        config_map(&Key::new(&self.name, name), "")
     }
 
     pub async fn create(&self, name: &str) -> kube::Result<ConfigMap> {
@@ -65,31 +61,17 @@ impl Site {
     }
 }
 
-/// A cluster whose watches recover quickly.
-pub fn connect(config: kube::Config) -> Cluster {
-    Cluster::builder(config)
-        .watch_backoff(Duration::from_millis(50), Duration::from_millis(200))
-        .build()
-        .unwrap()
-}
-
-/// A running manager. Dropping it is a crash.
+/// A running manager and its ports.
 pub struct Replica {
     pub probes: SocketAddr,
     pub webhooks: Option<SocketAddr>,
-    pub stop: CancellationToken,
-    task: AbortOnDropHandle<trimtab::Result<()>>,
+    running: Running,
 }
 
 impl Replica {
     pub fn start(manager: Manager) -> Self {
-        let stop = CancellationToken::new();
-        Self {
-            probes: manager.probe_address().unwrap(),
-            webhooks: manager.webhook_address(),
-            task: AbortOnDropHandle::new(tokio::spawn(manager.run_until(stop.clone().cancelled_owned()))),
-            stop,
-        }
+        let (probes, webhooks) = (manager.probe_address().unwrap(), manager.webhook_address());
+        Self { probes, webhooks, running: Running::start(manager) }
     }
 
     pub async fn ready(manager: Manager) -> Self {
@@ -124,19 +106,27 @@ impl Replica {
         self.metric(start).await.to_string().parse().unwrap()
     }
 
+    pub fn begin_stop(&self) {
+        self.running.stop.cancel();
+    }
+
     pub async fn stop(self) -> trimtab::Result<()> {
-        self.stop.cancel();
-        self.ended().await
+        self.running.stop().await
     }
 
     pub async fn ended(self) -> trimtab::Result<()> {
-        soon("the manager's end", self.task).await.unwrap()
+        self.running.ended().await
+    }
+
+    /// Drops the manager where it stands.
+    pub fn crash(self) {
+        self.running.task.abort();
     }
 }
 
 /// Awaits `future`, for at most a minute.
 pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_mins(1), future).await.unwrap_or_else(|_| panic!("waited for {what}"))
+    tokio::time::timeout(DEADLINE, future).await.unwrap_or_else(|_| panic!("waited for {what}"))
 }
 
 pub async fn get(address: SocketAddr, path: &str) -> (u16, String) {

@@ -229,8 +229,8 @@ pub fn waiting(events: &mut Events<ConfigMap>) -> Vec<String> {
 /// A manager that runs in the background.
 pub struct Running {
     pub diagnostics: Diagnostics,
-    stop: CancellationToken,
-    task: JoinHandle<trimtab::Result<()>>,
+    pub stop: CancellationToken,
+    pub task: JoinHandle<trimtab::Result<()>>,
 }
 
 impl Running {

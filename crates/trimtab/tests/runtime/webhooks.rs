@@ -24,7 +24,10 @@ use trimtab::{
 };
 use trimtab_testkit::{Fault, Match, eventually};
 
-use crate::replica::{ANY_PORT, Replica, Site, connect};
+use crate::{
+    replica::{ANY_PORT, Replica, Site},
+    support::quick,
+};
 
 pub fn loopback() -> WebhookServer {
     WebhookServer::new(ANY_PORT).url("https://127.0.0.1:0")
@@ -335,7 +338,7 @@ async fn the_documented_rights_are_enough_to_serve_and_lead() {
     }
     // The second start, on another host name, has to change all that the first made.
     for url in ["https://localhost:0", "https://127.0.0.1:0"] {
-        let manager = site.manager(&connect(site.plane.config_for(name, &[])));
+        let manager = site.manager(&quick(site.plane.config_for(name, &[])).build().unwrap());
         let manager = manager.election(trimtab::Election::default()).webhook_server(loopback().url(url));
         let manager = manager.build().unwrap();
         manager.main_component().serve(Admission::new().webhook(site.guard())).unwrap();
