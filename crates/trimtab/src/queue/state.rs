@@ -140,7 +140,8 @@ impl Item {
 
 pub(crate) struct QueueState<K> {
     policy: Policy,
-    items: HashMap<K, Item>,
+    /// Boxed, since a first list queues every key, and up to half of a map's slots are empty.
+    items: HashMap<K, Box<Item>>,
     timed: BTreeMap<(Instant, u64), K>,
     turns: Turns<K>,
     tickets: u64,
@@ -160,16 +161,18 @@ impl<K: QueueKey> QueueState<K> {
         if self.draining {
             return;
         }
-        let item = self.items.entry(key.clone()).or_insert_with(|| Item {
-            place: Place::Nowhere,
-            priority: Priority::Low,
-            burst: None,
-            timer: None,
-            failures: 0,
-            backoff: None,
-            versions: None,
-            rested: now,
-            causes: Vec::new(),
+        let item = self.items.entry(key.clone()).or_insert_with(|| {
+            Box::new(Item {
+                place: Place::Nowhere,
+                priority: Priority::Low,
+                burst: None,
+                timer: None,
+                failures: 0,
+                backoff: None,
+                versions: None,
+                rested: now,
+                causes: Vec::new(),
+            })
         });
         item.note(add.cause);
         item.priority = item.priority.max(add.priority);
