@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
@@ -19,6 +19,7 @@ use crate::population::Replica;
 
 /// Enough to keep the server busy while etcd waits for the disk.
 const WRITERS: usize = 8;
+const MAX_ATTEMPTS: u32 = 20;
 
 pub struct Server {
     pub plane: ControlPlane,
@@ -83,25 +84,29 @@ impl Server {
         Ok(())
     }
 
+    /// Repeats a write that timed out in a starved server, since churn runs long and in the background.
     pub async fn write(&self, method: Method, path: &str, body: &Value) -> Result<()> {
         let content =
             if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder()
-            .method(&method)
-            .uri(path)
-            .header(header::CONTENT_TYPE, content)
-            // The reply is not read, and protobuf costs the server least.
-            .header(header::ACCEPT, "application/vnd.kubernetes.protobuf, application/json")
-            .body(serde_json::to_vec(body)?.into())?;
-        let (head, reply) = self.client.send(request).await?.into_parts();
-        let reply = reply.collect().await?.to_bytes();
-        ensure!(
-            head.status.is_success(),
-            "{method} {path}: {} {}",
-            head.status,
-            String::from_utf8_lossy(&reply)
-        );
-        Ok(())
+        let mut attempt = 1;
+        loop {
+            let request = Request::builder()
+                .method(&method)
+                .uri(path)
+                .header(header::CONTENT_TYPE, content)
+                // The reply is not read, and protobuf costs the server least.
+                .header(header::ACCEPT, "application/vnd.kubernetes.protobuf, application/json")
+                .body(serde_json::to_vec(body)?.into())?;
+            let (head, reply) = self.client.send(request).await?.into_parts();
+            let reply = reply.collect().await?.to_bytes();
+            match (head.status.as_u16(), &method) {
+                (200..300, _) => return Ok(()),
+                // An earlier attempt landed after all.
+                (409, &Method::POST) | (404, &Method::DELETE) if attempt > 1 => return Ok(()),
+                (500 | 504, _) if attempt < MAX_ATTEMPTS => attempt += 1,
+                _ => bail!("{method} {path}: {} {}", head.status, String::from_utf8_lossy(&reply)),
+            }
+        }
     }
 
     pub async fn create_namespaces(&self, names: &[String]) -> Result<()> {
