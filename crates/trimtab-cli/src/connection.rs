@@ -81,9 +81,9 @@ pub struct Connection {
     #[arg(value_parser = timeout)]
     request_timeout: Option<Duration>,
     // Scripts written for kubectl may pass these two. We cache nothing and ask for no compression.
-    #[arg(long = "cache-dir", global = true, env = "TRIMTAB_CACHE_DIR", hide = true)]
+    #[arg(long = "cache-dir", global = true, hide = true)]
     _cache_dir: Option<PathBuf>,
-    #[arg(long = "disable-compression", global = true, env = "TRIMTAB_DISABLE_COMPRESSION", hide = true)]
+    #[arg(long = "disable-compression", global = true, hide = true)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     _disable_compression: Option<bool>,
 }
@@ -161,8 +161,10 @@ impl Connection {
             }
             Err(_) => format!("no answer within {limit:?}"),
         };
+        let remedy =
+            if cause.contains("certificate") { "check the kubeconfig's certificates" } else { "start it" };
         bail!(
-            "cannot reach the API server at {server}: {cause}; start it, or pass another --kubeconfig or --context"
+            "cannot reach the API server at {server}: {cause}; {remedy}, or pass another --kubeconfig or --context"
         )
     }
 
@@ -265,7 +267,17 @@ impl Connection {
 
     fn override_user(&self, user: &mut AuthInfo) {
         if let Some(token) = &self.token {
-            *user = AuthInfo { token: Some(token.as_str().into()), ..AuthInfo::default() };
+            let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } =
+                user.clone();
+            let token = Some(token.as_str().into());
+            *user = AuthInfo {
+                token,
+                impersonate,
+                impersonate_uid,
+                impersonate_groups,
+                impersonate_user_extra,
+                ..AuthInfo::default()
+            };
         }
         if let Some(file) = &self.client_certificate {
             (user.client_certificate, user.client_certificate_data) = (Some(file.clone()), None);

@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn every_flag_of_the_main_commands_reads_the_variable_of_its_name() {
         for command in Trimtab::command().get_subcommands().filter(|command| command.get_name() != "hns") {
-            for flag in command.get_arguments() {
+            for flag in command.get_arguments().filter(|flag| !flag.is_hide_set()) {
                 let variable =
                     format!("TRIMTAB_{}", flag.get_long().unwrap().to_uppercase().replace('-', "_"));
                 assert_eq!(flag.get_env().and_then(|name| name.to_str()), Some(&*variable));

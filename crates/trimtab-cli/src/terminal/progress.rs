@@ -1,6 +1,10 @@
 //! The steps of a long job, on standard error: a spinner on a terminal, and plain lines elsewhere.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::Arc,
+    time::Duration,
+};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use parking_lot::Mutex;
@@ -39,6 +43,14 @@ impl Steps {
     pub fn finish(&self) {
         if let Some(bar) = self.abandon().filter(|bar| !bar.is_hidden()) {
             note(&format!("✓ {} ({:.1} s)", bar.prefix(), bar.elapsed().as_secs_f32()));
+        }
+    }
+
+    /// Takes the present step off the screen, and the `^C` that a terminal has echoed.
+    pub fn interrupt(&self) {
+        self.abandon();
+        if io::stderr().is_terminal() {
+            let _ = write!(io::stderr(), "\r\x1b[K");
         }
     }
 

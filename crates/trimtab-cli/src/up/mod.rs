@@ -92,7 +92,7 @@ impl Up {
             error = plane.failed() => Err(with_log_tail(error)),
             outcome = Box::pin(self.serve(&plane, &components, console, steps)) => outcome,
         };
-        steps.abandon();
+        steps.interrupt();
         let again = signal()?;
         steps.begin("stopping the control plane");
         tokio::select! {
