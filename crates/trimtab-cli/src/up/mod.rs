@@ -23,8 +23,10 @@ use crate::{
 
 /// The token never leaves this process, so it may outlast any run instead of being renewed.
 const TOKEN_LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
-/// Simulated nodes die only with us, so they may beat slowly: 5,000 of them make 17 writes a second.
-const HEARTBEAT: Duration = Duration::from_mins(5);
+/// Simulated nodes die only with us, so the more there are the slower each may beat. Together they renew at
+/// most 20 Leases a second.
+const HEARTBEAT_PER_NODE: Duration = Duration::from_millis(50);
+const SHORTEST_HEARTBEAT: Duration = Duration::from_secs(10);
 const NODE_GRACE: &str = "--node-monitor-grace-period=30m";
 
 #[derive(Args)]
@@ -116,7 +118,8 @@ impl Up {
 
         let (count, progress) = (self.nodes.into(), steps.clone());
         steps.begin(&format!("registering {count} simulated nodes"));
-        let nodes = Nodes::builder(count).heartbeat(HEARTBEAT).place_pods(true);
+        let heartbeat = SHORTEST_HEARTBEAT.max(HEARTBEAT_PER_NODE * self.nodes.into());
+        let nodes = Nodes::builder(count).heartbeat(heartbeat).place_pods(true);
         let _nodes = nodes.on_progress(move |done| progress.count(done, count)).start(plane.config()).await?;
 
         let names = components.iter().map(|it| it.name()).collect::<Vec<_>>().join(", ");

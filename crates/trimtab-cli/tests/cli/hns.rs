@@ -4,6 +4,10 @@ use std::io;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+};
 use trimtab_testkit::{FaultProxy, Match, eventually};
 
 use crate::rig::{PLUGIN, Process, Running, TRIMTAB, command, finish, kubeconfig, trimtab};
@@ -321,4 +325,29 @@ async fn flags_alone_can_connect_and_no_proxy_is_used_for_loopback() {
         finish(tree.arg("--certificate-authority").arg(plane.dir().join("pki/ca.crt"))).await.ok(),
         "default\n"
     );
+}
+
+#[tokio::test]
+async fn the_proxy_of_a_kubeconfig_carries_the_requests() {
+    let plane = Running::shared().await.plane;
+    let (proxy, server) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), plane.config().cluster_url);
+    let (file, server) = (kubeconfig(plane, &plane.config()), server.authority().unwrap().to_string());
+    let mut config: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    config["clusters"][0]["cluster"]["proxy-url"] = format!("http://{}", proxy.local_addr().unwrap()).into();
+    std::fs::write(&file, config.to_string()).unwrap();
+
+    let (asked, mut tunnels) = tokio::sync::mpsc::unbounded_channel();
+    let expected = format!("CONNECT {server} ");
+    tokio::spawn(async move {
+        loop {
+            let (mut client, mut head) = (BufReader::new(proxy.accept().await.unwrap().0), String::new());
+            while client.read_line(&mut head).await.unwrap() > "\r\n".len() {}
+            asked.send(head).unwrap();
+            let mut server = TcpStream::connect(&server).await.unwrap();
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        }
+    });
+    assert_eq!(finish(&mut trimtab("hns tree default", &file)).await.ok(), "default\n");
+    assert!(tunnels.try_recv().unwrap().starts_with(&expected));
 }

@@ -115,7 +115,7 @@ impl Kubelet {
             .await
         {
             Err(error) if error.is_not_found() => {
-                leases.create(&machine::lease(key.name(), node.uid(), now)).await?
+                leases.create(&machine::lease(key.name(), node.uid(), self.pool.heartbeat, now)).await?
             }
             renewed => renewed?,
         };

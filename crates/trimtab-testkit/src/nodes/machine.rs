@@ -108,14 +108,14 @@ pub(super) fn renewal(now: Timestamp) -> Value {
     json!({ "spec": { "renewTime": MicroTime(now) } })
 }
 
-pub(super) fn lease(node: &str, uid: &str, now: Timestamp) -> Value {
+pub(super) fn lease(node: &str, uid: &str, heartbeat: Duration, now: Timestamp) -> Value {
     json!({
         "metadata": {
             "name": node,
             "namespace": "kube-node-lease",
             "ownerReferences": [{ "apiVersion": "v1", "kind": "Node", "name": node, "uid": uid }],
         },
-        "spec": { "holderIdentity": node, "leaseDurationSeconds": 40, "renewTime": MicroTime(now) },
+        "spec": { "holderIdentity": node, "leaseDurationSeconds": 2 * heartbeat.as_secs(), "renewTime": MicroTime(now) },
     })
 }
 
