@@ -104,6 +104,12 @@ async fn a_signal_during_the_start_leaves_no_process_and_a_folder_that_still_wor
         assert_ne!(user.processes(), []);
         up.signal(signal).await.ok();
         assert_eq!(user.processes(), []);
+        if signal == Signal::INT {
+            // Only at some moments does the signal leave etcd's data unusable. This does so every time.
+            let log = user.dir.join("etcd/data/member/wal");
+            fs::create_dir_all(&log).unwrap();
+            fs::write(log.join("0000000000000000-0000000000000000.wal"), "cut short").unwrap();
+        }
     }
     let up = Process::start(&mut user.up("--no-demo --nodes 0 --log-format json"));
     up.printed("Ctrl-C stops").await;

@@ -22,6 +22,8 @@ use crate::{
 const STAMP: &str = "trimtab-format";
 const FORMAT: &str = "1";
 const LOCK: &str = "trimtab-lock";
+/// Exists from before etcd makes its data until an API server has first served from it.
+const FIRST_START: &str = "etcd/first-start";
 
 /// The children of an owner that was just killed hold the lock a moment longer.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
@@ -83,6 +85,28 @@ pub(super) fn prepare(dir: &Path) -> Result<Authority, Error> {
     // Tokens are signed with the key and checked against the certificate, which has no other use.
     kept(&pki.join("service-accounts"), Authority::generate)?;
     Ok(authority)
+}
+
+/// Discards what an interrupted first start left. An etcd that is killed while it founds its cluster may
+/// never serve from that data, and nobody has had the chance to store anything in it.
+pub(super) fn begin_first_start(dir: &Path) -> Result<(), Error> {
+    let (marker, data) = (dir.join(FIRST_START), dir.join("etcd/data"));
+    match (data.try_exists().map_err(Error::io("open", &data))?, marker.exists()) {
+        (false, _) => write_private(&marker, ""),
+        (true, true) => fs::remove_dir_all(&data).map_err(Error::io("remove", &data)),
+        (true, false) => Ok(()),
+    }
+}
+
+/// From here on the data is kept, so the marker's removal must survive a power cut.
+pub(super) fn end_first_start(dir: &Path) -> Result<(), Error> {
+    let marker = dir.join(FIRST_START);
+    match fs::remove_file(&marker) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed
+            .and_then(|()| fs::File::open(dir.join("etcd"))?.sync_all())
+            .map_err(Error::io("remove", marker)),
+    }
 }
 
 /// The pair `stem.crt` and `stem.key`, made if the certificate, which is written last, is absent.

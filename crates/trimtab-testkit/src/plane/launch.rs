@@ -59,8 +59,10 @@ impl ControlPlane {
             streaming_lists: false,
             running: Mutex::new(Some(Running { processes: Vec::new(), claim })),
         };
+        folder::begin_first_start(&plane.dir)?;
         plane.start_etcd().await?;
         plane.start_apiserver_on_a_free_port().await?;
+        folder::end_first_start(&plane.dir)?;
         write_kubeconfig(&plane.config(), &plane.kubeconfig)?;
         if plane.options.controller_manager {
             plane.start_controller_manager().await?;
