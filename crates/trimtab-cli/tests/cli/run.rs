@@ -55,12 +55,14 @@ async fn a_cluster_goes_from_bare_through_installed_and_running_to_uninstalled()
     std::fs::write(&file, &yaml).unwrap();
     let applied = finish(&mut trimtab(choices, admin)).await.ok();
     assert_eq!(applied.replace(" applied", ""), kubectl(&format!("get -o name -f {}", file.display())).await);
-    let versions = format!("get -o jsonpath={{..resourceVersion}} -f {}", file.display());
+    let versions = format!(
+        "get -o custom-columns=NAME:metadata.name,VERSION:metadata.resourceVersion -f {}",
+        file.display()
+    );
     let before = kubectl(&versions).await;
     kubectl(&format!("apply --server-side --field-manager trimtab -f {}", file.display())).await;
     finish(&mut trimtab(choices, admin)).await.ok();
-    // The first is the namespace's, which the kubectl apply may have touched.
-    assert_eq!(kubectl(&versions).await.split_once(' ').unwrap().1, before.split_once(' ').unwrap().1);
+    assert_eq!(kubectl(&versions).await, before);
 
     let process = Process::start(&mut trimtab(&run, admin));
     process.printed(" ready ").await;
