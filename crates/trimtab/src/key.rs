@@ -9,24 +9,20 @@ use std::{
 
 /// An object's namespace and name. Cheap to clone; ordered by namespace, then name.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Key {
-    /// `namespace/name` or `name`, in one allocation, since every cached object has a key.
-    text: Arc<str>,
-    name_at: usize,
-}
+pub struct Key(
+    /// `namespace/name` or `/name`, in one allocation, since every cached object has a key.
+    Arc<str>,
+);
 
 impl Key {
     /// The key of a namespaced object. An empty namespace gives a cluster-scoped key.
     pub fn new(namespace: &str, name: &str) -> Self {
-        if namespace.is_empty() {
-            return Self::cluster_scoped(name);
-        }
-        Self { text: [namespace, name].join("/").into(), name_at: namespace.len() + 1 }
+        Self([namespace, name].join("/").into())
     }
 
     /// The key of an object that is in no namespace.
     pub fn cluster_scoped(name: &str) -> Self {
-        Self { text: name.into(), name_at: 0 }
+        Self::new("", name)
     }
 
     /// The key of an object.
@@ -41,18 +37,26 @@ impl Key {
 
     /// The namespace, or `None` for a cluster-scoped object.
     pub fn namespace(&self) -> Option<&str> {
-        self.name_at.checked_sub(1).map(|end| &self.text[..end])
+        Some(self.parts().0).filter(|namespace| !namespace.is_empty())
     }
 
     /// The name.
     pub fn name(&self) -> &str {
-        &self.text[self.name_at..]
+        self.parts().1
+    }
+
+    fn parts(&self) -> (&str, &str) {
+        self.0.split_once('/').unwrap_or_default()
+    }
+
+    fn text(&self) -> &str {
+        self.0.strip_prefix('/').unwrap_or(&self.0)
     }
 }
 
 impl Ord for Key {
     fn cmp(&self, other: &Self) -> Ordering {
-        (self.namespace(), self.name()).cmp(&(other.namespace(), other.name()))
+        self.parts().cmp(&other.parts())
     }
 }
 
@@ -64,19 +68,19 @@ impl PartialOrd for Key {
 
 impl Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.text)
+        f.pad(self.text())
     }
 }
 
 impl Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Debug::fmt(&self.text, f)
+        Debug::fmt(self.text(), f)
     }
 }
 
 impl serde::Serialize for Key {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.text)
+        serializer.serialize_str(self.text())
     }
 }
 

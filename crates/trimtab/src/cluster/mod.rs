@@ -5,6 +5,7 @@ mod discovery;
 mod map;
 pub(crate) mod request;
 mod select;
+mod socket;
 mod transport;
 
 use std::{

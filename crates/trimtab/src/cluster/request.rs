@@ -43,6 +43,11 @@ impl<'a> Call<'a> {
         Self { method: Method::GET, uri, accept, body: None, lane: Lane::Shared, timeout: None, lease: None }
     }
 
+    /// A list or a watch.
+    pub(crate) fn stream(uri: String, accept: &'a str) -> Self {
+        Self { lane: Lane::Watch, ..Self::get(uri, accept) }
+    }
+
     /// Given a timeout, moves it to the connection that is kept for Leases.
     pub(crate) fn on_lease_lane(self, timeout: Option<Duration>) -> Self {
         if timeout.is_some() { Self { lane: Lane::Lease, timeout, ..self } } else { self }

@@ -14,13 +14,15 @@ use std::{
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
+    rt::{TokioExecutor, TokioIo, TokioTimer},
 };
 use kube::client::ConfigExt;
 use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
 use tokio::time::Instant;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 
+use super::socket::Socket;
 use crate::{ConfigError, error::chain};
 
 /// API servers allow 100 streams on a connection, and hyper would queue the rest behind watches
@@ -36,6 +38,8 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
     Shared,
+    /// Lists and watches, whose socket is paced under load. Kept apart, so that no reply waits for that.
+    Watch,
     /// Kept apart, so that no amount of reconciling delays a renewal.
     Lease,
 }
@@ -62,7 +66,7 @@ impl Connection {
     }
 }
 
-type Dial = Box<dyn Fn() -> Result<kube::Client, BoxError> + Send + Sync>;
+type Dial = Box<dyn Fn(Lane) -> Result<kube::Client, BoxError> + Send + Sync>;
 
 /// All connections made with one set of credentials.
 pub(crate) struct Transport {
@@ -91,7 +95,7 @@ impl Transport {
             return Ok(connection.clone());
         }
         let connection =
-            Arc::new(Connection { client: (self.dial)()?, lane, retired: AtomicBool::new(false) });
+            Arc::new(Connection { client: (self.dial)(lane)?, lane, retired: AtomicBool::new(false) });
         connections.push(connection.clone());
         Ok(connection)
     }
@@ -112,7 +116,7 @@ fn dialer(config: kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> 
     if config.proxy_url.is_some() {
         // kube knows how to tunnel. Without pings, deadlines alone find a dead connection.
         kube::Client::try_from(config.clone())?;
-        return Ok(Box::new(move || Ok(kube::Client::try_from(config.clone())?)));
+        return Ok(Box::new(move |_| Ok(kube::Client::try_from(config.clone())?)));
     }
 
     let mut tcp = HttpConnector::new();
@@ -120,19 +124,21 @@ fn dialer(config: kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> 
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(config.connect_timeout);
     tcp.set_keepalive(Some(keepalive.idle.max(Duration::from_secs(1))));
-    let mut tls =
-        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
-    if let Some(name) = &config.tls_server_name {
-        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
-    }
-    let connector = tls.enable_all_versions().wrap_connector(tcp);
+    let tls = config.rustls_client_config()?;
+    let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose()?;
     let layers = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from);
 
-    Ok(Box::new(move || {
+    Ok(Box::new(move |lane| {
+        let socket =
+            move |stream: TokioIo<_>| TokioIo::new(Socket::new(stream.into_inner(), lane == Lane::Watch));
+        let mut https = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
+        if let Some(name) = &server_name {
+            https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
+        }
         let http: legacy::Client<_, kube::client::Body> = legacy::Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
             .pool_timer(TokioTimer::new())
@@ -141,7 +147,7 @@ fn dialer(config: kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> 
             .http2_keep_alive_while_idle(true)
             .http2_initial_stream_window_size(STREAM_WINDOW)
             .http2_initial_connection_window_size(CONNECTION_WINDOW)
-            .build(connector.clone());
+            .build(https.enable_all_versions().wrap_connector(tcp.clone().map_response(socket)));
         Ok(kube::Client::new(layers.service(http), config.default_namespace.clone()))
     }))
 }

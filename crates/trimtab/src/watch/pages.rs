@@ -52,7 +52,7 @@ impl Pages<'_> {
     ) -> Result<ListMeta, ErrorKind> {
         let accept = self.query.accept(self.protobuf, true);
         let mut reply =
-            self.cluster.open(&Call::get(self.query.uri(self.part, parameters)?, &accept)).await?;
+            self.cluster.open(&Call::stream(self.query.uri(self.part, parameters)?, &accept)).await?;
         let mut decoder = ListDecoder::new(reply.encoding);
         let silence = self.cluster.settings().request_timeout;
         while let Some(chunk) =

@@ -191,7 +191,7 @@ impl Task {
         }
         let cache = self.cache.clone();
         let (settings, accept) = (cache.cluster.settings(), cache.query.accept(protobuf, false));
-        let mut call = Call::get(cache.query.uri(&self.part, &parameters)?, &accept);
+        let mut call = Call::stream(cache.query.uri(&self.part, &parameters)?, &accept);
         call.timeout = Some(settings.keepalive.timeout.min(settings.request_timeout));
         let sent = Instant::now();
         let mut reply = cache.cluster.open(&call).await?;

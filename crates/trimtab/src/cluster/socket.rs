@@ -1,0 +1,208 @@
+//! The TCP stream under a connection, read in few system calls and, for watches, with few wake-ups.
+//!
+//! A server sends a list or a burst of events in 4 KiB pieces, and waking for each costs more than
+//! caching its objects. So, like a network card under load, a busy socket is taken off the reactor and
+//! polled on a timer until it falls quiet.
+
+use std::{
+    io::{self, IoSlice, Read, Write},
+    ops::Range,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use hyper_util::client::legacy::connect::{Connected, Connection};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    time::{Instant, Sleep},
+};
+
+use crate::time::Rate;
+
+/// rustls would otherwise make a system call for every 4 KiB.
+const BUFFER: usize = 64 * 1024;
+/// The wake-ups that a paced socket may cause. Below this rate nothing waits; above it, data waits for
+/// at most the interval.
+const WAKE_UPS: Rate = Rate { burst: 64, interval: Duration::from_millis(4) };
+
+pub(super) struct Socket {
+    /// `None` only if moving it on or off the reactor failed.
+    stream: Option<Stream>,
+    /// When the allowance of wake-ups is whole again, if the socket is paced.
+    rested: Option<Instant>,
+    /// Runs out when a polled stream is next to be read.
+    pause: Pin<Box<Sleep>>,
+    buffer: Box<[u8]>,
+    unread: Range<usize>,
+}
+
+enum Stream {
+    Notified(TcpStream),
+    /// Off the reactor, which would wake for every packet whether or not anyone is waiting.
+    Polled(std::net::TcpStream),
+}
+
+impl Socket {
+    pub(super) fn new(stream: TcpStream, paced: bool) -> Self {
+        let now = Instant::now();
+        Self {
+            stream: Some(Stream::Notified(stream)),
+            rested: paced.then_some(now),
+            pause: Box::pin(tokio::time::sleep_until(now)),
+            buffer: vec![0; BUFFER].into(),
+            unread: 0..0,
+        }
+    }
+
+    fn set_polled(&mut self, polled: bool) -> io::Result<()> {
+        self.stream = Some(match (self.stream.take().ok_or(io::ErrorKind::NotConnected)?, polled) {
+            (Stream::Notified(stream), true) => Stream::Polled(stream.into_std()?),
+            (Stream::Polled(stream), false) => Stream::Notified(TcpStream::from_std(stream)?),
+            (stream, _) => stream,
+        });
+        Ok(())
+    }
+
+    fn notified(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        if !matches!(self.stream, Some(Stream::Notified(_))) {
+            self.set_polled(false)?;
+        }
+        match &mut self.stream {
+            Some(Stream::Notified(stream)) => Ok(Pin::new(stream)),
+            _ => Err(io::ErrorKind::NotConnected.into()),
+        }
+    }
+
+    fn poll_fill(&mut self, task: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if let Some(Stream::Polled(stream)) = &mut self.stream {
+            ready!(self.pause.as_mut().poll(task));
+            match stream.read(&mut self.buffer) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.set_polled(false)?,
+                read => return Poll::Ready(read),
+            }
+        }
+        let Some(Stream::Notified(stream)) = &mut self.stream else {
+            return Poll::Ready(Err(io::ErrorKind::NotConnected.into()));
+        };
+        let mut buffer = ReadBuf::new(&mut self.buffer);
+        Pin::new(stream).poll_read(task, &mut buffer).map_ok(|()| buffer.filled().len())
+    }
+
+    /// Counts a wake-up, and starts or ends the polling.
+    fn pace(&mut self) -> io::Result<()> {
+        let Some(rested) = &mut self.rested else { return Ok(()) };
+        let now = Instant::now();
+        *rested = WAKE_UPS.take(*rested, now);
+        let next = WAKE_UPS.next(*rested, now);
+        if next > now || matches!(self.stream, Some(Stream::Polled(_))) {
+            self.pause.as_mut().reset(now + WAKE_UPS.interval);
+            self.set_polled(true)?;
+        }
+        Ok(())
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            self.unread = 0..ready!(self.poll_fill(task))?;
+            // After a full buffer more is waiting, so throughput has no limit.
+            if self.unread.end < BUFFER {
+                self.pace()?;
+            }
+        }
+        let start = self.unread.start;
+        self.unread.start += self.unread.len().min(out.remaining());
+        out.put_slice(&self.buffer[start..self.unread.start]);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, task: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(task, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        task: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if let Some(Stream::Polled(stream)) = &mut self.stream {
+            match stream.write_vectored(parts) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                written => return Poll::Ready(written),
+            }
+        }
+        self.notified()?.poll_write_vectored(task, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.notified()?.poll_shutdown(task)
+    }
+}
+
+impl Connection for Socket {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_busy_socket_is_polled_until_it_is_quiet_and_loses_nothing_either_way() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut socket = Socket::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(), true);
+        let (mut peer, _) = listener.accept().await.unwrap();
+        peer.set_nodelay(true).unwrap();
+        let is_polled = |socket: &Socket| matches!(socket.stream, Some(Stream::Polled(_)));
+
+        let mut reads = 0;
+        while !is_polled(&socket) {
+            peer.write_u32(reads).await.unwrap();
+            assert_eq!(socket.read_u32().await.unwrap(), reads);
+            reads += 1;
+        }
+        assert!(reads >= WAKE_UPS.burst);
+        let quiet = tokio::time::timeout(WAKE_UPS.interval * 10, socket.read_u8()).await;
+        assert!(quiet.is_err() && !is_polled(&socket));
+
+        // More than the kernel holds, so that writing must wait, while reading goes on beside it.
+        socket.set_polled(true).unwrap();
+        let sent: Vec<u8> =
+            std::iter::repeat_with(|| fastrand::u8(..)).take(1 << 16).collect::<Vec<_>>().repeat(256);
+        let ((mut from_peer, mut to_peer), mut received) = (tokio::io::split(socket), Vec::new());
+        let echo = async move {
+            let (mut input, mut output) = peer.split();
+            tokio::io::copy(&mut input, &mut output).await.map(drop)
+        };
+        let send = async {
+            to_peer.write_all(&sent).await?;
+            to_peer.shutdown().await
+        };
+        tokio::try_join!(echo, send, from_peer.read_to_end(&mut received)).unwrap();
+        assert!(received == sent);
+    }
+}
