@@ -23,9 +23,13 @@ use crate::time::Rate;
 
 /// rustls would otherwise make a system call for every 4 KiB.
 const BUFFER: usize = 64 * 1024;
-/// The wake-ups that a paced socket may cause. Below this rate nothing waits; above it, data waits for
-/// at most the interval.
+/// The wake-ups that a paced socket may cause before it is polled. Below this rate nothing waits.
 const WAKE_UPS: Rate = Rate { burst: 64, interval: Duration::from_millis(4) };
+
+/// The longest that an event waits in a polled socket.
+const POLL: Duration = Duration::from_millis(10);
+/// The pause while a list pours in, short enough that the server never runs out of HTTP/2 window.
+const BULK_POLL: Duration = Duration::from_millis(4);
 
 pub(super) struct Socket {
     /// `None` only if moving it on or off the reactor failed.
@@ -90,14 +94,14 @@ impl Socket {
         Pin::new(stream).poll_read(task, &mut buffer).map_ok(|()| buffer.filled().len())
     }
 
-    /// Counts a wake-up, and starts or ends the polling.
-    fn pace(&mut self) -> io::Result<()> {
+    /// Counts a wake-up, and starts the polling or its next pause.
+    fn pace(&mut self, pause: Duration) -> io::Result<()> {
         let Some(rested) = &mut self.rested else { return Ok(()) };
         let now = Instant::now();
         *rested = WAKE_UPS.take(*rested, now);
         let next = WAKE_UPS.next(*rested, now);
         if next > now || matches!(self.stream, Some(Stream::Polled(_))) {
-            self.pause.as_mut().reset(now + WAKE_UPS.interval);
+            self.pause.as_mut().reset(now + pause);
             self.set_polled(true)?;
         }
         Ok(())
@@ -111,10 +115,11 @@ impl AsyncRead for Socket {
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
+            let pause = if self.unread.end == BUFFER { BULK_POLL } else { POLL };
             self.unread = 0..ready!(self.poll_fill(task))?;
             // After a full buffer more is waiting, so throughput has no limit.
             if self.unread.end < BUFFER {
-                self.pace()?;
+                self.pace(pause)?;
             }
         }
         let start = self.unread.start;
@@ -186,7 +191,7 @@ mod tests {
             reads += 1;
         }
         assert!(reads >= WAKE_UPS.burst);
-        let quiet = tokio::time::timeout(WAKE_UPS.interval * 10, socket.read_u8()).await;
+        let quiet = tokio::time::timeout(POLL * 10, socket.read_u8()).await;
         assert!(quiet.is_err() && !is_polled(&socket));
 
         // More than the kernel holds, so that writing must wait, while reading goes on beside it.
