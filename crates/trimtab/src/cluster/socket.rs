@@ -203,11 +203,11 @@ mod tests {
             let (mut input, mut output) = peer.split();
             tokio::io::copy(&mut input, &mut output).await.map(drop)
         };
-        let send = async {
+        let writing = async {
             to_peer.write_all(&sent).await?;
             to_peer.shutdown().await
         };
-        tokio::try_join!(echo, send, from_peer.read_to_end(&mut received)).unwrap();
+        tokio::try_join!(echo, writing, from_peer.read_to_end(&mut received)).unwrap();
         assert!(received == sent);
     }
 }
