@@ -1,0 +1,198 @@
+//! A queue file that has been checked. Inherited properties are not filled in here.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use regex::Regex;
+
+use crate::amounts::{Bounds, Resource};
+
+/// The most levels of queues, counting `root`.
+pub const MAX_DEPTH: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub node_order: NodeOrder,
+    /// What counts towards a node's utilisation. Each is finite and not negative.
+    pub weights: Vec<(Resource, f64)>,
+    pub preemption: bool,
+    pub quota_preemption: bool,
+    /// Never empty.
+    pub rules: Vec<Rule>,
+    /// Its limits include those of the partition.
+    pub root: QueueConfig,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum NodeOrder {
+    #[default]
+    Fair,
+    BinPacking,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct QueueConfig {
+    /// In lower case.
+    pub name: String,
+    /// True of `root`, and of any queue with children.
+    pub is_parent: bool,
+    pub submit_acl: Acl,
+    pub admin_acl: Acl,
+    pub terms: Terms,
+    pub limits: Vec<Limit>,
+    pub template: Option<Terms>,
+    pub children: Vec<QueueConfig>,
+}
+
+/// What a queue has for itself, and a template has for the dynamic leaves below.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    pub max_applications: Option<u64>,
+    pub guaranteed: Bounds,
+    pub max: Bounds,
+    pub properties: Properties,
+}
+
+/// `None` is what the queue does not set.
+#[derive(Clone, Debug, Default)]
+pub struct Properties {
+    pub application_order: Option<ApplicationOrder>,
+    pub priority_first: Option<bool>,
+    pub priority_fence: bool,
+    pub priority_offset: i32,
+    pub preemption: PreemptionPolicy,
+    pub preemption_delay: Option<Duration>,
+    pub quota_preemption_delay: Option<Duration>,
+    /// Every property as it was written.
+    pub written: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ApplicationOrder {
+    #[default]
+    Fifo,
+    Fair,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PreemptionPolicy {
+    #[default]
+    Default,
+    Fence,
+    Disabled,
+}
+
+/// Whom an application runs for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    pub user: String,
+    pub groups: Vec<String>,
+}
+
+/// The default admits nobody.
+#[derive(Clone, Debug, Default)]
+pub struct Acl {
+    pub everyone: bool,
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+}
+
+impl Acl {
+    pub fn admits(&self, who: &Identity) -> bool {
+        self.everyone
+            || self.users.contains(&who.user)
+            || who.groups.iter().any(|it| self.groups.contains(it))
+    }
+}
+
+/// `users` and `groups` may hold `*`.
+#[derive(Clone, Debug, Default)]
+pub struct Limit {
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+    pub max_applications: Option<u64>,
+    pub max: Bounds,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub source: Source,
+    pub create: bool,
+    pub parent: Option<Box<Rule>>,
+    pub filter: Filter,
+}
+
+/// Where a rule takes a queue's name from. Values are in lower case.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    Provided,
+    User,
+    Fixed(String),
+    Tag(String),
+}
+
+/// The default lets a rule apply to everyone.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub deny: bool,
+    pub users: Names,
+    pub groups: Names,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Names {
+    #[default]
+    None,
+    Listed(Vec<String>),
+    Matching(Regex),
+}
+
+impl Names {
+    fn include(&self, name: &str) -> bool {
+        match self {
+            Self::None => false,
+            Self::Listed(names) => names.iter().any(|it| it == name),
+            Self::Matching(pattern) => pattern.is_match(name),
+        }
+    }
+}
+
+impl Filter {
+    /// A filter that lists nobody is about everyone.
+    pub fn lets_through(&self, who: &Identity) -> bool {
+        let is_about = matches!((&self.users, &self.groups), (Names::None, Names::None))
+            || self.users.include(&who.user)
+            || who.groups.iter().any(|group| self.groups.include(group));
+        is_about != self.deny
+    }
+}
+
+/// Whether one part of a queue's path is well formed.
+pub fn is_queue_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_:#/@-".contains(&it))
+}
+
+/// Anybody may submit, and each namespace gets a queue.
+impl Default for Partition {
+    fn default() -> Self {
+        let by_namespace = Rule {
+            source: Source::Tag("namespace".into()),
+            create: true,
+            parent: None,
+            filter: Filter::default(),
+        };
+        Self {
+            node_order: NodeOrder::Fair,
+            weights: vec![(Resource::Cpu, 1.0), (Resource::Memory, 1.0)],
+            preemption: true,
+            quota_preemption: false,
+            rules: vec![by_namespace],
+            root: QueueConfig {
+                name: "root".into(),
+                is_parent: true,
+                submit_acl: Acl { everyone: true, ..Acl::default() },
+                ..QueueConfig::default()
+            },
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! A batch scheduler with hierarchical queues, which takes the manifests and configuration of Apache YuniKorn.
+
+mod amounts;
+mod config;
+mod names;
