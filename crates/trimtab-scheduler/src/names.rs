@@ -12,6 +12,12 @@ pub const QUEUE: &str = "yunikorn.apache.org/queue";
 pub const LEGACY_QUEUE: &str = "queue";
 pub const USER_INFO: &str = "yunikorn.apache.org/user.info";
 pub const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
+/// Annotations on a namespace, which overrule the webhook's filters.
+pub const ENABLE_NAMESPACE: &str = "yunikorn.apache.org/namespace.enableYuniKorn";
+pub const GENERATE_APP_ID: &str = "yunikorn.apache.org/namespace.generateAppId";
+
+/// The name of both of our webhook configurations.
+pub const WEBHOOKS: &str = "trimtab-scheduler";
 
 /// The longest application id that we make up. It must fit in a label.
 const MAX_APP_ID: usize = 63;
@@ -26,5 +32,7 @@ pub fn generated_app_id(namespace: &str, unique: bool) -> String {
         format!("yunikorn-{namespace}-autogen")
     };
     id.truncate(id.floor_char_boundary(MAX_APP_ID));
+    // A label's value may not end in a dash.
+    id.truncate(id.trim_end_matches('-').len());
     id
 }

@@ -1,13 +1,101 @@
 //! The scheduler's configuration: from its two ConfigMaps to checked values.
+//!
+//! `maps` merges the keys, `settings` reads the plain ones, and the queue file goes from text (`written`)
+//! through `partition`, `tree`, `limits` and `rules` to the types of `queues`.
 
+mod limits;
+mod maps;
+mod partition;
+mod problem;
 mod queues;
+mod rules;
 mod settings;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod values;
+mod written;
 
-pub use self::{queues::*, settings::*};
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use self::maps::Keys;
+pub use self::{problem::Problem, queues::*, settings::*, values::go_duration};
+
+/// The names of the ConfigMaps. Where both have a key, the second wins.
+pub const MAPS: [&str; 2] = ["yunikorn-defaults", "yunikorn-configs"];
+
+/// What [`Partition::default`] would be written as.
+const DEFAULT_QUEUE_TEXT: &str = "\
+partitions:
+- name: default
+  placementrules:
+  - {name: tag, value: namespace, create: true}
+  queues:
+  - {name: root, submitacl: \"*\"}
+";
 
 /// All that the ConfigMaps say, checked. The default is what holds without them.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Config {
     pub settings: Settings,
+    pub admission: AdmissionSettings,
     pub partition: Partition,
+    /// What was accepted but is probably not what its author meant, each with its place.
+    pub warnings: Vec<String>,
+    /// The queue file in force.
+    pub queue_text: String,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            settings: Settings::default(),
+            admission: AdmissionSettings::default(),
+            partition: Partition::default(),
+            warnings: Vec::new(),
+            queue_text: DEFAULT_QUEUE_TEXT.into(),
+        }
+    }
+}
+
+impl Config {
+    pub fn from_maps(defaults: Option<&ConfigMap>, configs: Option<&ConfigMap>) -> Result<Self, Problem> {
+        Self::read_maps([defaults, configs]).map(Self::with_warnings)
+    }
+
+    /// A queue file alone, with every other key at its default.
+    pub fn from_queue_text(text: &str) -> Result<Self, Problem> {
+        Self::read_queue_text(text).map(Self::with_warnings)
+    }
+
+    /// As [`Self::from_maps`], with the warnings apart.
+    pub(crate) fn read_maps(maps: [Option<&ConfigMap>; 2]) -> Result<(Self, Vec<Problem>), Problem> {
+        let mut keys = Keys::merge(maps)?;
+        let (settings, admission) = (Settings::read(&mut keys)?, AdmissionSettings::read(&mut keys)?);
+        let group = keys.read("service.policyGroup", |text| Ok(text.to_owned()))?;
+        let queue_key = format!("{}.yaml", group.as_deref().unwrap_or("queues"));
+        let (config, mut warnings) = match keys.take(&queue_key) {
+            None => (Self::default(), Vec::new()),
+            Some(entry) => {
+                let (config, warnings) = Self::read_queue_text(&entry.text).map_err(|it| entry.place(it))?;
+                (config, warnings.into_iter().map(|it| entry.place(it)).collect())
+            }
+        };
+        warnings.extend(keys.warnings(&queue_key));
+        Ok((Self { settings, admission, ..config }, warnings))
+    }
+
+    /// As [`Self::from_queue_text`], with the warnings apart.
+    pub(crate) fn read_queue_text(text: &str) -> Result<(Self, Vec<Problem>), Problem> {
+        let mut warnings = Vec::new();
+        let Some(file) = written::parse(text)? else { return Ok((Self::default(), warnings)) };
+        let partition = partition::check(file, &mut warnings)?;
+        warnings.sort_by_key(|warning| warning.line);
+        warnings.dedup();
+        Ok((Self { partition, queue_text: text.into(), ..Self::default() }, warnings))
+    }
+
+    fn with_warnings((config, warnings): (Self, Vec<Problem>)) -> Self {
+        Self { warnings: warnings.iter().map(ToString::to_string).collect(), ..config }
+    }
 }

@@ -105,7 +105,7 @@ impl Acl {
 }
 
 /// `users` and `groups` may hold `*`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Limit {
     pub users: Vec<String>,
     pub groups: Vec<String>,

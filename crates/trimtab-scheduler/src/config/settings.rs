@@ -2,6 +2,17 @@
 
 use std::time::Duration;
 
+use regex::Regex;
+
+use super::{
+    Problem,
+    maps::Keys,
+    values::{boolean, pattern, positive_duration},
+};
+
+/// The most regular expressions under one key.
+const MAX_PATTERNS: usize = 256;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub cluster_id: String,
@@ -43,5 +54,130 @@ impl Default for Settings {
             qps: 1000,
             burst: 1000,
         }
+    }
+}
+
+impl Settings {
+    pub(super) fn read(keys: &mut Keys) -> Result<Self, Problem> {
+        let usual = Self::default();
+        let text = |text: &str| Ok(text.to_owned());
+        let id = |text: &str| {
+            let id = text.parse::<i32>().ok().filter(|id| *id >= 0);
+            id.map(i64::from).ok_or_else(|| format!("{text:?} is not a numeric id"))
+        };
+        let rate = |text: &str| {
+            let rate = text.parse::<u32>().ok().filter(|rate| *rate > 0);
+            rate.ok_or_else(|| format!("{text:?} is not a whole number of at least 1"))
+        };
+        Ok(Self {
+            cluster_id: keys.read("service.clusterId", text)?.unwrap_or(usual.cluster_id),
+            hot_refresh: keys.read("service.enableConfigHotRefresh", boolean)?.unwrap_or(usual.hot_refresh),
+            volume_bind_timeout: keys
+                .read("service.volumeBindTimeout", positive_duration)?
+                .unwrap_or(usual.volume_bind_timeout),
+            unique_app_ids: keys
+                .read("admissionController.filtering.generateUniqueAppId", boolean)?
+                .unwrap_or(usual.unique_app_ids),
+            gangs: keys.read("service.disableGangScheduling", boolean)?.map_or(usual.gangs, |off| !off),
+            placeholder: Placeholder {
+                image: keys.read("service.placeholderImage", text)?.unwrap_or(usual.placeholder.image),
+                run_as_user: keys.read("service.placeholderRunAsUser", id)?,
+                run_as_group: keys.read("service.placeholderRunAsGroup", id)?,
+                fs_group: keys.read("service.placeholderFsGroup", id)?,
+            },
+            qps: keys.read("kubernetes.qps", rate)?.unwrap_or(usual.qps),
+            burst: keys.read("kubernetes.burst", rate)?.unwrap_or(usual.burst),
+        })
+    }
+}
+
+/// What the identity webhook acts on, and whom it believes.
+#[derive(Clone, Debug)]
+pub struct AdmissionSettings {
+    /// Where pods are changed at all.
+    pub processed: NamespaceFilter,
+    /// Where they are given an application id.
+    pub labelled: NamespaceFilter,
+    pub bypass_auth: bool,
+    pub trust_controllers: bool,
+    pub system_users: Patterns,
+    pub external_users: Patterns,
+    pub external_groups: Patterns,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NamespaceFilter {
+    /// None means all.
+    only: Patterns,
+    except: Patterns,
+}
+
+impl NamespaceFilter {
+    pub fn includes(&self, namespace: &str) -> bool {
+        (self.only.0.is_empty() || self.only.match_any(namespace)) && !self.except.match_any(namespace)
+    }
+}
+
+/// Regular expressions, each of which may match any part of a name.
+#[derive(Clone, Debug, Default)]
+pub struct Patterns(Vec<Regex>);
+
+impl Patterns {
+    fn parse(list: &str) -> Result<Self, String> {
+        let listed = list.split(',').map(str::trim).filter(|it| !it.is_empty());
+        if listed.clone().count() > MAX_PATTERNS {
+            return Err(format!("it lists more than {MAX_PATTERNS} regular expressions"));
+        }
+        listed.map(pattern).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn match_any(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.is_match(name))
+    }
+}
+
+impl Default for AdmissionSettings {
+    fn default() -> Self {
+        let ours = |list| Patterns::parse(list).unwrap_or_default();
+        Self {
+            processed: NamespaceFilter { only: Patterns::default(), except: ours("^kube-system$") },
+            labelled: NamespaceFilter::default(),
+            bypass_auth: false,
+            trust_controllers: true,
+            // The second is who the controllers are without --use-service-account-credentials.
+            system_users: ours("^system:serviceaccount:kube-system:,^system:kube-controller-manager$"),
+            external_users: Patterns::default(),
+            external_groups: Patterns::default(),
+        }
+    }
+}
+
+impl AdmissionSettings {
+    pub(super) fn read(keys: &mut Keys) -> Result<Self, Problem> {
+        let mut settings = Self::default();
+        let lists = [
+            ("filtering.processNamespaces", &mut settings.processed.only),
+            ("filtering.bypassNamespaces", &mut settings.processed.except),
+            ("filtering.labelNamespaces", &mut settings.labelled.only),
+            ("filtering.noLabelNamespaces", &mut settings.labelled.except),
+            ("accessControl.systemUsers", &mut settings.system_users),
+            ("accessControl.externalUsers", &mut settings.external_users),
+            ("accessControl.externalGroups", &mut settings.external_groups),
+        ];
+        for (key, list) in lists {
+            if let Some(read) =
+                keys.read_even_blank(&format!("admissionController.{key}"), Patterns::parse)?
+            {
+                *list = read;
+            }
+        }
+        let flags = [
+            ("bypassAuth", &mut settings.bypass_auth),
+            ("trustControllers", &mut settings.trust_controllers),
+        ];
+        for (key, flag) in flags {
+            *flag = keys.read(&format!("admissionController.accessControl.{key}"), boolean)?.unwrap_or(*flag);
+        }
+        Ok(settings)
     }
 }

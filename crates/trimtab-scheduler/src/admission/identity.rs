@@ -1,0 +1,217 @@
+//! What to add to a pod, or to a workload's template of one, and who may state an identity themselves.
+
+use std::collections::BTreeMap;
+
+use kube::{ResourceExt, api::DynamicObject};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    config::{AdmissionSettings, Config, NamespaceFilter},
+    names::{self, ALLOW_PREEMPTION, APP_ID, LEGACY_APP_ID, SCHEDULERS, SPARK_APP_ID, USER_INFO},
+};
+
+type Map = BTreeMap<String, String>;
+
+/// A pod, or the template of one.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Template {
+    pub metadata: Metadata,
+    pub spec: Spec,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Metadata {
+    labels: Map,
+    annotations: Map,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    scheduler_name: String,
+    #[serde(rename = "nodeName")]
+    node: String,
+    pub priority_class_name: String,
+}
+
+fn template_path(kind: &str) -> &'static str {
+    match kind {
+        "Pod" => "",
+        "CronJob" => "/spec/jobTemplate/spec/template",
+        _ => "/spec/template",
+    }
+}
+
+impl Template {
+    pub fn of(kind: &str, object: &DynamicObject) -> Result<Self, serde_json::Error> {
+        let mut template = object.data.pointer(template_path(kind)).map(Self::deserialize).transpose()?;
+        if let ("Pod", Some(pod)) = (kind, &mut template) {
+            pod.metadata =
+                Metadata { labels: object.labels().clone(), annotations: object.annotations().clone() };
+        }
+        Ok(template.unwrap_or_default())
+    }
+
+    fn names_us(&self) -> bool {
+        SCHEDULERS.contains(&self.spec.scheduler_name.as_str())
+    }
+
+    fn identity(&self) -> Option<&String> {
+        self.metadata.annotations.get(USER_INFO).filter(|it| !it.is_empty())
+    }
+
+    fn has_app_id(&self) -> bool {
+        let Metadata { labels, annotations } = &self.metadata;
+        let ids = [
+            labels.get(APP_ID),
+            annotations.get(APP_ID),
+            labels.get(LEGACY_APP_ID),
+            labels.get(SPARK_APP_ID),
+        ];
+        ids.into_iter().flatten().any(|id| !id.is_empty())
+    }
+}
+
+pub(super) struct Submission<'a> {
+    pub kind: &'a str,
+    pub user: &'a str,
+    pub groups: &'a [String],
+    pub template: &'a Template,
+    /// Of an update.
+    pub old: Option<&'a Template>,
+}
+
+pub(super) struct Surroundings<'a> {
+    pub takeover: bool,
+    pub config: &'a Config,
+    pub namespace: &'a str,
+    pub namespace_annotations: &'a Map,
+    /// Those of the template's priority class.
+    pub class_annotations: &'a Map,
+}
+
+impl Surroundings<'_> {
+    fn is_within(&self, filter: &NamespaceFilter, unless_annotated: &str) -> bool {
+        let overruled =
+            self.namespace_annotations.get(unless_annotated).and_then(|it| it.to_lowercase().parse().ok());
+        overruled.unwrap_or_else(|| filter.includes(self.namespace))
+    }
+
+    fn is_processed(&self) -> bool {
+        self.is_within(&self.config.admission.processed, names::ENABLE_NAMESPACE)
+    }
+
+    /// Whether we are to place such a pod. One that has its node needs no scheduler.
+    fn is_ours(&self, template: &Template) -> bool {
+        let is_exempt = template.metadata.labels.get("app").is_some_and(|app| app == "yunikorn");
+        template.names_us()
+            || (self.takeover && self.is_processed() && !is_exempt && template.spec.node.is_empty())
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Additions {
+    pub take_over: bool,
+    pub labels: Map,
+    pub annotations: Map,
+}
+
+impl Additions {
+    pub fn apply(self, kind: &str, object: &mut DynamicObject) {
+        if kind == "Pod" {
+            if !self.labels.is_empty() {
+                object.labels_mut().extend(self.labels);
+            }
+            if !self.annotations.is_empty() {
+                object.annotations_mut().extend(self.annotations);
+            }
+            if let (true, Some(Value::Object(spec))) = (self.take_over, object.data.get_mut("spec")) {
+                spec.insert("schedulerName".into(), SCHEDULERS[0].into());
+            }
+        } else if let Some(template) = object.data.pointer_mut(template_path(kind))
+            && !self.annotations.is_empty()
+        {
+            json_patch::merge(template, &json!({"metadata": {"annotations": self.annotations}}));
+        }
+    }
+}
+
+/// An error is the reason to refuse the request.
+pub(super) fn decide(submission: &Submission<'_>, around: &Surroundings<'_>) -> Result<Additions, String> {
+    let (template, mut additions) = (submission.template, Additions::default());
+    if !around.is_ours(template) {
+        return Ok(additions);
+    }
+    // A stated identity is checked even where nothing is added, since the scheduler will believe it.
+    let identity = identity_to_add(submission, around)?;
+    if !around.is_processed() {
+        return Ok(additions);
+    }
+    additions.annotations.extend(identity.map(|identity| (USER_INFO.into(), identity)));
+    if submission.kind != "Pod" || submission.old.is_some() {
+        return Ok(additions);
+    }
+    additions.take_over = !template.names_us();
+    if !template.has_app_id() && around.is_within(&around.config.admission.labelled, names::GENERATE_APP_ID) {
+        let id = names::generated_app_id(around.namespace, around.config.settings.unique_app_ids);
+        additions.labels.extend([APP_ID, LEGACY_APP_ID].map(|label| (label.into(), id.clone())));
+    }
+    if !template.metadata.annotations.contains_key(ALLOW_PREEMPTION) {
+        let of_class = around.class_annotations.get(ALLOW_PREEMPTION);
+        additions.annotations.extend(of_class.map(|value| (ALLOW_PREEMPTION.into(), value.clone())));
+    }
+    Ok(additions)
+}
+
+fn identity_to_add(submission: &Submission<'_>, around: &Surroundings<'_>) -> Result<Option<String>, String> {
+    let (Submission { kind, user, groups, template, old }, settings) = (submission, &around.config.admission);
+    // A Deployment whose ReplicaSet differs from its template makes another, without end.
+    if settings.bypass_auth || (*kind == "ReplicaSet" && settings.system_users.match_any(user)) {
+        return Ok(None);
+    }
+    // What a template said while it was not ours was never checked.
+    match (template.identity(), old.filter(|old| around.is_ours(old)).map(Template::identity)) {
+        (new, Some(old)) if new == old => Ok(None),
+        (_, Some(_)) if *kind == "Pod" => {
+            Err(format!("the annotation {USER_INFO} of a pod cannot be changed"))
+        }
+        (Some(stated), _) => check_stated(stated, user, groups, settings).map(|()| None),
+        // Replacing a workload with its original manifest neither changes its owner nor restarts its pods.
+        (None, Some(old)) => Ok(old.cloned()),
+        (None, None) => Ok(Some(format!(r#"{{"user":{},"groups":{}}}"#, json!(user), json!(groups)))),
+    }
+}
+
+fn check_stated(
+    stated: &str,
+    user: &str,
+    groups: &[String],
+    settings: &AdmissionSettings,
+) -> Result<(), String> {
+    #[derive(Deserialize)]
+    struct Stated {
+        user: String,
+        #[serde(rename = "groups")]
+        _groups: Option<Vec<String>>,
+    }
+    if settings.trust_controllers && settings.system_users.match_any(user) {
+        return Ok(());
+    }
+    if !settings.external_users.match_any(user)
+        && !groups.iter().any(|it| settings.external_groups.match_any(it))
+    {
+        return Err(format!(
+            "user {user:?} may not set the annotation {USER_INFO}; remove it, or have the user listed in \
+             admissionController.accessControl.externalUsers"
+        ));
+    }
+    match serde_json::from_str::<Stated>(stated) {
+        Ok(stated) if !stated.user.is_empty() => Ok(()),
+        _ => Err(format!(
+            r#"the annotation {USER_INFO} must be JSON such as {{"user":"sue","groups":["dev"]}}"#
+        )),
+    }
+}

@@ -1,0 +1,18 @@
+//! Checks a configuration without a cluster. Each function gives the warnings, or the first mistake.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use crate::config::Config;
+pub use crate::config::{MAPS, Problem};
+
+/// Checks the text of a queue file.
+pub fn queue_file(text: &str) -> Result<Vec<Problem>, Problem> {
+    Config::read_queue_text(text).map(|(_, warnings)| warnings)
+}
+
+/// Checks one of the scheduler's ConfigMaps, as if the other did not exist.
+pub fn config_map(map: &ConfigMap) -> Result<Vec<Problem>, Problem> {
+    let is_defaults = map.metadata.name.as_deref() == Some(MAPS[0]);
+    Config::read_maps(if is_defaults { [Some(map), None] } else { [None, Some(map)] })
+        .map(|(_, warnings)| warnings)
+}

@@ -1,0 +1,117 @@
+//! The keys of the two ConfigMaps, merged. Each is taken once, and what is left over draws a warning.
+
+use std::{collections::BTreeMap, io::Read};
+
+use flate2::read::MultiGzDecoder;
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use super::{MAPS, Problem, written::MAX_FILE_BYTES};
+
+/// Keys that we know and do not act on, by their start, with the reason.
+const IGNORED: [(&str, &str); 11] = [
+    ("service.schedulingInterval", "scheduling reacts to events"),
+    ("service.dispatchTimeout", "there is no dispatcher"),
+    ("service.eventChannelCapacity", "there is no dispatcher"),
+    ("service.operatorPlugins", "applications come from pods alone"),
+    ("service.nodeInstanceTypeNodeLabelKey", "usage is not reported by instance type"),
+    ("admissionController.webHook.", "the webhooks are served as --webhook-address says"),
+    ("admissionController.filtering.defaultQueue", "use a last placement rule of the kind fixed"),
+    ("log.", "logging is set with --log-level"),
+    ("event.", "events go to the API server"),
+    ("health.", "health is checked when it is asked for"),
+    ("rest.", "diagnostics are served as --console-address says"),
+];
+
+pub(super) struct Entry {
+    map: &'static str,
+    /// As it was written, so with its `.gz`.
+    key: String,
+    pub text: String,
+}
+
+impl Entry {
+    pub fn place(&self, problem: Problem) -> Problem {
+        Problem { map: Some(self.map), key: Some(self.key.clone()), ..problem }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Keys {
+    entries: BTreeMap<String, Entry>,
+    unread: Vec<Problem>,
+}
+
+impl Keys {
+    pub fn merge(maps: [Option<&ConfigMap>; 2]) -> Result<Self, Problem> {
+        let mut keys = Self::default();
+        for (name, map) in MAPS.into_iter().zip(maps) {
+            let Some(map) = map else { continue };
+            for (key, text) in map.data.iter().flatten() {
+                keys.entries.insert(key.clone(), Entry { map: name, key: key.clone(), text: text.clone() });
+            }
+            let mut room = MAX_FILE_BYTES;
+            for (key, bytes) in map.binary_data.iter().flatten() {
+                let mut entry = Entry { map: name, key: key.clone(), text: String::new() };
+                let Some(stem) = key.strip_suffix(".gz") else {
+                    let cause = "it is not read: a key of binaryData must end in .gz";
+                    keys.unread.push(entry.place(Problem::new(cause)));
+                    continue;
+                };
+                entry.text = gunzip(&bytes.0, room).map_err(|cause| entry.place(Problem::new(cause)))?;
+                room -= entry.text.len();
+                keys.entries.insert(stem.into(), entry);
+            }
+        }
+        Ok(keys)
+    }
+
+    pub fn take(&mut self, key: &str) -> Option<Entry> {
+        self.entries.remove(key)
+    }
+
+    /// The value of a key, unless it is absent or blank.
+    pub fn read<T>(
+        &mut self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Problem> {
+        self.read_even_blank(key, |text| (!text.is_empty()).then(|| parse(text)).transpose())
+            .map(Option::flatten)
+    }
+
+    pub fn read_even_blank<T>(
+        &mut self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Problem> {
+        let read = |entry: Entry| parse(entry.text.trim()).map_err(|cause| entry.place(Problem::new(cause)));
+        self.take(key).map(read).transpose()
+    }
+
+    /// One for each key that nobody took.
+    pub fn warnings(self, queue_key: &str) -> impl Iterator<Item = Problem> {
+        let warn = move |(key, entry): (String, Entry)| {
+            let cause = match IGNORED.iter().find(|(start, _)| key.starts_with(start)) {
+                Some((_, reason)) => format!("it has no effect: {reason}"),
+                None if matches!(key.rsplit('.').next(), Some("yaml" | "yml")) => {
+                    format!("it is not read: the queues are under {queue_key}")
+                }
+                None => "it is not a known key, and has no effect".into(),
+            };
+            entry.place(Problem::new(cause))
+        };
+        self.entries.into_iter().map(warn).chain(self.unread)
+    }
+}
+
+fn gunzip(bytes: &[u8], room: usize) -> Result<String, String> {
+    let mut unpacked = Vec::new();
+    MultiGzDecoder::new(bytes)
+        .take(room as u64 + 1)
+        .read_to_end(&mut unpacked)
+        .map_err(|error| format!("it cannot be gunzipped: {error}"))?;
+    if unpacked.len() > room {
+        return Err(format!("the ConfigMap gunzips to more than {} MiB", MAX_FILE_BYTES >> 20));
+    }
+    String::from_utf8(unpacked).map_err(|_| "what it gunzips to is not UTF-8 text".into())
+}

@@ -1,0 +1,64 @@
+//! What is wrong with a configuration, and where.
+
+use std::fmt;
+
+use serde_saphyr::Spanned;
+
+/// A cause quotes the user's text, of which this much is enough.
+const MAX_CAUSE: usize = 600;
+
+/// A mistake in a configuration, or a warning about one. It displays as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The ConfigMap's name, if it came from one.
+    pub map: Option<&'static str>,
+    /// The key in that ConfigMap.
+    pub key: Option<String>,
+    /// The line of the queue file, from 1.
+    pub line: Option<usize>,
+    /// What is wrong there.
+    pub cause: String,
+}
+
+impl Problem {
+    pub(super) fn new(cause: impl fmt::Display) -> Self {
+        let mut line = String::new();
+        for character in cause.to_string().chars() {
+            if line.len() > MAX_CAUSE {
+                line.push('…');
+                break;
+            } else if character.is_control() {
+                line.extend(character.escape_default());
+            } else {
+                line.push(character);
+            }
+        }
+        Self { map: None, key: None, line: None, cause: line }
+    }
+
+    pub(super) fn on_line(line: u64, cause: impl fmt::Display) -> Self {
+        Self { line: usize::try_from(line).ok().filter(|line| *line > 0), ..Self::new(cause) }
+    }
+
+    /// A value that came through an alias is placed at the alias, since the anchor's own use may be fine.
+    pub(super) fn at<T>(value: &Spanned<T>, cause: impl fmt::Display) -> Self {
+        Self::on_line(value.referenced.line(), cause)
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = [
+            self.map.map(|map| format!("ConfigMap {map}")),
+            self.key.as_ref().map(|key| format!("key {}", key.escape_debug())),
+            self.line.map(|line| format!("line {line}")),
+        ];
+        match place.into_iter().flatten().collect::<Vec<_>>().join(", ").as_str() {
+            "" => f.write_str(&self.cause),
+            place => write!(f, "{place}: {}", self.cause),
+        }
+    }
+}
+
+impl std::error::Error for Problem {}

@@ -1,0 +1,132 @@
+//! Checks the placement rules.
+
+use serde_saphyr::Spanned;
+
+use super::{
+    Filter, MAX_DEPTH, Names, Problem, QueueConfig, Rule, Source, is_queue_name, values,
+    written::{self, Text},
+};
+
+/// Rules are tried in turn for each application, and each may hold two regular expressions.
+const MAX_RULES: usize = 1000;
+/// The most rules in one chain of parents.
+const MAX_NESTING: usize = 8;
+const TAGS: [&str; 2] = ["namespace", "namespace.parentqueue"];
+
+pub(super) fn check(
+    rules: &[Spanned<written::Rule>],
+    root: &QueueConfig,
+    warnings: &mut Vec<Problem>,
+) -> Result<Vec<Rule>, Problem> {
+    if rules.is_empty() {
+        return Ok(vec![Rule {
+            source: Source::Provided,
+            create: false,
+            parent: None,
+            filter: Filter::default(),
+        }]);
+    }
+    let mut all =
+        rules.iter().flat_map(|rule| std::iter::successors(Some(rule), |it| it.value.parent.as_deref()));
+    if let Some(extra) = all.nth(MAX_RULES) {
+        return Err(Problem::at(extra, format!("there are more than {MAX_RULES} placement rules")));
+    }
+    let check = |at| {
+        let rule = check_one(at, 1, warnings)?;
+        warnings.extend(why_never_usable(&rule, root).map(|cause| Problem::at(at, cause)));
+        Ok(rule)
+    };
+    rules.iter().map(check).collect()
+}
+
+fn check_one(
+    at: &Spanned<written::Rule>,
+    level: usize,
+    warnings: &mut Vec<Problem>,
+) -> Result<Rule, Problem> {
+    if level > MAX_NESTING {
+        return Err(Problem::at(at, format!("placement rules may nest at most {MAX_NESTING} deep")));
+    }
+    let written = &at.value;
+    let name = written.name.as_ref().ok_or_else(|| Problem::at(at, "a placement rule has no name"))?;
+    let value = || {
+        let text = written.value.as_ref().filter(|it| !it.value.is_empty());
+        let text = text.ok_or_else(|| Problem::at(at, format!("a {} rule needs a value", name.value)))?;
+        Ok((text.value.to_lowercase(), text))
+    };
+    let source = match name.value.to_lowercase().as_str() {
+        "provided" => Source::Provided,
+        "user" => Source::User,
+        "fixed" => {
+            let (path, text) = value()?;
+            if !path.split('.').all(is_queue_name) || path.split('.').count() > MAX_DEPTH {
+                return Err(Problem::at(text, format!("{path:?} is not a queue's name or path")));
+            } else if path.starts_with("root.") && written.parent.is_some() {
+                let cause = format!("{path} is a complete path, so its fixed rule may not have a parent");
+                return Err(Problem::at(text, cause));
+            }
+            Source::Fixed(path)
+        }
+        "tag" => {
+            let (tag, text) = value()?;
+            if !TAGS.contains(&tag.as_str()) {
+                let cause = format!("no application has the tag {tag:?}; there are {}", TAGS.join(" and "));
+                warnings.push(Problem::at(text, cause));
+            }
+            Source::Tag(tag)
+        }
+        _ => {
+            let cause = format!("the placement rule {:?} is none of provided, user, fixed, tag", name.value);
+            return Err(Problem::at(name, cause));
+        }
+    };
+    Ok(Rule {
+        source,
+        create: written.create.unwrap_or(false),
+        parent: written
+            .parent
+            .as_ref()
+            .map(|it| check_one(it, level + 1, warnings))
+            .transpose()?
+            .map(Box::new),
+        filter: written.filter.as_ref().map(filter).transpose()?.unwrap_or_default(),
+    })
+}
+
+fn filter(written: &written::Filter) -> Result<Filter, Problem> {
+    let deny = match written.r#type.as_ref().map(|it| (it.value.to_lowercase(), it)) {
+        Some((kind, _)) if kind == "deny" => true,
+        Some((kind, at)) if kind != "allow" && !kind.is_empty() => {
+            return Err(Problem::at(at, format!("a filter's type is allow or deny, not {kind:?}")));
+        }
+        _ => false,
+    };
+    Ok(Filter { deny, users: names(&written.users)?, groups: names(&written.groups)? })
+}
+
+fn names(list: &[Text]) -> Result<Names, Problem> {
+    match list {
+        [] => Ok(Names::None),
+        [one] if one.value.contains(|it| "^$*+?()[{}|".contains(it)) => {
+            values::pattern(&one.value).map(Names::Matching).map_err(|cause| Problem::at(one, cause))
+        }
+        _ => Ok(Names::Listed(list.iter().map(|name| name.value.clone()).collect())),
+    }
+}
+
+/// Of a rule that always yields the same queue, why no application can go there.
+fn why_never_usable(rule: &Rule, root: &QueueConfig) -> Option<String> {
+    let (Source::Fixed(value), None) = (&rule.source, &rule.parent) else { return None };
+    let below = value.strip_prefix("root.").unwrap_or(value);
+    let never = |why: &str| Some(format!("this rule places nothing: queue root.{below} {why}"));
+    let mut queue = root;
+    for name in below.split('.') {
+        queue = match queue.children.iter().find(|child| child.name == name) {
+            Some(child) => child,
+            None if !rule.create => return never("does not exist, and the rule has no `create: true`"),
+            None if !queue.is_parent => return never("would be below a leaf"),
+            None => return None,
+        };
+    }
+    if queue.is_parent { never("is not a leaf") } else { None }
+}

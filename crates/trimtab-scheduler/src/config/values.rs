@@ -1,0 +1,141 @@
+//! The small languages of single values. An error is a cause, without a place.
+
+use std::time::Duration;
+
+use regex::{Regex, RegexBuilder};
+
+use super::Acl;
+use crate::amounts::{Amount, Resource};
+
+const MAX_PATTERN_LENGTH: usize = 4096;
+/// The most memory that one compiled pattern may take.
+const MAX_PATTERN_BYTES: usize = 256 << 10;
+
+/// A duration as Go writes it: `30s`, `1h30m`, `12.5s`, `0`. A negative one, or one past Go's 292 years, is none.
+pub fn go_duration(text: &str) -> Option<Duration> {
+    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if rest == "0" {
+        return Some(Duration::ZERO);
+    }
+    let mut nanos = 0_u128;
+    loop {
+        let is_numeric = |it: char| it.is_ascii_digit() || it == '.';
+        let (number, tail) = rest.split_at(rest.find(|it| !is_numeric(it))?);
+        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
+        let unit: u128 = match unit {
+            "ns" => 1,
+            "us" | "µs" | "μs" => 1000,
+            "ms" => 1_000_000,
+            "s" => 1_000_000_000,
+            "m" => 60_000_000_000,
+            "h" => 3_600_000_000_000,
+            _ => return None,
+        };
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
+            return None;
+        }
+        let whole: u64 = format!("0{whole}").parse().ok()?;
+        // Digits past the eighteenth are less than a nanosecond, even of hours.
+        let fraction: u128 = format!("{fraction:0<18.18}").parse().ok()?;
+        nanos = nanos.checked_add(u128::from(whole) * unit + fraction * unit / 10_u128.pow(18))?;
+        rest = tail;
+        if rest.is_empty() {
+            let nanos = i64::try_from(nanos).ok()?.unsigned_abs();
+            return (nanos == 0 || !text.starts_with('-')).then(|| Duration::from_nanos(nanos));
+        }
+    }
+}
+
+pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
+    go_duration(text)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| format!("{text:?} is not a positive duration, such as 30s or 1h30m"))
+}
+
+pub(super) fn boolean(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "1" => Ok(true),
+        "false" | "f" | "0" => Ok(false),
+        _ => Err(format!("{text:?} is neither true nor false")),
+    }
+}
+
+pub(super) fn quantity(resource: &Resource, text: &str) -> Result<Amount, String> {
+    let text = text.trim();
+    let (digits, suffix) = text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
+    let whole: Amount = if *resource == Resource::Cpu { 1000 } else { 1 };
+    let power = |base: Amount, suffixes: [&str; 6]| {
+        (1..).zip(suffixes).find(|it| it.1 == suffix.trim_start()).map(|it| base.pow(it.0) * whole)
+    };
+    let unit = match suffix.trim_start() {
+        _ if digits.is_empty() => None,
+        "" => Some(whole),
+        "m" if *resource == Resource::Cpu => Some(1),
+        "m" => return Err(format!("{text:?} has the suffix m, which only vcore takes")),
+        _ => power(1000, ["k", "M", "G", "T", "P", "E"])
+            .or_else(|| power(1024, ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])),
+    };
+    let example = if *resource == Resource::Cpu { "2 or 1500m" } else { "8, 500M or 1536Mi" };
+    let unit = unit
+        .ok_or_else(|| format!("{text:?} is not a whole number with an optional unit, such as {example}"))?;
+    let amount = digits.parse::<Amount>().ok().and_then(|number| number.checked_mul(unit));
+    amount.filter(|it| *it <= i64::MAX.into()).ok_or_else(|| format!("{text:?} is more than 2^63-1"))
+}
+
+pub(super) fn acl(text: &str) -> Result<Acl, String> {
+    if text.trim() == "*" {
+        return Ok(Acl { everyone: true, ..Acl::default() });
+    }
+    let (users, groups) = text.split_once(' ').unwrap_or((text, ""));
+    if groups.contains(' ') {
+        return Err(format!(
+            "{text:?} has several spaces; write users, one space, then groups: \"sue,bob dev\""
+        ));
+    }
+    let names =
+        |list: &str| list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect();
+    Ok(Acl { everyone: users == "*" || groups == "*", users: names(users), groups: names(groups) })
+}
+
+pub(super) fn pattern(text: &str) -> Result<Regex, String> {
+    if text.len() > MAX_PATTERN_LENGTH {
+        return Err(format!("a regular expression may have at most {MAX_PATTERN_LENGTH} bytes"));
+    }
+    RegexBuilder::new(text).size_limit(MAX_PATTERN_BYTES).build().map_err(|error| {
+        let error = error.to_string();
+        let cause = error.lines().next_back().unwrap_or_default().trim_start_matches("error: ");
+        format!("{text:?} is not a usable regular expression: {cause}")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_go_reads_them() {
+        let millis = |text| go_duration(text).map(|it| it.as_millis());
+        let good = ["0", "-0s", "+5s", "1h30m", "12.5s", ".5m", "1.s", "1500µs", "2562047h"];
+        assert_eq!(
+            good.map(millis),
+            [0, 0, 5000, 5_400_000, 12_500, 30_000, 1000, 1, 9_223_369_200_000].map(Some)
+        );
+        for bad in
+            ["", "5", "s", ".s", "1.2.3s", "-1s", "1d", "1 s", "1s5", "2562048h", "99999999999999999999h"]
+        {
+            assert_eq!(millis(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn vcore_is_in_cores_and_all_else_in_units() {
+        let read = |name, text| quantity(&Resource::configured(name), text).unwrap();
+        assert_eq!([read("vcore", "2"), read("vcore", "500m"), read("vcore", "1k")], [2000, 500, 1_000_000]);
+        assert_eq!(
+            [read("memory", "10Gi"), read("memory", "5 M"), read("pods", "0")],
+            [10 << 30, 5_000_000, 0]
+        );
+        assert_eq!(read("memory", "9223372036854775807"), i64::MAX.into());
+    }
+}

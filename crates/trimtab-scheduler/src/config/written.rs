@@ -1,0 +1,205 @@
+//! A queue file as it was written: the right fields, each with its line, and nothing else checked.
+
+use std::{fmt, ops::Deref};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+use serde_saphyr::{MessageFormatter, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
+
+use super::{MAX_DEPTH, Problem};
+
+/// The longest queue file, and the most that one ConfigMap's keys may gunzip to.
+pub(super) const MAX_FILE_BYTES: usize = 8 << 20;
+/// The most keys, values, lists and maps in a file, and again the most that its aliases may stand for.
+const MAX_NODES: usize = 1_000_000;
+/// Each level of queues is a list and a map. The rest is for what lies above the root and within a leaf.
+const MAX_NESTING: usize = 2 * MAX_DEPTH + 10;
+
+/// Any scalar, as it was spelled: a queue may be named `007` or `no`.
+pub(super) type Text = Spanned<String>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct File {
+    #[serde(rename = "checksum")]
+    _checksum: Option<String>,
+    #[serde(default)]
+    pub partitions: List<Spanned<Partition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Partition {
+    pub name: Option<String>,
+    pub nodesortpolicy: Option<NodeSortPolicy>,
+    pub preemption: Option<Preemption>,
+    pub usergroupresolver: Option<Resolver>,
+    pub placementrules: List<Spanned<Rule>>,
+    pub limits: List<Spanned<Limit>>,
+    pub queues: List<Spanned<Queue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct NodeSortPolicy {
+    pub r#type: Option<Text>,
+    pub resourceweights: Pairs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Preemption {
+    pub enabled: Option<bool>,
+    pub quotapreemptionenabled: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Resolver {
+    pub r#type: Option<Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Rule {
+    pub name: Option<Text>,
+    pub value: Option<Text>,
+    pub create: Option<bool>,
+    pub parent: Option<Box<Spanned<Rule>>>,
+    pub filter: Option<Filter>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Filter {
+    pub r#type: Option<Text>,
+    pub users: List<Text>,
+    pub groups: List<Text>,
+}
+
+/// The larger parts are boxed, since reading a deep tree holds many copies of this on the stack.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Queue {
+    pub name: Option<Box<Text>>,
+    pub parent: Option<bool>,
+    pub submitacl: Option<Box<Text>>,
+    pub adminacl: Option<Box<Text>>,
+    pub maxapplications: Option<Box<Text>>,
+    pub resources: Option<Box<Resources>>,
+    pub properties: Pairs,
+    pub limits: List<Spanned<Limit>>,
+    pub childtemplate: Option<Box<Template>>,
+    pub queues: List<Spanned<Queue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Template {
+    pub maxapplications: Option<Text>,
+    pub resources: Option<Resources>,
+    pub properties: Pairs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Resources {
+    pub guaranteed: Pairs,
+    pub max: Pairs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Limit {
+    #[serde(rename = "limit")]
+    _description: Option<String>,
+    pub users: List<Text>,
+    pub groups: List<Text>,
+    pub maxapplications: Option<Text>,
+    pub maxresources: Pairs,
+}
+
+/// A list. A key with nothing after it is an empty one.
+pub(super) struct List<T>(Vec<T>);
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Option::deserialize(deserializer)?.unwrap_or_default()))
+    }
+}
+
+/// A map of scalars. A key with nothing after it has the empty text.
+#[derive(Default)]
+pub(super) struct Pairs(pub Vec<(String, Text)>);
+
+impl<'de> Deserialize<'de> for Pairs {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_option(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Pairs {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of names to values")
+    }
+
+    fn visit_none<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, text)) = map.next_entry::<String, Spanned<Option<String>>>()? {
+            self.0.push((key, Spanned::new(text.value.unwrap_or_default(), text.referenced, text.defined)));
+        }
+        Ok(self)
+    }
+}
+
+/// `None` is a file that says nothing.
+pub(super) fn parse(text: &str) -> Result<Option<Spanned<File>>, Problem> {
+    if text.len() > MAX_FILE_BYTES {
+        return Err(Problem::new(format!("a queue file may have at most {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    let mut options = serde_saphyr::Options::default();
+    options.with_snippet = false;
+    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+    options.alias_limits.max_total_replayed_events = MAX_NODES;
+    let budget = options.budget.get_or_insert_default();
+    (budget.max_depth, budget.max_nodes, budget.max_events) = (MAX_NESTING, MAX_NODES, 2 * MAX_NODES);
+    budget.max_total_scalar_bytes = 4 * MAX_FILE_BYTES;
+    // One anchor that a thousand queues share is just what anchors are for.
+    budget.enforce_alias_anchor_ratio = false;
+    let mut files: Vec<Spanned<File>> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+            Problem::on_line(
+                error.location().map_or(0, |it| it.line()),
+                UserMessageFormatter.format_message(&error),
+            )
+        })?;
+    match files.get(1) {
+        Some(second) => Err(Problem::at(second, "a queue file is one YAML document, and this is a second")),
+        None => Ok(files.pop()),
+    }
+}
