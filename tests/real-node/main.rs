@@ -1,0 +1,5 @@
+//! The tests that need running containers. `cargo xtask real-node` runs them on its node, one at a time.
+#![cfg(test)]
+
+mod node;
+mod rig;

@@ -1,0 +1,57 @@
+//! Running programs and changing files, with errors that name the program or the file.
+
+use std::{
+    fs, io,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+
+/// Runs `command` to its end and returns its standard output. A failure quotes its standard error.
+pub fn output(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let ended = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {program}"))?;
+    let arguments: Vec<_> = command.get_args().map(|argument| argument.to_string_lossy()).collect();
+    ensure!(
+        ended.status.success(),
+        "`{program} {}` failed ({}): {}",
+        arguments.join(" "),
+        ended.status,
+        String::from_utf8_lossy(&ended.stderr).trim()
+    );
+    Ok(String::from_utf8_lossy(&ended.stdout).into())
+}
+
+/// A command from a line of words, none of which has a space in it.
+pub fn words(line: &str) -> Command {
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next().unwrap_or_default());
+    command.args(words);
+    command
+}
+
+pub fn read(path: impl AsRef<Path>) -> Result<String> {
+    fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.as_ref().display()))
+}
+
+pub fn write(path: impl AsRef<Path>, text: impl AsRef<[u8]>) -> Result<()> {
+    fs::write(&path, text).with_context(|| format!("cannot write {}", path.as_ref().display()))
+}
+
+pub fn make_folder(path: impl AsRef<Path>) -> Result<()> {
+    fs::create_dir_all(&path).with_context(|| format!("cannot make {}", path.as_ref().display()))
+}
+
+pub fn link(path: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
+    std::os::unix::fs::symlink(target, &path)
+        .with_context(|| format!("cannot make the link {}", path.as_ref().display()))
+}
+
+/// Removes a folder and all in it, if it exists.
+pub fn remove_folder(path: &Path) -> Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}

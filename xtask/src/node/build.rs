@@ -1,0 +1,54 @@
+//! Builds, on the host, the programs of ours that run on the node.
+
+use std::{
+    env,
+    ffi::OsString,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::command::output;
+
+pub struct Built {
+    pub trimtab: PathBuf,
+    pub tests: PathBuf,
+}
+
+pub fn build() -> Result<Built> {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // With the whole workspace selected, dependencies have the features of `cargo test`, and are built once.
+    cargo.args(["build", "--workspace", "--locked", "--features", "trimtab-real-node/on-the-node"]);
+    cargo.args(["--bin", "trimtab", "--test", "real-node", "--message-format", "json-render-diagnostics"]);
+    // `cargo run` sets these for us. Build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|ours| name.to_string_lossy().starts_with(ours)) {
+            cargo.env_remove(name);
+        }
+    }
+    let messages = output(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit()))?;
+    let executable = |target: &str| {
+        let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let mut ours = messages.filter(|message| message["target"]["name"] == target);
+        ours.find_map(|message| Some(PathBuf::from(message["executable"].as_str()?)))
+            .with_context(|| format!("cargo built no program for {target}"))
+    };
+    Ok(Built { trimtab: executable("trimtab")?, tests: executable("real-node")? })
+}
+
+impl Built {
+    /// The folder for the node's logs, which outlive it.
+    pub fn logs(&self) -> PathBuf {
+        self.trimtab.with_file_name("real-node-logs")
+    }
+
+    /// The tests share the one node, so they take turns.
+    pub fn test_command(&self, filter: Option<String>) -> Result<Vec<OsString>> {
+        let listed = output(Command::new(&self.tests).arg("--list").args(&filter))?;
+        ensure!(listed.contains(": test\n"), "no test's name contains {:?}", filter.unwrap_or_default());
+        let command = [self.tests.clone().into(), "--test-threads=1".into()];
+        Ok(command.into_iter().chain(filter.map(Into::into)).collect())
+    }
+}

@@ -1,0 +1,67 @@
+//! Where the node keeps its parts, and the state of a run.
+
+use std::{
+    env,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+/// These tell the processes of a run where its folders are.
+pub const VARIABLE: &str = "TRIMTAB_NODE_DIR";
+pub const LOGS_VARIABLE: &str = "TRIMTAB_NODE_LOGS";
+
+pub struct Folders(PathBuf);
+
+impl Folders {
+    /// In the test kit's cache folder.
+    pub fn in_cache() -> Result<Self> {
+        let var = |name| env::var_os(name).and_then(|value| path::absolute(value).ok());
+        let user_cache = || var("XDG_CACHE_HOME").or_else(|| Some(var("HOME")?.join(".cache")));
+        let cache = var("TRIMTAB_CACHE_DIR").or_else(|| Some(user_cache()?.join("trimtab")));
+        Ok(Self(cache.context("there is no folder to install in: set TRIMTAB_CACHE_DIR")?.join("real-node")))
+    }
+
+    /// Those of the run that this process is part of.
+    pub fn of_this_run() -> Result<Self> {
+        Ok(Self(env::var_os(VARIABLE).context("this is only for use by `cargo xtask real-node`")?.into()))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn conda(&self) -> PathBuf {
+        self.0.join("conda")
+    }
+
+    /// Where Debian's packages are unpacked.
+    pub fn debian(&self) -> PathBuf {
+        self.0.join("debian")
+    }
+
+    pub fn busybox(&self) -> PathBuf {
+        self.debian().join("bin/busybox")
+    }
+
+    /// All that one run writes, other than logs. The rest below are in it.
+    pub fn run(&self) -> PathBuf {
+        self.0.join("run")
+    }
+
+    pub fn bin(&self) -> PathBuf {
+        self.run().join("bin")
+    }
+
+    pub fn images(&self) -> PathBuf {
+        self.run().join("images")
+    }
+
+    pub fn cgroup_list(&self) -> PathBuf {
+        self.run().join("cgroups")
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.run().join("kubeconfig")
+    }
+}

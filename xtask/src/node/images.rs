@@ -1,0 +1,65 @@
+//! The images that pods on the node can run. Each is built on the host, and imported when it is asked for.
+
+use std::{fs::File, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::{folders::Folders, image::Image};
+use crate::command::{output, words, write};
+
+type Recipe = fn(&mut Image, &Folders) -> Result<()>;
+
+const RECIPES: &[(&str, Recipe)] = &[("pause", pause), ("busybox", busybox)];
+/// Those that are small enough to import without being asked.
+pub const AT_START: [&str; 2] = ["pause", "busybox"];
+
+/// Holds a pod's namespaces, and does nothing until it is told to end.
+fn pause(image: &mut Image, folders: &Folders) -> Result<()> {
+    image.layer()?.copy(&folders.debian().join("usr/bin/catatonit"), "/pause")?;
+    image.configure(json!({"Entrypoint": ["/pause", "-P"], "User": "65535:65535"}));
+    Ok(())
+}
+
+fn busybox(image: &mut Image, folders: &Folders) -> Result<()> {
+    let base = image.layer()?;
+    base.folder("/tmp", 0o1777)?;
+    base.write("/etc/passwd", "root:x:0:0::/:/bin/sh\n", 0o644)?;
+    let programs = image.layer()?;
+    programs.copy(&folders.busybox(), "/bin/busybox")?;
+    let names = output(Command::new(folders.busybox()).arg("--list"))?;
+    for name in names.lines().filter(|name| *name != "busybox") {
+        programs.link(&format!("/bin/{name}"), "busybox")?;
+    }
+    image.configure(json!({"Cmd": ["sh"], "Env": ["PATH=/bin"]}));
+    Ok(())
+}
+
+/// With a tag other than `latest`, the kubelet does not try to pull an image that it has.
+pub fn reference(name: &str) -> String {
+    format!("localhost/{name}:1")
+}
+
+pub fn build_all(folders: &Folders) -> Result<()> {
+    for (name, recipe) in RECIPES {
+        let mut image = Image::new(folders.images().join(name));
+        recipe(&mut image, folders)
+            .and_then(|()| image.pack(&reference(name), &folders.images().join(format!("{name}.tar"))))
+            .with_context(|| format!("cannot build the image {name}"))?;
+    }
+    Ok(())
+}
+
+/// Gives the image to containerd, unless that has been done, and returns its reference.
+pub fn import(folders: &Folders, name: &str) -> Result<String> {
+    let names: Vec<_> = RECIPES.iter().map(|(name, _)| *name).collect();
+    ensure!(names.contains(&name), "there is no image {name:?}, only {}", names.join(", "));
+    let [archive, done] = ["tar", "imported"].map(|ending| folders.images().join(format!("{name}.{ending}")));
+    let turn = File::open(&archive).with_context(|| format!("cannot open {}", archive.display()))?;
+    turn.lock()?;
+    if !done.exists() {
+        output(words("ctr --namespace k8s.io images import").arg(&archive))?;
+        write(done, "")?;
+    }
+    Ok(reference(name))
+}
