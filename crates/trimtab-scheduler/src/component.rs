@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use trimtab::{ConfigError, Manager};
 
-use crate::{admission, config::Config};
+use crate::{Publisher, admission, config::Config, publisher};
 
 /// Why the component cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -16,6 +16,9 @@ pub enum Error {
     /// A request to the cluster failed.
     #[error(transparent)]
     Cluster(#[from] trimtab::Error),
+    /// The options of the window publisher cannot work.
+    #[error("cannot publish windows: {0}")]
+    Publisher(&'static str),
 }
 
 /// The scheduler component. Every replica must be given the same options.
@@ -24,6 +27,7 @@ pub enum Error {
 pub struct Scheduler {
     takeover: bool,
     config_namespace: Option<String>,
+    publisher: Option<Publisher>,
 }
 
 impl Scheduler {
@@ -44,11 +48,21 @@ impl Scheduler {
         self
     }
 
+    /// Offers the CPUs of idle pods for lending, from the usage in `metrics.k8s.io`. Default: no.
+    pub fn publish_windows(mut self, publisher: Publisher) -> Self {
+        self.publisher = Some(publisher);
+        self
+    }
+
     /// Adds the component `scheduler` to a manager that has a webhook server and is not running yet.
     pub async fn add_to(self, manager: &Manager) -> Result<(), Error> {
         let config_namespace = self.config_namespace.unwrap_or_else(|| manager.namespace().into());
         let (_, config) = tokio::sync::watch::channel(Some(Arc::new(Config::default())));
         let options = admission::Options { takeover: self.takeover, config_namespace, config };
-        admission::add(manager, &manager.component("scheduler")?, options)
+        let component = manager.component("scheduler")?;
+        if let Some(options) = self.publisher {
+            publisher::add(&component, options)?;
+        }
+        admission::add(manager, &component, options)
     }
 }

@@ -4,17 +4,20 @@ use k8s_openapi::api::{
     admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     rbac::v1::PolicyRule,
 };
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{CustomResourceExt, Resource};
 use trimtab::{Cluster, Key, Result};
 
-use crate::{config::MAPS, names::WEBHOOKS};
+use crate::{api::OpportunisticResource, config::MAPS, names::WEBHOOKS};
 
 const READ: &str = "get list watch";
 
-/// The rights to grant the component's service account. It defines no kinds.
+/// The kinds to define, and the rights to grant the component's service account.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-#[non_exhaustive]
-pub struct Install;
+pub struct Install {
+    publish_windows: bool,
+}
 
 /// A rule, from lists of words.
 fn rule(group: &str, resources: &str, verbs: &str) -> PolicyRule {
@@ -37,7 +40,18 @@ fn words(text: &str) -> Vec<String> {
 impl Install {
     /// The default choices.
     pub fn new() -> Self {
-        Self
+        Self::default()
+    }
+
+    /// Whether to define the kind of windows, and grant what their [publisher](crate::Publisher) needs. Default: no.
+    pub fn publish_windows(mut self, publish: bool) -> Self {
+        self.publish_windows = publish;
+        self
+    }
+
+    /// The definitions of the optional kinds that were chosen.
+    pub fn crds(&self) -> Vec<CustomResourceDefinition> {
+        self.publish_windows.then(OpportunisticResource::crd).into_iter().collect()
     }
 
     /// The rights that the component needs in the whole cluster.
@@ -46,7 +60,7 @@ impl Install {
             let resources = "mutatingwebhookconfigurations validatingwebhookconfigurations";
             rule("admissionregistration.k8s.io", resources, verbs)
         };
-        vec![
+        let mut rules = vec![
             rule("", "pods nodes namespaces", READ),
             rule("", "pods/binding", "create"),
             rule("", "pods/status", "patch"),
@@ -62,7 +76,15 @@ impl Install {
             rule("resource.k8s.io", "resourceclaims/status", "patch"),
             hooks("create"),
             named(hooks("get list watch update patch"), WEBHOOKS),
-        ]
+        ];
+        rules.extend(self.publish_windows.then(|| rule("metrics.k8s.io", "pods", "list")));
+        rules
+    }
+
+    /// The rights that it needs in the [namespace of windows](OpportunisticResource::NAMESPACE).
+    pub fn window_rules(&self) -> Vec<PolicyRule> {
+        let verbs = if self.publish_windows { format!("{READ} create patch delete") } else { READ.into() };
+        vec![rule(&OpportunisticResource::group(&()), &OpportunisticResource::plural(&()), &verbs)]
     }
 
     /// The rights that it needs in the namespace of a manager named `trimtab`: for its Lease and its certificate.

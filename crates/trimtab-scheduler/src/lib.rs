@@ -8,5 +8,7 @@ mod component;
 mod config;
 pub mod install;
 mod names;
+mod publisher;
 
 pub use component::{Error, Scheduler};
+pub use publisher::Publisher;
