@@ -184,13 +184,13 @@ impl Bounds {
         self.0.get(resource).copied()
     }
 
-    /// The first resource of `request` that would pass its bound on top of `used`, and that bound.
-    pub fn passed_by(&self, used: &Amounts, request: &Amounts) -> Option<(&Resource, Amount)> {
-        let passes = |(resource, bound): &(&Resource, Amount)| {
+    /// Each resource of `request` that would pass its bound on top of `used`, with that bound.
+    pub fn passed_by(&self, used: &Amounts, request: &Amounts) -> impl Iterator<Item = (&Resource, Amount)> {
+        let passes = move |(resource, bound): &(&Resource, Amount)| {
             let more = request.get(resource);
             more > 0 && used.get(resource) + more > *bound
         };
-        self.0.iter().map(|(resource, bound)| (resource, *bound)).find(passes)
+        self.0.iter().map(|(resource, bound)| (resource, *bound)).filter(passes)
     }
 }
 

@@ -1,0 +1,299 @@
+//! What an unbound pod needs of a node and of its neighbours there, and what it prefers.
+
+use serde::Deserialize;
+use trimtab::Key;
+
+use super::{
+    Borrowing, ClaimUse, Labels, NodeFacts, NodeSelector, NodeTerm, Object, PodView, Role, Selector, Taint, Text,
+    pod::DeviceUse,
+};
+
+const CORDON: &str = "node.kubernetes.io/unschedulable";
+/// What one untolerated `PreferNoSchedule` taint weighs: as much as the strongest preference.
+const TAINT_WEIGHT: i64 = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Demands {
+    pub reach: Reach,
+    /// Each counts the pods that match all of the pod's required terms, by one of their topology keys.
+    pub affinity: Vec<Term>,
+    pub spread: Vec<Spread>,
+    pub soft_spread: Vec<Term>,
+    /// Negative weights repel.
+    pub preferences: Vec<(Term, i64)>,
+    /// Its resource claims. `Err` names an entry for which none has been made yet.
+    pub devices: Vec<Result<ClaimUse, Text>>,
+    pub priority: i32,
+    pub may_preempt: bool,
+    pub role: Role,
+    pub borrowing: Option<Borrowing>,
+}
+
+/// The demands that depend on nothing but the node's own object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Reach {
+    node_selector: Labels,
+    required: Option<NodeSelector>,
+    preferred: Vec<PreferredNodes>,
+    tolerations: Vec<Toleration>,
+}
+
+impl Reach {
+    pub fn only_node(&self) -> Option<&Text> {
+        self.required.as_ref()?.only_node()
+    }
+
+    pub fn selects(&self, name: &Text, node: &NodeFacts) -> bool {
+        self.node_selector.are_among(&node.labels)
+            && self.required.as_ref().is_none_or(|it| it.matches(name, &node.labels))
+    }
+
+    pub fn is_cordoned_off(&self, node: &NodeFacts) -> bool {
+        node.cordoned && !self.tolerations.iter().any(|it| it.covers(CORDON, "", "NoSchedule"))
+    }
+
+    pub fn barring_taint<'a>(&'a self, node: &'a NodeFacts) -> Option<&'a Taint> {
+        self.untolerated(node).find(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"))
+    }
+
+    /// How much the pod likes a node: more is better.
+    pub fn liking(&self, name: &Text, node: &NodeFacts) -> i64 {
+        let liked = self.preferred.iter().filter(|it| it.preference.matches(name, &node.labels));
+        let avoided = self.untolerated(node).filter(|taint| &*taint.effect == "PreferNoSchedule");
+        liked.map(|it| i64::from(it.weight)).chain(avoided.map(|_| -TAINT_WEIGHT)).sum()
+    }
+
+    fn untolerated<'a>(&'a self, node: &'a NodeFacts) -> impl Iterator<Item = &'a Taint> {
+        let is_tolerated =
+            |taint: &Taint| self.tolerations.iter().any(|it| it.covers(&taint.key, &taint.value, &taint.effect));
+        node.taints.iter().filter(move |taint| !is_tolerated(taint))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(super) struct Toleration {
+    key: Text,
+    operator: Text,
+    value: Text,
+    effect: Text,
+}
+
+impl Toleration {
+    fn covers(&self, key: &str, value: &str, effect: &str) -> bool {
+        (self.effect.is_empty() || *self.effect == *effect)
+            && (self.key.is_empty() || *self.key == *key)
+            && match &*self.operator {
+                "" | "Equal" => *self.value == *value,
+                operator => operator == "Exists",
+            }
+    }
+}
+
+/// A set of pods, counted in each domain of one topology key.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Term {
+    /// A pod must be in every one.
+    pub pods: Vec<PodSet>,
+    pub key: Text,
+    /// Only for a spread, which leaves out terminating pods too.
+    pub nodes: Option<NodeSet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodSet {
+    /// `None` selects no pod.
+    selector: Option<Selector>,
+    pub namespaces: Vec<Text>,
+    pub namespace_selector: Option<Selector>,
+}
+
+impl PodSet {
+    pub fn contains(&self, labels: &Labels, namespace: &Text, namespace_labels: &Labels) -> bool {
+        (self.namespaces.contains(namespace)
+            || self.namespace_selector.as_ref().is_some_and(|it| it.matches(namespace_labels)))
+            && self.selector.as_ref().is_some_and(|it| it.matches(labels))
+    }
+}
+
+/// The nodes that a spread is measured over.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeSet {
+    /// The keys of all the pod's spreads of this kind, hard or soft.
+    keys: Vec<Text>,
+    reach: Reach,
+    honours_affinity: bool,
+    honours_taints: bool,
+}
+
+impl NodeSet {
+    pub fn contains(&self, name: &Text, node: &NodeFacts) -> bool {
+        self.keys.iter().all(|key| node.labels.get(key).is_some())
+            && (!self.honours_affinity || self.reach.selects(name, node))
+            && (!self.honours_taints || self.reach.barring_taint(node).is_none())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub term: Term,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    /// Whether the pod is among those that it counts.
+    pub counts_itself: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct SpreadConstraint {
+    max_skew: u32,
+    min_domains: Option<u32>,
+    topology_key: Text,
+    when_unsatisfiable: Text,
+    label_selector: Option<Selector>,
+    match_label_keys: Vec<Text>,
+    node_affinity_policy: Text,
+    node_taints_policy: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Affinity {
+    #[serde(rename = "nodeAffinity")]
+    nodes: Rules<Option<NodeSelector>, PreferredNodes>,
+    #[serde(rename = "podAffinity")]
+    near: Rules<Vec<PodTerm>, PreferredPods>,
+    #[serde(rename = "podAntiAffinity")]
+    apart: Rules<Vec<PodTerm>, PreferredPods>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Rules<Required: Default, Preferred: Default> {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    required: Required,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Vec<Preferred>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+struct PreferredNodes {
+    weight: i32,
+    preference: NodeTerm,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PreferredPods {
+    weight: i32,
+    pod_affinity_term: PodTerm,
+}
+
+/// The API server has already folded `matchLabelKeys` and `mismatchLabelKeys` into the selector.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodTerm {
+    label_selector: Option<Selector>,
+    namespaces: Vec<Text>,
+    namespace_selector: Option<Selector>,
+    topology_key: Text,
+}
+
+impl PodTerm {
+    fn pods(&self, own_namespace: &Text) -> PodSet {
+        let names_none = self.namespaces.is_empty() && self.namespace_selector.is_none();
+        PodSet {
+            selector: self.label_selector.clone(),
+            namespaces: if names_none { vec![own_namespace.clone()] } else { self.namespaces.clone() },
+            namespace_selector: self.namespace_selector.clone(),
+        }
+    }
+
+    fn term(&self, own_namespace: &Text) -> Term {
+        Term { pods: vec![self.pods(own_namespace)], key: self.topology_key.clone(), nodes: None }
+    }
+}
+
+impl Affinity {
+    pub fn only_node(&self) -> Option<&Text> {
+        self.nodes.required.as_ref()?.only_node()
+    }
+
+    pub fn anti_affinity(&self, namespace: &Text) -> Vec<Term> {
+        self.apart.required.iter().map(|it| it.term(namespace)).collect()
+    }
+}
+
+impl Demands {
+    pub(super) fn read(pod: &PodView) -> Self {
+        let Object { metadata, spec, status } = pod;
+        let (namespace, Affinity { nodes, near, apart }) = (&metadata.namespace, &spec.affinity);
+        let reach = Reach {
+            node_selector: spec.node_selector.clone(),
+            required: nodes.required.clone(),
+            preferred: nodes.preferred.clone(),
+            tolerations: spec.tolerations.clone(),
+        };
+        let all_near: Vec<_> = near.required.iter().map(|it| it.pods(namespace)).collect();
+        let by_key = |it: &PodTerm| Term { pods: all_near.clone(), key: it.topology_key.clone(), nodes: None };
+        let weighted = |sign| move |it: &PreferredPods| (it.pod_affinity_term.term(namespace), sign * i64::from(it.weight));
+        let device = |entry: &DeviceUse| {
+            if let Some(name) = &entry.resource_claim_name {
+                return Some(Ok(ClaimUse { key: Key::new(namespace, name), owner: None }));
+            }
+            let Some(made) = status.resource_claim_statuses.iter().find(|it| it.name == entry.name) else {
+                return Some(Err(entry.name.clone()));
+            };
+            // A status without a name says that the pod needs no claim after all.
+            let key = Key::new(namespace, made.resource_claim_name.as_ref()?);
+            Some(Ok(ClaimUse { key, owner: Some(metadata.uid.clone()) }))
+        };
+        let role = Role::read(&metadata.annotations);
+        Self {
+            affinity: near.required.iter().map(by_key).collect(),
+            spread: spreads(pod, &reach, "DoNotSchedule"),
+            soft_spread: spreads(pod, &reach, "ScheduleAnyway").into_iter().map(|it| it.term).collect(),
+            preferences: near.preferred.iter().map(weighted(1)).chain(apart.preferred.iter().map(weighted(-1))).collect(),
+            devices: spec.resource_claims.iter().filter_map(device).collect(),
+            priority: spec.priority,
+            may_preempt: &*spec.preemption_policy != "Never",
+            borrowing: Borrowing::read(pod).filter(|_| role == Role::Alone),
+            role,
+            reach,
+        }
+    }
+}
+
+fn spreads(pod: &PodView, reach: &Reach, kind: &str) -> Vec<Spread> {
+    let labels = &pod.metadata.labels;
+    let listed = || pod.spec.topology_spread_constraints.iter().filter(|it| *it.when_unsatisfiable == *kind);
+    let read = |constraint: &SpreadConstraint| {
+        let mut selector = constraint.label_selector.clone();
+        for key in &constraint.match_label_keys {
+            if let (Some(selector), Some(value)) = (&mut selector, labels.get(key)) {
+                selector.require(key, value);
+            }
+        }
+        let counts_itself = selector.as_ref().is_some_and(|it| it.matches(labels));
+        let pods = PodSet {
+            // Unlike elsewhere, kube-scheduler counts no pod for an empty selector.
+            selector: selector.filter(|it| !it.is_empty()),
+            namespaces: vec![pod.metadata.namespace.clone()],
+            namespace_selector: None,
+        };
+        let nodes = NodeSet {
+            keys: listed().map(|it| it.topology_key.clone()).collect(),
+            reach: reach.clone(),
+            honours_affinity: &*constraint.node_affinity_policy != "Ignore",
+            honours_taints: &*constraint.node_taints_policy == "Honor",
+        };
+        Spread {
+            term: Term { pods: vec![pods], key: constraint.topology_key.clone(), nodes: Some(nodes) },
+            max_skew: constraint.max_skew,
+            min_domains: constraint.min_domains.unwrap_or(1),
+            counts_itself,
+        }
+    };
+    listed().map(read).collect()
+}

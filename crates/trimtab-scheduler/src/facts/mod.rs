@@ -1,0 +1,63 @@
+//! What the core needs to know of each Kubernetes object, read through small views of it.
+
+mod demands;
+mod gang;
+mod lending;
+mod node;
+mod pod;
+mod request;
+mod selector;
+mod storage;
+mod submission;
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+pub use self::{demands::*, gang::*, lending::*, node::*, pod::*, selector::*, storage::*, submission::*};
+use crate::time::Time;
+
+pub type Text = Arc<str>;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub namespace: Text,
+    pub name: Text,
+    pub uid: Text,
+    pub resource_version: Text,
+    pub creation_timestamp: Time,
+    pub deletion_timestamp: Option<Time>,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub owner_references: Vec<Owner>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Owner {
+    uid: Text,
+    controller: bool,
+}
+
+impl Meta {
+    /// The uid of the owner that controls it.
+    fn controller(&self) -> Option<Text> {
+        self.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.uid.clone())
+    }
+}
+
+/// The three parts that most objects have.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Object<Spec: Default = Unread, Status: Default = Unread> {
+    pub metadata: Meta,
+    pub spec: Spec,
+    pub status: Status,
+}
+
+pub type Unread = serde::de::IgnoredAny;
+
+fn non_empty(text: Text) -> Option<Text> {
+    Some(text).filter(|text| !text.is_empty())
+}

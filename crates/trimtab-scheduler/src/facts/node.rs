@@ -1,0 +1,137 @@
+//! Nodes, and the small kinds beside them: namespaces, priority classes and disruption budgets.
+
+use serde::Deserialize;
+
+use super::{Labels, Object, Selector, Text};
+use crate::{
+    amounts::{Amounts, Bounds, Resource},
+    names,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeFacts {
+    pub uid: Text,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub allocatable: Amounts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: Text,
+    pub value: Text,
+    pub effect: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    taints: Vec<Taint>,
+    unschedulable: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct NodeStatus {
+    allocatable: Amounts,
+}
+
+impl From<Object<NodeSpec, NodeStatus>> for NodeFacts {
+    fn from(Object { metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Self {
+        Self {
+            uid: metadata.uid,
+            labels: metadata.labels,
+            taints: spec.taints,
+            cordoned: spec.unschedulable,
+            allocatable: status.allocatable,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceFacts {
+    pub labels: Labels,
+    pub parent_queue: Option<Text>,
+    pub terms: NamespaceTerms,
+    /// An annotation that could not be read, and why.
+    pub problem: Option<String>,
+}
+
+/// What a namespace sets for the dynamic queue of each application that arrives in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceTerms {
+    pub max: Option<Bounds>,
+    pub guaranteed: Option<Bounds>,
+    pub max_applications: Option<u64>,
+}
+
+impl From<Object> for NamespaceFacts {
+    fn from(Object { metadata, .. }: Object) -> Self {
+        let (annotations, mut problems) = (&metadata.annotations, Vec::new());
+        let mut json = |key| {
+            let read = serde_json::from_str::<Bounds>(annotations.given(key)?);
+            read.map_err(|error| problems.push(format!("{key} is not a JSON map of quantities: {error}"))).ok()
+        };
+        let (mut max, guaranteed) = (json(names::NAMESPACE_QUOTA), json(names::NAMESPACE_GUARANTEED));
+        if annotations.given(names::NAMESPACE_QUOTA).is_none() {
+            for (key, resource) in [(names::NAMESPACE_CPU, Resource::Cpu), (names::NAMESPACE_MEMORY, Resource::Memory)] {
+                match annotations.given(key).map(str::parse) {
+                    Some(Ok(quantity)) => {
+                        let amount = resource.amount_of(quantity);
+                        max.get_or_insert_default().0.insert(resource, amount);
+                    }
+                    Some(Err(error)) => problems.push(format!("{key}: {error}")),
+                    None => {}
+                }
+            }
+        }
+        let max_applications = annotations.given(names::NAMESPACE_APPLICATIONS).and_then(|text| {
+            let not_a_number = |_| problems.push(format!("{} is not a whole number", names::NAMESPACE_APPLICATIONS));
+            text.parse().map_err(not_a_number).ok().filter(|count| *count > 0)
+        });
+        Self {
+            parent_queue: annotations.given(names::PARENT_QUEUE).map(Text::from),
+            terms: NamespaceTerms { max, guaranteed, max_applications },
+            problem: problems.into_iter().next(),
+            labels: metadata.labels,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PriorityFacts {
+    /// Whether its pods ask to be preempted last.
+    pub spared: bool,
+}
+
+impl From<Object> for PriorityFacts {
+    fn from(class: Object) -> Self {
+        Self { spared: super::asks_to_be_spared(&class.metadata.annotations) == Some(true) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BudgetFacts {
+    pub selector: Option<Selector>,
+    pub disruptions_allowed: i32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct BudgetSpec {
+    selector: Option<Selector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    disruptions_allowed: i32,
+}
+
+impl From<Object<BudgetSpec, BudgetStatus>> for BudgetFacts {
+    fn from(budget: Object<BudgetSpec, BudgetStatus>) -> Self {
+        Self { selector: budget.spec.selector, disruptions_allowed: budget.status.disruptions_allowed }
+    }
+}

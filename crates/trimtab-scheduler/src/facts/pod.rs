@@ -1,0 +1,235 @@
+//! A pod as the scheduler sees it: what it does to its neighbours, what it needs, and whose it is.
+
+use serde::Deserialize;
+use trimtab::Key;
+
+use super::{
+    Affinity, Demands, Labels, Loan, Object, SpreadConstraint, Submission, Term, Text, Toleration, Unread,
+    non_empty, request,
+};
+use crate::{
+    amounts::{Amounts, Bounds},
+    names,
+    time::Time,
+};
+
+/// A pod that takes room on a node, or that is ours to place.
+#[derive(Clone, Debug)]
+pub struct PodFacts {
+    pub key: Key,
+    pub uid: Text,
+    pub footprint: Footprint,
+    pub standing: Standing,
+    /// `None` for another scheduler's pod.
+    pub submission: Option<Submission>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Standing {
+    Bound { node: Text, since: Time },
+    Unbound { demands: Box<Demands>, nominated: bool },
+    /// Its requests were lowered for a loan, and the binding has not followed.
+    Lowered(Loan),
+}
+
+/// All that a placed pod means to other pods. The pods of one workload mostly share one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Footprint {
+    pub namespace: Text,
+    pub labels: Labels,
+    pub request: Amounts,
+    /// Whole CPUs that it uses beyond its request.
+    pub borrowed: i64,
+    pub ports: Vec<Port>,
+    pub anti_affinity: Vec<Term>,
+    pub claims: Vec<ClaimUse>,
+    pub terminating: bool,
+    /// Whether it is another scheduler's or pinned to its node, so that we can never make it leave.
+    pub fixed: bool,
+}
+
+/// A volume claim or a resource claim that a pod names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ClaimUse {
+    pub key: Key,
+    /// The pod's uid, if the claim is made for it and must be owned by it.
+    pub owner: Option<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Port {
+    host_port: i32,
+    #[serde(rename = "hostIP")]
+    host_ip: Option<Text>,
+    protocol: Option<Text>,
+}
+
+impl Port {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        let is_everywhere = |port: &Self| matches!(port.host_ip.as_deref(), None | Some("" | "0.0.0.0"));
+        self.host_port == other.host_port
+            && self.protocol.as_deref().unwrap_or("TCP") == other.protocol.as_deref().unwrap_or("TCP")
+            && (self.host_ip == other.host_ip || is_everywhere(self) || is_everywhere(other))
+    }
+}
+
+pub type PodView = Object<PodSpec, PodStatus>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub node_name: Text,
+    scheduler_name: Text,
+    scheduling_gates: Vec<Unread>,
+    pub(super) priority: i32,
+    pub(super) priority_class_name: Text,
+    pub(super) preemption_policy: Text,
+    pub(super) active_deadline_seconds: Option<u64>,
+    pub(super) containers: Vec<Container>,
+    pub(super) init_containers: Vec<Container>,
+    pub(super) resources: Option<Resources>,
+    pub(super) overhead: Amounts,
+    pub(super) node_selector: Labels,
+    pub(super) tolerations: Vec<Toleration>,
+    pub(super) affinity: Affinity,
+    pub(super) topology_spread_constraints: Vec<SpreadConstraint>,
+    volumes: Vec<Volume>,
+    pub(super) resource_claims: Vec<DeviceUse>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    pub name: Text,
+    pub resources: Resources,
+    ports: Vec<Port>,
+    restart_policy: Text,
+}
+
+impl Container {
+    /// Of an init container: whether it keeps running beside the others.
+    pub fn is_sidecar(&self) -> bool {
+        &*self.restart_policy == "Always"
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Resources {
+    pub requests: Bounds,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: Text,
+    persistent_volume_claim: Option<ClaimName>,
+    ephemeral: Option<Unread>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimName {
+    claim_name: Text,
+}
+
+/// An entry of `spec.resourceClaims`, or of the status that says which claim was made for it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct DeviceUse {
+    pub name: Text,
+    pub resource_claim_name: Option<Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    phase: Text,
+    pub nominated_node_name: Text,
+    pub(super) qos_class: Text,
+    conditions: Vec<Condition>,
+    pub(super) container_statuses: Vec<ContainerStatus>,
+    pub(super) init_container_statuses: Vec<ContainerStatus>,
+    pub(super) resource_claim_statuses: Vec<DeviceUse>,
+}
+
+impl PodStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| *condition.kind == *kind)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    last_transition_time: Time,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerStatus {
+    pub name: Text,
+    pub allocated_resources: Amounts,
+    pub resources: Option<Resources>,
+}
+
+impl PodFacts {
+    /// `None` for a pod that takes no room and is not to be placed: finished, gated, or another's to place.
+    pub fn read(pod: PodView) -> Option<Self> {
+        let Object { metadata, spec, status } = &pod;
+        let (is_ours, node) = (names::SCHEDULERS.contains(&&*spec.scheduler_name), non_empty(spec.node_name.clone()));
+        let terminating = metadata.deletion_timestamp.is_some();
+        let is_eligible = is_ours && !terminating && spec.scheduling_gates.is_empty();
+        if matches!(&*status.phase, "Succeeded" | "Failed") || (node.is_none() && !is_eligible) {
+            return None;
+        }
+        let loan = Loan::recorded(status);
+        let borrowed = loan.as_ref().map_or(0, |loan| loan.cpus);
+        let standing = match (node, loan) {
+            (Some(node), _) => {
+                let scheduled = status.condition("PodScheduled").map(|it| it.last_transition_time);
+                Standing::Bound { node, since: scheduled.unwrap_or(metadata.creation_timestamp) }
+            }
+            (None, Some(loan)) => Standing::Lowered(loan),
+            (None, None) => Standing::Unbound {
+                demands: Box::new(Demands::read(&pod)),
+                nominated: !status.nominated_node_name.is_empty(),
+            },
+        };
+        let running = spec.containers.iter().chain(spec.init_containers.iter().filter(|it| it.is_sidecar()));
+        let claim = |volume: &Volume| match (&volume.persistent_volume_claim, volume.ephemeral) {
+            (Some(it), _) => Some(ClaimUse { key: Key::new(&metadata.namespace, &it.claim_name), owner: None }),
+            (None, Some(_)) => Some(ClaimUse {
+                key: Key::new(&metadata.namespace, &format!("{}-{}", metadata.name, volume.name)),
+                owner: Some(metadata.uid.clone()),
+            }),
+            (None, None) => None,
+        };
+        let mut claims: Vec<_> = spec.volumes.iter().filter_map(claim).collect();
+        claims.sort_by(|a, b| a.key.cmp(&b.key));
+        claims.dedup();
+        Some(Self {
+            key: Key::new(&metadata.namespace, &metadata.name),
+            standing,
+            submission: is_ours.then(|| Submission::read(&pod)),
+            footprint: Footprint {
+                request: request::of(spec, status),
+                borrowed,
+                ports: running.flat_map(|it| &it.ports).filter(|port| port.host_port > 0).cloned().collect(),
+                anti_affinity: spec.affinity.anti_affinity(&metadata.namespace),
+                claims,
+                terminating,
+                fixed: !is_ours || spec.affinity.only_node().is_some(),
+                namespace: pod.metadata.namespace,
+                labels: pod.metadata.labels,
+            },
+            uid: pod.metadata.uid,
+        })
+    }
+}

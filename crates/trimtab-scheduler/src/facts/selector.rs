@@ -1,0 +1,158 @@
+//! Labels, and the selectors over pods, namespaces and nodes.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
+
+use super::Text;
+
+/// Labels or annotations, sorted by key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Labels(Box<[(Text, Text)]>);
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Text> {
+        // They are few, and most comparisons end at the length.
+        self.0.iter().find(|it| *it.0 == *key).map(|it| &it.1)
+    }
+
+    /// The value, unless it is empty.
+    pub fn given(&self, key: &str) -> Option<&str> {
+        self.get(key).map(|value| &**value).filter(|value| !value.is_empty())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Text, Text)> {
+        self.0.iter()
+    }
+
+    pub fn are_among(&self, others: &Self) -> bool {
+        self.0.iter().all(|(key, value)| others.get(key) == Some(value))
+    }
+}
+
+impl<'de> Deserialize<'de> for Labels {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Pairs;
+        impl<'de> Visitor<'de> for Pairs {
+            type Value = Labels;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a map of strings")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Labels, A::Error> {
+                let mut pairs = Vec::new();
+                while let Some(pair) = map.next_entry()? {
+                    pairs.push(pair);
+                }
+                pairs.sort_unstable();
+                Ok(Labels(pairs.into()))
+            }
+        }
+        deserializer.deserialize_map(Pairs)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub struct Requirement {
+    key: Text,
+    operator: Operator,
+    #[serde(default)]
+    values: Vec<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Requirement {
+    fn holds_for(&self, value: Option<&Text>) -> bool {
+        let order = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
+        match self.operator {
+            Operator::In => value.is_some_and(|value| self.values.contains(value)),
+            Operator::NotIn => value.is_none_or(|value| !self.values.contains(value)),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => order().is_some_and(std::cmp::Ordering::is_gt),
+            Operator::Lt => order().is_some_and(std::cmp::Ordering::is_lt),
+            Operator::Unknown => false,
+        }
+    }
+
+    fn holds(&self, labels: &Labels) -> bool {
+        self.holds_for(labels.get(&self.key))
+    }
+}
+
+/// An empty one selects everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Selector {
+    match_labels: Labels,
+    match_expressions: Vec<Requirement>,
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.match_labels.are_among(labels) && self.match_expressions.iter().all(|it| it.holds(labels))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.match_labels.0.is_empty() && self.match_expressions.is_empty()
+    }
+
+    pub(super) fn require(&mut self, key: &Text, value: &Text) {
+        let values = vec![value.clone()];
+        self.match_expressions.push(Requirement { key: key.clone(), operator: Operator::In, values });
+    }
+}
+
+/// One of its terms must hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeSelector {
+    node_selector_terms: Vec<NodeTerm>,
+}
+
+impl NodeSelector {
+    pub fn matches(&self, name: &Text, labels: &Labels) -> bool {
+        self.node_selector_terms.iter().any(|term| term.matches(name, labels))
+    }
+
+    /// The one node that every term names, as those of a daemon set's pod do.
+    pub fn only_node(&self) -> Option<&Text> {
+        let mut names = self.node_selector_terms.iter().map(|term| {
+            let named = |it: &&Requirement| it.operator == Operator::In && it.values.len() == 1;
+            term.match_fields.iter().find(named)?.values.first()
+        });
+        let first = names.next()??;
+        names.all(|name| name == Some(first)).then_some(first)
+    }
+}
+
+/// An empty one matches no node. The only field that the API server lets it name is `metadata.name`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeTerm {
+    match_expressions: Vec<Requirement>,
+    match_fields: Vec<Requirement>,
+}
+
+impl NodeTerm {
+    pub fn matches(&self, name: &Text, labels: &Labels) -> bool {
+        !(self.match_expressions.is_empty() && self.match_fields.is_empty())
+            && self.match_expressions.iter().all(|it| it.holds(labels))
+            && self.match_fields.iter().all(|it| it.holds_for(Some(name)))
+    }
+}

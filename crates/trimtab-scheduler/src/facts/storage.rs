@@ -1,0 +1,294 @@
+//! Volumes, their claims and classes, what CSI drivers say of nodes, and claims on devices.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use trimtab::{Key, Quantity};
+
+use super::{Labels, NodeSelector, Object, Selector, Text, Unread, non_empty};
+use crate::names;
+
+/// What a claim and its volume must agree on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Qualities {
+    pub storage_class_name: Text,
+    pub access_modes: Vec<Text>,
+    volume_mode: Option<Text>,
+    volume_attributes_class_name: Text,
+}
+
+impl Qualities {
+    /// Access modes aside, which do not count for a volume that already names its claim.
+    pub fn are_like(&self, other: &Self) -> bool {
+        let is_block = |it: &Self| it.volume_mode.as_deref() == Some("Block");
+        is_block(self) == is_block(other) && self.volume_attributes_class_name == other.volume_attributes_class_name
+    }
+
+    fn with_legacy_class(mut self, annotations: &Labels) -> Self {
+        if let Some(class) = annotations.get("volume.beta.kubernetes.io/storage-class") {
+            self.storage_class_name = class.clone();
+        }
+        self
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Size {
+    storage: Option<Quantity>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Phase {
+    phase: Text,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub uid: Text,
+    pub version: Text,
+    pub controller: Option<Text>,
+    pub deleting: bool,
+    pub lost: bool,
+    pub qualities: Qualities,
+    pub size: i64,
+    pub selector: Option<Selector>,
+    pub volume: Option<Text>,
+    /// Whether the volume controller has finished binding it to `volume`.
+    pub bound: bool,
+    pub selected_node: Option<Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimSpec {
+    #[serde(flatten)]
+    qualities: Qualities,
+    resources: ClaimResources,
+    selector: Option<Selector>,
+    volume_name: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClaimResources {
+    requests: Size,
+}
+
+impl From<Object<ClaimSpec, Phase>> for Claim {
+    fn from(Object { metadata, spec, status }: Object<ClaimSpec, Phase>) -> Self {
+        let annotations = &metadata.annotations;
+        Self {
+            controller: metadata.controller(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            lost: &*status.phase == "Lost",
+            qualities: spec.qualities.with_legacy_class(annotations),
+            size: spec.resources.requests.storage.map_or(0, Quantity::units),
+            selector: spec.selector,
+            bound: !spec.volume_name.is_empty() && annotations.get("pv.kubernetes.io/bind-completed").is_some(),
+            volume: non_empty(spec.volume_name),
+            selected_node: annotations.get(names::SELECTED_NODE).cloned(),
+            uid: metadata.uid,
+            version: metadata.resource_version,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Volume {
+    pub version: Text,
+    pub labels: Labels,
+    pub deleting: bool,
+    pub available: bool,
+    pub qualities: Qualities,
+    pub size: i64,
+    /// The claim that it is set aside for, and that claim's uid or nothing.
+    pub claim: Option<(Key, Text)>,
+    pub nodes: Option<NodeSelector>,
+    pub csi: Option<CsiVolume>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CsiVolume {
+    pub driver: Text,
+    pub volume_handle: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeSpec {
+    #[serde(flatten)]
+    qualities: Qualities,
+    capacity: Size,
+    claim_ref: Option<Reference>,
+    node_affinity: VolumeAffinity,
+    csi: Option<CsiVolume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    namespace: Text,
+    name: Text,
+    uid: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct VolumeAffinity {
+    required: Option<NodeSelector>,
+}
+
+impl From<Object<VolumeSpec, Phase>> for Volume {
+    fn from(Object { metadata, spec, status }: Object<VolumeSpec, Phase>) -> Self {
+        Self {
+            deleting: metadata.deletion_timestamp.is_some(),
+            available: &*status.phase == "Available",
+            qualities: spec.qualities.with_legacy_class(&metadata.annotations),
+            size: spec.capacity.storage.map_or(0, Quantity::units),
+            claim: spec.claim_ref.map(|it| (Key::new(&it.namespace, &it.name), it.uid)),
+            nodes: spec.node_affinity.required,
+            csi: spec.csi,
+            version: metadata.resource_version,
+            labels: metadata.labels,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StorageClass {
+    pub provisioner: Text,
+    volume_binding_mode: Text,
+    allowed_topologies: Vec<Topology>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Topology {
+    match_label_expressions: Vec<OneOf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+struct OneOf {
+    key: Text,
+    values: Vec<Text>,
+}
+
+impl StorageClass {
+    pub fn waits_for_a_pod(&self) -> bool {
+        &*self.volume_binding_mode == "WaitForFirstConsumer"
+    }
+
+    pub fn provisions_at(&self, labels: &Labels) -> bool {
+        let holds = |it: &OneOf| labels.get(&it.key).is_some_and(|value| it.values.contains(value));
+        let allows = |it: &Topology| !it.match_label_expressions.is_empty() && it.match_label_expressions.iter().all(holds);
+        !matches!(&*self.provisioner, "" | "kubernetes.io/no-provisioner")
+            && (self.allowed_topologies.is_empty() || self.allowed_topologies.iter().any(allows))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Driver {
+    /// Whether it publishes how much room it has.
+    pub storage_capacity: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct StorageRoom {
+    pub storage_class_name: Text,
+    node_topology: Option<Selector>,
+    capacity: Option<Quantity>,
+    maximum_volume_size: Option<Quantity>,
+}
+
+impl StorageRoom {
+    pub fn takes(&self, size: i64, node: &Labels) -> bool {
+        self.maximum_volume_size.or(self.capacity).is_some_and(|most| most.units() >= size)
+            && self.node_topology.as_ref().is_some_and(|it| it.matches(node))
+    }
+}
+
+/// How many volumes each driver can attach to one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AttachLimits(pub BTreeMap<Text, usize>);
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct CsiNodeSpec {
+    drivers: Vec<NodeDriver>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeDriver {
+    name: Text,
+    allocatable: Count,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Count {
+    count: Option<usize>,
+}
+
+impl From<Object<CsiNodeSpec>> for AttachLimits {
+    fn from(node: Object<CsiNodeSpec>) -> Self {
+        Self(node.spec.drivers.into_iter().filter_map(|it| Some((it.name, it.allocatable.count?))).collect())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Attachment {
+    pub node_name: Text,
+    pub source: AttachmentSource,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachmentSource {
+    pub persistent_volume_name: Text,
+}
+
+/// A `ResourceClaim`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceClaim {
+    pub uid: Text,
+    pub controller: Option<Text>,
+    pub deleting: bool,
+    pub allocation: Option<Allocation>,
+    /// The uids of the pods that may use it.
+    pub reserved_for: Vec<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Allocation {
+    pub node_selector: Option<NodeSelector>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DeviceStatus {
+    allocation: Option<Allocation>,
+    reserved_for: Vec<Reference>,
+}
+
+impl From<Object<Unread, DeviceStatus>> for DeviceClaim {
+    fn from(Object { metadata, status, .. }: Object<Unread, DeviceStatus>) -> Self {
+        Self {
+            controller: metadata.controller(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            allocation: status.allocation,
+            reserved_for: status.reserved_for.into_iter().map(|it| it.uid).collect(),
+            uid: metadata.uid,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Which application a pod belongs to, and on whose behalf.
+
+use serde::Deserialize;
+
+use super::{GangStage, GangText, Labels, Meta, PodView, Role, Text, non_empty};
+use crate::{config::Identity, names, time::Time};
+
+#[derive(Clone, Debug)]
+pub struct Submission {
+    application: Option<Text>,
+    pub queue: Option<Text>,
+    user_info: Option<Text>,
+    pub created: Time,
+    pub priority: i32,
+    pub priority_class: Option<Text>,
+    /// Whether it asks to be preempted last, if it says.
+    pub spared: Option<bool>,
+    pub role: Role,
+    pub gang: Option<GangText>,
+    /// How far the gang that it leads had come.
+    pub gang_stage: Option<GangStage>,
+}
+
+impl Submission {
+    pub(super) fn read(pod: &PodView) -> Self {
+        let Meta { labels, annotations, .. } = &pod.metadata;
+        let first = |places: &[(&Labels, &str)]| places.iter().find_map(|(map, key)| non_empty(map.get(key)?.clone()));
+        Self {
+            application: first(&[
+                (labels, names::APP_ID),
+                (annotations, names::APP_ID),
+                (labels, names::LEGACY_APP_ID),
+                (labels, names::SPARK_APP_ID),
+            ]),
+            queue: first(&[(labels, names::QUEUE), (annotations, names::QUEUE), (labels, names::LEGACY_QUEUE)]),
+            user_info: annotations.get(names::USER_INFO).cloned(),
+            created: pod.metadata.creation_timestamp,
+            priority: pod.spec.priority,
+            priority_class: non_empty(pod.spec.priority_class_name.clone()),
+            spared: asks_to_be_spared(annotations),
+            role: Role::read(annotations),
+            gang: GangText::read(annotations),
+            gang_stage: GangStage::recorded(&pod.status),
+        }
+    }
+
+    /// `unique` is whether a pod that names no application is one of its own.
+    pub fn application(&self, namespace: &str, uid: &str, unique: bool) -> Text {
+        let id = self.application.clone().unwrap_or_else(|| names::generated_app_id(namespace, unique).into());
+        match id.strip_suffix(names::UNIQUE_ENDING) {
+            Some(stem) => format!("{stem}-{uid}").into(),
+            None => id,
+        }
+    }
+
+    pub fn identity(&self) -> Identity {
+        #[derive(Deserialize)]
+        struct UserInfo {
+            user: String,
+            groups: Option<Vec<String>>,
+        }
+
+        let given = self.user_info.as_deref().and_then(|text| serde_json::from_str::<UserInfo>(text).ok());
+        let UserInfo { user, groups } =
+            given.filter(|it| !it.user.is_empty()).unwrap_or_else(|| UserInfo { user: "nobody".into(), groups: None });
+        Identity { groups: groups.filter(|it| !it.is_empty()).unwrap_or_else(|| vec![user.clone()]), user }
+    }
+}
+
+pub(super) fn asks_to_be_spared(annotations: &Labels) -> Option<bool> {
+    annotations.given(names::ALLOW_PREEMPTION)?.to_ascii_lowercase().parse::<bool>().ok().map(|allowed| !allowed)
+}

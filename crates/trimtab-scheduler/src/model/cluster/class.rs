@@ -1,0 +1,97 @@
+//! Waiting pods that are alike in all that decides where they fit, and the counts and pool that they share.
+
+use std::sync::Arc;
+
+use super::{ClassId, Cluster, Pool, PoolKey, ShapeId, TermId};
+use crate::{
+    amounts::Resource,
+    facts::{Demands, Footprint, Term},
+};
+
+/// This many of the newest classes outlive their pods, so that a workload whose pods come one by one does not
+/// have its counts made anew for each.
+const KEPT: usize = 32;
+
+/// The terms are in the order of those in its [`Demands`].
+pub struct Class {
+    pub(super) pool: usize,
+    pub(super) affinity: Vec<TermId>,
+    pub(super) spread: Vec<TermId>,
+    pub(super) soft_spread: Vec<TermId>,
+    pub(super) preferences: Vec<TermId>,
+}
+
+impl Cluster {
+    pub fn acquire_class(&mut self, shape: ShapeId, demands: Demands) -> ClassId {
+        let key = (shape, demands);
+        if let Some(id) = self.classes.reuse(&key) {
+            return id;
+        }
+        let (demands, pool) = (&key.1, self.acquire_pool(shape, &key.1));
+        let mut acquire = |term: &Term| self.topology.acquire_term(term, &self.nodes);
+        let class = Class {
+            pool,
+            affinity: demands.affinity.iter().map(&mut acquire).collect(),
+            spread: demands.spread.iter().map(|it| acquire(&it.term)).collect(),
+            soft_spread: demands.soft_spread.iter().map(&mut acquire).collect(),
+            preferences: demands.preferences.iter().map(|it| acquire(&it.0)).collect(),
+        };
+        self.retain_shape(shape);
+        let id = self.classes.insert(key, class);
+        self.recent_classes.push_back(self.classes.retain(id));
+        if self.recent_classes.len() > KEPT
+            && let Some(oldest) = self.recent_classes.pop_front()
+        {
+            self.release_class(oldest);
+        }
+        id
+    }
+
+    fn acquire_pool(&mut self, shape: ShapeId, demands: &Demands) -> usize {
+        let requested = self.footprint(shape).request.iter().map(|it| it.0);
+        let rare = requested.filter(|it| matches!(it, Resource::Other(_))).cloned().collect();
+        let key = PoolKey { reach: demands.reach.clone(), rare };
+        if let Some(id) = self.pools.reuse(&key) {
+            return id;
+        }
+        let mut pool = Pool::default();
+        let mut consider = |id: &usize| pool.consider(&key, *id, &self.nodes[*id].name, self.nodes[*id].facts.as_ref());
+        match key.reach.only_node() {
+            Some(name) => self.by_name.get(name).into_iter().for_each(&mut consider),
+            None => self.by_name.values().for_each(&mut consider),
+        }
+        self.pools.insert(key, pool)
+    }
+
+    pub fn retain_class(&mut self, id: ClassId) -> ClassId {
+        self.classes.retain(id)
+    }
+
+    pub fn release_class(&mut self, id: ClassId) {
+        let Some(slot) = self.classes.release(id) else { return };
+        let Class { pool, affinity, spread, soft_spread, preferences } = slot.value;
+        self.pools.release(pool);
+        for term in [affinity, spread, soft_spread, preferences].concat() {
+            self.topology.release_term(term);
+        }
+        self.release_shape(slot.key.0);
+    }
+
+    pub fn shape_of(&self, class: ClassId) -> ShapeId {
+        self.classes[class].key.0
+    }
+
+    pub fn demands(&self, class: ClassId) -> &Demands {
+        &self.classes[class].key.1
+    }
+
+    pub fn footprint_of(&self, class: ClassId) -> &Arc<Footprint> {
+        self.footprint(self.shape_of(class))
+    }
+
+    /// The terms whose counts decide where its pods may go.
+    pub fn required_terms(&self, id: ClassId) -> impl Iterator<Item = TermId> {
+        let (class, shape) = (&self.classes[id].value, &self.topology.shapes[self.shape_of(id)].value);
+        class.affinity.iter().chain(&class.spread).chain(&shape.repels).copied()
+    }
+}

@@ -1,0 +1,257 @@
+//! The nodes and what is on them, kept up to date pod by pod. It knows nothing of queues.
+
+mod class;
+mod fit;
+mod pool;
+mod ranking;
+mod search;
+mod storage;
+mod topology;
+mod volumes;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use slab::Slab;
+
+pub use self::{
+    class::Class,
+    fit::{Misfit, Probe},
+    storage::{Readiness, Step, Storage, StorageInput},
+};
+use self::{
+    pool::{Pool, PoolKey},
+    ranking::{Ranked, Ranking},
+    topology::Topology,
+};
+use super::{PodId, interner::Interner};
+use crate::{
+    amounts::{Amount, Amounts, Resource, WHOLE},
+    config::{NodeOrder, Partition},
+    facts::{Demands, Footprint, Labels, NodeFacts, Text, Window},
+};
+
+pub type NodeId = usize;
+pub type ShapeId = usize;
+pub type TermId = usize;
+pub type ClassId = usize;
+
+#[derive(Default)]
+pub struct Cluster {
+    pub nodes: Slab<Node>,
+    pub by_name: BTreeMap<Text, NodeId>,
+    /// What the nodes have in all.
+    pub capacity: Amounts,
+    /// What pods take of that.
+    pub used: Amounts,
+    pub storage: Storage,
+    /// What has happened that could help a waiting pod. Its reader takes it.
+    pub changes: Changes,
+    topology: Topology,
+    pools: Interner<PoolKey, Pool>,
+    classes: Interner<(ShapeId, Demands), Class>,
+    recent_classes: VecDeque<ClassId>,
+    ranking: Ranking,
+    order: NodeOrder,
+    /// In the fixed point of [`WHOLE`].
+    weights: Vec<(Resource, Amount)>,
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub struct Changes {
+    /// These have more room.
+    pub nodes: BTreeSet<NodeId>,
+    /// These count other pods.
+    pub terms: BTreeSet<TermId>,
+    pub storage: bool,
+    pub everything: bool,
+}
+
+#[derive(Default)]
+pub struct Node {
+    pub name: Text,
+    /// `None` for a node that only its pods tell of.
+    pub facts: Option<NodeFacts>,
+    pub residents: Vec<Resident>,
+    pub used: Amounts,
+    /// The part of `used` that we can never free.
+    pub fixed: Amounts,
+    pub reservation: Option<ClassId>,
+    pub window: Option<Window>,
+    pub borrowed: i64,
+    /// Its place in the ranking.
+    score: i64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Resident {
+    pub pod: PodId,
+    pub shape: ShapeId,
+}
+
+impl Node {
+    pub fn lendable(&self) -> i64 {
+        self.window.as_ref().map_or(0, |window| window.cpus.saturating_sub(self.borrowed))
+    }
+
+    /// The weighted mean of how full it is.
+    fn utilisation(&self, allocatable: &Amounts, weights: &[(Resource, Amount)]) -> i64 {
+        let (mut sum, mut total): (Amount, Amount) = (0, 0);
+        for (resource, weight) in weights.iter().filter(|it| allocatable.get(&it.0) > 0) {
+            let has = allocatable.get(resource);
+            sum += self.used.get(resource).min(has) * Amount::from(WHOLE) / has * weight;
+            total += weight;
+        }
+        clamp(sum / total.max(1))
+    }
+}
+
+fn clamp(amount: Amount) -> i64 {
+    i64::try_from(amount).unwrap_or(if amount < 0 { i64::MIN } else { i64::MAX })
+}
+
+impl Cluster {
+    pub fn configure(&mut self, partition: &Partition) {
+        let heaviest = partition.weights.iter().map(|it| it.1).fold(f64::MIN_POSITIVE, f64::max);
+        #[expect(clippy::cast_possible_truncation, reason = "it is between 0 and 2^30")]
+        let fixed = |weight: f64| (weight / heaviest * f64::from(1 << 30)) as Amount;
+        self.weights = partition.weights.iter().map(|(resource, weight)| (resource.clone(), fixed(*weight))).collect();
+        self.order = partition.node_order;
+        for node in self.by_name.values().copied().collect::<Vec<_>>() {
+            self.edit(node, |_| ());
+        }
+    }
+
+    /// The node of this name, which need not exist.
+    pub fn node_named(&mut self, name: &Text) -> NodeId {
+        if let Some(id) = self.by_name.get(name) {
+            return *id;
+        }
+        let id = self.nodes.insert(Node { name: name.clone(), ..Node::default() });
+        self.by_name.insert(name.clone(), id);
+        id
+    }
+
+    /// Forgets a node of which nothing is left.
+    pub fn tidy(&mut self, id: NodeId) {
+        let node = &self.nodes[id];
+        if node.facts.is_none() && node.residents.is_empty() && node.reservation.is_none() {
+            self.by_name.remove(&self.nodes.remove(id).name);
+        }
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_node(&mut self, id: NodeId, facts: Option<NodeFacts>) -> bool {
+        if self.nodes[id].facts == facts {
+            return false;
+        }
+        self.topology.count_node(id, &self.nodes[id], -1);
+        self.edit(id, |node| node.facts = facts);
+        let node = &self.nodes[id];
+        self.topology.count_node(id, node, 1);
+        for (_, pool) in self.pools.iter_mut() {
+            pool.value.consider(&pool.key, id, &node.name, node.facts.as_ref());
+        }
+        self.changes.everything = true;
+        true
+    }
+
+    pub fn set_window(&mut self, id: NodeId, window: Option<Window>) {
+        if self.nodes[id].window != window {
+            self.edit(id, |node| node.window = window);
+            self.changes.nodes.insert(id);
+        }
+    }
+
+    pub fn label_namespace(&mut self, name: &Text, labels: Option<&Labels>) {
+        self.changes.everything |= self.topology.label_namespace(name, labels, &self.nodes);
+    }
+
+    /// Changes a node, and with it the totals and its place in the ranking.
+    fn edit(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
+        let node = &mut self.nodes[id];
+        if let Some(facts) = &node.facts {
+            self.ranking.remove(node.score, &node.name);
+            self.capacity -= &facts.allocatable;
+            self.used -= &node.used;
+        }
+        change(node);
+        let Some(NodeFacts { allocatable, .. }) = &node.facts else { return };
+        self.capacity += allocatable;
+        self.used += &node.used;
+        let utilisation = node.utilisation(allocatable, &self.weights);
+        let free = [Resource::Cpu, Resource::Memory, Resource::Pods].map(|it| clamp(allocatable.get(&it) - node.used.get(&it)));
+        let room = [free[0], free[1], free[2], node.lendable()];
+        node.score = if self.order == NodeOrder::Fair { utilisation } else { -utilisation };
+        self.ranking.insert(Ranked { score: node.score, name: node.name.clone(), node: id, room });
+    }
+
+    pub fn acquire_shape(&mut self, footprint: Footprint) -> ShapeId {
+        self.topology.acquire_shape(footprint, &self.nodes)
+    }
+
+    pub fn retain_shape(&mut self, shape: ShapeId) -> ShapeId {
+        self.topology.shapes.retain(shape)
+    }
+
+    pub fn release_shape(&mut self, shape: ShapeId) {
+        self.topology.release_shape(shape);
+    }
+
+    pub fn footprint(&self, shape: ShapeId) -> &std::sync::Arc<Footprint> {
+        &self.topology.shapes[shape].key
+    }
+
+    pub fn occupy(&mut self, id: NodeId, resident: Resident) {
+        let footprint = self.footprint(resident.shape).clone();
+        self.edit(id, |node| {
+            node.residents.push(resident);
+            node.used += &footprint.request;
+            node.borrowed += footprint.borrowed;
+            if footprint.fixed {
+                node.fixed += &footprint.request;
+            }
+        });
+        self.count(id, resident.shape, 1);
+    }
+
+    pub fn vacate(&mut self, id: NodeId, resident: Resident) {
+        let footprint = self.footprint(resident.shape).clone();
+        self.edit(id, |node| {
+            node.residents.retain(|it| it.pod != resident.pod);
+            node.used -= &footprint.request;
+            node.borrowed -= footprint.borrowed;
+            if footprint.fixed {
+                node.fixed -= &footprint.request;
+            }
+        });
+        self.count(id, resident.shape, -1);
+        self.changes.nodes.insert(id);
+        self.changes.storage |= !footprint.claims.is_empty();
+        self.changes.everything |= !footprint.anti_affinity.is_empty();
+    }
+
+    fn count(&mut self, node: NodeId, shape: ShapeId, sign: i32) {
+        self.topology.count_pod(shape, node, &self.nodes[node], sign);
+        let shape = &self.topology.shapes[shape];
+        self.changes.terms.extend(&shape.value.matched_by);
+        for claim in &shape.key.claims {
+            self.storage.in_use.add(claim.key.clone(), sign);
+        }
+    }
+
+    /// Tries something out. `trial` must leave all as it found it, so that nothing counts as changed.
+    pub fn rehearse<T>(&mut self, trial: impl FnOnce(&mut Self) -> T) -> T {
+        let changes = std::mem::take(&mut self.changes);
+        let result = trial(self);
+        self.changes = changes;
+        result
+    }
+
+    pub fn reserve(&mut self, id: NodeId, class: Option<ClassId>) {
+        self.nodes[id].reservation = class;
+        if class.is_none() {
+            self.changes.nodes.insert(id);
+            self.tidy(id);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Equal values kept once, under a small id, for as long as something uses them.
+
+use std::{
+    hash::Hash,
+    ops::{Index, IndexMut},
+    sync::Arc,
+};
+
+use foldhash::HashMap;
+use slab::Slab;
+
+pub struct Interner<K, V> {
+    ids: HashMap<Arc<K>, usize>,
+    slots: Slab<Slot<K, V>>,
+}
+
+pub struct Slot<K, V> {
+    pub key: Arc<K>,
+    pub value: V,
+    uses: usize,
+}
+
+impl<K, V> Default for Interner<K, V> {
+    fn default() -> Self {
+        Self { ids: HashMap::default(), slots: Slab::new() }
+    }
+}
+
+impl<K: Eq + Hash, V> Interner<K, V> {
+    /// The id of `key` if it is there, which counts as one more use.
+    pub fn reuse(&mut self, key: &K) -> Option<usize> {
+        let id = *self.ids.get(key)?;
+        Some(self.retain(id))
+    }
+
+    pub fn retain(&mut self, id: usize) -> usize {
+        self.slots[id].uses += 1;
+        id
+    }
+
+    /// Adds a key that is not there, with one use.
+    pub fn insert(&mut self, key: K, value: V) -> usize {
+        let key = Arc::new(key);
+        let id = self.slots.insert(Slot { key: key.clone(), value, uses: 1 });
+        self.ids.insert(key, id);
+        id
+    }
+
+    /// Ends one use. After the last, it gives the entry back.
+    pub fn release(&mut self, id: usize) -> Option<Slot<K, V>> {
+        self.slots[id].uses -= 1;
+        (self.slots[id].uses == 0).then(|| {
+            let slot = self.slots.remove(id);
+            self.ids.remove(&slot.key);
+            slot
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &Slot<K, V>)> {
+        self.slots.iter()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (usize, &mut Slot<K, V>)> {
+        self.slots.iter_mut()
+    }
+}
+
+impl<K, V> Index<usize> for Interner<K, V> {
+    type Output = Slot<K, V>;
+
+    fn index(&self, id: usize) -> &Slot<K, V> {
+        &self.slots[id]
+    }
+}
+
+impl<K, V> IndexMut<usize> for Interner<K, V> {
+    fn index_mut(&mut self, id: usize) -> &mut Slot<K, V> {
+        &mut self.slots[id]
+    }
+}

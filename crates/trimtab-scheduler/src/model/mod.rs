@@ -1,0 +1,233 @@
+//! The scheduler's core. Objects, outcomes and the time go in; writes come out. It does no I/O.
+//!
+//! [`cluster`] has the nodes and [`queues`] the tenants. A pod comes in through [`pods`], waits in [`waiting`],
+//! gets a node in [`decide`], perhaps by way of [`gang`], [`preempt`] or [`lend`], and is seen through to its
+//! binding in [`binding`].
+
+mod action;
+mod apps;
+mod binding;
+mod cluster;
+mod counts;
+mod decide;
+mod gang;
+mod interner;
+mod lend;
+mod pods;
+mod preempt;
+mod queues;
+#[cfg(test)]
+mod tests;
+mod waiting;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
+
+use foldhash::HashMap;
+use slab::Slab;
+use trimtab::Key;
+
+pub use self::{
+    action::{Action, Deed, Notice, Outcome, Placeholder, PodRef, Reason},
+    cluster::{Step, StorageInput},
+};
+use self::{
+    apps::Outsider,
+    binding::Underway,
+    cluster::Cluster,
+    lend::Windows,
+    pods::Pod,
+    queues::{AppId, Queues},
+    waiting::Waiting,
+};
+use crate::{
+    config::Config,
+    facts::{BudgetFacts, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts, Text, Window},
+    time::Time,
+};
+
+type PodId = usize;
+type GroupId = usize;
+
+/// An object as it now is, or `None` once it is gone or no longer matters.
+#[derive(Clone, Debug)]
+pub enum Input {
+    Pod(Option<Box<PodFacts>>),
+    Node(Option<Box<NodeFacts>>),
+    Namespace(Option<Box<NamespaceFacts>>),
+    PriorityClass(Option<PriorityFacts>),
+    Budget(Option<BudgetFacts>),
+    Window(Option<Window>),
+    Storage(Box<StorageInput>),
+}
+
+/// What to look at when its time comes. Each look checks for itself whether anything is due, so a timer whose
+/// subject has gone, or whose id has been given to another, does no harm.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Group(GroupId),
+    Placement(PodId),
+    Outsider(Key),
+    App(AppId),
+    Window(Text),
+    Retry,
+    Review,
+    Quotas,
+}
+
+pub struct Core {
+    now: Time,
+    config: Arc<Config>,
+    cluster: Cluster,
+    queues: Queues,
+    pods: Slab<Pod>,
+    pod_ids: HashMap<Key, PodId>,
+    /// By namespace and id, so that nobody gets into a queue by naming another tenant's application.
+    app_ids: HashMap<(Text, Text), AppId>,
+    /// Unbound pods that are in no application.
+    outsiders: BTreeMap<Key, Outsider>,
+    waiting: Waiting,
+    underway: Underway,
+    /// Applications whose gang or placeholders need a look.
+    untended: BTreeSet<AppId>,
+    /// Gangs that hold room and still lack some.
+    gathering: BTreeSet<AppId>,
+    windows: Windows,
+    namespaces: HashMap<Text, NamespaceFacts>,
+    priority_classes: HashMap<Text, PriorityFacts>,
+    budgets: BTreeMap<Key, BudgetFacts>,
+    timers: BTreeSet<(Time, Timer)>,
+    actions: VecDeque<Action>,
+    notices: Vec<Notice>,
+}
+
+impl Core {
+    /// Give it namespaces before pods, and pods oldest first, so that each application starts from its first pod.
+    pub fn new(config: Arc<Config>, now: Time) -> Self {
+        let mut core = Self {
+            now,
+            config: config.clone(),
+            cluster: Cluster::default(),
+            queues: Queues::default(),
+            pods: Slab::new(),
+            pod_ids: HashMap::default(),
+            app_ids: HashMap::default(),
+            outsiders: BTreeMap::new(),
+            waiting: Waiting::default(),
+            underway: Underway::default(),
+            untended: BTreeSet::new(),
+            gathering: BTreeSet::new(),
+            windows: Windows::default(),
+            namespaces: HashMap::default(),
+            priority_classes: HashMap::default(),
+            budgets: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            actions: VecDeque::new(),
+            notices: Vec::new(),
+        };
+        core.configure(config);
+        core
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    pub fn configure(&mut self, config: Arc<Config>) {
+        self.cluster.configure(&config.partition);
+        self.queues.configure(&config.partition);
+        self.config = config;
+        self.rehouse_recovered();
+        self.readmit(|_| true);
+        self.review_waiting(true);
+        self.set_timer(self.now, Timer::Quotas);
+    }
+
+    /// Moves the clock, which never goes back.
+    pub fn advance(&mut self, now: Time) {
+        self.now = self.now.max(now);
+    }
+
+    pub fn apply(&mut self, key: Key, input: Input) {
+        match input {
+            Input::Pod(facts) => self.set_pod(key, facts),
+            Input::Node(facts) => {
+                let name = key.name().into();
+                let node = self.cluster.node_named(&name);
+                if self.cluster.set_node(node, facts.map(|it| *it)) {
+                    self.choose_window(&name);
+                }
+                self.cluster.tidy(node);
+            }
+            Input::Namespace(facts) => {
+                let name = key.name().into();
+                self.cluster.label_namespace(&name, facts.as_ref().map(|it| &it.labels));
+                match facts {
+                    Some(facts) => self.namespaces.insert(name, *facts),
+                    None => self.namespaces.remove(&name),
+                };
+                self.readmit(|pod| pod.namespace() == Some(key.name()));
+            }
+            Input::PriorityClass(Some(facts)) => drop(self.priority_classes.insert(key.name().into(), facts)),
+            Input::PriorityClass(None) => drop(self.priority_classes.remove(key.name())),
+            Input::Budget(Some(facts)) => drop(self.budgets.insert(key, facts)),
+            Input::Budget(None) => drop(self.budgets.remove(&key)),
+            Input::Window(window) => self.set_window(key, window),
+            Input::Storage(input) => {
+                self.cluster.storage.apply(key, *input);
+                self.cluster.changes.storage = true;
+            }
+        }
+    }
+
+    /// When [`decide`](Self::decide) next has something to do, if nothing else happens.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.first().map(|it| it.0)
+    }
+
+    /// The oldest write that is still wanted. Report its outcome to [`done`](Self::done).
+    pub fn take_action(&mut self) -> Option<Action> {
+        while let Some(action) = self.actions.pop_front() {
+            if self.wants(&action) {
+                return Some(action);
+            }
+        }
+        None
+    }
+
+    /// How many actions have not been taken.
+    pub fn backlog(&self) -> usize {
+        self.actions.len()
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        std::mem::take(&mut self.notices)
+    }
+
+    fn act(&mut self, pod: PodRef, deed: Deed) {
+        self.actions.push_back(Action { pod, deed, attempts: 0 });
+    }
+
+    fn set_timer(&mut self, at: Time, timer: Timer) {
+        self.timers.insert((at, timer));
+    }
+
+    fn fire_timers(&mut self) {
+        while self.next_deadline().is_some_and(|at| at <= self.now)
+            && let Some((_, timer)) = self.timers.pop_first()
+        {
+            match timer {
+                Timer::Group(group) => self.wake(group),
+                Timer::Placement(pod) => self.check_overdue(pod),
+                Timer::Outsider(key) => self.readmit_one(&key),
+                Timer::App(app) => self.check_app(app),
+                Timer::Window(node) => self.choose_window(&node),
+                Timer::Retry => self.release_retries(),
+                Timer::Review => self.review_waiting(false),
+                Timer::Quotas => self.trim_queues(),
+            }
+        }
+    }
+}

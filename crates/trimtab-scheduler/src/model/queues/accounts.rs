@@ -1,0 +1,212 @@
+//! What each queue, user and group uses, and whether one more pod stays within their limits.
+
+use std::collections::BTreeMap;
+
+use super::{AppId, Queue, QueueId, Queues};
+use crate::{
+    amounts::{Amount, Amounts, Bounds, Resource},
+    config::Limit,
+    facts::Text,
+};
+
+const ANYONE: &str = "*";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub used: Amounts,
+    pub apps: u64,
+}
+
+/// The accounts that a pod's request can be in.
+#[derive(Clone, Copy)]
+pub enum Charge {
+    /// With the pod's priority.
+    Pending(i32),
+    Used,
+    /// Besides `Used`.
+    Leaving,
+}
+
+/// A limit that a pod would pass.
+pub struct Exceeded {
+    pub queue: QueueId,
+    /// Whose limit within the queue it is, if not the queue's own.
+    subject: Option<String>,
+    bound: Bound,
+}
+
+enum Bound {
+    Applications(u64),
+    Resource(Resource, Amount),
+}
+
+fn shift(amounts: &mut Amounts, by: &Amounts, up: bool) {
+    if up {
+        *amounts += by;
+    } else {
+        *amounts -= by;
+    }
+}
+
+impl Usage {
+    fn shift(&mut self, by: &Self, up: bool) {
+        shift(&mut self.used, &by.used, up);
+        self.apps = if up { self.apps + by.apps } else { self.apps - by.apps };
+    }
+
+    fn shift_in(accounts: &mut BTreeMap<Text, Self>, name: &str, by: &Self, up: bool) {
+        match accounts.get_mut(name) {
+            Some(usage) => {
+                usage.shift(by, up);
+                if *usage == Self::default() {
+                    accounts.remove(name);
+                }
+            }
+            None if *by == Self::default() => {}
+            None => drop(accounts.insert(name.into(), by.clone())),
+        }
+    }
+
+    fn passes(&self, max: &Bounds, max_apps: Option<u64>, request: &Amounts, is_new: bool) -> Option<Bound> {
+        match max_apps.filter(|most| is_new && self.apps >= *most) {
+            Some(most) => Some(Bound::Applications(most)),
+            None => max.passed_by(&self.used, request).next().map(|(resource, most)| Bound::Resource(resource.clone(), most)),
+        }
+    }
+}
+
+impl Queue {
+    pub fn limit_of_user(&self, user: &str) -> Option<&Limit> {
+        let naming = |name: &str| self.limits.iter().find(|it| it.users.iter().any(|it| it == name));
+        naming(user).or_else(|| naming(ANYONE))
+    }
+
+    pub fn limit_of_group(&self, group: &str) -> Option<&Limit> {
+        self.limits.iter().find(|it| it.groups.iter().any(|it| it == group))
+    }
+}
+
+impl Queues {
+    /// Adds a pod's request to one account of its application and of every queue above, or takes it away.
+    pub fn charge(&mut self, id: AppId, charge: Charge, request: &Amounts, up: bool) {
+        let app = &mut self.apps[id];
+        let queue = app.queue;
+        self.unranked.insert(id);
+        match charge {
+            Charge::Pending(priority) => {
+                app.priorities.add(priority, if up { 1 } else { -1 });
+                shift(&mut app.pending, request, up);
+                self.along_path(queue, |queue| shift(&mut queue.pending, request, up));
+            }
+            Charge::Leaving => {
+                shift(&mut app.leaving, request, up);
+                self.along_path(queue, |queue| shift(&mut queue.leaving, request, up));
+            }
+            Charge::Used => {
+                shift(&mut app.used, request, up);
+                self.shift_usage(id, &Usage { used: request.clone(), apps: 0 }, up);
+            }
+        }
+    }
+
+    /// Counts an application among the running ones, or no longer.
+    pub fn count(&mut self, id: AppId, counted: bool) {
+        if std::mem::replace(&mut self.apps[id].counted, counted) != counted {
+            self.shift_usage(id, &Usage { used: Amounts::default(), apps: 1 }, counted);
+        }
+    }
+
+    fn shift_usage(&mut self, id: AppId, by: &Usage, up: bool) {
+        let app = &self.apps[id];
+        let mut next = Some(app.queue);
+        while let Some(queue) = next.map(|id| &mut self.queues[id]) {
+            queue.usage.shift(by, up);
+            Usage::shift_in(&mut queue.users, &app.submitter.identity.user, by, up);
+            if let Some(group) = &app.group {
+                Usage::shift_in(&mut queue.groups, group, by, up);
+            }
+            next = queue.parent;
+        }
+    }
+
+    pub(super) fn attach(&mut self, id: AppId) {
+        let app = &self.apps[id];
+        let listed = || self.path(app.queue).flat_map(|it| &it.1.limits).flat_map(|it| &it.groups);
+        let named = listed().find(|group| *group != ANYONE && app.submitter.identity.groups.contains(group));
+        self.apps[id].group = named.or_else(|| listed().find(|it| *it == ANYONE)).map(|it| it.as_str().into());
+        self.queues[self.apps[id].queue].apps.insert(id);
+        self.shift_all(id, true);
+        self.unranked.insert(id);
+    }
+
+    pub(super) fn detach(&mut self, id: AppId) {
+        self.queues[self.apps[id].queue].apps.remove(&id);
+        self.shift_all(id, false);
+        self.unlist(id);
+    }
+
+    fn shift_all(&mut self, id: AppId, up: bool) {
+        let app = &self.apps[id];
+        let (queue, pending, leaving) = (app.queue, app.pending.clone(), app.leaving.clone());
+        self.shift_usage(id, &Usage { used: app.used.clone(), apps: app.counted.into() }, up);
+        self.along_path(queue, |queue| {
+            shift(&mut queue.pending, &pending, up);
+            shift(&mut queue.leaving, &leaving, up);
+        });
+    }
+
+    /// Whether an application may place this much more.
+    pub fn check(&self, id: AppId, request: &Amounts) -> Result<(), Exceeded> {
+        self.check_with(id, request, |_, _| false)
+    }
+
+    /// The same, where `waives` can excuse a queue's own maximum of a resource.
+    pub fn check_with(
+        &self,
+        id: AppId,
+        request: &Amounts,
+        waives: impl Fn(QueueId, &Resource) -> bool,
+    ) -> Result<(), Exceeded> {
+        let (app, none) = (&self.apps[id], Usage::default());
+        for (id, queue) in self.path(app.queue) {
+            let refusal = |subject, bound| Err(Exceeded { queue: id, subject, bound });
+            if let Some(bound) = queue.usage.passes(&Bounds::default(), queue.terms.max_applications, request, !app.counted) {
+                return refusal(None, bound);
+            }
+            if let Some((resource, most)) = queue.terms.max.passed_by(&queue.usage.used, request).find(|it| !waives(id, it.0)) {
+                return refusal(None, Bound::Resource(resource.clone(), most));
+            }
+            let passes = |limit: Option<&Limit>, usage: Option<&Usage>| {
+                usage.unwrap_or(&none).passes(&limit?.max, limit?.max_applications, request, !app.counted)
+            };
+            let user = &*app.submitter.identity.user;
+            if let Some(bound) = passes(queue.limit_of_user(user), queue.users.get(user)) {
+                return refusal(Some(format!("user {user}")), bound);
+            }
+            if let Some(group) = &app.group
+                && let Some(bound) = passes(queue.limit_of_group(group), queue.groups.get(group))
+            {
+                return refusal(Some(format!("group {group}")), bound);
+            }
+        }
+        Ok(())
+    }
+
+    /// It leaves out the usage, which would have the message rewritten with every pod that comes or goes.
+    pub fn describe(&self, Exceeded { queue, subject, bound }: &Exceeded, request: &Amounts) -> String {
+        let path = &self.queues[*queue].path;
+        let whose = subject.as_ref().map_or_else(|| format!("queue {path}"), |it| format!("{it} in queue {path}"));
+        match bound {
+            Bound::Applications(most) => format!("{whose} is at its limit of {most} running applications"),
+            Bound::Resource(resource, most) => {
+                let (name, asked) = (resource.configured_name(), request.get(resource));
+                let (shown, limit) = (resource.show(asked), resource.show(*most));
+                if asked > *most {
+                    format!("{whose} has a maximum of {limit} {name}, which is less than the {shown} requested")
+                } else {
+                    format!("{whose} has no room for {shown} more {name} within its maximum of {limit}")
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The tree of queues and the applications in it: who is where, who uses what, and whose turn it is.
+
+mod accounts;
+mod app;
+mod order;
+mod placement;
+mod tree;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use slab::Slab;
+
+pub use self::{
+    accounts::{Charge, Exceeded, Usage},
+    app::{App, AppState},
+    order::Turn,
+    placement::Submitter,
+};
+use self::order::{Listing, Rank};
+use super::{GroupId, counts::Counts};
+use crate::{
+    amounts::Amounts,
+    config::{Acl, ApplicationOrder, Limit, Rule, Terms},
+    facts::{NamespaceTerms, Text},
+    time::Time,
+};
+
+pub type QueueId = usize;
+pub type AppId = usize;
+
+pub const ROOT: QueueId = 0;
+/// Where running applications go that no rule places.
+pub const RECOVERY: &str = "@recovery@";
+
+#[derive(Default)]
+pub struct Queues {
+    pub queues: Slab<Queue>,
+    pub apps: Slab<App>,
+    pub rules: Vec<Rule>,
+    /// What the nodes have, which is the maximum of `root`.
+    capacity: Amounts,
+    /// Applications whose place in the order is out of date.
+    unranked: BTreeSet<AppId>,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    pub path: Text,
+    pub parent: Option<QueueId>,
+    pub children: BTreeMap<Text, QueueId>,
+    pub apps: BTreeSet<AppId>,
+    pub origin: Origin,
+    pub is_parent: bool,
+    pub terms: Terms,
+    pub policy: Policy,
+    pub limits: Vec<Limit>,
+    pub template: Option<Terms>,
+    acls: [Acl; 2],
+    /// What namespaces have set in place of the template's terms.
+    from_namespace: NamespaceTerms,
+
+    pub usage: Usage,
+    pub users: BTreeMap<Text, Usage>,
+    pub groups: BTreeMap<Text, Usage>,
+    /// The part of its usage that is on its way out.
+    pub leaving: Amounts,
+    pub pending: Amounts,
+    /// Waiting pods that one of its limits holds.
+    pub held: BTreeSet<GroupId>,
+    /// Since when it has been above its maximum, if that leads to preemption.
+    pub over_since: Option<Time>,
+
+    /// Those of its queues and applications that have pending pods.
+    priorities: Counts<i64>,
+    /// Those that have a pod to try.
+    ready: BTreeSet<Rank>,
+    listing: Listing,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Configured,
+    Dynamic,
+    /// Dropped from the configuration, but not yet empty.
+    Draining,
+    Recovery,
+}
+
+/// The inherited properties, as they hold for one queue.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub order: ApplicationOrder,
+    pub priority_first: bool,
+    pub shielded: bool,
+    pub preemption_delay: Duration,
+    /// Zero is never.
+    pub quota_preemption_delay: Duration,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            order: ApplicationOrder::Fifo,
+            priority_first: true,
+            shielded: false,
+            preemption_delay: Duration::from_secs(30),
+            quota_preemption_delay: Duration::ZERO,
+        }
+    }
+}
+
+impl Queue {
+    /// The priority that `inner` has as seen from outside this queue.
+    pub fn adjust(&self, inner: i64) -> i64 {
+        let properties = &self.terms.properties;
+        i64::from(properties.priority_offset) + if properties.priority_fence { 0 } else { inner }
+    }
+}
+
+impl Queues {
+    /// A queue and then its ancestors.
+    pub fn path(&self, from: QueueId) -> impl Iterator<Item = (QueueId, &Queue)> + Clone {
+        std::iter::successors(Some(from), |id| self.queues[*id].parent).map(|id| (id, &self.queues[id]))
+    }
+
+    pub fn is_within(&self, queue: QueueId, ancestor: QueueId) -> bool {
+        self.path(queue).any(|it| it.0 == ancestor)
+    }
+
+    pub fn queue_of(&self, app: AppId) -> &Queue {
+        &self.queues[self.apps[app].queue]
+    }
+
+    fn along_path(&mut self, from: QueueId, mut visit: impl FnMut(&mut Queue)) {
+        let mut next = Some(from);
+        while let Some(id) = next {
+            visit(&mut self.queues[id]);
+            next = self.queues[id].parent;
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Whose turn it is. Each queue keeps its children sorted, and a change sorts only its own path again.
+
+use std::cmp::Reverse;
+
+use trimtab::Key;
+
+use super::{AppId, Queue, QueueId, Queues, ROOT};
+use crate::{
+    amounts::{Amount, Amounts, Resource},
+    config::ApplicationOrder,
+    facts::Text,
+    model::GroupId,
+    time::Time,
+};
+
+/// A pod's place within its application: by priority, then age, then name.
+pub type Turn = (Reverse<i32>, Time, Key);
+
+/// The least goes first. The names and the child itself only break ties.
+pub(super) type Rank = ([i64; 3], Text, Child);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Child {
+    Queue(QueueId),
+    App(AppId),
+}
+
+/// How a child stands in its parent's books.
+#[derive(Default, PartialEq, Eq)]
+pub(super) struct Listing {
+    priority: Option<i64>,
+    rank: Option<Rank>,
+}
+
+impl Queue {
+    fn relist(&mut self, old: Listing, new: &Listing) {
+        if old.priority != new.priority {
+            old.priority.into_iter().for_each(|priority| self.priorities.add(priority, -1));
+            new.priority.into_iter().for_each(|priority| self.priorities.add(priority, 1));
+        }
+        if old.rank != new.rank {
+            old.rank.map(|rank| self.ready.remove(&rank));
+            self.ready.extend(new.rank.clone());
+        }
+    }
+
+    fn weigh(&self, priority: i64, by_policy: i64, last: i64) -> [i64; 3] {
+        if self.policy.priority_first { [-priority, by_policy, last] } else { [by_policy, -priority, last] }
+    }
+}
+
+impl Queues {
+    pub fn offer(&mut self, app: AppId, turn: Turn, group: GroupId) {
+        self.apps[app].ready.insert(turn, group);
+        self.unranked.insert(app);
+    }
+
+    pub fn withdraw(&mut self, app: AppId, turn: &Turn) {
+        self.apps[app].ready.remove(turn);
+        self.unranked.insert(app);
+    }
+
+    pub fn set_capacity(&mut self, capacity: &Amounts) {
+        if self.capacity != *capacity {
+            self.capacity = capacity.clone();
+            self.unranked.extend(self.apps.iter().filter(|it| !it.1.ready.is_empty()).map(|it| it.0));
+        }
+    }
+
+    /// The pods to try next.
+    pub fn next(&mut self) -> Option<GroupId> {
+        while let Some(app) = self.unranked.pop_first() {
+            let listing = self.listing_of_app(app);
+            self.relist(app, listing);
+        }
+        let mut queue = ROOT;
+        loop {
+            match self.queues.get(queue)?.ready.first()?.2 {
+                Child::Queue(child) => queue = child,
+                Child::App(app) => return self.apps[app].ready.first_key_value().map(|it| *it.1),
+            }
+        }
+    }
+
+    pub(super) fn unlist(&mut self, app: AppId) {
+        self.unranked.remove(&app);
+        self.relist(app, Listing::default());
+    }
+
+    fn relist(&mut self, app: AppId, listing: Listing) {
+        let app = &mut self.apps[app];
+        let mut id = app.queue;
+        let old = std::mem::replace(&mut app.listing, listing);
+        self.queues[id].relist(old, &app.listing);
+        while let Some(parent) = self.queues[id].parent {
+            let new = self.listing_of_queue(id, parent);
+            let old = std::mem::take(&mut self.queues[id].listing);
+            self.queues[parent].relist(old, &new);
+            self.queues[id].listing = new;
+            id = parent;
+        }
+    }
+
+    fn listing_of_app(&self, id: AppId) -> Listing {
+        let app = &self.apps[id];
+        let (queue, priority) = (&self.queues[app.queue], app.priorities.greatest().map(|it| i64::from(*it)));
+        let rank = priority.filter(|_| !app.ready.is_empty()).map(|priority| {
+            let by_policy = match queue.policy.order {
+                ApplicationOrder::Fifo => app.submitted.0,
+                ApplicationOrder::Fair => self.share(app.queue, &app.used),
+            };
+            (queue.weigh(priority, by_policy, app.submitted.0), app.id.clone(), Child::App(id))
+        });
+        Listing { priority, rank }
+    }
+
+    fn listing_of_queue(&self, id: QueueId, parent: QueueId) -> Listing {
+        let queue = &self.queues[id];
+        let priority = queue.priorities.greatest().map(|inner| queue.adjust(*inner));
+        let rank = priority.filter(|_| !queue.ready.is_empty()).map(|priority| {
+            let pending = queue.pending.dominant_share(|resource| self.in_cluster(resource));
+            let keys = self.queues[parent].weigh(priority, self.share(id, &queue.usage.used), -pending);
+            (keys, queue.path.clone(), Child::Queue(id))
+        });
+        Listing { priority, rank }
+    }
+
+    fn in_cluster(&self, resource: &Resource) -> Option<Amount> {
+        Some(self.capacity.get(resource)).filter(|amount| *amount > 0)
+    }
+
+    /// The largest part of what is due to a queue: its guarantee, or else the nearest maximum.
+    fn share(&self, id: QueueId, used: &Amounts) -> i64 {
+        used.dominant_share(|resource| {
+            let nearest_max = || self.path(id).find_map(|it| it.1.terms.max.get(resource));
+            let guaranteed = self.queues[id].terms.guaranteed.get(resource).filter(|amount| *amount > 0);
+            guaranteed.or_else(nearest_max).or_else(|| self.in_cluster(resource))
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! How queues come and go: from the configuration, on demand, and when they are empty.
+
+use super::{App, AppId, Origin, Policy, Queue, QueueId, Queues, ROOT};
+use crate::{
+    config::{Partition, PreemptionPolicy, QueueConfig},
+    facts::NamespaceTerms,
+};
+
+impl Queues {
+    /// Applications keep their queues. One that is no longer configured drains.
+    pub fn configure(&mut self, partition: &Partition) {
+        if self.queues.is_empty() {
+            self.queues.insert(Queue { path: "root".into(), ..Queue::default() });
+        }
+        // Limits decide which group an application is charged to, and policies its place in the order.
+        let apps: Vec<_> = self.apps.iter().map(|it| it.0).collect();
+        for app in &apps {
+            self.detach(*app);
+        }
+        self.rules.clone_from(&partition.rules);
+        for (_, queue) in self.queues.iter_mut().filter(|it| it.1.origin == Origin::Configured) {
+            queue.origin = Origin::Draining;
+        }
+        self.adopt(ROOT, &partition.root);
+        self.inherit(ROOT);
+        for app in apps {
+            self.attach(app);
+        }
+        for id in self.queues.iter().map(|it| it.0).collect::<Vec<_>>() {
+            self.prune(id);
+        }
+    }
+
+    fn adopt(&mut self, id: QueueId, config: &QueueConfig) {
+        let queue = &mut self.queues[id];
+        queue.origin = Origin::Configured;
+        queue.is_parent = config.is_parent;
+        queue.acls = [config.submit_acl.clone(), config.admin_acl.clone()];
+        queue.terms = config.terms.clone();
+        queue.limits.clone_from(&config.limits);
+        queue.template.clone_from(&config.template);
+        for child in &config.children {
+            let id = self.child(id, &child.name, Origin::Configured);
+            self.adopt(id, child);
+        }
+    }
+
+    /// The child of this name, made with `origin` if it is missing.
+    pub(super) fn child(&mut self, parent: QueueId, name: &str, origin: Origin) -> QueueId {
+        if let Some(id) = self.queues[parent].children.get(name) {
+            return *id;
+        }
+        let path = format!("{}.{name}", self.queues[parent].path).into();
+        let id = self.queues.insert(Queue { path, parent: Some(parent), origin, ..Queue::default() });
+        self.queues[parent].children.insert(name.into(), id);
+        id
+    }
+
+    /// Fills in, for a queue and all below it, what they take from above.
+    pub(super) fn inherit(&mut self, id: QueueId) {
+        let above = self.queues[id].parent.map_or_else(Policy::default, |parent| self.queues[parent].policy);
+        if self.queues[id].origin == Origin::Dynamic && !self.queues[id].is_parent {
+            let mut terms = self.path(id).find_map(|it| it.1.template.clone()).unwrap_or_default();
+            let NamespaceTerms { max, guaranteed, max_applications } = self.queues[id].from_namespace.clone();
+            terms.max = max.unwrap_or(terms.max);
+            terms.guaranteed = guaranteed.unwrap_or(terms.guaranteed);
+            terms.max_applications = max_applications.or(terms.max_applications);
+            self.queues[id].terms = terms;
+        }
+        let queue = &mut self.queues[id];
+        let own = &queue.terms.properties;
+        queue.policy = Policy {
+            order: own.application_order.unwrap_or(above.order),
+            priority_first: own.priority_first.unwrap_or(above.priority_first),
+            shielded: above.shielded || own.preemption == PreemptionPolicy::Disabled,
+            preemption_delay: own.preemption_delay.unwrap_or(above.preemption_delay),
+            quota_preemption_delay: own.quota_preemption_delay.unwrap_or(above.quota_preemption_delay),
+        };
+        for child in queue.children.values().copied().collect::<Vec<_>>() {
+            self.inherit(child);
+        }
+    }
+
+    /// Lets a namespace set the terms of a dynamic queue. Returns whether they changed.
+    pub fn take_terms(&mut self, id: QueueId, terms: &NamespaceTerms) -> bool {
+        let queue = &mut self.queues[id];
+        // A namespace that sets nothing does not lift what another has set on a queue that they share.
+        let applies = queue.origin == Origin::Dynamic && *terms != NamespaceTerms::default() && queue.from_namespace != *terms;
+        if applies {
+            queue.from_namespace = terms.clone();
+            self.unranked.extend(&queue.apps);
+            self.inherit(id);
+        }
+        applies
+    }
+
+    /// Removes a queue that is empty and not configured, and then such ancestors.
+    fn prune(&mut self, mut id: QueueId) {
+        while let Some(queue) = self.queues.get(id)
+            && let Some(parent) = queue.parent
+            && queue.origin != Origin::Configured
+            && queue.apps.is_empty()
+            && queue.children.is_empty()
+        {
+            self.queues.remove(id);
+            self.queues[parent].children.retain(|_, child| *child != id);
+            id = parent;
+        }
+    }
+
+    pub fn open(&mut self, app: App) -> AppId {
+        let id = self.apps.insert(app);
+        self.attach(id);
+        id
+    }
+
+    /// Removes an application that has no pods.
+    pub fn close(&mut self, id: AppId) -> App {
+        self.detach(id);
+        let app = self.apps.remove(id);
+        self.prune(app.queue);
+        app
+    }
+
+    pub fn relocate(&mut self, id: AppId, to: QueueId) {
+        self.detach(id);
+        let from = std::mem::replace(&mut self.apps[id].queue, to);
+        self.attach(id);
+        self.prune(from);
+    }
+}
