@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use trimtab::{ConfigError, Manager};
 
-use crate::{Publisher, admission, config::Config, publisher};
+use crate::{
+    Publisher, admission,
+    controller::{self, Feeds, configuration::Follower},
+    publisher,
+};
 
 /// Why the component cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -57,12 +61,29 @@ impl Scheduler {
     /// Adds the component `scheduler` to a manager that has a webhook server and is not running yet.
     pub async fn add_to(self, manager: &Manager) -> Result<(), Error> {
         let config_namespace = self.config_namespace.unwrap_or_else(|| manager.namespace().into());
-        let (_, config) = tokio::sync::watch::channel(Some(Arc::new(Config::default())));
-        let options = admission::Options { takeover: self.takeover, config_namespace, config };
-        let component = manager.component("scheduler")?;
+        let (cluster, component) = (manager.cluster(), manager.component("scheduler")?);
+        let identity = cluster.identity().await?.username.unwrap_or_default();
+        let (current, config) = tokio::sync::watch::channel(None);
+        // A bad configuration is reported at start-up too, when nobody leads yet.
+        let recorder = component.recorder().with_writer(&cluster.writer_without_lease());
+        manager.spawn("scheduler-config", Follower::new(cluster, &config_namespace, recorder)?.run(current));
+        let options = admission::Options {
+            takeover: self.takeover,
+            config_namespace,
+            identity,
+            config: config.clone(),
+        };
+        admission::add(manager, &component, options)?;
+
         if let Some(options) = self.publisher {
             publisher::add(&component, options)?;
         }
-        admission::add(manager, &component, options)
+
+        let feeds = Arc::new(Feeds::start(cluster)?);
+        let checked = feeds.clone();
+        manager
+            .readiness_check("scheduler", move || checked.check_synced().map_err(|error| error.to_string()));
+        component.spawn("scheduler", move |context| controller::lead(feeds.clone(), config.clone(), context));
+        Ok(())
     }
 }

@@ -63,7 +63,11 @@ impl Install {
         let mut rules = vec![
             rule("", "pods nodes namespaces", READ),
             rule("", "pods/binding", "create"),
-            rule("", "pods/status", "patch"),
+            rule("", "pods/status pods/resize", "patch"),
+            // Placeholders are made and removed, and victims deleted.
+            rule("", "pods", "create delete"),
+            rule("policy", "poddisruptionbudgets", READ),
+            rule("titus.netflix.com", "opportunistic-resources", READ),
             rule("", "persistentvolumes persistentvolumeclaims", &format!("{READ} patch")),
             rule("", "events", "create patch"),
             rule(

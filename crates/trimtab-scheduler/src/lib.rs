@@ -6,9 +6,14 @@ pub mod api;
 pub mod check;
 mod component;
 mod config;
+mod controller;
+mod facts;
 pub mod install;
+mod model;
 mod names;
+mod placeholder;
 mod publisher;
+mod time;
 
 pub use component::{Error, Scheduler};
 pub use publisher::Publisher;

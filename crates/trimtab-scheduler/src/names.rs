@@ -3,6 +3,7 @@
 /// The values of `spec.schedulerName` that we answer to.
 pub const SCHEDULERS: [&str; 2] = ["trimtab", "yunikorn"];
 
+pub const PREFIX: &str = "yunikorn.apache.org/";
 /// A label or an annotation.
 pub const APP_ID: &str = "yunikorn.apache.org/app-id";
 pub const LEGACY_APP_ID: &str = "applicationId";
@@ -15,6 +16,32 @@ pub const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
 /// Annotations on a namespace, which overrule the webhook's filters.
 pub const ENABLE_NAMESPACE: &str = "yunikorn.apache.org/namespace.enableYuniKorn";
 pub const GENERATE_APP_ID: &str = "yunikorn.apache.org/namespace.generateAppId";
+
+/// More annotations on a namespace.
+pub const PARENT_QUEUE: &str = "yunikorn.apache.org/parentqueue";
+pub const NAMESPACE_QUOTA: &str = "yunikorn.apache.org/namespace.quota";
+pub const NAMESPACE_GUARANTEED: &str = "yunikorn.apache.org/namespace.guaranteed";
+pub const NAMESPACE_APPLICATIONS: &str = "yunikorn.apache.org/namespace.maxApps";
+pub const NAMESPACE_CPU: &str = "yunikorn.apache.org/namespace.max.cpu";
+pub const NAMESPACE_MEMORY: &str = "yunikorn.apache.org/namespace.max.memory";
+
+/// Annotations on a gang's pods.
+pub const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
+pub const TASK_GROUP: &str = "yunikorn.apache.org/task-group-name";
+pub const GANG_PARAMETERS: &str = "yunikorn.apache.org/schedulingPolicyParameters";
+pub const PLACEHOLDER: &str = "internal.yunikorn.apache.org/placeholder";
+/// A condition of a gang's first pod.
+pub const GANG_CONDITION: &str = "trimtab.dev/Gang";
+
+/// Annotations on a pod that may borrow CPUs, and on one that has.
+pub const RUNTIME: &str = "predictions.scheduler.titus.netflix.com/runtime";
+pub const BORROWED_CPUS: &str = "opportunistic.scheduler.titus.netflix.com/cpu";
+pub const BORROWED_FROM: &str = "opportunistic.scheduler.titus.netflix.com/id";
+/// A condition of a pod that borrows. It alone counts, since a tenant can write annotations.
+pub const LOAN_CONDITION: &str = "trimtab.dev/Borrowing";
+
+/// The annotation on a volume claim that has it provisioned for a node.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 /// The name of both of our webhook configurations.
 pub const WEBHOOKS: &str = "trimtab-scheduler";

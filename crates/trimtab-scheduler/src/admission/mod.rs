@@ -44,6 +44,8 @@ pub struct Options {
     /// Whether pods that name another scheduler become ours.
     pub takeover: bool,
     pub config_namespace: String,
+    /// The user that we run as.
+    pub identity: String,
     /// The last good configuration, once there is one.
     pub config: watch::Receiver<Option<Arc<Config>>>,
 }
@@ -84,6 +86,15 @@ pub fn add(manager: &Manager, component: &Component, options: Options) -> Result
     };
     let pods = identity("pods", "object")
         .on::<Pod>([Create, Update])
+        // A placeholder carries the identity of its gang. A JSON string is a CEL string.
+        .condition(
+            "not-our-placeholder",
+            &format!(
+                "request.userInfo.username != {} || !({} in object.metadata.?annotations.orValue({{}}))",
+                json!(shell.options.identity),
+                json!(names::PLACEHOLDER)
+            ),
+        )
         .condition("new-or-changing-identity", &format!("oldObject == null || {}", identity_differs()));
     let workloads = identity("workloads", "object.spec.template")
         .on::<Deployment>([Create, Update])

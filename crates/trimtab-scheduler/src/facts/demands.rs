@@ -4,8 +4,8 @@ use serde::Deserialize;
 use trimtab::Key;
 
 use super::{
-    Borrowing, ClaimUse, Labels, NodeFacts, NodeSelector, NodeTerm, Object, PodView, Role, Selector, Taint, Text,
-    pod::DeviceUse,
+    Borrowing, ClaimUse, Labels, NodeFacts, NodeSelector, NodeTerm, Object, PodView, Role, Selector, Taint,
+    Text, pod::DeviceUse,
 };
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
@@ -64,8 +64,9 @@ impl Reach {
     }
 
     fn untolerated<'a>(&'a self, node: &'a NodeFacts) -> impl Iterator<Item = &'a Taint> {
-        let is_tolerated =
-            |taint: &Taint| self.tolerations.iter().any(|it| it.covers(&taint.key, &taint.value, &taint.effect));
+        let is_tolerated = |taint: &Taint| {
+            self.tolerations.iter().any(|it| it.covers(&taint.key, &taint.value, &taint.effect))
+        };
         node.taints.iter().filter(move |taint| !is_tolerated(taint))
     }
 }
@@ -236,8 +237,11 @@ impl Demands {
             tolerations: spec.tolerations.clone(),
         };
         let all_near: Vec<_> = near.required.iter().map(|it| it.pods(namespace)).collect();
-        let by_key = |it: &PodTerm| Term { pods: all_near.clone(), key: it.topology_key.clone(), nodes: None };
-        let weighted = |sign| move |it: &PreferredPods| (it.pod_affinity_term.term(namespace), sign * i64::from(it.weight));
+        let by_key =
+            |it: &PodTerm| Term { pods: all_near.clone(), key: it.topology_key.clone(), nodes: None };
+        let weighted = |sign| {
+            move |it: &PreferredPods| (it.pod_affinity_term.term(namespace), sign * i64::from(it.weight))
+        };
         let device = |entry: &DeviceUse| {
             if let Some(name) = &entry.resource_claim_name {
                 return Some(Ok(ClaimUse { key: Key::new(namespace, name), owner: None }));
@@ -254,7 +258,12 @@ impl Demands {
             affinity: near.required.iter().map(by_key).collect(),
             spread: spreads(pod, &reach, "DoNotSchedule"),
             soft_spread: spreads(pod, &reach, "ScheduleAnyway").into_iter().map(|it| it.term).collect(),
-            preferences: near.preferred.iter().map(weighted(1)).chain(apart.preferred.iter().map(weighted(-1))).collect(),
+            preferences: near
+                .preferred
+                .iter()
+                .map(weighted(1))
+                .chain(apart.preferred.iter().map(weighted(-1)))
+                .collect(),
             devices: spec.resource_claims.iter().filter_map(device).collect(),
             priority: spec.priority,
             may_preempt: &*spec.preemption_policy != "Never",

@@ -80,18 +80,24 @@ impl GangText {
         let groups: Vec<TaskGroup> = serde_json::from_str(&self.groups).map_err(|error| error.to_string())?;
         let members = groups.iter().fold(0, |sum: u32, group| sum.saturating_add(group.min_member));
         if members > MAX_MEMBERS || groups.len() > MAX_GROUPS {
-            return Err(format!("a gang has at most {MAX_MEMBERS} members, in at most {MAX_GROUPS} task groups"));
+            return Err(format!(
+                "a gang has at most {MAX_MEMBERS} members, in at most {MAX_GROUPS} task groups"
+            ));
         }
         for (at, TaskGroup { name, min_member, min_resource, .. }) in groups.iter().enumerate() {
             if name.is_empty() || groups[..at].iter().any(|earlier| earlier.name == *name) {
                 return Err(format!("task group {} needs a name of its own", at + 1));
             }
             if *min_member == 0 || min_resource.values().any(|amount| *amount < Quantity::ZERO) {
-                return Err(format!("task group {name} needs a minMember above 0, and no negative minResource"));
+                return Err(format!(
+                    "task group {name} needs a minMember above 0, and no negative minResource"
+                ));
             }
         }
-        let parameter = |key| self.parameters.split_whitespace().find_map(|it| it.strip_prefix(key)?.strip_prefix('='));
-        let seconds = parameter("placeholderTimeoutInSeconds").and_then(|it| it.parse().ok()).filter(|it| *it > 0);
+        let parameter =
+            |key| self.parameters.split_whitespace().find_map(|it| it.strip_prefix(key)?.strip_prefix('='));
+        let seconds =
+            parameter("placeholderTimeoutInSeconds").and_then(|it| it.parse().ok()).filter(|it| *it > 0);
         Ok((!groups.is_empty()).then(|| GangSpec {
             text: self.clone(),
             groups,
@@ -112,7 +118,8 @@ impl GangSpec {
                 let amount = resource.amount_of(*quantity) * members;
                 (resource, amount)
             };
-            total += &group.min_resource.iter().map(times_members).chain([(Resource::Pods, members)]).collect();
+            total +=
+                &group.min_resource.iter().map(times_members).chain([(Resource::Pods, members)]).collect();
         }
         total
     }

@@ -73,15 +73,19 @@ pub struct Borrowing {
 
 impl Borrowing {
     pub(super) fn read(Object { metadata, spec, status }: &PodView) -> Option<Self> {
-        let predicted = metadata.annotations.given(names::RUNTIME).and_then(go_duration).filter(|it| !it.is_zero());
-        let deadline = spec.active_deadline_seconds.map(Duration::from_secs).filter(|it| *it <= SHORT_DEADLINE);
+        let predicted =
+            metadata.annotations.given(names::RUNTIME).and_then(go_duration).filter(|it| !it.is_zero());
+        let deadline =
+            spec.active_deadline_seconds.map(Duration::from_secs).filter(|it| *it <= SHORT_DEADLINE);
         let runtime = predicted.into_iter().chain(deadline).min()?;
         // The API server does not resize these.
         if &*status.qos_class == "Guaranteed" || spec.resources.is_some() {
             return None;
         }
         let requests: BTreeMap<_, _> = (spec.containers.iter())
-            .filter_map(|it| Some((it.name.clone(), it.resources.requests.get(&Resource::Cpu).filter(|cpu| *cpu > 0)?)))
+            .filter_map(|it| {
+                Some((it.name.clone(), it.resources.requests.get(&Resource::Cpu).filter(|cpu| *cpu > 0)?))
+            })
             .collect();
         let (running, starting) = request::running_and_starting(spec, status);
         let least = Amount::from(running.memory == 0);
@@ -96,7 +100,8 @@ impl Borrowing {
     }
 
     fn cut_for(&self, cpus: i64) -> Option<Amount> {
-        let (wanted, kept) = (Amount::from(cpus) * CPU, self.requests.values().map(|_| self.least).sum::<Amount>());
+        let (wanted, kept) =
+            (Amount::from(cpus) * CPU, self.requests.values().map(|_| self.least).sum::<Amount>());
         (wanted <= self.slack + kept).then_some(wanted.min(self.slack))
     }
 
@@ -107,7 +112,8 @@ impl Borrowing {
             cut -= share;
             if share > 0 {
                 let millis = |amount: Amount| amount.try_into().unwrap_or(i64::MAX);
-                containers.insert(name.clone(), Lowered { from: millis(*request), to: millis(request - share) });
+                containers
+                    .insert(name.clone(), Lowered { from: millis(*request), to: millis(request - share) });
             }
         }
         Loan { cpus, window: window.uid.clone(), containers }
@@ -133,6 +139,8 @@ pub struct Lowered {
 impl Loan {
     pub fn recorded(status: &PodStatus) -> Option<Self> {
         let condition = status.condition(names::LOAN_CONDITION).filter(|it| it.status == "True")?;
-        serde_json::from_str::<Self>(&condition.message).ok().filter(|loan| (0..=i32::MAX.into()).contains(&loan.cpus))
+        serde_json::from_str::<Self>(&condition.message)
+            .ok()
+            .filter(|loan| (0..=i32::MAX.into()).contains(&loan.cpus))
     }
 }

@@ -72,11 +72,14 @@ impl From<Object> for NamespaceFacts {
         let (annotations, mut problems) = (&metadata.annotations, Vec::new());
         let mut json = |key| {
             let read = serde_json::from_str::<Bounds>(annotations.given(key)?);
-            read.map_err(|error| problems.push(format!("{key} is not a JSON map of quantities: {error}"))).ok()
+            read.map_err(|error| problems.push(format!("{key} is not a JSON map of quantities: {error}")))
+                .ok()
         };
         let (mut max, guaranteed) = (json(names::NAMESPACE_QUOTA), json(names::NAMESPACE_GUARANTEED));
         if annotations.given(names::NAMESPACE_QUOTA).is_none() {
-            for (key, resource) in [(names::NAMESPACE_CPU, Resource::Cpu), (names::NAMESPACE_MEMORY, Resource::Memory)] {
+            for (key, resource) in
+                [(names::NAMESPACE_CPU, Resource::Cpu), (names::NAMESPACE_MEMORY, Resource::Memory)]
+            {
                 match annotations.given(key).map(str::parse) {
                     Some(Ok(quantity)) => {
                         let amount = resource.amount_of(quantity);
@@ -88,7 +91,8 @@ impl From<Object> for NamespaceFacts {
             }
         }
         let max_applications = annotations.given(names::NAMESPACE_APPLICATIONS).and_then(|text| {
-            let not_a_number = |_| problems.push(format!("{} is not a whole number", names::NAMESPACE_APPLICATIONS));
+            let not_a_number =
+                |_| problems.push(format!("{} is not a whole number", names::NAMESPACE_APPLICATIONS));
             text.parse().map_err(not_a_number).ok().filter(|count| *count > 0)
         });
         Self {

@@ -26,10 +26,16 @@ pub struct PodFacts {
 
 #[derive(Clone, Debug)]
 pub enum Standing {
-    Bound { node: Text, since: Time },
-    Unbound { demands: Box<Demands>, nominated: bool },
+    Bound {
+        node: Text,
+        since: Time,
+    },
+    Unbound {
+        demands: Box<Demands>,
+        nominated: bool,
+    },
     /// Its requests were lowered for a loan, and the binding has not followed.
-    Lowered(Loan),
+    Lowered,
 }
 
 /// All that a placed pod means to other pods. The pods of one workload mostly share one.
@@ -59,7 +65,8 @@ pub struct ClaimUse {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
-    host_port: i32,
+    #[serde(rename = "hostPort")]
+    number: i32,
     #[serde(rename = "hostIP")]
     host_ip: Option<Text>,
     protocol: Option<Text>,
@@ -68,7 +75,7 @@ pub struct Port {
 impl Port {
     pub fn clashes_with(&self, other: &Self) -> bool {
         let is_everywhere = |port: &Self| matches!(port.host_ip.as_deref(), None | Some("" | "0.0.0.0"));
-        self.host_port == other.host_port
+        self.number == other.number
             && self.protocol.as_deref().unwrap_or("TCP") == other.protocol.as_deref().unwrap_or("TCP")
             && (self.host_ip == other.host_ip || is_everywhere(self) || is_everywhere(other))
     }
@@ -183,7 +190,8 @@ impl PodFacts {
     /// `None` for a pod that takes no room and is not to be placed: finished, gated, or another's to place.
     pub fn read(pod: PodView) -> Option<Self> {
         let Object { metadata, spec, status } = &pod;
-        let (is_ours, node) = (names::SCHEDULERS.contains(&&*spec.scheduler_name), non_empty(spec.node_name.clone()));
+        let (is_ours, node) =
+            (names::SCHEDULERS.contains(&&*spec.scheduler_name), non_empty(spec.node_name.clone()));
         let terminating = metadata.deletion_timestamp.is_some();
         let is_eligible = is_ours && !terminating && spec.scheduling_gates.is_empty();
         if matches!(&*status.phase, "Succeeded" | "Failed") || (node.is_none() && !is_eligible) {
@@ -196,7 +204,7 @@ impl PodFacts {
                 let scheduled = status.condition("PodScheduled").map(|it| it.last_transition_time);
                 Standing::Bound { node, since: scheduled.unwrap_or(metadata.creation_timestamp) }
             }
-            (None, Some(loan)) => Standing::Lowered(loan),
+            (None, Some(_)) => Standing::Lowered,
             (None, None) => Standing::Unbound {
                 demands: Box::new(Demands::read(&pod)),
                 nominated: !status.nominated_node_name.is_empty(),
@@ -204,7 +212,9 @@ impl PodFacts {
         };
         let running = spec.containers.iter().chain(spec.init_containers.iter().filter(|it| it.is_sidecar()));
         let claim = |volume: &Volume| match (&volume.persistent_volume_claim, volume.ephemeral) {
-            (Some(it), _) => Some(ClaimUse { key: Key::new(&metadata.namespace, &it.claim_name), owner: None }),
+            (Some(it), _) => {
+                Some(ClaimUse { key: Key::new(&metadata.namespace, &it.claim_name), owner: None })
+            }
             (None, Some(_)) => Some(ClaimUse {
                 key: Key::new(&metadata.namespace, &format!("{}-{}", metadata.name, volume.name)),
                 owner: Some(metadata.uid.clone()),
@@ -221,7 +231,7 @@ impl PodFacts {
             footprint: Footprint {
                 request: request::of(spec, status),
                 borrowed,
-                ports: running.flat_map(|it| &it.ports).filter(|port| port.host_port > 0).cloned().collect(),
+                ports: running.flat_map(|it| &it.ports).filter(|port| port.number > 0).cloned().collect(),
                 anti_affinity: spec.affinity.anti_affinity(&metadata.namespace),
                 claims,
                 terminating,

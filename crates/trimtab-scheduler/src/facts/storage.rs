@@ -22,7 +22,8 @@ impl Qualities {
     /// Access modes aside, which do not count for a volume that already names its claim.
     pub fn are_like(&self, other: &Self) -> bool {
         let is_block = |it: &Self| it.volume_mode.as_deref() == Some("Block");
-        is_block(self) == is_block(other) && self.volume_attributes_class_name == other.volume_attributes_class_name
+        is_block(self) == is_block(other)
+            && self.volume_attributes_class_name == other.volume_attributes_class_name
     }
 
     fn with_legacy_class(mut self, annotations: &Labels) -> Self {
@@ -87,7 +88,8 @@ impl From<Object<ClaimSpec, Phase>> for Claim {
             qualities: spec.qualities.with_legacy_class(annotations),
             size: spec.resources.requests.storage.map_or(0, Quantity::units),
             selector: spec.selector,
-            bound: !spec.volume_name.is_empty() && annotations.get("pv.kubernetes.io/bind-completed").is_some(),
+            bound: !spec.volume_name.is_empty()
+                && annotations.get("pv.kubernetes.io/bind-completed").is_some(),
             volume: non_empty(spec.volume_name),
             selected_node: annotations.get(names::SELECTED_NODE).cloned(),
             uid: metadata.uid,
@@ -186,7 +188,9 @@ impl StorageClass {
 
     pub fn provisions_at(&self, labels: &Labels) -> bool {
         let holds = |it: &OneOf| labels.get(&it.key).is_some_and(|value| it.values.contains(value));
-        let allows = |it: &Topology| !it.match_label_expressions.is_empty() && it.match_label_expressions.iter().all(holds);
+        let allows = |it: &Topology| {
+            !it.match_label_expressions.is_empty() && it.match_label_expressions.iter().all(holds)
+        };
         !matches!(&*self.provisioner, "" | "kubernetes.io/no-provisioner")
             && (self.allowed_topologies.is_empty() || self.allowed_topologies.iter().any(allows))
     }

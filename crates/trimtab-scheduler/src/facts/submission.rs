@@ -24,7 +24,9 @@ pub struct Submission {
 impl Submission {
     pub(super) fn read(pod: &PodView) -> Self {
         let Meta { labels, annotations, .. } = &pod.metadata;
-        let first = |places: &[(&Labels, &str)]| places.iter().find_map(|(map, key)| non_empty(map.get(key)?.clone()));
+        let first = |places: &[(&Labels, &str)]| {
+            places.iter().find_map(|(map, key)| non_empty(map.get(key)?.clone()))
+        };
         Self {
             application: first(&[
                 (labels, names::APP_ID),
@@ -32,7 +34,11 @@ impl Submission {
                 (labels, names::LEGACY_APP_ID),
                 (labels, names::SPARK_APP_ID),
             ]),
-            queue: first(&[(labels, names::QUEUE), (annotations, names::QUEUE), (labels, names::LEGACY_QUEUE)]),
+            queue: first(&[
+                (labels, names::QUEUE),
+                (annotations, names::QUEUE),
+                (labels, names::LEGACY_QUEUE),
+            ]),
             user_info: annotations.get(names::USER_INFO).cloned(),
             created: pod.metadata.creation_timestamp,
             priority: pod.spec.priority,
@@ -46,7 +52,8 @@ impl Submission {
 
     /// `unique` is whether a pod that names no application is one of its own.
     pub fn application(&self, namespace: &str, uid: &str, unique: bool) -> Text {
-        let id = self.application.clone().unwrap_or_else(|| names::generated_app_id(namespace, unique).into());
+        let id =
+            self.application.clone().unwrap_or_else(|| names::generated_app_id(namespace, unique).into());
         match id.strip_suffix(names::UNIQUE_ENDING) {
             Some(stem) => format!("{stem}-{uid}").into(),
             None => id,
@@ -61,12 +68,18 @@ impl Submission {
         }
 
         let given = self.user_info.as_deref().and_then(|text| serde_json::from_str::<UserInfo>(text).ok());
-        let UserInfo { user, groups } =
-            given.filter(|it| !it.user.is_empty()).unwrap_or_else(|| UserInfo { user: "nobody".into(), groups: None });
+        let UserInfo { user, groups } = given
+            .filter(|it| !it.user.is_empty())
+            .unwrap_or_else(|| UserInfo { user: "nobody".into(), groups: None });
         Identity { groups: groups.filter(|it| !it.is_empty()).unwrap_or_else(|| vec![user.clone()]), user }
     }
 }
 
 pub(super) fn asks_to_be_spared(annotations: &Labels) -> Option<bool> {
-    annotations.given(names::ALLOW_PREEMPTION)?.to_ascii_lowercase().parse::<bool>().ok().map(|allowed| !allowed)
+    annotations
+        .given(names::ALLOW_PREEMPTION)?
+        .to_ascii_lowercase()
+        .parse::<bool>()
+        .ok()
+        .map(|allowed| !allowed)
 }

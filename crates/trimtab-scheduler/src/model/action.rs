@@ -26,12 +26,24 @@ pub struct Action {
 #[derive(Clone, Debug)]
 pub enum Deed {
     /// The ticket tells one placement of the pod from another.
-    Prepare { ticket: u64, steps: Vec<Step> },
-    Bind { ticket: u64, node: Text, loan: Option<Loan> },
+    Prepare {
+        ticket: u64,
+        steps: Vec<Step>,
+    },
+    Bind {
+        ticket: u64,
+        node: Text,
+        loan: Option<Loan>,
+    },
     /// Put back the requests that were lowered for a loan.
     Restore,
-    Fail { reason: &'static str, message: Text },
-    Evict { message: Text },
+    Fail {
+        reason: &'static str,
+        message: Text,
+    },
+    Evict {
+        message: Text,
+    },
     /// Delete a placeholder.
     Retire,
     /// Make a placeholder that the pod owns.
@@ -64,7 +76,11 @@ pub enum Outcome {
 pub enum Notice {
     /// Why the pod waits may have changed.
     Waiting(Key),
-    Warning { pod: PodRef, reason: &'static str, note: String },
+    Warning {
+        pod: PodRef,
+        reason: &'static str,
+        note: String,
+    },
 }
 
 /// Why a pod waits.

@@ -9,7 +9,7 @@ use super::{
     queues::{App, AppId, AppState, Origin, Submitter},
 };
 use crate::{
-    facts::{PodFacts, Standing, Submission, Text},
+    facts::{GangText, PodFacts, Standing, Submission, Text},
     time::Time,
 };
 
@@ -39,8 +39,8 @@ impl Core {
         let pod = PodRef { key: facts.key.clone(), uid: facts.uid.clone() };
         let before = before.filter(|it| it.uid == pod.uid).map(|it| &it.state);
         let state = match (&facts.standing, before) {
-            (Standing::Lowered(_), Some(Outside::Restoring(problem))) => Outside::Restoring(problem.clone()),
-            (Standing::Lowered(_), _) => {
+            (Standing::Lowered, Some(Outside::Restoring(problem))) => Outside::Restoring(problem.clone()),
+            (Standing::Lowered, _) => {
                 self.act(pod.clone(), Deed::Restore);
                 Outside::Restoring(None)
             }
@@ -71,10 +71,11 @@ impl Core {
 
     /// Tries again, oldest first, the pods that had no queue.
     pub(super) fn readmit(&mut self, is_concerned: impl Fn(&Key) -> bool) {
-        let unplaced = self.outsiders.iter().filter(|it| is_concerned(it.0)).filter_map(|(key, it)| match &it.state {
-            Outside::Unplaced(facts, _) => Some((facts.submission.as_ref()?.created, key.clone())),
-            Outside::Failing | Outside::Restoring(_) => None,
-        });
+        let unplaced =
+            self.outsiders.iter().filter(|it| is_concerned(it.0)).filter_map(|(key, it)| match &it.state {
+                Outside::Unplaced(facts, _) => Some((facts.submission.as_ref()?.created, key.clone())),
+                Outside::Failing | Outside::Restoring(_) => None,
+            });
         let mut unplaced: Vec<_> = unplaced.collect();
         unplaced.sort();
         for (_, key) in unplaced {
@@ -84,7 +85,7 @@ impl Core {
 
     pub(super) fn readmit_one(&mut self, key: &Key) {
         if let Some(Outsider { state: Outside::Unplaced(facts, _), .. }) = self.outsiders.get(key) {
-            self.set_pod(key.clone(), Some(facts.clone()));
+            self.set_pod(key, Some(facts.clone()));
         }
     }
 
@@ -108,12 +109,21 @@ impl Core {
             Err(_) if is_bound => self.queues.recovery(),
             placed => placed?,
         };
-        let app = self.queues.open(App::new(key.1.clone(), submitter, facts.uid.clone(), submission.created, queue, self.now));
+        let app = self.queues.open(App::new(
+            key.1.clone(),
+            submitter,
+            facts.uid.clone(),
+            submission.created,
+            queue,
+            self.now,
+        ));
         if self.queues.take_terms(queue, &namespace.terms) {
             self.wake_held(app);
         }
-        let mut warnings = Vec::from_iter(namespace.problem.map(|it| ("InvalidNamespace", format!("namespace {name}: {it}"))));
-        match submission.gang.as_ref().filter(|_| self.config.settings.gangs).map(|it| it.parse()) {
+        let mut warnings = Vec::from_iter(
+            namespace.problem.map(|it| ("InvalidNamespace", format!("namespace {name}: {it}"))),
+        );
+        match submission.gang.as_ref().filter(|_| self.config.settings.gangs).map(GangText::parse) {
             Some(Ok(Some(spec))) => {
                 if let Err(cause) = self.check_gang(app, &spec)
                     && !is_bound
@@ -123,7 +133,9 @@ impl Core {
                 }
                 self.open_gang(app, spec);
             }
-            Some(Err(cause)) => warnings.push(("TaskGroupsError", format!("it is not scheduled as a gang: {cause}"))),
+            Some(Err(cause)) => {
+                warnings.push(("TaskGroupsError", format!("it is not scheduled as a gang: {cause}")))
+            }
             Some(Ok(None)) | None => {}
         }
         for (reason, note) in warnings.into_iter().filter(|_| !is_bound) {
@@ -136,7 +148,8 @@ impl Core {
 
     /// Moves the applications that no rule placed to where the rules now do.
     pub(super) fn rehouse_recovered(&mut self) {
-        let recovered = self.queues.apps.iter().filter(|it| self.queues.queue_of(it.0).origin == Origin::Recovery);
+        let recovered =
+            self.queues.apps.iter().filter(|it| self.queues.queue_of(it.0).origin == Origin::Recovery);
         for (app, submitter) in recovered.map(|(id, app)| (id, app.submitter.clone())).collect::<Vec<_>>() {
             if let Ok(queue) = self.queues.place(&submitter) {
                 self.queues.relocate(app, queue);

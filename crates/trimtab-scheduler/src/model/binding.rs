@@ -93,7 +93,8 @@ impl Core {
 
     /// Gives a waiting pod a node that it fits. A loan comes with the pod's lowered shape.
     pub(super) fn place(&mut self, id: PodId, class: ClassId, node: NodeId, loan: Option<(Loan, ShapeId)>) {
-        let steps = self.cluster.probe(class).map(|probe| probe.steps(node, &self.pods[id].uid)).unwrap_or_default();
+        let steps =
+            self.cluster.probe(class).map(|probe| probe.steps(node, &self.pods[id].uid)).unwrap_or_default();
         self.hold(id, class, node, loan, Progress::Preparing);
         self.prepare(id, steps);
     }
@@ -106,14 +107,31 @@ impl Core {
         self.hold(id, class, node, None, Progress::Clearing { leavers, until });
     }
 
-    fn hold(&mut self, id: PodId, class: ClassId, node: NodeId, loan: Option<(Loan, ShapeId)>, progress: Progress) {
+    fn hold(
+        &mut self,
+        id: PodId,
+        class: ClassId,
+        node: NodeId,
+        loan: Option<(Loan, ShapeId)>,
+        progress: Progress,
+    ) {
         self.cluster.retain_class(class);
         self.leave(id);
         self.unreserve(class);
         let (loan, shape) = loan.unzip();
-        shape.into_iter().for_each(|shape| self.reshape(id, shape));
+        if let Some(shape) = shape {
+            self.reshape(id, shape);
+        }
         self.underway.tickets += 1;
-        let placement = Placement { node, class, ticket: self.underway.tickets, progress, steps: Vec::new(), loan, newer: None };
+        let placement = Placement {
+            node,
+            class,
+            ticket: self.underway.tickets,
+            progress,
+            steps: Vec::new(),
+            loan,
+            newer: None,
+        };
         self.pods[id].stage = Stage::Placed(Box::new(placement));
         self.settle(id, true);
         self.review_app_of(id);
@@ -140,7 +158,11 @@ impl Core {
         match self.cluster.storage.readiness(self.cluster.footprint(pod.shape), node) {
             Readiness::Ready => {
                 placement.progress = Progress::Sent;
-                let bind = Deed::Bind { ticket: placement.ticket, node: node.name.clone(), loan: placement.loan.clone() };
+                let bind = Deed::Bind {
+                    ticket: placement.ticket,
+                    node: node.name.clone(),
+                    loan: placement.loan.clone(),
+                };
                 self.underway.on_volumes.remove(&id);
                 self.act(reference, bind);
             }
@@ -169,7 +191,8 @@ impl Core {
     }
 
     pub(super) fn note_departure(&mut self, gone: PodId) {
-        while let Some((_, id)) = self.underway.awaited.range((gone, 0)..=(gone, PodId::MAX)).next().copied() {
+        while let Some((_, id)) = self.underway.awaited.range((gone, 0)..=(gone, PodId::MAX)).next().copied()
+        {
             self.underway.awaited.remove(&(gone, id));
             if let Some(Placement { progress: Progress::Clearing { leavers, .. }, .. }) = self.placement(id) {
                 leavers.retain(|it| *it != gone);
@@ -194,7 +217,11 @@ impl Core {
             let (resident, uid) = (self.resident(id), &self.pods[id].uid);
             let steps = self.cluster.rehearse(|cluster| {
                 cluster.vacate(node, resident);
-                let steps = cluster.probe(class).ok().filter(|it| it.still_fits(node, &used)).map(|it| it.steps(node, uid));
+                let steps = cluster
+                    .probe(class)
+                    .ok()
+                    .filter(|it| it.still_fits(node, &used))
+                    .map(|it| it.steps(node, uid));
                 cluster.occupy(node, resident);
                 steps
             });
@@ -257,7 +284,7 @@ impl Core {
         self.cluster.release_class(class);
         self.review_app_of(id);
         if newer.is_some() {
-            self.set_pod(pod.key, newer);
+            self.set_pod(&pod.key, newer);
         }
     }
 
@@ -270,31 +297,38 @@ impl Core {
             }
             Deed::Restore => matches!(outside, Some(Outsider { state: Outside::Restoring(_), .. })),
             Deed::Fail { .. } => matches!(outside, Some(Outsider { state: Outside::Failing, .. })),
-            Deed::Evict { .. } | Deed::Retire => id.is_some_and(|id| self.is_leaving(id) && !self.footprint(id).terminating),
+            Deed::Evict { .. } | Deed::Retire => {
+                id.is_some_and(|id| self.is_leaving(id) && !self.footprint(id).terminating)
+            }
             Deed::Make(placeholder) => id.is_some_and(|id| self.lacks(id, placeholder)),
             Deed::Record(stage) => id.is_some_and(|id| self.is_recording(id, *stage)),
         }
     }
 
     /// Takes in how an action went.
-    pub fn done(&mut self, mut action: Action, outcome: Outcome) {
+    pub fn done(&mut self, mut action: Action, outcome: &Outcome) {
         if !self.wants(&action) {
             return;
         }
         let id = self.pod_id(&action.pod);
-        match (&action.deed, id, &outcome) {
+        match (&action.deed, id, outcome) {
             (Deed::Prepare { .. }, Some(id), Outcome::Done) => return self.await_volumes(id),
             (Deed::Bind { .. }, _, Outcome::Done) => return,
             // These writes hold only at the versions that we saw, so one that lands late takes nothing from another.
             (Deed::Prepare { .. }, Some(id), Outcome::Refused(cause) | Outcome::Unclear(cause))
-            | (Deed::Bind { .. }, Some(id), Outcome::Refused(cause)) => return self.set_back(id, cause, false),
+            | (Deed::Bind { .. }, Some(id), Outcome::Refused(cause)) => {
+                return self.set_back(id, cause, false);
+            }
             (Deed::Bind { .. }, Some(id), Outcome::NoLoan(cause)) => return self.set_back(id, cause, true),
             (Deed::Record(stage), Some(id), Outcome::Done) => return self.recorded(id, *stage),
             (Deed::Make(_), Some(id), Outcome::Refused(cause)) => self.note_refused_placeholder(id, cause),
             (Deed::Restore, _, Outcome::Refused(cause)) => {
-                let reason = Reason::held(format!("its CPU requests were lowered for a loan, and cannot be put back: {cause}"));
+                let reason = Reason::held(format!(
+                    "its CPU requests were lowered for a loan, and cannot be put back: {cause}"
+                ));
                 let state = Outside::Restoring(Some(reason));
-                self.outsiders.insert(action.pod.key.clone(), Outsider { uid: action.pod.uid.clone(), state });
+                self.outsiders
+                    .insert(action.pod.key.clone(), Outsider { uid: action.pod.uid.clone(), state });
                 self.notices.push(Notice::Waiting(action.pod.key.clone()));
             }
             _ => {}
@@ -321,12 +355,21 @@ impl Core {
             Stage::Waiting(group) => Some((self.waiting.groups[*group].reason.clone()?, None)),
             Stage::Placed(placement) if placement.is_clearing() => {
                 let node = &self.cluster.nodes[placement.node].name;
-                Some((Reason::held(format!("it waits for other pods to leave node {node}")), Some(node.clone())))
+                Some((
+                    Reason::held(format!("it waits for other pods to leave node {node}")),
+                    Some(node.clone()),
+                ))
             }
             Stage::Placed(placement) => {
                 let Progress::OnVolume { claim, .. } = &placement.progress else { return None };
                 let node = &self.cluster.nodes[placement.node].name;
-                Some((Reason::held(format!("it waits for its volume claim {} to be bound for node {node}", claim.name())), None))
+                Some((
+                    Reason::held(format!(
+                        "it waits for its volume claim {} to be bound for node {node}",
+                        claim.name()
+                    )),
+                    None,
+                ))
             }
             Stage::Away | Stage::Bound(_) => None,
         }

@@ -52,7 +52,8 @@ impl Core {
             return self.park(group, |_| reason);
         }
         if self.queues.queue_of(app).origin == Origin::Recovery {
-            let message = "no placement rule takes its application, whose running pods are in root.@recovery@";
+            let message =
+                "no placement rule takes its application, whose running pods are in root.@recovery@";
             return self.park(group, |_| Reason::held(message));
         }
         if self.attempt_in_gang(ask) || self.attempt_loan(ask) {
@@ -89,13 +90,15 @@ impl Core {
     }
 
     fn park_for_quota(&mut self, Ask { group, class, .. }: Ask, exceeded: &Exceeded) {
-        self.queues.queues[exceeded.queue].held.insert(group);
+        self.queues.all[exceeded.queue].held.insert(group);
         let wait = self.waiting.classes.entry(class).or_default();
         wait.parked.remove(&group);
         if wait.parked.is_empty() {
             self.unreserve(class);
         }
-        self.park(group, |core| Reason::held(core.queues.describe(exceeded, &core.cluster.footprint_of(class).request)));
+        self.park(group, |core| {
+            Reason::held(core.queues.describe(exceeded, &core.cluster.footprint_of(class).request))
+        });
     }
 
     pub(super) fn park_for_nodes(&mut self, ask: Ask) {
@@ -106,7 +109,9 @@ impl Core {
 
     /// Why a class fits no node. It is worked out once between reviews.
     pub(super) fn explain(&mut self, class: ClassId) -> Reason {
-        let work_out = || self.cluster.probe(class).map_or_else(Reason::no_node, |probe| Reason::no_node(probe.explain()));
+        let work_out = || {
+            self.cluster.probe(class).map_or_else(Reason::no_node, |probe| Reason::no_node(probe.explain()))
+        };
         self.waiting.classes.entry(class).or_default().reason.get_or_insert_with(work_out).clone()
     }
 
@@ -124,7 +129,8 @@ impl Core {
             return;
         }
         // The other half of the nodes always follows the order of the queues.
-        let may_reserve = self.waiting.reservations - usize::from(held.is_some()) < self.cluster.nodes.len().div_ceil(2);
+        let may_reserve =
+            self.waiting.reservations - usize::from(held.is_some()) < self.cluster.nodes.len().div_ceil(2);
         let node = probe.filter(|_| may_reserve).and_then(|probe| probe.node_to_reserve());
         self.unreserve(class);
         if let Some(node) = node {

@@ -50,7 +50,8 @@ impl Core {
         let windows = self.windows.by_node.get(name).into_iter().flat_map(BTreeMap::values);
         let ours = windows.filter(|it| it.node_uid.is_none() || it.node_uid.as_ref() == uid);
         let next_change = ours.clone().flat_map(|it| [it.start, it.end]).filter(|at| *at > self.now).min();
-        let open = ours.filter(|it| it.start <= self.now && self.now < it.end).max_by_key(|it| it.end).cloned();
+        let open =
+            ours.filter(|it| it.start <= self.now && self.now < it.end).max_by_key(|it| it.end).cloned();
         self.cluster.set_window(node, open);
         if let Some(at) = next_change {
             self.set_timer(at, Timer::Window(name.clone()));
@@ -61,12 +62,15 @@ impl Core {
     pub(super) fn attempt_loan(&mut self, Ask { pod, app, class, .. }: Ask) -> bool {
         let (cluster, footprint) = (&self.cluster, self.cluster.footprint_of(class));
         let is_lending = !self.windows.paused && !self.windows.nodes.is_empty();
-        let Some(borrowing) = cluster.demands(class).borrowing.as_ref().filter(|_| is_lending) else { return false };
+        let Some(borrowing) = cluster.demands(class).borrowing.as_ref().filter(|_| is_lending) else {
+            return false;
+        };
         let found = borrowing.steps(footprint.request.cpu).find_map(|(cpus, cut)| {
             let mut request = footprint.request.clone();
             request.cpu -= cut;
             self.queues.check(app, &request).ok()?;
-            let node = cluster.probe(class).ok()?.borrowing(&request, cpus, self.now + borrowing.runtime).best()?;
+            let node =
+                cluster.probe(class).ok()?.borrowing(&request, cpus, self.now + borrowing.runtime).best()?;
             let loan = borrowing.loan(cpus, cut, cluster.nodes[node].window.as_ref()?);
             Some((node, loan, Footprint { request, borrowed: cpus, ..Footprint::clone(footprint) }))
         });

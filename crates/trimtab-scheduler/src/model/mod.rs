@@ -152,7 +152,7 @@ impl Core {
 
     pub fn apply(&mut self, key: Key, input: Input) {
         match input {
-            Input::Pod(facts) => self.set_pod(key, facts),
+            Input::Pod(facts) => self.set_pod(&key, facts),
             Input::Node(facts) => {
                 let name = key.name().into();
                 let node = self.cluster.node_named(&name);

@@ -95,16 +95,20 @@ impl Core {
         Resident { pod: id, shape: self.pods[id].shape }
     }
 
-    pub(super) fn set_pod(&mut self, key: Key, facts: Option<Box<PodFacts>>) {
+    pub(super) fn set_pod(&mut self, key: &Key, facts: Option<Box<PodFacts>>) {
         if facts.as_ref().is_none_or(|it| matches!(it.standing, Standing::Bound { .. })) {
-            self.underway.forgive(&key);
+            self.underway.forgive(key);
         }
-        match (self.pod_ids.get(&key).copied(), facts) {
+        match (self.pod_ids.get(key).copied(), facts) {
             (Some(id), Some(facts)) if self.pods[id].uid == facts.uid => self.update(id, facts),
             (known, facts) => {
-                known.into_iter().for_each(|id| self.remove(id));
-                let before = self.outsiders.remove(&key);
-                facts.into_iter().for_each(|facts| self.admit(facts, before.as_ref()));
+                if let Some(id) = known {
+                    self.remove(id);
+                }
+                let before = self.outsiders.remove(key);
+                if let Some(facts) = facts {
+                    self.admit(facts, before.as_ref());
+                }
             }
         }
     }
@@ -113,7 +117,8 @@ impl Core {
     pub(super) fn insert(&mut self, facts: PodFacts, app: Option<AppId>) {
         let PodFacts { key, uid, footprint, standing, submission } = facts;
         // A pod that was promised room before we started has done its waiting.
-        let since = if matches!(standing, Standing::Unbound { nominated: true, .. }) { Time(0) } else { self.now };
+        let since =
+            if matches!(standing, Standing::Unbound { nominated: true, .. }) { Time(0) } else { self.now };
         let gang_stage = submission.as_ref().and_then(|it| it.gang_stage);
         let member = app.zip(submission).map(|(app, submission)| {
             let Submission { created, priority, priority_class, spared, role, .. } = submission;
@@ -142,7 +147,7 @@ impl Core {
                 self.enqueue(id, class);
                 self.cluster.release_class(class);
             }
-            Standing::Lowered(_) => {}
+            Standing::Lowered => {}
         }
         self.review_app_of(id);
     }
@@ -154,8 +159,11 @@ impl Core {
         }
         let is_same = **self.cluster.footprint(pod.shape) == facts.footprint;
         match (&mut pod.stage, &facts.standing) {
-            (Stage::Bound(node), Standing::Bound { node: name, .. }) if is_same && self.cluster.nodes[*node].name == *name => {}
-            (Stage::Placed(it), Standing::Bound { node, .. }) if is_same && self.cluster.nodes[it.node].name == *node => {
+            (Stage::Bound(node), Standing::Bound { node: name, .. })
+                if is_same && self.cluster.nodes[*node].name == *name => {}
+            (Stage::Placed(it), Standing::Bound { node, .. })
+                if is_same && self.cluster.nodes[it.node].name == *node =>
+            {
                 let bound = Stage::Bound(it.node);
                 if let Stage::Placed(placement) = std::mem::replace(&mut pod.stage, bound) {
                     self.end_placement(id, *placement);
@@ -163,12 +171,15 @@ impl Core {
                 self.review_app_of(id);
             }
             // The binding may land at any moment, so the room stays held whatever else has changed.
-            (Stage::Placed(it), Standing::Unbound { .. } | Standing::Lowered(_)) if it.is_sent() => it.newer = Some(facts),
-            (Stage::Placed(it), Standing::Unbound { demands, .. }) if is_same && *self.cluster.demands(it.class) == **demands => {}
+            (Stage::Placed(it), Standing::Unbound { .. } | Standing::Lowered) if it.is_sent() => {
+                it.newer = Some(facts)
+            }
+            (Stage::Placed(it), Standing::Unbound { demands, .. })
+                if is_same && *self.cluster.demands(it.class) == **demands => {}
             (Stage::Waiting(group), Standing::Unbound { demands, .. })
                 if is_same && self.waiting.demands_are(*group, demands, &self.cluster) => {}
             (Stage::Away, Standing::Unbound { .. }) => {}
-            (_, Standing::Lowered(_)) => {
+            (_, Standing::Lowered) => {
                 self.remove(id);
                 self.admit(facts, None);
             }
@@ -210,7 +221,9 @@ impl Core {
             Stage::Placed(placement) => self.end_placement(id, *placement),
             Stage::Away | Stage::Bound(_) => {}
         }
-        node.into_iter().for_each(|node| self.cluster.tidy(node));
+        if let Some(node) = node {
+            self.cluster.tidy(node);
+        }
     }
 
     /// Counts a pod on its node and in its queue, or with `false` no longer.

@@ -46,7 +46,8 @@ impl Core {
         if !self.config.partition.preemption || !self.cluster.demands(ask.class).may_preempt {
             return false;
         }
-        let is_guaranteed = self.queues.path(self.queues.apps[ask.app].queue).any(|it| !it.1.terms.guaranteed.0.is_empty());
+        let is_guaranteed =
+            self.queues.path(self.queues.apps[ask.app].queue).any(|it| !it.1.terms.guaranteed.0.is_empty());
         if !is_guaranteed && !self.cluster.footprint_of(ask.class).fixed {
             return false;
         }
@@ -81,7 +82,9 @@ impl Core {
         }
         // The budget's own status follows only after the deletion.
         for key in self.budgets_of(id).map(|it| it.0.clone()).collect::<Vec<_>>() {
-            self.budgets.entry(key).and_modify(|it| it.disruptions_allowed = it.disruptions_allowed.saturating_sub(1));
+            self.budgets
+                .entry(key)
+                .and_modify(|it| it.disruptions_allowed = it.disruptions_allowed.saturating_sub(1));
         }
         self.set_fate(id, Fate::Doomed);
         self.act(self.pods[id].reference(), Deed::Evict { message: message.clone() });
@@ -91,9 +94,13 @@ impl Core {
     fn donors(&self, Ask { app, class, .. }: Ask) -> Option<Vec<Donor>> {
         let (queues, footprint) = (&self.queues, self.cluster.footprint_of(class));
         let (own_leaf, priority) = (queues.apps[app].queue, i64::from(self.cluster.demands(class).priority));
-        let guarantees = |queue: &Queue| footprint.request.iter().any(|it| queue.terms.guaranteed.get(it.0).is_some());
+        let guarantees =
+            |queue: &Queue| footprint.request.iter().any(|it| queue.terms.guaranteed.get(it.0).is_some());
         let claimant = queues.path(own_leaf).find(|it| guarantees(it.1)).filter(|(_, queue)| {
-            footprint.request.iter().any(|(it, _)| queue.terms.guaranteed.get(it).is_some_and(|due| staying(queue, it) < due))
+            footprint
+                .request
+                .iter()
+                .any(|(it, _)| queue.terms.guaranteed.get(it).is_some_and(|due| staying(queue, it) < due))
         });
         if claimant.is_none() && !footprint.fixed {
             return None;
@@ -103,13 +110,20 @@ impl Core {
                 return None;
             }
             let ours = queues.path(own_leaf).take_while(|it| !queues.is_within(leaf, it.0));
-            let is_fenced = ours.clone().any(|it| it.1.terms.properties.preemption == PreemptionPolicy::Fence);
+            let is_fenced =
+                ours.clone().any(|it| it.1.terms.properties.preemption == PreemptionPolicy::Fence);
             let has_claim = claimant.is_some_and(|(claimant, _)| !queues.is_within(leaf, claimant));
-            let side = queues.path(leaf).take_while(|it| !queues.is_within(own_leaf, it.0)).map(|it| it.0).collect();
+            let side =
+                queues.path(leaf).take_while(|it| !queues.is_within(own_leaf, it.0)).map(|it| it.0).collect();
             let priority = ours.fold(priority, |priority, it| it.1.adjust(priority));
-            (footprint.fixed || (has_claim && !is_fenced)).then_some(Donor { leaf, side, priority, guarded: !footprint.fixed })
+            (footprint.fixed || (has_claim && !is_fenced)).then_some(Donor {
+                leaf,
+                side,
+                priority,
+                guarded: !footprint.fixed,
+            })
         };
-        Some(queues.queues.iter().filter_map(donor).collect())
+        Some(queues.all.iter().filter_map(donor).collect())
     }
 
     fn node_to_clear(&mut self, ask: Ask) -> Option<(NodeId, Vec<PodId>)> {
@@ -118,7 +132,8 @@ impl Core {
         let mut nodes: Vec<_> = probe.reachable().collect();
         // Where pods are leaving anyway, perhaps for this very pod before a restart, nobody may have to be evicted.
         let leaving = self.queues.apps.iter().filter(|it| it.1.leaving.pods > 0).flat_map(|it| &it.1.pods);
-        let promising: BTreeSet<_> = leaving.filter(|it| self.is_leaving(**it)).filter_map(|it| self.pods[*it].node()).collect();
+        let promising: BTreeSet<_> =
+            leaving.filter(|it| self.is_leaving(**it)).filter_map(|it| self.pods[*it].node()).collect();
         nodes.sort_by_key(|node| !promising.contains(node));
         let (mut best, mut harmless) = (None::<(Cost, NodeId, Vec<PodId>)>, 0);
         for node in nodes {
@@ -138,7 +153,8 @@ impl Core {
     /// The fewest and least spared pods whose going lets the pod onto the node.
     fn leavers_on(&mut self, ask: Ask, node: NodeId, donors: &[Donor]) -> Option<Vec<PodId>> {
         let residents = self.cluster.nodes[node].residents.iter().map(|it| it.pod);
-        let mut candidates: Vec<_> = residents.filter_map(|pod| Some((pod, self.eligibility(ask, pod, donors)?))).collect();
+        let mut candidates: Vec<_> =
+            residents.filter_map(|pod| Some((pod, self.eligibility(ask, pod, donors)?))).collect();
         if candidates.is_empty() {
             return None;
         }
@@ -147,7 +163,8 @@ impl Core {
         for may_break_budgets in [false, true] {
             for (pod, guarded) in &candidates {
                 let is_allowed = self.is_leaving(*pod)
-                    || (self.keeps_guarantees(*pod, guarded, &chosen) && (may_break_budgets || !self.breaks_budget(*pod, &chosen)));
+                    || (self.keeps_guarantees(*pod, guarded, &chosen)
+                        && (may_break_budgets || !self.breaks_budget(*pod, &chosen)));
                 if !fits && is_allowed && !chosen.contains(pod) {
                     self.cluster.vacate(node, self.resident(*pod));
                     chosen.push(*pod);
@@ -179,7 +196,10 @@ impl Core {
         }
         let leaf = self.queues.apps[member.app].queue;
         let donor = &donors[donors.binary_search_by_key(&leaf, |it| it.leaf).ok()?];
-        let priority = donor.side.iter().fold(member.priority.into(), |priority, it| self.queues.queues[*it].adjust(priority));
+        let priority = donor
+            .side
+            .iter()
+            .fold(member.priority.into(), |priority, it| self.queues.all[*it].adjust(priority));
         let may_go = self.may_be_evicted(id, member) && member.app != ask.app && priority <= donor.priority;
         may_go.then_some(if donor.guarded { &donor.side } else { &[] })
     }
@@ -200,25 +220,40 @@ impl Core {
 
     fn cost(&self, leavers: &[PodId]) -> Cost {
         let victims: Vec<_> = leavers.iter().copied().filter(|it| !self.is_leaving(*it)).collect();
-        let broken = (0..victims.len()).filter(|at| self.breaks_budget(victims[*at], &victims[..*at])).count();
-        let most_spared = victims.iter().filter_map(|it| self.standing(*it)).map(|it| (it.0, it.1, it.2)).max();
+        let broken =
+            (0..victims.len()).filter(|at| self.breaks_budget(victims[*at], &victims[..*at])).count();
+        let most_spared =
+            victims.iter().filter_map(|it| self.standing(*it)).map(|it| (it.0, it.1, it.2)).max();
         (broken, most_spared, victims.len())
     }
 
     /// How much of a resource those of `pods` that are within a queue use.
-    fn share_of<'p>(&self, pods: impl Iterator<Item = &'p PodId>, queue: QueueId, resource: &Resource) -> Amount {
+    fn share_of<'p>(
+        &self,
+        pods: impl Iterator<Item = &'p PodId>,
+        queue: QueueId,
+        resource: &Resource,
+    ) -> Amount {
         let is_within = |id: &&PodId| {
-            self.pods[**id].member.as_ref().is_some_and(|it| self.queues.is_within(self.queues.apps[it.app].queue, queue))
+            self.pods[**id]
+                .member
+                .as_ref()
+                .is_some_and(|it| self.queues.is_within(self.queues.apps[it.app].queue, queue))
         };
         pods.filter(is_within).map(|id| self.footprint(*id).request.get(resource)).sum()
     }
 
     fn keeps_guarantees(&self, id: PodId, guarded: &[QueueId], chosen: &[PodId]) -> bool {
         guarded.iter().all(|at| {
-            let queue = &self.queues.queues[*at];
+            let queue = &self.queues.all[*at];
             self.footprint(id).request.iter().all(|(resource, amount)| {
-                let taken = || self.share_of(chosen.iter().filter(|it| !self.is_leaving(**it)), *at, resource);
-                queue.terms.guaranteed.get(resource).is_none_or(|due| staying(queue, resource) - taken() - amount >= due)
+                let taken =
+                    || self.share_of(chosen.iter().filter(|it| !self.is_leaving(**it)), *at, resource);
+                queue
+                    .terms
+                    .guaranteed
+                    .get(resource)
+                    .is_none_or(|due| staying(queue, resource) - taken() - amount >= due)
             })
         })
     }
@@ -226,13 +261,16 @@ impl Core {
     fn budgets_of(&self, id: PodId) -> impl Iterator<Item = (&Key, &BudgetFacts)> {
         let footprint = self.footprint(id);
         let from = Key::new(&footprint.namespace, "");
-        let nearby = self.budgets.range(from..).take_while(|it| it.0.namespace() == Some(&footprint.namespace));
+        let nearby =
+            self.budgets.range(from..).take_while(|it| it.0.namespace() == Some(&footprint.namespace));
         nearby.filter(|it| it.1.selector.as_ref().is_some_and(|it| it.matches(&footprint.labels)))
     }
 
     fn breaks_budget(&self, id: PodId, chosen: &[PodId]) -> bool {
         self.budgets_of(id).any(|(key, budget)| {
-            let others = chosen.iter().filter(|it| !self.is_leaving(**it) && self.budgets_of(**it).any(|it| it.0 == key));
+            let others = chosen
+                .iter()
+                .filter(|it| !self.is_leaving(**it) && self.budgets_of(**it).any(|it| it.0 == key));
             usize::try_from(budget.disruptions_allowed).unwrap_or(0) <= others.count()
         })
     }
@@ -241,7 +279,7 @@ impl Core {
     fn fits_without(&self, Ask { app, class, .. }: Ask, node: NodeId, chosen: &[PodId]) -> bool {
         let request = &self.cluster.footprint_of(class).request;
         let makes_room = |at: QueueId, resource: &Resource| {
-            let (queue, asked) = (&self.queues.queues[at], request.get(resource));
+            let (queue, asked) = (&self.queues.all[at], request.get(resource));
             let max = queue.terms.max.get(resource).unwrap_or(Amount::MAX);
             let evicted = self.share_of(chosen.iter().filter(|it| !self.is_leaving(**it)), at, resource);
             // Earlier preemptors still count beside their victims. An even swap is safe whichever of them binds first.
@@ -254,10 +292,12 @@ impl Core {
 
     /// Brings each queue that has been above its maximum for its delay down to it.
     pub(super) fn trim_queues(&mut self) {
-        for id in self.queues.queues.iter().map(|it| it.0).collect::<Vec<_>>() {
-            let queue = &mut self.queues.queues[id];
+        for id in self.queues.all.iter().map(|it| it.0).collect::<Vec<_>>() {
+            let queue = &mut self.queues.all[id];
             let delay = queue.policy.quota_preemption_delay;
-            let is_trimmed = self.config.partition.quota_preemption && queue.origin == Origin::Configured && !delay.is_zero();
+            let is_trimmed = self.config.partition.quota_preemption
+                && queue.origin == Origin::Configured
+                && !delay.is_zero();
             if !is_trimmed || excess(queue) == Amounts::default() {
                 queue.over_since = None;
                 continue;
@@ -274,15 +314,19 @@ impl Core {
     fn trim(&mut self, id: QueueId) {
         let within = self.queues.apps.iter().filter(|it| self.queues.is_within(it.1.queue, id));
         let apps = within.filter(|it| !self.queues.queue_of(it.0).policy.shielded);
-        let mut candidates: Vec<_> = apps.flat_map(|(_, app)| app.pods.iter().map(|pod| (*pod, app.queue))).collect();
+        let mut candidates: Vec<_> =
+            apps.flat_map(|(_, app)| app.pods.iter().map(|pod| (*pod, app.queue))).collect();
         candidates.retain(|(id, _)| {
             let pod = &self.pods[*id];
-            matches!(pod.stage, Stage::Bound(_)) && pod.member.as_ref().is_some_and(|it| self.may_be_evicted(*id, it))
+            matches!(pod.stage, Stage::Bound(_))
+                && pod.member.as_ref().is_some_and(|it| self.may_be_evicted(*id, it))
         });
         candidates.sort_by_cached_key(|(pod, _)| (self.breaks_budget(*pod, &[]), self.standing(*pod)));
-        let message = format!("preempted because queue {} is above its maximum", self.queues.queues[id].path).into();
+        let message =
+            format!("preempted because queue {} is above its maximum", self.queues.all[id].path).into();
         for (pod, leaf) in candidates {
-            let helps = excess(&self.queues.queues[id]).iter().any(|it| self.footprint(pod).request.get(it.0) > 0);
+            let helps =
+                excess(&self.queues.all[id]).iter().any(|it| self.footprint(pod).request.get(it.0) > 0);
             let path: Vec<_> = self.queues.path(leaf).map(|it| it.0).collect();
             if helps && self.keeps_guarantees(pod, &path, &[]) {
                 self.evict(pod, &message);
@@ -297,5 +341,11 @@ pub(super) fn staying(queue: &Queue, resource: &Resource) -> Amount {
 }
 
 fn excess(queue: &Queue) -> Amounts {
-    queue.terms.max.0.iter().map(|(resource, max)| (resource.clone(), (staying(queue, resource) - max).max(0))).collect()
+    queue
+        .terms
+        .max
+        .0
+        .iter()
+        .map(|(resource, max)| (resource.clone(), (staying(queue, resource) - max).max(0)))
+        .collect()
 }

@@ -81,7 +81,8 @@ impl Waiting {
     pub fn demands_are(&self, group: GroupId, demands: &Demands, cluster: &Cluster) -> bool {
         let class = cluster.demands(self.groups[group].class);
         // A pod that was refused a loan waits without its right to one.
-        class == demands || (class.borrowing.is_none() && *class == Demands { borrowing: None, ..demands.clone() })
+        class == demands
+            || (class.borrowing.is_none() && *class == Demands { borrowing: None, ..demands.clone() })
     }
 }
 
@@ -94,7 +95,8 @@ impl Core {
         let setback = self.underway.setback(&pod.reference());
         let pause = setback.filter(|it| it.until > self.now).map(|it| (it.until, it.reason.clone()));
         let class = if setback.is_some_and(|it| it.no_loan) {
-            self.cluster.acquire_class(pod.shape, Demands { borrowing: None, ..self.cluster.demands(class).clone() })
+            self.cluster
+                .acquire_class(pod.shape, Demands { borrowing: None, ..self.cluster.demands(class).clone() })
         } else {
             self.cluster.retain_class(class)
         };
@@ -102,7 +104,16 @@ impl Core {
         let group = *ids.entry((app, class, pause.as_ref().map(|it| it.0))).or_insert_with(|| {
             classes.entry(class).or_default().groups += 1;
             let (pods, told) = (BTreeMap::new(), (self.now, false));
-            groups.insert(Group { app, class, pause, pods, turn: None, reason: None, told, has_tried_preempting: false })
+            groups.insert(Group {
+                app,
+                class,
+                pause,
+                pods,
+                turn: None,
+                reason: None,
+                told,
+                has_tried_preempting: false,
+            })
         });
         let is_ready = groups[group].pods.is_empty() || groups[group].turn.is_some();
         groups[group].pods.insert(place.clone(), id);
@@ -174,13 +185,15 @@ impl Core {
         if group.reason.is_some() && !group.told.1 {
             return;
         }
-        let (reason, waiting) = (reason(self), self.queues.queues[ROOT].pending.pods);
+        let (reason, waiting) = (reason(self), self.queues.all[ROOT].pending.pods);
         let pause = PAUSE_PER_MESSAGE.saturating_mul(waiting.try_into().unwrap_or(u32::MAX));
         let group = &mut self.waiting.groups[id];
         let due = group.told.0 + pause;
         match &group.reason {
             Some(old) if *old == reason => group.told.1 = false,
-            Some(old) if old.lacks_nodes == reason.lacks_nodes && self.now < due => self.set_timer(due, Timer::Group(id)),
+            Some(old) if old.lacks_nodes == reason.lacks_nodes && self.now < due => {
+                self.set_timer(due, Timer::Group(id))
+            }
             _ => {
                 (group.reason, group.told) = (Some(reason), (self.now, false));
                 self.notices.extend(group.pods.keys().map(|it| Notice::Waiting(it.1.clone())));
@@ -209,7 +222,7 @@ impl Core {
     /// Wakes those that a limit of the application's queue, or of one above, holds.
     pub(super) fn wake_held(&mut self, app: AppId) {
         let mut next = Some(self.queues.apps[app].queue);
-        while let Some(queue) = next.map(|id| &mut self.queues.queues[id]) {
+        while let Some(queue) = next.map(|id| &mut self.queues.all[id]) {
             next = queue.parent;
             let groups = std::mem::take(&mut queue.held);
             self.wake_all(groups);
@@ -218,7 +231,8 @@ impl Core {
     }
 
     pub(super) fn groups_of(&self, app: AppId) -> BTreeSet<GroupId> {
-        let group = |pod: &PodId| if let Stage::Waiting(group) = self.pods[*pod].stage { Some(group) } else { None };
+        let group =
+            |pod: &PodId| if let Stage::Waiting(group) = self.pods[*pod].stage { Some(group) } else { None };
         self.queues.apps[app].pods.iter().filter_map(group).collect()
     }
 
@@ -257,9 +271,16 @@ impl Core {
         let Changes { nodes, terms, storage, everything } = std::mem::take(&mut self.cluster.changes);
         let (cluster, waiting) = (&self.cluster, &self.waiting);
         let may_fit = |class: &ClassId| {
-            let has_claims = || !cluster.footprint_of(*class).claims.is_empty() || !cluster.demands(*class).devices.is_empty();
-            let fits_one = |probe: Probe<'_>| nodes.iter().any(|it| cluster.nodes.contains(*it) && probe.check(*it).is_ok());
-            everything || nodes.len() > FEW_NODES || (storage && has_claims()) || cluster.probe(*class).is_ok_and(fits_one)
+            let has_claims = || {
+                !cluster.footprint_of(*class).claims.is_empty() || !cluster.demands(*class).devices.is_empty()
+            };
+            let fits_one = |probe: Probe<'_>| {
+                nodes.iter().any(|it| cluster.nodes.contains(*it) && probe.check(*it).is_ok())
+            };
+            everything
+                || nodes.len() > FEW_NODES
+                || (storage && has_claims())
+                || cluster.probe(*class).is_ok_and(fits_one)
         };
         let by_term = terms.iter().flat_map(|term| waiting.by_term.range((*term, 0)..=(*term, ClassId::MAX)));
         let mut helped: Vec<_> = by_term.map(|it| it.1).collect();

@@ -4,7 +4,7 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{Cache, Pretend, health::Health, registry::Running, shared::State, store::Store};
+use super::{Ask, Cache, Pretend, health::Health, registry::Running, shared::State, store::Store};
 use crate::{Error, ErrorKind, InformerStatus, Key, Result, time};
 
 /// What a reader asked of a cache that others may share.
@@ -130,6 +130,20 @@ impl Handle {
         let attempt = |state: &State| self.obstacle(state, Span::All).map_or(Ok(()), Err);
         let may_pass = |kind: &ErrorKind| matches!(kind, ErrorKind::NotSynced(error) if error.is_none() || !stop_on_error);
         self.retry(limit, attempt, may_pass).await.map_err(|kind| self.error_in("sync", Span::All, kind))
+    }
+
+    pub(crate) async fn catch_up(&self, limit: Duration) -> Result<()> {
+        let since = Some(Instant::now());
+        self.cache().ask(Ask::CatchUp);
+        let attempt = |state: &State| match self.obstacle(state, Span::All) {
+            Some(obstacle) => Err(obstacle),
+            None if state.parts.iter().flatten().all(|(_, health)| health.confirmed_at >= since) => Ok(()),
+            None => Err(ErrorKind::Timeout(limit)),
+        };
+        let may_pass = |kind: &ErrorKind| !matches!(kind, ErrorKind::Stopped);
+        self.retry(limit, attempt, may_pass)
+            .await
+            .map_err(|kind| self.error_in("catch up with", Span::All, kind))
     }
 
     /// Tries again after each change, until `attempt` succeeds, fails for good or has had `limit`.

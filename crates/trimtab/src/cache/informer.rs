@@ -115,6 +115,14 @@ impl<T> Informer<T> {
         self.handle.wait_synced(timeout, false).await
     }
 
+    /// Waits until it shows every change that anybody made before this call. It costs a request or two.
+    ///
+    /// A controller does this by itself at the start of a term. A [task](crate::Component::spawn) that builds on
+    /// what the last leader wrote calls it first.
+    pub async fn catch_up(&self, timeout: Duration) -> Result<()> {
+        self.handle.catch_up(timeout).await
+    }
+
     /// Whether it is ready to act on: synced, and known to be current within the stale age.
     pub fn is_fresh(&self) -> bool {
         self.handle.standing(None, None, Instant::now()) == Standing::Ready

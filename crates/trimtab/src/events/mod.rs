@@ -16,6 +16,7 @@ use crate::{ErrorKind, Key, Kind, Result, Writer, time};
 
 /// How many Events may wait to be written. Further ones are dropped and counted.
 const BUFFER: usize = 1000;
+const FEW: usize = 32;
 /// How long a stopping manager goes on writing the Events that wait.
 const FLUSH: Duration = Duration::from_secs(1);
 
@@ -94,6 +95,14 @@ impl Recorder {
     /// Records that something needs attention.
     pub fn warning(&self, subject: &impl Subject, reason: &str, note: &str) {
         self.record(&subject.reference(), true, reason, note);
+    }
+
+    /// Waits until few Events are waiting to be written. A program that has more to record at once than the 1,000
+    /// that can wait calls this before each, and loses none.
+    pub async fn room(&self) {
+        if self.notices.capacity() < BUFFER - 2 * FEW {
+            let _ = self.notices.reserve_many(BUFFER - FEW).await;
+        }
     }
 
     fn record(&self, subject: &ObjectReference, warning: bool, reason: &str, note: &str) {

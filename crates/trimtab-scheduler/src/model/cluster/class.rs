@@ -55,7 +55,8 @@ impl Cluster {
             return id;
         }
         let mut pool = Pool::default();
-        let mut consider = |id: &usize| pool.consider(&key, *id, &self.nodes[*id].name, self.nodes[*id].facts.as_ref());
+        let mut consider =
+            |id: &usize| pool.consider(&key, *id, &self.nodes[*id].name, self.nodes[*id].facts.as_ref());
         match key.reach.only_node() {
             Some(name) => self.by_name.get(name).into_iter().for_each(&mut consider),
             None => self.by_name.values().for_each(&mut consider),

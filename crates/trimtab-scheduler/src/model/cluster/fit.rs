@@ -54,7 +54,9 @@ impl fmt::Display for Misfit {
             Self::VolumeElsewhere(claim) => write!(f, "out of reach of the volume of claim {claim}"),
             Self::NoVolume(claim) => write!(f, "with no volume to bind or provision for claim {claim}"),
             Self::TooManyVolumes(driver) => write!(f, "at the volume limit of {driver}"),
-            Self::DeviceElsewhere(claim) => write!(f, "out of reach of the devices of resource claim {claim}"),
+            Self::DeviceElsewhere(claim) => {
+                write!(f, "out of reach of the devices of resource claim {claim}")
+            }
         }
     }
 }
@@ -81,7 +83,9 @@ impl Cluster {
     pub fn probe(&self, id: ClassId) -> Result<Probe<'_>, String> {
         let (class, demands) = (&self.classes[id].value, self.demands(id));
         let shape = &self.topology.shapes[self.shape_of(id)];
-        let is_first = |term: &TermId| self.topology.terms[*term].value.total == 0 && shape.value.matched_by.contains(term);
+        let is_first = |term: &TermId| {
+            self.topology.terms[*term].value.total == 0 && shape.value.matched_by.contains(term)
+        };
         Ok(Probe {
             cluster: self,
             id,
@@ -93,8 +97,8 @@ impl Cluster {
             loan: None,
             needs: self.storage.needs(&shape.key, demands)?,
             goes_first: class.affinity.iter().all(is_first),
-// A pod that is pinned to its node has nowhere else to go.
-heeds_reservations: !shape.key.fixed,
+            // A pod that is pinned to its node has nowhere else to go.
+            heeds_reservations: !shape.key.fixed,
         })
     }
 }
@@ -126,7 +130,8 @@ impl<'a> Probe<'a> {
     /// taken this one into account, so affinity and spread are not asked again.
     pub fn still_fits(&self, id: NodeId, used: &Amounts) -> bool {
         self.check_reach(id).is_ok_and(|(node, facts)| {
-            self.shortage(facts, &[used]).is_none() && self.needs.check(&node.name, facts, self.neighbours(node)).is_ok()
+            self.shortage(facts, &[used]).is_none()
+                && self.needs.check(&node.name, facts, self.neighbours(node)).is_ok()
         })
     }
 
@@ -159,7 +164,10 @@ impl<'a> Probe<'a> {
         } else if let Some(taint) = reach.barring_taint(facts) {
             Err(Misfit::Tainted(taint.key.clone()))
         } else {
-            let lacking = self.request.iter().find(|it| matches!(it.0, Resource::Other(_)) && facts.allocatable.get(it.0) == 0);
+            let lacking = self
+                .request
+                .iter()
+                .find(|it| matches!(it.0, Resource::Other(_)) && facts.allocatable.get(it.0) == 0);
             Err(lacking.map_or(Misfit::Gone, |it| Misfit::Short(it.0.clone())))
         }
     }
@@ -175,16 +183,19 @@ impl<'a> Probe<'a> {
         if let Some(resource) = self.shortage(facts, &[&node.used]) {
             return Err(Misfit::Short(resource.clone()));
         }
-        
+
         let binds_us = |other: &ClassId| {
-            *other != self.id && self.heeds_reservations && self.cluster.demands(*other).priority >= self.demands.priority
+            *other != self.id
+                && self.heeds_reservations
+                && self.cluster.demands(*other).priority >= self.demands.priority
         };
         if let Some(other) = node.reservation.filter(binds_us)
             && self.shortage(facts, &[&node.used, &self.cluster.footprint_of(other).request]).is_some()
         {
             return Err(Misfit::Reserved);
         }
-        let lends = |(cpus, end)| node.lendable() >= cpus && node.window.as_ref().is_some_and(|it| end <= it.end);
+        let lends =
+            |(cpus, end)| node.lendable() >= cpus && node.window.as_ref().is_some_and(|it| end <= it.end);
         if self.loan.is_none_or(lends) { Ok(()) } else { Err(Misfit::NothingToLend) }
     }
 
@@ -197,7 +208,12 @@ impl<'a> Probe<'a> {
     fn check_company(&self, node: &'a Node, facts: &NodeFacts) -> Result<(), Misfit> {
         let (terms, neighbours) = (&self.cluster.topology.terms, || self.neighbours(node));
         let key = |term: &TermId| terms[*term].key.key.clone();
-        if self.footprint.ports.iter().any(|port| neighbours().flat_map(|it| &it.ports).any(|it| it.clashes_with(port))) {
+        if self
+            .footprint
+            .ports
+            .iter()
+            .any(|port| neighbours().flat_map(|it| &it.ports).any(|it| it.clashes_with(port)))
+        {
             return Err(Misfit::PortTaken);
         }
         for term in &self.class.affinity {

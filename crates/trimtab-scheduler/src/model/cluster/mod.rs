@@ -114,7 +114,8 @@ impl Cluster {
         let heaviest = partition.weights.iter().map(|it| it.1).fold(f64::MIN_POSITIVE, f64::max);
         #[expect(clippy::cast_possible_truncation, reason = "it is between 0 and 2^30")]
         let fixed = |weight: f64| (weight / heaviest * f64::from(1 << 30)) as Amount;
-        self.weights = partition.weights.iter().map(|(resource, weight)| (resource.clone(), fixed(*weight))).collect();
+        self.weights =
+            partition.weights.iter().map(|(resource, weight)| (resource.clone(), fixed(*weight))).collect();
         self.order = partition.node_order;
         for node in self.by_name.values().copied().collect::<Vec<_>>() {
             self.edit(node, |_| ());
@@ -179,7 +180,8 @@ impl Cluster {
         self.capacity += allocatable;
         self.used += &node.used;
         let utilisation = node.utilisation(allocatable, &self.weights);
-        let free = [Resource::Cpu, Resource::Memory, Resource::Pods].map(|it| clamp(allocatable.get(&it) - node.used.get(&it)));
+        let free = [Resource::Cpu, Resource::Memory, Resource::Pods]
+            .map(|it| clamp(allocatable.get(&it) - node.used.get(&it)));
         let room = [free[0], free[1], free[2], node.lendable()];
         node.score = if self.order == NodeOrder::Fair { utilisation } else { -utilisation };
         self.ranking.insert(Ranked { score: node.score, name: node.name.clone(), node: id, room });

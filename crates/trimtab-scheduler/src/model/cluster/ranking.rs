@@ -56,7 +56,9 @@ fn holds(room: Room, need: Room) -> bool {
 
 impl Ranking {
     fn run_of(&self, place: (i64, &str)) -> usize {
-        self.0.partition_point(|run| run.nodes.first().is_some_and(|it| it.place() <= place)).saturating_sub(1)
+        self.0
+            .partition_point(|run| run.nodes.first().is_some_and(|it| it.place() <= place))
+            .saturating_sub(1)
     }
 
     pub fn insert(&mut self, node: Ranked) {
@@ -116,7 +118,8 @@ mod tests {
             }
             if step % 50 == 0 {
                 let need = std::array::from_fn(|_| random.i64(0..10));
-                let mut expected: Vec<_> = plain.iter().filter(|(_, it)| holds(it.1, need)).map(|it| *it.0).collect();
+                let mut expected: Vec<_> =
+                    plain.iter().filter(|(_, it)| holds(it.1, need)).map(|it| *it.0).collect();
                 expected.sort_by_key(|node| (plain[node].0, node.to_string()));
                 assert_eq!(ranking.with_room(need).collect::<Vec<_>>(), expected, "step {step}");
             }

@@ -26,7 +26,9 @@ impl Probe<'_> {
 
     fn best_of(&self, tier: &Nodes) -> Option<NodeId> {
         let fits = |node: &NodeId| self.check(*node).is_ok();
-        let place = |id: &NodeId| (Reverse(self.liking(*id)), self.cluster.nodes[*id].score, &self.cluster.nodes[*id].name);
+        let place = |id: &NodeId| {
+            (Reverse(self.liking(*id)), self.cluster.nodes[*id].score, &self.cluster.nodes[*id].name)
+        };
         if tier.count <= FEW {
             return tier.iter().filter(fits).min_by_key(place);
         }
@@ -41,17 +43,19 @@ impl Probe<'_> {
             best = best.into_iter().chain([node]).min_by_key(place);
         }
         // The few nodes beside a pod that it wants to be near may be anywhere in the ranking.
-        let beside = (ideal > 0).then(|| ranked().filter(|node| self.liking(*node) > 0).filter(fits).take(SAMPLE));
+        let beside =
+            (ideal > 0).then(|| ranked().filter(|node| self.liking(*node) > 0).filter(fits).take(SAMPLE));
         best.into_iter().chain(beside.into_iter().flatten()).min_by_key(place)
     }
 
     /// How much it likes the pods around a node. A term that attracts counts once, and one that repels for each pod.
     fn liking(&self, node: NodeId) -> i64 {
         let Some(facts) = &self.cluster.nodes[node].facts else { return 0 };
-        let preferences = self.class.preferences.iter().zip(&self.demands.preferences).map(|(term, (_, weight))| {
-            let pods = i64::from(self.domain(*term, facts).map_or(0, |it| it.pods));
-            weight * if *weight > 0 { pods.min(1) } else { pods }
-        });
+        let preferences =
+            self.class.preferences.iter().zip(&self.demands.preferences).map(|(term, (_, weight))| {
+                let pods = i64::from(self.domain(*term, facts).map_or(0, |it| it.pods));
+                weight * if *weight > 0 { pods.min(1) } else { pods }
+            });
         let skews = self.class.soft_spread.iter().map(|term| {
             let tally = &self.cluster.topology.terms[*term].value;
             let pods = self.domain(*term, facts).map_or(tally.total + 1, |it| it.pods);
@@ -75,7 +79,10 @@ impl Probe<'_> {
             let mut excess = node.used.clone();
             excess += self.request;
             node.facts.iter().for_each(|facts| excess -= &facts.allocatable);
-            (excess.dominant_share(|resource| Some(self.request.get(resource)).filter(|it| *it > 0)), &node.name)
+            (
+                excess.dominant_share(|resource| Some(self.request.get(resource)).filter(|it| *it > 0)),
+                &node.name,
+            )
         };
         self.reachable().filter(|id| nodes[*id].reservation.is_none() && self.could_fit(*id)).min_by_key(lack)
     }
@@ -90,7 +97,8 @@ impl Probe<'_> {
         let mut counts: Vec<_> = counts.into_iter().collect();
         counts.sort_by_key(|it| Reverse(it.1));
         let others: usize = counts.iter().skip(MAX_REASONS).map(|it| it.1).sum();
-        let reasons: Vec<_> = counts.iter().take(MAX_REASONS).map(|(misfit, count)| format!("{count} {misfit}")).collect();
+        let reasons: Vec<_> =
+            counts.iter().take(MAX_REASONS).map(|(misfit, count)| format!("{count} {misfit}")).collect();
         let mut message = match nodes().count() {
             0 => return "the cluster has no nodes".into(),
             count => format!("0/{count} nodes are available: {}", reasons.join(", ")),

@@ -7,7 +7,10 @@ use trimtab::Key;
 
 use super::{Node, volumes::reaches};
 use crate::{
- facts::{AttachLimits, Attachment, Claim, DeviceClaim, Driver, Footprint, StorageClass, StorageRoom, Text, Volume},
+    facts::{
+        AttachLimits, Attachment, Claim, DeviceClaim, Driver, Footprint, StorageClass, StorageRoom, Text,
+        Volume,
+    },
     model::counts::Counts,
 };
 
@@ -100,7 +103,8 @@ impl Storage {
 
     fn set_volume(&mut self, name: Text, volume: Option<Volume>) {
         self.break_promise_of(&name);
-        let listing = |volume: &Volume| (volume.qualities.storage_class_name.clone(), volume.size, name.clone());
+        let listing =
+            |volume: &Volume| (volume.qualities.storage_class_name.clone(), volume.size, name.clone());
         if let Some(old) = self.volumes.remove(&name) {
             self.free.remove(&listing(&old));
             old.claim.map(|(claim, _)| self.set_aside.remove(&(claim, name.clone())));
@@ -143,7 +147,9 @@ impl Storage {
                     self.promised_volumes.insert(volume.clone(), claim.clone());
                     self.set_aside.insert((claim.clone(), volume.clone()));
                 }
-                Step::Provision { claim, node, .. } => drop(self.promised_nodes.insert(claim.clone(), node.clone())),
+                Step::Provision { claim, node, .. } => {
+                    drop(self.promised_nodes.insert(claim.clone(), node.clone()))
+                }
                 Step::ReserveDevices { .. } => {}
             }
         }
@@ -178,7 +184,8 @@ impl Storage {
             };
             // A new volume's own event may come after its claim's.
             match claim.volume.as_ref().filter(|_| claim.bound).and_then(|it| self.volumes.get(it)) {
-                Some(volume) if node.facts.as_ref().is_some_and(|facts| reaches(volume, &node.name, facts)) => {}
+                Some(volume)
+                    if node.facts.as_ref().is_some_and(|facts| reaches(volume, &node.name, facts)) => {}
                 None if is_coming() => readiness = Readiness::Pending(key.clone()),
                 _ => return Readiness::Abandoned(key.clone()),
             }

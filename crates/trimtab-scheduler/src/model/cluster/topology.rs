@@ -62,8 +62,6 @@ impl Tally {
         self.levels.least().copied().unwrap_or(0)
     }
 
-    
-
     fn add(&mut self, term: &Term, node: &Node, more: Domain) {
         let Some(facts) = &node.facts else { return };
         let is_measured = term.nodes.as_ref().is_none_or(|nodes| nodes.contains(&node.name, facts));
@@ -90,7 +88,8 @@ impl Tally {
 fn matches(term: &Term, footprint: &Footprint, namespace_labels: &HashMap<Text, Labels>) -> bool {
     let none = Labels::default();
     let selects_namespaces = term.pods.iter().any(|it| it.namespace_selector.is_some());
-    let labels = selects_namespaces.then(|| namespace_labels.get(&footprint.namespace)).flatten().unwrap_or(&none);
+    let labels =
+        selects_namespaces.then(|| namespace_labels.get(&footprint.namespace)).flatten().unwrap_or(&none);
     term.pods.iter().all(|pods| pods.contains(&footprint.labels, &footprint.namespace, labels))
         && !(footprint.terminating && term.nodes.is_some())
 }
@@ -115,8 +114,10 @@ impl Topology {
             return id;
         }
         let repels = footprint.anti_affinity.iter().map(|term| self.acquire_term(term, nodes)).collect();
-        let matching = self.terms.iter().filter(|(_, term)| matches(&term.key, &footprint, &self.namespace_labels));
-        let shape = Shape { matched_by: matching.map(|(id, _)| id).collect(), repels, nodes: Counts::default() };
+        let matching =
+            self.terms.iter().filter(|(_, term)| matches(&term.key, &footprint, &self.namespace_labels));
+        let shape =
+            Shape { matched_by: matching.map(|(id, _)| id).collect(), repels, nodes: Counts::default() };
         let in_namespace = self.shapes_by_namespace.entry(footprint.namespace.clone()).or_default();
         let id = self.shapes.insert(footprint, shape);
         in_namespace.insert(id);
@@ -169,7 +170,8 @@ impl Topology {
         let shape = &mut self.shapes[shape].value;
         shape.nodes.add(id, sign);
         let matched = shape.matched_by.iter().map(|term| (term, Domain { pods: sign, ..Domain::default() }));
-        let repelled = shape.repels.iter().map(|term| (term, Domain { repellers: sign, ..Domain::default() }));
+        let repelled =
+            shape.repels.iter().map(|term| (term, Domain { repellers: sign, ..Domain::default() }));
         for (term, more) in matched.chain(repelled) {
             let term = &mut self.terms[*term];
             term.value.add(&term.key, node, more);
@@ -203,7 +205,13 @@ impl Topology {
                 if now != shape.value.matched_by.contains(&id) {
                     shape.value.matched_by.retain(|it| *it != id);
                     shape.value.matched_by.extend(now.then_some(id));
-                    count_where_placed(&mut term.value, &term.key, &shape.value, nodes, if now { 1 } else { -1 });
+                    count_where_placed(
+                        &mut term.value,
+                        &term.key,
+                        &shape.value,
+                        nodes,
+                        if now { 1 } else { -1 },
+                    );
                     changed = true;
                 }
             }

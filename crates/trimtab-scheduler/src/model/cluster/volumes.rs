@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use trimtab::Key;
 
 use super::{Misfit, Step, Storage};
-use crate::facts::{Claim, ClaimUse, Demands, DeviceClaim, Footprint, Labels, NodeFacts, StorageClass, Text, Volume};
+use crate::facts::{
+    Claim, ClaimUse, Demands, DeviceClaim, Footprint, Labels, NodeFacts, StorageClass, Text, Volume,
+};
+use crate::model::counts::Counts;
 
 /// The labels by which a volume names its zones or regions, each with its present name.
 const ZONE_LABELS: [(&str, &str); 4] = [
@@ -42,16 +45,26 @@ enum Handle<'a> {
 }
 
 impl Storage {
-    pub(super) fn needs<'a>(&'a self, footprint: &'a Footprint, demands: &'a Demands) -> Result<Needs<'a>, String> {
+    pub(super) fn needs<'a>(
+        &'a self,
+        footprint: &'a Footprint,
+        demands: &'a Demands,
+    ) -> Result<Needs<'a>, String> {
         let claims = &footprint.claims;
-        let mut needs = Needs { storage: self, claims, bound: Vec::new(), unbound: Vec::new(), devices: Vec::new() };
+        let mut needs =
+            Needs { storage: self, claims, bound: Vec::new(), unbound: Vec::new(), devices: Vec::new() };
         for used in claims {
-            needs.add_claim(used).map_err(|problem| format!("its volume claim {} {problem}", used.key.name()))?;
+            needs
+                .add_claim(used)
+                .map_err(|problem| format!("its volume claim {} {problem}", used.key.name()))?;
         }
         needs.unbound.sort_by_key(|it| it.claim.size);
         for used in &demands.devices {
-            let used = used.as_ref().map_err(|entry| format!("no resource claim has been made for {entry} yet"))?;
-            needs.add_devices(used).map_err(|problem| format!("its resource claim {} {problem}", used.key.name()))?;
+            let used =
+                used.as_ref().map_err(|entry| format!("no resource claim has been made for {entry} yet"))?;
+            needs
+                .add_devices(used)
+                .map_err(|problem| format!("its resource claim {} {problem}", used.key.name()))?;
         }
         Ok(needs)
     }
@@ -60,7 +73,10 @@ impl Storage {
         let claim = self.claims.get(&used.key)?;
         match claim.volume.as_ref().filter(|it| self.volumes.contains_key(*it)) {
             Some(volume) => self.attached_as(volume),
-            None => Some((&self.classes.get(&claim.qualities.storage_class_name)?.provisioner, Handle::Coming(&used.key))),
+            None => Some((
+                &self.classes.get(&claim.qualities.storage_class_name)?.provisioner,
+                Handle::Coming(&used.key),
+            )),
         }
     }
 
@@ -85,7 +101,9 @@ fn is_in_zone(volume: &Labels, node: &Labels) -> bool {
     ZONE_LABELS.iter().all(|(key, _)| node.get(key).is_none())
         || ZONE_LABELS.iter().all(|(key, present)| {
             let ours = node.get(key).or_else(|| node.get(present));
-            volume.get(key).is_none_or(|zones| ours.is_some_and(|ours| zones.split("__").any(|it| it.trim() == &**ours)))
+            volume
+                .get(key)
+                .is_none_or(|zones| ours.is_some_and(|ours| zones.split("__").any(|it| it.trim() == &**ours)))
         })
 }
 
@@ -101,14 +119,21 @@ impl<'a> Needs<'a> {
         if claim.lost {
             return Err("has lost its volume");
         }
-        if storage.in_use.contains(key) && claim.qualities.access_modes.iter().any(|it| &**it == "ReadWriteOncePod") {
+        if storage.in_use.contains(key)
+            && claim.qualities.access_modes.iter().any(|it| &**it == "ReadWriteOncePod")
+        {
             return Err("is ReadWriteOncePod, and another pod has it");
         }
         match (&claim.volume, storage.classes.get(&claim.qualities.storage_class_name)) {
             (Some(volume), _) if claim.bound => {
-                self.bound.push((key, storage.volumes.get(volume).ok_or("is bound to a volume that does not exist")?));
+                self.bound.push((
+                    key,
+                    storage.volumes.get(volume).ok_or("is bound to a volume that does not exist")?,
+                ));
             }
-            (None, Some(class)) if class.waits_for_a_pod() => self.unbound.push(Unbound { key, claim, class }),
+            (None, Some(class)) if class.waits_for_a_pod() => {
+                self.unbound.push(Unbound { key, claim, class })
+            }
             _ => return Err("is not bound yet"),
         }
         Ok(())
@@ -151,15 +176,26 @@ impl<'a> Needs<'a> {
         self.volume_steps(name, node).map(drop)
     }
 
-    fn check_limits(&self, node: &Text, neighbours: impl Iterator<Item = &'a Footprint>) -> Result<(), Misfit> {
+    fn check_limits(
+        &self,
+        node: &Text,
+        neighbours: impl Iterator<Item = &'a Footprint>,
+    ) -> Result<(), Misfit> {
         let storage = self.storage;
         let Some(limits) = storage.limits.get(node).filter(|it| !it.0.is_empty()) else { return Ok(()) };
-        let mut there: BTreeSet<_> = neighbours.flat_map(|it| &it.claims).filter_map(|it| storage.attached_for(it)).collect();
+        let mut there: BTreeSet<_> =
+            neighbours.flat_map(|it| &it.claims).filter_map(|it| storage.attached_for(it)).collect();
         let ours = self.claims.iter().filter_map(|it| storage.attached_for(it));
-        let drivers: BTreeSet<_> = ours.filter_map(|(driver, handle)| there.insert((driver, handle)).then_some(driver)).collect();
-        let lingering = storage.attached.get(node).into_iter().flat_map(|it| it.iter());
+        let drivers: BTreeSet<_> =
+            ours.filter_map(|(driver, handle)| there.insert((driver, handle)).then_some(driver)).collect();
+        let lingering = storage.attached.get(node).into_iter().flat_map(Counts::iter);
         there.extend(lingering.filter_map(|(volume, _)| storage.attached_as(volume)));
-        let is_over = |driver: &&Text| limits.0.get(*driver).is_some_and(|most| there.iter().filter(|it| it.0 == *driver).count() > *most);
+        let is_over = |driver: &&Text| {
+            limits
+                .0
+                .get(*driver)
+                .is_some_and(|most| there.iter().filter(|it| it.0 == *driver).count() > *most)
+        };
         drivers.into_iter().find(is_over).map_or(Ok(()), |driver| Err(Misfit::TooManyVolumes(driver.clone())))
     }
 
@@ -186,16 +222,25 @@ impl<'a> Needs<'a> {
                     claim: key,
                     claim_uid: claim.uid.clone(),
                 },
-                None if self.provisions(unbound, node) => Step::Provision { claim: key, version, node: name.clone() },
+                None if self.provisions(unbound, node) => {
+                    Step::Provision { claim: key, version, node: name.clone() }
+                }
                 None => return Err(misfit()),
             });
         }
         Ok(steps)
     }
 
-    fn smallest_free(&self, claim: &Claim, name: &Text, node: &NodeFacts, taken: &[Step]) -> Option<(&'a Text, &'a Volume)> {
+    fn smallest_free(
+        &self,
+        claim: &Claim,
+        name: &Text,
+        node: &NodeFacts,
+        taken: &[Step],
+    ) -> Option<(&'a Text, &'a Volume)> {
         let (storage, wanted) = (self.storage, &claim.qualities);
-        let large_enough = storage.free.range((wanted.storage_class_name.clone(), claim.size, Text::default())..);
+        let large_enough =
+            storage.free.range((wanted.storage_class_name.clone(), claim.size, Text::default())..);
         let of_class = large_enough.take_while(|it| it.0 == wanted.storage_class_name);
         of_class.filter_map(|it| storage.volumes.get_key_value(&it.2)).find(|(its_name, volume)| {
             reaches(volume, name, node)
@@ -203,12 +248,18 @@ impl<'a> Needs<'a> {
                 && wanted.access_modes.iter().all(|mode| volume.qualities.access_modes.contains(mode))
                 && claim.selector.as_ref().is_none_or(|it| it.matches(&volume.labels))
                 && !storage.promised_volumes.contains_key(*its_name)
-                && !taken.iter().any(|step| matches!(step, Step::SetAside { volume, .. } if volume == *its_name))
+                && !taken
+                    .iter()
+                    .any(|step| matches!(step, Step::SetAside { volume, .. } if volume == *its_name))
         })
     }
 
     fn provisions(&self, Unbound { claim, class, .. }: &Unbound<'_>, node: &NodeFacts) -> bool {
-        let mut rooms = self.storage.rooms.values().filter(|it| it.storage_class_name == claim.qualities.storage_class_name);
+        let mut rooms = self
+            .storage
+            .rooms
+            .values()
+            .filter(|it| it.storage_class_name == claim.qualities.storage_class_name);
         class.provisions_at(&node.labels)
             && (self.storage.drivers.get(&class.provisioner).is_none_or(|it| !it.storage_capacity)
                 || rooms.any(|room| room.takes(claim.size, &node.labels)))
@@ -216,7 +267,8 @@ impl<'a> Needs<'a> {
 
     pub fn steps(&self, name: &Text, node: &NodeFacts, uid: &Text) -> Vec<Step> {
         let unreserved = self.devices.iter().filter(|(_, claim)| !claim.reserved_for.contains(uid));
-        let reserve = unreserved.map(|(key, claim)| Step::ReserveDevices { claim: (*key).clone(), claim_uid: claim.uid.clone() });
+        let reserve = unreserved
+            .map(|(key, claim)| Step::ReserveDevices { claim: (*key).clone(), claim_uid: claim.uid.clone() });
         self.volume_steps(name, node).unwrap_or_default().into_iter().chain(reserve).collect()
     }
 }

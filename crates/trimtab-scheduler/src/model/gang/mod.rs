@@ -23,7 +23,6 @@ use crate::{
     time::Time,
 };
 
-
 pub struct Gang {
     pub spec: Arc<GangSpec>,
     pub phase: Phase,
@@ -62,12 +61,19 @@ impl Core {
     pub(super) fn check_gang(&self, app: AppId, spec: &GangSpec) -> Result<(), String> {
         let (leaf, total, nothing) = (self.queues.queue_of(app), spec.total(), Amounts::default());
         if leaf.policy.order != ApplicationOrder::Fifo {
-            return Err(format!("a gang needs a queue whose application.sort.policy is fifo, unlike {}", leaf.path));
+            return Err(format!(
+                "a gang needs a queue whose application.sort.policy is fifo, unlike {}",
+                leaf.path
+            ));
         }
         for (_, queue) in self.queues.path(self.queues.apps[app].queue) {
             if let Some((resource, max)) = queue.terms.max.passed_by(&nothing, &total).next() {
-                let (name, needed, max) = (resource.configured_name(), resource.show(total.get(resource)), resource.show(max));
-                return Err(format!("the gang needs {needed} {name}, and queue {} has a maximum of {max}", queue.path));
+                let (name, needed, max) =
+                    (resource.configured_name(), resource.show(total.get(resource)), resource.show(max));
+                return Err(format!(
+                    "the gang needs {needed} {name}, and queue {} has a maximum of {max}",
+                    queue.path
+                ));
             }
         }
         Ok(())
@@ -75,9 +81,16 @@ impl Core {
 
     pub(super) fn open_gang(&mut self, id: AppId, spec: GangSpec) {
         let app = &mut self.queues.apps[id];
-        let members = spec.groups.iter().enumerate().flat_map(|(at, group)| (0..group.min_member).map(move |it| (at, group, it)));
+        let members = spec
+            .groups
+            .iter()
+            .enumerate()
+            .flat_map(|(at, group)| (0..group.min_member).map(move |it| (at, group, it)));
         let slots = members.map(|(at, group, index)| {
-            (Key::new(&app.submitter.namespace, &crate::placeholder::name(&app.id, &group.name, index)), (at, false))
+            (
+                Key::new(&app.submitter.namespace, &crate::placeholder::name(&app.id, &group.name, index)),
+                (at, false),
+            )
         });
         app.gang = Some(Box::new(Gang {
             slots: slots.collect(),
@@ -91,16 +104,25 @@ impl Core {
     }
 
     /// Takes in a pod that is new to us. After a restart, these tell how far the gang had come.
-    pub(super) fn join_gang(&mut self, app: AppId, id: PodId, standing: &Standing, recorded: Option<GangStage>) {
+    pub(super) fn join_gang(
+        &mut self,
+        app: AppId,
+        id: PodId,
+        standing: &Standing,
+        recorded: Option<GangStage>,
+    ) {
         let (pod, Some(gang)) = (&self.pods[id], self.queues.apps[app].gang.as_deref_mut()) else { return };
         let bound_since = if let Standing::Bound { since, .. } = standing { Some(*since) } else { None };
         if let Some(Role::Placeholder(group)) = pod.member.as_ref().map(|it| &it.role) {
             gang.spare.entry(group.clone()).or_default().insert(id);
             gang.slots.entry(pod.key.clone()).and_modify(|slot| slot.1 = false);
-            gang.deadline = gang.deadline.into_iter().chain(bound_since.map(|since| since + gang.spec.timeout)).min();
+            gang.deadline =
+                gang.deadline.into_iter().chain(bound_since.map(|since| since + gang.spec.timeout)).min();
         } else if gang.phase == Phase::Forming {
             match (recorded, bound_since) {
-                (Some(GangStage::TimedOut), None) => (gang.phase, gang.leader) = (Phase::Recording(GangStage::TimedOut), None),
+                (Some(GangStage::TimedOut), None) => {
+                    (gang.phase, gang.leader) = (Phase::Recording(GangStage::TimedOut), None)
+                }
                 (Some(GangStage::TimedOut), Some(_)) => gang.phase = Phase::Over,
                 (Some(GangStage::Gathered), _) | (None, Some(_)) => gang.phase = Phase::Running,
                 (None, None) => {}
@@ -127,7 +149,8 @@ impl Core {
     /// Does what the gang's phase calls for: makes placeholders, moves on, or removes them.
     fn tend(&mut self, id: AppId) {
         let app = &self.queues.apps[id];
-        let (has_members, phase) = (app.pods.len() > app.placeholders, app.gang.as_ref().map_or(Phase::Over, |it| it.phase));
+        let (has_members, phase) =
+            (app.pods.len() > app.placeholders, app.gang.as_ref().map_or(Phase::Over, |it| it.phase));
         let deadline = app.gang.as_ref().and_then(|it| it.deadline);
         let is_overdue = deadline.is_some_and(|at| at <= self.now);
         let mut lacks_room = false;
@@ -167,7 +190,8 @@ impl Core {
             let pod = &self.pods[*pod];
             (pod.uid != app.first_pod, pod.member.as_ref().map(|it| it.created), &pod.key)
         };
-        let leader = app.pods.iter().copied().filter(|it| !self.pods[*it].is_placeholder()).min_by_key(seniority)?;
+        let leader =
+            app.pods.iter().copied().filter(|it| !self.pods[*it].is_placeholder()).min_by_key(seniority)?;
         self.gang(id)?.leader = Some(leader);
         if let Some(stage) = stage {
             self.act(self.pods[leader].reference(), Deed::Record(stage));
@@ -177,13 +201,17 @@ impl Core {
 
     /// The pod that fills a slot, if it is this application's and is staying.
     fn filling(&self, app: AppId, slot: &Key) -> Option<PodId> {
-        let is_ours = |id: &PodId| self.pods[*id].member.as_ref().is_some_and(|it| it.app == app && it.role.is_placeholder());
+        let is_ours = |id: &PodId| {
+            self.pods[*id].member.as_ref().is_some_and(|it| it.app == app && it.role.is_placeholder())
+        };
         self.pod_ids.get(slot).copied().filter(|id| is_ours(id) && !self.is_leaving(*id))
     }
 
     /// Returns whether some placeholder has no room yet.
     fn form(&mut self, id: AppId, is_overdue: bool) -> bool {
-        let (Some(leader), Some(mut gang)) = (self.lead(id, None), self.queues.apps[id].gang.take()) else { return false };
+        let (Some(leader), Some(mut gang)) = (self.lead(id, None), self.queues.apps[id].gang.take()) else {
+            return false;
+        };
         let (owner, mut bound, mut placed, mut present) = (self.pods[leader].reference(), 0, 0, 0);
         for (key, (group, is_coming)) in &mut gang.slots {
             if let Some(pod) = self.filling(id, key).map(|pod| &self.pods[pod]) {
@@ -192,22 +220,37 @@ impl Core {
                 bound += usize::from(matches!(pod.stage, Stage::Bound(_)));
             } else if !is_overdue && !std::mem::replace(is_coming, true) {
                 let (application, gang) = (self.queues.apps[id].id.clone(), gang.spec.clone());
-                self.act(owner.clone(), Deed::Make(Box::new(Placeholder { key: key.clone(), application, gang, group: *group })));
+                self.act(
+                    owner.clone(),
+                    Deed::Make(Box::new(Placeholder { key: key.clone(), application, gang, group: *group })),
+                );
             }
         }
         if placed > 0 {
             gang.deadline.get_or_insert(self.now + gang.spec.timeout);
         }
         let wanted = gang.slots.len();
-        let stage = if bound == wanted { Some(GangStage::Gathered) } else { is_overdue.then_some(GangStage::TimedOut) };
+        let stage = if bound == wanted {
+            Some(GangStage::Gathered)
+        } else {
+            is_overdue.then_some(GangStage::TimedOut)
+        };
         if let Some(stage) = stage {
             gang.phase = Phase::Recording(stage);
             self.act(owner, Deed::Record(stage));
         }
-        let strays: Vec<_> = gang.spare.values().flatten().copied().filter(|it| !gang.slots.contains_key(&self.pods[*it].key)).collect();
+        let strays: Vec<_> = gang
+            .spare
+            .values()
+            .flatten()
+            .copied()
+            .filter(|it| !gang.slots.contains_key(&self.pods[*it].key))
+            .collect();
         let deadline = gang.deadline;
         self.queues.apps[id].gang = Some(gang);
-        strays.into_iter().for_each(|pod| self.retire(pod));
+        for pod in strays {
+            self.retire(pod);
+        }
         match deadline {
             Some(at) if at > self.now => self.set_timer(at, Timer::App(id)),
             None if present == wanted => self.wake_app(id),
@@ -217,7 +260,9 @@ impl Core {
     }
 
     pub(super) fn lacks(&self, leader: PodId, placeholder: &Placeholder) -> bool {
-        self.gang_led_by(leader).is_some_and(|(app, gang)| gang.phase == Phase::Forming && self.filling(app, &placeholder.key).is_none())
+        self.gang_led_by(leader).is_some_and(|(app, gang)| {
+            gang.phase == Phase::Forming && self.filling(app, &placeholder.key).is_none()
+        })
     }
 
     pub(super) fn is_recording(&self, leader: PodId, stage: GangStage) -> bool {
@@ -225,7 +270,9 @@ impl Core {
     }
 
     pub(super) fn recorded(&mut self, leader: PodId, stage: GangStage) {
-        let Some((id, hard)) = self.gang_led_by(leader).map(|(app, gang)| (app, gang.spec.hard)) else { return };
+        let Some((id, hard)) = self.gang_led_by(leader).map(|(app, gang)| (app, gang.spec.hard)) else {
+            return;
+        };
         let app = &mut self.queues.apps[id];
         if let Some(gang) = &mut app.gang {
             gang.phase = if stage == GangStage::Gathered { Phase::Running } else { Phase::Over };
@@ -235,7 +282,8 @@ impl Core {
             app.enter(if hard { AppState::Failing } else { AppState::Resuming }, self.now);
         }
         if stage == GangStage::TimedOut && hard {
-            let message = Text::from(format!("the gang of application {} did not get all its room in time", app.id));
+            let message =
+                Text::from(format!("the gang of application {} did not get all its room in time", app.id));
             for pod in app.pods.clone() {
                 if !self.pods[pod].is_placeholder() && self.pods[pod].node().is_none() {
                     let reference = self.pods[pod].reference();
@@ -251,7 +299,8 @@ impl Core {
 
     fn retire_all(&mut self, app: AppId) {
         if self.queues.apps[app].placeholders > 0 {
-            let pods = self.queues.apps[app].pods.iter().copied().filter(|it| self.pods[*it].is_placeholder());
+            let pods =
+                self.queues.apps[app].pods.iter().copied().filter(|it| self.pods[*it].is_placeholder());
             pods.collect::<Vec<_>>().into_iter().for_each(|pod| self.retire(pod));
         }
     }
@@ -260,7 +309,9 @@ impl Core {
         let Some(member) = self.pods[id].member.as_ref().filter(|it| it.fate != Fate::Doomed) else { return };
         let (app, role) = (member.app, member.role.clone());
         self.leave_gang(app, id, &role);
-        if !matches!(&self.pods[id].stage, Stage::Bound(_)) && !matches!(&self.pods[id].stage, Stage::Placed(it) if it.is_sent()) {
+        if !matches!(&self.pods[id].stage, Stage::Bound(_))
+            && !matches!(&self.pods[id].stage, Stage::Placed(it) if it.is_sent())
+        {
             self.leave(id);
         }
         self.set_fate(id, Fate::Doomed);
@@ -277,9 +328,14 @@ impl Core {
 
     /// Tells the members why a placeholder was just set aside.
     pub(super) fn pass_on_to_gang(&mut self, ask: Ask) {
-        let reason = self.waiting.groups[ask.group].reason.as_ref().filter(|_| self.pods[ask.pod].is_placeholder());
+        let reason =
+            self.waiting.groups[ask.group].reason.as_ref().filter(|_| self.pods[ask.pod].is_placeholder());
         // One task group speaks for all.
-let speaker = || self.groups_of(ask.app).into_iter().rfind(|it| self.cluster.demands(self.waiting.groups[*it].class).role.is_placeholder());
+        let speaker = || {
+            self.groups_of(ask.app)
+                .into_iter()
+                .rfind(|it| self.cluster.demands(self.waiting.groups[*it].class).role.is_placeholder())
+        };
         if let Some(reason) = reason.filter(|_| speaker() == Some(ask.group)) {
             self.set_obstacle(ask.app, reason.message.clone());
         }

@@ -7,7 +7,14 @@ use super::Phase;
 use crate::{
     amounts::Amounts,
     facts::{Role, Text},
-    model::{Core, Notice, PodId, Reason, cluster::{ClassId, NodeId}, decide::Ask, pods::Stage, preempt::staying, queues::Queue},
+    model::{
+        Core, Notice, PodId, Reason,
+        cluster::{ClassId, NodeId},
+        decide::Ask,
+        pods::Stage,
+        preempt::staying,
+        queues::Queue,
+    },
 };
 
 /// A member looks at the nodes of this many placeholders before it looks elsewhere.
@@ -21,10 +28,14 @@ impl Core {
         match (gang.phase, role) {
             (Phase::Forming, Role::Placeholder(_)) if gang.deadline.is_some() => return false,
             (Phase::Forming, Role::Placeholder(_)) => self.start(ask),
-            (_, Role::Placeholder(_)) => self.park(ask.group, |_| Reason::held("its gang no longer needs it")),
+            (_, Role::Placeholder(_)) => {
+                self.park(ask.group, |_| Reason::held("its gang no longer needs it"))
+            }
             (Phase::Forming | Phase::Recording(_), _) => {
                 let cause = gang.obstacle.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
-                self.park(ask.group, |_| Reason::held(format!("it waits for the placeholders of its gang{cause}")));
+                self.park(ask.group, |_| {
+                    Reason::held(format!("it waits for the placeholders of its gang{cause}"))
+                });
             }
             (Phase::Running, Role::Member(group)) => return self.take_over(ask, &group),
             (Phase::Running | Phase::Over, _) => return false,
@@ -35,15 +46,28 @@ impl Core {
     /// Places the first placeholders of a gang, or sets them aside.
     fn start(&mut self, ask: Ask) {
         let slots = self.queues.apps[ask.app].gang.iter().flat_map(|gang| gang.slots.keys());
-        let waiting = |id: PodId| if let Stage::Waiting(group) = self.pods[id].stage { Some((id, self.waiting.groups[group].class)) } else { None };
-        let Some(all) = slots.map(|key| waiting(self.filling(ask.app, key)?)).collect::<Option<Vec<_>>>() else {
+        let waiting = |id: PodId| {
+            if let Stage::Waiting(group) = self.pods[id].stage {
+                Some((id, self.waiting.groups[group].class))
+            } else {
+                None
+            }
+        };
+        let Some(all) = slots.map(|key| waiting(self.filling(ask.app, key)?)).collect::<Option<Vec<_>>>()
+        else {
             // They are told nothing, since this passes in a moment.
             return self.unlist(ask.group);
         };
         let mut total = Amounts::default();
-        all.iter().for_each(|it| total += &self.footprint(it.0).request);
+        for (pod, _) in &all {
+            total += &self.footprint(*pod).request;
+        }
         let Err(reason) = self.place_together(ask, &all, &total) else { return self.tend(ask.app) };
-        let covers = |queue: &Queue| total.iter().all(|(it, more)| queue.terms.guaranteed.get(it).is_none_or(|due| staying(queue, it) + more <= due));
+        let covers = |queue: &Queue| {
+            total.iter().all(|(it, more)| {
+                queue.terms.guaranteed.get(it).is_none_or(|due| staying(queue, it) + more <= due)
+            })
+        };
         let is_due = self.queues.path(self.queues.apps[ask.app].queue).all(|it| covers(it.1));
         if is_due && self.gathering.is_empty() && self.attempt_preemption(ask) {
             return self.tend(ask.app);
@@ -54,13 +78,25 @@ impl Core {
     }
 
     /// Fails with the reason, or with none if no placeholder fits any node.
-    fn place_together(&mut self, ask: Ask, all: &[(PodId, ClassId)], total: &Amounts) -> Result<(), Option<Reason>> {
+    fn place_together(
+        &mut self,
+        ask: Ask,
+        all: &[(PodId, ClassId)],
+        total: &Amounts,
+    ) -> Result<(), Option<Reason>> {
         if let Err(exceeded) = self.queues.check(ask.app, total) {
-            return Err(Some(Reason::held(format!("for the whole gang, {}", self.queues.describe(&exceeded, total)))));
+            return Err(Some(Reason::held(format!(
+                "for the whole gang, {}",
+                self.queues.describe(&exceeded, total)
+            ))));
         }
         let (used, capacity) = (&self.cluster.used, &self.cluster.capacity);
         if let Some((it, needed)) = total.iter().find(|(it, more)| used.get(it) + more > capacity.get(it)) {
-            let message = format!("the gang needs {} {} in all, which the nodes do not have free", it.show(needed), it.name());
+            let message = format!(
+                "the gang needs {} {} in all, which the nodes do not have free",
+                it.show(needed),
+                it.name()
+            );
             return Err(Some(Reason::no_node(message)));
         }
         let residents: Vec<_> = all.iter().map(|(pod, class)| (self.resident(*pod), *class)).collect();
@@ -72,14 +108,18 @@ impl Core {
                     plan.push((resident, class, node));
                 }
             }
-            plan.iter().for_each(|(resident, _, node)| cluster.vacate(*node, *resident));
+            for (resident, _, node) in &plan {
+                cluster.vacate(*node, *resident);
+            }
             plan
         });
         if plan.is_empty() {
             return Err(None);
         }
         if plan.len() < all.len() && !self.gathering.is_empty() {
-            return Err(Some(Reason::no_node("the gang does not fit whole, and another is already gathering")));
+            return Err(Some(Reason::no_node(
+                "the gang does not fit whole, and another is already gathering",
+            )));
         }
         for (resident, class, node) in plan {
             self.place(resident.pod, class, node, None);
@@ -90,18 +130,26 @@ impl Core {
     /// Gives a member the room of a placeholder. Returns false if there is none for it.
     fn take_over(&mut self, ask: Ask, group: &Text) -> bool {
         let spare = self.queues.apps[ask.app].gang.iter().filter_map(|gang| gang.spare.get(group)).flatten();
-        let on_node = |id: &PodId| if let Stage::Bound(node) = self.pods[*id].stage { Some((*id, node)) } else { None };
-        let spare: Vec<_> = spare.filter(|it| !self.is_leaving(**it)).filter_map(on_node).take(SWAP_TRIES).collect();
+        let on_node =
+            |id: &PodId| if let Stage::Bound(node) = self.pods[*id].stage { Some((*id, node)) } else { None };
+        let spare: Vec<_> =
+            spare.filter(|it| !self.is_leaving(**it)).filter_map(on_node).take(SWAP_TRIES).collect();
         let Some(&(first, _)) = spare.first() else { return false };
         let (request, room) = (&self.footprint(ask.pod).request, &self.footprint(first).request);
         if request.iter().any(|(resource, amount)| amount > room.get(resource)) {
-            let note = format!("it asks for {request}, and its placeholder for {room}, so it is scheduled by itself");
+            let note = format!(
+                "it asks for {request}, and its placeholder for {room}, so it is scheduled by itself"
+            );
             let oversized = self.waiting.groups[ask.group].pods.values().copied();
             let is_new = |id: &PodId| self.pods[*id].member.as_ref().is_some_and(|it| it.role != Role::Alone);
             for (pod, (placeholder, _)) in oversized.filter(is_new).zip(spare).collect::<Vec<_>>() {
                 self.retire(placeholder);
                 self.pods[pod].member.iter_mut().for_each(|member| member.role = Role::Alone);
-                self.notices.push(Notice::Warning { pod: self.pods[pod].reference(), reason: "PlaceholderTooSmall", note: note.clone() });
+                self.notices.push(Notice::Warning {
+                    pod: self.pods[pod].reference(),
+                    reason: "PlaceholderTooSmall",
+                    note: note.clone(),
+                });
             }
             return false;
         }
@@ -110,12 +158,16 @@ impl Core {
             self.cluster.rehearse(|cluster| {
                 cluster.vacate(node, resident);
                 let probe = cluster.probe(ask.class).ok();
-                let found = probe.and_then(|it| if elsewhere { it.best() } else { it.check_all_but_room(node).ok().map(|()| node) });
+                let found = probe.and_then(|it| {
+                    if elsewhere { it.best() } else { it.check_all_but_room(node).ok().map(|()| node) }
+                });
                 cluster.occupy(node, resident);
                 found.map(|node| (placeholder, node))
             })
         };
-        if let Some((placeholder, node)) = spare.iter().find_map(|it| without(*it, false)).or_else(|| without(spare[0], true)) {
+        if let Some((placeholder, node)) =
+            spare.iter().find_map(|it| without(*it, false)).or_else(|| without(spare[0], true))
+        {
             self.retire(placeholder);
             self.place_after(ask.pod, ask.class, node, vec![placeholder]);
         } else {

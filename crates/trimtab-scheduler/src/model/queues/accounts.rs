@@ -70,7 +70,10 @@ impl Usage {
     fn passes(&self, max: &Bounds, max_apps: Option<u64>, request: &Amounts, is_new: bool) -> Option<Bound> {
         match max_apps.filter(|most| is_new && self.apps >= *most) {
             Some(most) => Some(Bound::Applications(most)),
-            None => max.passed_by(&self.used, request).next().map(|(resource, most)| Bound::Resource(resource.clone(), most)),
+            None => max
+                .passed_by(&self.used, request)
+                .next()
+                .map(|(resource, most)| Bound::Resource(resource.clone(), most)),
         }
     }
 }
@@ -119,7 +122,7 @@ impl Queues {
     fn shift_usage(&mut self, id: AppId, by: &Usage, up: bool) {
         let app = &self.apps[id];
         let mut next = Some(app.queue);
-        while let Some(queue) = next.map(|id| &mut self.queues[id]) {
+        while let Some(queue) = next.map(|id| &mut self.all[id]) {
             queue.usage.shift(by, up);
             Usage::shift_in(&mut queue.users, &app.submitter.identity.user, by, up);
             if let Some(group) = &app.group {
@@ -133,14 +136,15 @@ impl Queues {
         let app = &self.apps[id];
         let listed = || self.path(app.queue).flat_map(|it| &it.1.limits).flat_map(|it| &it.groups);
         let named = listed().find(|group| *group != ANYONE && app.submitter.identity.groups.contains(group));
-        self.apps[id].group = named.or_else(|| listed().find(|it| *it == ANYONE)).map(|it| it.as_str().into());
-        self.queues[self.apps[id].queue].apps.insert(id);
+        self.apps[id].group =
+            named.or_else(|| listed().find(|it| *it == ANYONE)).map(|it| it.as_str().into());
+        self.all[self.apps[id].queue].apps.insert(id);
         self.shift_all(id, true);
         self.unranked.insert(id);
     }
 
     pub(super) fn detach(&mut self, id: AppId) {
-        self.queues[self.apps[id].queue].apps.remove(&id);
+        self.all[self.apps[id].queue].apps.remove(&id);
         self.shift_all(id, false);
         self.unlist(id);
     }
@@ -170,10 +174,14 @@ impl Queues {
         let (app, none) = (&self.apps[id], Usage::default());
         for (id, queue) in self.path(app.queue) {
             let refusal = |subject, bound| Err(Exceeded { queue: id, subject, bound });
-            if let Some(bound) = queue.usage.passes(&Bounds::default(), queue.terms.max_applications, request, !app.counted) {
+            if let Some(bound) =
+                queue.usage.passes(&Bounds::default(), queue.terms.max_applications, request, !app.counted)
+            {
                 return refusal(None, bound);
             }
-            if let Some((resource, most)) = queue.terms.max.passed_by(&queue.usage.used, request).find(|it| !waives(id, it.0)) {
+            if let Some((resource, most)) =
+                queue.terms.max.passed_by(&queue.usage.used, request).find(|it| !waives(id, it.0))
+            {
                 return refusal(None, Bound::Resource(resource.clone(), most));
             }
             let passes = |limit: Option<&Limit>, usage: Option<&Usage>| {
@@ -194,15 +202,18 @@ impl Queues {
 
     /// It leaves out the usage, which would have the message rewritten with every pod that comes or goes.
     pub fn describe(&self, Exceeded { queue, subject, bound }: &Exceeded, request: &Amounts) -> String {
-        let path = &self.queues[*queue].path;
-        let whose = subject.as_ref().map_or_else(|| format!("queue {path}"), |it| format!("{it} in queue {path}"));
+        let path = &self.all[*queue].path;
+        let whose =
+            subject.as_ref().map_or_else(|| format!("queue {path}"), |it| format!("{it} in queue {path}"));
         match bound {
             Bound::Applications(most) => format!("{whose} is at its limit of {most} running applications"),
             Bound::Resource(resource, most) => {
                 let (name, asked) = (resource.configured_name(), request.get(resource));
                 let (shown, limit) = (resource.show(asked), resource.show(*most));
                 if asked > *most {
-                    format!("{whose} has a maximum of {limit} {name}, which is less than the {shown} requested")
+                    format!(
+                        "{whose} has a maximum of {limit} {name}, which is less than the {shown} requested"
+                    )
                 } else {
                     format!("{whose} has no room for {shown} more {name} within its maximum of {limit}")
                 }

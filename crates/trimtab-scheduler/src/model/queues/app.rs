@@ -53,11 +53,18 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(id: Text, submitter: Submitter, first_pod: Text, submitted: Time, queue: QueueId, now: Time) -> Self {
+    pub fn new(
+        id: Text,
+        submitter: Submitter,
+        first_pod: Text,
+        created: Time,
+        queue: QueueId,
+        now: Time,
+    ) -> Self {
         Self {
             id,
             submitter,
-            submitted,
+            submitted: created,
             first_pod,
             queue,
             group: None,

@@ -13,13 +13,13 @@ use std::{
 
 use slab::Slab;
 
+use self::order::{Listing, Rank};
 pub use self::{
     accounts::{Charge, Exceeded, Usage},
     app::{App, AppState},
     order::Turn,
     placement::Submitter,
 };
-use self::order::{Listing, Rank};
 use super::{GroupId, counts::Counts};
 use crate::{
     amounts::Amounts,
@@ -37,7 +37,7 @@ pub const RECOVERY: &str = "@recovery@";
 
 #[derive(Default)]
 pub struct Queues {
-    pub queues: Slab<Queue>,
+    pub all: Slab<Queue>,
     pub apps: Slab<App>,
     pub rules: Vec<Rule>,
     /// What the nodes have, which is the maximum of `root`.
@@ -124,7 +124,7 @@ impl Queue {
 impl Queues {
     /// A queue and then its ancestors.
     pub fn path(&self, from: QueueId) -> impl Iterator<Item = (QueueId, &Queue)> + Clone {
-        std::iter::successors(Some(from), |id| self.queues[*id].parent).map(|id| (id, &self.queues[id]))
+        std::iter::successors(Some(from), |id| self.all[*id].parent).map(|id| (id, &self.all[id]))
     }
 
     pub fn is_within(&self, queue: QueueId, ancestor: QueueId) -> bool {
@@ -132,14 +132,14 @@ impl Queues {
     }
 
     pub fn queue_of(&self, app: AppId) -> &Queue {
-        &self.queues[self.apps[app].queue]
+        &self.all[self.apps[app].queue]
     }
 
     fn along_path(&mut self, from: QueueId, mut visit: impl FnMut(&mut Queue)) {
         let mut next = Some(from);
         while let Some(id) = next {
-            visit(&mut self.queues[id]);
-            next = self.queues[id].parent;
+            visit(&mut self.all[id]);
+            next = self.all[id].parent;
         }
     }
 }

@@ -35,8 +35,12 @@ pub(super) struct Listing {
 impl Queue {
     fn relist(&mut self, old: Listing, new: &Listing) {
         if old.priority != new.priority {
-            old.priority.into_iter().for_each(|priority| self.priorities.add(priority, -1));
-            new.priority.into_iter().for_each(|priority| self.priorities.add(priority, 1));
+            if let Some(priority) = old.priority {
+                self.priorities.add(priority, -1);
+            }
+            if let Some(priority) = new.priority {
+                self.priorities.add(priority, 1);
+            }
         }
         if old.rank != new.rank {
             old.rank.map(|rank| self.ready.remove(&rank));
@@ -75,7 +79,7 @@ impl Queues {
         }
         let mut queue = ROOT;
         loop {
-            match self.queues.get(queue)?.ready.first()?.2 {
+            match self.all.get(queue)?.ready.first()?.2 {
                 Child::Queue(child) => queue = child,
                 Child::App(app) => return self.apps[app].ready.first_key_value().map(|it| *it.1),
             }
@@ -91,19 +95,19 @@ impl Queues {
         let app = &mut self.apps[app];
         let mut id = app.queue;
         let old = std::mem::replace(&mut app.listing, listing);
-        self.queues[id].relist(old, &app.listing);
-        while let Some(parent) = self.queues[id].parent {
+        self.all[id].relist(old, &app.listing);
+        while let Some(parent) = self.all[id].parent {
             let new = self.listing_of_queue(id, parent);
-            let old = std::mem::take(&mut self.queues[id].listing);
-            self.queues[parent].relist(old, &new);
-            self.queues[id].listing = new;
+            let old = std::mem::take(&mut self.all[id].listing);
+            self.all[parent].relist(old, &new);
+            self.all[id].listing = new;
             id = parent;
         }
     }
 
     fn listing_of_app(&self, id: AppId) -> Listing {
         let app = &self.apps[id];
-        let (queue, priority) = (&self.queues[app.queue], app.priorities.greatest().map(|it| i64::from(*it)));
+        let (queue, priority) = (&self.all[app.queue], app.priorities.greatest().map(|it| i64::from(*it)));
         let rank = priority.filter(|_| !app.ready.is_empty()).map(|priority| {
             let by_policy = match queue.policy.order {
                 ApplicationOrder::Fifo => app.submitted.0,
@@ -115,11 +119,11 @@ impl Queues {
     }
 
     fn listing_of_queue(&self, id: QueueId, parent: QueueId) -> Listing {
-        let queue = &self.queues[id];
+        let queue = &self.all[id];
         let priority = queue.priorities.greatest().map(|inner| queue.adjust(*inner));
         let rank = priority.filter(|_| !queue.ready.is_empty()).map(|priority| {
             let pending = queue.pending.dominant_share(|resource| self.in_cluster(resource));
-            let keys = self.queues[parent].weigh(priority, self.share(id, &queue.usage.used), -pending);
+            let keys = self.all[parent].weigh(priority, self.share(id, &queue.usage.used), -pending);
             (keys, queue.path.clone(), Child::Queue(id))
         });
         Listing { priority, rank }
@@ -133,7 +137,7 @@ impl Queues {
     fn share(&self, id: QueueId, used: &Amounts) -> i64 {
         used.dominant_share(|resource| {
             let nearest_max = || self.path(id).find_map(|it| it.1.terms.max.get(resource));
-            let guaranteed = self.queues[id].terms.guaranteed.get(resource).filter(|amount| *amount > 0);
+            let guaranteed = self.all[id].terms.guaranteed.get(resource).filter(|amount| *amount > 0);
             guaranteed.or_else(nearest_max).or_else(|| self.in_cluster(resource))
         })
     }

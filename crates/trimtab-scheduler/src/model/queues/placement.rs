@@ -25,19 +25,22 @@ impl Queues {
     pub fn place(&mut self, who: &Submitter) -> Result<QueueId, String> {
         let fallback = self.find("root.default").map(|_| Ok("root.default".to_owned()));
         let mut causes = Vec::new();
-        let yielded = self.rules.iter().filter_map(|rule| self.yielded(rule, who).transpose()).chain(fallback);
-        let mut tried = yielded.map(|path| path.and_then(|path| self.check_usable(&path, &who.identity).map(|()| path)));
+        let yielded =
+            self.rules.iter().filter_map(|rule| self.yielded(rule, who).transpose()).chain(fallback);
+        let mut tried =
+            yielded.map(|path| path.and_then(|path| self.check_usable(&path, &who.identity).map(|()| path)));
         let Some(path) = tried.find_map(|it| it.map_err(|cause| causes.push(cause)).ok()) else {
             causes.dedup();
             causes.truncate(MAX_CAUSES);
-            let cause = if causes.is_empty() { "no placement rule applies to it".into() } else { causes.join("; ") };
+            let cause =
+                if causes.is_empty() { "no placement rule applies to it".into() } else { causes.join("; ") };
             return Err(format!("no queue takes the application of user {}: {cause}", who.identity.user));
         };
         drop(tried);
         let (mut id, rest) = self.walk(&path);
         for (at, name) in rest.iter().enumerate() {
             id = self.child(id, name, Origin::Dynamic);
-            self.queues[id].is_parent = at + 1 < rest.len();
+            self.all[id].is_parent = at + 1 < rest.len();
             self.inherit(id);
         }
         Ok(id)
@@ -53,13 +56,13 @@ impl Queues {
     pub fn find(&self, path: &str) -> Option<QueueId> {
         let mut names = path.split('.');
         names.next().filter(|it| *it == "root")?;
-        names.try_fold(ROOT, |id, name| self.queues[id].children.get(name).copied())
+        names.try_fold(ROOT, |id, name| self.all[id].children.get(name).copied())
     }
 
     /// The deepest queue on a path that exists, and the names below it.
     fn walk<'p>(&self, path: &'p str) -> (QueueId, Vec<&'p str>) {
         let (mut id, mut names) = (ROOT, path.split('.').skip(1).peekable());
-        while let Some(child) = names.peek().and_then(|name| self.queues[id].children.get(*name)) {
+        while let Some(child) = names.peek().and_then(|name| self.all[id].children.get(*name)) {
             id = *child;
             names.next();
         }
@@ -77,14 +80,19 @@ impl Queues {
         };
         let Some(value) = value.filter(|_| rule.filter.lets_through(&who.identity)) else { return Ok(None) };
         let (value, is_fixed) = (value.to_ascii_lowercase(), matches!(rule.source, Source::Fixed(_)));
-        let path = if (value.starts_with("root.") && rule.source != Source::User) || (is_fixed && value == "root") {
+        let path = if (value.starts_with("root.") && rule.source != Source::User)
+            || (is_fixed && value == "root")
+        {
             value
         } else {
-            let parent = rule.parent.as_ref().map_or(Ok(Some("root".into())), |parent| self.yielded(parent, who))?;
+            let parent =
+                rule.parent.as_ref().map_or(Ok(Some("root".into())), |parent| self.yielded(parent, who))?;
             let Some(parent) = parent else { return Ok(None) };
             format!("{parent}.{}", if is_fixed { value } else { value.replace('.', "_dot_") })
         };
-        if path.split('.').count() > MAX_DEPTH || !path.split('.').all(|name| is_queue_name(name) && name != RECOVERY) {
+        if path.split('.').count() > MAX_DEPTH
+            || !path.split('.').all(|name| is_queue_name(name) && name != RECOVERY)
+        {
             return Err(format!("{:?} is not a valid queue name", &path[..path.floor_char_boundary(200)]));
         }
         if !rule.create && self.find(&path).is_none() {
@@ -95,7 +103,7 @@ impl Queues {
 
     fn check_usable(&self, path: &str, who: &Identity) -> Result<(), String> {
         let (id, missing) = self.walk(path);
-        let nearest = &self.queues[id];
+        let nearest = &self.all[id];
         if missing.is_empty() && nearest.is_parent {
             Err(format!("queue {path} is not a leaf"))
         } else if !missing.is_empty() && !nearest.is_parent {
@@ -104,7 +112,7 @@ impl Queues {
             Err(format!("queue {path} is being removed"))
         } else if !self.path(id).flat_map(|it| &it.1.acls).any(|acl| acl.admits(who)) {
             Err(format!("the user may not submit to {path}"))
-        } else if !missing.is_empty() && self.queues.len() + missing.len() > MAX_QUEUES {
+        } else if !missing.is_empty() && self.all.len() + missing.len() > MAX_QUEUES {
             Err(format!("queue {path} cannot be made, since there are {MAX_QUEUES} already"))
         } else {
             Ok(())

@@ -9,8 +9,8 @@ use crate::{
 impl Queues {
     /// Applications keep their queues. One that is no longer configured drains.
     pub fn configure(&mut self, partition: &Partition) {
-        if self.queues.is_empty() {
-            self.queues.insert(Queue { path: "root".into(), ..Queue::default() });
+        if self.all.is_empty() {
+            self.all.insert(Queue { path: "root".into(), ..Queue::default() });
         }
         // Limits decide which group an application is charged to, and policies its place in the order.
         let apps: Vec<_> = self.apps.iter().map(|it| it.0).collect();
@@ -18,7 +18,7 @@ impl Queues {
             self.detach(*app);
         }
         self.rules.clone_from(&partition.rules);
-        for (_, queue) in self.queues.iter_mut().filter(|it| it.1.origin == Origin::Configured) {
+        for (_, queue) in self.all.iter_mut().filter(|it| it.1.origin == Origin::Configured) {
             queue.origin = Origin::Draining;
         }
         self.adopt(ROOT, &partition.root);
@@ -26,13 +26,13 @@ impl Queues {
         for app in apps {
             self.attach(app);
         }
-        for id in self.queues.iter().map(|it| it.0).collect::<Vec<_>>() {
+        for id in self.all.iter().map(|it| it.0).collect::<Vec<_>>() {
             self.prune(id);
         }
     }
 
     fn adopt(&mut self, id: QueueId, config: &QueueConfig) {
-        let queue = &mut self.queues[id];
+        let queue = &mut self.all[id];
         queue.origin = Origin::Configured;
         queue.is_parent = config.is_parent;
         queue.acls = [config.submit_acl.clone(), config.admin_acl.clone()];
@@ -47,27 +47,27 @@ impl Queues {
 
     /// The child of this name, made with `origin` if it is missing.
     pub(super) fn child(&mut self, parent: QueueId, name: &str, origin: Origin) -> QueueId {
-        if let Some(id) = self.queues[parent].children.get(name) {
+        if let Some(id) = self.all[parent].children.get(name) {
             return *id;
         }
-        let path = format!("{}.{name}", self.queues[parent].path).into();
-        let id = self.queues.insert(Queue { path, parent: Some(parent), origin, ..Queue::default() });
-        self.queues[parent].children.insert(name.into(), id);
+        let path = format!("{}.{name}", self.all[parent].path).into();
+        let id = self.all.insert(Queue { path, parent: Some(parent), origin, ..Queue::default() });
+        self.all[parent].children.insert(name.into(), id);
         id
     }
 
     /// Fills in, for a queue and all below it, what they take from above.
     pub(super) fn inherit(&mut self, id: QueueId) {
-        let above = self.queues[id].parent.map_or_else(Policy::default, |parent| self.queues[parent].policy);
-        if self.queues[id].origin == Origin::Dynamic && !self.queues[id].is_parent {
+        let above = self.all[id].parent.map_or_else(Policy::default, |parent| self.all[parent].policy);
+        if self.all[id].origin == Origin::Dynamic && !self.all[id].is_parent {
             let mut terms = self.path(id).find_map(|it| it.1.template.clone()).unwrap_or_default();
-            let NamespaceTerms { max, guaranteed, max_applications } = self.queues[id].from_namespace.clone();
+            let NamespaceTerms { max, guaranteed, max_applications } = self.all[id].from_namespace.clone();
             terms.max = max.unwrap_or(terms.max);
             terms.guaranteed = guaranteed.unwrap_or(terms.guaranteed);
             terms.max_applications = max_applications.or(terms.max_applications);
-            self.queues[id].terms = terms;
+            self.all[id].terms = terms;
         }
-        let queue = &mut self.queues[id];
+        let queue = &mut self.all[id];
         let own = &queue.terms.properties;
         queue.policy = Policy {
             order: own.application_order.unwrap_or(above.order),
@@ -83,9 +83,11 @@ impl Queues {
 
     /// Lets a namespace set the terms of a dynamic queue. Returns whether they changed.
     pub fn take_terms(&mut self, id: QueueId, terms: &NamespaceTerms) -> bool {
-        let queue = &mut self.queues[id];
+        let queue = &mut self.all[id];
         // A namespace that sets nothing does not lift what another has set on a queue that they share.
-        let applies = queue.origin == Origin::Dynamic && *terms != NamespaceTerms::default() && queue.from_namespace != *terms;
+        let applies = queue.origin == Origin::Dynamic
+            && *terms != NamespaceTerms::default()
+            && queue.from_namespace != *terms;
         if applies {
             queue.from_namespace = terms.clone();
             self.unranked.extend(&queue.apps);
@@ -96,14 +98,14 @@ impl Queues {
 
     /// Removes a queue that is empty and not configured, and then such ancestors.
     fn prune(&mut self, mut id: QueueId) {
-        while let Some(queue) = self.queues.get(id)
+        while let Some(queue) = self.all.get(id)
             && let Some(parent) = queue.parent
             && queue.origin != Origin::Configured
             && queue.apps.is_empty()
             && queue.children.is_empty()
         {
-            self.queues.remove(id);
-            self.queues[parent].children.retain(|_, child| *child != id);
+            self.all.remove(id);
+            self.all[parent].children.retain(|_, child| *child != id);
             id = parent;
         }
     }

@@ -1,0 +1,92 @@
+//! The shell around the core: it feeds it from the watches, and carries out what it decides.
+
+pub mod configuration;
+mod feeds;
+mod outbox;
+mod writes;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, StreamExt};
+use jiff::Timestamp;
+use tokio::{sync::watch, time::Instant};
+use trimtab::{Context, Failure};
+
+pub use self::feeds::Feeds;
+use self::{outbox::Outbox, writes::Hands};
+use crate::{config::Config, model::Core, time::Time};
+
+/// How many events, or decisions, are dealt with before the rest get a turn.
+const BATCH: usize = 256;
+/// No more is decided while this many writes wait, so that a decision is made on what is known shortly before its write.
+const MAX_BACKLOG: usize = 512;
+/// How often a paused scheduler looks whether its watches have recovered.
+const RECOVERY_POLL: Duration = Duration::from_millis(250);
+
+/// The wall clock as it was at the start, and from then on one that never jumps.
+struct Clock(Instant, Time);
+
+impl Clock {
+    fn now(&self) -> Time {
+        self.1 + self.0.elapsed()
+    }
+
+    fn instant(&self, time: Time) -> Instant {
+        self.0 + time.since(self.1).min(self.0.elapsed() + Duration::from_hours(1))
+    }
+}
+
+/// Schedules for one term as leader. All that it knows is rebuilt from the watches.
+pub async fn lead(
+    feeds: Arc<Feeds>,
+    mut configs: watch::Receiver<Option<Arc<Config>>>,
+    context: Context,
+) -> Result<(), Failure> {
+    feeds.catch_up().await?;
+    let config = configs.wait_for(Option::is_some).await?.clone().unwrap_or_default();
+    let clock = Clock(Instant::now(), Timestamp::now().into());
+    let mut core = Core::new(config, clock.now());
+    let mut inputs = feeds.subscribe(|key, input| core.apply(key, input)).ready_chunks(BATCH);
+    let mut outbox = Outbox::new(Hands::new(context, feeds.pods.clone()));
+    let mut was_fresh = true;
+    tracing::info!("scheduling");
+    loop {
+        let (is_fresh, may_lend) = (feeds.are_fresh(), feeds.windows_are_fresh());
+        if std::mem::replace(&mut was_fresh, is_fresh) != is_fresh {
+            tracing::warn!(paused = !is_fresh, "placement follows the state of the pod and node watches");
+        }
+        core.pause_lending(!may_lend);
+        let may_decide = is_fresh && core.backlog() < MAX_BACKLOG;
+        let has_more = may_decide && core.decide(BATCH);
+        let deadlines = [
+            is_fresh.then(|| outbox.send(&mut core)).flatten(),
+            core.next_deadline().filter(|_| may_decide).map(|at| clock.instant(at)),
+            (!is_fresh || !may_lend).then(|| Instant::now() + RECOVERY_POLL),
+        ];
+        let deadline = deadlines.into_iter().flatten().min();
+        let has_more = has_more || (is_fresh && !may_decide && core.backlog() < MAX_BACKLOG);
+        tokio::select! {
+            biased;
+            Ok(()) = configs.changed() => {
+                core.advance(clock.now());
+                if let Some(config) = configs.borrow_and_update().clone() { core.configure(config); }
+            }
+            batch = inputs.next() => {
+                core.advance(clock.now());
+                for (key, input) in batch.ok_or("the watches have stopped")? {
+                    core.apply(key, input);
+                }
+            }
+            Some(report) = outbox.next() => {
+                core.advance(clock.now());
+                outbox.take_in(report, &mut core);
+            }
+            () = tokio::task::yield_now(), if has_more => core.advance(clock.now()),
+            () = tokio::time::sleep_until(deadline.unwrap_or(clock.0)), if deadline.is_some() => core.advance(clock.now()),
+        }
+        // However busy the watches are, the writes move on.
+        while let Some(Some(report)) = outbox.next().now_or_never() {
+            outbox.take_in(report, &mut core);
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! Each of the core's actions as requests to the API server, and their answers as an outcome.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim, Pod};
+use kube::{api::Patch, core::ObjectMeta};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use trimtab::{Context, Error, Informer, Key, Recorder, Result, Subject, Writes};
+
+use super::feeds::resource_claims;
+use crate::{
+    config::Config,
+    facts::{Loan, Lowered, PodFacts, PodView, Text},
+    model::{Action, Deed, Outcome, Placeholder, PodRef, Reason, Step},
+    names, placeholder,
+};
+
+/// The most of a reason that goes into a condition, in bytes.
+const MAX_MESSAGE: usize = 2048;
+
+#[derive(Clone)]
+pub struct Hands {
+    context: Context,
+    pods: Informer<PodView>,
+}
+
+impl Subject for PodRef {
+    fn reference(&self) -> ObjectReference {
+        let ObjectMeta { namespace, name, uid, .. } = target(self).metadata;
+        ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Pod".into()),
+            namespace,
+            name,
+            uid,
+            ..Default::default()
+        }
+    }
+}
+
+fn target(PodRef { key, uid }: &PodRef) -> Pod {
+    let (namespace, name) = (key.namespace().map(String::from), Some(key.name().into()));
+    Pod {
+        metadata: ObjectMeta { namespace, name, uid: Some(uid.to_string()), ..Default::default() },
+        ..Default::default()
+    }
+}
+
+fn is_refusal(error: &Error) -> bool {
+    error.code().is_some_and(|code| code < 500)
+}
+
+fn failure(error: &Error) -> Outcome {
+    if is_refusal(error) { Outcome::Refused(error.to_string()) } else { Outcome::Unclear(error.to_string()) }
+}
+
+fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
+    let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    json!({ "type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": now })
+}
+
+fn requests(loan: &Loan, amount: fn(&Lowered) -> i64) -> Value {
+    let each = loan.containers.iter().map(|(name, it)| json!({ "name": name, "resources": { "requests": { "cpu": format!("{}m", amount(it)) } } }));
+    json!({ "containers": each.collect::<Value>() })
+}
+
+impl Hands {
+    pub fn new(context: Context, pods: Informer<PodView>) -> Self {
+        Self { context, pods }
+    }
+
+    pub fn recorder(&self) -> &Recorder {
+        self.context.recorder()
+    }
+
+    fn write(&self) -> Writes<IgnoredAny> {
+        self.context.write::<Pod>().view()
+    }
+
+    pub async fn perform(&self, Action { pod, deed, attempts }: &Action, config: &Config) -> Outcome {
+        // The rarer ones are boxed, so that a binding's future stays small.
+        let result = match deed {
+            Deed::Bind { node, loan, .. } => return self.bind(pod, node, loan.as_ref(), *attempts).await,
+            Deed::Prepare { steps, .. } => Box::pin(self.prepare(pod, steps)).await,
+            Deed::Make(placeholder) => Box::pin(self.make(pod, placeholder, config)).await,
+            other => match Box::pin(self.change(pod, other)).await {
+                Err(error) if error.is_not_found() => Ok(()),
+                result => result,
+            },
+        };
+        result.map_or_else(|error| failure(&error), |()| Outcome::Done)
+    }
+
+    async fn change(&self, pod: &PodRef, deed: &Deed) -> Result<()> {
+        match deed {
+            Deed::Restore => self.restore(pod).await,
+            Deed::Fail { reason, message } => {
+                self.set_status(pod, json!({ "phase": "Failed", "reason": reason, "message": message })).await
+            }
+            Deed::Record(stage) => {
+                self.set_condition(pod, condition(names::GANG_CONDITION, "True", stage.reason(), "")).await
+            }
+            Deed::Evict { message } => {
+                self.set_condition(
+                    pod,
+                    condition("DisruptionTarget", "True", "PreemptionByScheduler", message),
+                )
+                .await?;
+                self.write().delete(&target(pod)).await
+            }
+            Deed::Retire => self.write().delete(&target(pod)).await,
+            Deed::Bind { .. } | Deed::Prepare { .. } | Deed::Make(_) => Ok(()),
+        }
+    }
+
+    async fn set_status(&self, pod: &PodRef, status: Value) -> Result<()> {
+        let patch = Patch::Strategic(json!({ "metadata": { "uid": pod.uid }, "status": status }));
+        self.write().status().patch(&pod.key, &patch).await.map(drop)
+    }
+
+    async fn set_condition(&self, pod: &PodRef, condition: Value) -> Result<()> {
+        self.set_status(pod, json!({ "conditions": [condition] })).await
+    }
+
+    /// The pod as the server has it now, if it is there and has no node.
+    async fn unbound(&self, pod: &PodRef) -> Result<Option<PodView>> {
+        let live = self.context.cluster().select::<Pod>().view::<PodView>().get(&pod.key).await?;
+        Ok(live.filter(|it| it.metadata.uid == pod.uid && it.spec.node_name.is_empty()))
+    }
+
+    async fn bind(&self, pod: &PodRef, node: &Text, loan: Option<&Loan>, attempts: u8) -> Outcome {
+        let mut binding = json!({
+            "kind": "Binding",
+            "metadata": { "namespace": pod.key.namespace(), "name": pod.key.name(), "uid": pod.uid },
+            "target": { "kind": "Node", "name": node },
+        });
+        if let Some(loan) = loan {
+            binding["metadata"]["annotations"] =
+                json!({ names::BORROWED_CPUS: loan.cpus.to_string(), names::BORROWED_FROM: loan.window });
+            if let Err(error) = Box::pin(self.lower(pod, loan)).await {
+                return Box::pin(self.settle(pod, &error, attempts, Outcome::NoLoan)).await;
+            }
+        }
+        match self.write().subresource("binding").create(&binding).await {
+            Ok(_) => Outcome::Done,
+            Err(error) => Box::pin(self.settle(pod, &error, attempts, Outcome::Refused)).await,
+        }
+    }
+
+    /// Finds out what a failure on the way to a binding means. The room is given up only if the pod is certain to
+    /// be unbound: an earlier attempt may have landed after all.
+    async fn settle(
+        &self,
+        pod: &PodRef,
+        error: &Error,
+        attempts: u8,
+        refused: fn(String) -> Outcome,
+    ) -> Outcome {
+        // An admission webhook that is down answers 500 for as long as it is, and the pod should say so.
+        if !is_refusal(error) && (error.code() != Some(500) || attempts == 0) {
+            return Outcome::Unclear(error.to_string());
+        }
+        match self.unbound(pod).await {
+            Ok(None) => Outcome::Done,
+            Ok(Some(live)) => {
+                // If this fails, the watch shows a lowered pod, and the core asks again.
+                let _ = self.put_back(pod, &live).await;
+                refused(error.to_string())
+            }
+            Err(unknown) => Outcome::Unclear(unknown.to_string()),
+        }
+    }
+
+    /// The record comes before the lowering, so that whoever finds lowered requests also finds what they were.
+    async fn lower(&self, pod: &PodRef, loan: &Loan) -> Result<()> {
+        let patch =
+            Patch::Strategic(json!({ "metadata": { "uid": pod.uid }, "spec": requests(loan, |it| it.to) }));
+        let resize = self.write().subresource("resize");
+        resize.clone().dry_run().patch(&pod.key, &patch).await?;
+        self.set_condition(
+            pod,
+            condition(names::LOAN_CONDITION, "True", "Borrowed", &json!(loan).to_string()),
+        )
+        .await?;
+        resize.patch(&pod.key, &patch).await.map(drop)
+    }
+
+    async fn restore(&self, pod: &PodRef) -> Result<()> {
+        match self.unbound(pod).await? {
+            Some(live) => self.put_back(pod, &live).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn put_back(&self, pod: &PodRef, live: &PodView) -> Result<()> {
+        let Some(loan) = Loan::recorded(&live.status) else { return Ok(()) };
+        // The version keeps this from a pod that a late binding has reached meanwhile.
+        let patch = json!({ "metadata": { "resourceVersion": live.metadata.resource_version }, "spec": requests(&loan, |it| it.from) });
+        self.write().subresource("resize").patch(&pod.key, &Patch::Strategic(patch)).await?;
+        self.set_condition(pod, json!({ "type": names::LOAN_CONDITION, "$patch": "delete" })).await
+    }
+
+    async fn prepare(&self, pod: &PodRef, steps: &[Step]) -> Result<()> {
+        let writer = self.context.writer();
+        for step in steps {
+            match step {
+                Step::SetAside { volume, version, claim, claim_uid } => {
+                    let patch = Patch::Merge(json!({
+                        "metadata": { "resourceVersion": version, "annotations": { "pv.kubernetes.io/bound-by-controller": "yes" } },
+                        "spec": { "claimRef": {
+                            "apiVersion": "v1", "kind": "PersistentVolumeClaim",
+                            "namespace": claim.namespace(), "name": claim.name(), "uid": claim_uid,
+                        } },
+                    }));
+                    writer
+                        .of::<PersistentVolume>()
+                        .view::<IgnoredAny>()
+                        .patch(&Key::cluster_scoped(volume), &patch)
+                        .await?
+                }
+                Step::Provision { claim, version, node } => {
+                    let metadata =
+                        json!({ "resourceVersion": version, "annotations": { names::SELECTED_NODE: node } });
+                    let patch = Patch::Merge(json!({ "metadata": metadata }));
+                    writer.of::<PersistentVolumeClaim>().view::<IgnoredAny>().patch(claim, &patch).await?
+                }
+                Step::ReserveDevices { claim, claim_uid } => {
+                    let patch = Patch::Strategic(json!({
+                        "metadata": { "uid": claim_uid },
+                        "status": { "reservedFor": [{ "resource": "pods", "name": pod.key.name(), "uid": pod.uid }] },
+                    }));
+                    writer
+                        .of_dynamic(resource_claims())
+                        .view::<IgnoredAny>()
+                        .status()
+                        .patch(claim, &patch)
+                        .await?
+                }
+            };
+        }
+        Ok(())
+    }
+
+    async fn make(&self, owner: &PodRef, placeholder: &Placeholder, config: &Config) -> Result<()> {
+        if let Some(there) = self.pods.peek(&placeholder.key)? {
+            // One that the kubelet has ended keeps the name, and holds no room.
+            let view = there.decode()?;
+            let is_placeholder = view.metadata.annotations.get(names::PLACEHOLDER).is_some();
+            match PodFacts::read(view) {
+                Some(_) if is_placeholder => return Ok(()),
+                None if is_placeholder => self.write().delete(&there).await?,
+                _ => {}
+            }
+        }
+        let Some(owner) = self.pods.peek(&owner.key)?.filter(|it| *it.uid() == *owner.uid) else {
+            return Ok(());
+        };
+        let manifest =
+            placeholder::manifest(placeholder, &owner.view().decode()?, &config.settings.placeholder);
+        self.write().create(&manifest).await.map(drop)
+    }
+
+    /// The write that tells a pod why it waits, unless it says so already.
+    pub fn explain(
+        &self,
+        key: &Key,
+        (reason, node): (Reason, Option<Text>),
+    ) -> Option<impl Future<Output = Result<()>> + use<>> {
+        let cached = self.pods.peek(key).ok()??;
+        let pod = cached.decode().ok().filter(|it| it.spec.node_name.is_empty())?;
+        let message = reason.message[..reason.message.floor_char_boundary(MAX_MESSAGE)].to_owned();
+        let before = pod.status.condition("PodScheduled");
+        if before.is_some_and(|it| it.reason == reason.word() && it.message == message)
+            && pod.status.nominated_node_name == node.clone().unwrap_or_default()
+        {
+            return None;
+        }
+        let mut condition = condition("PodScheduled", "False", reason.word(), &message);
+        let is_news = before.is_none_or(|it| it.reason != reason.word());
+        if let (Some(_), Some(fields)) = (before, condition.as_object_mut()) {
+            fields.remove("lastTransitionTime");
+        }
+        let patch = Patch::Strategic(json!({
+            // Without the version, this could land after the binding and say that a running pod waits.
+            "metadata": { "resourceVersion": cached.resource_version() },
+            "status": { "conditions": [condition], "nominatedNodeName": node },
+        }));
+        let hands = self.clone();
+        Some(async move {
+            hands.write().status().patch(cached.key(), &patch).await?;
+            if is_news && node.is_none() {
+                hands.recorder().warning(&cached, "FailedScheduling", &message);
+            }
+            Ok(())
+        })
+    }
+}

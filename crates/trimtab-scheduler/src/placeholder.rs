@@ -1,0 +1,125 @@
+//! The pod that stands in for one member of a gang.
+
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::{Value, json};
+
+use crate::{config, model::Placeholder, names};
+
+/// The user of a placeholder unless one is configured: the one that the usual pause image names.
+const NOBODY: i64 = 65_535;
+
+/// The name of a task group's Nth placeholder. It is the same in every run and release, so none is made twice.
+pub fn name(application: &str, group: &str, index: u32) -> String {
+    const DIGITS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+    let fit = |text: &str, most| -> String {
+        text.chars()
+            .take(most)
+            .map(|it| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '-' })
+            .collect()
+    };
+    // FNV-1a, since the standard hashers may change.
+    let bytes = format!("{application}/{group}/{index}").into_bytes();
+    let hash = bytes
+        .iter()
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, it| (hash ^ u64::from(*it)).wrapping_mul(0x100_0000_01b3));
+    let ending: String = (0..10).map(|at| char::from(DIGITS[(hash >> (5 * at) & 31) as usize])).collect();
+    format!("tg-{}-{}-{ending}", fit(application, 28), fit(group, 20))
+}
+
+fn is_label_value(text: &str) -> bool {
+    let is_plain = |it: char| it.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|it| is_plain(it) || "-_.".contains(it))
+}
+
+/// It carries all that its application is made from, so that a scheduler that meets it first does the same.
+pub fn manifest(placeholder: &Placeholder, owner: &Pod, settings: &config::Placeholder) -> Value {
+    let Placeholder { key, application, gang, group } = placeholder;
+    let (group, meta, spec) = (&gang.groups[*group], &owner.metadata, owner.spec.as_ref());
+    let [labelled, annotated] = [&meta.labels, &meta.annotations]
+        .map(|map| move |key| map.as_ref()?.get(key).filter(|it| !it.is_empty()));
+    let queue = labelled(names::QUEUE).or(annotated(names::QUEUE)).or(labelled(names::LEGACY_QUEUE));
+
+    let (mut labels, mut annotations) =
+        (group.labels.clone().unwrap_or_default(), group.annotations.clone().unwrap_or_default());
+    // The task group is a tenant's text, and this pod is made with our rights: it must not choose a user or a queue.
+    for map in [&mut labels, &mut annotations] {
+        map.retain(|key, _| !key.starts_with(names::PREFIX) && key != names::LEGACY_QUEUE);
+    }
+    if is_label_value(application) {
+        labels.extend(
+            [names::APP_ID, names::LEGACY_APP_ID].map(|key| (key.to_owned(), application.to_string())),
+        );
+    }
+    let ours = [
+        (names::PLACEHOLDER, Some("true")),
+        (names::APP_ID, Some(&**application)),
+        (names::QUEUE, queue.map(String::as_str)),
+        (names::USER_INFO, annotated(names::USER_INFO).map(String::as_str)),
+        (names::TASK_GROUP, Some(&*group.name)),
+        (names::TASK_GROUPS, Some(&*gang.text.groups)),
+        (names::GANG_PARAMETERS, Some(&*gang.text.parameters).filter(|it| !it.is_empty())),
+    ];
+    annotations.extend(ours.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))));
+    json!({
+        "metadata": {
+            "namespace": key.namespace(),
+            "name": key.name(),
+            "labels": labels,
+            "annotations": annotations,
+            "ownerReferences": [{ "apiVersion": "v1", "kind": "Pod", "name": meta.name, "uid": meta.uid }],
+        },
+        "spec": {
+            "schedulerName": spec.map(|it| &it.scheduler_name),
+            "priorityClassName": spec.map(|it| &it.priority_class_name),
+            "imagePullSecrets": spec.map(|it| &it.image_pull_secrets),
+            "nodeSelector": group.node_selector,
+            "tolerations": group.tolerations,
+            "affinity": group.affinity,
+            "topologySpreadConstraints": group.topology_spread_constraints,
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 0,
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "securityContext": {
+                "runAsNonRoot": settings.run_as_user != Some(0),
+                "runAsUser": settings.run_as_user.unwrap_or(NOBODY),
+                "runAsGroup": settings.run_as_group,
+                "fsGroup": settings.fs_group,
+                "seccompProfile": { "type": "RuntimeDefault" },
+            },
+            "containers": [{
+                "name": "pause",
+                "image": settings.image,
+                "imagePullPolicy": "IfNotPresent",
+                // Extended resources and huge pages must have a limit equal to their request.
+                "resources": { "requests": group.min_resource, "limits": group.min_resource },
+                "securityContext": {
+                    "allowPrivilegeEscalation": false,
+                    "readOnlyRootFilesystem": true,
+                    "capabilities": { "drop": ["ALL"] },
+                },
+            }],
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_valid_distinct_and_never_change() {
+        let long = name(&"Ä.pp".repeat(30), &"G_".repeat(30), 7);
+        assert!(
+            long.len() == 63 && long.chars().all(|it| matches!(it, 'a'..='z' | '0'..='9' | '-')),
+            "{long}"
+        );
+        let names: std::collections::BTreeSet<_> =
+            (0..10_000).map(|index| name("app", "workers", index)).collect();
+        assert_eq!(names.len(), 10_000);
+        assert_eq!(name("app", "workers", 0), "tg-app-workers-hxgawrw4c2");
+    }
+}
