@@ -67,7 +67,7 @@ impl Outbox {
             match notice {
                 Notice::Waiting(key) => self.explain_later(key),
                 Notice::Warning { pod, reason, note } => {
-                    self.record_later(pod, Event::Warning(reason, note.into()))
+                    self.record_later(pod, Event::Warning(reason, note.into()));
                 }
             }
         }

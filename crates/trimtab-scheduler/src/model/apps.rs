@@ -134,7 +134,7 @@ impl Core {
                 self.open_gang(app, spec);
             }
             Some(Err(cause)) => {
-                warnings.push(("TaskGroupsError", format!("it is not scheduled as a gang: {cause}")))
+                warnings.push(("TaskGroupsError", format!("it is not scheduled as a gang: {cause}")));
             }
             Some(Ok(None)) | None => {}
         }

@@ -172,7 +172,7 @@ impl Core {
             }
             // The binding may land at any moment, so the room stays held whatever else has changed.
             (Stage::Placed(it), Standing::Unbound { .. } | Standing::Lowered) if it.is_sent() => {
-                it.newer = Some(facts)
+                it.newer = Some(facts);
             }
             (Stage::Placed(it), Standing::Unbound { demands, .. })
                 if is_same && *self.cluster.demands(it.class) == **demands => {}

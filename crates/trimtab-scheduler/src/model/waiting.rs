@@ -192,7 +192,7 @@ impl Core {
         match &group.reason {
             Some(old) if *old == reason => group.told.1 = false,
             Some(old) if old.lacks_nodes == reason.lacks_nodes && self.now < due => {
-                self.set_timer(due, Timer::Group(id))
+                self.set_timer(due, Timer::Group(id));
             }
             _ => {
                 (group.reason, group.told) = (Some(reason), (self.now, false));

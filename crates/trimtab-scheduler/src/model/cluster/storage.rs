@@ -148,7 +148,7 @@ impl Storage {
                     self.set_aside.insert((claim.clone(), volume.clone()));
                 }
                 Step::Provision { claim, node, .. } => {
-                    drop(self.promised_nodes.insert(claim.clone(), node.clone()))
+                    drop(self.promised_nodes.insert(claim.clone(), node.clone()));
                 }
                 Step::ReserveDevices { .. } => {}
             }

@@ -132,7 +132,7 @@ impl<'a> Needs<'a> {
                 ));
             }
             (None, Some(class)) if class.waits_for_a_pod() => {
-                self.unbound.push(Unbound { key, claim, class })
+                self.unbound.push(Unbound { key, claim, class });
             }
             _ => return Err("is not bound yet"),
         }

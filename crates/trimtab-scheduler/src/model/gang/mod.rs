@@ -121,7 +121,7 @@ impl Core {
         } else if gang.phase == Phase::Forming {
             match (recorded, bound_since) {
                 (Some(GangStage::TimedOut), None) => {
-                    (gang.phase, gang.leader) = (Phase::Recording(GangStage::TimedOut), None)
+                    (gang.phase, gang.leader) = (Phase::Recording(GangStage::TimedOut), None);
                 }
                 (Some(GangStage::TimedOut), Some(_)) => gang.phase = Phase::Over,
                 (Some(GangStage::Gathered), _) | (None, Some(_)) => gang.phase = Phase::Running,

@@ -29,7 +29,7 @@ impl Core {
             (Phase::Forming, Role::Placeholder(_)) if gang.deadline.is_some() => return false,
             (Phase::Forming, Role::Placeholder(_)) => self.start(ask),
             (_, Role::Placeholder(_)) => {
-                self.park(ask.group, |_| Reason::held("its gang no longer needs it"))
+                self.park(ask.group, |_| Reason::held("its gang no longer needs it"));
             }
             (Phase::Forming | Phase::Recording(_), _) => {
                 let cause = gang.obstacle.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
