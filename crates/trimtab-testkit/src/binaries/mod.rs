@@ -15,6 +15,7 @@ use crate::{Error, Progress};
 pub(crate) const ETCD: &str = "etcd";
 pub(crate) const APISERVER: &str = "kube-apiserver";
 pub(crate) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+pub(crate) const SCHEDULER: &str = "kube-scheduler";
 const KUBECTL: &str = "kubectl";
 
 pub(crate) const KUBERNETES_VERSION: &str = "1.34.3";
@@ -41,6 +42,16 @@ impl Binaries {
     /// once. The folder is `TRIMTAB_CACHE_DIR`, else `trimtab` in `XDG_CACHE_HOME` or `~/.cache`.
     pub async fn locate(on_progress: impl Fn(Progress) + Send + Sync) -> Result<Self, Error> {
         Search::from_env().locate(&on_progress).await
+    }
+
+    /// `kube-scheduler`, if it lies beside `kube-apiserver` or what that links to, and so is of the same release.
+    /// An installation from conda-forge has it; a download does not.
+    pub fn scheduler(&self) -> Option<PathBuf> {
+        let places = [Some(self.apiserver.clone()), self.apiserver.canonicalize().ok()];
+        which(
+            SCHEDULER,
+            &places.iter().flatten().filter_map(|it| Some(it.parent()?.into())).collect::<Vec<_>>(),
+        )
     }
 
     /// Takes each program from the first of `dirs` that has it.

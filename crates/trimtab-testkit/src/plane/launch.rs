@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Attempt, Binaries, Error,
-    binaries::{APISERVER, CONTROLLER_MANAGER, ETCD},
+    binaries::{APISERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER},
     kubeconfig::{self, write_private},
     process::Process,
     wait::poll,
@@ -137,6 +137,15 @@ impl ControlPlane {
         .await
     }
 
+    /// Starts the real kube-scheduler, with `args` after the kit's own, and does not wait for it. It ends with
+    /// the plane. It fails if [`Binaries::scheduler`] finds none.
+    pub fn start_scheduler(&self, args: &[&str]) -> Result<(), Error> {
+        let program =
+            self.binaries.scheduler().ok_or_else(|| Error::Binaries(format!("{SCHEDULER} is missing")))?;
+        let own = ["--kubeconfig=../kubeconfig", "--secure-port=0", "--leader-elect=false"];
+        self.spawn(SCHEDULER, &program, own.iter().chain(args).map(|&arg| arg.into()).collect())
+    }
+
     fn spawn(&self, name: &'static str, program: &Path, args: Vec<String>) -> Result<(), Error> {
         (self.options.on_progress)(Progress::Starting(name));
         let mut command = Command::new(program);
@@ -199,7 +208,7 @@ impl ControlPlane {
     /// Dropping the plane does the same at once, by killing them.
     pub async fn stop(&self) {
         // Only etcd has anything to save, and only in a folder that is kept.
-        for (name, seconds) in [(CONTROLLER_MANAGER, 1), (APISERVER, 2), (ETCD, 10)] {
+        for (name, seconds) in [(SCHEDULER, 1), (CONTROLLER_MANAGER, 1), (APISERVER, 2), (ETCD, 10)] {
             if let Some(process) = self.take(name).filter(|_| self.options.dir.is_some()) {
                 process.terminate(Duration::from_secs(seconds)).await;
             }
