@@ -5,15 +5,22 @@ use std::fmt;
 use anyhow::{Result, bail};
 use clap::Args;
 use k8s_openapi::{
-    api::rbac::v1::{ClusterRole, PolicyRule},
+    api::{
+        core::v1::ConfigMap,
+        rbac::v1::{ClusterRole, PolicyRule},
+    },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
+use serde_json::json;
 use trimtab::{Cluster, Key, Manager};
+use trimtab_scheduler::{Scheduler, check::MAPS};
 use trimtab_tenancy::{
     Tenancy,
     api::{HncConfiguration, names},
     install,
 };
+
+use crate::flags::Home;
 
 /// The service account, and the start of the names of roles and Leases.
 pub const PROGRAM: &str = "trimtab";
@@ -21,6 +28,7 @@ pub const PROGRAM: &str = "trimtab";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Component {
     Tenancy,
+    Scheduler,
 }
 
 /// What a component needs from a cluster.
@@ -30,14 +38,17 @@ pub struct Needs {
     pub aggregated_roles: Vec<ClusterRole>,
     pub cluster_rules: Vec<PolicyRule>,
     pub namespace_rules: Vec<PolicyRule>,
+    /// In the namespace of its configuration.
+    pub config_rules: Vec<PolicyRule>,
 }
 
 impl Component {
-    const ALL: [Self; 1] = [Self::Tenancy];
+    pub const ALL: [Self; 2] = [Self::Tenancy, Self::Scheduler];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Tenancy => "tenancy",
+            Self::Scheduler => "scheduler",
         }
     }
 
@@ -72,6 +83,17 @@ impl Component {
                     aggregated_roles: install.aggregated_roles(),
                     cluster_rules: install.cluster_rules(),
                     namespace_rules: install.namespace_rules(),
+                    config_rules: Vec::new(),
+                }
+            }
+            Self::Scheduler => {
+                let install = trimtab_scheduler::install::Install::new();
+                Needs {
+                    crds: Vec::new(),
+                    aggregated_roles: Vec::new(),
+                    cluster_rules: install.cluster_rules(),
+                    namespace_rules: install.namespace_rules(),
+                    config_rules: install.config_rules(),
                 }
             }
         }
@@ -82,30 +104,41 @@ impl Component {
         self.needs(&InstallChoices { tenants_edit_quotas: false, propagate_only: Some(Vec::new()) })
     }
 
-    pub async fn add_to(self, manager: &Manager, options: &RunOptions) -> Result<()> {
+    pub async fn add_to(self, manager: &Manager, home: &Home, options: &RunOptions) -> Result<()> {
         match self {
             Self::Tenancy => Ok(options.tenancy().add_to(manager).await?),
+            Self::Scheduler => {
+                let scheduler = Scheduler::new().takeover(options.scheduler_takeover);
+                Ok(scheduler.config_namespace(home.config_namespace()).add_to(manager).await?)
+            }
         }
     }
 
     /// Succeeds once the API server calls this run's webhooks. It takes a moment to notice their registration,
     /// and until then calls none, or those of an earlier run. `cluster` must act as somebody else than the run.
-    pub async fn is_consulted(self, cluster: &Cluster) -> Result<()> {
-        match self {
+    pub async fn is_consulted(self, cluster: &Cluster, home: &Home) -> Result<()> {
+        let writer = cluster.writer_without_lease();
+        let rehearsal = match self {
             Self::Tenancy => {
-                let rehearsal = cluster.writer_without_lease().of::<HncConfiguration>().dry_run();
-                match rehearsal.delete(&Key::cluster_scoped(names::CONFIG)).await {
-                    Err(refusal) if refusal.code() == Some(403) => Ok(()),
-                    Err(error) => Err(error.into()),
-                    Ok(()) => bail!("the API server does not call them yet"),
-                }
+                writer.of::<HncConfiguration>().dry_run().delete(&Key::cluster_scoped(names::CONFIG)).await
             }
+            Self::Scheduler => {
+                let metadata = json!({ "name": MAPS[1], "namespace": home.config_namespace() });
+                let bad = json!({ "metadata": metadata, "data": { "kubernetes.qps": "none" } });
+                writer.of::<ConfigMap>().dry_run().create(&bad).await.map(drop)
+            }
+        };
+        match rehearsal {
+            Err(refusal) if refusal.code() == Some(403) => Ok(()),
+            Err(error) => Err(error.into()),
+            Ok(()) => bail!("the API server does not call them yet"),
         }
     }
 
     pub async fn uninstall(self, cluster: &Cluster, namespace: &str) -> Result<()> {
         match self {
             Self::Tenancy => Ok(install::uninstall(cluster, namespace).await?),
+            Self::Scheduler => Ok(trimtab_scheduler::install::uninstall(cluster).await?),
         }
     }
 }
@@ -159,6 +192,9 @@ pub struct RunOptions {
     /// While no replica answers, let usage rise past hierarchical quotas instead of refusing it
     #[arg(long, env = "TRIMTAB_HRQ_FAIL_OPEN")]
     hrq_fail_open: bool,
+    /// Also schedule new pods that name another scheduler, outside kube-system and our namespace
+    #[arg(long, env = "TRIMTAB_SCHEDULER_TAKEOVER", help_heading = "Scheduler")]
+    scheduler_takeover: bool,
 }
 
 impl RunOptions {

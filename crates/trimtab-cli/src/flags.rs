@@ -10,6 +10,16 @@ pub struct Home {
     /// The namespace of Trimtab's service account, Leases and certificates
     #[arg(short, long, env = "TRIMTAB_NAMESPACE", default_value = "trimtab-system", value_parser = dns_label)]
     pub namespace: String,
+    /// The namespace of the ConfigMaps yunikorn-configs and yunikorn-defaults [default: --namespace]
+    #[arg(long, env = "TRIMTAB_SCHEDULER_CONFIG_NAMESPACE", value_name = "NAME", value_parser = dns_label)]
+    #[arg(help_heading = "Scheduler")]
+    scheduler_config_namespace: Option<String>,
+}
+
+impl Home {
+    pub fn config_namespace(&self) -> &str {
+        self.scheduler_config_namespace.as_ref().unwrap_or(&self.namespace)
+    }
 }
 
 #[derive(Args)]

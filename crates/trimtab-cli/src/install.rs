@@ -27,7 +27,7 @@ const AS_ADMINISTRATOR: &str = "pass the --kubeconfig of a cluster administrator
 
 #[derive(Args)]
 pub struct Install {
-    /// The components to install, with commas between them: tenancy
+    /// The components to install, with commas between them: tenancy, scheduler
     #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
     components: String,
     /// Print the objects as YAML, and touch no cluster
@@ -44,7 +44,7 @@ pub struct Install {
 impl Install {
     pub async fn execute(self) -> Result<()> {
         let components = Component::parse_list(Some(&self.components))?;
-        let manifests = manifests(&components, &self.home.namespace, &self.choices)?;
+        let manifests = manifests(&components, &self.home, &self.choices)?;
         if self.dry_run {
             let documents = manifests.iter().map(Manifest::yaml).collect::<Result<Vec<_>>>()?;
             return terminal::print(
@@ -63,12 +63,9 @@ impl Install {
 
 /// The objects of an installation, in the order to apply them. Each component has roles of its own, so
 /// installing one takes nothing from another.
-pub fn manifests(
-    components: &[Component],
-    namespace: &str,
-    choices: &InstallChoices,
-) -> Result<Vec<Manifest>> {
+pub fn manifests(components: &[Component], home: &Home, choices: &InstallChoices) -> Result<Vec<Manifest>> {
     const RBAC: &str = "rbac.authorization.k8s.io";
+    let (namespace, config_namespace) = (home.namespace.as_str(), home.config_namespace());
     let metadata = |name: &str, namespace: Option<&str>| json!({ "name": name, "namespace": namespace, "labels": { "app.kubernetes.io/part-of": PROGRAM } });
     let mut objects = vec![
         json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata(namespace, None) }),
@@ -78,9 +75,17 @@ pub fn manifests(
         let (needs, name) = (component.needs(choices), component.full_name());
         objects.extend(needs.crds.iter().map(|crd| json!(crd)));
         objects.extend(needs.aggregated_roles.iter().map(|role| json!(role)));
-        let roles =
-            [("ClusterRole", None, needs.cluster_rules), ("Role", Some(namespace), needs.namespace_rules)];
-        for (kind, within, rules) in roles {
+        if !needs.config_rules.is_empty() && config_namespace != namespace {
+            objects.push(
+                json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": config_namespace } }),
+            );
+        }
+        let roles = [
+            ("ClusterRole", name.clone(), None, needs.cluster_rules),
+            ("Role", name.clone(), Some(namespace), needs.namespace_rules),
+            ("Role", format!("{name}-config"), Some(config_namespace), needs.config_rules),
+        ];
+        for (kind, name, within, rules) in roles.into_iter().filter(|role| !role.3.is_empty()) {
             let (version, metadata) = (format!("{RBAC}/v1"), metadata(&name, within));
             objects
                 .push(json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules }));
@@ -151,9 +156,14 @@ impl Uninstall {
         }
         for component in components {
             component.uninstall(&cluster, namespace).await?;
-            terminal::note(&format!(
-                "removed the webhooks and finalizers of {component}; its CRDs, roles and objects are still there"
-            ));
+            terminal::note(match component {
+                Component::Tenancy => {
+                    "removed the webhooks and finalizers of tenancy; its CRDs, roles and objects are still there"
+                }
+                Component::Scheduler => {
+                    "removed the webhooks of scheduler; its roles and ConfigMaps are still there"
+                }
+            });
         }
         Ok(())
     }

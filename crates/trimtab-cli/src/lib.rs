@@ -1,5 +1,6 @@
 //! The `trimtab` and `kubectl-hns` commands. This is a library only so that the two binaries share code.
 
+mod check;
 mod components;
 mod connection;
 mod flags;
@@ -29,6 +30,8 @@ enum Trimtab {
     Uninstall(install::Uninstall),
     /// Run the components on a cluster
     Run(Box<run::Run>),
+    /// Validate queue files and manifests, without a cluster
+    Check(check::Check),
     /// Arrange namespaces in trees, and see their quotas
     Hns(hns::Hns),
 }
@@ -51,6 +54,7 @@ pub fn trimtab() -> ExitCode {
         Trimtab::Install(install) => install.execute().await,
         Trimtab::Uninstall(uninstall) => uninstall.execute().await,
         Trimtab::Run(run) => run.execute().await,
+        Trimtab::Check(check) => check.execute(),
         Trimtab::Hns(hns) => hns.execute().await,
     })
 }
@@ -93,7 +97,7 @@ mod tests {
     #[test]
     fn every_flag_of_the_main_commands_reads_the_variable_of_its_name() {
         for command in Trimtab::command().get_subcommands().filter(|command| command.get_name() != "hns") {
-            for flag in command.get_arguments().filter(|flag| !flag.is_hide_set()) {
+            for flag in command.get_arguments().filter(|flag| !flag.is_hide_set() && !flag.is_positional()) {
                 let variable =
                     format!("TRIMTAB_{}", flag.get_long().unwrap().to_uppercase().replace('-', "_"));
                 assert_eq!(flag.get_env().and_then(|name| name.to_str()), Some(&*variable));

@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Run {
-    /// The components to run, with commas between them: tenancy
+    /// The components to run, with commas between them: tenancy, scheduler
     #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
     components: String,
     #[command(flatten)]
@@ -83,7 +83,7 @@ impl Run {
         self.options.check()?;
         let crds: Vec<_> = components.iter().map(|it| (it.name(), it.least_needs().crds)).collect();
         let cluster = self.connection.open(&crds, |cluster| cluster).await?;
-        check_rights(&cluster, &components, namespace).await?;
+        check_rights(&cluster, &components, &self.home).await?;
         let found = if_allowed(cluster.select::<Namespace>().get(&Key::cluster_scoped(namespace)).await)?;
         if matches!(found, Some(None)) {
             bail!(
@@ -97,7 +97,7 @@ impl Run {
             .webhook_server(self.webhook_server()?);
         let console = Console::bind(self.console_address, &self.console_host).await?;
         trimtab::init_logs(self.logs.log_format, self.logs.log_level.as_str())?;
-        assemble(builder, &components, &self.options, console).await
+        assemble(builder, &components, &self.home, &self.options, console).await
     }
 
     fn webhook_server(&self) -> Result<WebhookServer> {
@@ -117,15 +117,23 @@ impl Run {
 }
 
 /// Fails unless `cluster` acts with the rights that `install` grants.
-pub async fn check_rights(cluster: &Cluster, components: &[Component], namespace: &str) -> Result<()> {
+pub async fn check_rights(cluster: &Cluster, components: &[Component], home: &Home) -> Result<()> {
+    let namespace = &home.namespace;
     for component in components {
         let needs = component.least_needs();
         let needed = [
             Right::granted_by(&needs.cluster_rules, None),
             Right::granted_by(&needs.namespace_rules, Some(namespace)),
+            Right::granted_by(&needs.config_rules, Some(home.config_namespace())),
         ];
+        let flag = match home.config_namespace() {
+            other if other != namespace && !needs.config_rules.is_empty() => {
+                format!(" --scheduler-config-namespace {other}")
+            }
+            _ => String::new(),
+        };
         let remedy = format!(
-            "run `trimtab install --components {component}`, and act as its service account {namespace}/{PROGRAM}"
+            "run `trimtab install --components {component}{flag}`, and act as its service account {namespace}/{PROGRAM}"
         );
         rights::require(cluster, &needed.concat(), &remedy).await?;
     }
@@ -136,12 +144,13 @@ pub async fn check_rights(cluster: &Cluster, components: &[Component], namespace
 pub async fn assemble(
     builder: ManagerBuilder,
     components: &[Component],
+    home: &Home,
     options: &RunOptions,
     console: Console,
 ) -> Result<Manager> {
     let manager = builder.build()?;
     for component in components {
-        component.add_to(&manager, options).await?;
+        component.add_to(&manager, home, options).await?;
     }
     tracing::info!(console = %console.address(), "serving diagnostics");
     manager.spawn("console", console.serve(manager.diagnostics()));

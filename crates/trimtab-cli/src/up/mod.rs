@@ -124,12 +124,12 @@ impl Up {
 
         let names = components.iter().map(|it| it.name()).collect::<Vec<_>>().join(", ");
         steps.begin(&format!("installing {names}"));
-        install::apply(&admin, &install::manifests(components, namespace, &self.choices)?, |_| ()).await?;
+        install::apply(&admin, &install::manifests(components, &self.home, &self.choices)?, |_| ()).await?;
 
         steps.begin(&format!("starting {names}"));
         let token = plane.token(namespace, PROGRAM, TOKEN_LIFETIME).await?;
         let cluster = cluster_builder(plane.config_for_token(&token)).build()?;
-        settle("the new roles to hold", async || run::check_rights(&cluster, components, namespace).await)
+        settle("the new roles to hold", async || run::check_rights(&cluster, components, &self.home).await)
             .await?;
         // The folder's lock already rules out a second replica.
         let builder = Manager::builder(PROGRAM, &cluster)
@@ -138,7 +138,7 @@ impl Up {
             .probe_address(self.probe_address)
             .webhook_server(WebhookServer::new(([127, 0, 0, 1], 0).into()).url("https://127.0.0.1:0"));
         let console_address = console.address();
-        let manager = run::assemble(builder, components, &self.options, console).await?;
+        let manager = run::assemble(builder, components, &self.home, &self.options, console).await?;
         let links = [
             ("diagnostics", format!("http://{console_address}/")),
             ("metrics", format!("http://{}/metrics", manager.probe_address().unwrap_or(self.probe_address))),
@@ -148,11 +148,11 @@ impl Up {
         let announce = async {
             let late = || format!("{names} did not become ready; see {}/trimtab.log", links[2].1);
             tokio::time::timeout(Duration::from_mins(3), ready).await.with_context(late)?;
-            let has_demo = self.prepare(&admin, plane, components, steps).await?;
+            let tours = self.prepare(&admin, plane, components, steps).await?;
             steps.finish();
             let headline = format!("ready: {names} on a local cluster with {count} simulated nodes");
             // Whoever waited for this line may close the pipe, and still wants the cluster.
-            let _ = terminal::print(demo::welcome(headline, &links, plane.dir(), has_demo));
+            let _ = terminal::print(demo::welcome(headline, &links, plane.dir(), components, &tours));
             std::future::pending().await
         };
         tokio::select! {
@@ -162,22 +162,32 @@ impl Up {
         }
     }
 
-    /// Waits until the webhooks are in force, loads the demo, and tells whether it is there.
+    /// Waits until the webhooks are in force, loads the demo, and gives the tour of each part that is there.
     async fn prepare(
         &self,
         admin: &Cluster,
         plane: &ControlPlane,
         components: &[Component],
         steps: &Steps,
-    ) -> Result<bool> {
+    ) -> Result<Vec<String>> {
         for component in components {
-            settle(&format!("the webhooks of {component}"), async || component.is_consulted(admin).await)
-                .await?;
+            settle(&format!("the webhooks of {component}"), async || {
+                component.is_consulted(admin, &self.home).await
+            })
+            .await?;
         }
-        if self.no_demo || !components.contains(&Component::Tenancy) || !self.options.enable_hrq {
-            return Ok(false);
+        let mut tours = Vec::new();
+        for &component in components {
+            let can_show = match component {
+                Component::Tenancy => self.options.enable_hrq,
+                Component::Scheduler => self.nodes > 0,
+            };
+            if can_show && !self.no_demo {
+                let tour = demo::load_once(component, admin, &self.home, plane.dir(), steps).await;
+                tours.extend(tour.context("cannot load the demo (--no-demo skips it)")?);
+            }
         }
-        demo::load_once(admin, plane.dir(), steps).await.context("cannot load the demo (--no-demo skips it)")
+        Ok(tours)
     }
 }
 

@@ -6,6 +6,7 @@
     reason = "helpers of tests fail by panicking"
 )]
 
+mod check;
 mod errors;
 mod hns;
 mod rig;

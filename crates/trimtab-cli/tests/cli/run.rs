@@ -39,7 +39,8 @@ async fn a_cluster_goes_from_bare_through_installed_and_running_to_uninstalled()
     let plane = ControlPlane::builder().controller_manager(false).start().await.unwrap();
     let admin = plane.kubeconfig();
     let kubectl = async |line: &str| finish(plane.kubectl().args(line.split_whitespace())).await.ok();
-    let run = format!("run --components tenancy -n ours --as system:serviceaccount:ours:trimtab {ADDRESSES}");
+    let ours = "--components tenancy,scheduler -n ours --scheduler-config-namespace yunikorn";
+    let run = format!("run {ours} --as system:serviceaccount:ours:trimtab {ADDRESSES}");
     for line in [&run, "hns tree -A"] {
         finish(&mut trimtab(line, admin))
             .await
@@ -47,7 +48,7 @@ async fn a_cluster_goes_from_bare_through_installed_and_running_to_uninstalled()
     }
 
     // The dry run needs no cluster, and prints exactly what the real one applies.
-    let choices = "install --components tenancy -n ours --propagate-only secrets";
+    let choices = &format!("install {ours} --propagate-only secrets");
     let (yaml, file) = (
         finish(&mut command(TRIMTAB, &format!("{choices} --dry-run"))).await.ok(),
         plane.dir().join("all.yaml"),
@@ -66,6 +67,11 @@ async fn a_cluster_goes_from_bare_through_installed_and_running_to_uninstalled()
 
     let process = Process::start(&mut trimtab(&run, admin));
     process.printed(" ready ").await;
+    let configure =
+        "create configmap yunikorn-configs -n yunikorn --dry-run=server --from-literal kubernetes.qps=0";
+    let is_refused =
+        || async { finish(plane.kubectl().args(configure.split(' '))).await.err.contains("at least 1") };
+    eventually("the scheduler's webhook", is_refused).await;
     finish(&mut trimtab("hns create child -n default", admin)).await.ok();
     kubectl("wait subns/child --for=jsonpath={.status.status}=Ok --timeout=50s").await;
     let finalizers = "get subns child -o jsonpath={.metadata.finalizers}";

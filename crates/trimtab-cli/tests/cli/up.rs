@@ -56,13 +56,19 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     let out = up.out();
     assert!(out.starts_with("ready"), "{out}");
     let printed: Vec<_> = out.lines().filter(|line| line.starts_with("  kubectl ")).collect();
-    let [tree, usage, one_more, pods] = printed[..] else { panic!("{out}") };
+    let [tree, usage, one_more, pods, queued, why, queues] = printed[..] else { panic!("{out}") };
     let refusal =
         r#"exceeded hierarchical quota in namespace "acme": "company", requested: pods=1, used: pods=4"#;
     assert!(user.paste(&up, tree).await.ok().starts_with("acme\n├── [s] research\n│   └── [s] vision\n"));
     assert!(user.paste(&up, usage).await.ok().contains("100%   4/4"));
     user.paste(&up, one_more).await.failed(&[refusal]);
     assert_eq!(user.paste(&up, pods).await.ok().lines().count(), 5);
+    let listed = user.paste(&up, queued).await.ok();
+    assert_eq!(["Running", "Pending"].map(|phase| listed.matches(phase).count()), [3, 1], "{listed}");
+    assert!(user.paste(&up, why).await.ok().contains("root.batch.training"));
+    assert!(user.paste(&up, queues).await.ok().contains("- name: training"));
+    user.paste(&up, "kubectl delete pod train-1 -n batch").await.ok();
+    user.paste(&up, "kubectl wait pod/train-3 -n batch --for=condition=Ready").await.ok();
     finish(&mut user.up("")).await.failed_in_one_line(&["in use by another control plane"]);
 
     user.paste(&up, "kubectl delete pod cart -n checkout").await.ok();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde_saphyr::Spanned;
+use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
 
 /// A cause quotes the user's text, of which this much is enough.
 const MAX_CAUSE: usize = 600;
@@ -39,6 +39,24 @@ impl Problem {
 
     pub(super) fn on_line(line: u64, cause: impl fmt::Display) -> Self {
         Self { line: usize::try_from(line).ok().filter(|line| *line > 0), ..Self::new(cause) }
+    }
+
+    /// What the YAML reader found wrong with `text`.
+    pub fn of_yaml(text: &str, error: &serde_saphyr::Error) -> Self {
+        let cause = UserMessageFormatter.format_message(error);
+        let line = error.location().map_or(0, |location| location.line());
+        // A no-break space, as in text from a web page, is noticed a line late and cannot be seen.
+        if let Some((line, _)) = (1..=line).zip(text.lines()).find(|(_, text)| text.contains(":\u{a0}")) {
+            return Self::on_line(line, "there is a no-break space after the colon; use a plain one");
+        }
+        // It blames a tab on the value before it.
+        let is_tabbed = |text: &str| text.trim_start_matches(' ').starts_with('\t');
+        match (1..).zip(text.lines()).find(|(number, text)| *number >= line && is_tabbed(text)) {
+            Some((line, _)) if cause.ends_with(" a tab") => {
+                Self::on_line(line, "indent with spaces, not tabs")
+            }
+            _ => Self::on_line(line, cause),
+        }
     }
 
     /// A value that came through an alias is placed at the alias, since the anchor's own use may be fine.

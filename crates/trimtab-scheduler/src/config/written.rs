@@ -1,12 +1,12 @@
 //! A queue file as it was written: the right fields, each with its line, and nothing else checked.
 
-use std::{fmt, ops::Deref};
+use std::{fmt, ops::Deref, thread};
 
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
 };
-use serde_saphyr::{MessageFormatter, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
 
 use super::{MAX_DEPTH, Problem};
 
@@ -16,6 +16,8 @@ pub(super) const MAX_FILE_BYTES: usize = 8 << 20;
 const MAX_NODES: usize = 1_000_000;
 /// Each level of queues is a list and a map. The rest is for what lies above the root and within a leaf.
 const MAX_NESTING: usize = 2 * MAX_DEPTH + 10;
+/// The reader recurses, and without optimisation that nesting does not fit in the 2 MiB of a usual thread.
+const STACK_BYTES: usize = 32 << 20;
 
 /// Any scalar, as it was spelled: a queue may be named `007` or `no`.
 pub(super) type Text = Spanned<String>;
@@ -182,6 +184,15 @@ pub(super) fn parse(text: &str) -> Result<Option<Spanned<File>>, Problem> {
     if text.len() > MAX_FILE_BYTES {
         return Err(Problem::new(format!("a queue file may have at most {} MiB", MAX_FILE_BYTES >> 20)));
     }
+    thread::scope(|scope| {
+        let reader = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse_here(text));
+        let reader =
+            reader.map_err(|error| Problem::new(format!("cannot start a thread to read it: {error}")))?;
+        reader.join().unwrap_or_else(|_| Err(Problem::new("the YAML reader failed on it")))
+    })
+}
+
+fn parse_here(text: &str) -> Result<Option<Spanned<File>>, Problem> {
     let mut options = serde_saphyr::Options::default();
     options.with_snippet = false;
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
@@ -191,13 +202,8 @@ pub(super) fn parse(text: &str) -> Result<Option<Spanned<File>>, Problem> {
     budget.max_total_scalar_bytes = 4 * MAX_FILE_BYTES;
     // One anchor that a thousand queues share is just what anchors are for.
     budget.enforce_alias_anchor_ratio = false;
-    let mut files: Vec<Spanned<File>> =
-        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-            Problem::on_line(
-                error.location().map_or(0, |it| it.line()),
-                UserMessageFormatter.format_message(&error),
-            )
-        })?;
+    let mut files: Vec<Spanned<File>> = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| Problem::of_yaml(text, &error))?;
     match files.get(1) {
         Some(second) => Err(Problem::at(second, "a queue file is one YAML document, and this is a second")),
         None => Ok(files.pop()),

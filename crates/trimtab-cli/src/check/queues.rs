@@ -1,0 +1,115 @@
+//! The scheduler's configuration in each of its forms, with its problems put on the lines of the user's file.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::{Map, Value, json};
+use trimtab_scheduler::check::{self, MAPS, Problem};
+
+use super::{
+    Finding, Verdict,
+    text::Document,
+    yaml::{Content, Entry, Node},
+};
+
+pub fn bare(document: &Document<'_>, root: &Node) -> Vec<Finding> {
+    let place = |verdict: Verdict, problem: Problem| verdict.on(problem.line, problem.cause);
+    report(check::queue_file(document.text), place, Verdict::Valid.on(root.line, "a queue file"))
+}
+
+/// The `data` of a ConfigMap, without the ConfigMap.
+pub fn fragment(document: &Document<'_>, root: &Node) -> Vec<Finding> {
+    let valid = Verdict::Valid.on(root.line, format!("keys for the ConfigMap {}", MAPS[1]));
+    keys(document, [root.entries(), &[]], valid)
+}
+
+pub fn config_map(document: &Document<'_>, map: &Node, name: &str) -> Vec<Finding> {
+    const FIELDS: [&str; 6] = ["apiVersion", "kind", "metadata", "data", "binaryData", "immutable"];
+    let sections = ["data", "binaryData"].map(|field| map.get(field).map_or(&[][..], Node::entries));
+    let is_read = MAPS.contains(&name);
+    if !is_read && !sections.into_iter().flatten().any(|entry| entry.key.starts_with("queues.yaml")) {
+        return vec![Verdict::Unchecked.on(map.line, format!("ConfigMap {name} is not the scheduler's"))];
+    } else if name.is_empty() {
+        return vec![
+            Verdict::Mistake.on(map.line, format!("metadata.name is missing; it should be {}", MAPS[1])),
+        ];
+    }
+    for Entry { key, line, value } in map.entries() {
+        if !FIELDS.contains(&key.as_str()) {
+            return vec![Verdict::Mistake.on(*line, format!("a ConfigMap has no field `{key}`"))];
+        } else if FIELDS[3..5].contains(&key.as_str())
+            && !value.is_null()
+            && !matches!(value.content, Content::Map(_))
+        {
+            return vec![Verdict::Mistake.on(*line, format!("`{key}` must be a map of keys to text"))];
+        }
+    }
+    let mut findings = keys(document, sections, Verdict::Valid.on(map.line, format!("ConfigMap {name}")));
+    if !is_read {
+        let cause = format!("the scheduler reads only the ConfigMaps {}, not {name:?}", MAPS.join(" and "));
+        findings.insert(0, Verdict::Warning.on(map.line, cause));
+    }
+    findings
+}
+
+/// `sections` are the `data` and the `binaryData`.
+fn keys(document: &Document<'_>, sections: [&[Entry]; 2], valid: Finding) -> Vec<Finding> {
+    let entries = || sections.into_iter().flatten();
+    if let Some(entry) = entries().find(|entry| entry.value.text().is_none() && !entry.value.is_null()) {
+        let remedy = match entry.value.content {
+            Content::Scalar(_) => "put it in quotes",
+            _ => "write | after the colon",
+        };
+        return vec![
+            Verdict::Mistake.on(entry.line, format!("the value of {} must be text; {remedy}", entry.key)),
+        ];
+    }
+    let texts = |section: &[Entry]| -> Map<String, Value> {
+        section.iter().map(|it| (it.key.clone(), it.value.text().unwrap_or_default().into())).collect()
+    };
+    let mut binary = texts(sections[1]);
+    // Base64 is often wrapped, and the API server does not mind.
+    binary.values_mut().for_each(|it| *it = it.as_str().unwrap_or_default().replace('\n', "").into());
+    let map = match serde_json::from_value::<ConfigMap>(
+        json!({ "data": texts(sections[0]), "binaryData": binary }),
+    ) {
+        Ok(map) => map,
+        Err(error) => {
+            let line = sections[1].first().map(|entry| entry.line);
+            return vec![Verdict::Mistake.on(line, format!("binaryData must be base64: {error}"))];
+        }
+    };
+    let lines: Vec<_> = document.text.lines().collect();
+    let by_key: std::collections::HashMap<_, _> =
+        entries().map(|it| (&it.key, (it, block_start(&lines, it)))).collect();
+    let place =
+        |verdict: Verdict, Problem { key, line, cause, .. }| match (key.and_then(|it| by_key.get(&it)), line)
+        {
+            (Some((_, Some(start))), Some(line)) => verdict.on(start + line, cause),
+            (Some((entry, None)), Some(line)) => {
+                verdict.on(entry.line, format!("line {line} of {}: {cause}", entry.key))
+            }
+            (Some((entry, _)), None) => verdict.on(entry.line, format!("{}: {cause}", entry.key)),
+            (None, _) => verdict.on(None, cause),
+        };
+    report(check::config_map(&map), place, valid)
+}
+
+/// How many lines come before a value's text, if that is in the file line for line. A quoted one is not.
+fn block_start(lines: &[&str], entry: &Entry) -> Option<usize> {
+    let text = entry.value.text().filter(|text| text.contains('\n'))?;
+    let is_at = |start: &usize| {
+        let mut rest = lines.iter().skip(*start);
+        text.lines().all(|line| rest.next().is_some_and(|written| written.trim() == line.trim()))
+    };
+    [entry.line, entry.line + 1].into_iter().find(is_at)
+}
+
+fn report(
+    outcome: Result<Vec<Problem>, Problem>,
+    place: impl Fn(Verdict, Problem) -> Finding,
+    valid: Finding,
+) -> Vec<Finding> {
+    match outcome {
+        Ok(warnings) => warnings.into_iter().map(|it| place(Verdict::Warning, it)).chain([valid]).collect(),
+        Err(mistake) => vec![place(Verdict::Mistake, mistake)],
+    }
+}
