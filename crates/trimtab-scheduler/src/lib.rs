@@ -13,6 +13,8 @@ mod model;
 mod names;
 mod placeholder;
 mod publisher;
+#[doc(hidden)]
+pub mod rehearsal;
 mod time;
 
 pub use component::{Error, Scheduler};

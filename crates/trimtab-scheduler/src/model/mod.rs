@@ -6,6 +6,7 @@
 
 mod action;
 mod apps;
+mod audit;
 mod binding;
 mod cluster;
 mod counts;
