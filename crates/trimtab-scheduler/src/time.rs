@@ -10,6 +10,8 @@ use serde::{Deserialize, Deserializer};
 pub struct Time(pub i64);
 
 impl Time {
+    pub const LONG_AGO: Self = Self(i64::MIN);
+
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))
     }

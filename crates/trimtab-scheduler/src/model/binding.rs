@@ -60,20 +60,31 @@ pub(super) struct Placement {
 }
 
 enum Progress {
-    Clearing { leavers: Vec<PodId>, until: Time },
+    Clearing {
+        leavers: Vec<PodId>,
+        until: Time,
+    },
     Preparing,
-    OnVolume { claim: Key, until: Time },
-    Sent,
+    OnVolume {
+        claim: Key,
+        until: Time,
+    },
+    /// With why it was last refused, if it keeps its room all the same.
+    Sent(Option<Reason>),
 }
 
 impl Placement {
     pub fn is_sent(&self) -> bool {
-        matches!(self.progress, Progress::Sent)
+        matches!(self.progress, Progress::Sent(_))
     }
 
     pub fn is_clearing(&self) -> bool {
         matches!(self.progress, Progress::Clearing { .. })
     }
+}
+
+fn trying_again(cause: &str) -> Reason {
+    Reason::held(format!("it will be tried again: {cause}"))
 }
 
 impl Underway {
@@ -157,7 +168,7 @@ impl Core {
         let node = &self.cluster.nodes[placement.node];
         match self.cluster.storage.readiness(self.cluster.footprint(pod.shape), node) {
             Readiness::Ready => {
-                placement.progress = Progress::Sent;
+                placement.progress = Progress::Sent(None);
                 let bind = Deed::Bind {
                     ticket: placement.ticket,
                     node: node.name.clone(),
@@ -272,7 +283,7 @@ impl Core {
             uid: pod.uid,
             failures,
             until: self.now + backoff(failures),
-            reason: Reason::held(format!("it will be tried again: {cause}")),
+            reason: trying_again(cause),
             no_loan: no_loan || before.is_some_and(|it| it.no_loan),
         };
         self.underway.setbacks.insert(pod.key.clone(), setback);
@@ -314,6 +325,13 @@ impl Core {
         match (&action.deed, id, outcome) {
             (Deed::Prepare { .. }, Some(id), Outcome::Done) => return self.await_volumes(id),
             (Deed::Bind { .. }, _, Outcome::Done) => return,
+            // The rest of its gang is bound, so it cannot give its room to another.
+            (Deed::Bind { .. }, Some(id), Outcome::Refused(cause)) if self.is_in_running_gang(id) => {
+                if let Some(placement) = self.placement(id) {
+                    placement.progress = Progress::Sent(Some(trying_again(cause)));
+                }
+                self.notices.push(Notice::Waiting(action.pod.key.clone()));
+            }
             // These writes hold only at the versions that we saw, so one that lands late takes nothing from another.
             (Deed::Prepare { .. }, Some(id), Outcome::Refused(cause) | Outcome::Unclear(cause))
             | (Deed::Bind { .. }, Some(id), Outcome::Refused(cause)) => {
@@ -353,23 +371,17 @@ impl Core {
         }
         match &self.pods[*self.pod_ids.get(key)?].stage {
             Stage::Waiting(group) => Some((self.waiting.groups[*group].reason.clone()?, None)),
-            Stage::Placed(placement) if placement.is_clearing() => {
-                let node = &self.cluster.nodes[placement.node].name;
-                Some((
-                    Reason::held(format!("it waits for other pods to leave node {node}")),
-                    Some(node.clone()),
-                ))
-            }
             Stage::Placed(placement) => {
-                let Progress::OnVolume { claim, .. } = &placement.progress else { return None };
                 let node = &self.cluster.nodes[placement.node].name;
-                Some((
-                    Reason::held(format!(
-                        "it waits for its volume claim {} to be bound for node {node}",
-                        claim.name()
-                    )),
-                    None,
-                ))
+                let waits_for = |what: &str| Reason::held(format!("it waits for {what} node {node}"));
+                match &placement.progress {
+                    Progress::Clearing { .. } => Some((waits_for("other pods to leave"), Some(node.clone()))),
+                    Progress::OnVolume { claim, .. } => {
+                        Some((waits_for(&format!("its volume claim {} to be bound for", claim.name())), None))
+                    }
+                    Progress::Sent(refusal) => Some((refusal.clone()?, None)),
+                    Progress::Preparing => None,
+                }
             }
             Stage::Away | Stage::Bound(_) => None,
         }

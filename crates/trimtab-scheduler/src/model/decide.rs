@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{
     Core, GroupId, PodId, Reason, Timer,
     cluster::{ClassId, NodeId},
+    pods::Stage,
     queues::{AppId, Exceeded, Origin},
 };
 use crate::time::Time;
@@ -12,7 +13,7 @@ use crate::time::Time;
 /// How long a pod waits before room is kept for it.
 const RESERVE_AFTER: Duration = Duration::from_secs(2);
 
-/// The first pod of a group.
+/// A waiting pod that is being tried.
 #[derive(Clone, Copy)]
 pub(super) struct Ask {
     pub group: GroupId,
@@ -28,9 +29,10 @@ impl Core {
         self.fire_timers();
         self.proceed_cleared();
         self.tend_gangs();
+        self.pay_debts();
         for _ in 0..limit {
             self.rouse();
-            match self.queues.next().and_then(|group| self.ask(group)) {
+            match self.queues.next().and_then(|group| self.ask(self.waiting.groups[group].head()?)) {
                 Some(ask) => self.attempt(ask),
                 None => return !self.untended.is_empty(),
             }
@@ -38,9 +40,23 @@ impl Core {
         true
     }
 
-    fn ask(&self, id: GroupId) -> Option<Ask> {
+    /// After a restart, the room that was freed for a preemptor or a gang's member looks free to anybody.
+    fn pay_debts(&mut self) {
+        for app in std::mem::take(&mut self.owed) {
+            for pod in self.queues.apps.get(app).map(|it| it.pods.clone()).unwrap_or_default() {
+                if let Some(ask) =
+                    self.ask(pod).filter(|it| it.since == Time::LONG_AGO || self.is_in_running_gang(pod))
+                {
+                    self.rouse();
+                    self.attempt(ask);
+                }
+            }
+        }
+    }
+
+    fn ask(&self, pod: PodId) -> Option<Ask> {
+        let Stage::Waiting(id) = self.pods[pod].stage else { return None };
         let group = &self.waiting.groups[id];
-        let pod = group.head()?;
         let since = self.pods[pod].member.as_ref()?.since;
         Some(Ask { group: id, pod, app: group.app, class: group.class, since })
     }

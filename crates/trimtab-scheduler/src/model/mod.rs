@@ -120,6 +120,7 @@ impl Core {
             underway: Underway::default(),
             untended: BTreeSet::new(),
             gathering: BTreeSet::new(),
+            owed: BTreeSet::new(),
             windows: Windows::default(),
             namespaces: HashMap::default(),
             priority_classes: HashMap::default(),

@@ -117,8 +117,9 @@ impl Core {
     pub(super) fn insert(&mut self, facts: PodFacts, app: Option<AppId>) {
         let PodFacts { key, uid, footprint, standing, submission } = facts;
         // A pod that was promised room before we started has done its waiting.
-        let since =
-            if matches!(standing, Standing::Unbound { nominated: true, .. }) { Time(0) } else { self.now };
+        let is_nominated = matches!(standing, Standing::Unbound { nominated: true, .. });
+        let since = if is_nominated { Time::LONG_AGO } else { self.now };
+        self.owed.extend(app.filter(|_| is_nominated));
         let gang_stage = submission.as_ref().and_then(|it| it.gang_stage);
         let member = app.zip(submission).map(|(app, submission)| {
             let Submission { created, priority, priority_class, spared, role, .. } = submission;

@@ -313,7 +313,7 @@ impl Core {
             (wait.reason, wait.has_tried_reserving) = (None, false);
         }
         for (_, group) in &mut self.waiting.groups {
-            group.told = (if at_once { Time(0) } else { group.told.0 }, true);
+            group.told = (if at_once { Time::LONG_AGO } else { group.told.0 }, true);
             group.has_tried_preempting = false;
         }
         self.wake_all(self.waiting.groups.iter().map(|it| it.0).collect());

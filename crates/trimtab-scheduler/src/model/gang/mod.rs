@@ -124,7 +124,10 @@ impl Core {
                     (gang.phase, gang.leader) = (Phase::Recording(GangStage::TimedOut), None);
                 }
                 (Some(GangStage::TimedOut), Some(_)) => gang.phase = Phase::Over,
-                (Some(GangStage::Gathered), _) | (None, Some(_)) => gang.phase = Phase::Running,
+                (Some(GangStage::Gathered), _) | (None, Some(_)) => {
+                    gang.phase = Phase::Running;
+                    self.owed.insert(app);
+                }
                 (None, None) => {}
             }
         }
@@ -257,6 +260,14 @@ impl Core {
             _ => {}
         }
         stage.is_none() && placed > 0 && placed < wanted
+    }
+
+    /// Whether the pod is a member whose gang has gathered and has not timed out.
+    pub(super) fn is_in_running_gang(&self, pod: PodId) -> bool {
+        let member = self.pods[pod].member.as_ref().filter(|it| matches!(it.role, Role::Member(_)));
+        member
+            .and_then(|it| self.queues.apps[it.app].gang.as_ref())
+            .is_some_and(|it| it.phase == Phase::Running)
     }
 
     pub(super) fn lacks(&self, leader: PodId, placeholder: &Placeholder) -> bool {

@@ -160,9 +160,14 @@ const GUARANTEES: [(&str, i64); 5] =
     [("root.p", 8), ("root.p.a", 4), ("root.p.b", 3), ("root.c", 6), ("root.d", 0)];
 const MAX_OF_P: i64 = 10;
 
+/// A preemptor counts from when room is held for it.
 fn staying(world: &World, queue: &str) -> i64 {
+    let has_room =
+        |pod: &&Thing| !pod.is_waiting() || world.core.why(&pod.key()).is_some_and(|it| it.1.is_some());
     world
-        .bound()
+        .pods
+        .values()
+        .filter(has_room)
         .filter(|it| !it.is_terminating() && it.labelled("queue").starts_with(queue))
         .map(|it| it.amount("cpu"))
         .sum()

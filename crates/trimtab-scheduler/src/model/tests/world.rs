@@ -141,7 +141,7 @@ impl Thing {
         self.with(&["status", "conditions"], conditions)
     }
 
-    fn key(&self) -> Key {
+    pub fn key(&self) -> Key {
         Key::new(self.text("/metadata/namespace"), self.name())
     }
 
