@@ -1,0 +1,15 @@
+//! The scheduler from outside, on real control planes, with exactly the rights that `install` grants.
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "helpers of tests fail by panicking"
+)]
+
+mod differential;
+mod faults;
+mod harness;
+mod queues;
+mod user;
+mod volumes;
+mod webhooks;
