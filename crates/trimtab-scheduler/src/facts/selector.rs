@@ -126,6 +126,16 @@ impl NodeSelector {
         self.node_selector_terms.iter().any(|term| term.matches(name, labels))
     }
 
+    /// As Kubernetes reads a volume's, where `matchFields` always holds. `None` is every node.
+    pub fn by_labels_alone(mut self) -> Option<Self> {
+        for term in &mut self.node_selector_terms {
+            if !std::mem::take(&mut term.match_fields).is_empty() && term.match_expressions.is_empty() {
+                return None;
+            }
+        }
+        Some(self)
+    }
+
     /// The one node that every term names, as those of a daemon set's pod do.
     pub fn only_node(&self) -> Option<&Text> {
         let mut names = self.node_selector_terms.iter().map(|term| {

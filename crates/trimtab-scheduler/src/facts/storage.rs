@@ -152,7 +152,7 @@ impl From<Object<VolumeSpec, Phase>> for Volume {
             qualities: spec.qualities.with_legacy_class(&metadata.annotations),
             size: spec.capacity.storage.map_or(0, Quantity::units),
             claim: spec.claim_ref.map(|it| (Key::new(&it.namespace, &it.name), it.uid)),
-            nodes: spec.node_affinity.required,
+            nodes: spec.node_affinity.required.and_then(NodeSelector::by_labels_alone),
             csi: spec.csi,
             version: metadata.resource_version,
             labels: metadata.labels,

@@ -73,8 +73,8 @@ impl Launch {
 
     /// Does not wait until it is ready.
     pub async fn start(self) -> Replica {
-        let log =
-            tracing_subscriber::fmt().with_env_filter(tracing_subscriber::EnvFilter::from_default_env());
+        let log = tracing_subscriber::fmt()
+            .with_env_filter(std::env::var("RUST_LOG").unwrap_or_else(|_| "trimtab=warn".into()));
         let _ = log.with_test_writer().try_init();
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();

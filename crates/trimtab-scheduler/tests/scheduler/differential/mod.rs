@@ -10,7 +10,6 @@ mod storage;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt::Write,
     time::Duration,
 };
 
@@ -50,16 +49,13 @@ async fn whether_a_pod_fits_a_node_is_what_kube_scheduler_says() {
     let (first, count) =
         (number("TRIMTAB_DIFFERENTIAL_FIRST", 0), number("TRIMTAB_DIFFERENTIAL_CASES", USUAL_CASES));
     let cases: Vec<_> = (first..first + count).map(Case::new).collect();
-    let (mut tally, mut report) = (BTreeMap::from(CONSTRAINTS.map(|it| (it.0, [0, 0]))), String::new());
+    let (mut tally, mut differing) = (BTreeMap::from(CONSTRAINTS.map(|it| (it.0, [0, 0]))), Vec::new());
     for batch in cases.chunks(BATCH) {
         for (case, [theirs, ours]) in batch.iter().zip(answers(batch).await) {
             if theirs.0 != ours.0 {
                 let (seed, of, objects) = (case.seed, &case.constraints, json!(case.objects()));
-                writeln!(
-                    report,
-                    "seed {seed} {of:?}\n  kube-scheduler: {theirs:?}\n  ours: {ours:?}\n  {objects}"
-                )
-                .unwrap();
+                println!("seed {seed} {of:?}\n  kube-scheduler: {theirs:?}\n  ours: {ours:?}\n  {objects}");
+                differing.push(seed);
             }
             // Of two constraints, there is no telling which kept the pod out.
             let waits = theirs.0 == Verdict::Waits;
@@ -69,7 +65,7 @@ async fn whether_a_pod_fits_a_node_is_what_kube_scheduler_says() {
         }
     }
     println!("of {count} cases, those that fit and those that wait: {tally:?}");
-    assert!(report.is_empty(), "{} cases differ:\n{report}", report.lines().count() / 4);
+    assert!(differing.is_empty(), "the cases with these seeds differ: {differing:?}");
     assert!(
         count < USUAL_CASES || tally.values().flatten().all(|it| *it > 0),
         "a verdict never occurs: {tally:?}"
@@ -89,7 +85,7 @@ async fn answers(cases: &[Case]) -> Vec<[Answer; 2]> {
     let mut answers =
         eventually_within(Duration::from_mins(3), "every verdict", || read(&admin, cases)).await;
     // A pod's volumes are taken one after another, so a verdict may be seen in part.
-    let deadline = Instant::now() + Duration::from_secs(10);
+    let deadline = Instant::now() + Duration::from_secs(5);
     while answers.iter().any(|[theirs, ours]| theirs.0 != ours.0) && Instant::now() < deadline {
         answers = read(&admin, cases).await.unwrap();
     }
