@@ -95,6 +95,8 @@ pub struct Core {
     untended: BTreeSet<AppId>,
     /// Gangs that hold room and still lack some.
     gathering: BTreeSet<AppId>,
+    /// Applications that an earlier leader had promised room, which they take before anybody's turn.
+    owed: BTreeSet<AppId>,
     windows: Windows,
     namespaces: HashMap<Text, NamespaceFacts>,
     priority_classes: HashMap<Text, PriorityFacts>,
