@@ -25,7 +25,7 @@ impl Authority {
         let mut params = named("trimtab-local-ca");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let key = KeyPair::generate().map_err(Error::certificate)?;
+        let key = new_key()?;
         let certificate = params.self_signed(&key).map_err(Error::certificate)?;
         Ok(Identity { certificate: certificate.pem(), key: key.serialize_pem() })
     }
@@ -63,11 +63,16 @@ impl Authority {
     fn issue(&self, params: &CertificateParams, groups: usize) -> Result<Identity, Error> {
         let signer = GroupSigner { key: &self.key, groups };
         let issuer = Issuer::from_ca_cert_der(&self.certificate, signer).map_err(Error::certificate)?;
-        let key = KeyPair::generate().map_err(Error::certificate)?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &issuer).map_err(Error::certificate)?;
         let certificate = certificate_pem(&with_organizations(certificate.der(), groups));
         Ok(Identity { certificate, key: key.serialize_pem() })
     }
+}
+
+/// P-256, since the API server checks a client certificate on every request, and P-384 takes it far longer.
+fn new_key() -> Result<KeyPair, Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(Error::certificate)
 }
 
 fn named(common_name: &str) -> CertificateParams {
