@@ -74,6 +74,7 @@ impl Mailbox {
         while let Some(key) = self.order.pop_front() {
             if let Some(pending) = self.pending.remove(&key) {
                 self.unseen_deletions -= usize::from(pending.is_unseen_deletion());
+                self.shrink();
                 return Some(pending);
             }
         }
@@ -81,6 +82,14 @@ impl Mailbox {
             *self = Self::default();
         }
         None
+    }
+
+    /// Gives memory back as a list drains, since its subscriber's own state grows meanwhile.
+    fn shrink(&mut self) {
+        if self.order.capacity() > KEPT_CAPACITY && self.order.len() < self.order.capacity() / 3 {
+            self.order.shrink_to_fit();
+            self.pending.shrink_to_fit();
+        }
     }
 
     fn sweep(&mut self) {

@@ -1,5 +1,6 @@
 //! The work queue: a cloneable handle around the pure [`state`], which takes its turns from [`turns`].
 
+mod item;
 mod state;
 mod turns;
 

@@ -5,18 +5,18 @@ use std::{collections::BTreeMap, time::Duration};
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::{Priority, turns::Turns};
+use super::{
+    Priority,
+    item::{Item, Place},
+    turns::Turns,
+};
 use crate::{
     Cause, QueueKey,
     time::{self, Rate},
 };
 
-/// How many different causes of one run are kept.
-const MAX_CAUSES: usize = 4;
 /// How many versions that arrive during a run are compared with its writes. More count as news.
 const MAX_VERSIONS: usize = 64;
-/// How long after its backoff a key that is no longer retried remembers that it failed.
-const OWN_EVENTS_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
@@ -85,59 +85,6 @@ pub(crate) struct Started<K> {
     pub(crate) failures: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Place {
-    Nowhere,
-    Timed(Instant, u64),
-    Due { since: Instant, priority: Priority, ticket: u64 },
-    Running { counts_as_attempt: bool },
-}
-
-#[derive(Debug)]
-struct Item {
-    place: Place,
-    priority: Priority,
-    /// The first and the last add that wants a run now.
-    burst: Option<(Instant, Instant)>,
-    /// The earliest time for which a run was asked ahead.
-    timer: Option<Instant>,
-    failures: u32,
-    /// When the wait after the last failure ends.
-    backoff: Option<Instant>,
-    /// While running, the versions whose events came, or `None` once anything else did.
-    /// After a failure, the versions that the run wrote.
-    versions: Option<Vec<u128>>,
-    /// When its rate limit's bucket is full again.
-    rested: Instant,
-    causes: Vec<Cause>,
-}
-
-impl Item {
-    fn note(&mut self, cause: Cause) {
-        if self.causes.len() < MAX_CAUSES && !self.causes.contains(&cause) {
-            self.causes.reserve_exact(1);
-            self.causes.push(cause);
-        }
-    }
-
-    fn set_timer(&mut self, time: Instant) {
-        self.timer = Some(self.timer.map_or(time, |earlier| earlier.min(time)));
-    }
-
-    /// Until when its rate limit or its failure still matters.
-    fn remembers_until(&self, now: Instant) -> Option<Instant> {
-        Some(self.rested).max(self.backoff.map(|end| end + OWN_EVENTS_WAIT)).filter(|time| *time > now)
-    }
-
-    /// When it should next run, if at all.
-    fn due(&self, policy: &Policy, now: Instant) -> Option<Instant> {
-        let (quiet, longest) = policy.debounce;
-        let burst = self.burst.map(|(first, last)| time::after(last, quiet).min(time::after(first, longest)));
-        let wanted = [burst, self.timer].into_iter().flatten().min()?;
-        Some(policy.rate.map_or(wanted, |rate| wanted.max(rate.next(self.rested, now))))
-    }
-}
-
 pub(crate) struct QueueState<K> {
     policy: Policy,
     /// Boxed, since a first list queues every key, and up to half of a map's slots are empty.
@@ -166,27 +113,25 @@ impl<K: QueueKey> QueueState<K> {
                 place: Place::Nowhere,
                 priority: Priority::Low,
                 burst: None,
-                timer: None,
-                failures: 0,
-                backoff: None,
-                versions: None,
-                rested: now,
-                causes: Vec::new(),
+                cause: None,
+                history: None,
             })
         });
         item.note(add.cause);
         item.priority = item.priority.max(add.priority);
         let running = matches!(item.place, Place::Running { .. });
-        let is_own =
-            |version| !running && item.versions.as_ref().is_some_and(|wrote| wrote.contains(&version));
+        let backoff = add.version.filter(|_| !running).and_then(|it| item.history.as_ref()?.backoff_for(it));
         if let Some(delay) = add.delay {
-            item.set_timer(time::after(now, delay));
-        } else if let Some(backoff) = item.backoff.filter(|_| add.version.is_some_and(is_own)) {
-            item.set_timer(backoff);
+            item.history().set_timer(time::after(now, delay));
+        } else if let Some(backoff) = backoff {
+            item.history().set_timer(backoff);
         } else {
             if running {
-                item.versions.take_if(|seen| add.version.is_none() || seen.len() >= MAX_VERSIONS);
-                item.versions.iter_mut().for_each(|seen| seen.extend(add.version));
+                let versions = &mut item.history().versions;
+                versions.take_if(|seen| add.version.is_none() || seen.len() >= MAX_VERSIONS);
+                if let Some(seen) = versions {
+                    seen.extend(add.version);
+                }
             }
             item.burst = Some((item.burst.map_or(now, |(first, _)| first), now));
         }
@@ -195,15 +140,18 @@ impl<K: QueueKey> QueueState<K> {
 
     /// Forgets a key's failures, because it now names another object.
     pub(crate) fn forgive(&mut self, key: &K) {
-        if let Some(item) = self.items.get_mut(key) {
-            (item.failures, item.backoff) = (0, None);
+        if let Some(history) = self.items.get_mut(key).and_then(|item| item.history.as_mut()) {
+            (history.failures, history.backoff) = (0, None);
         }
     }
 
     /// Forgets every run that `key` is waiting for.
     pub(crate) fn cancel(&mut self, key: K, now: Instant) {
         if let Some(item) = self.items.get_mut(&key) {
-            (item.burst, item.timer, item.backoff, item.failures) = (None, None, None, 0);
+            item.burst = None;
+            if let Some(history) = &mut item.history {
+                (history.timer, history.backoff, history.failures) = (None, None, 0);
+            }
             self.place(key, now);
         }
     }
@@ -264,19 +212,20 @@ impl<K: QueueKey> QueueState<K> {
             } else {
                 Duration::ZERO
             };
+            let history = item.history.get_or_insert_default();
             // A run that an event brings forward does not use up an attempt.
             item.place =
-                Place::Running { counts_as_attempt: item.backoff.take().is_none_or(|end| end <= now) };
-            (item.burst, item.timer, item.priority, item.versions) =
+                Place::Running { counts_as_attempt: history.backoff.take().is_none_or(|end| end <= now) };
+            (item.burst, history.timer, item.priority, history.versions) =
                 (None, None, Priority::Low, Some(Vec::new()));
             if let Some(rate) = self.policy.rate {
-                item.rested = rate.take(item.rested, now);
+                history.rested = Some(rate.take(history.rested.unwrap_or(now), now));
             }
             return Some(Started {
                 key,
-                causes: std::mem::take(&mut item.causes),
+                causes: item.cause.take().into_iter().chain(history.later_causes.drain(..)).collect(),
                 waited,
-                failures: item.failures,
+                failures: history.failures,
             });
         }
     }
@@ -285,34 +234,34 @@ impl<K: QueueKey> QueueState<K> {
     pub(crate) fn finish(&mut self, key: K, ending: Ending, now: Instant) -> bool {
         let Some(item) = self.items.get_mut(&key) else { return false };
         let counts = item.place == Place::Running { counts_as_attempt: true };
-        let (seen, mut gave_up) = (item.versions.take(), false);
+        let history = item.history.get_or_insert_default();
+        let (seen, mut gave_up) = (history.versions.take(), false);
         item.place = Place::Nowhere;
         match ending {
             Ending::Failed { wrote, at_least, terminal } if !self.draining => {
-                item.failures = item.failures.saturating_add(counts.into()).max(1);
-                gave_up = terminal || item.failures >= self.policy.max_attempts;
+                history.failures = history.failures.saturating_add(counts.into()).max(1);
+                gave_up = terminal || history.failures >= self.policy.max_attempts;
                 let (first, longest) = self.policy.backoff;
-                let backoff = time::after(now, time::doubled(first, item.failures, longest).max(at_least));
+                let backoff = time::after(now, time::doubled(first, history.failures, longest).max(at_least));
                 let only_own_events =
                     seen.is_some_and(|seen| seen.iter().all(|version| wrote.contains(version)));
                 if item.burst.take_if(|_| only_own_events).is_some() || !gave_up {
-                    item.set_timer(backoff);
+                    history.set_timer(backoff);
                 }
+                (history.backoff, history.versions) = (Some(backoff), Some(wrote));
                 if !gave_up {
                     item.priority = item.priority.max(Priority::Normal);
                     item.note(Cause::Retry);
                     self.retries += 1;
                 }
-                item.backoff = Some(backoff);
-                item.versions = Some(wrote);
             }
             Ending::Again(delay) if !self.draining => {
-                item.failures = 0;
-                item.set_timer(time::after(now, delay));
+                history.failures = 0;
+                history.set_timer(time::after(now, delay));
                 item.priority = item.priority.max(Priority::Normal);
                 item.note(Cause::Requeue);
             }
-            _ => item.failures = 0,
+            _ => history.failures = 0,
         }
         self.place(key, now);
         gave_up
