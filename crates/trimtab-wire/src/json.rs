@@ -4,6 +4,7 @@
 //! one object that is too deep to decode cannot spoil the list that it came in.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use crate::Error;
 
@@ -127,6 +128,32 @@ impl<'a> Members<'a> {
         }
         Ok(None)
     }
+}
+
+/// Cuts `metadata.managedFields` out of one object's JSON, and changes nothing else. Text that is not an
+/// object is left for its reader to refuse.
+pub fn drop_managed_fields(object: &mut Vec<u8>) {
+    if let Ok(Some(span)) = managed_fields_span(object) {
+        object.drain(span);
+    }
+}
+
+/// Where that member is, with one of the commas beside it.
+fn managed_fields_span(object: &[u8]) -> Result<Option<Range<usize>>, Error> {
+    let Some(metadata) = Members::new(object).find("metadata")? else { return Ok(None) };
+    let offset = |part: &[u8]| part.as_ptr().addr() - object.as_ptr().addr();
+    let (mut members, mut previous_end) = (Members::new(metadata), None);
+    while let Some(member) = members.next()? {
+        let (start, end) = (offset(member.whole), offset(member.whole) + member.whole.len());
+        if member.key == "managedFields" {
+            return Ok(Some(match previous_end {
+                Some(previous_end) => previous_end..end,
+                None => start..members.next()?.map_or(end, |next| offset(next.whole)),
+            }));
+        }
+        previous_end = Some(end);
+    }
+    Ok(None)
 }
 
 fn split_value(bytes: &[u8]) -> Result<(&[u8], &[u8]), Error> {

@@ -43,6 +43,7 @@ pub use error::Error;
 pub use format::{Encoding, Format};
 pub use frame::{EventKind, ListDecoder, ListMeta, MAX_OBJECT_BYTES, WatchDecoder, WatchEvent};
 pub use header::Header;
+pub use json::drop_managed_fields;
 pub use object::Object;
 pub use pack::{Packed, Packer};
 pub use table::NEWEST_MINOR;

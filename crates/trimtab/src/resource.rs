@@ -2,11 +2,13 @@
 
 use std::{
     any::TypeId,
+    collections::BTreeMap,
     fmt::{self, Write as _},
     sync::Arc,
 };
 
 use kube::core::{ApiResource, NamespaceResourceScope};
+use parking_lot::RwLock;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::ErrorKind;
@@ -50,8 +52,14 @@ struct Parts {
 impl ResourceType {
     /// The resource that `K` stands for.
     pub fn of<K: Kind>() -> Self {
+        // Every write asks, and making one takes a dozen allocations.
+        static KNOWN: RwLock<BTreeMap<TypeId, ResourceType>> = RwLock::new(BTreeMap::new());
+        if let Some(known) = KNOWN.read().get(&TypeId::of::<K>()) {
+            return known.clone();
+        }
         let namespaced = TypeId::of::<K::Scope>() == TypeId::of::<NamespaceResourceScope>();
-        Self::new(ApiResource::erase::<K>(&()), namespaced)
+        let new = Self::new(ApiResource::erase::<K>(&()), namespaced);
+        KNOWN.write().entry(TypeId::of::<K>()).or_insert(new).clone()
     }
 
     /// A resource known only at run time. [`Cluster::discover`](crate::Cluster::discover) finds one by name.

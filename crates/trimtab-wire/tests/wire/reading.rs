@@ -218,6 +218,21 @@ fn stored_json_keeps_its_own_type_and_loses_only_managed_fields() {
 }
 
 #[test]
+fn managed_fields_are_cut_out_wherever_they_stand() {
+    for (before, after) in [
+        (r#"{"metadata":{"a":1,"managedFields":[{}],"b":2},"c":3}"#, r#"{"metadata":{"a":1,"b":2},"c":3}"#),
+        (r#" {"metadata": { "managedFields": [] , "b": 2 } }"#, r#" {"metadata": { "b": 2 } }"#),
+        (r#"{"metadata":{"managedFields":null}}"#, r#"{"metadata":{}}"#),
+        (r#"{"managedFields":1,"metadata":null}"#, r#"{"managedFields":1,"metadata":null}"#),
+        (r#"{"metadata":{"managedFields":["#, r#"{"metadata":{"managedFields":["#),
+    ] {
+        let mut object = before.as_bytes().to_vec();
+        trimtab_wire::drop_managed_fields(&mut object);
+        assert_eq!(String::from_utf8(object).unwrap(), after);
+    }
+}
+
+#[test]
 fn repeated_fields_may_be_scattered_or_packed() {
     let groups = [int(4, 1), text(4, [varint(2), varint(300)].concat()), int(2, 9), int(4, 4)];
     let spec = [message(2, &[text(1, "a")]), message(14, &groups), message(2, &[text(1, "b")])];

@@ -1,9 +1,12 @@
 //! One request to the API server: its deadline, the retries that are safe, and its failure as an error.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, header};
+use http::{HeaderMap, HeaderValue, Method, header};
 use http_body_util::BodyExt;
 use kube::core::Status;
 use tokio::time::{Instant, timeout_at};
@@ -16,6 +19,8 @@ use super::{
 use crate::{ErrorKind, Leadership, time};
 
 pub(crate) const JSON: &str = "application/json";
+/// For a reply that names its own kind.
+pub(crate) static ANY_JSON: LazyLock<Format> = LazyLock::new(|| Format::json("", ""));
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 /// The largest reply that is read whole: ten times what etcd will store.
 const MAX_BODY: usize = 16 << 20;
@@ -57,8 +62,13 @@ impl<'a> Call<'a> {
 /// `path` with those parameters that have a value.
 pub(crate) fn with_query<'a>(path: &str, query: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
     let pairs = query.into_iter().filter(|(_, value)| !value.is_empty());
-    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-    if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
+    let mut uri = String::with_capacity(path.len() + 64);
+    uri.extend([path, "?"]);
+    let mut uri = form_urlencoded::Serializer::for_suffix(uri, path.len() + 1).extend_pairs(pairs).finish();
+    if uri.len() == path.len() + 1 {
+        uri.pop();
+    }
+    uri
 }
 
 /// The `Accept` header that asks for `encoding` and allows JSON, as a `kind` of `meta.k8s.io` if given.
@@ -146,10 +156,10 @@ impl Cluster {
             .uri(&call.uri)
             .header(header::ACCEPT, call.accept)
             // Compression would cost more CPU than the whole cache does.
-            .header(header::ACCEPT_ENCODING, "identity")
+            .header(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"))
             .header(header::USER_AGENT, self.user_agent());
         if let Some((content_type, _)) = call.body {
-            request = request.header(header::CONTENT_TYPE, content_type);
+            request = request.header(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         }
         let body = call.body.as_ref().map_or_else(Bytes::new, |(_, body)| body.clone());
         let sent = body.len();

@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 
 use serde::Deserialize;
-use trimtab_wire::{Format, Object};
+use trimtab_wire::Object;
 
 use crate::{
     Cluster, Key, ResourceType,
     cache::{Wait, Written, version_number},
+    cluster::request::ANY_JSON,
 };
 
 /// How many of one run's writes are remembered as its own.
@@ -29,8 +30,7 @@ pub(super) fn wait_for(cluster: &Cluster, resource: &ResourceType, key: &Key, wa
 
 /// Takes in the reply to a create, update or patch.
 pub(super) fn stored(cluster: &Cluster, resource: &ResourceType, reply: &[u8]) {
-    let (caches, format) = (cluster.informers().of(resource.name()), Format::json("", ""));
-    let object = Object::new(&format, reply);
+    let (caches, object) = (cluster.informers().of(resource.name()), Object::new(&ANY_JSON, reply));
     let Some(header) = (!caches.is_empty()).then(|| object.header().ok()).flatten() else { return };
     // A subresource may answer with a Status, which has no version.
     let Some(version) = version_number(&header.resource_version) else { return };

@@ -9,13 +9,13 @@ use kube::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use trimtab_wire::{Format, Object};
+use trimtab_wire::Object;
 
 use super::{diff, expect};
 use crate::{
     Error, ErrorKind, Key, ResourceType, Result, Target, Writer,
     cache::Wait,
-    cluster::request::{Call, JSON, with_query},
+    cluster::request::{ANY_JSON, Call, JSON, with_query},
 };
 
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -37,6 +37,7 @@ struct Options {
     subresource: Option<String>,
     field_manager: Option<String>,
     dry_run: bool,
+    managed_fields: bool,
     yielding: bool,
     delete: DeleteParams,
     lease_timeout: Option<Duration>,
@@ -83,6 +84,13 @@ impl<T> Writes<T> {
     /// Makes an apply fail with a conflict if another manager owns a field, instead of taking it over.
     pub fn without_force(mut self) -> Self {
         self.options.yielding = true;
+        self
+    }
+
+    /// Keeps `metadata.managedFields` in replies. As in reads, it is otherwise dropped, since it takes
+    /// longer to decode than the rest of most objects.
+    pub fn with_managed_fields(mut self) -> Self {
+        self.options.managed_fields = true;
         self
     }
 
@@ -201,7 +209,11 @@ impl<T> Writes<T> {
         call.method = request.method.clone();
         call.body = Some((request.content_type, body.into()));
         call.lease = self.writer.lease.as_ref();
-        Ok(self.writer.cluster.send(&call).await?.1)
+        let (_, mut reply) = self.writer.cluster.send(&call).await?;
+        if !self.options.managed_fields {
+            trimtab_wire::drop_managed_fields(&mut reply);
+        }
+        Ok(reply)
     }
 }
 
@@ -209,7 +221,7 @@ impl<T: DeserializeOwned> Writes<T> {
     pub(super) async fn exchange(&self, request: Request<'_>) -> Result<T> {
         let (verb, key) = (request.verb, request.key);
         let reply = self.send(request).await?;
-        let decoded = Object::new(&Format::json("", ""), &reply).decode();
+        let decoded = Object::new(&ANY_JSON, &reply).decode();
         decoded
             .map_err(|error| self.error(&format!("read the reply to {verb}"), key, ErrorKind::decode(error)))
     }

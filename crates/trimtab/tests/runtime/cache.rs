@@ -235,6 +235,15 @@ async fn managed_fields_are_dropped_until_a_reader_asks_for_them() {
 }
 
 #[tokio::test]
+async fn the_reply_to_a_write_has_managed_fields_only_if_asked() {
+    let rig = Rig::new().await;
+    let maps = rig.cluster.writer_without_lease().of::<ConfigMap>();
+    assert_eq!(maps.create(&rig.map("a", "1")).await.unwrap().metadata.managed_fields, None);
+    let asked = maps.with_managed_fields().create(&rig.map("b", "1")).await.unwrap();
+    assert!(asked.metadata.managed_fields.is_some());
+}
+
+#[tokio::test]
 async fn a_shared_copy_is_decoded_once_for_each_version_and_type() {
     let rig = Rig::new().await;
     rig.put("a", "1").await;
