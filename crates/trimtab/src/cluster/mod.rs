@@ -1,9 +1,11 @@
 //! A connection to one cluster, and the informers that it shares.
 
 mod builder;
+mod cork;
 mod discovery;
 mod map;
 pub(crate) mod request;
+mod route;
 mod select;
 mod socket;
 mod transport;

@@ -101,6 +101,8 @@ impl Socket {
         *rested = WAKE_UPS.take(*rested, now);
         let next = WAKE_UPS.next(*rested, now);
         if next > now || matches!(self.stream, Some(Stream::Polled(_))) {
+            // The allowance stays spent, so that one gap in a busy stream does not buy a whole new burst.
+            *rested = now + WAKE_UPS.interval * WAKE_UPS.burst;
             self.pause.as_mut().reset(now + pause);
             self.set_polled(true)?;
         }

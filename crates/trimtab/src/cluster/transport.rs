@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{FutureExt, TryFutureExt};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
@@ -20,9 +21,9 @@ use kube::client::ConfigExt;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::time::Instant;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{BoxError, ServiceBuilder};
 
-use super::socket::Socket;
+use super::{cork::Cork, route::Route};
 use crate::{ConfigError, error::chain};
 
 /// API servers allow 100 streams on a connection, and hyper would queue the rest behind watches
@@ -113,18 +114,13 @@ impl Transport {
 
 fn dialer(config: kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> {
     crate::tls::provider();
-    if config.proxy_url.is_some() {
-        // kube knows how to tunnel. Without pings, deadlines alone find a dead connection.
-        kube::Client::try_from(config.clone())?;
-        return Ok(Box::new(move |_| Ok(kube::Client::try_from(config.clone())?)));
-    }
-
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(config.connect_timeout);
     tcp.set_keepalive(Some(keepalive.idle.max(Duration::from_secs(1))));
     let tls = config.rustls_client_config()?;
+    let route = Route::new(config.proxy_url.as_ref(), &tls)?;
     let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose()?;
     let layers = ServiceBuilder::new()
         .layer(config.base_uri_layer())
@@ -133,8 +129,11 @@ fn dialer(config: kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> 
         .map_err(BoxError::from);
 
     Ok(Box::new(move |lane| {
-        let socket =
-            move |stream: TokioIo<_>| TokioIo::new(Socket::new(stream.into_inner(), lane == Lane::Watch));
+        let (route, tcp) = (route.clone(), tcp.clone());
+        let connector = tower::service_fn(move |server| {
+            let connecting = route.clone().connect(tcp.clone(), server, lane == Lane::Watch);
+            connecting.map_ok(move |stream| TokioIo::new(Cork::new(stream, lane == Lane::Shared))).boxed()
+        });
         let mut https = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
         if let Some(name) = &server_name {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
@@ -147,7 +146,7 @@ fn dialer(config: kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> 
             .http2_keep_alive_while_idle(true)
             .http2_initial_stream_window_size(STREAM_WINDOW)
             .http2_initial_connection_window_size(CONNECTION_WINDOW)
-            .build(https.enable_all_versions().wrap_connector(tcp.clone().map_response(socket)));
+            .build(https.enable_all_versions().wrap_connector(connector));
         Ok(kube::Client::new(layers.service(http), config.default_namespace.clone()))
     }))
 }
