@@ -73,8 +73,25 @@ impl Queues {
 struct Shell {
     world: Arc<World>,
     ledgers: Arc<Ledgers>,
-    /// Since when each changed limit has been waiting to come into force.
-    awaited_limits: Arc<Mutex<HashMap<trimtab::Key, Instant>>>,
+    /// Changed limits that are waiting to come into force.
+    awaited_limits: Waits,
+    /// Lists of children that are waiting for more.
+    awaited_children: Waits,
+}
+
+/// Since when the write to each object has been put off.
+#[derive(Clone, Default)]
+struct Waits(Arc<Mutex<HashMap<trimtab::Key, Instant>>>);
+
+impl Waits {
+    /// What is left of `patience`, which starts at the first call.
+    fn left(&self, key: &trimtab::Key, patience: Duration) -> Option<Duration> {
+        patience.checked_sub(self.0.lock().entry(key.clone()).or_insert_with(Instant::now).elapsed())
+    }
+
+    fn end(&self, key: &trimtab::Key) {
+        self.0.lock().remove(key);
+    }
 }
 
 impl Reconciler<Key> for Shell {
@@ -100,7 +117,12 @@ pub(crate) fn add(
     world: &Arc<World>,
     ledgers: &Arc<Ledgers>,
 ) -> Result<(), ConfigError> {
-    let shell = Shell { world: world.clone(), ledgers: ledgers.clone(), awaited_limits: Arc::default() };
+    let shell = Shell {
+        world: world.clone(),
+        ledgers: ledgers.clone(),
+        awaited_limits: Waits::default(),
+        awaited_children: Waits::default(),
+    };
     let queues = Queues::default();
     for ((name, workers, quiet, longest), queue) in CONTROLLERS.into_iter().zip(&queues.0) {
         let controller = Controller::new(name, shell.clone())

@@ -7,7 +7,6 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::api::Patch;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::time::Instant;
 use trimtab::{Action, Context, Key};
 
 use super::{Outcome, Shell, is_news, patch, recorder, replacing};
@@ -104,11 +103,10 @@ impl Shell {
             let early = status.hard != limit.status.hard && !quota::is_in_force(forest, limit);
             Some((limit.clone(), status, early))
         });
-        if planned.as_ref().is_some_and(|(_, _, early)| *early) {
-            let since = *self.awaited_limits.lock().entry(key.clone()).or_insert_with(Instant::now);
-            if let Some(left) = PATIENCE.checked_sub(since.elapsed()) {
-                return Ok(Action::RequeueAfter(left));
-            }
+        if planned.as_ref().is_some_and(|(_, _, early)| *early)
+            && let Some(left) = self.awaited_limits.left(&key, PATIENCE)
+        {
+            return Ok(Action::RequeueAfter(left));
         }
         if let Some((stored, wanted, _)) = planned {
             let status = json!({
@@ -119,7 +117,7 @@ impl Shell {
             });
             patch::<HierarchicalResourceQuota>(context, &stored.metadata, json!({"status": status})).await?;
         }
-        self.awaited_limits.lock().remove(&key);
+        self.awaited_limits.end(&key);
         Ok(Action::Done)
     }
 }

@@ -1,5 +1,7 @@
 //! Writes namespaces, `hierarchy` objects, anchors and `config`.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use serde::de::IgnoredAny;
@@ -12,6 +14,9 @@ use crate::api::{HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
 use crate::model::Model;
 use crate::plan::anchor::{self, Step};
 use crate::plan::{config, finalizers, hierarchy, namespace};
+
+/// The longest that a new child stays off its parent's list while its siblings are being made.
+const SIBLINGS_WAIT: Duration = Duration::from_secs(1);
 
 impl Shell {
     pub(super) async fn namespace(&self, name: &str, context: &Context) -> Outcome {
@@ -31,13 +36,22 @@ impl Shell {
     }
 
     pub(super) async fn hierarchy(&self, name: &str, context: &Context) -> Outcome {
-        self.world.hierarchies.cached(&Key::new(name, HIERARCHY)).await?;
+        let key = Key::new(name, HIERARCHY);
+        self.world.hierarchies.cached(&key).await?;
         let planned = self.world.read(|Model { forest, .. }| {
-            Some((hierarchy::plan(forest, name, Timestamp::now())?, forest.hierarchy(name).cloned()))
+            let wanted = hierarchy::plan(forest, name, Timestamp::now())?;
+            let early = hierarchy::awaits_children(forest, name, &wanted);
+            Some((wanted, forest.hierarchy(name).cloned(), early))
         });
+        if planned.as_ref().is_some_and(|(_, _, early)| *early)
+            && let Some(left) = self.awaited_children.left(&key, SIBLINGS_WAIT)
+        {
+            return Ok(Action::RequeueAfter(left));
+        }
+        self.awaited_children.end(&key);
         match planned {
             None => {}
-            Some((wanted, Some(stored))) => {
+            Some((wanted, Some(stored), _)) => {
                 let body = json!({
                     "metadata": {"finalizers": wanted.metadata.finalizers},
                     "spec": replacing(&stored.spec, &wanted.spec),
@@ -45,7 +59,7 @@ impl Shell {
                 });
                 patch::<HierarchyConfiguration>(context, &stored.metadata, body).await?;
             }
-            Some((wanted, None)) => {
+            Some((wanted, None, _)) => {
                 let mut object = HierarchyConfiguration {
                     status: wanted.status,
                     ..HierarchyConfiguration::new(name, wanted.spec)

@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{Trouble, conditions, finalizers, some_of};
-use crate::api::HierarchyStatus;
+use super::{Trouble, anchor, conditions, finalizers, some_of};
 use crate::api::names::condition::{ACTIVITIES_HALTED, BAD_CONFIGURATION};
 use crate::api::names::finalizer::HAS_SUBNAMESPACE;
+use crate::api::{AnchorState, HierarchyStatus};
 use crate::model::facts::Hierarchy;
 use crate::model::{Forest, Halt, MetaKind, Node};
 
@@ -38,6 +38,15 @@ pub(crate) fn plan(forest: &Forest, name: &str, now: Timestamp) -> Option<Hierar
         };
     }
     (wanted != *stored).then_some(wanted)
+}
+
+/// Whether `wanted` only adds children, and more are about to be made. One write can then list them all.
+pub(crate) fn awaits_children(forest: &Forest, name: &str, wanted: &Hierarchy) -> bool {
+    let Some((node, stored)) = forest.get(name).zip(forest.hierarchy(name)) else { return false };
+    let mut without_new = wanted.clone();
+    without_new.status.children.retain(|child| stored.status.children.binary_search(child).is_ok());
+    without_new == **stored
+        && node.anchors.keys().any(|child| anchor::standing(forest, name, child) == AnchorState::Missing)
 }
 
 pub(super) fn troubles(forest: &Forest, node: &Node) -> Vec<Trouble> {
