@@ -21,7 +21,7 @@ pub struct Entrant {
     pub environment: &'static [(&'static str, &'static str)],
 }
 
-/// It is killed when dropped, and ends by itself when the harness dies, since its input closes.
+/// It is killed when dropped, and one that reads its input also ends when the harness dies.
 pub struct Contestant {
     pub name: &'static str,
     pub started: Instant,
@@ -78,6 +78,16 @@ impl Contestant {
         let status = self.child.wait().await?;
         ensure!(status.success(), "{} failed: {status}", self.name);
         Ok(lines)
+    }
+
+    pub fn check_alive(&mut self) -> Result<()> {
+        ensure!(self.child.try_wait()?.is_none(), "{} ended early", self.name);
+        Ok(())
+    }
+
+    pub async fn kill(mut self) -> Result<()> {
+        self.check_alive()?;
+        Ok(self.child.kill().await?)
     }
 
     /// User and system time so far, from the scheduler's own count of nanoseconds.

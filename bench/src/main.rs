@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use clap::{Parser, ValueEnum, builder::RangedU64ValueParser};
 
-use crate::{programs::Programs, server::Server};
+use crate::{programs::Programs, scenario::Tree, server::Server};
 
 /// Measures Trimtab beside client-go, controller-runtime and kube-runtime. Needs Linux and Go.
 ///
@@ -20,9 +20,9 @@ use crate::{programs::Programs, server::Server};
 #[derive(Parser)]
 struct Options {
     /// What to measure.
-    #[arg(value_enum, default_values = ["cache", "reads", "controller"])]
+    #[arg(value_enum, default_values = ["cache", "reads", "controller", "tenancy"])]
     scenarios: Vec<Scenario>,
-    /// How many pods, and how many custom resources.
+    /// How many pods, and how many custom resources. The trees of namespaces are scaled by it too.
     #[arg(long, default_value_t = 10_000, value_parser = count(100, 100_000))]
     objects: usize,
     /// How many times each figure is measured.
@@ -34,6 +34,9 @@ struct Options {
     /// Keeps the loaded control plane in this folder, so that the next run need not load it.
     #[arg(long)]
     keep: Option<PathBuf>,
+    /// Runs only the entrants whose name contains this, as for profiling one.
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
     /// Runs the contestants as they were last built.
     #[arg(long)]
     no_build: bool,
@@ -53,6 +56,10 @@ enum Scenario {
     Controller,
     /// Memory after every pod has been replaced ten times. This is slow.
     Churn,
+    /// The tenancy component on a tree of 500 namespaces, with ten copies in each.
+    Tenancy,
+    /// The same on 5,000 namespaces, with two copies in each.
+    LargeTenancy,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -63,23 +70,24 @@ async fn main() -> anyhow::Result<()> {
     if !options.no_build {
         programs.build()?;
     }
+    let kept = |name: String| options.keep.as_ref().map(|keep| keep.join(name));
+    let pods = || Server::start(kept(format!("pods-{}-{}", options.objects, options.max_replicas)));
     for scenario in &options.scenarios {
-        // Each has a server to itself, and churn leaves none that is worth keeping.
-        let folder = match scenario {
-            Scenario::Cache | Scenario::Reads => {
-                Some(format!("pods-{}-{}", options.objects, options.max_replicas))
-            }
-            Scenario::Controller => Some(format!("widgets-{}", options.objects)),
-            Scenario::Churn => None,
+        // Each has a server to itself.
+        let server = match scenario {
+            Scenario::Cache | Scenario::Reads => pods().await?,
+            Scenario::Controller => Server::start(kept(format!("widgets-{}", options.objects))).await?,
+            Scenario::Churn => Server::start(None).await?,
+            Scenario::Tenancy | Scenario::LargeTenancy => Server::start_for_tenancy().await?,
         };
-        let server =
-            Server::start(options.keep.as_ref().zip(folder).map(|(keep, name)| keep.join(name))).await?;
         let bench = scenario::Bench { options: &options, programs: &programs, server: &server };
         let table = match scenario {
             Scenario::Cache => bench.cache().await.map(|table| table.to_string()),
             Scenario::Reads => bench.reads().await.map(|table| table.to_string()),
             Scenario::Controller => bench.controller().await.map(|table| table.to_string()),
             Scenario::Churn => bench.churn().await,
+            Scenario::Tenancy => bench.tenancy(Tree { namespaces: options.objects / 20, roles: 5 }).await,
+            Scenario::LargeTenancy => bench.tenancy(Tree { namespaces: options.objects / 2, roles: 1 }).await,
         };
         server.plane.stop().await;
         println!("{}", table?);

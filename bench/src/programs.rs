@@ -29,6 +29,8 @@ impl Programs {
             "trimtab-bench",
             "-p",
             "trimtab",
+            "-p",
+            "trimtab-cli",
             "--all-features",
         ]);
         cargo.args([
@@ -36,6 +38,7 @@ impl Programs {
             "--bin=bench-controller",
             "--bin=bench-kube-runtime",
             "--bin=bench-reads",
+            "--bin=trimtab",
         ]);
         // `cargo run` sets these, and build scripts that watch them would run again.
         for (name, _) in env::vars_os() {

@@ -13,7 +13,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use trimtab_testkit::{ControlPlane, eventually, write_kubeconfig};
+use trimtab_testkit::{ControlPlane, ControlPlaneBuilder, eventually, write_kubeconfig};
 
 use crate::population::Replica;
 
@@ -33,12 +33,21 @@ impl Server {
         let mut builder = ControlPlane::builder()
             .controller_manager(false)
             // Churn would otherwise fill etcd between two compactions.
-            .apiserver_arg("--etcd-compaction-interval=1m")
-            .on_progress(|step| eprintln!("{step}"));
+            .apiserver_arg("--etcd-compaction-interval=1m");
         if let Some(folder) = keep {
             builder = builder.dir(folder);
         }
-        let plane = builder.start().await?;
+        Self::launch(builder).await
+    }
+
+    /// With an audit log, and the one built-in controller that tenancy relies on.
+    pub async fn start_for_tenancy() -> Result<Self> {
+        let builder = ControlPlane::builder().audit_log(true);
+        Self::launch(builder.controller_manager_arg("--controllers=resourcequota-controller")).await
+    }
+
+    async fn launch(builder: ControlPlaneBuilder) -> Result<Self> {
+        let plane = builder.on_progress(|step| eprintln!("{step}")).start().await?;
         let mut server =
             Self { client: plane.client(), kubeconfig: plane.dir().join("bench.kubeconfig"), plane };
         server.become_service_account().await?;

@@ -33,6 +33,8 @@ import (
 type summarizer struct {
 	client  client.Client
 	release string
+	share   int
+	shares  int
 	started int64
 	patches atomic.Int64
 
@@ -41,17 +43,17 @@ type summarizer struct {
 }
 
 func (s *summarizer) Reconcile(ctx context.Context, widget *Widget) (reconcile.Result, error) {
-	status := WidgetStatus{
-		ObservedGeneration: widget.Generation,
-		Summary:            fmt.Sprintf("%d of %s by %s", widget.Spec.Replicas, widget.Spec.Image, s.release),
-	}
-	if widget.Status == status {
-		return reconcile.Result{}, nil
-	}
 	if widget.Spec.ChangedAt > s.started {
 		s.mu.Lock()
 		s.delays = append(s.delays, time.Now().UnixMicro()-widget.Spec.ChangedAt)
 		s.mu.Unlock()
+	}
+	status := WidgetStatus{
+		ObservedGeneration: widget.Generation,
+		Summary:            fmt.Sprintf("%d of %s by %s", widget.Spec.Replicas, widget.Spec.Image, s.release),
+	}
+	if widget.Status == status || int(widget.Spec.Replicas)%s.shares != s.share {
+		return reconcile.Result{}, nil
 	}
 	// A raw patch is cheaper than the usual MergeFrom, which encodes the object twice to compare it.
 	patch, err := json.Marshal(map[string]WidgetStatus{"status": status})
@@ -65,11 +67,13 @@ func (s *summarizer) Reconcile(ctx context.Context, widget *Widget) (reconcile.R
 }
 
 func run(args []string) error {
-	if len(args) != 3 {
-		return errors.New("usage: controller RELEASE WORKERS METRICS_ADDRESS")
+	if len(args) != 5 {
+		return errors.New("usage: controller RELEASE WORKERS METRICS_ADDRESS SHARE SHARES")
 	}
-	workers, err := strconv.Atoi(args[1])
-	if err != nil {
+	workers, badWorkers := strconv.Atoi(args[1])
+	share, badShare := strconv.Atoi(args[3])
+	shares, badShares := strconv.Atoi(args[4])
+	if err := errors.Join(badWorkers, badShare, badShares); err != nil {
 		return err
 	}
 	ctrllog.SetLogger(logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
@@ -87,7 +91,7 @@ func run(args []string) error {
 	if err != nil {
 		return err
 	}
-	s := &summarizer{client: mgr.GetClient(), release: args[0], started: time.Now().UnixMicro()}
+	s := &summarizer{client: mgr.GetClient(), release: args[0], share: share, shares: shares, started: time.Now().UnixMicro()}
 	err = builder.ControllerManagedBy(mgr).
 		Named("widgets").
 		For(&Widget{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).

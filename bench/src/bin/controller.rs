@@ -1,5 +1,6 @@
-//! The Widget controller on Trimtab: `bench-controller RELEASE WORKERS METRICS_ADDRESS`.
+//! The Widget controller on Trimtab: `bench-controller RELEASE WORKERS METRICS_ADDRESS SHARE SHARES`.
 //!
+//! It patches only the Widgets whose replicas, divided by `SHARES`, leave `SHARE`.
 //! It answers each line of input with its count of patches. When input closes it prints, for each change
 //! made since it started, the microseconds until the change was reconciled.
 
@@ -21,6 +22,8 @@ struct Tally {
 
 struct Summarizer {
     release: String,
+    share: u32,
+    shares: u32,
     started: u64,
     tally: Arc<Mutex<Tally>>,
 }
@@ -34,12 +37,12 @@ impl ObjectReconciler for Summarizer {
     type Object = Widget;
 
     async fn reconcile(&self, widget: Widget, context: &Context) -> Result<Action, Failure> {
-        let status = widget.wanted_status(&self.release);
-        if widget.status.as_ref() == Some(&status) {
-            return Ok(Action::Done);
-        }
         if widget.spec.changed_at > self.started {
             self.tally.lock().delays.push(now_micros().saturating_sub(widget.spec.changed_at));
+        }
+        let status = widget.wanted_status(&self.release);
+        if widget.status.as_ref() == Some(&status) || widget.spec.replicas % self.shares != self.share {
+            return Ok(Action::Done);
         }
         let patch = Patch::Merge(StatusPatch { status });
         context.write::<Widget>().status().patch(&Key::of(&widget), &patch).await?;
@@ -51,12 +54,18 @@ impl ObjectReconciler for Summarizer {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let [release, workers, metrics] = &arguments[..] else {
-        bail!("usage: bench-controller RELEASE WORKERS METRICS_ADDRESS");
+    let [release, workers, metrics, share, shares] = &arguments[..] else {
+        bail!("usage: bench-controller RELEASE WORKERS METRICS_ADDRESS SHARE SHARES");
     };
     trimtab::init_logs(trimtab::LogFormat::Text, "warn")?;
     let tally = Arc::<Mutex<Tally>>::default();
-    let summarizer = Summarizer { release: release.clone(), started: now_micros(), tally: tally.clone() };
+    let summarizer = Summarizer {
+        release: release.clone(),
+        share: share.parse()?,
+        shares: shares.parse()?,
+        started: now_micros(),
+        tally: tally.clone(),
+    };
 
     let cluster = Cluster::builder(kube::Config::infer().await?).field_manager("widgets").build()?;
     let widgets = cluster.informer::<Widget>()?.changes().filter(predicate::generation_changed);

@@ -62,7 +62,7 @@ impl Bench<'_> {
         for round in 0..self.options.rounds {
             eprintln!("changing {changes} pods");
             let mut watchers = Vec::new();
-            for entrant in &ENTRANTS[..WATCHERS] {
+            for entrant in self.chosen(&ENTRANTS[..WATCHERS]) {
                 let mut contestant = self.sync(entrant).await?;
                 contestant.idle().await?;
                 watchers.push((contestant.cpu()?, contestant));

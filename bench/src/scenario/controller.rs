@@ -1,23 +1,16 @@
 //! One controller on each runtime: it brings every Widget's status up to date, then follows paced changes.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr, TcpListener},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use http::Method;
 use kube::{Api, CustomResourceExt, api::ListParams};
 use serde_json::json;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    time::{Instant, sleep, sleep_until},
-};
+use tokio::time::{Instant, sleep, sleep_until};
 use trimtab_bench::{Widget, WidgetSpec, now_micros};
 
-use super::{Bench, ONE_THREAD, shuffled};
+use super::{Bench, ONE_THREAD, free_address, http_get, shuffled};
 use crate::{
     contestant::{Contestant, Entrant},
     population::{self, text::Dice},
@@ -41,8 +34,9 @@ const STALL: Duration = Duration::from_mins(2);
 const CPU: Metric = Metric { name: "CPU, s", target: Some(3.0) };
 const PEAK: Metric = Metric { name: "Peak RSS, MiB", target: Some(4.0) };
 const CONVERGE: Metric = Metric { name: "Time to converge, s", target: None };
-const MEDIAN: Metric = Metric { name: "Change to reconcile, p50 ms", target: None };
-const TAIL: Metric = Metric { name: "p99 ms", target: Some(1.0) };
+const TAIL_ALONE: Metric = Metric { name: "Change to reconcile alone, p99 ms", target: None };
+const MEDIAN: Metric = Metric { name: "Together, p50 ms", target: None };
+const TAIL: Metric = Metric { name: "Together, p99 ms", target: Some(1.0) };
 
 impl Bench<'_> {
     pub async fn controller(&self) -> Result<Table> {
@@ -50,11 +44,12 @@ impl Bench<'_> {
         let widgets = self.load_widgets().await?;
         let mut table = Table::new(format!("Reconciling {count} custom resources, then {changes} changes"));
 
+        let mut release = String::new();
         for (turn, entrant) in self.turns(&ENTRANTS).enumerate() {
             eprintln!("reconciling with {}", entrant.name);
-            let release = now_micros().to_string();
-            let metrics = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-            let mut contestant = self.start(entrant, &[&release, WORKERS, &metrics.to_string()])?;
+            release = now_micros().to_string();
+            let metrics = free_address()?;
+            let mut contestant = self.start(entrant, &[&release, WORKERS, &metrics.to_string(), "0", "1"])?;
             await_patches(&mut contestant, count).await?;
             let converged = contestant.started.elapsed();
             contestant.idle().await?;
@@ -65,27 +60,49 @@ impl Bench<'_> {
             table.record(entrant.name, PEAK, contestant.memory("VmHWM")?);
             table.record(entrant.name, CONVERGE, converged.as_secs_f64());
 
-            check_metrics(metrics).await.with_context(|| format!("scrape {}", entrant.name))?;
-            let lines = contestant.finish().await?;
-            let mut delays = lines.iter().map(|line| line.parse()).collect::<Result<Vec<f64>, _>>()?;
-            ensure!(delays.len() == changes, "{} timed {} of {changes} changes", entrant.name, delays.len());
-            delays.sort_by(f64::total_cmp);
-            for (metric, percent) in [(MEDIAN, 50), (TAIL, 99)] {
-                table.record(
-                    entrant.name,
-                    metric,
-                    percentile(&delays, percent).context("nothing changed")? / 1e3,
-                );
-            }
-
-            let done = self
-                .list_widgets()
-                .await?
-                .into_iter()
-                .filter(|it| it.status == Some(it.wanted_status(&release)));
-            ensure!(done.count() == count, "{} left a Widget with the wrong status", entrant.name);
+            let page = http_get(metrics, "/metrics").await?;
+            ensure!(page.contains("controller_runtime_reconcile_total{"), "{} counts no runs", entrant.name);
+            record_delays(&mut table, contestant, changes, &[(TAIL_ALONE, 99)]).await?;
+            self.check_statuses(&release).await.context(entrant.name)?;
+        }
+        for round in 0..self.options.rounds {
+            self.race(&shuffled(widgets.iter().collect(), round)[..2 * changes], &release, &mut table)
+                .await?;
         }
         Ok(table)
+    }
+
+    /// All entrants time the same changes, so that a stall of the server counts against each alike. They
+    /// share the status patches, which leaves the server and each watch the load of one controller.
+    async fn race(&self, widgets: &[&Widget], release: &str, table: &mut Table) -> Result<()> {
+        eprintln!("following {} changes together", widgets.len());
+        let entrants = self.chosen(&ENTRANTS);
+        let shares = entrants.len();
+        // One stale status for each, whose patch shows that it has synced.
+        self.change(&widgets[..shares]).await?;
+        let mut contestants = Vec::new();
+        for (share, entrant) in entrants.into_iter().enumerate() {
+            let arguments = [release, WORKERS, "127.0.0.1:0", &share.to_string(), &shares.to_string()];
+            let mut contestant = self.start(entrant, &arguments)?;
+            await_patches(&mut contestant, 1).await?;
+            contestant.idle().await?;
+            contestants.push(contestant);
+        }
+        self.change(widgets).await?;
+        for (share, mut contestant) in contestants.into_iter().enumerate() {
+            let own = (0..widgets.len()).filter(|step| replicas(*step) % shares == share).count();
+            await_patches(&mut contestant, 1 + own).await?;
+            contestant.idle().await?;
+            record_delays(table, contestant, widgets.len(), &[(MEDIAN, 50), (TAIL, 99)]).await?;
+        }
+        self.check_statuses(release).await
+    }
+
+    async fn check_statuses(&self, release: &str) -> Result<()> {
+        let widgets = self.list_widgets().await?;
+        let done = widgets.iter().filter(|it| it.status == Some(it.wanted_status(release)));
+        ensure!(done.count() == self.options.objects, "a Widget was left with the wrong status");
+        Ok(())
     }
 
     /// Each has a status from the start, so that the first entrant has the same work as the others.
@@ -121,15 +138,19 @@ impl Bench<'_> {
     /// Sends each change on time, whether or not the last has been answered.
     async fn change(&self, widgets: &[&Widget]) -> Result<()> {
         let start = Instant::now();
-        let writes = (0..).zip(widgets).map(|(step, widget)| async move {
-            sleep_until(start + PACE * step).await;
-            let change = json!({"spec": {"replicas": step % 50, "changedAt": now_micros()}});
+        let writes = widgets.iter().enumerate().map(|(step, widget)| async move {
+            sleep_until(start + PACE * u32::try_from(step)?).await;
+            let change = json!({"spec": {"replicas": replicas(step), "changedAt": now_micros()}});
             self.server
                 .write(Method::PATCH, &format!("{}?fieldManager=deployer", path_of(widget)), &change)
                 .await
         });
         try_join_all(writes).await.map(drop)
     }
+}
+
+fn replicas(step: usize) -> usize {
+    step % 50
 }
 
 fn widget(index: usize, namespaces: &[String]) -> Widget {
@@ -178,10 +199,19 @@ async fn await_patches(contestant: &mut Contestant, wanted: usize) -> Result<()>
     }
 }
 
-async fn check_metrics(address: SocketAddr) -> Result<()> {
-    let (mut connection, mut page) = (TcpStream::connect(address).await?, String::new());
-    connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
-    connection.read_to_string(&mut page).await?;
-    ensure!(page.contains("controller_runtime_reconcile_total{"), "its metrics count no reconciles");
+async fn record_delays(
+    table: &mut Table,
+    contestant: Contestant,
+    changes: usize,
+    percentiles: &[(Metric, usize)],
+) -> Result<()> {
+    let name = contestant.name;
+    let lines = contestant.finish().await?;
+    let mut delays = lines.iter().map(|line| line.parse()).collect::<Result<Vec<f64>, _>>()?;
+    ensure!(delays.len() == changes, "{name} timed {} of {changes} changes", delays.len());
+    delays.sort_by(f64::total_cmp);
+    for &(metric, percent) in percentiles {
+        table.record(name, metric, percentile(&delays, percent).context("nothing changed")? / 1e3);
+    }
     Ok(())
 }

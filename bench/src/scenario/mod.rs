@@ -4,9 +4,17 @@ mod cache;
 mod churn;
 mod controller;
 mod reads;
+mod tenancy;
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 use anyhow::Result;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
+pub use self::tenancy::Tree;
 use crate::{
     Options,
     contestant::{Contestant, Entrant},
@@ -55,8 +63,28 @@ impl Bench<'_> {
 
     /// Every entrant once in each round, with another going first each time.
     fn turns<'e>(&self, entrants: &'e [Entrant]) -> impl Iterator<Item = &'e Entrant> + use<'e> {
-        (0..self.options.rounds).flat_map(|round| entrants.iter().cycle().skip(round).take(entrants.len()))
+        let entrants = self.chosen(entrants);
+        let count = entrants.len();
+        (0..self.options.rounds)
+            .flat_map(move |round| entrants.clone().into_iter().cycle().skip(round).take(count))
     }
+
+    fn chosen<'e>(&self, entrants: &'e [Entrant]) -> Vec<&'e Entrant> {
+        let is_chosen = |it: &&Entrant| self.options.only.iter().all(|part| it.name.contains(part));
+        entrants.iter().filter(is_chosen).collect()
+    }
+}
+
+fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
+}
+
+/// The whole reply, with its status line.
+async fn http_get(address: SocketAddr, path: &str) -> Result<String> {
+    let (mut connection, mut page) = (TcpStream::connect(address).await?, String::new());
+    connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    connection.read_to_string(&mut page).await?;
+    Ok(page)
 }
 
 fn shuffled<T>(mut items: Vec<T>, seed: usize) -> Vec<T> {
