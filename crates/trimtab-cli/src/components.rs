@@ -13,7 +13,7 @@ use k8s_openapi::{
 };
 use serde_json::json;
 use trimtab::{Cluster, Key, Manager};
-use trimtab_scheduler::{Scheduler, check::MAPS};
+use trimtab_scheduler::{HttpApi, Scheduler, check::MAPS};
 use trimtab_tenancy::{
     Tenancy,
     api::{HncConfiguration, names},
@@ -87,9 +87,10 @@ impl Component {
                 }
             }
             Self::Scheduler => {
-                let install = trimtab_scheduler::install::Install::new();
+                let install =
+                    trimtab_scheduler::install::Install::new().applications(choices.application_crd);
                 Needs {
-                    crds: Vec::new(),
+                    crds: install.crds(),
                     aggregated_roles: Vec::new(),
                     cluster_rules: install.cluster_rules(),
                     namespace_rules: install.namespace_rules(),
@@ -101,15 +102,23 @@ impl Component {
 
     /// What every installation grants, whatever its choices.
     pub fn least_needs(self) -> Needs {
-        self.needs(&InstallChoices { tenants_edit_quotas: false, propagate_only: Some(Vec::new()) })
+        self.needs(&InstallChoices { propagate_only: Some(Vec::new()), ..InstallChoices::default() })
     }
 
-    pub async fn add_to(self, manager: &Manager, home: &Home, options: &RunOptions) -> Result<()> {
+    /// Returns its routes for the console, if it has any.
+    pub async fn add_to(
+        self,
+        manager: &Manager,
+        home: &Home,
+        options: &RunOptions,
+    ) -> Result<Option<HttpApi>> {
         match self {
-            Self::Tenancy => Ok(options.tenancy().add_to(manager).await?),
+            Self::Tenancy => Ok(options.tenancy().add_to(manager).await.map(|()| None)?),
             Self::Scheduler => {
-                let scheduler = Scheduler::new().takeover(options.scheduler_takeover);
-                Ok(scheduler.config_namespace(home.config_namespace()).add_to(manager).await?)
+                let scheduler = Scheduler::new()
+                    .takeover(options.scheduler_takeover)
+                    .fault_injection(options.scheduler_fault_injection);
+                Ok(Some(scheduler.config_namespace(home.config_namespace()).add_to(manager).await?))
             }
         }
     }
@@ -149,7 +158,7 @@ impl fmt::Display for Component {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Tenancy")]
 pub struct InstallChoices {
     /// Let the roles edit and admin write hierarchical quotas, as HNC does, and so lift them
@@ -158,6 +167,9 @@ pub struct InstallChoices {
     /// Grant the right to copy only roles, role bindings and these, such as secrets,limitranges [default: any]
     #[arg(long, env = "TRIMTAB_PROPAGATE_ONLY", value_delimiter = ',', value_name = "RESOURCES")]
     propagate_only: Option<Vec<String>>,
+    /// Define the optional kind Application, which gives an application its queue and task groups
+    #[arg(long, env = "TRIMTAB_APPLICATION_CRD", help_heading = "Scheduler")]
+    application_crd: bool,
 }
 
 /// Patterns are never split at commas, which they may contain.
@@ -195,6 +207,9 @@ pub struct RunOptions {
     /// Also schedule new pods that name another scheduler, outside kube-system and our namespace
     #[arg(long, env = "TRIMTAB_SCHEDULER_TAKEOVER", help_heading = "Scheduler")]
     scheduler_takeover: bool,
+    /// Let anybody who reaches the console inject faults, which stop scheduling; for rehearsals
+    #[arg(long, env = "TRIMTAB_SCHEDULER_FAULT_INJECTION", help_heading = "Scheduler")]
+    scheduler_fault_injection: bool,
 }
 
 impl RunOptions {

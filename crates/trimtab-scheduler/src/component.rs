@@ -5,8 +5,8 @@ use std::sync::Arc;
 use trimtab::{ConfigError, Manager};
 
 use crate::{
-    Publisher, admission,
-    controller::{self, Feeds, configuration::Follower},
+    HttpApi, Publisher, admission,
+    controller::{self, Feeds, applications, configuration::Follower, desk::Desk, faults::Faults},
     publisher,
 };
 
@@ -30,6 +30,7 @@ pub enum Error {
 #[must_use]
 pub struct Scheduler {
     takeover: bool,
+    fault_injection: bool,
     config_namespace: Option<String>,
     publisher: Option<Publisher>,
 }
@@ -58,8 +59,15 @@ impl Scheduler {
         self
     }
 
+    /// Whether whoever reaches the [`HttpApi`] may inject faults, which stop scheduling. Default: no.
+    pub fn fault_injection(mut self, allowed: bool) -> Self {
+        self.fault_injection = allowed;
+        self
+    }
+
     /// Adds the component `scheduler` to a manager that has a webhook server and is not running yet.
-    pub async fn add_to(self, manager: &Manager) -> Result<(), Error> {
+    /// Returns its HTTP routes, for the caller to serve if it likes.
+    pub async fn add_to(self, manager: &Manager) -> Result<HttpApi, Error> {
         let config_namespace = self.config_namespace.unwrap_or_else(|| manager.namespace().into());
         let (cluster, component) = (manager.cluster(), manager.component("scheduler")?);
         let identity = cluster.identity().await?.username.unwrap_or_default();
@@ -83,7 +91,16 @@ impl Scheduler {
         let checked = feeds.clone();
         manager
             .readiness_check("scheduler", move || checked.check_synced().map_err(|error| error.to_string()));
-        component.spawn("scheduler", move |context| controller::lead(feeds.clone(), config.clone(), context));
-        Ok(())
+        let (desk, faults) =
+            (Desk::new(component.leadership().clone()), self.fault_injection.then(|| Faults::new(cluster)));
+        applications::add(&component, &desk)?;
+        if let Some(faults) = &faults {
+            manager.spawn("scheduler-faults", faults.clone().run());
+        }
+        let api = HttpApi::new(manager, desk.clone(), faults.clone());
+        component.spawn("scheduler", move |context| {
+            controller::lead(feeds.clone(), config.clone(), desk.clone(), faults.clone(), context)
+        });
+        Ok(api)
     }
 }

@@ -8,7 +8,11 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{CustomResourceExt, Resource};
 use trimtab::{Cluster, Key, Result};
 
-use crate::{api::OpportunisticResource, config::MAPS, names::WEBHOOKS};
+use crate::{
+    api::{Application, OpportunisticResource},
+    config::MAPS,
+    names::WEBHOOKS,
+};
 
 const READ: &str = "get list watch";
 
@@ -17,6 +21,7 @@ const READ: &str = "get list watch";
 #[must_use]
 pub struct Install {
     publish_windows: bool,
+    applications: bool,
 }
 
 /// A rule, from lists of words.
@@ -49,9 +54,19 @@ impl Install {
         self
     }
 
+    /// Whether to define the kind `Application`. The rights are granted anyway, so it can come later. Default: no.
+    pub fn applications(mut self, define: bool) -> Self {
+        self.applications = define;
+        self
+    }
+
     /// The definitions of the optional kinds that were chosen.
     pub fn crds(&self) -> Vec<CustomResourceDefinition> {
-        self.publish_windows.then(OpportunisticResource::crd).into_iter().collect()
+        self.publish_windows
+            .then(OpportunisticResource::crd)
+            .into_iter()
+            .chain(self.applications.then(Application::crd))
+            .collect()
     }
 
     /// The rights that the component needs in the whole cluster.
@@ -66,6 +81,8 @@ impl Install {
             rule("", "pods/status pods/resize", "patch"),
             // Placeholders are made and removed, and victims deleted.
             rule("", "pods", "create delete"),
+            rule("yunikorn.apache.org", "applications", READ),
+            rule("yunikorn.apache.org", "applications/status", "patch"),
             rule("policy", "poddisruptionbudgets", READ),
             rule("titus.netflix.com", "opportunistic-resources", READ),
             rule("", "persistentvolumes persistentvolumeclaims", &format!("{READ} patch")),

@@ -8,6 +8,7 @@ mod component;
 mod config;
 mod controller;
 mod facts;
+mod http;
 pub mod install;
 mod model;
 mod names;
@@ -17,5 +18,8 @@ mod publisher;
 pub mod rehearsal;
 mod time;
 
-pub use component::{Error, Scheduler};
-pub use publisher::Publisher;
+pub use self::{
+    component::{Error, Scheduler},
+    http::HttpApi,
+    publisher::Publisher,
+};

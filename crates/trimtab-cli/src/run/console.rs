@@ -1,7 +1,8 @@
-//! The console's address: a manager's diagnostics as read-only JSON.
+//! The console's address: a manager's diagnostics as read-only JSON, and the scheduler's routes.
 
 use std::{
     convert::Infallible,
+    io,
     net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
@@ -9,18 +10,37 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, uri::Authority};
-use hyper::{server::conn::http1, service::service_fn};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use hyper::{
+    body::{Body, Bytes, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Notify,
+    task::JoinSet,
+    time::timeout,
+};
 use trimtab::{ControllerStatus, Diagnostics, Failure, InformerStatus, KeyStatus, Outcome, Run};
+use trimtab_scheduler::HttpApi;
 
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 64;
-/// Each connection carries one request, and gets this long for it.
-const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
+/// Each connection carries one request. It gets this long until its answer begins, and again for each further piece.
+const STALL_LIMIT: Duration = Duration::from_secs(10);
+/// The longest head of a request, and about the most of an answer that waits for a slow reader.
+const MAX_BUFFER: usize = 64 << 10;
 const PATHS: [&str; 3] =
     ["/diagnostics/informers", "/diagnostics/controllers", "/diagnostics/runs?key=NAMESPACE/NAME"];
+const SCHEDULER_PATHS: [&str; 4] = [
+    "/ws/v1/partitions",
+    "/ws/v1/partition/default/queues",
+    "/ws/v1/partition/default/applications/active",
+    "/ws/v1/partition/default/nodes",
+];
 
 pub struct Console {
     listener: TcpListener,
@@ -41,7 +61,8 @@ impl Console {
     }
 
     /// Serves until it is dropped.
-    pub async fn serve(self, diagnostics: Diagnostics) -> Result<(), Failure> {
+    pub async fn serve(self, diagnostics: Diagnostics, scheduler: Option<HttpApi>) -> Result<(), Failure> {
+        let site = Arc::new(Site { hosts: self.hosts, diagnostics, scheduler });
         let mut connections = JoinSet::new();
         loop {
             let accepted = tokio::select! {
@@ -53,14 +74,59 @@ impl Console {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let (hosts, diagnostics) = (self.hosts.clone(), diagnostics.clone());
-            let service = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(reply(answer(&request, &hosts, &diagnostics))))
-            });
-            let connection =
-                http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-            connections.spawn(tokio::time::timeout(CONNECTION_LIMIT, connection));
+            connections.spawn(site.clone().converse(stream));
         }
+    }
+}
+
+struct Site {
+    hosts: Arc<[String]>,
+    diagnostics: Diagnostics,
+    scheduler: Option<HttpApi>,
+}
+
+impl Site {
+    async fn converse(self: Arc<Self>, stream: TcpStream) {
+        let (site, progress) = (&self, &Arc::new(Notify::new()));
+        let service = service_fn(move |request| async move {
+            let (reply, progress) = (site.answer(request).await, progress.clone());
+            let noted = move |frame| {
+                progress.notify_one();
+                frame
+            };
+            // Watching a body would hide its length, and one whose length is known is a single frame.
+            let is_whole = reply.body().size_hint().exact().is_some();
+            Ok::<_, Infallible>(if is_whole {
+                reply
+            } else {
+                reply.map(|body| body.map_frame(noted).boxed_unsync())
+            })
+        });
+        let mut server = http1::Builder::new();
+        let connection =
+            server.keep_alive(false).max_buf_size(MAX_BUFFER).serve_connection(TokioIo::new(stream), service);
+        let stalled = async { while timeout(STALL_LIMIT, progress.notified()).await.is_ok() {} };
+        tokio::select! {
+            _ = connection => {}
+            () = stalled => {}
+        }
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Response<UnsyncBoxBody<Bytes, io::Error>> {
+        let answer = match &self.scheduler {
+            _ if !is_our_host(request.headers().get(header::HOST), &self.hosts) => Err((
+                StatusCode::FORBIDDEN,
+                "this host name is not allowed; use an IP address, or --console-host",
+            )),
+            Some(scheduler) if HttpApi::serves(request.uri().path()) => {
+                return scheduler.answer(request).await;
+            }
+            None if HttpApi::serves(request.uri().path()) => {
+                Err((StatusCode::NOT_FOUND, "this path is the scheduler's, which is not among --components"))
+            }
+            scheduler => answer(&request, &self.diagnostics, scheduler.is_some()),
+        };
+        reply(answer).map(|text| text.map_err(|never| match never {}).boxed_unsync())
     }
 }
 
@@ -94,17 +160,14 @@ fn is_our_host(header: Option<&HeaderValue>, hosts: &[String]) -> bool {
         || hosts.iter().map(String::as_str).chain(["localhost"]).any(|ours| ours.eq_ignore_ascii_case(host))
 }
 
-fn answer<B>(request: &Request<B>, hosts: &[String], diagnostics: &Diagnostics) -> Answer {
-    if !is_our_host(request.headers().get(header::HOST), hosts) {
-        return Err((
-            StatusCode::FORBIDDEN,
-            "this host name is not allowed; use an IP address, or --console-host",
-        ));
-    }
+fn answer<B>(request: &Request<B>, diagnostics: &Diagnostics, has_scheduler: bool) -> Answer {
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         return Err((StatusCode::METHOD_NOT_ALLOWED, "diagnostics are read-only"));
     }
     match request.uri().path() {
+        "/" if has_scheduler => {
+            Ok(json!({ "paths": PATHS.iter().chain(&SCHEDULER_PATHS).collect::<Vec<_>>() }))
+        }
         "/" => Ok(json!({ "paths": PATHS })),
         "/diagnostics/informers" => Ok(diagnostics.informers().iter().map(informer).collect()),
         "/diagnostics/controllers" => Ok(diagnostics.controllers().iter().map(controller).collect()),

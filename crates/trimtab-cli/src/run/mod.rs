@@ -33,7 +33,7 @@ pub struct Run {
     #[arg(long, env = "TRIMTAB_PROBE_ADDRESS", default_value = ":8081")]
     #[arg(value_name = "ADDRESS", value_parser = flags::address)]
     probe_address: SocketAddr,
-    /// Where to serve diagnostics, to anybody who can connect
+    /// Where to serve diagnostics and the scheduler's /ws/v1 routes, to anybody who can connect
     #[arg(long, env = "TRIMTAB_CONSOLE_ADDRESS", default_value = "127.0.0.1:9080")]
     #[arg(value_name = "ADDRESS", value_parser = flags::address)]
     console_address: SocketAddr,
@@ -149,10 +149,11 @@ pub async fn assemble(
     console: Console,
 ) -> Result<Manager> {
     let manager = builder.build()?;
+    let mut scheduler = None;
     for component in components {
-        component.add_to(&manager, home, options).await?;
+        scheduler = component.add_to(&manager, home, options).await?.or(scheduler);
     }
     tracing::info!(console = %console.address(), "serving diagnostics");
-    manager.spawn("console", console.serve(manager.diagnostics()));
+    manager.spawn("console", console.serve(manager.diagnostics(), scheduler));
     Ok(manager)
 }

@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use trimtab_testkit::{Binaries, eventually};
 
-use crate::rig::{Ended, Process, TRIMTAB, command, finish};
+use crate::rig::{Ended, Process, TRIMTAB, command, finish, http};
 
 /// A user with the Kubernetes programs in a folder that is not on their `PATH`.
 struct User {
@@ -67,6 +67,20 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     assert_eq!(["Running", "Pending"].map(|phase| listed.matches(phase).count()), [3, 1], "{listed}");
     assert!(user.paste(&up, why).await.ok().contains("root.batch.training"));
     assert!(user.paste(&up, queues).await.ok().contains("- name: training"));
+    let address =
+        |name| out.lines().find_map(|line| line.trim().strip_prefix(name)?.split('/').nth(2)).unwrap();
+    let (console, waiting) =
+        (address("diagnostics:"), "GET /ws/v1/partition/default/queue/root.batch.training/applications");
+    assert!(http(console, waiting, console).1.contains(r#""allocationLog":[{"#));
+    assert_eq!(http(console, waiting, "rebound.example").0, 403);
+    eventually("the scheduler's metrics", || async {
+        let (_, text) = http(address("metrics:"), "GET /metrics", "localhost");
+        text.contains(r#"yunikorn_queue_app{queue="root.batch.training""#)
+            && text
+                .lines()
+                .any(|it| it.starts_with("trimtab_informer_synced{") && it.ends_with(r#""pods"} 1.0"#))
+    })
+    .await;
     user.paste(&up, "kubectl delete pod train-1 -n batch").await.ok();
     user.paste(&up, "kubectl wait pod/train-3 -n batch --for=condition=Ready").await.ok();
     finish(&mut user.up("")).await.failed_in_one_line(&["in use by another control plane"]);

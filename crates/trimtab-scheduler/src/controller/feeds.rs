@@ -18,7 +18,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use trimtab::{Cluster, Event, Informer, Key, ResourceType, Result, Selection};
 
 use crate::{
-    api::OpportunisticResource,
+    api::{Application, OpportunisticResource},
     facts::{Attachment, Driver, Object, PodFacts, PodView, Window},
     model::{Input, StorageInput},
     time::Time,
@@ -72,7 +72,7 @@ impl<T: DeserializeOwned + 'static> Feed for Typed<T> {
         let read = self.read;
         let input = move |event: &Event<T>| {
             let is_there = matches!(event, Event::Added(_) | Event::Updated { .. });
-            // The runtime reports an object that does not decode. Only a window, which is not built in, can be one.
+            // The runtime reports an object that does not decode. Only one of a custom kind can be such.
             (event.object().key().clone(), read(is_there.then(|| event.object().decode().ok()).flatten()))
         };
         let mut events = self.informer.subscribe();
@@ -120,6 +120,9 @@ impl Feeds {
             feed(windows(), |it| Input::Window(it.and_then(Window::read)))?,
             feed(cluster.select::<Namespace>(), |it: Option<Object>| {
                 Input::Namespace(facts(it).map(Box::new))
+            })?,
+            feed(cluster.select::<Application>().optional(), |it: Option<Object<_>>| {
+                Input::Declaration(facts(it).map(Box::new))
             })?,
             feed(cluster.select::<PriorityClass>(), |it: Option<Object>| Input::PriorityClass(facts(it)))?,
             feed(cluster.select::<PodDisruptionBudget>(), |it: Option<Object<_, _>>| {

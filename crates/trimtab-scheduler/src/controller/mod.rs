@@ -1,6 +1,9 @@
 //! The shell around the core: it feeds it from the watches, and carries out what it decides.
 
+pub mod applications;
 pub mod configuration;
+pub mod desk;
+pub mod faults;
 mod feeds;
 mod outbox;
 mod writes;
@@ -13,7 +16,7 @@ use tokio::{sync::watch, time::Instant};
 use trimtab::{Context, Failure};
 
 pub use self::feeds::Feeds;
-use self::{outbox::Outbox, writes::Hands};
+use self::{desk::Desk, faults::Faults, outbox::Outbox, writes::Hands};
 use crate::{config::Config, model::Core, time::Time};
 
 /// How many events, or decisions, are dealt with before the rest get a turn.
@@ -40,6 +43,8 @@ impl Clock {
 pub async fn lead(
     feeds: Arc<Feeds>,
     mut configs: watch::Receiver<Option<Arc<Config>>>,
+    desk: Desk,
+    faults: Option<Faults>,
     context: Context,
 ) -> Result<(), Failure> {
     feeds.catch_up().await?;
@@ -47,7 +52,8 @@ pub async fn lead(
     let clock = Clock(Instant::now(), Timestamp::now().into());
     let mut core = Core::new(config, clock.now());
     let mut inputs = feeds.subscribe(|key, input| core.apply(key, input)).ready_chunks(BATCH);
-    let mut outbox = Outbox::new(Hands::new(context, feeds.pods.clone()));
+    let mut outbox = Outbox::new(Hands::new(context, feeds.pods.clone(), faults));
+    let mut questions = desk.open();
     let mut was_fresh = true;
     tracing::info!("scheduling");
     loop {
@@ -57,7 +63,8 @@ pub async fn lead(
         }
         core.pause_lending(!may_lend);
         let may_decide = is_fresh && core.backlog() < MAX_BACKLOG;
-        let has_more = may_decide && core.decide(BATCH);
+        let has_more = may_decide && desk.decide(&mut core, BATCH);
+        desk.report(&mut core);
         let deadlines = [
             is_fresh.then(|| outbox.send(&mut core)).flatten(),
             core.next_deadline().filter(|_| may_decide).map(|at| clock.instant(at)),
@@ -81,12 +88,20 @@ pub async fn lead(
                 core.advance(clock.now());
                 outbox.take_in(report, &mut core);
             }
+            Some(question) = questions.recv() => {
+                core.advance(clock.now());
+                question(&core);
+                continue;
+            }
             () = tokio::task::yield_now(), if has_more => core.advance(clock.now()),
             () = tokio::time::sleep_until(deadline.unwrap_or(clock.0)), if deadline.is_some() => core.advance(clock.now()),
         }
-        // However busy the watches are, the writes move on.
+        // However busy the watches are, the writes move on, and so do the questions.
         while let Some(Some(report)) = outbox.next().now_or_never() {
             outbox.take_in(report, &mut core);
+        }
+        if let Ok(question) = questions.try_recv() {
+            question(&core);
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use trimtab::{Context, Error, Informer, Key, Recorder, Result, Subject, Writes};
 
-use super::feeds::resource_claims;
+use super::{faults::Faults, feeds::resource_claims};
 use crate::{
     config::Config,
     facts::{Loan, Lowered, PodFacts, PodView, Text},
@@ -22,6 +22,7 @@ const MAX_MESSAGE: usize = 2048;
 pub struct Hands {
     context: Context,
     pods: Informer<PodView>,
+    faults: Option<Faults>,
 }
 
 impl Subject for PodRef {
@@ -65,8 +66,8 @@ fn requests(loan: &Loan, amount: fn(&Lowered) -> i64) -> Value {
 }
 
 impl Hands {
-    pub fn new(context: Context, pods: Informer<PodView>) -> Self {
-        Self { context, pods }
+    pub fn new(context: Context, pods: Informer<PodView>, faults: Option<Faults>) -> Self {
+        Self { context, pods, faults }
     }
 
     pub fn recorder(&self) -> &Recorder {
@@ -82,6 +83,9 @@ impl Hands {
         let result = match deed {
             Deed::Bind { node, loan, .. } => return self.bind(pod, node, loan.as_ref(), *attempts).await,
             Deed::Prepare { steps, .. } => Box::pin(self.prepare(pod, steps)).await,
+            Deed::Make(_) if self.faults.as_ref().is_some_and(Faults::strike_creation) => {
+                return Outcome::Refused("the fault POD_CREATE_ERROR is injected".into());
+            }
             Deed::Make(placeholder) => Box::pin(self.make(pod, placeholder, config)).await,
             other => match Box::pin(self.change(pod, other)).await {
                 Err(error) if error.is_not_found() => Ok(()),

@@ -1,5 +1,6 @@
 //! What the core needs to know of each Kubernetes object, read through small views of it.
 
+mod declaration;
 mod demands;
 mod gang;
 mod lending;
@@ -14,7 +15,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-pub use self::{demands::*, gang::*, lending::*, node::*, pod::*, selector::*, storage::*, submission::*};
+pub use self::{
+    declaration::*, demands::*, gang::*, lending::*, node::*, pod::*, selector::*, storage::*, submission::*,
+};
 use crate::time::Time;
 
 pub type Text = Arc<str>;

@@ -24,6 +24,10 @@ impl Labels {
         self.get(key).map(|value| &**value).filter(|value| !value.is_empty())
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&Text, &Text)> {
+        self.0.iter().map(|(key, value)| (key, value))
+    }
+
     pub fn are_among(&self, others: &Self) -> bool {
         self.0.iter().all(|(key, value)| others.get(key) == Some(value))
     }

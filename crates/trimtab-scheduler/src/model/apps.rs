@@ -51,6 +51,7 @@ impl Core {
             _ => match (self.application_for(&facts, submission), before) {
                 (Ok(app), _) => return self.insert(*facts, Some(app)),
                 (Err(cause), Some(Outside::Unplaced(_, Some(at)))) if *at <= self.now => {
+                    self.note_rejection(&facts, submission, &cause);
                     return self.fail(pod, "ApplicationRejected", cause.into());
                 }
                 (Err(_), Some(Outside::Unplaced(_, Some(at)))) => Outside::Unplaced(facts, Some(*at)),
@@ -98,10 +99,12 @@ impl Core {
             return Ok(*app);
         }
         let namespace = self.namespaces.get(name).cloned().unwrap_or_default();
+        let (queue, gang) =
+            self.declarations.apply_to(name, &key.1).map(|it| (it.queue, it.gang)).unwrap_or_default();
         let submitter = Submitter {
             identity: submission.identity(),
             namespace: name.clone(),
-            requested: submission.queue.clone(),
+            requested: queue.or_else(|| submission.queue.clone()),
             parent_queue: namespace.parent_queue,
         };
         let is_bound = matches!(facts.standing, Standing::Bound { .. });
@@ -123,7 +126,12 @@ impl Core {
         let mut warnings = Vec::from_iter(
             namespace.problem.map(|it| ("InvalidNamespace", format!("namespace {name}: {it}"))),
         );
-        match submission.gang.as_ref().filter(|_| self.config.settings.gangs).map(GangText::parse) {
+        match gang
+            .as_ref()
+            .or(submission.gang.as_ref())
+            .filter(|_| self.config.settings.gangs)
+            .map(GangText::parse)
+        {
             Some(Ok(Some(spec))) => {
                 if let Err(cause) = self.check_gang(app, &spec)
                     && !is_bound
@@ -143,6 +151,7 @@ impl Core {
             self.notices.push(Notice::Warning { pod, reason, note });
         }
         self.app_ids.insert(key, app);
+        self.note_opening(app);
         Ok(app)
     }
 
@@ -161,7 +170,9 @@ impl Core {
 
     pub(super) fn review_app_of(&mut self, pod: PodId) {
         if let Some(member) = &self.pods[pod].member {
-            self.review_app(member.app);
+            let app = member.app;
+            self.note_stage(pod);
+            self.review_app(app);
         }
     }
 
@@ -184,6 +195,7 @@ impl Core {
         if app.pods.is_empty() {
             self.set_timer(if state == before { since } else { self.now } + COMPLETING, Timer::App(id));
         }
+        self.note_state(id);
         self.queues.count(id, counted);
         if counted && !was_counted {
             // Its other pods may be held by the limit that it has now got under.
@@ -201,7 +213,7 @@ impl Core {
             self.close_to_newcomers(id);
             self.untended.remove(&id);
             self.gathering.remove(&id);
-            self.queues.close(id);
+            self.finish(id);
         }
     }
 

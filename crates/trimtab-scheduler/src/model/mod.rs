@@ -11,14 +11,17 @@ mod binding;
 mod cluster;
 mod counts;
 mod decide;
+mod declared;
 mod gang;
 mod interner;
 mod lend;
 mod pods;
 mod preempt;
 mod queues;
+mod records;
 #[cfg(test)]
 mod tests;
+pub mod view;
 mod waiting;
 
 use std::{
@@ -33,19 +36,23 @@ use trimtab::Key;
 pub use self::{
     action::{Action, Deed, Notice, Outcome, Placeholder, PodRef, Reason},
     cluster::{Step, StorageInput},
+    declared::Progress,
+    queues::AppState,
 };
 use self::{
     apps::Outsider,
     binding::Underway,
     cluster::Cluster,
+    declared::Declarations,
     lend::Windows,
     pods::Pod,
     queues::{AppId, Queues},
+    records::Records,
     waiting::Waiting,
 };
 use crate::{
     config::Config,
-    facts::{BudgetFacts, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts, Text, Window},
+    facts::{BudgetFacts, Declaration, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts, Text, Window},
     time::Time,
 };
 
@@ -61,6 +68,7 @@ pub enum Input {
     PriorityClass(Option<PriorityFacts>),
     Budget(Option<BudgetFacts>),
     Window(Option<Window>),
+    Declaration(Option<Box<Declaration>>),
     Storage(Box<StorageInput>),
 }
 
@@ -104,6 +112,8 @@ pub struct Core {
     timers: BTreeSet<(Time, Timer)>,
     actions: VecDeque<Action>,
     notices: Vec<Notice>,
+    declarations: Declarations,
+    records: Records,
 }
 
 impl Core {
@@ -130,6 +140,8 @@ impl Core {
             timers: BTreeSet::new(),
             actions: VecDeque::new(),
             notices: Vec::new(),
+            declarations: Declarations::default(),
+            records: Records::new(now),
         };
         core.configure(config);
         core
@@ -144,6 +156,7 @@ impl Core {
         self.queues.configure(&config.partition);
         self.config = config;
         self.rehouse_recovered();
+        self.note_queues();
         self.readmit(|_| true);
         self.review_waiting(true);
         self.set_timer(self.now, Timer::Quotas);
@@ -152,6 +165,7 @@ impl Core {
     /// Moves the clock, which never goes back.
     pub fn advance(&mut self, now: Time) {
         self.now = self.now.max(now);
+        self.note_time();
     }
 
     pub fn apply(&mut self, key: Key, input: Input) {
@@ -160,6 +174,7 @@ impl Core {
             Input::Node(facts) => {
                 let name = key.name().into();
                 let node = self.cluster.node_named(&name);
+                self.note_node(node, facts.as_deref());
                 if self.cluster.set_node(node, facts.map(|it| *it)) {
                     self.choose_window(&name);
                 }
@@ -179,6 +194,7 @@ impl Core {
             Input::Budget(Some(facts)) => drop(self.budgets.insert(key, facts)),
             Input::Budget(None) => drop(self.budgets.remove(&key)),
             Input::Window(window) => self.set_window(key, window),
+            Input::Declaration(facts) => self.declare(&key, facts.map(|it| *it)),
             Input::Storage(input) => {
                 self.cluster.storage.apply(key, *input);
                 self.cluster.changes.storage = true;

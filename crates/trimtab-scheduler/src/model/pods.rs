@@ -133,6 +133,7 @@ impl Core {
             self.queues.apps[app].placeholders += usize::from(self.pods[id].is_placeholder());
             self.join_gang(app, id, &standing, gang_stage);
         }
+        self.note_arrival(id, &standing);
         self.stand(id, standing);
     }
 
@@ -200,6 +201,7 @@ impl Core {
     }
 
     pub(super) fn remove(&mut self, id: PodId) {
+        self.note_removal(id);
         self.leave(id);
         let pod = self.pods.remove(id);
         self.pod_ids.remove(&pod.key);

@@ -11,7 +11,7 @@ use tokio::{
     sync::{Mutex, MutexGuard, oneshot, watch},
 };
 use trimtab::{Cluster, Election, Manager, webhook::WebhookServer};
-use trimtab_scheduler::{Scheduler, install::Install};
+use trimtab_scheduler::{HttpApi, Scheduler, install::Install};
 use trimtab_testkit::{ControlPlane, Nodes, eventually};
 
 use crate::user::{User, object, with};
@@ -52,6 +52,7 @@ fn binding(kind: &str, path: &str, role: &str, subject: &Value) -> Value {
 pub struct Replica {
     runtime: Option<Runtime>,
     pub cluster: Cluster,
+    pub api: HttpApi,
     webhooks: SocketAddr,
     ready: watch::Receiver<bool>,
 }
@@ -85,17 +86,17 @@ impl Launch {
             let webhooks = WebhookServer::new(LOOPBACK.parse().unwrap()).url(&self.url);
             let manager = Manager::builder("trimtab", &cluster).namespace(HOME).election(self.election);
             let manager = manager.webhook_server(webhooks).build().unwrap();
-            self.scheduler.add_to(&manager).await.unwrap();
+            let api = self.scheduler.add_to(&manager).await.unwrap();
             let ready = manager.ready();
             tokio::spawn(async move {
                 ready.await;
                 is_ready.send_replace(true);
             });
-            tell.send((cluster, manager.webhook_address().unwrap())).ok().unwrap();
+            tell.send((cluster, api, manager.webhook_address().unwrap())).ok().unwrap();
             manager.run_until(std::future::pending()).await.unwrap();
         });
-        let (cluster, webhooks) = told.await.unwrap();
-        Replica { runtime: Some(runtime), cluster, webhooks, ready }
+        let (cluster, api, webhooks) = told.await.unwrap();
+        Replica { runtime: Some(runtime), cluster, api, webhooks, ready }
     }
 }
 

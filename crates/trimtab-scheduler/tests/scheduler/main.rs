@@ -6,6 +6,7 @@
     reason = "helpers of tests fail by panicking"
 )]
 
+mod api;
 mod differential;
 mod faults;
 mod harness;

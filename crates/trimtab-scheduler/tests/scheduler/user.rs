@@ -28,6 +28,7 @@ pub fn object(kind: &str, path: &str) -> Value {
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
         "Deployment" | "ReplicaSet" => "apps/v1",
         "Job" | "CronJob" => "batch/v1",
+        "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
         "PriorityClass" => "scheduling.k8s.io/v1",
         "ResourceClaim" => "resource.k8s.io/v1",

@@ -14,7 +14,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use prometheus_client::registry::{Metric, Registry};
+use prometheus_client::{
+    collector::Collector,
+    registry::{Metric, Registry},
+};
 use tokio::net::TcpListener;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -224,6 +227,11 @@ impl Manager {
     /// Adds a [`prometheus_client`] metric to `/metrics`.
     pub fn register_metric(&self, name: &str, help: &str, metric: impl Metric) {
         self.core.registry.lock().register(name, help, metric);
+    }
+
+    /// Adds metrics to `/metrics` whose series are worked out at each scrape.
+    pub fn register_collector(&self, collector: impl Collector) {
+        self.core.registry.lock().register_collector(Box::new(collector));
     }
 
     /// A handle that reads the state of informers and controllers, also while the manager runs.

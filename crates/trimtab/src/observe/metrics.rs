@@ -124,6 +124,7 @@ fn informers(out: &mut DescriptorEncoder<'_>, all: Vec<InformerStatus>) -> fmt::
         ("trimtab_informer_staleness_seconds", "Time since the watch was known current; -1 before its first sync.", |all| {
             all.iter().try_fold(0.0, |oldest, it| Some(it.age?.as_secs_f64().max(oldest))).unwrap_or(-1.0)
         }),
+        ("trimtab_informer_synced", "1 while the watch holds a complete list.", |all| all.iter().all(|it| it.synced).into()),
         ("trimtab_informer_objects", "Cached objects.", |all| count(all.iter().map(|it| it.objects).sum())),
         ("trimtab_informer_undecodable_objects", "Objects set aside.", |all| count(all.iter().map(|it| it.undecodable.len()).sum())),
     ];

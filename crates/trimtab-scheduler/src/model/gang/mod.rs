@@ -304,12 +304,14 @@ impl Core {
             }
             self.close_to_newcomers(id);
         }
+        self.note_state(id);
         self.untended.insert(id);
         self.retell_members(id);
     }
 
     fn retire_all(&mut self, app: AppId) {
         if self.queues.apps[app].placeholders > 0 {
+            self.note_timeouts(app);
             let pods =
                 self.queues.apps[app].pods.iter().copied().filter(|it| self.pods[*it].is_placeholder());
             pods.collect::<Vec<_>>().into_iter().for_each(|pod| self.retire(pod));

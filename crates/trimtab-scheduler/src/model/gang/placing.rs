@@ -168,6 +168,7 @@ impl Core {
         if let Some((placeholder, node)) =
             spare.iter().find_map(|it| without(*it, false)).or_else(|| without(spare[0], true))
         {
+            self.note_replacement(placeholder);
             self.retire(placeholder);
             self.place_after(ask.pod, ask.class, node, vec![placeholder]);
         } else {

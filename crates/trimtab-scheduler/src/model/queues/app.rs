@@ -6,7 +6,7 @@ use super::{Listing, QueueId, Submitter, Turn};
 use crate::{
     amounts::Amounts,
     facts::Text,
-    model::{GroupId, PodId, counts::Counts, gang::Gang},
+    model::{GroupId, PodId, counts::Counts, gang::Gang, records::Notes},
     time::Time,
 };
 
@@ -21,6 +21,31 @@ pub enum AppState {
     Resuming,
     Completing,
     Failing,
+    // Only the records of finished applications have these.
+    Completed,
+    Failed,
+    Rejected,
+    Expired,
+}
+
+impl AppState {
+    pub const ACTIVE: [Self; 6] =
+        [Self::New, Self::Accepted, Self::Running, Self::Resuming, Self::Completing, Self::Failing];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::New => "New",
+            Self::Accepted => "Accepted",
+            Self::Running => "Running",
+            Self::Resuming => "Resuming",
+            Self::Completing => "Completing",
+            Self::Failing => "Failing",
+            Self::Completed => "Completed",
+            Self::Failed => "Failed",
+            Self::Rejected => "Rejected",
+            Self::Expired => "Expired",
+        }
+    }
 }
 
 pub struct App {
@@ -40,6 +65,7 @@ pub struct App {
     pub placeholders: usize,
     /// How many of the others are placed.
     pub running: usize,
+    pub notes: Notes,
 
     /// Whether it counts against limits on running applications.
     pub counted: bool,
@@ -73,6 +99,7 @@ impl App {
             pods: BTreeSet::new(),
             placeholders: 0,
             running: 0,
+            notes: Notes::default(),
             counted: false,
             used: Amounts::default(),
             leaving: Amounts::default(),
@@ -81,6 +108,11 @@ impl App {
             ready: BTreeMap::new(),
             listing: Listing::default(),
         }
+    }
+
+    /// The highest among its pending pods.
+    pub fn priority(&self) -> Option<i32> {
+        self.priorities.greatest().copied()
     }
 
     /// Its state, and since when.

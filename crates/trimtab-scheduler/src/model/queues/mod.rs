@@ -20,7 +20,11 @@ pub use self::{
     order::Turn,
     placement::Submitter,
 };
-use super::{GroupId, counts::Counts};
+use super::{
+    GroupId,
+    counts::Counts,
+    records::{Change, Tally},
+};
 use crate::{
     amounts::Amounts,
     config::{Acl, ApplicationOrder, Limit, Rule, Terms},
@@ -40,6 +44,8 @@ pub struct Queues {
     pub all: Slab<Queue>,
     pub apps: Slab<App>,
     pub rules: Vec<Rule>,
+    /// The queues that have come and gone, until the journal takes them.
+    pub changes: Vec<(Change, Text)>,
     /// What the nodes have, which is the maximum of `root`.
     capacity: Amounts,
     /// Applications whose place in the order is out of date.
@@ -72,6 +78,7 @@ pub struct Queue {
     pub held: BTreeSet<GroupId>,
     /// Since when it has been above its maximum, if that leads to preemption.
     pub over_since: Option<Time>,
+    pub tally: Tally,
 
     /// Those of its queues and applications that have pending pods.
     priorities: Counts<i64>,
@@ -114,6 +121,11 @@ impl Default for Policy {
 }
 
 impl Queue {
+    /// The highest among its pending pods, as seen from outside.
+    pub fn priority(&self) -> Option<i64> {
+        self.priorities.greatest().map(|it| self.adjust(*it))
+    }
+
     /// The priority that `inner` has as seen from outside this queue.
     pub fn adjust(&self, inner: i64) -> i64 {
         let properties = &self.terms.properties;

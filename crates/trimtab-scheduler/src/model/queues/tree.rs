@@ -4,6 +4,7 @@ use super::{App, AppId, Origin, Policy, Queue, QueueId, Queues, ROOT};
 use crate::{
     config::{Partition, PreemptionPolicy, QueueConfig},
     facts::NamespaceTerms,
+    model::records::Change,
 };
 
 impl Queues {
@@ -53,6 +54,8 @@ impl Queues {
         let path = format!("{}.{name}", self.all[parent].path).into();
         let id = self.all.insert(Queue { path, parent: Some(parent), origin, ..Queue::default() });
         self.all[parent].children.insert(name.into(), id);
+        self.changes
+            .push((Change::QueueAdded { dynamic: origin != Origin::Configured }, self.all[id].path.clone()));
         id
     }
 
@@ -104,6 +107,10 @@ impl Queues {
             && queue.apps.is_empty()
             && queue.children.is_empty()
         {
+            self.changes.push((
+                Change::QueueRemoved { dynamic: queue.origin != Origin::Draining },
+                queue.path.clone(),
+            ));
             self.all.remove(id);
             self.all[parent].children.retain(|_, child| *child != id);
             id = parent;

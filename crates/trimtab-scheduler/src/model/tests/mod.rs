@@ -7,6 +7,7 @@ mod order;
 mod preemption;
 mod properties;
 mod queues;
+mod views;
 mod world;
 
 /// The seeds of a property test. `TRIMTAB_SCHEDULER_SEEDS` sets how many.

@@ -1,0 +1,107 @@
+//! The scheduler's metrics. A scrape of the manager cannot wait for the core, so it gets the latest copy.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use trimtab::{
+    Failure,
+    prometheus_client::{
+        collector::Collector,
+        encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, text},
+        metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge},
+        registry::Registry,
+    },
+};
+
+use crate::{
+    controller::desk::{Desk, Unanswered},
+    model::{
+        Core,
+        view::{Figures, Kind},
+    },
+};
+
+const REFRESH: Duration = Duration::from_secs(5);
+/// Their values are seconds, as in YuniKorn.
+const TIMINGS: [(&str, &str); 2] = [
+    ("yunikorn_scheduler_scheduling_cycle_milliseconds", "Seconds that one pass of decisions took."),
+    ("yunikorn_scheduler_scheduling_latency_milliseconds", "Seconds of deciding for each pod placed."),
+];
+
+#[derive(Clone)]
+pub struct Metrics {
+    desk: Desk,
+    latest: Arc<Mutex<Arc<Figures>>>,
+}
+
+impl Metrics {
+    pub fn new(desk: &Desk) -> Self {
+        Self { desk: desk.clone(), latest: Arc::default() }
+    }
+
+    async fn refresh(&self) -> Result<(), Unanswered> {
+        let figures = self.desk.ask(Core::figures).await?;
+        *self.latest.lock() = Arc::new(figures);
+        Ok(())
+    }
+
+    pub async fn run(self) -> Result<(), Failure> {
+        loop {
+            // Old figures must not pass for present ones.
+            if self.refresh().await.is_err() {
+                *self.latest.lock() = Arc::default();
+            }
+            tokio::time::sleep(REFRESH).await;
+        }
+    }
+
+    /// The figures as they are now.
+    pub async fn text(&self) -> Result<String, Unanswered> {
+        self.refresh().await?;
+        let (mut registry, mut text) = (Registry::default(), String::new());
+        registry.register_collector(Box::new(self.clone()));
+        // Writing to a string does not fail.
+        let _ = text::encode(&mut text, &registry);
+        Ok(text)
+    }
+}
+
+impl fmt::Debug for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Metrics")
+    }
+}
+
+impl Collector for Metrics {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        // A standby reports nothing, so that sums over replicas are right.
+        if self.desk.line().is_err() {
+            return Ok(());
+        }
+        let figures = self.latest.lock().clone();
+        for (name, family) in &figures.0 {
+            let kind = match family.kind {
+                Kind::Gauge => MetricType::Gauge,
+                Kind::Counter => MetricType::Counter,
+                Kind::Untyped => MetricType::Unknown,
+            };
+            let write = |value: i64, out: MetricEncoder<'_>| match family.kind {
+                Kind::Counter => ConstCounter::new(value.unsigned_abs()).encode(out),
+                Kind::Gauge | Kind::Untyped => ConstGauge::new(value).encode(out),
+            };
+            let mut encoder = out.encode_descriptor(name, family.help, None, kind)?;
+            if let Some(value) = family.series.get(&Vec::new()) {
+                write(*value, encoder)?;
+                continue;
+            }
+            for (labels, value) in &family.series {
+                let labels: Vec<(&str, &str)> = labels.iter().map(|(key, text)| (*key, &**text)).collect();
+                write(*value, encoder.encode_family(&labels)?)?;
+            }
+        }
+        for ((name, help), histogram) in TIMINGS.into_iter().zip(self.desk.timings()) {
+            histogram.encode(out.encode_descriptor(name, help, None, MetricType::Histogram)?)?;
+        }
+        Ok(())
+    }
+}

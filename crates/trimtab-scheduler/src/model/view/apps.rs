@@ -1,0 +1,246 @@
+//! Applications, and their pods as requests and allocations.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value, json};
+
+use super::{PARTITION, Page, Parameters, Refusal, amounts, lean, listed, nanos};
+use crate::{
+    amounts::Resource,
+    facts::{Role, TaskGroup, Text},
+    model::{
+        Core, PodId,
+        cluster::ClassId,
+        pods::{Fate, Stage},
+        queues::{App, AppId, AppState, QueueId, Submitter},
+        records::{Finished, Ring},
+    },
+    time::Time,
+};
+
+/// How many namespaces an error names.
+const MAX_NAMED: usize = 10;
+
+/// Which active applications to list.
+#[derive(Default)]
+pub(super) struct Selection {
+    queue: Option<Text>,
+    state: Option<AppState>,
+    namespace: Option<Text>,
+}
+
+impl Selection {
+    pub fn new(queue: Option<Text>, parameters: &Parameters) -> Result<Self, Refusal> {
+        let known = |word: &str| {
+            let names = || AppState::ACTIVE.map(|it| it.name().to_lowercase()).join(", ");
+            let state = AppState::ACTIVE.into_iter().find(|it| it.name().eq_ignore_ascii_case(word));
+            state.ok_or_else(|| Refusal(400, format!("status must be one of: {}", names())))
+        };
+        let state = parameters.given("status").map(known).transpose()?;
+        Ok(Self { queue, state, namespace: parameters.given("namespace").map(Text::from) })
+    }
+
+    pub fn write(self, page: &mut Page) {
+        page.each(0, move |core, from: AppId, page| {
+            let id = match &self.queue {
+                Some(path) => *core.queues.all[core.queues.find(path)?].apps.range(from..).next()?,
+                None => (from..core.queues.apps.capacity()).find(|it| core.queues.apps.contains(*it))?,
+            };
+            let app = &core.queues.apps[id];
+            if self.state.is_none_or(|it| it == app.state().1)
+                && self.namespace.as_ref().is_none_or(|it| *it == app.submitter.namespace)
+            {
+                core.write_app(id, page);
+            }
+            Some(id + 1)
+        });
+    }
+}
+
+pub(super) fn write_ended(page: &mut Page) {
+    page.each(0, |core, number, page| write_finished(&core.records.ended, number, page));
+}
+
+pub(super) fn write_rejected(page: &mut Page) {
+    page.each(0, |core, number, page| write_finished(&core.records.rejected, number, page));
+}
+
+fn write_finished<const MOST: usize>(
+    all: &Ring<Finished, MOST>,
+    number: usize,
+    page: &mut Page,
+) -> Option<usize> {
+    let number = number.max(all.numbers().start);
+    let app = all.get(number)?;
+    page.value(merged(
+        outline(&app.id, &app.submitter, &app.queue, app.submitted, &app.log),
+        json!({ "finishedTime": nanos(app.ended), "maxUsedResource": amounts(&app.peak), "rejectedMessage": app.cause }),
+    ));
+    Some(number + 1)
+}
+
+fn outline(id: &str, who: &Submitter, queue: &str, submitted: Time, log: &[(Time, AppState)]) -> Value {
+    let entry =
+        |(at, state): &(Time, AppState)| json!({ "time": nanos(*at), "applicationState": state.name() });
+    json!({
+        "applicationID": id,
+        "namespace": who.namespace,
+        "partition": PARTITION,
+        "queueName": queue,
+        "submissionTime": nanos(submitted),
+        // This one time is in milliseconds in YuniKorn too.
+        "startTime": log.iter().find(|it| it.1 == AppState::Running).map(|it| it.0.0),
+        "applicationState": log.last().map(|it| it.1.name()),
+        "user": who.identity.user,
+        "groups": who.identity.groups,
+        "stateLog": log.iter().map(entry).collect::<Value>(),
+    })
+}
+
+fn merged(mut object: Value, more: Value) -> Value {
+    if let (Value::Object(fields), Value::Object(more)) = (&mut object, more) {
+        fields.extend(more);
+    }
+    lean(object)
+}
+
+fn placeholder_data(app: &App, group: &TaskGroup) -> Value {
+    let [replaced, timed_out] = app.notes.placeholders.get(&group.name).copied().unwrap_or_default();
+    let resources: Vec<_> =
+        group.min_resource.iter().map(|(name, it)| (Resource::named(name), *it)).collect();
+    let each = resources.iter().map(|(resource, quantity)| (resource, resource.amount_of(*quantity)));
+    json!({
+        "taskGroupName": group.name,
+        "count": group.min_member,
+        "minResource": listed(each.chain([(&Resource::Pods, 1)])),
+        "replaced": replaced,
+        "timedout": timed_out,
+    })
+}
+
+impl Core {
+    /// The active application with this id. If several namespaces have one, the caller must say which.
+    pub(super) fn app_named(
+        &self,
+        id: &str,
+        queue: Option<QueueId>,
+        parameters: &Parameters,
+    ) -> Result<AppId, Refusal> {
+        let namespace = parameters.given("namespace");
+        let is_meant = |app: &App| {
+            *app.id == *id
+                && queue.is_none_or(|it| it == app.queue)
+                && namespace.is_none_or(|it| *it == *app.submitter.namespace)
+        };
+        let found: Vec<_> = self.queues.apps.iter().filter(|it| is_meant(it.1)).collect();
+        let namespaces: BTreeSet<_> = found.iter().map(|it| &*it.1.submitter.namespace).collect();
+        if namespaces.len() > 1 {
+            let (count, some) =
+                (namespaces.len(), namespaces.into_iter().take(MAX_NAMED).collect::<Vec<_>>().join(", "));
+            return Err(Refusal(
+                409,
+                format!("{count} namespaces have an application {id:?} ({some}); add ?namespace=NAME"),
+            ));
+        }
+        // One that is failing shares its id with its successor.
+        let newest = found.iter().max_by_key(|it| (it.1.state().1 != AppState::Failing, it.1.submitted));
+        newest.map(|it| it.0).ok_or_else(|| Refusal::missing("Application", id))
+    }
+
+    pub(super) fn write_app(&self, id: AppId, page: &mut Page) {
+        let app = &self.queues.apps[id];
+        let is_ours = |class| {
+            self.first_in_line(class)
+                .and_then(|it| self.pods[it].member.as_ref())
+                .is_some_and(|it| it.app == id)
+        };
+        let classes = self.waiting.classes.iter().take(if app.pending.pods > 0 { usize::MAX } else { 0 });
+        page.looked_at(classes.len());
+        let reserved = classes.filter_map(|(class, it)| it.reserved.filter(|_| is_ours(*class)));
+        let reservations: Vec<_> = reserved.map(|node| &self.cluster.nodes[node].name).collect();
+        let groups = app.gang.iter().flat_map(|it| &it.spec.groups);
+        page.open(merged(
+            outline(&app.id, &app.submitter, &self.queues.queue_of(id).path, app.submitted, &app.log),
+            json!({
+                "usedResource": amounts(&app.used),
+                "maxUsedResource": amounts(&app.notes.peak),
+                "pendingResource": amounts(&app.pending),
+                "placeholderData": groups.map(|group| placeholder_data(app, group)).collect::<Value>(),
+                "hasReserved": !reservations.is_empty(),
+                "reservations": reservations,
+                "maxRequestPriority": app.priority().unwrap_or(i32::MIN),
+            }),
+        ));
+        for (field, are_placed) in [("requests", false), ("allocations", true)] {
+            let first_pod = app.first_pod.clone();
+            page.field(field).list(0, move |core, from: PodId, page| {
+                let app = core.queues.apps.get(id).filter(|it| it.first_pod == first_pod)?;
+                let pod = *app.pods.range(from..).next()?;
+                match core.pods[pod].stage {
+                    Stage::Waiting(_) if !are_placed => page.value(core.show_pod(pod)),
+                    Stage::Placed(_) | Stage::Bound(_) if are_placed => page.value(core.show_pod(pod)),
+                    _ => {}
+                }
+                Some(pod + 1)
+            });
+        }
+        page.close();
+    }
+
+    /// A reservation is for all waiting pods of one class. This is the one that it is shown for.
+    pub(super) fn first_in_line(&self, class: ClassId) -> Option<PodId> {
+        let parked = &self.waiting.classes.get(&class)?.parked;
+        parked.iter().find_map(|it| self.waiting.groups.get(*it)?.head())
+    }
+
+    /// As a request if it waits, and else as an allocation.
+    pub(super) fn show_pod(&self, id: PodId) -> Value {
+        let (pod, footprint) = (&self.pods[id], self.footprint(id));
+        let labels =
+            footprint.labels.iter().map(|(key, value)| (format!("kubernetes.io/label/{key}"), json!(value)));
+        let mut tags: Map<_, _> = labels.collect();
+        tags.insert("kubernetes.io/meta/namespace".into(), json!(footprint.namespace));
+        tags.insert("kubernetes.io/meta/podName".into(), json!(pod.key.name()));
+        tags.extend(pod.member.is_none().then(|| ("foreign".into(), json!("default"))));
+        let common = json!({
+            "allocationKey": pod.uid,
+            "allocationTags": tags,
+            "resource": amounts(&footprint.request),
+            "nodeId": pod.node().map(|it| &self.cluster.nodes[it].name),
+            "borrowedCpus": Some(footprint.borrowed).filter(|it| *it > 0),
+        });
+        let Some(member) = &pod.member else { return lean(common) };
+        let (app, why) = (&self.queues.apps[member.app], self.why(&pod.key).map(|it| it.0));
+        let log = why
+            .iter()
+            .map(|it| json!({ "message": it.message, "lastOccurrence": nanos(self.now), "count": 1 }));
+        let group = match &member.role {
+            Role::Member(group) | Role::Placeholder(group) => Some(group),
+            Role::Alone => None,
+        };
+        let ours = json!({
+            "applicationId": app.id,
+            "requestTime": nanos(member.created),
+            "priority": member.priority.to_string(),
+            "placeholder": member.role.is_placeholder(),
+            "taskGroupName": group,
+            "originator": pod.uid == app.first_pod,
+            "allocationLog": log.collect::<Value>(),
+        });
+        let by_stage = if let Stage::Waiting(group) = pod.stage {
+            json!({
+                "requiredNodeId": self.cluster.demands(self.waiting.groups[group].class).reach.only_node(),
+                "schedulingAttempted": why.is_some(),
+                "triggeredScaleUp": why.is_some_and(|it| it.lacks_nodes),
+            })
+        } else {
+            let at = self.records.allocated_at(id).unwrap_or(member.created);
+            json!({
+                "allocationTime": nanos(at),
+                "allocationDelay": nanos(at).saturating_sub(nanos(member.created)).max(0),
+                "preempted": member.fate == Fate::Doomed && !member.role.is_placeholder(),
+            })
+        };
+        merged(merged(common, ours), by_stage)
+    }
+}

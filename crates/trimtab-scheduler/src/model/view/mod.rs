@@ -1,0 +1,257 @@
+//! The core's state in the shapes of YuniKorn's REST interface. This file has the routes; nothing here changes it.
+
+mod apps;
+mod config;
+mod events;
+mod figures;
+mod nodes;
+mod page;
+mod queues;
+
+use std::{collections::BTreeMap, ops::Bound};
+
+use serde_json::{Value, json};
+
+use self::{
+    apps::Selection,
+    page::{Page, lean},
+    queues::Holder,
+};
+pub use self::{
+    config::config_json,
+    events::Follower,
+    figures::{Figures, Kind},
+    page::Answer,
+};
+use super::{
+    Core,
+    queues::{QueueId, ROOT},
+    records::Sample,
+};
+use crate::{
+    amounts::{Amount, Amounts, Bounds, Resource},
+    config::NodeOrder,
+    facts::Text,
+    time::Time,
+};
+
+const PARTITION: &str = "default";
+
+/// An answer other than 200.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Refusal(pub u16, pub String);
+
+impl Refusal {
+    fn missing(kind: &str, name: &str) -> Self {
+        Self(404, format!("{kind} not found: {name:?}"))
+    }
+}
+
+/// The parameters after a path's `?`.
+#[derive(Default)]
+pub struct Parameters(pub BTreeMap<String, String>);
+
+impl Parameters {
+    fn given(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str).filter(|it| !it.is_empty())
+    }
+
+    pub fn number(&self, name: &str) -> Result<Option<usize>, Refusal> {
+        let refusal = |text| Refusal(400, format!("{name} must be a whole number, not {text:?}"));
+        self.given(name).map(|text| text.parse().map_err(|_| refusal(text))).transpose()
+    }
+}
+
+impl Core {
+    /// The first page of the answer to a path, and the rest of it.
+    pub fn view(&self, path: &[&str], parameters: &Parameters) -> Result<(Vec<u8>, Answer), Refusal> {
+        let mut page = Page::default();
+        match path {
+            ["ws", "v1", "clusters"] => page.value(self.show_clusters()),
+            ["ws", "v1", "partitions"] => page.value(self.show_partitions()),
+            ["ws", "v1", "partition", PARTITION, rest @ ..] => {
+                self.view_partition(rest, parameters, &mut page)?;
+            }
+            ["ws", "v1", "partition", other, ..] => return Err(Refusal::missing("Partition", other)),
+            ["ws", "v1", "events", "batch"] => self.write_events(parameters, &mut page)?,
+            ["ws", "v1", "history", "apps"] => write_history(&mut page, applications_in),
+            ["ws", "v1", "history", "containers"] => write_history(&mut page, containers_in),
+            ["ws", "v1", "scheduler", "node-utilizations"] => page.value(self.show_utilizations()),
+            ["api", "diagnostic", "opportunistic", "cpus"] => nodes::write_windows(&mut page),
+            ["debug", "fullstatedump"] | ["ws", "v1", "fullstatedump"] => self.write_dump(&mut page),
+            _ => return Err(Refusal::missing("Route", &path.join("/"))),
+        }
+        let mut answer = Answer::default();
+        Ok((answer.fill(self, page), answer))
+    }
+
+    fn view_partition(&self, path: &[&str], parameters: &Parameters, page: &mut Page) -> Result<(), Refusal> {
+        let in_queue = |name: &str| self.queue_named(name).map(|id| Some(self.queues.all[id].path.clone()));
+        let mut active =
+            |queue| Selection::new(queue, parameters).map(|it| page.array(|page| it.write(page)));
+        let is = |state: &str, word: &str| state.eq_ignore_ascii_case(word);
+        match path {
+            ["applications", state] if is(state, "active") => active(None)?,
+            ["queue", queue, "applications"] => active(in_queue(queue)?)?,
+            ["queue", queue, "applications", state] if is(state, "active") => active(in_queue(queue)?)?,
+            ["queue", _, "applications", _] => {
+                return Err(Refusal(400, "a queue lists only its active applications".into()));
+            }
+            ["applications", state] if is(state, "completed") => page.array(apps::write_ended),
+            ["applications", state] if is(state, "rejected") => page.array(apps::write_rejected),
+            ["applications", _] => {
+                return Err(Refusal(400, "the state must be active, rejected or completed".into()));
+            }
+            ["application", id] => self.write_app(self.app_named(id, None, parameters)?, page),
+            ["queue", queue, "application", id] => {
+                self.write_app(self.app_named(id, Some(self.queue_named(queue)?), parameters)?, page);
+            }
+            ["placementrules"] => page.value(self.show_rules()),
+            ["queues"] => self.write_queue(ROOT, true, page),
+            ["queue", name] => {
+                self.write_queue(self.queue_named(name)?, parameters.0.contains_key("subtree"), page);
+            }
+            ["nodes"] => nodes::write_all(page),
+            ["node", name] => {
+                let node = self.cluster.by_name.get(*name).and_then(|id| self.show_node(*id));
+                page.value(node.ok_or_else(|| Refusal::missing("Node", name))?);
+            }
+            ["usage", "users"] => Holder::User.write_all(page),
+            ["usage", "groups"] => Holder::Group.write_all(page),
+            ["usage", "user", name] => page.value(Holder::User.show(self, name)?),
+            ["usage", "group", name] => page.value(Holder::Group.show(self, name)?),
+            _ => return Err(Refusal::missing("Route", &path.join("/"))),
+        }
+        Ok(())
+    }
+
+    fn queue_named(&self, name: &str) -> Result<QueueId, Refusal> {
+        self.queues.find(&name.to_lowercase()).ok_or_else(|| Refusal::missing("Queue", name))
+    }
+
+    fn show_clusters(&self) -> Value {
+        json!([{
+            "startTime": nanos(self.records.started),
+            "rmBuildInformation": [{ "rmId": self.config.settings.cluster_id, "buildVersion": env!("CARGO_PKG_VERSION") }],
+            "partition": PARTITION,
+            "clusterName": "kubernetes",
+        }])
+    }
+
+    fn show_partitions(&self) -> Value {
+        let (partition, records) = (&self.config.partition, &self.records);
+        let (capacity, used) = (&self.cluster.capacity, &self.queues.all[ROOT].usage.used);
+        let finished =
+            records.ended.iter().chain(records.rejected.iter()).map(super::records::Finished::state);
+        let mut counts = BTreeMap::new();
+        for state in self.queues.apps.iter().map(|it| it.1.state().1).chain(finished) {
+            *counts.entry(state.name()).or_insert(0_u64) += 1;
+        }
+        counts.insert("total", counts.values().sum());
+        let weights: BTreeMap<_, _> =
+            partition.weights.iter().map(|it| (it.0.configured_name(), it.1)).collect();
+        json!([{
+            "clusterId": self.config.settings.cluster_id,
+            "name": PARTITION,
+            "state": "Active",
+            "lastStateTransitionTime": nanos(records.started),
+            "capacity": lean(json!({
+                "capacity": amounts(capacity),
+                "usedCapacity": amounts(used),
+                "utilization": percentages(used, capacity.iter()),
+            })),
+            "nodeSortingPolicy": { "type": node_order(partition.node_order), "resourceWeights": weights },
+            "preemptionEnabled": partition.preemption,
+            "quotaPreemptionEnabled": partition.quota_preemption,
+            "totalNodes": self.cluster.nodes.iter().filter(|it| it.1.facts.is_some()).count(),
+            "applications": counts,
+            "totalContainers": whole(used.pods),
+        }])
+    }
+
+    fn show_rules(&self) -> Value {
+        self.config.partition.rules.iter().map(config::rule_in_force).collect()
+    }
+
+    fn write_dump(&self, page: &mut Page) {
+        page.open(json!({
+            "timestamp": nanos(self.now),
+            "partitions": self.show_partitions(),
+            "clusterInfo": self.show_clusters(),
+            "config": config_json(&self.config),
+            "placementRules": [{ "partition": PARTITION, "rules": self.show_rules() }],
+        }));
+        page.field("queues").array(|page| self.write_queue(ROOT, true, page));
+        page.field("applications").array(|page| {
+            Selection::default().write(page);
+            apps::write_ended(page);
+            apps::write_rejected(page);
+        });
+        page.field("nodes").array(|page| {
+            page.open(json!({ "partitionName": PARTITION }));
+            nodes::write_all(page.field("nodesInfo"));
+            page.close();
+        });
+        write_history(page.field("appHistory"), applications_in);
+        write_history(page.field("containerHistory"), containers_in);
+        page.close();
+    }
+}
+
+fn write_history(page: &mut Page, show: fn(&Sample) -> Value) {
+    page.list(0, move |core, number: usize, page| {
+        let number = number.max(core.records.samples.numbers().start);
+        page.value(show(core.records.samples.get(number)?));
+        Some(number + 1)
+    });
+}
+
+fn applications_in(sample: &Sample) -> Value {
+    json!({ "timestamp": nanos(sample.at), "totalApplications": sample.applications.to_string() })
+}
+
+fn containers_in(sample: &Sample) -> Value {
+    json!({ "timestamp": nanos(sample.at), "totalContainers": sample.pods.to_string() })
+}
+
+/// The first entry after the name that a cursor holds.
+fn after<'m, T>(map: &'m BTreeMap<Text, T>, cursor: Option<&str>) -> Option<(&'m Text, &'m T)> {
+    map.range::<str, _>((cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next()
+}
+
+fn node_order(order: NodeOrder) -> &'static str {
+    if order == NodeOrder::Fair { "fair" } else { "binpacking" }
+}
+
+fn nanos(time: Time) -> i64 {
+    time.0.saturating_mul(1_000_000)
+}
+
+/// Readers expect 64 bits.
+fn whole(amount: Amount) -> i64 {
+    i64::try_from(amount).unwrap_or(if amount < 0 { i64::MIN } else { i64::MAX })
+}
+
+fn listed<'r>(all: impl Iterator<Item = (&'r Resource, Amount)>) -> Value {
+    all.map(|(resource, amount)| (resource.configured_name(), whole(amount))).collect()
+}
+
+fn amounts(amounts: &Amounts) -> Value {
+    listed(amounts.iter())
+}
+
+fn entries(bounds: &Bounds) -> impl Iterator<Item = (&Resource, Amount)> {
+    bounds.0.iter().map(|(resource, amount)| (resource, *amount))
+}
+
+fn bounds(bounds: &Bounds) -> Value {
+    listed(entries(bounds))
+}
+
+fn percent(used: Amount, of: Amount) -> Amount {
+    if of == 0 { Amount::from(used > 0) * 100 } else { used * 100 / of }
+}
+
+fn percentages<'r>(used: &Amounts, of: impl Iterator<Item = (&'r Resource, Amount)>) -> Value {
+    listed(of.map(|(resource, all)| (resource, percent(used.get(resource), all))))
+}
