@@ -175,6 +175,7 @@ pub struct InstallChoices {
 /// Patterns are never split at commas, which they may contain.
 #[derive(Args)]
 #[command(next_help_heading = "Tenancy")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct RunOptions {
     /// Leave this namespace unmanaged, besides ours and the system's; repeatable
     #[arg(long, env = "TRIMTAB_EXCLUDED_NAMESPACE", value_delimiter = ',', value_name = "NAME")]
