@@ -9,6 +9,8 @@ use super::{
 };
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
+/// The most pod affinity terms and spreads of one pod, since each has counts of its own.
+pub const MAX_TERMS: usize = 64;
 /// What one untolerated `PreferNoSchedule` taint weighs: as much as the strongest preference.
 const TAINT_WEIGHT: i64 = 100;
 
@@ -27,6 +29,8 @@ pub struct Demands {
     pub may_preempt: bool,
     pub role: Role,
     pub borrowing: Option<Borrowing>,
+    /// If so, its terms are left out, and it is never placed.
+    pub has_too_many_terms: bool,
 }
 
 /// The demands that depend on nothing but the node's own object.
@@ -222,7 +226,7 @@ impl Affinity {
     }
 
     pub fn anti_affinity(&self, namespace: &Text) -> Vec<Term> {
-        self.apart.required.iter().map(|it| it.term(namespace)).collect()
+        self.apart.required.iter().take(MAX_TERMS).map(|it| it.term(namespace)).collect()
     }
 }
 
@@ -230,6 +234,10 @@ impl Demands {
     pub(super) fn read(pod: &PodView) -> Self {
         let Object { metadata, spec, status } = pod;
         let (namespace, Affinity { nodes, near, apart }) = (&metadata.namespace, &spec.affinity);
+        let (none, terms) =
+            (Rules::default(), [near, apart].map(|it| it.required.len() + it.preferred.len()));
+        let has_too_many_terms = terms[0] + terms[1] + spec.topology_spread_constraints.len() > MAX_TERMS;
+        let (near, apart) = if has_too_many_terms { (&none, &none) } else { (near, apart) };
         let reach = Reach {
             node_selector: spec.node_selector.clone(),
             required: nodes.required.clone(),
@@ -254,10 +262,11 @@ impl Demands {
             Some(Ok(ClaimUse { key, owner: Some(metadata.uid.clone()) }))
         };
         let role = Role::read(&metadata.annotations);
+        let spreads = |kind| if has_too_many_terms { Vec::new() } else { spreads(pod, &reach, kind) };
         Self {
             affinity: near.required.iter().map(by_key).collect(),
-            spread: spreads(pod, &reach, "DoNotSchedule"),
-            soft_spread: spreads(pod, &reach, "ScheduleAnyway").into_iter().map(|it| it.term).collect(),
+            spread: spreads("DoNotSchedule"),
+            soft_spread: spreads("ScheduleAnyway").into_iter().map(|it| it.term).collect(),
             preferences: near
                 .preferred
                 .iter()
@@ -270,6 +279,7 @@ impl Demands {
             borrowing: Borrowing::read(pod).filter(|_| role == Role::Alone),
             role,
             reach,
+            has_too_many_terms,
         }
     }
 }

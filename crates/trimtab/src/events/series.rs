@@ -1,6 +1,9 @@
 //! Which Events to write and when, as pure code: repeats merge into a series, and floods are cut.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -26,6 +29,8 @@ const FLOOD: Rate = Rate { burst: 25, interval: Duration::from_mins(5) };
 const PAUSE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_mins(5));
 /// A series that has been idle this long is over, and its next repeat is a new Event.
 const IDLE: Duration = Duration::from_mins(30);
+/// How often series that are over are looked for.
+const SWEEP: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct About {
@@ -96,7 +101,9 @@ pub(super) struct Series<W> {
     records: HashMap<Notice, Record<W>>,
     /// When each object's allowance is whole again.
     allowances: HashMap<About, Instant>,
-    next_due: Option<Instant>,
+    /// The dirty records, by when each may be written and its serial.
+    unwritten: BTreeMap<(Instant, i128), Notice>,
+    swept: Option<Instant>,
     last_serial: i128,
     /// Counts what is cut from a flood, and each series that is forgotten with something unwritten.
     dropped: Counter,
@@ -104,7 +111,14 @@ pub(super) struct Series<W> {
 
 impl<W: Clone> Series<W> {
     pub(super) fn new(dropped: Counter) -> Self {
-        Self { records: HashMap::new(), allowances: HashMap::new(), next_due: None, last_serial: 0, dropped }
+        Self {
+            records: HashMap::new(),
+            allowances: HashMap::new(),
+            unwritten: BTreeMap::new(),
+            swept: None,
+            last_serial: 0,
+            dropped,
+        }
     }
 
     /// Takes in one occurrence. Returns false if it is dropped as part of a flood.
@@ -139,50 +153,57 @@ impl<W: Clone> Series<W> {
             dirty: true,
             rested: now,
         };
+        self.unwritten.insert((now, serial), notice.clone());
         self.records.insert(notice, record);
-        self.next_due = Some(now);
         true
     }
 
     /// Marks a series as having something to write.
     pub(super) fn mark(&mut self, notice: &Notice) {
-        if let Some(record) = self.records.get_mut(notice) {
+        if let Some(record) = self.records.get_mut(notice).filter(|record| !record.dirty) {
             record.dirty = true;
-            self.next_due = self.next_due.into_iter().chain([record.rested]).min();
+            self.unwritten.insert((record.rested, record.serial), notice.clone());
         }
     }
 
     /// Makes all that is unwritten due now.
     pub(super) fn hurry(&mut self, now: Instant) {
         self.records.values_mut().for_each(|record| record.rested = now);
-        self.next_due = Some(now);
+        let unwritten = std::mem::take(&mut self.unwritten).into_iter();
+        self.unwritten = unwritten.map(|((_, serial), notice)| ((now, serial), notice)).collect();
     }
 
     fn forget(&mut self, when_heard: impl Fn(Instant) -> bool) {
-        let forgotten = self.records.extract_if(|_, record| when_heard(record.heard));
-        self.dropped.inc_by(forgotten.map(|(_, record)| u64::from(record.dirty)).sum());
+        for (_, record) in
+            self.records.extract_if(|_, record| when_heard(record.heard)).filter(|it| it.1.dirty)
+        {
+            self.unwritten.remove(&(record.rested, record.serial));
+            self.dropped.inc();
+        }
     }
 
     pub(super) fn next_due(&self) -> Option<Instant> {
-        self.next_due
+        self.unwritten.first_key_value().map(|((at, _), _)| *at)
     }
 
     pub(super) fn take_due(&mut self, now: Instant) -> Vec<Due<W>> {
-        if self.next_due.is_none_or(|due| due > now) {
-            return Vec::new();
+        if self.swept.is_none_or(|swept| now - swept >= SWEEP) {
+            self.swept = Some(now);
+            self.forget(|heard| now - heard >= IDLE);
         }
-        self.forget(|heard| now - heard >= IDLE);
         let mut due = Vec::new();
-        for (notice, record) in
-            self.records.iter_mut().filter(|(_, record)| record.dirty && record.rested <= now)
-        {
+        while let Some(entry) = self.unwritten.first_entry().filter(|entry| entry.key().0 <= now) {
+            let ((_, serial), notice) = entry.remove_entry();
+            // A series that was over has been replaced by a new one.
+            let Some(record) = self.records.get_mut(&notice).filter(|record| record.serial == serial) else {
+                continue;
+            };
             record.dirty = false;
             record.writes = record.writes.saturating_add(1);
             record.rested = now + time::doubled(PAUSE.0, record.writes, PAUSE.1);
-            let (event, exists) = (event(notice, record), record.writes > 1);
-            due.push(Due { notice: notice.clone(), via: record.via.clone(), event, exists });
+            let (event, exists) = (event(&notice, record), record.writes > 1);
+            due.push(Due { notice, via: record.via.clone(), event, exists });
         }
-        self.next_due = self.records.values().filter(|record| record.dirty).map(|record| record.rested).min();
         due
     }
 }

@@ -184,3 +184,14 @@ async fn a_delete_spares_a_successor_and_counts_an_absent_object_as_done() {
         || rig.proxy.requests(&Match::writes()).iter().map(|request| request.status).collect::<Vec<_>>();
     eventually("both answers", || async { codes() == [Some(404), Some(409)] }).await;
 }
+
+#[tokio::test]
+async fn catching_up_shows_what_others_wrote_while_the_watch_was_frozen() {
+    let rig = Rig::new().await;
+    let maps = synced(rig.maps()).await;
+    rig.open_watches().await.freeze();
+    rig.put("a", "1").await;
+    assert_eq!(contents(&maps), "");
+    maps.catch_up(Duration::from_mins(1)).await.unwrap();
+    assert_eq!(contents(&maps), "a=1");
+}

@@ -135,3 +135,22 @@ async fn a_standby_drops_its_events_unless_they_need_no_lease() {
     assert_eq!(site.events(&[1]).await[0].reason.as_deref(), Some("Any"));
     assert_eq!(replica.count(DROPPED).await, 1);
 }
+
+#[tokio::test]
+async fn a_program_that_waits_for_room_loses_no_event_in_an_outage() {
+    let site = Site::new("room").await;
+    let (proxy, cluster) = site.proxied().await;
+    let (recorder, replica) = site.recording(&cluster);
+    let (hangs, subject) = (proxy.inject(&Match::writes(), Fault::hang()), site.map("a"));
+    let recording = tokio::spawn(async move {
+        for _ in 0..1500 {
+            recorder.room().await;
+            recorder.warning(&subject, "Failed", "again");
+        }
+    });
+    eventually("a write that hangs", || async { hangs.hits() > 0 }).await;
+    assert!(!recording.is_finished());
+    proxy.heal();
+    site.events(&[1500]).await;
+    assert_eq!(replica.count(DROPPED).await, 0);
+}

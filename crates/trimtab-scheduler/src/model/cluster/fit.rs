@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     amounts::{Amounts, Resource},
-    facts::{Demands, Footprint, NodeFacts, Text},
+    facts::{Demands, Footprint, MAX_TERMS, NodeFacts, Text},
     time::Time,
 };
 
@@ -79,9 +79,12 @@ pub struct Probe<'a> {
 }
 
 impl Cluster {
-    /// Fails, with the cause, if the pod's claims keep it from every node.
+    /// Fails, with the cause, if something keeps the pod from every node alike.
     pub fn probe(&self, id: ClassId) -> Result<Probe<'_>, String> {
         let (class, demands) = (&self.classes[id].value, self.demands(id));
+        if demands.has_too_many_terms {
+            return Err(format!("it has more than {MAX_TERMS} pod affinity terms and topology spreads"));
+        }
         let shape = &self.topology.shapes[self.shape_of(id)];
         let is_first = |term: &TermId| {
             self.topology.terms[*term].value.total == 0 && shape.value.matched_by.contains(term)

@@ -106,3 +106,14 @@ fn a_namespace_that_gains_a_label_is_seen_by_selectors() {
     world.add([namespace("quiet")]);
     assert_eq!(world.node_of("shy"), "only");
 }
+
+#[test]
+fn a_pod_with_too_many_terms_waits_and_says_so() {
+    let terms = vec![json!({ "topologyKey": "host", "labelSelector": {} }); 5000];
+    let mut world = World::new(OPEN, [node("only", 4)]);
+    world.add([pod("p", 1).spec(
+        "affinity",
+        json!({ "podAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": terms } }),
+    )]);
+    assert!(world.why("p").ends_with("it has more than 64 pod affinity terms and topology spreads"));
+}
