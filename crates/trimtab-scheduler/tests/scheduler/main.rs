@@ -7,9 +7,11 @@
 )]
 
 mod api;
+mod batch;
 mod differential;
 mod faults;
 mod harness;
+mod loans;
 mod queues;
 mod user;
 mod volumes;

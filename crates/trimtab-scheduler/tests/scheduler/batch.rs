@@ -1,0 +1,132 @@
+//! Gangs and preemption on a real control plane, also across a kill after each write.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+use trimtab_testkit::{FaultProxy, Match, Verb, eventually};
+
+use crate::{
+    harness::{Site, USER_INFO, open_to_all},
+    user::{name, node_of, text, with},
+};
+
+fn member(site: &Site, gang: &str, index: usize, size: usize, parameters: &str) -> Value {
+    let groups = json!([{"name": "workers", "minMember": size, "minResource": {"cpu": "2"}}]);
+    let annotations = json!({
+        "yunikorn.apache.org/task-groups": groups.to_string(),
+        "yunikorn.apache.org/task-group-name": "workers",
+        "yunikorn.apache.org/schedulingPolicyParameters": parameters,
+    });
+    with(
+        site.pod(&format!("{gang}-{index}"), "2"),
+        json!({"metadata": {"labels": {"applicationId": gang}, "annotations": annotations}}),
+    )
+}
+
+async fn placeholders(site: &Site) -> Vec<Value> {
+    site.list("Pod", &site.namespace).await.into_iter().filter(|it| name(it).starts_with("tg-")).collect()
+}
+
+#[tokio::test]
+async fn a_gang_holds_its_room_under_its_user_until_its_members_come() {
+    let site = Site::new().await;
+    let _nodes = site.nodes("node", 3, "2").await;
+    let _replica = site.start().await;
+    let sue = site.person("sue", "dev");
+    let driver = sue.create(member(&site, "g", 0, 3, "")).await;
+    site.bound(&driver).await;
+    let spare = placeholders(&site).await;
+    assert_eq!(spare.len(), 2);
+    for placeholder in &spare {
+        assert_eq!(
+            placeholder["metadata"]["annotations"][USER_INFO],
+            driver["metadata"]["annotations"][USER_INFO]
+        );
+        assert_eq!(placeholder["metadata"]["ownerReferences"][0]["uid"], driver["metadata"]["uid"]);
+    }
+    site.waits(&site.create(site.pod("other", "1")).await, "Unschedulable", &["3 short of cpu"]).await;
+    for index in 1..3 {
+        site.bound(&sue.create(member(&site, "g", index, 3, "")).await).await;
+    }
+    assert!(placeholders(&site).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_hard_gang_that_does_not_fit_fails_at_its_timeout() {
+    let site = Site::new().await;
+    let _nodes = site.nodes("node", 2, "3").await;
+    let _replica = site.start().await;
+    let pod =
+        site.create(member(&site, "g", 0, 3, "placeholderTimeoutInSeconds=2 gangSchedulingStyle=Hard")).await;
+    site.until(&pod, "to fail", |it| (it["status"]["reason"] == "ResourceReservationTimeout").then_some(()))
+        .await;
+    eventually("the placeholders to go", || async { placeholders(&site).await.is_empty() }).await;
+}
+
+#[tokio::test]
+async fn killed_after_each_write_in_turn_a_gang_runs_and_no_placeholder_is_made_twice() {
+    let site = Site::new().await;
+    let _nodes = site.nodes("node", 2, "2").await;
+    let proxy = FaultProxy::start(site.account()).await.unwrap();
+    // Each placeholder is made, bound and deleted, the gang is recorded, and each member is bound.
+    for writes in 1..=9 {
+        site.delete_all("Pod").await;
+        let gang = format!("g{writes}");
+        let members = join_all((0..2).map(|index| site.create(member(&site, &gang, index, 2, "")))).await;
+        let deeds = Match::writes()
+            .resource("pods")
+            .when(|it| it.verb != Verb::Patch || String::from_utf8_lossy(&it.body).contains("Gathered"));
+        let stopped = proxy.stop_after_writes(writes, &deeds);
+        let doomed = site.launch(proxy.config()).start().await;
+        tokio::time::timeout(Duration::from_mins(1), stopped).await.expect("it made fewer writes");
+        drop(doomed);
+        proxy.heal();
+        let _replica = site.launch(proxy.config()).start().await;
+        let nodes = join_all(members.iter().map(|it| site.bound(it))).await;
+        assert!(nodes[0] != nodes[1] && placeholders(&site).await.is_empty(), "after write {writes}");
+        let is_made = |it: &trimtab_testkit::AuditEntry| {
+            it.verb == "create" && it.subresource.is_empty() && it.resource == "pods" && it.code == 201
+        };
+        let made = site.plane.audit().into_iter().filter(|it| {
+            is_made(it) && it.namespace == site.namespace && it.name.starts_with(&format!("tg-{gang}-"))
+        });
+        assert_eq!(made.count(), 2, "after write {writes}");
+    }
+}
+
+#[tokio::test]
+async fn a_victim_is_marked_and_deleted_and_its_room_is_held_until_it_has_gone() {
+    let site = Site::new().await;
+    let _nodes = site.nodes("node", 1, "2").await;
+    let due = json!({"name": "due", "resources": {"guaranteed": {"vcore": 1}}, "properties": {"preemption.delay": "1s"}});
+    site.configure(open_to_all(json!([{"name": "hog"}, due]))).await;
+    let replica = site.start().await;
+    let spared = json!({"metadata": {"annotations": {"yunikorn.apache.org/allow-preemption": "false"}}});
+    let lingering = json!({"metadata": {"finalizers": ["example.com/linger"]}});
+    let victim = site.create(with(site.pod_in("hog", "victim", "1"), lingering)).await;
+    let spared = site.create(with(site.pod_in("hog", "spared", "1"), spared)).await;
+    join_all([&victim, &spared].map(|it| site.bound(it))).await;
+
+    let claimant = site.create(site.pod_in("due", "claimant", "1")).await;
+    site.until(&claimant, "to be nominated", |it| {
+        (it["status"]["nominatedNodeName"] == "node-0").then_some(())
+    })
+    .await;
+    let marked = site
+        .until(&victim, "to be deleted", |it| {
+            it["metadata"]["deletionTimestamp"].is_string().then(|| it.clone())
+        })
+        .await;
+    let mark =
+        marked["status"]["conditions"].as_array().unwrap().iter().find(|it| it["type"] == "DisruptionTarget");
+    assert_eq!(text(&mark.unwrap()["reason"]), "PreemptionByScheduler");
+
+    drop(replica);
+    let _replica = site.start().await;
+    site.waits(&site.create(site.pod_in("hog", "again", "1")).await, "Unschedulable", &[]).await;
+    assert_eq!(node_of(&site.get(&claimant).await), None);
+    site.patch(&victim, json!({"metadata": {"finalizers": null}})).await.unwrap();
+    site.bound(&claimant).await;
+    assert!(site.get(&spared).await["metadata"]["deletionTimestamp"].is_null());
+}
