@@ -13,7 +13,7 @@ use k8s_openapi::{
 };
 use serde_json::json;
 use trimtab::{Cluster, Key, Manager};
-use trimtab_scheduler::{HttpApi, Scheduler, check::MAPS};
+use trimtab_scheduler::{HttpApi, Publisher, Scheduler, check::MAPS};
 use trimtab_tenancy::{
     Tenancy,
     api::{HncConfiguration, names},
@@ -40,6 +40,8 @@ pub struct Needs {
     pub namespace_rules: Vec<PolicyRule>,
     /// In the namespace of its configuration.
     pub config_rules: Vec<PolicyRule>,
+    /// In the namespace of the windows that offer idle CPUs.
+    pub window_rules: Vec<PolicyRule>,
 }
 
 impl Component {
@@ -71,7 +73,7 @@ impl Component {
         Ok(Self::ALL.into_iter().filter(|component| names.contains(&component.name())).collect())
     }
 
-    pub fn needs(self, choices: &InstallChoices) -> Needs {
+    pub fn needs(self, choices: &InstallChoices, publish_idle_cpus: bool) -> Needs {
         match self {
             Self::Tenancy => {
                 let mut install = install::Install::new().tenants_edit_quotas(choices.tenants_edit_quotas);
@@ -84,25 +86,39 @@ impl Component {
                     cluster_rules: install.cluster_rules(),
                     namespace_rules: install.namespace_rules(),
                     config_rules: Vec::new(),
+                    window_rules: Vec::new(),
                 }
             }
             Self::Scheduler => {
-                let install =
-                    trimtab_scheduler::install::Install::new().applications(choices.application_crd);
+                let install = trimtab_scheduler::install::Install::new()
+                    .applications(choices.application_crd)
+                    .publish_windows(publish_idle_cpus);
                 Needs {
                     crds: install.crds(),
                     aggregated_roles: Vec::new(),
                     cluster_rules: install.cluster_rules(),
                     namespace_rules: install.namespace_rules(),
                     config_rules: install.config_rules(),
+                    window_rules: install.window_rules(),
                 }
             }
         }
     }
 
-    /// What every installation grants, whatever its choices.
-    pub fn least_needs(self) -> Needs {
-        self.needs(&InstallChoices { propagate_only: Some(Vec::new()), ..InstallChoices::default() })
+    /// What a run needs, whatever the choices of its installation.
+    pub fn least_needs(self, publish_idle_cpus: bool) -> Needs {
+        self.needs(
+            &InstallChoices { propagate_only: Some(Vec::new()), ..InstallChoices::default() },
+            publish_idle_cpus,
+        )
+    }
+
+    /// What follows `trimtab install --components`, to meet those needs.
+    pub fn to_install(self, home: &Home) -> &'static str {
+        match self {
+            Self::Scheduler if home.publish_idle_cpus => "scheduler --publish-idle-cpus",
+            _ => self.name(),
+        }
     }
 
     /// Returns its routes for the console, if it has any.
@@ -115,9 +131,12 @@ impl Component {
         match self {
             Self::Tenancy => Ok(options.tenancy().add_to(manager).await.map(|()| None)?),
             Self::Scheduler => {
-                let scheduler = Scheduler::new()
+                let mut scheduler = Scheduler::new()
                     .takeover(options.scheduler_takeover)
                     .fault_injection(options.scheduler_fault_injection);
+                if home.publish_idle_cpus {
+                    scheduler = scheduler.publish_windows(Publisher::new());
+                }
                 Ok(Some(scheduler.config_namespace(home.config_namespace()).add_to(manager).await?))
             }
         }

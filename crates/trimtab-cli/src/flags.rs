@@ -14,6 +14,9 @@ pub struct Home {
     #[arg(long, env = "TRIMTAB_SCHEDULER_CONFIG_NAMESPACE", value_name = "NAME", value_parser = dns_label)]
     #[arg(help_heading = "Scheduler")]
     scheduler_config_namespace: Option<String>,
+    /// Offer the CPUs of idle services for lending, from the usage in metrics.k8s.io; for install and run alike
+    #[arg(long, env = "TRIMTAB_PUBLISH_IDLE_CPUS", help_heading = "Scheduler")]
+    pub publish_idle_cpus: bool,
 }
 
 impl Home {

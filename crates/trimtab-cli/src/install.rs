@@ -13,6 +13,7 @@ use k8s_openapi::{
 };
 use serde_json::json;
 use trimtab::{Cluster, Key, ResourceType};
+use trimtab_scheduler::api::OpportunisticResource;
 
 use crate::{
     components::{Component, InstallChoices, PROGRAM},
@@ -72,7 +73,7 @@ pub fn manifests(components: &[Component], home: &Home, choices: &InstallChoices
         json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(PROGRAM, Some(namespace)) }),
     ];
     for component in components {
-        let (needs, name) = (component.needs(choices), component.full_name());
+        let (needs, name) = (component.needs(choices, home.publish_idle_cpus), component.full_name());
         objects.extend(needs.crds.iter().map(|crd| json!(crd)));
         objects.extend(needs.aggregated_roles.iter().map(|role| json!(role)));
         if !needs.config_rules.is_empty() && config_namespace != namespace {
@@ -84,6 +85,7 @@ pub fn manifests(components: &[Component], home: &Home, choices: &InstallChoices
             ("ClusterRole", name.clone(), None, needs.cluster_rules),
             ("Role", name.clone(), Some(namespace), needs.namespace_rules),
             ("Role", format!("{name}-config"), Some(config_namespace), needs.config_rules),
+            ("Role", format!("{name}-windows"), Some(OpportunisticResource::NAMESPACE), needs.window_rules),
         ];
         for (kind, name, within, rules) in roles.into_iter().filter(|role| !role.3.is_empty()) {
             let (version, metadata) = (format!("{RBAC}/v1"), metadata(&name, within));

@@ -104,8 +104,9 @@ impl Install {
 
     /// The rights that it needs in the [namespace of windows](OpportunisticResource::NAMESPACE).
     pub fn window_rules(&self) -> Vec<PolicyRule> {
-        let verbs = if self.publish_windows { format!("{READ} create patch delete") } else { READ.into() };
-        vec![rule(&OpportunisticResource::group(&()), &OpportunisticResource::plural(&()), &verbs)]
+        let (group, plural) = (OpportunisticResource::group(&()), OpportunisticResource::plural(&()));
+        let publish = rule(&group, &plural, &format!("{READ} create patch delete"));
+        self.publish_windows.then_some(publish).into_iter().collect()
     }
 
     /// The rights that it needs in the namespace of a manager named `trimtab`: for its Lease and its certificate.

@@ -45,7 +45,7 @@ impl Verdict {
 
 impl Check {
     pub fn execute(self) -> Result<()> {
-        let crds: Vec<_> = Component::ALL.into_iter().flat_map(|it| it.least_needs().crds).collect();
+        let crds: Vec<_> = Component::ALL.into_iter().flat_map(|it| it.least_needs(false).crds).collect();
         let mut verdicts = Vec::new();
         for path in &self.files {
             let findings = text::read(path).map_or_else(|mistake| vec![mistake], |text| file(&text, &crds));

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use k8s_openapi::api::core::v1::Namespace;
 use trimtab::{Cluster, Election, Key, Manager, ManagerBuilder, webhook::WebhookServer};
+use trimtab_scheduler::api::OpportunisticResource;
 
 use self::console::Console;
 use crate::{
@@ -81,7 +82,10 @@ impl Run {
     async fn start(&self) -> Result<Manager> {
         let (components, namespace) = (Component::parse_list(Some(&self.components))?, &self.home.namespace);
         self.options.check()?;
-        let crds: Vec<_> = components.iter().map(|it| (it.name(), it.least_needs().crds)).collect();
+        let crds: Vec<_> = components
+            .iter()
+            .map(|it| (it.to_install(&self.home), it.least_needs(self.home.publish_idle_cpus).crds))
+            .collect();
         let cluster = self.connection.open(&crds, |cluster| cluster).await?;
         check_rights(&cluster, &components, &self.home).await?;
         let found = if_allowed(cluster.select::<Namespace>().get(&Key::cluster_scoped(namespace)).await)?;
@@ -120,11 +124,12 @@ impl Run {
 pub async fn check_rights(cluster: &Cluster, components: &[Component], home: &Home) -> Result<()> {
     let namespace = &home.namespace;
     for component in components {
-        let needs = component.least_needs();
+        let needs = component.least_needs(home.publish_idle_cpus);
         let needed = [
             Right::granted_by(&needs.cluster_rules, None),
             Right::granted_by(&needs.namespace_rules, Some(namespace)),
             Right::granted_by(&needs.config_rules, Some(home.config_namespace())),
+            Right::granted_by(&needs.window_rules, Some(OpportunisticResource::NAMESPACE)),
         ];
         let flag = match home.config_namespace() {
             other if other != namespace && !needs.config_rules.is_empty() => {
@@ -132,6 +137,7 @@ pub async fn check_rights(cluster: &Cluster, components: &[Component], home: &Ho
             }
             _ => String::new(),
         };
+        let component = component.to_install(home);
         let remedy = format!(
             "run `trimtab install --components {component}{flag}`, and act as its service account {namespace}/{PROGRAM}"
         );

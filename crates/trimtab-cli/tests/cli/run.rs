@@ -65,8 +65,17 @@ async fn a_cluster_goes_from_bare_through_installed_and_running_to_uninstalled()
     finish(&mut trimtab(choices, admin)).await.ok();
     assert_eq!(kubectl(&versions).await, before);
 
+    let run = format!("{run} --publish-idle-cpus");
+    finish(&mut trimtab(&run, admin)).await.failed_in_one_line(&[
+        "opportunistic-resources",
+        "install --components scheduler --publish-idle-cpus",
+    ]);
+    finish(&mut trimtab(&format!("{choices} --publish-idle-cpus"), admin)).await.ok();
+
     let process = Process::start(&mut trimtab(&run, admin));
     process.printed(" ready ").await;
+    // This cluster has no metrics server.
+    process.printed("no CPUs are offered").await;
     let configure =
         "create configmap yunikorn-configs -n yunikorn --dry-run=server --from-literal kubernetes.qps=0";
     let is_refused =

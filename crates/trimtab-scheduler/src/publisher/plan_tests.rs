@@ -198,7 +198,7 @@ fn a_pod_lends_what_its_running_containers_hold() {
 #[test]
 fn borrowers_and_pods_that_will_end_lend_nothing() {
     for (part, field, value) in [
-        ("metadata", "annotations", json!({"opportunistic.scheduler.titus.netflix.com/cpu": "2"})),
+        ("status", "conditions", json!([{"type": "trimtab.dev/Borrowing", "status": "True"}])),
         ("metadata", "annotations", json!({"predictions.scheduler.titus.netflix.com/runtime": "60s"})),
         ("metadata", "deletionTimestamp", json!(Timestamp::constant(300, 0))),
         ("spec", "activeDeadlineSeconds", json!(60)),

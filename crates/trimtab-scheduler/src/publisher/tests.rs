@@ -11,14 +11,14 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, CustomResourceExt, ResourceExt,
-    api::{ListParams, PostParams},
+    api::{ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::{Value, json};
 use trimtab::{Cluster, Kind, Manager};
 use trimtab_testkit::{ControlPlane, Fault, FaultProxy, Match, Nodes, Rule, eventually};
 
 use super::{OURS, Offer, Publisher};
-use crate::install::Install;
+use crate::{install::Install, names::LOAN_CONDITION};
 
 const USER: &str = "publisher";
 
@@ -57,18 +57,19 @@ impl Rig {
 
         let nodes = Nodes::builder(1).pool("lending").start(plane.config()).await.unwrap();
         let (node, namespace) = (&nodes.names()[0], plane.namespace("lenders").await);
-        let borrowed = json!({"opportunistic.scheduler.titus.netflix.com/cpu": "1"});
-        for (name, annotations) in [("a", json!({})), ("b", json!({})), ("borrower", borrowed)] {
+        let pods = Api::<Pod>::namespaced(client.clone(), &namespace);
+        for name in ["a", "b", "borrower"] {
             let main = json!({"name": "main", "image": "service", "resources": {"requests": {"cpu": "4"}}});
             let spec = json!({"nodeName": node, "containers": [main]});
-            let pod = json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec});
-            let pods = Api::<Pod>::namespaced(client.clone(), &namespace);
+            let pod = json!({"metadata": {"name": name}, "spec": spec});
             create(pods.clone(), pod).await;
             eventually(name, || async {
                 json!(pods.get(name).await.unwrap())["status"]["phase"] == "Running"
             })
             .await;
         }
+        let loan = json!({"status": {"conditions": [{"type": LOAN_CONDITION, "status": "True"}]}});
+        pods.patch_status("borrower", &PatchParams::default(), &Patch::Strategic(loan)).await.unwrap();
         Self {
             proxy: FaultProxy::start(plane.config_for(USER, &[])).await.unwrap(),
             windows: Api::namespaced(client.clone(), "default"),

@@ -7,10 +7,7 @@ use serde::Deserialize;
 use trimtab::Quantity;
 
 use super::plan::{Lender, Sample};
-
-/// The first marks a pod that has borrowed, and the second one that is expected to end.
-const NOT_LENDERS: [&str; 2] =
-    ["opportunistic.scheduler.titus.netflix.com/cpu", "predictions.scheduler.titus.netflix.com/runtime"];
+use crate::names;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -63,6 +60,7 @@ struct Cpu {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
+    conditions: Vec<Condition>,
     start_time: Option<Timestamp>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
@@ -73,6 +71,13 @@ struct Status {
 struct ContainerStatus {
     name: String,
     allocated_resources: Option<Cpu>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
 }
 
 /// A `PodMetrics` of `metrics.k8s.io/v1beta1`.
@@ -95,17 +100,19 @@ impl Cpu {
 }
 
 impl PodView {
-    /// The pod as a lender, unless it is not running, is expected to end, or requests no CPU.
+    /// The pod as a lender, unless it is not running, is expected to end, borrows, or requests no CPU.
     pub fn lender(self, usage: Option<&Usage>) -> Option<Lender> {
         // Jobs, and the placeholders of gangs, are not restarted always.
         let stays = self.spec.restart_policy == "Always"
             && self.spec.active_deadline_seconds.is_none()
             && self.metadata.deletion_timestamp.is_none()
-            && !NOT_LENDERS.iter().any(|name| self.metadata.annotations.contains_key(*name));
+            && !self.metadata.annotations.contains_key(names::RUNTIME);
+        let mut conditions = self.status.conditions.iter();
+        let borrows = conditions.any(|it| it.r#type == names::LOAN_CONDITION && it.status == "True");
         let request = self.spec.resources.requests.millicores().unwrap_or_else(|| {
             self.containers().map(|container| self.held_by(container)).fold(0, i64::saturating_add)
         });
-        (stays && self.status.phase == "Running" && request > 0).then(|| {
+        (stays && !borrows && self.status.phase == "Running" && request > 0).then(|| {
             let sample = usage.and_then(|usage| self.sample(usage));
             Lender { uid: self.metadata.uid, node: self.spec.node_name, request, sample }
         })
