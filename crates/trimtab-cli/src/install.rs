@@ -78,7 +78,7 @@ pub fn manifests(components: &[Component], home: &Home, choices: &InstallChoices
         objects.extend(needs.aggregated_roles.iter().map(|role| json!(role)));
         if !needs.config_rules.is_empty() && config_namespace != namespace {
             objects.push(
-                json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": config_namespace } }),
+                json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata(config_namespace, None) }),
             );
         }
         let roles = [
