@@ -11,16 +11,22 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use clap::{Parser, ValueEnum, builder::RangedU64ValueParser};
+use futures::future::LocalBoxFuture;
 
-use crate::{programs::Programs, scenario::Tree, server::Server};
+use crate::{
+    programs::Programs,
+    report::Table,
+    scenario::{Bench, Tree, scheduling},
+    server::Server,
+};
 
-/// Measures Trimtab beside client-go, controller-runtime and kube-runtime. Needs Linux and Go.
+/// Measures Trimtab beside client-go, controller-runtime, kube-runtime and kube-scheduler. Needs Linux and Go.
 ///
 /// It fails if a contestant misses an object or an event. A missed target is only reported.
 #[derive(Parser)]
 struct Options {
     /// What to measure.
-    #[arg(value_enum, default_values = ["cache", "reads", "controller", "tenancy"])]
+    #[arg(value_enum, default_values = ["cache", "reads", "controller", "tenancy", "scheduler", "scheduler-core", "lending"])]
     scenarios: Vec<Scenario>,
     /// How many pods, and how many custom resources. The trees of namespaces are scaled by it too.
     #[arg(long, default_value_t = 10_000, value_parser = count(100, 100_000))]
@@ -60,6 +66,12 @@ enum Scenario {
     Tenancy,
     /// The same on 5,000 namespaces, with two copies in each.
     LargeTenancy,
+    /// Binding 5,000 pods on 1,000 nodes, beside kube-scheduler.
+    Scheduler,
+    /// The scheduler's core alone, on 5,000 nodes.
+    SchedulerCore,
+    /// Short jobs replayed through the core, with lending off and on.
+    Lending,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -72,25 +84,43 @@ async fn main() -> anyhow::Result<()> {
     }
     let kept = |name: String| options.keep.as_ref().map(|keep| keep.join(name));
     let pods = || Server::start(kept(format!("pods-{}-{}", options.objects, options.max_replicas)));
-    for scenario in &options.scenarios {
-        // Each has a server to itself.
-        let server = match scenario {
-            Scenario::Cache | Scenario::Reads => pods().await?,
-            Scenario::Controller => Server::start(kept(format!("widgets-{}", options.objects))).await?,
-            Scenario::Churn => Server::start(None).await?,
-            Scenario::Tenancy | Scenario::LargeTenancy => Server::start_for_tenancy().await?,
-        };
-        let bench = scenario::Bench { options: &options, programs: &programs, server: &server };
-        let table = match scenario {
-            Scenario::Cache => bench.cache().await.map(|table| table.to_string()),
-            Scenario::Reads => bench.reads().await.map(|table| table.to_string()),
-            Scenario::Controller => bench.controller().await.map(|table| table.to_string()),
-            Scenario::Churn => bench.churn().await,
-            Scenario::Tenancy => bench.tenancy(Tree { namespaces: options.objects / 20, roles: 5 }).await,
-            Scenario::LargeTenancy => bench.tenancy(Tree { namespaces: options.objects / 2, roles: 1 }).await,
-        };
+    // Each has a server to itself.
+    let on = async |server: Server, measure: Measure| {
+        let text = measure(&Bench { options: &options, programs: &programs, server: &server }).await;
         server.plane.stop().await;
-        println!("{}", table?);
+        text
+    };
+    for scenario in &options.scenarios {
+        let text = match scenario {
+            Scenario::Cache => on(pods().await?, |bench| Box::pin(shown(bench.cache()))).await,
+            Scenario::Reads => on(pods().await?, |bench| Box::pin(shown(bench.reads()))).await,
+            Scenario::Controller => {
+                let server = Server::start(kept(format!("widgets-{}", options.objects))).await?;
+                on(server, |bench| Box::pin(shown(bench.controller()))).await
+            }
+            Scenario::Churn => on(Server::start(None).await?, |bench| Box::pin(bench.churn())).await,
+            Scenario::Tenancy => {
+                let small: Measure = |bench| {
+                    Box::pin(bench.tenancy(Tree { namespaces: bench.options.objects / 20, roles: 5 }))
+                };
+                on(Server::start_for_tenancy().await?, small).await
+            }
+            Scenario::LargeTenancy => {
+                let large: Measure =
+                    |bench| Box::pin(bench.tenancy(Tree { namespaces: bench.options.objects / 2, roles: 1 }));
+                on(Server::start_for_tenancy().await?, large).await
+            }
+            Scenario::Scheduler => scheduling::scheduling(&options, &programs).await,
+            Scenario::SchedulerCore => scheduling::core(&options),
+            Scenario::Lending => scheduling::lending(),
+        };
+        println!("{}", text?);
     }
     Ok(())
+}
+
+type Measure = for<'a> fn(&'a Bench<'a>) -> LocalBoxFuture<'a, anyhow::Result<String>>;
+
+async fn shown(table: impl Future<Output = anyhow::Result<Table>>) -> anyhow::Result<String> {
+    Ok(table.await?.to_string())
 }

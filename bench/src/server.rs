@@ -46,6 +46,12 @@ impl Server {
         Self::launch(builder.controller_manager_arg("--controllers=resourcequota-controller")).await
     }
 
+    /// With no controller to take the taint off a new node, it must not be put on.
+    pub async fn start_for_scheduling() -> Result<Self> {
+        let builder = ControlPlane::builder().controller_manager(false);
+        Self::launch(builder.apiserver_arg("--disable-admission-plugins=TaintNodesByCondition")).await
+    }
+
     async fn launch(builder: ControlPlaneBuilder) -> Result<Self> {
         let plane = builder.on_progress(|step| eprintln!("{step}")).start().await?;
         let mut server =

@@ -4,6 +4,7 @@ mod cache;
 mod churn;
 mod controller;
 mod reads;
+pub mod scheduling;
 mod tenancy;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};

@@ -14,6 +14,7 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, de::DeserializeOwned};
 use trimtab_wire::{Encoding, Format, Header, Object, Packed, Packer};
 
+use super::ids::Ids;
 use crate::{Cluster, Error, ErrorKind, Key, ResourceType, Result, Selector, watch::Query};
 
 /// Where entries came from and how their bytes are read. Entries of one watch share it.
@@ -66,9 +67,7 @@ pub(crate) struct Stored<'a> {
 
 pub(crate) struct Entry {
     pub(crate) key: Key,
-    /// The uid and then the resourceVersion, in one allocation.
-    ids: Box<str>,
-    version_at: usize,
+    ids: Ids,
     generation: i64,
     pub(crate) deleting: bool,
     undecodable: AtomicBool,
@@ -88,8 +87,7 @@ impl Entry {
         let header = &stored.header;
         Arc::new(Self {
             key: Key::new(&header.namespace, &header.name),
-            ids: [&*header.uid, &*header.resource_version].concat().into(),
-            version_at: header.uid.len(),
+            ids: Ids::new(&header.uid, &header.resource_version),
             generation: header.generation,
             deleting: header.deleting,
             undecodable: AtomicBool::new(false),
@@ -109,11 +107,11 @@ impl Entry {
     }
 
     pub(crate) fn uid(&self) -> &str {
-        &self.ids[..self.version_at]
+        self.ids.uid()
     }
 
     pub(crate) fn version(&self) -> &str {
-        &self.ids[self.version_at..]
+        self.ids.version()
     }
 
     pub(crate) fn is_undecodable(&self) -> bool {

@@ -9,6 +9,7 @@ mod entry;
 mod events;
 mod handle;
 mod health;
+mod ids;
 mod index;
 mod informer;
 mod listing;

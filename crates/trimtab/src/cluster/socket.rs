@@ -27,7 +27,11 @@ const BUFFER: usize = 64 * 1024;
 const WAKE_UPS: Rate = Rate { burst: 64, interval: Duration::from_millis(4) };
 
 /// The longest that an event waits in a polled socket.
-const POLL: Duration = Duration::from_millis(10);
+const POLL: Duration = Duration::from_millis(25);
+/// A stream far below the rate of [`WAKE_UPS`] still has something at every poll. So after this many it goes back
+/// on the reactor, with a small allowance in which to show whether it is still busy.
+const POLLS: u32 = 80;
+const TRIAL: u32 = 4;
 /// The pause while a list pours in, short enough that the server never runs out of HTTP/2 window.
 const BULK_POLL: Duration = Duration::from_millis(4);
 
@@ -38,6 +42,7 @@ pub(super) struct Socket {
     rested: Option<Instant>,
     /// Runs out when a polled stream is next to be read.
     pause: Pin<Box<Sleep>>,
+    polls: u32,
     buffer: Box<[u8]>,
     unread: Range<usize>,
 }
@@ -55,6 +60,7 @@ impl Socket {
             stream: Some(Stream::Notified(stream)),
             rested: paced.then_some(now),
             pause: Box::pin(tokio::time::sleep_until(now)),
+            polls: 0,
             buffer: vec![0; BUFFER].into(),
             unread: 0..0,
         }
@@ -100,7 +106,12 @@ impl Socket {
         let now = Instant::now();
         *rested = WAKE_UPS.take(*rested, now);
         let next = WAKE_UPS.next(*rested, now);
-        if next > now || matches!(self.stream, Some(Stream::Polled(_))) {
+        let is_polled = matches!(self.stream, Some(Stream::Polled(_)));
+        self.polls = if is_polled { self.polls + 1 } else { 0 };
+        if self.polls == POLLS {
+            *rested = now + WAKE_UPS.interval * (WAKE_UPS.burst - TRIAL);
+            self.set_polled(false)?;
+        } else if next > now || is_polled {
             // The allowance stays spent, so that one gap in a busy stream does not buy a whole new burst.
             *rested = now + WAKE_UPS.interval * WAKE_UPS.burst;
             self.pause.as_mut().reset(now + pause);
@@ -195,6 +206,16 @@ mod tests {
         assert!(reads >= WAKE_UPS.burst);
         let quiet = tokio::time::timeout(POLL * 10, socket.read_u8()).await;
         assert!(quiet.is_err() && !is_polled(&socket));
+
+        // A steady trickle does not keep it polled.
+        socket.set_polled(true).unwrap();
+        socket.polls = 0;
+        for sent in 0..POLLS {
+            assert!(is_polled(&socket));
+            peer.write_u32(sent).await.unwrap();
+            assert_eq!(socket.read_u32().await.unwrap(), sent);
+        }
+        assert!(!is_polled(&socket));
 
         // More than the kernel holds, so that writing must wait, while reading goes on beside it.
         socket.set_polled(true).unwrap();
