@@ -98,15 +98,17 @@ async fn killed_after_each_write_in_turn_a_gang_runs_and_no_placeholder_is_made_
 #[tokio::test]
 async fn a_victim_is_marked_and_deleted_and_its_room_is_held_until_it_has_gone() {
     let site = Site::new().await;
-    let _nodes = site.nodes("node", 1, "2").await;
+    let nodes = site.nodes("node", 1, "2").await;
     let due = json!({"name": "due", "resources": {"guaranteed": {"vcore": 1}}, "properties": {"preemption.delay": "1s"}});
     site.configure(open_to_all(json!([{"name": "hog"}, due]))).await;
     let replica = site.start().await;
     let spared = json!({"metadata": {"annotations": {"yunikorn.apache.org/allow-preemption": "false"}}});
-    let lingering = json!({"metadata": {"finalizers": ["example.com/linger"]}});
-    let victim = site.create(with(site.pod_in("hog", "victim", "1"), lingering)).await;
+
+    let victim = site.create(site.pod_in("hog", "victim", "1")).await;
     let spared = site.create(with(site.pod_in("hog", "spared", "1"), spared)).await;
     join_all([&victim, &spared].map(|it| site.bound(it))).await;
+    // With no kubelet to end it, a victim stays for as long as the test wants.
+    nodes.stop().await.unwrap();
 
     let claimant = site.create(site.pod_in("due", "claimant", "1")).await;
     site.until(&claimant, "to be nominated", |it| {
@@ -126,7 +128,7 @@ async fn a_victim_is_marked_and_deleted_and_its_room_is_held_until_it_has_gone()
     let _replica = site.start().await;
     site.waits(&site.create(site.pod_in("hog", "again", "1")).await, "Unschedulable", &[]).await;
     assert_eq!(node_of(&site.get(&claimant).await), None);
-    site.patch(&victim, json!({"metadata": {"finalizers": null}})).await.unwrap();
+    site.delete(&victim, 0).await;
     site.bound(&claimant).await;
     assert!(site.get(&spared).await["metadata"]["deletionTimestamp"].is_null());
 }

@@ -36,9 +36,9 @@ const CONTROLLERS: [(&str, usize, u64, u64); 7] = [
     ("tenancy-hierarchies", 4, 25, 500),
     ("tenancy-anchors", 4, 0, 0),
     ("tenancy-resource-quotas", 4, 0, 0),
-    ("tenancy-hierarchical-quotas", 2, 100, 1000),
+    ("tenancy-hierarchical-quotas", 2, 100, 5000),
     ("tenancy-copies", 8, 0, 0),
-    ("tenancy-config", 1, 500, 5000),
+    ("tenancy-config", 1, 500, 30_000),
 ];
 
 impl QueueKey for Key {}

@@ -4,6 +4,7 @@ mod series;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Event, ObjectReference};
 use kube::api::Patch;
 use prometheus_client::metrics::counter::Counter;
@@ -16,7 +17,8 @@ use crate::{ErrorKind, Key, Kind, Result, Writer, time};
 
 /// How many Events may wait to be written. Further ones are dropped and counted.
 const BUFFER: usize = 1000;
-const FEW: usize = 32;
+/// How many are written at once.
+const AT_ONCE: usize = 32;
 /// How long a stopping manager goes on writing the Events that wait.
 const FLUSH: Duration = Duration::from_secs(1);
 
@@ -100,8 +102,8 @@ impl Recorder {
     /// Waits until few Events are waiting to be written. A program that has more to record at once than the 1,000
     /// that can wait calls this before each, and loses none.
     pub async fn room(&self) {
-        if self.notices.capacity() < BUFFER - 2 * FEW {
-            let _ = self.notices.reserve_many(BUFFER - FEW).await;
+        if self.notices.capacity() < BUFFER - 2 * AT_ONCE {
+            let _ = self.notices.reserve_many(BUFFER - AT_ONCE).await;
         }
     }
 
@@ -122,15 +124,21 @@ async fn write_all(mut waiting: mpsc::Receiver<(Notice, Writer)>, dropped: Count
                 biased;
                 () = time::sleep_until(series.next_due()) => {}
                 Some((notice, writer)) = waiting.recv() => {
-                    series.record(notice, writer, Instant::now(), jiff::Timestamp::now());
+                    let more = std::iter::from_fn(|| waiting.try_recv().ok());
+                    for (notice, writer) in [(notice, writer)].into_iter().chain(more).take(AT_ONCE) {
+                        series.record(notice, writer, Instant::now(), jiff::Timestamp::now());
+                    }
                 }
                 () = stop.cancelled() => {
                     stopping = true;
                     series.hurry(Instant::now());
                 }
             }
-            for due in series.take_due(Instant::now()) {
-                match write(&due.via, &due.event, due.exists).await {
+            let writes = stream::iter(series.take_due(Instant::now()))
+                .map(|due| async move { (write(&due.via, &due.event, due.exists).await, due.notice) });
+            let mut writes = writes.buffer_unordered(AT_ONCE);
+            while let Some((result, notice)) = writes.next().await {
+                match result {
                     Ok(()) => {}
                     Err(error)
                         if error.code().is_some_and(|code| code < 429)
@@ -141,7 +149,7 @@ async fn write_all(mut waiting: mpsc::Receiver<(Notice, Writer)>, dropped: Count
                     }
                     Err(error) => {
                         tracing::debug!(%error, "an Event will be written later");
-                        series.mark(&due.notice);
+                        series.mark(&notice);
                     }
                 }
             }
