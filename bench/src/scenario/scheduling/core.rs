@@ -41,7 +41,9 @@ fn time_per_pod(nodes: usize, running: usize, pods: usize, is_constrained: bool)
         let mut workload: HashMap<_, _> =
             workload.map(|pod| (pod["metadata"]["name"].as_str().map(String::from), pod)).collect();
         let (arrivals, started) = (read(workload.values())?, Instant::now());
-        arrivals.into_iter().for_each(|change| core.apply(change));
+        for change in arrivals {
+            core.apply(change);
+        }
         let bindings = core.decide(0);
         spent += started.elapsed();
         ensure!(bindings.len() == REPLICAS, "only {} of {REPLICAS} pods were placed", bindings.len());
@@ -51,7 +53,9 @@ fn time_per_pod(nodes: usize, running: usize, pods: usize, is_constrained: bool)
                 .and_modify(|pod| pod["spec"]["nodeName"] = json!(binding.node));
         }
         let (confirmations, started) = (read(workload.values())?, Instant::now());
-        confirmations.into_iter().for_each(|change| core.apply(change));
+        for change in confirmations {
+            core.apply(change);
+        }
         spent += started.elapsed();
     }
     core.audit().map_err(|problem| anyhow!(problem))?;

@@ -211,7 +211,7 @@ impl Stage {
             self.server.write(Method::POST, &format!("{}/{name}/binding", collection(pod)), &binding).await
         };
         stream::iter(self.pods.iter().enumerate())
-            .map(|it| bind(it))
+            .map(&bind)
             .buffer_unordered(PIPELINE)
             .try_collect::<()>()
             .await?;

@@ -56,7 +56,7 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     let out = up.out();
     assert!(out.starts_with("ready"), "{out}");
     let printed: Vec<_> = out.lines().filter(|line| line.starts_with("  kubectl ")).collect();
-    let [tree, usage, one_more, pods, queued, why, queues] = printed[..] else { panic!("{out}") };
+    let [tree, usage, one_more, pods, queued, why, listing] = printed[..] else { panic!("{out}") };
     let refusal =
         r#"exceeded hierarchical quota in namespace "acme": "company", requested: pods=1, used: pods=4"#;
     assert!(user.paste(&up, tree).await.ok().starts_with("acme\n├── [s] research\n│   └── [s] vision\n"));
@@ -66,7 +66,7 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     let listed = user.paste(&up, queued).await.ok();
     assert_eq!(["Running", "Pending"].map(|phase| listed.matches(phase).count()), [3, 1], "{listed}");
     assert!(user.paste(&up, why).await.ok().contains("root.batch.training"));
-    assert!(user.paste(&up, queues).await.ok().contains("- name: training"));
+    assert!(user.paste(&up, listing).await.ok().contains("- name: training"));
     let address =
         |name| out.lines().find_map(|line| line.trim().strip_prefix(name)?.split('/').nth(2)).unwrap();
     let (console, waiting) =

@@ -54,9 +54,9 @@ impl Core {
             for (id, _) in self.queues.path(app.queue) {
                 let Books { usage, users, groups, .. } = queues.entry(id).or_default();
                 if app.counted || used.pods > 0 {
-                    let user = users.entry(app.submitter.identity.user.as_str().into()).or_default();
+                    let own = users.entry(app.submitter.identity.user.as_str().into()).or_default();
                     let group = app.group.clone().map(|group| groups.entry(group).or_default());
-                    for account in [usage, user].into_iter().chain(group) {
+                    for account in [usage, own].into_iter().chain(group) {
                         account.used += &used;
                         account.apps += 1;
                     }

@@ -11,8 +11,8 @@ use crate::{
     user::{name, node_of, text, with},
 };
 
-fn member(site: &Site, gang: &str, index: usize, size: usize, parameters: &str) -> Value {
-    let groups = json!([{"name": "workers", "minMember": size, "minResource": {"cpu": "2"}}]);
+fn member(site: &Site, gang: &str, index: usize, count: usize, parameters: &str) -> Value {
+    let groups = json!([{"name": "workers", "minMember": count, "minResource": {"cpu": "2"}}]);
     let annotations = json!({
         "yunikorn.apache.org/task-groups": groups.to_string(),
         "yunikorn.apache.org/task-group-name": "workers",

@@ -158,9 +158,9 @@ fn random_pods(random: &mut Rng, name: &str) -> Vec<Thing> {
         .queue(LEAVES[app % 3])
         .user(user, &[group]);
     let pod = pod.label("team", team).spec("priority", random.i32(0..3));
-    let term = |key| json!([{ "topologyKey": key, "labelSelector": { "matchLabels": { "team": team } } }]);
-    let required =
-        |kind: &str, key| json!({ kind: { "requiredDuringSchedulingIgnoredDuringExecution": term(key) } });
+    let siblings =
+        |key| json!([{ "topologyKey": key, "labelSelector": { "matchLabels": { "team": team } } }]);
+    let required = |kind: &str, key| json!({ kind: { "requiredDuringSchedulingIgnoredDuringExecution": siblings(key) } });
     let pod = match random.u8(..12) {
         0 => pod.spec("nodeSelector", json!({ "zone": "east" })),
         1 => pod.label("rule", "tolerant").spec("tolerations", json!([{ "operator": "Exists" }])),
@@ -170,7 +170,7 @@ fn random_pods(random: &mut Rng, name: &str) -> Vec<Thing> {
         3 => pod.label("rule", "loner").spec("affinity", required("podAntiAffinity", "host")),
         4 => pod.label("rule", "near").spec("affinity", required("podAffinity", "zone")),
         5 => {
-            let pod = pod.label("rule", "spread").spec("topologySpreadConstraints", term("zone"));
+            let pod = pod.label("rule", "spread").spec("topologySpreadConstraints", siblings("zone"));
             let path = |field| ["spec", "topologySpreadConstraints", "0", field];
             pod.with(&path("maxSkew"), 1).with(&path("whenUnsatisfiable"), "DoNotSchedule")
         }

@@ -116,7 +116,9 @@ fn a_dropped_queue_drains_and_a_dynamic_one_goes_when_empty() {
     world.pass(2);
     assert_eq!(world.queue_of("second"), "root.old");
     assert!(world.pods["late"].text("/status/message").ends_with("queue root.old is being removed"));
-    ["first", "second", "dynamic"].into_iter().for_each(|it| world.remove(it));
+    for name in ["first", "second", "dynamic"] {
+        world.remove(name);
+    }
     world.pass(31);
     assert_eq!(world.core.queues.all.len(), 1);
 }

@@ -334,9 +334,9 @@ fn the_journal_tells_an_application_from_start_to_end() {
         "resource": { "resources": { "vcore": { "value": 1000 }, "memory": { "value": GI }, "pods": { "value": 1 } } },
     });
     assert_eq!(get(&world, "/ws/v1/events/batch?start=7&count=1")["EventRecords"], json!([allocation]));
-    let streamed: Value =
+    let live: Value =
         follower.lines(&world.core).unwrap().lines().map(|it| it.parse::<Value>().unwrap()).collect();
-    assert_eq!(streamed, batch["EventRecords"]);
+    assert_eq!(live, batch["EventRecords"]);
     assert_eq!(follower.lines(&world.core).unwrap(), "");
 }
 

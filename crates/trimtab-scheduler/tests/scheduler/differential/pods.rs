@@ -227,8 +227,8 @@ fn term(case: &mut Case) -> Value {
         term["namespaces"] = json!([case.pick(&NAMESPACES)]);
     }
     if case.chance(30) {
-        let team = json!({"matchLabels": {"team": case.pick(&NAMESPACES)}});
-        term["namespaceSelector"] = case.pick(&[json!({}), team]);
+        let by_label = json!({"matchLabels": {"team": case.pick(&NAMESPACES)}});
+        term["namespaceSelector"] = case.pick(&[json!({}), by_label]);
     }
     if takes_label_keys(&term["labelSelector"]) && case.chance(20) {
         term[case.pick(&["matchLabelKeys", "mismatchLabelKeys"])] = json!(["version"]);
