@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
@@ -202,13 +203,20 @@ impl Stage {
         Ok(())
     }
 
-    /// How long the server takes for the bindings alone, under the same watch.
+    /// How long the server takes for the bindings alone, over the same sort of connection and under the same watch.
     async fn ceiling(&self) -> Result<Duration> {
+        let config = kube::Config::from_custom_kubeconfig(
+            Kubeconfig::read_from(&self.server.kubeconfig)?,
+            &KubeConfigOptions::default(),
+        );
+        let writer = Cluster::builder(config.await?).build()?.writer_without_lease();
+        let bindings = writer.of::<Pod>().view::<IgnoredAny>().subresource("binding");
         let (_watch, started) = (self.bindings().await?, Instant::now());
         let bind = async |(index, pod): (usize, &Value)| {
-            let name = pod["metadata"]["name"].as_str().unwrap_or_default();
-            let binding = json!({"metadata": {"name": name}, "target": {"name": objects::node_name(index % self.nodes)}});
-            self.server.write(Method::POST, &format!("{}/{name}/binding", collection(pod)), &binding).await
+            let metadata =
+                json!({"namespace": pod["metadata"]["namespace"], "name": pod["metadata"]["name"]});
+            let binding = json!({"kind": "Binding", "metadata": metadata, "target": {"name": objects::node_name(index % self.nodes)}});
+            bindings.create(&binding).await.map(drop)
         };
         stream::iter(self.pods.iter().enumerate())
             .map(&bind)

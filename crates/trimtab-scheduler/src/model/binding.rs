@@ -369,7 +369,7 @@ impl Core {
         if let Some(Outsider { state: Outside::Restoring(reason), .. }) = self.outsiders.get(key) {
             return Some((reason.clone()?, None));
         }
-        match &self.pods[*self.pod_ids.get(key)?].stage {
+        match &self.pods[self.find_pod(key)?].stage {
             Stage::Waiting(group) => Some((self.waiting.groups[*group].reason.clone()?, None)),
             Stage::Placed(placement) => {
                 let node = &self.cluster.nodes[placement.node].name;

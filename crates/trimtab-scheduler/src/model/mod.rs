@@ -12,6 +12,7 @@ mod cluster;
 mod counts;
 mod decide;
 mod declared;
+mod directory;
 mod gang;
 mod interner;
 mod lend;
@@ -44,6 +45,7 @@ use self::{
     binding::Underway,
     cluster::Cluster,
     declared::Declarations,
+    directory::Directory,
     lend::Windows,
     pods::Pod,
     queues::{AppId, Queues},
@@ -92,7 +94,7 @@ pub struct Core {
     cluster: Cluster,
     queues: Queues,
     pods: Slab<Pod>,
-    pod_ids: HashMap<Key, PodId>,
+    directory: Directory,
     /// By namespace and id, so that nobody gets into a queue by naming another tenant's application.
     app_ids: HashMap<(Text, Text), AppId>,
     /// Unbound pods that are in no application.
@@ -125,7 +127,7 @@ impl Core {
             cluster: Cluster::default(),
             queues: Queues::default(),
             pods: Slab::new(),
-            pod_ids: HashMap::default(),
+            directory: Directory::default(),
             app_ids: HashMap::default(),
             outsiders: BTreeMap::new(),
             waiting: Waiting::default(),

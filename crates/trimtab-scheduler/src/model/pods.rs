@@ -79,8 +79,12 @@ impl Pod {
 }
 
 impl Core {
+    pub(super) fn find_pod(&self, key: &Key) -> Option<PodId> {
+        self.directory.find(key, &self.pods)
+    }
+
     pub(super) fn pod_id(&self, pod: &PodRef) -> Option<PodId> {
-        self.pod_ids.get(&pod.key).copied().filter(|id| self.pods[*id].uid == pod.uid)
+        self.find_pod(&pod.key).filter(|id| self.pods[*id].uid == pod.uid)
     }
 
     pub(super) fn footprint(&self, id: PodId) -> &Footprint {
@@ -99,7 +103,7 @@ impl Core {
         if facts.as_ref().is_none_or(|it| matches!(it.standing, Standing::Bound { .. })) {
             self.underway.forgive(key);
         }
-        match (self.pod_ids.get(key).copied(), facts) {
+        match (self.find_pod(key), facts) {
             (Some(id), Some(facts)) if self.pods[id].uid == facts.uid => self.update(id, facts),
             (known, facts) => {
                 if let Some(id) = known {
@@ -127,7 +131,7 @@ impl Core {
         });
         let shape = self.cluster.acquire_shape(footprint);
         let id = self.pods.insert(Pod { key: key.clone(), uid, shape, stage: Stage::Away, member });
-        self.pod_ids.insert(key, id);
+        self.directory.insert(&key, id);
         if let Some(app) = app {
             self.queues.apps[app].pods.insert(id);
             self.queues.apps[app].placeholders += usize::from(self.pods[id].is_placeholder());
@@ -204,7 +208,7 @@ impl Core {
         self.note_removal(id);
         self.leave(id);
         let pod = self.pods.remove(id);
-        self.pod_ids.remove(&pod.key);
+        self.directory.remove(&pod.key, id);
         self.cluster.release_shape(pod.shape);
         self.note_departure(id);
         if let Some(Member { app, role, .. }) = pod.member {

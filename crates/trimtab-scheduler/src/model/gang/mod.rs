@@ -207,7 +207,7 @@ impl Core {
         let is_ours = |id: &PodId| {
             self.pods[*id].member.as_ref().is_some_and(|it| it.app == app && it.role.is_placeholder())
         };
-        self.pod_ids.get(slot).copied().filter(|id| is_ours(id) && !self.is_leaving(*id))
+        self.find_pod(slot).filter(|id| is_ours(id) && !self.is_leaving(*id))
     }
 
     /// Returns whether some placeholder has no room yet.

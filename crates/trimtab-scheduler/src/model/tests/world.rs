@@ -414,7 +414,8 @@ impl World {
     }
 
     pub fn queue_of(&self, pod: &str) -> &str {
-        let member = self.core.pods[self.core.pod_ids[&Key::new(NAMESPACE, pod)]].member.as_ref().unwrap();
+        let member =
+            self.core.pods[self.core.find_pod(&Key::new(NAMESPACE, pod)).unwrap()].member.as_ref().unwrap();
         &self.core.queues.queue_of(member.app).path
     }
 
