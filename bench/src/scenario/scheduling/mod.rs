@@ -208,8 +208,9 @@ impl Stage {
         let config = kube::Config::from_custom_kubeconfig(
             Kubeconfig::read_from(&self.server.kubeconfig)?,
             &KubeConfigOptions::default(),
-        );
-        let writer = Cluster::builder(config.await?).build()?.writer_without_lease();
+        )
+        .await?;
+        let writer = Cluster::builder(config).build()?.writer_without_lease();
         let bindings = writer.of::<Pod>().view::<IgnoredAny>().subresource("binding");
         let (_watch, started) = (self.bindings().await?, Instant::now());
         let bind = async |(index, pod): (usize, &Value)| {
