@@ -94,13 +94,26 @@ async fn the_limit_holds_under_a_burst_that_two_replicas_answer() {
     let (user, names) = (site.admin(), ["two-a", "two-b", "two-c", "two-d", "two-e"]);
     user.grow("two two/two-a two/two-b two/two-c two-a/two-d two>two-e").await;
     user.limit("two", json!({"pods": "20"})).await;
-    let start = site.plane.audit().len();
-    burst(&user, &names).await;
-    fills_to_twenty(&user, &names).await;
+    // The API server chooses the connections, and a few reviews can take all the room. So a burst may by
+    // chance reach only one replica, and then shows nothing.
+    for round in 1.. {
+        let start = site.plane.audit().len();
+        burst(&user, &names).await;
+        fills_to_twenty(&user, &names).await;
+        let writes = site.writes_since(start);
+        if replicas
+            .iter()
+            .all(|replica| writes.iter().any(|it| it.resource == "configmaps" && replica.made(it)))
+        {
+            break;
+        }
+        assert!(round < 10, "a replica reserves nothing");
+        for name in names {
+            user.delete(&format!("pods/{name}/")).await.unwrap();
+            user.sees(&quota(name), "/status/used/pods", "0").await;
+        }
+    }
     for replica in replicas {
-        let reserved =
-            site.writes_since(start).iter().any(|it| it.resource == "configmaps" && replica.made(it));
-        assert!(reserved, "a replica reserved nothing");
         replica.stop().await;
     }
 }
