@@ -185,18 +185,20 @@ impl<'a> Needs<'a> {
         let Some(limits) = storage.limits.get(node).filter(|it| !it.0.is_empty()) else { return Ok(()) };
         let mut there: BTreeSet<_> =
             neighbours.flat_map(|it| &it.claims).filter_map(|it| storage.attached_for(it)).collect();
-        let ours = self.claims.iter().filter_map(|it| storage.attached_for(it));
-        let drivers: BTreeSet<_> =
-            ours.filter_map(|(driver, handle)| there.insert((driver, handle)).then_some(driver)).collect();
+        let new: BTreeSet<_> = self
+            .claims
+            .iter()
+            .filter_map(|it| storage.attached_for(it))
+            .filter(|it| !there.contains(it))
+            .collect();
+        // As in kube-scheduler, an attachment that no pod uses counts even if the volume is this pod's: it may be
+        // on its way off the node.
         let lingering = storage.attached.get(node).into_iter().flat_map(Counts::iter);
         there.extend(lingering.filter_map(|(volume, _)| storage.attached_as(volume)));
-        let is_over = |driver: &&Text| {
-            limits
-                .0
-                .get(*driver)
-                .is_some_and(|most| there.iter().filter(|it| it.0 == *driver).count() > *most)
-        };
-        drivers.into_iter().find(is_over).map_or(Ok(()), |driver| Err(Misfit::TooManyVolumes(driver.clone())))
+        let count = |driver: &Text| there.iter().chain(&new).filter(|it| it.0 == driver).count();
+        let over =
+            new.iter().find(|(driver, _)| limits.0.get(*driver).is_some_and(|most| count(driver) > *most));
+        over.map_or(Ok(()), |(driver, _)| Err(Misfit::TooManyVolumes((*driver).clone())))
     }
 
     fn volume_steps(&self, name: &Text, node: &NodeFacts) -> Result<Vec<Step>, Misfit> {

@@ -126,10 +126,11 @@ async fn read(admin: &User, cases: &[Case]) -> Result<Vec<[Answer; 2]>, String> 
         admin.list("PersistentVolume", "").await.iter().filter(|it| it["spec"]["claimRef"]["uid"].is_string())
     {
         let (id, own_name) = name(volume).split_once('-').unwrap();
-        prepared
-            .entry(id.into())
-            .or_default()
-            .insert(format!("{} takes {own_name}", volume["spec"]["claimRef"]["name"]));
+        let taken = prepared.entry(id.into()).or_default();
+        // kube-scheduler also adds the uid to such a reference, which we leave to the volume controller.
+        if volume["metadata"]["annotations"]["pv.kubernetes.io/bound-by-controller"].is_string() {
+            taken.insert(format!("{} takes {own_name}", volume["spec"]["claimRef"]["name"]));
+        }
     }
     for claim in admin.list("PersistentVolumeClaim", "").await {
         if text(&claim["metadata"]["annotations"][SELECTED_NODE]).ends_with("-0") {
@@ -144,6 +145,11 @@ async fn read(admin: &User, cases: &[Case]) -> Result<Vec<[Answer; 2]>, String> 
             (None, Some(node), _) => {
                 assert_eq!(node, format!("{id}-0"));
                 Ok((Verdict::Fits(BTreeSet::new()), String::new()))
+            }
+            (None, None, Some((_, message)))
+                if message.ends_with(&format!("to be bound for node {id}-0")) =>
+            {
+                Ok((Verdict::Fits(BTreeSet::new()), message.into()))
             }
             (None, None, Some((reason, message))) => Ok((Verdict::Waits, format!("{reason}: {message}"))),
             (None, None, None) if case.is_held_in_silence && suffix == COPIES[0].0 => {
