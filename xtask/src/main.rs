@@ -13,6 +13,8 @@ use clap::Parser;
 enum Task {
     /// Starts a real Kubernetes node in namespaces of its own, runs the tests that need one, and removes it.
     RealNode(RealNode),
+    /// Installs the Java Flink Kubernetes Operator, and prints its folder, which holds `run`, `lib` and `crds`.
+    JavaOperator,
     /// A step of `real-node` that runs as a process of its own.
     #[cfg(target_os = "linux")]
     #[command(hide = true, subcommand)]
@@ -23,6 +25,15 @@ enum Task {
 struct RealNode {
     /// Runs only the tests whose names contain this.
     filter: Option<String>,
+    /// Also runs the ignored tests, and provides Flink 1.20 and the Java Flink operator.
+    #[arg(long)]
+    all: bool,
+    /// Builds and installs what the run needs, and starts no node.
+    #[arg(long, conflicts_with = "no_build")]
+    build_only: bool,
+    /// Uses the programs of the last build.
+    #[arg(long)]
+    no_build: bool,
     /// Runs this command on the node instead of the tests.
     #[arg(long, value_name = "COMMAND", num_args = 1.., allow_hyphen_values = true, conflicts_with = "filter")]
     exec: Vec<OsString>,
@@ -31,11 +42,13 @@ struct RealNode {
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Task::parse() {
         #[cfg(target_os = "linux")]
-        Task::RealNode(RealNode { filter, exec }) => node::run(filter, exec),
+        Task::RealNode(options) => node::run(options),
+        #[cfg(target_os = "linux")]
+        Task::JavaOperator => node::java_operator(),
         #[cfg(target_os = "linux")]
         Task::Step(step) => step.run(),
         #[cfg(not(target_os = "linux"))]
-        Task::RealNode(_) => Err(anyhow::anyhow!("the real node needs Linux")),
+        Task::RealNode(_) | Task::JavaOperator => Err(anyhow::anyhow!("this needs Linux")),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::command::output;
+use crate::command::{output, read, write};
+
+/// Beside the programs, this names the test program that was built last.
+const NOTE: &str = "real-node-tests";
 
 pub struct Built {
     pub trimtab: PathBuf,
@@ -35,7 +38,16 @@ pub fn build() -> Result<Built> {
         ours.find_map(|message| Some(PathBuf::from(message["executable"].as_str()?)))
             .with_context(|| format!("cargo built no program for {target}"))
     };
-    Ok(Built { trimtab: executable("trimtab")?, tests: executable("real-node")? })
+    let built = Built { trimtab: executable("trimtab")?, tests: executable("real-node")? };
+    write(built.trimtab.with_file_name(NOTE), built.tests.as_os_str().as_encoded_bytes())?;
+    Ok(built)
+}
+
+/// What the last build left, without running cargo.
+pub fn last() -> Result<Built> {
+    let xtask = env::current_exe()?;
+    let tests = read(xtask.with_file_name(NOTE)).context("run `cargo xtask real-node --build-only` first")?;
+    Ok(Built { trimtab: xtask.with_file_name("trimtab"), tests: tests.into() })
 }
 
 impl Built {
@@ -45,10 +57,11 @@ impl Built {
     }
 
     /// The tests share the one node, so they take turns.
-    pub fn test_command(&self, filter: Option<String>) -> Result<Vec<OsString>> {
+    pub fn test_command(&self, filter: Option<String>, all: bool) -> Result<Vec<OsString>> {
         let listed = output(Command::new(&self.tests).arg("--list").args(&filter))?;
         ensure!(listed.contains(": test\n"), "no test's name contains {:?}", filter.unwrap_or_default());
         let command = [self.tests.clone().into(), "--test-threads=1".into()];
-        Ok(command.into_iter().chain(filter.map(Into::into)).collect())
+        let ignored = all.then(|| "--include-ignored".into());
+        Ok(command.into_iter().chain(ignored).chain(filter.map(Into::into)).collect())
     }
 }

@@ -40,6 +40,15 @@ impl Folders {
         self.0.join("debian")
     }
 
+    /// Where something that takes long to make is kept between runs.
+    pub fn kept(&self, name: &str) -> PathBuf {
+        self.0.join("kept").join(name)
+    }
+
+    pub fn java_operator(&self) -> PathBuf {
+        self.kept("java-operator")
+    }
+
     pub fn busybox(&self) -> PathBuf {
         self.debian().join("bin/busybox")
     }

@@ -1,12 +1,16 @@
 //! The images that pods on the node can run. Each is built on the host, and imported when it is asked for.
 
-use std::{fs::File, process::Command};
+use std::{fs::File, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::{folders::Folders, image::Image};
-use crate::command::{output, words, write};
+use super::{
+    flink::{self, Flink},
+    folders::Folders,
+    image::Image,
+};
+use crate::command::{link, output, words, write};
 
 type Recipe = fn(&mut Image, &Folders) -> Result<()>;
 
@@ -40,21 +44,23 @@ pub fn reference(name: &str) -> String {
     format!("localhost/{name}:1")
 }
 
-pub fn build_all(folders: &Folders) -> Result<()> {
+/// Builds the small images, and offers those of `flinks`, which are installed.
+pub fn build_all(folders: &Folders, flinks: &[Flink]) -> Result<()> {
     for (name, recipe) in RECIPES {
         let mut image = Image::new(folders.images().join(name));
         recipe(&mut image, folders)
             .and_then(|()| image.pack(&reference(name), &folders.images().join(format!("{name}.tar"))))
             .with_context(|| format!("cannot build the image {name}"))?;
     }
-    Ok(())
+    let offer =
+        |flink: &Flink| link(folders.images().join(format!("{}.tar", flink.name)), flink.archive(folders));
+    flinks.iter().try_for_each(offer)
 }
 
 /// Gives the image to containerd, unless that has been done, and returns its reference.
 pub fn import(folders: &Folders, name: &str) -> Result<String> {
-    let names: Vec<_> = RECIPES.iter().map(|(name, _)| *name).collect();
-    ensure!(names.contains(&name), "there is no image {name:?}, only {}", names.join(", "));
-    let [archive, done] = ["tar", "imported"].map(|ending| folders.images().join(format!("{name}.{ending}")));
+    let archive = archive(folders, name)?;
+    let done = archive.with_extension("imported");
     let turn = File::open(&archive).with_context(|| format!("cannot open {}", archive.display()))?;
     turn.lock()?;
     if !done.exists() {
@@ -62,4 +68,20 @@ pub fn import(folders: &Folders, name: &str) -> Result<String> {
         write(done, "")?;
     }
     Ok(reference(name))
+}
+
+/// The jar of jobs that a Flink image holds.
+pub fn jar(folders: &Folders, name: &str) -> Result<PathBuf> {
+    archive(folders, name)?;
+    let flink = flink::ALL.iter().find(|flink| flink.name == name);
+    Ok(flink.with_context(|| format!("the image {name} has no jar"))?.jobs(folders))
+}
+
+/// Only this run's count, so that no test passes by what another run left in the cache.
+fn archive(folders: &Folders, name: &str) -> Result<PathBuf> {
+    let names: Vec<_> = RECIPES.iter().map(|(name, _)| *name).chain(flink::ALL.map(|it| it.name)).collect();
+    ensure!(names.contains(&name), "there is no image {name:?}, only {}", names.join(", "));
+    let archive = folders.images().join(format!("{name}.tar"));
+    ensure!(archive.exists(), "the image {name} needs `cargo xtask real-node --all`");
+    Ok(archive)
 }

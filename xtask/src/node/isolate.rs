@@ -1,6 +1,11 @@
 //! Lays out the node's mounts and network, from inside its namespaces and in the run's folder.
 
-use std::{path::Path, process::Command};
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    process::Command,
+};
 
 use anyhow::{Result, ensure};
 
@@ -13,6 +18,8 @@ pub const POD_RANGE: &str = "10.244.0.0/24";
 pub const SERVICE_RANGE: &str = "10.96.0.0/16";
 /// The first address of that range, which goes to the Service `kubernetes`.
 pub const API_SERVICE: &str = "10.96.0.1";
+/// A folder that any user can write, for `hostPath` volumes. It goes with the node.
+pub const POD_DATA: &str = "/var/lib/pod-data";
 const NAME: &str = "node1";
 
 /// With these replaced, the programs' default paths and sockets are the node's own.
@@ -71,7 +78,8 @@ fn replace_folders() -> Result<()> {
             mount(&format!("--bind root{folder} {folder}"))?;
         }
     }
-    Ok(())
+    make_folder(POD_DATA)?;
+    Ok(fs::set_permissions(POD_DATA, Permissions::from_mode(0o777))?)
 }
 
 /// A new sysfs shows the node's interfaces, and new cgroup mounts have the run's cgroups as their roots.

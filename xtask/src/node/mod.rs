@@ -10,6 +10,7 @@
 mod build;
 mod cgroups;
 mod cluster;
+mod flink;
 mod folders;
 mod host;
 mod image;
@@ -33,33 +34,57 @@ use rustix::{fs::Mode, process};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::step::Step;
-use self::{build::Built, cgroups::Hierarchy, folders::Folders};
-use crate::command::{make_folder, remove_folder};
+use self::{build::Built, cgroups::Hierarchy, flink::Flink, folders::Folders};
+use crate::{
+    RealNode,
+    command::{make_folder, remove_folder},
+};
 
 /// Runs `exec` on a new node, or else the tests that `filter` selects.
-pub fn run(filter: Option<String>, exec: Vec<OsString>) -> Result<ExitCode> {
+pub fn run(RealNode { filter, exec, all, build_only, no_build }: RealNode) -> Result<ExitCode> {
     ensure!(process::geteuid().is_root(), "the real node needs root, to make namespaces and cgroups");
     // Images are packed from files that we make, and must serve users other than root.
     process::umask(Mode::from_raw_mode(0o022));
     let hierarchies = cgroups::hierarchies()?;
     let folders = Folders::in_cache()?;
-    let built = build::build()?;
+    let built = if no_build { build::last()? } else { build::build()? };
     for path in [folders.root(), &built.tests, &env::current_dir()?] {
         isolate::check_visible(path)?;
     }
-    let command = if exec.is_empty() { built.test_command(filter)? } else { exec };
+    let command = if exec.is_empty() { built.test_command(filter, all)? } else { exec };
 
     let _lock = lock(&folders)?;
     sweep(&folders).context("cannot remove what an earlier run left")?;
     parts::install(&folders)?;
+    flinks(all).iter().try_for_each(|flink| flink.install(&folders))?;
+    if all {
+        flink::operator::install(&folders)?;
+    }
+    if build_only {
+        return Ok(ExitCode::SUCCESS);
+    }
     let before = host::Settings::read();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(start_and_wait(&folders, &hierarchies, &built, &command));
+    let outcome = runtime.block_on(start_and_wait(&folders, &hierarchies, &built, &command, all));
     let left = sweep(&folders).and_then(|()| before.check_unchanged(&host::Settings::read()));
     if let (Err(error), Err(_)) = (&outcome, &left) {
         eprintln!("error: {error:#}");
     }
     left.and(outcome)
+}
+
+/// Installs the Java Flink operator, and prints its folder.
+pub fn java_operator() -> Result<ExitCode> {
+    let folders = Folders::in_cache()?;
+    let _lock = lock(&folders)?;
+    flink::operator::install(&folders)?;
+    println!("{}", folders.java_operator().display());
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The Flink images of a run.
+fn flinks(all: bool) -> &'static [Flink] {
+    if all { &flink::ALL } else { &[flink::NEWER] }
 }
 
 /// One run at a time, so that whatever is found in the run's folder was left by one that is over.
@@ -85,6 +110,7 @@ async fn start_and_wait(
     hierarchies: &[Hierarchy],
     built: &Built,
     command: &[OsString],
+    all: bool,
 ) -> Result<ExitCode> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -96,12 +122,12 @@ async fn start_and_wait(
     make_folder(&logs)?;
     let xtask = env::current_exe()?;
     cluster::link_programs(folders, &xtask, &built.trimtab)?;
-    images::build_all(folders)?;
+    images::build_all(folders, flinks(all))?;
     cgroups::make(hierarchies, &folders.cgroup_list())?;
 
     let mut enter = tokio::process::Command::new(xtask);
     enter.args(["step", "enter", &std::process::id().to_string(), "--"]).args(command);
-    let mut child = enter.env_clear().envs(environment(folders, &logs)?).spawn()?;
+    let mut child = enter.env_clear().envs(environment(folders, &logs, all)?).spawn()?;
     let signal = tokio::select! {
         biased;
         _ = interrupt.recv() => SignalKind::interrupt(),
@@ -120,7 +146,7 @@ async fn start_and_wait(
 }
 
 /// The whole environment of the node, so that no kubeconfig, proxy or `ETCD_*` of the caller's leads astray.
-fn environment(folders: &Folders, logs: &Path) -> Result<Vec<(&'static str, OsString)>> {
+fn environment(folders: &Folders, logs: &Path, all: bool) -> Result<Vec<(&'static str, OsString)>> {
     let (run, debian) = (folders.run(), folders.debian());
     let ours = [folders.bin(), folders.conda().join("bin"), debian.join("usr/bin"), debian.join("usr/sbin")];
     let system = ["/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(Into::into);
@@ -129,6 +155,7 @@ fn environment(folders: &Folders, logs: &Path) -> Result<Vec<(&'static str, OsSt
         (folders::VARIABLE, folders.root().into()),
         (folders::LOGS_VARIABLE, logs.into()),
         ("TRIMTAB_NODE_KUBECONFIG", folders.kubeconfig().into()),
+        ("TRIMTAB_NODE_DATA", isolate::POD_DATA.into()),
         ("KUBECONFIG", folders.kubeconfig().into()),
         ("PATH", env::join_paths(ours.into_iter().chain(system))?),
         ("XTABLES_LIBDIR", libraries.join("xtables").into()),
@@ -136,6 +163,7 @@ fn environment(folders: &Folders, logs: &Path) -> Result<Vec<(&'static str, OsSt
         ("TMPDIR", run.join("tmp").into()),
         ("HOME", run.into()),
     ];
+    variables.extend(all.then(|| ("TRIMTAB_JAVA_OPERATOR", folders.java_operator().into())));
     let kept = ["CI", "NO_COLOR", "RUST_BACKTRACE", "TERM"];
     variables.extend(kept.into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
     Ok(variables)

@@ -39,10 +39,10 @@ pub fn install(folders: &Folders) -> Result<()> {
     once(&folders.debian(), DEBIAN, unpack_debian)
 }
 
-/// Has `fill` make `folder`, unless it already holds `packages`. The list is written last, so an install that
+/// Has `fill` make `folder`, unless it was already made from `inputs`. They are noted last, so an install that
 /// was interrupted is done again.
-fn once(folder: &Path, packages: &[&str], fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let (marker, list) = (folder.join("trimtab-packages"), packages.join("\n"));
+pub fn once(folder: &Path, inputs: &[&str], fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let (marker, list) = (folder.join("trimtab-packages"), inputs.join("\n"));
     if read(&marker).is_ok_and(|installed| installed == list) {
         return Ok(());
     }

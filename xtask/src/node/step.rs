@@ -26,7 +26,12 @@ pub enum Step {
     /// Starts the cluster, and runs the command on it.
     Init { command: Vec<OsString> },
     /// Imports an image, and prints the reference that a pod gives for it.
-    Image { name: String },
+    Image {
+        name: String,
+        /// Prints the path of a Flink image's jar of jobs instead.
+        #[arg(long)]
+        jar: bool,
+    },
 }
 
 impl Step {
@@ -35,7 +40,11 @@ impl Step {
         match self {
             Self::Enter { parent, command } => enter(&folders, parent, &command),
             Self::Init { command } => init(&folders, &command),
-            Self::Image { name } => {
+            Self::Image { name, jar: true } => {
+                println!("{}", images::jar(&folders, &name)?.display());
+                Ok(ExitCode::SUCCESS)
+            }
+            Self::Image { name, jar: false } => {
                 println!("{}", images::import(&folders, &name)?);
                 Ok(ExitCode::SUCCESS)
             }
