@@ -254,10 +254,11 @@ impl Core {
         for pod in strays {
             self.retire(pod);
         }
-        match deadline {
-            Some(at) if at > self.now => self.set_timer(at, Timer::App(id)),
-            None if present == wanted => self.wake_app(id),
-            _ => {}
+        if let Some(at) = deadline.filter(|at| *at > self.now) {
+            self.set_timer(at, Timer::App(id));
+        }
+        if present == wanted && (deadline.is_none() || placed < wanted && self.has_rival(id)) {
+            self.wake_app(id);
         }
         stage.is_none() && placed > 0 && placed < wanted
     }

@@ -1,7 +1,8 @@
 //! Placing a gang's pods: the placeholders together, and each member in place of one.
 //!
-//! At most one gang holds room while it still lacks some. Any other starts only if it fits whole, so two gangs
-//! never each hold what the other needs.
+//! A gang takes room piece by piece only while no other holds part of its own. Else it takes all that it lacks, or
+//! nothing. A failed write or a restart can leave several with a part each; then none of them grows, so the room
+//! that the last was given stays there for it, and they never each hold what the other needs.
 
 use super::Phase;
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
         decide::Ask,
         pods::Stage,
         preempt::staying,
-        queues::Queue,
+        queues::{AppId, Queue},
     },
 };
 
@@ -26,7 +27,9 @@ impl Core {
         let Some(gang) = self.queues.apps[ask.app].gang.as_deref() else { return false };
         let role = self.pods[ask.pod].member.as_ref().map_or(Role::Alone, |it| it.role.clone());
         match (gang.phase, role) {
-            (Phase::Forming, Role::Placeholder(_)) if gang.deadline.is_some() => return false,
+            (Phase::Forming, Role::Placeholder(_)) if gang.deadline.is_some() && !self.has_rival(ask.app) => {
+                return false;
+            }
             (Phase::Forming, Role::Placeholder(_)) => self.start(ask),
             (_, Role::Placeholder(_)) => {
                 self.park(ask.group, |_| Reason::held("its gang no longer needs it"));
@@ -43,21 +46,23 @@ impl Core {
         true
     }
 
-    /// Places the first placeholders of a gang, or sets them aside.
+    /// Whether another gang holds part of its room.
+    pub(super) fn has_rival(&self, app: AppId) -> bool {
+        self.gathering.iter().any(|other| *other != app)
+    }
+
+    /// Places together the placeholders that have no node yet, or sets them aside.
     fn start(&mut self, ask: Ask) {
         let slots = self.queues.apps[ask.app].gang.iter().flat_map(|gang| gang.slots.keys());
-        let waiting = |id: PodId| {
-            if let Stage::Waiting(group) = self.pods[id].stage {
-                Some((id, self.waiting.groups[group].class))
-            } else {
-                None
-            }
-        };
-        let Some(all) = slots.map(|key| waiting(self.filling(ask.app, key)?)).collect::<Option<Vec<_>>>()
-        else {
+        let Some(present) = slots.map(|key| self.filling(ask.app, key)).collect::<Option<Vec<_>>>() else {
             // They are told nothing, since this passes in a moment.
             return self.unlist(ask.group);
         };
+        let waiting = |id: PodId| match self.pods[id].stage {
+            Stage::Waiting(group) => Some((id, self.waiting.groups[group].class)),
+            _ => None,
+        };
+        let all: Vec<_> = present.into_iter().filter_map(waiting).collect();
         let mut total = Amounts::default();
         for (pod, _) in &all {
             total += &self.footprint(*pod).request;
