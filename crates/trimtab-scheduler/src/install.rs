@@ -6,7 +6,10 @@ use k8s_openapi::api::{
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, Resource};
-use trimtab::{Cluster, Key, Result};
+use trimtab::{
+    Cluster, Key, Result,
+    rbac::{READ, named, rule},
+};
 
 use crate::{
     api::{Application, OpportunisticResource},
@@ -14,32 +17,12 @@ use crate::{
     names::WEBHOOKS,
 };
 
-const READ: &str = "get list watch";
-
 /// The kinds to define, and the rights to grant the component's service account.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Install {
     publish_windows: bool,
     applications: bool,
-}
-
-/// A rule, from lists of words.
-fn rule(group: &str, resources: &str, verbs: &str) -> PolicyRule {
-    PolicyRule {
-        api_groups: Some(vec![group.into()]),
-        resources: Some(words(resources)),
-        verbs: words(verbs),
-        ..Default::default()
-    }
-}
-
-fn named(rule: PolicyRule, names: &str) -> PolicyRule {
-    PolicyRule { resource_names: Some(words(names)), ..rule }
-}
-
-fn words(text: &str) -> Vec<String> {
-    text.split_whitespace().map(String::from).collect()
 }
 
 impl Install {
@@ -72,58 +55,61 @@ impl Install {
     /// The rights that the component needs in the whole cluster.
     pub fn cluster_rules(&self) -> Vec<PolicyRule> {
         let hooks = |verbs| {
-            let resources = "mutatingwebhookconfigurations validatingwebhookconfigurations";
-            rule("admissionregistration.k8s.io", resources, verbs)
+            let resources = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+            rule(&["admissionregistration.k8s.io"], &resources, verbs)
         };
         let mut rules = vec![
-            rule("", "pods nodes namespaces", READ),
-            rule("", "pods/binding", "create"),
-            rule("", "pods/status pods/resize", "patch"),
+            rule(&[""], &["pods", "nodes", "namespaces"], READ),
+            rule(&[""], &["pods/binding"], &["create"]),
+            rule(&[""], &["pods/status", "pods/resize"], &["patch"]),
             // Placeholders are made and removed, and victims deleted.
-            rule("", "pods", "create delete"),
-            rule("yunikorn.apache.org", "applications", READ),
-            rule("yunikorn.apache.org", "applications/status", "patch"),
-            rule("policy", "poddisruptionbudgets", READ),
-            rule("titus.netflix.com", "opportunistic-resources", READ),
-            rule("", "persistentvolumes persistentvolumeclaims", &format!("{READ} patch")),
-            rule("", "events", "create patch"),
+            rule(&[""], &["pods"], &["create", "delete"]),
+            rule(&["yunikorn.apache.org"], &["applications"], READ),
+            rule(&["yunikorn.apache.org"], &["applications/status"], &["patch"]),
+            rule(&["policy"], &["poddisruptionbudgets"], READ),
+            rule(&["titus.netflix.com"], &["opportunistic-resources"], READ),
+            rule(&[""], &["persistentvolumes", "persistentvolumeclaims"], &["get", "list", "watch", "patch"]),
+            rule(&[""], &["events"], &["create", "patch"]),
             rule(
-                "storage.k8s.io",
-                "storageclasses csinodes csidrivers csistoragecapacities volumeattachments",
+                &["storage.k8s.io"],
+                &["storageclasses", "csinodes", "csidrivers", "csistoragecapacities", "volumeattachments"],
                 READ,
             ),
-            rule("scheduling.k8s.io", "priorityclasses", READ),
-            rule("resource.k8s.io", "resourceclaims", READ),
-            rule("resource.k8s.io", "resourceclaims/status", "patch"),
-            hooks("create"),
-            named(hooks("get list watch update patch"), WEBHOOKS),
+            rule(&["scheduling.k8s.io"], &["priorityclasses"], READ),
+            rule(&["resource.k8s.io"], &["resourceclaims"], READ),
+            rule(&["resource.k8s.io"], &["resourceclaims/status"], &["patch"]),
+            hooks(&["create"]),
+            named(hooks(&["get", "list", "watch", "update", "patch"]), &[WEBHOOKS]),
         ];
-        rules.extend(self.publish_windows.then(|| rule("metrics.k8s.io", "pods", "list")));
+        rules.extend(self.publish_windows.then(|| rule(&["metrics.k8s.io"], &["pods"], &["list"])));
         rules
     }
 
     /// The rights that it needs in the [namespace of windows](OpportunisticResource::NAMESPACE).
     pub fn window_rules(&self) -> Vec<PolicyRule> {
         let (group, plural) = (OpportunisticResource::group(&()), OpportunisticResource::plural(&()));
-        let publish = rule(&group, &plural, &format!("{READ} create patch delete"));
+        let publish = rule(&[&group], &[&plural], &["get", "list", "watch", "create", "patch", "delete"]);
         self.publish_windows.then_some(publish).into_iter().collect()
     }
 
     /// The rights that it needs in the namespace of a manager named `trimtab`: for its Lease and its certificate.
     pub fn namespace_rules(&self) -> Vec<PolicyRule> {
-        let leases = |verbs| rule("coordination.k8s.io", "leases", verbs);
+        let leases = |verbs| rule(&["coordination.k8s.io"], &["leases"], verbs);
         vec![
             // The right to create cannot be narrowed to a name.
-            leases("create"),
-            named(leases("get list watch update patch"), "trimtab-scheduler"),
-            rule("", "secrets", "create"),
-            named(rule("", "secrets", "get list watch patch"), "trimtab-scheduler-webhook"),
+            leases(&["create"]),
+            named(leases(&["get", "list", "watch", "update", "patch"]), &["trimtab-scheduler"]),
+            rule(&[""], &["secrets"], &["create"]),
+            named(
+                rule(&[""], &["secrets"], &["get", "list", "watch", "patch"]),
+                &["trimtab-scheduler-webhook"],
+            ),
         ]
     }
 
     /// The rights that it needs in the namespace of its ConfigMaps.
     pub fn config_rules(&self) -> Vec<PolicyRule> {
-        vec![named(rule("", "configmaps", READ), &MAPS.join(" "))]
+        vec![named(rule(&[""], &["configmaps"], READ), &MAPS)]
     }
 }
 

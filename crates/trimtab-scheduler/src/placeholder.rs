@@ -26,14 +26,6 @@ pub fn name(application: &str, group: &str, index: u32) -> String {
     format!("tg-{}-{}-{ending}", fit(application, 28), fit(group, 20))
 }
 
-fn is_label_value(text: &str) -> bool {
-    let is_plain = |it: char| it.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|it| is_plain(it) || "-_.".contains(it))
-}
-
 /// It carries all that its application is made from, so that a scheduler that meets it first does the same.
 pub fn manifest(placeholder: &Placeholder, owner: &Pod, settings: &config::Placeholder) -> Value {
     let Placeholder { key, application, gang, group } = placeholder;
@@ -48,7 +40,7 @@ pub fn manifest(placeholder: &Placeholder, owner: &Pod, settings: &config::Place
     for map in [&mut labels, &mut annotations] {
         map.retain(|key, _| !key.starts_with(names::PREFIX) && key != names::LEGACY_QUEUE);
     }
-    if is_label_value(application) {
+    if trimtab::names::is_label_value(application) {
         labels.extend(
             [names::APP_ID, names::LEGACY_APP_ID].map(|key| (key.to_owned(), application.to_string())),
         );

@@ -12,9 +12,9 @@ use crate::admission::{self, Ledgers};
 use crate::api::names::{self, annotation, label};
 use crate::install::Install;
 use crate::model::Settings;
-use crate::model::syntax::{is_dns_label, is_key, is_label_value};
 use crate::world::World;
 use crate::{controller, takeover};
+use trimtab::names::{is_dns_label, is_label_key, is_label_value};
 
 /// The most memory that one compiled pattern may take.
 const MAX_PATTERN_BYTES: usize = 1 << 20;
@@ -190,7 +190,9 @@ impl Tenancy {
             patterns.iter().map(|it| key_pattern(flag, it)).collect::<Result<_, _>>()
         };
         let pair = |text: &String| match text.split_once('=') {
-            Some((key, value)) if is_key(key) && is_label_value(value) => Ok((key.into(), value.into())),
+            Some((key, value)) if is_label_key(key) && is_label_value(value) => {
+                Ok((key.into(), value.into()))
+            }
             _ => Err(invalid("nopropagation-label", text, "write a label as key=value")),
         };
         let not_a_key = "it is not a qualified name";
@@ -204,11 +206,16 @@ impl Tenancy {
             included: self.included.as_deref().map(|it| whole("included-namespace-regex", it)).transpose()?,
             managed_labels: key_patterns("managed-namespace-label", &self.managed_labels)?,
             managed_annotations: key_patterns("managed-namespace-annotation", &self.managed_annotations)?,
-            unpropagated_labels: each("unpropagated-label", &self.unpropagated_labels, is_key, not_a_key)?,
+            unpropagated_labels: each(
+                "unpropagated-label",
+                &self.unpropagated_labels,
+                is_label_key,
+                not_a_key,
+            )?,
             unpropagated_annotations: each(
                 "unpropagated-annotation",
                 &self.unpropagated_annotations,
-                is_key,
+                is_label_key,
                 not_a_key,
             )?,
             no_propagation_labels: self.no_propagation_labels.iter().map(pair).collect::<Result<_, _>>()?,

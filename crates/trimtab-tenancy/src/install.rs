@@ -7,11 +7,14 @@ use k8s_openapi::api::admissionregistration::v1::{
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ObjectMeta, Patch};
+use kube::api::Patch;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Duration, Instant, sleep};
-use trimtab::{Cluster, Key, Kind, Result};
+use trimtab::{
+    Cluster, Key, Kind, Result,
+    rbac::{READ, aggregated, named, rule},
+};
 
 use crate::api::names::{self, GROUP, annotation, finalizer, label};
 use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
@@ -23,7 +26,6 @@ const HIERARCHIES: &str = "hierarchyconfigurations";
 const ANCHORS: &str = "subnamespaceanchors";
 const CONFIGS: &str = "hncconfigurations";
 const LIMITS: &str = "hierarchicalresourcequotas";
-const READ: &str = "get list watch";
 
 /// The objects to apply, and the rights to grant the component's service account.
 #[derive(Clone, Debug, Default)]
@@ -31,20 +33,6 @@ const READ: &str = "get list watch";
 pub struct Install {
     tenants_edit_quotas: bool,
     propagated: Option<Vec<String>>,
-}
-
-/// A rule, from lists of words.
-fn rule(group: &str, resources: &str, verbs: &str) -> PolicyRule {
-    PolicyRule {
-        api_groups: Some(vec![group.into()]),
-        resources: Some(words(resources)),
-        verbs: words(verbs),
-        ..Default::default()
-    }
-}
-
-fn words(text: &str) -> Vec<String> {
-    text.split_whitespace().map(String::from).collect()
 }
 
 impl Install {
@@ -79,59 +67,52 @@ impl Install {
 
     /// The roles that extend `view`, `edit` and `admin`.
     pub fn aggregated_roles(&self) -> Vec<ClusterRole> {
-        let write = "create update patch delete deletecollection";
-        let edited = if self.tenants_edit_quotas { format!("{ANCHORS} {LIMITS}") } else { ANCHORS.into() };
+        let write = &["create", "update", "patch", "delete", "deletecollection"];
+        let edited: &[&str] = if self.tenants_edit_quotas { &[ANCHORS, LIMITS] } else { &[ANCHORS] };
         let levels = [
-            ("view", rule(GROUP, &[HIERARCHIES, ANCHORS, CONFIGS, LIMITS].join(" "), READ)),
-            ("edit", rule(GROUP, &edited, write)),
-            ("admin", rule(GROUP, HIERARCHIES, write)),
+            ("view", rule(&[GROUP], &[HIERARCHIES, ANCHORS, CONFIGS, LIMITS], READ)),
+            ("edit", rule(&[GROUP], edited, write)),
+            ("admin", rule(&[GROUP], &[HIERARCHIES], write)),
         ];
-        let role = |(level, rule)| ClusterRole {
-            metadata: ObjectMeta {
-                name: Some(format!("trimtab-tenancy-{level}")),
-                labels: Some([(format!("{RBAC}/aggregate-to-{level}"), "true".into())].into()),
-                ..Default::default()
-            },
-            rules: Some(vec![rule]),
-            aggregation_rule: None,
-        };
-        levels.map(role).into()
+        levels.map(|(level, rule)| aggregated("trimtab-tenancy", level, rule)).into()
     }
 
     /// The rights that the component needs in the whole cluster.
     pub fn cluster_rules(&self) -> Vec<PolicyRule> {
-        let named =
-            |rule, names: &[&str]| PolicyRule { resource_names: Some(words(&names.join(" "))), ..rule };
         let hooks = |verbs| {
             rule(
-                "admissionregistration.k8s.io",
-                "mutatingwebhookconfigurations validatingwebhookconfigurations",
+                &["admissionregistration.k8s.io"],
+                &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
                 verbs,
             )
         };
-        let copy = format!("{READ} create update delete");
+        let copy = &["get", "list", "watch", "create", "update", "delete"];
         let mut rules = vec![
-            rule(GROUP, &[HIERARCHIES, CONFIGS].join(" "), &format!("{READ} create patch")),
-            rule(GROUP, &[ANCHORS, LIMITS].join(" "), &format!("{READ} patch")),
-            rule("", "namespaces resourcequotas", &format!("{READ} create patch delete")),
-            rule("", "events", "create patch"),
+            rule(&[GROUP], &[HIERARCHIES, CONFIGS], &["get", "list", "watch", "create", "patch"]),
+            rule(&[GROUP], &[ANCHORS, LIMITS], &["get", "list", "watch", "patch"]),
+            rule(
+                &[""],
+                &["namespaces", "resourcequotas"],
+                &["get", "list", "watch", "create", "patch", "delete"],
+            ),
+            rule(&[""], &["events"], &["create", "patch"]),
             // A copy grants what its source does, which may be more than we hold.
-            rule(RBAC, "roles rolebindings", &copy),
-            rule(RBAC, "roles", "bind escalate"),
-            rule(RBAC, "clusterroles", "bind"),
-            rule("apiextensions.k8s.io", "customresourcedefinitions", READ),
-            rule("authorization.k8s.io", "subjectaccessreviews", "create"),
-            hooks("create"),
+            rule(&[RBAC], &["roles", "rolebindings"], copy),
+            rule(&[RBAC], &["roles"], &["bind", "escalate"]),
+            rule(&[RBAC], &["clusterroles"], &["bind"]),
+            rule(&["apiextensions.k8s.io"], &["customresourcedefinitions"], READ),
+            rule(&["authorization.k8s.io"], &["subjectaccessreviews"], &["create"]),
+            hooks(&["create"]),
             named(
-                hooks("get list watch update patch"),
+                hooks(&["get", "list", "watch", "update", "patch"]),
                 &[names::MUTATING_WEBHOOKS, names::VALIDATING_WEBHOOKS],
             ),
-            named(rule("apiregistration.k8s.io", "apiservices", "get delete"), &[API_SERVICE]),
+            named(rule(&["apiregistration.k8s.io"], &["apiservices"], &["get", "delete"]), &[API_SERVICE]),
         ];
         let any = ["*.*".to_owned()];
         rules.extend(self.propagated.as_deref().unwrap_or(&any).iter().map(|name| {
             let (resource, group) = name.split_once('.').unwrap_or((name, ""));
-            rule(group, resource, &copy)
+            rule(&[group], &[resource], copy)
         }));
         rules
     }
@@ -139,9 +120,13 @@ impl Install {
     /// The rights that it needs in its own namespace: for its Lease, its certificate and the quota ledgers.
     pub fn namespace_rules(&self) -> Vec<PolicyRule> {
         vec![
-            rule("coordination.k8s.io", "leases", &format!("{READ} create update patch")),
-            rule("", "secrets", &format!("{READ} create patch")),
-            rule("", "configmaps", "get create update"),
+            rule(
+                &["coordination.k8s.io"],
+                &["leases"],
+                &["get", "list", "watch", "create", "update", "patch"],
+            ),
+            rule(&[""], &["secrets"], &["get", "list", "watch", "create", "patch"]),
+            rule(&[""], &["configmaps"], &["get", "create", "update"]),
         ]
     }
 }

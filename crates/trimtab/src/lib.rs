@@ -41,9 +41,11 @@ mod events;
 mod key;
 mod lease;
 mod manager;
+pub mod names;
 mod observe;
 mod quantity;
 mod queue;
+pub mod rbac;
 mod reload;
 mod resource;
 mod selector;
@@ -67,7 +69,7 @@ pub use self::{
     events::{Recorder, Subject},
     key::{ClusterKey, Key, QueueKey},
     lease::{Election, Leadership, Term},
-    manager::{Component, ControllerHandle, Manager, ManagerBuilder, Startup, shutdown_signal},
+    manager::{Component, ControllerHandle, Manager, ManagerBuilder, Probe, Startup, shutdown_signal},
     observe::{
         Canary, Cause, Change, ControllerStatus, Diagnostics, KeyStatus, LogFormat, Outcome, Run, init_logs,
     },

@@ -5,7 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Expression;
 
-use crate::ConfigError;
+use crate::{
+    ConfigError,
+    names::{is_label_key, is_label_value},
+};
 
 /// The longest selector that is parsed, in bytes.
 const MAX_LENGTH: usize = 16 * 1024;
@@ -56,7 +59,7 @@ impl Selector {
             if !is_label_key(key) {
                 return Err(format!("{key:?} is not a label key"));
             }
-            if let Some(value) = values.iter().find(|value| !value.is_empty() && !is_label_name(value)) {
+            if let Some(value) = values.iter().find(|value| !is_label_value(value)) {
                 return Err(format!("{value:?} is not a label value"));
             }
         }
@@ -64,29 +67,6 @@ impl Selector {
         terms.dedup();
         Ok(Self(terms))
     }
-}
-
-fn is_label_name(text: &str) -> bool {
-    let alphanumeric = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(alphanumeric)
-        && text.ends_with(alphanumeric)
-        && text.chars().all(|c| alphanumeric(c) || "-_.".contains(c))
-}
-
-fn is_label_key(text: &str) -> bool {
-    match text.split_once('/') {
-        Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_name(name),
-        None => is_label_name(text),
-    }
-}
-
-pub(crate) fn is_dns_subdomain(text: &str) -> bool {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_part = |part: &str| {
-        part.starts_with(plain) && part.ends_with(plain) && part.chars().all(|c| plain(c) || c == '-')
-    };
-    text.len() <= 253 && text.split('.').all(is_part)
 }
 
 fn parse_term(term: &str) -> Result<Expression, String> {

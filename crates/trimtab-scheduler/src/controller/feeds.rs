@@ -26,8 +26,6 @@ use crate::{
 
 /// How long one wait for the watches lasts. After that the error is logged, and the wait begins again.
 const PATIENCE: Duration = Duration::from_mins(1);
-/// The only namespace whose windows count, so that tenants cannot offer capacity.
-const WINDOWS: &str = "default";
 
 type Inputs = BoxStream<'static, (Key, Input)>;
 
@@ -115,7 +113,9 @@ pub fn resource_claims() -> ResourceType {
 impl Feeds {
     pub fn start(cluster: &Cluster) -> Result<Self> {
         use StorageInput as Stored;
-        let windows = || cluster.select::<OpportunisticResource>().namespace(WINDOWS).optional();
+        let windows = || {
+            cluster.select::<OpportunisticResource>().namespace(OpportunisticResource::NAMESPACE).optional()
+        };
         let all = vec![
             feed(windows(), |it| Input::Window(it.and_then(Window::read)))?,
             feed(cluster.select::<Namespace>(), |it: Option<Object>| {
@@ -172,7 +172,7 @@ impl Feeds {
 
     /// Whether the pod and node watches have a complete list, however old.
     pub fn check_synced(&self) -> Result<()> {
-        let any = Key::new(WINDOWS, "-");
+        let any = Key::new(OpportunisticResource::NAMESPACE, "-");
         self.pods.peek(&any)?;
         self.nodes.peek(&any).map(drop)
     }

@@ -20,7 +20,7 @@ use crate::api::names::{self, annotation, label};
 use crate::model::Model;
 use crate::model::facts::{Anchor, Hierarchy, Move, Namespace, Stored};
 use crate::model::objects::GroupResource;
-use crate::model::syntax::is_dns_label;
+use trimtab::names::is_dns_label;
 
 /// How long a conflict between objects is given to turn out to be one that a client has just removed.
 const SECOND_LOOK: Duration = Duration::from_millis(200);

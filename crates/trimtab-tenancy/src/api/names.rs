@@ -94,3 +94,8 @@ pub mod event {
     /// On a hierarchical quota, when a ResourceQuota below it cannot be written.
     pub const CANNOT_WRITE_QUOTA: &str = "CannotWriteResourceQuota";
 }
+
+/// Whether a key's prefix ends in our API group.
+pub(crate) fn is_ours(key: &str) -> bool {
+    key.split_once('/').is_some_and(|(prefix, _)| prefix.ends_with(GROUP))
+}

@@ -1,10 +1,10 @@
 //! The labels and annotations that a namespace gets from its place in a tree.
 
 use super::facts::Meta;
-use super::syntax::{is_key, is_label_value};
 use super::{Forest, Node, Pairs, Settings};
 use crate::api::KeyValue;
 use crate::api::names::label;
+use trimtab::names::{is_label_key, is_label_value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MetaKind {
@@ -35,7 +35,7 @@ impl MetaKind {
 impl Settings {
     /// Why a namespace may not declare this pair.
     pub fn objection(&self, kind: MetaKind, pair: &KeyValue) -> Option<&'static str> {
-        if !is_key(&pair.key) {
+        if !is_label_key(&pair.key) {
             Some("the key is not a qualified name")
         } else if !self.manages_key(kind, &pair.key) {
             Some(kind.pick(

@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::ScopeSelector;
 
 use super::facts::{Amounts, Limit, Quota};
 use super::objects::GroupResource;
-use super::syntax::is_key;
 use super::{Forest, Node, Pairs};
 use crate::api::names::{annotation, label};
+use trimtab::names::is_label_key;
 
 /// A ResourceQuota as it should be.
 #[derive(Clone, Debug, PartialEq)]
@@ -70,7 +70,7 @@ impl Forest {
     pub fn counted_resources(&self) -> BTreeSet<GroupResource> {
         let by_size =
             ["pods", "persistentvolumeclaims", "services"].map(|resource| GroupResource::new("", resource));
-        let by_name = self.limited.keys().filter(|name| is_key(name)).filter_map(|name| {
+        let by_name = self.limited.keys().filter(|name| is_label_key(name)).filter_map(|name| {
             if let Some(counted) = name.strip_prefix("count/") {
                 let (resource, group) = counted.split_once('.').unwrap_or((counted, ""));
                 Some(GroupResource::new(group, resource))

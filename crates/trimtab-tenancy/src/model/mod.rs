@@ -11,7 +11,6 @@ mod limits;
 pub(crate) mod objects;
 pub(crate) mod selector;
 mod settings;
-pub(crate) mod syntax;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

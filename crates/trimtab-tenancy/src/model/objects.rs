@@ -12,9 +12,9 @@ use serde_json::Value;
 
 use super::facts::Version;
 use super::selector::Selector;
-use super::syntax::is_ours;
 use super::{Forest, MetaKind, Name, Node, Pairs, Settings};
 use crate::api::Mode;
+use crate::api::names::is_ours;
 use crate::api::names::{self, label};
 
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";

@@ -3,9 +3,9 @@
 use kube::core::{Expression, SelectorExt};
 
 use super::Pairs;
-use super::syntax::is_dns_label;
 use crate::api::names::annotation::{ALL, NONE, SELECT, TREE_SELECT};
 use crate::api::names::label;
+use trimtab::names::is_dns_label;
 
 pub(crate) const ANNOTATIONS: [&str; 4] = [SELECT, TREE_SELECT, NONE, ALL];
 /// The longest selector. Each is evaluated once for every namespace below its source.

@@ -6,7 +6,7 @@ use std::hash::RandomState;
 use regex::Regex;
 
 use super::MetaKind;
-use super::syntax::is_ours;
+use crate::api::names::is_ours;
 
 #[derive(Debug, Default)]
 pub(crate) struct Settings {

@@ -6,8 +6,8 @@ use super::{copy, finalizers, namespace};
 use crate::api::AnchorState;
 use crate::api::names::{annotation, finalizer, label};
 use crate::model::facts::Anchor;
-use crate::model::syntax::is_dns_label;
 use crate::model::{Forest, Inherited, Model, Node, Wanted};
+use trimtab::names::is_dns_label;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Step {

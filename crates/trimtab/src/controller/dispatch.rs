@@ -151,7 +151,8 @@ fn failed(failure: &Failure, wrote: Vec<u128>) -> (Outcome, Ending) {
     } else {
         tracing::error!(error, terminal, "the run failed");
     }
-    let at_least = failure.api_error().and_then(|error| error.kind().retry_after()).unwrap_or_default();
+    let asked = failure.api_error().and_then(|error| error.kind().retry_after()).unwrap_or_default();
+    let at_least = asked.max(failure.at_least);
     (Outcome::failed(error, terminal), Ending::Failed { wrote, at_least, terminal })
 }
 

@@ -25,12 +25,20 @@ pub enum Action {
 pub struct Failure {
     error: Box<dyn StdError + Send + Sync>,
     pub(crate) terminal: bool,
+    pub(crate) at_least: Duration,
 }
 
 impl Failure {
     /// A failure that trying again cannot mend. The key runs again only when something changes.
     pub fn terminal(error: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
-        Self { error: error.into(), terminal: true }
+        Self { error: error.into(), terminal: true, at_least: Duration::ZERO }
+    }
+
+    /// Waits this long before the retry, if that is longer than the controller's backoff.
+    #[must_use]
+    pub fn retry_after(mut self, delay: Duration) -> Self {
+        self.at_least = delay;
+        self
     }
 
     /// The runtime's error behind this failure, if there is one.
@@ -44,7 +52,7 @@ impl Failure {
 
 impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self { error: error.into(), terminal: false }
+        Self { error: error.into(), terminal: false, at_least: Duration::ZERO }
     }
 }
 

@@ -15,7 +15,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::time::Instant;
 
 use crate::{
-    selector::is_dns_subdomain,
+    names::is_dns_subdomain,
     time::{self, Rate},
 };
 

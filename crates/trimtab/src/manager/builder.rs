@@ -13,8 +13,8 @@ use tokio_util::sync::CancellationToken;
 use super::{Core, Manager, Stage, probes::LeaseMetrics};
 use crate::{
     Cluster, ConfigError, Diagnostics, Election, Recorder,
+    names::is_dns_label,
     observe::{Checks, Exporter},
-    selector::is_dns_subdomain,
     server,
     webhook::{self, WebhookServer},
 };
@@ -168,7 +168,7 @@ impl ManagerBuilder {
 }
 
 pub(super) fn check_name(setting: &'static str, name: &str) -> Result<(), ConfigError> {
-    if name.len() <= 63 && !name.contains('.') && is_dns_subdomain(name) {
+    if is_dns_label(name) {
         return Ok(());
     }
     Err(ConfigError::new(

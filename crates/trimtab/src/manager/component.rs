@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Core;
 use crate::{
-    ConfigError, Context, Controller, Failure, Key, Leadership, QueueKey, Recorder, Startup, Writer,
+    ConfigError, Context, Controller, Election, Failure, Key, Leadership, QueueKey, Recorder, Startup,
+    Writer,
     controller::{Dispatcher, Gate},
     lease::Elector,
     time,
@@ -55,11 +56,10 @@ impl ControllerHandle {
 }
 
 impl Component {
-    pub(super) fn new(core: &Arc<Core>, name: String, leased: bool) -> Self {
-        let election = core.settings.election.filter(|_| leased);
+    pub(super) fn new(core: &Arc<Core>, name: String, election: Option<Election>, lease: &str) -> Self {
         let leadership = Leadership::new(election.is_some());
         if let Some(election) = election {
-            let (key, identity) = (Key::new(&core.settings.namespace, &name), core.settings.identity.clone());
+            let (key, identity) = (Key::new(&core.settings.namespace, lease), core.settings.identity.clone());
             let elector = Elector::new(core.cluster.clone(), key, identity, election, leadership.clone());
             core.spawn(&core.leases, elector.run(core.leases.stop.clone()));
         }
@@ -69,7 +69,7 @@ impl Component {
         Self(Arc::new(Inner { core: core.clone(), name, leadership, writer, recorder }))
     }
 
-    /// Its full name, which is also its Lease's.
+    /// Its full name, which by default is also its Lease's.
     pub fn name(&self) -> &str {
         &self.0.name
     }

@@ -25,13 +25,14 @@ use tokio_util::{
 };
 
 use self::builder::Settings;
+pub use self::probes::Probe;
 pub use self::{
     builder::{ManagerBuilder, Startup},
     component::{Component, ControllerHandle},
 };
 use crate::{
-    Canary, Cluster, Clusters, ConfigError, Controller, Diagnostics, Error, ErrorKind, Failure, Leadership,
-    QueueKey, Recorder, Result,
+    Canary, Cluster, Clusters, ConfigError, Controller, Diagnostics, Election, Error, ErrorKind, Failure,
+    Leadership, QueueKey, Recorder, Result,
     observe::Checks,
     webhook::{self, Admission},
 };
@@ -151,27 +152,49 @@ impl Manager {
 
     /// The component of a program that has only one. Its Lease has the manager's name.
     pub fn main_component(&self) -> &Component {
-        self.main.get_or_init(|| Component::new(&self.core, self.core.settings.name.clone(), true))
+        let settings = &self.core.settings;
+        self.main.get_or_init(|| {
+            Component::new(&self.core, settings.name.clone(), settings.election, &settings.name)
+        })
     }
 
     /// A part of the program with a Lease of its own, `MANAGER-NAME`, so that parts can run in one
     /// process or in several.
     pub fn component(&self, name: &str) -> Result<Component, ConfigError> {
-        self.named_component(name, true)
+        self.named_component(name, self.core.settings.election, None)
+    }
+
+    /// A part of the program that elects its leader by a Lease of any name, whatever the manager's election.
+    /// Use it to take turns with another program that holds that Lease.
+    pub fn component_with_lease(
+        &self,
+        name: &str,
+        lease: &str,
+        election: Election,
+    ) -> Result<Component, ConfigError> {
+        if !crate::names::is_dns_subdomain(lease) {
+            return Err(ConfigError::new("lease name", format!("{lease:?} is not the name of an object")));
+        }
+        self.named_component(name, Some(election), Some(lease))
     }
 
     /// A part of the program that runs, and writes, on every replica at once.
     pub fn component_without_lease(&self, name: &str) -> Result<Component, ConfigError> {
-        self.named_component(name, false)
+        self.named_component(name, None, None)
     }
 
-    fn named_component(&self, name: &str, leased: bool) -> Result<Component, ConfigError> {
+    fn named_component(
+        &self,
+        name: &str,
+        election: Option<Election>,
+        lease: Option<&str>,
+    ) -> Result<Component, ConfigError> {
         let name = format!("{}-{name}", self.core.settings.name);
         builder::check_name("component name", &name)?;
         if self.core.leaderships.lock().iter().any(|(other, _)| *other == name) {
             return Err(ConfigError::new("component name", format!("{name} is taken")));
         }
-        Ok(Component::new(&self.core, name, leased))
+        Ok(Component::new(&self.core, name.clone(), election, lease.unwrap_or(&name)))
     }
 
     /// Runs a task on every replica, until the webhooks have stopped. If it fails or panics, the manager stops.
@@ -202,6 +225,14 @@ impl Manager {
         check: impl Fn() -> Result<(), String> + Send + Sync + 'static,
     ) {
         self.core.readiness.add(name, check);
+    }
+
+    /// Also serves one probe at an address of its own, under every path, for whatever still looks for it there.
+    /// Returns the address, which tells the port if 0 was asked for.
+    pub fn serve_probe(&self, probe: Probe, address: SocketAddr) -> Result<SocketAddr, ConfigError> {
+        let (listener, address) = crate::server::bind("probe address", address)?;
+        self.core.spawn(&self.core.probes, probes::serve_one(listener, self.core.clone(), probe));
+        Ok(address)
     }
 
     /// A canary that fails liveness when a run that it expects has not come `within` this time.

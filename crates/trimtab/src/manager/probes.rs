@@ -28,6 +28,30 @@ pub(super) async fn serve(listener: TcpListener, core: Arc<Core>) {
     .await;
 }
 
+/// What [`Manager::serve_probe`](super::Manager::serve_probe) serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Probe {
+    /// 200 `OK` while both `/healthz` and `/readyz` pass, and else 500 `ERROR`.
+    Health,
+    /// What `/metrics` gives.
+    Metrics,
+}
+
+pub(super) async fn serve_one(listener: TcpListener, core: Arc<Core>, probe: Probe) {
+    let stop = core.probes.stop.clone();
+    server::serve(listener, None, stop, move |_| {
+        std::future::ready(match probe {
+            Probe::Metrics => answer(&core, "/metrics"),
+            Probe::Health if core.liveness.run().and(core.check_ready()).is_ok() => {
+                server::text(StatusCode::OK, "OK")
+            }
+            Probe::Health => server::text(StatusCode::INTERNAL_SERVER_ERROR, "ERROR"),
+        })
+    })
+    .await;
+}
+
 fn answer(core: &Core, path: &str) -> Reply {
     let checked = match path {
         "/healthz" => core.liveness.run(),

@@ -63,6 +63,10 @@ impl ClientMetrics {
         self.update(method, |metrics| metrics.retries += 1);
     }
 
+    pub(super) fn total(&self) -> u64 {
+        self.0.lock().iter().flat_map(|(_, metrics)| metrics.requests.values()).sum()
+    }
+
     pub(super) fn methods(&self) -> Vec<(Method, MethodMetrics)> {
         self.0.lock().clone()
     }

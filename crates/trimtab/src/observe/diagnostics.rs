@@ -93,6 +93,11 @@ impl Diagnostics {
         self.clusters().iter().flat_map(Cluster::informer_statuses).collect()
     }
 
+    /// How many requests have been sent to those clusters.
+    pub fn requests(&self) -> u64 {
+        self.clusters().iter().map(|cluster| cluster.metrics().total()).sum()
+    }
+
     /// Every controller.
     pub fn controllers(&self) -> Vec<ControllerStatus> {
         self.inspect().iter().map(|controller| controller.figures().status).collect()

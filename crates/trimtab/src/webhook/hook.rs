@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{Allowed, Operation, Refusal, Request, review};
-use crate::{ConfigError, Kind, ResourceType, selector::is_dns_subdomain};
+use crate::{ConfigError, Kind, ResourceType, names::is_dns_subdomain};
 
 /// A validating or mutating webhook. A handler that panics, or whose object does not fit its type, refuses.
 ///

@@ -7,9 +7,9 @@ use super::{Write, illegal_pairs, keep_sources};
 use crate::admission::refusal::{Refusal, Subject};
 use crate::api::AnchorState;
 use crate::model::facts::Anchor;
-use crate::model::syntax::is_dns_label;
 use crate::model::{Change, Model, Node};
 use crate::plan::anchor::{may_delete, standing};
+use trimtab::names::is_dns_label;
 
 pub(crate) fn judge(model: &Model, write: &Write<Anchor>) -> Result<(), Refusal> {
     let forest = &model.forest;

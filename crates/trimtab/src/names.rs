@@ -1,6 +1,4 @@
-//! Kubernetes' rules for names, keys and label values.
-
-use crate::api::names::GROUP;
+//! Kubernetes' rules for names, label keys and label values.
 
 fn is_word(text: &str, edge: impl Fn(u8) -> bool, inner: &[u8]) -> bool {
     let bytes = text.as_bytes();
@@ -14,25 +12,26 @@ fn is_lowercase_word(text: &str) -> bool {
 }
 
 /// Whether a namespace may have this name.
-pub(crate) fn is_dns_label(text: &str) -> bool {
+pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && is_lowercase_word(text)
 }
 
-pub(crate) fn is_label_value(text: &str) -> bool {
+/// Whether most kinds of object may have this name.
+pub fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_lowercase_word)
+}
+
+/// Whether a label may have this value. It may be empty.
+pub fn is_label_value(text: &str) -> bool {
     text.is_empty() || (text.len() <= 63 && is_word(text, |byte| byte.is_ascii_alphanumeric(), b"-_."))
 }
 
-/// Whether this may be the key of a label or annotation, or the name of a resource in a quota.
-pub(crate) fn is_key(text: &str) -> bool {
+/// Whether this may be the key of a label or annotation, or the name of a resource such as `example.com/gpu`.
+pub fn is_label_key(text: &str) -> bool {
     let name = match text.split_once('/') {
-        Some((prefix, name)) if prefix.len() <= 253 && prefix.split('.').all(is_lowercase_word) => name,
+        Some((prefix, name)) if is_dns_subdomain(prefix) => name,
         Some(_) => return false,
         None => text,
     };
     !name.is_empty() && is_label_value(name)
-}
-
-/// Whether a key's prefix ends in our API group.
-pub(crate) fn is_ours(key: &str) -> bool {
-    key.split_once('/').is_some_and(|(prefix, _)| prefix.ends_with(GROUP))
 }
