@@ -14,7 +14,7 @@ use super::{
     isolate::{ADDRESS, API_SERVICE, POD_RANGE, SERVICE_RANGE},
     supervisor::Supervisor,
 };
-use crate::command::{link, make_folder, output, words, write};
+use crate::command::{link, make_folder, output, read, words, write};
 
 const FILES: [(&str, &str); 4] = [
     ("containerd.toml", include_str!("config/containerd.toml")),
@@ -48,7 +48,8 @@ pub fn start(folders: &Folders, supervisor: &mut Supervisor) -> Result<()> {
     supervisor.start(&format!(
         "kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address {ADDRESS} \
          --service-cluster-ip-range {SERVICE_RANGE} --tls-cert-file api.crt --tls-private-key-file api.key \
-         --client-ca-file ca.crt --authorization-mode RBAC --kubelet-preferred-address-types InternalIP \
+         --token-auth-file tokens.csv --authorization-mode RBAC \
+         --kubelet-preferred-address-types InternalIP \
          --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
          --service-account-issuer https://kubernetes.default.svc"
     ))?;
@@ -107,7 +108,7 @@ fn write_configuration(folders: &Folders) -> Result<()> {
     Ok(())
 }
 
-/// A CA, the API server's certificate, and the administrator's, which the node's programs share.
+/// A CA, the API server's certificate, and the administrator's token, which the node's programs share.
 fn write_credentials(folders: &Folders) -> Result<()> {
     let named = |name: &str, hosts: &[&str]| -> Result<_> {
         let mut params = CertificateParams::new(hosts.iter().copied().map(String::from).collect::<Vec<_>>())?;
@@ -120,25 +121,23 @@ fn write_credentials(folders: &Folders) -> Result<()> {
     write("ca.crt", authority.pem())?;
 
     let hosts = ["127.0.0.1", ADDRESS, API_SERVICE, "kubernetes.default", "kubernetes.default.svc"];
-    let mut admin = named("admin", &[])?;
-    admin.distinguished_name.push(DnType::OrganizationName, "system:masters");
-    for (name, params) in [("api", named("kube-apiserver", &hosts)?), ("admin", admin)] {
-        let key = KeyPair::generate()?;
-        write(format!("{name}.crt"), params.signed_by(&key, &authority)?.pem())?;
-        write(format!("{name}.key"), key.serialize_pem())?;
-    }
+    let key = KeyPair::generate()?;
+    write("api.crt", named("kube-apiserver", &hosts)?.signed_by(&key, &authority)?.pem())?;
+    write("api.key", key.serialize_pem())?;
+    // Not a certificate, since Java's Kubernetes client cannot read an elliptic-curve key by itself.
+    let token = read("/proc/sys/kernel/random/uuid")?.trim().to_owned();
+    write("tokens.csv", format!("{token},admin,admin,system:masters\n"))?;
     let accounts = KeyPair::generate()?;
     // The API server reads the public half from the same file.
     write("accounts.key", accounts.serialize_pem() + &accounts.public_key_pem())?;
 
     let file = |name| folders.run().join(name).to_string_lossy().into_owned();
     let cluster = json!({"server": "https://127.0.0.1:6443", "certificate-authority": file("ca.crt")});
-    let user = json!({"client-certificate": file("admin.crt"), "client-key": file("admin.key")});
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": "node", "cluster": cluster}],
-        "users": [{"name": "admin", "user": user}],
+        "users": [{"name": "admin", "user": {"token": token}}],
         "contexts": [{"name": "node", "context": {"cluster": "node", "user": "admin"}}],
         "current-context": "node",
     });
