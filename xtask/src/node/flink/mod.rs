@@ -1,4 +1,4 @@
-//! The Flink images, from PyPI's packages and the system's JDK. They are kept until what they are made of changes.
+//! The Flink images, from Flink's Python packages and the system's JDK. They are kept until their sources change.
 //!
 //! CPU limits the tests that use them, so they hold only what a `DataStream` job needs, and start their JVMs cheaply.
 
