@@ -14,7 +14,7 @@ use clap::{Parser, ValueEnum, builder::RangedU64ValueParser};
 use futures::future::LocalBoxFuture;
 
 use crate::{
-    programs::Programs,
+    programs::{Programs, Target},
     report::Table,
     scenario::{Bench, Tree, scheduling},
     server::Server,
@@ -74,13 +74,28 @@ enum Scenario {
     Lending,
 }
 
+impl Scenario {
+    fn targets(self) -> &'static [Target] {
+        use Target::{Go, Rust};
+        const POD_CACHE: Target = Rust("--example=pod_cache");
+        match self {
+            Self::Cache => &[POD_CACHE, Rust("--bin=bench-kube-runtime"), Go("./pods")],
+            Self::Reads => &[Rust("--bin=bench-reads"), Go("./pods")],
+            Self::Controller => &[Rust("--bin=bench-controller"), Go("./controller")],
+            Self::Churn => &[POD_CACHE],
+            Self::Tenancy | Self::LargeTenancy | Self::Scheduler => &[Rust("--bin=trimtab")],
+            Self::SchedulerCore | Self::Lending => &[],
+        }
+    }
+}
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     ensure!(!cfg!(debug_assertions), "run the benchmark with --release");
     let programs = Programs::locate()?;
     if !options.no_build {
-        programs.build()?;
+        programs.build(options.scenarios.iter().flat_map(|scenario| scenario.targets()).copied())?;
     }
     let kept = |name: String| options.keep.as_ref().map(|keep| keep.join(name));
     let pods = || Server::start(kept(format!("pods-{}-{}", options.objects, options.max_replicas)));

@@ -1,6 +1,7 @@
 //! Builds the contestants, into the folder that the harness itself runs from.
 
 use std::{
+    collections::BTreeSet,
     env,
     path::{Path, PathBuf},
     process::Command,
@@ -9,6 +10,15 @@ use std::{
 use anyhow::{Context, ensure};
 
 pub struct Programs(PathBuf);
+
+/// Something to build. Each Rust program takes minutes to link, so a scenario names only those that it runs.
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// The argument that makes cargo build it.
+    Rust(&'static str),
+    /// A package under `go/`.
+    Go(&'static str),
+}
 
 impl Programs {
     pub fn locate() -> anyhow::Result<Self> {
@@ -19,8 +29,16 @@ impl Programs {
         self.0.join(program)
     }
 
-    pub fn build(&self) -> anyhow::Result<()> {
+    pub fn build(&self, targets: impl IntoIterator<Item = Target>) -> anyhow::Result<()> {
+        let (mut rust, mut packages) = (BTreeSet::new(), BTreeSet::new());
+        for target in targets {
+            match target {
+                Target::Rust(argument) => rust.insert(argument),
+                Target::Go(package) => packages.insert(package),
+            };
+        }
         let sources = Path::new(env!("CARGO_MANIFEST_DIR"));
+        // The packages decide the features, so they stay the same whatever the targets.
         let mut cargo = Command::new(env!("CARGO"));
         cargo.current_dir(sources).args([
             "build",
@@ -33,13 +51,6 @@ impl Programs {
             "trimtab-cli",
             "--all-features",
         ]);
-        cargo.args([
-            "--example=pod_cache",
-            "--bin=bench-controller",
-            "--bin=bench-kube-runtime",
-            "--bin=bench-reads",
-            "--bin=trimtab",
-        ]);
         // `cargo run` sets these, and build scripts that watch them would run again.
         for (name, _) in env::vars_os() {
             if name
@@ -49,11 +60,15 @@ impl Programs {
                 cargo.env_remove(name);
             }
         }
-        run(&mut cargo)?;
-
-        let mut go = Command::new("go");
-        go.current_dir(sources.join("go")).env("CGO_ENABLED", "0");
-        run(go.args(["build", "-o"]).arg(self.path("go/")).arg("./..."))
+        if !rust.is_empty() {
+            run(cargo.args(rust))?;
+        }
+        if !packages.is_empty() {
+            let mut go = Command::new("go");
+            go.current_dir(sources.join("go")).env("CGO_ENABLED", "0");
+            run(go.args(["build", "-o"]).arg(self.path("go/")).args(packages))?;
+        }
+        Ok(())
     }
 }
 
