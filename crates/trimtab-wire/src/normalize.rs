@@ -99,9 +99,24 @@ fn for_each_field<'a>(
 
 fn check_message(message: &'static Message, bytes: &[u8], depth: u8) -> Result<(), Error> {
     let (mut reader, mut seen) = (Reader(bytes), 0);
+    // Most fields hold one plain value. They are struck off these sets, with no look at their entries.
+    let (mut texts, mut varints) = (message.single_texts, message.single_varints);
     while let Some((number, wire)) = reader.next()? {
+        let bit = 1u64.checked_shl(number).unwrap_or(0);
+        match wire {
+            Wire::Bytes(_) if texts & bit != 0 => {
+                texts ^= bit;
+                continue;
+            }
+            Wire::Varint(_) if varints & bit != 0 => {
+                varints ^= bit;
+                continue;
+            }
+            _ => {}
+        }
+        let struck = (message.single_texts ^ texts) | (message.single_varints ^ varints);
         let field = message.field(number).ok_or_else(|| Error::unknown_field(number))?;
-        if seen & field.bit != 0 && !field.repeats() {
+        if struck & bit != 0 || seen & field.bit != 0 && !field.repeats() {
             return Err(proto::repeated_singular().within(field.name));
         }
         seen |= field.bit;

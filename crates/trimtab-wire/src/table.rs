@@ -142,6 +142,10 @@ pub(crate) struct Message {
     pub fields: Box<[Field]>,
     /// The fields that JSON shows as null when they are not on the wire.
     pub null_if_absent: u64,
+    /// The numbers below 64 of the fields that hold one string, as a set.
+    pub single_texts: u64,
+    /// The same for one integer or boolean.
+    pub single_varints: u64,
     /// Indexes into `fields`, by field number.
     slots: Box<[u8]>,
 }
@@ -183,7 +187,20 @@ impl Message {
             slots[field.number as usize] = index;
             fields.push(field);
         }
-        Some(Self { name, fields: fields.into(), null_if_absent, slots: slots.into() })
+        let singles = |is_wanted: fn(Type) -> bool| {
+            let wanted = fields.iter().filter(|field| !field.repeats() && is_wanted(field.ty));
+            wanted.fold(0, |set, field| set | 1u64.checked_shl(field.number).unwrap_or(0))
+        };
+        let single_texts = singles(|ty| matches!(ty, Type::String | Type::Bytes));
+        let single_varints = singles(Type::is_varint);
+        Some(Self {
+            name,
+            fields: fields.into(),
+            null_if_absent,
+            single_texts,
+            single_varints,
+            slots: slots.into(),
+        })
     }
 }
 
