@@ -83,10 +83,10 @@ struct Decoded {
 }
 
 impl Entry {
-    pub(crate) fn new(origin: &Arc<Origin>, stored: &Stored<'_>, packer: &mut Packer) -> Arc<Self> {
+    pub(crate) fn new(origin: &Arc<Origin>, key: Key, stored: &Stored<'_>, packer: &mut Packer) -> Arc<Self> {
         let header = &stored.header;
         Arc::new(Self {
-            key: Key::new(&header.namespace, &header.name),
+            key,
             ids: Ids::new(&header.uid, &header.resource_version),
             generation: header.generation,
             deleting: header.deleting,
@@ -103,7 +103,8 @@ impl Entry {
         packer: &mut Packer,
         scratch: &mut Vec<u8>,
     ) -> Result<Arc<Self>, ErrorKind> {
-        Ok(Self::new(origin, &origin.normalize(wire, scratch)?, packer))
+        let stored = origin.normalize(wire, scratch)?;
+        Ok(Self::new(origin, Key::new(&stored.header.namespace, &stored.header.name), &stored, packer))
     }
 
     pub(crate) fn uid(&self) -> &str {

@@ -194,15 +194,19 @@ impl Cache {
         let Intake { packer, scratch, indexers, next_index } = &mut *self.intake.lock();
         let stored = origin.normalize(wire, scratch)?;
         let header = &stored.header;
-        if in_list
-            && !header.resource_version.is_empty()
-            && let Some(slot) = self.state.read().store.get(&Key::new(&header.namespace, &header.name))
-            && (slot.entry.uid(), slot.entry.version()) == (&header.uid, &header.resource_version)
-            && Arc::ptr_eq(&slot.entry.origin, origin)
-        {
-            return Ok(Prepared { slot: slot.clone(), next_index: *next_index });
+        let mut key = Key::new(&header.namespace, &header.name);
+        if let Some(slot) = self.state.read().store.get(&key) {
+            if in_list
+                && !header.resource_version.is_empty()
+                && (slot.entry.uid(), slot.entry.version()) == (&header.uid, &header.resource_version)
+                && Arc::ptr_eq(&slot.entry.origin, origin)
+            {
+                return Ok(Prepared { slot: slot.clone(), next_index: *next_index });
+            }
+            // Every version shares one copy of the key with the store, the indexes and the queues.
+            key = slot.entry.key.clone();
         }
-        let entry = Entry::new(origin, &stored, packer);
+        let entry = Entry::new(origin, key, &stored, packer);
         let mut filings = Vec::with_capacity(indexers.len());
         for (id, indexer) in indexers {
             indexer.file(*id, &entry, stored.object, &mut filings);

@@ -105,13 +105,19 @@ impl Store {
             Some(objects) => objects,
             None => self.objects.entry(namespace.into()).or_default(),
         };
-        // Removing first also replaces the map's key, which would keep the old key's text alive.
-        let old = objects.remove(&new.key).map(|old| {
-            self.tables.unfile(&new.key, &old.filings);
-            old.entry
-        });
-        self.tables.file(&new.key, &mut slot.filings);
-        objects.insert(new.key.clone(), slot);
+        let old = if let Some(stored) = objects.get_mut(&new.key) {
+            // Most changes leave the index values alone.
+            if stored.filings != slot.filings {
+                self.tables.unfile(&new.key, &stored.filings);
+                self.tables.file(&new.key, &mut slot.filings);
+                stored.filings = slot.filings;
+            }
+            Some(std::mem::replace(&mut stored.entry, slot.entry))
+        } else {
+            self.tables.file(&new.key, &mut slot.filings);
+            objects.insert(new.key.clone(), slot);
+            None
+        };
         match old {
             Some(old) if Arc::ptr_eq(&old, &new) => {}
             Some(old) if old.uid() != new.uid() => {
