@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-use super::{Core, Manager, Stage, probes::LeaseMetrics};
+use super::{Core, Manager, Stage, StartWebhooks, probes::LeaseMetrics};
 use crate::{
     Cluster, ConfigError, Diagnostics, Election, Recorder,
     names::is_dns_label,
@@ -47,7 +47,7 @@ pub struct ManagerBuilder {
     cluster: Cluster,
     settings: Settings,
     probe_address: Option<SocketAddr>,
-    webhooks: Option<WebhookServer>,
+    webhooks: Option<(WebhookServer, StartWebhooks)>,
 }
 
 impl ManagerBuilder {
@@ -112,7 +112,7 @@ impl ManagerBuilder {
 
     /// Serves the components' webhooks so. Default: nowhere, and then no component may have any.
     pub fn webhook_server(mut self, server: WebhookServer) -> Self {
-        self.webhooks = Some(server);
+        self.webhooks = Some((server, Manager::start_webhooks));
         self
     }
 
@@ -125,7 +125,9 @@ impl ManagerBuilder {
         let runtime = cluster.runtime().clone();
         let _entered = runtime.enter();
         let probes = probe_address.map(|address| server::bind("probe address", address)).transpose()?;
-        let webhooks = webhooks.map(webhook::Server::bind).transpose()?;
+        let webhooks = webhooks
+            .map(|(server, start)| webhook::Server::bind(server).map(|bound| (bound, start)))
+            .transpose()?;
 
         let aborted = CancellationToken::new();
         let events = Stage::new(&aborted);

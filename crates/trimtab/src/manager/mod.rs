@@ -44,9 +44,12 @@ pub struct Manager {
     core: Arc<Core>,
     main: OnceLock<Component>,
     probes: Option<(TcpListener, SocketAddr)>,
-    webhooks: Option<webhook::Server>,
+    webhooks: Option<(webhook::Server, StartWebhooks)>,
     _abort: DropGuard,
 }
+
+/// Only the setting of a webhook server names this function, so a program without one leaves its code out.
+type StartWebhooks = fn(&Manager, webhook::Server, Vec<(String, Admission)>) -> Result<(), ConfigError>;
 
 /// Tasks that stop together.
 struct Stage {
@@ -142,7 +145,7 @@ impl Manager {
 
     /// Where the webhooks are served.
     pub fn webhook_address(&self) -> Option<SocketAddr> {
-        self.webhooks.as_ref().map(webhook::Server::address)
+        self.webhooks.as_ref().map(|(server, _)| server.address())
     }
 
     /// Adds a controller to the [main component](Self::main_component).
@@ -333,15 +336,25 @@ impl Manager {
             });
         }
         if !admissions.is_empty() {
-            let server = self
+            let (server, start) = self
                 .webhooks
                 .take()
                 .ok_or_else(|| ConfigError::new("webhook address", "there are webhooks, but no address"))?;
-            core.spawn(&core.webhooks, server.start(self, admissions, core.webhooks.stop.clone())?);
+            start(self, server, admissions)?;
         }
         if let Some((listener, _)) = self.probes.take() {
             core.spawn(&core.probes, probes::serve(listener, core.clone()));
         }
+        Ok(())
+    }
+
+    fn start_webhooks(
+        &self,
+        server: webhook::Server,
+        admissions: Vec<(String, Admission)>,
+    ) -> Result<(), ConfigError> {
+        let stage = &self.core.webhooks;
+        self.core.spawn(stage, server.start(self, admissions, stage.stop.clone())?);
         Ok(())
     }
 }
