@@ -116,7 +116,7 @@ impl Cluster {
         let cluster = self.clone();
         let service = tower::service_fn(move |request| {
             let connection = cluster.transport().connection(Lane::Shared);
-            async move { Ok::<_, tower::BoxError>(connection?.client.send(request).await?) }
+            async move { connection.send(request).await }
         });
         let _entered = self.0.runtime.enter();
         kube::Client::new(service, self.default_namespace())

@@ -83,7 +83,7 @@ pub(crate) fn accept(encoding: Encoding, kind: Option<&str>) -> String {
 /// A reply whose body is still to be read.
 pub(crate) struct Reply {
     pub(crate) encoding: Encoding,
-    body: kube::client::Body,
+    body: hyper::body::Incoming,
     _connection: Arc<Connection>,
 }
 
@@ -93,7 +93,7 @@ impl Reply {
         // A long list is always ready, and must not starve the other tasks of this thread.
         tokio::task::consume_budget().await;
         while let Some(frame) = self.body.frame().await {
-            if let Ok(data) = frame.map_err(transport_error)?.into_data() {
+            if let Ok(data) = frame.map_err(|error| ErrorKind::Transport(error.into()))?.into_data() {
                 return Ok(Some(data));
             }
         }
@@ -164,17 +164,17 @@ impl Cluster {
         let body = call.body.as_ref().map_or_else(Bytes::new, |(_, body)| body.clone());
         let sent = body.len();
         let request = request.body(body.into()).map_err(|error| ErrorKind::Invalid(error.to_string()))?;
-        let connection = self.transport().connection(call.lane).map_err(ErrorKind::Transport)?;
+        let connection = self.transport().connection(call.lane);
         if call.lease.is_some_and(|lease| !lease.admit_write()) {
             return Err(ErrorKind::NotLeader);
         }
 
         let started = Instant::now();
-        let response = timeout_at(deadline, connection.client.send(request)).await.map_err(|_| {
+        let response = timeout_at(deadline, connection.send(request)).await.map_err(|_| {
             connection.retire();
             ErrorKind::Timeout(self.timeout_of(call))
         });
-        let response = response.and_then(|response| response.map_err(transport_error));
+        let response = response.and_then(|response| response.map_err(ErrorKind::Transport));
         let code = response.as_ref().ok().map(http::Response::status);
         self.metrics().count_request(&call.method, code, started.elapsed(), sent);
         let (head, body) = response?.into_parts();
@@ -205,13 +205,6 @@ fn retry_delay(method: &Method, error: &ErrorKind, attempts: u32) -> Option<Dura
     };
     let backoff = time::doubled(FIRST_RETRY, attempts, Duration::MAX);
     (safe && attempts < MAX_ATTEMPTS).then(|| error.retry_after().unwrap_or(backoff))
-}
-
-fn transport_error(error: kube::Error) -> ErrorKind {
-    ErrorKind::Transport(match error {
-        kube::Error::Service(error) => error,
-        other => Box::new(other),
-    })
 }
 
 fn encoding_of(headers: &HeaderMap) -> Encoding {

@@ -23,17 +23,23 @@ use crate::time::Rate;
 
 /// rustls would otherwise make a system call for every 4 KiB.
 const BUFFER: usize = 64 * 1024;
-/// The wake-ups that a paced socket may cause before it is polled. Below this rate nothing waits.
-const WAKE_UPS: Rate = Rate { burst: 64, interval: Duration::from_millis(4) };
+/// The wake-ups that a paced socket may cause before it is polled. Below this rate nothing waits. The burst is
+/// a second's worth, so that the backlog after a stall of the server is not delayed further.
+const WAKE_UPS: Rate = Rate { burst: 256, interval: Duration::from_millis(4) };
+/// A read counts as a wake-up for each piece of this size in it. Counting reads alone would miss a heavy
+/// stream on a busy machine, where several pieces arrive before the thread gets to run.
+const PIECE: usize = 2048;
 
 /// The longest that an event waits in a polled socket.
 const POLL: Duration = Duration::from_millis(25);
-/// A stream far below the rate of [`WAKE_UPS`] still has something at every poll. So after this many it goes back
-/// on the reactor, with a small allowance in which to show whether it is still busy.
+/// A stream far below the rate of [`WAKE_UPS`] still has something at every poll. So after this many, unless its
+/// bytes alone show that it is busy, it goes back on the reactor with a small allowance in which to prove that.
 const POLLS: u32 = 80;
-const TRIAL: u32 = 4;
+const TRIAL: u32 = 16;
 /// The pause while a list pours in, short enough that the server never runs out of HTTP/2 window.
 const BULK_POLL: Duration = Duration::from_millis(4);
+/// This much at one wake-up is taken for a list.
+const BULK: usize = 2 * BUFFER;
 
 pub(super) struct Socket {
     /// `None` only if moving it on or off the reactor failed.
@@ -43,6 +49,8 @@ pub(super) struct Socket {
     /// Runs out when a polled stream is next to be read.
     pause: Pin<Box<Sleep>>,
     polls: u32,
+    /// The bytes read since the socket was last empty.
+    drained: usize,
     buffer: Box<[u8]>,
     unread: Range<usize>,
 }
@@ -61,6 +69,7 @@ impl Socket {
             rested: paced.then_some(now),
             pause: Box::pin(tokio::time::sleep_until(now)),
             polls: 0,
+            drained: 0,
             buffer: vec![0; BUFFER].into(),
             unread: 0..0,
         }
@@ -100,21 +109,22 @@ impl Socket {
         Pin::new(stream).poll_read(task, &mut buffer).map_ok(|()| buffer.filled().len())
     }
 
-    /// Counts a wake-up, and starts the polling or its next pause.
-    fn pace(&mut self, pause: Duration) -> io::Result<()> {
+    /// Counts a wake-up that brought `bytes`, and starts the polling or its next pause.
+    fn pace(&mut self, bytes: usize) -> io::Result<()> {
         let Some(rested) = &mut self.rested else { return Ok(()) };
         let now = Instant::now();
-        *rested = WAKE_UPS.take(*rested, now);
+        let cost = WAKE_UPS.interval * u32::try_from(bytes.div_ceil(PIECE)).unwrap_or(u32::MAX);
+        *rested = (*rested).max(now) + cost;
         let next = WAKE_UPS.next(*rested, now);
         let is_polled = matches!(self.stream, Some(Stream::Polled(_)));
-        self.polls = if is_polled { self.polls + 1 } else { 0 };
-        if self.polls == POLLS {
+        self.polls = if is_polled { self.polls.saturating_add(1) } else { 0 };
+        if self.polls >= POLLS && cost < POLL {
             *rested = now + WAKE_UPS.interval * (WAKE_UPS.burst - TRIAL);
             self.set_polled(false)?;
         } else if next > now || is_polled {
             // The allowance stays spent, so that one gap in a busy stream does not buy a whole new burst.
             *rested = now + WAKE_UPS.interval * WAKE_UPS.burst;
-            self.pause.as_mut().reset(now + pause);
+            self.pause.as_mut().reset(now + if bytes >= BULK { BULK_POLL } else { POLL });
             self.set_polled(true)?;
         }
         Ok(())
@@ -128,11 +138,12 @@ impl AsyncRead for Socket {
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
-            let pause = if self.unread.end == BUFFER { BULK_POLL } else { POLL };
             self.unread = 0..ready!(self.poll_fill(task))?;
+            self.drained = self.drained.saturating_add(self.unread.end);
             // After a full buffer more is waiting, so throughput has no limit.
             if self.unread.end < BUFFER {
-                self.pace(pause)?;
+                let bytes = std::mem::take(&mut self.drained);
+                self.pace(bytes)?;
             }
         }
         let start = self.unread.start;
@@ -189,13 +200,33 @@ mod tests {
 
     use super::*;
 
+    fn is_polled(socket: &Socket) -> bool {
+        matches!(socket.stream, Some(Stream::Polled(_)))
+    }
+
+    #[tokio::test]
+    async fn a_heavy_stream_is_polled_however_few_its_reads_and_gets_no_trial() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let mut socket = Socket::new(stream, true);
+        let allowance = PIECE * WAKE_UPS.burst as usize;
+        socket.pace(allowance / 2).unwrap();
+        assert!(!is_polled(&socket));
+        socket.pace(allowance).unwrap();
+        for _ in 0..2 * POLLS {
+            assert!(is_polled(&socket));
+            socket.pace(BUFFER / 2).unwrap();
+        }
+        socket.pace(PIECE).unwrap();
+        assert!(!is_polled(&socket));
+    }
+
     #[tokio::test]
     async fn a_busy_socket_is_polled_until_it_is_quiet_and_loses_nothing_either_way() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut socket = Socket::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(), true);
         let (mut peer, _) = listener.accept().await.unwrap();
         peer.set_nodelay(true).unwrap();
-        let is_polled = |socket: &Socket| matches!(socket.stream, Some(Stream::Polled(_)));
 
         let mut reads = 0;
         while !is_polled(&socket) {

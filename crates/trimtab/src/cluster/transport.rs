@@ -12,16 +12,18 @@ use std::{
 };
 
 use futures::{FutureExt, TryFutureExt};
+use http::{Request, Response};
+use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioIo, TokioTimer},
 };
-use kube::client::ConfigExt;
+use kube::client::{Body, ConfigExt};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::time::Instant;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
 use super::{cork::Cork, route::Route};
 use crate::{ConfigError, error::chain};
@@ -55,19 +57,26 @@ pub(crate) struct Keepalive {
 /// One connection, which is opened on first use and again when it breaks. Each request in flight
 /// holds a reference to it.
 pub(crate) struct Connection {
-    pub(crate) client: kube::Client,
+    service: Service,
     lane: Lane,
     retired: AtomicBool,
 }
 
 impl Connection {
+    /// Returns when the headers of the reply have come.
+    pub(crate) async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, BoxError> {
+        self.service.clone().oneshot(request).await
+    }
+
     /// Keeps new requests off a connection that may be dead. Those on it carry on.
     pub(crate) fn retire(&self) {
         self.retired.store(true, Ordering::Relaxed);
     }
 }
 
-type Dial = Box<dyn Fn(Lane) -> Result<kube::Client, BoxError> + Send + Sync>;
+/// Not a `kube::Client`, which passes each request through a channel and a task of its own.
+type Service = BoxCloneSyncService<Request<Body>, Response<Incoming>, BoxError>;
+type Dial = Box<dyn Fn(Lane) -> Service + Send + Sync>;
 
 /// All connections made with one set of credentials.
 pub(crate) struct Transport {
@@ -81,24 +90,24 @@ impl Transport {
     /// Reads the credentials, which may run a plug-in, but does not connect.
     pub(crate) fn new(mut config: kube::Config, keepalive: Keepalive) -> Result<Self, ConfigError> {
         config.default_retry = false;
-        let dial = dialer(config.clone(), keepalive)
+        let dial = dialer(&config, keepalive)
             .map_err(|error| ConfigError::new("connection settings", chain(error.as_ref())))?;
         Ok(Self { config, dial, connections: Mutex::default(), loaded: Mutex::new(Instant::now()) })
     }
 
     /// A connection of this lane with room for another request.
-    pub(crate) fn connection(&self, lane: Lane) -> Result<Arc<Connection>, BoxError> {
+    pub(crate) fn connection(&self, lane: Lane) -> Arc<Connection> {
         let mut connections = self.connections.lock();
         connections.retain(|connection| !connection.retired.load(Ordering::Relaxed));
         let has_room =
             |it: &&Arc<Connection>| it.lane == lane && Arc::strong_count(it) <= STREAMS_PER_CONNECTION;
         if let Some(connection) = connections.iter().find(has_room) {
-            return Ok(connection.clone());
+            return connection.clone();
         }
         let connection =
-            Arc::new(Connection { client: (self.dial)(lane)?, lane, retired: AtomicBool::new(false) });
+            Arc::new(Connection { service: (self.dial)(lane), lane, retired: AtomicBool::new(false) });
         connections.push(connection.clone());
-        Ok(connection)
+        connection
     }
 
     /// Whether the caller should read the credentials again, now that the server has refused them.
@@ -112,7 +121,7 @@ impl Transport {
     }
 }
 
-fn dialer(config: kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> {
+fn dialer(config: &kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> {
     crate::tls::provider();
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -138,7 +147,7 @@ fn dialer(config: kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> 
         if let Some(name) = &server_name {
             https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone()));
         }
-        let http: legacy::Client<_, kube::client::Body> = legacy::Client::builder(TokioExecutor::new())
+        let http: legacy::Client<_, Body> = legacy::Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
             .pool_timer(TokioTimer::new())
             .http2_keep_alive_interval(keepalive.idle)
@@ -147,6 +156,6 @@ fn dialer(config: kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> 
             .http2_initial_stream_window_size(STREAM_WINDOW)
             .http2_initial_connection_window_size(CONNECTION_WINDOW)
             .build(https.enable_all_versions().wrap_connector(connector));
-        Ok(kube::Client::new(layers.service(http), config.default_namespace.clone()))
+        Service::new(layers.service(http))
     }))
 }
