@@ -3,16 +3,16 @@
 use std::{convert::Infallible, net::SocketAddr, pin::pin, time::Duration};
 
 use bytes::Bytes;
+use futures::{FutureExt, future::Map};
 use http::{Request, Response, StatusCode, header};
 use http_body_util::Full;
-use hyper::body::Incoming;
+use hyper::{body::Incoming, server::conn::http1, service::Service};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::conn::auto,
+    server::{conn::auto, graceful::GracefulConnection},
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     task::JoinSet,
     time::timeout,
 };
@@ -25,6 +25,8 @@ use crate::ConfigError;
 const MAX_CONNECTIONS: usize = 1024;
 /// How long a peer may take over its TLS handshake, or before it has sent a request's headers.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server keeps idle connections for 90 s, and does not repeat a review on one that we close first.
+const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 /// How long requests under way may take once the server is told to stop.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
@@ -54,15 +56,56 @@ pub(crate) fn bind(
     bound.map_err(|error| ConfigError::new(setting, format!("cannot listen on {address}: {error}")))
 }
 
-/// Answers requests with `handle` until `stop`.
-pub(crate) async fn serve<H, F>(
+/// Answers plain HTTP/1 requests with `handle` until `stop`.
+///
+/// It is apart from [`serve_tls`], so that a program without webhooks holds no TLS or HTTP/2 server.
+pub(crate) async fn serve<H, F>(listener: TcpListener, stop: CancellationToken, handle: H)
+where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+    F: Future<Output = Reply> + Send + 'static,
+{
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    accept(listener, &stop, |stream, _| {
+        let (service, spoke) = service(handle.clone());
+        converse(server.serve_connection(TokioIo::new(stream), service), spoke, stop.clone())
+    })
+    .await;
+}
+
+/// Answers HTTP/1 and HTTP/2 requests over TLS with `handle` until `stop`.
+pub(crate) async fn serve_tls<H, F>(
     listener: TcpListener,
-    tls: Option<TlsAcceptor>,
+    tls: TlsAcceptor,
     stop: CancellationToken,
     handle: H,
 ) where
     H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
     F: Future<Output = Reply> + Send + 'static,
+{
+    let mut server = auto::Builder::new(TokioExecutor::new());
+    server.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    server.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30));
+    accept(listener, &stop, |stream, peer| {
+        let (server, handshake, stop) = (server.clone(), tls.accept(stream), stop.clone());
+        let (service, spoke) = service(handle.clone());
+        async move {
+            match timeout(GREETING_TIMEOUT, handshake).await {
+                Ok(Ok(stream)) => {
+                    converse(server.serve_connection(TokioIo::new(stream), service), spoke, stop).await;
+                }
+                Ok(Err(error)) => tracing::debug!(%peer, %error, "a TLS handshake failed"),
+                Err(_) => tracing::debug!(%peer, "a TLS handshake timed out"),
+            }
+        }
+    })
+    .await;
+}
+
+/// Runs a task for each connection until `stop`, and then gives them a little time to end.
+async fn accept<T>(listener: TcpListener, stop: &CancellationToken, task: impl Fn(TcpStream, SocketAddr) -> T)
+where
+    T: Future<Output = ()> + Send + 'static,
 {
     let mut connections = JoinSet::new();
     loop {
@@ -81,48 +124,47 @@ pub(crate) async fn serve<H, F>(
             }
         };
         let _ = stream.set_nodelay(true);
-        let (tls, stop, handle) = (tls.clone(), stop.clone(), handle.clone());
-        connections.spawn(async move {
-            let Some(tls) = tls else { return converse(stream, stop, handle).await };
-            match timeout(GREETING_TIMEOUT, tls.accept(stream)).await {
-                Ok(Ok(stream)) => converse(stream, stop, handle).await,
-                Ok(Err(error)) => tracing::debug!(%peer, %error, "a TLS handshake failed"),
-                Err(_) => tracing::debug!(%peer, "a TLS handshake timed out"),
-            }
-        });
+        connections.spawn(task(stream, peer));
     }
     drop(listener);
     let _ = timeout(STOP_GRACE, async { while connections.join_next().await.is_some() {} }).await;
 }
 
-async fn converse<H, F>(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    stop: CancellationToken,
-    handle: H,
-) where
-    H: Fn(Request<Incoming>) -> F + Send + Sync + 'static,
-    F: Future<Output = Reply> + Send + 'static,
-{
+/// `handle` for one connection, and a token that its first request cancels.
+fn service<H>(handle: H) -> (Handler<H>, CancellationToken) {
     let spoke = CancellationToken::new();
-    let service = hyper::service::service_fn({
-        let spoke = spoke.clone();
-        move |request| {
-            spoke.cancel();
-            let reply = handle(request);
-            async move { Ok::<_, Infallible>(reply.await) }
-        }
-    });
-    let mut server = auto::Builder::new(TokioExecutor::new());
-    // The API server keeps idle connections for 90 s, and does not repeat a review on one that we close first.
-    server.http1().timer(TokioTimer::new()).header_read_timeout(Duration::from_mins(2));
-    server.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30));
-    let mut connection = pin!(server.serve_connection(TokioIo::new(stream), service));
-    tokio::select! {
-        _ = &mut connection => {}
-        Err(_) = timeout(GREETING_TIMEOUT, spoke.cancelled()) => {}
-        () = stop.cancelled() => {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
-        }
+    (Handler { handle, spoke: spoke.clone() }, spoke)
+}
+
+struct Handler<H> {
+    handle: H,
+    spoke: CancellationToken,
+}
+
+impl<H, F> Service<Request<Incoming>> for Handler<H>
+where
+    H: Fn(Request<Incoming>) -> F,
+    F: Future<Output = Reply>,
+{
+    type Response = Reply;
+    type Error = Infallible;
+    type Future = Map<F, fn(Reply) -> Result<Reply, Infallible>>;
+
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
+        self.spoke.cancel();
+        (self.handle)(request).map(Ok as fn(_) -> _)
+    }
+}
+
+async fn converse(connection: impl GracefulConnection, spoke: CancellationToken, stop: CancellationToken) {
+    let mut connection = pin!(connection);
+    let stopped = tokio::select! {
+        _ = &mut connection => false,
+        Err(_) = timeout(GREETING_TIMEOUT, spoke.cancelled()) => false,
+        () = stop.cancelled() => true,
+    };
+    if stopped {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
     }
 }

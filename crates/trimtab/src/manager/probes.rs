@@ -22,10 +22,8 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 pub(super) async fn serve(listener: TcpListener, core: Arc<Core>) {
     let stop = core.probes.stop.clone();
-    server::serve(listener, None, stop, move |request| {
-        std::future::ready(answer(&core, request.uri().path()))
-    })
-    .await;
+    server::serve(listener, stop, move |request| std::future::ready(answer(&core, request.uri().path())))
+        .await;
 }
 
 /// What [`Manager::serve_probe`](super::Manager::serve_probe) serves.
@@ -40,7 +38,7 @@ pub enum Probe {
 
 pub(super) async fn serve_one(listener: TcpListener, core: Arc<Core>, probe: Probe) {
     let stop = core.probes.stop.clone();
-    server::serve(listener, None, stop, move |_| {
+    server::serve(listener, stop, move |_| {
         std::future::ready(match probe {
             Probe::Metrics => answer(&core, "/metrics"),
             Probe::Health if core.liveness.run().and(core.check_ready()).is_ok() => {

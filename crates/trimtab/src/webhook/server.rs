@@ -158,7 +158,7 @@ impl Server {
             .with_cert_resolver(identities);
         tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         let handlers = Arc::new(Router { routes, metrics });
-        Ok(server::serve(self.listener, Some(Arc::new(tls).into()), stop, move |request| {
+        Ok(server::serve_tls(self.listener, Arc::new(tls).into(), stop, move |request| {
             handlers.clone().answer(request)
         }))
     }
