@@ -77,6 +77,8 @@ impl Core {
         if is_due && self.gathering.is_empty() && self.attempt_preemption(ask) {
             return self.tend(ask.app);
         }
+        // Room kept for a gang that may not take it would be kept from the rival that must finish first.
+        self.unreserve(ask.class);
         self.waiting.eager.insert(ask.group);
         self.park(ask.group, |core| reason.unwrap_or_else(|| core.explain(ask.class)));
         self.pass_on_to_gang(ask);

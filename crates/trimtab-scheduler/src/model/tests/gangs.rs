@@ -201,8 +201,8 @@ fn check(world: &World, action: &Action) {
 
 #[test]
 fn gangs_that_each_need_most_of_the_cluster_run_whole_and_all_finish() {
-    // Seed 146 kills the scheduler while a second gang starts whole, which leaves two with part of their room.
-    for seed in seeds(60).chain([146]) {
+    // At these two seeds, a fault during a second gang's start leaves two with part of their room.
+    for seed in seeds(60).chain([146, 1830]) {
         println!("seed {seed}");
         let mut random = Rng::with_seed(seed);
         // A node holds one member, with room left over. So sums of free CPU make two gangs seem to fit together.
