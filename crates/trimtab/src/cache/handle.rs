@@ -128,7 +128,9 @@ impl Handle {
     /// Waits for the first list of every namespace, through errors unless `stop_on_error`.
     pub(crate) async fn wait_synced(&self, limit: Duration, stop_on_error: bool) -> Result<()> {
         let attempt = |state: &State| self.obstacle(state, Span::All).map_or(Ok(()), Err);
-        let may_pass = |kind: &ErrorKind| matches!(kind, ErrorKind::NotSynced(error) if error.is_none() || !stop_on_error);
+        // A 429 only says "later", as a healthy server does at the first list of a custom resource.
+        let is_fatal = |error: &crate::Error| stop_on_error && error.code() != Some(429);
+        let may_pass = |kind: &ErrorKind| matches!(kind, ErrorKind::NotSynced(error) if !error.as_ref().is_some_and(is_fatal));
         self.retry(limit, attempt, may_pass).await.map_err(|kind| self.error_in("sync", Span::All, kind))
     }
 

@@ -25,7 +25,7 @@ use crate::{
 pub enum Startup {
     /// Lets it retry for the sync timeout, and then stops with its error.
     Wait,
-    /// Stops at its first error.
+    /// Stops at its first error, other than a 429.
     StopOnError,
     /// Starts without it. Only the keys that it covers wait, until it has synced.
     CarryOn,
