@@ -29,9 +29,11 @@ pub const PROGRAM: &str = "trimtab";
 pub enum Component {
     Tenancy,
     Scheduler,
+    Flink,
 }
 
 /// What a component needs from a cluster.
+#[derive(Default)]
 pub struct Needs {
     pub crds: Vec<CustomResourceDefinition>,
     /// Roles for its users.
@@ -42,15 +44,18 @@ pub struct Needs {
     pub config_rules: Vec<PolicyRule>,
     /// In the namespace of the windows that offer idle CPUs.
     pub window_rules: Vec<PolicyRule>,
+    /// In each of the namespaces that it is confined to.
+    pub watched_rules: Vec<(String, Vec<PolicyRule>)>,
 }
 
 impl Component {
-    pub const ALL: [Self; 2] = [Self::Tenancy, Self::Scheduler];
+    pub const ALL: [Self; 3] = [Self::Tenancy, Self::Scheduler, Self::Flink];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Tenancy => "tenancy",
             Self::Scheduler => "scheduler",
+            Self::Flink => "flink",
         }
     }
 
@@ -85,8 +90,7 @@ impl Component {
                     aggregated_roles: install.aggregated_roles(),
                     cluster_rules: install.cluster_rules(),
                     namespace_rules: install.namespace_rules(),
-                    config_rules: Vec::new(),
-                    window_rules: Vec::new(),
+                    ..Needs::default()
                 }
             }
             Self::Scheduler => {
@@ -95,20 +99,25 @@ impl Component {
                     .publish_windows(publish_idle_cpus);
                 Needs {
                     crds: install.crds(),
-                    aggregated_roles: Vec::new(),
                     cluster_rules: install.cluster_rules(),
                     namespace_rules: install.namespace_rules(),
                     config_rules: install.config_rules(),
                     window_rules: install.window_rules(),
+                    ..Needs::default()
                 }
             }
+            Self::Flink => crate::flink::needs(choices.flink_namespaces.as_deref()),
         }
     }
 
     /// What a run needs, whatever the choices of its installation.
     pub fn least_needs(self, publish_idle_cpus: bool) -> Needs {
         self.needs(
-            &InstallChoices { propagate_only: Some(Vec::new()), ..InstallChoices::default() },
+            &InstallChoices {
+                propagate_only: Some(Vec::new()),
+                flink_namespaces: Some(Vec::new()),
+                ..InstallChoices::default()
+            },
             publish_idle_cpus,
         )
     }
@@ -129,6 +138,7 @@ impl Component {
         options: &RunOptions,
     ) -> Result<Option<HttpApi>> {
         match self {
+            Self::Flink => Ok(options.flink.open().await?.add_to(manager).await.map(|()| None)?),
             Self::Tenancy => Ok(options.tenancy().add_to(manager).await.map(|()| None)?),
             Self::Scheduler => {
                 let mut scheduler = Scheduler::new()
@@ -147,6 +157,8 @@ impl Component {
     pub async fn is_consulted(self, cluster: &Cluster, home: &Home) -> Result<()> {
         let writer = cluster.writer_without_lease();
         let rehearsal = match self {
+            // They fail closed, and the loop applies the same rules, so nothing depends on their being called.
+            Self::Flink => return Ok(()),
             Self::Tenancy => {
                 writer.of::<HncConfiguration>().dry_run().delete(&Key::cluster_scoped(names::CONFIG)).await
             }
@@ -167,6 +179,7 @@ impl Component {
         match self {
             Self::Tenancy => Ok(install::uninstall(cluster, namespace).await?),
             Self::Scheduler => Ok(trimtab_scheduler::install::uninstall(cluster).await?),
+            Self::Flink => Ok(trimtab_flink::install::uninstall(cluster).await?),
         }
     }
 }
@@ -189,6 +202,10 @@ pub struct InstallChoices {
     /// Define the optional kind Application, which gives an application its queue and task groups
     #[arg(long, env = "TRIMTAB_APPLICATION_CRD", help_heading = "Scheduler")]
     application_crd: bool,
+    /// Grant the Flink operator its rights only in these namespaces, which must exist [default: in all]
+    #[arg(long, env = "TRIMTAB_FLINK_NAMESPACES", value_delimiter = ',', value_name = "NAMES")]
+    #[arg(value_parser = crate::flags::dns_label, help_heading = "Flink")]
+    flink_namespaces: Option<Vec<String>>,
 }
 
 /// Patterns are never split at commas, which they may contain.
@@ -230,6 +247,8 @@ pub struct RunOptions {
     /// Let anybody who reaches the console inject faults, which stop scheduling; for rehearsals
     #[arg(long, env = "TRIMTAB_SCHEDULER_FAULT_INJECTION", help_heading = "Scheduler")]
     scheduler_fault_injection: bool,
+    #[command(flatten)]
+    pub flink: crate::flink::Options,
 }
 
 impl RunOptions {

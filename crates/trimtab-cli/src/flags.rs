@@ -37,8 +37,7 @@ pub struct Logs {
 }
 
 pub fn dns_label(name: &str) -> Result<String, &'static str> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    if (1..=63).contains(&name.len()) && name.chars().all(allowed) && name.trim_matches('-') == name {
+    if trimtab::names::is_dns_label(name) {
         return Ok(name.into());
     }
     Err("a namespace's name is up to 63 lower-case letters, digits and inner dashes")

@@ -28,7 +28,7 @@ const AS_ADMINISTRATOR: &str = "pass the --kubeconfig of a cluster administrator
 
 #[derive(Args)]
 pub struct Install {
-    /// The components to install, with commas between them: tenancy, scheduler
+    /// The components to install, with commas between them: tenancy, scheduler, flink
     #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
     components: String,
     /// Print the objects as YAML, and touch no cluster
@@ -87,7 +87,12 @@ pub fn manifests(components: &[Component], home: &Home, choices: &InstallChoices
             ("Role", format!("{name}-config"), Some(config_namespace), needs.config_rules),
             ("Role", format!("{name}-windows"), Some(OpportunisticResource::NAMESPACE), needs.window_rules),
         ];
-        for (kind, name, within, rules) in roles.into_iter().filter(|role| !role.3.is_empty()) {
+        let watched = needs
+            .watched_rules
+            .iter()
+            .map(|(within, rules)| ("Role", format!("{name}-jobs"), Some(within.as_str()), rules.clone()));
+        for (kind, name, within, rules) in roles.into_iter().chain(watched).filter(|role| !role.3.is_empty())
+        {
             let (version, metadata) = (format!("{RBAC}/v1"), metadata(&name, within));
             objects
                 .push(json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules }));
@@ -161,6 +166,9 @@ impl Uninstall {
             terminal::note(match component {
                 Component::Tenancy => {
                     "removed the webhooks and finalizers of tenancy; its CRDs, roles and objects are still there"
+                }
+                Component::Flink => {
+                    "removed the webhooks and finalizers of flink; its CRDs, roles and objects are still there, and jobs run on"
                 }
                 Component::Scheduler => {
                     "removed the webhooks of scheduler; its roles and ConfigMaps are still there"

@@ -4,6 +4,7 @@ mod check;
 mod components;
 mod connection;
 mod flags;
+mod flink;
 mod hns;
 mod install;
 mod manifest;
@@ -54,7 +55,7 @@ pub fn trimtab() -> ExitCode {
         Trimtab::Install(install) => install.execute().await,
         Trimtab::Uninstall(uninstall) => uninstall.execute().await,
         Trimtab::Run(run) => run.execute().await,
-        Trimtab::Check(check) => check.execute(),
+        Trimtab::Check(check) => check.execute().await,
         Trimtab::Hns(hns) => hns.execute().await,
     })
 }

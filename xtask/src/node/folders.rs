@@ -35,6 +35,11 @@ impl Folders {
         self.0.join("conda")
     }
 
+    /// An S3 server.
+    pub fn object_store(&self) -> PathBuf {
+        self.0.join("seaweedfs")
+    }
+
     /// Where Debian's packages are unpacked.
     pub fn debian(&self) -> PathBuf {
         self.0.join("debian")

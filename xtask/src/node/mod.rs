@@ -55,7 +55,7 @@ pub fn run(RealNode { filter, exec, all, build_only, no_build }: RealNode) -> Re
 
     let _lock = lock(&folders)?;
     sweep(&folders).context("cannot remove what an earlier run left")?;
-    parts::install(&folders)?;
+    parts::install(&folders, all)?;
     flinks(all).iter().try_for_each(|flink| flink.install(&folders))?;
     if all {
         flink::operator::install(&folders)?;
@@ -148,7 +148,13 @@ async fn start_and_wait(
 /// The whole environment of the node, so that no kubeconfig, proxy or `ETCD_*` of the caller's leads astray.
 fn environment(folders: &Folders, logs: &Path, all: bool) -> Result<Vec<(&'static str, OsString)>> {
     let (run, debian) = (folders.run(), folders.debian());
-    let ours = [folders.bin(), folders.conda().join("bin"), debian.join("usr/bin"), debian.join("usr/sbin")];
+    let ours = [
+        folders.bin(),
+        folders.conda().join("bin"),
+        debian.join("usr/bin"),
+        debian.join("usr/sbin"),
+        folders.object_store().join("bin"),
+    ];
     let system = ["/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(Into::into);
     let libraries = debian.join(format!("usr/lib/{}-linux-gnu", env::consts::ARCH));
     let mut variables = vec![

@@ -30,13 +30,21 @@ const DEBIAN: &[&str] = &[
     "runc/bookworm",
 ];
 
-pub fn install(folders: &Folders) -> Result<()> {
-    once(&folders.conda(), CONDA, |prefix| {
+/// What only the long tests need comes with `all`.
+pub fn install(folders: &Folders, all: bool) -> Result<()> {
+    from_conda(&folders.conda(), CONDA)?;
+    if all {
+        from_conda(&folders.object_store(), &["seaweedfs"])?;
+    }
+    once(&folders.debian(), DEBIAN, unpack_debian)
+}
+
+fn from_conda(folder: &Path, packages: &[&str]) -> Result<()> {
+    once(folder, packages, |prefix| {
         let mut micromamba =
             words("micromamba create --yes --quiet --override-channels --channel conda-forge");
-        output(micromamba.arg("--prefix").arg(prefix).args(CONDA)).map(drop)
-    })?;
-    once(&folders.debian(), DEBIAN, unpack_debian)
+        output(micromamba.arg("--prefix").arg(prefix).args(packages)).map(drop)
+    })
 }
 
 /// Has `fill` make `folder`, unless it was already made from `inputs`. They are noted last, so an install that

@@ -1,5 +1,6 @@
 //! `trimtab check`: tells what each document of a file is, has it checked, and reports on the file's own lines.
 
+mod flink;
 mod queues;
 mod schema;
 mod text;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use trimtab_flink::check::Checker;
 use trimtab_scheduler::check::MAPS;
 
 use self::{text::Document, yaml::Node};
@@ -20,6 +22,16 @@ pub struct Check {
     /// Queue files, the scheduler's ConfigMaps, or manifests of our kinds; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    flink: crate::flink::Folders,
+}
+
+/// What documents are checked against.
+struct Rules {
+    crds: Vec<CustomResourceDefinition>,
+    flink: Checker,
+    /// The documents of the file at hand.
+    neighbours: Vec<serde_json::Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,11 +56,17 @@ impl Verdict {
 }
 
 impl Check {
-    pub fn execute(self) -> Result<()> {
+    pub async fn execute(self) -> Result<()> {
         let crds: Vec<_> = Component::ALL.into_iter().flat_map(|it| it.least_needs(false).crds).collect();
+        let mut rules =
+            Rules { crds, flink: Checker::with_folders(&self.flink.all()).await?, neighbours: Vec::new() };
+        for key in rules.flink.unhonoured() {
+            terminal::note(&format!("warning: {key} has no effect in the Flink operator's configuration"));
+        }
         let mut verdicts = Vec::new();
         for path in &self.files {
-            let findings = text::read(path).map_or_else(|mistake| vec![mistake], |text| file(&text, &crds));
+            let findings =
+                text::read(path).map_or_else(|mistake| vec![mistake], |text| file(&text, &mut rules));
             for Finding { verdict, line, text } in findings {
                 let place =
                     format!("{}{}", path.display(), line.map_or(String::new(), |it| format!(":{it}")));
@@ -73,11 +91,15 @@ impl Check {
     }
 }
 
-fn file(text: &str, crds: &[CustomResourceDefinition]) -> Vec<Finding> {
+fn file(text: &str, rules: &mut Rules) -> Vec<Finding> {
     let mut all = Vec::new();
-    for document in text::documents(text) {
-        let findings = match yaml::parse(document.text) {
-            Ok(Some(root)) => sort(&document, &root, crds),
+    let parsed: Vec<_> = text::documents(text).into_iter().map(|it| (yaml::parse(it.text), it)).collect();
+    let roots = parsed.iter().filter_map(|(root, _)| root.as_ref().ok()?.as_ref());
+    rules.neighbours =
+        roots.filter(|it| it.text_of("kind") == Some("FlinkDeployment")).map(flink::to_json).collect();
+    for (root, document) in parsed {
+        let findings = match root {
+            Ok(Some(root)) => sort(&document, &root, rules),
             Ok(None) => Vec::new(),
             Err(mistake) => vec![mistake],
         };
@@ -93,9 +115,9 @@ fn file(text: &str, crds: &[CustomResourceDefinition]) -> Vec<Finding> {
     all
 }
 
-fn sort(document: &Document<'_>, root: &Node, crds: &[CustomResourceDefinition]) -> Vec<Finding> {
+fn sort(document: &Document<'_>, root: &Node, rules: &Rules) -> Vec<Finding> {
     if root.get("kind").is_some() || root.get("apiVersion").is_some() {
-        object(document, root, crds)
+        object(document, root, rules)
     } else if root.entries().is_empty() {
         vec![
             Verdict::Mistake
@@ -108,21 +130,26 @@ fn sort(document: &Document<'_>, root: &Node, crds: &[CustomResourceDefinition])
     }
 }
 
-fn object(document: &Document<'_>, node: &Node, crds: &[CustomResourceDefinition]) -> Vec<Finding> {
+fn object(document: &Document<'_>, node: &Node, rules: &Rules) -> Vec<Finding> {
     let (Some(version), Some(kind)) = (node.text_of("apiVersion"), node.text_of("kind")) else {
         return vec![Verdict::Mistake.on(node.line, "a manifest needs an apiVersion and a kind")];
     };
+    let crds = &rules.crds;
     let name = node.get("metadata").and_then(|it| it.text_of("name")).unwrap_or_default();
     let title = format!("{kind} {name}").trim_end().to_owned();
     let group = version.split('/').next().unwrap_or_default();
     if let (true, Some(items)) = (kind.ends_with("List"), node.get("items")) {
-        items.items().iter().flat_map(|item| object(document, item, crds)).collect()
+        items.items().iter().flat_map(|item| object(document, item, rules)).collect()
     } else if (version, kind) == ("v1", "ConfigMap") {
         queues::config_map(document, node, name)
     } else if version == "v1" && MAPS.contains(&name) {
         vec![Verdict::Mistake.on(node.line, format!("{name} must be of the kind ConfigMap, not {kind:?}"))]
     } else if let Some(crd) = crds.iter().find(|it| it.spec.group == group && it.spec.names.kind == kind) {
-        schema::check(node, &title, crd)
+        let findings = schema::check(node, &title, crd);
+        if group == flink::GROUP && findings.iter().all(|it| it.verdict == Verdict::Valid) {
+            return flink::check(&rules.flink, node, &title, &rules.neighbours);
+        }
+        findings
     } else if crds.iter().any(|it| it.spec.group == group) {
         vec![Verdict::Mistake.on(node.line, format!("{group} has no kind {kind}"))]
     } else if let Some(crd) = crds.iter().find(|it| it.spec.names.kind == kind) {

@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Run {
-    /// The components to run, with commas between them: tenancy, scheduler
+    /// The components to run, with commas between them: tenancy, scheduler, flink
     #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
     components: String,
     #[command(flatten)]
@@ -84,7 +84,11 @@ impl Run {
         self.options.check()?;
         let crds: Vec<_> = components
             .iter()
-            .map(|it| (it.to_install(&self.home), it.least_needs(self.home.publish_idle_cpus).crds))
+            .map(|it| {
+                let mut crds = it.least_needs(self.home.publish_idle_cpus).crds;
+                crds.retain(|crd| crd.spec.names.kind != crate::flink::OPTIONAL_KIND);
+                (it.to_install(&self.home), crds)
+            })
             .collect();
         let cluster = self.connection.open(&crds, |cluster| cluster).await?;
         check_rights(&cluster, &components, &self.home).await?;
@@ -94,11 +98,13 @@ impl Run {
                 "namespace {namespace:?} does not exist; give `trimtab install` and `run` the same --namespace"
             );
         }
-        let builder = Manager::builder(PROGRAM, &cluster)
+        let mut builder = Manager::builder(PROGRAM, &cluster)
             .namespace(namespace)
             .election(self.leader_elect.then(Election::default))
-            .probe_address(self.probe_address)
-            .webhook_server(self.webhook_server()?);
+            .probe_address(self.probe_address);
+        if components.iter().any(|it| *it != Component::Flink || self.options.flink.flink_webhooks) {
+            builder = builder.webhook_server(self.webhook_server()?);
+        }
         let console = Console::bind(self.console_address, &self.console_host).await?;
         trimtab::init_logs(self.logs.log_format, self.logs.log_level.as_str())?;
         assemble(builder, &components, &self.home, &self.options, console).await
@@ -148,12 +154,15 @@ pub async fn check_rights(cluster: &Cluster, components: &[Component], home: &Ho
 
 /// A manager with the components and the console added.
 pub async fn assemble(
-    builder: ManagerBuilder,
+    mut builder: ManagerBuilder,
     components: &[Component],
     home: &Home,
     options: &RunOptions,
     console: Console,
 ) -> Result<Manager> {
+    if components.contains(&Component::Flink) {
+        builder = options.flink.open().await?.configure(builder, components.len() == 1)?;
+    }
     let manager = builder.build()?;
     let mut scheduler = None;
     for component in components {

@@ -181,6 +181,7 @@ impl Up {
             let can_show = match component {
                 Component::Tenancy => self.options.enable_hrq,
                 Component::Scheduler => self.nodes > 0,
+                Component::Flink => false,
             };
             if can_show && !self.no_demo {
                 let tour = demo::load_once(component, admin, &self.home, plane.dir(), steps).await;

@@ -146,3 +146,49 @@ async fn the_examples_pass_without_a_warning() {
         assert!(out.contains(&format!("ok: {checked}")), "{out}");
     }
 }
+
+#[tokio::test]
+async fn a_flink_manifest_is_held_to_the_operators_rules_on_its_own_lines() {
+    let good = "apiVersion: flink.apache.org/v1beta1
+kind: FlinkDeployment
+metadata: {name: a}
+spec:
+  flinkVersion: v1_20
+  serviceAccount: flink
+  jobManager: &size {resources: {requests: {cpu: 0.5, memory: 1Gi}}}
+  taskManager: *size
+  flinkConfiguration:
+    kubernetes.operator:
+      reconcile.interval: 1 min
+---
+apiVersion: flink.apache.org/v1beta1
+kind: FlinkSessionJob
+metadata: {name: b}
+spec:
+  deploymentName: a
+  job:
+    parallelism: 1
+    upgradeMode: stateless
+";
+    let cases = [
+        (
+            "1 min",
+            "soon",
+            "my.yaml:11: error: FlinkDeployment a: spec.flinkConfiguration.kubernetes.operator.reconcile.interval must be",
+        ),
+        (
+            "stateless",
+            "savepoint",
+            "my.yaml:20: error: FlinkSessionJob b: spec.job.upgradeMode needs execution.checkpointing.dir",
+        ),
+        ("v1_20", "v9_9", "my.yaml:5: error: FlinkDeployment a: spec.flinkVersion is"),
+    ];
+    for bytes in encodings(good) {
+        let ended = check(bytes).await;
+        assert!(ended.out.contains("ok: FlinkSessionJob b") && ended.err.is_empty(), "{}", ended.err);
+    }
+    for (old, new, expected) in cases {
+        let ended = check(good.replace(old, new)).await;
+        assert!(ended.err.contains(expected), "{}", ended.err);
+    }
+}

@@ -1,0 +1,59 @@
+//! Checks Flink's manifests by the operator's own rules.
+
+use serde_json::Value;
+use trimtab_flink::check::Checker;
+
+use super::{
+    Finding, Verdict,
+    yaml::{Content, Node},
+};
+
+pub const GROUP: &str = "flink.apache.org";
+
+pub fn to_json(node: &Node) -> Value {
+    match &node.content {
+        Content::Scalar(value) => value.clone(),
+        Content::List(items) => items.iter().map(to_json).collect(),
+        Content::Map(entries) => entries
+            .iter()
+            .filter(|it| !it.value.is_null())
+            .map(|it| (it.key.clone(), to_json(&it.value)))
+            .collect(),
+    }
+}
+
+/// `object` fits its schema. `others` are the documents of its file, among which a session job's cluster may be.
+pub fn check(checker: &Checker, object: &Node, title: &str, others: &[Value]) -> Vec<Finding> {
+    let mut manifest = to_json(object);
+    if manifest["metadata"]["name"].is_null() {
+        // The API server adds five characters to a `generateName`.
+        manifest["metadata"]["name"] =
+            format!("{}xxxxx", manifest["metadata"]["generateName"].as_str().unwrap_or_default()).into();
+    }
+    match checker.check(&manifest, others) {
+        Err(invalid) => {
+            vec![Verdict::Mistake.on(line_of(object, &invalid.field), format!("{title}: {invalid}"))]
+        }
+        Ok(warnings) => {
+            let on_its_line = |text: &String| {
+                Verdict::Warning.on(
+                    line_of(object, text.split(' ').next().unwrap_or_default()),
+                    format!("{title}: {text}"),
+                )
+            };
+            warnings.iter().map(on_its_line).chain([Verdict::Valid.on(object.line, title)]).collect()
+        }
+    }
+}
+
+/// The line of the field, or of the nearest one around it. Keys may hold dots themselves.
+fn line_of(node: &Node, field: &str) -> usize {
+    let within = node.entries().iter().filter_map(|entry| {
+        let rest =
+            field.strip_prefix(&entry.key).filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))?;
+        Some((entry, rest.trim_start_matches('.')))
+    });
+    within.min_by_key(|(_, rest)| rest.len()).map_or(node.line, |(entry, rest)| {
+        if rest.is_empty() { entry.line } else { line_of(&entry.value, rest) }
+    })
+}

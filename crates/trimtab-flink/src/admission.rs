@@ -1,0 +1,113 @@
+//! The webhooks: the loop's rules, applied before a change is stored, and the labels that users select by.
+
+use std::sync::Arc;
+
+use kube::core::DynamicObject;
+use serde_json::{Value, json};
+use trimtab::{
+    Component, ConfigError, Key, Selector,
+    webhook::{Admission, Allowed, Operation, Refusal, Request, Rules, Webhook},
+};
+
+use crate::{
+    api::{Kind, Snapshot, Workload},
+    check,
+    config::options,
+    controller::Shell,
+    plan::Given,
+    validate,
+};
+
+pub const WEBHOOKS: &str = "trimtab-flink";
+
+pub fn add(component: &Component, shell: &Arc<Shell>, identity: &str) -> Result<(), ConfigError> {
+    let (validating, mutating) = (shell.clone(), shell.clone());
+    let hooks = [
+        Webhook::validating("validate.flink.trimtab.dev", move |request| {
+            validate(validating.clone(), request)
+        }),
+        Webhook::mutating("mutate.flink.trimtab.dev", move |request| mutate(mutating.clone(), request)),
+    ];
+    let hooks = hooks.map(|hook| {
+        let rules =
+            Kind::ALL.map(|kind| Rules::rule(&kind.resource(), None, [Operation::Create, Operation::Update]));
+        // Finalizers and labels can be changed while we are down.
+        let hook = hook.condition("changes-the-spec", "oldObject == null || object.?spec != oldObject.?spec");
+        rules
+            .into_iter()
+            .fold(hook, Webhook::rule)
+            .condition("not-ours", &format!("request.userInfo.username != {}", json!(identity)))
+    });
+    let admission = Admission::new().validating_configuration(WEBHOOKS).mutating_configuration(WEBHOOKS);
+    component.serve(hooks.into_iter().fold(admission, Admission::webhook))
+}
+
+/// The object of a request, if it is one that this operator manages.
+fn ours(shell: &Shell, request: &Request<DynamicObject>) -> Option<(Kind, Value)> {
+    let object = request
+        .object
+        .as_ref()
+        .filter(|_| shell.scope.contains(request.namespace.as_deref().unwrap_or_default()))?;
+    let selector: Selector = shell.settings().get(options::LABEL_SELECTOR).parse().ok()?;
+    let kind = Kind::ALL.into_iter().find(|it| it.name() == request.kind.kind)?;
+    selector.matches(&object.metadata.labels.clone().unwrap_or_default()).then(|| (kind, json!(object)))
+}
+
+async fn validate(shell: Arc<Shell>, request: Request<DynamicObject>) -> Result<Allowed, Refusal> {
+    let Some((kind, object)) = ours(&shell, &request) else { return Ok(().into()) };
+    let beside = |name: &str| {
+        trimtab::names::is_dns_subdomain(name)
+            .then(|| Key::new(request.namespace.as_deref().unwrap_or_default(), name))
+    };
+    // From the API server, since a job and its cluster are often applied together.
+    let read = async |kind, name: Option<&str>| match name.and_then(beside) {
+        Some(key) => shell.live::<Workload>(kind).get(&key).await,
+        None => Ok(None),
+    };
+    let mut warnings = Vec::new();
+    if kind == Kind::Snapshot {
+        let snapshot: Snapshot = check::decode(&object).map_err(Refusal::invalid)?;
+        let job = snapshot.spec.job_reference.as_ref().filter(|it| it.kind != Kind::Snapshot);
+        let exists =
+            read(job.map(|it| it.kind).unwrap_or_default(), job.map(|it| it.name.as_str())).await?.is_some();
+        validate::snapshot(&snapshot, (request.operation == Operation::Create).then_some(exists))
+            .map_err(Refusal::invalid)?;
+    } else {
+        let workload: Workload = check::decode(&object).map_err(Refusal::invalid)?;
+        if workload.is_canary() {
+            return Ok(().into());
+        }
+        let (settings, cluster) =
+            (shell.settings(), read(Kind::Deployment, workload.spec.deployment_name.as_deref()).await?);
+        let given = Given { settings: &settings, cluster: cluster.as_ref(), overrides: None, refusal: None };
+        let recorded = workload.status.recorded().ok().flatten();
+        given.validate(&workload, recorded.as_ref().map(|it| &it.spec)).map_err(Refusal::invalid)?;
+        warnings = check::warnings(&workload);
+    }
+    shell.plugins.validate(&object).await.map_err(Refusal::invalid)?;
+    Ok(warnings.into_iter().fold(Allowed::from(()), Allowed::warn))
+}
+
+async fn mutate(
+    shell: Arc<Shell>,
+    request: Request<DynamicObject>,
+) -> Result<Option<DynamicObject>, Refusal> {
+    let Some((kind, mut object)) = ours(&shell, &request) else { return Ok(None) };
+    for mutator in &shell.plugins.mutators {
+        object = mutator.mutate(object).await.map_err(Refusal::invalid)?;
+    }
+    let labels = match kind {
+        Kind::Deployment => None,
+        Kind::SessionJob => {
+            let cluster =
+                object["spec"]["deploymentName"].as_str().filter(|it| trimtab::names::is_label_value(it));
+            cluster.map(|cluster| [("target.session".to_owned(), cluster.to_owned())].into())
+        }
+        Kind::Snapshot => check::decode::<Snapshot>(&object).ok().map(|it| it.wanted_labels()),
+    };
+    let mut object: DynamicObject = check::decode(&object).map_err(Refusal::invalid)?;
+    if let Some(labels) = labels {
+        object.metadata.labels.get_or_insert_default().extend(labels);
+    }
+    Ok(Some(object))
+}

@@ -1,0 +1,164 @@
+//! The kinds of `flink.apache.org`, as they are stored.
+
+pub mod crd;
+mod recorded;
+mod snapshot;
+mod spec;
+mod status;
+
+use std::{borrow::Cow, sync::LazyLock};
+
+use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use kube::core::{ApiResource, DynamicResourceScope, GroupVersionKind, ObjectMeta};
+use serde::{Deserialize, Serialize};
+use trimtab::{Key, ResourceType};
+
+pub use self::{
+    recorded::{Recorded, drop_nulls},
+    snapshot::*,
+    spec::*,
+    status::*,
+};
+
+pub const GROUP: &str = "flink.apache.org";
+pub const API_VERSION: &str = "flink.apache.org/v1beta1";
+/// On a JobManager's Deployment: the generation of the resource that it was made for.
+pub const GENERATION: &str = "flinkdeployment.flink.apache.org/generation";
+pub const CANARY: &str = "flink.apache.org/canary";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    #[serde(rename = "FlinkDeployment")]
+    Deployment,
+    #[serde(rename = "FlinkSessionJob")]
+    SessionJob,
+    #[serde(rename = "FlinkStateSnapshot")]
+    Snapshot,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Deployment, Self::SessionJob, Self::Snapshot];
+
+    pub fn name(self) -> &'static str {
+        ["FlinkDeployment", "FlinkSessionJob", "FlinkStateSnapshot"][self as usize]
+    }
+
+    pub fn plural(self) -> &'static str {
+        ["flinkdeployments", "flinksessionjobs", "flinkstatesnapshots"][self as usize]
+    }
+
+    pub fn finalizer(self) -> String {
+        format!("{}.{GROUP}/finalizer", self.plural())
+    }
+
+    pub fn resource(self) -> ResourceType {
+        static RESOURCES: LazyLock<[ResourceType; 3]> = LazyLock::new(|| {
+            Kind::ALL.map(|kind| {
+                let gvk = GroupVersionKind::gvk(GROUP, "v1beta1", kind.name());
+                ResourceType::new(ApiResource::from_gvk_with_plural(&gvk, kind.plural()), true)
+            })
+        });
+        RESOURCES[self as usize].clone()
+    }
+}
+
+/// An object of one of our kinds. A canary has no spec, and a new object no status.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Object<S, T> {
+    pub api_version: String,
+    pub kind: Kind,
+    pub metadata: ObjectMeta,
+    pub spec: S,
+    pub status: T,
+}
+
+/// A FlinkDeployment or a FlinkSessionJob. They share their job's life, and so one type.
+pub type Workload = Object<Spec, Status>;
+pub type Snapshot = Object<SnapshotSpec, SnapshotStatus>;
+
+impl<S, T> Object<S, T> {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(self.namespace(), self.name())
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.metadata.labels.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn is_canary(&self) -> bool {
+        self.label(CANARY).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.metadata.finalizers.as_ref().is_some_and(|all| all.contains(&self.kind.finalizer()))
+    }
+
+    /// In milliseconds since the epoch.
+    pub fn created(&self) -> i64 {
+        self.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_millisecond())
+    }
+
+    pub fn reference(&self) -> ObjectReference {
+        kube::Resource::object_ref(self, self.kind.resource().api())
+    }
+
+    /// Not a controller's reference, as with the Java operator.
+    pub fn as_owner(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: API_VERSION.into(),
+            kind: self.kind.name().into(),
+            name: self.name().into(),
+            uid: self.metadata.uid.clone().unwrap_or_default(),
+            controller: Some(false),
+            block_owner_deletion: Some(true),
+        }
+    }
+}
+
+impl<S, T> kube::Resource for Object<S, T> {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.kind)
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.group)
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.version)
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::from(&resource.plural)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+/// How an enum's value is spelled in JSON.
+pub fn spelled(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|it| it.as_str().map(String::from)).unwrap_or_default()
+}

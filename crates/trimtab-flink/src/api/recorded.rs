@@ -1,0 +1,42 @@
+//! A spec as it is recorded in the status: a JSON string in the Java operator's form.
+
+use serde_json::{Value, json};
+
+use super::{API_VERSION, Spec};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Recorded {
+    pub spec: Spec,
+    /// No job of this resource has run before this spec's.
+    pub is_first: bool,
+}
+
+impl Recorded {
+    /// Reads the present form, and the bare spec of the oldest releases.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        // The errors of serde quote values, which may be credentials.
+        let mut root: Value = serde_json::from_str(text).map_err(|_| "it is not JSON")?;
+        let is_first = root.pointer("/resource_metadata/firstDeployment") == Some(&json!(true));
+        let spec = root.get_mut("spec").map(Value::take).unwrap_or(root);
+        Ok(Self { spec: serde_json::from_value(spec).map_err(|_| "it is not a spec")?, is_first })
+    }
+
+    pub fn write(&self) -> String {
+        let mut spec = json!(self.spec);
+        drop_nulls(&mut spec);
+        let about = json!({"apiVersion": API_VERSION, "firstDeployment": self.is_first});
+        format!(r#"{{"spec":{spec},"resource_metadata":{about}}}"#)
+    }
+}
+
+/// Without them the text holds no field that the user did not write, so older Java operators can read it.
+pub fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}

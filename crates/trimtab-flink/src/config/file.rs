@@ -1,0 +1,100 @@
+//! Flink's two configuration files: reading the operator's, and writing a cluster's.
+
+use std::{collections::BTreeMap, fmt::Write as _};
+
+use serde_json::Value;
+use serde_saphyr::NonFiniteFloatPolicy;
+
+use super::{Conf, values::join};
+use crate::api::Version;
+
+/// Not YAML: one `key: value` on each line. Flink 1 prefers it, and Flink 2 does not read it.
+pub const LINES: &str = "flink-conf.yaml";
+pub const YAML: &str = "config.yaml";
+
+/// The error tells the line and not the text there, which may be a credential.
+pub fn yaml(text: &str) -> Result<Value, String> {
+    let mut options = serde_saphyr::Options::default();
+    options.with_snippet = false;
+    options.strict_booleans = true;
+    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+    // The Java operator's chart appends to its defaults, so keys repeat.
+    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| match error.location() {
+        Some(at) => format!("line {} is not valid YAML, or is nested too deeply", at.line()),
+        None => "it is not one YAML document".to_owned(),
+    })
+}
+
+pub fn read(name: &str, text: &str) -> Result<Conf, String> {
+    if name == YAML {
+        return match yaml(text)? {
+            root @ (Value::Object(_) | Value::Null) => Ok(Conf::flatten(&root)),
+            _ => Err("it must be a map of keys and values".to_owned()),
+        };
+    }
+    let mut entries = Vec::new();
+    for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
+        let content = line.split('#').next().unwrap_or_default().trim();
+        match content.split_once(": ").or_else(|| content.split_once(":\t")) {
+            Some((key, value)) => entries.push((key.trim().to_owned(), value.trim().to_owned())),
+            None if content.is_empty() || content == "---" => {}
+            None => {
+                let remedy = format!("this file has no nesting, unlike {YAML}");
+                return Err(format!("line {} is not `key: value`; {remedy}", index + 1));
+            }
+        }
+    }
+    Ok(entries.into_iter().collect())
+}
+
+/// Why Flink 1 would not read this text back from its file, if it would not.
+pub fn lost_in_lines(text: &str) -> Option<&'static str> {
+    let reasons = [
+        (text.contains('#'), "has a #, which Flink 1 takes for a comment"),
+        (text.contains(['\n', '\r']), "has a line break, which Flink 1 cannot read"),
+        (text.contains(|c: char| c.is_control() && c != '\t'), "has a control character"),
+    ];
+    reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+}
+
+/// The name and text of a cluster's file. `lists` are the values that we know to be lists.
+pub fn write(version: Version, conf: &Conf, lists: &BTreeMap<&str, Vec<String>>) -> (&'static str, String) {
+    let (is_yaml, mut text) = (version >= Version(2, 0), String::new());
+    let scalar = |value: &str| if is_yaml { quoted(value) } else { value.trim_end().to_owned() };
+    let list = |items: &[String]| {
+        if is_yaml {
+            format!("[{}]", items.iter().map(|it| quoted(it)).collect::<Vec<_>>().join(", "))
+        } else {
+            join(items)
+        }
+    };
+    let scalars =
+        conf.iter().filter(|(key, _)| !lists.contains_key(key)).map(|(key, value)| (key, scalar(value)));
+    for (key, value) in scalars.chain(lists.iter().map(|(key, items)| (*key, list(items)))) {
+        // Flink's shell scripts look for bare keys.
+        let is_plain = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"$._-".contains(&byte));
+        if !value.is_empty() {
+            let _ = writeln!(
+                text,
+                "{}: {value}",
+                if is_plain && key.contains('.') { key.to_owned() } else { scalar(key) }
+            );
+        }
+    }
+    (if is_yaml { YAML } else { LINES }, text)
+}
+
+/// A YAML string in ASCII alone, so that the JVM's character set does not matter.
+fn quoted(text: &str) -> String {
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        let _ = match c {
+            '"' | '\\' => write!(quoted, "\\{c}"),
+            ' '..='~' => write!(quoted, "{c}"),
+            '\0'..='\u{ffff}' => write!(quoted, "\\u{:04x}", u32::from(c)),
+            _ => write!(quoted, "\\U{:08x}", u32::from(c)),
+        };
+    }
+    quoted + "\""
+}

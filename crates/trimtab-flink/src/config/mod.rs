@@ -1,0 +1,166 @@
+//! Flink's configuration: flat keys with text values, laid over each other.
+
+pub mod effective;
+pub mod file;
+pub mod memory;
+pub mod options;
+pub mod schedule;
+pub mod settings;
+#[cfg(test)]
+mod tests;
+pub mod values;
+
+use serde_json::Value;
+
+use self::{options::Opt, values::Parse};
+use crate::api::Strings;
+
+pub const OPERATOR: &str = "kubernetes.operator.";
+pub const AUTOSCALER: &str = "job.autoscaler.";
+/// How the autoscaler's keys began before it could run without Kubernetes.
+const OLD_AUTOSCALER: &str = "kubernetes.operator.job.autoscaler.";
+
+/// Two spellings of one key: the new, which Flink prefers, and the old, which every version reads.
+const ALIASES: [(&str, &str); 11] = [
+    ("execution.checkpointing.dir", "state.checkpoints.dir"),
+    ("execution.checkpointing.savepoint-dir", "state.savepoints.dir"),
+    ("high-availability.type", "high-availability"),
+    ("execution.state-recovery.path", "execution.savepoint.path"),
+    ("execution.state-recovery.ignore-unclaimed-state", "execution.savepoint.ignore-unclaimed-state"),
+    ("kubernetes.container.image.ref", "kubernetes.container.image"),
+    ("kubernetes.jobmanager.cpu.amount", "kubernetes.jobmanager.cpu"),
+    ("kubernetes.taskmanager.cpu.amount", "kubernetes.taskmanager.cpu"),
+    ("env.java.opts.all", "env.java.opts"),
+    ("job.autoscaler.utilization.target", "job.autoscaler.target.utilization"),
+    ("kubernetes.operator.reconcile.interval", "kubernetes.operator.reconciler.reschedule.interval"),
+];
+
+/// The spellings of a key, the preferred one first.
+fn spellings(key: &str) -> [&str; 2] {
+    ALIASES.iter().find(|(new, old)| key == *new || key == *old).map_or([key, key], |&(new, old)| [new, old])
+}
+
+/// Its values may be credentials, so it has no `Debug` outside tests.
+#[derive(Clone, Default, PartialEq, Eq)]
+#[cfg_attr(test, derive(Debug))]
+pub struct Conf(Strings);
+
+impl Conf {
+    /// Nested objects are joined with dots, and the items of arrays with semicolons.
+    pub fn flatten(value: &Value) -> Self {
+        fn walk(key: &str, value: &Value, flat: &mut Strings) {
+            match value {
+                Value::Null => {}
+                Value::Object(fields) => {
+                    for (name, field) in fields {
+                        walk(
+                            &if key.is_empty() { name.clone() } else { format!("{key}.{name}") },
+                            field,
+                            flat,
+                        );
+                    }
+                }
+                Value::Array(items) => {
+                    drop(flat.insert(key.into(), items.iter().map(text).collect::<Vec<_>>().join(";")));
+                }
+                scalar => drop(flat.insert(key.into(), text(scalar))),
+            }
+        }
+        let mut flat = Strings::new();
+        walk("", value, &mut flat);
+        Self(flat)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    /// The entries whose keys start with `prefix`, without it.
+    pub fn under(&self, prefix: &str) -> Self {
+        self.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value))).collect()
+    }
+
+    /// The value under either spelling of the key, unless it is blank.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        spellings(key)
+            .into_iter()
+            .find_map(|key| self.0.get(key))
+            .map(|it| it.trim())
+            .filter(|it| !it.is_empty())
+    }
+
+    /// The value, if it is there and parses. Validation has reported one that does not.
+    pub fn parsed<T: Parse>(&self, key: &str) -> Option<T> {
+        T::parse(self.text(key)?).ok()
+    }
+
+    pub fn get<T: Parse + Default>(&self, option: Opt<T>) -> T {
+        self.parsed(option.key).or_else(|| T::parse(option.default).ok()).unwrap_or_default()
+    }
+
+    /// Sets the key in this spelling, and removes the other.
+    #[expect(clippy::needless_pass_by_value, reason = "numbers and flags are given by value")]
+    pub fn set(&mut self, key: &str, value: impl ToString) {
+        self.remove(key);
+        self.0.insert(key.into(), value.to_string());
+    }
+
+    pub fn set_if_some(&mut self, key: &str, value: Option<impl ToString>) {
+        if let Some(value) = value {
+            self.set(key, value);
+        }
+    }
+
+    pub fn set_default(&mut self, key: &str, value: impl ToString) {
+        if self.text(key).is_none() {
+            self.set(key, value);
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        for key in spellings(key) {
+            self.0.remove(key);
+        }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.0.retain(|key, _| keep(key));
+    }
+
+    /// Lays `upper` over this. Its keys win in whichever spelling they have.
+    pub fn overlay(&mut self, upper: &Self) {
+        for (written, value) in upper.iter() {
+            let key =
+                written.strip_prefix(OLD_AUTOSCALER).map_or(written.into(), |it| format!("{AUTOSCALER}{it}"));
+            let preferred = preferred(&key);
+            if preferred == written || !upper.0.contains_key(preferred) {
+                self.set(&key, value);
+            }
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        serde_json::json!(self.0)
+    }
+}
+
+impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Conf {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        Self(entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+    }
+}
+
+/// A JSON scalar as Flink would read it.
+pub fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+/// Whether the key is for the operator alone, and so reaches no cluster and restarts nothing.
+pub fn is_operators(key: &str) -> bool {
+    key.starts_with(OPERATOR) || key.starts_with(AUTOSCALER)
+}
+
+/// The spelling of a key that Flink prefers.
+pub fn preferred(key: &str) -> &str {
+    spellings(key)[0]
+}

@@ -1,0 +1,211 @@
+//! Every key that we read as more than text, with its type and default.
+
+use std::{marker::PhantomData, time::Duration};
+
+use super::{
+    Conf, is_operators,
+    schedule::{Period, Spans},
+    values::{
+        Aggregator, Alignment, Bytes, CheckpointType, Parse, Propagation, SavepointFormat, ServiceType,
+    },
+};
+use crate::api::Strings;
+
+pub struct Opt<T> {
+    pub key: &'static str,
+    pub(super) default: &'static str,
+    parsed: PhantomData<fn() -> T>,
+}
+
+impl<T> Clone for Opt<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Opt<T> {}
+
+/// A key, its default, and the check of a value.
+type Known = (&'static str, &'static str, fn(&str) -> Result<(), String>);
+
+macro_rules! options {
+    ($table:ident, $prefix:literal: $($name:ident: $kind:ty = $key:literal, $default:literal;)*) => {
+        $(pub const $name: Opt<$kind> = Opt { key: concat!($prefix, $key), default: $default, parsed: PhantomData };)*
+        const $table: &[Known] = &[$(($name.key, $default, |text| <$kind>::parse(text).map(drop))),*];
+    };
+}
+
+options! { OF_THE_PROCESS, "kubernetes.operator.":
+    WATCHED_NAMESPACES: String = "watched.namespaces", "JOSDK_ALL_NAMESPACES";
+    DYNAMIC_NAMESPACES: bool = "dynamic.namespaces.enabled", "false";
+    DYNAMIC_CONFIG: bool = "dynamic.config.enabled", "true";
+    LABEL_SELECTOR: String = "label.selector", "";
+    PARALLELISM: i32 = "reconcile.parallelism", "50";
+    RETRY_FIRST: Duration = "retry.initial.interval", "5 s";
+    RETRY_FACTOR: f64 = "retry.interval.multiplier", "1.5";
+    RETRY_LONGEST: Option<Duration> = "retry.max.interval", "";
+    RETRY_ATTEMPTS: i32 = "retry.max.attempts", "15";
+    RATE_LIMIT: u32 = "rate-limiter.limit", "5";
+    RATE_PERIOD: Duration = "rate-limiter.refresh-period", "15 s";
+    ELECTION: bool = "leader-election.enabled", "false";
+    LEASE_NAME: String = "leader-election.lease-name", "";
+    LEASE_DURATION: Duration = "leader-election.lease-duration", "15 s";
+    RENEW_DEADLINE: Duration = "leader-election.renew-deadline", "10 s";
+    RETRY_PERIOD: Duration = "leader-election.retry-period", "2 s";
+    TERMINATION_TIMEOUT: Duration = "termination.timeout", "10 s";
+    STOP_ON_INFORMER_ERROR: bool = "startup.stop-on-informer-error", "true";
+    HEALTH_PROBE: bool = "health.probe.enabled", "true";
+    HEALTH_PORT: Option<u16> = "health.probe.port", "";
+    METRICS_PORT: Option<u16> = "metrics.reporter.prom.port", "";
+    CANARY_TIMEOUT: Duration = "health.canary.resource.timeout", "1 min";
+    CLIENT_TIMEOUT: Duration = "flink.client.timeout", "10 s";
+    ERROR_LENGTH: u32 = "exception.field.max.length", "2048";
+    DELETION_PROPAGATION: Propagation = "resource.deletion.propagation", "Foreground";
+    RESOURCE_VIEW_REFRESH: Duration = "cluster.resource-view.refresh-interval", "-1 min";
+    JAR_FOLDER: String = "user.artifacts.base.dir", "";
+    JAR_SCHEMES: Vec<String> = "user.artifacts.allowed-schemes", "https";
+    JAR_HOST_RULE: bool = "user.artifacts.disallow-restricted-hosts", "true";
+    JAR_ALLOWED_HOSTS: Vec<String> = "user.artifacts.allowed-hosts", "";
+    JAR_MAX_SIZE: Bytes = "user.artifacts.max-size", "1g";
+    JAR_CA_FILE: String = "user.artifacts.ca-file", "";
+}
+
+options! { OF_A_RESOURCE, "kubernetes.operator.":
+    RECONCILE_INTERVAL: Duration = "reconcile.interval", "1 min";
+    PROGRESS_INTERVAL: Duration = "observer.progress-check.interval", "10 s";
+    REST_READY_DELAY: Duration = "observer.rest-ready.delay", "10 s";
+    CANCEL_TIMEOUT: Duration = "flink.client.cancel.timeout", "1 min";
+    CLEANUP_TIMEOUT: Duration = "resource.cleanup.timeout", "5 min";
+    STARTUP_PROBE: bool = "jm-deployment.startup.probe.enabled", "true";
+    MERGE_BY_NAME: bool = "pod-template.merge-arrays-by-name", "false";
+    MANAGE_INGRESS: bool = "ingress.manage", "true";
+    LAST_STATE_FALLBACK: bool = "job.upgrade.last-state-fallback.enabled", "true";
+    MAX_CHECKPOINT_AGE: Option<Duration> = "job.upgrade.last-state.max.allowed.checkpoint.age", "";
+    CANCEL_FOR_LAST_STATE: bool = "job.upgrade.last-state.job-cancel.enabled", "false";
+    IGNORE_PENDING_SAVEPOINT: bool = "job.upgrade.ignore-pending-savepoint", "false";
+    SCALE_IN_PLACE: bool = "job.upgrade.inplace-scaling.enabled", "true";
+    RECOVERY: bool = "jm-deployment-recovery.enabled", "true";
+    RESTART_FAILED: bool = "job.restart.failed", "false";
+    SHUTDOWN_TTL: Duration = "jm-deployment.shutdown-ttl", "1 d";
+    HEALTH_CHECK: bool = "cluster.health-check.enabled", "false";
+    RESTARTS_THRESHOLD: u32 = "cluster.health-check.restarts.threshold", "64";
+    RESTARTS_WINDOW: Duration = "cluster.health-check.restarts.window", "2 min";
+    CHECKPOINT_PROGRESS: bool = "cluster.health-check.checkpoint-progress.enabled", "true";
+    CHECKPOINT_WINDOW: Duration = "cluster.health-check.checkpoint-progress.window", "0";
+    ROLLBACK: bool = "deployment.rollback.enabled", "false";
+    READINESS_TIMEOUT: Duration = "deployment.readiness.timeout", "5 min";
+    SAVEPOINT_ON_DELETION: bool = "job.savepoint-on-deletion", "false";
+    DRAIN_ON_DELETION: bool = "job.drain-on-savepoint-deletion", "false";
+    BLOCK_ON_SESSION_JOBS: bool = "session.deletion.block-on-session-jobs", "true";
+    BLOCK_ON_UNMANAGED_JOBS: bool = "session.deletion.block-on-unmanaged-jobs", "true";
+    SUBMISSION_TIMEOUT: Duration = "job.submission.timeout", "10 min";
+    JAR_HEADERS: Strings = "user.artifacts.http.header", "";
+    PERIODIC_SAVEPOINTS: Option<Period> = "periodic.savepoint.interval", "";
+    PERIODIC_CHECKPOINTS: Option<Period> = "periodic.checkpoint.interval", "";
+    SAVEPOINT_FORMAT: SavepointFormat = "savepoint.format.type", "CANONICAL";
+    CHECKPOINT_TYPE: CheckpointType = "checkpoint.type", "FULL";
+    DISPOSE_ON_DELETE: bool = "savepoint.dispose-on-delete", "false";
+    SNAPSHOT_RESOURCES: bool = "snapshot.resource.enabled", "true";
+    PRUNE: bool = "savepoint.cleanup.enabled", "true";
+    HISTORY_COUNT: u32 = "savepoint.history.max.count", "10";
+    HISTORY_AGE: Duration = "savepoint.history.max.age", "1 d";
+    EXCEPTION_EVENTS: u32 = "events.exceptions.limit-per-reconciliation", "10";
+}
+
+options! { OF_THE_AUTOSCALER, "job.autoscaler.":
+    AUTOSCALING: bool = "enabled", "false";
+    SCALING: bool = "scaling.enabled", "true";
+    STABILIZATION: Duration = "stabilization.interval", "5 min";
+    METRICS_WINDOW: Duration = "metrics.window", "15 min";
+    BUSY_AGGREGATOR: Aggregator = "metrics.busy-time.aggregator", "MAX";
+    TARGET_UTILIZATION: f64 = "utilization.target", "0.7";
+    MIN_UTILIZATION: Option<f64> = "utilization.min", "";
+    MAX_UTILIZATION: Option<f64> = "utilization.max", "";
+    UTILIZATION_BOUNDARY: f64 = "target.utilization.boundary", "0.3";
+    RESTART_TIME: Duration = "restart.time", "5 min";
+    CATCH_UP: Duration = "catch-up.duration", "30 min";
+    SCALE_DOWN_FACTOR: f64 = "scale-down.max-factor", "0.6";
+    SCALE_UP_FACTOR: f64 = "scale-up.max-factor", "100000";
+    MIN_PARALLELISM: u32 = "vertex.min-parallelism", "1";
+    MAX_PARALLELISM: u32 = "vertex.max-parallelism", "200";
+    ALIGNMENT: Alignment = "scaling.parallelism-alignment.mode", "BALANCED";
+    SCALE_DOWN_INTERVAL: Duration = "scale-down.interval", "1 h";
+    LAG_THRESHOLD: Duration = "backlog-processing.lag-threshold", "5 min";
+    EXCLUDED_VERTICES: Vec<String> = "vertex.exclude.ids", "";
+    EXCLUDED_PERIODS: Spans = "excluded.periods", "";
+    CPU_QUOTA: Option<f64> = "quota.cpu", "";
+    MEMORY_QUOTA: Option<Bytes> = "quota.memory", "";
+    GC_PRESSURE: f64 = "memory.gc-pressure.threshold", "1";
+    HEAP_USAGE: f64 = "memory.heap-usage.threshold", "1";
+    DETECT_INEFFECTIVE: bool = "scaling.effectiveness.detection.enabled", "false";
+    EFFECTIVENESS: f64 = "scaling.effectiveness.threshold", "0.1";
+    SCALINGS_KEPT: u32 = "history.max.count", "3";
+    SCALINGS_AGE: Duration = "history.max.age", "1 d";
+}
+
+options! { OF_FLINK, "":
+    SLOTS: u32 = "taskmanager.numberOfTaskSlots", "1";
+    DEFAULT_PARALLELISM: i32 = "parallelism.default", "1";
+    OVERRIDES: Strings = "pipeline.jobvertex-parallelism-overrides", "";
+    REST_PORT: u16 = "rest.port", "8081";
+    RPC_PORT: u16 = "jobmanager.rpc.port", "6123";
+    REST_TLS: bool = "security.ssl.rest.enabled", "false";
+    REST_SERVICE_TYPE: ServiceType = "kubernetes.rest-service.exposed.type", "ClusterIP";
+    REST_ANNOTATIONS: Strings = "kubernetes.rest-service.annotations", "";
+    INTERNAL_ANNOTATIONS: Strings = "kubernetes.internal-service.annotations", "";
+    MANAGER_REPLICAS: u32 = "kubernetes.jobmanager.replicas", "1";
+    PULL_SECRETS: Vec<String> = "kubernetes.container.image.pull-secrets", "";
+    SECRETS: Strings = "kubernetes.secrets", "";
+    SECRET_VARIABLES: Vec<Strings> = "kubernetes.env.secretKeyRef", "";
+    HOST_NETWORK: bool = "kubernetes.hostnetwork.enabled", "false";
+    CHECKPOINT_INTERVAL: Duration = "execution.checkpointing.interval", "0";
+    CHECKPOINT_TIMEOUT: Duration = "execution.checkpointing.timeout", "10 min";
+    TOLERATED_FAILURES: u32 = "execution.checkpointing.tolerable-failed-checkpoints", "0";
+    WEB_REFRESH: Duration = "web.refresh-interval", "3 s";
+    STATISTICS_CACHE: Option<Duration> = "rest.cache.checkpoint-statistics.timeout", "";
+}
+
+pub const CHECKPOINT_DIR: &str = "state.checkpoints.dir";
+pub const SAVEPOINT_DIR: &str = "state.savepoints.dir";
+pub const RESTORE_PATH: &str = "execution.savepoint.path";
+pub const RETENTION: &str = "execution.checkpointing.externalized-checkpoint-retention";
+pub const JOB_ID: &str = "$internal.pipeline.job-id";
+pub const PLUGINS: &str = "kubernetes.operator.plugins.";
+pub const DEFAULTS: &str = "kubernetes.operator.default-configuration.";
+pub const JAR_STORE: &str = "kubernetes.operator.user.artifacts.store.";
+
+/// The file is always read within a second, so any interval is met.
+const MET_ANYWAY: [&str; 2] = [
+    "kubernetes.operator.dynamic.config.check.interval",
+    "kubernetes.operator.metrics.reporter.prom.factory.class",
+];
+
+pub(super) fn known() -> impl Iterator<Item = &'static Known> {
+    [OF_THE_PROCESS, OF_A_RESOURCE, OF_THE_AUTOSCALER, OF_FLINK].into_iter().flatten()
+}
+
+/// The first key whose value is not of its type, and why.
+pub fn first_malformed(conf: &Conf) -> Option<(&'static str, String)> {
+    known().find_map(|(key, _, check)| Some((*key, check(conf.text(key)?).err()?)))
+}
+
+/// The operator's keys in `conf` that have no effect: in the operator's file, or else in a resource.
+pub fn unhonoured(conf: &Conf, in_file: bool) -> Vec<String> {
+    let is_honoured = |key: &str| {
+        let is_in = |table: &[Known]| table.iter().any(|known| known.0 == super::preferred(key));
+        let is_endpoint = key.starts_with(PLUGINS) && key.rsplit('.').next() == Some("url");
+        let of_the_file =
+            is_in(OF_THE_PROCESS) || MET_ANYWAY.contains(&key) || is_endpoint || key.starts_with(JAR_STORE);
+        is_in(OF_A_RESOURCE)
+            || is_in(OF_THE_AUTOSCALER)
+            || in_file && (of_the_file || key.starts_with(DEFAULTS))
+    };
+    let mut renamed = Conf::default();
+    renamed.overlay(conf);
+    renamed
+        .iter()
+        .map(|(key, _)| key)
+        .filter(|key| is_operators(key) && !is_honoured(key))
+        .map(String::from)
+        .collect()
+}

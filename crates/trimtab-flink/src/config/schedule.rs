@@ -1,0 +1,77 @@
+//! Values that name times: when periodic snapshots are due, and when the autoscaler must keep still. All in UTC.
+
+use std::time::Duration;
+
+use jiff::{Timestamp, Zoned, civil::Time, tz::TimeZone};
+
+use super::values::{Parse, millis};
+
+/// The parser's time and memory grow with its input.
+const MAX_CRON: usize = 256;
+
+fn cron(text: &str) -> Option<Box<jiff_cron::Schedule>> {
+    (text.len() <= MAX_CRON).then(|| text.parse().ok().map(Box::new))?
+}
+
+fn utc(millis: i64) -> Zoned {
+    Timestamp::from_second(millis.div_euclid(1000)).unwrap_or_default().to_zoned(TimeZone::UTC)
+}
+
+pub enum Period {
+    /// Zero is never.
+    Every(Duration),
+    Cron(Box<jiff_cron::Schedule>),
+}
+
+impl Parse for Period {
+    fn parse(text: &str) -> Result<Self, String> {
+        let period = Duration::parse(text).ok().map(Self::Every).or_else(|| cron(text).map(Self::Cron));
+        period.ok_or_else(|| "must be a time such as 6 h, or a Quartz expression such as 0 0 3 * * ?".into())
+    }
+}
+
+impl Period {
+    /// When it is next due after `last`.
+    pub fn next(&self, last: i64) -> Option<i64> {
+        match self {
+            Self::Every(period) => (!period.is_zero()).then(|| last.saturating_add(millis(*period))),
+            Self::Cron(schedule) => {
+                schedule.after(utc(last)).next().map(|it| it.timestamp().as_millisecond())
+            }
+        }
+    }
+}
+
+/// Spans of time, each a daily range, a Quartz expression, or both joined by `&&`.
+#[derive(Default)]
+pub struct Spans(Vec<Vec<Term>>);
+
+enum Term {
+    Daily(Time, Time),
+    Cron(Box<jiff_cron::Schedule>),
+}
+
+impl Parse for Spans {
+    fn parse(text: &str) -> Result<Self, String> {
+        let time = |text: &str| Time::strptime("%H:%M:%S", text.trim()).ok();
+        let term = |text: &str| {
+            let daily = text.split_once('-').and_then(|(from, to)| Some(Term::Daily(time(from)?, time(to)?)));
+            let term = daily.or_else(|| cron(text.trim()).map(Term::Cron));
+            term.ok_or_else(|| "must list Quartz expressions, or ranges such as 9:30:00-11:00:00".to_owned())
+        };
+        let spans = Vec::<String>::parse(text)?;
+        spans.iter().map(|span| span.split("&&").map(term).collect()).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Spans {
+    pub fn contain(&self, now: i64) -> bool {
+        let now = utc(now);
+        let holds = |term: &Term| match term {
+            Term::Daily(from, to) if from <= to => (*from..=*to).contains(&now.time()),
+            Term::Daily(from, to) => now.time() >= *from || now.time() <= *to,
+            Term::Cron(schedule) => schedule.includes(now.clone()),
+        };
+        self.0.iter().any(|span| span.iter().all(holds))
+    }
+}

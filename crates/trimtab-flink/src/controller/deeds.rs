@@ -1,0 +1,200 @@
+//! Doing what a plan says. Each deed can be done twice with no harm.
+
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Service},
+    networking::v1::Ingress,
+};
+use kube::api::{DeleteParams, ObjectMeta, PartialObjectMeta, Patch};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use trimtab::{Context, Failure, Key, ResourceType, Writes};
+
+use super::{Shell, views::Data, writes};
+use crate::{
+    api::{Kind, Version, Workload},
+    config::{effective::Start, options, values::Propagation},
+    jars, objects,
+    plan::{Basis, Child, ChildKind, Deed, Design, Done, Note},
+};
+
+fn writes_of(context: &Context, kind: ChildKind) -> Writes<IgnoredAny> {
+    let resource = match kind {
+        ChildKind::Deployment => ResourceType::of::<Deployment>(),
+        ChildKind::Service => ResourceType::of::<Service>(),
+        ChildKind::ConfigMap => ResourceType::of::<ConfigMap>(),
+    };
+    context.writer().of_dynamic(resource).view()
+}
+
+/// The uid keeps a write from reaching a successor of the same name.
+async fn patch(context: &Context, namespace: &str, child: &Child, mut change: Value) -> trimtab::Result<()> {
+    change["metadata"] = json!({"uid": child.uid});
+    writes_of(context, child.kind)
+        .patch(&Key::new(namespace, &child.name), &Patch::Merge(change))
+        .await
+        .map(drop)
+}
+
+async fn create(context: &Context, kind: ChildKind, object: &Value) -> trimtab::Result<()> {
+    match writes_of(context, kind).create(object).await {
+        Err(error) if !error.is_already_exists() => Err(error),
+        _ => Ok(()),
+    }
+}
+
+impl Shell {
+    pub(super) async fn act(
+        &self,
+        object: &mut Workload,
+        basis: &Basis,
+        deed: Deed,
+        context: &Context,
+    ) -> Result<Option<Done>, Failure> {
+        let (namespace, rest) = (object.namespace(), || self.rest_as_leader(&basis.deployed.conf, context));
+        match deed {
+            Deed::Launch { stable, start } => {
+                let design = basis.stable.as_ref().filter(|_| stable).unwrap_or(&basis.deployed);
+                if basis.session.is_some() {
+                    self.submit(design, &start, context).await?;
+                } else {
+                    self.create_cluster(object, design, &start, context).await?;
+                }
+                return Ok(Some(Done::Launched));
+            }
+            Deed::Cancel { job } => {
+                rest()?.cancel(&job).await?;
+                return Ok(Some(Done::Cancelled));
+            }
+            Deed::Rescale { job, parallelism } => {
+                let rescaled = rest()?.rescale(&job, &parallelism).await;
+                let Err(error) = rescaled else { return Ok(Some(Done::Rescaled)) };
+                self.tell(
+                    context,
+                    &object.reference(),
+                    Note::warning(
+                        "Scaling",
+                        format!("it is restarted, since it cannot be scaled in place: {error}"),
+                    ),
+                );
+                return Ok(Some(Done::NotRescaled));
+            }
+            Deed::Ask { job, ask } => {
+                let asked = rest()?.ask(&job, &ask).await;
+                // A request that Flink refuses outright would otherwise stay saved, and hold up every later change.
+                if asked.as_ref().is_err_and(|error| error.code() == Some(400)) {
+                    let mut status = object.status.clone();
+                    (status.job_status.savepoint_info.trigger, status.job_status.checkpoint_info.trigger) =
+                        Default::default();
+                    self.save(context, object, status).await?;
+                }
+                asked?;
+            }
+            Deed::Resize { deployment, replicas } => {
+                patch(context, namespace, &deployment, json!({"spec": {"replicas": replicas}})).await?
+            }
+            Deed::DropKeys { map, keys } => {
+                let data: Value = keys.into_iter().map(|key| (key, Value::Null)).collect();
+                patch(context, namespace, &map, json!({"data": data})).await?;
+            }
+            Deed::Delete(children) => {
+                for Child { kind, name, uid, .. } in children {
+                    let waits = kind == ChildKind::Deployment
+                        && self.settings().get(options::DELETION_PROPAGATION) == Propagation::Foreground;
+                    let metadata = ObjectMeta {
+                        name: Some(name),
+                        namespace: Some(namespace.into()),
+                        uid: Some(uid),
+                        ..ObjectMeta::default()
+                    };
+                    let child = PartialObjectMeta::<ConfigMap> { metadata, ..PartialObjectMeta::default() };
+                    let params = if waits { DeleteParams::foreground() } else { DeleteParams::background() };
+                    writes_of(context, kind).delete_params(params).delete(&child).await?;
+                }
+            }
+            Deed::Prune { snapshot } => {
+                writes::<IgnoredAny>(context, Kind::Snapshot).delete(&Key::new(namespace, &snapshot)).await?
+            }
+            Deed::Dispose { path } => {
+                rest()?.dispose(&path).await?;
+                let mut status = object.status.clone();
+                if let Some(history) = &mut status.job_status.savepoint_info.savepoint_history {
+                    history.retain(|it| it.location.as_ref() != Some(&path));
+                }
+                self.save(context, object, status).await?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Creates whatever is missing, and rewrites nothing but the Ingress.
+    async fn create_cluster(
+        &self,
+        object: &Workload,
+        design: &Design,
+        start: &Start,
+        context: &Context,
+    ) -> Result<(), Failure> {
+        let generation = object.status.observed_generation.unwrap_or_default();
+        let objects = objects::build(&design.spec, &design.conf, start, &object.as_owner(), generation);
+        let manager = match context.write::<Deployment>().view::<Data>().create(&objects.job_manager).await {
+            Err(error) if error.is_already_exists() => {
+                let ours = self
+                    .cluster
+                    .select::<Deployment>()
+                    .labels(objects::OF_FLINK)
+                    .view::<Data>()
+                    .get(&object.key())
+                    .await?;
+                ours.ok_or_else(|| format!("the Deployment {} exists, and is not Flink's", object.name()))?
+            }
+            created => created?,
+        };
+        let owner = json!([{
+            "apiVersion": "apps/v1", "kind": "Deployment", "name": object.name(), "uid": manager.metadata.uid,
+            "controller": true, "blockOwnerDeletion": true,
+        }]);
+        let owned = |mut child: Value| {
+            child["metadata"]["ownerReferences"] = owner.clone();
+            child
+        };
+        for service in objects.services {
+            create(context, ChildKind::Service, &owned(service)).await?;
+        }
+        for map in objects.config_maps {
+            create(context, ChildKind::ConfigMap, &owned(map)).await?;
+        }
+        if let Some(task_managers) = objects.task_managers {
+            create(context, ChildKind::Deployment, &task_managers).await?;
+        }
+        if let Some(ingress) = objects.ingress {
+            context.write::<Ingress>().view::<IgnoredAny>().apply(&owned(ingress)).await?;
+        }
+        Ok(())
+    }
+
+    async fn submit(
+        &self,
+        Design { spec, conf }: &Design,
+        start: &Start,
+        context: &Context,
+    ) -> Result<(), Failure> {
+        let (job, timeout) = (spec.job.clone().unwrap_or_default(), conf.get(options::SUBMISSION_TIMEOUT));
+        let (headers, settings) = (conf.get(options::JAR_HEADERS), self.settings());
+        let fetched =
+            tokio::time::timeout(timeout, jars::fetch(job.jar_uri.as_deref(), &headers, &settings)).await;
+        let (jar, length) = fetched.map_err(|_| {
+            format!("spec.job.jarURI was not fetched within {}", options::SUBMISSION_TIMEOUT.key)
+        })??;
+        let run = json!({
+            "entryClass": job.entry_class,
+            "programArgsList": job.args,
+            "parallelism": job.parallelism.filter(|it| *it > 0),
+            "jobId": start.job_id,
+            "savepointPath": start.path,
+            "allowNonRestoredState": job.allow_non_restored_state,
+            "flinkConfiguration": (conf.version >= Version(1, 17)).then(|| conf.to_submit(spec).to_json()),
+        });
+        Ok(self.rest_as_leader(conf, context)?.submit(jar, length, run, timeout).await?)
+    }
+}

@@ -1,0 +1,162 @@
+//! Gathering what the planner is told. A failed read of Kubernetes fails the pass, so it is never taken for absence.
+
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Event, Pod, Service},
+};
+use serde::de::DeserializeOwned;
+use trimtab::{Key, Result};
+
+use super::{
+    Shell, job_label,
+    views::{Data, PodView, Rollout},
+};
+use crate::{
+    api::{JobState, Trigger, Workload},
+    config::{options, values::whole},
+    objects::OF_FLINK,
+    plan::{Answers, Basis, ChildKind, HaMap, Remains, Seen, own_job},
+    rest::{self, Operation, Rest},
+};
+
+/// A pod may miss its ConfigMap for a moment, since that is made after the Deployment.
+const MOUNT_PATIENCE_MS: i64 = 30_000;
+
+impl Shell {
+    pub(super) async fn look(&self, object: &Workload, basis: &Basis, is_live: bool) -> Result<Seen> {
+        let (namespace, name) = (object.namespace(), object.name());
+        let mut seen =
+            Seen { random: fastrand::u128(..), live: is_live.then(Remains::default), ..Seen::default() };
+        if basis.session.is_none() {
+            self.look_at_cluster(object, &mut seen).await?;
+        }
+        if basis.deployed.spec.job.is_none() {
+            seen.session_jobs = self
+                .jobs_by_cluster
+                .get_in(namespace, name)
+                .await?
+                .keys()
+                .map(|it| it.name().into())
+                .collect();
+        } else {
+            let snapshots = self.snapshots_by_job.get_in(namespace, &job_label(object.kind, name)).await?;
+            let is_served = !snapshots.is_empty() || !self.snapshots.status().absent;
+            seen.snapshots = is_served.then(|| snapshots.iter().filter_map(|it| it.decode().ok()).collect());
+        }
+        // A Service leads nowhere until a pod is ready.
+        if basis.session.is_some()
+            || seen.manager.as_ref().is_some_and(|it| it.is_available && it.replicas > 0 && !it.is_leaving)
+        {
+            let answers = async { ask(&self.rest(&basis.deployed.conf)?, object, basis).await };
+            seen.answers = answers
+                .await
+                .inspect_err(|error| tracing::warn!(%error, "a JobManager does not answer"))
+                .ok();
+        }
+        seen.now = jiff::Timestamp::now().as_millisecond();
+        Ok(seen)
+    }
+
+    async fn look_at_cluster(&self, object: &Workload, seen: &mut Seen) -> Result<()> {
+        let (rollout, pods) = if let Some(remains) = &mut seen.live {
+            // The Deployments first: a pod or ConfigMap that is absent after they are gone stays so.
+            let rollouts = self.list::<Deployment, Rollout>(object).await?;
+            let (mut managers, others): (Vec<_>, Vec<_>) =
+                rollouts.into_iter().partition(|it| it.metadata.is_manager());
+            let mut pods = self.list::<Pod, PodView>(object).await?;
+            remains.pods = pods.len();
+            pods.retain(|pod| pod.metadata.is_manager());
+            remains.manager_pods = pods.len();
+            remains.task_managers = others.into_iter().next().map(|it| it.with(&[]));
+            let (maps, services) =
+                futures::try_join!(self.list::<ConfigMap, Data>(object), self.list::<Service, Data>(object))?;
+            remains.children =
+                services.into_iter().map(|it| it.metadata.into_child(ChildKind::Service)).collect();
+            for Data { metadata, data } in maps {
+                let map = metadata.into_child(ChildKind::ConfigMap);
+                if map.name.ends_with("-config-map") || map.name.ends_with("-leader") {
+                    remains.ha.push(HaMap { map, keys: data.into_keys().collect() });
+                } else {
+                    remains.children.push(map);
+                }
+            }
+            (managers.pop(), pods)
+        } else {
+            let rollout = self.rollouts.get(&Key::new(object.namespace(), object.name())).await?;
+            (rollout, self.pods_by_cluster.get_in(object.namespace(), object.name()).await?.decode()?)
+        };
+        seen.manager = rollout.map(|it| it.with(&pods));
+        let now = jiff::Timestamp::now().as_millisecond();
+        if let (Some(manager), Some(pod)) =
+            (&mut seen.manager, pods.iter().find(|it| it.lacks_sandbox() && it.age(now) > MOUNT_PATIENCE_MS))
+        {
+            let events = self
+                .cluster
+                .select::<Event>()
+                .namespace(object.namespace())
+                .field("involvedObject.uid", &pod.metadata.uid);
+            let failures = events.field("reason", "FailedMount").list().await?.decode()?;
+            manager.trouble = manager.trouble.take().or(failures.into_iter().find_map(|it| it.message));
+        }
+        Ok(())
+    }
+
+    /// The objects of one cluster, from the API server.
+    async fn list<K: trimtab::Kind, V: DeserializeOwned>(&self, object: &Workload) -> Result<Vec<V>> {
+        let labels = format!("{OF_FLINK},app={}", object.name());
+        self.cluster
+            .select::<K>()
+            .namespace(object.namespace())
+            .labels(&labels)
+            .view::<V>()
+            .list()
+            .await?
+            .decode()
+    }
+}
+
+/// Fails if the jobs are not known. Any other answer that is missing is left out.
+async fn ask(rest: &Rest, object: &Workload, basis: &Basis) -> Result<Answers, rest::Error> {
+    let status = &object.status.job_status;
+    // Before the jobs, so that a stop that is seen to be complete is never paired with an older view of its job.
+    let mut answers = Answers {
+        savepoint: operation(rest, status.job_id.as_deref(), &status.savepoint_info.trigger, true).await?,
+        checkpoint: operation(rest, status.job_id.as_deref(), &status.checkpoint_info.trigger, false).await?,
+        jobs: rest.jobs().await?,
+        ..Answers::default()
+    };
+    if basis.session.is_none() {
+        if object.status.cluster_info.as_ref().is_none_or(|it| !it.contains_key("flink-version")) {
+            answers.about = rest.about().await.ok();
+        }
+        answers.task_managers = rest.task_managers().await.ok();
+    }
+    let Some(job) = own_job(object, &answers.jobs).filter(|job| job.state() != JobState::Initializing) else {
+        return Ok(answers);
+    };
+    answers.checkpoints = rest.checkpoints(&job.id).await.ok();
+    answers.exceptions = rest.exceptions(&job.id).await.unwrap_or_default();
+    if job.state() == JobState::Failed {
+        answers.failure = rest.failure(&job.id).await.ok().flatten();
+    }
+    if basis.session.is_none() && basis.target.conf.get(options::HEALTH_CHECK) {
+        let names = ["numRestarts", "numberOfCompletedCheckpoints"];
+        let metrics = rest.metrics(&["jobs", &job.id], &names).await.unwrap_or_default();
+        let [restarts, checkpoints] =
+            names.map(|name| metrics.iter().find(|it| it.id == name)?.value.0.map(whole));
+        answers.counts = restarts.map(|restarts| (restarts, checkpoints.unwrap_or(0)));
+    }
+    Ok(answers)
+}
+
+async fn operation(
+    rest: &Rest,
+    job: Option<&str>,
+    trigger: &Trigger,
+    is_savepoint: bool,
+) -> Result<Option<Operation>, rest::Error> {
+    match job.zip(trigger.id()) {
+        Some((job, id)) => rest.operation(job, id, is_savepoint).await.map(Some),
+        None => Ok(None),
+    }
+}

@@ -1,0 +1,310 @@
+//! The shell around the plans: what is watched, what wakes a pass, and how its results are told.
+
+mod autoscale;
+pub mod canary;
+mod deeds;
+mod look;
+mod snapshots;
+mod views;
+mod workloads;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, ObjectReference, Pod},
+};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
+use tokio::sync::watch;
+use trimtab::{
+    Cached, Cluster, Component, ConfigError, Context, Controller, Event, Failure, Index, Informer, Key,
+    Scope, Selection, Subject, Writes, predicate,
+};
+
+use self::views::{ClusterState, Data, JobOfSnapshot, PodView, Rollout};
+use crate::{
+    api::{Kind, Object, Snapshot, Workload},
+    config::{effective::Effective, options, settings::Settings},
+    metrics::Tally,
+    objects::OF_FLINK,
+    plan::{self, Memory, Note},
+    plugins::{Audience, News, Plugins},
+    rest::{self, Clients, Rest},
+};
+
+/// What `reconcile.parallelism: -1` stands for.
+const MANY_WORKERS: usize = 4096;
+/// A pass that has not come to rest after this many steps lets others have their turn.
+const MAX_STEPS: usize = 32;
+/// A submission has a limit of its own, which must be the shorter.
+const PASS_TIMEOUT: Duration = Duration::from_hours(2);
+
+/// What is kept of a resource between passes.
+#[derive(Clone, Default)]
+struct Kept {
+    uid: Option<String>,
+    plan: Memory,
+    /// The generation that the plug-ins have let pass.
+    approved: Option<i64>,
+    /// The generation whose unknown keys have been reported.
+    warned: Option<i64>,
+}
+
+pub struct Shell {
+    cluster: Cluster,
+    pub settings: watch::Receiver<Arc<Settings>>,
+    pub scope: Scope,
+    pub plugins: Plugins,
+    pub audience: Audience,
+    pub tally: Tally,
+    clients: Clients,
+    pub deployments: Informer<Workload>,
+    pub session_jobs: Informer<Workload>,
+    snapshots: Informer<Snapshot>,
+    snapshots_by_job: Index<Snapshot>,
+    jobs_by_cluster: Index<Workload>,
+    rollouts: Informer<Rollout>,
+    manager_pods: Informer<PodView>,
+    pods_by_cluster: Index<PodView>,
+    autoscalers: Informer<Data>,
+    kept: Mutex<HashMap<(Kind, Key), Kept>>,
+    room: autoscale::KnownRoom,
+    canaries: canary::Canaries,
+}
+
+impl Shell {
+    pub fn new(
+        manager: &trimtab::Manager,
+        settings: watch::Receiver<Arc<Settings>>,
+        plugins: Plugins,
+        clients: Clients,
+    ) -> trimtab::Result<Self> {
+        let (cluster, first) = (manager.cluster().clone(), settings.borrow().clone());
+        let scope = first.namespaces().map_or_else(Scope::all, Scope::namespaces);
+        let ours = |kind: Kind| {
+            cluster.select_dynamic(kind.resource()).scope(&scope).labels(&first.get(options::LABEL_SELECTOR))
+        };
+        let session_jobs = ours(Kind::SessionJob).view::<Workload>().informer()?;
+        let snapshots = ours(Kind::Snapshot).optional().view::<Snapshot>().informer()?;
+        let manager_pods = cluster
+            .select::<Pod>()
+            .scope(&scope)
+            .labels(&format!("{OF_FLINK},component=jobmanager"))
+            .view::<PodView>()
+            .informer()?;
+        Ok(Self {
+            deployments: ours(Kind::Deployment).view().informer()?,
+            snapshots_by_job: snapshots
+                .view::<JobOfSnapshot>()
+                .index(|it| it.spec.job_reference.map(|job| job_label(job.kind, &job.name)))
+                .view(),
+            jobs_by_cluster: session_jobs.index(|job| plan::cluster_of(&job)),
+            rollouts: cluster.select::<Deployment>().scope(&scope).labels(OF_FLINK).view().informer()?,
+            pods_by_cluster: manager_pods.index(|mut pod| pod.metadata.labels.remove("app")),
+            autoscalers: cluster
+                .select::<ConfigMap>()
+                .scope(&scope)
+                .labels("component=autoscaler")
+                .view()
+                .informer()?,
+            audience: Audience::start(manager, &plugins.listeners),
+            canaries: canary::Canaries::new(manager, &first),
+            tally: Tally::default(),
+            kept: Mutex::default(),
+            room: autoscale::KnownRoom::default(),
+            session_jobs,
+            snapshots,
+            manager_pods,
+            cluster,
+            settings,
+            scope,
+            plugins,
+            clients,
+        })
+    }
+
+    pub fn add_controllers(self: &Arc<Self>, component: &Component) -> Result<(), ConfigError> {
+        // Our own status writes wake nothing. A deletion raises the generation.
+        fn asked<T>(event: &Event<T>) -> bool {
+            predicate::generation_changed(event) || predicate::labels_changed(event)
+        }
+        fn beside<T>(object: &Cached<T>, name: Option<String>) -> Option<Key> {
+            Some(Key::new(object.key().namespace()?, &name?))
+        }
+        let of_snapshots = |kind| {
+            move |snapshot: &Cached<Snapshot>| {
+                let job = snapshot
+                    .view::<JobOfSnapshot>()
+                    .decode()
+                    .ok()?
+                    .spec
+                    .job_reference
+                    .filter(|it| it.kind == kind)?;
+                beside(snapshot, Some(job.name))
+            }
+        };
+        let has_gone = |event: &Event<Workload>| matches!(event, Event::Deleted(_));
+        let deployments = self
+            .controller(Kind::Deployment)
+            .reconciles(self.deployments.changes().filter(asked))
+            .watches(&self.rollouts, |it| beside(it, it.label("app")))
+            .watches(&self.manager_pods, |it| beside(it, it.label("app")))
+            .watches(self.session_jobs.changes().filter(has_gone), |job| {
+                beside(job, plan::cluster_of(&job.decode().ok()?))
+            })
+            .watches(&self.snapshots, of_snapshots(Kind::Deployment))
+            .reads(&self.autoscalers);
+        let jobs = self.jobs_by_cluster.clone();
+        let session_jobs = self
+            .controller(Kind::SessionJob)
+            .reconciles(self.session_jobs.changes().filter(asked))
+            .watches(
+                self.deployments.changes().filter(predicate::changed::<ClusterState, _>),
+                move |cluster| {
+                    let named = jobs.peek(cluster.key().name());
+                    named
+                        .keys()
+                        .filter(|job| job.namespace() == cluster.key().namespace())
+                        .cloned()
+                        .collect::<Vec<_>>()
+                },
+            )
+            .watches(&self.snapshots, of_snapshots(Kind::SessionJob))
+            .reads(&self.autoscalers);
+        let snapshots = self
+            .controller(Kind::Snapshot)
+            .reconciles(self.snapshots.changes().filter(predicate::generation_changed))
+            .reads(&self.deployments)
+            .reads(&self.session_jobs);
+        [deployments, session_jobs, snapshots].into_iter().try_for_each(|it| component.add(it).map(drop))
+    }
+
+    fn controller(self: &Arc<Self>, kind: Kind) -> Controller {
+        let (shell, settings) = (self.clone(), self.settings());
+        let controller = Controller::from_fn(kind.plural(), move |key: Key, context: Context| {
+            let shell = shell.clone();
+            async move {
+                let passed = if kind == Kind::Snapshot {
+                    shell.pass_snapshot(&key, &context).await
+                } else {
+                    shell.pass(kind, &key, &context).await
+                };
+                passed
+                    .map_err(|failure| failure.retry_after(shell.settings().retry_delay(context.failures())))
+            }
+        });
+        let workers = usize::try_from(settings.get(options::PARALLELISM)).unwrap_or(MANY_WORKERS);
+        // Each failure brings its own delay.
+        let controller = controller
+            .workers(workers)
+            .timeout(PASS_TIMEOUT)
+            .backoff(Duration::from_millis(5), Duration::from_millis(50));
+        match settings.get(options::RATE_LIMIT) {
+            0 => controller,
+            limit => controller.rate_limit(limit, settings.get(options::RATE_PERIOD)),
+        }
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    pub fn workloads(&self, kind: Kind) -> &Informer<Workload> {
+        if kind == Kind::SessionJob { &self.session_jobs } else { &self.deployments }
+    }
+
+    /// Reads from the API server.
+    pub fn live<T: DeserializeOwned>(&self, kind: Kind) -> Selection<T> {
+        self.cluster.select_dynamic(kind.resource()).view()
+    }
+
+    /// The FlinkDeployment that a session job is on.
+    async fn cluster_of(&self, job: &Workload, is_live: bool) -> trimtab::Result<Option<Workload>> {
+        let name = plan::cluster_of(job)
+            .filter(|it| job.kind == Kind::SessionJob && trimtab::names::is_dns_label(it));
+        let Some(key) = name.map(|name| Key::new(job.namespace(), &name)) else { return Ok(None) };
+        // The label selector may hide it from the cache.
+        match self.deployments.get(&key).await? {
+            Some(cluster) if !is_live => Ok(Some(cluster)),
+            _ => self.live(Kind::Deployment).get(&key).await,
+        }
+    }
+
+    fn rest(&self, conf: &Effective) -> Result<Rest, rest::Error> {
+        self.clients.to(conf, self.settings().get(options::CLIENT_TIMEOUT))
+    }
+
+    /// For calls that change something, which a deposed leader must not make.
+    fn rest_as_leader(&self, conf: &Effective, context: &Context) -> Result<Rest, Failure> {
+        context.component().leadership().term().ok_or("this replica does not hold the lease")?;
+        Ok(self.rest(conf)?)
+    }
+
+    /// Stores a status, if it differs and the object has not changed since it was read.
+    async fn save<S, T>(&self, context: &Context, object: &mut Object<S, T>, status: T) -> trimtab::Result<()>
+    where
+        Object<S, T>: Clone + Serialize + DeserializeOwned + Send + Sync,
+        T: PartialEq + Serialize + Send,
+    {
+        if object.status != status {
+            let saved = writes::<Object<S, T>>(context, object.kind)
+                .status()
+                .update(object, |it| it.status = status)
+                .await?;
+            self.audience.tell(|| News::Status {
+                object: object.reference(),
+                old: json!(object.status),
+                new: json!(saved.status),
+            });
+            *object = saved;
+        }
+        Ok(())
+    }
+
+    fn tell(&self, context: &Context, object: &ObjectReference, note: Note) {
+        struct About<'a>(&'a ObjectReference);
+        impl Subject for About<'_> {
+            fn reference(&self) -> ObjectReference {
+                self.0.clone()
+            }
+        }
+        let source = match note.reason {
+            "SavepointError" | "CheckpointError" | "SnapshotAbandoned" => "Snapshot",
+            "JobStatusChanged" | "JobException" | "Missing" | "RestartUnhealthyJob" | "Scaling" => "Job",
+            "Submit" | "SpecChanged" | "Suspended" | "Rollback" | "RecoverDeployment" => {
+                "JobManagerDeployment"
+            }
+            _ => "Operator",
+        };
+        let recorder = context.recorder().with_source(source);
+        if note.is_warning {
+            recorder.warning(&About(object), note.reason, &note.text);
+        } else {
+            recorder.normal(&About(object), note.reason, &note.text);
+        }
+        tracing::info!(reason = note.reason, "{}", note.text);
+        self.audience.tell(|| News::Event {
+            object: object.clone(),
+            warning: note.is_warning,
+            reason: note.reason.into(),
+            message: note.text,
+        });
+    }
+
+    /// Forgets the resources of namespaces that are no longer watched.
+    pub fn forget_unwatched(&self) {
+        let is_watched = |key: &Key| self.scope.contains(key.namespace().unwrap_or_default());
+        self.kept.lock().retain(|(_, key), _| is_watched(key));
+        self.tally.retain(|_, key| is_watched(key));
+    }
+}
+
+fn writes<T>(context: &Context, kind: Kind) -> Writes<T> {
+    context.writer().of_dynamic(kind.resource()).view()
+}
+
+fn job_label(kind: Kind, name: &str) -> String {
+    format!("{}/{name}", kind.name())
+}

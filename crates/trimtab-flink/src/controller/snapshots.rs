@@ -1,0 +1,111 @@
+//! One pass over a FlinkStateSnapshot.
+
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use trimtab::{Action, Context, Failure, Key};
+
+use super::{MAX_STEPS, Shell, writes};
+use crate::{
+    api::{Kind, Snapshot, SnapshotState, Workload},
+    config::{effective::Effective, options, settings::SHORTEST_INTERVAL},
+    plan::{
+        Given,
+        snapshot::{Next, Seen, plan},
+    },
+    rest::Operation,
+};
+
+impl Shell {
+    pub(super) async fn pass_snapshot(&self, key: &Key, context: &Context) -> Result<Action, Failure> {
+        let Some(mut snapshot) =
+            self.snapshots.get(key).await?.filter(|it| !it.is_deleting() || it.has_finalizer())
+        else {
+            return Ok(Action::Done);
+        };
+        let (finalizer, writes) = (Kind::Snapshot.finalizer(), writes::<Snapshot>(context, Kind::Snapshot));
+        if !snapshot.has_finalizer() {
+            snapshot = writes.add_finalizer(&snapshot, &finalizer).await?;
+        }
+        let mut refusal = None;
+        for _ in 0..MAX_STEPS {
+            let job = self.job_of(&snapshot).await?;
+            let id =
+                job.as_ref().and_then(|(job, _)| job.status.job_status.job_id.clone()).unwrap_or_default();
+            let operation = match (refusal.take(), &job, &snapshot.status.trigger_id) {
+                (Some(refusal), ..) => Some(Operation::Failed(refusal)),
+                (None, Some((_, conf)), Some(trigger)) if snapshot.state() == SnapshotState::InProgress => {
+                    self.rest(conf)?.operation(&id, trigger, snapshot.is_savepoint()).await.ok()
+                }
+                _ => None,
+            };
+            let now = jiff::Timestamp::now().as_millisecond();
+            let seen = Seen {
+                now,
+                random: fastrand::u128(..),
+                job: job.as_ref().map(|(job, conf)| (job, conf)),
+                operation,
+            };
+            let plan = plan(&snapshot, &seen);
+            self.save(context, &mut snapshot, plan.status).await?;
+            let labels = snapshot.wanted_labels();
+            snapshot = writes
+                .update(&snapshot, |it| it.metadata.labels.get_or_insert_default().extend(labels))
+                .await?;
+            if let Some(note) = plan.note {
+                self.tell(context, &snapshot.reference(), note);
+            }
+            let conf = job.as_ref().map(|(_, conf)| conf);
+            let rest = || self.rest_as_leader(conf.ok_or("its job is gone")?, context);
+            match plan.next {
+                Next::Again => continue,
+                Next::Done => return Ok(Action::Done),
+                Next::Wait(time) => {
+                    let usual = conf.map_or_else(
+                        || self.settings().get(options::PROGRESS_INTERVAL),
+                        |it| it.get(options::PROGRESS_INTERVAL),
+                    );
+                    return Ok(Action::RequeueAfter(time.unwrap_or(usual).max(SHORTEST_INTERVAL)));
+                }
+                Next::Ask(ask) => {
+                    let rest = rest()?;
+                    match rest.ask(&id, &ask).await {
+                        Err(error) if error.code().is_some() => refusal = Some(error.to_string()),
+                        asked => asked?,
+                    }
+                    continue;
+                }
+                Next::Dispose(path) => {
+                    let rest = rest()?;
+                    rest.dispose(&path).await?;
+                }
+                Next::Release => {}
+            }
+            writes.view::<IgnoredAny>().remove_finalizer(&snapshot, &finalizer).await?;
+            return Ok(Action::Done);
+        }
+        Ok(Action::RequeueAfter(Duration::ZERO))
+    }
+
+    /// From the API server, since files may be deleted on its word.
+    async fn job_of(&self, snapshot: &Snapshot) -> trimtab::Result<Option<(Workload, Effective)>> {
+        let is_over = !snapshot.is_deleting()
+            && !matches!(snapshot.state(), SnapshotState::TriggerPending | SnapshotState::InProgress);
+        let named = snapshot
+            .spec
+            .job_reference
+            .as_ref()
+            .filter(|it| it.kind != Kind::Snapshot && trimtab::names::is_dns_subdomain(&it.name));
+        let Some(named) = named.filter(|_| !is_over) else { return Ok(None) };
+        let Some(job) =
+            self.live::<Workload>(named.kind).get(&Key::new(snapshot.namespace(), &named.name)).await?
+        else {
+            return Ok(None);
+        };
+        let (settings, cluster) = (self.settings(), self.cluster_of(&job, false).await?);
+        let given = Given { settings: &settings, cluster: cluster.as_ref(), overrides: None, refusal: None };
+        let conf = given
+            .conf(&job, &job.status.deployed().ok().flatten().map_or_else(|| job.spec.clone(), |it| it.spec));
+        Ok(conf.map(|conf| (job, conf)))
+    }
+}

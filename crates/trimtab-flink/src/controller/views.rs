@@ -1,0 +1,175 @@
+//! The few fields that are read of Kubernetes' objects.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::Deserialize;
+
+use crate::{
+    api::{GENERATION, JobReference, ManagerState, Strings},
+    plan::{Child, ChildKind, Pods},
+};
+
+/// A container that waits for one of these will not start by itself.
+const STUCK: [&str; 7] = [
+    "CrashLoopBackOff",
+    "ImagePullBackOff",
+    "ErrImagePull",
+    "InvalidImageName",
+    "RunContainerError",
+    "CreateContainerConfigError",
+    "OOMKilled",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: String,
+    pub uid: String,
+    pub labels: Strings,
+    annotations: Strings,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+}
+
+impl Meta {
+    pub fn into_child(self, kind: ChildKind) -> Child {
+        Child { kind, name: self.name, uid: self.uid, is_leaving: self.deletion_timestamp.is_some() }
+    }
+
+    pub fn is_manager(&self) -> bool {
+        self.labels.get("component").is_some_and(|it| it == "jobmanager")
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    reason: String,
+    message: String,
+}
+
+/// A Deployment.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Rollout {
+    pub metadata: Meta,
+    spec: Replicas,
+    status: Replicas,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_field_names, reason = "the stored names")]
+struct Replicas {
+    replicas: i64,
+    available_replicas: i64,
+    conditions: Vec<Condition>,
+}
+
+impl Rollout {
+    pub fn with(self, pods: &[PodView]) -> Pods {
+        let conditions = &self.status.conditions;
+        let refused = conditions.iter().find(|it| it.kind == "ReplicaFailure" && it.status == "True");
+        let is_available = self.status.available_replicas > 0;
+        Pods {
+            generation: self.metadata.annotations.get(GENERATION).and_then(|it| it.parse().ok()),
+            created: self.metadata.creation_timestamp.map_or(0, |it| it.0.as_millisecond()),
+            is_leaving: self.metadata.deletion_timestamp.is_some(),
+            replicas: self.spec.replicas,
+            is_available,
+            // That reason stays when the pods fail later.
+            was_available: is_available || conditions.iter().any(|it| it.reason == "NewReplicaSetAvailable"),
+            trouble: refused
+                .map(|it| format!("{}: {}", it.reason, it.message))
+                .or_else(|| pods.iter().find_map(PodView::trouble)),
+            name: self.metadata.name,
+            uid: self.metadata.uid,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct PodView {
+    pub metadata: Meta,
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    conditions: Vec<Condition>,
+    init_container_statuses: Vec<Container>,
+    container_statuses: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    name: String,
+    state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<Condition>,
+    terminated: Option<Condition>,
+}
+
+impl PodView {
+    fn trouble(&self) -> Option<String> {
+        let mut containers =
+            self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
+        containers.find_map(|container| {
+            let state = container.state.waiting.as_ref().or(container.state.terminated.as_ref())?;
+            STUCK
+                .contains(&state.reason.as_str())
+                .then(|| format!("{} is in {}: {}", container.name, state.reason, state.message))
+        })
+    }
+
+    /// Whether it is on a node and has no sandbox yet. If a volume is the cause, only an Event tells.
+    pub fn lacks_sandbox(&self) -> bool {
+        self.status.conditions.iter().any(|it| it.kind == "PodReadyToStartContainers" && it.status == "False")
+    }
+
+    pub fn age(&self, now: i64) -> i64 {
+        self.metadata.creation_timestamp.as_ref().map_or(0, |it| now - it.0.as_millisecond())
+    }
+}
+
+/// A ConfigMap, or a Service.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Data {
+    pub metadata: Meta,
+    pub data: Strings,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct JobOfSnapshot {
+    pub spec: Referring,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Referring {
+    pub job_reference: Option<JobReference>,
+}
+
+/// What a session job needs to know of its cluster.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ClusterState {
+    status: Readiness,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Readiness {
+    job_manager_deployment_status: Option<ManagerState>,
+}

@@ -1,0 +1,204 @@
+//! One pass over a FlinkDeployment or FlinkSessionJob: look, plan, save, act, and again until the plan rests.
+
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+use trimtab::{Action, Context, Failure, Key};
+
+use super::{Kept, MAX_STEPS, Shell, writes};
+use crate::{
+    api::{Kind, Snapshot, TRIGGER_TYPE, Workload, drop_nulls},
+    config::{Conf, options},
+    plan::{self, Basis, Done, Given, Next, Note, Problem},
+};
+
+/// What a pass carries from step to step.
+#[derive(Default)]
+struct Progress {
+    /// Once a step needs the API server's word, every later one of the pass has it.
+    is_live: bool,
+    done: Option<Done>,
+    refusal: Option<String>,
+}
+
+/// Why a step did not end well.
+pub(super) enum Setback {
+    /// Somebody else changed the object, so the plan is made again.
+    Conflict,
+    Failed(Problem),
+}
+
+impl From<trimtab::Error> for Setback {
+    fn from(error: trimtab::Error) -> Self {
+        if error.is_conflict() {
+            Self::Conflict
+        } else {
+            Self::Failed(Problem::new("Error", error.to_string()))
+        }
+    }
+}
+
+impl Shell {
+    pub(super) async fn pass(&self, kind: Kind, key: &Key, context: &Context) -> Result<Action, Failure> {
+        let Some(mut object) =
+            self.workloads(kind).get(key).await?.filter(|it| !it.is_deleting() || it.has_finalizer())
+        else {
+            self.kept.lock().remove(&(kind, key.clone()));
+            self.tally.retain(|other, its| (other, its) != (kind, key));
+            return Ok(Action::Done);
+        };
+        if object.is_canary() && !object.has_finalizer() {
+            self.canaries.seen(&object);
+            return Ok(Action::Done);
+        }
+        let kept =
+            self.kept.lock().get(&(kind, key.clone())).filter(|it| it.uid == object.metadata.uid).cloned();
+        let mut kept = kept.unwrap_or_else(|| Kept { uid: object.metadata.uid.clone(), ..Kept::default() });
+        let (mut progress, mut outcome) = (Progress::default(), Ok(Action::RequeueAfter(Duration::ZERO)));
+        for _ in 0..MAX_STEPS {
+            match self.step(&mut object, &mut kept, &mut progress, context).await {
+                Ok(None) => continue,
+                Err(Setback::Conflict) => {
+                    progress.is_live = true;
+                    continue;
+                }
+                Ok(Some(action)) => outcome = Ok(action),
+                Err(Setback::Failed(problem)) => {
+                    // The failure itself is retried, so one in reporting it changes nothing.
+                    let _ = self.report(&mut object, &problem, context).await;
+                    outcome = Err(problem.into());
+                }
+            }
+            break;
+        }
+        self.kept.lock().insert((kind, key.clone()), kept);
+        outcome
+    }
+
+    /// `None` asks for another step.
+    async fn step(
+        &self,
+        object: &mut Workload,
+        kept: &mut Kept,
+        progress: &mut Progress,
+        context: &Context,
+    ) -> Result<Option<Action>, Setback> {
+        if progress.is_live {
+            let stored = self.live::<Workload>(object.kind).get(&object.key()).await?;
+            let Some(stored) = stored.filter(|it| it.metadata.uid == object.metadata.uid) else {
+                return Ok(Some(Action::Done));
+            };
+            *object = stored;
+        }
+        if !object.has_finalizer() && !object.is_deleting() {
+            *object = writes(context, object.kind).add_finalizer(object, &object.kind.finalizer()).await?;
+        }
+        self.vet(object, kept, progress, context).await;
+        let (settings, cluster) = (self.settings(), self.cluster_of(object, progress.is_live).await?);
+        let overrides = self.overrides(object, context).await?;
+        let given = Given {
+            settings: &settings,
+            cluster: cluster.as_ref(),
+            overrides: overrides.as_ref(),
+            refusal: progress.refusal.as_deref(),
+        };
+        let basis = match Basis::new(object, given) {
+            Ok(basis) => basis,
+            // Nothing of it can be running, or nothing that we could stop; Kubernetes removes what it owns.
+            Err(_) if object.is_deleting() => return self.release(object, context).await,
+            Err(problem) => {
+                self.report(object, &problem, context).await?;
+                return Ok(Some(Action::RequeueAfter(settings.get(options::RECONCILE_INTERVAL))));
+            }
+        };
+        let mut seen = self.look(object, &basis, progress.is_live).await?;
+        seen.done = progress.done.take();
+        let plan = plan::plan(object, &basis, &seen, &mut kept.plan);
+        if plan.next == Next::Look {
+            (progress.is_live, progress.done) = (true, seen.done);
+            return Ok(None);
+        }
+        for snapshot in &plan.snapshots {
+            create_snapshot(snapshot, context).await?;
+        }
+        self.save(context, object, plan.status).await?;
+        self.tally.observe(object, seen.now);
+        for note in plan.notes {
+            self.tell(context, &object.reference(), note);
+        }
+        match plan.next {
+            Next::Look | Next::Again => {}
+            Next::Release => return self.release(object, context).await,
+            Next::Act(deed) => {
+                let acted = self.act(object, &basis, deed, context).await;
+                progress.done =
+                    acted.map_err(|failure| Setback::Failed(Problem::new("Error", failure.to_string())))?;
+            }
+            Next::Fail(problem) => return Err(Setback::Failed(problem)),
+            Next::Wait(_) if self.autoscale(object, &basis, &seen, context).await => {}
+            Next::Wait(time) => return Ok(Some(Action::RequeueAfter(time))),
+        }
+        Ok(None)
+    }
+
+    /// Warns of keys without effect, and asks the plug-ins, once for each generation that they let pass.
+    async fn vet(&self, object: &Workload, kept: &mut Kept, progress: &mut Progress, context: &Context) {
+        let generation = object.metadata.generation;
+        if std::mem::replace(&mut kept.warned, generation) != generation {
+            let keys = options::unhonoured(&Conf::flatten(&object.spec.flink_configuration), false);
+            if !keys.is_empty() {
+                self.tell(
+                    context,
+                    &object.reference(),
+                    Note::warning(
+                        "UnsupportedKey",
+                        format!("these keys have no effect: {}", keys.join(", ")),
+                    ),
+                );
+            }
+        }
+        let is_settled = kept.approved == generation || object.status.observed_generation == generation;
+        if !is_settled && !self.plugins.validators.is_empty() && !object.is_deleting() {
+            let mut shown = json!(object);
+            drop_nulls(&mut shown);
+            progress.refusal = self.plugins.validate(&shown).await.err();
+            kept.approved = generation.filter(|_| progress.refusal.is_none());
+        }
+    }
+
+    async fn report(
+        &self,
+        object: &mut Workload,
+        problem: &Problem,
+        context: &Context,
+    ) -> trimtab::Result<()> {
+        let mut status = object.status.clone();
+        status.error = Some(problem.to_json(self.settings().get(options::ERROR_LENGTH)));
+        if status.error != object.status.error {
+            self.tell(context, &object.reference(), Note::warning(problem.reason, &problem.message));
+        }
+        plan::summarize(object, &mut status);
+        self.save(context, object, status).await
+    }
+
+    async fn release(&self, object: &Workload, context: &Context) -> Result<Option<Action>, Setback> {
+        writes::<IgnoredAny>(context, object.kind).remove_finalizer(object, &object.kind.finalizer()).await?;
+        Ok(Some(Action::Done))
+    }
+}
+
+async fn create_snapshot(snapshot: &Snapshot, context: &Context) -> trimtab::Result<()> {
+    let mut body = json!(snapshot);
+    body["status"].take();
+    drop_nulls(&mut body);
+    match writes::<IgnoredAny>(context, Kind::Snapshot).create(&body).await {
+        // The job is down by now, and must not stay so for want of a record.
+        Err(error) if snapshot.label(TRIGGER_TYPE) == Some("UPGRADE") && !error.is_already_exists() => {
+            tracing::warn!(%error, "an upgrade's savepoint is recorded only in its job's status");
+            Ok(())
+        }
+        Err(error) if !error.is_already_exists() => Err(error),
+        _ => Ok(()),
+    }
+}

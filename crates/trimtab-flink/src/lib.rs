@@ -1,0 +1,31 @@
+//! An operator for Apache Flink that needs no JVM. It takes the manifests, the status and the configuration of the
+//! Flink Kubernetes Operator.
+//!
+//! ```no_run
+//! # async fn demo(manager: trimtab::Manager) -> Result<(), Box<dyn std::error::Error>> {
+//! trimtab_flink::Flink::new().folders(&["/etc/flink"]).await?.add_to(&manager).await?;
+//! manager.run().await?;
+//! # Ok(()) }
+//! ```
+
+mod admission;
+mod api;
+mod autoscaler;
+pub mod check;
+mod component;
+mod config;
+mod controller;
+mod files;
+pub mod install;
+mod jars;
+mod metrics;
+mod objects;
+mod plan;
+mod plugins;
+mod rest;
+mod validate;
+
+pub use self::{
+    component::{Error, Flink},
+    plugins::{Listener, Mutator, News, Validator},
+};

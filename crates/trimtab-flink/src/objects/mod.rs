@@ -1,0 +1,209 @@
+//! The Kubernetes objects of one cluster, worked out from its spec. Their names and labels are those that Flink's own
+//! client gives them, since the JobManager relies on these.
+
+mod pod;
+pub mod template;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Mode, Spec, Strings, drop_nulls},
+    config::{
+        Conf,
+        effective::{Effective, Start},
+        file,
+        memory::Process,
+        options,
+        values::ServiceType,
+    },
+};
+
+pub const NATIVE: &str = "flink-native-kubernetes";
+pub const STANDALONE: &str = "flink-standalone-kubernetes";
+/// Selects the objects of every cluster.
+pub const OF_FLINK: &str = "type in (flink-native-kubernetes, flink-standalone-kubernetes)";
+pub const LOG_FILES: [&str; 2] = ["log4j-console.properties", "logback-console.xml"];
+
+/// Our file hides the image's, so without this nothing would be logged.
+const LOG4J: &str = include_str!("log4j-console.properties");
+
+/// The objects in the order of their creation. All but the Deployments are to be owned by the first.
+pub struct Objects {
+    pub job_manager: Value,
+    pub services: Vec<Value>,
+    /// The last is the one that the pods cannot start without, so a JobManager that runs has all of the above.
+    pub config_maps: Vec<Value>,
+    pub task_managers: Option<Value>,
+    pub ingress: Option<Value>,
+}
+
+struct Blueprint<'a> {
+    spec: &'a Spec,
+    conf: &'a Effective,
+    /// What the cluster's file holds.
+    file: Conf,
+    generation: i64,
+}
+
+pub fn build(
+    spec: &Spec,
+    conf: &Effective,
+    start: &Start,
+    owner: &OwnerReference,
+    generation: i64,
+) -> Objects {
+    let (file, lists) = conf.to_start(spec, start);
+    let plan = Blueprint { spec, conf, file, generation };
+    let finish = |mut object: Value| {
+        object["metadata"]["namespace"] = json!(conf.namespace);
+        drop_nulls(&mut object);
+        object
+    };
+    let replicas = conf.get(options::MANAGER_REPLICAS).into();
+    Objects {
+        job_manager: finish(plan.deployment(Process::JobManager, &conf.cluster, replicas, owner)),
+        services: plan.services().into_iter().map(finish).collect(),
+        config_maps: plan.config_maps(&lists).into_iter().map(finish).collect(),
+        task_managers: (conf.mode == Mode::Standalone).then(|| {
+            let name = format!("{}-taskmanager", conf.cluster);
+            finish(plan.deployment(Process::TaskManager, &name, conf.task_managers(spec), owner))
+        }),
+        ingress: plan.ingress().map(finish),
+    }
+}
+
+impl Blueprint<'_> {
+    fn common_labels(&self) -> Strings {
+        let kind = if self.conf.mode == Mode::Native { NATIVE } else { STANDALONE };
+        [("type".into(), kind.into()), ("app".into(), self.conf.cluster.clone())].into()
+    }
+
+    fn selector(&self, process: Process) -> Strings {
+        let mut labels = self.common_labels();
+        labels.insert("component".into(), process.name().into());
+        labels
+    }
+
+    fn config_map_name(&self) -> String {
+        format!("flink-config-{}", self.conf.cluster)
+    }
+
+    fn template_map_name(&self) -> String {
+        format!("pod-template-{}", self.conf.cluster)
+    }
+
+    fn deployment(&self, process: Process, name: &str, replicas: i64, owner: &OwnerReference) -> Value {
+        json!({
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {
+                "name": name,
+                "labels": self.labels(process),
+                "annotations": self.annotations(process),
+                "ownerReferences": [owner],
+            },
+            "spec": {"replicas": replicas, "selector": {"matchLabels": self.selector(process)}, "template": self.pod(process)},
+        })
+    }
+
+    fn services(&self) -> Vec<Value> {
+        let service = |name: &str, annotations: Strings, kind: ServiceType, ports: Vec<Value>| {
+            let is_headless = kind == ServiceType::Headless;
+            json!({
+                "apiVersion": "v1",
+                "kind": "Service",
+                "metadata": {"name": name, "labels": self.common_labels(), "annotations": annotations},
+                "spec": {
+                    "type": if is_headless { "ClusterIP" } else { kind.word() },
+                    "clusterIP": is_headless.then_some("None"),
+                    "selector": self.selector(Process::JobManager),
+                    "ports": ports,
+                },
+            })
+        };
+        let (conf, ports) = (self.conf, self.ports(Process::JobManager));
+        let rest =
+            vec![json!({"name": "rest", "port": conf.get(options::REST_PORT), "targetPort": ports[0].1})];
+        let name = format!("{}-rest", conf.cluster);
+        let mut services = vec![service(
+            &name,
+            conf.get(options::REST_ANNOTATIONS),
+            conf.get(options::REST_SERVICE_TYPE),
+            rest,
+        )];
+        if conf.has_internal_service() {
+            let ports = ports[1..].iter().map(|(name, port)| json!({"name": name, "port": port})).collect();
+            services.push(service(
+                &conf.cluster,
+                conf.get(options::INTERNAL_ANNOTATIONS),
+                ServiceType::Headless,
+                ports,
+            ));
+        }
+        services
+    }
+
+    /// The pod from which a native JobManager makes its TaskManagers.
+    fn task_manager_template(&self) -> Option<Value> {
+        let mut pod = template::of(self.spec, Process::TaskManager, self.conf);
+        (self.conf.mode == Mode::Native && pod.is_object()).then(|| {
+            template::merge(
+                &mut pod,
+                &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": {}}),
+                false,
+            );
+            pod
+        })
+    }
+
+    fn config_maps(&self, lists: &BTreeMap<&str, Vec<String>>) -> Vec<Value> {
+        let map = |name: String, data: Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": self.common_labels()}, "data": data});
+        let (mut conf, mut maps) = (self.file.clone(), Vec::new());
+        if let Some(pod) = self.task_manager_template() {
+            // The JobManager loads the mounted template only if this key is set.
+            conf.set(
+                "kubernetes.pod-template-file.taskmanager",
+                "/opt/flink/pod-template/taskmanager-pod-template.yaml",
+            );
+            maps.push(map(
+                self.template_map_name(),
+                json!({"taskmanager-pod-template.yaml": format!("{pod:#}\n")}),
+            ));
+        }
+        let (name, text) = file::write(self.conf.version, &conf, lists);
+        let mut data = self.spec.log_configuration.clone().unwrap_or_default();
+        data.entry(LOG_FILES[0].into()).or_insert_with(|| LOG4J.into());
+        data.insert(name.into(), text);
+        maps.push(map(self.config_map_name(), json!(data)));
+        maps
+    }
+
+    fn ingress(&self) -> Option<Value> {
+        let (conf, ingress) =
+            (self.conf, self.spec.ingress.as_ref().filter(|_| self.conf.get(options::MANAGE_INGRESS))?);
+        let address = ingress
+            .template
+            .as_ref()?
+            .replace("{{name}}", &conf.cluster)
+            .replace("{{namespace}}", &conf.namespace);
+        let address = address.split_once("://").map_or(address.as_str(), |(_, rest)| rest);
+        let (host, path) = address.split_at(address.find('/').unwrap_or(address.len()));
+        let backend = json!({"service": {"name": format!("{}-rest", conf.cluster), "port": {"number": conf.get(options::REST_PORT)}}});
+        let [host, path] = [host, path].map(|part| Some(part).filter(|it| !it.is_empty()));
+        Some(json!({
+            "apiVersion": "networking.k8s.io/v1",
+            "kind": "Ingress",
+            "metadata": {"name": conf.cluster, "labels": ingress.labels, "annotations": ingress.annotations},
+            "spec": {
+                "ingressClassName": ingress.class_name,
+                "tls": ingress.tls,
+                "rules": [{"host": host, "http": {"paths": [{"path": path, "pathType": "ImplementationSpecific", "backend": backend}]}}],
+            },
+        }))
+    }
+}

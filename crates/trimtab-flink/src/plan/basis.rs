@@ -1,0 +1,132 @@
+//! The specs that a pass works from: the one that is wanted, and the one that is deployed.
+
+use super::Problem;
+use crate::{
+    api::{Kind, ManagerState, Phase, Recorded, Spec, UpgradeMode, Version, Wanted, Workload},
+    autoscaler::Overrides,
+    config::{effective::Effective, options, settings::Settings},
+    validate,
+};
+
+/// A spec and its configuration.
+#[derive(Clone)]
+pub struct Design {
+    pub spec: Spec,
+    pub conf: Effective,
+}
+
+pub struct Basis {
+    /// The user's spec with the autoscaler's overrides, or the recorded one while the user's is invalid.
+    /// The operator's own keys are read here, since they apply at once.
+    pub target: Design,
+    /// What runs now, or ran last. Facts about the cluster are read here.
+    pub deployed: Design,
+    /// What a rollback starts.
+    pub stable: Option<Design>,
+    pub recorded: Option<Recorded>,
+    /// Why the user's spec is not the target.
+    pub invalid: Option<Problem>,
+    /// For a session job, whether its cluster is ready.
+    pub session: Option<bool>,
+}
+
+/// What a pass is given besides its object.
+#[derive(Clone, Copy)]
+pub struct Given<'a> {
+    pub settings: &'a Settings,
+    /// The FlinkDeployment that a session job names.
+    pub cluster: Option<&'a Workload>,
+    pub overrides: Option<&'a Overrides>,
+    /// Why a plug-in refuses the spec.
+    pub refusal: Option<&'a str>,
+}
+
+impl Given<'_> {
+    /// `None` for a session job whose cluster does not exist.
+    pub fn conf(&self, object: &Workload, spec: &Spec) -> Option<Effective> {
+        if object.kind == Kind::Deployment {
+            return Some(Effective::of_cluster(self.settings, object.namespace(), object.name(), spec));
+        }
+        let cluster = self.cluster?;
+        let deployed = cluster.status.deployed().ok().flatten();
+        let of_cluster = self.conf(cluster, deployed.as_ref().map_or(&cluster.spec, |it| &it.spec))?;
+        Some(of_cluster.of_session_job(object.name(), spec))
+    }
+
+    /// The built-in rules.
+    pub fn validate(&self, object: &Workload, before: Option<&Spec>) -> Result<(), validate::Invalid> {
+        self.cluster.map_or(Ok(()), validate::session_cluster)?;
+        validate::workload(object, self.conf(object, &object.spec).as_ref(), before)
+    }
+}
+
+/// The name of the cluster that a session job is on, whatever its spec has been changed to.
+pub fn cluster_of(job: &Workload) -> Option<String> {
+    job.status
+        .recorded()
+        .ok()
+        .flatten()
+        .map_or_else(|| job.spec.deployment_name.clone(), |it| it.spec.deployment_name)
+}
+
+impl Basis {
+    /// Fails if there is nothing that could be managed.
+    pub fn new(object: &Workload, given: Given<'_>) -> Result<Self, Problem> {
+        let unreadable = |cause| Problem::new("Error", cause);
+        let (recorded, stable) =
+            (object.status.recorded().map_err(unreadable)?, object.status.stable().map_err(unreadable)?);
+        let version = recorded.as_ref().map_or(object.spec.flink_version, |it| it.spec.flink_version);
+        if let Some(version) = version.filter(|it| *it < Version::OLDEST_SUPPORTED) {
+            let message = format!(
+                "spec.flinkVersion {version} is older than {}, so nothing is done",
+                Version::OLDEST_SUPPORTED
+            );
+            return Err(Problem::new("UnsupportedFlinkVersion", message));
+        }
+        let checked =
+            given.validate(object, recorded.as_ref().map(|it| &it.spec)).map_err(|it| it.to_string());
+        let invalid =
+            checked.err().or(given.refusal.map(String::from)).map(|it| Problem::new("ValidationError", it));
+        let design = |spec: Spec| {
+            let missing = || {
+                format!(
+                    "spec.deploymentName names {}, which does not exist",
+                    cluster_of(object).unwrap_or_default()
+                )
+            };
+            let conf = given.conf(object, &spec).ok_or_else(|| Problem::new("Missing", missing()))?;
+            Ok::<_, Problem>(Design { spec, conf })
+        };
+        let mut target = design(match (&invalid, &recorded) {
+            (None, _) => object.spec.clone(),
+            (Some(_), Some(recorded)) => in_place_of_invalid(&recorded.spec, object),
+            (Some(problem), None) => return Err(problem.clone()),
+        })?;
+        if let Some(overrides) =
+            given.overrides.filter(|_| invalid.is_none() && target.conf.get(options::AUTOSCALING))
+        {
+            target = design(overrides.merged_into(&target))?;
+        }
+        let stable = stable.map(|it| design(it.spec)).transpose()?;
+        let deployed = match (&stable, &recorded) {
+            (Some(stable), _) if object.status.phase() == Phase::RolledBack => stable.clone(),
+            (_, Some(recorded)) => design(recorded.spec.clone())?,
+            (_, None) => target.clone(),
+        };
+        let session = given.cluster.map(|it| it.status.manager_is(ManagerState::Ready));
+        Ok(Self { target, deployed, stable, recorded, invalid, session })
+    }
+}
+
+/// The recorded spec as a target. Its mode says `stateless` of any job that began empty, so that is believed only if
+/// the user says so too.
+fn in_place_of_invalid(recorded: &Spec, object: &Workload) -> Spec {
+    let mode = match (recorded.upgrade_mode(), object.spec.job.as_ref().map(|_| object.spec.upgrade_mode())) {
+        (UpgradeMode::Stateless, wanted) => wanted.unwrap_or(UpgradeMode::Savepoint),
+        (kept, _) => kept,
+    };
+    // A job that was stopped on its way somewhere starts again as it was, unless it was meant to stop.
+    let is_on_its_way = object.status.phase() != Phase::Deployed;
+    let stays_down = recorded.is_suspended() && (!is_on_its_way || object.spec.is_suspended());
+    recorded.with(if stays_down { Wanted::Suspended } else { Wanted::Running }, mode)
+}

@@ -1,0 +1,316 @@
+//! The next step for a FlinkDeployment or FlinkSessionJob, as a pure function of what was seen.
+//!
+//! A [`Plan`] is a status to save and then at most one [`Deed`]. The shell saves, acts, looks again and asks again.
+//! So intent precedes action, and a process that dies anywhere is as one that has just begun a pass.
+//!
+//! | The status says | Meaning | Decided in |
+//! |---|---|---|
+//! | the recorded job is `running` | it runs, or should | [`tend`], and [`stop`] when it must end |
+//! | the same, with an `UPGRADE` trigger | a stop with a savepoint is under way | [`stop`] |
+//! | recorded `suspended`, job `CANCELLING` | a cancel is under way | [`stop`] |
+//! | recorded `suspended`, job ended | its restore point is known; the old cluster may remain | [`teardown`], [`start`] |
+//! | recorded `suspended`, job `RECONCILING` | the old cluster is gone, and the new job's id is chosen | [`start`] |
+//!
+//! A session cluster has no job, so `UPGRADING` stands for stopped, and a `MISSING` JobManager for the last row.
+
+mod basis;
+mod diff;
+mod health;
+mod observe;
+mod seen;
+pub mod snapshot;
+mod snapshots;
+mod start;
+mod stop;
+mod summary;
+mod teardown;
+mod tend;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use serde_json::json;
+
+pub use self::{
+    basis::{Basis, Design, Given, cluster_of},
+    diff::is_redeploy,
+    seen::*,
+    summary::summarize,
+};
+use crate::{
+    api::{JobState, Phase, Recorded, Snapshot, Spec, Status, Strings, Workload},
+    config::{effective::Start, options, settings::SHORTEST_INTERVAL, values::millis},
+    rest::{Ask, JobSummary},
+};
+
+/// How often a stop is looked at. The job is down from its end until we notice.
+const SOON: Duration = Duration::from_secs(1);
+/// Ends the message of every problem that only a person can mend.
+const MANUAL: &str = "a manual restore is needed: set initialSavepointPath and a new savepointRedeployNonce";
+
+pub struct Plan {
+    /// To create before the status is saved, since that forgets them.
+    pub snapshots: Vec<Snapshot>,
+    pub status: Status,
+    /// To tell once it is saved.
+    pub notes: Vec<Note>,
+    pub next: Next,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    /// Ask again, with everything read from the API server.
+    Look,
+    /// Ask again.
+    Again,
+    Act(Deed),
+    /// Nothing is to be done for this long, unless something changes.
+    Wait(Duration),
+    /// Try again after a backoff.
+    Fail(Problem),
+    /// Remove the finalizer.
+    Release,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Deed {
+    /// Create what is missing of the cluster, or submit the session job, from the recorded or the stable spec.
+    Launch {
+        stable: bool,
+        start: Start,
+    },
+    Ask {
+        job: String,
+        ask: Ask,
+    },
+    Cancel {
+        job: String,
+    },
+    Rescale {
+        job: String,
+        parallelism: Strings,
+    },
+    Resize {
+        deployment: Child,
+        replicas: i64,
+    },
+    Delete(Vec<Child>),
+    DropKeys {
+        map: Child,
+        keys: Vec<String>,
+    },
+    Prune {
+        snapshot: String,
+    },
+    /// Dispose of a savepoint that is in the status's history, and then take it out of there.
+    Dispose {
+        path: String,
+    },
+}
+
+/// Something wrong, for the status and an Event.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+
+    /// As `status.error` holds it.
+    pub fn to_json(&self, max_length: u32) -> String {
+        let message: String = self.message.chars().take(max_length as usize).collect();
+        json!({"type": self.reason, "message": message, "stackTrace": null, "additionalMetadata": {}, "throwableList": []}).to_string()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Note {
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub text: String,
+}
+
+impl Note {
+    pub fn normal(reason: &'static str, text: impl Into<String>) -> Self {
+        Self { is_warning: false, reason, text: text.into() }
+    }
+
+    pub fn warning(reason: &'static str, text: impl Into<String>) -> Self {
+        Self { is_warning: true, reason, text: text.into() }
+    }
+}
+
+struct Planner<'a> {
+    object: &'a Workload,
+    basis: &'a Basis,
+    seen: &'a Seen,
+    memory: &'a mut Memory,
+    status: Status,
+    notes: Vec<Note>,
+    snapshots: Vec<Snapshot>,
+    /// What observing found wrong.
+    trouble: Option<Problem>,
+}
+
+pub fn plan(object: &Workload, basis: &Basis, seen: &Seen, memory: &mut Memory) -> Plan {
+    let status = object.status.clone();
+    let mut planner = Planner {
+        object,
+        basis,
+        seen,
+        memory,
+        status,
+        notes: Vec::new(),
+        snapshots: Vec::new(),
+        trouble: None,
+    };
+    planner.observe();
+    let next = match &basis.recorded {
+        _ if object.is_deleting() => planner.delete(),
+        Some(recorded) if !planner.is_stopped() => planner.tend(recorded),
+        _ => planner.go_on(),
+    };
+    let Planner { mut status, notes, snapshots, .. } = planner;
+    summarize(object, &mut status);
+    Plan { snapshots, status, notes, next }
+}
+
+/// The job of `object` among a cluster's. An application that the Java operator gave no id has only one.
+pub fn own_job<'a>(object: &Workload, jobs: &'a [JobSummary]) -> Option<&'a JobSummary> {
+    match &object.status.job_status.job_id {
+        Some(id) => jobs.iter().find(|job| job.id == *id),
+        None if object.spec.deployment_name.is_some() || object.spec.job.is_none() => None,
+        None => jobs.iter().max_by_key(|job| job.started),
+    }
+}
+
+impl<'a> Planner<'a> {
+    fn target(&self) -> &'a Design {
+        &self.basis.target
+    }
+
+    fn deployed(&self) -> &'a Design {
+        &self.basis.deployed
+    }
+
+    fn has_job(&self) -> bool {
+        self.deployed().spec.job.is_some()
+    }
+
+    fn is_session_job(&self) -> bool {
+        self.basis.session.is_some()
+    }
+
+    fn job(&self) -> Option<&'a JobSummary> {
+        own_job(self.object, &self.seen.answers.as_ref()?.jobs)
+    }
+
+    /// The job, if Flink says that it has not ended.
+    fn live_job(&self) -> Option<&'a JobSummary> {
+        self.job().filter(|job| !job.state().is_terminal())
+    }
+
+    fn is_in_transit(&self) -> bool {
+        matches!(self.object.status.phase(), Phase::Upgrading | Phase::RollingBack)
+    }
+
+    /// Whether the recorded spec no longer runs, or does not yet.
+    fn is_stopped(&self) -> bool {
+        self.basis
+            .recorded
+            .as_ref()
+            .is_none_or(|it| if self.has_job() { it.spec.is_suspended() } else { self.is_in_transit() })
+    }
+
+    /// How long ago the phase began.
+    fn has_lasted(&self, time: Duration) -> bool {
+        let since = self.status.reconciliation_status.reconciliation_timestamp;
+        since.is_some_and(|since| self.seen.now.saturating_sub(since) >= millis(time))
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        let reconciliation = &mut self.status.reconciliation_status;
+        (reconciliation.state, reconciliation.reconciliation_timestamp) = (Some(phase), Some(self.seen.now));
+    }
+
+    fn set_job_state(&mut self, state: JobState) {
+        if self.status.job_status.state.replace(state) != Some(state) {
+            self.status.job_status.update_time = Some(self.seen.now.to_string());
+        }
+    }
+
+    /// Records a spec. Its trigger nonces stay as they were, since each is recorded when its snapshot is taken.
+    fn record(&mut self, mut spec: Spec, is_first: bool) {
+        let before = self.basis.recorded.as_ref().and_then(|it| it.spec.job.as_ref());
+        if let (Some(job), Some(before)) = (&mut spec.job, before) {
+            job.savepoint_trigger_nonce = before.savepoint_trigger_nonce;
+            job.checkpoint_trigger_nonce = before.checkpoint_trigger_nonce;
+        }
+        self.status.reconciliation_status.last_reconciled_spec = Some(Recorded { spec, is_first }.write());
+    }
+
+    /// Records a spec that changes nothing in the cluster, and so is as stable as the last.
+    fn rewrite(&mut self, edit: impl FnOnce(&mut Self)) {
+        let was_stable = self.status.is_stable();
+        edit(self);
+        if was_stable {
+            self.mark_stable();
+        }
+    }
+
+    fn mark_stable(&mut self) {
+        let specs = &mut self.status.reconciliation_status;
+        specs.last_stable_spec = specs.last_reconciled_spec.clone();
+    }
+
+    /// The user's spec has been taken in.
+    fn accept_generation(&mut self) {
+        if self.basis.invalid.is_none() {
+            self.status.observed_generation = self.object.metadata.generation;
+        }
+    }
+
+    fn new_id(&self) -> String {
+        format!("{:032x}", self.seen.random)
+    }
+
+    /// Ends the pass. The error is written only here, so that it does not come and go with each step.
+    fn wait(&mut self, time: Duration, problem: Option<Problem>) -> Next {
+        let problem = self.basis.invalid.clone().or(problem).or(self.trouble.take());
+        let error = problem.as_ref().map(|it| it.to_json(self.target().conf.get(options::ERROR_LENGTH)));
+        // Why a job failed can be asked only while its JobManager is there.
+        let is_forgotten = error.is_none() && self.status.job_is(JobState::Failed) && self.job().is_none();
+        if error != self.status.error.clone().filter(|it| !it.is_empty()) && !is_forgotten {
+            self.notes.extend(problem.map(|it| Note::warning(it.reason, it.message)));
+            self.status.error = error;
+        }
+        Next::Wait(time.max(SHORTEST_INTERVAL))
+    }
+
+    fn progress_interval(&self) -> Duration {
+        self.target().conf.get(options::PROGRESS_INTERVAL)
+    }
+
+    fn wait_for_progress(&mut self) -> Next {
+        self.wait(self.progress_interval(), None)
+    }
+
+    fn wait_briefly(&mut self) -> Next {
+        self.wait(self.progress_interval().min(SOON), None)
+    }
+
+    /// Ends the pass with a reason why it cannot go on.
+    fn hold(&mut self, reason: &'static str, message: impl Into<String>) -> Next {
+        self.wait(self.progress_interval(), Some(Problem::new(reason, message)))
+    }
+
+    fn rest(&mut self) -> Next {
+        self.wait(self.target().conf.get(options::RECONCILE_INTERVAL), None)
+    }
+}

@@ -1,0 +1,142 @@
+//! What the planner is told: the cluster's objects, Flink's answers, and what this process remembers.
+
+use crate::{
+    api::Snapshot,
+    rest::{About, Checkpoints, Exception, JobSummary, Operation},
+};
+
+/// Times are milliseconds since the epoch.
+#[derive(Clone, Debug, Default)]
+pub struct Seen {
+    pub now: i64,
+    /// The source of new ids.
+    pub random: u128,
+    /// The JobManager's Deployment.
+    pub manager: Option<Pods>,
+    /// `None` if Flink was not asked, or did not answer.
+    pub answers: Option<Answers>,
+    /// Present once everything here has been read from the API server, and not from a cache.
+    pub live: Option<Remains>,
+    /// The job's snapshots, or `None` if the kind is not served.
+    pub snapshots: Option<Vec<Snapshot>>,
+    /// The FlinkSessionJobs that name this cluster.
+    pub session_jobs: Vec<String>,
+    /// What the step before this one did.
+    pub done: Option<Done>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Done {
+    Launched,
+    Cancelled,
+    Rescaled,
+    NotRescaled,
+}
+
+/// A Deployment.
+#[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+pub struct Pods {
+    pub name: String,
+    pub uid: String,
+    /// From its annotation. One without was not made by an operator.
+    pub generation: Option<i64>,
+    pub created: i64,
+    pub is_leaving: bool,
+    pub replicas: i64,
+    pub is_available: bool,
+    pub was_available: bool,
+    /// Why its pods cannot run.
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Answers {
+    pub jobs: Vec<JobSummary>,
+    pub about: Option<About>,
+    pub task_managers: Option<u32>,
+    /// These and the rest are of the resource's own job.
+    pub checkpoints: Option<Checkpoints>,
+    pub failure: Option<String>,
+    pub exceptions: Vec<Exception>,
+    /// Its restarts and completed checkpoints so far.
+    pub counts: Option<(u64, u64)>,
+    /// The requests whose ids are in the status.
+    pub savepoint: Option<Operation>,
+    pub checkpoint: Option<Operation>,
+}
+
+/// All else that there is of a cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Remains {
+    pub task_managers: Option<Pods>,
+    pub manager_pods: usize,
+    pub pods: usize,
+    /// Services and ConfigMaps that were made with the JobManager's Deployment.
+    pub children: Vec<Child>,
+    pub ha: Vec<HaMap>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Child {
+    pub kind: ChildKind,
+    pub name: String,
+    pub uid: String,
+    pub is_leaving: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChildKind {
+    Deployment,
+    Service,
+    ConfigMap,
+}
+
+/// A ConfigMap of Flink's high availability.
+#[derive(Clone, Debug)]
+pub struct HaMap {
+    pub map: Child,
+    pub keys: Vec<String>,
+}
+
+impl Pods {
+    pub fn as_child(&self) -> Child {
+        Child {
+            kind: ChildKind::Deployment,
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+            is_leaving: self.is_leaving,
+        }
+    }
+}
+
+impl Remains {
+    fn job_maps(&self) -> impl Iterator<Item = &HaMap> {
+        let is_a_jobs = |name: &str| {
+            let id = name.strip_suffix("-config-map").and_then(|it| it.rsplit('-').next());
+            id.is_some_and(crate::rest::is_id) || name.ends_with("-jobmanager-leader")
+        };
+        self.ha.iter().filter(move |it| !it.map.is_leaving && is_a_jobs(&it.map.name))
+    }
+
+    /// The cluster's own ConfigMap holds no state, so it does not count.
+    pub fn has_ha_data(&self) -> bool {
+        self.job_maps().next().is_some()
+    }
+
+    pub fn has_ha_checkpoint(&self) -> bool {
+        self.job_maps().flat_map(|it| &it.keys).any(|key| key.starts_with("checkpointID-"))
+    }
+}
+
+/// What only delays a decision, and so may be lost with the process.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    /// Since when a JobManager that is not ready yet has answered.
+    pub answering_since: Option<i64>,
+    /// When the job was first seen to have ended.
+    pub ended_since: Option<i64>,
+    /// The time of the newest exception that was reported.
+    pub last_exception: Option<i64>,
+    pub health: Option<super::health::Health>,
+}

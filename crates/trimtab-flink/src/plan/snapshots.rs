@@ -1,0 +1,247 @@
+//! A job's own snapshots: those that a nonce or a schedule asks for, and the pruning of old ones.
+//!
+//! Each becomes a FlinkStateSnapshot. Where that kind is not in use, it is followed in the job's status instead.
+
+use kube::core::ObjectMeta;
+
+use super::{Deed, Next, Note, Planner, snapshot::is_restore_point};
+use crate::{
+    api::{
+        API_VERSION, Empty, JobReference, JobState, Kind, Occasion, Recorded, SavepointSpec, Snapshot,
+        SnapshotSpec, SnapshotState, TRIGGER_TYPE, Taken, Trigger, spelled,
+    },
+    config::{options, values::millis},
+    rest::{Ask, Operation},
+};
+
+/// The longest part of a job's name that leaves room for the rest of a snapshot's.
+const STEM: usize = 200;
+
+impl<'a> Planner<'a> {
+    fn resources(&self) -> Option<&'a [Snapshot]> {
+        self.seen.snapshots.as_deref().filter(|_| self.target().conf.get(options::SNAPSHOT_RESOURCES))
+    }
+
+    fn trigger(&mut self, is_savepoint: bool) -> &mut Trigger {
+        let job = &mut self.status.job_status;
+        if is_savepoint { &mut job.savepoint_info.trigger } else { &mut job.checkpoint_info.trigger }
+    }
+
+    pub(super) fn new_trigger(&self, occasion: Occasion, is_savepoint: bool) -> Trigger {
+        let conf = &self.target().conf;
+        let format = if is_savepoint {
+            conf.get(options::SAVEPOINT_FORMAT).word()
+        } else {
+            conf.get(options::CHECKPOINT_TYPE).word()
+        };
+        Trigger {
+            trigger_id: Some(self.new_id()),
+            trigger_timestamp: Some(self.seen.now),
+            trigger_type: Some(occasion),
+            format_type: Some(format.into()),
+        }
+    }
+
+    /// A stop would abort it.
+    pub(super) fn has_snapshot_under_way(&self) -> bool {
+        let mut resources = self.seen.snapshots.iter().flatten();
+        let is_taking = self.status.job_status.savepoint_info.trigger.id().is_some()
+            || resources.any(|it| it.is_savepoint() && it.state() == SnapshotState::InProgress);
+        is_taking
+            && self.status.job_is(JobState::Running)
+            && !self.target().conf.get(options::IGNORE_PENDING_SAVEPOINT)
+    }
+
+    pub(super) fn keep_upgrade_savepoint(&mut self, path: &str, trigger: &Trigger) {
+        match self.resources() {
+            Some(_) => self.create(trigger, true, Some(path)),
+            None => self.remember(trigger, true, path),
+        }
+    }
+
+    /// The name follows from the trigger, so a second attempt makes no second object.
+    fn create(&mut self, trigger: &Trigger, is_savepoint: bool, existing: Option<&str>) {
+        let (occasion, kind) =
+            (spelled(trigger.trigger_type), if is_savepoint { "savepoint" } else { "checkpoint" });
+        let stem: String = self.object.name().chars().take(STEM).collect();
+        let name = format!(
+            "{stem}-{kind}-{}-{}",
+            occasion.to_lowercase(),
+            trigger.trigger_timestamp.unwrap_or_default()
+        );
+        let savepoint = SavepointSpec {
+            path: existing.map(String::from),
+            format_type: trigger.format_type.clone(),
+            dispose_on_delete: Some(self.target().conf.get(options::DISPOSE_ON_DELETE)),
+            already_exists: Some(existing.is_some()),
+        };
+        let mut snapshot = Snapshot {
+            api_version: API_VERSION.into(),
+            kind: Kind::Snapshot,
+            metadata: ObjectMeta {
+                name: Some(name),
+                namespace: self.object.metadata.namespace.clone(),
+                labels: Some([(TRIGGER_TYPE.into(), occasion)].into()),
+                ..ObjectMeta::default()
+            },
+            spec: SnapshotSpec {
+                job_reference: Some(JobReference { kind: self.object.kind, name: self.object.name().into() }),
+                savepoint: is_savepoint.then_some(savepoint),
+                checkpoint: (!is_savepoint).then_some(Empty {}),
+                backoff_limit: None,
+            },
+            ..Snapshot::default()
+        };
+        snapshot.metadata.labels = Some(snapshot.wanted_labels());
+        self.snapshots.push(snapshot);
+    }
+
+    fn remember(&mut self, trigger: &Trigger, is_savepoint: bool, path: &str) {
+        let taken = Taken {
+            time_stamp: trigger.trigger_timestamp,
+            location: is_savepoint.then(|| path.to_owned()),
+            trigger_type: trigger.trigger_type,
+            format_type: trigger.format_type.clone(),
+            trigger_nonce: None,
+        };
+        let job = &mut self.status.job_status;
+        if is_savepoint {
+            job.savepoint_info.savepoint_history.get_or_insert_default().push(taken.clone());
+            job.savepoint_info.last_savepoint = Some(taken);
+        } else {
+            job.checkpoint_info.last_checkpoint = Some(taken);
+        }
+    }
+
+    /// Sends, and takes the results of, the requests that are saved in the status.
+    pub(super) fn follow_triggers(&mut self) -> Option<Next> {
+        let answers = self.seen.answers.as_ref()?;
+        for (is_savepoint, operation) in [(true, &answers.savepoint), (false, &answers.checkpoint)] {
+            let trigger = self.trigger(is_savepoint).clone();
+            let Some(id) = trigger.id().map(String::from) else { continue };
+            let failure = match (operation, self.job().filter(|job| job.state() == JobState::Running)) {
+                (None | Some(Operation::InProgress), _) => continue,
+                (Some(Operation::Unknown), Some(job)) => {
+                    let format = trigger.format_type.clone();
+                    let ask = if is_savepoint {
+                        Ask::Savepoint { id, folder: self.savepoint_folder(), format }
+                    } else {
+                        Ask::Checkpoint { id, format }
+                    };
+                    return Some(Next::Act(Deed::Ask { job: job.id.clone(), ask }));
+                }
+                (Some(Operation::Unknown), None) => Some("the job is not running"),
+                (Some(Operation::Failed(cause)), _) => Some(cause.as_str()),
+                (Some(Operation::Done(path)), _) => {
+                    self.remember(&trigger, is_savepoint, path);
+                    None
+                }
+            };
+            self.notes.extend(failure.map(|cause| {
+                Note::warning(if is_savepoint { "SavepointError" } else { "CheckpointError" }, cause)
+            }));
+            *self.trigger(is_savepoint) = Trigger::default();
+        }
+        None
+    }
+
+    pub(super) fn keep_snapshots(&mut self, recorded: &Recorded) -> Option<Next> {
+        self.job().filter(|job| job.state() == JobState::Running)?;
+        if [true, false].into_iter().any(|is_savepoint| self.take_if_due(recorded, is_savepoint)) {
+            return Some(Next::Again);
+        }
+        let is_taking = self.trigger(true).id().is_some() || self.trigger(false).id().is_some();
+        self.prune().or_else(|| is_taking.then(|| self.wait_for_progress()))
+    }
+
+    fn take_if_due(&mut self, recorded: &Recorded, is_savepoint: bool) -> bool {
+        let (target, now, mut changed) = (self.target(), self.seen.now, recorded.clone());
+        let (Some(wanted), Some(job)) = (&target.spec.job, &mut changed.spec.job) else { return false };
+        if self.trigger(is_savepoint).id().is_some() {
+            return false;
+        }
+        let status = &mut self.status.job_status;
+        let (nonce, taken, period, last) = if is_savepoint {
+            let last = &mut status.savepoint_info.last_periodic_savepoint_timestamp;
+            (
+                wanted.savepoint_trigger_nonce,
+                &mut job.savepoint_trigger_nonce,
+                options::PERIODIC_SAVEPOINTS,
+                last,
+            )
+        } else {
+            let last = &mut status.checkpoint_info.last_periodic_checkpoint_timestamp;
+            (
+                wanted.checkpoint_trigger_nonce,
+                &mut job.checkpoint_trigger_nonce,
+                options::PERIODIC_CHECKPOINTS,
+                last,
+            )
+        };
+        let since = last.filter(|it| *it > 0).unwrap_or(self.object.created());
+        let occasion = if nonce.is_some() && nonce != *taken {
+            *taken = nonce;
+            self.rewrite(|this| {
+                this.status.reconciliation_status.last_reconciled_spec = Some(changed.write())
+            });
+            Occasion::Manual
+        } else if target.conf.get(period).and_then(|it| it.next(since)).is_some_and(|due| due <= now) {
+            *last = Some(now);
+            Occasion::Periodic
+        } else {
+            return false;
+        };
+        let trigger = self.new_trigger(occasion, is_savepoint);
+        match self.resources() {
+            Some(_) => self.create(&trigger, is_savepoint, None),
+            None => *self.trigger(is_savepoint) = trigger,
+        }
+        true
+    }
+
+    /// The newest completed snapshot always stays, and so does any that the job would restore from.
+    fn prune(&self) -> Option<Next> {
+        let conf = &self.target().conf;
+        let (most, oldest) = (
+            conf.get(options::HISTORY_COUNT) as usize,
+            self.seen.now - millis(conf.get(options::HISTORY_AGE)),
+        );
+        let is_needed = |path: Option<&str>| path.is_some_and(|path| is_restore_point(self.object, path));
+        conf.get(options::PRUNE).then_some(())?;
+        for is_savepoint in [true, false] {
+            let is_ours = |it: &&Snapshot| {
+                matches!(it.label(TRIGGER_TYPE), Some("PERIODIC" | "UPGRADE"))
+                    && it.is_savepoint() == is_savepoint
+            };
+            let mut ours: Vec<_> =
+                self.seen.snapshots.iter().flatten().filter(is_ours).filter(|it| !it.is_deleting()).collect();
+            // Creation times have whole seconds, and names end in milliseconds.
+            ours.sort_by_key(|it| std::cmp::Reverse((it.created(), it.name().rsplit('-').next())));
+            let newest = ours.iter().position(|it| it.state() == SnapshotState::Completed);
+            let is_spare = |(rank, it): &(usize, &Snapshot)| {
+                (*rank >= most || it.created() < oldest)
+                    && Some(*rank) != newest
+                    && it.state() != SnapshotState::InProgress
+                    && !is_needed(it.path())
+            };
+            if let Some((_, spare)) = ours.into_iter().enumerate().rfind(is_spare) {
+                return Some(Next::Act(Deed::Prune { snapshot: spare.name().into() }));
+            }
+        }
+        let history = self
+            .status
+            .job_status
+            .savepoint_info
+            .savepoint_history
+            .iter()
+            .flatten()
+            .rev()
+            .enumerate()
+            .skip(1);
+        let old =
+            history.filter(|(rank, it)| *rank >= most || it.time_stamp.is_some_and(|time| time < oldest));
+        let path =
+            old.filter_map(|(_, it)| it.location.as_deref()).filter(|path| !is_needed(Some(path))).last()?;
+        Some(Next::Act(Deed::Dispose { path: path.into() }))
+    }
+}

@@ -1,0 +1,252 @@
+//! A spec that is stopped, or new: leaving it suspended, or starting the next from the recorded state.
+
+use super::{
+    Deed, Done, MANUAL, Next, Note, Planner, Remains,
+    diff::{self, Change},
+};
+use crate::{
+    api::{JobState, LAST_STATE, ManagerState, Mode, Phase, Recorded, UpgradeMode, Wanted},
+    config::{effective::Start, options::JOB_ID},
+};
+
+/// How a job gets its state.
+type Restore = (UpgradeMode, Option<String>);
+
+impl Planner<'_> {
+    pub(super) fn go_on(&mut self) -> Next {
+        let (recorded, suspends) = (self.basis.recorded.as_ref(), self.target().spec.is_suspended());
+        match recorded {
+            None if suspends => {
+                self.accept_generation();
+                return self.rest();
+            }
+            Some(recorded)
+                if suspends && !self.is_in_transit() && !self.status.job_is(JobState::Cancelling) =>
+            {
+                return self.stay_suspended(recorded);
+            }
+            Some(_) if !suspends && !self.is_in_transit() => {
+                self.notes.push(Note::normal("SpecChanged", "the job is resumed"));
+                self.enter(Phase::Upgrading);
+                return Next::Again;
+            }
+            _ => {}
+        }
+        let Some(live) = &self.seen.live else { return Next::Look };
+        if let Some(recorded) = recorded {
+            if self.status.job_is(JobState::Cancelling) {
+                return self.await_cancel(recorded.spec.upgrade_mode(), live);
+            }
+            if let Some(next) = self.adopt(recorded) {
+                return next;
+            }
+            if suspends {
+                return self.suspend(recorded);
+            }
+            if self.status.phase() == Phase::RollingBack && self.has_changed(recorded) {
+                self.status.reconciliation_status.state = Some(Phase::Upgrading);
+            }
+        }
+        self.start(live)
+    }
+
+    fn has_changed(&self, recorded: &Recorded) -> bool {
+        self.target().spec.is_suspended()
+            || diff::between(&recorded.spec, &self.target().spec).change > Change::Quiet
+    }
+
+    /// Whether the intent to start is saved, and so the start may have happened.
+    fn is_starting(&self) -> bool {
+        let marked = if self.has_job() {
+            self.status.job_is(JobState::Reconciling)
+        } else {
+            self.status.manager_is(ManagerState::Missing)
+        };
+        marked && self.basis.recorded.is_some()
+    }
+
+    /// Finishes a start that has happened, in this process or another.
+    fn adopt(&mut self, recorded: &Recorded) -> Option<Next> {
+        let is_launched = self.seen.done == Some(Done::Launched);
+        if self.is_session_job() {
+            (self.is_starting() && (is_launched || self.job().is_some())).then_some(())?;
+        } else {
+            let manager = self.seen.manager.as_ref().filter(|it| !it.is_leaving && it.replicas > 0)?;
+            // A restart keeps the generation, so that alone may be the old cluster's. The Java operator saves its
+            // intent without our mark, but also before it creates the Deployment.
+            let is_newer = self
+                .status
+                .reconciliation_status
+                .reconciliation_timestamp
+                .is_some_and(|it| manager.created > it);
+            (manager.generation == self.status.observed_generation && (self.is_starting() || is_newer))
+                .then_some(())?;
+            // If the spec is being mended, perhaps since a child is refused, the cluster is replaced anyway.
+            if !is_launched && !self.has_changed(recorded) {
+                return Some(self.launch());
+            }
+            self.status.job_manager_deployment_status = Some(ManagerState::Deploying);
+        }
+        self.record(recorded.spec.with(Wanted::Running, recorded.spec.upgrade_mode()), recorded.is_first);
+        self.enter(if self.status.phase() == Phase::RollingBack {
+            Phase::RolledBack
+        } else {
+            Phase::Deployed
+        });
+        *self.memory = super::Memory { last_exception: Some(0), ..super::Memory::default() };
+        Some(Next::Again)
+    }
+
+    /// Where the next job's state comes from, unless it is to have none.
+    fn restore_point(&self) -> Restore {
+        let initial = self.target().spec.initial_path().map(String::from);
+        match &self.basis.recorded {
+            Some(recorded) if !recorded.is_first && !self.is_redeploying() => {
+                (recorded.spec.upgrade_mode(), self.status.restore_path().map(String::from))
+            }
+            _ => (initial.as_ref().map_or(UpgradeMode::Stateless, |_| UpgradeMode::Savepoint), initial),
+        }
+    }
+
+    fn suspend(&mut self, recorded: &Recorded) -> Next {
+        let mode = recorded.spec.upgrade_mode();
+        // The JobManager of an ended job stays for a while, to be asked about it. Idle TaskManagers would not go.
+        let manager_stays = mode == UpgradeMode::Savepoint
+            && self.deployed().conf.mode == Mode::Native
+            && self.job().is_some()
+            && self.live_job().is_none();
+        if !manager_stays && let Some(next) = self.tear_down(mode != UpgradeMode::LastState) {
+            return next;
+        }
+        if self.is_starting() {
+            self.set_job_state(JobState::Suspended);
+        }
+        self.record_suspended(recorded);
+        self.enter(Phase::Deployed);
+        self.status.task_manager = None;
+        self.notes.push(Note::normal("Suspended", "the job is suspended"));
+        Next::Again
+    }
+
+    fn record_suspended(&mut self, recorded: &Recorded) {
+        let (mode, path) = self.restore_point();
+        self.status.job_status.upgrade_savepoint_path = path;
+        self.record(self.target().spec.with(Wanted::Suspended, mode), recorded.is_first);
+        self.mark_stable();
+        self.accept_generation();
+    }
+
+    fn stay_suspended(&mut self, recorded: &Recorded) -> Next {
+        self.accept_generation();
+        if diff::between(&recorded.spec, &self.target().spec).change != Change::None {
+            self.record_suspended(recorded);
+        }
+        // Without HA, a JobManager that restarts runs its job again.
+        let runs_again =
+            self.live_job().is_some() || self.seen.manager.as_ref().is_some_and(|it| it.replicas == 0);
+        let removal = if runs_again { self.tear_down(false) } else { self.retire_manager() };
+        removal.unwrap_or_else(|| self.rest())
+    }
+
+    fn start(&mut self, live: &Remains) -> Next {
+        let (target, recorded) = (self.target(), self.basis.recorded.as_ref());
+        let goes_back = self.status.phase() == Phase::RollingBack && self.basis.stable.is_some();
+        // An intent that is saved has already taken a redeployment in, which a stateless job may have too.
+        let is_unchanged =
+            recorded.is_some_and(|it| diff::between(&it.spec, &target.spec).change == Change::None);
+        let is_intended = self.is_starting() && is_unchanged;
+        let is_initial = recorded.is_none_or(|it| it.is_first) || self.is_redeploying();
+        let (mode, mut path) = match self.restore_point() {
+            (UpgradeMode::Stateless, _) => (UpgradeMode::Stateless, None),
+            _ if target.spec.upgrade_mode() == UpgradeMode::Stateless && !is_initial && !is_intended => {
+                (UpgradeMode::Stateless, None)
+            }
+            restore => restore,
+        };
+        let has_forerunner = self.seen.manager.is_some() || live.has_ha_checkpoint();
+        let refusal = match (mode, path.as_deref()) {
+            (UpgradeMode::Stateless, _)
+                if recorded.is_none()
+                    && has_forerunner
+                    && target.spec.upgrade_mode() != UpgradeMode::Stateless =>
+            {
+                return self.hold("RestoreFailed", "a cluster or HA data of this name exists, but no status says how to take over its state; \
+                    set initialSavepointPath, or delete them");
+            }
+            (UpgradeMode::Savepoint, None | Some(LAST_STATE)) => Some("the job's last snapshot is not known"),
+            (UpgradeMode::LastState, _) if !live.has_ha_data() => {
+                Some("the HA data that held the job's state is gone")
+            }
+            _ => None,
+        };
+        if let Some(why) = refusal {
+            return self.hold("RestoreFailed", format!("{why}; {MANUAL}"));
+        }
+        if let Some(next) = self.tear_down(self.has_job() && mode != UpgradeMode::LastState) {
+            return next;
+        }
+        if mode == UpgradeMode::LastState {
+            // With its old job graph there, Flink would recover the old job and ignore the new spec.
+            for ha in &live.ha {
+                let is_graph = |key: &&String| {
+                    ["jobGraph-", "executionPlan-", "application-"].iter().any(|it| key.starts_with(it))
+                };
+                let keys: Vec<_> = ha.keys.iter().filter(is_graph).cloned().collect();
+                if !keys.is_empty() {
+                    return Next::Act(Deed::DropKeys { map: ha.map.clone(), keys });
+                }
+            }
+            path = live.has_ha_checkpoint().then(|| LAST_STATE.to_owned()).or(path);
+        }
+        if is_intended
+            && (!self.has_job()
+                || self.status.job_status.job_id.is_some() && path.as_deref() == self.status.restore_path())
+        {
+            return self.launch();
+        }
+        let spec = recorded.filter(|_| goes_back).map_or(&target.spec, |it| &it.spec);
+        self.record(spec.with(Wanted::Suspended, mode), recorded.is_none_or(|it| it.is_first));
+        self.intend(mode, path);
+        self.enter(if goes_back { Phase::RollingBack } else { Phase::Upgrading });
+        Next::Again
+    }
+
+    fn intend(&mut self, mode: UpgradeMode, path: Option<String>) {
+        self.accept_generation();
+        if !self.is_session_job() {
+            self.status.job_manager_deployment_status = Some(ManagerState::Missing);
+            self.status.cluster_info = None;
+        }
+        let from = match (mode, &path) {
+            (UpgradeMode::LastState, _) => " from its HA data".to_owned(),
+            (_, Some(path)) => format!(" from {path}"),
+            (_, None) => String::new(),
+        };
+        self.notes.push(Note::normal("Submit", format!("it is being started{from}")));
+        if !self.has_job() {
+            return;
+        }
+        // HA data is filed under the job's id. And a submission that is still under way must meet its own id again.
+        let keeps_id = mode == UpgradeMode::LastState || self.is_session_job() && self.is_starting();
+        let kept = self.status.job_status.job_id.clone().filter(|_| keeps_id);
+        let fixed =
+            self.target().conf.text(JOB_ID).filter(|_| !self.is_session_job()).map(str::to_ascii_lowercase);
+        self.status.job_status.job_id = Some(kept.or(fixed).unwrap_or_else(|| self.new_id()));
+        if path.is_none() {
+            self.status.job_status.savepoint_info.last_savepoint = None;
+        }
+        (self.status.job_status.upgrade_savepoint_path, self.status.job_status.start_time) = (path, None);
+        self.set_job_state(JobState::Reconciling);
+    }
+
+    fn launch(&self) -> Next {
+        let has_state =
+            self.basis.recorded.as_ref().is_some_and(|it| it.spec.upgrade_mode() != UpgradeMode::Stateless);
+        let start = Start {
+            job_id: self.status.job_status.job_id.clone(),
+            path: self.status.restore_path().filter(|_| has_state).map(String::from),
+            unique: self.seen.random,
+        };
+        Next::Act(Deed::Launch { stable: self.status.phase() == Phase::RollingBack, start })
+    }
+}

@@ -1,0 +1,315 @@
+//! Ending a job so that the next can start from its state.
+
+use super::{Deed, Done, MANUAL, Next, Note, Planner, Problem, Remains, diff};
+use crate::{
+    api::{JobState, LAST_STATE, ManagerState, Occasion, Phase, Trigger, UpgradeMode, Wanted},
+    config::{
+        effective::Availability,
+        options::{self, SAVEPOINT_DIR},
+        values::millis,
+    },
+    rest::{Ask, Operation},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Change,
+    Rollback,
+    Recovery,
+    Failure,
+    Unhealthy(String),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Way {
+    /// Its state is not wanted.
+    Discard,
+    /// It has ended, or never began, and the status has its restore point.
+    AsRecorded,
+    Savepoint,
+    /// Cancel it, and start from its newest checkpoint.
+    Cancel,
+    /// Remove the cluster, and start from its HA data.
+    KeepHaData,
+    Wait(&'static str),
+    Refuse(&'static str),
+}
+
+impl Planner<'_> {
+    pub(super) fn stop(&mut self, cause: Cause) -> Next {
+        let Some(live) = &self.seen.live else { return Next::Look };
+        if cause == Cause::Change && self.has_snapshot_under_way() {
+            return self.wait_for_progress();
+        }
+        let ended = self.status.job_status.state.filter(|it| it.is_terminal()).unwrap_or(JobState::Finished);
+        let (mode, state) = match self.way(&cause, live) {
+            Way::Wait(until) => {
+                return self.hold(
+                    "UpgradePending",
+                    format!("the job cannot be stopped with its state until {until}"),
+                );
+            }
+            Way::Refuse(why) => {
+                let reason = if cause == Cause::Recovery { "RestoreFailed" } else { "UpgradeFailed" };
+                return self.hold(reason, format!("{why}; {MANUAL}"));
+            }
+            Way::Savepoint => {
+                self.announce(&cause);
+                return self.begin_savepoint_stop();
+            }
+            Way::Discard if self.is_redeploying() => {
+                // Should the request be withdrawn, no older path may be taken for the job's latest.
+                self.status.job_status.upgrade_savepoint_path = Some(LAST_STATE.into());
+                (UpgradeMode::Savepoint, self.live_job().map_or(ended, |_| JobState::Cancelling))
+            }
+            Way::Discard => (UpgradeMode::Stateless, self.live_job().map_or(ended, |_| JobState::Cancelling)),
+            Way::AsRecorded => (self.mode_of_path(), ended),
+            Way::Cancel => (UpgradeMode::Savepoint, JobState::Cancelling),
+            Way::KeepHaData => (UpgradeMode::LastState, JobState::Suspended),
+        };
+        self.announce(&cause);
+        // A restart of what a rollback put in place is of the stable spec again.
+        let goes_back =
+            cause == Cause::Rollback || cause != Cause::Change && self.status.phase() == Phase::RolledBack;
+        self.record_stop(if goes_back { Phase::RollingBack } else { Phase::Upgrading }, mode, state)
+    }
+
+    /// The first row that matches decides.
+    fn way(&self, cause: &Cause, live: &Remains) -> Way {
+        let (new, old, status) = (self.target(), self.deployed(), &self.status);
+        let mode = new.spec.upgrade_mode();
+        let responds = !matches!(cause, Cause::Unhealthy(_));
+        let is_running = responds && self.live_job().is_some() && status.job_is(JobState::Running);
+        let can_save = is_running && self.savepoint_folder().is_some();
+        let can_cancel = responds && self.live_job().is_some() && old.conf.retains_checkpoints();
+        let has_ha_data = !self.is_session_job() && live.has_ha_data();
+        let changes_version = old.conf.version != new.conf.version;
+        let is_down = !self.is_session_job()
+            && (status.manager_is(ManagerState::Missing) || status.manager_is(ManagerState::Error));
+
+        if !self.has_job() || mode == UpgradeMode::Stateless || self.is_redeploying() {
+            let is_clean = !self.has_job()
+                || self.live_job().is_some()
+                || status.job_is_terminal()
+                || self.never_began();
+            return if is_clean || self.is_session_job() || old.conf.availability() != Availability::Elsewhere
+            {
+                Way::Discard
+            } else {
+                Way::Wait(
+                    "it can be cancelled, since its HA data is in ZooKeeper, from where we cannot remove it",
+                )
+            };
+        }
+        if status.job_is_terminal() && (status.job_is(JobState::Canceled) || self.is_ready() || !has_ha_data)
+        {
+            return match status.restore_path() {
+                Some(LAST_STATE) => Way::Refuse("the job has ended, and no checkpoint of it is known"),
+                _ => Way::AsRecorded,
+            };
+        }
+        if status.job_is(JobState::Cancelling) {
+            return Way::Wait("it has been cancelled");
+        }
+        if can_save && (mode == UpgradeMode::Savepoint || changes_version) {
+            return Way::Savepoint;
+        }
+        let may_fall_back =
+            new.conf.get(options::LAST_STATE_FALLBACK) || changes_version || *cause != Cause::Change;
+        if mode == UpgradeMode::LastState || may_fall_back {
+            if let Some(is_coming) = self.lacks_recent_checkpoint().filter(|_| can_save) {
+                return if is_coming {
+                    Way::Wait("its pending checkpoint is complete")
+                } else {
+                    Way::Savepoint
+                };
+            }
+            // Another version of Flink may not read the HA data.
+            let can_use_ha_data = has_ha_data && !changes_version;
+            if can_cancel && (!can_use_ha_data || new.conf.get(options::CANCEL_FOR_LAST_STATE)) {
+                return Way::Cancel;
+            }
+            if can_use_ha_data {
+                return Way::KeepHaData;
+            }
+            if can_save {
+                return Way::Savepoint;
+            }
+        }
+        let recorded_mode = self.basis.recorded.as_ref().map(|it| it.spec.upgrade_mode());
+        if self.never_began() && recorded_mode != Some(UpgradeMode::LastState) && !live.has_ha_checkpoint() {
+            return Way::AsRecorded;
+        }
+        if old.conf.availability() == Availability::Elsewhere && is_down {
+            Way::Refuse("the JobManager is down, and its HA data is in ZooKeeper, which we do not read")
+        } else if is_down && !has_ha_data {
+            Way::Refuse("the JobManager is down, and there is no HA data to restore from")
+        } else if self.is_session_job() && self.is_ready() && self.job().is_none() {
+            Way::Refuse("Job Not Found")
+        } else {
+            Way::Wait("it is running")
+        }
+    }
+
+    /// Whether it is certain that the job of this deployment has not run.
+    fn never_began(&self) -> bool {
+        let was_seen = self.status.is_stable() || self.status.phase() == Phase::RolledBack;
+        let is_unseen = self.status.job_status.start_time.is_none() || !was_seen;
+        is_unseen && self.seen.manager.as_ref().is_some_and(|it| !it.was_available)
+    }
+
+    pub(super) fn is_redeploying(&self) -> bool {
+        self.basis.recorded.as_ref().is_some_and(|it| diff::is_redeploy(&it.spec, &self.target().spec))
+    }
+
+    /// If the newest checkpoint is too old, whether a recent one is under way.
+    fn lacks_recent_checkpoint(&self) -> Option<bool> {
+        let oldest = self.seen.now - millis(self.target().conf.get(options::MAX_CHECKPOINT_AGE)?);
+        let checkpoints = self.seen.answers.as_ref()?.checkpoints.as_ref();
+        let newest = checkpoints
+            .and_then(|it| it.latest.completed.as_ref())
+            .map_or(self.job()?.started, |it| it.trigger_timestamp);
+        let mut pending =
+            checkpoints.iter().flat_map(|it| &it.history).filter(|it| it.status == "IN_PROGRESS");
+        (newest < oldest).then(|| pending.any(|it| it.trigger_timestamp >= oldest))
+    }
+
+    /// The running job's own, which its pods are known to reach.
+    pub(super) fn savepoint_folder(&self) -> Option<String> {
+        self.deployed().conf.text(SAVEPOINT_DIR).or(self.target().conf.text(SAVEPOINT_DIR)).map(String::from)
+    }
+
+    /// A job that began empty and never took a snapshot has no state to lose.
+    fn mode_of_path(&self) -> UpgradeMode {
+        self.status.restore_path().map_or(UpgradeMode::Stateless, |_| UpgradeMode::Savepoint)
+    }
+
+    fn announce(&mut self, cause: &Cause) {
+        self.notes.push(match cause {
+            Cause::Change => {
+                let mut fields = self
+                    .basis
+                    .recorded
+                    .as_ref()
+                    .map(|it| diff::between(&it.spec, &self.target().spec).fields)
+                    .unwrap_or_default();
+                fields.extend(self.target().spec.is_suspended().then(|| "spec.job.state".to_owned()));
+                Note::normal("SpecChanged", format!("these have changed: {}", fields.join(", ")))
+            }
+            Cause::Rollback => Note::warning(
+                "Rollback",
+                "the spec did not become stable in time, so the last stable one is restored",
+            ),
+            Cause::Recovery => Note::warning("RecoverDeployment", "it has vanished, and is started again"),
+            Cause::Failure => Note::warning("RecoverDeployment", "the job has failed, and is started again"),
+            Cause::Unhealthy(why) => {
+                Note::warning("RestartUnhealthyJob", format!("the job is restarted, since {why}"))
+            }
+        });
+    }
+
+    /// From here on the old spec does not run, and `mode` says where its state is.
+    fn record_stop(&mut self, phase: Phase, mode: UpgradeMode, state: JobState) -> Next {
+        if let Some(recorded) = &self.basis.recorded {
+            let is_first = recorded.is_first && self.never_began();
+            self.record(recorded.spec.with(Wanted::Suspended, mode), is_first);
+        }
+        if self.has_job() {
+            self.set_job_state(state);
+            self.status.job_status.savepoint_info.trigger = Trigger::default();
+            self.status.job_status.checkpoint_info.trigger = Trigger::default();
+        } else {
+            self.status.job_manager_deployment_status = Some(ManagerState::Deploying);
+        }
+        self.enter(phase);
+        Next::Again
+    }
+
+    pub(super) fn begin_savepoint_stop(&mut self) -> Next {
+        self.status.job_status.savepoint_info.trigger = self.new_trigger(Occasion::Upgrade, true);
+        self.notes.push(Note::normal("Suspended", "the job is being stopped with a savepoint"));
+        Next::Again
+    }
+
+    /// Sees a stop through once its id is saved, whatever the spec has become: it may already have been sent.
+    pub(super) fn await_savepoint_stop(&mut self) -> Option<Next> {
+        let trigger = self.status.job_status.savepoint_info.trigger.clone();
+        let id = trigger.id().filter(|_| trigger.trigger_type == Some(Occasion::Upgrade))?;
+        let began = trigger.trigger_timestamp.unwrap_or_default();
+        let is_late = self.seen.now.saturating_sub(began)
+            > millis(self.deployed().conf.get(options::CHECKPOINT_TIMEOUT));
+        let failure = match (self.seen.answers.as_ref().and_then(|it| it.savepoint.clone()), self.job()) {
+            (Some(Operation::Done(path)), _) => {
+                self.keep_upgrade_savepoint(&path, &trigger);
+                self.status.job_status.upgrade_savepoint_path = Some(path);
+                return Some(self.record_stop(Phase::Upgrading, UpgradeMode::Savepoint, JobState::Finished));
+            }
+            (Some(Operation::Failed(cause)), _) => cause,
+            (Some(Operation::Unknown), Some(job)) if job.state() == JobState::Running => {
+                let drain = self.object.is_deleting() && self.target().conf.get(options::DRAIN_ON_DELETION);
+                let ask = Ask::Stop {
+                    id: id.into(),
+                    folder: self.savepoint_folder(),
+                    format: trigger.format_type.clone(),
+                    drain,
+                };
+                return Some(Next::Act(Deed::Ask { job: job.id.clone(), ask }));
+            }
+            (Some(Operation::Unknown), _) if self.is_ending() => return Some(self.wait_briefly()),
+            // Flink has forgotten the request, and its statistics have given the savepoint.
+            (Some(Operation::Unknown), Some(_))
+                if self.status.job_is(JobState::Finished) && self.status.restore_path().is_some() =>
+            {
+                return Some(self.record_stop(Phase::Upgrading, UpgradeMode::Savepoint, JobState::Finished));
+            }
+            (Some(Operation::Unknown), _) => "the job is not running any more".to_owned(),
+            (None, _) if self.seen.manager.is_none() && !self.is_session_job() => {
+                "the JobManager has vanished".to_owned()
+            }
+            _ if is_late => "it did not end within execution.checkpointing.timeout".to_owned(),
+            _ => return Some(self.wait_briefly()),
+        };
+        self.status.job_status.savepoint_info.trigger = Trigger::default();
+        Some(Next::Fail(Problem::new(
+            "SavepointError",
+            format!("the job could not be stopped with a savepoint: {failure}"),
+        )))
+    }
+
+    /// Cancels a job that is running, and waits for it.
+    pub(super) fn cancel(&mut self) -> Option<Next> {
+        let job = self.live_job()?;
+        let is_told = job.state() == JobState::Cancelling || self.seen.done == Some(Done::Cancelled);
+        Some(if is_told { self.wait_briefly() } else { Next::Act(Deed::Cancel { job: job.id.clone() }) })
+    }
+
+    /// Sees a cancel through, and records where it leaves the state.
+    pub(super) fn await_cancel(&mut self, mode: UpgradeMode, live: &Remains) -> Next {
+        let (phase, is_unwanted) =
+            (self.status.phase(), mode == UpgradeMode::Stateless || self.is_redeploying());
+        let is_late = self.has_lasted(self.target().conf.get(options::CANCEL_TIMEOUT));
+        let can_be_removed =
+            !self.is_session_job() && self.deployed().conf.availability() != Availability::Elsewhere;
+        let is_lost =
+            self.is_ready() && self.job().is_none() || !self.is_session_job() && self.seen.manager.is_none();
+        match self.job().filter(|job| job.state().is_terminal()) {
+            Some(job) if is_unwanted => self.record_stop(phase, mode, job.state()),
+            Some(job) if self.take_end(job) => self.record_stop(phase, self.mode_of_path(), job.state()),
+            Some(_) => self.wait_briefly(),
+            None if is_unwanted && (is_lost || is_late && can_be_removed) => {
+                self.record_stop(phase, mode, JobState::Canceled)
+            }
+            None if is_lost && live.has_ha_data() => {
+                self.record_stop(phase, UpgradeMode::LastState, JobState::Suspended)
+            }
+            None if is_lost => {
+                self.status.job_status.upgrade_savepoint_path = Some(LAST_STATE.into());
+                self.record_stop(phase, mode, JobState::Canceled)
+            }
+            None if is_late && self.live_job().is_none_or(|job| job.state() == JobState::Cancelling) => {
+                self.hold("UpgradePending", "the job has not ended since it was cancelled")
+            }
+            None => self.cancel().unwrap_or_else(|| self.wait_briefly()),
+        }
+    }
+}

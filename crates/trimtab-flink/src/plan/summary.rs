@@ -1,0 +1,51 @@
+//! The parts of a status that only sum up the rest.
+
+use super::MANUAL;
+use crate::api::{JobState, Kind, Lifecycle, ManagerState, Phase, Status, Workload, spelled};
+
+pub fn summarize(object: &Workload, status: &mut Status) {
+    status.lifecycle_state = Some(lifecycle(object, status));
+    if object.kind != Kind::Deployment {
+        return;
+    }
+    let (is_running, reason, message) = if object.spec.job.is_some() {
+        let state = spelled(status.job_status.state.unwrap_or(JobState::Reconciling));
+        let reason: String = state.chars().take(1).chain(state.to_lowercase().chars().skip(1)).collect();
+        (status.job_is(JobState::Running), reason, format!("the job is {state}"))
+    } else {
+        let state = status.job_manager_deployment_status.unwrap_or(ManagerState::Missing);
+        let reason = match state {
+            ManagerState::Missing => "JobManagerDeploymentMissing",
+            ManagerState::Deploying => "JobManagerIsDeploying",
+            ManagerState::DeployedNotReady => "DeployedNotReady",
+            ManagerState::Ready => "JobManagerReady",
+            ManagerState::Error => "Error",
+        };
+        (state == ManagerState::Ready, reason.to_owned(), format!("the JobManager is {}", spelled(state)))
+    };
+    let mut condition = trimtab::conditions::new(object, "Running", is_running, &reason, &message);
+    condition.observed_generation = status.observed_generation;
+    trimtab::conditions::set(status.conditions.get_or_insert_default(), condition);
+}
+
+fn lifecycle(object: &Workload, status: &Status) -> Lifecycle {
+    let error = status.error.as_deref().unwrap_or_default();
+    let Ok(Some(recorded)) = status.recorded() else {
+        return match () {
+            () if object.is_deleting() => Lifecycle::Deleting,
+            () if error.is_empty() => Lifecycle::Created,
+            () => Lifecycle::Failed,
+        };
+    };
+    let is_down = status.manager_is(ManagerState::Missing) || status.manager_is(ManagerState::Error);
+    match status.phase() {
+        _ if object.is_deleting() => Lifecycle::Deleting,
+        Phase::Upgrading => Lifecycle::Upgrading,
+        Phase::RollingBack => Lifecycle::RollingBack,
+        _ if recorded.spec.is_suspended() => Lifecycle::Suspended,
+        _ if status.job_is(JobState::Failed) || is_down && error.contains(MANUAL) => Lifecycle::Failed,
+        Phase::RolledBack => Lifecycle::RolledBack,
+        Phase::Deployed if status.is_stable() => Lifecycle::Stable,
+        Phase::Deployed => Lifecycle::Deployed,
+    }
+}

@@ -1,0 +1,141 @@
+//! Removing a cluster: before another starts, and when its resource is deleted.
+
+use std::time::Duration;
+
+use super::{Child, Deed, Next, Note, Planner};
+use crate::{
+    api::{JobState, Mode},
+    config::{effective::Availability, options, values::millis},
+};
+
+/// How long a JobManager may take to go by itself before its Deployment, and so its TaskManagers, are deleted.
+const MANAGER_GRACE: Duration = Duration::from_mins(1);
+
+impl Planner<'_> {
+    /// The next step towards nothing being left of the old job or cluster, or `None` once that is so.
+    /// The JobManager goes first, or it would see its TaskManagers die and count that as a failure of the job.
+    pub(super) fn tear_down(&mut self, with_ha_data: bool) -> Option<Next> {
+        if self.is_session_job() {
+            return if self.is_ready() { self.cancel() } else { Some(self.wait_for_progress()) };
+        }
+        let Some(live) = &self.seen.live else { return Some(Next::Look) };
+        let doomed: Vec<Child> = match (&self.seen.manager, &live.task_managers) {
+            (Some(manager), _) if manager.generation.is_none() => {
+                return Some(self.hold(
+                    "Error",
+                    format!(
+                        "the Deployment {} was not made by an operator, so it is left alone",
+                        manager.name
+                    ),
+                ));
+            }
+            (Some(manager), _) if self.deployed().conf.mode == Mode::Native && !manager.is_leaving => {
+                if manager.replicas > 0 {
+                    return Some(Next::Act(Deed::Resize { deployment: manager.as_child(), replicas: 0 }));
+                }
+                if live.manager_pods > 0 && !self.has_torn_for(MANAGER_GRACE) {
+                    Vec::new()
+                } else {
+                    vec![manager.as_child()]
+                }
+            }
+            (Some(manager), _) => vec![manager.as_child()],
+            (None, _) if live.manager_pods > 0 => Vec::new(),
+            (None, Some(task_managers)) => vec![task_managers.as_child()],
+            (None, None) if live.pods > 0 => Vec::new(),
+            (None, None) => {
+                let ha = live.ha.iter().filter(|_| with_ha_data).map(|it| &it.map);
+                Some(live.children.iter().chain(ha).cloned().collect::<Vec<_>>())
+                    .filter(|it| !it.is_empty())?
+            }
+        };
+        let doomed: Vec<_> = doomed.into_iter().filter(|it| !it.is_leaving).collect();
+        Some(if !doomed.is_empty() {
+            Next::Act(Deed::Delete(doomed))
+        } else if self.has_torn_for(self.target().conf.get(options::CLEANUP_TIMEOUT))
+            && !self.is_suspended_for_good()
+        {
+            self.hold("CleanupFailed", "the old cluster is still there, and nothing starts until it has gone")
+        } else {
+            self.wait_briefly()
+        })
+    }
+
+    fn is_suspended_for_good(&self) -> bool {
+        !self.is_in_transit() && !self.object.is_deleting()
+    }
+
+    fn has_torn_for(&self, time: Duration) -> bool {
+        let deleted = self.object.metadata.deletion_timestamp.as_ref().map(|it| it.0.as_millisecond());
+        deleted.map_or_else(|| self.has_lasted(time), |since| self.seen.now - since >= millis(time))
+    }
+
+    pub(super) fn delete(&mut self) -> Next {
+        if self.basis.recorded.is_none() {
+            return Next::Release;
+        }
+        if self.seen.live.is_none() {
+            return Next::Look;
+        }
+        let conf = &self.target().conf;
+        if let Some(next) = if self.has_job() { self.end_job() } else { self.await_session_jobs() } {
+            return next;
+        }
+        if !self.is_session_job()
+            && let Some(next) = self.tear_down(true)
+        {
+            return next;
+        }
+        if conf.availability() == Availability::Elsewhere && !self.is_session_job() {
+            self.notes.push(Note::warning("Cleanup", "whatever HA data is left in ZooKeeper is not removed"));
+        }
+        self.notes.push(Note::normal("Cleanup", "it has been removed"));
+        Next::Release
+    }
+
+    fn end_job(&mut self) -> Option<Next> {
+        if let Some(next) = self.await_savepoint_stop() {
+            return Some(next);
+        }
+        let conf = &self.target().conf;
+        let is_running = self.live_job().is_some() && self.status.job_is(JobState::Running);
+        if is_running && conf.get(options::SAVEPOINT_ON_DELETION) && self.savepoint_folder().is_some() {
+            return Some(self.begin_savepoint_stop());
+        }
+        if !self.is_session_job() {
+            return if self.has_torn_for(conf.get(options::CANCEL_TIMEOUT)) { None } else { self.cancel() };
+        }
+        // A cluster with HA brings its jobs back with it.
+        let may_return =
+            !self.is_ready() && conf.availability() != Availability::None && !self.status.job_is_terminal();
+        self.cancel().or_else(|| {
+            may_return
+                .then(|| self.hold("CleanupFailed", "the job cannot be cancelled until its cluster answers"))
+        })
+    }
+
+    fn await_session_jobs(&mut self) -> Option<Next> {
+        let (conf, managed) = (&self.target().conf, &self.seen.session_jobs);
+        let jobs = self.seen.answers.iter().flat_map(|it| &it.jobs);
+        let running: Vec<_> =
+            jobs.filter(|job| !job.state().is_terminal()).map(|job| job.id.as_str()).collect();
+        if !managed.is_empty() && conf.get(options::BLOCK_ON_SESSION_JOBS) {
+            Some(self.hold(
+                "CleanupFailed",
+                format!("these FlinkSessionJobs must be deleted first: {}", managed.join(", ")),
+            ))
+        } else if !running.is_empty()
+            && conf.get(options::BLOCK_ON_SESSION_JOBS)
+            && conf.get(options::BLOCK_ON_UNMANAGED_JOBS)
+        {
+            Some(
+                self.hold(
+                    "CleanupFailed",
+                    format!("these jobs must be cancelled first: {}", running.join(", ")),
+                ),
+            )
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A spec that is deployed: what change or fault, if any, calls for a restart.
+
+use super::{
+    Deed, Done, Next, Note, Planner,
+    diff::{self, Change},
+    stop::Cause,
+};
+use crate::{
+    api::{JobState, ManagerState, Mode, Phase, Recorded, UpgradeMode, Version, Wanted},
+    config::{effective::Availability, options, values::millis},
+};
+
+impl Planner<'_> {
+    pub(super) fn tend(&mut self, recorded: &Recorded) -> Next {
+        if let Some(next) = self.await_savepoint_stop().or_else(|| self.follow_triggers()) {
+            return next;
+        }
+        if self.is_ending() {
+            return self.wait_briefly();
+        }
+        let diff = diff::between(&recorded.spec, &self.target().spec);
+        let stops = self.target().spec.is_suspended();
+        if diff.change == Change::Scale
+            && !stops
+            && let Some(next) = self.scale(recorded)
+        {
+            return next;
+        }
+        if diff.change > Change::Quiet || stops {
+            return self.stop(Cause::Change);
+        }
+        self.accept_generation();
+        if diff.change == Change::Quiet {
+            self.record_in_place(recorded);
+            return Next::Again;
+        }
+        if let Some(cause) = self.fault(recorded) {
+            return self.stop(cause);
+        }
+        if let Some(next) = self.retire_manager().or_else(|| self.keep_snapshots(recorded)) {
+            return next;
+        }
+        let is_up = if self.has_job() {
+            self.status.job_is(JobState::Running) && self.is_ready()
+        } else {
+            self.is_ready()
+        };
+        if is_up || self.status.job_is_terminal() { self.rest() } else { self.wait_for_progress() }
+    }
+
+    fn record_in_place(&mut self, recorded: &Recorded) {
+        let spec = self.target().spec.with(Wanted::Running, recorded.spec.upgrade_mode());
+        self.rewrite(|this| this.record(spec, recorded.is_first));
+    }
+
+    /// `None` if it takes a restart after all.
+    fn scale(&mut self, recorded: &Recorded) -> Option<Next> {
+        let (old, new) = (self.deployed(), self.target());
+        if self.status.phase() != Phase::Deployed || !new.conf.get(options::SCALE_IN_PLACE) {
+            return None;
+        }
+        if new.conf.mode == Mode::Standalone && !self.is_session_job() {
+            if self.has_job() && !old.conf.is_set_to("scheduler-mode", "reactive") {
+                return None;
+            }
+            let Some(live) = &self.seen.live else { return Some(Next::Look) };
+            let (deployment, replicas) = (live.task_managers.as_ref()?, new.conf.task_managers(&new.spec));
+            if deployment.replicas != replicas {
+                return Some(Next::Act(Deed::Resize { deployment: deployment.as_child(), replicas }));
+            }
+        } else {
+            let parallelism = new.conf.get(options::OVERRIDES);
+            // What a vertex had before its override is not known any more.
+            let removes =
+                old.conf.get(options::OVERRIDES).keys().any(|vertex| !parallelism.contains_key(vertex));
+            let adapts =
+                old.conf.version >= Version(1, 18) && old.conf.is_set_to("jobmanager.scheduler", "adaptive");
+            if removes || !adapts || self.seen.done == Some(Done::NotRescaled) {
+                return None;
+            }
+            if self.seen.done != Some(Done::Rescaled) {
+                return Some(Next::Act(Deed::Rescale { job: self.live_job()?.id.clone(), parallelism }));
+            }
+        }
+        self.record_in_place(recorded);
+        self.accept_generation();
+        self.notes.push(Note::normal("Scaling", "the job is scaled in place"));
+        Some(Next::Again)
+    }
+
+    fn fault(&mut self, recorded: &Recorded) -> Option<Cause> {
+        let (conf, is_stateless) =
+            (&self.target().conf, self.target().spec.upgrade_mode() == UpgradeMode::Stateless);
+        let is_gone = if self.is_session_job() {
+            is_stateless && self.is_ready() && self.job().is_none()
+        } else {
+            self.status.manager_is(ManagerState::Missing) && conf.get(options::RECOVERY)
+        };
+        if self.status.phase() == Phase::RollingBack || self.should_roll_back(recorded) {
+            Some(Cause::Rollback)
+        } else if is_gone && !self.status.job_is_terminal() {
+            Some(Cause::Recovery)
+        } else if self.status.job_is(JobState::Failed) && conf.get(options::RESTART_FAILED) {
+            Some(Cause::Failure)
+        } else {
+            self.judge_health().map(Cause::Unhealthy)
+        }
+    }
+
+    fn should_roll_back(&self, recorded: &Recorded) -> bool {
+        let (conf, Some(stable)) = (&self.target().conf, &self.basis.stable) else { return false };
+        conf.get(options::ROLLBACK)
+            && self.status.phase() == Phase::Deployed
+            && !self.status.is_stable()
+            && self.has_lasted(conf.get(options::READINESS_TIMEOUT))
+            && !stable.spec.is_suspended()
+            && stable.spec.flink_version == recorded.spec.flink_version
+            && !diff::is_redeploy(&stable.spec, &recorded.spec)
+            && !self.is_session_job()
+            && self.deployed().conf.availability() != Availability::Elsewhere
+    }
+
+    /// Removes the JobManager of a job that ended long ago. Its restore point is in the status.
+    pub(super) fn retire_manager(&mut self) -> Option<Next> {
+        let ended = self.status.job_status.update_time.as_ref()?.parse::<i64>().ok()?;
+        let is_due =
+            self.seen.now.saturating_sub(ended) >= millis(self.target().conf.get(options::SHUTDOWN_TTL));
+        let remains = self.seen.manager.is_some()
+            || self.seen.live.as_ref().is_some_and(|it| it.task_managers.is_some());
+        if is_due && remains && self.status.job_is_terminal() { self.tear_down(false) } else { None }
+    }
+}

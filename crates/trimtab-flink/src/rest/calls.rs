@@ -1,0 +1,209 @@
+//! The calls that we make to a JobManager.
+
+use std::time::Duration;
+
+use reqwest::{Method, multipart};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Value, json};
+
+use super::{
+    About, Checkpoint, Checkpoints, Error, Exception, JobDetails, JobSummary, Metric, Operation, Rest,
+    root_cause,
+};
+use crate::api::{Strings, drop_nulls};
+
+const DISPOSAL_POLL: Duration = Duration::from_millis(200);
+
+/// A request for a snapshot. Flink does it once for each id, so it can be sent again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ask {
+    Stop { id: String, folder: Option<String>, format: Option<String>, drain: bool },
+    Savepoint { id: String, folder: Option<String>, format: Option<String> },
+    Checkpoint { id: String, format: Option<String> },
+}
+
+/// The stack trace of an operation that failed.
+fn failure(result: &Value) -> Option<&str> {
+    result
+        .get("failure-cause")
+        .filter(|it| !it.is_null())
+        .map(|cause| cause["stack-trace"].as_str().unwrap_or("it failed"))
+}
+
+fn is_complete(reply: &Value) -> bool {
+    reply["status"]["id"] == "COMPLETED"
+}
+
+impl Rest {
+    async fn post<T: serde::de::DeserializeOwned>(
+        &self,
+        path: &[&str],
+        mut body: Value,
+        timeout: Duration,
+    ) -> Result<T, Error> {
+        drop_nulls(&mut body);
+        self.send(self.request(Method::POST, path, &[]).json(&body).timeout(timeout)).await
+    }
+
+    pub async fn about(&self) -> Result<About, Error> {
+        self.get(&["config"]).await
+    }
+
+    pub async fn jobs(&self) -> Result<Vec<JobSummary>, Error> {
+        #[derive(Deserialize)]
+        struct Overview {
+            jobs: Vec<JobSummary>,
+        }
+        Ok(self.get::<Overview>(&["jobs", "overview"]).await?.jobs)
+    }
+
+    pub async fn task_managers(&self) -> Result<u32, Error> {
+        #[derive(Deserialize)]
+        struct All {
+            taskmanagers: Vec<IgnoredAny>,
+        }
+        Ok(self.get::<All>(&["taskmanagers"]).await?.taskmanagers.len().try_into().unwrap_or(u32::MAX))
+    }
+
+    pub async fn checkpoints(&self, job: &str) -> Result<Checkpoints, Error> {
+        match self.get(&["jobs", job, "checkpoints"]).await {
+            Err(error) if error.mentions("Checkpointing has not been enabled") => Ok(Checkpoints::default()),
+            other => other,
+        }
+    }
+
+    pub async fn exceptions(&self, job: &str) -> Result<Vec<Exception>, Error> {
+        let reply: Value = self.get(&["jobs", job, "exceptions"]).await?;
+        Ok(Vec::deserialize(&reply["exceptionHistory"]["entries"]).unwrap_or_default())
+    }
+
+    /// Why a job failed.
+    pub async fn failure(&self, job: &str) -> Result<Option<String>, Error> {
+        let reply: Value = self.get(&["jobs", job, "execution-result"]).await?;
+        Ok(failure(&reply["job-execution-result"]).map(root_cause))
+    }
+
+    pub async fn details(&self, job: &str) -> Result<JobDetails, Error> {
+        self.get(&["jobs", job]).await
+    }
+
+    /// The named metrics under `scope`, or with no names the names of all.
+    pub async fn metrics(&self, scope: &[&str], names: &[&str]) -> Result<Vec<Metric>, Error> {
+        let names = names.join(",");
+        let query: &[_] = if names.is_empty() { &[] } else { &[("get", names.as_str())] };
+        self.send(self.request(Method::GET, &[scope, &["metrics"]].concat(), query)).await
+    }
+
+    /// A job that is missing or has ended needs no cancelling.
+    pub async fn cancel(&self, job: &str) -> Result<(), Error> {
+        match self
+            .send::<IgnoredAny>(self.request(Method::PATCH, &["jobs", job], &[("mode", "cancel")]))
+            .await
+        {
+            Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn ask(&self, job: &str, ask: &Ask) -> Result<(), Error> {
+        let (path, body) = match ask {
+            Ask::Stop { id, folder, format, drain } => (
+                "stop",
+                json!({"triggerId": id, "targetDirectory": folder, "formatType": format, "drain": drain}),
+            ),
+            Ask::Savepoint { id, folder, format } => (
+                "savepoints",
+                json!({"triggerId": id, "target-directory": folder, "formatType": format, "cancel-job": false}),
+            ),
+            Ask::Checkpoint { id, format } => {
+                ("checkpoints", json!({"triggerId": id, "checkpointType": format}))
+            }
+        };
+        self.post::<IgnoredAny>(&["jobs", job, path], body, self.timeout).await.map(drop)
+    }
+
+    pub async fn operation(&self, job: &str, id: &str, is_savepoint: bool) -> Result<Operation, Error> {
+        let reply: Value =
+            match self.get(&["jobs", job, if is_savepoint { "savepoints" } else { "checkpoints" }, id]).await
+            {
+                Err(error) if error.code() == Some(404) => return Ok(Operation::Unknown),
+                other => other?,
+            };
+        let result = &reply["operation"];
+        let path = match (failure(result), result["checkpointId"].as_i64()) {
+            _ if !is_complete(&reply) => return Ok(Operation::InProgress),
+            (Some(trace), _) => return Ok(Operation::failed(trace)),
+            (None, None) => result["location"].as_str().map(String::from),
+            (None, Some(number)) => match self
+                .get::<Checkpoint>(&["jobs", job, "checkpoints", "details", &number.to_string()])
+                .await
+            {
+                Err(error) if error.code() == Some(404) => None,
+                details => details?.path().map(String::from),
+            },
+        };
+        Ok(path.map_or_else(
+            || Operation::Failed("Flink does not tell where it is stored".into()),
+            Operation::Done,
+        ))
+    }
+
+    /// Deletes a savepoint's files. That they are already gone is success.
+    pub async fn dispose(&self, path: &str) -> Result<(), Error> {
+        let started: Value =
+            self.post(&["savepoint-disposal"], json!({"savepoint-path": path}), self.timeout).await?;
+        let (call, deadline) = (format!("dispose of {path}"), tokio::time::Instant::now() + self.timeout);
+        while tokio::time::Instant::now() < deadline {
+            let reply: Value =
+                self.get(&["savepoint-disposal", started["request-id"].as_str().unwrap_or_default()]).await?;
+            match failure(&reply["operation"]) {
+                _ if !is_complete(&reply) => tokio::time::sleep(DISPOSAL_POLL).await,
+                Some(trace) if !trace.contains("FileNotFoundException") => {
+                    return Err(Error::Refused { call, code: 500, trace: trace.into() });
+                }
+                _ => return Ok(()),
+            }
+        }
+        Err(Error::Unanswered { call, cause: "it has not ended yet".into() })
+    }
+
+    /// Tells the adaptive scheduler the parallelism of these vertices.
+    pub async fn rescale(&self, job: &str, parallelism: &Strings) -> Result<(), Error> {
+        let path = ["jobs", job, "resource-requirements"];
+        let mut wanted: std::collections::BTreeMap<String, Value> = self.get(&path).await?;
+        for (vertex, needs) in &mut wanted {
+            if let Some(target) = parallelism.get(vertex).and_then(|it| it.parse::<i64>().ok()) {
+                // The job goes on with what it has until the new slots are there.
+                let least = needs["parallelism"]["lowerBound"].as_i64().unwrap_or(1).min(target);
+                *needs = json!({"parallelism": {"lowerBound": least, "upperBound": target}});
+            }
+        }
+        self.send::<IgnoredAny>(self.request(Method::PUT, &path, &[]).json(&wanted)).await.map(drop)
+    }
+
+    /// Uploads a jar, runs it with `run` as the request's body, and deletes it. Flink's answer that it already has a
+    /// job of this id is success.
+    pub async fn submit(
+        &self,
+        jar: reqwest::Body,
+        length: u64,
+        run: Value,
+        timeout: Duration,
+    ) -> Result<(), Error> {
+        let part = multipart::Part::stream_with_length(jar, length).file_name("job.jar");
+        let upload = self
+            .request(Method::POST, &["jars", "upload"], &[])
+            .multipart(multipart::Form::new().part("jarfile", part));
+        let uploaded: Value = self.send(upload.timeout(timeout)).await?;
+        let name = uploaded["filename"].as_str().and_then(|it| it.rsplit('/').next()).unwrap_or_default();
+        let ran = self.post::<IgnoredAny>(&["jars", name, "run"], run, timeout).await;
+        if let Err(error) = self.send::<IgnoredAny>(self.request(Method::DELETE, &["jars", name], &[])).await
+        {
+            tracing::warn!(%error, "an uploaded jar stays on its JobManager");
+        }
+        match ran {
+            Err(error) if !error.mentions("DuplicateJobSubmissionException") => Err(error),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,369 @@
+//! The rules for specs. The loop, the webhook and `trimtab check` all ask here, so they agree.
+
+use std::{fmt, time::Duration};
+
+use k8s_openapi::api::core::v1::PodTemplateSpec;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    api::{Job, Kind, Mode, Snapshot, Spec, Strings, UpgradeMode, Version, Workload},
+    config::{
+        self, Conf,
+        effective::{Availability, Effective, Start, amount, measure},
+        file::lost_in_lines,
+        memory::Process,
+        options::{self, CHECKPOINT_DIR, SAVEPOINT_DIR},
+        schedule::Period,
+        values::Bytes,
+    },
+    objects::{LOG_FILES, template},
+};
+
+const MAX_NAME: usize = 45;
+const MAX_KEYS: usize = 2000;
+/// Flink's own bound.
+const MAX_PARALLELISM: i64 = 1 << 15;
+const FORBIDDEN: [&str; 3] =
+    ["kubernetes.namespace", "kubernetes.cluster-id", "high-availability.cluster-id"];
+/// These read files of the process that deploys, which for the Java operator is its own disk.
+const LOCAL_FILES: [&str; 3] =
+    ["kubernetes.pod-template-file", "security.kerberos.krb5-conf.path", "env.hadoop.conf.dir"];
+
+/// A field that cannot work, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Invalid {
+    /// Its path, such as `spec.job.parallelism`. A key of the configuration is spelled out in full.
+    pub field: String,
+    /// What is wrong with it.
+    pub cause: String,
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.field, self.cause)
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+type Checked = Result<(), Invalid>;
+
+pub fn require(holds: bool, field: impl Into<String>, cause: impl Into<String>) -> Checked {
+    if holds { Ok(()) } else { Err(Invalid { field: field.into(), cause: cause.into() }) }
+}
+
+fn key(key: &str) -> String {
+    format!("spec.flinkConfiguration.{key}")
+}
+
+/// Checks `object.spec`, whose configuration is `conf`, as a successor of `before`. `conf` is `None` for a session
+/// job whose cluster is not known, which leaves out the rules that need it.
+pub fn workload(object: &Workload, conf: Option<&Effective>, before: Option<&Spec>) -> Checked {
+    let spec = &object.spec;
+    let own = Conf::flatten(&spec.flink_configuration);
+    require(
+        own.iter().count() <= MAX_KEYS,
+        "spec.flinkConfiguration",
+        format!("has more than {MAX_KEYS} keys"),
+    )?;
+    for forbidden in FORBIDDEN {
+        require(own.text(forbidden).is_none(), key(forbidden), "is set by the operator")?;
+    }
+    if let Some((name, cause)) = options::first_malformed(conf.map_or(&own, |it| &it.conf)) {
+        require(false, key(name), cause)?;
+    }
+    if object.kind == Kind::SessionJob {
+        let cluster = spec.deployment_name.as_deref().unwrap_or_default();
+        require(trimtab::names::is_dns_label(cluster), "spec.deploymentName", "must name a session cluster")?;
+        require(spec.job.is_some(), "spec.job", "is missing")?;
+    } else if let Some(conf) = conf {
+        cluster(object, conf)?;
+    }
+    if let Some(job) = &spec.job {
+        let has_replicas = spec.task_manager.as_ref().is_some_and(|it| it.replicas.is_some());
+        let fits = (1..=MAX_PARALLELISM).contains(&job.parallelism.unwrap_or(0));
+        require(
+            fits || has_replicas,
+            "spec.job.parallelism",
+            format!("must be from 1 to {MAX_PARALLELISM}"),
+        )?;
+        conf.map_or(Ok(()), |conf| state(job, conf).and_then(|()| autoscaler(conf)))?;
+    }
+    before.map_or(Ok(()), |before| change(before, spec))
+}
+
+fn cluster(object: &Workload, conf: &Effective) -> Checked {
+    let (spec, name) = (&object.spec, object.name());
+    let is_label = trimtab::names::is_dns_label(name) && name.starts_with(|c: char| c.is_ascii_lowercase());
+    let rule =
+        format!("must be a lower-case DNS label that starts with a letter, of at most {MAX_NAME} characters");
+    require(is_label && name.len() <= MAX_NAME, "metadata.name", rule)?;
+    require(spec.flink_version.is_some(), "spec.flinkVersion", "is missing")?;
+    let oldest = Version::OLDEST_SUPPORTED;
+    require(conf.version >= oldest, "spec.flinkVersion", format!("must be {oldest} or later"))?;
+    require(
+        spec.service_account.as_ref().is_some_and(|it| !it.is_empty()),
+        "spec.serviceAccount",
+        "is missing",
+    )?;
+    let has_template =
+        spec.ingress.as_ref().is_none_or(|it| it.template.as_ref().is_some_and(|it| !it.is_empty()));
+    require(has_template, "spec.ingress.template", "is missing")?;
+    for file in spec.log_configuration.iter().flat_map(Strings::keys) {
+        let cause = format!("is neither {}", LOG_FILES.join(" nor "));
+        require(LOG_FILES.contains(&file.as_str()), format!("spec.logConfiguration.{file}"), cause)?;
+    }
+    pod_template("spec.podTemplate", &spec.pod_template)?;
+    for process in Process::BOTH {
+        role(spec, process, conf)?;
+    }
+    require(conf.get(options::SLOTS) > 0, key(options::SLOTS.key), "must be at least 1")?;
+    let has_ha = conf.availability() != Availability::None;
+    require(
+        has_ha || conf.get(options::MANAGER_REPLICAS) == 1,
+        "spec.jobManager.replicas",
+        "above 1 needs high availability",
+    )?;
+    require(has_ha || !conf.get(options::ROLLBACK), key(options::ROLLBACK.key), "needs high availability")?;
+    let recovers = conf.get(options::RECOVERY) || !conf.get(options::HEALTH_CHECK);
+    require(recovers, key(options::HEALTH_CHECK.key), format!("needs {}", options::RECOVERY.key))?;
+    local_files(conf)?;
+    file_text(spec, conf)
+}
+
+fn pod_template(field: &str, pod: &Value) -> Checked {
+    // Kubernetes takes a number for a quantity, and the Rust types only a string.
+    fn spell_quantities(value: &mut Value, within: bool) {
+        match value {
+            Value::Number(number) if within => *value = number.to_string().into(),
+            Value::Array(items) => items.iter_mut().for_each(|item| spell_quantities(item, false)),
+            Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| {
+                spell_quantities(
+                    field,
+                    within || ["requests", "limits", "overhead", "sizeLimit", "divisor"].contains(&&**name),
+                );
+            }),
+            _ => {}
+        }
+    }
+    let mut pod = pod.clone();
+    spell_quantities(&mut pod, false);
+    // The error quotes the value, which may be a credential.
+    let error = Option::<PodTemplateSpec>::deserialize(&pod).err().map(|it| it.to_string());
+    let expected = error.as_ref().map(|it| it.rsplit_once("expected ").map_or("another type", |it| it.1));
+    require(
+        error.is_none(),
+        field,
+        format!("is not a pod: one field must be {}", expected.unwrap_or_default()),
+    )
+}
+
+fn role(spec: &Spec, process: Process, conf: &Effective) -> Checked {
+    let field = |rest: &str| format!("{}.{rest}", process.field());
+    if let Some(role) = process.role(spec) {
+        let fits = role.replicas.is_none_or(|it| (1..=MAX_PARALLELISM).contains(&it));
+        require(fits, field("replicas"), format!("must be from 1 to {MAX_PARALLELISM}"))?;
+        pod_template(&field("podTemplate"), &role.pod_template)?;
+        let positive = |resource: &str, text: &str| measure(resource, text).is_some_and(|it| it > 0.0);
+        if let Some(old) = &role.resource {
+            require(old.cpu.is_none_or(|it| it > 0.0), field("resource.cpu"), "must be above zero")?;
+            for (name, text) in [("memory", &old.memory), ("ephemeralStorage", &old.ephemeral_storage)] {
+                let fits = text.as_ref().is_none_or(|text| positive(name, text));
+                require(fits, field(&format!("resource.{name}")), "must be a size above zero, such as 2Gi")?;
+            }
+        }
+        let (requests, limits) =
+            role.resources.as_ref().map_or((None, None), |it| (it.requests.as_ref(), it.limits.as_ref()));
+        for name in requests.into_iter().chain(limits).flat_map(|it| it.keys()) {
+            let [request, limit] = [requests, limits].map(|amounts| amount(amounts, name));
+            for (side, text) in [("requests", &request), ("limits", &limit)] {
+                let fits = text.as_ref().is_none_or(|text| positive(name, text));
+                require(fits, field(&format!("resources.{side}.{name}")), "must be a quantity above zero")?;
+            }
+            let within = request
+                .zip(limit)
+                .is_none_or(|(request, limit)| measure(name, &request) <= measure(name, &limit));
+            require(within, field(&format!("resources.requests.{name}")), "is above its limit")?;
+        }
+    }
+    let has_memory = process.memory(conf).is_some_and(|it| it > Bytes(0));
+    let cause = format!("is missing, and {} is not a size either", process.memory_key("process.size"));
+    require(has_memory, field("resources.requests.memory"), cause)?;
+    for resource in ["cpu", "memory"] {
+        let factor = process.key(&format!("{resource}.limit-factor"));
+        let fits = conf.text(&factor).is_none() || conf.parsed::<f64>(&factor).is_some_and(|it| it >= 1.0);
+        require(fits, key(&factor), "must be a number of at least 1")?;
+    }
+    for name in ["labels", "annotations", "node-selector", "tolerations"].map(|rest| process.key(rest)) {
+        let parses = conf.parsed::<Strings>(&name).is_some()
+            || conf.parsed::<Vec<Strings>>(&name).is_some() && name.ends_with("tolerations");
+        require(parses || conf.text(&name).is_none(), key(&name), "must be pairs such as a:1,b:2")?;
+    }
+    pod_template(&field("podTemplate"), &template::of(spec, process, conf))
+}
+
+fn local_files(conf: &Effective) -> Checked {
+    let remedy = "needs a file on the operator's disk; mount it with a pod template";
+    let ships_keytab = conf.text("security.kerberos.login.keytab").is_some()
+        && !conf.is_set_to("kubernetes.decorator.kerberos-mount.enabled", "false");
+    require(
+        !ships_keytab,
+        key("security.kerberos.login.keytab"),
+        format!("{remedy}, and set kubernetes.decorator.kerberos-mount.enabled to false"),
+    )?;
+    let uploads = "kubernetes.artifacts.local-upload-enabled";
+    require(!conf.is_set_to(uploads, "true"), key(uploads), remedy)?;
+    let is_shipped = |name: &str| {
+        !name.starts_with("security.")
+            || !conf.is_set_to("kubernetes.decorator.kerberos-mount.enabled", "false")
+    };
+    conf.iter().try_for_each(|(name, _)| {
+        require(!(LOCAL_FILES.iter().any(|it| name.starts_with(it)) && is_shipped(name)), key(name), remedy)
+    })
+}
+
+/// Whatever would not reach Flink as it was written is refused.
+fn file_text(spec: &Spec, conf: &Effective) -> Checked {
+    let is_lines = conf.version < Version(2, 0);
+    let lost = |text: &str| lost_in_lines(text).filter(|_| is_lines);
+    if let Some(job) = &spec.job {
+        let args = job.args.iter().flatten().enumerate().map(|(at, arg)| (format!("args[{at}]"), Some(arg)));
+        let named = [
+            ("jarURI", &job.jar_uri),
+            ("entryClass", &job.entry_class),
+            ("initialSavepointPath", &job.initial_savepoint_path),
+        ];
+        for (field, text) in args.chain(named.map(|(field, text)| (field.to_owned(), text.as_ref()))) {
+            let cause = text.and_then(|text| lost(text));
+            require(cause.is_none(), format!("spec.job.{field}"), cause.unwrap_or_default())?;
+        }
+        require(
+            job.jar_uri.is_some() || conf.mode == Mode::Standalone || job.entry_class.is_some(),
+            "spec.job.jarURI",
+            "is missing",
+        )?;
+    }
+    for (name, value) in conf.to_start(spec, &Start::default()).0.iter() {
+        let is_odd = name.is_empty() || name.contains(char::is_whitespace) || lost_in_lines(name).is_some();
+        require(
+            !is_odd,
+            key(&name.escape_debug().to_string()),
+            "is not a key: it is empty, or has a space or a #",
+        )?;
+        // A folded YAML scalar ends in a line break, which changes nothing.
+        let value = value.trim_end_matches('\n');
+        let trimmed =
+            (is_lines && value != value.trim()).then_some("has a space at one end, which Flink 1 drops");
+        let cause = lost(value).or(trimmed);
+        require(cause.is_none(), key(name), cause.unwrap_or_default())?;
+    }
+    Ok(())
+}
+
+fn state(job: &Job, conf: &Effective) -> Checked {
+    let mode = job.upgrade_mode.unwrap_or_default();
+    let needs = |folder: &str| format!("needs {} in the configuration", config::preferred(folder));
+    require(
+        mode == UpgradeMode::Stateless || conf.text(CHECKPOINT_DIR).is_some(),
+        "spec.job.upgradeMode",
+        needs(CHECKPOINT_DIR),
+    )?;
+    let is_periodic =
+        conf.get(options::PERIODIC_SAVEPOINTS).is_some_and(|it| !matches!(it, Period::Every(Duration::ZERO)));
+    let savers = [
+        (mode == UpgradeMode::Savepoint, "spec.job.upgradeMode".to_owned()),
+        (job.savepoint_trigger_nonce.is_some(), "spec.job.savepointTriggerNonce".to_owned()),
+        (is_periodic, key(options::PERIODIC_SAVEPOINTS.key)),
+        (conf.get(options::MAX_CHECKPOINT_AGE).is_some(), key(options::MAX_CHECKPOINT_AGE.key)),
+    ];
+    for (saves, field) in savers {
+        require(!saves || conf.text(SAVEPOINT_DIR).is_some(), field, needs(SAVEPOINT_DIR))?;
+    }
+    let is_id = conf.text(options::JOB_ID).is_none_or(crate::rest::is_id);
+    require(is_id, key(options::JOB_ID), "must be 32 hexadecimal digits")
+}
+
+fn autoscaler(conf: &Effective) -> Checked {
+    if !conf.get(options::AUTOSCALING) {
+        return Ok(());
+    }
+    let target = conf.get(options::TARGET_UTILIZATION);
+    require(
+        target > 0.0 && target <= 1.0,
+        key(options::TARGET_UTILIZATION.key),
+        "must be above 0 and at most 1",
+    )?;
+    for ratio in [options::SCALE_DOWN_FACTOR, options::UTILIZATION_BOUNDARY] {
+        require(conf.get(ratio) <= 1.0, key(ratio.key), "must be from 0 to 1")?;
+    }
+    let (min, max) = (options::MIN_UTILIZATION, options::MAX_UTILIZATION);
+    require(conf.get(min).is_none_or(|it| it <= target), key(min.key), "must not be above the target")?;
+    require(
+        conf.get(max).is_none_or(|it| (target..=1.0).contains(&it)),
+        key(max.key),
+        "must be from the target to 1",
+    )?;
+    let range = 1..=conf.get(options::MAX_PARALLELISM);
+    require(
+        range.contains(&conf.get(options::MIN_PARALLELISM)),
+        key(options::MIN_PARALLELISM.key),
+        "must be from 1 to the maximum",
+    )?;
+    let is_long = conf.get(options::METRICS_WINDOW) >= conf.get(options::RECONCILE_INTERVAL);
+    require(
+        is_long,
+        key(options::METRICS_WINDOW.key),
+        format!("must not be shorter than {}", options::RECONCILE_INTERVAL.key),
+    )
+}
+
+/// `before` is the recorded spec, whose upgrade mode tells how the state is kept now.
+fn change(before: &Spec, spec: &Spec) -> Checked {
+    require(before.job.is_some() == spec.job.is_some(), "spec.job", "cannot be added or removed")?;
+    require(before.mode() == spec.mode(), "spec.mode", "cannot be changed")?;
+    require(before.deployment_name == spec.deployment_name, "spec.deploymentName", "cannot be changed")?;
+    let redeploys = crate::plan::is_redeploy(before, spec);
+    require(
+        !redeploys || spec.initial_path().is_some(),
+        "spec.job.savepointRedeployNonce",
+        "needs initialSavepointPath",
+    )?;
+    let in_ha_data = before.is_suspended() && before.upgrade_mode() == UpgradeMode::LastState;
+    let keeps_it = in_ha_data && spec.upgrade_mode() != UpgradeMode::Stateless && !redeploys;
+    require(
+        !keeps_it || before.flink_version == spec.flink_version,
+        "spec.flinkVersion",
+        "cannot be changed while suspended with last-state",
+    )
+}
+
+/// The cluster that a session job names must have no job of its own.
+pub fn session_cluster(cluster: &Workload) -> Checked {
+    require(
+        cluster.spec.job.is_none(),
+        "spec.deploymentName",
+        format!("names {}, which is not a session cluster", cluster.name()),
+    )
+}
+
+/// `job_exists` is `None` where that cannot be known.
+pub fn snapshot(snapshot: &Snapshot, job_exists: Option<bool>) -> Checked {
+    let spec = &snapshot.spec;
+    require(
+        spec.savepoint.is_some() != spec.checkpoint.is_some(),
+        "spec",
+        "must have exactly one of savepoint and checkpoint",
+    )?;
+    if spec.savepoint.as_ref().is_some_and(|it| it.already_exists == Some(true)) {
+        return require(
+            snapshot.existing_path().is_some(),
+            "spec.savepoint.path",
+            "is needed with alreadyExists",
+        );
+    }
+    let job = spec.job_reference.as_ref().filter(|it| it.kind != Kind::Snapshot && !it.name.is_empty());
+    require(job.is_some(), "spec.jobReference", "must name a FlinkDeployment or a FlinkSessionJob")?;
+    require(job_exists != Some(false), "spec.jobReference", "names a job that does not exist")
+}

@@ -1,0 +1,11 @@
+//! The operator against a real API server with simulated nodes, and a stand-in for Flink.
+//! The tests on real Flink are those of `cargo xtask real-node`.
+#![cfg(test)]
+
+mod admission;
+mod crashes;
+mod deployments;
+mod process;
+mod sessions;
+mod site;
+mod snapshots;

@@ -1,0 +1,209 @@
+//! A stand-in for the JobManagers of a cluster with simulated nodes.
+//!
+//! A JobManager comes up when its pod runs and its ConfigMap exists, and ends with the pod. Its jobs process nothing,
+//! but it keeps account of where each got its state. It writes and reads HA data as Flink does. [`crate::contract`]
+//! holds its REST interface to the real one.
+
+mod flink;
+mod routes;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::{ResourceExt, api::Patch};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
+use trimtab::{Cluster, Event, Key};
+
+use self::flink::{Flink, Manager, Submission};
+pub use self::flink::{Origin, Run};
+use crate::Server;
+
+#[derive(Clone)]
+struct Shared {
+    cluster: Cluster,
+    flink: Arc<Mutex<Flink>>,
+}
+
+/// One HTTP server for all JobManagers, which tells them apart by `Host`. Use it as a proxy. It stops when dropped.
+pub struct StandIn {
+    /// The server.
+    pub server: Server,
+    shared: Shared,
+    _pods: AbortOnDropHandle<()>,
+}
+
+impl StandIn {
+    /// Follows the pods of one namespace.
+    pub async fn start(config: kube::Config, namespace: &str) -> Self {
+        let shared = Shared { cluster: Cluster::builder(config).build().unwrap(), flink: Arc::default() };
+        let pods = shared
+            .cluster
+            .select::<Pod>()
+            .namespace(namespace)
+            .labels("component=jobmanager")
+            .informer()
+            .unwrap();
+        let (serving, following) = (shared.clone(), shared.clone());
+        let server = Server::start(move |request| routes::answer(serving.clone(), request)).await;
+        let follow = tokio::spawn(async move {
+            let (mut events, mut boots) = (pods.subscribe(), HashMap::new());
+            while let Some(event) = events.recv().await {
+                let pod = event.object().decode().unwrap();
+                let (uid, key) =
+                    (pod.uid().unwrap(), Key::new(&pod.namespace().unwrap(), &pod.labels()["app"]));
+                if matches!(event, Event::Deleted(_)) || event.object().is_deleting() {
+                    boots.remove(&uid);
+                    following.flink.lock().shut_down(&key, &uid);
+                } else if json!(pod.status)["phase"] == "Running" {
+                    let boot = following.clone().boot(key, uid.clone());
+                    boots.entry(uid).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(boot)));
+                }
+            }
+        });
+        Self { server, shared, _pods: AbortOnDropHandle::new(follow) }
+    }
+
+    /// Every start so far of the job with this name, oldest first.
+    pub fn runs(&self, name: &str) -> Vec<Run> {
+        self.shared.flink.lock().runs.iter().filter(|run| run.name == name).cloned().collect()
+    }
+
+    /// The savepoints that have been taken and not disposed of.
+    pub fn savepoints(&self) -> Vec<String> {
+        self.shared.flink.lock().stored.keys().filter(|path| path.contains("savepoint-")).cloned().collect()
+    }
+
+    /// Has the JobManager of a cluster take calls and never answer them, or answer again.
+    pub fn freeze(&self, cluster: &str, is_frozen: bool) {
+        let frozen = &mut self.shared.flink.lock().frozen;
+        if is_frozen {
+            frozen.insert(cluster.into())
+        } else {
+            frozen.remove(cluster)
+        };
+    }
+
+    /// Sets the records a second that arrive for the job of this name. Each task of its worker can process ten.
+    pub fn set_load(&self, name: &str, rate: f64) {
+        self.shared.flink.lock().loads.insert(name.into(), rate);
+    }
+
+    /// Makes the running job of this name fail for good.
+    pub async fn fail(&self, name: &str) {
+        let run = self.shared.flink.lock().runs.iter().rposition(|run| run.name == name).unwrap();
+        self.shared.end(run, "FAILED").await;
+    }
+}
+
+fn parse_conf(map: &ConfigMap) -> BTreeMap<String, String> {
+    let files = map.data.as_ref().unwrap();
+    if let Some(lines) = files.get("flink-conf.yaml") {
+        return lines
+            .lines()
+            .filter_map(|line| line.split_once(": "))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
+    }
+    let entries: BTreeMap<String, Value> = serde_saphyr::from_str(&files["config.yaml"]).unwrap();
+    entries
+        .into_iter()
+        .map(|(key, value)| (key, value.as_str().map_or_else(|| value.to_string(), String::from)))
+        .collect()
+}
+
+impl Shared {
+    async fn map(&self, cluster: &Key, name: &str) -> Option<ConfigMap> {
+        self.cluster.select::<ConfigMap>().get(&Key::new(cluster.namespace().unwrap(), name)).await.unwrap()
+    }
+
+    async fn write_ha(&self, cluster: &Key, middle: &str, data: Value) {
+        let (name, writes) = (
+            format!("{}-{middle}-config-map", cluster.name()),
+            self.cluster.writer_without_lease().of::<ConfigMap>(),
+        );
+        let labels = json!({"type": "flink-native-kubernetes", "app": cluster.name()});
+        let metadata = json!({"name": name, "namespace": cluster.namespace(), "labels": labels});
+        if writes.create(&json!({"metadata": metadata, "data": data})).await.is_err() {
+            writes
+                .patch(&Key::new(cluster.namespace().unwrap(), &name), &Patch::Merge(json!({"data": data})))
+                .await
+                .unwrap();
+        }
+    }
+
+    async fn boot(self, cluster: Key, pod: String) {
+        let conf = loop {
+            match self.map(&cluster, &format!("flink-config-{}", cluster.name())).await {
+                Some(map) => break parse_conf(&map),
+                None => tokio::time::sleep(Duration::from_millis(100)).await,
+            }
+        };
+        let get = |key: &str| conf.get(key).cloned();
+        let has_ha =
+            get("high-availability.type").or(get("high-availability")).is_some_and(|it| it == "kubernetes");
+        let mut job = get("pipeline.name").map(|name| Submission {
+            id: get("$internal.pipeline.job-id").unwrap_or_else(|| "0".repeat(32)),
+            name,
+            version: get("test.version").unwrap_or_default(),
+            path: get("execution.state-recovery.path").or(get("execution.savepoint.path")),
+            in_ha_data: None,
+            hangs: conf.contains_key("test.hangs"),
+        });
+        if let Some(job) = job.as_mut().filter(|_| has_ha) {
+            let data = async |middle: &str| {
+                self.map(&cluster, &format!("{}-{middle}-config-map", cluster.name()))
+                    .await
+                    .and_then(|it| it.data)
+            };
+            // A job graph that is there is recovered, whatever the configuration says.
+            if let Some((key, version)) =
+                data("cluster").await.into_iter().flatten().find(|it| it.0.starts_with("jobGraph-"))
+            {
+                (job.id, job.version) = (key["jobGraph-".len()..].into(), version);
+            }
+            job.in_ha_data = data(&job.id).await.and_then(|mut it| it.remove("checkpointID-1"));
+        }
+        let version =
+            get("$internal.flink.version").unwrap_or_default().replace('_', ".").replace('v', "") + ".0";
+        let mut manager = Manager { pod, has_ha, version, is_up: false, ..Manager::default() };
+        let run = job.map(|job| {
+            let mut flink = self.flink.lock();
+            let run = flink.start(&cluster, job);
+            manager.runs.push(run);
+            flink.runs[run].clone()
+        });
+        self.flink.lock().managers.insert(cluster.clone(), manager);
+        if let Some(run) = run.filter(|run| has_ha && !run.has_ended()) {
+            self.write_ha(&cluster, "cluster", json!({format!("jobGraph-{}", run.id): run.version})).await;
+            self.write_ha(&cluster, &run.id, json!({"checkpointID-1": run.checkpoint.or(run.restored)}))
+                .await;
+        }
+        self.flink.lock().managers.entry(cluster).and_modify(|it| it.is_up = true);
+    }
+
+    /// Ends a job. Flink then removes its HA data.
+    async fn end(&self, run: usize, state: &'static str) {
+        let (ended, has_ha) = {
+            let mut flink = self.flink.lock();
+            flink.runs[run].state = state;
+            (
+                flink.runs[run].clone(),
+                flink.managers.get(&flink.runs[run].cluster).is_some_and(|it| it.has_ha),
+            )
+        };
+        if has_ha {
+            let map = Key::new(
+                ended.cluster.namespace().unwrap(),
+                &format!("{}-{}-config-map", ended.cluster.name(), ended.id),
+            );
+            self.cluster.writer_without_lease().of::<ConfigMap>().delete(&map).await.unwrap();
+            self.write_ha(&ended.cluster, "cluster", json!({format!("jobGraph-{}", ended.id): null})).await;
+        }
+    }
+}

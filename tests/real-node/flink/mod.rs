@@ -1,0 +1,6 @@
+//! The operator with real Flink. Only the first test is short enough for CI; `--all` runs the rest.
+
+mod applications;
+mod sessions;
+mod site;
+mod takeover;

@@ -1,0 +1,246 @@
+//! A namespace in which Flink can run, and a record of what its jobs print.
+
+use std::{
+    fs,
+    ops::Deref,
+    os::unix::fs::PermissionsExt,
+    process::{Child, Command, Stdio},
+    sync::Arc,
+    time::Duration,
+};
+
+use flink_rig::{Setup, User, with};
+use futures::{AsyncBufReadExt, StreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, Config, ResourceExt,
+    api::{ListParams, LogParams},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use trimtab_testkit::eventually_within;
+
+use crate::rig::{Rig, from_xtask, image};
+
+pub const APP: &str = "FlinkDeployment/app";
+pub const PATIENCE: Duration = Duration::from_mins(3);
+
+/// A process that ends with this value.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The numbers that each TaskManager has printed, by the pod's uid, oldest pod first.
+type Counts = Arc<Mutex<Vec<(String, Vec<u64>)>>>;
+
+pub struct Site {
+    pub rig: Rig,
+    pub setup: Setup,
+    user: User,
+    counts: Counts,
+    _held: (Process, JoinSet<()>),
+}
+
+impl Deref for Site {
+    type Target = User;
+
+    fn deref(&self) -> &User {
+        &self.user
+    }
+}
+
+impl Site {
+    pub async fn new() -> Self {
+        let (rig, kubeconfig) = (Rig::new().await, from_xtask("TRIMTAB_NODE_KUBECONFIG"));
+        let user = User { client: rig.client.clone(), namespace: rig.namespace.clone(), patience: PATIENCE };
+        rig.kubectl(&format!(
+            "create rolebinding flink --clusterrole edit --serviceaccount {}:default",
+            rig.namespace
+        ));
+        let folder = from_xtask("TRIMTAB_NODE_DATA").join(&rig.namespace);
+        fs::create_dir(&folder)
+            .and_then(|()| fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)))
+            .unwrap();
+
+        let mut config = Config::from_custom_kubeconfig(
+            Kubeconfig::read_from(&kubeconfig).unwrap(),
+            &KubeConfigOptions::default(),
+        )
+        .await
+        .unwrap();
+        config.auth_info.token = Some(flink_rig::install(&user).await.into());
+        let mut scheduler = Command::new("kube-scheduler");
+        scheduler
+            .args(["--secure-port=0", "--leader-elect=false", "--kubeconfig"])
+            .arg(kubeconfig)
+            .stderr(Stdio::null());
+        let (counts, mut tasks) = (Counts::default(), JoinSet::new());
+        tasks.spawn(follow(rig.pods.clone(), counts.clone()));
+        let site = Self {
+            setup: Setup::new(config, &rig.namespace),
+            _held: (Process(scheduler.spawn().unwrap()), tasks),
+            rig,
+            user,
+            counts,
+        };
+        site.configure(json!({}));
+        site
+    }
+
+    /// The JVMs need the CPU more than the operator does.
+    pub fn configure(&self, keys: Value) {
+        self.setup.configure(with(
+            json!({"reconcile.interval": "2 s", "observer.progress-check.interval": "1 s"}),
+            keys,
+        ));
+    }
+
+    /// A session cluster of `version`, as small as Flink will go.
+    pub fn session(&self, version: &str) -> Value {
+        let size =
+            json!({"resources": {"requests": {"cpu": "100m", "memory": "448Mi"}, "limits": {"cpu": 2}}});
+        let data = json!({"name": "data", "hostPath": {"path": from_xtask("TRIMTAB_NODE_DATA").join(&self.namespace)}});
+        let container =
+            json!({"name": "flink-main-container", "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
+        json!({
+            "image": image(&format!("flink-{version}")),
+            "flinkVersion": format!("v{}", version.replace('.', "_")),
+            "serviceAccount": "default",
+            "jobManager": size,
+            "taskManager": size,
+            "podTemplate": {"spec": {"containers": [container], "volumes": [data]}},
+            "flinkConfiguration": {
+                "execution.checkpointing.interval": "1s",
+                "state.checkpoints.dir": "file:///data/checkpoints",
+                "state.savepoints.dir": "file:///data/savepoints",
+                "metrics.fetcher.update-interval": "1000",
+                "jobmanager.memory.jvm-metaspace.size": "128m",
+                "jobmanager.memory.jvm-overhead.min": "96m",
+                "jobmanager.memory.off-heap.size": "64m",
+                "taskmanager.memory.jvm-metaspace.size": "128m",
+                "taskmanager.memory.jvm-overhead.min": "96m",
+                "taskmanager.memory.framework.heap.size": "64m",
+                "taskmanager.memory.framework.off-heap.size": "32m",
+                "taskmanager.memory.managed.size": "0",
+                "taskmanager.memory.network.min": "16m",
+            },
+        })
+    }
+
+    /// The job that checks its own state, with HA.
+    pub fn counter(&self, version: &str) -> Value {
+        let ha = json!({
+            "high-availability.type": "kubernetes",
+            "high-availability.storageDir": "file:///data/ha",
+            "high-availability.kubernetes.leader-election.lease-duration": "8 s",
+            "high-availability.kubernetes.leader-election.renew-deadline": "7 s",
+            "high-availability.kubernetes.leader-election.retry-period": "1 s",
+        });
+        let job = json!({"jarURI": "local:///opt/flink/examples/jobs.jar", "entryClass": "Counter", "parallelism": 1, "upgradeMode": "savepoint"});
+        with(self.session(version), json!({"job": job, "flinkConfiguration": ha}))
+    }
+
+    pub fn counts(&self) -> Vec<Vec<u64>> {
+        self.counts.lock().iter().map(|it| it.1.clone()).filter(|it| !it.is_empty()).collect()
+    }
+
+    pub async fn runs_on(&self, state: &str, earlier: &[Vec<u64>]) -> Vec<Vec<u64>> {
+        self.until_state(APP, state).await;
+        self.counted_on(earlier).await
+    }
+
+    /// Waits until the job has counted far enough for a checkpoint, in one more run than `earlier`. Returns its runs,
+    /// of which each begins in a new pod, or where the count does not follow on.
+    pub async fn counted_on(&self, earlier: &[Vec<u64>]) -> Vec<Vec<u64>> {
+        eventually_within(PATIENCE, "the job to count", || async {
+            let runs: Vec<Vec<_>> =
+                self.counts().iter().flat_map(|it| it.chunk_by(|a, b| a + 1 == *b).map(Into::into)).collect();
+            if runs.len() > earlier.len() && runs.last().unwrap().len() >= 15 {
+                Ok(runs)
+            } else {
+                Err(format!("{runs:?}"))
+            }
+        })
+        .await
+    }
+
+    /// Makes a change, and checks that the count goes on with the very next number.
+    pub async fn goes_on_exactly(&self, runs: &mut Vec<Vec<u64>>, state: &str, change: Value) {
+        self.change(APP, change).await;
+        let earlier = runs.len();
+        *runs = self.runs_on(state, runs).await;
+        assert_follows(runs, earlier, true);
+    }
+
+    /// The JobManager's output.
+    pub async fn manager_log(&self, cluster: &str) -> String {
+        let pods = self.list("Pod", &format!("app={cluster},component=jobmanager")).await;
+        self.rig.log(pods[0]["metadata"]["name"].as_str().unwrap()).await
+    }
+}
+
+/// After a savepoint the count goes on with the next number. After a checkpoint it repeats the few since, and the job
+/// itself fails unless its state agrees.
+#[track_caller]
+pub fn assert_follows(runs: &[Vec<u64>], earlier: usize, is_exact: bool) {
+    let (before, first) = (&runs[earlier - 1], runs[earlier][0]);
+    let next = before.last().unwrap() + 1;
+    assert!(
+        runs.len() == earlier + 1
+            && if is_exact { first == next } else { before[0] < first && first <= next },
+        "{runs:?}"
+    );
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("{}", self.rig.kubectl("get pods,flinkdeployments,flinksessionjobs"));
+            for pod in
+                self.rig.kubectl("get pods --field-selector status.phase=Running --output name").lines()
+            {
+                println!("{pod}:\n{}", self.rig.kubectl(&format!("logs --tail=60 {pod}")));
+            }
+        }
+        // No operator is left to remove the finalizers.
+        for object in self.rig.kubectl("get flinkdeployments,flinksessionjobs --output name").lines() {
+            self.rig.kubectl(&format!(
+                r#"patch {object} --type merge --patch {{"metadata":{{"finalizers":null}}}}"#
+            ));
+        }
+        self.rig.kubectl("delete deployments --all --wait=false");
+    }
+}
+
+async fn follow(pods: Api<Pod>, counts: Counts) {
+    let (running, mut readers) = (
+        ListParams::default().labels("component=taskmanager").fields("status.phase=Running"),
+        JoinSet::new(),
+    );
+    loop {
+        for pod in pods.list(&running).await.unwrap() {
+            let (uid, counts, params) =
+                (pod.uid().unwrap(), counts.clone(), LogParams { follow: true, ..LogParams::default() });
+            if counts.lock().iter().all(|it| it.0 != uid)
+                && let Ok(log) = pods.log_stream(&pod.name_any(), &params).await
+            {
+                let place = counts.lock().len();
+                counts.lock().push((uid, Vec::new()));
+                readers.spawn(log.lines().for_each(move |line| {
+                    counts.lock()[place]
+                        .1
+                        .extend(line.ok().and_then(|it| it.strip_prefix("count=")?.parse::<u64>().ok()));
+                    std::future::ready(())
+                }));
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}

@@ -1,0 +1,94 @@
+//! From the real Java operator to ours, and back.
+
+use std::{fs, process::Command};
+
+use flink_rig::with;
+use serde_json::{Value, json};
+
+use super::site::{APP, Process, Site, assert_follows};
+use crate::rig::{from_xtask, output};
+
+fn java(site: &Site) -> Process {
+    let folder = from_xtask("TRIMTAB_NODE_DATA").join(&site.namespace);
+    let keys = [
+        &format!("kubernetes.operator.watched.namespaces: {}", site.namespace),
+        "kubernetes.operator.reconcile.interval: 3 s",
+        "kubernetes.operator.observer.progress-check.interval: 2 s",
+        "kubernetes.operator.observer.rest-ready.delay: 1 s",
+        "kubernetes.operator.health.probe.enabled: false",
+        "env.java.opts.all: --add-opens=java.base/java.lang=ALL-UNNAMED --add-opens=java.base/java.util=ALL-UNNAMED",
+    ];
+    fs::write(folder.join("flink-conf.yaml"), keys.join("\n")).unwrap();
+    let log = fs::File::create(from_xtask("TRIMTAB_NODE_LOGS").join("java-operator.log")).unwrap();
+    let mut run = Command::new(from_xtask("TRIMTAB_JAVA_OPERATOR").join("run"));
+    run.arg("-XX:TieredStopAtLevel=1")
+        .env("FLINK_CONF_DIR", folder)
+        .stdout(log.try_clone().unwrap())
+        .stderr(log);
+    Process(run.spawn().unwrap())
+}
+
+/// That release has no `observedGeneration`.
+async fn until_java_runs(site: &Site, nonce: i64) {
+    let runs = |it: &Value| {
+        let stable = it["status"]["reconciliationStatus"]["lastStableSpec"].as_str().unwrap_or_default();
+        it["status"]["jobStatus"]["state"] == "RUNNING"
+            && stable.contains(&format!("\"restartNonce\":{nonce}"))
+    };
+    site.until(APP, "to be run by the Java operator", runs).await;
+}
+
+#[tokio::test]
+#[ignore = "takes minutes"]
+async fn a_deployment_of_the_java_operator_is_taken_over_untouched_and_can_be_given_back() {
+    let site = Site::new().await;
+    let mut kubectl = Command::new("kubectl");
+    kubectl.arg("--kubeconfig").arg(from_xtask("TRIMTAB_NODE_KUBECONFIG")).args([
+        "apply",
+        "--server-side",
+        "--force-conflicts",
+        "--field-manager=test",
+        "-f",
+    ]);
+    output(kubectl.arg(from_xtask("TRIMTAB_JAVA_OPERATOR").join("crds")));
+    let theirs = java(&site);
+    // It knows no version after 1.18, and no `resources`.
+    let size = json!({"resources": null, "resource": {"cpu": 0.1, "memory": "448m"}});
+    let keys = json!({"kubernetes.jobmanager.cpu.limit-factor": "20", "kubernetes.taskmanager.cpu.limit-factor": "20"});
+    let log = "rootLogger.level = INFO\nrootLogger.appenderRef.out.ref = out\nappender.out.name = out\nappender.out.type = Console";
+    let older = json!({
+        "flinkVersion": "v1_18", "restartNonce": 1, "jobManager": size, "taskManager": size, "flinkConfiguration": keys,
+        "logConfiguration": {"log4j-console.properties": log}, "ingress": {"template": "{{name}}.example.com"},
+    });
+    site.create(APP, json!({"spec": with(site.counter("1.20"), older)})).await;
+    until_java_runs(&site, 1).await;
+    site.change(APP, json!({"restartNonce": 2})).await;
+    until_java_runs(&site, 2).await;
+    drop(theirs);
+
+    let cluster = trimtab::Cluster::builder(site.setup.config.clone()).build().unwrap();
+    let manager = trimtab::Manager::builder("trimtab", &cluster).election(None).build().unwrap();
+    let refusal = site.setup.flink.clone().add_to(&manager).await.unwrap_err().to_string();
+    assert!(refusal.contains("would drop a job's restore path"), "{refusal}");
+    flink_rig::install(&site).await;
+
+    let children = async || (site.footprint("app").await, site.get("Ingress/app").await);
+    let (before, recorded) = (children().await, site.get(APP).await["status"]["reconciliationStatus"].take());
+    let ours = site.setup.start().await;
+    let mut runs = site.runs_on("STABLE", &[Vec::new()]).await;
+    let passed = r#"controller_runtime_reconcile_time_seconds_count{controller="flinkdeployments"} 3"#;
+    trimtab_testkit::eventually("three passes", || async { ours.probe("/metrics").await.1.contains(passed) })
+        .await;
+    assert_eq!(
+        (children().await, site.get(APP).await["status"]["reconciliationStatus"].take()),
+        (before, recorded)
+    );
+
+    site.goes_on_exactly(&mut runs, "STABLE", json!({"restartNonce": 3})).await;
+    drop(ours);
+    let _theirs = java(&site);
+    site.change(APP, json!({"restartNonce": 4})).await;
+    until_java_runs(&site, 4).await;
+    let earlier = runs.len();
+    assert_follows(&site.counted_on(&runs).await, earlier, true);
+}
