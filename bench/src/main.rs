@@ -28,7 +28,7 @@ struct Options {
     /// What to measure.
     #[arg(value_enum, default_values = ["cache", "reads", "controller", "tenancy", "scheduler", "scheduler-core", "lending"])]
     scenarios: Vec<Scenario>,
-    /// How many pods, and how many custom resources. The trees of namespaces are scaled by it too.
+    /// How many pods, and how many custom resources. The trees of namespaces and the fleet are scaled by it too.
     #[arg(long, default_value_t = 10_000, value_parser = count(100, 100_000))]
     objects: usize,
     /// How many times each figure is measured.
@@ -72,6 +72,8 @@ enum Scenario {
     SchedulerCore,
     /// Short jobs replayed through the core, with lending off and on.
     Lending,
+    /// One hub following the heartbeats of 1,000 members, at its default periods. This is slow.
+    Fleet,
 }
 
 impl Scenario {
@@ -83,7 +85,7 @@ impl Scenario {
             Self::Reads => &[Rust("--bin=bench-reads"), Go("./pods")],
             Self::Controller => &[Rust("--bin=bench-controller"), Go("./controller")],
             Self::Churn => &[POD_CACHE],
-            Self::Tenancy | Self::LargeTenancy | Self::Scheduler => &[Rust("--bin=trimtab")],
+            Self::Tenancy | Self::LargeTenancy | Self::Scheduler | Self::Fleet => &[Rust("--bin=trimtab")],
             Self::SchedulerCore | Self::Lending => &[],
         }
     }
@@ -128,6 +130,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Scheduler => scheduling::scheduling(&options, &programs).await,
             Scenario::SchedulerCore => scheduling::core(&options),
             Scenario::Lending => scheduling::lending(),
+            Scenario::Fleet => on(Server::start(None).await?, |bench| Box::pin(bench.fleet())).await,
         };
         println!("{}", text?);
     }

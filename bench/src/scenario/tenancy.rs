@@ -2,20 +2,17 @@
 //!
 //! It runs at two sizes, to show how cost grows. What each phase needs is worked out from the tree's shape.
 
-use std::{collections::BTreeMap, fmt::Write, ops::Range, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, fmt::Write, ops::Range, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use http::{Method, Request};
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::{Api, api::ListParams};
 use serde_json::{Value, json};
-use tokio::{
-    process::Command,
-    time::{Instant, sleep},
-};
-use trimtab_testkit::{AuditEntry, FaultProxy, Match, write_kubeconfig};
+use tokio::time::sleep;
+use trimtab_testkit::{AuditEntry, FaultProxy, Match};
 
-use super::{Bench, free_address, http_get};
+use super::{Bench, free_address, http_get, wait};
 use crate::{
     contestant::{Contestant, Entrant},
     report::verdict,
@@ -33,8 +30,6 @@ const HNC: &str = "/apis/hnc.x-k8s.io/v1alpha2";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const FAN_OUT: usize = 8;
 const ALLOWED_EXCESS_PERCENT: usize = 5;
-/// The longest wait for one step of a phase.
-const PATIENCE: Duration = Duration::from_mins(10);
 /// A phase is over after this long without a write. No status is put off for longer once changes stop.
 const QUIET: Duration = Duration::from_secs(2);
 
@@ -89,7 +84,7 @@ struct Mark {
 
 impl Bench<'_> {
     pub async fn tenancy(&self, tree: Tree) -> Result<String> {
-        let kubeconfig = self.install_tenancy().await?;
+        let kubeconfig = self.install("tenancy").await?;
         let (probes, webhooks) = (free_address()?, free_address()?);
         let addresses = format!(
             "--probe-address={probes} --console-address=127.0.0.1:0 \
@@ -127,25 +122,6 @@ impl Bench<'_> {
         self.check_copies(tree).await?;
         writeln!(text, "\n`hns tree` drew it in {} requests.", self.draw(tree).await?)?;
         Ok(text)
-    }
-
-    /// Returns the kubeconfig of the account that `install` makes.
-    async fn install_tenancy(&self) -> Result<PathBuf> {
-        let plane = &self.server.plane;
-        self.command(&["install", "--components=tenancy"], plane.config()).await?;
-        let token = plane.token("trimtab-system", "trimtab", Duration::from_hours(24)).await?;
-        let path = plane.dir().join("trimtab.kubeconfig");
-        write_kubeconfig(&plane.config_for_token(&token), &path)?;
-        Ok(path)
-    }
-
-    async fn command(&self, arguments: &[&str], config: kube::Config) -> Result<String> {
-        let path = self.server.plane.dir().join("command.kubeconfig");
-        write_kubeconfig(&config, &path)?;
-        let mut command = Command::new(self.programs.path(TRIMTAB.program));
-        let output = command.args(arguments).env_clear().env("KUBECONFIG", path).output().await?;
-        ensure!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(String::from_utf8(output.stdout)?)
     }
 
     /// Makes each level's anchors as fast as the server takes them, once the level above is ready.
@@ -266,15 +242,6 @@ impl Bench<'_> {
         ensure!(drawn == tree.namespaces, "`hns tree` drew {drawn} namespaces");
         Ok(proxy.count(&Match::any()))
     }
-}
-
-async fn wait(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds().await.with_context(|| format!("wait for {what}"))? {
-        ensure!(Instant::now() < deadline, "waited {PATIENCE:?} for {what}");
-        sleep(Duration::from_millis(100)).await;
-    }
-    Ok(())
 }
 
 #[cfg(test)]

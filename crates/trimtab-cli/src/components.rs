@@ -20,7 +20,7 @@ use trimtab_tenancy::{
     install,
 };
 
-use crate::flags::Home;
+use crate::{flags::Home, fleet};
 
 /// The service account, and the start of the names of roles and Leases.
 pub const PROGRAM: &str = "trimtab";
@@ -30,6 +30,8 @@ pub enum Component {
     Tenancy,
     Scheduler,
     Flink,
+    FleetHub,
+    FleetAgent,
 }
 
 /// What a component needs from a cluster.
@@ -49,14 +51,22 @@ pub struct Needs {
 }
 
 impl Component {
-    pub const ALL: [Self; 3] = [Self::Tenancy, Self::Scheduler, Self::Flink];
+    pub const ALL: [Self; 5] =
+        [Self::Tenancy, Self::Scheduler, Self::Flink, Self::FleetHub, Self::FleetAgent];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Tenancy => "tenancy",
             Self::Scheduler => "scheduler",
             Self::Flink => "flink",
+            Self::FleetHub => "fleet-hub",
+            Self::FleetAgent => "fleet-agent",
         }
+    }
+
+    /// Those of the fleet have no webhooks, and no demo.
+    pub fn is_of_fleet(self) -> bool {
+        matches!(self, Self::FleetHub | Self::FleetAgent)
     }
 
     /// The name of its roles, their bindings and its Lease.
@@ -107,6 +117,8 @@ impl Component {
                 }
             }
             Self::Flink => crate::flink::needs(choices.flink_namespaces.as_deref()),
+            Self::FleetHub => fleet::hub_needs(),
+            Self::FleetAgent => fleet::agent_needs(),
         }
     }
 
@@ -136,9 +148,12 @@ impl Component {
         manager: &Manager,
         home: &Home,
         options: &RunOptions,
+        company: fleet::Company,
     ) -> Result<Option<HttpApi>> {
         match self {
             Self::Flink => Ok(options.flink.open().await?.add_to(manager).await.map(|()| None)?),
+            Self::FleetHub => Ok(options.fleet.hub()?.add_to(manager).await.map(|()| None)?),
+            Self::FleetAgent => Ok(options.fleet.agent(company)?.add_to(manager).await.map(|()| None)?),
             Self::Tenancy => Ok(options.tenancy().add_to(manager).await.map(|()| None)?),
             Self::Scheduler => {
                 let mut scheduler = Scheduler::new()
@@ -157,8 +172,9 @@ impl Component {
     pub async fn is_consulted(self, cluster: &Cluster, home: &Home) -> Result<()> {
         let writer = cluster.writer_without_lease();
         let rehearsal = match self {
-            // They fail closed, and the loop applies the same rules, so nothing depends on their being called.
-            Self::Flink => return Ok(()),
+            // The fleet has none. Flink's fail closed, and the loop applies the same rules, so nothing
+            // depends on their being called.
+            Self::Flink | Self::FleetHub | Self::FleetAgent => return Ok(()),
             Self::Tenancy => {
                 writer.of::<HncConfiguration>().dry_run().delete(&Key::cluster_scoped(names::CONFIG)).await
             }
@@ -180,6 +196,8 @@ impl Component {
             Self::Tenancy => Ok(install::uninstall(cluster, namespace).await?),
             Self::Scheduler => Ok(trimtab_scheduler::install::uninstall(cluster).await?),
             Self::Flink => Ok(trimtab_flink::install::uninstall(cluster).await?),
+            Self::FleetHub => Ok(trimtab_fleet::install::uninstall_hub(cluster).await?),
+            Self::FleetAgent => Ok(()),
         }
     }
 }
@@ -249,11 +267,14 @@ pub struct RunOptions {
     scheduler_fault_injection: bool,
     #[command(flatten)]
     pub flink: crate::flink::Options,
+    #[command(flatten)]
+    pub fleet: fleet::Options,
 }
 
 impl RunOptions {
     /// Finds the values that cannot work, without touching a cluster.
     pub fn check(&self) -> Result<()> {
+        self.fleet.check()?;
         Ok(self.tenancy().check()?)
     }
 

@@ -168,7 +168,7 @@ impl Connection {
         )
     }
 
-    async fn config(&self) -> Result<Config> {
+    pub async fn config(&self) -> Result<Config> {
         let files = self.files()?;
         if files.is_empty() && self.server.is_none() {
             let mut config =

@@ -20,6 +20,10 @@ pub struct Home {
 }
 
 impl Home {
+    pub fn in_namespace(namespace: &str) -> Self {
+        Self { namespace: namespace.into(), scheduler_config_namespace: None, publish_idle_cpus: false }
+    }
+
     pub fn config_namespace(&self) -> &str {
         self.scheduler_config_namespace.as_ref().unwrap_or(&self.namespace)
     }

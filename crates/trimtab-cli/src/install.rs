@@ -28,7 +28,7 @@ const AS_ADMINISTRATOR: &str = "pass the --kubeconfig of a cluster administrator
 
 #[derive(Args)]
 pub struct Install {
-    /// The components to install, with commas between them: tenancy, scheduler, flink
+    /// The components to install, with commas between them: tenancy, scheduler, flink, fleet-hub, fleet-agent
     #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
     components: String,
     /// Print the objects as YAML, and touch no cluster
@@ -53,13 +53,17 @@ impl Install {
             );
         }
         let cluster = self.connection.open(&[], |cluster| cluster).await?;
-        let rights =
-            |it: &Manifest| ["create", "patch"].map(|verb| Right::to(verb, &it.resource, it.key.namespace()));
-        rights::require(&cluster, &manifests.iter().flat_map(rights).collect::<Vec<_>>(), AS_ADMINISTRATOR)
-            .await?;
+        require_rights(&cluster, &manifests).await?;
         // A reader that has gone is no reason to stop half way.
         apply(&cluster, &manifests, |manifest| drop(terminal::print([format!("{manifest} applied")]))).await
     }
+}
+
+/// Fails unless we may apply all of `manifests`.
+pub async fn require_rights(cluster: &Cluster, manifests: &[Manifest]) -> Result<()> {
+    let rights =
+        |it: &Manifest| ["create", "patch"].map(|verb| Right::to(verb, &it.resource, it.key.namespace()));
+    rights::require(cluster, &manifests.iter().flat_map(rights).collect::<Vec<_>>(), AS_ADMINISTRATOR).await
 }
 
 /// The objects of an installation, in the order to apply them. Each component has roles of its own, so
@@ -76,6 +80,9 @@ pub fn manifests(components: &[Component], home: &Home, choices: &InstallChoices
         let (needs, name) = (component.needs(choices, home.publish_idle_cpus), component.full_name());
         objects.extend(needs.crds.iter().map(|crd| json!(crd)));
         objects.extend(needs.aggregated_roles.iter().map(|role| json!(role)));
+        if *component == Component::FleetHub {
+            objects.extend(trimtab_fleet::install::hub_objects(namespace, PROGRAM));
+        }
         if !needs.config_rules.is_empty() && config_namespace != namespace {
             objects.push(
                 json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata(config_namespace, None) }),
@@ -172,6 +179,12 @@ impl Uninstall {
                 }
                 Component::Scheduler => {
                     "removed the webhooks of scheduler; its roles and ConfigMaps are still there"
+                }
+                Component::FleetHub => {
+                    "removed the finalizers of fleet-hub; its CRDs, roles and objects are still there"
+                }
+                Component::FleetAgent => {
+                    "fleet-agent has nothing to remove; to leave a fleet, delete the Seed"
                 }
             });
         }

@@ -4,6 +4,7 @@ mod check;
 mod components;
 mod connection;
 mod flags;
+mod fleet;
 mod flink;
 mod hns;
 mod install;
@@ -35,6 +36,8 @@ enum Trimtab {
     Check(check::Check),
     /// Arrange namespaces in trees, and see their quotas
     Hns(hns::Hns),
+    /// Invite clusters to a fleet, join one, and list its members
+    Fleet(fleet::Fleet),
 }
 
 /// Arranges namespaces in trees, and shows their quotas.
@@ -57,6 +60,7 @@ pub fn trimtab() -> ExitCode {
         Trimtab::Run(run) => run.execute().await,
         Trimtab::Check(check) => check.execute().await,
         Trimtab::Hns(hns) => hns.execute().await,
+        Trimtab::Fleet(fleet) => fleet.execute().await,
     })
 }
 

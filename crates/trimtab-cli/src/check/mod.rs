@@ -1,14 +1,15 @@
 //! `trimtab check`: tells what each document of a file is, has it checked, and reports on the file's own lines.
 
+mod fleet;
 mod flink;
 mod queues;
 mod schema;
 mod text;
 mod yaml;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use trimtab_flink::check::Checker;
@@ -19,7 +20,7 @@ use crate::{components::Component, problem::Verbatim, terminal};
 
 #[derive(Args)]
 pub struct Check {
-    /// Queue files, the scheduler's ConfigMaps, or manifests of our kinds; - is standard input
+    /// Queue files, the scheduler's ConfigMaps, the fleet's configurations, or manifests of our kinds; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -53,6 +54,11 @@ impl Verdict {
     fn on(self, line: impl Into<Option<usize>>, text: impl Into<String>) -> Finding {
         Finding { verdict: self, line: line.into(), text: text.into() }
     }
+}
+
+/// The text of a file that a user wrote, in whichever encoding; `-` is standard input.
+pub fn read(path: &Path) -> Result<String> {
+    text::read(path).map_err(|mistake| anyhow!("{}: {}", path.display(), mistake.text))
 }
 
 impl Check {
@@ -140,6 +146,8 @@ fn object(document: &Document<'_>, node: &Node, rules: &Rules) -> Vec<Finding> {
     let group = version.split('/').next().unwrap_or_default();
     if let (true, Some(items)) = (kind.ends_with("List"), node.get("items")) {
         items.items().iter().flat_map(|item| object(document, item, rules)).collect()
+    } else if let Some(findings) = fleet::check(document, node, &rules.crds) {
+        findings
     } else if (version, kind) == ("v1", "ConfigMap") {
         queues::config_map(document, node, name)
     } else if version == "v1" && MAPS.contains(&name) {

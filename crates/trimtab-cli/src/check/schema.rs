@@ -63,7 +63,7 @@ fn add_standard_fields(root: &mut JSONSchemaProps) {
     }
 }
 
-fn walk(node: &Node, schema: &JSONSchemaProps, path: &str, mistakes: &mut Vec<(usize, String)>) {
+pub fn walk(node: &Node, schema: &JSONSchemaProps, path: &str, mistakes: &mut Vec<(usize, String)>) {
     // The API server drops a null.
     if node.is_null() {
         return;

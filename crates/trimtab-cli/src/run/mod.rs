@@ -15,13 +15,14 @@ use crate::{
     components::{Component, PROGRAM, RunOptions},
     connection::Connection,
     flags::{self, Home, Logs},
+    fleet::Company,
     problem::if_allowed,
     rights::{self, Right},
 };
 
 #[derive(Args)]
 pub struct Run {
-    /// The components to run, with commas between them: tenancy, scheduler, flink
+    /// The components to run, with commas between them: tenancy, scheduler, flink, fleet-hub, fleet-agent
     #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
     components: String,
     #[command(flatten)]
@@ -89,6 +90,7 @@ impl Run {
                 crds.retain(|crd| crd.spec.names.kind != crate::flink::OPTIONAL_KIND);
                 (it.to_install(&self.home), crds)
             })
+            .filter(|(_, crds)| !crds.is_empty())
             .collect();
         let cluster = self.connection.open(&crds, |cluster| cluster).await?;
         check_rights(&cluster, &components, &self.home).await?;
@@ -102,12 +104,15 @@ impl Run {
             .namespace(namespace)
             .election(self.leader_elect.then(Election::default))
             .probe_address(self.probe_address);
-        if components.iter().any(|it| *it != Component::Flink || self.options.flink.flink_webhooks) {
+        if components
+            .iter()
+            .any(|it| !it.is_of_fleet() && (*it != Component::Flink || self.options.flink.flink_webhooks))
+        {
             builder = builder.webhook_server(self.webhook_server()?);
         }
         let console = Console::bind(self.console_address, &self.console_host).await?;
         trimtab::init_logs(self.logs.log_format, self.logs.log_level.as_str())?;
-        assemble(builder, &components, &self.home, &self.options, console).await
+        assemble(builder, &components, &self.home, &self.options, self.leader_elect, console).await
     }
 
     fn webhook_server(&self) -> Result<WebhookServer> {
@@ -158,15 +163,16 @@ pub async fn assemble(
     components: &[Component],
     home: &Home,
     options: &RunOptions,
+    leader_elect: bool,
     console: Console,
 ) -> Result<Manager> {
     if components.contains(&Component::Flink) {
         builder = options.flink.open().await?.configure(builder, components.len() == 1)?;
     }
     let manager = builder.build()?;
-    let mut scheduler = None;
+    let (mut scheduler, company) = (None, Company { leader_elect, others: components.len() > 1 });
     for component in components {
-        scheduler = component.add_to(&manager, home, options).await?.or(scheduler);
+        scheduler = component.add_to(&manager, home, options, company).await?.or(scheduler);
     }
     tracing::info!(console = %console.address(), "serving diagnostics");
     manager.spawn("console", console.serve(manager.diagnostics(), scheduler));

@@ -53,7 +53,7 @@ pub async fn load_once(
     let (yaml, tour, marker) = match component {
         Component::Tenancy => (TREE, &TREE_TOUR[..], dir.join("trimtab-demo")),
         Component::Scheduler => (QUEUES, &QUEUES_TOUR[..], dir.join("trimtab-demo-scheduler")),
-        Component::Flink => return Ok(Vec::new()),
+        Component::Flink | Component::FleetHub | Component::FleetAgent => return Ok(Vec::new()),
     };
     let at_home = |text: &str| text.replace("trimtab-system", home.config_namespace());
     let manifests =

@@ -8,7 +8,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{
+    Layer,
+    filter::{LevelFilter, Targets},
+    layer::SubscriberExt,
+    util::SubscriberInitExt,
+};
 use trimtab::LogFormat;
 
 use crate::flags::Logs;
@@ -43,6 +48,8 @@ pub fn log_to(dir: &Path, logs: &Logs) -> Result<()> {
     // kube logs the whole body of a reply that it cannot decode, even a Secret.
     let filter =
         Targets::new().with_default(logs.log_level).with_target("kube_client::client", tracing::Level::ERROR);
+    // It also logs each refusal while the test kit waits for a member's API server to start.
+    let filter = filter.with_target("kube_client::client::builder", LevelFilter::OFF);
     tracing_subscriber::registry()
         .with(lines)
         .with(filter)

@@ -2,6 +2,7 @@
 
 mod demo;
 mod folder;
+mod members;
 
 use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
 
@@ -10,6 +11,7 @@ use clap::Args;
 use trimtab::{Cluster, Manager, webhook::WebhookServer};
 use trimtab_testkit::{ControlPlane, Nodes};
 
+use self::members::Members;
 use crate::{
     components::{Component, InstallChoices, PROGRAM, RunOptions},
     connection::cluster_builder,
@@ -34,12 +36,15 @@ pub struct Up {
     /// The folder that keeps the cluster's state, kubeconfig and logs [default: ~/.local/state/trimtab]
     #[arg(long, env = "TRIMTAB_DIR")]
     dir: Option<PathBuf>,
-    /// The components to run, with commas between them [default: all]
+    /// The components to run, with commas between them [default: all but the fleet's]
     #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
     components: Option<String>,
     /// How many nodes to simulate, at most 5000
     #[arg(long, env = "TRIMTAB_NODES", default_value_t = 3, value_parser = clap::value_parser!(u16).range(..=5000))]
     nodes: u16,
+    /// How many more clusters to start, as members of a fleet whose hub this is; at most 8
+    #[arg(long, env = "TRIMTAB_MEMBERS", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=8))]
+    members: u8,
     /// Load no demo
     #[arg(long, env = "TRIMTAB_NO_DEMO")]
     no_demo: bool,
@@ -69,11 +74,20 @@ impl Up {
         outcome
     }
 
+    fn components(&self) -> Result<Vec<Component>> {
+        let mut chosen = Component::parse_list(self.components.as_deref())?;
+        chosen.retain(|it| self.components.is_some() || !it.is_of_fleet());
+        if self.members > 0 && !chosen.contains(&Component::FleetHub) {
+            chosen.push(Component::FleetHub);
+        }
+        Ok(chosen)
+    }
+
     /// Whatever ends this, a signal or a failure, drops every future that owns a process, which kills it.
     async fn supervise(&self, steps: &Steps) -> Result<()> {
         let signal = || trimtab::shutdown_signal().context("cannot listen for signals");
         let mut stop = pin!(signal()?);
-        let components = Component::parse_list(self.components.as_deref())?;
+        let (components, members) = (self.components()?, Members::default());
         self.options.check()?;
         let console = Console::bind(self.console_address, &[]).await?;
         let progress = steps.clone();
@@ -92,13 +106,13 @@ impl Up {
             biased;
             () = &mut stop => Ok(()),
             error = plane.failed() => Err(with_log_tail(error)),
-            outcome = Box::pin(self.serve(&plane, &components, console, steps)) => outcome,
+            outcome = Box::pin(self.serve(&plane, &members, &components, console, steps)) => outcome,
         };
         steps.interrupt();
         let again = signal()?;
         steps.begin("stopping the control plane");
         tokio::select! {
-            () = plane.stop() => steps.finish(),
+            _ = futures::future::join(members.stop(), plane.stop()) => steps.finish(),
             () = again => {}
         }
         outcome
@@ -108,6 +122,7 @@ impl Up {
     async fn serve(
         &self,
         plane: &ControlPlane,
+        members: &Members,
         components: &[Component],
         console: Console,
         steps: &Steps,
@@ -138,7 +153,7 @@ impl Up {
             .probe_address(self.probe_address)
             .webhook_server(WebhookServer::new(([127, 0, 0, 1], 0).into()).url("https://127.0.0.1:0"));
         let console_address = console.address();
-        let manager = run::assemble(builder, components, &self.home, &self.options, console).await?;
+        let manager = run::assemble(builder, components, &self.home, &self.options, false, console).await?;
         let links = [
             ("diagnostics", format!("http://{console_address}/")),
             ("metrics", format!("http://{}/metrics", manager.probe_address().unwrap_or(self.probe_address))),
@@ -148,12 +163,14 @@ impl Up {
         let announce = async {
             let late = || format!("{names} did not become ready; see {}/trimtab.log", links[2].1);
             tokio::time::timeout(Duration::from_mins(3), ready).await.with_context(late)?;
-            let tours = self.prepare(&admin, plane, components, steps).await?;
+            let mut tours = self.prepare(&admin, plane, components, steps).await?;
+            let agents = Box::pin(members.start(self, plane, &admin, steps)).await?;
+            tours.extend(members.tour());
             steps.finish();
             let headline = format!("ready: {names} on a local cluster with {count} simulated nodes");
             // Whoever waited for this line may close the pipe, and still wants the cluster.
             let _ = terminal::print(demo::welcome(headline, &links, plane.dir(), components, &tours));
-            std::future::pending().await
+            agents.await
         };
         tokio::select! {
             biased;
@@ -181,7 +198,7 @@ impl Up {
             let can_show = match component {
                 Component::Tenancy => self.options.enable_hrq,
                 Component::Scheduler => self.nodes > 0,
-                Component::Flink => false,
+                Component::Flink | Component::FleetHub | Component::FleetAgent => false,
             };
             if can_show && !self.no_demo {
                 let tour = demo::load_once(component, admin, &self.home, plane.dir(), steps).await;

@@ -8,6 +8,7 @@
 
 mod check;
 mod errors;
+mod fleet;
 mod hns;
 mod rig;
 mod run;

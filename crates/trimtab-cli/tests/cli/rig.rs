@@ -119,6 +119,12 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        if std::thread::panicking() {
+            eprintln!(
+                "a command had written:\n{}",
+                fs::read_to_string(self.dir.path().join("err")).unwrap_or_default()
+            );
+        }
     }
 }
 

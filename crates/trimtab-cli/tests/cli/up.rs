@@ -138,3 +138,21 @@ async fn a_signal_during_the_start_leaves_no_process_and_a_folder_that_still_wor
     up.signal(Signal::KILL).await;
     eventually("the processes to go", || async { user.processes().is_empty() }).await;
 }
+
+#[tokio::test]
+async fn members_are_real_clusters_that_join_and_end_with_the_hub() {
+    let user = User::new().await;
+    let up = Process::start(&mut user.up("--components fleet-hub --members 2 --nodes 0"));
+    up.printed("starting member-2").await;
+    up.printed("Ctrl-C stops").await;
+    let out = up.out();
+    let printed: Vec<_> = out.lines().filter(|line| line.starts_with("  ")).collect();
+    let [.., list, namespaces] = printed[..] else { panic!("{out}") };
+    let listed = user.paste(&up, list).await.ok();
+    assert!(listed.contains("member-1   Ready") && listed.contains("member-2   Ready"), "{listed}");
+    let own = user.paste(&up, namespaces).await.ok();
+    assert!(own.contains("garden") && !own.contains("seed-member-1"), "{own}");
+    assert_eq!(user.processes().len(), 9);
+    up.signal(Signal::INT).await.ok();
+    assert_eq!(user.processes(), []);
+}

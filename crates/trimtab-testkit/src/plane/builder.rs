@@ -148,6 +148,7 @@ impl ControlPlaneBuilder {
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=127.1.0.0/16",
             "--authorization-mode=RBAC",
+            "--enable-bootstrap-token-auth",
             "--allow-privileged=true",
             "--client-ca-file=../pki/ca.crt",
             "--tls-cert-file=../pki/apiserver.crt",

@@ -59,7 +59,8 @@ impl Component {
     pub(super) fn new(core: &Arc<Core>, name: String, election: Option<Election>, lease: &str) -> Self {
         let leadership = Leadership::new(election.is_some());
         if let Some(election) = election {
-            let (key, identity) = (Key::new(&core.settings.namespace, lease), core.settings.identity.clone());
+            let (namespace, lease) = lease.split_once('/').unwrap_or((&core.settings.namespace, lease));
+            let (key, identity) = (Key::new(namespace, lease), core.settings.identity.clone());
             let elector = Elector::new(core.cluster.clone(), key, identity, election, leadership.clone());
             core.spawn(&core.leases, elector.run(core.leases.stop.clone()));
         }
@@ -130,6 +131,8 @@ impl Component {
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         let (component, name, core) = (self.clone(), name.to_owned(), &self.0.core);
+        // Each layer of futures below would copy a large one on the stack, which a debug build then overflows.
+        let task = move |context| Box::pin(task(context));
         let terms = async move {
             loop {
                 let term = component.leadership().acquired().await;

@@ -168,14 +168,15 @@ impl Manager {
     }
 
     /// A part of the program that elects its leader by a Lease of any name, whatever the manager's election.
-    /// Use it to take turns with another program that holds that Lease.
+    /// Use it to take turns with another program that holds that Lease. One outside the manager's namespace is
+    /// written `NAMESPACE/NAME`.
     pub fn component_with_lease(
         &self,
         name: &str,
         lease: &str,
         election: Election,
     ) -> Result<Component, ConfigError> {
-        if !crate::names::is_dns_subdomain(lease) {
+        if !lease.splitn(2, '/').all(crate::names::is_dns_subdomain) {
             return Err(ConfigError::new("lease name", format!("{lease:?} is not the name of an object")));
         }
         self.named_component(name, Some(election), Some(lease))

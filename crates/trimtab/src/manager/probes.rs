@@ -34,12 +34,15 @@ pub enum Probe {
     Health,
     /// What `/metrics` gives.
     Metrics,
+    /// `/healthz`, `/readyz` and `/metrics`, each under its own path.
+    All,
 }
 
 pub(super) async fn serve_one(listener: TcpListener, core: Arc<Core>, probe: Probe) {
     let stop = core.probes.stop.clone();
-    server::serve(listener, stop, move |_| {
+    server::serve(listener, stop, move |request| {
         std::future::ready(match probe {
+            Probe::All => answer(&core, request.uri().path()),
             Probe::Metrics => answer(&core, "/metrics"),
             Probe::Health if core.liveness.run().and(core.check_ready()).is_ok() => {
                 server::text(StatusCode::OK, "OK")

@@ -1,0 +1,50 @@
+//! Checks the fleet's two configuration files, and points an old `ControllerDeployment` to its converter.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use trimtab_fleet::config::{AgentConfig, HubConfig, Mistake};
+
+use super::{Finding, Verdict, schema, text::Document, yaml::Node};
+
+/// `None` if `node` is none of these.
+pub fn check(
+    document: &Document<'_>,
+    node: &Node,
+    crds: &[CustomResourceDefinition],
+) -> Option<Vec<Finding>> {
+    let (version, kind) = (node.text_of("apiVersion")?, node.text_of("kind")?);
+    let mistake = |Mistake { line, cause, .. }| vec![Verdict::Mistake.on(line.unwrap_or(node.line), cause)];
+    let valid = |note: &str| {
+        vec![Verdict::Valid.on(node.line, format!("{kind}{note}; unused sections are not checked"))]
+    };
+    Some(match kind {
+        AgentConfig::KIND => match (seed_spec(node, crds), AgentConfig::parse(document.text)) {
+            (mistakes, _) if !mistakes.is_empty() => mistakes,
+            (_, Ok(config)) => valid(
+                &config
+                    .seed_name()
+                    .map_or(", which takes its Seed from joining".into(), |it| format!(" of {it}")),
+            ),
+            (_, Err(found)) => mistake(found),
+        },
+        HubConfig::KIND => HubConfig::parse(document.text).map_or_else(mistake, |_| valid("")),
+        "ControllerDeployment" if version == "core.gardener.cloud/v1beta1" => {
+            vec![Verdict::Mistake.on(
+                node.line,
+                "only v1 of ControllerDeployment is served; `trimtab fleet import` converts it",
+            )]
+        }
+        _ => return None,
+    })
+}
+
+fn seed_spec(config: &Node, crds: &[CustomResourceDefinition]) -> Vec<Finding> {
+    let seed =
+        crds.iter().find(|crd| crd.spec.names.kind == "Seed").and_then(|crd| crd.spec.versions.first());
+    let wanted =
+        seed.and_then(|it| it.schema.as_ref()?.open_api_v3_schema.as_ref()?.properties.as_ref()?.get("spec"));
+    let mut mistakes = Vec::new();
+    if let Some((spec, wanted)) = config.get("seedConfig").and_then(|seed| seed.get("spec")).zip(wanted) {
+        schema::walk(spec, wanted, "seedConfig.spec", &mut mistakes);
+    }
+    mistakes.into_iter().map(|(line, cause)| Verdict::Mistake.on(line, cause)).collect()
+}

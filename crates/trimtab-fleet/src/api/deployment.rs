@@ -1,0 +1,130 @@
+//! The kind that holds an extension's chart, which has no `spec`, and its older shape.
+
+use k8s_openapi::{
+    ClusterResourceScope, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{CustomResource, CustomResourceExt, core::ObjectMeta};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Opaque, Reference, names::GROUP};
+
+/// The chart of an extension, and its values.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ControllerDeployment {
+    /// Its name and the like.
+    #[schemars(skip)]
+    pub metadata: ObjectMeta,
+    /// The chart.
+    pub helm: Option<Helm>,
+    /// Accepted, with no effect: extensions get no access to the hub.
+    pub inject_garden_kubeconfig: Option<bool>,
+    /// Accepted, with no effect.
+    pub resources: Option<Vec<Opaque>>,
+}
+
+/// A chart and its values.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Helm {
+    /// The chart as a gzipped tar archive, in base64.
+    pub raw_chart: Option<String>,
+    /// Where to pull the chart from, instead.
+    pub oci_repository: Option<OciRepository>,
+    /// The values to render it with.
+    pub values: Option<Opaque>,
+}
+
+/// A chart in an OCI registry.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct OciRepository {
+    /// The whole reference, in place of the next three.
+    #[serde(rename = "ref")]
+    pub ref_: Option<String>,
+    /// The registry and path.
+    pub repository: Option<String>,
+    /// The chart's version.
+    pub tag: Option<String>,
+    /// Such as `sha256:...`. It goes before the tag.
+    pub digest: Option<String>,
+    /// A Secret in `garden` with the role `helm-pull-secret` and the key `.dockerconfigjson`.
+    pub pull_secret_ref: Option<Reference>,
+    /// A Secret in `garden` with the role `oci-ca-bundle` and the key `bundle.crt`.
+    pub ca_bundle_secret_ref: Option<Reference>,
+}
+
+impl k8s_openapi::Resource for ControllerDeployment {
+    const API_VERSION: &str = "core.gardener.cloud/v1";
+    const GROUP: &str = GROUP;
+    const KIND: &str = "ControllerDeployment";
+    const VERSION: &str = "v1";
+    const URL_PATH_SEGMENT: &str = "controllerdeployments";
+    type Scope = ClusterResourceScope;
+}
+
+impl k8s_openapi::Metadata for ControllerDeployment {
+    type Ty = ObjectMeta;
+
+    fn metadata(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+/// kube derives a CRD only around a `spec`, so the object is put in one, and taken out again.
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "core.gardener.cloud", version = "v1", kind = "ControllerDeployment", root = "Wrapped")]
+#[kube(shortname = "ctrldeploy")]
+struct Wrapper {
+    object: ControllerDeployment,
+}
+
+impl ControllerDeployment {
+    pub(crate) fn crd() -> CustomResourceDefinition {
+        let mut crd = Wrapped::crd();
+        for schema in crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()) {
+            let root = schema.open_api_v3_schema.take();
+            schema.open_api_v3_schema =
+                root.and_then(|root| root.properties?.remove("spec")?.properties?.remove("object"));
+        }
+        crd
+    }
+}
+
+/// Rewrites a `ControllerDeployment` of `v1beta1` as one of `v1`, and returns whether `object` was one.
+pub fn import(object: &mut Value) -> Result<bool, String> {
+    if object["apiVersion"] != format!("{GROUP}/v1beta1") || object["kind"] != "ControllerDeployment" {
+        return Ok(false);
+    }
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    let refused = |cause: String| format!("ControllerDeployment {name:?} cannot be converted: {cause}");
+    if object["type"] != "helm" {
+        return Err(refused(format!("its type is {}, and only helm is supported", object["type"])));
+    }
+    let Some(mut helm) = object["providerConfig"].as_object().cloned() else {
+        return Err(refused("it has no providerConfig".into()));
+    };
+    if let Some(other) = helm.keys().find(|key| !["chart", "values", "ociRepository"].contains(&key.as_str()))
+    {
+        return Err(refused(format!("providerConfig.{other} has no place in v1")));
+    }
+    if let Some(chart) = helm.remove("chart") {
+        helm.insert("rawChart".into(), chart);
+    }
+    let metadata = json!({ "resourceVersion": null, "uid": null, "creationTimestamp": null, "generation": null,
+        "managedFields": null, "annotations": { "kubectl.kubernetes.io/last-applied-configuration": null } });
+    let old = json!({ "apiVersion": format!("{GROUP}/v1"), "type": null, "providerConfig": null, "metadata": metadata });
+    json_patch::merge(object, &old);
+    // Not by the merge, which would drop the nulls that switch a chart's defaults off.
+    object["helm"] = helm.into();
+    Ok(true)
+}

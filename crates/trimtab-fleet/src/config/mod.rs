@@ -1,0 +1,114 @@
+//! The configuration files of the agent and the hub. Sections that we have no use for are ignored.
+
+mod agent;
+mod hub;
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::Value;
+use serde_saphyr::{DuplicateKeyPolicy, MessageFormatter, Options, UserMessageFormatter};
+
+pub(crate) use self::agent::{SeedTemplate, Validity};
+pub use self::{agent::AgentConfig, hub::HubConfig};
+
+/// The bounds of every period. Below the first, loops would do nothing but ask the API server.
+const PERIODS: std::ops::RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_hours(10 * 365 * 24);
+
+/// A mistake in a file.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub struct Mistake {
+    /// From 1, if it is known.
+    pub line: Option<usize>,
+    /// What is wrong.
+    pub cause: String,
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "line {line}: {}", self.cause),
+            None => f.write_str(&self.cause),
+        }
+    }
+}
+
+impl From<String> for Mistake {
+    fn from(cause: String) -> Self {
+        Self { line: None, cause }
+    }
+}
+
+impl From<serde_saphyr::Error> for Mistake {
+    fn from(error: serde_saphyr::Error) -> Self {
+        let line = error.location().and_then(|location| location.line().try_into().ok());
+        Self { line, cause: UserMessageFormatter.format_message(&error).into() }
+    }
+}
+
+/// As Kubernetes reads YAML. Errors quote no line, which might be a Secret's.
+fn options() -> Options {
+    let mut options = Options::default();
+    (options.with_snippet, options.emit_comments, options.legacy_octal_numbers) = (false, false, true);
+    let budget = options.budget.get_or_insert_default();
+    (budget.max_depth, budget.max_documents) = (128, 20_000);
+    (budget.max_nodes, budget.max_events) = (2_000_000, 4_000_000);
+    budget.enforce_alias_anchor_ratio = false;
+    options
+}
+
+pub(crate) fn read<T: de::DeserializeOwned>(text: &str) -> Result<T, Mistake> {
+    let mut documents = serde_saphyr::from_multiple_with_options::<T>(text, options())?;
+    match (documents.pop(), documents.len()) {
+        (Some(only), 0) => Ok(only),
+        (None, _) => Err(String::from("it is empty").into()),
+        (_, more) => Err(format!("it has {} documents, and should have one", more + 1).into()),
+    }
+}
+
+/// The objects of a stream of YAML or JSON documents, with each `List` replaced by its items.
+/// Of two equal keys the last counts, as with kubectl.
+pub fn manifests(text: &str) -> Result<Vec<Value>, Mistake> {
+    let mut options = options();
+    options.duplicate_keys = DuplicateKeyPolicy::LastWins;
+    let mut objects = Vec::new();
+    for mut document in serde_saphyr::from_multiple_with_options::<Value>(text, options)? {
+        let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+        if is_list && let Some(items) = document.get_mut("items").and_then(Value::as_array_mut) {
+            objects.append(items);
+        } else if !document.is_null() {
+            objects.push(document);
+        }
+    }
+    Ok(objects)
+}
+
+fn expect_type(found: (&str, &str), version: &str, kind: &str) -> Result<(), String> {
+    (found == (version, kind))
+        .then_some(())
+        .ok_or_else(|| format!("its apiVersion and kind must be {version} and {kind}"))
+}
+
+/// Reads a span of time as Go writes it, such as `30s` or `1h30m`.
+pub fn period(text: &str) -> Result<Duration, String> {
+    let span = text.parse::<jiff::SignedDuration>().ok().and_then(|span| span.try_into().ok());
+    span.filter(|span| PERIODS.contains(span))
+        .ok_or_else(|| format!("{text:?} is not a time such as 30s or 1h30m, from 100ms to ten years"))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Period(Duration);
+
+impl Period {
+    fn or_seconds(given: Option<Self>, seconds: u64) -> Duration {
+        given.map_or(Duration::from_secs(seconds), |period| period.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Period {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        period(&String::deserialize(deserializer)?).map(Self).map_err(de::Error::custom)
+    }
+}

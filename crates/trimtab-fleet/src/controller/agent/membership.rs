@@ -1,0 +1,313 @@
+//! Becoming and staying a member: finding the configuration and credentials, making the Seed, and rotating.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use futures::{FutureExt, future::select_all};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use trimtab::{ClusterKey, Context, Events, Failure, Informer, Key};
+
+use super::{
+    HUB, SEED_FIELD, Session, Shared,
+    credentials::{self, Desk, connect, watch_one},
+    heartbeat::Pulse,
+    is_refusal, seed,
+};
+use crate::{
+    Error,
+    api::{
+        ControllerInstallation, Seed,
+        names::{CONFIG_KEY, CONFIG_MAP, GARDEN},
+    },
+    config::{AgentConfig, SeedTemplate},
+    controller::{cluster_identity, is_deleting},
+    kubeconfig::Credentials,
+};
+
+/// How often the clock and a kubeconfig file are looked at, and a failure is tried again. Secrets are watched.
+const LOOK: Duration = Duration::from_secs(5);
+/// The wait after a failed request for credentials doubles up to this, since each leaves an object on the hub.
+const LONGEST_WAIT: Duration = Duration::from_mins(5);
+
+pub(super) async fn keep(shared: Arc<Shared>, context: Context) -> Result<(), Failure> {
+    let joined = watch_one(context.cluster(), &Key::new(GARDEN, CONFIG_MAP))?;
+    let changes = vec![joined.view().subscribe()];
+    let mut keeper =
+        Keeper { shared, context, joined, desk: None, changes, said: String::new(), failures: 0 };
+    while !keeper.shared.fatal.initialized() {
+        match Box::pin(keeper.join()).await {
+            Ok(Some(session)) => Box::pin(keeper.stay(session)).await,
+            Ok(None) => keeper.wait(LOOK).await,
+            Err(error) => {
+                keeper.shared.pulse.lock().hub_failed(&error);
+                keeper.say(&format!("cannot join the hub: {error}"));
+                keeper.wait(backoff(keeper.failures)).await;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn backoff(failures: u32) -> Duration {
+    LOOK.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(LONGEST_WAIT)
+}
+
+struct Keeper {
+    shared: Arc<Shared>,
+    context: Context,
+    joined: Informer<ConfigMap>,
+    desk: Option<(AgentConfig, Desk)>,
+    /// Of the ConfigMap, and then of the desk's Secrets.
+    changes: Vec<Events<()>>,
+    said: String,
+    /// Requests for credentials that have failed in a row.
+    failures: u32,
+}
+
+/// Makes a session the agent's for as long as it lives, which may be cut short by the end of a term.
+struct Active(Arc<Shared>, Arc<Session>);
+
+impl Active {
+    fn begin(shared: &Arc<Shared>, session: Session) -> Self {
+        let session = Arc::new(session);
+        *shared.session.lock() = Some(session.clone());
+        *shared.pulse.lock() = Pulse::expected_within(session.config.heartbeat_patience());
+        shared.clusters.insert(session.hub.clone());
+        shared.heartbeats.add(session.key());
+        shared.seeds.add(ClusterKey::new(HUB, session.key()));
+        Self(shared.clone(), session)
+    }
+}
+
+impl Drop for Active {
+    fn drop(&mut self) {
+        self.1.ended.cancel();
+        self.0.clusters.remove(HUB);
+        *self.0.session.lock() = None;
+        *self.0.pulse.lock() = Pulse::default();
+    }
+}
+
+impl Keeper {
+    /// Logs what stands in the way, unless that was the last thing said.
+    fn say(&mut self, obstacle: &str) {
+        if self.said != obstacle {
+            tracing::warn!("{obstacle}");
+            obstacle.clone_into(&mut self.said);
+        }
+    }
+
+    async fn wait(&mut self, longest: Duration) {
+        let _ =
+            timeout(longest, select_all(self.changes.iter_mut().map(|events| events.recv().boxed()))).await;
+    }
+
+    async fn configuration(&self) -> Result<Option<AgentConfig>, Error> {
+        let given = self.shared.options.config.as_ref();
+        if given.is_some_and(|config| config.seed_config.is_some()) {
+            return Ok(given.cloned());
+        }
+        let key = Key::new(GARDEN, CONFIG_MAP);
+        let Some(text) = self.joined.get(&key).await?.and_then(|map| map.data?.remove(CONFIG_KEY)) else {
+            return Ok(None);
+        };
+        let joined =
+            AgentConfig::parse(&text).map_err(|mistake| format!("the ConfigMap {key}: {mistake}"))?;
+        let mut config = given.unwrap_or(&joined).clone();
+        config.seed_config = joined.seed_config;
+        Ok(Some(config))
+    }
+
+    fn desk(&mut self, config: &AgentConfig) -> Result<Desk, Error> {
+        if let Some((_, desk)) = self.desk.as_ref().filter(|(of, _)| of == config) {
+            return Ok(desk.clone());
+        }
+        let desk = Desk::watch(self.context.cluster(), config)?;
+        self.changes.truncate(1);
+        self.changes.extend(desk.informers().map(|secrets| secrets.view().subscribe()));
+        self.desk = Some((config.clone(), desk.clone()));
+        Ok(desk)
+    }
+
+    /// Tries the stored credentials, then an invitation, then the configuration's kubeconfig.
+    async fn join(&mut self) -> Result<Option<Session>, Error> {
+        const UNINVITED: &str = "this cluster is not a member of a fleet; waiting for `trimtab fleet join`";
+        let Some((seed, config)) =
+            self.configuration().await?.and_then(|it| Some((it.seed_config.clone()?, it)))
+        else {
+            self.say(UNINVITED);
+            return Ok(None);
+        };
+        let (desk, writer) = (self.desk(&config)?, self.context.writer().clone());
+        let (invitation, has_left) =
+            (desk.invitation(&writer).await, self.shared.has_left.load(Ordering::SeqCst));
+        let is_uninvited = matches!(invitation, Ok(None));
+        match desk.stored().await {
+            Ok(Some(stored)) if !has_left => match self
+                .register(&config, &seed, &desk, &stored.credentials)
+                .await
+            {
+                Err(Error::Cluster(error)) if is_refusal(&error) => {
+                    // The hub's refusal counts, and not our clock, which may be wrong.
+                    let ended =
+                        stored.credentials.lifetime().map(|it| it.end).filter(|end| *end < Timestamp::now());
+                    let cause = ended
+                        .map_or_else(|| error.to_string(), |end| format!("the credentials expired at {end}"));
+                    if is_uninvited {
+                        return Err(format!("{cause}; invite this member again, and join").into());
+                    }
+                    self.say(&format!("{cause}; using the invitation"));
+                }
+                outcome => return outcome,
+            },
+            Err(error) if is_uninvited => return Err(error),
+            _ => {}
+        }
+        let credentials = match (invitation?, config.kubeconfig_file()) {
+            (Some(invitation), _) => {
+                let hub = writer.on(&connect(&invitation).await?);
+                let renewal = credentials::renew(&hub, &invitation, seed.name(), config.validity());
+                let own = tokio::select! {
+                    own = renewal => own,
+                    () = self.replaced(&desk, &invitation) => return Ok(None),
+                };
+                // Only what has left a request on the hub is slowed down.
+                self.failures =
+                    if matches!(own, Err(Error::Refused(_))) { self.failures.saturating_add(1) } else { 0 };
+                let own = own?;
+                desk.store(&writer, &own, Some(&invitation)).await?;
+                self.shared.has_left.store(false, Ordering::SeqCst);
+                own
+            }
+            (None, Some(file)) if !has_left => Credentials::from_file(file)?,
+            (None, _) => {
+                *self.shared.pulse.lock() = Pulse::default();
+                self.say(UNINVITED);
+                return Ok(None);
+            }
+        };
+        self.register(&config, &seed, &desk, &credentials).await
+    }
+
+    /// Resolves once `invitation` is no longer the one to use, so that a hub that never signs does not hold up another.
+    async fn replaced(&self, desk: &Desk, invitation: &Credentials) {
+        while !desk.invitation(self.context.writer()).await.is_ok_and(|now| now.as_ref() != Some(invitation))
+        {
+            sleep(LOOK).await;
+        }
+    }
+
+    /// Creates or updates the Seed. `None` means that it is another cluster's.
+    async fn register(
+        &self,
+        config: &AgentConfig,
+        template: &SeedTemplate,
+        desk: &Desk,
+        credentials: &Credentials,
+    ) -> Result<Option<Session>, Error> {
+        let (name, hub) = (template.name(), connect(credentials).await?);
+        let identity = cluster_identity(self.context.cluster()).await?;
+        let found = hub.select::<Seed>().get(&Key::cluster_scoped(name)).await?;
+        if found.as_ref().is_some_and(|found| seed::stops_if_foreign(&self.shared, found, &identity)) {
+            return Ok(None);
+        }
+        let seed = match (found, self.context.writer().on(&hub).of::<Seed>()) {
+            (Some(leaving), _) if is_deleting(&leaving) => leaving,
+            (_, seeds) => seeds.apply(&template.object()).await?,
+        };
+        let hub_selects_by_seed =
+            match hub.select::<ControllerInstallation>().field(SEED_FIELD, name).list().await {
+                Err(error) if error.code() == Some(400) => false,
+                listed => listed.map(|_| true)?,
+            };
+        Ok(Some(Session {
+            name: name.into(),
+            uid: seed.uid().unwrap_or_default(),
+            identity,
+            config: config.clone(),
+            hub,
+            desk: desk.clone(),
+            credentials: credentials.clone().into(),
+            hub_selects_by_seed,
+            ended: CancellationToken::new(),
+        }))
+    }
+
+    async fn stay(&mut self, session: Session) {
+        tracing::info!(seed = session.name, "this cluster is a member");
+        self.said.clear();
+        let Active(_, session) = &Active::begin(&self.shared, session);
+        let mut not_before = Instant::now();
+        let upkeep = async {
+            loop {
+                match Box::pin(self.look(session, &mut not_before)).await {
+                    Ok(true) => {}
+                    Ok(false) => return,
+                    Err(error) => self.say(&error.to_string()),
+                }
+                self.wait(LOOK).await;
+            }
+        };
+        session.ended.run_until_cancelled(upkeep).await;
+    }
+
+    /// Follows the credentials, and renews them when that is due. Returns whether the session can go on.
+    async fn look(&mut self, session: &Session, not_before: &mut Instant) -> Result<bool, Error> {
+        let (config, writer) = (&session.config, self.context.writer().clone());
+        // Joining again finds out why, and whether an invitation can mend it.
+        let is_refused = self.shared.pulse.lock().is_refused();
+        if is_refused || self.configuration().await?.as_ref() != Some(config) {
+            return Ok(false);
+        }
+        let Some(stored) = session.desk.stored().await? else {
+            let Some(file) = config.kubeconfig_file() else { return Ok(false) };
+            return self.swap(session, Credentials::from_file(file)?).await.map(|()| true);
+        };
+        self.swap(session, stored.credentials.clone()).await?;
+        let is_due =
+            stored.credentials.renew_at(config.validity()).is_some_and(|time| time <= Timestamp::now());
+        if !(is_due || stored.asks_for_renewal) || Instant::now() < *not_before {
+            return Ok(true);
+        }
+        let hub = writer.on(&session.hub);
+        let rotation = async {
+            let renewed =
+                credentials::renew(&hub, &stored.credentials, &session.name, config.validity()).await?;
+            session.desk.store(&writer, &renewed, None).await?;
+            self.swap(session, renewed).await
+        };
+        let outcome = rotation.await;
+        self.failures = if outcome.is_ok() { 0 } else { self.failures.saturating_add(1) };
+        *not_before = Instant::now() + backoff(self.failures);
+        if let Err(error) = &outcome {
+            let mut seed = Seed::new(&session.name, crate::api::SeedSpec::default());
+            seed.metadata.uid = Some(session.uid.clone());
+            self.context.recorder().with_writer(&hub).warning(
+                &seed,
+                "GardenletCertificateRotationFailed",
+                &error.to_string(),
+            );
+        }
+        outcome
+            .map(|()| true)
+            .map_err(|error| format!("cannot renew the credentials for the hub: {error}").into())
+    }
+
+    /// Uses other credentials from now on. Requests under way finish, and watches keep their objects.
+    async fn swap(&self, session: &Session, credentials: Credentials) -> Result<(), Error> {
+        if *session.credentials.lock() != credentials {
+            session.hub.reconfigure(credentials.config().await?)?;
+            let until = credentials.lifetime().map(|it| tracing::field::display(it.end));
+            tracing::info!(until, "the credentials for the hub are replaced");
+            *session.credentials.lock() = credentials;
+            self.shared.seeds.add(ClusterKey::new(HUB, session.key()));
+        }
+        Ok(())
+    }
+}

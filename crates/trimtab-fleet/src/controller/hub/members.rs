@@ -1,0 +1,321 @@
+//! What the hub keeps for each name: rights while it has a Seed or an invitation, and a namespace with Secrets while
+//! it has a Seed.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    core::v1::{Namespace, Secret, ServiceAccount},
+    rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
+};
+use kube::{Resource, ResourceExt, core::ObjectMeta};
+use serde::Deserialize;
+use trimtab::{
+    Action, Cached, Children, Cluster, Component, Context, Controller, Failure, Informer, Key, Kind,
+    Reconciler, predicate::generation_changed,
+};
+
+use super::{BACKOFF, Fleet, seed_of};
+use crate::{
+    Error,
+    api::{
+        ControllerInstallation, OciRepository, Seed,
+        names::{self, GARDEN, LEASE_NAMESPACE, MEMBER, MEMBER_UID, ROLE},
+    },
+    controller::is_deleting,
+    plan::rights::{self, SECRET_READER, role_ref},
+};
+
+/// The bootstrap tokens that are invitations.
+pub(super) fn tokens(cluster: &Cluster) -> trimtab::Result<Informer<Secret>> {
+    cluster.select::<Secret>().namespace(names::TOKEN_NAMESPACE).labels(MEMBER).informer()
+}
+
+pub(super) fn add(component: &Component, fleet: &Arc<Fleet>, identity: String) -> Result<(), Error> {
+    fn ours<K: Kind>(cluster: &Cluster) -> trimtab::Result<Informer<K>> {
+        cluster.select::<K>().labels(MEMBER).informer()
+    }
+    fn member_of<T>(object: &Cached<T>) -> Option<Key> {
+        object.label(MEMBER).map(|name| Key::cluster_scoped(&name))
+    }
+
+    let cluster = component.writer().cluster();
+    let (cluster_roles, cluster_bindings) =
+        (ours::<ClusterRole>(cluster)?, ours::<ClusterRoleBinding>(cluster)?);
+    let (roles, bindings, copies) =
+        (ours::<Role>(cluster)?, ours::<RoleBinding>(cluster)?, ours::<Secret>(cluster)?);
+    let (namespaces, tokens) = (cluster.informer::<Namespace>()?, tokens(cluster)?);
+    let accounts = cluster.select::<ServiceAccount>().namespace(LEASE_NAMESPACE).labels(MEMBER).informer()?;
+    let originals = cluster.select::<Secret>().namespace(GARDEN).labels(ROLE).informer()?;
+    let members = Members {
+        fleet: fleet.clone(),
+        identity,
+        cluster_roles: cluster_roles.clone(),
+        cluster_bindings: Children::new(&cluster_bindings),
+        roles: Children::new(&roles),
+        bindings: Children::new(&bindings),
+        copies: copies.clone(),
+        mirror: Children::new(&copies),
+        originals: originals.clone(),
+        namespaces: namespaces.clone(),
+        own_namespaces: Children::new(&namespaces),
+        tokens: tokens.clone(),
+        accounts: accounts.clone(),
+    };
+    let controller = Controller::new("fleet-members", members)
+        .reconciles(fleet.seeds.changes().filter(generation_changed))
+        .watches(fleet.installations.changes().filter(generation_changed), seed_of)
+        .watches(fleet.deployments.changes().filter(generation_changed), fleet.its_seeds())
+        .watches(&originals, fleet.all_seeds())
+        .watches(&namespaces, |it| it.key().name().strip_prefix("seed-").map(Key::cluster_scoped))
+        .watches(&cluster_roles, member_of)
+        .watches(&cluster_bindings, member_of)
+        .watches(&roles, member_of)
+        .watches(&bindings, member_of)
+        .watches(&copies, member_of)
+        .watches(&tokens, member_of)
+        .watches(&accounts, member_of);
+    component.add(controller.backoff(BACKOFF.0, BACKOFF.1))?;
+    Ok(())
+}
+
+struct Members {
+    fleet: Arc<Fleet>,
+    identity: String,
+    /// Each owns the rest of its member's roles and bindings, which exist before the Seed does.
+    cluster_roles: Informer<ClusterRole>,
+    cluster_bindings: Children<ClusterRoleBinding>,
+    roles: Children<Role>,
+    bindings: Children<RoleBinding>,
+    originals: Informer<Secret>,
+    copies: Informer<Secret>,
+    mirror: Children<Secret>,
+    namespaces: Informer<Namespace>,
+    own_namespaces: Children<Namespace>,
+    tokens: Informer<Secret>,
+    accounts: Informer<ServiceAccount>,
+}
+
+fn metadata(seed: &str, name: &str, namespace: Option<&str>) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name.into()),
+        namespace: namespace.map(Into::into),
+        labels: Some([(MEMBER.into(), seed.into())].into()),
+        ..ObjectMeta::default()
+    }
+}
+
+impl Reconciler for Members {
+    async fn reconcile(&self, key: Key, context: &Context) -> Result<Action, Failure> {
+        let name = key.name();
+        if !names::is_seed_name(name) {
+            return Ok(Action::Done);
+        }
+        let seed = self.fleet.seeds.get(&key).await?;
+        let installations =
+            if seed.is_some() { self.fleet.installations_of(&key).await? } else { Vec::new() };
+        let invited_for = self.invitations(name, seed.as_ref(), context).await?;
+        // A namespace that cannot be had must not keep the rights from being granted, or withdrawn.
+        let housed = self.house(name, seed.as_ref(), context).await;
+        if seed.is_some() || invited_for.is_some() {
+            self.grant(name, &installations, matches!(housed, Ok(true)), context).await?;
+        } else {
+            self.withdraw(name, context).await?;
+        }
+        if let Some(seed) = seed.as_ref().filter(|_| matches!(housed, Ok(true))) {
+            self.mirror(seed, &installations, context).await?;
+        }
+        housed?;
+        Ok(invited_for.map_or(Action::Done, Action::RequeueAfter))
+    }
+}
+
+impl Members {
+    /// Deletes the invitations that have expired or whose Seed has gone, and returns when the next of the rest ends.
+    async fn invitations(
+        &self,
+        name: &str,
+        seed: Option<&Seed>,
+        context: &Context,
+    ) -> Result<Option<Duration>, Failure> {
+        let mut left = Vec::new();
+        for token in self.tokens.list().await?.iter().filter(|it| it.label(MEMBER).as_deref() == Some(name)) {
+            let token = token.decode()?;
+            let end = token
+                .data
+                .as_ref()
+                .and_then(|data| str::from_utf8(&data.get("expiration")?.0).ok()?.parse().ok());
+            match end.map_or(Ok(Duration::MAX), |end| Timestamp::now().duration_until(end).try_into()) {
+                Ok(time) => left.extend(tie(&token, seed, context).await?.then_some(time)),
+                Err(_) => context.write::<Secret>().delete(&token).await?,
+            }
+        }
+        if let Some(account) = self.accounts.get(&Key::new(LEASE_NAMESPACE, name)).await? {
+            left.extend(tie(&account, seed, context).await?.then_some(Duration::MAX));
+        }
+        Ok(left.into_iter().min())
+    }
+
+    /// Keeps the Seed's namespace, and returns whether it is there to be used.
+    async fn house(&self, name: &str, seed: Option<&Seed>, context: &Context) -> Result<bool, Failure> {
+        let key = Key::cluster_scoped(&names::seed_namespace(name));
+        if let Some(found) = self.namespaces.get(&key).await? {
+            let mut owners = found.owner_references().iter();
+            let owner = owners.find(|it| {
+                it.controller == Some(true) && it.api_version == Seed::api_version(&()) && it.name == name
+            });
+            match (owner, seed) {
+                _ if is_deleting(&found) => return Ok(false),
+                (None, None) => return Ok(false),
+                (None, Some(seed)) => {
+                    let problem = format!(
+                        "the namespace {key} exists and is not this Seed's; delete it, or choose another name"
+                    );
+                    context.recorder().warning(seed, "NamespaceTaken", &problem);
+                    return Err(Failure::terminal(problem));
+                }
+                (Some(owner), _) if seed.and_then(Seed::uid).as_ref() != Some(&owner.uid) => {
+                    context.write::<Namespace>().delete(&found).await?;
+                    return Ok(false);
+                }
+                (Some(_), Some(seed)) if is_deleting(seed) => return Ok(true),
+                (Some(_), _) => {}
+            }
+        }
+        let Some(seed) = seed.filter(|seed| !is_deleting(*seed)) else { return Ok(false) };
+        let mut namespace = Namespace { metadata: metadata(name, key.name(), None), ..Namespace::default() };
+        namespace.labels_mut().insert(ROLE.into(), "seed".into());
+        namespace.annotations_mut().insert(names::HUB_IDENTITY.into(), self.identity.clone());
+        self.own_namespaces.apply(context.writer(), seed, [namespace]).await?;
+        Ok(true)
+    }
+
+    async fn grant(
+        &self,
+        seed: &str,
+        installations: &[ControllerInstallation],
+        is_housed: bool,
+        context: &Context,
+    ) -> trimtab::Result<()> {
+        let (writer, name) = (context.writer(), names::user(seed));
+        let rules = Some(rights::cluster_rules(seed, installations));
+        let owner = match self.cluster_roles.get(&Key::cluster_scoped(&name)).await? {
+            Some(role) if role.rules == rules => role,
+            _ => {
+                writer
+                    .apply(&ClusterRole {
+                        metadata: metadata(seed, &name, None),
+                        rules,
+                        aggregation_rule: None,
+                    })
+                    .await?
+            }
+        };
+        let role = Role {
+            metadata: metadata(seed, &name, Some(LEASE_NAMESPACE)),
+            rules: Some(rights::lease_rules(seed)),
+        };
+        self.roles.apply(writer, &owner, [role]).await?;
+        let subjects = || Some(rights::subjects(seed));
+        let within = |namespace: &str, role_ref| RoleBinding {
+            metadata: metadata(seed, &name, Some(namespace)),
+            role_ref,
+            subjects: subjects(),
+        };
+        let mut bindings = vec![within(LEASE_NAMESPACE, role_ref("Role", &name))];
+        bindings.extend(
+            is_housed.then(|| within(&names::seed_namespace(seed), role_ref("ClusterRole", SECRET_READER))),
+        );
+        self.bindings.apply(writer, &owner, bindings).await?;
+        // Last, so that an agent that can make its Seed can also renew its Lease.
+        let (metadata, role_ref) = (metadata(seed, &name, None), role_ref("ClusterRole", &name));
+        self.cluster_bindings
+            .apply(writer, &owner, [ClusterRoleBinding { metadata, role_ref, subjects: subjects() }])
+            .await
+    }
+
+    /// The garbage collector would do the same, but not at once.
+    async fn withdraw(&self, seed: &str, context: &Context) -> trimtab::Result<()> {
+        let Some(owner) = self.cluster_roles.get(&Key::cluster_scoped(&names::user(seed))).await? else {
+            return Ok(());
+        };
+        self.cluster_bindings.apply(context.writer(), &owner, []).await?;
+        self.bindings.apply(context.writer(), &owner, []).await?;
+        self.roles.apply(context.writer(), &owner, []).await?;
+        tracing::info!(seed, "the member's rights are withdrawn");
+        context.write::<ClusterRole>().delete(&owner).await
+    }
+
+    async fn mirror(
+        &self,
+        seed: &Seed,
+        installations: &[ControllerInstallation],
+        context: &Context,
+    ) -> trimtab::Result<()> {
+        #[derive(Deserialize)]
+        struct Pulled {
+            helm: Option<Source>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Source {
+            oci_repository: Option<OciRepository>,
+        }
+
+        let (name, mut named) = (seed.name_any(), BTreeSet::new());
+        for deployment in installations.iter().filter_map(|it| it.spec.deployment_ref.as_ref()) {
+            let found = self
+                .fleet
+                .deployments
+                .view::<Pulled>()
+                .cached(&Key::cluster_scoped(&deployment.name))
+                .await?;
+            let pulled = found.map(|it| it.shared()).transpose()?;
+            if let Some(source) = pulled.as_ref().and_then(|it| it.helm.as_ref()?.oci_repository.as_ref()) {
+                named.extend(
+                    source
+                        .pull_secret_ref
+                        .iter()
+                        .chain(&source.ca_bundle_secret_ref)
+                        .map(|it| it.name.clone()),
+                );
+            }
+        }
+        let (namespace, mut wanted) = (names::seed_namespace(&name), Vec::new());
+        for original in self.originals.list().await?.decode()? {
+            let role = original.labels().get(ROLE).cloned().unwrap_or_default();
+            let mut metadata = metadata(&name, &original.name_any(), Some(&namespace));
+            // A Secret's type cannot change, so a copy of another type is pruned now, and made again in the next run.
+            let copy = self.copies.get(&Key::new(&namespace, &original.name_any())).await?;
+            if rights::is_mirrored(&role, named.contains(&original.name_any()))
+                && copy.is_none_or(|it| it.type_ == original.type_)
+            {
+                metadata.labels.get_or_insert_default().insert(ROLE.into(), role);
+                wanted.push(Secret {
+                    metadata,
+                    type_: original.type_,
+                    data: original.data,
+                    ..Secret::default()
+                });
+            }
+        }
+        self.mirror.apply(context.writer(), seed, wanted).await
+    }
+}
+
+/// Ties an invitation to the first Seed that it meets, and deletes it once that has gone, so that a member that was
+/// removed cannot come back by itself. Returns whether it still stands.
+async fn tie<K: Kind>(invitation: &K, seed: Option<&Seed>, context: &Context) -> trimtab::Result<bool> {
+    match (invitation.annotations().get(MEMBER_UID), seed.and_then(Seed::uid)) {
+        (None, Some(uid)) => {
+            let mark = |it: &mut K| drop(it.annotations_mut().insert(MEMBER_UID.into(), uid));
+            context.write::<K>().update(invitation, mark).await?;
+        }
+        (Some(tied), uid) if uid.as_ref() != Some(tied) => {
+            context.write::<K>().delete(invitation).await?;
+            return Ok(false);
+        }
+        _ => {}
+    }
+    Ok(true)
+}

@@ -1,0 +1,81 @@
+//! The shells around the plans, and the few requests that the hub, the agent and the commands have in common.
+
+pub(crate) mod agent;
+pub(crate) mod hub;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use trimtab::{Cluster, Key, Result, Writer};
+
+use crate::{
+    Error,
+    api::{Condition, ControllerInstallation, Seed},
+};
+
+/// Reads first, since even an apply that changes nothing goes to the namespace webhooks.
+pub(crate) async fn ensure_namespace(writer: &Writer, name: &str) -> Result<()> {
+    if writer.cluster().select::<Namespace>().get(&Key::cluster_scoped(name)).await?.is_none() {
+        writer.of::<Namespace>().apply(&json!({ "metadata": { "name": name } })).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn request_token(writer: &Writer, account: &Key, seconds: u64) -> Result<String, Error> {
+    let request = json!({
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenRequest",
+        "metadata": { "name": account.name(), "namespace": account.namespace() },
+        "spec": { "expirationSeconds": seconds },
+    });
+    let reply = writer.of::<ServiceAccount>().subresource("token").view::<Value>().create(&request).await?;
+    Ok(reply["status"]["token"]
+        .as_str()
+        .ok_or_else(|| format!("the hub gave no token for {account}"))?
+        .into())
+}
+
+/// What tells a cluster from any other: what its operator says, or else the uid of `kube-system`.
+async fn cluster_identity(cluster: &Cluster) -> Result<String, Error> {
+    const STATED: &str = "cluster-identity";
+    let map = cluster.select::<ConfigMap>().get(&Key::new("kube-system", STATED)).await?;
+    if let Some(stated) = map.and_then(|map| map.data?.remove(STATED)).filter(|it| !it.is_empty()) {
+        return Ok(stated);
+    }
+    let system = cluster.select::<Namespace>().get(&Key::cluster_scoped("kube-system")).await?;
+    Ok(system
+        .and_then(|it| it.uid())
+        .ok_or_else(|| format!("the cluster {} has no kube-system", cluster.name()))?)
+}
+
+/// Like every write of status here, it is made under the version that was read, so nobody's conditions are lost.
+async fn set_on_seed(writer: &Writer, seed: &Seed, condition: Condition) -> Result<bool> {
+    let mut changed = false;
+    let set = |seed: &mut Seed| {
+        changed = seed.status.get_or_insert_default().conditions.set(condition, Timestamp::now());
+    };
+    writer.of::<Seed>().status().update(seed, set).await?;
+    Ok(changed)
+}
+
+async fn set_on_installation(
+    writer: &Writer,
+    installation: &ControllerInstallation,
+    conditions: impl IntoIterator<Item = Condition> + Send,
+) -> Result<ControllerInstallation> {
+    let set = |installation: &mut ControllerInstallation| {
+        for condition in conditions {
+            installation.status.get_or_insert_default().conditions.set(condition, Timestamp::now());
+        }
+    };
+    writer.of::<ControllerInstallation>().status().update(installation, set).await
+}
+
+fn holds(object: &impl ResourceExt, finalizer: &str) -> bool {
+    object.finalizers().iter().any(|held| held == finalizer)
+}
+
+fn is_deleting(object: &impl ResourceExt) -> bool {
+    object.meta().deletion_timestamp.is_some()
+}

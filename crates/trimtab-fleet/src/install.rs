@@ -1,0 +1,227 @@
+//! What the hub's and a member's cluster need before the components run, and how to leave them.
+
+use k8s_openapi::{
+    api::rbac::v1::PolicyRule,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+        CustomResourceDefinition, JSONSchemaProps, ValidationRule,
+    },
+};
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+use trimtab::{Cluster, Kind, Result, rbac::rule};
+
+use crate::{
+    api::{
+        ControllerDeployment, ControllerInstallation, ControllerRegistration, Seed,
+        names::{self, GROUP, LEASE_NAMESPACE},
+    },
+    plan::rights::{self, CERTIFICATES, RBAC, SECRET_READER},
+};
+
+const KEEP: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+const POLICY: &str = "trimtab-fleet-members";
+const FIXED_IN_SEEDS: [&str; 8] = [
+    "spec.networks.pods",
+    "spec.networks.services",
+    "spec.networks.nodes",
+    "spec.networks.ipFamilies",
+    "spec.ingress.domain",
+    "spec.backup.provider",
+    "spec.backup.region",
+    "status.clusterIdentity",
+];
+
+/// The four kinds, for the hub.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![
+        constrained(Seed::crd(), Some(names::SEED_NAME_PATTERN), &FIXED_IN_SEEDS),
+        constrained(ControllerRegistration::crd(), Some(names::REGISTRATION_NAME_PATTERN), &[]),
+        constrained(ControllerInstallation::crd(), None, &["spec.seedRef.name", "spec.registrationRef.name"]),
+        ControllerDeployment::crd(),
+    ]
+}
+
+/// The rules are at the root, because one on a field is not run when the field, or its parent, is removed.
+fn constrained(
+    mut crd: CustomResourceDefinition,
+    name: Option<&str>,
+    fixed: &[&str],
+) -> CustomResourceDefinition {
+    let fixed_once_set = |path: &&str| {
+        let has = |root: &str| {
+            let ends = path.match_indices('.').map(|(at, _)| at).chain([path.len()]);
+            ends.map(|end| format!("has({root}.{})", &path[..end])).collect::<Vec<_>>().join(" && ")
+        };
+        ValidationRule {
+            rule: format!("!({}) || ({} && self.{path} == oldSelf.{path})", has("oldSelf"), has("self")),
+            message: Some(format!("{path} cannot change once it is set")),
+            ..ValidationRule::default()
+        }
+    };
+    let typed = |type_: &str| JSONSchemaProps { type_: Some(type_.into()), ..JSONSchemaProps::default() };
+    for root in crd.spec.versions.iter_mut().filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut())
+    {
+        root.x_kubernetes_validations =
+            (!fixed.is_empty()).then(|| fixed.iter().map(fixed_once_set).collect());
+        if let Some(pattern) = name {
+            let name = JSONSchemaProps { pattern: Some(pattern.into()), ..typed("string") };
+            let metadata =
+                JSONSchemaProps { properties: Some([("name".into(), name)].into()), ..typed("object") };
+            root.properties.get_or_insert_default().insert("metadata".into(), metadata);
+        }
+    }
+    crd
+}
+
+/// The hub's rights in the whole cluster. It holds each right that it grants, and so needs no `escalate`.
+pub fn hub_rules() -> Vec<PolicyRule> {
+    let mut rules = vec![
+        rule(
+            &[GROUP],
+            &["seeds", "controllerregistrations", "controllerdeployments", "controllerinstallations"],
+            KEEP,
+        ),
+        rule(&[GROUP], &["seeds/status", "controllerinstallations/status"], &["patch"]),
+        rule(&[""], &["namespaces", "secrets"], KEEP),
+        rule(&[""], &["events"], &["create", "patch"]),
+        rule(&[RBAC], &["clusterroles", "clusterrolebindings", "roles", "rolebindings"], KEEP),
+        rule(&[CERTIFICATES], &["certificatesigningrequests"], &["list", "watch"]),
+        rule(&[CERTIFICATES], &["certificatesigningrequests/approval"], &["update"]),
+        rule(&["authorization.k8s.io"], &["subjectaccessreviews"], &["create"]),
+        rule(&["apiregistration.k8s.io"], &["apiservices"], &["list"]),
+    ];
+    rules.extend(rights::to_request_certificates());
+    rules.extend(rights::named(rule(&[CERTIFICATES], &["signers"], &["approve"]), [names::SIGNER]));
+    rules.extend(rights::named(rule(&[""], &["configmaps"], &["get"]), ["cluster-identity"]));
+    rules
+}
+
+/// The hub's rights in its own namespace.
+pub fn hub_namespace_rules() -> Vec<PolicyRule> {
+    vec![rule(&["coordination.k8s.io"], &["leases"], &["get", "create", "update"])]
+}
+
+/// The agent's rights in its member: all of them, since a chart may hold anything.
+pub fn agent_rules() -> Vec<PolicyRule> {
+    vec![rule(&["*"], &["*"], &["*"])]
+}
+
+/// The rest of what a hub needs, when it runs as the service account `account` of `namespace`.
+pub fn hub_objects(namespace: &str, account: &str) -> Vec<Value> {
+    let rbac = |kind: &str, name: &str, mut object: Value| {
+        let within = kind.starts_with("Role").then_some(LEASE_NAMESPACE);
+        let metadata = json!({ "name": name, "namespace": within });
+        json_patch::merge(
+            &mut object,
+            &json!({ "apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata }),
+        );
+        object
+    };
+    let binding = |kind: &str, name: &str, subject: Value| {
+        rbac(
+            &format!("{kind}Binding"),
+            name,
+            json!({ "roleRef": rights::role_ref(kind, name), "subjects": [subject] }),
+        )
+    };
+    let heartbeats = [
+        rule(&["coordination.k8s.io"], &["leases"], KEEP),
+        rule(&[""], &["serviceaccounts"], &["list", "watch", "patch", "delete"]),
+        rule(&[""], &["serviceaccounts/token"], &["create"]),
+    ];
+    let own = format!("{account}-fleet-hub-heartbeats");
+    let mut objects: Vec<_> = [names::GARDEN, LEASE_NAMESPACE]
+        .map(|name| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }))
+        .into();
+    objects.extend([
+        rbac("Role", &own, json!({ "rules": heartbeats })),
+        binding("Role", &own, json!({ "kind": "ServiceAccount", "name": account, "namespace": namespace })),
+        rbac(
+            "ClusterRole",
+            SECRET_READER,
+            json!({ "rules": [rule(&[""], &["secrets"], &["get", "list", "watch"])] }),
+        ),
+        rbac("ClusterRole", names::BOOTSTRAPPER_ROLE, json!({ "rules": rights::to_request_certificates() })),
+        binding(
+            "ClusterRole",
+            names::BOOTSTRAPPER_ROLE,
+            json!({ "kind": "Group", "apiGroup": RBAC, "name": names::INVITED }),
+        ),
+    ]);
+    objects.extend(admission_policy());
+    objects
+}
+
+/// What roles cannot say. Above all, an agent that could point its installation at another deployment would be
+/// granted that deployment, and its pull secret.
+fn admission_policy() -> [Value; 2] {
+    let (user, account) = (names::USER_PREFIX, format!("system:serviceaccount:{LEASE_NAMESPACE}:"));
+    let on = |group: &str, resources: &[&str]| json!({ "apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": resources });
+    let demand = |resources: &[&str], holds: &str, message: &str| {
+        let expression = format!("!(request.resource.resource in {resources:?}) || ({holds})");
+        json!({ "expression": expression, "message": message, "reason": "Forbidden" })
+    };
+    let about_itself = |event: &str| {
+        format!("{event}.involvedObject.kind == 'Seed' && {event}.involvedObject.name == variables.seed")
+    };
+    let is_member = format!(
+        "request.userInfo.username.startsWith('{user}') || request.userInfo.username.startsWith('{account}')"
+    );
+    let seed = "request.userInfo.username.substring(request.userInfo.username.lastIndexOf(':') + 1)";
+    let policy = json!({
+        "failurePolicy": "Fail",
+        "matchConstraints": { "resourceRules": [
+            on(GROUP, &["seeds", "seeds/status", "controllerinstallations", "controllerinstallations/status"]),
+            on("coordination.k8s.io", &["leases"]),
+            on("", &["events"]),
+        ] },
+        "matchConditions": [{ "name": "by-a-member", "expression": is_member }],
+        "variables": [{ "name": "seed", "expression": seed }],
+        "validations": [
+            demand(&["seeds", "leases"], "object.metadata.name == variables.seed", "a member may write only under its own name"),
+            demand(
+                &["controllerinstallations"],
+                "oldObject != null && object.spec == oldObject.spec && object.spec.seedRef.name == variables.seed",
+                "a member may only report on its own installations",
+            ),
+            demand(
+                &["events"],
+                &format!("{} && (oldObject == null || {})", about_itself("object"), about_itself("oldObject")),
+                "a member may record events only about its own Seed",
+            ),
+        ],
+    });
+    let binding = json!({ "policyName": POLICY, "validationActions": ["Deny"] });
+    [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)].map(|(kind, spec)| {
+        json!({ "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": { "name": POLICY }, "spec": spec })
+    })
+}
+
+/// Removes the fleet's finalizers from the hub, so that its objects can be deleted with nothing running.
+/// Extensions stay on their members, and members keep their rights and the policy that confines them.
+pub async fn uninstall_hub(cluster: &Cluster) -> Result<()> {
+    release::<Seed>(cluster, names::SEED_FINALIZER).await?;
+    release::<Seed>(cluster, names::REGISTRATION_FINALIZER).await?;
+    release::<ControllerRegistration>(cluster, names::REGISTRATION_FINALIZER).await?;
+    release::<ControllerDeployment>(cluster, names::DEPLOYMENT_FINALIZER).await?;
+    release::<ControllerInstallation>(cluster, names::INSTALLATION_FINALIZER).await
+}
+
+async fn release<K: Kind>(cluster: &Cluster, finalizer: &str) -> Result<()> {
+    // Where Gardener serves these kinds, the finalizers are its own.
+    let name = format!("{}.{GROUP}", K::plural(&()));
+    if cluster
+        .select::<CustomResourceDefinition>()
+        .metadata_only()
+        .view::<Value>()
+        .get(&trimtab::Key::cluster_scoped(&name))
+        .await?
+        .is_none()
+    {
+        return Ok(());
+    }
+    for object in cluster.select::<K>().metadata_only().list().await? {
+        cluster.writer_without_lease().of::<K>().remove_finalizer(&object, finalizer).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,222 @@
+//! Joining: the hub's administrator issues an invitation for one name, and the member's stores it for the agent.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
+};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
+use ring::rand::{SecureRandom, SystemRandom};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use trimtab::{Cluster, Key};
+
+use crate::{
+    Error,
+    api::names::{self, CONFIG_KEY, CONFIG_MAP, GARDEN, INVITED, KUBECONFIG_KEY},
+    config::{self, AgentConfig},
+    controller::{ensure_namespace, request_token},
+    kubeconfig::Credentials,
+};
+
+/// Begins every invitation, and changes with its format.
+const PREFIX: &str = "trimtab1.";
+
+/// Describes an [`Invitation`].
+#[must_use]
+pub struct Invite {
+    name: String,
+    server: String,
+    authorities: Vec<Vec<u8>>,
+    server_name: Option<String>,
+    lifetime: Duration,
+    service_account: bool,
+}
+
+impl Invite {
+    /// For the member `name`, to the hub that `hub` reaches. None of its credentials are passed on.
+    pub fn new(name: &str, hub: &kube::Config) -> Self {
+        Self {
+            name: name.into(),
+            server: hub.cluster_url.to_string().trim_end_matches('/').into(),
+            authorities: hub.root_cert.clone().unwrap_or_default(),
+            server_name: hub.tls_server_name.clone(),
+            lifetime: Duration::from_hours(24),
+            service_account: false,
+        }
+    }
+
+    /// The hub's URL as the member sees it. Default: ours.
+    pub fn server(mut self, url: &str) -> Self {
+        url.clone_into(&mut self.server);
+        self
+    }
+
+    /// How long it can be used. Default: a day. Until then, whoever holds it can become that member.
+    pub fn lifetime(mut self, lifetime: Duration) -> Self {
+        self.lifetime = lifetime;
+        self
+    }
+
+    /// Makes a service account the member's identity, for a hub without bootstrap tokens or a signer of client
+    /// certificates. Default: no.
+    pub fn service_account(mut self, instead: bool) -> Self {
+        self.service_account = instead;
+        self
+    }
+
+    /// Stores the token, or the service account, on the hub.
+    pub async fn issue(self, hub: &Cluster) -> Result<Invitation, Error> {
+        let Self { name, server, server_name, lifetime, .. } = &self;
+        names::check_seed_name(name)?;
+        if !server.parse().is_ok_and(|url: http::Uri| url.scheme_str() == Some("https")) {
+            return Err(format!("the hub's address {server:?} is not an https URL").into());
+        }
+        let (writer, labels) = (hub.writer_without_lease(), json!({ names::MEMBER: name }));
+        let token = if self.service_account {
+            let metadata = json!({ "name": name, "namespace": names::LEASE_NAMESPACE, "labels": labels });
+            let account = writer.of::<ServiceAccount>().apply(&json!({ "metadata": metadata })).await?;
+            request_token(&writer, &Key::of(&account), lifetime.as_secs()).await?
+        } else {
+            let (id, secret) = (random_word(6)?, random_word(16)?);
+            let end = Timestamp::now().checked_add(*lifetime).map_err(|error| error.to_string())?;
+            let token = json!({
+                "metadata": { "name": token_secret(&id).name(), "namespace": names::TOKEN_NAMESPACE, "labels": labels },
+                "type": "bootstrap.kubernetes.io/token",
+                "stringData": {
+                    "token-id": id,
+                    "token-secret": secret,
+                    "expiration": format!("{end:.0}"),
+                    "usage-bootstrap-authentication": "true",
+                    "auth-extra-groups": format!("{INVITED},{INVITED}:{name}"),
+                },
+            });
+            writer.of::<Secret>().create(&token).await?;
+            format!("{id}.{secret}")
+        };
+        let pem = |der: &Vec<u8>| {
+            let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
+            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+        };
+        let authorities = self.authorities.iter().map(pem).collect();
+        Ok(Invitation {
+            name: name.clone(),
+            server: server.clone(),
+            server_name: server_name.clone(),
+            authorities,
+            token,
+        })
+    }
+}
+
+pub(crate) fn token_secret(id: &str) -> Key {
+    Key::new(names::TOKEN_NAMESPACE, &format!("bootstrap-token-{id}"))
+}
+
+/// Five bits a character, all of them within what a bootstrap token allows.
+fn random_word(length: usize) -> Result<String, String> {
+    let mut bytes = vec![0; length];
+    SystemRandom::new().fill(&mut bytes).map_err(|_| "the system gave no random numbers")?;
+    Ok(bytes.iter().filter_map(|byte| char::from_digit(u32::from(byte % 32), 32)).collect())
+}
+
+/// The hub's address and authority, and a token for one name. It is a secret.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Invitation {
+    name: String,
+    server: String,
+    server_name: Option<String>,
+    authorities: String,
+    token: String,
+}
+
+impl Invitation {
+    /// The member that it is for.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// One word, to paste or to pipe.
+    pub fn encode(&self) -> String {
+        format!("{PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(json!(self).to_string()))
+    }
+
+    /// Whether `text` is meant as an invitation, and so must not be quoted.
+    pub fn is_meant_by(text: &str) -> bool {
+        text.trim_start().starts_with(PREFIX)
+    }
+
+    /// Reads what [`encode`](Self::encode) wrote, however its line has been broken since.
+    pub fn decode(text: &str) -> Result<Self, Error> {
+        let word: String = text.split_whitespace().collect();
+        let body =
+            word.strip_prefix(PREFIX).ok_or_else(|| format!("an invitation starts with {PREFIX:?}"))?;
+        let decoded =
+            BASE64_URL_SAFE_NO_PAD.decode(body).ok().and_then(|it| serde_json::from_slice(&it).ok());
+        decoded.ok_or_else(|| String::from("the invitation is damaged or cut short").into())
+    }
+
+    /// The agent's configuration: `base`, or an empty one, with this name and these facts in its `seedConfig`.
+    pub fn configure(
+        &self,
+        base: Option<&str>,
+        (provider, region): (Option<&str>, Option<&str>),
+        labels: &BTreeMap<String, String>,
+    ) -> Result<String, Error> {
+        let mut file = json!({ "apiVersion": AgentConfig::API_VERSION, "kind": AgentConfig::KIND });
+        if let Some(text) = base {
+            let parsed = AgentConfig::parse(text).map_err(|mistake| mistake.to_string())?;
+            if let Some(other) = parsed.seed_name().filter(|other| *other != self.name) {
+                return Err(format!(
+                    "the configuration is for {other}, and the invitation for {}",
+                    self.name
+                )
+                .into());
+            }
+            file = config::read::<Value>(text).map_err(|mistake| mistake.to_string())?;
+        }
+        let written = &file["seedConfig"]["spec"]["provider"];
+        let [provider, region] = [(provider, "type"), (region, "region")]
+            .map(|(given, field)| given.or(written[field].as_str()).unwrap_or("unknown"));
+        let seed = json!({
+            "metadata": { "name": self.name, "labels": labels },
+            "spec": { "provider": { "type": provider, "region": region } },
+        });
+        json_patch::merge(&mut file, &json!({ "seedConfig": seed }));
+        Ok(format!("{file:#}\n"))
+    }
+
+    /// Stores `configuration` and the token in the member, where its agent looks for them.
+    pub async fn accept(&self, member: &Cluster, configuration: &str) -> Result<(), Error> {
+        let config = AgentConfig::parse(configuration).map_err(|mistake| mistake.to_string())?;
+        let earlier = member.select::<ConfigMap>().get(&Key::new(GARDEN, CONFIG_MAP)).await?;
+        if let Some(earlier) = earlier.and_then(|map| AgentConfig::parse(map.data?.get(CONFIG_KEY)?).ok())
+            && let Some(other) = earlier.seed_name().filter(|other| *other != self.name)
+            && member.select::<Secret>().get(&earlier.stored_secret()).await?.is_some()
+        {
+            return Err(format!(
+                "this cluster is already the member {other}; delete that Seed on its hub first, \
+                 or the Secret {} here if that hub is gone",
+                earlier.stored_secret()
+            )
+            .into());
+        }
+        let (writer, secret) = (member.writer_without_lease(), config.bootstrap_secret());
+        for namespace in [GARDEN, secret.namespace().unwrap_or(GARDEN)] {
+            ensure_namespace(&writer, namespace).await?;
+        }
+        let authorities = Some(BASE64_STANDARD.encode(&self.authorities)).filter(|it| !it.is_empty());
+        let cluster = json!({ "server": self.server, "tls-server-name": self.server_name, "certificate-authority-data": authorities });
+        let kubeconfig = Credentials::new(cluster, json!({ "token": self.token })).text();
+        // The name first, or a waiting agent would try the token under the name that it had before.
+        let map = json!({ "metadata": { "name": CONFIG_MAP, "namespace": GARDEN }, "data": { CONFIG_KEY: configuration } });
+        writer.of::<ConfigMap>().apply(&map).await?;
+        let metadata = json!({ "name": secret.name(), "namespace": secret.namespace() });
+        let data = json!({ KUBECONFIG_KEY: BASE64_STANDARD.encode(kubeconfig) });
+        writer.of::<Secret>().apply(&json!({ "metadata": metadata, "data": data })).await?;
+        Ok(())
+    }
+}

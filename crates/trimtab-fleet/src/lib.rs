@@ -1,0 +1,40 @@
+//! A hub that knows a fleet of clusters, whether each is alive and which extensions run there, with the kinds of
+//! Gardener's Seeds.
+//!
+//! The [`Hub`] runs beside the API server that holds the fleet's records. An [`Agent`] runs in each member and only
+//! dials out. An [`Invitation`] brings the two together.
+
+pub mod api;
+pub mod config;
+mod controller;
+pub mod install;
+mod invitation;
+mod kubeconfig;
+mod plan;
+
+pub use self::{
+    controller::{agent::Agent, hub::Hub},
+    invitation::{Invitation, Invite},
+    plan::images::ImageOverrides,
+};
+
+/// Why a component could not start, or a command could not be carried out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting of the runtime cannot work.
+    #[error(transparent)]
+    Config(#[from] trimtab::ConfigError),
+    /// A request failed.
+    #[error(transparent)]
+    Cluster(#[from] trimtab::Error),
+    /// The input, or the state of a cluster, rules it out for this reason.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<String> for Error {
+    fn from(reason: String) -> Self {
+        Self::Refused(reason)
+    }
+}

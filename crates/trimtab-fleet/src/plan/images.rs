@@ -1,0 +1,167 @@
+//! Image vectors: a chart's list of images, a member's overrides of it, and the choice for one release.
+
+use std::collections::BTreeMap;
+
+use semver::{Version, VersionReq};
+use serde::Deserialize;
+
+use crate::config::{self, Mistake};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Vector {
+    images: Vec<Source>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Source {
+    name: String,
+    repository: Option<String>,
+    tag: Option<String>,
+    #[serde(rename = "ref")]
+    ref_: Option<String>,
+    runtime_version: Option<Constraint>,
+    target_version: Option<Constraint>,
+    #[serde(default)]
+    architectures: Vec<String>,
+}
+
+/// Such as `1.30.2`, `1.30.x` or `>= 1.28, < 1.31 || 1.33.x`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+struct Constraint(Vec<VersionReq>);
+
+impl TryFrom<String> for Constraint {
+    type Error = String;
+
+    /// Go's libraries also part terms with spaces, and take a bare version as exact where Cargo's takes a caret.
+    fn try_from(text: String) -> Result<Self, String> {
+        let alternative = |terms: &str| {
+            let (mut all, mut operator) = (Vec::new(), String::new());
+            for word in terms.split([' ', ',']).filter(|word| !word.is_empty()) {
+                let version = word.trim_start_matches(['<', '>', '=', '~', '^']);
+                operator += &word[..word.len() - version.len()];
+                if !version.is_empty() {
+                    let is_bare = operator.is_empty() && !version.contains(['x', 'X', '*']);
+                    let version = version.trim_start_matches('v').trim_end_matches("-0");
+                    all.push(format!(
+                        "{}{}{version}",
+                        if is_bare { "=" } else { "" },
+                        std::mem::take(&mut operator)
+                    ));
+                }
+            }
+            VersionReq::parse(&all.join(", ")).ok().filter(|_| operator.is_empty())
+        };
+        let all = text.split("||").map(alternative).collect::<Option<_>>();
+        all.map(Self).ok_or_else(|| format!("{text:?} is not a version constraint"))
+    }
+}
+
+/// How closely a constraint fits: exactly, as a range, or by its absence. `None` is not at all.
+fn fit(constraint: Option<&Constraint>, version: &Version) -> Option<u8> {
+    let Some(Constraint(alternatives)) = constraint else { return Some(0) };
+    let is_exact = |it: &VersionReq| it.to_string() == format!("={version}");
+    alternatives.iter().filter(|it| it.matches(version)).map(|it| 1 + u8::from(is_exact(it))).max()
+}
+
+impl Source {
+    fn stands_for(&self, other: &Self) -> bool {
+        (&self.name, &self.runtime_version, &self.target_version, &self.architectures)
+            == (&other.name, &other.runtime_version, &other.target_version, &other.architectures)
+    }
+
+    fn reference(&self, version: &Version) -> Result<String, String> {
+        match (&self.ref_, &self.repository, &self.tag) {
+            (Some(whole), ..) => Ok(whole.clone()),
+            (_, Some(repository), Some(digest)) if digest.starts_with("sha256:") => {
+                Ok(format!("{repository}@{digest}"))
+            }
+            (_, Some(repository), Some(tag)) => Ok(format!("{repository}:{tag}")),
+            (_, Some(repository), None) => Ok(format!("{repository}:v{version}")),
+            (None, None, _) => Err(format!("the image {:?} has neither a ref nor a repository", self.name)),
+        }
+    }
+}
+
+impl Vector {
+    fn merge(&mut self, overrides: &Self) {
+        for new in &overrides.images {
+            match self.images.iter_mut().find(|old| old.stands_for(new)) {
+                Some(old) => {
+                    let (repository, tag) = (old.repository.take(), old.tag.take());
+                    *old = new.clone();
+                    (old.repository, old.tag) =
+                        (old.repository.take().or(repository), old.tag.take().or(tag));
+                }
+                None => self.images.push(new.clone()),
+            }
+        }
+    }
+
+    /// The best entry of each name. Of two that fit equally, the first.
+    fn resolve(&self, version: &Version, architecture: &str) -> Result<BTreeMap<String, String>, String> {
+        let mut best = BTreeMap::<&str, (u8, &Source)>::new();
+        for source in &self.images {
+            let runs = source.architectures.iter().any(|it| it == architecture);
+            let fits = fit(source.runtime_version.as_ref(), version)
+                .zip(fit(source.target_version.as_ref(), version));
+            let Some((runtime, target)) = fits.filter(|_| runs || source.architectures.is_empty()) else {
+                continue;
+            };
+            let score = 2 * (runtime + target) + u8::from(runs);
+            if best.get(&*source.name).is_none_or(|(other, _)| score > *other) {
+                best.insert(&source.name, (score, source));
+            }
+        }
+        best.into_iter().map(|(name, (_, source))| Ok((name.into(), source.reference(version)?))).collect()
+    }
+}
+
+/// A member's own choice of images, such as those of a mirror.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ImageOverrides {
+    vector: Vector,
+    components: Vec<Component>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Component {
+    name: String,
+    image_vector_overwrite: String,
+}
+
+impl ImageOverrides {
+    /// Lays the `images` of this file over those of every extension.
+    pub fn images(mut self, text: &str) -> Result<Self, Mistake> {
+        self.vector = config::read(text)?;
+        Ok(self)
+    }
+
+    /// Hands each of this file's `components` to the extension of its name.
+    pub fn components(mut self, text: &str) -> Result<Self, Mistake> {
+        #[derive(Deserialize)]
+        struct File {
+            components: Vec<Component>,
+        }
+        self.components = config::read::<File>(text)?.components;
+        Ok(self)
+    }
+
+    pub(crate) fn resolve(
+        &self,
+        mut own: Vector,
+        version: &Version,
+        architecture: &str,
+    ) -> Result<BTreeMap<String, String>, String> {
+        own.merge(&self.vector);
+        own.resolve(version, architecture)
+    }
+
+    pub(crate) fn of_component(&self, name: &str) -> Option<&str> {
+        self.components.iter().find(|it| it.name == name).map(|it| &*it.image_vector_overwrite)
+    }
+}

@@ -1,0 +1,41 @@
+//! The decisions of the hub and the agent: state and time in, actions out, and no I/O.
+
+pub(crate) mod approval;
+pub(crate) mod chart;
+pub(crate) mod health;
+pub(crate) mod images;
+pub(crate) mod liveness;
+pub(crate) mod placement;
+pub(crate) mod rights;
+pub(crate) mod rollup;
+#[cfg(test)]
+mod tests;
+pub(crate) mod values;
+
+use ring::digest::{SHA256, digest};
+use serde_json::Value;
+
+/// The first 64 bits of the SHA-256 of `bytes`.
+pub(crate) fn fingerprint(bytes: impl AsRef<[u8]>) -> u64 {
+    digest(&SHA256, bytes.as_ref()).as_ref().iter().take(8).fold(0, |all, byte| all << 8 | u64::from(*byte))
+}
+
+/// Sixteen characters that change whenever `value` does, whatever the order of its keys.
+pub(crate) fn hash(mut value: Value) -> String {
+    value.sort_all_objects();
+    format!("{:016x}", fingerprint(value.to_string()))
+}
+
+/// The first few of `items`, and how many more there are.
+pub(crate) fn listed(items: &[String]) -> String {
+    const SHOWN: usize = 10;
+    match items.split_at_checked(SHOWN) {
+        Some((first, rest)) if !rest.is_empty() => format!("{}; and {} more", first.join("; "), rest.len()),
+        _ => items.join("; "),
+    }
+}
+
+/// The release in a version such as `v1.34.3-eks-1`.
+pub(crate) fn release(version: &str) -> Option<semver::Version> {
+    version.trim_start_matches('v').split(['-', '+']).next()?.parse().ok()
+}

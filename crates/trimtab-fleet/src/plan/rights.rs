@@ -1,0 +1,100 @@
+//! What one member may do on the hub, and which of the hub's Secrets it gets.
+//!
+//! Nothing is granted to the agents' common group. A certificate cannot be revoked, so deleting one member's roles must
+//! leave it with nothing.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef, Subject};
+use trimtab::rbac::rule;
+
+use crate::api::{
+    ControllerInstallation,
+    names::{self, GROUP},
+};
+
+pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
+pub(crate) const CERTIFICATES: &str = "certificates.k8s.io";
+/// Reads Secrets. It is bound to each member in that member's namespace.
+pub(crate) const SECRET_READER: &str = "gardener.cloud:system:seed-secret-reader";
+pub(crate) const PULL_SECRET: &str = "helm-pull-secret";
+pub(crate) const CA_BUNDLE: &str = "oci-ca-bundle";
+
+/// No rule at all for no names, since an empty list of names means every name.
+pub(crate) fn named<'a>(rule: PolicyRule, names: impl IntoIterator<Item = &'a str>) -> Option<PolicyRule> {
+    let names = Vec::from_iter(BTreeSet::from_iter(names));
+    (!names.is_empty()).then(|| trimtab::rbac::named(rule, &names))
+}
+
+pub(crate) fn to_request_certificates() -> [PolicyRule; 2] {
+    [
+        rule(&[CERTIFICATES], &["certificatesigningrequests"], &["create", "get"]),
+        rule(&[CERTIFICATES], &["certificatesigningrequests/seedclient"], &["create"]),
+    ]
+}
+
+/// `create` can be limited to a name because agents create by server-side apply, whose path holds it.
+pub(crate) fn cluster_rules(seed: &str, installations: &[ControllerInstallation]) -> Vec<PolicyRule> {
+    let specs = || installations.iter().map(|it| &it.spec);
+    let by_name = [
+        named(rule(&[GROUP], &["seeds"], &["get", "list", "watch", "create", "patch"]), [seed]),
+        named(rule(&[GROUP], &["seeds/status"], &["patch"]), [seed]),
+        named(rule(&[""], &["namespaces"], &["get"]), [&*names::seed_namespace(seed)]),
+        named(
+            rule(&[GROUP], &["controllerinstallations", "controllerinstallations/status"], &["patch"]),
+            installations.iter().filter_map(|it| it.metadata.name.as_deref()),
+        ),
+        named(
+            rule(&[GROUP], &["controllerregistrations"], &["get"]),
+            specs().map(|it| &*it.registration_ref.name),
+        ),
+        named(
+            rule(&[GROUP], &["controllerdeployments"], &["get"]),
+            specs().filter_map(|it| Some(&*it.deployment_ref.as_ref()?.name)),
+        ),
+    ];
+    let unnamed = [
+        rule(&[GROUP], &["controllerinstallations"], &["list", "watch"]),
+        // The admission policy keeps these to the member's own Seed.
+        rule(&[""], &["events"], &["create", "patch"]),
+    ];
+    by_name.into_iter().flatten().chain(unnamed).chain(to_request_certificates()).collect()
+}
+
+/// In the namespace of the heartbeats.
+pub(crate) fn lease_rules(seed: &str) -> Vec<PolicyRule> {
+    let rules = [
+        rule(&["coordination.k8s.io"], &["leases"], &["get", "create", "patch"]),
+        rule(&[""], &["serviceaccounts/token"], &["create"]),
+    ];
+    rules.into_iter().filter_map(|rule| named(rule, [seed])).collect()
+}
+
+/// The two identities that a member can have.
+pub(crate) fn subjects(seed: &str) -> Vec<Subject> {
+    let namespace = Some(names::LEASE_NAMESPACE.into());
+    vec![
+        Subject {
+            kind: "User".into(),
+            name: names::user(seed),
+            api_group: Some(RBAC.into()),
+            namespace: None,
+        },
+        Subject { kind: "ServiceAccount".into(), name: seed.into(), api_group: None, namespace },
+    ]
+}
+
+pub(crate) fn role_ref(kind: &str, name: &str) -> RoleRef {
+    // The group is an `Option` from the types of Kubernetes 1.36 on.
+    RoleRef { api_group: String::from(RBAC).into(), kind: kind.into(), name: name.into() }
+}
+
+/// Whether a Secret of `garden` with this role goes to a member. Those for pulling go only where a chart names them.
+pub(crate) fn is_mirrored(role: &str, is_named_by_a_chart: bool) -> bool {
+    match role {
+        PULL_SECRET | CA_BUNDLE => is_named_by_a_chart,
+        "resource-reference" | "kubeconfig" | "ca-cluster" | "ca-client" | "ca-kubelet" | "ssh-keypair"
+        | "monitoring" => false,
+        role => !role.starts_with("controlplane"),
+    }
+}
