@@ -130,7 +130,10 @@ impl Flink {
             )?;
         }
         let raising = shell.clone();
-        component.spawn("flink-canaries", move |context| canary::raise(raising.clone(), context));
+        component.spawn("flink-canaries", move |context| {
+            raising.forget_absent();
+            canary::raise(raising.clone(), context)
+        });
 
         let health_port = settings.get(options::HEALTH_PORT).filter(|_| settings.get(options::HEALTH_PROBE));
         for (probe, port) in
@@ -214,7 +217,7 @@ async fn follow(
             settings
                 .namespaces()
                 .map_or_else(|| shell.scope.set_all(), |names| shell.scope.set_namespaces(names));
-            shell.forget_unwatched();
+            shell.forget_absent();
         }
         current.send_replace(Arc::new(settings));
     }

@@ -184,26 +184,24 @@ impl Crashing {
         Self { setup, proxy, wire }
     }
 
-    /// Runs operators until `goal` is reached, and returns how many were killed. Each dies as its first write to
-    /// Kubernetes or Flink lands, before it has the answer, so every write of the whole way is somebody's last.
+    /// Runs operators until `goal` is reached, and returns how many were killed.
     ///
-    /// `with_reads`, the Nth operator also dies at its Nth call to Flink of any kind.
+    /// Each dies as its first write to Kubernetes lands, before it has the answer. Or else it dies so at a call to
+    /// Flink, one call later than the operator before it. So every write and call of the whole way is somebody's last.
+    /// Calls that only read count if `with_reads`.
     pub async fn until<T>(&self, with_reads: bool, goal: impl Future<Output = T>) -> usize {
-        let (mut goal, mut killed) = (pin!(goal), 0);
+        let (mut goal, mut killed, mut calls) = (pin!(goal), 0, 1);
         loop {
-            let wrote = self.proxy.stop_after_writes(1, &Match::writes().except("events"));
-            let called = self.wire.after(if with_reads { killed + 1 } else { 1 }, with_reads);
-            let operator = self.setup.spawn();
-            let is_reached = tokio::select! {
-                () = wrote => false,
-                _ = called => false,
-                _ = &mut goal => true,
-            };
-            drop(operator);
             self.proxy.heal();
-            if is_reached {
-                return killed;
+            let wrote = self.proxy.stop_after_writes(1, &Match::writes().except("events"));
+            let called = self.wire.after(calls, with_reads);
+            let operator = self.setup.spawn();
+            tokio::select! {
+                () = wrote => calls = 1,
+                _ = called => calls += 1,
+                _ = &mut goal => return killed,
             }
+            drop(operator);
             killed += 1;
         }
     }

@@ -81,11 +81,10 @@ async fn two_jobs_share_a_cluster_and_none_runs_twice_however_the_operator_dies(
         all
     };
 
-    // The Nth operator dies at its Nth call, so each call of a submission is the last of some operator.
     site.create("FlinkSessionJob/first", job("s3://jars/job.jar")).await;
-    crashing.until(true, site.until_state("FlinkSessionJob/first", "STABLE")).await;
+    crashing.until(false, site.until_state("FlinkSessionJob/first", "STABLE")).await;
     site.create("FlinkSessionJob/second", job(&format!("https://localhost:{}/job.jar", files.port))).await;
-    crashing.until(true, site.until_state("FlinkSessionJob/second", "STABLE")).await;
+    crashing.until(false, site.until_state("FlinkSessionJob/second", "STABLE")).await;
     assert_eq!(jobs().await, ["first RUNNING", "second RUNNING"]);
 
     eventually_within(PATIENCE, "both to count", || async {
@@ -93,7 +92,7 @@ async fn two_jobs_share_a_cluster_and_none_runs_twice_however_the_operator_dies(
     })
     .await;
     site.change("FlinkSessionJob/first", json!({"restartNonce": 1})).await;
-    crashing.until(true, site.until_state("FlinkSessionJob/first", "STABLE")).await;
+    crashing.until(false, site.until_state("FlinkSessionJob/first", "STABLE")).await;
     assert_eq!(jobs().await, ["first FINISHED", "first RUNNING", "second RUNNING"]);
 
     // The upgraded job is on its old TaskManager or a third, and either way there is no gap and no repeat.

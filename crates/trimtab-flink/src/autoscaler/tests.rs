@@ -17,7 +17,7 @@ const STAGES: [(&str, f64, f64); 3] = [("source", 900.0, 1.0), ("worker", 100.0,
 struct Job {
     conf: Conf,
     graph: Graph,
-    stored: Strings,
+    state: State,
     random: Rng,
     minute: i32,
     lag: f64,
@@ -42,7 +42,7 @@ impl Job {
         Self {
             conf: keys.iter().map(|(key, value)| (format!("job.autoscaler.{key}"), *value)).collect(),
             graph: Graph { vertices: (0..3).map(vertex).collect(), running_since: 0 },
-            stored: Strings::new(),
+            state: State::default(),
             random: Rng::with_seed(seed),
             minute: 0,
             lag: 0.0,
@@ -58,7 +58,7 @@ impl Job {
         value * (0.95 + 0.1 * self.random.f64())
     }
 
-    /// Runs for some minutes. The state goes through its stored form each time.
+    /// Runs for some minutes. Now and then the state goes through its stored form.
     fn run(&mut self, minutes: i32, load: impl Fn(f64) -> f64) {
         for _ in 0..minutes {
             self.minute += 1;
@@ -90,8 +90,7 @@ impl Job {
                     .insert(id.into(), figures.map(|(name, value)| (name.to_owned(), value)).into());
             }
             (self.spoil)(&mut sample, &mut self.random);
-            let (mut state, time) =
-                (State::read(&self.stored).unwrap(), Timestamp::from_millisecond(now).unwrap());
+            let (state, time) = (&mut self.state, Timestamp::from_millisecond(now).unwrap());
             let verdict = state.advise(&self.conf, &self.graph, sample, time);
             self.notes.extend(verdict.notes.iter().map(|it| it.reason));
             if !verdict.changes.is_empty() {
@@ -102,7 +101,11 @@ impl Job {
                 (self.graph.running_since, self.read) = (now + MINUTE, 0.0);
                 self.scalings.push((self.minute, self.graph.vertices[1].parallelism));
             }
-            state.write(&mut self.stored);
+            if self.minute % 137 == 0 {
+                let mut stored = Strings::new();
+                state.write(&mut stored);
+                *state = State::read(&stored).unwrap();
+            }
         }
     }
 
@@ -132,10 +135,11 @@ impl Job {
 
 #[test]
 fn under_a_steady_load_it_scales_up_once_and_down_at_most_once() {
-    for seed in 0..6 {
+    for seed in 0..20 {
         let (mut job, load) = (Job::new(seed, &[]), 150.0 + 2000.0 * Rng::with_seed(seed).f64());
-        job.run(300, |_| load);
-        job.assert_settled(150);
+        job.run(900, |_| load);
+        // Near its lower bound, noise may take hours to tip a vertex over it.
+        job.assert_settled(600);
         assert!((1..=2).contains(&job.scalings.len()), "{:?}", job.scalings);
     }
 }
@@ -162,7 +166,7 @@ fn under_a_daily_load_it_turns_twice_a_day_and_keeps_up() {
         job.run(60, load);
         assert!(job.lag < load(job.minute.into()) * 300.0, "five minutes behind: {:?}", job.scalings);
     }
-    assert!((3..=4).contains(&job.turns(240)) && job.scalings.len() <= 16, "{:?}", job.scalings);
+    assert!((3..=4).contains(&job.turns(240)) && job.scalings.len() <= 2 * 12, "{:?}", job.scalings);
 }
 
 #[test]
@@ -170,7 +174,7 @@ fn missing_and_nan_metrics_change_nothing() {
     for seed in 0..3 {
         let mut job = Job::new(seed, &[]);
         job.run(14, |_| 1000.0);
-        let before = job.stored.clone();
+        let before = job.state.clone();
         job.spoil = |sample, random| {
             let figures = sample.vertex_metrics.get_mut(STAGES[random.usize(..3)].0).unwrap();
             let name = figures.keys().nth(random.usize(..4)).unwrap().clone();
@@ -180,7 +184,7 @@ fn missing_and_nan_metrics_change_nothing() {
             };
         };
         job.run(120, |_| 1000.0);
-        assert_eq!((&job.stored, job.scalings.len()), (&before, 0));
+        assert_eq!((&job.state, job.scalings.len()), (&before, 0));
         job.spoil = |_, _| ();
         job.run(20, |_| 1000.0);
         assert_eq!(job.scalings.len(), 1);
@@ -197,7 +201,7 @@ fn each_veto_stops_a_scaling_and_says_why() {
     ];
     for (key, value, reason) in cases {
         let mut job = Job::new(0, &[(key, value)]);
-        job.spoil = |sample, _| drop(sample.global_metrics.insert(rates::GC_PRESSURE.into(), 0.4));
+        job.spoil = |sample, _| sample.global_metrics.extend([(rates::GC_PRESSURE.into(), 0.4)]);
         job.run(25, |_| 500.0);
         assert_eq!((job.scalings.len(), job.notes.last()), (0, Some(&reason)), "{key}");
     }

@@ -293,11 +293,14 @@ impl Shell {
         });
     }
 
-    /// Forgets the resources of namespaces that are no longer watched.
-    pub fn forget_unwatched(&self) {
-        let is_watched = |key: &Key| self.scope.contains(key.namespace().unwrap_or_default());
-        self.kept.lock().retain(|(_, key), _| is_watched(key));
-        self.tally.retain(|_, key| is_watched(key));
+    /// Forgets the resources that went with no pass to see it: with their namespace, or under another leader.
+    pub fn forget_absent(&self) {
+        let is_there = |kind: Kind, key: &Key| {
+            self.scope.contains(key.namespace().unwrap_or_default())
+                && !matches!(self.workloads(kind).peek(key), Ok(None))
+        };
+        self.kept.lock().retain(|(kind, key), _| is_there(*kind, key));
+        self.tally.retain(is_there);
     }
 }
 

@@ -102,18 +102,15 @@ impl Blueprint<'_> {
         for variable in self.variables(process) {
             put(at(container, &["env"]), "name", &variable);
         }
-        if process == Process::JobManager
-            && conf.get(options::STARTUP_PROBE)
-            && container["startupProbe"].is_null()
-        {
-            let port = self.ports(process)[0].1;
+        // On the host's network, Flink picks its ports at random.
+        let is_probed = conf.get(options::STARTUP_PROBE) && !conf.get(options::HOST_NETWORK);
+        if process == Process::JobManager && is_probed && container["startupProbe"].is_null() {
             let mut probe = json!({"periodSeconds": 1, "failureThreshold": i32::MAX});
             if conf.get(options::REST_TLS) {
                 // The kubelet has no client certificate to show.
-                probe["tcpSocket"] = json!({"port": port});
+                probe["tcpSocket"] = json!({"port": "rest"});
             } else {
-                let port = if conf.get(options::HOST_NETWORK) { json!(port) } else { json!("rest") };
-                probe["httpGet"] = json!({"path": "/config", "port": port});
+                probe["httpGet"] = json!({"path": "/config", "port": "rest"});
             }
             *at(container, &["startupProbe"]) = probe;
         }

@@ -107,10 +107,15 @@ impl Basis {
         {
             target = design(overrides.merged_into(&target))?;
         }
-        let stable = stable.map(|it| design(it.spec)).transpose()?;
+        // A recorded mode tells how the job got its state. Defaults follow the mode by which it is to keep it.
+        let of_record = |spec: Spec| {
+            let Design { conf, .. } = design(spec.with(Wanted::Running, target.spec.upgrade_mode()))?;
+            Ok::<_, Problem>(Design { spec, conf })
+        };
+        let stable = stable.map(|it| of_record(it.spec)).transpose()?;
         let deployed = match (&stable, &recorded) {
             (Some(stable), _) if object.status.phase() == Phase::RolledBack => stable.clone(),
-            (_, Some(recorded)) => design(recorded.spec.clone())?,
+            (_, Some(recorded)) => of_record(recorded.spec.clone())?,
             (_, None) => target.clone(),
         };
         let session = given.cluster.map(|it| it.status.manager_is(ManagerState::Ready));

@@ -39,7 +39,7 @@ pub use self::{
     summary::summarize,
 };
 use crate::{
-    api::{JobState, Phase, Recorded, Snapshot, Spec, Status, Strings, Workload},
+    api::{JobState, Lifecycle, Phase, Recorded, Snapshot, Spec, Status, Strings, Workload},
     config::{effective::Start, options, settings::SHORTEST_INTERVAL, values::millis},
     rest::{Ask, JobSummary},
 };
@@ -178,6 +178,9 @@ pub fn plan(object: &Workload, basis: &Basis, seen: &Seen, memory: &mut Memory) 
     };
     let Planner { mut status, notes, snapshots, .. } = planner;
     summarize(object, &mut status);
+    if next == Next::Release {
+        status.lifecycle_state = Some(Lifecycle::Deleted);
+    }
     Plan { snapshots, status, notes, next }
 }
 

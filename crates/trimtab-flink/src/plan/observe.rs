@@ -121,10 +121,11 @@ impl Planner<'_> {
         if !job.state().is_terminal() {
             self.memory.ended_since = None;
             self.set_job_state(job.state());
-        } else if !self.status.job_is(job.state()) && !self.take_end(job) {
-            self.set_job_state(JobState::Reconciling);
         }
         let Some(answers) = &self.seen.answers else { return };
+        if !self.status.job_is(job.state()) && !self.take_end(job) && answers.checkpoints.is_none() {
+            self.set_job_state(JobState::Reconciling);
+        }
         if let Some(failure) = &answers.failure {
             self.trouble = Some(Problem::new("JobException", failure.clone()));
         }

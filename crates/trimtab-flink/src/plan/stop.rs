@@ -146,8 +146,10 @@ impl Planner<'_> {
             Way::Refuse("the JobManager is down, and there is no HA data to restore from")
         } else if self.is_session_job() && self.is_ready() && self.job().is_none() {
             Way::Refuse("Job Not Found")
-        } else {
+        } else if responds {
             Way::Wait("it is running")
+        } else {
+            Way::Wait("it has HA data, which the restart of an unhealthy job needs")
         }
     }
 
@@ -211,7 +213,7 @@ impl Planner<'_> {
     /// From here on the old spec does not run, and `mode` says where its state is.
     fn record_stop(&mut self, phase: Phase, mode: UpgradeMode, state: JobState) -> Next {
         if let Some(recorded) = &self.basis.recorded {
-            let is_first = recorded.is_first && self.never_began();
+            let is_first = recorded.is_first && mode != UpgradeMode::LastState && self.never_began();
             self.record(recorded.spec.with(Wanted::Suspended, mode), is_first);
         }
         if self.has_job() {

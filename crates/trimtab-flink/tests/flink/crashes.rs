@@ -78,7 +78,7 @@ async fn by_rollback_and_redeployment() {
             "ROLLED_BACK",
             Some(("1", Origin::Savepoint)),
         ),
-        (with(version("2"), redeploy), "STABLE", Some(("2", Origin::Checkpoint))),
+        (with(redeploy, version("2")), "STABLE", Some(("2", Origin::Checkpoint))),
     ];
     walk(&Site::new().await, APP, steps).await;
 }

@@ -146,8 +146,8 @@ async fn a_spec_that_does_not_become_stable_is_rolled_back_with_its_state() {
     site.change(
         APP,
         with(
-            conf(json!({"test.version": "hangs", "test.hangs": true})),
             json!({"podTemplate": null, "job": {"upgradeMode": "last-state"}}),
+            conf(json!({"test.version": "hangs", "test.hangs": true})),
         ),
     )
     .await;
