@@ -139,7 +139,7 @@ fn a_fresh_change_goes_before_the_first_listing_which_still_advances() {
 }
 
 #[test]
-fn namespaces_take_turns_and_a_held_one_blocks_no_other() {
+fn keys_run_as_they_came_and_a_held_namespace_blocks_no_other() {
     let mut bench = Bench::new(Policy::default());
     for name in ["noisy/1", "noisy/2", "noisy/3", "held/1", "gone/1", "calm/1", "calm/2"] {
         bench.add(name);
@@ -151,8 +151,19 @@ fn namespaces_take_turns_and_a_held_one_blocks_no_other() {
     };
     let order: Vec<_> =
         std::iter::from_fn(|| bench.queue.pop(bench.now, judge)).map(|it| it.key.to_string()).collect();
-    assert_eq!(order, ["noisy/1", "calm/1", "noisy/2", "calm/2", "noisy/3"]);
+    assert_eq!(order, ["noisy/1", "noisy/2", "noisy/3", "calm/1", "calm/2"]);
     assert_eq!([bench.pop(), bench.pop()], [Some("held/1".into()), None]);
+}
+
+#[test]
+fn a_flood_in_one_namespace_delays_another_by_eight_runs() {
+    let mut bench = Bench::new(Policy::default());
+    for (namespace, count) in [("flood", 1000), ("other", 20)] {
+        (0..count).for_each(|at| bench.add(&format!("{namespace}/{at}")));
+    }
+    let order: Vec<_> = std::iter::from_fn(|| bench.pop()).map(|key| key.starts_with("other")).collect();
+    let runs: Vec<_> = order.chunk_by(|a, b| a == b).map(<[_]>::len).collect();
+    assert_eq!(runs, [8, 8, 8, 8, 8, 4, 976]);
 }
 
 #[test]

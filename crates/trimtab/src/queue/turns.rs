@@ -1,4 +1,4 @@
-//! The order of keys that are due: by priority, in turns among namespaces, then first come first served.
+//! The order of keys that are due: by priority, and then first come first served, within a share for each namespace.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -12,11 +12,22 @@ use crate::QueueKey;
 
 /// A level that has been passed over this often in a row goes next.
 const PATIENCE: u32 = 7;
+/// The most places in the line that one group holds. Its further keys join at the back as these are served, so a flood
+/// delays others by no more than this many runs. With a single place, every backlog would be served out of order, and
+/// that lengthens its longest wait.
+const PLACES: usize = 8;
+
+struct Group<K> {
+    /// By ticket.
+    keys: BTreeMap<u64, K>,
+    places: usize,
+}
 
 /// The keys of one priority. A group is a cluster and namespace.
 struct Level<K> {
-    /// Each group's keys by ticket. An emptied group stays until its turn comes.
-    groups: HashMap<u64, BTreeMap<u64, K>>,
+    /// An emptied group stays until its last place has come up.
+    groups: HashMap<u64, Group<K>>,
+    /// The line. A place serves its group's oldest key.
     rota: VecDeque<u64>,
     len: usize,
     passed_over: u32,
@@ -44,18 +55,20 @@ impl<K: QueueKey> Turns<K> {
     pub(super) fn insert(&mut self, key: K, priority: Priority, ticket: u64) {
         let group = self.group(&key);
         let level = &mut self.levels[priority as usize];
-        let keys = level.groups.entry(group).or_insert_with(|| {
-            level.rota.push_back(group);
-            BTreeMap::new()
-        });
+        let Group { keys, places } =
+            level.groups.entry(group).or_insert_with(|| Group { keys: BTreeMap::new(), places: 0 });
         keys.insert(ticket, key);
+        if *places < keys.len().min(PLACES) {
+            *places += 1;
+            level.rota.push_back(group);
+        }
         level.len += 1;
     }
 
     pub(super) fn remove(&mut self, key: &K, priority: Priority, ticket: u64) {
         let group = self.group(key);
         let level = &mut self.levels[priority as usize];
-        if level.groups.get_mut(&group).and_then(|keys| keys.remove(&ticket)).is_some() {
+        if level.groups.get_mut(&group).and_then(|group| group.keys.remove(&ticket)).is_some() {
             level.len -= 1;
         }
     }
@@ -79,16 +92,21 @@ impl<K: QueueKey> Turns<K> {
 impl<K> Level<K> {
     fn pop(&mut self, judge: &mut impl FnMut(&K) -> Verdict) -> Option<(K, Verdict)> {
         for _ in 0..self.rota.len() {
-            let group = self.rota.pop_front()?;
-            let Some(first) = self.groups.get_mut(&group).and_then(BTreeMap::first_entry) else {
-                self.groups.remove(&group);
-                continue;
-            };
-            self.rota.push_back(group);
-            let verdict = judge(first.get());
-            if verdict != Verdict::Hold {
+            let id = self.rota.pop_front()?;
+            let Some(group) = self.groups.get_mut(&id) else { continue };
+            let judged = group.keys.first_entry().map(|first| (judge(first.get()), first));
+            let found =
+                judged.filter(|it| it.0 != Verdict::Hold).map(|(verdict, first)| (first.remove(), verdict));
+            if group.keys.len() >= group.places {
+                self.rota.push_back(id);
+            } else if group.places > 1 {
+                group.places -= 1;
+            } else {
+                self.groups.remove(&id);
+            }
+            if found.is_some() {
                 self.len -= 1;
-                return Some((first.remove(), verdict));
+                return found;
             }
         }
         None
