@@ -34,11 +34,16 @@ pub fn read(name: &str, text: &str) -> Result<Conf, String> {
         };
     }
     let mut entries = Vec::new();
-    for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
-        let content = line.split('#').next().unwrap_or_default().trim();
+    let text = text.replace("\r\n", "\n");
+    let lines = text.split(['\n', '\r']).map(|line| line.split('#').next().unwrap_or_default());
+    let mut lines = lines.enumerate().filter(|(_, line)| !matches!(line.trim(), "" | "---")).peekable();
+    while let Some((index, line)) = lines.next() {
+        let (content, opens_a_map) =
+            (line.trim(), lines.peek().is_some_and(|(_, next)| next.starts_with([' ', '\t'])));
         match content.split_once(": ").or_else(|| content.split_once(":\t")) {
             Some((key, value)) => entries.push((key.trim().to_owned(), value.trim().to_owned())),
-            None if content.is_empty() || content == "---" => {}
+            // Flink skips a key without a value.
+            None if content.ends_with(':') && !opens_a_map => {}
             None => {
                 let remedy = format!("this file has no nesting, unlike {YAML}");
                 return Err(format!("line {} is not `key: value`; {remedy}", index + 1));
