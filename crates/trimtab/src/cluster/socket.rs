@@ -31,10 +31,10 @@ const WAKE_UPS: Rate = Rate { burst: 256, interval: Duration::from_millis(4) };
 const PIECE: usize = 2048;
 
 /// The longest that an event waits in a polled socket.
-const POLL: Duration = Duration::from_millis(25);
+const POLL: Duration = Duration::from_millis(40);
 /// A stream far below the rate of [`WAKE_UPS`] still has something at every poll. So after this many, unless its
 /// bytes alone show that it is busy, it goes back on the reactor with a small allowance in which to prove that.
-const POLLS: u32 = 80;
+const POLLS: u32 = 50;
 const TRIAL: u32 = 16;
 /// The pause while a list pours in, short enough that the server never runs out of HTTP/2 window.
 const BULK_POLL: Duration = Duration::from_millis(4);
