@@ -164,7 +164,8 @@ pub async fn check(client: &Client, url: &str, jar: Vec<u8>, folder: &str) {
     assert_eq!(flink.cancel(&second).await, 202);
 
     let third = id('3');
-    assert_eq!(run(&third, &json!(format!("{folder}/none-1"))).await.0, 200);
+    // The answer depends on how soon the job fails. Either way its id is taken, and it is listed.
+    assert!([200, 400].contains(&run(&third, &json!(format!("{folder}/none-1"))).await.0));
     flink.reaches(&third, "FAILED").await;
     let ended = flink.result(&format!("/jobs/{third}/execution-result")).await;
     assert!(trace(&ended["job-execution-result"]).contains("FileNotFoundException"));

@@ -145,7 +145,7 @@ async fn the_count_survives_the_operators_death_after_each_write() {
 async fn a_job_that_falls_behind_is_scaled_up_in_place_and_catches_up() {
     let site = Site::new().await;
     let _operator = site.setup.start().await;
-    let scaling = json!({"enabled": true, "stabilization.interval": "8 s", "metrics.window": "10 s", "catch-up.duration": "30 s", "restart.time": "10 s"});
+    let scaling = json!({"stabilization.interval": "8 s", "metrics.window": "10 s", "catch-up.duration": "30 s", "restart.time": "10 s"});
     let keys = json!({"job.autoscaler": scaling, "jobmanager.scheduler": "adaptive", "taskmanager.numberOfTaskSlots": 12, "taskmanager.memory.network.min": "32m"});
     // Each task can process ten records a second.
     let job = json!({"entryClass": "Lagging", "args": ["20", "100"]});
@@ -162,19 +162,22 @@ async fn a_job_that_falls_behind_is_scaled_up_in_place_and_catches_up() {
         flink_rig::client(None).get(url).send().await.unwrap().json().await.unwrap()
     };
     let source = get("").await["vertices"][0]["id"].as_str().unwrap().to_owned();
-    let backlog = async || {
-        get(&format!("/vertices/{source}/subtasks/metrics?get=Source__backlog.pendingRecords")).await[0]["sum"].as_f64()
+    let backlog_is = async |what: &str, holds: fn(f64) -> bool| {
+        let path = format!("/vertices/{source}/subtasks/metrics?get=Source__backlog.pendingRecords");
+        let look = || async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let reply = get(&path).await;
+            println!("{reply}");
+            reply[0]["sum"].as_f64().is_some_and(holds)
+        };
+        eventually_within(PATIENCE, what, look).await;
     };
-    eventually_within(PATIENCE, "a backlog", || async { backlog().await > Some(80.0) }).await;
+    backlog_is("a backlog", |records| records > 80.0).await;
 
-    println!("{}", site.until_event("app", "ScalingReport").await);
+    site.change(APP, json!({"flinkConfiguration": {"job.autoscaler": {"enabled": true}}})).await;
     site.until_event("app", "Scaling").await;
-    eventually_within(PATIENCE, "the backlog to go", || async {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        get("").await["vertices"][1]["parallelism"].as_i64() >= Some(3)
-            && backlog().await.is_some_and(|it| it < 10.0)
-    })
-    .await;
+    backlog_is("the backlog to go", |records| records < 10.0).await;
+    assert!(get("").await["vertices"][1]["parallelism"].as_i64() >= Some(3));
     assert_eq!(site.get("Deployment/app").await["metadata"]["uid"], manager);
 }
 

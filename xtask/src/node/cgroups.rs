@@ -68,6 +68,10 @@ pub fn make(hierarchies: &[Hierarchy], list: &Path) -> Result<()> {
         for file in ["cpuset.cpus", "cpuset.mems"].into_iter().filter(|file| group.join(file).exists()) {
             write(group.join(file), read(group.with_file_name(file))?)?;
         }
+        // By default the whole node weighs as much as one busy process of the host.
+        if group.join("cpu.shares").exists() {
+            write(group.join("cpu.shares"), "8192")?;
+        }
     }
     Ok(())
 }
