@@ -142,11 +142,13 @@ impl Shell {
                 let ours = self
                     .cluster
                     .select::<Deployment>()
-                    .labels(objects::OF_FLINK)
+                    .labels(objects::OF_MANAGERS)
                     .view::<Data>()
                     .get(&object.key())
                     .await?;
-                ours.ok_or_else(|| format!("the Deployment {} exists, and is not Flink's", object.name()))?
+                ours.ok_or_else(|| {
+                    format!("the Deployment {} exists, and is not a JobManager's", object.name())
+                })?
             }
             created => created?,
         };

@@ -5,7 +5,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Event, Pod, Service},
 };
 use serde::de::DeserializeOwned;
-use trimtab::{Key, Result};
+use trimtab::Result;
 
 use super::{
     Shell, job_label,
@@ -82,7 +82,7 @@ impl Shell {
             }
             (managers.pop(), pods)
         } else {
-            let rollout = self.rollouts.get(&Key::new(object.namespace(), object.name())).await?;
+            let rollout = self.rollouts.get(&object.key()).await?.filter(|it| it.metadata.is_manager());
             (rollout, self.pods_by_cluster.get_in(object.namespace(), object.name()).await?.decode()?)
         };
         seen.manager = rollout.map(|it| it.with(&pods));

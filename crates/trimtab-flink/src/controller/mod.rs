@@ -28,7 +28,7 @@ use crate::{
     api::{Kind, Object, Snapshot, Workload},
     config::{effective::Effective, options, settings::Settings},
     metrics::Tally,
-    objects::OF_FLINK,
+    objects::{OF_FLINK, OF_MANAGERS},
     plan::{self, Memory, Note},
     plugins::{Audience, News, Plugins},
     rest::{self, Clients, Rest},
@@ -88,12 +88,8 @@ impl Shell {
         };
         let session_jobs = ours(Kind::SessionJob).view::<Workload>().informer()?;
         let snapshots = ours(Kind::Snapshot).optional().view::<Snapshot>().informer()?;
-        let manager_pods = cluster
-            .select::<Pod>()
-            .scope(&scope)
-            .labels(&format!("{OF_FLINK},component=jobmanager"))
-            .view::<PodView>()
-            .informer()?;
+        let manager_pods =
+            cluster.select::<Pod>().scope(&scope).labels(OF_MANAGERS).view::<PodView>().informer()?;
         Ok(Self {
             deployments: ours(Kind::Deployment).view().informer()?,
             snapshots_by_job: snapshots

@@ -27,6 +27,8 @@ pub const NATIVE: &str = "flink-native-kubernetes";
 pub const STANDALONE: &str = "flink-standalone-kubernetes";
 /// Selects the objects of every cluster.
 pub const OF_FLINK: &str = "type in (flink-native-kubernetes, flink-standalone-kubernetes)";
+pub const OF_MANAGERS: &str =
+    "type in (flink-native-kubernetes, flink-standalone-kubernetes),component=jobmanager";
 pub const LOG_FILES: [&str; 2] = ["log4j-console.properties", "logback-console.xml"];
 
 /// Our file hides the image's, so without this nothing would be logged.
