@@ -70,6 +70,7 @@ fn import(files: &[PathBuf]) -> Result<()> {
             items.push(object);
         }
     }
+    ensure!(!items.is_empty(), "there is no manifest to convert");
     terminal::note(&format!("converted {converted} of {} objects", items.len()));
     terminal::print_json(&json!({ "apiVersion": "v1", "kind": "List", "items": items }))
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab::{Election, Key, Quantity};
 
-use super::{Mistake, Period};
+use super::{Mistake, Period, section};
 use crate::api::{SeedSpec, names};
 
 /// What an agent is told about its member, its credentials and its periods.
@@ -20,10 +20,15 @@ use crate::api::{SeedSpec, names};
 pub struct AgentConfig {
     api_version: String,
     kind: String,
+    #[serde(deserialize_with = "section")]
     garden_client_connection: Connection,
+    #[serde(deserialize_with = "section")]
     controllers: Controllers,
+    #[serde(deserialize_with = "section")]
     resources: Resources,
+    #[serde(deserialize_with = "section")]
     leader_election: LeaderElection,
+    #[serde(deserialize_with = "section")]
     server: Servers,
     pub(crate) seed_config: Option<SeedTemplate>,
 }
@@ -34,6 +39,7 @@ struct Connection {
     kubeconfig: Option<PathBuf>,
     kubeconfig_secret: Option<SecretRef>,
     bootstrap_kubeconfig: Option<SecretRef>,
+    #[serde(deserialize_with = "section")]
     kubeconfig_validity: Validity,
 }
 
@@ -77,7 +83,9 @@ impl Validity {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Controllers {
+    #[serde(deserialize_with = "section")]
     seed: Loop,
+    #[serde(deserialize_with = "section")]
     controller_installation_care: Loop,
 }
 
@@ -92,7 +100,9 @@ struct Loop {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Resources {
+    #[serde(deserialize_with = "section")]
     capacity: BTreeMap<String, Quantity>,
+    #[serde(deserialize_with = "section")]
     reserved: BTreeMap<String, Quantity>,
 }
 
@@ -125,6 +135,7 @@ struct Server {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct SeedTemplate {
+    #[serde(deserialize_with = "section")]
     metadata: Metadata,
     spec: Value,
 }
@@ -133,7 +144,9 @@ pub(crate) struct SeedTemplate {
 #[serde(default)]
 struct Metadata {
     name: String,
+    #[serde(deserialize_with = "section")]
     labels: BTreeMap<String, String>,
+    #[serde(deserialize_with = "section")]
     annotations: BTreeMap<String, String>,
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Mistake, Period};
+use super::{Mistake, Period, section};
 use crate::api::names::EXTENSIONS_READY;
 
 /// How often the hub looks, and how long it waits for a member.
@@ -25,13 +25,16 @@ pub struct HubConfig {
 struct File {
     api_version: String,
     kind: String,
+    #[serde(deserialize_with = "section")]
     controllers: Controllers,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Controllers {
+    #[serde(deserialize_with = "section")]
     seed: Lifecycle,
+    #[serde(deserialize_with = "section")]
     seed_extensions_check: ExtensionsCheck,
 }
 
@@ -49,6 +52,7 @@ struct Lifecycle {
 #[serde(default, rename_all = "camelCase")]
 struct ExtensionsCheck {
     sync_period: Option<Period>,
+    #[serde(deserialize_with = "section")]
     condition_thresholds: Vec<Threshold>,
 }
 

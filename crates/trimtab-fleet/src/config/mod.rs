@@ -85,6 +85,11 @@ pub fn manifests(text: &str) -> Result<Vec<Value>, Mistake> {
     Ok(objects)
 }
 
+/// Reads a section whose keys are all commented out, and which is therefore null, as if it were absent.
+fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
 fn expect_type(found: (&str, &str), version: &str, kind: &str) -> Result<(), String> {
     (found == (version, kind))
         .then_some(())

@@ -39,6 +39,8 @@ async fn the_agent_s_configuration_is_checked_on_its_own_lines() {
     with_file("check my.yaml", &AGENT.replace("region", "regoin"))
         .await
         .failed(&["my.yaml:10: error: seedConfig.spec.provider.regoin"]);
+    let emptied = format!("{AGENT}gardenClientConnection:\n#  qps: 1\nresources:\n  capacity:\n");
+    with_file("check my.yaml", &emptied).await.ok();
     let late = AGENT.replace("1h", "soon");
     with_file("check my.yaml", &format!("{OLD}---\n{late}"))
         .await
