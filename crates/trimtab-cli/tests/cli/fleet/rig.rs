@@ -193,9 +193,9 @@ impl Fleet {
         static PLANES: OnceCell<[ControlPlane; 3]> = OnceCell::const_new();
         static TURN: Mutex<()> = Mutex::const_new(());
 
-        let places = ["KUBEBUILDER_ASSETS", "PATH"].map(|name| env::var_os(name).unwrap_or_default());
+        let folders = ["KUBEBUILDER_ASSETS", "PATH"].map(|name| env::var_os(name).unwrap_or_default());
         let Some(helm) =
-            places.iter().flat_map(env::split_paths).map(|dir| dir.join("helm")).find(|it| it.is_file())
+            folders.iter().flat_map(env::split_paths).map(|dir| dir.join("helm")).find(|it| it.is_file())
         else {
             missing_part("helm, on PATH or in KUBEBUILDER_ASSETS");
             return None;
