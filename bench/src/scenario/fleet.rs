@@ -5,11 +5,10 @@
 use std::{cell::Cell, collections::BTreeSet, fmt::Write, time::Duration};
 
 use anyhow::{Result, ensure};
-use futures::future::try_join_all;
 use http::{Method, Request};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Bench, wait};
 use crate::{
@@ -32,8 +31,8 @@ const HUB: Entrant = Entrant {
 };
 const SEEDS: &str = "/apis/core.gardener.cloud/v1beta1/seeds";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/gardener-system-seed-lease/leases";
-/// An agent's default is 2 s, which for 1,000 members is more than an API server on two cores can take.
-const PERIOD: Duration = Duration::from_secs(5);
+/// An agent's default is 2 s. This leaves an API server on two shared cores room for 1,000 members.
+const PERIOD: Duration = Duration::from_secs(10);
 /// Longer than the 40 s after which the hub raises an alarm.
 const PHASE: Duration = Duration::from_mins(1);
 /// How many members fall silent, to show that the hub would have noticed.
@@ -106,7 +105,7 @@ impl Bench<'_> {
             row(&format!("Losing {LOST}"), &mut hub, mark).await
         };
         tokio::select! {
-            ended = try_join_all((0..members).map(|index| self.beat(index, members, &pulse))) => drop(ended?),
+            ended = self.beat(members, &pulse) => ended?,
             ended = phases => drop(ended?),
         }
         Ok(text)
@@ -136,19 +135,19 @@ impl Bench<'_> {
         wait("every ExtensionsReady", async || Ok(self.seeds().await?.iter().all(is_summed_up))).await
     }
 
-    /// The members' beats are spread evenly over the period.
-    async fn beat(&self, index: usize, members: usize, pulse: &Pulse) -> Result<()> {
-        let mut beats =
-            interval_at(Instant::now() + PERIOD * u32::try_from(index)? / u32::try_from(members)?, PERIOD);
-        beats.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        loop {
-            beats.tick().await;
+    /// The members take turns, evenly spread over the period. A server that falls behind delays them.
+    async fn beat(&self, members: usize, pulse: &Pulse) -> Result<()> {
+        let (start, gap) = (Instant::now(), PERIOD / u32::try_from(members)?);
+        each((0_u32..).zip((0..members).cycle()), async |(turn, index)| {
+            sleep_until(start + gap * turn).await;
             if index >= pulse.silenced.get() {
                 let renewal = json!({"spec": {"renewTime": format!("{:.6}", Timestamp::now())}});
                 self.server.write(Method::PATCH, &format!("{LEASES}/{}", name(index)), &renewal).await?;
                 pulse.sent.update(|sent| sent + 1);
             }
-        }
+            Ok(())
+        })
+        .await
     }
 
     async fn read(&self, path: &str) -> Result<Value> {
