@@ -27,7 +27,7 @@ pub struct Contestant {
     pub started: Instant,
     id: u32,
     child: Child,
-    output: Lines<BufReader<ChildStdout>>,
+    output: Option<Lines<BufReader<ChildStdout>>>,
     /// Nanoseconds by thread. A thread that has ended counts for what it had when last seen.
     threads: HashMap<OsString, u64>,
 }
@@ -37,16 +37,20 @@ impl Contestant {
         let mut command = Command::new(program);
         command.args(entrant.arguments).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
         command.env_clear().envs(entrant.environment.iter().copied()).env("KUBECONFIG", kubeconfig);
-        let started = Instant::now();
-        let mut child =
-            command.kill_on_drop(true).spawn().with_context(|| format!("start {}", program.display()))?;
-        let output = BufReader::new(child.stdout.take().context("it has no output")?).lines();
+        Self::spawn(entrant.name, &mut command)
+    }
+
+    /// For a program whose environment and streams the caller has set.
+    pub fn spawn(name: &'static str, command: &mut Command) -> Result<Self> {
+        let (started, program) = (Instant::now(), command.as_std().get_program().display().to_string());
+        let mut child = command.kill_on_drop(true).spawn().with_context(|| format!("start {program}"))?;
+        let output = child.stdout.take().map(|output| BufReader::new(output).lines());
         let id = child.id().context("it has ended")?;
-        Ok(Self { name: entrant.name, started, id, child, output, threads: HashMap::new() })
+        Ok(Self { name, started, id, child, output, threads: HashMap::new() })
     }
 
     async fn next_line(&mut self) -> Result<Option<String>> {
-        let line = timeout(PATIENCE, self.output.next_line()).await;
+        let line = timeout(PATIENCE, self.output.as_mut().context("it has no output")?.next_line()).await;
         Ok(line.with_context(|| format!("{} said nothing for {PATIENCE:?}", self.name))??)
     }
 
@@ -102,6 +106,14 @@ impl Contestant {
         let total = self.threads.values().sum();
         ensure!(total > 0, "this kernel does not fill /proc/PID/schedstat");
         Ok(Duration::from_nanos(total))
+    }
+
+    /// User and system time so far, in steps of 10 ms, with threads too short-lived for [`Self::cpu`] to see.
+    pub fn coarse_cpu(&self) -> Result<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id))?;
+        let (_, after_name) = stat.rsplit_once(") ").context("/proc/PID/stat has no name")?;
+        let ticks = after_name.split(' ').skip(11).take(2).map(str::parse::<u64>);
+        Ok(Duration::from_millis(10 * ticks.sum::<Result<u64, _>>()?))
     }
 
     /// Waits until it has worked off its backlog.

@@ -16,19 +16,19 @@ use futures::future::LocalBoxFuture;
 use crate::{
     programs::{Programs, Target},
     report::Table,
-    scenario::{Bench, Tree, scheduling},
+    scenario::{Bench, Tree, flink, scheduling},
     server::Server,
 };
 
-/// Measures Trimtab beside client-go, controller-runtime, kube-runtime and kube-scheduler. Needs Linux and Go.
+/// Measures Trimtab beside client-go, controller-runtime, kube-runtime, kube-scheduler and the Java Flink operator.
 ///
-/// It fails if a contestant misses an object or an event. A missed target is only reported.
+/// It needs Linux and Go. It fails if a contestant misses an object or an event. A missed target is only reported.
 #[derive(Parser)]
 struct Options {
     /// What to measure.
     #[arg(value_enum, default_values = ["cache", "reads", "controller", "tenancy", "scheduler", "scheduler-core", "lending"])]
     scenarios: Vec<Scenario>,
-    /// How many pods, and how many custom resources. The trees of namespaces and the fleet are scaled by it too.
+    /// How many pods, and how many custom resources. The other scenarios are scaled by it too.
     #[arg(long, default_value_t = 10_000, value_parser = count(100, 100_000))]
     objects: usize,
     /// How many times each figure is measured.
@@ -43,6 +43,9 @@ struct Options {
     /// Runs only the entrants whose name contains this, as for profiling one.
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
+    /// The folder that `cargo xtask java-operator` prints, for the scenario `flink`.
+    #[arg(long, value_name = "DIR")]
+    java_operator: Option<PathBuf>,
     /// Runs the contestants as they were last built.
     #[arg(long)]
     no_build: bool,
@@ -72,6 +75,8 @@ enum Scenario {
     SchedulerCore,
     /// Short jobs replayed through the core, with lending off and on.
     Lending,
+    /// Deploying and watching 500 Flink jobs, beside the Java operator.
+    Flink,
     /// One hub following the heartbeats of 1,000 members, at its default periods. This is slow.
     Fleet,
 }
@@ -85,7 +90,9 @@ impl Scenario {
             Self::Reads => &[Rust("--bin=bench-reads"), Go("./pods")],
             Self::Controller => &[Rust("--bin=bench-controller"), Go("./controller")],
             Self::Churn => &[POD_CACHE],
-            Self::Tenancy | Self::LargeTenancy | Self::Scheduler | Self::Fleet => &[Rust("--bin=trimtab")],
+            Self::Tenancy | Self::LargeTenancy | Self::Scheduler | Self::Flink | Self::Fleet => {
+                &[Rust("--bin=trimtab")]
+            }
             Self::SchedulerCore | Self::Lending => &[],
         }
     }
@@ -130,6 +137,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Scheduler => scheduling::scheduling(&options, &programs).await,
             Scenario::SchedulerCore => scheduling::core(&options),
             Scenario::Lending => scheduling::lending(),
+            Scenario::Flink => flink::flink(&options, &programs).await,
             Scenario::Fleet => on(Server::start(None).await?, |bench| Box::pin(bench.fleet())).await,
         };
         println!("{}", text?);

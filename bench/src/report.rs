@@ -48,6 +48,9 @@ impl Table {
 
     fn verdict(&self, column: usize) -> Option<String> {
         let ratio = self.best(column, false)? / self.best(column, true)?;
+        if !ratio.is_finite() {
+            return None;
+        }
         Some(match self.metrics[column].target {
             Some(target) => format!("{ratio:.2} (target {target}: {})", verdict(ratio >= target)),
             None => format!("{ratio:.2}"),

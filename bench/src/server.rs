@@ -52,6 +52,13 @@ impl Server {
         Self::launch(builder.apiserver_arg("--disable-admission-plugins=TaintNodesByCondition")).await
     }
 
+    /// With an audit log, and the controllers that turn a Deployment into pods.
+    pub async fn start_for_flink() -> Result<Self> {
+        let controllers =
+            "--controllers=deployment-controller,replicaset-controller,serviceaccount-controller";
+        Self::launch(ControlPlane::builder().audit_log(true).controller_manager_arg(controllers)).await
+    }
+
     async fn launch(builder: ControlPlaneBuilder) -> Result<Self> {
         let plane = builder.on_progress(|step| eprintln!("{step}")).start().await?;
         let mut server =

@@ -5,12 +5,12 @@
 use std::{cell::Cell, collections::BTreeSet, fmt::Write, time::Duration};
 
 use anyhow::{Result, ensure};
-use http::{Method, Request};
+use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Bench, wait};
+use super::{Bench, binary::wait};
 use crate::{
     contestant::{Contestant, Entrant},
     server::each,
@@ -148,10 +148,6 @@ impl Bench<'_> {
             Ok(())
         })
         .await
-    }
-
-    async fn read(&self, path: &str) -> Result<Value> {
-        Ok(self.server.client.request(Request::get(path).body(Vec::new())?).await?)
     }
 
     async fn seeds(&self) -> Result<Vec<Value>> {

@@ -1,27 +1,22 @@
 //! The scenarios. Each loads its server, runs the entrants, checks what they saw, and returns its figures.
 
+mod binary;
 mod cache;
 mod churn;
 mod controller;
 mod fleet;
+pub mod flink;
 mod reads;
 pub mod scheduling;
 mod tenancy;
 
-use std::{
-    net::{Ipv4Addr, SocketAddr, TcpListener},
-    path::PathBuf,
-    time::Duration,
-};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
-    process::Command,
-    time::{Instant, sleep},
 };
-use trimtab_testkit::write_kubeconfig;
 
 pub use self::tenancy::Tree;
 use crate::{
@@ -36,8 +31,6 @@ const POD_CACHE: Entrant =
     Entrant { name: "Trimtab", program: "examples/pod_cache", arguments: &[], environment: &[] };
 /// Go's scheduler spends less CPU with one thread, which is what the Rust entrants have.
 const ONE_THREAD: &[(&str, &str)] = &[("GOMAXPROCS", "1")];
-/// The longest wait for one step of a phase.
-const PATIENCE: Duration = Duration::from_mins(10);
 
 pub struct Bench<'a> {
     pub options: &'a Options,
@@ -48,25 +41,6 @@ pub struct Bench<'a> {
 impl Bench<'_> {
     fn start(&self, entrant: &Entrant, arguments: &[&str]) -> Result<Contestant> {
         Contestant::start(entrant, &self.programs.path(entrant.program), arguments, &self.server.kubeconfig)
-    }
-
-    /// Returns the kubeconfig of the account that `install` makes.
-    async fn install(&self, component: &str) -> Result<PathBuf> {
-        let plane = &self.server.plane;
-        self.command(&["install", "--components", component], plane.config()).await?;
-        let token = plane.token("trimtab-system", "trimtab", Duration::from_hours(24)).await?;
-        let path = plane.dir().join("trimtab.kubeconfig");
-        write_kubeconfig(&plane.config_for_token(&token), &path)?;
-        Ok(path)
-    }
-
-    async fn command(&self, arguments: &[&str], config: kube::Config) -> Result<String> {
-        let path = self.server.plane.dir().join("command.kubeconfig");
-        write_kubeconfig(&config, &path)?;
-        let mut command = Command::new(self.programs.path("trimtab"));
-        let output = command.args(arguments).env_clear().env("KUBECONFIG", path).output().await?;
-        ensure!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
-        Ok(String::from_utf8(output.stdout)?)
     }
 
     /// Starts a pod cache, and waits until its handler has had every pod.
@@ -103,15 +77,6 @@ impl Bench<'_> {
         let is_chosen = |it: &&Entrant| self.options.only.iter().all(|part| it.name.contains(part));
         entrants.iter().filter(is_chosen).collect()
     }
-}
-
-async fn wait(what: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds().await.with_context(|| format!("wait for {what}"))? {
-        ensure!(Instant::now() < deadline, "waited {PATIENCE:?} for {what}");
-        sleep(Duration::from_millis(100)).await;
-    }
-    Ok(())
 }
 
 fn free_address() -> Result<SocketAddr> {

@@ -5,14 +5,17 @@
 use std::{collections::BTreeMap, fmt::Write, ops::Range, time::Duration};
 
 use anyhow::{Result, ensure};
-use http::{Method, Request};
+use http::Method;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::{Api, api::ListParams};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use trimtab_testkit::{AuditEntry, FaultProxy, Match};
 
-use super::{Bench, free_address, http_get, wait};
+use super::{
+    Bench,
+    binary::{ACCOUNT, Addresses},
+};
 use crate::{
     contestant::{Contestant, Entrant},
     report::verdict,
@@ -25,7 +28,6 @@ const TRIMTAB: Entrant = Entrant {
     arguments: &["run", "--components=tenancy", "--leader-elect=false", "--log-level=warn"],
     environment: &[],
 };
-const ACCOUNT: &str = "system:serviceaccount:trimtab-system:trimtab";
 const HNC: &str = "/apis/hnc.x-k8s.io/v1alpha2";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const FAN_OUT: usize = 8;
@@ -85,22 +87,8 @@ struct Mark {
 impl Bench<'_> {
     pub async fn tenancy(&self, tree: Tree) -> Result<String> {
         let kubeconfig = self.install("tenancy").await?;
-        let (probes, webhooks) = (free_address()?, free_address()?);
-        let addresses = format!(
-            "--probe-address={probes} --console-address=127.0.0.1:0 \
-             --webhook-address={webhooks} --webhook-url=https://{webhooks}"
-        );
-        let start = async || {
-            let arguments: Vec<_> = addresses.split(' ').collect();
-            let program = self.programs.path(TRIMTAB.program);
-            let mut trimtab = Contestant::start(&TRIMTAB, &program, &arguments, &kubeconfig)?;
-            let is_ready = async || {
-                trimtab.check_alive()?;
-                Ok(http_get(probes, "/readyz").await.is_ok_and(|page| page.starts_with("HTTP/1.0 200")))
-            };
-            wait("Trimtab to be ready", is_ready).await?;
-            anyhow::Ok(trimtab)
-        };
+        let addresses = Addresses::free()?;
+        let start = async || self.run(&TRIMTAB, &[], addresses, &kubeconfig).await;
         let mut text = format!(
             "## Tenancy with {} namespaces and {} copies\n\n\
              | Phase | CPU, s | CPU per needed write, µs | Peak RSS, MiB | Writes | Needed | At most \
@@ -173,12 +161,6 @@ impl Bench<'_> {
                 == tree.copies() as u64
         })
         .await
-    }
-
-    async fn await_object(&self, path: &str, holds: impl Fn(&Value) -> bool) -> Result<()> {
-        let get =
-            async || Ok(holds(&self.server.client.request(Request::get(path).body(Vec::new())?).await?));
-        wait(path, get).await
     }
 
     /// Waits until Trimtab is idle and has stopped writing, and returns all its writes, failed ones too.

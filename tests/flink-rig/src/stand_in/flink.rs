@@ -24,6 +24,8 @@ pub struct Manager {
     pub has_ha: bool,
     pub version: String,
     pub runs: Vec<usize>,
+    /// How often it has been asked for its jobs.
+    pub polls: usize,
     pub jars: BTreeSet<String>,
     /// The results of requests, by their ids.
     pub operations: BTreeMap<String, Value>,

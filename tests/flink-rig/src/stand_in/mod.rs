@@ -74,6 +74,11 @@ impl StandIn {
         self.shared.flink.lock().runs.iter().filter(|run| run.name == name).cloned().collect()
     }
 
+    /// How often each JobManager has been asked for its jobs, in the order of their names.
+    pub fn polls(&self) -> Vec<usize> {
+        self.shared.flink.lock().managers.values().map(|it| it.polls).collect()
+    }
+
     /// The savepoints that have been taken and not disposed of.
     pub fn savepoints(&self) -> Vec<String> {
         self.shared.flink.lock().stored.keys().filter(|path| path.contains("savepoint-")).cloned().collect()

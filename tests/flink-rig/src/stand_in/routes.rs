@@ -84,10 +84,11 @@ impl Call<'_> {
                 json!({"flink-version": self.manager().version, "flink-revision": "stand-in", "refresh-interval": 3000})
             }
             ("GET", ["taskmanagers"]) => {
-                json!({"taskmanagers": self.runs().filter(|it| !it.1.has_ended()).map(|it| json!({"id": it.1.id})).collect::<Vec<_>>()})
+                json!({"taskmanagers": self.runs().filter(|it| !it.1.has_ended()).map(|it| task_manager(it.1)).collect::<Vec<_>>()})
             }
             ("GET", ["taskmanagers", "metrics"]) => json!([]),
             ("GET", ["jobs", "overview"]) => {
+                self.manager().polls += 1;
                 json!({"jobs": self.runs().map(|it| summary(it.1)).collect::<Vec<_>>()})
             }
             ("POST", ["jars", "upload"]) => {
@@ -280,6 +281,28 @@ fn summary(run: &Run) -> Value {
     json!({
         "jid": run.id, "name": run.name, "state": state, "tasks": tasks,
         "start-time": run.started, "end-time": -1, "duration": now() - run.started, "last-modification": run.since,
+    })
+}
+
+/// The Java operator refuses one that lacks any of these parts.
+fn task_manager(run: &Run) -> Value {
+    const MIB: u64 = 1 << 20;
+    let resources = |cores: f64, heap: u32, managed: u32, network: u32| {
+        json!({
+            "cpuCores": cores, "taskHeapMemory": heap, "taskOffHeapMemory": 0, "managedMemory": managed,
+            "networkMemory": network, "extendedResources": {},
+        })
+    };
+    json!({
+        "id": run.id, "path": "pekko.tcp://flink@127.0.0.1:6122/user/rpc/taskmanager_0",
+        "dataPort": 6121, "jmxPort": -1, "timeSinceLastHeartbeat": now(), "slotsNumber": 1, "freeSlots": 0,
+        "totalResource": resources(0.1, 26, 230, 64), "freeResource": resources(0.0, 0, 0, 0),
+        "hardware": {"cpuCores": 1, "physicalMemory": 1024 * MIB, "freeMemory": 154 * MIB, "managedMemory": 230 * MIB},
+        "memoryConfiguration": {
+            "frameworkHeap": 128 * MIB, "taskHeap": 26 * MIB, "frameworkOffHeap": 128 * MIB, "taskOffHeap": 0,
+            "networkMemory": 64 * MIB, "managedMemory": 230 * MIB, "jvmMetaspace": 256 * MIB, "jvmOverhead": 192 * MIB,
+            "totalFlinkMemory": 576 * MIB, "totalProcessMemory": 1024 * MIB,
+        },
     })
 }
 
