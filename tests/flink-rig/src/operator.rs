@@ -187,8 +187,8 @@ impl Crashing {
     /// Runs operators until `goal` is reached, and returns how many were killed.
     ///
     /// Each dies as its first write to Kubernetes lands, before it has the answer. Or else it dies so at a call to
-    /// Flink, one call later than the operator before it. So every write and call of the whole way is somebody's last.
-    /// Calls that only read count if `with_reads`.
+    /// Flink, one call later than the operator before it. So each write of the whole way, to either, is somebody's last.
+    /// `with_reads`, calls that only read count too, and the count does not begin again after a write.
     pub async fn until<T>(&self, with_reads: bool, goal: impl Future<Output = T>) -> usize {
         let (mut goal, mut killed, mut calls) = (pin!(goal), 0, 1);
         loop {
@@ -197,7 +197,7 @@ impl Crashing {
             let called = self.wire.after(calls, with_reads);
             let operator = self.setup.spawn();
             tokio::select! {
-                () = wrote => calls = 1,
+                () = wrote => calls = if with_reads { calls } else { 1 },
                 _ = called => calls += 1,
                 _ = &mut goal => return killed,
             }

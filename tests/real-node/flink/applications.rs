@@ -161,14 +161,18 @@ async fn a_job_that_falls_behind_is_scaled_up_in_place_and_catches_up() {
         let url = format!("http://app-rest.{}:8081/jobs/{id}{path}", site.namespace);
         flink_rig::client(None).get(url).send().await.unwrap().json().await.unwrap()
     };
-    let source = get("").await["vertices"][0]["id"].as_str().unwrap().to_owned();
+    // For a few seconds Flink may still give an outline of the job from before it ran.
+    let running = || async { Some(get("").await).filter(|it| it["vertices"][0]["status"] == "RUNNING") };
+    let source = eventually_within(PATIENCE, "the job's graph", running).await["vertices"][0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let backlog_is = async |what: &str, holds: fn(f64) -> bool| {
         let path = format!("/vertices/{source}/subtasks/metrics?get=Source__backlog.pendingRecords");
         let look = || async {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let reply = get(&path).await;
-            println!("{reply}");
-            reply[0]["sum"].as_f64().is_some_and(holds)
+            if reply[0]["sum"].as_f64().is_some_and(holds) { Ok(()) } else { Err(reply) }
         };
         eventually_within(PATIENCE, what, look).await;
     };

@@ -115,6 +115,10 @@ impl Shell {
         }
         let rest = self.rest(&basis.deployed.conf)?;
         let (details, now) = (rest.details(job).await?, Timestamp::now());
+        // Flink's cache may still hold an outline from before the job ran, whose vertices are in no order.
+        if details.timestamps.get("RUNNING").is_none_or(|since| *since <= 0) {
+            return Ok(false);
+        }
         let mut graph = graph(&details, now)?;
         let mut data = stored.as_ref().and_then(|it| it.data.clone()).unwrap_or_default();
         let before = State::read(&data)?;

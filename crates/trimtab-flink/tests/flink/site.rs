@@ -50,7 +50,7 @@ impl Site {
         let user = User {
             client: plane.client(),
             namespace: plane.namespace("flink").await,
-            patience: Duration::from_mins(1),
+            patience: Duration::from_mins(3),
         };
         let token = TOKEN.get_or_init(|| prepare(plane, &user)).await;
         let flink = StandIn::start(plane.config(), &user.namespace).await;
