@@ -24,7 +24,6 @@ use crate::{
 #[non_exhaustive]
 pub struct Install {}
 
-#[expect(clippy::unused_self, reason = "choices can be added without changing the calls")]
 impl Install {
     /// The default choices.
     pub fn new() -> Self {

@@ -82,7 +82,11 @@ pub async fn check(client: &Client, url: &str, jar: Vec<u8>, folder: &str) {
     let trace =
         |result: &Value| result["failure-cause"]["stack-trace"].as_str().unwrap_or_default().to_owned();
     assert!(flink.get("/config").await.1["flink-version"].is_string());
-    assert!(flink.get("/taskmanagers").await.1["taskmanagers"].is_array());
+    // This answers a moment after the rest, once the resource manager is up.
+    eventually("its TaskManagers", || async {
+        flink.get("/taskmanagers").await.1["taskmanagers"].is_array()
+    })
+    .await;
     assert_eq!(
         (flink.cancel(&id('0')).await, flink.get(&format!("/jobs/{}/checkpoints", id('0'))).await.0),
         (404, 404)

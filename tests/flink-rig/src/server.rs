@@ -82,6 +82,8 @@ impl Server {
     }
 }
 
+type Asked = (String, Option<String>);
+
 /// An HTTPS server with one jar, at `/job.jar`. It answers `/to?URL` with a redirect, and `/loop` with one to itself.
 pub struct Files {
     /// The port, on `127.0.0.1` and so `localhost`.
@@ -89,7 +91,7 @@ pub struct Files {
     /// The certificate to trust.
     pub certificate: PathBuf,
     /// The host and path of each request, with its `x-token` header.
-    pub requests: Arc<Mutex<Vec<(String, Option<String>)>>>,
+    pub requests: Arc<Mutex<Vec<Asked>>>,
     _held: (Server, tempfile::TempDir),
 }
 

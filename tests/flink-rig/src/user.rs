@@ -74,16 +74,16 @@ impl User {
     }
 
     /// Sends a merge patch, or returns the refusal.
-    pub async fn try_patch(&self, path: &str, patch: Value) -> Result<Value, String> {
+    pub async fn try_patch(&self, path: &str, change: Value) -> Result<Value, String> {
         let (api, name) = self.find(path);
-        let (params, is_status, patch) =
-            (PatchParams::default(), patch.get("status").is_some(), Patch::Merge(patch));
-        let patched = if is_status {
-            api.patch_status(name, &params, &patch).await
+        let (params, is_status, change) =
+            (PatchParams::default(), change.get("status").is_some(), Patch::Merge(change));
+        let reply = if is_status {
+            api.patch_status(name, &params, &change).await
         } else {
-            api.patch(name, &params, &patch).await
+            api.patch(name, &params, &change).await
         };
-        patched.map(|it| json!(it)).map_err(|error| error.to_string())
+        reply.map(|it| json!(it)).map_err(|error| error.to_string())
     }
 
     /// Patches the spec.

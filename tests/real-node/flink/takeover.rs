@@ -53,11 +53,11 @@ async fn a_deployment_of_the_java_operator_is_taken_over_untouched_and_can_be_gi
     output(kubectl.arg(from_xtask("TRIMTAB_JAVA_OPERATOR").join("crds")));
     let theirs = java(&site);
     // It knows no version after 1.18, and no `resources`.
-    let size = json!({"resources": null, "resource": {"cpu": 0.1, "memory": "448m"}});
+    let small = json!({"resources": null, "resource": {"cpu": 0.1, "memory": "448m"}});
     let keys = json!({"kubernetes.jobmanager.cpu.limit-factor": "20", "kubernetes.taskmanager.cpu.limit-factor": "20"});
     let log = "rootLogger.level = INFO\nrootLogger.appenderRef.out.ref = out\nappender.out.name = out\nappender.out.type = Console";
     let older = json!({
-        "flinkVersion": "v1_18", "restartNonce": 1, "jobManager": size, "taskManager": size, "flinkConfiguration": keys,
+        "flinkVersion": "v1_18", "restartNonce": 1, "jobManager": small, "taskManager": small, "flinkConfiguration": keys,
         "logConfiguration": {"log4j-console.properties": log}, "ingress": {"template": "{{name}}.example.com"},
     });
     site.create(APP, json!({"spec": with(site.counter("1.20"), older)})).await;

@@ -35,7 +35,7 @@ pub struct JobReference {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SavepointSpec {
-    /// The directory to write to, or with alreadyExists the savepoint itself. Default: the job's directory.
+    /// The directory to write to, or with `alreadyExists` the savepoint itself. Default: the job's directory.
     pub path: Option<String>,
     /// Default: CANONICAL.
     #[schemars(extend("enum" = ["CANONICAL", "NATIVE", "UNKNOWN"]))]

@@ -68,7 +68,7 @@ pub struct Job {
     pub upgrade_mode: Option<UpgradeMode>,
     /// Whether state that no operator of the job takes may be dropped.
     pub allow_non_restored_state: Option<bool>,
-    /// Change it to give up the present state and start from initialSavepointPath.
+    /// Change it to give up the present state and start from `initialSavepointPath`.
     pub savepoint_redeploy_nonce: Option<i64>,
     /// Change it to clear the autoscaler's state.
     pub autoscaler_reset_nonce: Option<i64>,
@@ -107,7 +107,7 @@ pub struct Role {
     pub resources: Option<Resources>,
     /// How many pods.
     pub replicas: Option<i64>,
-    /// Merged over spec.podTemplate.
+    /// Merged over `spec.podTemplate`.
     #[schemars(schema_with = "any_object")]
     pub pod_template: Value,
 }

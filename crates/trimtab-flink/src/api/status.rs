@@ -13,6 +13,7 @@ pub const LAST_STATE: &str = "KUBERNETES_OPERATOR_LAST_STATE";
 /// What was observed, and how far the operator has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_field_names, reason = "the stored names")]
 pub struct Status {
     /// The job.
     pub job_status: JobStatus,
@@ -102,6 +103,7 @@ pub enum ManagerState {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_field_names, reason = "the stored names")]
 pub struct Reconciliation {
     pub state: Option<Phase>,
     /// When the state last changed, in milliseconds since the epoch.

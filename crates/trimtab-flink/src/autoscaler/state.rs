@@ -175,9 +175,9 @@ fn unpack<T: DeserializeOwned>(text: &str) -> Option<T> {
 }
 
 fn pack(value: &impl Serialize) -> String {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     let packed =
-        packer.write_all(serde_json::json!(value).to_string().as_bytes()).and_then(|()| packer.finish());
+        encoder.write_all(serde_json::json!(value).to_string().as_bytes()).and_then(|()| encoder.finish());
     BASE64_STANDARD.encode(packed.unwrap_or_default())
 }
 

@@ -91,7 +91,7 @@ impl Shell {
                 asked?;
             }
             Deed::Resize { deployment, replicas } => {
-                patch(context, namespace, &deployment, json!({"spec": {"replicas": replicas}})).await?
+                patch(context, namespace, &deployment, json!({"spec": {"replicas": replicas}})).await?;
             }
             Deed::DropKeys { map, keys } => {
                 let data: Value = keys.into_iter().map(|key| (key, Value::Null)).collect();
@@ -113,7 +113,7 @@ impl Shell {
                 }
             }
             Deed::Prune { snapshot } => {
-                writes::<IgnoredAny>(context, Kind::Snapshot).delete(&Key::new(namespace, &snapshot)).await?
+                writes::<IgnoredAny>(context, Kind::Snapshot).delete(&Key::new(namespace, &snapshot)).await?;
             }
             Deed::Dispose { path } => {
                 rest()?.dispose(&path).await?;
@@ -156,21 +156,21 @@ impl Shell {
             "apiVersion": "apps/v1", "kind": "Deployment", "name": object.name(), "uid": manager.metadata.uid,
             "controller": true, "blockOwnerDeletion": true,
         }]);
-        let owned = |mut child: Value| {
+        let with_owner = |mut child: Value| {
             child["metadata"]["ownerReferences"] = owner.clone();
             child
         };
         for service in objects.services {
-            create(context, ChildKind::Service, &owned(service)).await?;
+            create(context, ChildKind::Service, &with_owner(service)).await?;
         }
         for map in objects.config_maps {
-            create(context, ChildKind::ConfigMap, &owned(map)).await?;
+            create(context, ChildKind::ConfigMap, &with_owner(map)).await?;
         }
         if let Some(task_managers) = objects.task_managers {
             create(context, ChildKind::Deployment, &task_managers).await?;
         }
         if let Some(ingress) = objects.ingress {
-            context.write::<Ingress>().view::<IgnoredAny>().apply(&owned(ingress)).await?;
+            context.write::<Ingress>().view::<IgnoredAny>().apply(&with_owner(ingress)).await?;
         }
         Ok(())
     }

@@ -57,7 +57,7 @@ impl Shell {
         let mut kept = kept.unwrap_or_else(|| Kept { uid: object.metadata.uid.clone(), ..Kept::default() });
         let (mut progress, mut outcome) = (Progress::default(), Ok(Action::RequeueAfter(Duration::ZERO)));
         for _ in 0..MAX_STEPS {
-            match self.step(&mut object, &mut kept, &mut progress, context).await {
+            match Box::pin(self.step(&mut object, &mut kept, &mut progress, context)).await {
                 Ok(None) => continue,
                 Err(Setback::Conflict) => {
                     progress.is_live = true;
@@ -131,12 +131,12 @@ impl Shell {
             Next::Look | Next::Again => {}
             Next::Release => return self.release(object, context).await,
             Next::Act(deed) => {
-                let acted = self.act(object, &basis, deed, context).await;
+                let acted = Box::pin(self.act(object, &basis, deed, context)).await;
                 progress.done =
                     acted.map_err(|failure| Setback::Failed(Problem::new("Error", failure.to_string())))?;
             }
             Next::Fail(problem) => return Err(Setback::Failed(problem)),
-            Next::Wait(_) if self.autoscale(object, &basis, &seen, context).await => {}
+            Next::Wait(_) if Box::pin(self.autoscale(object, &basis, &seen, context)).await => {}
             Next::Wait(time) => return Ok(Some(Action::RequeueAfter(time))),
         }
         Ok(None)

@@ -73,7 +73,7 @@ fn leaves(spec: &Spec) -> BTreeMap<String, String> {
         match value {
             Value::Null => {}
             Value::Array(items) => {
-                items.iter().enumerate().for_each(|(at, item)| walk(&format!("{path}[{at}]"), item, leaves))
+                items.iter().enumerate().for_each(|(at, item)| walk(&format!("{path}[{at}]"), item, leaves));
             }
             Value::Object(fields) => {
                 let is_implied =

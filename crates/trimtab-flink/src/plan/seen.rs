@@ -35,7 +35,6 @@ pub enum Done {
 
 /// A Deployment.
 #[derive(Clone, Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Pods {
     pub name: String,
     pub uid: String,

@@ -182,7 +182,7 @@ impl<'a> Planner<'a> {
         let occasion = if nonce.is_some() && nonce != *taken {
             *taken = nonce;
             self.rewrite(|this| {
-                this.status.reconciliation_status.last_reconciled_spec = Some(changed.write())
+                this.status.reconciliation_status.last_reconciled_spec = Some(changed.write());
             });
             Occasion::Manual
         } else if target.conf.get(period).and_then(|it| it.next(since)).is_some_and(|due| due <= now) {

@@ -36,13 +36,13 @@ enum Way {
 }
 
 impl Planner<'_> {
-    pub(super) fn stop(&mut self, cause: Cause) -> Next {
+    pub(super) fn stop(&mut self, cause: &Cause) -> Next {
         let Some(live) = &self.seen.live else { return Next::Look };
-        if cause == Cause::Change && self.has_snapshot_under_way() {
+        if *cause == Cause::Change && self.has_snapshot_under_way() {
             return self.wait_for_progress();
         }
         let ended = self.status.job_status.state.filter(|it| it.is_terminal()).unwrap_or(JobState::Finished);
-        let (mode, state) = match self.way(&cause, live) {
+        let (mode, state) = match self.way(cause, live) {
             Way::Wait(until) => {
                 return self.hold(
                     "UpgradePending",
@@ -50,11 +50,11 @@ impl Planner<'_> {
                 );
             }
             Way::Refuse(why) => {
-                let reason = if cause == Cause::Recovery { "RestoreFailed" } else { "UpgradeFailed" };
+                let reason = if *cause == Cause::Recovery { "RestoreFailed" } else { "UpgradeFailed" };
                 return self.hold(reason, format!("{why}; {MANUAL}"));
             }
             Way::Savepoint => {
-                self.announce(&cause);
+                self.announce(cause);
                 return self.begin_savepoint_stop();
             }
             Way::Discard if self.is_redeploying() => {
@@ -67,10 +67,10 @@ impl Planner<'_> {
             Way::Cancel => (UpgradeMode::Savepoint, JobState::Cancelling),
             Way::KeepHaData => (UpgradeMode::LastState, JobState::Suspended),
         };
-        self.announce(&cause);
+        self.announce(cause);
         // A restart of what a rollback put in place is of the stable spec again.
         let goes_back =
-            cause == Cause::Rollback || cause != Cause::Change && self.status.phase() == Phase::RolledBack;
+            *cause == Cause::Rollback || *cause != Cause::Change && self.status.phase() == Phase::RolledBack;
         self.record_stop(if goes_back { Phase::RollingBack } else { Phase::Upgrading }, mode, state)
     }
 

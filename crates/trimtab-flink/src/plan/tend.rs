@@ -27,7 +27,7 @@ impl Planner<'_> {
             return next;
         }
         if diff.change > Change::Quiet || stops {
-            return self.stop(Cause::Change);
+            return self.stop(&Cause::Change);
         }
         self.accept_generation();
         if diff.change == Change::Quiet {
@@ -35,7 +35,7 @@ impl Planner<'_> {
             return Next::Again;
         }
         if let Some(cause) = self.fault(recorded) {
-            return self.stop(cause);
+            return self.stop(&cause);
         }
         if let Some(next) = self.retire_manager().or_else(|| self.keep_snapshots(recorded)) {
             return next;

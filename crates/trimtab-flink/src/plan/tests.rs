@@ -131,7 +131,7 @@ fn a_job_is_stopped_by_the_first_row_that_matches() {
     let (newer, age) =
         (json!({"spec": {"flinkVersion": "v2_2"}}), "job.upgrade.last-state.max.allowed.checkpoint.age");
     let (savepoint, last_state) = (|| Case::new("savepoint"), || Case::new("last-state"));
-    let cases = [
+    let cases = vec![
         (Case::new("stateless"), "cancel, Stateless"),
         (Case::new("stateless").down(None), "Stateless"),
         (savepoint().job("FINISHED", &latest), "from sp-8"),
@@ -161,7 +161,7 @@ fn a_job_is_stopped_by_the_first_row_that_matches() {
         (savepoint().without_ha_data().down(None), "UpgradeFailed"),
     ];
     let outcomes: Vec<_> = cases.iter().map(|it| it.0.outcome()).collect();
-    assert_eq!(outcomes, cases.map(|it| it.1));
+    assert_eq!(outcomes, cases.iter().map(|it| it.1).collect::<Vec<_>>());
 }
 
 #[test]

@@ -5,8 +5,11 @@ use serde_json::{Value, json};
 
 use crate::site::{APP, SESSION, Site, application, conf, session, version, with_ha};
 
+/// A change, the state that it leads to, and the version and origin of the job that then runs.
+type Step = (Value, &'static str, Option<(&'static str, Origin)>);
+
 /// Makes each change in turn, and checks where it leads. No operator lives past its first write.
-async fn walk(site: &Site, path: &str, steps: Vec<(Value, &str, Option<(&str, Origin)>)>) {
+async fn walk(site: &Site, path: &str, steps: Vec<Step>) {
     let crashing = Crashing::new(&site.setup, Some(&site.flink.server.url())).await;
     let name = path.split('/').nth(1).unwrap();
     for (at, (change, state, expected)) in steps.into_iter().enumerate() {
@@ -32,7 +35,7 @@ fn state(state: &str) -> Value {
 }
 
 /// Two upgrades, so that one has the kills at reads too, and then a suspension.
-fn usual(first: Value, origin: Origin) -> Vec<(Value, &'static str, Option<(&'static str, Origin)>)> {
+fn usual(first: Value, origin: Origin) -> Vec<Step> {
     vec![
         (first, "STABLE", Some(("1", Origin::Empty))),
         (version("2"), "STABLE", Some(("2", origin))),

@@ -17,7 +17,7 @@ async fn namespaces_come_and_go_with_the_file_and_no_job_is_touched() {
     let site = Site::new().await;
     let other = User { namespace: site.plane.namespace("flink").await, ..site.clone() };
     let watch = |names: &str| {
-        site.setup.configure(json!({"dynamic.namespaces.enabled": true, "watched.namespaces": names}))
+        site.setup.configure(json!({"dynamic.namespaces.enabled": true, "watched.namespaces": names}));
     };
     watch(&site.namespace);
     let operator = site.setup.start().await;

@@ -203,12 +203,13 @@ impl Fleet {
         let turn = TURN.lock().await;
         let start = async || {
             let launch = |audit| ControlPlane::builder().audit_log(audit).start();
-            let planes: [_; 3] = tokio::try_join!(launch(true), launch(false), launch(false)).unwrap().into();
-            finish(&mut trimtab("install --components fleet-hub", planes[0].kubeconfig())).await.ok();
-            planes
+            let clusters: [_; 3] =
+                tokio::try_join!(launch(true), launch(false), launch(false)).unwrap().into();
+            finish(&mut trimtab("install --components fleet-hub", clusters[0].kubeconfig())).await.ok();
+            clusters
         };
-        let planes = PLANES.get_or_init(start).await;
-        let [hub, members @ ..] = planes.each_ref().map(|plane| Api::new(plane.config()));
+        let clusters = PLANES.get_or_init(start).await;
+        let [hub, members @ ..] = clusters.each_ref().map(|plane| Api::new(plane.config()));
         for member in &members {
             for path in [
                 STORED,
@@ -218,7 +219,7 @@ impl Fleet {
                 member.delete(path).await;
             }
         }
-        Some(Self { planes, hub, members, dir: TempDir::new().unwrap(), helm, _turn: turn })
+        Some(Self { clusters, hub, members, dir: TempDir::new().unwrap(), helm, _turn: turn })
     }
 
     pub fn file(&self, name: &str, content: impl std::fmt::Display) -> PathBuf {
