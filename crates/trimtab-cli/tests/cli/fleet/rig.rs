@@ -219,7 +219,7 @@ impl Fleet {
                 member.delete(path).await;
             }
         }
-        Some(Self { clusters, hub, members, dir: TempDir::new().unwrap(), helm, _turn: turn })
+        Some(Self { planes: clusters, hub, members, dir: TempDir::new().unwrap(), helm, _turn: turn })
     }
 
     pub fn file(&self, name: &str, content: impl std::fmt::Display) -> PathBuf {
