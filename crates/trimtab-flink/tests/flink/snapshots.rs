@@ -72,8 +72,12 @@ async fn prunes(site: &Site, keys: Value) -> String {
     .await;
     site.change(APP, conf(json!({"kubernetes.operator.periodic.savepoint.interval": null}))).await;
     site.until_state(APP, "STABLE").await;
-    eventually("the pruning", || async { site.flink.savepoints().len() <= 2 }).await;
-    assert!(site.flink.savepoints().contains(&restored) && site.flink.savepoints().len() == 2);
+    eventually("the pruning", || async {
+        let left = site.flink.savepoints();
+        assert!(left.contains(&restored), "{left:?}");
+        left.len() == 2
+    })
+    .await;
     site.assert_continued("app", "2", Origin::Savepoint);
     restored
 }

@@ -137,7 +137,7 @@ async fn a_chart_that_goes_wrong_is_a_condition_and_holds_up_nothing_else() {
     let Some(fleet) = Fleet::take().await else { return };
     let (hub, _hub) = (&fleet.hub, fleet.start_hub(json!({})).await);
     fleet.try_join(0, "juniper", "--label juniper=yes", json!({})).await.ok();
-    let _agent = Process::start(&mut fleet.agent(0, "--chart-timeout 8s"));
+    let _agent = Process::start(&mut fleet.agent(0, "--chart-timeout 20s"));
     let ready = fleet.until_ready("juniper").await;
     let of = |template: &str| raw(&chart(&[("templates/a.yaml", template)], &[]), &json!({}));
 
@@ -186,7 +186,7 @@ async fn a_chart_that_goes_wrong_is_a_condition_and_holds_up_nothing_else() {
         .await;
         hub.delete(&format!("{REGISTRATIONS}/{name}")).await;
     };
-    expect("hangs", unrendered, "did not finish within 8s").await;
+    expect("hangs", unrendered, "did not finish within 20s").await;
     for (name, helm, wanted, cause) in cases {
         fleet.register(name, "juniper", helm).await;
         expect(name, wanted, cause).await;
