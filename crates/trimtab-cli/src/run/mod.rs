@@ -1,6 +1,7 @@
 //! `trimtab run`: the checks before the start, and the manager that `up` shares.
 
 pub mod console;
+pub mod diagnostics;
 
 use std::{net::SocketAddr, path::PathBuf, pin::pin};
 
@@ -175,6 +176,6 @@ pub async fn assemble(
         scheduler = component.add_to(&manager, home, options, company).await?.or(scheduler);
     }
     tracing::info!(console = %console.address(), "serving diagnostics");
-    manager.spawn("console", console.serve(manager.diagnostics(), scheduler));
+    console.add_to(&manager, components, scheduler)?;
     Ok(manager)
 }

@@ -6,10 +6,13 @@
     reason = "helpers of tests fail by panicking"
 )]
 
+mod chart;
 mod check;
+mod console;
 mod errors;
 mod fleet;
 mod hns;
 mod rig;
 mod run;
 mod up;
+mod why;

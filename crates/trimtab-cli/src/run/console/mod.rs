@@ -24,8 +24,11 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use trimtab::{ControllerStatus, Diagnostics, Failure, InformerStatus, KeyStatus, Outcome, Run};
+use trimtab::{Diagnostics, Failure, Manager};
 use trimtab_scheduler::HttpApi;
+
+use super::diagnostics::{controller, informer, key_status};
+use crate::components::Component;
 
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 64;
@@ -60,8 +63,19 @@ impl Console {
         self.address
     }
 
-    /// Serves until it is dropped.
-    pub async fn serve(self, diagnostics: Diagnostics, scheduler: Option<HttpApi>) -> Result<(), Failure> {
+    /// Serves for as long as `manager` runs.
+    #[expect(clippy::unnecessary_wraps, reason = "watches can fail to start")]
+    pub fn add_to(
+        self,
+        manager: &Manager,
+        _components: &[Component],
+        scheduler: Option<HttpApi>,
+    ) -> Result<()> {
+        manager.spawn("console", self.serve(manager.diagnostics(), scheduler));
+        Ok(())
+    }
+
+    async fn serve(self, diagnostics: Diagnostics, scheduler: Option<HttpApi>) -> Result<(), Failure> {
         let site = Arc::new(Site { hosts: self.hosts, diagnostics, scheduler });
         let mut connections = JoinSet::new();
         loop {
@@ -179,62 +193,6 @@ fn answer<B>(request: &Request<B>, diagnostics: &Diagnostics, has_scheduler: boo
         }
         _ => Err((StatusCode::NOT_FOUND, "there is no such path; / lists them")),
     }
-}
-
-fn informer(it: &InformerStatus) -> Value {
-    json!({
-        "cluster": it.cluster,
-        "resource": it.resource.to_string(),
-        "selection": it.selection,
-        "objects": it.objects,
-        "synced": it.synced,
-        "absent": it.absent,
-        "ageSeconds": it.age.map(|age| age.as_secs_f64()),
-        "stale": it.stale,
-        "error": it.error.as_ref().map(ToString::to_string),
-        "relists": it.relists,
-        "undecodable": it.undecodable.iter().map(ToString::to_string).collect::<Value>(),
-    })
-}
-
-fn controller(it: &ControllerStatus) -> Value {
-    json!({
-        "name": it.name,
-        "workers": it.workers,
-        "running": it.running,
-        "depth": it.depth,
-        "runs": it.runs,
-        "failures": it.failures,
-        "longestRunSeconds": it.longest_run.as_secs_f64(),
-    })
-}
-
-fn key_status(it: &KeyStatus) -> Value {
-    json!({
-        "controller": it.controller,
-        "runningSeconds": it.running.map(|time| time.as_secs_f64()),
-        "nextRunSeconds": it.next_run.map(|time| time.as_secs_f64()),
-        "runs": it.runs.iter().map(run).collect::<Value>(),
-    })
-}
-
-fn run(it: &Run) -> Value {
-    let (outcome, error) = match &it.outcome {
-        Outcome::Done => ("Done", None),
-        Outcome::Requeued(_) => ("Requeued", None),
-        Outcome::Failed(error) => ("Failed", Some(error)),
-        Outcome::FailedForGood(error) => ("FailedForGood", Some(error)),
-        Outcome::Panicked => ("Panicked", None),
-        Outcome::TimedOut => ("TimedOut", None),
-        _ => ("Unknown", None),
-    };
-    json!({
-        "causes": it.causes.iter().map(ToString::to_string).collect::<Value>(),
-        "ended": it.ended,
-        "durationSeconds": it.duration.as_secs_f64(),
-        "outcome": outcome,
-        "error": error,
-    })
 }
 
 #[cfg(test)]

@@ -1,0 +1,1 @@
+//! `trimtab why` and `trimtab status`.
