@@ -21,6 +21,7 @@ use super::{
 use crate::{
     Attempt, Binaries, Error,
     binaries::{APISERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER},
+    error::must,
     kubeconfig::{self, write_private},
     process::Process,
     wait::poll,
@@ -80,6 +81,17 @@ impl ControlPlane {
         self.ready(ETCD, || async { sockets[0].exists().then_some(()).ok_or("it has no socket") }).await
     }
 
+    /// Kills etcd, starts it again on the same data, and waits until the API server reaches it. Not for the
+    /// shared plane.
+    ///
+    /// # Panics
+    /// If it does not come back.
+    pub async fn restart_etcd(&self) {
+        self.take(ETCD);
+        must(self.start_etcd().await);
+        must(self.apiserver_serves().await);
+    }
+
     /// A port that we found free can be taken before the server binds it; then we try another.
     async fn start_apiserver_on_a_free_port(&mut self) -> Result<(), Error> {
         if self.options.audit_log {
@@ -105,6 +117,10 @@ impl ControlPlane {
 
     pub(super) async fn start_apiserver(&self) -> Result<(), Error> {
         self.spawn(APISERVER, &self.binaries.apiserver, self.options.apiserver_args(self.port))?;
+        self.apiserver_serves().await
+    }
+
+    async fn apiserver_serves(&self) -> Result<(), Error> {
         let client = connect(self.config())?;
         // The system namespaces are made by a controller that `/readyz` does not wait for.
         self.ready(APISERVER, || async {

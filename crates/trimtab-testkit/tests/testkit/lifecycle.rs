@@ -49,6 +49,11 @@ async fn a_kept_folder_has_one_owner_and_survives_restarts() {
     plane.restart_apiserver().await;
     let maps = Api::default_namespaced(Client::try_from(first_config).unwrap());
     assert_eq!(crate::code(create(&maps, "kept").await), 409);
+
+    let etcd = plane.process_id("etcd");
+    plane.restart_etcd().await;
+    assert_ne!(plane.process_id("etcd"), etcd);
+    eventually("the ConfigMap that was stored before", || maps.get("kept")).await;
 }
 
 #[tokio::test]
