@@ -19,10 +19,14 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 use trimtab::{Cluster, Event, Key};
+use trimtab_testkit::eventually_within;
 
 use self::flink::{Flink, Manager, Submission};
 pub use self::flink::{Origin, Run};
 use crate::Server;
+
+/// How long a JobManager that is starting waits for the API server.
+const OUTAGE: Duration = Duration::from_mins(5);
 
 #[derive(Clone)]
 struct Shared {
@@ -124,7 +128,8 @@ fn parse_conf(map: &ConfigMap) -> BTreeMap<String, String> {
 
 impl Shared {
     async fn map(&self, cluster: &Key, name: &str) -> Option<ConfigMap> {
-        self.cluster.select::<ConfigMap>().get(&Key::new(cluster.namespace().unwrap(), name)).await.unwrap()
+        let key = Key::new(cluster.namespace().unwrap(), name);
+        eventually_within(OUTAGE, name, || async { self.cluster.select::<ConfigMap>().get(&key).await }).await
     }
 
     async fn write_ha(&self, cluster: &Key, middle: &str, data: Value) {
@@ -134,12 +139,14 @@ impl Shared {
         );
         let labels = json!({"type": "flink-native-kubernetes", "app": cluster.name()});
         let metadata = json!({"name": name, "namespace": cluster.namespace(), "labels": labels});
-        if writes.create(&json!({"metadata": metadata, "data": data})).await.is_err() {
-            writes
-                .patch(&Key::new(cluster.namespace().unwrap(), &name), &Patch::Merge(json!({"data": data})))
-                .await
-                .unwrap();
-        }
+        let key = Key::new(cluster.namespace().unwrap(), &name);
+        eventually_within(OUTAGE, &name, || async {
+            match writes.create(&json!({"metadata": metadata, "data": data})).await {
+                Err(_) => writes.patch(&key, &Patch::Merge(json!({"data": data}))).await,
+                created => created,
+            }
+        })
+        .await;
     }
 
     async fn boot(self, cluster: Key, pod: String) {
