@@ -87,6 +87,10 @@ impl Process {
         Self { child: command.stdout(file("out")).stderr(file("err")).spawn().unwrap(), dir }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn out(&self) -> String {
         fs::read_to_string(self.dir.path().join("out")).unwrap()
     }
