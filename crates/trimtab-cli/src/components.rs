@@ -157,6 +157,7 @@ impl Component {
             Self::Tenancy => Ok(options.tenancy().add_to(manager).await.map(|()| None)?),
             Self::Scheduler => {
                 let mut scheduler = Scheduler::new()
+                    .tenant_queues(options.tenant_queues == Some(true))
                     .takeover(options.scheduler_takeover)
                     .fault_injection(options.scheduler_fault_injection);
                 if home.publish_idle_cpus {
@@ -259,6 +260,10 @@ pub struct RunOptions {
     /// While no replica answers, let usage rise past hierarchical quotas instead of refusing it
     #[arg(long, env = "TRIMTAB_HRQ_FAIL_OPEN")]
     hrq_fail_open: bool,
+    /// Derive queues from the namespace tree and its quotas [default: false, but true in `up`]
+    #[arg(long, env = "TRIMTAB_TENANT_QUEUES", help_heading = "Scheduler")]
+    #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    pub tenant_queues: Option<bool>,
     /// Also schedule new pods that name another scheduler, outside kube-system and our namespace
     #[arg(long, env = "TRIMTAB_SCHEDULER_TAKEOVER", help_heading = "Scheduler")]
     scheduler_takeover: bool,

@@ -43,6 +43,9 @@ pub struct Options {
     /// Reach JobManagers through this HTTP proxy, when we run outside the cluster
     #[arg(long, env = "TRIMTAB_FLINK_REST_PROXY", value_name = "URL", hide_env_values = true)]
     flink_rest_proxy: Option<String>,
+    /// Have our scheduler place each Flink cluster as a gang, in its namespace's queue
+    #[arg(long, env = "TRIMTAB_FLINK_GANGS")]
+    flink_gangs: bool,
     /// Refuse a bad spec when it is applied; without this, only its status tells
     #[arg(long, env = "TRIMTAB_FLINK_WEBHOOKS", default_value = "true", action = clap::ArgAction::Set)]
     #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
@@ -52,7 +55,7 @@ pub struct Options {
 impl Options {
     pub async fn open(&self) -> Result<Flink> {
         let flink = self.flink_rest_proxy.iter().fold(Flink::new(), Flink::rest_proxy);
-        Ok(flink.webhooks(self.flink_webhooks).folders(&self.folders.all()).await?)
+        Ok(flink.gangs(self.flink_gangs).webhooks(self.flink_webhooks).folders(&self.folders.all()).await?)
     }
 }
 

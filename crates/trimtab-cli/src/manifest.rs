@@ -7,6 +7,7 @@ use kube::core::{ApiResource, DynamicObject, GroupVersionKind};
 use serde::Serialize;
 use tokio::time::Instant;
 use trimtab::{Cluster, Key, ResourceType};
+use trimtab_scheduler::api::OpportunisticResource;
 
 /// How long the cluster may take to act on what we applied. It allows for a machine that is very busy.
 const SETTLE_LIMIT: Duration = Duration::from_secs(90);
@@ -18,16 +19,15 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// The kind's plural must be the regular one, and a namespaced object must name its namespace.
+    /// A foreign kind's plural must be the regular one, and a namespaced object must name its namespace.
     pub fn new(object: &impl Serialize) -> Result<Self> {
         let object: DynamicObject = serde_json::from_value(serde_json::to_value(object)?)?;
         let kind = GroupVersionKind::try_from(object.types.as_ref().context("an object has no kind")?)?;
         let key = Key::of(&object);
-        Ok(Self {
-            resource: ResourceType::new(ApiResource::from_gvk(&kind), key.namespace().is_some()),
-            key,
-            object,
-        })
+        let irregular =
+            Some(ResourceType::of::<OpportunisticResource>()).filter(|it| it.api().kind == kind.kind);
+        let regular = || ResourceType::new(ApiResource::from_gvk(&kind), key.namespace().is_some());
+        Ok(Self { resource: irregular.unwrap_or_else(regular), key, object })
     }
 
     pub fn parse_all(yaml: &str) -> Result<Vec<Self>> {

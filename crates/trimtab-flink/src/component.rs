@@ -60,13 +60,22 @@ impl Flink {
 
     /// Reads `flink-conf.yaml`, or else `config.yaml`, from each folder, and follows their edits. Later folders win.
     pub async fn folders(mut self, folders: &[impl AsRef<Path>]) -> Result<Self, Error> {
+        let base = std::mem::take(&mut self.files.base);
         self.files = Files::open(folders).await?;
+        self.files.base = base;
         self.files.settings().map(|_| self)
     }
 
     /// Reaches JobManagers through this HTTP proxy, from outside the cluster. Default: directly, by their Services.
     pub fn rest_proxy(mut self, url: impl Into<String>) -> Self {
         self.rest_proxy = Some(url.into());
+        self
+    }
+
+    /// Whether Trimtab's scheduler places each cluster as a gang, unless a file or the resource sets
+    /// `kubernetes.operator.gang-scheduling.enabled`. Default: no.
+    pub fn gangs(mut self, gangs: bool) -> Self {
+        self.files.base.set(options::GANG.key, gangs);
         self
     }
 

@@ -10,7 +10,11 @@ use crate::{
 };
 
 #[derive(Clone, Default)]
-pub struct Files(Vec<ConfigFile<Conf>>);
+pub struct Files {
+    /// What the files are laid over.
+    pub base: Conf,
+    layers: Vec<ConfigFile<Conf>>,
+}
 
 impl Files {
     /// As in Flink, a folder's `flink-conf.yaml` wins over its `config.yaml`.
@@ -31,20 +35,20 @@ impl Files {
                 move |text: &str| file::read(name, text).and_then(|conf| Settings::new(&conf).map(|_| conf));
             files.push(ConfigFile::open(folder.join(name), parse).await?);
         }
-        Ok(Self(files))
+        Ok(Self { base: Conf::default(), layers: files })
     }
 
     pub fn settings(&self) -> Result<Settings, Error> {
-        let mut conf = Conf::default();
-        self.0.iter().for_each(|file| conf.overlay(&file.current()));
+        let mut conf = self.base.clone();
+        self.layers.iter().for_each(|file| conf.overlay(&file.current()));
         Settings::new(&conf).map_err(Error::Configuration)
     }
 
     /// Waits for a good edit of any of them.
     pub async fn changed(&mut self) {
-        if self.0.is_empty() {
+        if self.layers.is_empty() {
             return std::future::pending().await;
         }
-        futures::future::select_all(self.0.iter_mut().map(|file| Box::pin(file.changed()))).await;
+        futures::future::select_all(self.layers.iter_mut().map(|file| Box::pin(file.changed()))).await;
     }
 }

@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::ConfigMap;
 
-use crate::config::Config;
 pub use crate::config::{MAPS, Problem};
+use crate::{config::Config, facts::TenantTerms};
 
 /// Checks the text of a queue file.
 pub fn queue_file(text: &str) -> Result<Vec<Problem>, Problem> {
@@ -15,4 +15,11 @@ pub fn config_map(map: &ConfigMap) -> Result<Vec<Problem>, Problem> {
     let is_defaults = map.metadata.name.as_deref() == Some(MAPS[0]);
     Config::read_maps(if is_defaults { [Some(map), None] } else { [None, Some(map)] })
         .map(|(_, warnings)| warnings)
+}
+
+/// Checks the annotations by which a hierarchical quota gives the terms of its namespace's queue.
+pub fn quota_annotations<'a>(
+    annotations: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Result<(), String> {
+    TenantTerms::annotated(annotations).problem.map_or(Ok(()), Err)
 }

@@ -30,6 +30,7 @@ pub enum Error {
 #[must_use]
 pub struct Scheduler {
     takeover: bool,
+    tenant_queues: bool,
     fault_injection: bool,
     config_namespace: Option<String>,
     publisher: Option<Publisher>,
@@ -44,6 +45,13 @@ impl Scheduler {
     /// Whether new pods that name another scheduler are made ours. Default: no.
     pub fn takeover(mut self, takeover: bool) -> Self {
         self.takeover = takeover;
+        self
+    }
+
+    /// Whether a namespace that has a parent, a child or a hierarchical quota gets its queue from its place in the
+    /// tree, and the queue its terms from those quotas. Default: no, so the placement rules decide for all.
+    pub fn tenant_queues(mut self, follow: bool) -> Self {
+        self.tenant_queues = follow;
         self
     }
 
@@ -77,6 +85,7 @@ impl Scheduler {
         manager.spawn("scheduler-config", Follower::new(cluster, &config_namespace, recorder)?.run(current));
         let options = admission::Options {
             takeover: self.takeover,
+            tenant_queues: self.tenant_queues,
             config_namespace,
             identity,
             config: config.clone(),
@@ -87,7 +96,7 @@ impl Scheduler {
             publisher::add(&component, options)?;
         }
 
-        let feeds = Arc::new(Feeds::start(cluster)?);
+        let feeds = Arc::new(Feeds::start(cluster, self.tenant_queues)?);
         let checked = feeds.clone();
         manager
             .readiness_check("scheduler", move || checked.check_synced().map_err(|error| error.to_string()));

@@ -66,6 +66,7 @@ impl Install {
             rule(&[""], &["pods"], &["create", "delete"]),
             rule(&["yunikorn.apache.org"], &["applications"], READ),
             rule(&["yunikorn.apache.org"], &["applications/status"], &["patch"]),
+            rule(&["hnc.x-k8s.io"], &["hierarchicalresourcequotas"], READ),
             rule(&["policy"], &["poddisruptionbudgets"], READ),
             rule(&["titus.netflix.com"], &["opportunistic-resources"], READ),
             rule(&[""], &["persistentvolumes", "persistentvolumeclaims"], &["get", "list", "watch", "patch"]),

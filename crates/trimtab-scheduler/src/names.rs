@@ -25,6 +25,14 @@ pub const NAMESPACE_APPLICATIONS: &str = "yunikorn.apache.org/namespace.maxApps"
 pub const NAMESPACE_CPU: &str = "yunikorn.apache.org/namespace.max.cpu";
 pub const NAMESPACE_MEMORY: &str = "yunikorn.apache.org/namespace.max.memory";
 
+/// Ends the label by which a namespace names each of its ancestors.
+pub const DEPTH_ENDING: &str = ".tree.hnc.x-k8s.io/depth";
+/// Starts the annotations on a hierarchical quota that give the terms of its namespace's queue.
+pub const QUEUE_TERMS: &str = "trimtab.dev/queue-";
+pub const QUEUE_MAX: &str = "trimtab.dev/queue-max";
+pub const QUEUE_GUARANTEED: &str = "trimtab.dev/queue-guaranteed";
+pub const QUEUE_WEIGHT: &str = "trimtab.dev/queue-weight";
+
 /// Annotations on a gang's pods.
 pub const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
 pub const TASK_GROUP: &str = "yunikorn.apache.org/task-group-name";

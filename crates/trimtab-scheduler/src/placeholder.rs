@@ -26,14 +26,9 @@ pub fn name(application: &str, group: &str, index: u32) -> String {
     format!("tg-{}-{}-{ending}", fit(application, 28), fit(group, 20))
 }
 
-/// It carries all that its application is made from, so that a scheduler that meets it first does the same.
-pub fn manifest(placeholder: &Placeholder, owner: &Pod, settings: &config::Placeholder) -> Value {
-    let Placeholder { key, application, gang, group } = placeholder;
-    let (group, meta, spec) = (&gang.groups[*group], &owner.metadata, owner.spec.as_ref());
-    let [labelled, annotated] = [&meta.labels, &meta.annotations]
-        .map(|map| move |key| map.as_ref()?.get(key).filter(|it| !it.is_empty()));
-    let queue = labelled(names::QUEUE).or(annotated(names::QUEUE)).or(labelled(names::LEGACY_QUEUE));
-
+/// All of it that decides where it fits, and in which gang it is.
+pub fn outline(Placeholder { key, application, gang, group }: &Placeholder) -> Value {
+    let group = &gang.groups[*group];
     let (mut labels, mut annotations) =
         (group.labels.clone().unwrap_or_default(), group.annotations.clone().unwrap_or_default());
     // The task group is a tenant's text, and this pod is made with our rights: it must not choose a user or a queue.
@@ -45,32 +40,47 @@ pub fn manifest(placeholder: &Placeholder, owner: &Pod, settings: &config::Place
             [names::APP_ID, names::LEGACY_APP_ID].map(|key| (key.to_owned(), application.to_string())),
         );
     }
-    let ours = [
-        (names::PLACEHOLDER, Some("true")),
-        (names::APP_ID, Some(&**application)),
-        (names::QUEUE, queue.map(String::as_str)),
-        (names::USER_INFO, annotated(names::USER_INFO).map(String::as_str)),
-        (names::TASK_GROUP, Some(&*group.name)),
-        (names::TASK_GROUPS, Some(&*gang.text.groups)),
-        (names::GANG_PARAMETERS, Some(&*gang.text.parameters).filter(|it| !it.is_empty())),
-    ];
-    annotations.extend(ours.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))));
-    json!({
+    let ours = [(names::PLACEHOLDER, "true"), (names::APP_ID, application), (names::TASK_GROUP, &group.name)];
+    annotations.extend(ours.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    let mut pod = json!({
+        "metadata": { "namespace": key.namespace(), "name": key.name(), "labels": labels, "annotations": annotations },
+        "spec": {
+            "schedulerName": names::SCHEDULERS[0],
+            // Extended resources and huge pages must have a limit equal to their request.
+            "containers": [{ "name": "pause", "resources": { "requests": group.min_resource, "limits": group.min_resource } }],
+        },
+    });
+    // A merge leaves out what is null.
+    let constraints = json!({
+        "nodeSelector": group.node_selector,
+        "tolerations": group.tolerations,
+        "affinity": group.affinity,
+        "topologySpreadConstraints": group.topology_spread_constraints,
+    });
+    json_patch::merge(&mut pod["spec"], &constraints);
+    pod
+}
+
+/// It carries all that its application is made from, so that a scheduler that meets it first does the same.
+pub fn manifest(placeholder: &Placeholder, owner: &Pod, settings: &config::Placeholder) -> Value {
+    let (gang, meta, spec) = (&placeholder.gang.text, &owner.metadata, owner.spec.as_ref());
+    let [labelled, annotated] = [&meta.labels, &meta.annotations]
+        .map(|map| move |key| map.as_ref()?.get(key).filter(|it| !it.is_empty()));
+    let queue = labelled(names::QUEUE).or(annotated(names::QUEUE)).or(labelled(names::LEGACY_QUEUE));
+    let rest = json!({
         "metadata": {
-            "namespace": key.namespace(),
-            "name": key.name(),
-            "labels": labels,
-            "annotations": annotations,
+            "annotations": {
+                names::QUEUE: queue,
+                names::USER_INFO: annotated(names::USER_INFO),
+                names::TASK_GROUPS: gang.groups,
+                names::GANG_PARAMETERS: Some(&gang.parameters).filter(|it| !it.is_empty()),
+            },
             "ownerReferences": [{ "apiVersion": "v1", "kind": "Pod", "name": meta.name, "uid": meta.uid }],
         },
         "spec": {
             "schedulerName": spec.map(|it| &it.scheduler_name),
             "priorityClassName": spec.map(|it| &it.priority_class_name),
             "imagePullSecrets": spec.map(|it| &it.image_pull_secrets),
-            "nodeSelector": group.node_selector,
-            "tolerations": group.tolerations,
-            "affinity": group.affinity,
-            "topologySpreadConstraints": group.topology_spread_constraints,
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 0,
             "automountServiceAccountToken": false,
@@ -82,20 +92,21 @@ pub fn manifest(placeholder: &Placeholder, owner: &Pod, settings: &config::Place
                 "fsGroup": settings.fs_group,
                 "seccompProfile": { "type": "RuntimeDefault" },
             },
-            "containers": [{
-                "name": "pause",
-                "image": settings.image,
-                "imagePullPolicy": "IfNotPresent",
-                // Extended resources and huge pages must have a limit equal to their request.
-                "resources": { "requests": group.min_resource, "limits": group.min_resource },
-                "securityContext": {
-                    "allowPrivilegeEscalation": false,
-                    "readOnlyRootFilesystem": true,
-                    "capabilities": { "drop": ["ALL"] },
-                },
-            }],
         },
-    })
+    });
+    let container = json!({
+        "image": settings.image,
+        "imagePullPolicy": "IfNotPresent",
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": { "drop": ["ALL"] },
+        },
+    });
+    let mut pod = outline(placeholder);
+    json_patch::merge(&mut pod, &rest);
+    json_patch::merge(&mut pod["spec"]["containers"][0], &container);
+    pod
 }
 
 #[cfg(test)]

@@ -157,7 +157,9 @@ fn object(document: &Document<'_>, node: &Node, rules: &Rules) -> Vec<Finding> {
         if group == flink::GROUP && findings.iter().all(|it| it.verdict == Verdict::Valid) {
             return flink::check(&rules.flink, node, &title, &rules.neighbours);
         }
-        findings
+        queues::quota_terms(node, &title)
+            .filter(|_| kind == "HierarchicalResourceQuota")
+            .map_or(findings, |it| vec![it])
     } else if crds.iter().any(|it| it.spec.group == group) {
         vec![Verdict::Mistake.on(node.line, format!("{group} has no kind {kind}"))]
     } else if let Some(crd) = crds.iter().find(|it| it.spec.names.kind == kind) {

@@ -113,3 +113,12 @@ fn report(
         Err(mistake) => vec![place(Verdict::Mistake, mistake)],
     }
 }
+
+/// The first mistake in the annotations by which a quota gives its queue's terms.
+pub fn quota_terms(quota: &Node, title: &str) -> Option<Finding> {
+    let annotations = quota.get("metadata")?.get("annotations")?;
+    let pairs = annotations.entries().iter().filter_map(|it| Some((it.key.as_str(), it.value.text()?)));
+    let cause = trimtab_scheduler::check::quota_annotations(pairs).err()?;
+    let entry = annotations.entries().iter().find(|it| cause.starts_with(&format!("annotation {}:", it.key)));
+    Some(Verdict::Mistake.on(entry.map(|it| it.line), format!("{title}: {cause}")))
+}

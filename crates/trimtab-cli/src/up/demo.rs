@@ -1,14 +1,17 @@
-//! Each component's demo, and the commands that show it.
+//! The demos, and the commands that show them.
 
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
+use kube::{CustomResourceExt, Resource};
 use trimtab::Cluster;
+use trimtab_scheduler::api::OpportunisticResource;
 
 use super::folder::COMMANDS;
 use crate::{
     components::Component,
     flags::Home,
+    install,
     manifest::{Manifest, settle},
     terminal::{
         progress::Steps,
@@ -16,86 +19,129 @@ use crate::{
     },
 };
 
-const TREE: &str = include_str!("../../../../examples/tenancy/demo.yaml");
-const QUEUES: &str = include_str!("../../../../examples/scheduler/demo.yaml");
-/// The pod of that demo for which its queue has no room.
-const WAITING_POD: &str = "train-3";
+/// The pod and the Job for which their queues have no room.
+const WAITING: [&str; 2] = ["train-3", "sequel"];
 
-const TREE_TOUR: [&str; 9] = [
-    "The demo's namespaces, and how much of its quotas each uses:",
-    "  kubectl hns tree acme",
-    "  kubectl hns hrq --tree -n acme",
-    "",
-    "vision has room of its own, but its grandparent acme is full, so this pod is refused:",
-    "  kubectl run one-more -n vision --image=busybox",
-    "",
-    "The pods that fill it. Delete one, and the same pod is admitted:",
-    "  kubectl hns get pods -n acme",
-];
-const QUEUES_TOUR: [&str; 6] = [
-    "The queue root.batch.training may use 2 CPUs, so the third of its pods waits, and says why:",
-    "  kubectl get pods -n batch -L queue -o wide",
-    "  kubectl get pod train-3 -n batch -o jsonpath='{.status.conditions[0].message}{\"\\n\"}'",
-    "",
-    "Delete train-1, or raise that queue's max in this ConfigMap, and it runs:",
-    "  kubectl get configmap yunikorn-configs -n trimtab-system -o yaml",
-];
+pub struct Demo {
+    subject: &'static str,
+    /// Its first object is its namespace.
+    yaml: &'static str,
+    /// A file that says that a folder has had the demo, which is then the user's to change or delete.
+    marker: &'static str,
+    tour: &'static [&'static str],
+}
 
-/// Loads a component's demo unless this folder has had it, and gives its tour if its namespace is there.
-pub async fn load_once(
-    component: Component,
-    cluster: &Cluster,
-    home: &Home,
-    dir: &Path,
-    steps: &Steps,
-) -> Result<Vec<String>> {
-    // The marker says that a folder has had the demo, which is then the user's to change or delete.
-    let (yaml, tour, marker) = match component {
-        Component::Tenancy => (TREE, &TREE_TOUR[..], dir.join("trimtab-demo")),
-        Component::Scheduler => (QUEUES, &QUEUES_TOUR[..], dir.join("trimtab-demo-scheduler")),
-        Component::Flink | Component::FleetHub | Component::FleetAgent => return Ok(Vec::new()),
-    };
-    let at_home = |text: &str| text.replace("trimtab-system", home.config_namespace());
-    let manifests =
-        Manifest::parse_all(&yaml.replace("trimtab-system", &format!("{:?}", home.config_namespace())))?;
-    let namespace = manifests.first().context("it is empty")?;
-    let mut is_users = marker.exists();
-    for queues in manifests.iter().filter(|manifest| manifest.kind() == "ConfigMap") {
-        // Queues that the user configured, in a run without the demo, stay as they are.
-        is_users |= queues.stored(cluster).await?.is_some();
+pub const TREE: Demo = Demo {
+    subject: "tenancy",
+    yaml: include_str!("../../demo/tree.yaml"),
+    marker: "trimtab-demo",
+    tour: &[
+        "The demo's namespaces, and how much of its quotas each uses:",
+        "  kubectl hns tree acme",
+        "  kubectl hns hrq --tree -n acme",
+        "",
+        "vision has room of its own, but its grandparent acme is full, so this pod is refused:",
+        "  kubectl run one-more -n vision --image=busybox",
+        "",
+        "The pods that fill it. Delete one, and the same pod is admitted:",
+        "  kubectl hns get pods -n acme",
+    ],
+};
+pub const QUEUES: Demo = Demo {
+    subject: "the queue file",
+    yaml: include_str!("../../demo/queues.yaml"),
+    marker: "trimtab-demo-scheduler",
+    tour: &[
+        "The queue root.batch.training may use 2 CPUs, so the third of its pods waits, and says why:",
+        "  kubectl get pods -n batch -L queue -o wide",
+        "  kubectl get pod train-3 -n batch -o jsonpath='{.status.conditions[0].message}{\"\\n\"}'",
+        "",
+        "Delete train-1, or raise that queue's max in this ConfigMap, and it runs:",
+        "  kubectl get configmap yunikorn-configs -n trimtab-system -o yaml",
+    ],
+};
+pub const TENANTS: Demo = Demo {
+    subject: "tenants as queues",
+    yaml: include_str!("../../demo/tenants.yaml"),
+    marker: "trimtab-demo-tenants",
+    tour: &[
+        "Three teams share the 12 CPUs of studio. The gang film runs, sequel waits whole, and thumbnails borrows idle CPUs:",
+        "  kubectl hns get pods -n studio",
+        "",
+        "Give the studio more, and all that waits starts:",
+        "  kubectl annotate hrq studio -n studio trimtab.dev/queue-max=cpu=20 --overwrite",
+    ],
+};
+
+impl Demo {
+    /// Loads it unless this folder has had it, and gives its tour if its namespace is there.
+    pub async fn load_once(
+        &self,
+        cluster: &Cluster,
+        home: &Home,
+        dir: &Path,
+        steps: &Steps,
+    ) -> Result<Vec<String>> {
+        let at_home = |text: &str| text.replace("trimtab-system", home.config_namespace());
+        let manifests = Manifest::parse_all(
+            &self.yaml.replace("trimtab-system", &format!("{:?}", home.config_namespace())),
+        )?;
+        let (namespace, marker) = (manifests.first().context("it is empty")?, dir.join(self.marker));
+        let mut is_users = marker.exists();
+        for queues in manifests.iter().filter(|manifest| manifest.kind() == "ConfigMap") {
+            // Queues that the user configured, in a run without the demo, stay as they are.
+            is_users |= queues.stored(cluster).await?.is_some();
+        }
+        if !is_users {
+            steps.begin(&format!("loading the demo of {}", self.subject));
+            if manifests.iter().any(|it| it.kind() == OpportunisticResource::kind(&())) {
+                install::apply(cluster, &[Manifest::new(&OpportunisticResource::crd())?], |_| ()).await?;
+            }
+            load(cluster, &manifests).await?;
+            fs::write(&marker, "").with_context(|| format!("cannot write {}", marker.display()))?;
+        }
+        let is_there = namespace.stored(cluster).await?.is_some();
+        Ok([""].iter().chain(self.tour).filter(|_| is_there).map(|line| at_home(line)).collect())
     }
-    if !is_users {
-        steps.begin(&format!("loading the demo of {component}"));
-        load(cluster, &manifests).await?;
-        fs::write(&marker, "").with_context(|| format!("cannot write {}", marker.display()))?;
-    }
-    let is_there = namespace.stored(cluster).await?.is_some();
-    Ok([""].iter().chain(tour).filter(|_| is_there).map(|line| at_home(line)).collect())
 }
 
 async fn load(cluster: &Cluster, manifests: &[Manifest]) -> Result<()> {
+    let is_workload = |it: &Manifest| matches!(it.kind(), "Pod" | "Job");
     for manifest in manifests {
         // Subnamespaces, their service accounts and their quotas appear a moment after their anchors.
         settle(&manifest.to_string(), async || Ok(manifest.apply(cluster).await?)).await?;
+        // Each takes its room before the next one asks.
+        if is_workload(manifest) {
+            await_effect(cluster, manifest).await?;
+        }
     }
-    for manifest in manifests {
-        settle(&manifest.to_string(), async || {
-            let status = manifest.stored(cluster).await?.unwrap_or_default()["status"].take();
-            let is_settled = match (manifest.kind(), manifest.key.namespace()) {
-                ("SubnamespaceAnchor", _) => status["status"] == "Ok",
-                ("Pod", _) if manifest.key.name() == WAITING_POD => status["conditions"][0].is_object(),
-                ("Pod", _) => status["phase"] == "Running",
-                ("HierarchicalResourceQuota", Some("acme")) => {
-                    status["used"].is_object() && status["used"] == status["hard"]
-                }
-                _ => true,
-            };
-            ensure!(is_settled, "its status is {status}");
-            Ok(())
-        })
-        .await?;
+    for manifest in manifests.iter().filter(|it| !is_workload(it)) {
+        await_effect(cluster, manifest).await?;
     }
     Ok(())
+}
+
+async fn await_effect(cluster: &Cluster, manifest: &Manifest) -> Result<()> {
+    settle(&manifest.to_string(), async || {
+        let object = manifest.stored(cluster).await?.unwrap_or_default();
+        let (status, waits) = (&object["status"], WAITING.contains(&manifest.key.name()));
+        let is_settled = match (manifest.kind(), manifest.key.namespace()) {
+            ("SubnamespaceAnchor", _) => status["status"] == "Ok",
+            ("Pod", _) if waits => status["conditions"][0].is_object(),
+            ("Pod", _) => status["phase"] == "Running",
+            ("Job", _) => {
+                status["active"] == object["spec"]["parallelism"]
+                    && (waits || status["ready"].as_i64() > Some(0))
+            }
+            ("HierarchicalResourceQuota", Some("acme")) => {
+                status["used"].is_object() && status["used"] == status["hard"]
+            }
+            _ => true,
+        };
+        ensure!(is_settled, "its status is {status}");
+        Ok(())
+    })
+    .await
 }
 
 /// What `up` prints once it is ready. The indented lines can be pasted into a shell.

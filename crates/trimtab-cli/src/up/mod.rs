@@ -50,7 +50,7 @@ pub struct Up {
     no_demo: bool,
     #[command(flatten)]
     home: Home,
-    /// Where to serve diagnostics; port 0 picks a free one
+    /// Where to serve the console; port 0 picks a free one
     #[arg(long, env = "TRIMTAB_CONSOLE_ADDRESS", default_value = "127.0.0.1:0")]
     #[arg(value_name = "ADDRESS", value_parser = flags::address)]
     console_address: SocketAddr,
@@ -67,7 +67,8 @@ pub struct Up {
 }
 
 impl Up {
-    pub async fn execute(self) -> Result<()> {
+    pub async fn execute(mut self) -> Result<()> {
+        self.options.tenant_queues.get_or_insert(true);
         let steps = Steps::default();
         let outcome = self.supervise(&steps).await;
         steps.abandon();
@@ -155,7 +156,7 @@ impl Up {
         let console_address = console.address();
         let manager = run::assemble(builder, components, &self.home, &self.options, false, console).await?;
         let links = [
-            ("diagnostics", format!("http://{console_address}/")),
+            ("console", format!("http://{console_address}/")),
             ("metrics", format!("http://{}/metrics", manager.probe_address().unwrap_or(self.probe_address))),
             ("logs", plane.dir().join("logs").display().to_string()),
         ];
@@ -167,7 +168,9 @@ impl Up {
             let agents = Box::pin(members.start(self, plane, &admin, steps)).await?;
             tours.extend(members.tour());
             steps.finish();
-            let headline = format!("ready: {names} on a local cluster with {count} simulated nodes");
+            let headline = format!(
+                "ready: {names} on a local cluster with {count} simulated nodes, which run no containers"
+            );
             // Whoever waited for this line may close the pipe, and still wants the cluster.
             let _ = terminal::print(demo::welcome(headline, &links, plane.dir(), components, &tours));
             agents.await
@@ -193,15 +196,13 @@ impl Up {
             })
             .await?;
         }
+        let tenancy = components.contains(&Component::Tenancy) && self.options.enable_hrq;
+        let scheduler = components.contains(&Component::Scheduler) && self.nodes > 0;
+        let both = tenancy && scheduler && self.options.tenant_queues == Some(true);
         let mut tours = Vec::new();
-        for &component in components {
-            let can_show = match component {
-                Component::Tenancy => self.options.enable_hrq,
-                Component::Scheduler => self.nodes > 0,
-                Component::Flink | Component::FleetHub | Component::FleetAgent => false,
-            };
+        for (demo, can_show) in [(demo::TREE, tenancy), (demo::QUEUES, scheduler), (demo::TENANTS, both)] {
             if can_show && !self.no_demo {
-                let tour = demo::load_once(component, admin, &self.home, plane.dir(), steps).await;
+                let tour = demo.load_once(admin, &self.home, plane.dir(), steps).await;
                 tours.extend(tour.context("cannot load the demo (--no-demo skips it)")?);
             }
         }

@@ -133,8 +133,9 @@ async fn a_file_that_cannot_be_used_is_one_line_with_its_place() {
 #[tokio::test]
 async fn the_examples_pass_without_a_warning() {
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
-    let mut all = command(TRIMTAB, "check tenancy/demo.yaml scheduler/demo.yaml scheduler/queues.yaml");
-    let ended = finish(all.current_dir(examples)).await;
+    let mut all = command(TRIMTAB, "check demo/tree.yaml demo/queues.yaml demo/tenants.yaml");
+    let ended =
+        finish(all.arg(examples.join("scheduler/queues.yaml")).current_dir(env!("CARGO_MANIFEST_DIR"))).await;
     assert_eq!(ended.err, "");
     let out = ended.ok();
     for checked in [
@@ -191,4 +192,14 @@ spec:
         let ended = check(good.replace(old, new)).await;
         assert!(ended.err.contains(expected), "{}", ended.err);
     }
+}
+
+#[tokio::test]
+async fn a_mistake_in_a_queues_terms_is_found_on_its_line() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let quota = include_str!("../../demo/tenants.yaml").replace("queue-max: cpu=12", "queue-max: cpu=12x");
+    std::fs::write(folder.path().join("q.yaml"), quota).unwrap();
+    let ended = finish(command(TRIMTAB, "check q.yaml").current_dir(&folder)).await;
+    let told = "q.yaml:16: error: HierarchicalResourceQuota studio: annotation trimtab.dev/queue-max";
+    assert!(ended.code == Some(1) && ended.err.starts_with(told), "{ended:#?}");
 }

@@ -48,6 +48,36 @@ impl User {
     }
 }
 
+async fn share_the_studio(user: &User, up: &Process, [pods, more]: [&str; 2]) {
+    let paste = async |line| user.paste(up, line).await;
+    let phases = "kubectl get pods -A -l 'applicationId in (film,reports,sequel,thumbnails)' --no-headers";
+    let are = async |wanted| {
+        let listed = paste(phases).await.ok();
+        ["Running", "Pending"].map(|phase| listed.matches(phase).count()) == wanted
+    };
+    eventually("two reports and the sequel to wait", || are([3 + 4 + 1, 2 + 2])).await;
+    assert_eq!(paste(pods).await.ok().lines().count(), 1 + 13);
+    assert!(paste("kubectl get pod thumbnails -n web -o yaml").await.ok().contains("trimtab.dev/Borrowing"));
+    let typo = "kubectl annotate hrq studio -n studio trimtab.dev/queue-max=cpus=20 --overwrite";
+    paste(typo).await.failed(&["trimtab.dev/queue-max", "names nothing that pods request"]);
+
+    // The gang takes the last of render's quota, so a placeholder beside a member would be refused.
+    let exact = r#"kubectl patch hrq share -n render --type merge -p '{"spec":{"hard":{"requests.cpu":10,"pods":5}}}'"#;
+    paste(exact).await.ok();
+    paste(more).await.ok();
+    eventually("all to run", || are([12, 0])).await;
+    let events = paste("kubectl get events -n render").await.ok();
+    assert!(events.contains("sequel") && !events.contains("pod/tg-"), "{events}");
+}
+
+fn assert_one_watch_for_each_resource(console: &str) {
+    let watches: Vec<serde_json::Value> =
+        serde_json::from_str(&http(console, "GET /diagnostics/informers", console).1).unwrap();
+    for shared in ["pods", "nodes", "namespaces", "hierarchicalresourcequotas.hnc.x-k8s.io"] {
+        assert_eq!(watches.iter().filter(|it| it["resource"] == shared).count(), 1, "{shared}: {watches:#?}");
+    }
+}
+
 #[tokio::test]
 async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     let user = User::new().await;
@@ -56,7 +86,9 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     let out = up.out();
     assert!(out.starts_with("ready"), "{out}");
     let printed: Vec<_> = out.lines().filter(|line| line.starts_with("  kubectl ")).collect();
-    let [tree, usage, one_more, pods, queued, why, listing] = printed[..] else { panic!("{out}") };
+    let [tree, usage, one_more, pods, queued, why, listing, studio, more] = printed[..] else {
+        panic!("{out}")
+    };
     let refusal =
         r#"exceeded hierarchical quota in namespace "acme": "company", requested: pods=1, used: pods=4"#;
     assert!(user.paste(&up, tree).await.ok().starts_with("acme\n├── [s] research\n│   └── [s] vision\n"));
@@ -70,7 +102,7 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     let address =
         |name| out.lines().find_map(|line| line.trim().strip_prefix(name)?.split('/').nth(2)).unwrap();
     let (console, waiting) =
-        (address("diagnostics:"), "GET /ws/v1/partition/default/queue/root.batch.training/applications");
+        (address("console:"), "GET /ws/v1/partition/default/queue/root.batch.training/applications");
     assert!(http(console, waiting, console).1.contains(r#""allocationLog":[{"#));
     assert_eq!(http(console, waiting, "rebound.example").0, 403);
     eventually("the scheduler's metrics", || async {
@@ -83,6 +115,8 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     .await;
     user.paste(&up, "kubectl delete pod train-1 -n batch").await.ok();
     user.paste(&up, "kubectl wait pod/train-3 -n batch --for=condition=Ready").await.ok();
+    share_the_studio(&user, &up, [studio, more]).await;
+    assert_one_watch_for_each_resource(console);
     finish(&mut user.up("")).await.failed_in_one_line(&["in use by another control plane"]);
 
     user.paste(&up, "kubectl delete pod cart -n checkout").await.ok();

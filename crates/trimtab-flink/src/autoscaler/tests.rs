@@ -137,9 +137,9 @@ impl Job {
 fn under_a_steady_load_it_scales_up_once_and_each_vertex_down_at_most_once() {
     for seed in 0..20 {
         let (mut job, load) = (Job::new(seed, &[]), 150.0 + 2000.0 * Rng::with_seed(seed).f64());
-        job.run(900, |_| load);
-        // Near its lower bound, noise may take hours to tip a vertex over it.
-        job.assert_settled(901);
+        job.run(2 * 1440, |_| load);
+        // Near its lower bound, noise may take hours to tip a vertex over it. The second day has no scaling.
+        job.assert_settled(1440);
         let never_rises = job.scalings.windows(2).all(|it| it[1].1 <= it[0].1);
         assert!(never_rises && (1..=4).contains(&job.scalings.len()), "{:?}", job.scalings);
     }

@@ -78,6 +78,7 @@ options! { OF_A_RESOURCE, "kubernetes.operator.":
     CLEANUP_TIMEOUT: Duration = "resource.cleanup.timeout", "5 min";
     STARTUP_PROBE: bool = "jm-deployment.startup.probe.enabled", "true";
     MERGE_BY_NAME: bool = "pod-template.merge-arrays-by-name", "false";
+    GANG: bool = "gang-scheduling.enabled", "false";
     MANAGE_INGRESS: bool = "ingress.manage", "true";
     LAST_STATE_FALLBACK: bool = "job.upgrade.last-state-fallback.enabled", "true";
     MAX_CHECKPOINT_AGE: Option<Duration> = "job.upgrade.last-state.max.allowed.checkpoint.age", "";

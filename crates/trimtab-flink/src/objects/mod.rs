@@ -1,6 +1,7 @@
 //! The Kubernetes objects of one cluster, worked out from its spec. Their names and labels are those that Flink's own
 //! client gives them, since the JobManager relies on these.
 
+mod gang;
 mod pod;
 pub mod template;
 #[cfg(test)]
@@ -50,6 +51,7 @@ struct Blueprint<'a> {
     /// What the cluster's file holds.
     file: Conf,
     generation: i64,
+    gang: Option<gang::Gang>,
 }
 
 pub fn build(
@@ -60,7 +62,8 @@ pub fn build(
     generation: i64,
 ) -> Objects {
     let (file, lists) = conf.to_start(spec, start);
-    let plan = Blueprint { spec, conf, file, generation };
+    let mut plan = Blueprint { spec, conf, file, generation, gang: None };
+    plan.gang = plan.gang(&owner.uid);
     let finish = |mut object: Value| {
         object["metadata"]["namespace"] = json!(conf.namespace);
         drop_nulls(&mut object);
@@ -152,7 +155,7 @@ impl Blueprint<'_> {
 
     /// The pod from which a native JobManager makes its TaskManagers.
     fn task_manager_template(&self) -> Option<Value> {
-        let mut pod = template::of(self.spec, Process::TaskManager, self.conf);
+        let mut pod = self.template(Process::TaskManager);
         (self.conf.mode == Mode::Native && pod.is_object()).then(|| {
             template::merge(
                 &mut pod,

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     Blueprint,
-    template::{self, at, main_container, merge, put},
+    template::{at, main_container, merge, put},
 };
 use crate::{
     api::{GENERATION, Mode, Strings},
@@ -46,7 +46,7 @@ impl Blueprint<'_> {
     }
 
     pub(super) fn pod(&self, process: Process) -> Value {
-        let (conf, mut pod) = (self.conf, template::of(self.spec, process, self.conf));
+        let (conf, mut pod) = (self.conf, self.template(process));
         let on_host = conf.get(options::HOST_NETWORK);
         let ours = json!({
             "metadata": {"labels": self.labels(process), "annotations": self.annotations(process)},

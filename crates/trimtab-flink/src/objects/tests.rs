@@ -101,3 +101,33 @@ fn templates_merge_by_position_or_by_name() {
     assert_eq!(merged[0], json!([{"name": "b", "x": 1, "y": 2}, {"name": "b"}]));
     assert_eq!(merged[1], json!([{"name": "a", "x": 1}, {"name": "b", "y": 2}]));
 }
+
+#[test]
+fn a_gang_has_room_for_every_process_with_its_sidecars_unless_the_template_schedules_itself() {
+    let keys =
+        json!({"kubernetes.operator.gang-scheduling.enabled": true, "taskmanager.numberOfTaskSlots": 2});
+    let asking = |cpu: &str| json!({"requests": {"cpu": cpu}});
+    let helpers = json!({"spec": {
+        "nodeSelector": {"disk": "ssd"},
+        "initContainers": [{"name": "fetch", "resources": asking("1100m")}],
+        "containers": [{"name": "logs", "resources": asking("200m")}],
+    }});
+    let made = objects(&json!({"flinkConfiguration": keys, "podTemplate": helpers}));
+    let worker = made.config_maps[0]["data"]["taskmanager-pod-template.yaml"].as_str().unwrap();
+    let pods = [made.job_manager["spec"]["template"].clone(), serde_json::from_str(worker).unwrap()];
+    for (pod, group) in pods.iter().zip(["jobmanager", "taskmanager"]) {
+        let said =
+            |key| pod["metadata"]["annotations"][format!("yunikorn.apache.org/{key}")].as_str().unwrap();
+        assert_eq!((said("task-group-name"), &pod["spec"]["schedulerName"]), (group, &json!("trimtab")));
+        let groups: Vec<Value> = serde_json::from_str(said("task-groups")).unwrap();
+        let rows = groups
+            .iter()
+            .map(|it| json!([it["minMember"], it["minResource"]["cpu"], it["nodeSelector"]["disk"]]));
+        assert_eq!(rows.collect::<Value>(), json!([[1, "1100m", "ssd"], [2, "1200m", "ssd"]]));
+    }
+    let other =
+        objects(&json!({"flinkConfiguration": keys, "podTemplate": {"spec": {"schedulerName": "other"}}}));
+    for made in [other, objects(&json!({}))] {
+        assert!(!made.job_manager.to_string().contains("yunikorn"));
+    }
+}

@@ -1,6 +1,6 @@
-//! The two webhooks: when the API server calls each, and the reads that their decisions need.
+//! The webhooks: when the API server calls each, and the reads that their decisions need.
 //!
-//! Both fail open, so that no pod and no repair of the configuration waits for us. What is not ours is left out
+//! All fail open, so that no pod and no repair of the configuration waits for us. What is not ours is left out
 //! by conditions in the configuration, and costs its sender no call.
 
 mod edits;
@@ -26,14 +26,14 @@ use trimtab::{
     webhook::{
         Admission, Allowed,
         Operation::{Create, Update},
-        Refusal, Request, Webhook,
+        Refusal, Request, Rules, Webhook,
     },
 };
 
 use self::identity::{Submission, Surroundings, Template};
 use crate::{
     config::{Config, MAPS},
-    names::{self, SCHEDULERS, USER_INFO},
+    names::{self, QUEUE_TERMS, SCHEDULERS, USER_INFO},
 };
 
 /// How long a request waits for each thing that it needs. It then goes on without, since an answer that came
@@ -43,6 +43,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub struct Options {
     /// Whether pods that name another scheduler become ours.
     pub takeover: bool,
+    /// Whether hierarchical quotas give the terms of queues.
+    pub tenant_queues: bool,
     pub config_namespace: String,
     /// The user that we run as.
     pub identity: String,
@@ -71,6 +73,7 @@ struct Shell {
 
 pub fn add(manager: &Manager, component: &Component, options: Options) -> Result<(), crate::Error> {
     let (cluster, namespace) = (manager.cluster(), options.config_namespace.clone());
+    let quotas = options.tenant_queues.then(quota_terms);
     let shell = Arc::new(Shell {
         options,
         own_namespace: manager.namespace().into(),
@@ -115,8 +118,25 @@ pub fn add(manager: &Manager, component: &Component, options: Options) -> Result
     .condition("ours", &format!("request.?name.orValue('') in {}", json!(MAPS)));
     let admission =
         Admission::new().mutating_configuration(names::WEBHOOKS).validating_configuration(names::WEBHOOKS);
-    let hooks = [pods, workloads, cron_jobs, configuration].map(Webhook::fail_open);
-    Ok(component.serve(hooks.into_iter().fold(admission, Admission::webhook))?)
+    let hooks = [pods, workloads, cron_jobs, configuration].into_iter().chain(quotas);
+    Ok(component.serve(hooks.map(Webhook::fail_open).fold(admission, Admission::webhook))?)
+}
+
+/// Refuses a mistake in a queue's terms, but no other change to a quota that has one already.
+fn quota_terms() -> Webhook {
+    let judge = |request: Request<Annotated>| {
+        let [new, old] = [request.object, request.old_object].map(|quota| {
+            let annotations = quota.unwrap_or_default().metadata.annotations;
+            crate::check::quota_annotations(annotations.iter().map(|(key, value)| (&**key, &**value)))
+        });
+        std::future::ready(if new == old { Ok(()) } else { new.map_err(Refusal::forbidden) })
+    };
+    Webhook::validating("quotas.scheduler.trimtab.dev", judge)
+        .rule(Rules::rule(&crate::controller::hierarchical_quotas(), None, [Create, Update]))
+        .condition(
+            "ours",
+            &format!("object.metadata.?annotations.orValue({{}}).exists(it, it.startsWith('{QUEUE_TERMS}'))"),
+        )
 }
 
 fn identity_differs() -> String {

@@ -19,7 +19,7 @@ use trimtab::{Cluster, Event, Informer, Key, ResourceType, Result, Selection};
 
 use crate::{
     api::{Application, OpportunisticResource},
-    facts::{Attachment, Driver, Object, PodFacts, PodView, Window},
+    facts::{Attachment, Driver, Object, PodFacts, PodView, Window, ancestors},
     model::{Input, StorageInput},
     time::Time,
 };
@@ -110,13 +110,19 @@ pub fn resource_claims() -> ResourceType {
     )
 }
 
+/// Tenancy's kind, which we know only by its objects.
+pub fn hierarchical_quotas() -> ResourceType {
+    let kind = GroupVersionKind::gvk("hnc.x-k8s.io", "v1alpha2", "HierarchicalResourceQuota");
+    ResourceType::new(ApiResource::from_gvk_with_plural(&kind, "hierarchicalresourcequotas"), true)
+}
+
 impl Feeds {
-    pub fn start(cluster: &Cluster) -> Result<Self> {
+    pub fn start(cluster: &Cluster, follows_tenants: bool) -> Result<Self> {
         use StorageInput as Stored;
         let windows = || {
             cluster.select::<OpportunisticResource>().namespace(OpportunisticResource::NAMESPACE).optional()
         };
-        let all = vec![
+        let mut all = vec![
             feed(windows(), |it| Input::Window(it.and_then(Window::read)))?,
             feed(cluster.select::<Namespace>(), |it: Option<Object>| {
                 Input::Namespace(facts(it).map(Box::new))
@@ -147,8 +153,17 @@ impl Feeds {
             feed(cluster.select_dynamic(resource_claims()).optional(), |it: Option<Object<_, _>>| {
                 storage(Stored::Devices(facts(it)))
             })?,
-            feed(cluster.select::<Pod>(), |it| Input::Pod(it.and_then(PodFacts::read).map(Box::new)))?,
         ];
+        if follows_tenants {
+            all.push(feed(cluster.select::<Namespace>(), |it: Option<Object>| {
+                Input::Ancestors(it.map(|it| ancestors(&it.metadata.labels)).unwrap_or_default())
+            })?);
+            all.push(feed(
+                cluster.select_dynamic(hierarchical_quotas()).optional(),
+                |it: Option<Object<_>>| Input::Quota(facts(it).map(Box::new)),
+            )?);
+        }
+        all.push(feed(cluster.select::<Pod>(), |it| Input::Pod(it.and_then(PodFacts::read).map(Box::new)))?);
         Ok(Self {
             pods: cluster.informer::<Pod>()?.view(),
             nodes: cluster.informer::<Node>()?.view(),

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use tokio::{sync::watch, time::Instant};
 use trimtab::{Context, Failure};
 
-pub use self::feeds::Feeds;
+pub use self::feeds::{Feeds, hierarchical_quotas};
 use self::{desk::Desk, faults::Faults, outbox::Outbox, writes::Hands};
 use crate::{config::Config, model::Core, time::Time};
 

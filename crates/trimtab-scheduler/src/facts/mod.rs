@@ -10,6 +10,7 @@ mod request;
 mod selector;
 mod storage;
 mod submission;
+mod tenant;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use serde::Deserialize;
 
 pub use self::{
     declaration::*, demands::*, gang::*, lending::*, node::*, pod::*, selector::*, storage::*, submission::*,
+    tenant::*,
 };
 use crate::time::Time;
 

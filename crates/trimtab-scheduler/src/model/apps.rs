@@ -126,6 +126,7 @@ impl Core {
         let mut warnings = Vec::from_iter(
             namespace.problem.map(|it| ("InvalidNamespace", format!("namespace {name}: {it}"))),
         );
+        warnings.extend(self.queues.tenants.problem(name).map(|it| ("InvalidQuota", it)));
         match gang
             .as_ref()
             .or(submission.gang.as_ref())

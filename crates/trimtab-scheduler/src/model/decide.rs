@@ -27,6 +27,7 @@ impl Core {
     /// Tries up to `limit` pods. Returns whether there may be more to do at once.
     pub fn decide(&mut self, limit: usize) -> bool {
         self.fire_timers();
+        self.enact_unwritten();
         self.proceed_cleared();
         self.tend_gangs();
         self.pay_debts();
@@ -34,7 +35,7 @@ impl Core {
             self.rouse();
             match self.queues.next().and_then(|group| self.ask(self.waiting.groups[group].head()?)) {
                 Some(ask) => self.attempt(ask),
-                None => return !self.untended.is_empty(),
+                None => return !self.untended.is_empty() || !self.unwritten.is_empty(),
             }
         }
         true

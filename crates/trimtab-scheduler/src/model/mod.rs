@@ -20,6 +20,7 @@ mod pods;
 mod preempt;
 mod queues;
 mod records;
+mod tenants;
 #[cfg(test)]
 mod tests;
 pub mod view;
@@ -54,7 +55,10 @@ use self::{
 };
 use crate::{
     config::Config,
-    facts::{BudgetFacts, Declaration, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts, Text, Window},
+    facts::{
+        BudgetFacts, Declaration, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts, TenantTerms, Text,
+        Window,
+    },
     time::Time,
 };
 
@@ -67,6 +71,9 @@ pub enum Input {
     Pod(Option<Box<PodFacts>>),
     Node(Option<Box<NodeFacts>>),
     Namespace(Option<Box<NamespaceFacts>>),
+    /// Those of a namespace, from its root down.
+    Ancestors(Vec<Text>),
+    Quota(Option<Box<TenantTerms>>),
     PriorityClass(Option<PriorityFacts>),
     Budget(Option<BudgetFacts>),
     Window(Option<Window>),
@@ -113,6 +120,8 @@ pub struct Core {
     budgets: BTreeMap<Key, BudgetFacts>,
     timers: BTreeSet<(Time, Timer)>,
     actions: VecDeque<Action>,
+    /// Those that concern placeholders which are only in our books.
+    unwritten: VecDeque<Action>,
     notices: Vec<Notice>,
     declarations: Declarations,
     records: Records,
@@ -141,6 +150,7 @@ impl Core {
             budgets: BTreeMap::new(),
             timers: BTreeSet::new(),
             actions: VecDeque::new(),
+            unwritten: VecDeque::new(),
             notices: Vec::new(),
             declarations: Declarations::default(),
             records: Records::new(now),
@@ -158,10 +168,9 @@ impl Core {
         self.queues.configure(&config.partition);
         self.config = config;
         self.rehouse_recovered();
-        self.note_queues();
+        self.resettle(|_, is_tenant| is_tenant);
         self.readmit(|_| true);
-        self.review_waiting(true);
-        self.set_timer(self.now, Timer::Quotas);
+        self.reconsider();
     }
 
     /// Moves the clock, which never goes back.
@@ -191,6 +200,8 @@ impl Core {
                 };
                 self.readmit(|pod| pod.namespace() == Some(key.name()));
             }
+            Input::Ancestors(ancestors) => self.set_ancestors(&key, ancestors),
+            Input::Quota(terms) => self.set_quota(&key, terms.map(|it| *it)),
             Input::PriorityClass(Some(facts)) => drop(self.priority_classes.insert(key.name().into(), facts)),
             Input::PriorityClass(None) => drop(self.priority_classes.remove(key.name())),
             Input::Budget(Some(facts)) => drop(self.budgets.insert(key, facts)),
@@ -229,7 +240,8 @@ impl Core {
     }
 
     fn act(&mut self, pod: PodRef, deed: Deed) {
-        self.actions.push_back(Action { pod, deed, attempts: 0 });
+        let actions = if gang::is_unwritten(&pod, &deed) { &mut self.unwritten } else { &mut self.actions };
+        actions.push_back(Action { pod, deed, attempts: 0 });
     }
 
     fn set_timer(&mut self, at: Time, timer: Timer) {

@@ -296,7 +296,7 @@ impl Core {
             let queue = &mut self.queues.all[id];
             let delay = queue.policy.quota_preemption_delay;
             let is_trimmed = self.config.partition.quota_preemption
-                && queue.origin == Origin::Configured
+                && (queue.origin == Origin::Configured || queue.tenant.is_some())
                 && !delay.is_zero();
             if !is_trimmed || excess(queue) == Amounts::default() {
                 queue.over_since = None;

@@ -2,6 +2,7 @@
 //! This is the gang's life; [`placing`] finds its pods their nodes.
 
 mod placing;
+mod unwritten;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,6 +11,7 @@ use std::{
 
 use trimtab::Key;
 
+pub(super) use self::unwritten::is_unwritten;
 use super::{
     Core, Deed, Placeholder, PodId, Timer,
     decide::Ask,
@@ -66,7 +68,8 @@ impl Core {
                 leaf.path
             ));
         }
-        for (_, queue) in self.queues.path(self.queues.apps[app].queue) {
+        // A tenant's gang waits for a larger maximum. Failed pods would only be replaced, and fail again.
+        for (_, queue) in self.queues.path(self.queues.apps[app].queue).filter(|_| leaf.tenant.is_none()) {
             if let Some((resource, max)) = queue.terms.max.passed_by(&nothing, &total).next() {
                 let (name, needed, max) =
                     (resource.configured_name(), resource.show(total.get(resource)), resource.show(max));
@@ -81,16 +84,16 @@ impl Core {
 
     pub(super) fn open_gang(&mut self, id: AppId, spec: GangSpec) {
         let app = &mut self.queues.apps[id];
+        let ending =
+            if self.queues.tenants.is_under_quota(&app.submitter.namespace) { unwritten::ENDING } else { "" };
         let members = spec
             .groups
             .iter()
             .enumerate()
             .flat_map(|(at, group)| (0..group.min_member).map(move |it| (at, group, it)));
         let slots = members.map(|(at, group, index)| {
-            (
-                Key::new(&app.submitter.namespace, &crate::placeholder::name(&app.id, &group.name, index)),
-                (at, false),
-            )
+            let name = crate::placeholder::name(&app.id, &group.name, index) + ending;
+            (Key::new(&app.submitter.namespace, &name), (at, false))
         });
         app.gang = Some(Box::new(Gang {
             slots: slots.collect(),

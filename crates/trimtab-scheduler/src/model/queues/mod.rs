@@ -4,21 +4,26 @@ mod accounts;
 mod app;
 mod order;
 mod placement;
+mod tenants;
 mod tree;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    num::NonZeroU16,
     time::Duration,
 };
 
 use slab::Slab;
 
-use self::order::{Listing, Rank};
 pub use self::{
     accounts::{Charge, Exceeded, Usage},
     app::{App, AppState},
     order::Turn,
     placement::Submitter,
+};
+use self::{
+    order::{Listing, Rank},
+    tenants::Tenants,
 };
 use super::{
     GroupId,
@@ -38,12 +43,15 @@ pub type AppId = usize;
 pub const ROOT: QueueId = 0;
 /// Where running applications go that no rule places.
 pub const RECOVERY: &str = "@recovery@";
+/// No queue is added on demand beyond this many in all.
+const MAX_QUEUES: usize = 20_000;
 
 #[derive(Default)]
 pub struct Queues {
     pub all: Slab<Queue>,
     pub apps: Slab<App>,
     pub rules: Vec<Rule>,
+    pub tenants: Tenants,
     /// The queues that have come and gone, until the journal takes them.
     pub changes: Vec<(Change, Text)>,
     /// What the nodes have, which is the maximum of `root`.
@@ -67,6 +75,12 @@ pub struct Queue {
     acls: [Acl; 2],
     /// What namespaces have set in place of the template's terms.
     from_namespace: NamespaceTerms,
+    /// What the file says, before any quota has had its word.
+    configured: Terms,
+    /// Its own name, if it is in a tenant's tree.
+    pub tenant: Option<Text>,
+    /// Its part of what its siblings leave idle, if a quota gives one.
+    weight: Option<NonZeroU16>,
 
     pub usage: Usage,
     pub users: BTreeMap<Text, Usage>,

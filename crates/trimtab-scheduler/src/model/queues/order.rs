@@ -6,7 +6,7 @@ use trimtab::Key;
 
 use super::{AppId, Queue, QueueId, Queues, ROOT};
 use crate::{
-    amounts::{Amount, Amounts, Resource},
+    amounts::{Amount, Amounts, Resource, WHOLE},
     config::ApplicationOrder,
     facts::Text,
     model::GroupId,
@@ -123,7 +123,12 @@ impl Queues {
         let priority = queue.priorities.greatest().map(|inner| queue.adjust(*inner));
         let rank = priority.filter(|_| !queue.ready.is_empty()).map(|priority| {
             let pending = queue.pending.dominant_share(|resource| self.in_cluster(resource));
-            let keys = self.all[parent].weigh(priority, self.share(id, &queue.usage.used), -pending);
+            let share = if queue.tenant.is_some() {
+                self.tenant_share(queue)
+            } else {
+                self.share(id, &queue.usage.used)
+            };
+            let keys = self.all[parent].weigh(priority, share, -pending);
             (keys, queue.path.clone(), Child::Queue(id))
         });
         Listing { priority, rank }
@@ -131,6 +136,20 @@ impl Queues {
 
     fn in_cluster(&self, resource: &Resource) -> Option<Amount> {
         Some(self.capacity.get(resource)).filter(|amount| *amount > 0)
+    }
+
+    /// Negative within its guarantee. Beyond that, it is the part of the cluster that it uses in excess, for each
+    /// unit of its weight.
+    fn tenant_share(&self, queue: &Queue) -> i64 {
+        let (used, due) = (&queue.usage.used, &queue.terms.guaranteed);
+        let of_guarantee = used.dominant_share(|it| due.get(it).filter(|amount| *amount > 0));
+        if of_guarantee < WHOLE && due.0.values().any(|amount| *amount > 0) {
+            return of_guarantee - WHOLE;
+        }
+        let beyond =
+            |(it, amount): (&Resource, Amount)| (it.clone(), (amount - due.get(it).unwrap_or(0)).max(0));
+        let share = used.iter().map(beyond).collect::<Amounts>().dominant_share(|it| self.in_cluster(it));
+        share / queue.weight.map_or(1, |it| it.get().into())
     }
 
     /// The largest part of what is due to a queue: its guarantee, or else the nearest maximum.

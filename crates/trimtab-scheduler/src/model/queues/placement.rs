@@ -1,13 +1,11 @@
 //! The placement rules: from who submits what, to a queue.
 
-use super::{Origin, QueueId, Queues, RECOVERY, ROOT};
+use super::{MAX_QUEUES, Origin, QueueId, Queues, RECOVERY, ROOT};
 use crate::{
     config::{Identity, MAX_DEPTH, Rule, Source, is_queue_name},
     facts::Text,
 };
 
-/// No rule adds a queue beyond this many in all.
-const MAX_QUEUES: usize = 20_000;
 /// How many of the queues that were tried a rejection names.
 const MAX_CAUSES: usize = 4;
 
@@ -23,6 +21,9 @@ pub struct Submitter {
 impl Queues {
     /// The queue for an application, which is made if need be, or why there is none.
     pub fn place(&mut self, who: &Submitter) -> Result<QueueId, String> {
+        if self.is_tenant(&who.namespace) {
+            return self.place_tenant(&who.namespace);
+        }
         let fallback = self.find("root.default").map(|_| Ok("root.default".to_owned()));
         let mut causes = Vec::new();
         let yielded =
@@ -104,7 +105,10 @@ impl Queues {
     fn check_usable(&self, path: &str, who: &Identity) -> Result<(), String> {
         let (id, missing) = self.walk(path);
         let nearest = &self.all[id];
-        if missing.is_empty() && nearest.is_parent {
+        let is_in_file = missing.is_empty() && nearest.origin == Origin::Configured;
+        if !is_in_file && path.split('.').nth(1).is_some_and(|top| self.is_tenant_root(top)) {
+            Err(format!("queue {path} is a tenant's"))
+        } else if missing.is_empty() && nearest.is_parent {
             Err(format!("queue {path} is not a leaf"))
         } else if !missing.is_empty() && !nearest.is_parent {
             Err(format!("queue {path} cannot be made below the leaf {}", nearest.path))

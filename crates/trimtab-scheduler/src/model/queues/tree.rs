@@ -2,8 +2,8 @@
 
 use super::{App, AppId, Origin, Policy, Queue, QueueId, Queues, ROOT};
 use crate::{
-    config::{Partition, PreemptionPolicy, QueueConfig},
-    facts::NamespaceTerms,
+    config::{Partition, PreemptionPolicy, QueueConfig, Terms},
+    facts::{NamespaceTerms, lower},
     model::records::Change,
 };
 
@@ -37,7 +37,7 @@ impl Queues {
         queue.origin = Origin::Configured;
         queue.is_parent = config.is_parent;
         queue.acls = [config.submit_acl.clone(), config.admin_acl.clone()];
-        queue.terms = config.terms.clone();
+        queue.configured = config.terms.clone();
         queue.limits.clone_from(&config.limits);
         queue.template.clone_from(&config.template);
         for child in &config.children {
@@ -62,15 +62,13 @@ impl Queues {
     /// Fills in, for a queue and all below it, what they take from above.
     pub(super) fn inherit(&mut self, id: QueueId) {
         let above = self.all[id].parent.map_or_else(Policy::default, |parent| self.all[parent].policy);
-        if self.all[id].origin == Origin::Dynamic && !self.all[id].is_parent {
-            let mut terms = self.path(id).find_map(|it| it.1.template.clone()).unwrap_or_default();
-            let NamespaceTerms { max, guaranteed, max_applications } = self.all[id].from_namespace.clone();
-            terms.max = max.unwrap_or(terms.max);
-            terms.guaranteed = guaranteed.unwrap_or(terms.guaranteed);
-            terms.max_applications = max_applications.or(terms.max_applications);
-            self.all[id].terms = terms;
-        }
+        let mut terms = self.given_terms(id);
+        let declared = self.all[id].tenant.as_ref().map(|it| self.tenants.terms(it)).unwrap_or_default();
+        lower(&mut terms.max, &declared.max);
+        terms.guaranteed.0.extend(declared.guaranteed.0);
         let queue = &mut self.all[id];
+        (queue.terms, queue.weight) = (terms, declared.weight);
+        self.unranked.extend(&queue.apps);
         let own = &queue.terms.properties;
         queue.policy = Policy {
             order: own.application_order.unwrap_or(above.order),
@@ -84,6 +82,24 @@ impl Queues {
         }
     }
 
+    /// Those from the file, or else from a template and a namespace's annotations.
+    fn given_terms(&self, id: QueueId) -> Terms {
+        let queue = &self.all[id];
+        if queue.origin != Origin::Dynamic {
+            return queue.configured.clone();
+        } else if queue.is_parent {
+            return Terms::default();
+        }
+        let mut terms = self.path(id).find_map(|it| it.1.template.clone()).unwrap_or_default();
+        if queue.tenant.is_none() {
+            let NamespaceTerms { max, guaranteed, max_applications } = queue.from_namespace.clone();
+            terms.max = max.unwrap_or(terms.max);
+            terms.guaranteed = guaranteed.unwrap_or(terms.guaranteed);
+            terms.max_applications = max_applications.or(terms.max_applications);
+        }
+        terms
+    }
+
     /// Lets a namespace set the terms of a dynamic queue. Returns whether they changed.
     pub fn take_terms(&mut self, id: QueueId, terms: &NamespaceTerms) -> bool {
         let queue = &mut self.all[id];
@@ -93,7 +109,6 @@ impl Queues {
             && queue.from_namespace != *terms;
         if applies {
             queue.from_namespace = terms.clone();
-            self.unranked.extend(&queue.apps);
             self.inherit(id);
         }
         applies

@@ -14,7 +14,7 @@ use crate::{
     names,
 };
 
-fn gang(name: &str, members: usize, millis: i64, parameters: &str) -> Vec<Thing> {
+pub fn gang(name: &str, members: usize, millis: i64, parameters: &str) -> Vec<Thing> {
     let groups = json!([{ "name": "workers", "minMember": members, "minResource": { "cpu": format!("{millis}m"), "memory": "1Gi" } }]);
     let member = |at| pod(&format!("{name}-{at}"), millis).app(name).annotation(names::TASK_GROUP, "workers");
     let described = |pod: Thing| {
@@ -35,7 +35,7 @@ fn placeholders(world: &World) -> usize {
     world.pods.values().filter(|it| it.is_placeholder()).count()
 }
 
-fn nodes(count: usize, cpus: i64) -> Vec<Thing> {
+pub fn nodes(count: usize, cpus: i64) -> Vec<Thing> {
     (0..count).map(|at| node(&format!("node-{at}"), cpus)).collect()
 }
 

@@ -7,6 +7,7 @@ mod order;
 mod preemption;
 mod properties;
 mod queues;
+mod tenants;
 mod views;
 mod world;
 

@@ -155,6 +155,8 @@ impl Thing {
             "Namespace" => {
                 Input::Namespace(object.map(|it| Box::new(Object::deserialize(it).unwrap().into())))
             }
+            "Ancestors" => Input::Ancestors(serde_json::from_value(self.0["spec"].clone()).unwrap()),
+            "Quota" => Input::Quota(object.map(|it| Box::new(Object::deserialize(it).unwrap().into()))),
             "PodDisruptionBudget" => Input::Budget(object.map(|it| Object::deserialize(it).unwrap().into())),
             _ => Input::Window(object.and_then(|it| Window::read(Object::deserialize(it).unwrap()))),
         };
@@ -370,8 +372,7 @@ impl World {
             Deed::Make(it) if self.pods.contains_key(it.key.name()) => return,
             Deed::Make(it) => {
                 let owner = serde_json::from_value(pod.with(&["apiVersion"], "v1").0).unwrap();
-                let mut made = placeholder::manifest(it, &owner, &self.core.config().settings.placeholder);
-                drop_nulls(&mut made);
+                let made = placeholder::manifest(it, &owner, &self.core.config().settings.placeholder);
                 subject = it.key.name().into();
                 ("make", Some(Thing(made).with(&["kind"], "Pod")))
             }
@@ -409,13 +410,13 @@ impl World {
     /// The reason and message of a waiting pod.
     pub fn why(&self, pod: &str) -> String {
         let (reason, _) =
-            self.core.why(&Key::new(NAMESPACE, pod)).unwrap_or_else(|| panic!("{pod} has no reason to wait"));
+            self.core.why(&self.pods[pod].key()).unwrap_or_else(|| panic!("{pod} has no reason to wait"));
         format!("{}: {}", reason.word(), reason.message)
     }
 
     pub fn queue_of(&self, pod: &str) -> &str {
         let member =
-            self.core.pods[self.core.find_pod(&Key::new(NAMESPACE, pod)).unwrap()].member.as_ref().unwrap();
+            self.core.pods[self.core.find_pod(&self.pods[pod].key()).unwrap()].member.as_ref().unwrap();
         &self.core.queues.queue_of(member.app).path
     }
 
@@ -438,11 +439,4 @@ impl World {
 fn lowered(pod: Thing, loan: &Loan, now: &str) -> Thing {
     let pod = pod.request("cpu", &format!("{}m", loan.containers["main"].to));
     pod.condition(names::LOAN_CONDITION, "Borrowed", &json!(loan).to_string(), now)
-}
-
-fn drop_nulls(value: &mut Value) {
-    if let Value::Object(fields) = value {
-        fields.retain(|_, it| !it.is_null());
-        fields.values_mut().for_each(drop_nulls);
-    }
 }

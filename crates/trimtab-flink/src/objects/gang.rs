@@ -1,0 +1,104 @@
+//! What a cluster's pods say to Trimtab's scheduler, so that they get their room together.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use trimtab::Quantity;
+
+use super::{Blueprint, template};
+use crate::{
+    api::Mode,
+    config::{memory::Process, options},
+};
+
+const SCHEDULERS: [&str; 2] = ["trimtab", "yunikorn"];
+const APPLICATION: &str = "yunikorn.apache.org/app-id";
+const GROUPS: &str = "yunikorn.apache.org/task-groups";
+const GROUP: &str = "yunikorn.apache.org/task-group-name";
+
+pub(super) struct Gang {
+    /// It differs with each generation, since an application forms its gang only once.
+    application: String,
+    groups: String,
+}
+
+impl Blueprint<'_> {
+    /// `None` unless it is asked for, or if the templates have their own plans for scheduling.
+    pub(super) fn gang(&self, uid: &str) -> Option<Gang> {
+        let pods = self.conf.get(options::GANG).then(|| Process::BOTH.map(|it| self.pod(it)))?;
+        let has_plans = |pod: &Value| {
+            pod["spec"]["schedulerName"].as_str().is_some_and(|it| !SCHEDULERS.contains(&it))
+                || !pod["metadata"]["annotations"][GROUPS].is_null()
+        };
+        let counts = [self.conf.get(options::MANAGER_REPLICAS).into(), self.first_task_managers()];
+        let groups = Process::BOTH.into_iter().zip(&pods).zip(counts).filter(|it| it.1 > 0);
+        let groups = groups.map(|((process, pod), count)| {
+            let spec = &pod["spec"];
+            json!({
+                "name": process.name(),
+                "minMember": count,
+                "minResource": requests(spec),
+                "nodeSelector": spec["nodeSelector"],
+                "tolerations": spec["tolerations"],
+                // Terms about other pods would be about labels that its placeholders lack.
+                "affinity": {"nodeAffinity": spec["affinity"]["nodeAffinity"]},
+            })
+        });
+        let mut groups: Value = groups.collect();
+        crate::api::drop_nulls(&mut groups);
+        (!pods.iter().any(has_plans)).then(|| Gang {
+            application: format!(
+                "{}-{}-{}",
+                self.conf.cluster,
+                &uid[..uid.floor_char_boundary(5)],
+                self.generation
+            ),
+            groups: groups.to_string(),
+        })
+    }
+
+    /// How many TaskManagers the cluster needs from its start. A native session gets each when a job asks.
+    fn first_task_managers(&self) -> i64 {
+        let overrides =
+            self.conf.get(options::OVERRIDES).into_values().filter_map(|it| it.parse::<u32>().ok());
+        match (self.conf.mode, &self.spec.job, overrides.max()) {
+            (Mode::Native, None, _) => 0,
+            (Mode::Native, _, Some(largest)) => largest.div_ceil(self.conf.get(options::SLOTS).max(1)).into(),
+            _ => self.conf.task_managers(self.spec),
+        }
+    }
+
+    /// A process's pod template, as a member of the gang if there is one.
+    pub(super) fn template(&self, process: Process) -> Value {
+        let mut pod = template::of(self.spec, process, self.conf);
+        if let Some(Gang { application, groups }) = &self.gang {
+            let annotations = json!({APPLICATION: application, GROUPS: groups, GROUP: process.name()});
+            let membership =
+                json!({"metadata": {"annotations": annotations}, "spec": {"schedulerName": SCHEDULERS[0]}});
+            template::merge(&mut pod, &membership, false);
+        }
+        pod
+    }
+}
+
+/// What a pod asks of its node: its containers and sidecars together, or more while an init container runs.
+fn requests(spec: &Value) -> BTreeMap<String, Quantity> {
+    let (mut total, mut peak) = (BTreeMap::<_, Quantity>::new(), BTreeMap::<_, Quantity>::new());
+    for list in ["initContainers", "containers"] {
+        for container in spec[list].as_array().into_iter().flatten() {
+            let side = |name| BTreeMap::<String, Quantity>::deserialize(&container["resources"][name]);
+            // A limit stands in for a missing request.
+            let mut own = side("limits").unwrap_or_default();
+            own.extend(side("requests").unwrap_or_default());
+            for (name, amount) in own {
+                let with = total.get(&name).copied().unwrap_or_default() + amount;
+                peak.entry(name.clone()).and_modify(|it| *it = with.max(*it)).or_insert(with);
+                if list == "containers" || container["restartPolicy"] == "Always" {
+                    total.insert(name, with);
+                }
+            }
+        }
+    }
+    peak
+}

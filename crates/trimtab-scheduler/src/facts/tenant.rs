@@ -1,0 +1,153 @@
+//! A namespace's place in the tenant tree, and what a hierarchical quota declares for its queue.
+
+use std::{collections::BTreeMap, num::NonZeroU16};
+
+use serde::Deserialize;
+use serde_json::Value;
+use trimtab::Quantity;
+
+use super::{Labels, Object, Text};
+use crate::{
+    amounts::{Bounds, Resource},
+    config::MAX_DEPTH,
+    names::{DEPTH_ENDING, QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_TERMS, QUEUE_WEIGHT},
+};
+
+/// The most resources in one annotation.
+const MAX_RESOURCES: usize = 256;
+
+/// The ancestors that a namespace's labels name, from the root down, as far as queues can be nested.
+pub fn ancestors(labels: &Labels) -> Vec<Text> {
+    let above = labels.iter().filter_map(|(key, depth)| {
+        let name = key.strip_suffix(DEPTH_ENDING).filter(|it| trimtab::names::is_dns_label(it))?;
+        Some((depth.parse::<NonZeroU16>().ok()?, Text::from(name)))
+    });
+    // Three levels are taken: `root`, the namespace itself, and the leaf for its own pods.
+    above.collect::<BTreeMap<_, _>>().into_values().rev().take(MAX_DEPTH - 3).collect()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TenantTerms {
+    pub max: Bounds,
+    pub guaranteed: Bounds,
+    pub weight: Option<NonZeroU16>,
+    /// The first annotation that could not be read, and why. The others still hold.
+    pub problem: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QuotaSpec {
+    hard: BTreeMap<String, Value>,
+    scope_selector: Option<Scopes>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Scopes {
+    match_expressions: Vec<super::Unread>,
+}
+
+impl From<Object<QuotaSpec>> for TenantTerms {
+    fn from(Object { metadata, spec, .. }: Object<QuotaSpec>) -> Self {
+        let mut terms = Self::annotated(metadata.annotations.iter().map(|(key, value)| (&**key, &**value)));
+        // The room of a gang is held before its pods exist, and so before the quota could refuse them.
+        if spec.scope_selector.is_none_or(|it| it.match_expressions.is_empty()) {
+            for (name, limit) in &spec.hard {
+                if let Some((resource, limit)) = requested(name).zip(Quantity::deserialize(limit).ok()) {
+                    lower(&mut terms.max, &Bounds([(resource.clone(), resource.amount_of(limit))].into()));
+                }
+            }
+        }
+        terms
+    }
+}
+
+impl TenantTerms {
+    pub fn annotated<'a>(annotations: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let mut terms = Self::default();
+        for (key, text) in annotations.into_iter().filter(|it| it.0.starts_with(QUEUE_TERMS)) {
+            let read = match key {
+                QUEUE_MAX => bounds(text).map(|it| terms.max = it),
+                QUEUE_GUARANTEED => bounds(text).map(|it| terms.guaranteed = it),
+                QUEUE_WEIGHT => (text.trim().parse().map(|it| terms.weight = Some(it)))
+                    .map_err(|_| format!("it must be a whole number from 1 to {}", u16::MAX)),
+                _ => Err(format!("it is not {QUEUE_MAX}, {QUEUE_GUARANTEED} or {QUEUE_WEIGHT}")),
+            };
+            terms.problem = terms.problem.or(read.err().map(|cause| format!("annotation {key}: {cause}")));
+        }
+        let mut due = terms.guaranteed.0.iter();
+        let above = due.find(|(it, due)| terms.max.get(it).is_some_and(|max| **due > max));
+        let above =
+            above.map(|it| format!("annotation {QUEUE_GUARANTEED}: {} is above {QUEUE_MAX}", it.0.name()));
+        Self { problem: terms.problem.or(above), ..terms }
+    }
+
+    /// Of several quotas in one namespace, the least of each term holds.
+    pub fn and(mut self, other: &Self) -> Self {
+        lower(&mut self.max, &other.max);
+        lower(&mut self.guaranteed, &other.guaranteed);
+        self.weight = self.weight.into_iter().chain(other.weight).min();
+        self
+    }
+}
+
+pub fn lower(bounds: &mut Bounds, to: &Bounds) {
+    for (resource, amount) in &to.0 {
+        bounds.0.entry(resource.clone()).and_modify(|it| *it = (*it).min(*amount)).or_insert(*amount);
+    }
+}
+
+/// The resource that pods request, if a quota's name for it stands for one.
+fn requested(name: &str) -> Option<Resource> {
+    let is_plain =
+        |it: &str| matches!(it, "cpu" | "memory" | "ephemeral-storage") || it.starts_with("hugepages-");
+    match name.strip_prefix("requests.") {
+        Some(rest) => (is_plain(rest) || rest.contains('/')).then(|| Resource::named(rest)),
+        None => (is_plain(name) || name == "pods").then(|| Resource::named(name)),
+    }
+}
+
+/// Reads a list such as `cpu=4,memory=8Gi`.
+fn bounds(text: &str) -> Result<Bounds, String> {
+    let mut all = Bounds::default();
+    for item in text.split([',', '\n']).map(str::trim).filter(|it| !it.is_empty()) {
+        let shown = &item[..item.floor_char_boundary(100)];
+        let (name, amount) =
+            item.split_once('=').ok_or_else(|| format!("{shown:?} is not of the form cpu=4,memory=8Gi"))?;
+        let name = name.trim();
+        let is_extended = name.contains('/') && !name.starts_with("limits.") && !name.starts_with("count/");
+        let resource = requested(name).or_else(|| is_extended.then(|| Resource::named(name)));
+        let resource = resource.ok_or_else(|| format!("{shown:?} names nothing that pods request"))?;
+        let amount = amount.trim().parse().ok().filter(|it| *it >= Quantity::ZERO);
+        let amount = resource.amount_of(amount.ok_or_else(|| format!("{shown:?} has no valid quantity"))?);
+        if all.0.insert(resource, amount).is_some() {
+            return Err(format!("{shown:?} repeats a resource"));
+        } else if all.0.len() > MAX_RESOURCES {
+            return Err(format!("it has more than {MAX_RESOURCES} resources"));
+        }
+    }
+    Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_read_however_it_is_spaced_and_a_mistake_names_its_item() {
+        let plain = bounds("cpu=500m,memory=1Gi,example.com/gpu=2").unwrap();
+        assert_eq!(plain.get(&Resource::Cpu), Some(500));
+        assert_eq!(bounds(" requests.cpu = 0.5,\r\nmemory=1024Mi\nrequests.example.com/gpu=2,"), Ok(plain));
+        for (text, cause) in [
+            ("cpu: 4", "not of the form"),
+            ("limits.cpu=4", "names nothing"),
+            ("cpus=4", "names nothing"),
+            ("cpu=-1", "no valid quantity"),
+            ("cpu=4 memory=1Gi", "no valid quantity"),
+            ("cpu=1,requests.cpu=2", "repeats"),
+        ] {
+            assert!(bounds(text).unwrap_err().contains(cause), "{text}");
+        }
+    }
+}

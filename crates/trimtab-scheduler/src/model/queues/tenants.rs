@@ -1,0 +1,141 @@
+//! The queues that follow the namespace tree: whose pods go there, to which leaf, and on what terms.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::{MAX_QUEUES, Origin, QueueId, Queues, ROOT};
+use crate::facts::{TenantTerms, Text};
+
+/// The leaf for the pods of a namespace that has children. No namespace can have this name.
+const OWN: &str = "_self";
+
+/// It stays empty unless the scheduler follows the tree.
+#[derive(Default)]
+pub struct Tenants {
+    /// From the root down, for each namespace that has any.
+    ancestors: HashMap<Text, Vec<Text>>,
+    /// How many children each parent has.
+    children: HashMap<Text, usize>,
+    /// By namespace and name.
+    quotas: HashMap<Text, BTreeMap<Text, TenantTerms>>,
+}
+
+impl Tenants {
+    /// Returns the namespaces whose leaf may have changed.
+    pub fn set_ancestors(&mut self, namespace: &Text, new: Vec<Text>) -> Vec<Text> {
+        if self.above(namespace) == new {
+            return Vec::new();
+        }
+        let mut concerned = vec![namespace.clone()];
+        if let Some(parent) = self.ancestors.remove(namespace).and_then(|mut old| old.pop()) {
+            if let Some(count) = self.children.remove(&parent).filter(|it| *it > 1) {
+                self.children.insert(parent.clone(), count - 1);
+            }
+            concerned.push(parent);
+        }
+        if let Some(parent) = new.last() {
+            *self.children.entry(parent.clone()).or_default() += 1;
+            concerned.push(parent.clone());
+            self.ancestors.insert(namespace.clone(), new);
+        }
+        concerned
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_quota(&mut self, namespace: &Text, name: &str, terms: Option<TenantTerms>) -> bool {
+        let quotas = self.quotas.entry(namespace.clone()).or_default();
+        let is_news = quotas.remove(name) != terms;
+        quotas.extend(terms.map(|it| (name.into(), it)));
+        if quotas.is_empty() {
+            self.quotas.remove(namespace);
+        }
+        is_news
+    }
+
+    fn above(&self, namespace: &str) -> &[Text] {
+        self.ancestors.get(namespace).map_or(&[], Vec::as_slice)
+    }
+
+    fn lineage<'a>(&'a self, namespace: &'a Text) -> impl Iterator<Item = &'a Text> {
+        self.above(namespace).iter().chain([namespace])
+    }
+
+    pub fn is_under_quota(&self, namespace: &Text) -> bool {
+        self.lineage(namespace).any(|it| self.quotas.contains_key(it))
+    }
+
+    /// The first annotation above a namespace that could not be read.
+    pub fn problem(&self, namespace: &Text) -> Option<String> {
+        self.lineage(namespace).find_map(|above| {
+            let told = |(name, it): (_, &TenantTerms)| {
+                Some(format!("quota {above}/{name}: {}", it.problem.as_ref()?))
+            };
+            self.quotas.get(above)?.iter().find_map(told)
+        })
+    }
+
+    pub(super) fn terms(&self, namespace: &str) -> TenantTerms {
+        let quotas = self.quotas.get(namespace).into_iter().flat_map(BTreeMap::values);
+        quotas.fold(TenantTerms::default(), TenantTerms::and)
+    }
+}
+
+impl Queues {
+    /// Whether `root.NAME` is the top of a tenant's queues. It stays so while they are in use, since the rules
+    /// would find a parent there and reject the namespace's next application.
+    pub(super) fn is_tenant_root(&self, name: &str) -> bool {
+        let Tenants { ancestors, children, quotas } = &self.tenants;
+        let is_in_use = self.all[ROOT].children.get(name).is_some_and(|it| self.all[*it].tenant.is_some());
+        !ancestors.contains_key(name)
+            && (children.contains_key(name) || quotas.contains_key(name) || is_in_use)
+    }
+
+    /// A namespace with no parent, child or quota is none, and is left to the placement rules.
+    pub fn is_tenant(&self, namespace: &str) -> bool {
+        self.tenants.ancestors.contains_key(namespace) || self.is_tenant_root(namespace)
+    }
+
+    /// The leaf of a tenant's namespace, which is made if need be. Being in the namespace is all the right it takes.
+    pub(super) fn place_tenant(&mut self, namespace: &Text) -> Result<QueueId, String> {
+        let lineage: Vec<_> = self.tenants.lineage(namespace).cloned().collect();
+        let is_there = lineage.iter().try_fold(ROOT, |id, name| self.all[id].children.get(name).copied());
+        if is_there.is_none() && self.all.len() + lineage.len() >= MAX_QUEUES {
+            return Err(format!("namespace {namespace} gets no queue, since there are {MAX_QUEUES} already"));
+        }
+        let mut id = ROOT;
+        for name in &lineage {
+            id = self.tenant_child(id, name);
+        }
+        if self.tenants.children.contains_key(namespace) || self.all[id].is_parent {
+            id = self.tenant_child(id, &OWN.into());
+        }
+        Ok(id)
+    }
+
+    fn tenant_child(&mut self, parent: QueueId, name: &Text) -> QueueId {
+        let id = self.child(parent, name, Origin::Dynamic);
+        // A leaf of the file stays one, for the applications that the rules send there.
+        let is_leaf = !self.all[parent].is_parent && self.all[parent].origin != Origin::Configured;
+        let queue = &mut self.all[id];
+        let is_new = queue.tenant.replace(name.clone()).is_none() || queue.origin == Origin::Draining;
+        if queue.origin == Origin::Draining {
+            queue.origin = Origin::Dynamic;
+        }
+        if is_leaf {
+            self.all[parent].is_parent = true;
+            self.inherit(parent);
+        } else if is_new {
+            self.inherit(id);
+        }
+        id
+    }
+
+    /// Gives a namespace's queues the terms of its quotas. There are two of them while it moves.
+    pub fn restate(&mut self, namespace: &Text) {
+        let its = self.all.iter().filter(|it| it.1.tenant.as_ref() == Some(namespace));
+        for id in its.map(|it| it.0).collect::<Vec<_>>() {
+            self.inherit(id);
+        }
+    }
+}
