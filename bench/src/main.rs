@@ -37,6 +37,9 @@ struct Options {
     /// The most pods of one owner. With 1, no pod has a sibling to be compressed against.
     #[arg(long, default_value_t = 500, value_parser = count(1, 100_000))]
     max_replicas: usize,
+    /// Adds this many settings to each custom resource, of about 40 bytes each.
+    #[arg(long, default_value_t = 0, value_parser = count(0, 10_000))]
+    extra_settings: usize,
     /// Keeps the loaded control plane in this folder, so that the next run need not load it.
     #[arg(long)]
     keep: Option<PathBuf>,
@@ -61,6 +64,8 @@ enum Scenario {
     Cache,
     /// The time to read a pod from the cache.
     Reads,
+    /// Memory and CPU to cache 1,000 ConfigMaps of 100 KiB.
+    ConfigMaps,
     /// One controller over custom resources.
     Controller,
     /// Memory after every pod has been replaced ten times. This is slow.
@@ -79,6 +84,8 @@ enum Scenario {
     Flink,
     /// One hub following the heartbeats of 1,000 members, at its default periods. This is slow.
     Fleet,
+    /// All four components in one process, with 5,000 nodes. This is slow.
+    Platform,
 }
 
 impl Scenario {
@@ -89,10 +96,14 @@ impl Scenario {
             Self::Cache => &[POD_CACHE, Rust("--bin=bench-kube-runtime"), Go("./pods")],
             Self::Reads => &[Rust("--bin=bench-reads"), Go("./pods")],
             Self::Controller => &[Rust("--bin=bench-controller"), Go("./controller")],
+            Self::ConfigMaps => &[Rust("--bin=bench-config-maps"), Go("./pods")],
             Self::Churn => &[POD_CACHE],
-            Self::Tenancy | Self::LargeTenancy | Self::Scheduler | Self::Flink | Self::Fleet => {
-                &[Rust("--bin=trimtab")]
-            }
+            Self::Tenancy
+            | Self::LargeTenancy
+            | Self::Scheduler
+            | Self::Flink
+            | Self::Fleet
+            | Self::Platform => &[Rust("--bin=trimtab")],
             Self::SchedulerCore | Self::Lending => &[],
         }
     }
@@ -119,8 +130,17 @@ async fn main() -> anyhow::Result<()> {
             Scenario::Cache => on(pods().await?, |bench| Box::pin(shown(bench.cache()))).await,
             Scenario::Reads => on(pods().await?, |bench| Box::pin(shown(bench.reads()))).await,
             Scenario::Controller => {
-                let server = Server::start(kept(format!("widgets-{}", options.objects))).await?;
+                let server =
+                    Server::start(kept(format!("widgets-{}-{}", options.objects, options.extra_settings)))
+                        .await?;
                 on(server, |bench| Box::pin(shown(bench.controller()))).await
+            }
+            Scenario::ConfigMaps => {
+                on(Server::start(None).await?, |bench| Box::pin(shown(bench.config_maps()))).await
+            }
+            Scenario::Platform => {
+                let folder = kept(format!("platform-{}-{}", options.objects, options.max_replicas));
+                on(Server::start_for_platform(folder).await?, |bench| Box::pin(bench.platform())).await
             }
             Scenario::Churn => on(Server::start(None).await?, |bench| Box::pin(bench.churn())).await,
             Scenario::Tenancy => {

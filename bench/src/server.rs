@@ -20,6 +20,7 @@ use crate::population::Replica;
 /// Enough to keep the server busy while etcd waits for the disk.
 const WRITERS: usize = 8;
 const MAX_ATTEMPTS: u32 = 20;
+const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
 pub struct Server {
     pub plane: ControlPlane,
@@ -50,6 +51,15 @@ impl Server {
     pub async fn start_for_scheduling() -> Result<Self> {
         let builder = ControlPlane::builder().controller_manager(false);
         Self::launch(builder.apiserver_arg("--disable-admission-plugins=TaintNodesByCondition")).await
+    }
+
+    /// With what both tenancy and the scheduler need.
+    pub async fn start_for_platform(keep: Option<PathBuf>) -> Result<Self> {
+        let builder = ControlPlane::builder()
+            .controller_manager_arg("--controllers=resourcequota-controller")
+            .apiserver_arg("--disable-admission-plugins=TaintNodesByCondition,ServiceAccount")
+            .apiserver_arg("--etcd-compaction-interval=1m");
+        Self::launch(keep.into_iter().fold(builder, ControlPlaneBuilder::dir)).await
     }
 
     /// With an audit log, and the controllers that turn a Deployment into pods.
@@ -140,13 +150,17 @@ impl Server {
 
     /// Two writers make a pod, as in a cluster, so its `managedFields` are of the usual size.
     pub async fn create_pod(&self, pod: &Replica<'_>) -> Result<()> {
-        self.post_pod(pod).await?;
+        self.create_pod_for(DEFAULT_SCHEDULER, pod).await
+    }
+
+    pub async fn create_pod_for(&self, scheduler: &str, pod: &Replica<'_>) -> Result<()> {
+        self.post_pod(scheduler, pod).await?;
         self.put_status(pod, &pod.status_report(None)).await
     }
 
     /// Starts `new`, and then deletes `old`.
     pub async fn replace_pod(&self, old: &Replica<'_>, new: &Replica<'_>) -> Result<()> {
-        self.post_pod(new).await?;
+        self.post_pod(DEFAULT_SCHEDULER, new).await?;
         let mut report = new.status_report(None);
         // This clears them. No cache keeps them, and they are much of the server's work.
         report["metadata"]["managedFields"] = json!([{}]);
@@ -154,10 +168,12 @@ impl Server {
         self.write(Method::DELETE, &pod_path(old), &json!({"gracePeriodSeconds": 0})).await
     }
 
-    async fn post_pod(&self, pod: &Replica<'_>) -> Result<()> {
+    async fn post_pod(&self, scheduler: &str, pod: &Replica<'_>) -> Result<()> {
         let path =
             format!("/api/v1/namespaces/{}/pods?fieldManager=kube-controller-manager", pod.namespace());
-        self.write(Method::POST, &path, &pod.manifest()).await
+        let mut manifest = pod.manifest();
+        manifest["spec"]["schedulerName"] = scheduler.into();
+        self.write(Method::POST, &path, &manifest).await
     }
 
     pub async fn put_status(&self, pod: &Replica<'_>, report: &Value) -> Result<()> {

@@ -2,6 +2,7 @@
 // managedFields, no compression, no resync and no rate limit.
 //
 //	pods streaming|paged|whole   cache pods, listing them that way, until standard input closes
+//	pods configmaps              cache the ConfigMaps of the namespace default instead
 //	pods reads PASSES            time reads from the cache
 package main
 
@@ -11,6 +12,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"slices"
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
@@ -43,19 +45,24 @@ func newInformer(mode string) (cache.SharedIndexInformer, error) {
 	if err != nil {
 		return nil, err
 	}
-	source := cache.NewFilteredListWatchFromClient(client.RESTClient(), "pods", metav1.NamespaceAll,
+	resource, namespace, kind := "pods", metav1.NamespaceAll, runtime.Object(&corev1.Pod{})
+	indexers := cache.Indexers{
+		byNode: func(pod any) ([]string, error) { return []string{pod.(*corev1.Pod).Spec.NodeName}, nil },
+	}
+	if mode == "configmaps" {
+		resource, namespace, kind, indexers = mode, metav1.NamespaceDefault, &corev1.ConfigMap{}, nil
+	}
+	source := cache.NewFilteredListWatchFromClient(client.RESTClient(), resource, namespace,
 		func(options *metav1.ListOptions) {
 			// At version 0, which the reflector asks for, the server ignores the page size.
 			if mode == "paged" && !options.Watch && options.ResourceVersion == "0" {
 				options.ResourceVersion = ""
 			}
 		})
-	informer := cache.NewSharedIndexInformer(listing{source, mode == "streaming"}, &corev1.Pod{}, 0, cache.Indexers{
-		byNode: func(pod any) ([]string, error) { return []string{pod.(*corev1.Pod).Spec.NodeName}, nil },
-	})
+	informer := cache.NewSharedIndexInformer(listing{source, mode == "streaming" || mode == "configmaps"}, kind, 0, indexers)
 	return informer, informer.SetTransform(func(object any) (any, error) {
-		if pod, ok := object.(*corev1.Pod); ok {
-			pod.ManagedFields = nil
+		if meta, ok := object.(metav1.Object); ok {
+			meta.SetManagedFields(nil)
 		}
 		return object, nil
 	})
@@ -70,7 +77,7 @@ func follow(mode string) error {
 	handler, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(any) { added.Add(1) },
 		UpdateFunc: func(before, after any) {
-			if before.(*corev1.Pod).ResourceVersion != after.(*corev1.Pod).ResourceVersion {
+			if before.(metav1.Object).GetResourceVersion() != after.(metav1.Object).GetResourceVersion() {
 				updated.Add(1)
 			}
 		},
@@ -97,12 +104,12 @@ func follow(mode string) error {
 
 func run(args []string) error {
 	switch {
-	case len(args) == 1 && (args[0] == "streaming" || args[0] == "paged" || args[0] == "whole"):
+	case len(args) == 1 && slices.Contains([]string{"streaming", "paged", "whole", "configmaps"}, args[0]):
 		return follow(args[0])
 	case len(args) == 2 && args[0] == "reads":
 		return timeReads(args[1])
 	}
-	return fmt.Errorf("usage: pods streaming|paged|whole, or pods reads PASSES")
+	return fmt.Errorf("usage: pods streaming|paged|whole|configmaps, or pods reads PASSES")
 }
 
 func main() {

@@ -19,7 +19,7 @@ const FIRST_START: i64 = 1_760_000_000;
 
 pub struct Population {
     pub namespaces: Vec<String>,
-    nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
     pub workloads: Vec<Workload>,
 }
 

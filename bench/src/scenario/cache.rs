@@ -11,9 +11,9 @@ use crate::{
     server::each,
 };
 
-const PEAK: Metric = Metric { name: "Peak RSS at sync, MiB", target: Some(10.0) };
-const SYNC_CPU: Metric = Metric { name: "CPU to sync, ms", target: Some(4.0) };
-const SYNC_TIME: Metric = Metric { name: "Time to sync, ms", target: Some(1.0) };
+pub const PEAK: Metric = Metric { name: "Peak RSS at sync, MiB", target: Some(10.0) };
+pub const SYNC_CPU: Metric = Metric { name: "CPU to sync, ms", target: Some(4.0) };
+pub const SYNC_TIME: Metric = Metric { name: "Time to sync, ms", target: Some(1.0) };
 const EVENT_CPU: Metric = Metric { name: "CPU per event, µs", target: Some(4.0) };
 const LATER_PEAK: Metric = Metric { name: "Peak RSS after events, MiB", target: Some(10.0) };
 

@@ -113,7 +113,7 @@ impl Bench<'_> {
         let load = async {
             server.create_namespaces(&namespaces).await?;
             each(0..count, async |index| {
-                let widget = widget(index, &namespaces);
+                let widget = widget(index, &namespaces, self.options.extra_settings);
                 let path = format!("{}?fieldManager=deployer", collection(&widget));
                 server.write(Method::POST, &path, &json!(widget)).await?;
                 let status = json!({"status": widget.wanted_status("the loader")});
@@ -153,7 +153,7 @@ fn replicas(step: usize) -> usize {
     step % 50
 }
 
-fn widget(index: usize, namespaces: &[String]) -> Widget {
+fn widget(index: usize, namespaces: &[String], extra_settings: usize) -> Widget {
     let mut dice = Dice::at(&[3, index]);
     let app = dice.name();
     let spec = WidgetSpec {
@@ -168,6 +168,10 @@ fn widget(index: usize, namespaces: &[String]) -> Widget {
     widget.metadata.annotations = Some([("checksum/settings".into(), dice.hex(64))].into());
     widget.metadata.labels =
         Some([("app.kubernetes.io/name".into(), app), ("owner".into(), dice.noun().into())].into());
+    widget
+        .spec
+        .settings
+        .extend((0..extra_settings).map(|at| (format!("{}_{at}", dice.setting_name()), dice.setting())));
     widget
 }
 

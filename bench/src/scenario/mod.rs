@@ -3,9 +3,11 @@
 mod binary;
 mod cache;
 mod churn;
+mod config_maps;
 mod controller;
 mod fleet;
 pub mod flink;
+mod platform;
 mod reads;
 pub mod scheduling;
 mod tenancy;

@@ -2,7 +2,7 @@
 
 mod core;
 mod lending;
-mod objects;
+pub(super) mod objects;
 
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
