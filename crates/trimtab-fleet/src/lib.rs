@@ -24,7 +24,7 @@ pub use self::{
 pub enum Error {
     /// A setting of the runtime cannot work.
     #[error(transparent)]
-    Config(#[from] trimtab::ConfigError),
+    Manager(#[from] trimtab::ConfigError),
     /// A request failed.
     #[error(transparent)]
     Cluster(#[from] trimtab::Error),

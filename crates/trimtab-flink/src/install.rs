@@ -10,7 +10,7 @@ use k8s_openapi::{
 use serde::de::IgnoredAny;
 use trimtab::{
     Cluster, Key, Result,
-    rbac::{READ, aggregated, named, rule},
+    rbac::{READ, aggregated, for_certificate, for_lease, for_webhooks, named, rule},
 };
 
 use crate::{
@@ -69,22 +69,9 @@ impl Install {
 
     /// The rights that it needs in the whole cluster, whichever namespaces it watches.
     pub fn cluster_rules(&self) -> Vec<PolicyRule> {
-        let hooks = |verbs| {
-            rule(
-                &["admissionregistration.k8s.io"],
-                &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
-                verbs,
-            )
-        };
         let definitions = Kind::ALL.map(|kind| kind.resource().to_string());
-        vec![
-            named(
-                rule(&["apiextensions.k8s.io"], &["customresourcedefinitions"], &["get"]),
-                &definitions.each_ref().map(String::as_str),
-            ),
-            hooks(&["create"]),
-            named(hooks(&["get", "list", "watch", "update", "patch"]), &[WEBHOOKS]),
-        ]
+        let read = rule(&["apiextensions.k8s.io"], &["customresourcedefinitions"], &["get"]);
+        [&[named(read, &definitions.each_ref().map(String::as_str))][..], &for_webhooks(&[WEBHOOKS])].concat()
     }
 
     /// The rights in the whole cluster without which the autoscaler does not check for room.
@@ -95,15 +82,8 @@ impl Install {
     /// The rights that it needs in the namespace of a manager named `trimtab`: for its certificate, and its Lease,
     /// whose name the configuration may choose.
     pub fn namespace_rules(&self) -> Vec<PolicyRule> {
-        vec![
-            rule(
-                &["coordination.k8s.io"],
-                &["leases"],
-                &["get", "list", "watch", "create", "update", "patch"],
-            ),
-            rule(&[""], &["secrets"], &["create"]),
-            named(rule(&[""], &["secrets"], &["get", "list", "watch", "patch"]), &["trimtab-flink-webhook"]),
-        ]
+        let any_lease = for_lease("").map(|rule| PolicyRule { resource_names: None, ..rule });
+        [any_lease, for_certificate("trimtab-flink")].concat()
     }
 }
 

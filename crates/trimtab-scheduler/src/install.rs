@@ -8,7 +8,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{CustomResourceExt, Resource};
 use trimtab::{
     Cluster, Key, Result,
-    rbac::{READ, named, rule},
+    rbac::{READ, for_certificate, for_lease, for_webhooks, named, rule},
 };
 
 use crate::{
@@ -54,10 +54,6 @@ impl Install {
 
     /// The rights that the component needs in the whole cluster.
     pub fn cluster_rules(&self) -> Vec<PolicyRule> {
-        let hooks = |verbs| {
-            let resources = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
-            rule(&["admissionregistration.k8s.io"], &resources, verbs)
-        };
         let mut rules = vec![
             rule(&[""], &["pods", "nodes", "namespaces"], READ),
             rule(&[""], &["pods/binding"], &["create"]),
@@ -79,9 +75,8 @@ impl Install {
             rule(&["scheduling.k8s.io"], &["priorityclasses"], READ),
             rule(&["resource.k8s.io"], &["resourceclaims"], READ),
             rule(&["resource.k8s.io"], &["resourceclaims/status"], &["patch"]),
-            hooks(&["create"]),
-            named(hooks(&["get", "list", "watch", "update", "patch"]), &[WEBHOOKS]),
         ];
+        rules.extend(for_webhooks(&[WEBHOOKS]));
         rules.extend(self.publish_windows.then(|| rule(&["metrics.k8s.io"], &["pods"], &["list"])));
         rules
     }
@@ -95,17 +90,7 @@ impl Install {
 
     /// The rights that it needs in the namespace of a manager named `trimtab`: for its Lease and its certificate.
     pub fn namespace_rules(&self) -> Vec<PolicyRule> {
-        let leases = |verbs| rule(&["coordination.k8s.io"], &["leases"], verbs);
-        vec![
-            // The right to create cannot be narrowed to a name.
-            leases(&["create"]),
-            named(leases(&["get", "list", "watch", "update", "patch"]), &["trimtab-scheduler"]),
-            rule(&[""], &["secrets"], &["create"]),
-            named(
-                rule(&[""], &["secrets"], &["get", "list", "watch", "patch"]),
-                &["trimtab-scheduler-webhook"],
-            ),
-        ]
+        [for_lease("trimtab-scheduler"), for_certificate("trimtab-scheduler")].concat()
     }
 
     /// The rights that it needs in the namespace of its ConfigMaps.

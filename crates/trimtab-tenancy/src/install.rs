@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::time::{Duration, Instant, sleep};
 use trimtab::{
     Cluster, Key, Kind, Result,
-    rbac::{READ, aggregated, named, rule},
+    rbac::{READ, aggregated, for_certificate, for_lease, for_webhooks, named, rule},
 };
 
 use crate::api::names::{self, GROUP, annotation, finalizer, label};
@@ -79,13 +79,6 @@ impl Install {
 
     /// The rights that the component needs in the whole cluster.
     pub fn cluster_rules(&self) -> Vec<PolicyRule> {
-        let hooks = |verbs| {
-            rule(
-                &["admissionregistration.k8s.io"],
-                &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
-                verbs,
-            )
-        };
         let copy = &["get", "list", "watch", "create", "update", "delete"];
         let mut rules = vec![
             rule(&[GROUP], &[HIERARCHIES, CONFIGS], &["get", "list", "watch", "create", "patch"]),
@@ -102,13 +95,9 @@ impl Install {
             rule(&[RBAC], &["clusterroles"], &["bind"]),
             rule(&["apiextensions.k8s.io"], &["customresourcedefinitions"], READ),
             rule(&["authorization.k8s.io"], &["subjectaccessreviews"], &["create"]),
-            hooks(&["create"]),
-            named(
-                hooks(&["get", "list", "watch", "update", "patch"]),
-                &[names::MUTATING_WEBHOOKS, names::VALIDATING_WEBHOOKS],
-            ),
             named(rule(&["apiregistration.k8s.io"], &["apiservices"], &["get", "delete"]), &[API_SERVICE]),
         ];
+        rules.extend(for_webhooks(&[names::MUTATING_WEBHOOKS, names::VALIDATING_WEBHOOKS]));
         let any = ["*.*".to_owned()];
         rules.extend(self.propagated.as_deref().unwrap_or(&any).iter().map(|name| {
             let (resource, group) = name.split_once('.').unwrap_or((name, ""));
@@ -117,17 +106,10 @@ impl Install {
         rules
     }
 
-    /// The rights that it needs in its own namespace: for its Lease, its certificate and the quota ledgers.
+    /// The rights that it needs in the namespace of a manager named `trimtab`: for its Lease, its certificate and the quota ledgers.
     pub fn namespace_rules(&self) -> Vec<PolicyRule> {
-        vec![
-            rule(
-                &["coordination.k8s.io"],
-                &["leases"],
-                &["get", "list", "watch", "create", "update", "patch"],
-            ),
-            rule(&[""], &["secrets"], &["get", "list", "watch", "create", "patch"]),
-            rule(&[""], &["configmaps"], &["get", "create", "update"]),
-        ]
+        let ledgers = rule(&[""], &["configmaps"], &["get", "create", "update"]);
+        [&for_lease("trimtab-tenancy")[..], &for_certificate("trimtab-tenancy"), &[ledgers]].concat()
     }
 }
 

@@ -37,3 +37,25 @@ pub fn aggregated(stem: &str, level: &str, rule: PolicyRule) -> ClusterRole {
         aggregation_rule: None,
     }
 }
+
+/// The right to make objects of a resource, and to keep those with these names.
+fn keeping(group: &str, resources: &[&str], names: &[&str]) -> [PolicyRule; 2] {
+    let keep = rule(&[group], resources, &["get", "list", "watch", "update", "patch"]);
+    [rule(&[group], resources, &["create"]), named(keep, names)]
+}
+
+/// What a component needs in its manager's namespace to hold this Lease, by default `MANAGER-COMPONENT`.
+pub fn for_lease(name: &str) -> [PolicyRule; 2] {
+    keeping("coordination.k8s.io", &["leases"], &[name])
+}
+
+/// What the component `MANAGER-COMPONENT` needs in that namespace to issue its webhooks' certificate.
+pub fn for_certificate(component: &str) -> [PolicyRule; 2] {
+    keeping("", &["secrets"], &[&format!("{component}-webhook")])
+}
+
+/// What a component needs in the whole cluster to register its webhooks in the configurations with these names.
+pub fn for_webhooks(configurations: &[&str]) -> [PolicyRule; 2] {
+    let resources = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+    keeping("admissionregistration.k8s.io", &resources, configurations)
+}
