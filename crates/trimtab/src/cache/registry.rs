@@ -66,6 +66,11 @@ impl Registry {
         caches(self.0.lock().running.get(resource).into_iter().flatten())
     }
 
+    /// The same, with a hold on their watches.
+    pub(crate) fn running(&self, resource: &str) -> Vec<Arc<Running>> {
+        self.0.lock().running.get(resource).into_iter().flatten().filter_map(Weak::upgrade).collect()
+    }
+
     pub(crate) fn all(&self) -> Vec<Arc<Cache>> {
         caches(self.0.lock().running.values().flatten())
     }

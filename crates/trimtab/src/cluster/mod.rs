@@ -30,7 +30,7 @@ pub use self::{
 };
 use crate::{
     ConfigError, Informer, InformerStatus, Kind, Pretend, ResourceType, Result, Writer,
-    cache::{Ask, Registry},
+    cache::{Ask, Handle, Needs, Registry},
     error::chain,
     observe::ClientMetrics,
 };
@@ -140,6 +140,15 @@ impl Cluster {
     /// How every running informer is doing.
     pub fn informer_statuses(&self) -> Vec<InformerStatus> {
         self.informers().all().iter().map(|cache| cache.status()).collect()
+    }
+
+    /// The informers that already run for a resource, named as in `pods` or `deployments.apps`, whatever their
+    /// scopes and selectors. It starts none, so a status page can show what others watch and need no rights.
+    /// They are [optional](Selection::optional).
+    pub fn running_informers<T>(&self, resource: &str) -> Vec<Informer<T>> {
+        let needs = Needs { optional: true, managed_fields: false };
+        let running = self.informers().running(resource);
+        running.into_iter().map(|it| Informer::new(Handle::new(it, needs))).collect()
     }
 
     /// Makes the informers of a resource, named as in `pods` or `deployments.apps`, report a fault that

@@ -274,6 +274,11 @@ impl Manager {
         self.core.diagnostics.clone()
     }
 
+    /// The full name of each component so far, and whether this replica leads it.
+    pub fn leaderships(&self) -> Vec<(String, Leadership)> {
+        self.core.leaderships.lock().clone()
+    }
+
     /// Resolves once `/readyz` first passes, or never if the manager stops before that.
     pub fn ready(&self) -> impl Future<Output = ()> + Send + use<> {
         let core = self.core.clone();
