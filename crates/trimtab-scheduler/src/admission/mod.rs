@@ -124,9 +124,9 @@ pub fn add(manager: &Manager, component: &Component, options: Options) -> Result
 
 /// Refuses a mistake in a queue's terms, but no other change to a quota that has one already.
 fn quota_terms() -> Webhook {
-    let judge = |request: Request<Annotated>| {
+    let judge = |request: Request<DynamicObject>| {
         let [new, old] = [request.object, request.old_object].map(|quota| {
-            let annotations = quota.unwrap_or_default().metadata.annotations;
+            let annotations = quota.and_then(|it| it.metadata.annotations).unwrap_or_default();
             crate::check::quota_annotations(annotations.iter().map(|(key, value)| (&**key, &**value)))
         });
         std::future::ready(if new == old { Ok(()) } else { new.map_err(Refusal::forbidden) })
