@@ -23,7 +23,7 @@ use trimtab::{
     Scope, Selection, Subject, Writes, predicate,
 };
 
-use self::views::{ClusterState, Data, JobOfSnapshot, PodView, Rollout};
+use self::views::{ClusterState, Data, JobOfSnapshot, Labelled, PodView, Rollout};
 use crate::{
     api::{Kind, Object, Snapshot, Workload},
     config::{effective::Effective, options, settings::Settings},
@@ -66,7 +66,8 @@ pub struct Shell {
     snapshots_by_job: Index<Snapshot>,
     jobs_by_cluster: Index<Workload>,
     rollouts: Informer<Rollout>,
-    manager_pods: Informer<PodView>,
+    /// Those of JobManagers, and perhaps all others.
+    pods: Informer<Labelled>,
     pods_by_cluster: Index<PodView>,
     autoscalers: Informer<Data>,
     kept: Mutex<HashMap<(Kind, Key), Kept>>,
@@ -88,8 +89,13 @@ impl Shell {
         };
         let session_jobs = ours(Kind::SessionJob).view::<Workload>().informer()?;
         let snapshots = ours(Kind::Snapshot).optional().view::<Snapshot>().informer()?;
-        let manager_pods =
-            cluster.select::<Pod>().scope(&scope).labels(OF_MANAGERS).view::<PodView>().informer()?;
+        // Where another component watches every pod, that watch serves us too.
+        let is_watched = cluster
+            .informer_statuses()
+            .iter()
+            .any(|it| it.resource.to_string() == "pods" && it.selection.is_empty());
+        let pods = cluster.select::<Pod>().view::<Labelled>();
+        let pods = if is_watched { pods } else { pods.scope(&scope).labels(OF_MANAGERS) }.informer()?;
         Ok(Self {
             deployments: ours(Kind::Deployment).view().informer()?,
             snapshots_by_job: snapshots
@@ -98,7 +104,7 @@ impl Shell {
                 .view(),
             jobs_by_cluster: session_jobs.index(|job| plan::cluster_of(&job)),
             rollouts: cluster.select::<Deployment>().scope(&scope).labels(OF_FLINK).view().informer()?,
-            pods_by_cluster: manager_pods.index(|mut pod| pod.metadata.labels.remove("app")),
+            pods_by_cluster: pods.index(Labelled::managed_cluster).view(),
             autoscalers: cluster
                 .select::<ConfigMap>()
                 .scope(&scope)
@@ -112,7 +118,7 @@ impl Shell {
             room: autoscale::KnownRoom::default(),
             session_jobs,
             snapshots,
-            manager_pods,
+            pods,
             cluster,
             settings,
             scope,
@@ -141,12 +147,16 @@ impl Shell {
                 beside(snapshot, Some(job.name))
             }
         };
+        let scope = self.scope.clone();
         let has_gone = |event: &Event<Workload>| matches!(event, Event::Deleted(_));
         let deployments = self
             .controller(Kind::Deployment)
             .reconciles(self.deployments.changes().filter(asked))
             .watches(&self.rollouts, |it| beside(it, it.label("app")))
-            .watches(&self.manager_pods, |it| beside(it, it.label("app")))
+            .watches(&self.pods, move |pod| {
+                let cluster = beside(pod, pod.decode().ok()?.managed_cluster())?;
+                scope.contains(cluster.namespace()?).then_some(cluster)
+            })
             .watches(self.session_jobs.changes().filter(has_gone), |job| {
                 beside(job, plan::cluster_of(&job.decode().ok()?))
             })

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use crate::{
     api::{GENERATION, JobReference, ManagerState, Strings},
+    objects::{NATIVE, STANDALONE},
     plan::{Child, ChildKind, Pods},
 };
 
@@ -37,6 +38,36 @@ impl Meta {
 
     pub fn is_manager(&self) -> bool {
         self.labels.get("component").is_some_and(|it| it == "jobmanager")
+    }
+}
+
+/// The least of a pod that tells whether it is a JobManager. It is read of every pod when the watch is shared.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Labelled {
+    metadata: Labels,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Labels {
+    labels: Marks,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Marks {
+    #[serde(rename = "type")]
+    kind: String,
+    component: String,
+    app: Option<String>,
+}
+
+impl Labelled {
+    /// The cluster whose JobManager it is.
+    pub fn managed_cluster(self) -> Option<String> {
+        let Marks { kind, component, app } = self.metadata.labels;
+        app.filter(|_| component == "jobmanager" && [NATIVE, STANDALONE].contains(&kind.as_str()))
     }
 }
 

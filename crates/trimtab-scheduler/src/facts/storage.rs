@@ -226,7 +226,8 @@ pub struct AttachLimits(pub BTreeMap<Text, usize>);
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct CsiNodeSpec {
-    drivers: Vec<NodeDriver>,
+    /// A kubelet without a driver writes null.
+    drivers: Option<Vec<NodeDriver>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -244,7 +245,14 @@ struct Count {
 
 impl From<Object<CsiNodeSpec>> for AttachLimits {
     fn from(node: Object<CsiNodeSpec>) -> Self {
-        Self(node.spec.drivers.into_iter().filter_map(|it| Some((it.name, it.allocatable.count?))).collect())
+        Self(
+            node.spec
+                .drivers
+                .into_iter()
+                .flatten()
+                .filter_map(|it| Some((it.name, it.allocatable.count?)))
+                .collect(),
+        )
     }
 }
 
@@ -294,5 +302,16 @@ impl From<Object<Unread, DeviceStatus>> for DeviceClaim {
             reserved_for: status.reserved_for.into_iter().map(|it| it.uid).collect(),
             uid: metadata.uid,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_without_drivers_has_no_limits() {
+        let node: Object<CsiNodeSpec> = serde_json::from_str(r#"{"spec": {"drivers": null}}"#).unwrap();
+        assert!(AttachLimits::from(node).0.is_empty());
     }
 }
