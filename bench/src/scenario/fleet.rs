@@ -66,7 +66,12 @@ impl Bench<'_> {
             let (time, cpu) = (began.elapsed().as_secs_f64(), hub.cpu()?.saturating_sub(cpu).as_secs_f64());
             let (sent, memory) = (pulse.sent.get() - sent, hub.memory("VmHWM")?);
             let alarms = &self.lost().await? - &(0..pulse.silenced.get()).map(name).collect();
-            ensure!(alarms.is_empty(), "{phase}: false alarms for {alarms:?}");
+            ensure!(
+                alarms.is_empty(),
+                "{phase}: {} false alarms, the first for {:?}",
+                alarms.len(),
+                alarms.first()
+            );
             let share = 100.0 * cpu / time;
             writeln!(
                 text,
@@ -81,6 +86,8 @@ impl Bench<'_> {
         self.admit(members).await?;
         row("Admitting them", &mut hub, mark).await?;
         let phases = async {
+            // An agent says that it is ready only after a heartbeat. Before that, an alarm would be right.
+            wait("a heartbeat of each", async || Ok(usize::try_from(pulse.sent.get())? > members)).await?;
             let ready = json!({"status": {"conditions": [{"type": "GardenletReady", "status": "True"}]}});
             each(0..members, async |index| {
                 self.server.write(Method::PATCH, &format!("{SEEDS}/{}/status", name(index)), &ready).await
