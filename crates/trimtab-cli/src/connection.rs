@@ -11,10 +11,11 @@ use kube::{
 };
 use trimtab::{Cluster, ClusterBuilder};
 
-use crate::problem::causes;
+use crate::{problem::causes, reader::Reader};
 
 /// How long the first request may take, unless `--request-timeout` says otherwise.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
+const LATER_ANSWERS: Duration = Duration::from_secs(30);
 const NO_KUBECONFIG: &str =
     "pass --kubeconfig FILE, set KUBECONFIG, or start a local cluster with `trimtab up`";
 
@@ -137,6 +138,12 @@ impl Connection {
             }
         }
         Ok(cluster)
+    }
+
+    /// Connects for a command that only looks. Also gives the settings, for connections of another sort.
+    pub async fn open_reader(&self) -> Result<(Reader, Config)> {
+        let cluster = self.open(&[], |cluster| cluster).await?;
+        Ok((Reader::new(cluster, self.request_timeout.unwrap_or(LATER_ANSWERS)), self.config().await?))
     }
 
     /// The plurals of an API version. It is asked for once, so that a dead server is reported at once.
@@ -330,6 +337,6 @@ fn address_of(config: &Config) -> String {
     format!("{}://{}{port}", url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default())
 }
 
-fn is_loopback(host: &str) -> bool {
+pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

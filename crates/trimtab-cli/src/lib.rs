@@ -8,17 +8,21 @@ mod fleet;
 mod flink;
 mod hns;
 mod install;
+mod leader;
 mod manifest;
 mod problem;
+mod reader;
 mod rights;
 mod run;
+mod status;
 mod terminal;
 mod up;
+mod why;
 
 use std::{path::Path, process::ExitCode};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Runs a shared Kubernetes cluster. Start with `trimtab up`.
 #[derive(Parser)]
@@ -34,10 +38,19 @@ enum Trimtab {
     Run(Box<run::Run>),
     /// Validate queue files and manifests, without a cluster
     Check(check::Check),
+    /// Tell what holds up a pod, a quota, an anchor, a Flink job or a Seed
+    Why(why::Why),
+    /// Show who leads each component, each watch's age and each controller's queue
+    Status(status::Status),
     /// Arrange namespaces in trees, and see their quotas
     Hns(hns::Hns),
     /// Invite clusters to a fleet, join one, and list its members
     Fleet(fleet::Fleet),
+    /// Print the script that completes commands and flags in a shell
+    Completions {
+        /// The shell that will load it
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Arranges namespaces in trees, and shows their quotas.
@@ -61,7 +74,17 @@ pub fn trimtab() -> ExitCode {
         Trimtab::Check(check) => check.execute().await,
         Trimtab::Hns(hns) => hns.execute().await,
         Trimtab::Fleet(fleet) => fleet.execute().await,
+        Trimtab::Why(why) => Box::pin(why.execute()).await,
+        Trimtab::Status(status) => status.execute().await,
+        Trimtab::Completions { shell } => completions(shell),
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generator panics when its writer fails, as a closed pipe does.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Trimtab::command(), "trimtab", &mut script);
+    terminal::write(&String::from_utf8(script)?)
 }
 
 /// Runs the kubectl plug-in.
@@ -89,8 +112,6 @@ fn execute<P: Parser>(command: impl AsyncFnOnce(P) -> Result<()>) -> ExitCode {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]
@@ -103,9 +124,13 @@ mod tests {
     fn every_flag_of_the_main_commands_reads_the_variable_of_its_name() {
         for command in Trimtab::command().get_subcommands().filter(|command| command.get_name() != "hns") {
             for flag in command.get_arguments().filter(|flag| !flag.is_hide_set() && !flag.is_positional()) {
-                let variable =
-                    format!("TRIMTAB_{}", flag.get_long().unwrap().to_uppercase().replace('-', "_"));
-                assert_eq!(flag.get_env().and_then(|name| name.to_str()), Some(&*variable));
+                let name = match (command.get_name(), flag.get_long().unwrap()) {
+                    // `TRIMTAB_NAMESPACE` always means ours, and this is the object's.
+                    ("why", "namespace") => None,
+                    (_, long) => Some(long.trim_start_matches("trimtab-")),
+                };
+                let variable = name.map(|name| format!("TRIMTAB_{}", name.to_uppercase().replace('-', "_")));
+                assert_eq!(flag.get_env().and_then(|name| name.to_str()), variable.as_deref());
             }
         }
     }

@@ -12,13 +12,12 @@ mod read;
 mod usage;
 
 use anyhow::Result;
-use clap::{Args, Subcommand, ValueEnum};
-use serde::Serialize;
+use clap::{Args, Subcommand};
 use serde_json::json;
 use trimtab::Cluster;
 use trimtab_tenancy::api::{HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
 
-use crate::{connection::Connection, flags::dns_label, terminal};
+use crate::{connection::Connection, flags::dns_label, terminal::Output};
 
 #[derive(Args)]
 pub struct Hns {
@@ -32,13 +31,6 @@ pub struct Hns {
     output: Output,
     #[command(flatten)]
     connection: Connection,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-enum Output {
-    #[default]
-    Text,
-    Json,
 }
 
 #[derive(Subcommand)]
@@ -88,16 +80,6 @@ struct Session {
     cluster: Cluster,
     namespace: String,
     output: Output,
-}
-
-impl Output {
-    /// Prints a result in the chosen form.
-    fn show(self, json: &impl Serialize, text: impl FnOnce() -> Vec<String>) -> Result<()> {
-        match self {
-            Self::Text => terminal::print(text()),
-            Self::Json => terminal::print_json(json),
-        }
-    }
 }
 
 impl Hns {

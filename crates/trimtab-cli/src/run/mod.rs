@@ -7,6 +7,7 @@ use std::{net::SocketAddr, path::PathBuf, pin::pin};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use futures::future::join_all;
 use k8s_openapi::api::core::v1::Namespace;
 use trimtab::{Cluster, Election, Key, Manager, ManagerBuilder, webhook::WebhookServer};
 use trimtab_scheduler::api::OpportunisticResource;
@@ -17,6 +18,7 @@ use crate::{
     connection::Connection,
     flags::{self, Home, Logs},
     fleet::Company,
+    leader::Whereabouts,
     problem::if_allowed,
     rights::{self, Right},
 };
@@ -112,6 +114,7 @@ impl Run {
             builder = builder.webhook_server(self.webhook_server()?);
         }
         let console = Console::bind(self.console_address, &self.console_host).await?;
+        builder = builder.identity(&Whereabouts::here(&cluster, console.address()).identity());
         trimtab::init_logs(self.logs.log_format, self.logs.log_level.as_str())?;
         assemble(builder, &components, &self.home, &self.options, self.leader_elect, console).await
     }
@@ -174,6 +177,10 @@ pub async fn assemble(
     let (mut scheduler, company) = (None, Company { leader_elect, others: components.len() > 1 });
     for component in components {
         scheduler = component.add_to(&manager, home, options, company).await?.or(scheduler);
+    }
+    if !leader_elect {
+        let here = Whereabouts::here(manager.cluster(), console.address());
+        join_all(components.iter().map(|&it| here.record(manager.cluster(), &home.namespace, it))).await;
     }
     tracing::info!(console = %console.address(), "serving diagnostics");
     console.add_to(&manager, components, scheduler)?;

@@ -6,9 +6,27 @@ pub mod text;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
 use serde::Serialize;
 
 use crate::problem::ReaderGone;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum Output {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Output {
+    /// Prints a result in the chosen form.
+    pub fn show(self, json: &impl Serialize, text: impl FnOnce() -> Vec<String>) -> Result<()> {
+        match self {
+            Self::Text => print(text()),
+            Self::Json => print_json(json),
+        }
+    }
+}
 
 /// Prints lines of results. Whatever in them came from a cluster stays text.
 pub fn print(lines: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
@@ -24,7 +42,8 @@ pub fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{}", text::clean(line));
 }
 
-fn write(text: &str) -> Result<()> {
+/// Prints text that is all our own, as it is.
+pub fn write(text: &str) -> Result<()> {
     let mut output = io::stdout().lock();
     match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),

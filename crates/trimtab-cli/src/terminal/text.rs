@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 /// Whether a character can move the cursor, start an escape sequence or reverse the text after it.
 fn steers(c: char) -> bool {
@@ -97,6 +97,13 @@ pub fn age(then: Option<Timestamp>, now: Timestamp) -> String {
         Some((rest, finer)) if rest > 0 => format!("{}{letter}{rest}{finer}", seconds / unit),
         _ => format!("{}{letter}", seconds / unit),
     }
+}
+
+/// A number of seconds, in the same form.
+pub fn span(seconds: f64) -> String {
+    let length = SignedDuration::try_from_secs_f64(seconds).ok();
+    let start = length.and_then(|length| Timestamp::UNIX_EPOCH.checked_sub(length).ok());
+    age(start, Timestamp::UNIX_EPOCH)
 }
 
 /// `text` as one word of a POSIX shell.

@@ -59,7 +59,7 @@ async fn a_server_that_is_down_or_silent() {
     let (file, server) = (kubeconfig(plane, &proxy.config()), proxy.config().cluster_url);
     let server = server.authority().unwrap().as_str();
     proxy.refuse_connections();
-    for line in COMMANDS {
+    for line in COMMANDS.into_iter().chain(["why pod/a", "status"]) {
         finish(&mut trimtab(line, &file)).await.failed_in_one_line(&["cannot reach", server, "--kubeconfig"]);
     }
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -1,7 +1,7 @@
 //! `install`, `run` and `uninstall`, and what `run` serves.
 
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 use trimtab_testkit::{ControlPlane, eventually};
 
 use crate::rig::{ADDRESSES, Process, Running, TRIMTAB, command, finish, http, trimtab};
@@ -27,6 +27,8 @@ async fn run_serves_probes_and_read_only_diagnostics_to_its_own_host_names() {
         read("runs?key=diagnosed%2Fdiagnosed-child").iter().any(|it| it["runs"][0]["causes"][0].is_string())
     };
     eventually("a run of the anchor", has_run).await;
+    let why = finish(&mut trimtab("why subns/diagnosed-child -n diagnosed", &running.admin)).await.ok();
+    assert!(why.contains(&format!("the process at {console}")) && why.contains("(tenancy-anchors)"), "{why}");
 
     assert_eq!(http(console, "GET /diagnostics/informers", "rebound.example").0, 403);
     assert_eq!(http(console, "POST /diagnostics/informers", console).0, 405);
@@ -83,6 +85,14 @@ async fn a_cluster_goes_from_bare_through_installed_and_running_to_uninstalled()
     eventually("the scheduler's webhook", is_refused).await;
     finish(&mut trimtab("hns create child -n default", admin)).await.ok();
     kubectl("wait subns/child --for=jsonpath={.status.status}=Ok --timeout=50s").await;
+    let status = async || finish(&mut trimtab("status -n ours -o json", admin)).await.json();
+    eventually("both leaders", || async {
+        let status = status().await;
+        let (leads, watches) = (&status["processes"][0]["leads"], &status["processes"][0]["watches"]);
+        let is_told = *leads == json!(["tenancy", "scheduler"]) && watches[0]["synced"] == true;
+        if is_told && status["leaders"][0]["standing"] == "Elected" { Ok(()) } else { Err(status) }
+    })
+    .await;
     let finalizers = "get subns child -o jsonpath={.metadata.finalizers}";
     assert_ne!(kubectl(finalizers).await, "");
     finish(&mut trimtab("uninstall -n ours", admin))
@@ -90,6 +100,11 @@ async fn a_cluster_goes_from_bare_through_installed_and_running_to_uninstalled()
         .failed_in_one_line(&["still running", "stop it first"]);
 
     process.signal(Signal::TERM).await.ok();
+    assert_eq!(status().await["leaders"][0]["standing"], "Released");
+    let why = finish(&mut trimtab("why subns/child --trimtab-namespace ours", admin)).await.ok();
+    assert!(why.contains("led by nobody: the last leader has stopped"), "{why}");
+    let absent = finish(&mut trimtab("why flinkdep/a", admin)).await;
+    absent.failed_in_one_line(&["has no flinkdeployments", "trimtab install --components flink"]);
     let refused = finish(&mut trimtab("hns create other -n default", admin)).await;
     refused.failed(&["Could not create subnamespace anchor.\nReason: ", "`trimtab run` is running"]);
     finish(&mut trimtab("uninstall -n ours", admin)).await.ok();

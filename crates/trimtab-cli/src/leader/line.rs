@@ -1,0 +1,181 @@
+//! Reading JSON from a leader's console: through the API server for a pod, and directly on this machine.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
+use http::{Request, Uri, header, uri::Authority};
+use http_body_util::{BodyExt, Limited};
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, Config};
+use serde::de::DeserializeOwned;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+
+use super::{Leader, Whereabouts};
+use crate::{connection::is_loopback, problem::causes};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY: usize = 16 << 20;
+
+#[derive(Args)]
+pub struct Reach {
+    /// Ask the console at this address, such as `http://10.0.0.5:9080`, instead of finding the leader's
+    #[arg(long, env = "TRIMTAB_CONSOLE", value_name = "URL", value_parser = authority)]
+    console: Option<Authority>,
+}
+
+fn authority(url: &str) -> Result<Authority, &'static str> {
+    let is_plain = |url: &Uri| url.scheme_str() == Some("http") && url.path() == "/" && url.query().is_none();
+    let authority = url.parse().ok().filter(is_plain).and_then(|url: Uri| url.into_parts().authority);
+    authority.filter(|it| !it.as_str().contains('@')).ok_or("write it as http://HOST:PORT")
+}
+
+impl Reach {
+    pub fn dialer(&self, config: Config) -> Dialer {
+        Dialer { console: self.console.clone(), config }
+    }
+}
+
+/// Chooses the way to a leader.
+pub struct Dialer {
+    console: Option<Authority>,
+    config: Config,
+}
+
+/// The way to one console. Each request has a connection of its own.
+pub enum Line {
+    Direct(Authority),
+    Forwarded { pods: Box<Api<Pod>>, name: String, port: u16 },
+}
+
+impl Dialer {
+    /// The console that `--console` names.
+    pub fn given(&self) -> Option<Line> {
+        self.console.clone().map(Line::Direct)
+    }
+
+    /// A Lease that looks expired is still followed, since this machine's clock may be wrong.
+    pub fn line_to(&self, leader: &Leader) -> Result<Line> {
+        let at = leader.at.as_ref().context("its Lease names no console")?;
+        let Some(namespace) = &at.pod_namespace else {
+            let is_local = self.config.cluster_url.host().is_some_and(is_loopback);
+            let address = on_this_machine(at).filter(|_| is_local);
+            let address = address.context("it runs outside the cluster; pass --console URL")?;
+            return Ok(Line::Direct(address.to_string().parse()?));
+        };
+        // The runtime's connections speak HTTP/2, which cannot be upgraded to a WebSocket.
+        let mut config = self.config.clone();
+        config.default_retry = false;
+        let pods = Box::new(Api::namespaced(Client::try_from(config)?, namespace));
+        Ok(Line::Forwarded { pods, name: at.host.clone(), port: at.console.port() })
+    }
+}
+
+/// Whoever can write a Lease must not be able to point us at another machine.
+fn on_this_machine(at: &Whereabouts) -> Option<SocketAddr> {
+    let ip: IpAddr = match at.console.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        other => other,
+    };
+    ip.is_loopback().then(|| (ip, at.console.port()).into())
+}
+
+impl Line {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        let body = tokio::time::timeout(TIMEOUT, self.fetch(path)).await;
+        let body = body.map_err(|_| anyhow!("no answer within {TIMEOUT:?}"))??;
+        serde_json::from_slice(&body).context("the answer is not that of a Trimtab console")
+    }
+
+    async fn fetch(&self, path: &str) -> Result<Vec<u8>> {
+        match self {
+            Self::Direct(authority) => {
+                let address = (authority.host().trim_matches(['[', ']']), authority.port_u16().unwrap_or(80));
+                let stream = TcpStream::connect(address).await;
+                exchange(
+                    stream.with_context(|| format!("nothing answers at {authority}"))?,
+                    authority.as_str(),
+                    path,
+                )
+                .await
+            }
+            Self::Forwarded { pods, name, port } => {
+                let mut forward = match pods.portforward(name, &[*port]).await {
+                    Ok(forward) => forward,
+                    Err(kube::Error::Api(status)) if status.code == 403 => {
+                        bail!("you may not use pods/portforward on {name}")
+                    }
+                    Err(kube::Error::Api(status)) => bail!("cannot forward a port: {}", status.message),
+                    Err(error) => bail!("cannot forward a port: {}", causes(&error)),
+                };
+                let stream = forward.take_stream(*port).context("the port was not forwarded")?;
+                let body = exchange(stream, "localhost", path).await;
+                forward.abort();
+                body.with_context(|| format!("port {port} of {name}"))
+            }
+        }
+    }
+}
+
+async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, host: &str, path: &str) -> Result<Vec<u8>> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    let request = Request::get(path).header(header::HOST, host).body(String::new())?;
+    // The connection ends once the sender has gone.
+    let read = async move {
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let body = Limited::new(body, MAX_REPLY).collect().await;
+        let body =
+            body.map_err(|error| anyhow!("cannot read an answer of up to {} MiB: {error}", MAX_REPLY >> 20))?;
+        let body = Vec::from(body.to_bytes());
+        let text =
+            || String::from_utf8_lossy(&body).split_whitespace().take(30).collect::<Vec<_>>().join(" ");
+        ensure!(head.status.is_success(), "it answered {}: {:.200}", head.status, text());
+        Ok(body)
+    };
+    let mut read = std::pin::pin!(read);
+    tokio::select! {
+        body = &mut read => body,
+        _ = connection => read.await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Standing, *};
+
+    /// Where a command would connect, given its API server and the address in a Lease.
+    fn dialed(server: &str, console: &str) -> Option<String> {
+        let at =
+            Some(Whereabouts { host: "a".into(), console: console.parse().unwrap(), pod_namespace: None });
+        let leader =
+            Leader { component: "flink", standing: Standing::Unelected, holder: None, at, renewed: None };
+        match (Reach { console: None }).dialer(Config::new(server.parse().unwrap())).line_to(&leader) {
+            Ok(Line::Direct(authority)) => Some(authority.to_string()),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn a_lease_leads_only_to_loopback_and_only_beside_a_local_server() {
+        assert_eq!(dialed("https://127.0.0.1:1", "127.0.0.1:9").unwrap(), "127.0.0.1:9");
+        assert_eq!(dialed("https://localhost:1", "0.0.0.0:9").unwrap(), "127.0.0.1:9");
+        assert_eq!(dialed("https://127.0.0.1:1", "192.0.2.1:9"), None);
+        assert_eq!(dialed("https://cluster.example", "127.0.0.1:9"), None);
+    }
+
+    #[test]
+    fn a_console_is_a_plain_http_address() {
+        assert_eq!(authority("http://[::1]:9080/").unwrap(), "[::1]:9080");
+        for bad in ["127.0.0.1:9080", "https://a", "http://a/b", "http://user:password@a", ""] {
+            assert!(authority(bad).is_err(), "{bad}");
+        }
+    }
+}

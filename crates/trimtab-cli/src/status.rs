@@ -1,0 +1,197 @@
+//! `trimtab status`: who leads each component, and how each leader's controllers and watches are doing.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use futures::future::join_all;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    components::Component,
+    connection::Connection,
+    flags::dns_label,
+    leader::{self, Dialer, Leader, Line, Reach},
+    problem::causes,
+    reader::Gaps,
+    run::diagnostics::{Watch, Workload},
+    terminal::{
+        Output,
+        text::{Columns, span},
+    },
+};
+
+#[derive(Args)]
+pub struct Status {
+    /// The namespace that Trimtab runs in
+    #[arg(short, long, env = "TRIMTAB_NAMESPACE", default_value = "trimtab-system", value_parser = dns_label)]
+    namespace: String,
+    /// How to print the result
+    #[arg(short, long, env = "TRIMTAB_OUTPUT", value_enum, default_value_t, value_name = "FORMAT")]
+    output: Output,
+    #[command(flatten)]
+    reach: Reach,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Serialize)]
+struct Report {
+    leaders: Vec<Leader>,
+    processes: Vec<Process>,
+    #[serde(flatten)]
+    gaps: Gaps,
+}
+
+/// One replica, which may lead several components. They share its watches.
+#[derive(Default, Serialize)]
+struct Process {
+    name: String,
+    leads: Vec<&'static str>,
+    unreachable: Option<String>,
+    controllers: Vec<Workload>,
+    watches: Vec<Watch>,
+}
+
+impl Status {
+    pub async fn execute(self) -> Result<()> {
+        let (reader, config) = self.connection.open_reader().await?;
+        let (dialer, namespace) = (self.reach.dialer(config), &self.namespace);
+        let found = leader::find(&reader, namespace, &Component::ALL).await;
+        ensure!(
+            dialer.given().is_some() || found.as_ref().is_none_or(|leaders| !leaders.is_empty()),
+            "no component has run in namespace {namespace:?}; start `trimtab run`, or name its namespace with -n"
+        );
+        let leaders = found.unwrap_or_default();
+        let processes = visit(&dialer, &leaders).await;
+        let report = Report { leaders, processes, gaps: reader.take_gaps() };
+        self.output.show(&report, || report.lines(Timestamp::now()))
+    }
+}
+
+/// Asks each replica once, however many components it leads.
+async fn visit(dialer: &Dialer, leaders: &[Leader]) -> Vec<Process> {
+    if let Some(line) = dialer.given() {
+        return vec![Process::read("the process at --console".into(), Vec::new(), Ok(line)).await];
+    }
+    let visits = leaders.iter().enumerate().filter_map(|(index, leader)| {
+        let is_first = leaders[..index].iter().all(|it| it.at != leader.at);
+        let at = leader.at.as_ref().filter(|_| is_first)?;
+        let leads = leaders.iter().filter(|it| it.at == leader.at).map(|it| it.component).collect();
+        Some(Process::read(at.to_string(), leads, dialer.line_to(leader)))
+    });
+    join_all(visits).await
+}
+
+impl Process {
+    async fn read(name: String, leads: Vec<&'static str>, line: Result<Line>) -> Self {
+        let read = async {
+            let line = line?;
+            tokio::try_join!(line.get("/diagnostics/controllers"), line.get("/diagnostics/informers"))
+        };
+        let mut process = Self { name, leads, ..Self::default() };
+        match read.await {
+            Ok(figures) => (process.controllers, process.watches) = figures,
+            Err(error) => process.unreachable = Some(causes(error.as_ref())),
+        }
+        process
+            .watches
+            .sort_by_cached_key(|it| (it.cluster.clone(), it.resource.clone(), it.selection.clone()));
+        process
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let leads =
+            if self.leads.is_empty() { String::new() } else { format!(" ({})", self.leads.join(", ")) };
+        if let Some(cause) = &self.unreachable {
+            return vec![String::new(), format!("Cannot reach {}{leads}: {cause}", self.name)];
+        }
+        let controllers = self.controllers.iter().map(|it| {
+            let longest = if it.running > 0 { span(it.longest_run_seconds) } else { "-".into() };
+            let (running, [runs, failures]) =
+                (format!("{}/{}", it.running, it.workers), [it.runs, it.failures]);
+            [it.name.clone(), it.depth.to_string(), running, longest, runs.to_string(), failures.to_string()]
+        });
+        let watches = self.watches.iter().map(|it| {
+            let state = match it.trouble() {
+                Some(trouble) => format!("{trouble:.120}"),
+                None if it.absent => "not served".into(),
+                None if it.undecodable.is_empty() => "ok".into(),
+                None => format!("{} cannot be decoded", it.undecodable.len()),
+            };
+            let cluster = if it.cluster == "local" { String::new() } else { format!("{}:", it.cluster) };
+            let age = it.age_seconds.map_or_else(|| "-".into(), span);
+            [cluster + &it.resource, it.objects.to_string(), age, state, it.selection.clone()]
+        });
+        let troubled = self.watches.iter().filter(|it| it.trouble().is_some()).count();
+        let queued = self.controllers.iter().fold(0_usize, |sum, it| sum.saturating_add(it.depth));
+        let summary = format!(
+            "In {}{leads}: {} of {} watches are current, and {queued} keys are queued.",
+            self.name,
+            self.watches.len() - troubled,
+            self.watches.len()
+        );
+        [
+            vec![String::new(), summary, String::new()],
+            table(["CONTROLLER", "QUEUED", "RUNNING", "LONGEST", "RUNS", "FAILURES"], controllers),
+            vec![String::new()],
+            table(["WATCH", "OBJECTS", "AGE", "STATE", "SELECTION"], watches),
+        ]
+        .concat()
+    }
+}
+
+fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
+    Columns::new().lines([titles.map(String::from)].into_iter().chain(rows))
+}
+
+impl Report {
+    fn lines(&self, now: Timestamp) -> Vec<String> {
+        let mut lines = Vec::new();
+        if !self.leaders.is_empty() {
+            let leaders = self.leaders.iter().map(|it| [it.component.into(), it.in_words(now)]);
+            lines = table(["COMPONENT", "LEADER"], leaders);
+        }
+        lines.extend(self.processes.iter().flat_map(Process::lines));
+        let closed = self.gaps.closed.iter().map(|it| format!("Closed to you: {it}, which tell who leads."));
+        lines.extend(closed.chain(self.gaps.unread.iter().map(|it| format!("Not read: {it}"))));
+        lines
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stale_watch_and_a_backlog_stand_out() {
+        let watch = |resource: &str, age, error: Option<&str>| Watch {
+            cluster: "local".into(),
+            resource: resource.into(),
+            objects: 7,
+            synced: true,
+            age_seconds: Some(age),
+            stale: error.is_some(),
+            error: error.map(Into::into),
+            ..Watch::default()
+        };
+        let busy =
+            Workload { workers: 4, running: 4, depth: 31, longest_run_seconds: 9.5, ..Workload::default() };
+        let process = Process {
+            name: "pod ours/a".into(),
+            leads: vec!["tenancy"],
+            unreachable: None,
+            controllers: vec![Workload { name: "tenancy-copies".into(), ..busy }],
+            watches: vec![watch("namespaces", 1.2, None), watch("secrets", 300.0, Some("refused"))],
+        };
+        let expected = "
+In pod ours/a (tenancy): 1 of 2 watches are current, and 31 keys are queued.
+
+CONTROLLER       QUEUED   RUNNING   LONGEST   RUNS   FAILURES
+tenancy-copies   31       4/4       9s        0      0
+
+WATCH        OBJECTS   AGE   STATE            SELECTION
+namespaces   7         1s    ok
+secrets      7         5m    stale: refused";
+        assert_eq!(process.lines().join("\n"), expected);
+    }
+}

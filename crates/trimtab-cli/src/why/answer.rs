@@ -1,0 +1,272 @@
+//! The whole answer, as JSON and in words. No I/O.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use trimtab::Quantity;
+
+use super::{
+    explain::{Finding, Hold, Warning},
+    history::History,
+    limit::Limit,
+    target::{Kind, Target},
+    usage::User,
+};
+use crate::{
+    components::Component,
+    reader::Gaps,
+    terminal::text::{Columns, age, span},
+};
+
+/// How many of each are put in words. JSON has them all.
+const MAX_USERS: usize = 8;
+const MAX_WORKLOADS: usize = 4;
+const MAX_CLOSED: usize = 8;
+
+#[derive(Serialize)]
+pub struct Answer {
+    kind: String,
+    namespace: Option<String>,
+    name: String,
+    held: bool,
+    summary: String,
+    #[serde(flatten)]
+    finding: Finding,
+    warnings: Vec<Warning>,
+    controller: Option<History>,
+    #[serde(flatten)]
+    gaps: Gaps,
+}
+
+/// Lines under their labels. One without a label carries on from the one before.
+#[derive(Default)]
+struct Rows(Vec<[String; 2]>);
+
+impl Rows {
+    fn add(&mut self, label: &str, lines: impl IntoIterator<Item = String>) {
+        let labels = [format!("{label}:")].into_iter().chain(std::iter::repeat(String::new()));
+        self.0.extend(labels.zip(lines).map(Into::into));
+    }
+
+    fn gap(&mut self) {
+        if self.0.last().is_none_or(|row| !row[1].is_empty()) {
+            self.0.push(Default::default());
+        }
+    }
+}
+
+impl Answer {
+    pub fn new(
+        target: &Target,
+        finding: Finding,
+        saw_everything: bool,
+        warnings: Vec<Warning>,
+        controller: Option<History>,
+        gaps: Gaps,
+    ) -> Self {
+        let summary = match finding.holds.first() {
+            None if saw_everything => format!("Nothing holds {target}."),
+            None => format!("Nothing that you can see holds {target}."),
+            Some(hold) if let Some(limit) = hold.limits.first() => {
+                let is_quota = matches!(target.kind, Kind::ResourceQuota | Kind::HierarchicalResourceQuota);
+                let (verb, who) =
+                    if is_quota { ("admits no more", &*hold.object) } else { ("is held", "it") };
+                format!("{target} {verb}: {}.", limit.summary(who))
+            }
+            Some(hold) if hold.object == target.short() => format!("{target} {}.", hold.what),
+            Some(hold) => format!("{target} is held: {} {}.", hold.object, hold.what),
+        };
+        Self {
+            kind: format!("{:?}", target.kind),
+            namespace: target.key.namespace().map(Into::into),
+            name: target.key.name().into(),
+            held: !finding.holds.is_empty(),
+            summary,
+            finding,
+            warnings,
+            controller,
+            gaps,
+        }
+    }
+
+    pub fn lines(&self, now: Timestamp) -> Vec<String> {
+        let mut rows = Rows::default();
+        rows.gap();
+        rows.add("State", [self.finding.state.clone()]);
+        for hold in &self.finding.holds {
+            rows.gap();
+            add_hold(&mut rows, hold, now);
+        }
+        rows.gap();
+        let warning = |it: &Warning| {
+            format!("{} ago, {} on {}: {}", age(it.last_seen, now), it.reason, it.object, it.message)
+        };
+        rows.add("Warnings", self.warnings.iter().map(warning));
+        rows.gap();
+        if let Some(history) = &self.controller {
+            add_history(&mut rows, history, now);
+        }
+        rows.gap();
+        let closed = self.gaps.closed.iter().map(|it| match it.strip_prefix("leases in ") {
+            Some(ours) if self.controller.is_none() => format!("the controller's history (leases in {ours})"),
+            _ => it.clone(),
+        });
+        rows.add("Closed to you", shortened(closed.collect(), MAX_CLOSED));
+        rows.add("Not read", shortened(self.gaps.unread.iter().cloned().collect(), MAX_CLOSED));
+        rows.0.pop_if(|row| row[1].is_empty());
+        [vec![self.summary.clone()], Columns::with_gap(2).lines(rows.0)].concat()
+    }
+}
+
+fn shortened(mut items: Vec<String>, most: usize) -> Vec<String> {
+    if items.len() > most {
+        let more = items.split_off(most - 1).len();
+        items.push(format!("and {more} more"));
+    }
+    items
+}
+
+fn add_hold(rows: &mut Rows, hold: &Hold, now: Timestamp) {
+    let notes = [
+        hold.since.map(|since| format!("for {}", age(Some(since), now))),
+        (hold.alike > 0).then(|| format!("{} more like it", hold.alike)),
+    ];
+    let notes: Vec<_> = notes.into_iter().flatten().collect();
+    let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
+    rows.add(
+        "Cause",
+        [format!("{} {}{notes}", hold.object, hold.what)].into_iter().chain(hold.message.clone()),
+    );
+    for limit in &hold.limits {
+        add_limit(rows, limit);
+    }
+    let remedy = hold.limits.first().map(|limit| limit.remedy().into());
+    rows.add("Remedy", remedy.or_else(|| hold.remedy.clone()));
+}
+
+fn add_limit(rows: &mut Rows, limit: &Limit) {
+    let Limit { owner, resource, maximum, needed, used, .. } = limit;
+    let whose = if limit.for_gang { " by the gang as a whole" } else { "" };
+    let figures =
+        [used.map(|it| format!("; {it} in use")), needed.map(|it| format!("; {it} more needed{whose}"))];
+    rows.add(
+        "Limit",
+        [format!("{maximum} {resource} for {owner}{}", figures.into_iter().flatten().collect::<String>())],
+    );
+    rows.add("Declared in", limit.declared.clone());
+
+    let share = |User { namespace, amount, workloads }: &User| {
+        let workloads: Vec<_> = workloads.iter().map(|it| format!("{} ({})", it.name, it.amount)).collect();
+        let colon = if workloads.is_empty() { "" } else { ": " };
+        format!("{amount} in {namespace}{colon}{}", shortened(workloads, MAX_WORKLOADS).join(", "))
+    };
+    let mut lines = shortened(limit.users.iter().map(share).collect(), MAX_USERS);
+    let seen: Quantity = limit.users.iter().map(|it| it.amount).sum();
+    match *used {
+        Some(total) if total > seen => lines.push(format!("{} out of your sight", total - seen)),
+        Some(_) if lines.is_empty() => lines.push("nobody".into()),
+        None if seen < *maximum => lines.push("any other use is out of your sight".into()),
+        _ => {}
+    }
+    rows.add("Used by", lines);
+}
+
+fn add_history(rows: &mut Rows, history: &History, now: Timestamp) {
+    let led = history.leader.as_ref().map(|it| format!(", led by {}", it.in_words(now))).unwrap_or_default();
+    rows.add("Controller", [format!("{}{led}", history.component)]);
+    rows.add("Bad watches", shortened(history.troubled_watches.clone(), MAX_CLOSED));
+    if let Some(cause) = &history.unreachable {
+        return rows.add("No history", [cause.clone()]);
+    }
+    if history.component == Component::Scheduler.name() {
+        let Some(it) = &history.application else {
+            return rows.add("Application", ["none that the scheduler is working on".into()]);
+        };
+        return rows.add("Application", [format!("{} is {} in queue {}", it.id, it.state, it.queue_name)]);
+    }
+    let woken = history.runs.first().map(|it| {
+        format!(
+            "{} ago, because {} ({})",
+            age(Some(it.run.ended), now),
+            it.run.causes.join(", and "),
+            it.controller
+        )
+    });
+    rows.add("Last woken", [woken.unwrap_or_else(|| "not within the runs that the leader remembers".into())]);
+    let error = history.last_error.as_ref().map(|it| {
+        let since = if it.overcome { ", and it has succeeded since" } else { "" };
+        format!("{} ago{since}: {}", age(Some(it.ended), now), it.error)
+    });
+    rows.add("Last error", [error.unwrap_or_else(|| "none remembered".into())]);
+    let next = match (history.running_seconds, history.next_run_seconds) {
+        (Some(running), _) => format!("it is running now, and has been for {}", span(running)),
+        (_, Some(wait)) if wait > 0.0 => format!("in {}, or sooner if something changes", span(wait.ceil())),
+        (_, Some(_)) => "now: it is in the queue".into(),
+        (None, None) => "when something that it depends on changes".into(),
+    };
+    rows.add("Next run", [next]);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{super::usage::Workload, *};
+
+    fn second(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn words(finding: Finding, history: Option<History>, closed: &[&str]) -> String {
+        let gaps = Gaps { closed: closed.iter().map(|&it| it.into()).collect(), ..Gaps::default() };
+        let target = Target::new(Kind::FlinkDeployment, "shop", "second");
+        Answer::new(&target, finding, true, Vec::new(), history, gaps).lines(second(100)).join("\n")
+    }
+
+    #[test]
+    fn a_tenant_learns_the_limit_their_part_of_it_and_what_is_closed() {
+        let refusal = r#"exceeded hierarchical quota in namespace "acme": "cap", requested: cpu=2, used: cpu=3, limited: cpu=4"#;
+        let mut hold =
+            Hold::new("deployment/second", "cannot create its pods").quoting(refusal).since(Some(second(10)));
+        let workloads = vec![Workload { name: "flinkdeployment/first".into(), amount: 1.into() }];
+        hold.limits[0].users = vec![User { namespace: "shop".into(), amount: 1.into(), workloads }];
+        let expected = format!(
+            "\
+flinkdeployment/second in shop is held: it needs 2 cpu, and hrq/cap in acme has 3 of its maximum of 4 in use.
+
+State:          DEPLOYED
+
+Cause:          deployment/second cannot create its pods (for 90s)
+                {refusal}
+Limit:          4 cpu for hrq/cap in acme; 3 in use; 2 more needed
+Used by:        1 in shop: flinkdeployment/first (1)
+                2 out of your sight
+Remedy:         free some of what is in use, or have the limit raised
+
+Closed to you:  the controller's history (leases in ours)
+                pods in acme"
+        );
+        assert_eq!(
+            words(Finding::new("DEPLOYED", [hold]), None, &["pods in acme", "leases in ours"]),
+            expected
+        );
+    }
+
+    #[test]
+    fn the_history_tells_the_last_cause_the_last_error_and_the_next_run() {
+        let run = |at, cause, error: Option<&str>| json!({ "ended": second(at), "causes": [cause], "error": error });
+        let runs = [run(40, "pods shop/a was added", Some("refused")), run(95, "the last run failed", None)];
+        let records = json!([{ "controller": "flinkdeployments", "nextRunSeconds": 9.2, "runs": runs }]);
+        let mut history = History { component: "flink", ..History::default() };
+        history.take_in(serde_json::from_value(records).unwrap());
+        let expected = "\
+Nothing holds flinkdeployment/second in shop.
+
+State:       STABLE
+
+Controller:  flink
+Last woken:  5s ago, because the last run failed (flinkdeployments)
+Last error:  60s ago, and it has succeeded since: refused
+Next run:    in 10s, or sooner if something changes";
+        assert_eq!(words(Finding::new("STABLE", []), Some(history), &[]), expected);
+    }
+}

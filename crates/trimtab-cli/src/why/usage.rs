@@ -1,0 +1,215 @@
+//! Who uses a limit: pods, summed by workload and by namespace. No I/O.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
+
+use k8s_openapi::{
+    api::core::v1::{Container, Pod, ResourceRequirements},
+    apimachinery::pkg::api::resource,
+};
+use kube::ResourceExt;
+use serde::Serialize;
+use trimtab::Quantity;
+
+use super::limit::APPLICATIONS;
+
+/// Where a pod names its application, and its queue: the first is a label or an annotation, the rest are labels.
+const APPLICATION: [&str; 3] = ["yunikorn.apache.org/app-id", "applicationId", "spark-app-selector"];
+const QUEUE: [&str; 2] = ["yunikorn.apache.org/queue", "queue"];
+
+pub type Figures = BTreeMap<String, resource::Quantity>;
+
+/// One namespace's part of a limit.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct User {
+    pub namespace: String,
+    pub amount: Quantity,
+    /// Largest first. Empty where pods do not account for the resource.
+    pub workloads: Vec<Workload>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Workload {
+    pub name: String,
+    pub amount: Quantity,
+}
+
+/// A pod, and how much of one resource it holds.
+pub struct Occupant {
+    pub namespace: String,
+    /// Its controller, or else itself.
+    pub owner: String,
+    pub application: Option<String>,
+    pub flink_cluster: Option<String>,
+    pub amount: Quantity,
+}
+
+pub fn figure(figures: Option<&Figures>, resource: &str) -> Option<Quantity> {
+    figures?.get(resource)?.try_into().ok()
+}
+
+fn first_of<'a>(pod: &'a Pod, keys: &[&str]) -> Option<&'a String> {
+    let annotated = keys.first().and_then(|key| pod.annotations().get(*key));
+    let mut labelled = keys.iter().map(|key| pod.labels().get(*key));
+    labelled.next().flatten().or(annotated).or_else(|| labelled.flatten().next())
+}
+
+pub fn is_ours_to_schedule(pod: &Pod) -> bool {
+    matches!(pod.spec.as_ref().and_then(|it| it.scheduler_name.as_deref()), Some("trimtab" | "yunikorn"))
+}
+
+/// Whether the queue `path` is `queue` or one below it.
+pub fn is_within(path: &str, queue: &str) -> bool {
+    path.strip_prefix(queue).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// Whether the pod asks for `queue` or one below it. A placement rule may still put it elsewhere.
+pub fn asks_for(pod: &Pod, queue: &str) -> bool {
+    let asked = first_of(pod, &QUEUE).map(|it| it.to_lowercase());
+    asked.is_some_and(|it| is_within(&it, queue) || is_within(&format!("root.{it}"), queue))
+}
+
+/// The Flink cluster of a pod with these labels.
+pub fn flink_cluster<'a>(label: impl Fn(&str) -> Option<&'a String>) -> Option<String> {
+    label("app").filter(|_| label("type").is_some_and(|it| it.starts_with("flink-"))).cloned()
+}
+
+impl Occupant {
+    /// `resource` is named as in a quota or a queue. Resources that pods do not hold give `None`.
+    pub fn of(pod: &Pod, resource: &str) -> Option<Self> {
+        let controller = pod.owner_references().iter().find(|it| it.controller == Some(true));
+        let (kind, name) = controller.map_or(("pod", pod.name_any()), |it| (&it.kind, it.name.clone()));
+        Some(Self {
+            namespace: pod.namespace()?,
+            owner: format!("{}/{name}", kind.to_lowercase()),
+            application: first_of(pod, &APPLICATION).cloned(),
+            flink_cluster: flink_cluster(|key| pod.labels().get(key)),
+            amount: held_by(pod, resource).filter(|amount| !amount.is_zero())?,
+        })
+    }
+}
+
+/// The larger of what its containers and sidecars ask for together, and what its start needs.
+fn held_by(pod: &Pod, resource: &str) -> Option<Quantity> {
+    if ["pods", "count/pods", APPLICATIONS].contains(&resource) {
+        return Some(1.into());
+    }
+    let (spec, limited) = (pod.spec.as_ref()?, resource.strip_prefix("limits."));
+    let name = limited.or(resource.strip_prefix("requests.")).unwrap_or(resource);
+    let stated = |it: Option<&ResourceRequirements>| {
+        figure(if limited.is_some() { it?.limits.as_ref() } else { it?.requests.as_ref() }, name)
+    };
+    let of = |container: &Container| stated(container.resources.as_ref()).unwrap_or_default();
+    let (mut sidecars, mut starting) = (Quantity::ZERO, Quantity::ZERO);
+    for container in spec.init_containers.iter().flatten() {
+        starting = starting.max(sidecars + of(container));
+        if container.restart_policy.as_deref() == Some("Always") {
+            sidecars += of(container);
+        }
+    }
+    let containers = starting.max(sidecars + spec.containers.iter().map(of).sum());
+    Some(
+        stated(spec.resources.as_ref()).unwrap_or(containers)
+            + figure(spec.overhead.as_ref(), name).unwrap_or_default(),
+    )
+}
+
+/// Sums pods by namespace and workload.
+pub fn users(occupants: &[Occupant], resource: &str) -> Vec<User> {
+    // A placeholder has the application of its gang, and none of Flink's labels.
+    let clusters: HashMap<_, _> = occupants
+        .iter()
+        .filter_map(|it| Some(((&it.namespace, it.application.as_ref()?), it.flink_cluster.as_ref()?)))
+        .collect();
+    let (mut sums, counts_applications) =
+        (BTreeMap::<_, BTreeMap<_, Quantity>>::new(), resource == APPLICATIONS);
+    for it in occupants {
+        // One that the scheduler made up is shared by all of a namespace's pods, and tells nothing.
+        let application =
+            it.application.as_ref().filter(|id| counts_applications || !id.ends_with("autogen"));
+        let cluster =
+            it.flink_cluster.as_ref().or_else(|| clusters.get(&(&it.namespace, application?)).copied());
+        let name = match (cluster, application) {
+            (Some(cluster), _) => format!("flinkdeployment/{cluster}"),
+            (None, Some(application)) => format!("application {application}"),
+            (None, None) => it.owner.clone(),
+        };
+        let sum = sums.entry(&it.namespace).or_default().entry(name).or_default();
+        *sum = if counts_applications { 1.into() } else { *sum + it.amount };
+    }
+    let user = |(namespace, sums): (&String, BTreeMap<_, _>)| {
+        let mut workloads: Vec<_> =
+            sums.into_iter().map(|(name, amount)| Workload { name, amount }).collect();
+        workloads.sort_by_key(|it| Reverse(it.amount));
+        User { namespace: namespace.clone(), amount: workloads.iter().map(|it| it.amount).sum(), workloads }
+    };
+    let mut users: Vec<_> = sums.into_iter().map(user).collect();
+    users.sort_by_key(|it| Reverse(it.amount));
+    users
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod(namespace: &str, name: &str, labels: &Value, spec: &Value) -> Pod {
+        let metadata = json!({ "namespace": namespace, "name": name, "labels": labels });
+        serde_json::from_value(json!({ "metadata": metadata, "spec": spec })).unwrap()
+    }
+
+    fn container(cpu: &str) -> Value {
+        json!({ "name": "c", "resources": { "requests": { "cpu": cpu }, "limits": { "cpu": "9" } } })
+    }
+
+    #[test]
+    fn a_pod_holds_the_larger_of_its_start_and_its_run() {
+        let mut sidecar = container("1");
+        sidecar["restartPolicy"] = json!("Always");
+        let held = |start, resource| {
+            let spec =
+                json!({ "initContainers": [sidecar, container(start)], "containers": [container("2")] });
+            Occupant::of(&pod("a", "p", &json!({}), &spec), resource).map(|it| it.amount.to_string())
+        };
+        assert_eq!(held("500m", "cpu").unwrap(), "3");
+        assert_eq!(held("4", "requests.cpu").unwrap(), "5");
+        assert_eq!(held("4", "limits.cpu").unwrap(), "18");
+        assert_eq!(held("4", "services"), None);
+    }
+
+    #[test]
+    fn pods_are_summed_by_workload_and_a_placeholder_goes_with_its_cluster() {
+        let pods = [
+            ("a", "lone", json!({ "applicationId": "yunikorn-a-autogen" }), "1"),
+            (
+                "b",
+                "jm",
+                json!({ "applicationId": "x", "type": "flink-native-kubernetes", "app": "orders" }),
+                "500m",
+            ),
+            ("b", "tg-x", json!({ "applicationId": "x" }), "2"),
+            ("b", "w", json!({ "yunikorn.apache.org/app-id": "train" }), "3"),
+        ];
+        let occupants = pods.map(|(namespace, name, labels, cpu)| {
+            Occupant::of(&pod(namespace, name, &labels, &json!({ "containers": [container(cpu)] })), "cpu")
+                .unwrap()
+        });
+        let expected = json!([
+            { "namespace": "b", "amount": "5500m", "workloads": [
+                { "name": "application train", "amount": "3" },
+                { "name": "flinkdeployment/orders", "amount": "2500m" },
+            ] },
+            { "namespace": "a", "amount": "1", "workloads": [{ "name": "pod/lone", "amount": "1" }] },
+        ]);
+        assert_eq!(json!(users(&occupants, "cpu")), expected);
+    }
+
+    #[test]
+    fn a_queue_holds_those_below_it_and_not_its_namesakes() {
+        let asks = |queue: &str| asks_for(&pod("a", "p", &json!({ "queue": queue }), &json!(null)), "root.a");
+        assert_eq!(["root.a", "A.b", "root.ab", "root"].map(asks), [true, true, false, false]);
+    }
+}
