@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 use serde::Serialize;
-use trimtab::Quantity;
+use trimtab::{Cause, Quantity};
 
 use super::{
     explain::{Finding, Hold, Warning},
-    history::History,
+    history::{History, NamedRun},
     limit::Limit,
     target::{Kind, Target},
     usage::User,
@@ -63,18 +63,7 @@ impl Answer {
         controller: Option<History>,
         gaps: Gaps,
     ) -> Self {
-        let summary = match finding.holds.first() {
-            None if saw_everything => format!("Nothing holds {target}."),
-            None => format!("Nothing that you can see holds {target}."),
-            Some(hold) if let Some(limit) = hold.limits.first() => {
-                let is_quota = matches!(target.kind, Kind::ResourceQuota | Kind::HierarchicalResourceQuota);
-                let (verb, who) =
-                    if is_quota { ("admits no more", &*hold.object) } else { ("is held", "it") };
-                format!("{target} {verb}: {}.", limit.summary(who))
-            }
-            Some(hold) if hold.object == target.short() => format!("{target} {}.", hold.what),
-            Some(hold) => format!("{target} is held: {} {}.", hold.object, hold.what),
-        };
+        let summary = summary(target, finding.holds.first(), saw_everything);
         Self {
             kind: format!("{:?}", target.kind),
             namespace: target.key.namespace().map(Into::into),
@@ -117,6 +106,21 @@ impl Answer {
     }
 }
 
+/// The answer in one sentence.
+fn summary(target: &Target, first: Option<&Hold>, saw_everything: bool) -> String {
+    let Some(hold @ Hold { object, what, .. }) = first else {
+        return format!("Nothing {}holds {target}.", if saw_everything { "" } else { "that you can see " });
+    };
+    let is_quota = matches!(target.kind, Kind::ResourceQuota | Kind::HierarchicalResourceQuota);
+    match (hold.limits.first(), *object == target.short()) {
+        (Some(limit), true) if is_quota => format!("{target} is full, with {}.", limit.fullness()),
+        (Some(limit), false) if is_quota => format!("{target} is held: {}.", limit.summary(object)),
+        (Some(limit), _) => format!("{target} is held: {}.", limit.summary("it")),
+        (None, true) => format!("{target} {what}."),
+        (None, false) => format!("{target} is held: {object} {what}."),
+    }
+}
+
 fn shortened(mut items: Vec<String>, most: usize) -> Vec<String> {
     if items.len() > most {
         let more = items.split_off(most - 1).len();
@@ -144,13 +148,17 @@ fn add_hold(rows: &mut Rows, hold: &Hold, now: Timestamp) {
 }
 
 fn add_limit(rows: &mut Rows, limit: &Limit) {
-    let Limit { owner, resource, maximum, needed, used, .. } = limit;
+    let Limit { owner, maximum, needed, used, .. } = limit;
     let whose = if limit.for_gang { " by the gang as a whole" } else { "" };
     let figures =
         [used.map(|it| format!("; {it} in use")), needed.map(|it| format!("; {it} more needed{whose}"))];
     rows.add(
         "Limit",
-        [format!("{maximum} {resource} for {owner}{}", figures.into_iter().flatten().collect::<String>())],
+        [format!(
+            "{} for {owner}{}",
+            limit.amount(*maximum),
+            figures.into_iter().flatten().collect::<String>()
+        )],
     );
     rows.add("Declared in", limit.declared.clone());
 
@@ -183,13 +191,13 @@ fn add_history(rows: &mut Rows, history: &History, now: Timestamp) {
         };
         return rows.add("Application", [format!("{} is {} in queue {}", it.id, it.state, it.queue_name)]);
     }
-    let woken = history.runs.first().map(|it| {
-        format!(
-            "{} ago, because {} ({})",
-            age(Some(it.run.ended), now),
-            it.run.causes.join(", and "),
-            it.controller
-        )
+    let woken = history.runs.first().map(|NamedRun { controller, run }| {
+        let mut causes = run.causes.join(", and ");
+        if history.component == Component::Tenancy.name() {
+            // It queues a key by hand whenever its model of the key's tree changes.
+            causes = causes.replace(&Cause::Added.to_string(), "something in its namespace tree changed");
+        }
+        format!("{} ago, because {causes} ({controller})", age(Some(run.ended), now))
     });
     rows.add("Last woken", [woken.unwrap_or_else(|| "not within the runs that the leader remembers".into())]);
     let error = history.last_error.as_ref().map(|it| {

@@ -44,18 +44,13 @@ pub async fn examine(reader: &Reader, target: &Target) -> Result<(Finding, Optio
         Kind::ResourceQuota => {
             let own: ResourceQuota = fetch(reader, target).await?;
             let is_ours = quota::is_derived(&own);
-            let above = if is_ours { quotas_over(reader, namespace).await } else { Vec::new() };
-            let finding =
-                quota::explain_plain(&own, &above, &refusals(reader, namespace).await, Timestamp::now());
-            (
-                finding,
-                governor(Component::Tenancy, &["tenancy-resource-quotas"], namespace).filter(|_| is_ours),
-            )
+            let finding = quota::explain_plain(&own, &surroundings(reader, namespace, is_ours).await);
+            let governor = governor(Component::Tenancy, &["tenancy-resource-quotas"], namespace);
+            (finding, governor.filter(|_| is_ours))
         }
         Kind::HierarchicalResourceQuota => {
             let own: HierarchicalResourceQuota = fetch(reader, target).await?;
-            let (above, refusals) = tokio::join!(quotas_over(reader, namespace), refusals(reader, namespace));
-            let finding = quota::explain_hierarchical(&own, &above, &refusals, Timestamp::now());
+            let finding = quota::explain_hierarchical(&own, &surroundings(reader, namespace, true).await);
             (finding, governor(Component::Tenancy, &["tenancy-hierarchical-quotas"], &key))
         }
         Kind::SubnamespaceAnchor => {
@@ -96,9 +91,12 @@ async fn fetch<T: DeserializeOwned>(reader: &Reader, target: &Target) -> Result<
     }
 }
 
-async fn refusals(reader: &Reader, namespace: &str) -> Vec<Warning> {
+async fn surroundings(reader: &Reader, namespace: &str, is_in_tree: bool) -> quota::Surroundings {
+    let over = if is_in_tree { quotas_over(reader, namespace).await } else { Vec::new() };
+    let some_are_closed = reader.has_gaps();
     let events = reader.list::<Event>(Query::within(namespace).fields("reason=FailedCreate")).await;
-    events.iter().map(Warning::of).collect()
+    let refusals = events.iter().map(Warning::of).collect();
+    quota::Surroundings { over, some_are_closed, refusals, now: Timestamp::now() }
 }
 
 async fn examine_anchor(reader: &Reader, target: &Target) -> Result<Finding> {

@@ -71,19 +71,26 @@ impl Limit {
 
     /// The cause, in one clause about `who`.
     pub fn summary(&self, who: &str) -> String {
-        let Self { owner, resource, maximum, .. } = self;
+        let Self { owner, maximum, .. } = self;
         let who = if self.for_gang { "its gang" } else { who };
-        let Some(needed) = self.needed else {
-            let used = self.used.unwrap_or(*maximum);
-            return format!("{owner} is full, with {used} of {maximum} {resource} in use");
-        };
+        let Some(needed) = self.needed else { return format!("{owner} is full, with {}", self.fullness()) };
         let room = match self.used {
             _ if self.can_never_fit() => format!("which is above the maximum of {maximum} of {owner}"),
             _ if self.has_room() => format!("which {owner} had no room for, and has now"),
             Some(used) => format!("and {owner} has {used} of its maximum of {maximum} in use"),
             None => format!("and {owner} has no room within its maximum of {maximum}"),
         };
-        format!("{who} needs {needed} {resource}, {room}")
+        format!("{who} needs {}, {room}", self.amount(needed))
+    }
+
+    pub fn fullness(&self) -> String {
+        format!("{} of {} in use", self.used.unwrap_or(self.maximum), self.amount(self.maximum))
+    }
+
+    /// With the resource's name.
+    pub fn amount(&self, amount: Quantity) -> String {
+        let is_one = amount == 1.into() && ["pods", APPLICATIONS].contains(&self.resource.as_str());
+        format!("{amount} {}", if is_one { self.resource.trim_end_matches('s') } else { &self.resource })
     }
 
     pub fn remedy(&self) -> &'static str {
@@ -205,7 +212,7 @@ mod tests {
         for (message, owner) in [(ours, "hrq/cap in acme"), (plain, "quota/cap")] {
             let expected = [
                 format!("it needs 2 cpu, and {owner} has 3 of its maximum of 4 in use"),
-                format!("it needs 1 pods, and {owner} has 4 of its maximum of 4 in use"),
+                format!("it needs 1 pod, and {owner} has 4 of its maximum of 4 in use"),
             ];
             assert_eq!(told(message), expected);
         }

@@ -166,8 +166,7 @@ async fn a_pod_in_a_full_queue_of_the_file(scene: &Scene) {
 }
 
 async fn quotas(scene: &Scene) {
-    let full =
-        ["admits no more: hrq/company in corp is full, with 2 of 2 pods", "1 in rival-b: pod/rival-pod (1)"];
+    let full = ["in corp is full, with 2 of 2 pods in use.", "1 in rival-b: pod/rival-pod (1)"];
     for quota in ["hrq/company -n corp", "hrq/team -n lab", "quota/hrq.hnc.x-k8s.io -n lab"] {
         let answer = scene.admin(quota, &full).await;
         assert_eq!(answer["holds"].as_array().unwrap().len(), 1, "{answer:#}");
@@ -176,7 +175,8 @@ async fn quotas(scene: &Scene) {
     let words = ["Nothing that you can see holds", "pods 1/9", "hierarchicalresourcequotas in corp"];
     scene.tenant("hrq/team -n lab", &words).await;
     scene.admin("hrq/team -n shop", &["Nothing holds hierarchicalresourcequota/team in shop."]).await;
-    let words = ["quota/own is full, with 2 of 2 pods", "2 in batch: pod/first (1), pod/second (1)"];
+    let words =
+        ["resourcequota/own in batch is full, with 2 of 2 pods", "2 in batch: pod/first (1), pod/second (1)"];
     scene.shows("why resourcequota/own -n batch", &words).await;
 }
 
@@ -200,7 +200,7 @@ async fn a_gang_above_its_queues_maximum(scene: &Scene) {
     }
     let spec = json!({ "jobReference": { "kind": "FlinkDeployment", "name": "large" }, "checkpoint": {} });
     scene.apply(flink("FlinkStateSnapshot", "shop", "early", &spec)).await;
-    scene.tenant("flinksnp/early -n shop", &["flinkstatesnapshot/early in shop"]).await;
+    scene.tenant("flinksnp/early -n shop", &["early in shop has an error: the job is not running."]).await;
 
     scene.apply(cluster("shop", "paused", Some("suspended"))).await;
     scene.tenant("flinkdep/paused -n shop", &["Nothing holds flinkdeployment/paused in shop."]).await;
@@ -219,6 +219,7 @@ async fn a_cluster_that_a_quota_refuses(scene: &Scene) {
             .await;
     }
     scene.admin("hrq/team -n lab", &["replicaset/session-", words[0]]).await;
+    scene.tenant("hrq/team -n lab", &["replicaset/session-", words[0]]).await;
 }
 
 async fn anchors(scene: &Scene) {

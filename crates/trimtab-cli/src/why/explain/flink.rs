@@ -12,7 +12,10 @@ use super::{
     Finding, Hold, created, pod,
     quota::{Gauge, is_derived},
 };
-use crate::why::target::{Kind, Target};
+use crate::why::{
+    limit::Limit,
+    target::{Kind, Target},
+};
 
 /// The fields that matter here, of any of the three kinds.
 #[derive(Default, Deserialize)]
@@ -72,10 +75,14 @@ impl Object {
         self.status.job.as_ref()?.state.as_deref()
     }
 
+    /// `None` for a session cluster or a snapshot.
+    fn wanted(&self) -> Option<&str> {
+        self.spec.job.as_ref().map(|it| it.state.as_deref().unwrap_or("running"))
+    }
+
     /// Whether it is where its spec wants it.
     fn is_settled(&self) -> bool {
-        let wanted = self.spec.job.as_ref().map(|it| it.state.as_deref().unwrap_or("running"));
-        match (self.status.lifecycle_state.as_deref(), wanted) {
+        match (self.status.lifecycle_state.as_deref(), self.wanted()) {
             (Some("SUSPENDED" | "CREATED"), Some("suspended")) => true,
             (Some("STABLE" | "DEPLOYED"), Some("running")) => {
                 matches!(self.job_state(), Some("RUNNING" | "FINISHED"))
@@ -122,6 +129,7 @@ impl Object {
             lifecycle_state.clone().or(state.clone()),
             manager.as_ref().map(|it| format!("the JobManager is {it}")),
             self.job_state().map(|it| format!("the job is {it}")),
+            self.wanted().filter(|it| *it != "running").map(|it| format!("its spec wants the job {it}")),
         ];
         let state = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
         if state.is_empty() { "no status".into() } else { state }
@@ -169,7 +177,19 @@ pub fn explain(chain: &[(Target, Object)], facts: &Facts) -> Finding {
         let kind = target.kind.to_string();
         // The operator repeats in its error what a pod or a Deployment says.
         let error = object.error().filter(|it| !finding.quotes(it));
-        finding.holds.extend(error.map(|it| Hold::on(&kind, &object.metadata, "has an error").quoting(&it)));
+        let failed = |error: String| {
+            let what = format!(
+                "has an error: {:.120}",
+                error.lines().next().unwrap_or_default().trim_end_matches('.')
+            );
+            let hold = Hold::on(&kind, &object.metadata, &what);
+            if what.ends_with(&error) {
+                Hold { limits: Limit::named_in(&error), ..hold }
+            } else {
+                hold.quoting(&error)
+            }
+        };
+        finding.holds.extend(error.map(failed));
         finding.holds.extend(Hold::of_deletion(&kind, &object.metadata));
         if finding.holds.is_empty() && !object.is_settled() {
             finding.holds.push(object.unsettled(&kind));

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
 use kube::ResourceExt;
-use trimtab::{Key, Quantity, names::is_dns_label};
+use trimtab::{Quantity, names::is_dns_label};
 use trimtab_tenancy::api::{
     HierarchicalResourceQuota,
     names::{self, label},
@@ -19,6 +19,17 @@ pub const QUEUE_FILE: &str = "in the scheduler's queue file (ConfigMap yunikorn-
 const QUEUE_MAX: &str = "trimtab.dev/queue-max";
 /// A replica set that is refused tries again within 1,000 s, so an older refusal has been given up or overcome.
 const REFUSAL_LIFE: SignedDuration = SignedDuration::from_mins(20);
+
+/// What there is to know besides the quota itself.
+#[derive(Default)]
+pub struct Surroundings {
+    /// The hierarchical quotas that bind the namespace, as far as they could be read.
+    pub over: Vec<HierarchicalResourceQuota>,
+    pub some_are_closed: bool,
+    /// The namespace's Events about objects that could not be created.
+    pub refusals: Vec<Warning>,
+    pub now: Timestamp,
+}
 
 /// A quota of either kind.
 pub(super) struct Gauge {
@@ -67,33 +78,45 @@ impl Gauge {
         Hold { uid: self.uid.clone(), limits, ..Hold::new(&self.object, what) }
     }
 
-    fn if_full(&self, what: &str) -> Option<Hold> {
-        Some(self.hold(what, self.full().collect())).filter(|hold| !hold.limits.is_empty())
+    /// A limit from a refusal as it stands now, if it is this quota's.
+    fn revisit(&self, old: &Limit) -> Option<Limit> {
+        let now = self.limits().find(|it| it.resource == old.resource)?;
+        // Kubernetes refuses in the name of the copy when one namespace alone passes the limit.
+        let is_by_copy = now.maximum == old.maximum
+            && matches!(&old.owner, Owner::ResourceQuota { name } if name == names::RESOURCE_QUOTA)
+            && matches!(self.owner, Owner::HierarchicalResourceQuota { .. });
+        (old.owner == self.owner || is_by_copy).then_some(Limit { needed: old.needed, ..now })
     }
 
-    /// A refusal in the name of this quota, of something that still would not fit.
-    fn refused(&self, refusal: &Warning, now: Timestamp) -> Option<Hold> {
-        refusal.last_seen.filter(|seen| now.duration_since(*seen) < REFUSAL_LIFE)?;
+    /// A recent refusal by this quota or one above, of something that still would not fit.
+    fn refused(&self, refusal: &Warning, above: &[Self], around: &Surroundings) -> Option<Hold> {
+        refusal.last_seen.filter(|seen| around.now.duration_since(*seen) < REFUSAL_LIFE)?;
         let mut hold = Hold::new(&refusal.object, "cannot create its pods").quoting(&refusal.message);
-        let as_now = |old: &Limit| {
-            let now = self.limits().find(|it| it.resource == old.resource)?;
-            // Kubernetes refuses in the name of the copy when one namespace alone passes the limit.
-            let is_by_copy = now.maximum == old.maximum
-                && matches!(&old.owner, Owner::ResourceQuota { name } if name == names::RESOURCE_QUOTA)
-                && matches!(self.owner, Owner::HierarchicalResourceQuota { .. });
-            (old.owner == self.owner || is_by_copy).then_some(Limit { needed: old.needed, ..now })
+        let as_now = |old: Limit| {
+            // All that a tenant can learn of a quota that is closed to them is in its refusals.
+            let is_unseen =
+                around.some_are_closed && matches!(old.owner, Owner::HierarchicalResourceQuota { .. });
+            above.iter().chain([self]).find_map(|it| it.revisit(&old)).or(is_unseen.then_some(old))
         };
-        hold.limits = hold.limits.iter().filter_map(as_now).filter(|it| !it.has_room()).collect();
+        hold.limits = hold.limits.into_iter().filter_map(as_now).filter(|it| !it.has_room()).collect();
         (!hold.limits.is_empty()).then_some(hold)
     }
 
-    /// `above` are the other quotas that bind its namespace.
-    fn explain(&self, above: &[Self], refusals: &[Warning], now: Timestamp) -> Finding {
-        let gauges = || [self].into_iter().chain(above);
+    fn explain(&self, around: &Surroundings) -> Finding {
+        let above: Vec<_> =
+            around.over.iter().map(Self::hierarchical).filter(|it| it.owner != self.owner).collect();
         let mut holds: Vec<_> =
-            refusals.iter().filter_map(|refusal| gauges().find_map(|it| it.refused(refusal, now))).collect();
-        let full = above.iter().filter_map(|it| it.if_full("also binds this namespace, and is full"));
-        for mut hold in self.if_full("is full").into_iter().chain(full) {
+            around.refusals.iter().filter_map(|it| self.refused(it, &above, around)).collect();
+        let mut own: Vec<_> = self.full().collect();
+        if matches!(self.owner, Owner::ResourceQuota { .. }) {
+            // Where the copy of a hierarchical quota is full, so is its source, which is the one to tell of.
+            own.retain(|own| !above.iter().flat_map(Self::full).any(|it| it.resource == own.resource));
+        }
+        let others = above.iter().map(|it| Hold {
+            limits: it.full().collect(),
+            ..Hold::new(it.owner.to_string(), "also binds this namespace, and is full")
+        });
+        for mut hold in [self.hold("is full", own)].into_iter().chain(others) {
             let told: Vec<_> = holds.iter().flat_map(|it| &it.limits).collect();
             hold.limits.retain(|new| {
                 !told.iter().any(|it| (&it.owner, &it.resource) == (&new.owner, &new.resource))
@@ -101,10 +124,8 @@ impl Gauge {
             holds.extend(Some(hold).filter(|hold| !hold.limits.is_empty()));
         }
         if self.limits().any(|it| it.used.is_none()) {
-            holds.push(
-                self.hold("has not been counted yet", Vec::new())
-                    .remedy("if this lasts, check that its controller runs"),
-            );
+            let hold = self.hold("has not been counted yet", Vec::new());
+            holds.push(hold.remedy("if this lasts, check that its controller runs"));
         }
         let figures = |it: Limit| {
             format!("{} {}/{}", it.resource, it.used.map_or("?".into(), |it| it.to_string()), it.maximum)
@@ -114,29 +135,12 @@ impl Gauge {
     }
 }
 
-pub fn explain_plain(
-    own: &ResourceQuota,
-    above: &[HierarchicalResourceQuota],
-    refusals: &[Warning],
-    now: Timestamp,
-) -> Finding {
-    let mut own = Gauge::plain(own);
-    let above: Vec<_> = above.iter().map(Gauge::hierarchical).collect();
-    let state = own.explain(&[], &[], now).state;
-    // Where the copy of a hierarchical quota is full, so is its source, which is the one to tell of.
-    own.hard.retain(|resource, _| !above.iter().flat_map(Gauge::full).any(|it| it.resource == *resource));
-    Finding { state, ..own.explain(&above, refusals, now) }
+pub fn explain_plain(own: &ResourceQuota, around: &Surroundings) -> Finding {
+    Gauge::plain(own).explain(around)
 }
 
-pub fn explain_hierarchical(
-    own: &HierarchicalResourceQuota,
-    over: &[HierarchicalResourceQuota],
-    refusals: &[Warning],
-    now: Timestamp,
-) -> Finding {
-    let others: Vec<_> =
-        over.iter().filter(|it| Key::of(*it) != Key::of(own)).map(Gauge::hierarchical).collect();
-    Gauge::hierarchical(own).explain(&others, refusals, now)
+pub fn explain_hierarchical(own: &HierarchicalResourceQuota, around: &Surroundings) -> Finding {
+    Gauge::hierarchical(own).explain(around)
 }
 
 /// Whether tenancy keeps it, to count for the hierarchical quotas above.

@@ -75,8 +75,11 @@ fn hrq(namespace: &str, hard: &[(&str, &str)], used: Value) -> HierarchicalResou
 fn a_quota_with_room_is_held_by_a_full_one_above_and_not_by_a_ban() {
     let own = hrq("shop", &[("pods", "9"), ("services", "0")], json!({ "pods": "1", "services": "0" }));
     let over = [own.clone(), hrq("acme", &[("pods", "4")], json!({ "pods": "4" }))];
-    assert!(quota::explain_hierarchical(&own, &over[..1], &[], NOW).holds.is_empty());
-    let finding = quota::explain_hierarchical(&own, &over, &[], NOW);
+    let under = |over: &[_]| {
+        quota::explain_hierarchical(&own, &quota::Surroundings { over: over.into(), ..Default::default() })
+    };
+    assert!(under(&over[..1]).holds.is_empty());
+    let finding = under(&over);
     assert_eq!(finding.state, "pods 1/9, services 0/0");
     assert!(
         told(&finding)[0].ends_with("is full: hrq/cap in acme is full, with 4 of 4 pods in use"),
@@ -93,12 +96,8 @@ fn a_refusal_holds_only_while_it_is_recent_and_would_be_repeated() {
             message: "exceeded quota: hrq.hnc.x-k8s.io, requested: cpu=2, used: cpu=3, limited: cpu=4".into(),
             last_seen: Timestamp::from_second(seen).ok(),
         };
-        told(&quota::explain_hierarchical(
-            &hrq("shop", &[("cpu", "4")], json!({ "cpu": used })),
-            &[],
-            &[refusal],
-            NOW,
-        ))
+        let around = quota::Surroundings { refusals: vec![refusal], now: NOW, ..Default::default() };
+        told(&quota::explain_hierarchical(&hrq("shop", &[("cpu", "4")], json!({ "cpu": used })), &around))
     };
     let cause = "it needs 2 cpu, and hrq/cap in shop has 4 of its maximum of 4 in use";
     assert_eq!(holds("4", 9_990), [format!("replicaset/web cannot create its pods: {cause}")]);
@@ -204,7 +203,7 @@ fn a_running_job_is_held_by_its_error_and_not_by_old_pods() {
     assert!(flink::explain(&[cluster("READY", "RUNNING", "")], &facts).holds.is_empty());
     let finding =
         flink::explain(&[cluster("READY", "RUNNING", r#"{"type":"Error","message":"bad spec"}"#)], &facts);
-    assert_eq!(finding.holds[0].message.as_deref(), Some("bad spec"));
+    assert_eq!(told(&finding), ["flinkdeployment/c has an error: bad spec"]);
 }
 
 #[test]
