@@ -96,10 +96,7 @@ impl Invite {
             writer.of::<Secret>().create(&token).await?;
             format!("{id}.{secret}")
         };
-        let pem = |der: &Vec<u8>| {
-            let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
-        };
+        let pem = |der: &Vec<u8>| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()));
         let authorities = self.authorities.iter().map(pem).collect();
         Ok(Invitation {
             name: name.clone(),
@@ -218,5 +215,36 @@ impl Invitation {
         let data = json!({ KUBECONFIG_KEY: BASE64_STANDARD.encode(kubeconfig) });
         writer.of::<Secret>().apply(&json!({ "metadata": metadata, "data": data })).await?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::Index};
+
+    use super::*;
+
+    fn word(name: String, token: String) -> String {
+        let (server, authorities) = ("https://hub".into(), String::new());
+        Invitation { name, server, server_name: None, authorities, token }.encode()
+    }
+
+    proptest! {
+        #[test]
+        fn it_reads_back_however_its_line_was_broken(name: String, token: String, at: Index, gap in r"\s{0,3}") {
+            let whole = word(name, token);
+            let (start, end) = whole.split_at(at.index(whole.len()));
+            prop_assert_eq!(Invitation::decode(&format!("{start}{gap}{end}\r\n")).unwrap().encode(), whole);
+        }
+
+        #[test]
+        fn a_damaged_one_is_never_quoted_and_a_short_one_never_read(at: Index, noise in ".{0,3}") {
+            let whole = word("paris".into(), "abcdef.0123456789abcdef".into());
+            let (start, end) = whole.split_at(at.index(whole.len()));
+            prop_assert!(Invitation::decode(start).is_err());
+            if let Err(error) = Invitation::decode(&format!("{start}{noise}{}", &end[1..])) {
+                prop_assert!(error.to_string().len() < 50, "{}", error);
+            }
+        }
     }
 }

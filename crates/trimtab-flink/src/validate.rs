@@ -63,11 +63,9 @@ fn key(key: &str) -> String {
 pub fn workload(object: &Workload, conf: Option<&Effective>, before: Option<&Spec>) -> Checked {
     let spec = &object.spec;
     let own = Conf::flatten(&spec.flink_configuration);
-    require(
-        own.iter().count() <= MAX_KEYS,
-        "spec.flinkConfiguration",
-        format!("has more than {MAX_KEYS} keys"),
-    )?;
+    if let Some(cause) = own.excess(MAX_KEYS) {
+        require(false, "spec.flinkConfiguration", cause)?;
+    }
     for forbidden in FORBIDDEN {
         require(own.text(forbidden).is_none(), key(forbidden), "is set by the operator")?;
     }

@@ -1,6 +1,5 @@
 //! A certificate authority, and the serving and client certificates that it issues.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose, PublicKeyData, SignatureAlgorithm, SigningKey,
@@ -83,8 +82,7 @@ fn named(common_name: &str) -> CertificateParams {
 }
 
 pub(crate) fn certificate_pem(der: &[u8]) -> String {
-    let lines: Vec<_> = der.chunks(48).map(|line| STANDARD.encode(line)).collect();
-    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    pem::encode(&pem::Pem::new("CERTIFICATE", der))
 }
 
 /// Kubernetes wants one Organization attribute (2.5.4.10) for each group, and rcgen keeps one attribute of

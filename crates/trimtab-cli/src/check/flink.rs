@@ -1,5 +1,7 @@
 //! Checks Flink's manifests by the operator's own rules.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use trimtab_flink::check::Checker;
 
@@ -10,7 +12,7 @@ use super::{
 
 pub const GROUP: &str = "flink.apache.org";
 
-pub fn to_json(node: &Node) -> Value {
+fn to_json(node: &Node) -> Value {
     match &node.content {
         Content::Scalar(value) => value.clone(),
         Content::List(items) => items.iter().map(to_json).collect(),
@@ -22,15 +24,33 @@ pub fn to_json(node: &Node) -> Value {
     }
 }
 
-/// `object` fits its schema. `others` are the documents of its file, among which a session job's cluster may be.
-pub fn check(checker: &Checker, object: &Node, title: &str, others: &[Value]) -> Vec<Finding> {
+/// The deployments among `documents`, by name.
+pub fn clusters<'a>(documents: impl Iterator<Item = &'a Node>) -> BTreeMap<String, Vec<Value>> {
+    let mut clusters = BTreeMap::<_, Vec<_>>::new();
+    for cluster in documents.filter(|it| it.text_of("kind") == Some("FlinkDeployment")).map(to_json) {
+        clusters
+            .entry(cluster["metadata"]["name"].as_str().unwrap_or_default().into())
+            .or_default()
+            .push(cluster);
+    }
+    clusters
+}
+
+/// `object` fits its schema. `clusters` are those of its file, among which a session job's may be.
+pub fn check(
+    checker: &Checker,
+    object: &Node,
+    title: &str,
+    clusters: &BTreeMap<String, Vec<Value>>,
+) -> Vec<Finding> {
     let mut manifest = to_json(object);
     if manifest["metadata"]["name"].is_null() {
         // The API server adds five characters to a `generateName`.
         manifest["metadata"]["name"] =
             format!("{}xxxxx", manifest["metadata"]["generateName"].as_str().unwrap_or_default()).into();
     }
-    match checker.check(&manifest, others) {
+    let named = manifest["spec"]["deploymentName"].as_str().and_then(|name| clusters.get(name));
+    match checker.check(&manifest, named.map_or(&[], Vec::as_slice)) {
         Err(invalid) => {
             vec![Verdict::Mistake.on(line_of(object, &invalid.field), format!("{title}: {invalid}"))]
         }

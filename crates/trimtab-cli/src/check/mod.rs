@@ -2,12 +2,17 @@
 
 mod fleet;
 mod flink;
+#[cfg(test)]
+mod fuzz;
 mod queues;
 mod schema;
 mod text;
 mod yaml;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
@@ -31,8 +36,15 @@ pub struct Check {
 struct Rules {
     crds: Vec<CustomResourceDefinition>,
     flink: Checker,
-    /// The documents of the file at hand.
-    neighbours: Vec<serde_json::Value>,
+    /// The Flink clusters of the file at hand, by name.
+    clusters: BTreeMap<String, Vec<serde_json::Value>>,
+}
+
+impl Rules {
+    fn new(flink: Checker) -> Self {
+        let crds = Component::ALL.into_iter().flat_map(|it| it.least_needs(false).crds).collect();
+        Self { crds, flink, clusters: BTreeMap::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,11 +73,18 @@ pub fn read(path: &Path) -> Result<String> {
     text::read(path).map_err(|mistake| anyhow!("{}: {}", path.display(), mistake.text))
 }
 
+/// As [`read`], for a file of one YAML document. What is wrong with its YAML is told as `check` tells it.
+pub fn read_yaml(path: &Path) -> Result<String> {
+    let text = read(path)?;
+    if let Err(Finding { line, text: cause, .. }) = yaml::Reader::default().parse(&text) {
+        bail!("{}: {}{cause}", path.display(), line.map_or(String::new(), |it| format!("line {it}: ")));
+    }
+    Ok(text)
+}
+
 impl Check {
     pub async fn execute(self) -> Result<()> {
-        let crds: Vec<_> = Component::ALL.into_iter().flat_map(|it| it.least_needs(false).crds).collect();
-        let mut rules =
-            Rules { crds, flink: Checker::with_folders(&self.flink.all()).await?, neighbours: Vec::new() };
+        let mut rules = Rules::new(Checker::with_folders(&self.flink.all()).await?);
         for key in rules.flink.unhonoured() {
             terminal::note(&format!("warning: {key} has no effect in the Flink operator's configuration"));
         }
@@ -99,10 +118,10 @@ impl Check {
 
 fn file(text: &str, rules: &mut Rules) -> Vec<Finding> {
     let mut all = Vec::new();
-    let parsed: Vec<_> = text::documents(text).into_iter().map(|it| (yaml::parse(it.text), it)).collect();
-    let roots = parsed.iter().filter_map(|(root, _)| root.as_ref().ok()?.as_ref());
-    rules.neighbours =
-        roots.filter(|it| it.text_of("kind") == Some("FlinkDeployment")).map(flink::to_json).collect();
+    let reader = yaml::Reader::default();
+    let documents = text::documents(text).into_iter().take_while(|_| !reader.is_spent());
+    let parsed: Vec<_> = documents.map(|it| (reader.parse(it.text), it)).collect();
+    rules.clusters = flink::clusters(parsed.iter().filter_map(|(root, _)| root.as_ref().ok()?.as_ref()));
     for (root, document) in parsed {
         let findings = match root {
             Ok(Some(root)) => sort(&document, &root, rules),
@@ -155,7 +174,7 @@ fn object(document: &Document<'_>, node: &Node, rules: &Rules) -> Vec<Finding> {
     } else if let Some(crd) = crds.iter().find(|it| it.spec.group == group && it.spec.names.kind == kind) {
         let findings = schema::check(node, &title, crd);
         if group == flink::GROUP && findings.iter().all(|it| it.verdict == Verdict::Valid) {
-            return flink::check(&rules.flink, node, &title, &rules.neighbours);
+            return flink::check(&rules.flink, node, &title, &rules.clusters);
         }
         queues::quota_terms(node, &title)
             .filter(|_| kind == "HierarchicalResourceQuota")

@@ -25,26 +25,22 @@ pub fn read(path: &Path) -> Result<String, Finding> {
         Ok(length) if length > MAX_FILE_BYTES => {
             Err(Verdict::Mistake.on(None, format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)))
         }
-        Ok(_) => Ok(decode(&bytes)?.replace("\r\n", "\n").replace('\r', "\n")),
+        Ok(_) => decode(&bytes),
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<String, Finding> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
-        text.ok().filter(|_| rest.is_empty()).ok_or_else(|| Verdict::Mistake.on(None, "it is damaged UTF-16"))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0, _, ..] | [_, 0, ..] => {
-            Err(Verdict::Mistake.on(None, "it is not UTF-8, and has no byte-order mark; save it as UTF-8"))
-        }
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).map(Into::into).map_err(|error| {
-            let line = rest[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-            Verdict::Mistake.on(line, "this line is not UTF-8; save the file as UTF-8")
-        }),
+pub fn decode(bytes: &[u8]) -> Result<String, Finding> {
+    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    if encoding != encoding_rs::UTF_8 && is_damaged {
+        Err(Verdict::Mistake.on(None, "it is damaged UTF-16"))
+    } else if text.chars().take(2).any(|it| it == '\0') {
+        Err(Verdict::Mistake.on(None, "it is not UTF-8, and has no byte-order mark; save it as UTF-8"))
+    } else if is_damaged {
+        let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER));
+        Err(Verdict::Mistake
+            .on(line.map(|index| index + 1), "this line is not UTF-8; save the file as UTF-8"))
+    } else {
+        Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
     }
 }
 

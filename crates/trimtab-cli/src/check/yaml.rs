@@ -1,6 +1,6 @@
 //! Any YAML document as a tree whose keys and values know their lines. Aliases and merge keys are resolved.
 
-use std::fmt;
+use std::{cell::Cell, fmt, rc::Rc};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
@@ -11,7 +11,9 @@ use super::{Finding, Verdict};
 
 /// These leave room for the largest queue file.
 const MAX_NESTING: usize = 80;
+/// In a whole file, with its aliases expanded.
 const MAX_NODES: usize = 1_000_000;
+const MAX_TEXT_BYTES: usize = 64 << 20;
 
 pub struct Node {
     pub line: usize,
@@ -56,22 +58,57 @@ impl Node {
     }
 }
 
-/// `None` is a document that says nothing.
-pub fn parse(text: &str) -> Result<Option<Node>, Finding> {
-    let mut options = serde_saphyr::Options::default();
-    options.with_snippet = false;
-    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
-    let budget = options.budget.get_or_insert_default();
-    (budget.max_depth, budget.max_nodes, budget.max_events) = (MAX_NESTING, MAX_NODES, 2 * MAX_NODES);
-    budget.enforce_alias_anchor_ratio = false;
-    let mut roots: Vec<Node> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        let Problem { line, cause, .. } = Problem::of_yaml(text, &error);
-        Verdict::Mistake.on(line, cause)
-    })?;
-    match roots.get(1) {
-        Some(second) => Err(Verdict::Mistake.on(second.line, "start this document with ---")),
-        None => Ok(roots.pop().filter(|root| !root.is_null())),
+/// Reads the documents of one file, which share the limits.
+#[derive(Default)]
+pub struct Reader {
+    /// The nodes and the bytes of text so far.
+    used: Rc<Cell<(usize, usize)>>,
+}
+
+impl Reader {
+    /// Whether a document has been refused for passing the file's limits, as every later one would be.
+    pub fn is_spent(&self) -> bool {
+        let (nodes, bytes) = self.used.get();
+        nodes > MAX_NODES || bytes > MAX_TEXT_BYTES
     }
+
+    /// `None` is a document that says nothing.
+    pub fn parse(&self, text: &str) -> Result<Option<Node>, Finding> {
+        let (used, (nodes, bytes)) = (self.used.clone(), self.used.get());
+        let mut options = serde_saphyr::Options::default()
+            .with_budget_report(move |it| used.set((nodes + it.nodes, bytes + it.total_scalar_bytes)));
+        options.with_snippet = false;
+        options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+        options.alias_limits.max_total_replayed_events = 2 * MAX_NODES;
+        let budget = options.budget.get_or_insert_default();
+        (budget.max_depth, budget.max_events) = (MAX_NESTING, 2 * MAX_NODES);
+        budget.max_nodes = MAX_NODES.saturating_sub(nodes);
+        budget.max_total_scalar_bytes = MAX_TEXT_BYTES.saturating_sub(bytes);
+        budget.enforce_alias_anchor_ratio = false;
+        let mut roots: Vec<Node> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+            let Problem { line, mut cause, .. } = Problem::of_yaml(text, &error);
+            if self.is_spent() {
+                cause = format!(
+                    "with its aliases expanded, the file has more than {MAX_NODES} values or {} MiB of text",
+                    MAX_TEXT_BYTES >> 20
+                );
+            }
+            Verdict::Mistake.on(line, cause)
+        })?;
+        if let Some(second) = roots.get(1) {
+            return Err(Verdict::Mistake.on(second.line, "start this document with ---"));
+        } else if let Some(line) = roots.first().and_then(pasted_key) {
+            return Err(Verdict::Mistake.on(line, "there is a no-break space on this line; use a plain one"));
+        }
+        Ok(roots.pop().filter(|root| !root.is_null()))
+    }
+}
+
+/// The line of a key that has a no-break space. Text from a web page is indented with these, and YAML takes them for
+/// the start of a key further out.
+fn pasted_key(node: &Node) -> Option<usize> {
+    let within = |it: &Entry| it.key.contains('\u{a0}').then_some(it.line).or_else(|| pasted_key(&it.value));
+    node.entries().iter().find_map(within).or_else(|| node.items().iter().find_map(pasted_key))
 }
 
 fn line(location: Location) -> usize {

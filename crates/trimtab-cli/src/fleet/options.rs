@@ -42,7 +42,7 @@ pub struct Company {
 }
 
 pub fn parsed<T>(file: &Path, parse: impl FnOnce(&str) -> Result<T, Mistake>) -> Result<T> {
-    parse(&check::read(file)?).with_context(|| file.display().to_string())
+    parse(&check::read_yaml(file)?).with_context(|| file.display().to_string())
 }
 
 impl Options {

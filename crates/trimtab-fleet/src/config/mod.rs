@@ -53,7 +53,8 @@ fn options() -> Options {
     let mut options = Options::default();
     (options.with_snippet, options.emit_comments, options.legacy_octal_numbers) = (false, false, true);
     let budget = options.budget.get_or_insert_default();
-    (budget.max_depth, budget.max_documents) = (128, 20_000);
+    // The reader recurses, and twice this depth overflows a thread's stack without optimisation.
+    (budget.max_depth, budget.max_documents) = (64, 20_000);
     (budget.max_nodes, budget.max_events) = (2_000_000, 4_000_000);
     budget.enforce_alias_anchor_ratio = false;
     options
@@ -115,5 +116,17 @@ impl Period {
 impl<'de> Deserialize<'de> for Period {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         period(&String::deserialize(deserializer)?).map(Self).map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_deepest_nesting_fits_the_stack_of_a_usual_thread() {
+        let nested = |depth| manifests(&format!("{}1{}", "{a: ".repeat(depth), "}".repeat(depth)));
+        assert_eq!(nested(64).unwrap().len(), 1);
+        assert!(nested(65).unwrap_err().cause.contains("too complex"));
     }
 }

@@ -165,3 +165,24 @@ impl ImageOverrides {
         self.components.iter().find(|it| it.name == name).map(|it| &*it.image_vector_overwrite)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_constraint_prints_as_one_that_fits_the_same_versions(
+            text in r"(([<>=~^]{0,2} ?v?1(\.([0-3x*]|[0-9]{20})){0,2}(-0)?)(, | | \|\| |é)?){1,3}",
+            (minor, patch) in (0..4_u64, 0..4_u64),
+        ) {
+            if let Ok(read) = Constraint::try_from(text) {
+                let printed = read.0.iter().map(ToString::to_string).collect::<Vec<_>>().join("||");
+                let version = Version::new(1, minor, patch);
+                prop_assert_eq!(fit(Some(&printed.try_into().unwrap()), &version), fit(Some(&read), &version));
+            }
+        }
+    }
+}

@@ -5,37 +5,67 @@ use std::{collections::BTreeMap, fmt::Write as _};
 use serde_json::Value;
 use serde_saphyr::NonFiniteFloatPolicy;
 
-use super::{Conf, values::join};
+use super::{Conf, MAX_FILE_KEYS, values::join};
 use crate::api::Version;
 
 /// Not YAML: one `key: value` on each line. Flink 1 prefers it, and Flink 2 does not read it.
 pub const LINES: &str = "flink-conf.yaml";
 pub const YAML: &str = "config.yaml";
+/// The most text that the operator's file may stand for, with its aliases expanded.
+const MAX_EXPANDED_BYTES: usize = 4 << 20;
+const NO_BREAK_SPACE: char = '\u{a0}';
 
 /// The error tells the line and not the text there, which may be a credential.
 pub fn yaml(text: &str) -> Result<Value, String> {
+    yaml_within(text, MAX_EXPANDED_BYTES.max(2 * text.len()))
+}
+
+/// As [`yaml`], if its keys and values come to at most `bytes` once aliases are expanded.
+pub fn yaml_within(text: &str, bytes: usize) -> Result<Value, String> {
     let mut options = serde_saphyr::Options::default();
     options.with_snippet = false;
     options.strict_booleans = true;
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     // The Java operator's chart appends to its defaults, so keys repeat.
     options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| match error.location() {
-        Some(at) => format!("line {} is not valid YAML, or is nested too deeply", at.line()),
-        None => "it is not one YAML document".to_owned(),
+    options.budget.get_or_insert_default().max_total_scalar_bytes = bytes;
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let Some(line) = error.location().map(|at| at.line()) else {
+            return "it is not one YAML document".to_owned();
+        };
+        // A tab is sometimes blamed on the line before it.
+        let mut near = (1..).zip(text.lines()).filter(|(number, _)| (line..=line + 1).contains(number));
+        match near.find(|(_, text)| text.trim_start_matches(' ').starts_with('\t')) {
+            Some((line, _)) => format!("line {line} is indented with a tab; use spaces"),
+            None => format!("line {line} is not valid YAML, or is nested or expanded too far"),
+        }
     })
 }
 
 pub fn read(name: &str, text: &str) -> Result<Conf, String> {
-    if name == YAML {
-        return match yaml(text)? {
-            root @ (Value::Object(_) | Value::Null) => Ok(Conf::flatten(&root)),
-            _ => Err("it must be a map of keys and values".to_owned()),
-        };
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // Text from a web page has these. They cannot be seen, and YAML would take them for part of a key or value.
+    let is_pasted = |line: &str| {
+        let entry = line.split('#').next().and_then(|it| it.split_once(':'));
+        entry.is_some_and(|(key, value)| key.contains(NO_BREAK_SPACE) || value.starts_with(NO_BREAK_SPACE))
+    };
+    if let Some(index) = text.lines().position(is_pasted) {
+        return Err(format!("line {} has a no-break space; use a plain one", index + 1));
     }
+    let conf = if name == YAML { read_yaml(&text) } else { read_lines(&text) }?;
+    conf.excess(MAX_FILE_KEYS).map_or(Ok(conf), |cause| Err(format!("it {cause}")))
+}
+
+fn read_yaml(text: &str) -> Result<Conf, String> {
+    match yaml(text)? {
+        root @ (Value::Object(_) | Value::Null) => Ok(Conf::flatten(&root)),
+        _ => Err("it must be a map of keys and values".to_owned()),
+    }
+}
+
+fn read_lines(text: &str) -> Result<Conf, String> {
     let mut entries = Vec::new();
-    let text = text.replace("\r\n", "\n");
-    let lines = text.split(['\n', '\r']).map(|line| line.split('#').next().unwrap_or_default());
+    let lines = text.lines().map(|line| line.split('#').next().unwrap_or_default());
     let mut lines = lines.enumerate().filter(|(_, line)| !matches!(line.trim(), "" | "---")).peekable();
     while let Some((index, line)) = lines.next() {
         let (content, opens_a_map) =

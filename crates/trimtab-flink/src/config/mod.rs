@@ -2,6 +2,8 @@
 
 pub mod effective;
 pub mod file;
+#[cfg(test)]
+mod fuzz;
 pub mod memory;
 pub mod options;
 pub mod schedule;
@@ -19,6 +21,10 @@ pub const OPERATOR: &str = "kubernetes.operator.";
 pub const AUTOSCALER: &str = "job.autoscaler.";
 /// How the autoscaler's keys began before it could run without Kubernetes.
 const OLD_AUTOSCALER: &str = "kubernetes.operator.job.autoscaler.";
+/// Nesting repeats a key's start for each key below it, so without this a small object could flatten to gigabytes.
+const MAX_KEY_BYTES: usize = 512;
+/// The most keys in one of the operator's files, which is more than a resource may have.
+const MAX_FILE_KEYS: usize = 10_000;
 
 /// Two spellings of one key: the new, which Flink prefers, and the old, which every version reads.
 const ALIASES: [(&str, &str); 11] = [
@@ -46,11 +52,14 @@ fn spellings(key: &str) -> [&str; 2] {
 pub struct Conf(Strings);
 
 impl Conf {
-    /// Nested objects are joined with dots, and the items of arrays with semicolons.
+    /// Nested objects are joined with dots, and the items of arrays with semicolons. It stops just past a limit,
+    /// which [`Self::excess`] then reports.
     pub fn flatten(value: &Value) -> Self {
         fn walk(key: &str, value: &Value, flat: &mut Strings) {
             match value {
+                _ if flat.len() > MAX_FILE_KEYS => {}
                 Value::Null => {}
+                _ if key.len() > MAX_KEY_BYTES => drop(flat.insert(key.into(), String::new())),
                 Value::Object(fields) => {
                     for (name, field) in fields {
                         walk(
@@ -71,13 +80,23 @@ impl Conf {
         Self(flat)
     }
 
+    /// What it has too much of, if anything.
+    pub fn excess(&self, max_keys: usize) -> Option<String> {
+        if self.0.len() > max_keys {
+            return Some(format!("has more than {max_keys} keys"));
+        }
+        let long = self.0.keys().find(|key| key.len() > MAX_KEY_BYTES)?;
+        Some(format!("has a key of more than {MAX_KEY_BYTES} bytes, which starts with \"{long:.40}\""))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// The entries whose keys start with `prefix`, without it.
     pub fn under(&self, prefix: &str) -> Self {
-        self.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value))).collect()
+        let from_there = self.0.range(prefix.to_owned()..);
+        from_there.map_while(|(key, value)| Some((key.strip_prefix(prefix)?, value))).collect()
     }
 
     /// The value under either spelling of the key, unless it is blank.

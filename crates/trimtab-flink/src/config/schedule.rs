@@ -8,6 +8,8 @@ use super::values::{Parse, millis};
 
 /// The parser's time and memory grow with its input.
 const MAX_CRON: usize = 256;
+/// The most ranges and expressions in one list of spans. Each takes far more memory than its text.
+const MAX_TERMS: usize = 100;
 
 fn cron(text: &str) -> Option<Box<jiff_cron::Schedule>> {
     (text.len() <= MAX_CRON).then(|| text.parse().ok().map(Box::new))?
@@ -60,6 +62,9 @@ impl Parse for Spans {
             term.ok_or_else(|| "must list Quartz expressions, or ranges such as 9:30:00-11:00:00".to_owned())
         };
         let spans = Vec::<String>::parse(text)?;
+        if spans.iter().flat_map(|span| span.split("&&")).count() > MAX_TERMS {
+            return Err(format!("must list at most {MAX_TERMS} ranges and Quartz expressions"));
+        }
         spans.iter().map(|span| span.split("&&").map(term).collect()).collect::<Result<_, _>>().map(Self)
     }
 }

@@ -45,7 +45,10 @@ impl Settings {
         layers.extend(settings.scoped()?);
         for (prefix, layer) in layers {
             if let Some((key, cause)) = options::first_malformed(&layer) {
-                return Err(format!("{prefix}{key} {cause}"));
+                // Only one of the two files is YAML.
+                let is_quoted = layer.text(key).is_some_and(|it| it.starts_with(['"', '\'']));
+                let remedy = if is_quoted { "; its quotes are read as part of it" } else { "" };
+                return Err(format!("{prefix}{key} {cause}{remedy}"));
             }
         }
         if let Some(name) =

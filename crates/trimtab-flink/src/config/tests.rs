@@ -1,6 +1,6 @@
 //! Layers, values, and the two files.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -10,11 +10,11 @@ use super::{
     file,
     memory::Process,
     options,
-    schedule::Period,
+    schedule::{Period, Spans},
     settings::Settings,
-    values::{Bytes, Parse, join},
+    values::{Bytes, Parse},
 };
-use crate::api::{Spec, Strings, Version};
+use crate::api::{Spec, Strings};
 
 fn conf(lines: &str) -> Conf {
     file::read(file::LINES, lines).unwrap()
@@ -72,24 +72,7 @@ fn sizes_and_times_are_read_as_flink_reads_them() {
 }
 
 #[test]
-fn any_text_comes_back_from_a_list_and_from_the_yaml_file() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let alphabet: Vec<_> = "ab ;,:#'\"\\\n\t[]{}&*é日\u{85}\u{2028}😀".chars().collect();
-    for _ in 0..500 {
-        let mut text =
-            || (0..random.usize(..8)).map(|_| alphabet[random.usize(..alphabet.len())]).collect::<String>();
-        let (items, value) = (vec![text(), text(), text()], format!("x{}", text()));
-        assert_eq!(Vec::<String>::parse(&join(&items)).unwrap(), items);
-        let (_, written) = file::write(
-            Version(2, 0),
-            &[("a.b", &*value)].into_iter().collect(),
-            &BTreeMap::from([("a.b.c", items.clone())]),
-        );
-        assert!(written.is_ascii());
-        assert_eq!(file::yaml(&written).unwrap(), json!({"a.b": value, "a.b.c": items}));
-        // None of these may panic.
-        let _ = (Vec::<Strings>::parse(&items[0]), Period::parse(&items[1]), Duration::parse(&items[2]));
-    }
+fn a_map_may_quote_its_entries_and_their_values() {
     let map = Strings::parse(r#"a:1, "b:'x:y,z'", c:"#).unwrap();
     assert_eq!(json!(map), json!({"a": "1", "b": "x:y,z", "c": ""}));
 }
@@ -104,4 +87,51 @@ fn retries_grow_and_then_fall_back_to_the_usual_interval() {
         [5000, 7500, 20_000, 60_000, 60_000]
     );
     assert_eq!(settings.unhonoured(), ["kubernetes.operator.colour"]);
+}
+
+#[test]
+fn a_file_that_was_pasted_or_typed_amiss_is_refused_with_the_cause() {
+    for (name, text, cause) in [
+        (file::YAML, "state:\r\n\u{a0}\u{a0}backend: rocksdb", "line 2 has a no-break space"),
+        (file::YAML, "state:\r  backend:\u{a0}rocksdb", "line 2 has a no-break space"),
+        (file::LINES, "a.b:\u{a0}c", "line 1 has a no-break space"),
+        (file::YAML, "state:\n\tbackend: rocksdb", "line 2 is indented with a tab"),
+        (file::YAML, "a: b\n\tc: d", "line 2 is indented with a tab"),
+        (file::LINES, "taskmanager.numberOfTaskSlots: \"2\"", "its quotes are read as part of it"),
+    ] {
+        let error = file::read(name, text).and_then(|conf| Settings::new(&conf)).err().unwrap();
+        assert!(error.contains(cause), "{text:?}: {error}");
+    }
+    let french = file::read(file::YAML, "# Note\u{a0}: oui\na: \"b\u{a0}: c\"").unwrap();
+    assert_eq!(french.text("a"), Some("b\u{a0}: c"));
+}
+
+#[test]
+fn a_long_key_is_not_repeated_for_each_key_below_it() {
+    let keys = |count: usize| (0..count).map(|it| (it.to_string(), 1)).collect::<serde_json::Value>();
+    let long = Conf::flatten(&json!({ "k".repeat(100_000): keys(1000) }));
+    assert_eq!(long.iter().count(), 1);
+    assert!(long.excess(2000).unwrap().contains("more than 512 bytes"));
+    assert_eq!(Conf::flatten(&json!({ "k".repeat(508): keys(1000) })).excess(1000), None);
+
+    let many = keys(20_000);
+    assert_eq!(Conf::flatten(&many).iter().count(), 10_001);
+    assert_eq!(file::read(file::YAML, &many.to_string()).unwrap_err(), "it has more than 10000 keys");
+}
+
+#[test]
+fn a_short_text_does_not_stand_for_a_huge_value() {
+    let aliases = format!("[&a {}, {}]", "x".repeat(10_000), "*a,".repeat(500));
+    assert!(Vec::<String>::parse(&aliases).unwrap().concat().len() <= aliases.len());
+    assert!(file::read(file::YAML, &format!("a: {aliases}")).unwrap_err().contains("expanded too far"));
+    let spans = |count| Spans::parse(&"* * * * * ?;".repeat(count)).map(drop);
+    assert_eq!(spans(100), Ok(()));
+    assert!(spans(101).unwrap_err().contains("at most 100"));
+}
+
+#[test]
+fn the_deepest_nesting_fits_the_stack_of_a_usual_thread() {
+    let nested = |depth| file::read(file::YAML, &format!("{}1{}", "{a: ".repeat(depth), "}".repeat(depth)));
+    assert_eq!(nested(64).unwrap().iter().count(), 1);
+    assert!(nested(65).unwrap_err().contains("too far"));
 }

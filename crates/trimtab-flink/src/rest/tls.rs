@@ -2,7 +2,6 @@
 
 use std::io::Read;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use p12_keystore::{KeyStoreEntry, Pkcs12ImportPolicy};
 use reqwest::{Certificate, ClientBuilder, Identity};
 
@@ -15,7 +14,7 @@ pub fn from_environment(mut builder: ClientBuilder) -> Result<ClientBuilder, Str
         let read = |path: String| {
             let mut bytes = Vec::new();
             let file =
-                std::fs::File::open(&path).and_then(|file| file.take(MAX_SIZE).read_to_end(&mut bytes));
+                std::fs::File::open(&path).and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes));
             let pem = file.map_err(|error| error.to_string()).and_then(|_| to_pem(&bytes, &password));
             pem.map_err(|cause| format!("{variable} is {path}: {cause}"))
         };
@@ -32,12 +31,12 @@ pub fn from_environment(mut builder: ClientBuilder) -> Result<ClientBuilder, Str
 
 /// Every key and certificate of a store.
 fn to_pem(store: &[u8], password: &str) -> Result<Vec<u8>, String> {
-    let block = |label: &str, der: &[u8]| {
-        format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", BASE64_STANDARD.encode(der))
-    };
+    let block = |label: &str, der: &[u8]| pem::encode(&pem::Pem::new(label, der));
     let (key, certificate) = (|der: &[u8]| block("PRIVATE KEY", der), |der: &[u8]| block("CERTIFICATE", der));
     let mut pem = String::new();
-    if store.windows(10).any(|it| it == b"-----BEGIN") {
+    if store.len() as u64 > MAX_SIZE {
+        return Err(format!("it is larger than {} MiB", MAX_SIZE >> 20));
+    } else if store.windows(10).any(|it| it == b"-----BEGIN") {
         return Ok(store.into());
     } else if store.starts_with(&JKS_MAGIC) {
         let mut java = jks::KeyStore::new();

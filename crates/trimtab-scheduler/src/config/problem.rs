@@ -46,8 +46,10 @@ impl Problem {
         let cause = UserMessageFormatter.format_message(error);
         let line = error.location().map_or(0, |location| location.line());
         // A no-break space, as in text from a web page, is noticed a line late and cannot be seen.
-        if let Some((line, _)) = (1..=line).zip(text.lines()).find(|(_, text)| text.contains(":\u{a0}")) {
-            return Self::on_line(line, "there is a no-break space after the colon; use a plain one");
+        let is_pasted =
+            |text: &str| text.contains(":\u{a0}") || text.trim_start_matches(' ').starts_with('\u{a0}');
+        if let Some((line, _)) = (1..=line).zip(text.lines()).find(|(_, text)| is_pasted(text)) {
+            return Self::on_line(line, "there is a no-break space on this line; use a plain one");
         }
         // It blames a tab on the value before it.
         let is_tabbed = |text: &str| text.trim_start_matches(' ').starts_with('\t');

@@ -3,11 +3,12 @@
 use serde_saphyr::Spanned;
 
 use super::{
-    Filter, MAX_DEPTH, Names, Problem, QueueConfig, Rule, Source, is_queue_name, values,
+    Filter, MAX_DEPTH, Names, Problem, QueueConfig, Rule, Source, is_queue_name,
+    values::{self, MAX_PATTERNS},
     written::{self, Text},
 };
 
-/// Rules are tried in turn for each application, and each may hold two regular expressions.
+/// Rules are tried in turn for each application.
 const MAX_RULES: usize = 1000;
 /// The most rules in one chain of parents.
 const MAX_NESTING: usize = 8;
@@ -26,10 +27,14 @@ pub(super) fn check(
             filter: Filter::default(),
         }]);
     }
-    let mut all =
+    let all =
         rules.iter().flat_map(|rule| std::iter::successors(Some(rule), |it| it.value.parent.as_deref()));
-    if let Some(extra) = all.nth(MAX_RULES) {
+    if let Some(extra) = all.clone().nth(MAX_RULES) {
         return Err(Problem::at(extra, format!("there are more than {MAX_RULES} placement rules")));
+    }
+    let lists = all.filter_map(|rule| rule.value.filter.as_ref()).flat_map(|it| [&it.users, &it.groups]);
+    if let Some(extra) = lists.filter_map(|list| pattern(list)).nth(MAX_PATTERNS) {
+        return Err(Problem::at(extra, format!("there are more than {MAX_PATTERNS} regular expressions")));
     }
     let check = |at| {
         let rule = check_one(at, 1, warnings)?;
@@ -104,13 +109,18 @@ fn filter(written: &written::Filter) -> Result<Filter, Problem> {
     Ok(Filter { deny, users: names(&written.users)?, groups: names(&written.groups)? })
 }
 
+/// The list's only item, if that is meant as a regular expression.
+fn pattern(list: &[Text]) -> Option<&Text> {
+    list.first().filter(|one| list.len() == 1 && one.value.contains(|it| "^$*+?()[{}|".contains(it)))
+}
+
 fn names(list: &[Text]) -> Result<Names, Problem> {
-    match list {
-        [] => Ok(Names::None),
-        [one] if one.value.contains(|it| "^$*+?()[{}|".contains(it)) => {
+    match pattern(list) {
+        Some(one) => {
             values::pattern(&one.value).map(Names::Matching).map_err(|cause| Problem::at(one, cause))
         }
-        _ => Ok(Names::Listed(list.iter().map(|name| name.value.clone()).collect())),
+        None if list.is_empty() => Ok(Names::None),
+        None => Ok(Names::Listed(list.iter().map(|name| name.value.clone()).collect())),
     }
 }
 

@@ -7,11 +7,8 @@ use regex::Regex;
 use super::{
     Problem,
     maps::Keys,
-    values::{boolean, pattern, positive_duration},
+    values::{MAX_PATTERNS, boolean, pattern, positive_duration},
 };
-
-/// The most regular expressions under one key.
-const MAX_PATTERNS: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

@@ -358,3 +358,17 @@ fn a_mistake_in_a_map_names_the_map_the_key_and_the_line() {
         "{warnings:?}"
     );
 }
+
+#[test]
+fn the_regular_expressions_of_all_rules_are_counted_before_any_is_compiled() {
+    let broken = "- {name: user, filter: {users: ['('], groups: ['(']}}\n".repeat(128);
+    refused(
+        &rules(&format!("{broken}- {{name: user, filter: {{users: [a+]}}}} #!")),
+        "more than 256 regular",
+    );
+}
+
+#[test]
+fn indentation_by_no_break_spaces_is_named() {
+    refused("partitions:\n- name: default\n\u{a0}\u{a0}queues: [] #!", "no-break space");
+}

@@ -7,6 +7,8 @@ use regex::{Regex, RegexBuilder};
 use super::Acl;
 use crate::amounts::{Amount, Resource};
 
+/// The most regular expressions under one key of a ConfigMap, the queue file included. Each is slow to compile.
+pub(super) const MAX_PATTERNS: usize = 256;
 const MAX_PATTERN_LENGTH: usize = 4096;
 /// The most memory that one compiled pattern may take.
 const MAX_PATTERN_BYTES: usize = 256 << 10;
@@ -111,6 +113,8 @@ pub(super) fn pattern(text: &str) -> Result<Regex, String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -137,5 +141,24 @@ mod tests {
             [10 << 30, 5_000_000, 0]
         );
         assert_eq!(read("memory", "9223372036854775807"), i64::MAX.into());
+    }
+
+    proptest! {
+        #[test]
+        fn a_duration_is_the_sum_of_its_parts(
+            parts in prop::collection::vec(r"([0-9]{1,21}|[0-9]{0,21}\.[0-9]{0,21})([nuµm]?s|m|h)", 1..4),
+        ) {
+            let sum = parts.iter().map(|it| go_duration(it)).sum::<Option<Duration>>();
+            prop_assert_eq!(go_duration(&parts.concat()), sum.filter(|it| i64::try_from(it.as_nanos()).is_ok()));
+        }
+
+        #[test]
+        fn a_quantity_means_what_it_does_in_kubernetes(text in r"[-.é]?[0-9]{0,40} ?([mkMGTPE]|[KMGTPE]i|e3)?") {
+            for resource in [Resource::Cpu, Resource::Memory] {
+                if let Ok(amount) = quantity(&resource, &text) {
+                    prop_assert_eq!(amount, resource.amount_of(text.replace(' ', "").parse()?));
+                }
+            }
+        }
     }
 }

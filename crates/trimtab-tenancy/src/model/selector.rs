@@ -88,6 +88,8 @@ fn subtrees(text: &str) -> Result<Box<[Expression]>, String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn chooses(key: &str, text: &str) -> Option<bool> {
@@ -127,5 +129,20 @@ mod tests {
     fn none_overrides_all() {
         let both = [ALL, NONE].map(|key| (key.into(), "true".into())).into();
         assert_eq!(Selector::of(&both), Selector::Nowhere);
+    }
+
+    proptest! {
+        #[test]
+        fn subtrees_stand_for_a_label_selector_or_the_annotation_is_named(text in "( ?!?(a|b-1|[a-z]{60,66}|A|é|=)?,?){1,4}") {
+            match Selector::parse(TREE_SELECT, &text) {
+                Selector::Matching(terms) => {
+                    let spelled = terms.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+                    let same = requirements(&spelled).unwrap();
+                    prop_assert!(terms.iter().all(|it| same.contains(it)) && same.iter().all(|it| terms.contains(it)));
+                }
+                Selector::Malformed(cause) => prop_assert!(cause.contains(TREE_SELECT)),
+                Selector::Unset | Selector::Nowhere => prop_assert_eq!(text.trim(), ""),
+            }
+        }
     }
 }

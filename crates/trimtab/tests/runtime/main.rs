@@ -19,6 +19,7 @@ mod guide;
 mod leadership;
 mod lists;
 mod own_writes;
+mod parsing;
 mod processes;
 mod recorder;
 mod reloading;
