@@ -21,5 +21,6 @@ mod time;
 pub use self::{
     component::{Error, Scheduler},
     http::HttpApi,
+    model::view::board,
     publisher::Publisher,
 };

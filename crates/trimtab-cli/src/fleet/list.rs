@@ -53,7 +53,7 @@ impl List {
             extensions.entry(spec.seed_ref.name).or_default().insert(spec.registration_ref.name, is_ready);
         }
         let member = |seed: Seed| {
-            let (name, status) = (seed.name_any(), liveness(&seed));
+            let (name, status) = (seed.name_any(), status_of(&seed));
             let found = seed.status.unwrap_or_default();
             Member {
                 status,
@@ -87,13 +87,18 @@ fn last_write(lease: Lease) -> Option<Timestamp> {
     noted.or_else(|| Some(lease.spec?.renew_time?.0))
 }
 
-fn liveness(seed: &Seed) -> String {
-    let status = match seed.condition(names::AGENT_READY).map(|it| it.status) {
+/// The status of a member's agent in one word.
+pub fn liveness(ready: Option<Status>) -> &'static str {
+    match ready {
         None => "Pending",
         Some(Status::True) => "Ready",
         Some(Status::Unknown) => "Unknown",
         Some(_) => "NotReady",
-    };
+    }
+}
+
+fn status_of(seed: &Seed) -> String {
+    let status = liveness(seed.condition(names::AGENT_READY).map(|it| it.status));
     format!("{status}{}", if seed.metadata.deletion_timestamp.is_some() { ",Leaving" } else { "" })
 }
 

@@ -12,7 +12,10 @@ use serde_json::json;
 use trimtab::Cluster;
 use trimtab_fleet::{api, config, install};
 
-pub use self::options::{Company, Options};
+pub use self::{
+    list::liveness,
+    options::{Company, Options},
+};
 use crate::{
     check,
     components::{Component, Needs},

@@ -5,7 +5,7 @@
 mod config;
 mod describe;
 mod edit;
-mod forest;
+pub mod forest;
 mod get;
 mod quotas;
 mod read;

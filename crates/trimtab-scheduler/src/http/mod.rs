@@ -20,7 +20,7 @@ use self::{metrics::Metrics, reply::Reply};
 use crate::{
     config::Config,
     controller::{desk::Desk, faults::Faults},
-    model::view::{Follower, Parameters, Refusal, config_json},
+    model::view::{Follower, Parameters, Refusal, board::Board, config_json},
 };
 
 /// As long as a queue file may be.
@@ -103,6 +103,15 @@ impl HttpApi {
         let mut reply = result.unwrap_or_else(|refusal| reply::refusal(&refusal));
         reply.headers_mut().insert(header::ALLOW, HeaderValue::from_static(allowed));
         reply
+    }
+
+    /// Takes rows from the scheduler, which decides nothing while `read` runs. The error says in plain words why
+    /// this replica cannot answer: it is a standby, or starting, or too busy.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(Board<'_>) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        self.0.desk.ask(|core| read(Board(core))).await.map_err(io::Error::other)
     }
 
     async fn view(&self, path: Vec<String>, parameters: Parameters) -> Result<Reply, Refusal> {

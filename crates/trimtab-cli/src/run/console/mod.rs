@@ -1,6 +1,13 @@
-//! The console's address: a manager's diagnostics as read-only JSON, and the scheduler's routes.
+//! The console's address: the web page and its data, a manager's diagnostics, and the scheduler's routes.
+
+mod assets;
+mod history;
+mod pages;
+mod scrub;
+mod table;
 
 use std::{
+    borrow::Cow,
     convert::Infallible,
     io,
     net::{IpAddr, SocketAddr},
@@ -10,7 +17,7 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, uri::Authority};
-use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{
     body::{Body, Bytes, Incoming},
     server::conn::http1,
@@ -27,6 +34,11 @@ use tokio::{
 use trimtab::{Diagnostics, Failure, Manager};
 use trimtab_scheduler::HttpApi;
 
+use self::{
+    pages::{Page, Pages},
+    scrub::scrub,
+    table::{BadRequest, Query},
+};
 use super::diagnostics::{controller, informer, key_status};
 use crate::components::Component;
 
@@ -63,20 +75,22 @@ impl Console {
         self.address
     }
 
-    /// Serves for as long as `manager` runs.
+    /// Serves for as long as `manager` runs, to which the components must have been added.
     #[expect(clippy::unnecessary_wraps, reason = "watches can fail to start")]
     pub fn add_to(
         self,
         manager: &Manager,
-        _components: &[Component],
+        components: &[Component],
         scheduler: Option<HttpApi>,
     ) -> Result<()> {
-        manager.spawn("console", self.serve(manager.diagnostics(), scheduler));
+        let pages = Arc::new(Pages::new(manager, components, scheduler.clone()));
+        manager.spawn("console-history", pages.clone().keep_history());
+        let site = Site { hosts: self.hosts.clone(), diagnostics: manager.diagnostics(), scheduler, pages };
+        manager.spawn("console", self.serve(Arc::new(site)));
         Ok(())
     }
 
-    async fn serve(self, diagnostics: Diagnostics, scheduler: Option<HttpApi>) -> Result<(), Failure> {
-        let site = Arc::new(Site { hosts: self.hosts, diagnostics, scheduler });
+    async fn serve(self, site: Arc<Site>) -> Result<(), Failure> {
         let mut connections = JoinSet::new();
         loop {
             let accepted = tokio::select! {
@@ -97,6 +111,7 @@ struct Site {
     hosts: Arc<[String]>,
     diagnostics: Diagnostics,
     scheduler: Option<HttpApi>,
+    pages: Arc<Pages>,
 }
 
 impl Site {
@@ -126,35 +141,81 @@ impl Site {
         }
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Response<UnsyncBoxBody<Bytes, io::Error>> {
-        let answer = match &self.scheduler {
-            _ if !is_our_host(request.headers().get(header::HOST), &self.hosts) => Err((
+    async fn answer(&self, request: Request<Incoming>) -> Reply {
+        let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
+        let answer = if !is_our_host(request.headers().get(header::HOST), &self.hosts) {
+            refuse(
                 StatusCode::FORBIDDEN,
                 "this host name is not allowed; use an IP address, or --console-host",
-            )),
-            Some(scheduler) if HttpApi::serves(request.uri().path()) => {
-                return scheduler.answer(request).await;
+            )
+        } else if HttpApi::serves(path) {
+            match &self.scheduler {
+                Some(scheduler) => return scheduler.answer(request).await,
+                None => refuse(
+                    StatusCode::NOT_FOUND,
+                    "this path is the scheduler's, which is not among --components",
+                ),
             }
-            None if HttpApi::serves(request.uri().path()) => {
-                Err((StatusCode::NOT_FOUND, "this path is the scheduler's, which is not among --components"))
-            }
-            scheduler => answer(&request, &self.diagnostics, scheduler.is_some()),
+        } else if ![Method::GET, Method::HEAD].contains(request.method()) {
+            refuse(StatusCode::METHOD_NOT_ALLOWED, "the console is read-only")
+        } else if let Some((content_type, content)) = assets::find(path) {
+            return reply(StatusCode::OK, content_type, content.into());
+        } else if let Some(page) = path.strip_prefix("/api/console/").and_then(Page::named) {
+            self.page(page, query).await
+        } else {
+            self.diagnose(path, query)
         };
-        reply(answer).map(|text| text.map_err(|never| match never {}).boxed_unsync())
+        let (status, body) = match answer {
+            Ok(mut body) => {
+                scrub(&mut body);
+                (StatusCode::OK, body)
+            }
+            Err((status, error)) => (status, json!({ "error": error })),
+        };
+        reply(status, "application/json", crate::terminal::text::clean_json(&format!("{body:#}\n")).into())
+    }
+
+    async fn page(&self, page: Page, query: &str) -> Answer {
+        let bad = |BadRequest(message)| (StatusCode::BAD_REQUEST, message.into());
+        match self.pages.clone().answer(page, Query::parse(query).map_err(bad)?).await {
+            Some(made) => made.map_err(bad),
+            None => refuse(StatusCode::SERVICE_UNAVAILABLE, "the process is stopping"),
+        }
+    }
+
+    fn diagnose(&self, path: &str, query: &str) -> Answer {
+        match path {
+            "/diagnostics" => {
+                let more = SCHEDULER_PATHS.iter().filter(|_| self.scheduler.is_some());
+                Ok(json!({ "paths": PATHS.iter().chain(more).collect::<Vec<_>>() }))
+            }
+            "/diagnostics/informers" => Ok(self.diagnostics.informers().iter().map(informer).collect()),
+            "/diagnostics/controllers" => Ok(self.diagnostics.controllers().iter().map(controller).collect()),
+            "/diagnostics/runs" => match form_urlencoded::parse(query.as_bytes()).find(|it| it.0 == "key") {
+                Some((_, key)) => Ok(self.diagnostics.key(&key).iter().map(key_status).collect()),
+                None => refuse(StatusCode::BAD_REQUEST, "add ?key=NAMESPACE/NAME, or ?key=NAME"),
+            },
+            _ => refuse(
+                StatusCode::NOT_FOUND,
+                "there is no such path; / is the console, and /diagnostics lists more",
+            ),
+        }
     }
 }
 
-type Answer = Result<Value, (StatusCode, &'static str)>;
+type Answer = Result<Value, (StatusCode, Cow<'static, str>)>;
+type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
-fn reply(answer: Answer) -> Response<String> {
-    let (status, body) = match answer {
-        Ok(body) => (StatusCode::OK, body),
-        Err((status, error)) => (status, json!({ "error": error })),
-    };
-    let mut reply = Response::new(crate::terminal::text::clean_json(&format!("{body:#}\n")));
+fn refuse(status: StatusCode, message: &'static str) -> Answer {
+    Err((status, message.into()))
+}
+
+fn reply(status: StatusCode, content_type: &'static str, body: Bytes) -> Reply {
+    let mut reply = Response::new(Full::new(body).map_err(|never| match never {}).boxed_unsync());
     *reply.status_mut() = status;
     let headers = [
-        (header::CONTENT_TYPE, "application/json"),
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, assets::POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
         (header::ALLOW, "GET, HEAD"),
@@ -172,27 +233,6 @@ fn is_our_host(header: Option<&HeaderValue>, hosts: &[String]) -> bool {
     let host = authority.host();
     host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
         || hosts.iter().map(String::as_str).chain(["localhost"]).any(|ours| ours.eq_ignore_ascii_case(host))
-}
-
-fn answer<B>(request: &Request<B>, diagnostics: &Diagnostics, has_scheduler: bool) -> Answer {
-    if ![Method::GET, Method::HEAD].contains(request.method()) {
-        return Err((StatusCode::METHOD_NOT_ALLOWED, "diagnostics are read-only"));
-    }
-    match request.uri().path() {
-        "/" if has_scheduler => {
-            Ok(json!({ "paths": PATHS.iter().chain(&SCHEDULER_PATHS).collect::<Vec<_>>() }))
-        }
-        "/" => Ok(json!({ "paths": PATHS })),
-        "/diagnostics/informers" => Ok(diagnostics.informers().iter().map(informer).collect()),
-        "/diagnostics/controllers" => Ok(diagnostics.controllers().iter().map(controller).collect()),
-        "/diagnostics/runs" => {
-            let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-            let missing = (StatusCode::BAD_REQUEST, "add ?key=NAMESPACE/NAME, or ?key=NAME");
-            let (_, key) = query.find(|(name, _)| name == "key").ok_or(missing)?;
-            Ok(diagnostics.key(&key).iter().map(key_status).collect())
-        }
-        _ => Err((StatusCode::NOT_FOUND, "there is no such path; / lists them")),
-    }
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The core's state in the shapes of YuniKorn's REST interface. This file has the routes; nothing here changes it.
 
 mod apps;
+pub mod board;
 mod config;
 mod events;
 mod figures;

@@ -1,0 +1,105 @@
+//! The page of the fleet's members. Of conditions it has only reasons, since helm's errors can quote a chart's values.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use trimtab::{Cached, Cluster};
+use trimtab_fleet::api::{ControllerInstallation, SeedStatus, Status, names};
+
+use super::{Lack, watched, word};
+use crate::run::console::table::{Group, Order, Row};
+
+/// Of a member's extensions, those that are not ready come first.
+const MAX_EXTENSIONS: usize = 12;
+
+#[derive(Default, Deserialize)]
+struct Seed {
+    spec: Spec,
+    status: Option<SeedStatus>,
+}
+
+#[derive(Default, Deserialize)]
+struct Spec {
+    provider: Provider,
+}
+
+#[derive(Default, Deserialize)]
+struct Provider {
+    r#type: String,
+    region: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    name: String,
+    state: &'static str,
+    reason: Option<String>,
+    /// When the state last changed.
+    since: Option<i64>,
+    leaving: bool,
+    provider: String,
+    region: String,
+    kubernetes: Option<String>,
+    agent: Option<String>,
+    /// Whether each is ready, and the name of its registration.
+    extensions: Vec<(bool, String)>,
+    more_extensions: usize,
+}
+
+pub fn read(cluster: &Cluster) -> Result<Vec<Member>, Lack> {
+    let mut extensions = HashMap::<_, Vec<_>>::new();
+    let installations =
+        watched::<ControllerInstallation>(cluster, "controllerinstallations.core.gardener.cloud")?;
+    // One that cannot be read names no member. The page of health counts it.
+    for installation in installations.filter_map(|it| it.decode().ok()) {
+        let extension = (installation.is_ready(), installation.spec.registration_ref.name);
+        extensions.entry(installation.spec.seed_ref.name).or_default().push(extension);
+    }
+    let seeds = watched(cluster, "seeds.core.gardener.cloud")?;
+    Ok(seeds.map(|it| Member::new(&it, extensions.remove(it.key().name()).unwrap_or_default())).collect())
+}
+
+impl Member {
+    fn new(object: &Cached<Seed>, mut extensions: Vec<(bool, String)>) -> Self {
+        let decoded = object.decode().ok();
+        let is_readable = decoded.is_some();
+        let Seed { spec, status } = decoded.unwrap_or_default();
+        let (status, more_extensions) =
+            (status.unwrap_or_default(), extensions.len().saturating_sub(MAX_EXTENSIONS));
+        let ready = status.conditions.get(names::AGENT_READY);
+        extensions.sort();
+        extensions.truncate(MAX_EXTENSIONS);
+        Self {
+            name: object.key().name().into(),
+            state: if is_readable { crate::fleet::liveness(ready.map(|it| it.status)) } else { "Unreadable" },
+            reason: ready.filter(|it| it.status != Status::True).and_then(|it| word(&it.reason)),
+            since: ready.and_then(|it| Some(it.last_transition_time.as_ref()?.0.as_millisecond())),
+            leaving: object.is_deleting(),
+            provider: spec.provider.r#type,
+            region: spec.provider.region,
+            kubernetes: status.kubernetes_version,
+            agent: status.gardener.map(|it| it.version),
+            extensions,
+            more_extensions,
+        }
+    }
+
+    fn is_troubled(&self) -> bool {
+        self.state != "Ready" || self.extensions.iter().any(|it| !it.0)
+    }
+}
+
+impl Row for Member {
+    const GROUPS: &[Group<Self>] = &[("ready", |it| it.state == "Ready"), ("troubled", Self::is_troubled)];
+    const ORDERS: &[Order<Self>] = &[
+        ("state", |a, b| (b.is_troubled(), &a.name).cmp(&(a.is_troubled(), &b.name))),
+        ("name", |a, b| a.name.cmp(&b.name)),
+        ("place", |a, b| (&a.provider, &a.region).cmp(&(&b.provider, &b.region))),
+    ];
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        let extensions = self.extensions.iter().map(|it| &*it.1);
+        [&*self.name, self.state, &self.provider, &self.region].into_iter().chain(extensions)
+    }
+}
