@@ -38,7 +38,7 @@ pub async fn complete(reader: &Reader, namespace: &str, scheduler: Option<&Line>
         match limit.owner.clone() {
             Owner::Queue { queue, account: None } => tracer.queue(&queue, scheduler, limit).await,
             Owner::Queue { .. } => {
-                limit.declared = Some(format!("limits of the queue, {}", quota::QUEUE_FILE));
+                limit.declared = Some(format!("the queue's limits in {}", quota::QUEUE_FILE));
             }
             Owner::HierarchicalResourceQuota { namespace, name } => {
                 tracer.hierarchical(&namespace, &name, limit).await;
@@ -48,17 +48,14 @@ pub async fn complete(reader: &Reader, namespace: &str, scheduler: Option<&Line>
     }
 }
 
-/// A namespace and its ancestors, nearest first.
-async fn lineage(reader: &Reader, namespace: &str) -> Vec<String> {
-    let stored = reader.get::<Namespace>(&Key::cluster_scoped(namespace)).await.found();
-    let mut lineage = quota::lineage(namespace, stored.as_ref());
-    lineage.truncate(MAX_NAMESPACES);
-    lineage
+async fn stored(reader: &Reader, namespace: &str) -> Option<Namespace> {
+    reader.get(&Key::cluster_scoped(namespace)).await.found()
 }
 
 /// The hierarchical quotas of a namespace and its ancestors, nearest first.
 pub async fn quotas_over(reader: &Reader, namespace: &str) -> Vec<HierarchicalResourceQuota> {
-    let lineage = lineage(reader, namespace).await;
+    let mut lineage = quota::lineage(namespace, stored(reader, namespace).await.as_ref());
+    lineage.truncate(MAX_NAMESPACES);
     stream::iter(&lineage).map(|it| reader.list(Query::within(it))).buffered(PARALLEL).concat().await
 }
 
@@ -70,7 +67,8 @@ struct Tracer<'a> {
 
 impl Tracer<'_> {
     async fn queue(&self, queue: &str, scheduler: Option<&Line>, limit: &mut Limit) {
-        let tenant = quota::tenant_of(queue, &lineage(self.reader, self.namespace).await);
+        let own = stored(self.reader, self.namespace).await;
+        let tenant = quota::tenant_of(queue, &quota::lineage(self.namespace, own.as_ref()));
         let declared = match &tenant {
             Some(tenant) => {
                 let quotas = self.reader.page(Query::within(tenant)).await.map(|page| page.items);
@@ -93,8 +91,7 @@ impl Tracer<'_> {
                 let is_in_queue = |pod: &Pod| is_placed(pod) && usage::asks_for(pod, queue);
                 (self.occupants(&[self.namespace.into()], &limit.resource, is_in_queue).await.0, false)
             };
-        limit.declared =
-            Some(declared.unwrap_or_else(|| format!("the queue's maximum, {}", quota::QUEUE_FILE)));
+        limit.declared = Some(declared.unwrap_or_else(|| quota::outside_the_tree(queue, own.as_ref())));
         limit.users = usage::users(&occupants, &limit.resource);
         limit.used = saw_all.then(|| limit.users.iter().map(|it| it.amount).sum());
         // The scheduler says that there is no room, and it may be keeping some for a gang's pods to come.

@@ -200,7 +200,8 @@ async fn a_gang_above_its_queues_maximum(scene: &Scene) {
     }
     let spec = json!({ "jobReference": { "kind": "FlinkDeployment", "name": "large" }, "checkpoint": {} });
     scene.apply(flink("FlinkStateSnapshot", "shop", "early", &spec)).await;
-    scene.tenant("flinksnp/early -n shop", &["early in shop has an error: the job is not running."]).await;
+    let words = ["early in shop has an error: the job is not running."];
+    assert_eq!(scene.tenant("flinksnp/early -n shop", &words).await["warnings"], json!([]));
 
     scene.apply(cluster("shop", "paused", Some("suspended"))).await;
     scene.tenant("flinkdep/paused -n shop", &["Nothing holds flinkdeployment/paused in shop."]).await;

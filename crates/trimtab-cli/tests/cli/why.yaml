@@ -62,7 +62,7 @@ items:
   - apiVersion: coordination.k8s.io/v1
     kind: Lease
     metadata: {name: trimtab-flink, namespace: batch}
-    spec: {holderIdentity: "leader_127.0.0.1:9080_batch_0f"}
+    spec: {holderIdentity: "leader_127.0.0.1:9080_batch_0f", renewTime: "2020-01-01T00:00:00.000000Z"}
   - apiVersion: rbac.authorization.k8s.io/v1
     kind: Role
     metadata: {name: bob, namespace: batch}

@@ -82,8 +82,10 @@ impl Finding {
 
     /// Whether a hold already tells what `message` does.
     pub fn quotes(&self, message: &str) -> bool {
-        let mut quoted = self.holds.iter().filter_map(|hold| hold.message.as_deref());
-        quoted.any(|it| it.contains(message) || message.contains(it))
+        let repeats = |quoted: &str| quoted.contains(message) || message.contains(quoted);
+        self.holds
+            .iter()
+            .any(|hold| hold.what.ends_with(message) || hold.message.as_deref().is_some_and(repeats))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::why::{
     usage::{Figures, figure},
 };
 
-pub const QUEUE_FILE: &str = "in the scheduler's queue file (ConfigMap yunikorn-configs)";
+pub const QUEUE_FILE: &str = "the scheduler's queue file (ConfigMap yunikorn-configs)";
 const QUEUE_MAX: &str = "trimtab.dev/queue-max";
 /// A replica set that is refused tries again within 1,000 s, so an older refusal has been given up or overcome.
 const REFUSAL_LIFE: SignedDuration = SignedDuration::from_mins(20);
@@ -234,4 +234,18 @@ pub fn declaration(
         }
     }
     places.into_iter().min().map(|(_, place)| place)
+}
+
+/// Where the maximum of any other queue is declared. One that is made for a namespace may have it from there.
+pub fn outside_the_tree(queue: &str, namespace: Option<&Namespace>) -> String {
+    let is_limit = |key: &&String| {
+        key.strip_prefix("yunikorn.apache.org/namespace.")
+            .is_some_and(|it| it == "quota" || it.starts_with("max"))
+    };
+    match namespace.and_then(|it| Some((it.name_any(), it.annotations().keys().find(is_limit)?))) {
+        Some((name, key)) if queue.ends_with(&format!(".{name}")) => {
+            format!("the annotation {key} of namespace {name}, or else {QUEUE_FILE}")
+        }
+        _ => QUEUE_FILE.into(),
+    }
 }

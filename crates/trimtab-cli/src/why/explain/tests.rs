@@ -126,6 +126,14 @@ fn a_queue_leads_to_the_strictest_annotation_of_its_namespace() {
 }
 
 #[test]
+fn a_queue_that_is_made_for_a_namespace_leads_to_its_annotation() {
+    let annotations = json!({ "yunikorn.apache.org/namespace.quota": "{}" });
+    let shop = object("shop", json!({ "metadata": { "annotations": annotations } }));
+    assert!(quota::outside_the_tree("root.shop", Some(&shop)).contains("namespace.quota of namespace shop"));
+    assert_eq!(quota::outside_the_tree("root.workshop", Some(&shop)), quota::QUEUE_FILE);
+}
+
+#[test]
 fn an_anchor_names_the_owner_of_its_name_only_to_those_who_may_read_it() {
     let anchor = |state: &str| object("child", json!({ "status": { "status": state } }));
     let with = |field: &str, key: &str| {
