@@ -54,7 +54,7 @@ pub const QUEUES: Demo = Demo {
     tour: &[
         "The queue root.batch.training may use 2 CPUs, so the third of its pods waits, and says why:",
         "  kubectl get pods -n batch -L queue -o wide",
-        "  kubectl get pod train-3 -n batch -o jsonpath='{.status.conditions[0].message}{\"\\n\"}'",
+        "  trimtab why pod/train-3 -n batch",
         "",
         "Delete train-1, or raise that queue's max in this ConfigMap, and it runs:",
         "  kubectl get configmap yunikorn-configs -n trimtab-system -o yaml",
@@ -67,6 +67,7 @@ pub const TENANTS: Demo = Demo {
     tour: &[
         "Three teams share the 12 CPUs of studio. The gang film runs, sequel waits whole, and thumbnails borrows idle CPUs:",
         "  kubectl hns get pods -n studio",
+        "  trimtab why -n render pod/$(kubectl get pods -n render -l applicationId=sequel -o jsonpath='{.items[0].metadata.name}')",
         "",
         "Give the studio more, and all that waits starts:",
         "  kubectl annotate hrq studio -n studio trimtab.dev/queue-max=cpu=20 --overwrite",

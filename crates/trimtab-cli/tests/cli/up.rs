@@ -48,7 +48,7 @@ impl User {
     }
 }
 
-async fn share_the_studio(user: &User, up: &Process, [pods, more]: [&str; 2]) {
+async fn share_the_studio(user: &User, up: &Process, [pods, why, more]: [&str; 3]) {
     let paste = async |line| user.paste(up, line).await;
     let phases = "kubectl get pods -A -l 'applicationId in (film,reports,sequel,thumbnails)' --no-headers";
     let are = async |wanted| {
@@ -58,6 +58,7 @@ async fn share_the_studio(user: &User, up: &Process, [pods, more]: [&str; 2]) {
     eventually("two reports and the sequel to wait", || are([3 + 4 + 1, 2 + 2])).await;
     assert_eq!(paste(pods).await.ok().lines().count(), 1 + 13);
     assert!(paste("kubectl get pod thumbnails -n web -o yaml").await.ok().contains("trimtab.dev/Borrowing"));
+    eventually("the gang's reason", || async { paste(why).await.ok().contains("queue-max") }).await;
     let typo = "kubectl annotate hrq studio -n studio trimtab.dev/queue-max=cpus=20 --overwrite";
     paste(typo).await.failed(&["trimtab.dev/queue-max", "names nothing that pods request"]);
 
@@ -85,8 +86,9 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     up.printed("Ctrl-C stops").await;
     let out = up.out();
     assert!(out.starts_with("ready"), "{out}");
-    let printed: Vec<_> = out.lines().filter(|line| line.starts_with("  kubectl ")).collect();
-    let [tree, usage, one_more, pods, queued, why, listing, studio, more] = printed[..] else {
+    let printed: Vec<_> =
+        out.lines().filter(|line| line.starts_with("  kubectl ") || line.starts_with("  trimtab ")).collect();
+    let [tree, usage, one_more, pods, queued, why, listing, studio, gang, more] = printed[..] else {
         panic!("{out}")
     };
     let refusal =
@@ -115,7 +117,7 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     .await;
     user.paste(&up, "kubectl delete pod train-1 -n batch").await.ok();
     user.paste(&up, "kubectl wait pod/train-3 -n batch --for=condition=Ready").await.ok();
-    share_the_studio(&user, &up, [studio, more]).await;
+    share_the_studio(&user, &up, [studio, gang, more]).await;
     assert_one_watch_for_each_resource(console);
     finish(&mut user.up("")).await.failed_in_one_line(&["in use by another control plane"]);
 
