@@ -14,5 +14,6 @@ mod fleet;
 mod hns;
 mod rig;
 mod run;
+mod soak;
 mod up;
 mod why;

@@ -1,0 +1,101 @@
+//! A tenant's requests, which may fail at any time.
+
+use std::time::Duration;
+
+use kube::{
+    Client,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, ObjectMeta, Patch,
+        PatchParams,
+    },
+};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+const REQUEST_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Namespace,
+    SubnamespaceAnchor,
+    HierarchicalResourceQuota,
+    ConfigMap,
+    Pod,
+    FlinkDeployment,
+    Seed,
+    HNCConfiguration,
+    ValidatingWebhookConfiguration,
+}
+
+impl Kind {
+    fn resource(self) -> ApiResource {
+        let (group, version) = match self {
+            Self::Namespace | Self::ConfigMap | Self::Pod => ("", "v1"),
+            Self::FlinkDeployment => ("flink.apache.org", "v1beta1"),
+            Self::Seed => ("core.gardener.cloud", "v1beta1"),
+            Self::ValidatingWebhookConfiguration => ("admissionregistration.k8s.io", "v1"),
+            _ => ("hnc.x-k8s.io", "v1alpha2"),
+        };
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &format!("{self:?}")))
+    }
+
+    /// The namespace of a cluster-scoped object is empty.
+    pub fn at(self, namespace: &str, name: &str) -> Place {
+        Place { kind: self, namespace: namespace.into(), name: name.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+}
+
+pub async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
+    timeout(REQUEST_LIMIT, request).await.map_err(|_| "no answer")?.map_err(|error| match error {
+        kube::Error::Api(status) => format!("{} {}", status.code, status.message),
+        error => error.to_string(),
+    })
+}
+
+pub struct Api(pub Client);
+
+impl Api {
+    fn of(&self, kind: Kind, namespace: &str) -> kube::Api<DynamicObject> {
+        match namespace {
+            "" => kube::Api::all_with(self.0.clone(), &kind.resource()),
+            namespace => kube::Api::namespaced_with(self.0.clone(), namespace, &kind.resource()),
+        }
+    }
+
+    /// Creates or changes an object, and returns its uid. It is safe to repeat.
+    pub async fn apply(&self, place: &Place, fields: &Value) -> Result<String, String> {
+        let empty = DynamicObject::new(&place.name, &place.kind.resource());
+        let object = Patch::Apply(flink_rig::with(json!(empty), fields.clone()));
+        let (api, params) = (self.of(place.kind, &place.namespace), PatchParams::apply("soak").force());
+        Ok(answer(api.patch_metadata(&place.name, &params, &object)).await?.metadata.uid.unwrap())
+    }
+
+    pub async fn delete(&self, place: &Place) -> Result<(), String> {
+        match answer(self.of(place.kind, &place.namespace).delete(&place.name, &DeleteParams::default()))
+            .await
+        {
+            Err(refusal) if !refusal.starts_with("404") => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn get(&self, place: &Place) -> Result<Value, String> {
+        Ok(json!(answer(self.of(place.kind, &place.namespace).get(&place.name)).await?))
+    }
+
+    pub async fn list(&self, kind: Kind) -> Result<Vec<DynamicObject>, String> {
+        Ok(answer(self.of(kind, "").list(&ListParams::default())).await?.items)
+    }
+
+    pub async fn metadata(&self, kind: Kind) -> Result<Vec<ObjectMeta>, String> {
+        let list = answer(self.of(kind, "").list_metadata(&ListParams::default())).await?;
+        Ok(list.into_iter().map(|it| it.metadata).collect())
+    }
+}

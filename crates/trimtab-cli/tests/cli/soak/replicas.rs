@@ -1,0 +1,140 @@
+//! The processes of `trimtab run`, each behind a fault proxy, and what a Service would do for their webhooks.
+
+use std::{
+    env,
+    fs::{self, OpenOptions},
+    io::Write,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
+use trimtab_testkit::{ControlPlane, FaultProxy, eventually_within};
+
+use super::PATIENCE;
+use crate::rig::{Process, TRIMTAB, command, http, kubeconfig};
+
+/// The API server sends all reviews over one connection. Ending it this often gives both replicas their turns.
+const TURN: Duration = Duration::from_secs(3);
+
+struct Running {
+    process: Process,
+    /// Its addresses, once it is ready.
+    ready: Option<Value>,
+}
+
+pub struct Replica {
+    pub name: &'static str,
+    pub proxy: FaultProxy,
+    line: String,
+    log: PathBuf,
+    running: Mutex<Option<Running>>,
+}
+
+impl Replica {
+    /// It will act as the service account that `install` made in `namespace`.
+    pub async fn new(plane: &ControlPlane, name: &'static str, namespace: &str, flags: &str) -> Self {
+        let token = plane.token(namespace, "trimtab", Duration::from_hours(24 * 7)).await.unwrap();
+        let proxy = FaultProxy::start(plane.config_for_token(&token)).await.unwrap();
+        let line = format!(
+            "run {flags} --namespace {namespace} --log-format json --probe-address 127.0.0.1:0 \
+             --console-address 127.0.0.1:0 --webhook-address 127.0.0.1:0 --kubeconfig {}",
+            kubeconfig(plane, &proxy.config()).display()
+        );
+        Self { name, proxy, line, log: plane.dir().join(format!("logs/{name}.log")), running: None.into() }
+    }
+
+    pub async fn start(&self) {
+        let program = env::var_os("TRIMTAB_SOAK_PROGRAM").unwrap_or(TRIMTAB.into());
+        let process = Process::start(&mut command(program, &self.line));
+        *self.running.lock() = Some(Running { process, ready: None });
+        let ready = eventually_within(PATIENCE, &format!("the {} to be ready", self.name), || async {
+            let log = self.running.lock().as_ref().unwrap().process.err();
+            let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            lines.find(|line| line["message"] == "ready").ok_or(log.clone())
+        })
+        .await;
+        self.running.lock().as_mut().unwrap().ready = Some(ready);
+    }
+
+    /// With SIGKILL. Its log joins those of the plane.
+    pub fn kill(&self) {
+        if let Some(Running { process, .. }) = self.running.lock().take() {
+            let mut log = OpenOptions::new().create(true).append(true).open(&self.log).unwrap();
+            log.write_all(process.err().as_bytes()).unwrap();
+        }
+    }
+
+    fn address(&self, of: &str) -> Option<String> {
+        Some(self.running.lock().as_ref()?.ready.as_ref()?[of].as_str()?.into())
+    }
+
+    /// The whole part of each of a metric's values, without those below zero.
+    pub fn metric(&self, name: &str) -> Vec<usize> {
+        let (_, text) = http(&self.address("probes").unwrap(), "GET /metrics", "localhost");
+        let series = text.lines().filter(|line| line.starts_with(name));
+        series.filter_map(|line| line.rsplit(' ').next()?.split('.').next()?.parse().ok()).collect()
+    }
+
+    /// How many Leases it holds.
+    pub fn leads(&self) -> usize {
+        self.metric("leader_election_master_status").iter().sum()
+    }
+
+    /// Resident memory that is not from files, in KiB. The pages of its code come and go as the kernel likes.
+    pub fn memory(&self) -> usize {
+        let id = self.running.lock().as_ref().unwrap().process.id();
+        let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+        let line = line.unwrap_or_else(|| panic!("the {} has ended", self.name));
+        line.trim_end_matches("kB").trim().parse().unwrap()
+    }
+}
+
+impl Drop for Replica {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// The survivor is never killed, so that a leak has the whole run to show in it.
+pub struct Replicas {
+    pub survivor: Arc<Replica>,
+    pub mortal: Arc<Replica>,
+}
+
+impl Replicas {
+    pub async fn start(plane: &ControlPlane, flags: &str) -> Self {
+        let service = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let flags = format!("{flags} --webhook-url https://{}", service.local_addr().unwrap());
+        let replica = async |name| Arc::new(Replica::new(plane, name, "trimtab-system", &flags).await);
+        let replicas = Self { survivor: replica("survivor").await, mortal: replica("mortal").await };
+        let behind = replicas.both().map(Arc::downgrade);
+        tokio::spawn(async move {
+            for turn in 0.. {
+                let Ok((mut caller, _)) = service.accept().await else { continue };
+                let ready = (0..2).find_map(|next| behind[(turn + next) % 2].upgrade()?.address("webhooks"));
+                tokio::spawn(timeout(TURN, async move {
+                    let mut replica = TcpStream::connect(ready?).await.ok()?;
+                    caller.set_nodelay(true).and(replica.set_nodelay(true)).ok()?;
+                    copy_bidirectional(&mut caller, &mut replica).await.ok()
+                }));
+            }
+        });
+        for replica in replicas.both() {
+            replica.start().await;
+        }
+        replicas
+    }
+
+    pub fn both(&self) -> [&Arc<Replica>; 2] {
+        [&self.survivor, &self.mortal]
+    }
+}
