@@ -8,13 +8,13 @@ mod health;
 mod scheduler;
 mod tenants;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::{sync::Semaphore, time::MissedTickBehavior};
+use tokio::sync::Semaphore;
 use trimtab::{Cluster, Diagnostics, Failure, Leadership, Listing, Manager};
 use trimtab_scheduler::HttpApi;
 
@@ -27,6 +27,8 @@ use crate::components::Component;
 
 /// The rows of a table on the overview.
 const GLIMPSE: usize = 5;
+/// So that the history begins soon after a term does.
+const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Page {
@@ -126,21 +128,21 @@ impl Pages {
     /// Samples the queues. It is all that the console does while nobody looks.
     pub async fn keep_history(self: Arc<Self>) -> Result<(), Failure> {
         let Some(scheduler) = &self.scheduler else { return Ok(()) };
-        let mut ticks = tokio::time::interval(history::PERIOD);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            ticks.tick().await;
-            // A replica that cannot answer leaves a gap, which the history notices by itself.
             #[expect(
                 clippy::redundant_closure_for_method_calls,
                 reason = "the method would fix its lifetime"
             )]
-            if let Ok(queues) = scheduler.read(|board| board.queues()).await {
+            let read = scheduler.read(|board| board.queues()).await;
+            // A replica that cannot answer leaves a gap, which the history notices by itself.
+            let pause = read.map_or(RETRY, |queues| {
                 let now = Timestamp::now().as_millisecond();
                 self.history
                     .lock()
                     .record(now, queues.iter().map(|it| (it.path.clone(), Point::new(now, it))));
-            }
+                history::PERIOD
+            });
+            tokio::time::sleep(pause).await;
         }
     }
 

@@ -61,7 +61,7 @@ export function chart(title, resource, points) {
    */
   const key = (level, text) => {
     const value = now[level];
-    return h(`span.${level}`, {}, muted(text), " ", value === null ? "none" : amount(resource, value));
+    return value !== null && h(`span.${level}`, {}, muted(text), " ", amount(resource, value));
   };
   const legend = [
     key("used", "Used"),
