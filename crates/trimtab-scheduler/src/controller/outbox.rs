@@ -106,14 +106,12 @@ impl Outbox {
             let Some(write) = core.why(&key).and_then(|why| self.hands.explain(&key, why)) else { continue };
             self.explanations += 1;
             self.underway.push(Box::pin(async move {
-                let failed = write
-                    .await
-                    .inspect_err(|error| tracing::debug!(%error, "a pod will be told later"))
-                    .is_err();
-                if failed {
+                let again =
+                    write.await.inspect_err(|error| tracing::debug!(%error, "a pod will be told later"));
+                if again.is_err() {
                     tokio::time::sleep(EXPLAIN_AGAIN).await;
                 }
-                Report::Explained(failed.then_some(key))
+                Report::Explained(again.unwrap_or(true).then_some(key))
             }));
             return true;
         }

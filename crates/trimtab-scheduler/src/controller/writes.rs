@@ -264,12 +264,13 @@ impl Hands {
         self.write().create(&manifest).await.map(drop)
     }
 
-    /// The write that tells a pod why it waits, unless it says so already.
+    /// The write that tells a pod why it waits, unless it says so already. It gives whether to look at the pod again: a
+    /// reason that went back to the cached one while the write was under way has been taken as told.
     pub fn explain(
         &self,
         key: &Key,
         (reason, node): (Reason, Option<Text>),
-    ) -> Option<impl Future<Output = Result<()>> + use<>> {
+    ) -> Option<impl Future<Output = Result<bool>> + use<>> {
         let cached = self.pods.peek(key).ok()??;
         let pod = cached.decode().ok().filter(|it| it.spec.node_name.is_empty())?;
         let message = reason.message[..reason.message.floor_char_boundary(MAX_MESSAGE)].to_owned();
@@ -289,13 +290,14 @@ impl Hands {
             "metadata": { "resourceVersion": cached.resource_version() },
             "status": { "conditions": [condition], "nominatedNodeName": node },
         }));
-        let hands = self.clone();
+        let (hands, was_told) = (self.clone(), before.is_some());
         Some(async move {
             hands.write().status().patch(cached.key(), &patch).await?;
             if is_news && node.is_none() {
                 hands.recorder().warning(&cached, "FailedScheduling", &message);
             }
-            Ok(())
+            // This read waits until the cache has our write.
+            Ok(was_told && hands.pods.get(cached.key()).await?.is_some())
         })
     }
 }
