@@ -1,6 +1,7 @@
 //! The tests that need running containers. `cargo xtask real-node` runs them on its node, one at a time.
 #![cfg(test)]
 
+mod chart;
 mod flink;
 mod node;
 mod rig;

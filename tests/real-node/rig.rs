@@ -1,6 +1,10 @@
 //! A test's hold on the node: a client, a namespace of its own, images, and pods.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{
+    env,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+};
 
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod, ServiceAccount};
 use kube::{
@@ -22,6 +26,25 @@ pub fn output(command: &mut Command) -> String {
     let ended = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     assert!(ended.status.success(), "{command:?}: {}", String::from_utf8_lossy(&ended.stderr));
     String::from_utf8(ended.stdout).unwrap().trim().into()
+}
+
+/// A process that ends with this value.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The node has no scheduler but the one that a test starts.
+pub fn kube_scheduler() -> Process {
+    let mut scheduler = Command::new("kube-scheduler");
+    scheduler
+        .args(["--secure-port=0", "--leader-elect=false", "--kubeconfig"])
+        .arg(from_xtask("TRIMTAB_NODE_KUBECONFIG"));
+    Process(scheduler.stderr(Stdio::null()).spawn().unwrap())
 }
 
 /// Makes the image `name` available to pods, and returns its reference.

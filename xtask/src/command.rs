@@ -1,7 +1,7 @@
 //! Running programs and changing files, with errors that name the program or the file.
 
 use std::{
-    fs, io,
+    env, fs, io,
     path::Path,
     process::{Command, Stdio},
 };
@@ -29,6 +29,19 @@ pub fn words(line: &str) -> Command {
     let mut command = Command::new(words.next().unwrap_or_default());
     command.args(words);
     command
+}
+
+/// The cargo that runs us, in the workspace, with its progress shown.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` sets these for us. Build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|ours| name.to_string_lossy().starts_with(ours)) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit());
+    cargo
 }
 
 pub fn read(path: impl AsRef<Path>) -> Result<String> {

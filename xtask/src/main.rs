@@ -1,10 +1,11 @@
 //! Tasks for those who work on Trimtab, run as `cargo xtask`.
 
+mod chart;
 mod command;
 #[cfg(target_os = "linux")]
 mod node;
 
-use std::{ffi::OsString, process::ExitCode};
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 
@@ -13,6 +14,12 @@ use clap::Parser;
 enum Task {
     /// Starts a real Kubernetes node in namespaces of its own, runs the tests that need one, and removes it.
     RealNode(RealNode),
+    /// Writes the Helm chart's roles and CRDs, from what `trimtab install --dry-run` prints.
+    Chart {
+        /// Asks this program, instead of building one.
+        #[arg(long, value_name = "PROGRAM")]
+        trimtab: Option<PathBuf>,
+    },
     /// Installs the Java Flink Kubernetes Operator, and prints its folder, which holds `run`, `lib` and `crds`.
     JavaOperator,
     /// A step of `real-node` that runs as a process of its own.
@@ -41,6 +48,7 @@ struct RealNode {
 
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Task::parse() {
+        Task::Chart { trimtab } => chart::generate(trimtab.as_deref()).map(|()| ExitCode::SUCCESS),
         #[cfg(target_os = "linux")]
         Task::RealNode(options) => node::run(options),
         #[cfg(target_os = "linux")]

@@ -1,5 +1,7 @@
 //! `trimtab install` and `uninstall`.
 
+mod hook;
+
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use jiff::Timestamp;
@@ -8,6 +10,7 @@ use k8s_openapi::{
         admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
         coordination::v1::Lease,
         core::v1::Namespace,
+        rbac::v1::ClusterRoleBinding,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
@@ -21,7 +24,7 @@ use crate::{
     flags::Home,
     manifest::{Manifest, settle},
     rights::{self, Right},
-    terminal,
+    terminal::{self, Output},
 };
 
 const AS_ADMINISTRATOR: &str = "pass the --kubeconfig of a cluster administrator";
@@ -34,6 +37,9 @@ pub struct Install {
     /// Print the objects as YAML, and touch no cluster
     #[arg(long, env = "TRIMTAB_DRY_RUN")]
     dry_run: bool,
+    /// With json, --dry-run prints them as a List
+    #[arg(short, long, env = "TRIMTAB_OUTPUT", value_enum, default_value_t, value_name = "FORMAT")]
+    output: Output,
     #[command(flatten)]
     home: Home,
     #[command(flatten)]
@@ -46,6 +52,10 @@ impl Install {
     pub async fn execute(self) -> Result<()> {
         let components = Component::parse_list(Some(&self.components))?;
         let manifests = manifests(&components, &self.home, &self.choices)?;
+        if self.dry_run && self.output == Output::Json {
+            let items: Vec<_> = manifests.iter().map(|it| &it.object).collect();
+            return terminal::print_json(&json!({ "apiVersion": "v1", "kind": "List", "items": items }));
+        }
         if self.dry_run {
             let documents = manifests.iter().map(Manifest::yaml).collect::<Result<Vec<_>>>()?;
             return terminal::print(
@@ -54,9 +64,26 @@ impl Install {
         }
         let cluster = self.connection.open(&[], |cluster| cluster).await?;
         require_rights(&cluster, &manifests).await?;
+        if let Some(release) = helm_release(&cluster, &components).await? {
+            bail!("the Helm release {release} has installed Trimtab here; change it with `helm upgrade`");
+        }
         // A reader that has gone is no reason to stop half way.
         apply(&cluster, &manifests, |manifest| drop(terminal::print([format!("{manifest} applied")]))).await
     }
+}
+
+/// The release that has granted one of `components` its rights. Our bindings would take them from its service account.
+pub async fn helm_release(cluster: &Cluster, components: &[Component]) -> Result<Option<String>> {
+    for component in components {
+        let key = Key::cluster_scoped(&component.full_name());
+        let binding = cluster.select::<ClusterRoleBinding>().get(&key).await?;
+        if let Some(release) =
+            binding.and_then(|it| it.metadata.annotations?.remove("meta.helm.sh/release-name"))
+        {
+            return Ok(Some(release));
+        }
+    }
+    Ok(None)
 }
 
 /// Fails unless we may apply all of `manifests`.
@@ -143,6 +170,9 @@ pub struct Uninstall {
     /// The components to remove, with commas between them [default: all]
     #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
     components: Option<String>,
+    /// As the Helm chart's hook: remove only components that the chart has run, after stopping their pods
+    #[arg(long, env = "TRIMTAB_HELM_HOOK")]
+    helm_hook: bool,
     #[command(flatten)]
     home: Home,
     #[command(flatten)]
@@ -154,6 +184,9 @@ impl Uninstall {
         let (components, namespace) =
             (Component::parse_list(self.components.as_deref())?, &self.home.namespace);
         let cluster = self.connection.open(&[], |cluster| cluster).await?;
+        if self.helm_hook {
+            return hook::uninstall(&cluster, namespace, &components).await;
+        }
         let needed = [
             Right::to("delete", &ResourceType::of::<ValidatingWebhookConfiguration>(), None),
             Right::to("delete", &ResourceType::of::<MutatingWebhookConfiguration>(), None),
@@ -169,27 +202,28 @@ impl Uninstall {
             }
         }
         for component in components {
-            component.uninstall(&cluster, namespace).await?;
-            terminal::note(match component {
-                Component::Tenancy => {
-                    "removed the webhooks and finalizers of tenancy; its CRDs, roles and objects are still there"
-                }
-                Component::Flink => {
-                    "removed the webhooks and finalizers of flink; its CRDs, roles and objects are still there, and jobs run on"
-                }
-                Component::Scheduler => {
-                    "removed the webhooks of scheduler; its roles and ConfigMaps are still there"
-                }
-                Component::FleetHub => {
-                    "removed the finalizers of fleet-hub; its CRDs, roles and objects are still there"
-                }
-                Component::FleetAgent => {
-                    "fleet-agent has nothing to remove; to leave a fleet, delete the Seed"
-                }
-            });
+            remove(&cluster, namespace, component).await?;
         }
         Ok(())
     }
+}
+
+async fn remove(cluster: &Cluster, namespace: &str, component: Component) -> Result<()> {
+    component.uninstall(cluster, namespace).await?;
+    terminal::note(match component {
+        Component::Tenancy => {
+            "removed the webhooks and finalizers of tenancy; its CRDs, roles and objects are still there"
+        }
+        Component::Flink => {
+            "removed the webhooks and finalizers of flink; its CRDs, roles and objects are still there, and jobs run on"
+        }
+        Component::Scheduler => "removed the webhooks of scheduler; its roles and ConfigMaps are still there",
+        Component::FleetHub => {
+            "removed the finalizers of fleet-hub; its CRDs, roles and objects are still there"
+        }
+        Component::FleetAgent => "fleet-agent has nothing to remove; to leave a fleet, delete the Seed",
+    });
+    Ok(())
 }
 
 fn live_holder(lease: Lease, now: Timestamp) -> Option<String> {

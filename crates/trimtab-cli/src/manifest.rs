@@ -15,7 +15,7 @@ const SETTLE_LIMIT: Duration = Duration::from_secs(90);
 pub struct Manifest {
     pub resource: ResourceType,
     pub key: Key,
-    object: DynamicObject,
+    pub object: DynamicObject,
 }
 
 impl Manifest {

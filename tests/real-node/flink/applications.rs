@@ -7,8 +7,8 @@ use flink_rig::{Crashing, with};
 use serde_json::{Value, json};
 use trimtab_testkit::eventually_within;
 
-use super::site::{APP, PATIENCE, Process, Site, assert_follows};
-use crate::rig::{from_xtask, image, output};
+use super::site::{APP, PATIENCE, Site, assert_follows};
+use crate::rig::{Process, from_xtask, image, output};
 
 /// Flink 1 can hold all but the last two.
 const ODD: [&str; 7] = ["a: b", "it's \"so\"", "x;y,z", "é 日本 😀", "\\n $HOME", "a #b", " two\nlines "];

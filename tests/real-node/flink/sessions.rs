@@ -6,8 +6,8 @@ use flink_rig::{Crashing, Files, contract};
 use serde_json::{Value, json};
 use trimtab_testkit::eventually_within;
 
-use super::site::{PATIENCE, Process, Site};
-use crate::rig::{from_xtask, output};
+use super::site::{PATIENCE, Site};
+use crate::rig::{Process, from_xtask, output};
 
 const SESSION: &str = "FlinkDeployment/session";
 const S3: &str = "http://127.0.0.1:8333";

@@ -1,13 +1,6 @@
 //! A namespace in which Flink can run, and a record of what its jobs print.
 
-use std::{
-    fs,
-    ops::Deref,
-    os::unix::fs::PermissionsExt,
-    process::{Child, Command, Stdio},
-    sync::Arc,
-    time::Duration,
-};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use flink_rig::{Setup, User, with};
 use futures::{AsyncBufReadExt, StreamExt};
@@ -22,20 +15,11 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use trimtab_testkit::eventually_within;
 
-use crate::rig::{Rig, from_xtask, image};
+use super::manifests::{counter, prepare, session};
+use crate::rig::{Process, Rig, from_xtask, kube_scheduler};
 
 pub const APP: &str = "FlinkDeployment/app";
 pub const PATIENCE: Duration = Duration::from_mins(3);
-
-/// A process that ends with this value.
-pub struct Process(pub Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
 
 /// The numbers that each TaskManager has printed, by the pod's uid, oldest pod first.
 type Counts = Arc<Mutex<Vec<(String, Vec<u64>)>>>;
@@ -60,14 +44,7 @@ impl Site {
     pub async fn new() -> Self {
         let (rig, kubeconfig) = (Rig::new().await, from_xtask("TRIMTAB_NODE_KUBECONFIG"));
         let user = User { client: rig.client.clone(), namespace: rig.namespace.clone(), patience: PATIENCE };
-        rig.kubectl(&format!(
-            "create rolebinding flink --clusterrole edit --serviceaccount {}:default",
-            rig.namespace
-        ));
-        let folder = from_xtask("TRIMTAB_NODE_DATA").join(&rig.namespace);
-        fs::create_dir(&folder)
-            .and_then(|()| fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)))
-            .unwrap();
+        prepare(&rig, &rig.namespace);
 
         let mut config = Config::from_custom_kubeconfig(
             Kubeconfig::read_from(&kubeconfig).unwrap(),
@@ -76,16 +53,11 @@ impl Site {
         .await
         .unwrap();
         config.auth_info.token = Some(flink_rig::install(&user).await.into());
-        let mut scheduler = Command::new("kube-scheduler");
-        scheduler
-            .args(["--secure-port=0", "--leader-elect=false", "--kubeconfig"])
-            .arg(kubeconfig)
-            .stderr(Stdio::null());
         let (counts, mut tasks) = (Counts::default(), JoinSet::new());
         tasks.spawn(follow(rig.pods.clone(), counts.clone()));
         let site = Self {
             setup: Setup::new(config, &rig.namespace),
-            _held: (Process(scheduler.spawn().unwrap()), tasks),
+            _held: (kube_scheduler(), tasks),
             rig,
             user,
             counts,
@@ -102,49 +74,12 @@ impl Site {
         ));
     }
 
-    /// A session cluster of `version`, as small as Flink will go.
     pub fn session(&self, version: &str) -> Value {
-        let size =
-            json!({"resources": {"requests": {"cpu": "100m", "memory": "448Mi"}, "limits": {"cpu": 2}}});
-        let data = json!({"name": "data", "hostPath": {"path": from_xtask("TRIMTAB_NODE_DATA").join(&self.namespace)}});
-        let container =
-            json!({"name": "flink-main-container", "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
-        json!({
-            "image": image(&format!("flink-{version}")),
-            "flinkVersion": format!("v{}", version.replace('.', "_")),
-            "serviceAccount": "default",
-            "jobManager": size,
-            "taskManager": size,
-            "podTemplate": {"spec": {"containers": [container], "volumes": [data]}},
-            "flinkConfiguration": {
-                "execution.checkpointing.interval": "1s",
-                "state.checkpoints.dir": "file:///data/checkpoints",
-                "state.savepoints.dir": "file:///data/savepoints",
-                "metrics.fetcher.update-interval": "1000",
-                "jobmanager.memory.jvm-metaspace.size": "128m",
-                "jobmanager.memory.jvm-overhead.min": "96m",
-                "jobmanager.memory.off-heap.size": "64m",
-                "taskmanager.memory.jvm-metaspace.size": "128m",
-                "taskmanager.memory.jvm-overhead.min": "96m",
-                "taskmanager.memory.framework.heap.size": "64m",
-                "taskmanager.memory.framework.off-heap.size": "32m",
-                "taskmanager.memory.managed.size": "0",
-                "taskmanager.memory.network.min": "16m",
-            },
-        })
+        session(&self.namespace, version)
     }
 
-    /// The job that checks its own state, with HA.
     pub fn counter(&self, version: &str) -> Value {
-        let ha = json!({
-            "high-availability.type": "kubernetes",
-            "high-availability.storageDir": "file:///data/ha",
-            "high-availability.kubernetes.leader-election.lease-duration": "8 s",
-            "high-availability.kubernetes.leader-election.renew-deadline": "7 s",
-            "high-availability.kubernetes.leader-election.retry-period": "1 s",
-        });
-        let job = json!({"jarURI": "local:///opt/flink/examples/jobs.jar", "entryClass": "Counter", "parallelism": 1, "upgradeMode": "savepoint"});
-        with(self.session(version), json!({"job": job, "flinkConfiguration": ha}))
+        counter(&self.namespace, version)
     }
 
     pub fn counts(&self) -> Vec<Vec<u64>> {

@@ -5,8 +5,8 @@ use std::{fs, process::Command};
 use flink_rig::with;
 use serde_json::{Value, json};
 
-use super::site::{APP, Process, Site, assert_follows};
-use crate::rig::{from_xtask, output};
+use super::site::{APP, Site, assert_follows};
+use crate::rig::{Process, from_xtask, output};
 
 fn java(site: &Site) -> Process {
     let folder = from_xtask("TRIMTAB_NODE_DATA").join(&site.namespace);

@@ -1,16 +1,11 @@
 //! Builds, on the host, the programs of ours that run on the node.
 
-use std::{
-    env,
-    ffi::OsString,
-    path::PathBuf,
-    process::{Command, Stdio},
-};
+use std::{env, ffi::OsString, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::command::{output, read, write};
+use crate::command::{cargo, output, read, write};
 
 /// Beside the programs, this names the test program that was built last.
 const NOTE: &str = "real-node-tests";
@@ -21,17 +16,11 @@ pub struct Built {
 }
 
 pub fn build() -> Result<Built> {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = cargo();
     // With the whole workspace selected, dependencies have the features of `cargo test`, and are built once.
     cargo.args(["build", "--workspace", "--locked", "--features", "trimtab-real-node/on-the-node"]);
     cargo.args(["--bin", "trimtab", "--test", "real-node", "--message-format", "json-render-diagnostics"]);
-    // `cargo run` sets these for us. Build scripts that watch them would run again.
-    for (name, _) in env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|ours| name.to_string_lossy().starts_with(ours)) {
-            cargo.env_remove(name);
-        }
-    }
-    let messages = output(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit()))?;
+    let messages = output(&mut cargo)?;
     let executable = |target: &str| {
         let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let mut ours = messages.filter(|message| message["target"]["name"] == target);

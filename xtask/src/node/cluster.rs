@@ -59,10 +59,12 @@ pub fn start(folders: &Folders, supervisor: &mut Supervisor) -> Result<()> {
     }
     supervisor.wait_for("kube-apiserver", || kubectl("get --raw /readyz"))?;
 
+    // As in most clusters, each controller has an account of its own, which the scheduler's webhooks trust.
     // The default folder for volume plug-ins is under /usr, and is made at start.
     supervisor.start(
         "kube-controller-manager --kubeconfig kubeconfig --secure-port 0 --leader-elect=false \
          --root-ca-file ca.crt --service-account-private-key-file accounts.key \
+         --use-service-account-credentials \
          --flex-volume-plugin-dir /var/lib/kubelet/volume-plugins --kube-api-qps 500 --kube-api-burst 1000",
     )?;
     supervisor

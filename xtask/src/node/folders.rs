@@ -35,6 +35,10 @@ impl Folders {
         self.0.join("conda")
     }
 
+    pub fn helm(&self) -> PathBuf {
+        self.0.join("helm")
+    }
+
     /// An S3 server.
     pub fn object_store(&self) -> PathBuf {
         self.0.join("seaweedfs")

@@ -1,6 +1,7 @@
 //! Packs folders of files into a container image that `ctr` can import, with no build tool and no registry.
 
 use std::{
+    collections::BTreeSet,
     env,
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
@@ -79,6 +80,14 @@ impl Layer {
     pub fn copy(&self, from: &Path, to: &str) -> Result<()> {
         let mut copy = words("cp --recursive --dereference --preserve=mode --no-target-directory");
         output(copy.arg(from).arg(self.path(to)?)).map(drop)
+    }
+
+    /// Copies the system's libraries that these programs of the host's need.
+    pub fn copy_libraries(&self, programs: &[PathBuf]) -> Result<()> {
+        let needs = output(words("ldd").args(programs))?;
+        let is_system = |word: &&str| word.starts_with("/lib") || word.starts_with("/usr/lib");
+        let libraries: BTreeSet<_> = needs.split_whitespace().filter(is_system).collect();
+        libraries.into_iter().try_for_each(|library| self.copy(Path::new(library), library))
     }
 
     pub fn write(&self, path: &str, text: &str, mode: u32) -> Result<()> {

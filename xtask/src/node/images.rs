@@ -1,6 +1,10 @@
 //! The images that pods on the node can run. Each is built on the host, and imported when it is asked for.
 
-use std::{fs::File, path::PathBuf, process::Command};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -14,7 +18,7 @@ use crate::command::{link, output, words, write};
 
 type Recipe = fn(&mut Image, &Folders) -> Result<()>;
 
-const RECIPES: &[(&str, Recipe)] = &[("pause", pause), ("busybox", busybox)];
+const RECIPES: &[(&str, Recipe)] = &[("pause", pause), ("busybox", busybox), ("trimtab", trimtab)];
 /// Those that are small enough to import without being asked.
 pub const AT_START: [&str; 2] = ["pause", "busybox"];
 
@@ -36,6 +40,28 @@ fn busybox(image: &mut Image, folders: &Folders) -> Result<()> {
         programs.link(&format!("/bin/{name}"), "busybox")?;
     }
     image.configure(json!({"Cmd": ["sh"], "Env": ["PATH=/bin"]}));
+    Ok(())
+}
+
+/// What the Dockerfile makes, from the debug build and with only the libraries that it needs.
+fn trimtab(image: &mut Image, folders: &Folders) -> Result<()> {
+    let instruction = |name: &str| {
+        let mut lines = include_str!("../../../Dockerfile").lines();
+        lines
+            .find_map(|line| line.strip_prefix(name))
+            .with_context(|| format!("the Dockerfile has no {name}"))
+    };
+    let entry_point: [String; 1] = serde_json::from_str(instruction("ENTRYPOINT ")?)?;
+    let (layer, program) = (image.layer()?, folders.bin().join("trimtab"));
+    output(words("strip -o").arg(layer.path(&entry_point[0])?).arg(&program))?;
+    layer.copy_libraries(&[program])?;
+    layer.copy(&folders.helm().join("bin/helm"), "/usr/local/bin/helm")?;
+    let authorities = "/etc/ssl/certs/ca-certificates.crt";
+    layer.copy(Path::new(authorities), authorities)?;
+    layer.folder("/tmp", 0o1777)?;
+    image.configure(
+        json!({"Entrypoint": entry_point, "User": instruction("USER ")?, "Env": ["PATH=/usr/local/bin"]}),
+    );
     Ok(())
 }
 

@@ -151,6 +151,7 @@ fn environment(folders: &Folders, logs: &Path, all: bool) -> Result<Vec<(&'stati
     let ours = [
         folders.bin(),
         folders.conda().join("bin"),
+        folders.helm().join("bin"),
         debian.join("usr/bin"),
         debian.join("usr/sbin"),
         folders.object_store().join("bin"),

@@ -33,6 +33,7 @@ const DEBIAN: &[&str] = &[
 /// What only the long tests need comes with `all`.
 pub fn install(folders: &Folders, all: bool) -> Result<()> {
     from_conda(&folders.conda(), CONDA)?;
+    from_conda(&folders.helm(), &["kubernetes-helm=4.2.0"])?;
     if all {
         from_conda(&folders.object_store(), &["seaweedfs"])?;
     }

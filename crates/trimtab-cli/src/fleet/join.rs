@@ -93,8 +93,11 @@ impl Join {
 
         let member = connection.open(&[], |cluster| cluster).await?;
         let home = Home::in_namespace(&self.namespace);
-        let manifests = install::manifests(&[Component::FleetAgent], &home, &InstallChoices::default())?;
+        let mut manifests = install::manifests(&[Component::FleetAgent], &home, &InstallChoices::default())?;
         install::require_rights(&member, &manifests).await?;
+        if install::helm_release(&member, &[Component::FleetAgent]).await?.is_some() {
+            manifests.clear();
+        }
         invitation.accept(&member, &configuration).await?;
         install::apply(&member, &manifests, |_| ()).await?;
         terminal::print([format!(

@@ -1,6 +1,6 @@
 //! What the Flink images have beneath Flink: a user, a Java runtime, and the host's programs that its scripts call.
 
-use std::{collections::BTreeSet, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 
@@ -31,15 +31,11 @@ pub fn fill(layer: &Layer) -> Result<()> {
     let mut jlink = words("jlink -J-XX:TieredStopAtLevel=1 --no-header-files --no-man-pages --add-modules");
     output(jlink.args([MODULES, &format!("--add-options={JVM_OPTIONS}"), "--output"]).arg(&java))?;
 
-    let mut ldd = words("ldd");
-    ldd.args(["bin/java", "lib/server/libjvm.so"].map(|file| java.join(file)));
+    let mut programs = vec![java.join("bin/java"), java.join("lib/server/libjvm.so")];
     for name in PROGRAMS.split_whitespace() {
         let path = format!("/usr/bin/{name}");
         layer.copy(Path::new(&path), &path).with_context(|| format!("the host has no {name}"))?;
-        ldd.arg(path);
+        programs.push(path.into());
     }
-    let needs = output(&mut ldd)?;
-    let is_system = |word: &&str| word.starts_with("/lib") || word.starts_with("/usr/lib");
-    let libraries: BTreeSet<_> = needs.split_whitespace().filter(is_system).collect();
-    libraries.into_iter().try_for_each(|library| layer.copy(Path::new(library), library))
+    layer.copy_libraries(&programs)
 }

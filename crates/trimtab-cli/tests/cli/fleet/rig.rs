@@ -1,7 +1,7 @@
 //! Three control planes that the tests take turns with, each under names of its own.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -12,9 +12,9 @@ use kube::{Client, Config, config::Kubeconfig};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
-use trimtab_testkit::{ControlPlane, eventually, missing_part};
+use trimtab_testkit::{ControlPlane, eventually};
 
-use crate::rig::{Ended, Process, finish, trimtab};
+use crate::rig::{Ended, Process, find_helm, finish, trimtab};
 
 pub const SEEDS: &str = "/apis/core.gardener.cloud/v1beta1/seeds";
 pub const REGISTRATIONS: &str = "/apis/core.gardener.cloud/v1beta1/controllerregistrations";
@@ -193,13 +193,7 @@ impl Fleet {
         static PLANES: OnceCell<[ControlPlane; 3]> = OnceCell::const_new();
         static TURN: Mutex<()> = Mutex::const_new(());
 
-        let folders = ["KUBEBUILDER_ASSETS", "PATH"].map(|name| env::var_os(name).unwrap_or_default());
-        let Some(helm) =
-            folders.iter().flat_map(env::split_paths).map(|dir| dir.join("helm")).find(|it| it.is_file())
-        else {
-            missing_part("helm, on PATH or in KUBEBUILDER_ASSETS");
-            return None;
-        };
+        let helm = find_helm()?;
         let turn = TURN.lock().await;
         let start = async || {
             let launch = |audit| ControlPlane::builder().audit_log(audit).start();

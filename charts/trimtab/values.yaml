@@ -1,0 +1,117 @@
+image:
+  repository: trimtab
+  # By default the chart's appVersion.
+  tag: ""
+  # If set, it is used instead of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# false: the components share one Deployment, one service account, and one watch of each resource.
+# true: each has a Deployment and a service account of its own, and holds only its own rights.
+processPerComponent: false
+replicas: 2
+
+crds:
+  # With false, something else must apply them. Either way the chart never deletes one.
+  install: true
+
+tenancy:
+  enabled: true
+  # Lets the roles edit and admin write hierarchical quotas, and so lift them.
+  tenantsEditQuotas: false
+  # The resources that it may copy besides roles and role bindings, such as [secrets, limitranges].
+  # With "*.*" it may read and write every resource.
+  propagateOnly: ["*.*"]
+  # Left unmanaged, besides the system's namespaces and those that this chart uses.
+  excludedNamespaces: []
+  # Each component has these three. The last two apply with processPerComponent, over the values of the same names.
+  extraArgs: []
+  resources: {}
+  serviceAccountAnnotations: {}
+
+scheduler:
+  enabled: true
+  # Derives the queues from the namespace tree.
+  tenantQueues: false
+  # Offers the CPUs of idle services for lending. It needs a metrics server.
+  publishIdleCpus: false
+  # Also schedules new pods that name another scheduler, outside kube-system and the release's namespace.
+  takeover: false
+  # Defines the optional kind Application.
+  applicationCrd: false
+  # The keys of the ConfigMap yunikorn-defaults, such as queues.yaml. Those of yunikorn-configs, which is yours, win.
+  config: {}
+  # Where the two ConfigMaps are; by default in the release's namespace.
+  configNamespace: ""
+  extraArgs: []
+  resources: {}
+  serviceAccountAnnotations: {}
+
+flink:
+  enabled: true
+  # Starts each Flink cluster as one gang. It needs the scheduler.
+  gangs: false
+  # The operator watches, and has rights in, only these namespaces, which must exist. By default all.
+  namespaces: []
+  # The operator's config.yaml, with keys such as kubernetes.operator.reconcile.interval.
+  config: {}
+  extraArgs: []
+  resources: {}
+  serviceAccountAnnotations: {}
+
+fleetHub:
+  enabled: false
+  # A whole ControllerManagerConfiguration.
+  config: {}
+  extraArgs: []
+  resources: {}
+  serviceAccountAnnotations: {}
+
+fleetAgent:
+  # The agent holds every right in the cluster, since a chart that it installs may hold anything.
+  enabled: false
+  # A whole GardenletConfiguration; by default the one that `trimtab fleet join` stored.
+  config: {}
+  extraArgs: []
+  resources: {}
+  serviceAccountAnnotations: {}
+
+log:
+  format: text
+  level: info
+
+# The rest is for every process.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+# There is no limit, because memory follows the size of the cluster, and webhooks that are down refuse.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+serviceAccountAnnotations: {}
+podAnnotations: {}
+podLabels: {}
+# Set the three ids to null where the platform assigns them.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+# By default the replicas prefer different nodes and zones.
+topologySpreadConstraints: []
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# The size of /tmp, which holds the charts being rendered and the jars being fetched.
+tmpSizeLimit: 4Gi
