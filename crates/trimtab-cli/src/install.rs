@@ -145,8 +145,9 @@ pub fn manifests(components: &[Component], home: &Home, choices: &InstallChoices
 /// Applies an installation, and waits until its kinds are served.
 pub async fn apply(cluster: &Cluster, manifests: &[Manifest], applied: impl Fn(&Manifest)) -> Result<()> {
     for manifest in manifests {
-        // Even an apply that changes nothing goes to the namespace webhooks, which may be down.
-        if manifest.kind() != "Namespace" || manifest.stored(cluster).await?.is_none() {
+        // Even an apply that changes nothing goes to tenancy's webhooks, which may be down.
+        let is_guarded = matches!(manifest.kind(), "Namespace" | "Role" | "RoleBinding");
+        if !is_guarded || !manifest.is_in_place(cluster).await? {
             manifest.apply(cluster).await?;
         }
         applied(manifest);

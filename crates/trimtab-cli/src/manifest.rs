@@ -46,6 +46,12 @@ impl Manifest {
         cluster.writer_without_lease().of_dynamic(self.resource.clone()).apply(&self.object).await.map(drop)
     }
 
+    /// Whether it is stored with these very fields, its metadata aside.
+    pub async fn is_in_place(&self, cluster: &Cluster) -> trimtab::Result<bool> {
+        let mut fields = self.object.data.as_object().into_iter().flatten();
+        Ok(self.stored(cluster).await?.is_some_and(|stored| fields.all(|(name, it)| stored[name] == *it)))
+    }
+
     /// The object as it is stored, if it is.
     pub async fn stored(&self, cluster: &Cluster) -> trimtab::Result<Option<serde_json::Value>> {
         cluster.select_dynamic(self.resource.clone()).view().get(&self.key).await

@@ -183,6 +183,6 @@ pub async fn assemble(
         join_all(components.iter().map(|&it| here.record(manager.cluster(), &home.namespace, it))).await;
     }
     tracing::info!(console = %console.address(), "serving diagnostics");
-    console.add_to(&manager, components, scheduler)?;
+    console.add_to(&manager, components, scheduler);
     Ok(manager)
 }

@@ -167,12 +167,18 @@ async fn a_signal_during_the_start_leaves_no_process_and_a_folder_that_still_wor
             fs::write(log.join("0000000000000000-0000000000000000.wal"), "cut short").unwrap();
         }
     }
-    let up = Process::start(&mut user.up("--no-demo --nodes 0 --log-format json"));
+    let flags = "--no-demo --nodes 0 --log-format json --components tenancy,fleet-hub";
+    let up = Process::start(&mut user.up(flags));
     up.printed("Ctrl-C stops").await;
     user.paste(&up, "kubectl hns tree acme").await.failed(&["does not exist"]);
     assert!(fs::read_to_string(user.dir.join("logs/trimtab.log")).unwrap().starts_with("{\""));
     up.signal(Signal::KILL).await;
     eventually("the processes to go", || async { user.processes().is_empty() }).await;
+
+    // The hub has roles in namespaces that tenancy guards, and its webhooks are down until it has started.
+    let up = Process::start(&mut user.up(flags));
+    up.printed("Ctrl-C stops").await;
+    up.signal(Signal::INT).await.ok();
 }
 
 #[tokio::test]

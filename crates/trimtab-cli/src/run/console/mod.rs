@@ -76,18 +76,11 @@ impl Console {
     }
 
     /// Serves for as long as `manager` runs, to which the components must have been added.
-    #[expect(clippy::unnecessary_wraps, reason = "watches can fail to start")]
-    pub fn add_to(
-        self,
-        manager: &Manager,
-        components: &[Component],
-        scheduler: Option<HttpApi>,
-    ) -> Result<()> {
+    pub fn add_to(self, manager: &Manager, components: &[Component], scheduler: Option<HttpApi>) {
         let pages = Arc::new(Pages::new(manager, components, scheduler.clone()));
         manager.spawn("console-history", pages.clone().keep_history());
         let site = Site { hosts: self.hosts.clone(), diagnostics: manager.diagnostics(), scheduler, pages };
         manager.spawn("console", self.serve(Arc::new(site)));
-        Ok(())
     }
 
     async fn serve(self, site: Arc<Site>) -> Result<(), Failure> {
