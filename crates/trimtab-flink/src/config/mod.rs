@@ -158,6 +158,18 @@ impl Conf {
         }
     }
 
+    /// `message` without the values of those keys whose names mark them as credentials.
+    pub fn hide_credentials(&self, message: &str) -> String {
+        const MARKS: [&str; 9] =
+            ["password", "secret", "token", "credential", "jaas", "auth", "header", "-key", ".key"];
+        let is_marked = |key: &str| MARKS.iter().any(|mark| key.to_ascii_lowercase().contains(mark));
+        // A shorter value is a flag or a number, and would blank out ordinary words.
+        let mut hidden: Vec<_> =
+            self.iter().filter(|it| it.1.len() > 5 && is_marked(it.0)).map(|it| it.1).collect();
+        hidden.sort_by_key(|it| std::cmp::Reverse(it.len()));
+        hidden.into_iter().fold(message.to_owned(), |message, value| message.replace(value, "…"))
+    }
+
     pub fn to_json(&self) -> Value {
         serde_json::json!(self.0)
     }

@@ -135,3 +135,14 @@ fn the_deepest_nesting_fits_the_stack_of_a_usual_thread() {
     assert_eq!(nested(64).unwrap().iter().count(), 1);
     assert!(nested(65).unwrap_err().contains("too far"));
 }
+
+#[test]
+fn a_message_loses_the_values_of_credentials_and_nothing_else() {
+    let conf = conf(
+        "s3.secret-key: hunter22\nssl.Password: hunter22-long\nstate.dir: s3://bucket\nx.token.enabled: true",
+    );
+    assert_eq!(
+        conf.hide_credentials("true: hunter22-long and hunter22 are refused by s3://bucket"),
+        "true: … and … are refused by s3://bucket"
+    );
+}

@@ -64,7 +64,11 @@ impl Shell {
                     continue;
                 }
                 Ok(Some(action)) => outcome = Ok(action),
-                Err(Setback::Failed(problem)) => {
+                Err(Setback::Failed(mut problem)) => {
+                    // Flink's exceptions can quote anything, and this one goes to the log and the record of runs.
+                    for conf in [&Conf::flatten(&object.spec.flink_configuration), &self.settings()] {
+                        problem.message = conf.hide_credentials(&problem.message);
+                    }
                     // The failure itself is retried, so one in reporting it changes nothing.
                     let _ = self.report(&mut object, &problem, context).await;
                     outcome = Err(problem.into());
