@@ -46,7 +46,7 @@ fn busybox(image: &mut Image, folders: &Folders) -> Result<()> {
 /// What the Dockerfile makes, from the debug build and with only the libraries that it needs.
 fn trimtab(image: &mut Image, folders: &Folders) -> Result<()> {
     let instruction = |name: &str| {
-        let mut lines = include_str!("../../../Dockerfile").lines();
+        let mut lines = include_str!("../../inputs/Dockerfile").lines();
         lines
             .find_map(|line| line.strip_prefix(name))
             .with_context(|| format!("the Dockerfile has no {name}"))

@@ -28,9 +28,9 @@ pub const NEWER: Flink = Flink { name: "flink-2.2", version: "2.2.1" };
 pub const ALL: [Flink; 2] = [OLDER, NEWER];
 
 const JOBS: [(&str, &str); 3] = [
-    ("Backlog.java", include_str!("../../../../tests/real-node/jobs/Backlog.java")),
-    ("Counter.java", include_str!("../../../../tests/real-node/jobs/Counter.java")),
-    ("Lagging.java", include_str!("../../../../tests/real-node/jobs/Lagging.java")),
+    ("Backlog.java", include_str!("../../../inputs/jobs/Backlog.java")),
+    ("Counter.java", include_str!("../../../inputs/jobs/Counter.java")),
+    ("Lagging.java", include_str!("../../../inputs/jobs/Lagging.java")),
 ];
 const WARMUP: &str = include_str!("Warmup.java");
 const ENTRYPOINT: &str = include_str!("entrypoint.sh");

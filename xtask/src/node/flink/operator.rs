@@ -12,7 +12,7 @@ use crate::{
     node::{folders::Folders, parts::once},
 };
 
-const POM: &str = include_str!("../../../../bench/peers/flink-operator/pom.xml");
+const POM: &str = include_str!("../../../inputs/pom.xml");
 const LAUNCHER: &str = include_str!("operator.sh");
 
 /// Leaves its jars in `lib`, its CRDs in `crds`, and the script `run`.

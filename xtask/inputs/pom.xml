@@ -1,0 +1,1 @@
+../../bench/peers/flink-operator/pom.xml
