@@ -23,6 +23,7 @@ use std::{path::Path, process::ExitCode};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use tokio::runtime::{Builder, Runtime};
 
 /// Runs a shared Kubernetes cluster. Start with `trimtab up`.
 #[derive(Parser)]
@@ -66,7 +67,8 @@ pub fn trimtab() -> ExitCode {
     if std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("kubectl-hns")) {
         return kubectl_hns();
     }
-    execute(async |command| match command {
+    let is_light = |command: &Trimtab| matches!(command, Trimtab::Run(run) if run.is_light());
+    execute(is_light, async |command| match command {
         Trimtab::Up(up) => Box::pin(up.execute()).await,
         Trimtab::Install(install) => install.execute().await,
         Trimtab::Uninstall(uninstall) => uninstall.execute().await,
@@ -89,11 +91,11 @@ fn completions(shell: clap_complete::Shell) -> Result<()> {
 
 /// Runs the kubectl plug-in.
 pub fn kubectl_hns() -> ExitCode {
-    execute(async |plugin: Plugin| plugin.hns.execute().await)
+    execute(|_| true, async |plugin: Plugin| plugin.hns.execute().await)
 }
 
 /// Every failure exits with 1, a mistyped flag too, as with kubectl.
-fn execute<P: Parser>(command: impl AsyncFnOnce(P) -> Result<()>) -> ExitCode {
+fn execute<P: Parser>(is_light: fn(&P) -> bool, command: impl AsyncFnOnce(P) -> Result<()>) -> ExitCode {
     let arguments = match P::try_parse() {
         Ok(arguments) => arguments,
         Err(usage) => {
@@ -101,13 +103,21 @@ fn execute<P: Parser>(command: impl AsyncFnOnce(P) -> Result<()>) -> ExitCode {
             return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let outcome = runtime(is_light(&arguments)).map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command(arguments));
         // A name lookup that hangs cannot be cancelled, and must not hold up the exit.
         runtime.shutdown_background();
         outcome
     });
     outcome.map_or_else(|error| problem::report(&error), |()| ExitCode::SUCCESS)
+}
+
+/// The allocator keeps a heap for each thread, so a command that mostly waits gets one, and none gets many.
+fn runtime(is_light: bool) -> std::io::Result<Runtime> {
+    const MAX_THREADS: usize = 4;
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let mut builder = if is_light { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.worker_threads(threads).enable_all().build()
 }
 
 #[cfg(test)]

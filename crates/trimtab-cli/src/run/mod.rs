@@ -67,6 +67,11 @@ pub struct Run {
 }
 
 impl Run {
+    /// Whether one thread serves it: the Flink operator alone spends its time waiting for JobManagers.
+    pub fn is_light(&self) -> bool {
+        Component::parse_list(Some(&self.components)).is_ok_and(|it| it == [Component::Flink])
+    }
+
     pub async fn execute(self) -> Result<()> {
         let mut stop = pin!(trimtab::shutdown_signal().context("cannot listen for signals")?);
         let manager = tokio::select! {
