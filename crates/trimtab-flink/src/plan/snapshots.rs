@@ -219,7 +219,8 @@ impl<'a> Planner<'a> {
             ours.sort_by_key(|it| std::cmp::Reverse((it.created(), it.name().rsplit('-').next())));
             let newest = ours.iter().position(|it| it.state() == SnapshotState::Completed);
             let is_spare = |(rank, it): &(usize, &Snapshot)| {
-                (*rank >= most || it.created() < oldest)
+                // Age alone takes none that is yet to be taken, or a short one would leave no snapshot to complete.
+                (*rank >= most || it.created() < oldest && it.state() != SnapshotState::TriggerPending)
                     && Some(*rank) != newest
                     && it.state() != SnapshotState::InProgress
                     && !is_needed(it.path())

@@ -75,7 +75,7 @@ async fn prunes(site: &Site, keys: Value) -> String {
     eventually("the pruning", || async {
         let left = site.flink.savepoints();
         assert!(left.contains(&restored), "{left:?}");
-        left.len() == 2
+        if left.len() == 2 { Ok(()) } else { Err(format!("{left:?}")) }
     })
     .await;
     site.assert_continued("app", "2", Origin::Savepoint);
