@@ -32,7 +32,7 @@ pub async fn uninstall(cluster: &Cluster, namespace: &str, components: &[Compone
             scale.patch(it.key(), &Patch::Merge(json!({ "spec": { "replicas": 0 } }))).await?;
         }
     }
-    for component in found {
+    for &component in &found {
         terminal::note(&format!("waiting for the pods of {component} to stop"));
         // A standby holds no Lease, and would register the webhooks again.
         settle(&format!("the pods of {component} to stop"), async || {
@@ -46,6 +46,9 @@ pub async fn uninstall(cluster: &Cluster, namespace: &str, components: &[Compone
             }
         })
         .await?;
+    }
+    // Only once all have stopped: an agent would put back the finalizers that its hub has lost.
+    for component in found {
         super::remove(cluster, namespace, component)
             .await
             .with_context(|| format!("cannot remove {component}"))?;
