@@ -30,7 +30,7 @@ data:
 {{- end }}
 {{- end }}
 
-{{- $hooks := list (dict "name" "trimtab-uninstall" "events" "pre-delete" "components" $all) }}
+{{- $hooks := list (dict "name" "trimtab-uninstall" "events" "pre-delete" "components" (append $all "fleet-agent")) }}
 {{- if $off }}
 {{- $hooks = append $hooks (dict "name" "trimtab-switch-off" "events" "post-upgrade,post-rollback" "components" $off) }}
 {{- end }}
@@ -85,7 +85,7 @@ rules:
   {{- if eq .events "pre-delete" }}
   - apiGroups: [apps]
     resources: [deployments/scale]
-    resourceNames: [trimtab{{ range $all }}, trimtab-{{ . }}{{ end }}]
+    resourceNames: [trimtab{{ range .components }}, trimtab-{{ . }}{{ end }}]
     verbs: [patch]
   {{- end }}
 {{- range $kind, $metadata := dict "ClusterRole" $global "Role" $local }}

@@ -21,7 +21,9 @@ pub async fn uninstall(cluster: &Cluster, namespace: &str, components: &[Compone
 
     let mut found = Vec::new();
     for &component in components {
-        if cluster.select::<ConfigMap>().get(&marker(component)).await?.is_none() {
+        // The agent is only stopped, so it needs no marker.
+        let needs_marker = component != Component::FleetAgent;
+        if needs_marker && cluster.select::<ConfigMap>().get(&marker(component)).await?.is_none() {
             terminal::note(&format!("the chart has left nothing of {component}"));
             continue;
         }
