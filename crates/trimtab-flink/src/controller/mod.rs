@@ -197,6 +197,10 @@ impl Shell {
                 } else {
                     shell.pass(kind, &key, &context).await
                 };
+                // Its namespace may have been let go meanwhile, and what it noted since would stay for good.
+                if !shell.scope.contains(key.namespace().unwrap_or_default()) {
+                    shell.forget_absent();
+                }
                 passed
                     .map_err(|failure| failure.retry_after(shell.settings().retry_delay(context.failures())))
             }
