@@ -1,5 +1,6 @@
 //! Tasks for those who work on Trimtab, run as `cargo xtask`.
 
+mod api;
 mod chart;
 mod command;
 #[cfg(target_os = "linux")]
@@ -19,6 +20,12 @@ enum Task {
         /// Asks this program, instead of building one.
         #[arg(long, value_name = "PROGRAM")]
         trimtab: Option<PathBuf>,
+    },
+    /// Writes the listings of the crates' public items into `api/`.
+    Api {
+        /// Writes nothing, and fails if a listing is out of date.
+        #[arg(long)]
+        check: bool,
     },
     /// Installs the Java Flink Kubernetes Operator, and prints its folder, which holds `run`, `lib` and `crds`.
     JavaOperator,
@@ -48,6 +55,7 @@ struct RealNode {
 
 fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Task::parse() {
+        Task::Api { check } => api::list(check).map(|()| ExitCode::SUCCESS),
         Task::Chart { trimtab } => chart::generate(trimtab.as_deref()).map(|()| ExitCode::SUCCESS),
         #[cfg(target_os = "linux")]
         Task::RealNode(options) => node::run(options),

@@ -20,7 +20,7 @@ impl Bench<'_> {
             format!("## Replacing {count} pods\n\n| Rollouts | RSS, MiB | Not from files, MiB |\n");
         writeln!(text, "| --- | --- | --- |\n| 0 | {first:.1} | {first_heap:.1} |")?;
 
-        let mut last = first;
+        let mut heap = first_heap;
         for revision in 1..=ROLLOUTS {
             let new = self.population(revision);
             each(old.pods().into_iter().zip(new.pods()), async |(old, new)| {
@@ -28,9 +28,10 @@ impl Bench<'_> {
             })
             .await?;
             cache.idle().await?;
-            last = cache.memory("VmRSS")?;
+            let last = cache.memory("VmRSS")?;
+            heap = cache.memory("RssAnon")?;
             eprintln!("rollout {revision} of {ROLLOUTS}: {last:.1} MiB, from {first:.1}");
-            writeln!(text, "| {revision} | {last:.1} | {:.1} |", cache.memory("RssAnon")?)?;
+            writeln!(text, "| {revision} | {last:.1} | {heap:.1} |")?;
             old = new;
         }
 
@@ -43,9 +44,13 @@ impl Bench<'_> {
             said.starts_with(&format!("added {added} ")) && said.ends_with(&format!(" deleted {deleted}")),
             "the cache said {said:?}, but {added} pods were added and {deleted} deleted"
         );
-        let growth = (last / first - 1.0) * 100.0;
+        // The kernel maps and drops pages of code as it likes, which would hide a leak.
+        let growth = (heap / first_heap - 1.0) * 100.0;
         let verdict = verdict(growth <= ALLOWED_GROWTH_PERCENT);
-        writeln!(text, "\nRSS changed by {growth:+.1}% (target {ALLOWED_GROWTH_PERCENT}%: {verdict}).")?;
+        writeln!(
+            text,
+            "\nMemory not from files changed by {growth:+.1}% (target {ALLOWED_GROWTH_PERCENT}%: {verdict})."
+        )?;
         writeln!(text, "Its peak was {peak:.1} MiB. The handler counted: {said}.")?;
         Ok(text)
     }

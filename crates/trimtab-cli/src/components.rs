@@ -5,14 +5,10 @@ use std::fmt;
 use anyhow::{Result, bail};
 use clap::Args;
 use k8s_openapi::{
-    api::{
-        core::v1::ConfigMap,
-        rbac::v1::{ClusterRole, PolicyRule},
-    },
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    api::core::v1::ConfigMap, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use serde_json::json;
-use trimtab::{Cluster, Key, Manager};
+use trimtab::{Cluster, Key, Manager, install::Needs};
 use trimtab_scheduler::{HttpApi, Publisher, Scheduler, check::MAPS};
 use trimtab_tenancy::{
     Tenancy,
@@ -32,22 +28,6 @@ pub enum Component {
     Flink,
     FleetHub,
     FleetAgent,
-}
-
-/// What a component needs from a cluster.
-#[derive(Default)]
-pub struct Needs {
-    pub crds: Vec<CustomResourceDefinition>,
-    /// Roles for its users.
-    pub aggregated_roles: Vec<ClusterRole>,
-    pub cluster_rules: Vec<PolicyRule>,
-    pub namespace_rules: Vec<PolicyRule>,
-    /// In the namespace of its configuration.
-    pub config_rules: Vec<PolicyRule>,
-    /// In the namespace of the windows that offer idle CPUs.
-    pub window_rules: Vec<PolicyRule>,
-    /// In each of the namespaces that it is confined to.
-    pub watched_rules: Vec<(String, Vec<PolicyRule>)>,
 }
 
 impl Component {
@@ -88,50 +68,42 @@ impl Component {
         Ok(Self::ALL.into_iter().filter(|component| names.contains(&component.name())).collect())
     }
 
-    pub fn needs(self, choices: &InstallChoices, publish_idle_cpus: bool) -> Needs {
+    pub fn needs(self, home: &Home, choices: &InstallChoices) -> Needs {
         match self {
             Self::Tenancy => {
                 let mut install = install::Install::new().tenants_edit_quotas(choices.tenants_edit_quotas);
                 if let Some(resources) = &choices.propagate_only {
                     install = install.propagate_only(resources.iter().filter(|name| !name.is_empty()));
                 }
-                Needs {
-                    crds: install.crds(),
-                    aggregated_roles: install.aggregated_roles(),
-                    cluster_rules: install.cluster_rules(),
-                    namespace_rules: install.namespace_rules(),
-                    ..Needs::default()
-                }
+                install.needs(&home.namespace)
             }
-            Self::Scheduler => {
-                let install = trimtab_scheduler::install::Install::new()
-                    .applications(choices.application_crd)
-                    .publish_windows(publish_idle_cpus);
-                Needs {
-                    crds: install.crds(),
-                    cluster_rules: install.cluster_rules(),
-                    namespace_rules: install.namespace_rules(),
-                    config_rules: install.config_rules(),
-                    window_rules: install.window_rules(),
-                    ..Needs::default()
-                }
+            Self::Scheduler => trimtab_scheduler::install::Install::new()
+                .applications(choices.application_crd)
+                .publish_windows(home.publish_idle_cpus)
+                .config_namespace(home.config_namespace())
+                .needs(&home.namespace),
+            Self::Flink => {
+                use trimtab_flink::install::Install;
+                choices
+                    .flink_namespaces
+                    .iter()
+                    .fold(Install::new(), Install::namespaces)
+                    .needs(&home.namespace)
             }
-            Self::Flink => crate::flink::needs(choices.flink_namespaces.as_deref()),
-            Self::FleetHub => fleet::hub_needs(),
-            Self::FleetAgent => fleet::agent_needs(),
+            Self::FleetHub => trimtab_fleet::install::hub_needs(&home.namespace),
+            Self::FleetAgent => trimtab_fleet::install::agent_needs(),
         }
     }
 
-    /// What a run needs, whatever the choices of its installation.
-    pub fn least_needs(self, publish_idle_cpus: bool) -> Needs {
-        self.needs(
-            &InstallChoices {
-                propagate_only: Some(Vec::new()),
-                flink_namespaces: Some(Vec::new()),
-                ..InstallChoices::default()
-            },
-            publish_idle_cpus,
-        )
+    /// What a run needs, whatever the choices of its installation. A watch that lacks its rights reports that itself.
+    pub fn least_needs(self, home: &Home) -> Needs {
+        let (propagate_only, flink_namespaces) = (Some(Vec::new()), Some(Vec::new()));
+        self.needs(home, &InstallChoices { propagate_only, flink_namespaces, ..InstallChoices::default() })
+    }
+
+    /// The kinds that every installation of it defines.
+    pub fn crds(self) -> Vec<CustomResourceDefinition> {
+        self.least_needs(&Home::in_namespace(PROGRAM)).crds
     }
 
     /// What follows `trimtab install --components`, to meet those needs.

@@ -90,7 +90,7 @@ pub struct Connection {
 }
 
 fn timeout(text: &str) -> Result<Duration, &'static str> {
-    let with_unit = || Duration::try_from(text.parse::<jiff::SignedDuration>().ok()?).ok();
+    let with_unit = || trimtab::util::parse_duration(text);
     match text.parse().map(Duration::from_secs).ok().or_else(with_unit) {
         Some(Duration::ZERO) => Ok(Duration::from_hours(24)),
         Some(limit) => Ok(limit),
@@ -256,7 +256,7 @@ impl Connection {
         };
         let mut config = Config::from_custom_kubeconfig(chosen, &KubeConfigOptions::default()).await?;
         // kubectl never sends loopback through `HTTPS_PROXY`.
-        if !own_proxy && config.cluster_url.host().is_some_and(is_loopback) {
+        if !own_proxy && config.cluster_url.host().is_some_and(trimtab::util::is_loopback) {
             config.proxy_url = None;
         }
         Ok(config)
@@ -335,8 +335,4 @@ fn address_of(config: &Config) -> String {
     let url = &config.cluster_url;
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("{}://{}{port}", url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default())
-}
-
-pub fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

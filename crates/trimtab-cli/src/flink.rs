@@ -1,12 +1,10 @@
-//! The Flink operator's flags, and what it needs from a cluster.
+//! The Flink operator's flags.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use trimtab_flink::{Flink, install::Install};
-
-use crate::components::Needs;
+use trimtab_flink::Flink;
 
 /// The CRD without which the operator keeps snapshots in its jobs' statuses.
 pub const OPTIONAL_KIND: &str = "FlinkStateSnapshot";
@@ -56,23 +54,5 @@ impl Options {
     pub async fn open(&self) -> Result<Flink> {
         let flink = self.flink_rest_proxy.iter().fold(Flink::new(), Flink::rest_proxy);
         Ok(flink.gangs(self.flink_gangs).webhooks(self.flink_webhooks).folders(&self.folders.all()).await?)
-    }
-}
-
-/// With no namespaces at all, it is what a run checks for. A watch that lacks its rights reports that by itself.
-pub fn needs(namespaces: Option<&[String]>) -> Needs {
-    let install = Install::new();
-    let (mut cluster_rules, watched) = (install.cluster_rules(), install.watched_rules());
-    if namespaces.is_none_or(|names| !names.is_empty()) {
-        cluster_rules.extend(install.optional_rules());
-    }
-    cluster_rules.extend(watched.iter().filter(|_| namespaces.is_none()).cloned());
-    Needs {
-        crds: install.crds(),
-        aggregated_roles: install.aggregated_roles(),
-        namespace_rules: install.namespace_rules(),
-        watched_rules: namespaces.into_iter().flatten().map(|name| (name.clone(), watched.clone())).collect(),
-        cluster_rules,
-        ..Needs::default()
     }
 }

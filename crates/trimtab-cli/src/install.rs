@@ -16,7 +16,6 @@ use k8s_openapi::{
 };
 use serde_json::json;
 use trimtab::{Cluster, Key, ResourceType};
-use trimtab_scheduler::api::OpportunisticResource;
 
 use crate::{
     components::{Component, InstallChoices, PROGRAM},
@@ -96,47 +95,24 @@ pub async fn require_rights(cluster: &Cluster, manifests: &[Manifest]) -> Result
 /// The objects of an installation, in the order to apply them. Each component has roles of its own, so
 /// installing one takes nothing from another.
 pub fn manifests(components: &[Component], home: &Home, choices: &InstallChoices) -> Result<Vec<Manifest>> {
-    const RBAC: &str = "rbac.authorization.k8s.io";
     let (namespace, config_namespace) = (home.namespace.as_str(), home.config_namespace());
-    let metadata = |name: &str, namespace: Option<&str>| json!({ "name": name, "namespace": namespace, "labels": { "app.kubernetes.io/part-of": PROGRAM } });
+    let labels = json!({ "app.kubernetes.io/part-of": PROGRAM });
+    let metadata = |name: &str, namespace: Option<&str>| json!({ "name": name, "namespace": namespace, "labels": labels });
     let mut objects = vec![
         json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata(namespace, None) }),
         json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(PROGRAM, Some(namespace)) }),
     ];
     for component in components {
-        let (needs, name) = (component.needs(choices, home.publish_idle_cpus), component.full_name());
-        objects.extend(needs.crds.iter().map(|crd| json!(crd)));
-        objects.extend(needs.aggregated_roles.iter().map(|role| json!(role)));
-        if *component == Component::FleetHub {
-            objects.extend(trimtab_fleet::install::hub_objects(namespace, PROGRAM));
-        }
-        if !needs.config_rules.is_empty() && config_namespace != namespace {
+        let needs = component.needs(home, choices);
+        objects.extend(needs.crds.iter().map(|crd| json!(crd)).chain(needs.objects.clone()));
+        if *component == Component::Scheduler && config_namespace != namespace {
             objects.push(
                 json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata(config_namespace, None) }),
             );
         }
-        let roles = [
-            ("ClusterRole", name.clone(), None, needs.cluster_rules),
-            ("Role", name.clone(), Some(namespace), needs.namespace_rules),
-            ("Role", format!("{name}-config"), Some(config_namespace), needs.config_rules),
-            ("Role", format!("{name}-windows"), Some(OpportunisticResource::NAMESPACE), needs.window_rules),
-        ];
-        let watched = needs
-            .watched_rules
-            .iter()
-            .map(|(within, rules)| ("Role", format!("{name}-jobs"), Some(within.as_str()), rules.clone()));
-        for (kind, name, within, rules) in roles.into_iter().chain(watched).filter(|role| !role.3.is_empty())
-        {
-            let (version, metadata) = (format!("{RBAC}/v1"), metadata(&name, within));
-            objects
-                .push(json!({ "apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules }));
-            objects.push(json!({
-                "apiVersion": version,
-                "kind": format!("{kind}Binding"),
-                "metadata": metadata,
-                "roleRef": { "apiGroup": RBAC, "kind": kind, "name": name },
-                "subjects": [{ "kind": "ServiceAccount", "name": PROGRAM, "namespace": namespace }],
-            }));
+        for mut grant in needs.grants(namespace, PROGRAM) {
+            grant["metadata"]["labels"] = labels.clone();
+            objects.push(grant);
         }
     }
     objects.iter().map(Manifest::new).collect()

@@ -4,11 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::{
-    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
-    rbac::v1::PolicyRule,
-};
-use serde_json::json;
+use k8s_openapi::api::{authorization::v1::ResourceAttributes, rbac::v1::PolicyRule};
 use trimtab::{Cluster, ResourceType};
 
 /// Reviews in flight.
@@ -81,12 +77,7 @@ impl fmt::Display for Right {
 
 /// Those of `needed` that we do not hold, in order.
 pub async fn missing<'a>(cluster: &Cluster, needed: &'a [Right]) -> Result<Vec<&'a Right>> {
-    let reviews = cluster.writer_without_lease().of::<SelfSubjectAccessReview>();
-    let ask = async |right: &'a Right| {
-        let review =
-            reviews.create(&json!({ "metadata": {}, "spec": { "resourceAttributes": right.0 } })).await?;
-        anyhow::Ok((!review.status.is_some_and(|status| status.allowed)).then_some(right))
-    };
+    let ask = async |right: &'a Right| anyhow::Ok((!cluster.allows_us(&right.0).await?).then_some(right));
     let answers: Vec<_> = stream::iter(needed).map(ask).buffered(PARALLEL).try_collect().await?;
     Ok(answers.into_iter().flatten().collect())
 }
@@ -95,7 +86,7 @@ pub async fn missing<'a>(cluster: &Cluster, needed: &'a [Right]) -> Result<Vec<&
 pub async fn require(cluster: &Cluster, needed: &[Right], remedy: &str) -> Result<()> {
     let missing = missing(cluster, needed).await?;
     let Some((first, rest)) = missing.split_first() else { return Ok(()) };
-    let user = cluster.identity().await.ok().and_then(|user| user.username).unwrap_or_default();
+    let user = cluster.username().await.unwrap_or_default();
     let more = if rest.is_empty() {
         String::new()
     } else {

@@ -8,7 +8,11 @@ use k8s_openapi::{
 };
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
-use trimtab::{Cluster, Kind, Result, rbac::rule};
+use trimtab::{
+    Cluster, Kind, ResourceType, Result,
+    install::{Needs, remove_finalizers},
+    rbac::{for_lease, named, rule},
+};
 
 use crate::{
     api::{
@@ -18,6 +22,7 @@ use crate::{
     plan::rights::{self, CERTIFICATES, RBAC, SECRET_READER},
 };
 
+const HUB: &str = "trimtab-fleet-hub";
 const KEEP: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 const POLICY: &str = "trimtab-fleet-members";
 const FIXED_IN_SEEDS: [&str; 8] = [
@@ -31,8 +36,27 @@ const FIXED_IN_SEEDS: [&str; 8] = [
     "status.clusterIdentity",
 ];
 
-/// The four kinds, for the hub.
-pub fn crds() -> Vec<CustomResourceDefinition> {
+/// What the hub needs to run in a manager that is named `trimtab` and lives in `namespace`.
+pub fn hub_needs(namespace: &str) -> Needs {
+    let heartbeats = vec![
+        rule(&["coordination.k8s.io"], &["leases"], KEEP),
+        rule(&[""], &["serviceaccounts"], &["list", "watch", "patch", "delete"]),
+        rule(&[""], &["serviceaccounts/token"], &["create"]),
+    ];
+    Needs::new()
+        .with_crds(crds())
+        .with_objects(hub_objects())
+        .with_role(HUB, None, hub_rules())
+        .with_role(HUB, Some(namespace), for_lease(HUB))
+        .with_role(&format!("{HUB}-heartbeats"), Some(LEASE_NAMESPACE), heartbeats)
+}
+
+/// What the agent needs in its member: every right, since a chart may hold anything.
+pub fn agent_needs() -> Needs {
+    Needs::new().with_role("trimtab-fleet-agent", None, vec![rule(&["*"], &["*"], &["*"])])
+}
+
+fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         constrained(Seed::crd(), Some(names::SEED_NAME_PATTERN), &FIXED_IN_SEEDS),
         constrained(ControllerRegistration::crd(), Some(names::REGISTRATION_NAME_PATTERN), &[]),
@@ -74,7 +98,7 @@ fn constrained(
 }
 
 /// The hub's rights in the whole cluster. It holds each right that it grants, and so needs no `escalate`.
-pub fn hub_rules() -> Vec<PolicyRule> {
+fn hub_rules() -> Vec<PolicyRule> {
     let mut rules = vec![
         rule(
             &[GROUP],
@@ -91,62 +115,34 @@ pub fn hub_rules() -> Vec<PolicyRule> {
         rule(&["apiregistration.k8s.io"], &["apiservices"], &["list"]),
     ];
     rules.extend(rights::to_request_certificates());
-    rules.extend(rights::named(rule(&[CERTIFICATES], &["signers"], &["approve"]), [names::SIGNER]));
-    rules.extend(rights::named(rule(&[""], &["configmaps"], &["get"]), ["cluster-identity"]));
+    rules.extend(named(rule(&[CERTIFICATES], &["signers"], &["approve"]), [names::SIGNER]));
+    rules.extend(named(rule(&[""], &["configmaps"], &["get"]), ["cluster-identity"]));
     rules
 }
 
-/// The hub's rights in its own namespace.
-pub fn hub_namespace_rules() -> Vec<PolicyRule> {
-    vec![rule(&["coordination.k8s.io"], &["leases"], &["get", "create", "update"])]
-}
-
-/// The agent's rights in its member: all of them, since a chart may hold anything.
-pub fn agent_rules() -> Vec<PolicyRule> {
-    vec![rule(&["*"], &["*"], &["*"])]
-}
-
-/// The rest of what a hub needs, when it runs as the service account `account` of `namespace`.
-pub fn hub_objects(namespace: &str, account: &str) -> Vec<Value> {
+/// The hub's namespaces, and the roles and the policy of members.
+fn hub_objects() -> Vec<Value> {
     let rbac = |kind: &str, name: &str, mut object: Value| {
-        let within = kind.starts_with("Role").then_some(LEASE_NAMESPACE);
-        let metadata = json!({ "name": name, "namespace": within });
-        json_patch::merge(
-            &mut object,
-            &json!({ "apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": metadata }),
-        );
+        let header =
+            json!({ "apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": { "name": name } });
+        json_patch::merge(&mut object, &header);
         object
     };
-    let binding = |kind: &str, name: &str, subject: Value| {
-        rbac(
-            &format!("{kind}Binding"),
-            name,
-            json!({ "roleRef": rights::role_ref(kind, name), "subjects": [subject] }),
-        )
-    };
-    let heartbeats = [
-        rule(&["coordination.k8s.io"], &["leases"], KEEP),
-        rule(&[""], &["serviceaccounts"], &["list", "watch", "patch", "delete"]),
-        rule(&[""], &["serviceaccounts/token"], &["create"]),
-    ];
-    let own = format!("{account}-fleet-hub-heartbeats");
+    let invited = json!({
+        "roleRef": rights::role_ref("ClusterRole", names::BOOTSTRAPPER_ROLE),
+        "subjects": [{ "kind": "Group", "apiGroup": RBAC, "name": names::INVITED }],
+    });
     let mut objects: Vec<_> = [names::GARDEN, LEASE_NAMESPACE]
         .map(|name| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }))
         .into();
     objects.extend([
-        rbac("Role", &own, json!({ "rules": heartbeats })),
-        binding("Role", &own, json!({ "kind": "ServiceAccount", "name": account, "namespace": namespace })),
         rbac(
             "ClusterRole",
             SECRET_READER,
             json!({ "rules": [rule(&[""], &["secrets"], &["get", "list", "watch"])] }),
         ),
         rbac("ClusterRole", names::BOOTSTRAPPER_ROLE, json!({ "rules": rights::to_request_certificates() })),
-        binding(
-            "ClusterRole",
-            names::BOOTSTRAPPER_ROLE,
-            json!({ "kind": "Group", "apiGroup": RBAC, "name": names::INVITED }),
-        ),
+        rbac("ClusterRoleBinding", names::BOOTSTRAPPER_ROLE, invited),
     ]);
     objects.extend(admission_policy());
     objects
@@ -208,20 +204,10 @@ pub async fn uninstall_hub(cluster: &Cluster) -> Result<()> {
 }
 
 async fn release<K: Kind>(cluster: &Cluster, finalizer: &str) -> Result<()> {
+    let resource = ResourceType::of::<K>();
     // Where Gardener serves these kinds, the finalizers are its own.
-    let name = format!("{}.{GROUP}", K::plural(&()));
-    if cluster
-        .select::<CustomResourceDefinition>()
-        .metadata_only()
-        .view::<Value>()
-        .get(&trimtab::Key::cluster_scoped(&name))
-        .await?
-        .is_none()
-    {
-        return Ok(());
+    match cluster.definition_of(&resource).await? {
+        Some(_) => remove_finalizers(cluster, &resource, finalizer).await,
+        None => Ok(()),
     }
-    for object in cluster.select::<K>().metadata_only().list().await? {
-        cluster.writer_without_lease().of::<K>().remove_finalizer(&object, finalizer).await?;
-    }
-    Ok(())
 }

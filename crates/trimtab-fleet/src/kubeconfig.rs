@@ -126,10 +126,8 @@ impl Credentials {
         let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
             .await
             .map_err(|error| format!("cannot use the hub's kubeconfig: {error}"))?;
-        let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
-        // As with kubectl, `HTTPS_PROXY` is not for loopback.
         if self.cluster["proxy-url"].is_null()
-            && (host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()))
+            && config.cluster_url.host().is_some_and(trimtab::util::is_loopback)
         {
             config.proxy_url = None;
         }

@@ -36,7 +36,7 @@ pub fn add(component: &Component, shell: &Arc<Shell>, identity: &str) -> Result<
         rules
             .into_iter()
             .fold(hook, Webhook::rule)
-            .condition("not-ours", &format!("request.userInfo.username != {}", json!(identity)))
+            .condition("not-ours", &trimtab::webhook::not_sent_by(identity))
     });
     let admission = Admission::new().validating_configuration(WEBHOOKS).mutating_configuration(WEBHOOKS);
     component.serve(hooks.into_iter().fold(admission, Admission::webhook))

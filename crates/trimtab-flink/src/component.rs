@@ -132,11 +132,7 @@ impl Flink {
         let shell = Arc::new(Shell::new(manager, followed, self.plugins, clients)?);
         shell.add_controllers(&component)?;
         if !self.without_webhooks {
-            admission::add(
-                &component,
-                &shell,
-                &manager.cluster().identity().await?.username.unwrap_or_default(),
-            )?;
+            admission::add(&component, &shell, &manager.cluster().username().await?)?;
         }
         let raising = shell.clone();
         component.spawn("flink-canaries", move |context| {

@@ -78,7 +78,7 @@ impl Scheduler {
     pub async fn add_to(self, manager: &Manager) -> Result<HttpApi, Error> {
         let config_namespace = self.config_namespace.unwrap_or_else(|| manager.namespace().into());
         let (cluster, component) = (manager.cluster(), manager.component("scheduler")?);
-        let identity = cluster.identity().await?.username.unwrap_or_default();
+        let identity = cluster.username().await?;
         let (current, config) = tokio::sync::watch::channel(None);
         // A bad configuration is reported at start-up too, when nobody leads yet.
         let recorder = component.recorder().with_writer(&cluster.writer_without_lease());

@@ -1,13 +1,10 @@
 //! What a cluster needs before the component runs, and how to leave it.
 
-use k8s_openapi::api::{
-    admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
-    rbac::v1::PolicyRule,
-};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::{CustomResourceExt, Resource};
 use trimtab::{
-    Cluster, Key, Result,
+    Cluster, Result,
+    install::{Needs, remove_webhooks},
     rbac::{READ, for_certificate, for_lease, for_webhooks, named, rule},
 };
 
@@ -17,12 +14,15 @@ use crate::{
     names::WEBHOOKS,
 };
 
+const NAME: &str = "trimtab-scheduler";
+
 /// The kinds to define, and the rights to grant the component's service account.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Install {
     publish_windows: bool,
     applications: bool,
+    config_namespace: Option<String>,
 }
 
 impl Install {
@@ -43,17 +43,35 @@ impl Install {
         self
     }
 
-    /// The definitions of the optional kinds that were chosen.
-    pub fn crds(&self) -> Vec<CustomResourceDefinition> {
-        self.publish_windows
-            .then(OpportunisticResource::crd)
-            .into_iter()
-            .chain(self.applications.then(Application::crd))
-            .collect()
+    /// The namespace of its ConfigMaps. Default: the manager's.
+    pub fn config_namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.config_namespace = Some(namespace.into());
+        self
     }
 
-    /// The rights that the component needs in the whole cluster.
-    pub fn cluster_rules(&self) -> Vec<PolicyRule> {
+    /// What it needs to run in a manager that is named `trimtab` and lives in `namespace`.
+    pub fn needs(&self, namespace: &str) -> Needs {
+        let (group, plural) = (OpportunisticResource::group(&()), OpportunisticResource::plural(&()));
+        let publish = rule(&[&group], &[&plural], &["get", "list", "watch", "create", "patch", "delete"]);
+        let configure = named(rule(&[""], &["configmaps"], READ), MAPS);
+        Needs::new()
+            .with_crds(self.publish_windows.then(OpportunisticResource::crd))
+            .with_crds(self.applications.then(Application::crd))
+            .with_role(NAME, None, self.cluster_rules())
+            .with_role(NAME, Some(namespace), [for_lease(NAME), for_certificate(NAME)].concat())
+            .with_role(
+                &format!("{NAME}-config"),
+                self.config_namespace.as_deref().or(Some(namespace)),
+                Vec::from_iter(configure),
+            )
+            .with_role(
+                &format!("{NAME}-windows"),
+                Some(OpportunisticResource::NAMESPACE),
+                Vec::from_iter(self.publish_windows.then_some(publish)),
+            )
+    }
+
+    fn cluster_rules(&self) -> Vec<PolicyRule> {
         let mut rules = vec![
             rule(&[""], &["pods", "nodes", "namespaces"], READ),
             rule(&[""], &["pods/binding"], &["create"]),
@@ -80,30 +98,11 @@ impl Install {
         rules.extend(self.publish_windows.then(|| rule(&["metrics.k8s.io"], &["pods"], &["list"])));
         rules
     }
-
-    /// The rights that it needs in the [namespace of windows](OpportunisticResource::NAMESPACE).
-    pub fn window_rules(&self) -> Vec<PolicyRule> {
-        let (group, plural) = (OpportunisticResource::group(&()), OpportunisticResource::plural(&()));
-        let publish = rule(&[&group], &[&plural], &["get", "list", "watch", "create", "patch", "delete"]);
-        self.publish_windows.then_some(publish).into_iter().collect()
-    }
-
-    /// The rights that it needs in the namespace of a manager named `trimtab`: for its Lease and its certificate.
-    pub fn namespace_rules(&self) -> Vec<PolicyRule> {
-        [for_lease("trimtab-scheduler"), for_certificate("trimtab-scheduler")].concat()
-    }
-
-    /// The rights that it needs in the namespace of its ConfigMaps.
-    pub fn config_rules(&self) -> Vec<PolicyRule> {
-        vec![named(rule(&[""], &["configmaps"], READ), &MAPS)]
-    }
 }
 
 /// Removes the webhooks. Pods that name the scheduler then wait, and the ConfigMaps stay.
 ///
 /// Stop every replica first, or they will put the webhooks back. It is safe to repeat.
 pub async fn uninstall(cluster: &Cluster) -> Result<()> {
-    let (writer, key) = (cluster.writer_without_lease(), Key::cluster_scoped(WEBHOOKS));
-    writer.of::<MutatingWebhookConfiguration>().delete(&key).await?;
-    writer.of::<ValidatingWebhookConfiguration>().delete(&key).await
+    remove_webhooks(cluster, WEBHOOKS, WEBHOOKS).await
 }

@@ -40,5 +40,5 @@ impl<'de> Deserialize<'de> for Time {
 
 /// The pause after that many failures in a row: 1 s, doubling up to about a minute.
 pub fn backoff(failures: u8) -> Duration {
-    Duration::from_secs(1 << failures.saturating_sub(1).min(6))
+    trimtab::util::backoff(Duration::from_secs(1), failures.into(), Duration::from_secs(64))
 }

@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::ResourceExt;
 use regex::{Regex, RegexBuilder};
-use serde::de::IgnoredAny;
-use trimtab::{ConfigError, Key, Manager};
+use trimtab::{ConfigError, Manager, ResourceType};
 
 use crate::admission::{self, Ledgers};
 use crate::api::names::{self, annotation, label};
-use crate::install::Install;
+use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
 use crate::model::Settings;
 use crate::world::World;
 use crate::{controller, takeover};
@@ -154,11 +151,18 @@ impl Tenancy {
     pub async fn add_to(self, manager: &Manager) -> Result<(), Error> {
         let (cluster, namespace) = (manager.cluster(), manager.namespace());
         let settings = Arc::new(self.excluded_namespace(namespace).settings()?);
-        let crds = cluster.select::<CustomResourceDefinition>().metadata_only().view::<IgnoredAny>();
-        for name in Install::new().crds().iter().map(ResourceExt::name_any) {
-            crds.get(&Key::cluster_scoped(&name)).await?.ok_or(Error::NotInstalled(name))?;
+        for resource in [
+            ResourceType::of::<HierarchyConfiguration>(),
+            ResourceType::of::<SubnamespaceAnchor>(),
+            ResourceType::of::<HncConfiguration>(),
+            ResourceType::of::<HierarchicalResourceQuota>(),
+        ] {
+            cluster
+                .definition_of(&resource)
+                .await?
+                .ok_or_else(|| Error::NotInstalled(resource.to_string()))?;
         }
-        let identity = cluster.identity().await?.username.unwrap_or_default();
+        let identity = cluster.username().await?;
         tracing::info!(user = identity, "requests by this user skip tenancy's checks");
         takeover::open_own_namespace(cluster, namespace).await?;
 

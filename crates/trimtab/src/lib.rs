@@ -8,6 +8,7 @@
 //! | write | [`Writes`], [`Children`], [`conditions`], [`Recorder`] |
 //! | run it all, on several replicas | [`Manager`], [`Component`] |
 //! | admit and convert | [`webhook`] |
+//! | install and uninstall | [`install`], [`rbac`] |
 //!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::ConfigMap;
@@ -38,11 +39,13 @@ mod cluster;
 mod controller;
 mod error;
 mod events;
+pub mod install;
 mod key;
 mod lease;
 mod manager;
 pub mod names;
 mod observe;
+mod pod;
 mod quantity;
 mod queue;
 pub mod rbac;
@@ -52,6 +55,7 @@ mod selector;
 mod server;
 mod time;
 mod tls;
+pub mod util;
 mod watch;
 pub mod webhook;
 mod write;
@@ -73,6 +77,7 @@ pub use self::{
     observe::{
         Canary, Cause, Change, ControllerStatus, Diagnostics, KeyStatus, LogFormat, Outcome, Run, init_logs,
     },
+    pod::PodResources,
     quantity::{Quantity, QuantityError},
     queue::{Priority, Queue},
     reload::ConfigFile,

@@ -1,5 +1,7 @@
 //! Short ways to write the rights that a program needs.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule};
 use kube::core::ObjectMeta;
 
@@ -21,8 +23,11 @@ pub fn rule(groups: &[&str], resources: &[&str], verbs: &[&str]) -> PolicyRule {
 }
 
 /// `rule`, for the objects with these names only. The right to create cannot be narrowed so.
-pub fn named(rule: PolicyRule, names: &[&str]) -> PolicyRule {
-    PolicyRule { resource_names: Some(owned(names)), ..rule }
+///
+/// No names give no rule, since to the server an empty list of names means every name.
+pub fn named<'a>(rule: PolicyRule, names: impl IntoIterator<Item = &'a str>) -> Option<PolicyRule> {
+    let names = Vec::from_iter(BTreeSet::from_iter(names));
+    (!names.is_empty()).then(|| PolicyRule { resource_names: Some(owned(&names)), ..rule })
 }
 
 /// The role `STEM-LEVEL`, which adds `rule` to the built-in role `level`: `view`, `edit` or `admin`.
@@ -39,23 +44,23 @@ pub fn aggregated(stem: &str, level: &str, rule: PolicyRule) -> ClusterRole {
 }
 
 /// The right to make objects of a resource, and to keep those with these names.
-fn keeping(group: &str, resources: &[&str], names: &[&str]) -> [PolicyRule; 2] {
+fn keeping(group: &str, resources: &[&str], names: &[&str]) -> Vec<PolicyRule> {
     let keep = rule(&[group], resources, &["get", "list", "watch", "update", "patch"]);
-    [rule(&[group], resources, &["create"]), named(keep, names)]
+    [rule(&[group], resources, &["create"])].into_iter().chain(named(keep, names.iter().copied())).collect()
 }
 
 /// What a component needs in its manager's namespace to hold this Lease, by default `MANAGER-COMPONENT`.
-pub fn for_lease(name: &str) -> [PolicyRule; 2] {
+pub fn for_lease(name: &str) -> Vec<PolicyRule> {
     keeping("coordination.k8s.io", &["leases"], &[name])
 }
 
 /// What the component `MANAGER-COMPONENT` needs in that namespace to issue its webhooks' certificate.
-pub fn for_certificate(component: &str) -> [PolicyRule; 2] {
+pub fn for_certificate(component: &str) -> Vec<PolicyRule> {
     keeping("", &["secrets"], &[&format!("{component}-webhook")])
 }
 
 /// What a component needs in the whole cluster to register its webhooks in the configurations with these names.
-pub fn for_webhooks(configurations: &[&str]) -> [PolicyRule; 2] {
+pub fn for_webhooks(configurations: &[&str]) -> Vec<PolicyRule> {
     let resources = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
     keeping("admissionregistration.k8s.io", &resources, configurations)
 }

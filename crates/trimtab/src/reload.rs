@@ -1,7 +1,6 @@
 //! A configuration file that is read again when it changes.
 
 use std::{
-    io::Read,
     panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     sync::Arc,
@@ -11,10 +10,10 @@ use std::{
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::ConfigError;
+use crate::{ConfigError, util::read_at_most};
 
 /// The largest file that is read: what a ConfigMap can hold.
-const MAX_SIZE: u64 = 1 << 20;
+const MAX_SIZE: usize = 1 << 20;
 /// Polling follows the symbolic links by which the kubelet swaps a mounted file, as notifications do not.
 const POLL: Duration = Duration::from_millis(500);
 
@@ -108,14 +107,9 @@ impl<T> Clone for ConfigFile<T> {
 /// A small file's bytes, or why they cannot be had.
 pub(crate) async fn read(path: &Path) -> Result<Vec<u8>, String> {
     let path = path.to_owned();
-    let read = tokio::task::spawn_blocking(move || {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(MAX_SIZE + 1).read_to_end(&mut bytes).map(|_| bytes)
-    });
-    match read.await.map_err(|error| error.to_string())? {
-        Ok(bytes) if bytes.len() as u64 > MAX_SIZE => Err("it is larger than 1 MiB".to_owned()),
-        read => read.map_err(|error| error.to_string()),
-    }
+    let read = tokio::task::spawn_blocking(move || read_at_most(std::fs::File::open(path)?, MAX_SIZE));
+    let bytes = read.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+    bytes.ok_or_else(|| "it is larger than 1 MiB".to_owned())
 }
 
 fn decode(bytes: Vec<u8>) -> Result<String, String> {

@@ -1,14 +1,10 @@
 //! Which resource a request is about, and the path that serves it.
 
-use std::{
-    any::TypeId,
-    collections::BTreeMap,
-    fmt::{self, Write as _},
-    sync::Arc,
-};
+use std::{any::TypeId, collections::BTreeMap, fmt, sync::Arc};
 
 use kube::core::{ApiResource, NamespaceResourceScope};
 use parking_lot::RwLock;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::ErrorKind;
@@ -100,19 +96,14 @@ impl ResourceType {
 
 /// Joins names into a path in which none can be read as anything but one segment.
 pub(crate) fn join_path<'a>(segments: impl IntoIterator<Item = &'a str>) -> Result<String, ErrorKind> {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
     let mut path = String::with_capacity(96);
     for segment in segments {
         if matches!(segment, "" | "." | "..") || segment.contains(['/', '%']) {
             return Err(ErrorKind::Invalid(format!("{segment:?} is not a valid name")));
         }
         path.push('/');
-        for byte in segment.bytes() {
-            if byte.is_ascii_alphanumeric() || b"-._:".contains(&byte) {
-                path.push(char::from(byte));
-            } else {
-                let _ = write!(path, "%{byte:02X}");
-            }
-        }
+        path.extend(utf8_percent_encode(segment, ESCAPED));
     }
     Ok(path)
 }

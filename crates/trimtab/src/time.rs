@@ -12,11 +12,6 @@ pub(crate) fn after(now: Instant, delay: Duration) -> Instant {
     now + delay.min(LONGEST_DELAY)
 }
 
-/// `first`, doubled for each earlier failure, and at most `longest`.
-pub(crate) fn doubled(first: Duration, failures: u32, longest: Duration) -> Duration {
-    first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest)
-}
-
 /// Takes up to a quarter off `delay`, so that clients that failed together do not return together.
 pub(crate) fn jittered(delay: Duration, random: &mut fastrand::Rng) -> Duration {
     delay.min(LONGEST_DELAY).mul_f64(1.0 - random.f64() / 4.0)

@@ -24,8 +24,8 @@ const LOOPBACK: &str = "127.0.0.1:0";
 
 /// Defines the kinds, over any that are there, and returns the token of a service account with the operator's rights.
 pub async fn install(admin: &User) -> String {
-    let (install, home) = (Install::new(), User { namespace: HOME.into(), ..admin.clone() });
-    for crd in install.crds() {
+    let (needs, home) = (Install::new().needs(HOME), User { namespace: HOME.into(), ..admin.clone() });
+    for crd in &needs.crds {
         let name = crd.metadata.name.clone().unwrap();
         let crds = Api::<CustomResourceDefinition>::all(admin.client.clone());
         crds.patch(&name, &PatchParams::apply("test").force(), &Patch::Apply(&crd)).await.unwrap();
@@ -35,16 +35,9 @@ pub async fn install(admin: &User) -> String {
     }
     if home.try_create(&format!("Namespace/{HOME}"), json!({})).await.is_ok() {
         home.create("ServiceAccount/operator", json!({})).await;
-        let everywhere =
-            [install.cluster_rules(), install.watched_rules(), install.optional_rules()].concat();
-        for (kind, rules) in [("ClusterRole", everywhere), ("Role", install.namespace_rules())] {
-            home.create(&format!("{kind}/{HOME}"), json!({"rules": rules})).await;
-            let subject = json!({"kind": "ServiceAccount", "namespace": HOME, "name": "operator"});
-            home.create(
-                &format!("{kind}Binding/{HOME}"),
-                json!({"roleRef": {"kind": kind, "name": HOME}, "subjects": [subject]}),
-            )
-            .await;
+        for grant in needs.grants(HOME, "operator") {
+            let [kind, name] = [&grant["kind"], &grant["metadata"]["name"]].map(|it| it.as_str().unwrap());
+            home.create(&format!("{kind}/{name}"), grant.clone()).await;
         }
     }
     let request = http::Request::post(format!("/api/v1/namespaces/{HOME}/serviceaccounts/operator/token"))

@@ -42,7 +42,7 @@ struct Rules {
 
 impl Rules {
     fn new(flink: Checker) -> Self {
-        let crds = Component::ALL.into_iter().flat_map(|it| it.least_needs(false).crds).collect();
+        let crds = Component::ALL.into_iter().flat_map(Component::crds).collect();
         Self { crds, flink, clusters: BTreeMap::new() }
     }
 }

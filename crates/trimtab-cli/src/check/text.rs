@@ -1,6 +1,8 @@
 //! From a file's bytes, as an editor or a shell saved them, to the text of its YAML documents.
 
-use std::{fs::File, io, io::Read, path::Path};
+use std::{fs::File, io, path::Path};
+
+use trimtab::util::read_at_most;
 
 use super::{Finding, Verdict};
 
@@ -13,19 +15,15 @@ pub struct Document<'a> {
 
 /// The text, with no byte-order mark and with `\n` between lines.
 pub fn read(path: &Path) -> Result<String, Finding> {
-    let mut bytes = Vec::new();
-    let mut fill = |source: &mut dyn Read| source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes);
-    let filled = if path == Path::new("-") {
-        fill(&mut io::stdin())
+    let read = if path == Path::new("-") {
+        read_at_most(io::stdin(), MAX_FILE_BYTES)
     } else {
-        File::open(path).and_then(|mut it| fill(&mut it))
+        File::open(path).and_then(|file| read_at_most(file, MAX_FILE_BYTES))
     };
-    match filled {
+    match read {
         Err(error) => Err(Verdict::Mistake.on(None, format!("cannot read it: {error}"))),
-        Ok(length) if length > MAX_FILE_BYTES => {
-            Err(Verdict::Mistake.on(None, format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)))
-        }
-        Ok(_) => decode(&bytes),
+        Ok(None) => Err(Verdict::Mistake.on(None, format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20))),
+        Ok(Some(bytes)) => decode(&bytes),
     }
 }
 

@@ -1,4 +1,4 @@
-//! `trimtab fleet`, and the flags and needs of the fleet's two components.
+//! `trimtab fleet`, and the flags of the fleet's two components.
 
 mod join;
 mod list;
@@ -10,18 +10,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use trimtab::Cluster;
-use trimtab_fleet::{api, config, install};
+use trimtab_fleet::{api, config};
 
 pub use self::{
     list::liveness,
     options::{Company, Options},
 };
-use crate::{
-    check,
-    components::{Component, Needs},
-    connection::Connection,
-    terminal,
-};
+use crate::{check, components::Component, connection::Connection, terminal};
 
 #[derive(Args)]
 pub struct Fleet {
@@ -59,7 +54,7 @@ impl Fleet {
 }
 
 async fn open_hub(connection: &Connection) -> Result<Cluster> {
-    connection.open(&[(Component::FleetHub.name(), install::crds())], |cluster| cluster).await
+    connection.open(&[(Component::FleetHub.name(), Component::FleetHub.crds())], |cluster| cluster).await
 }
 
 fn import(files: &[PathBuf]) -> Result<()> {
@@ -76,17 +71,4 @@ fn import(files: &[PathBuf]) -> Result<()> {
     ensure!(!items.is_empty(), "there is no manifest to convert");
     terminal::note(&format!("converted {converted} of {} objects", items.len()));
     terminal::print_json(&json!({ "apiVersion": "v1", "kind": "List", "items": items }))
-}
-
-pub fn hub_needs() -> Needs {
-    Needs {
-        crds: install::crds(),
-        cluster_rules: install::hub_rules(),
-        namespace_rules: install::hub_namespace_rules(),
-        ..Needs::default()
-    }
-}
-
-pub fn agent_needs() -> Needs {
-    Needs { cluster_rules: install::agent_rules(), ..Needs::default() }
 }

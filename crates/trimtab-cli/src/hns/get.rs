@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::Timestamp;
-use kube::core::{ApiResource, GroupVersionKind, discovery::v2::APIGroupDiscovery};
 use serde_json::{Value, json};
 use trimtab::{Cached, Cluster, Event, ResourceType, Scope, Selection};
 use trimtab_tenancy::api::names::label;
@@ -161,14 +160,7 @@ impl Printer {
 }
 
 async fn discover(cluster: &Cluster, name: &str) -> Result<ResourceType> {
-    let client = cluster.client();
-    let both = async {
-        tokio::try_join!(client.list_core_api_versions_aggregated(), client.list_api_groups_aggregated())
-    };
-    let answer =
-        tokio::time::timeout(SYNC_LIMIT, both).await.map_err(anyhow::Error::from).and_then(|it| Ok(it?));
-    let (core, others) = answer.context("cannot ask the server for its resources")?;
-    match find(core.items.iter().chain(&others.items), &name.to_lowercase()) {
+    match find(cluster.discover_all().await?, &name.to_lowercase()) {
         Some(resource) if resource.is_namespaced() => Ok(resource),
         Some(resource) => {
             bail!("{resource} are in no namespace, so in no subtree; use `kubectl get {resource}`")
@@ -179,25 +171,12 @@ async fn discover(cluster: &Cluster, name: &str) -> Result<ResourceType> {
 
 /// The first resource with this plural, singular or short name. A group may follow it, as with kubectl, or
 /// lead it, as with HNC.
-fn find<'a>(groups: impl Iterator<Item = &'a APIGroupDiscovery>, wanted: &str) -> Option<ResourceType> {
-    for discovered in groups {
-        let group = discovered.metadata.as_ref().and_then(|it| it.name.as_deref()).unwrap_or_default();
-        for version in &discovered.versions {
-            for it in &version.resources {
-                let is_wanted = |name: &String| {
-                    name == wanted
-                        || [format!("{name}.{group}"), format!("{group}.{name}")]
-                            .iter()
-                            .any(|it| it == wanted)
-                };
-                if it.resource.iter().chain(&it.singular_resource).chain(&it.short_names).any(is_wanted) {
-                    let kind = it.response_kind.as_ref()?.kind.as_ref()?;
-                    let kind = GroupVersionKind::gvk(group, version.version.as_ref()?, kind);
-                    let api = ApiResource::from_gvk_with_plural(&kind, it.resource.as_ref()?);
-                    return Some(ResourceType::new(api, it.scope.as_deref() == Some("Namespaced")));
-                }
-            }
-        }
-    }
-    None
+fn find(served: Vec<(ResourceType, Vec<String>)>, wanted: &str) -> Option<ResourceType> {
+    let is_wanted = |(resource, others): &(ResourceType, Vec<String>)| {
+        let (group, mut names) = (&resource.api().group, others.iter().chain([&resource.api().plural]));
+        names.any(|name| {
+            [name, &format!("{name}.{group}"), &format!("{group}.{name}")].iter().any(|it| *it == wanted)
+        })
+    };
+    served.into_iter().find(is_wanted).map(|it| it.0)
 }

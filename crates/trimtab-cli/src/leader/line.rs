@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::{Leader, Whereabouts};
-use crate::{connection::is_loopback, problem::causes};
+use crate::problem::causes;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY: usize = 16 << 20;
@@ -65,7 +65,7 @@ impl Dialer {
     pub fn line_to(&self, leader: &Leader) -> Result<Line> {
         let at = leader.at.as_ref().context("its Lease names no console")?;
         let Some(namespace) = &at.pod_namespace else {
-            let is_local = self.config.cluster_url.host().is_some_and(is_loopback);
+            let is_local = self.config.cluster_url.host().is_some_and(trimtab::util::is_loopback);
             let address = on_this_machine(at).filter(|_| is_local);
             let address = address.context("it runs outside the cluster; pass --console URL")?;
             return Ok(Line::Direct(address.to_string().parse()?));

@@ -94,7 +94,7 @@ impl Run {
         let crds: Vec<_> = components
             .iter()
             .map(|it| {
-                let mut crds = it.least_needs(self.home.publish_idle_cpus).crds;
+                let mut crds = it.least_needs(&self.home).crds;
                 crds.retain(|crd| crd.spec.names.kind != crate::flink::OPTIONAL_KIND);
                 (it.to_install(&self.home), crds)
             })
@@ -144,15 +144,11 @@ impl Run {
 pub async fn check_rights(cluster: &Cluster, components: &[Component], home: &Home) -> Result<()> {
     let namespace = &home.namespace;
     for component in components {
-        let needs = component.least_needs(home.publish_idle_cpus);
-        let needed = [
-            Right::granted_by(&needs.cluster_rules, None),
-            Right::granted_by(&needs.namespace_rules, Some(namespace)),
-            Right::granted_by(&needs.config_rules, Some(home.config_namespace())),
-            Right::granted_by(&needs.window_rules, Some(OpportunisticResource::NAMESPACE)),
-        ];
+        let roles = component.least_needs(home).roles;
+        let needed: Vec<_> =
+            roles.iter().flat_map(|role| Right::granted_by(&role.rules, role.namespace.as_deref())).collect();
         let flag = match home.config_namespace() {
-            other if other != namespace && !needs.config_rules.is_empty() => {
+            other if other != namespace && *component == Component::Scheduler => {
                 format!(" --scheduler-config-namespace {other}")
             }
             _ => String::new(),
@@ -161,7 +157,7 @@ pub async fn check_rights(cluster: &Cluster, components: &[Component], home: &Ho
         let remedy = format!(
             "run `trimtab install --components {component}{flag}`, and act as its service account {namespace}/{PROGRAM}"
         );
-        rights::require(cluster, &needed.concat(), &remedy).await?;
+        rights::require(cluster, &needed, &remedy).await?;
     }
     Ok(())
 }

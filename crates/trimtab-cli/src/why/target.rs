@@ -133,7 +133,7 @@ mod tests {
     fn every_name_in_the_installed_definitions_is_taken() {
         for kind in Kind::ALL {
             let Some(component) = kind.component() else { continue };
-            let crds = component.needs(&InstallChoices::default(), false).crds;
+            let crds = component.crds();
             let spec = crds.into_iter().find(|it| it.spec.names.kind == format!("{kind:?}")).unwrap().spec;
             let full = format!("{}.{}.{}", spec.names.plural, spec.versions[0].name, spec.group);
             let short = spec.names.short_names.unwrap_or_default();

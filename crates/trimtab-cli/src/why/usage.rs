@@ -5,13 +5,11 @@ use std::{
     collections::{BTreeMap, HashMap},
 };
 
-use k8s_openapi::{
-    api::core::v1::{Container, Pod, ResourceRequirements},
-    apimachinery::pkg::api::resource,
-};
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::api::resource};
 use kube::ResourceExt;
-use serde::Serialize;
-use trimtab::Quantity;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use trimtab::{PodResources, Quantity};
 
 use super::limit::APPLICATIONS;
 
@@ -91,29 +89,15 @@ impl Occupant {
     }
 }
 
-/// The larger of what its containers and sidecars ask for together, and what its start needs.
 fn held_by(pod: &Pod, resource: &str) -> Option<Quantity> {
     if ["pods", "count/pods", APPLICATIONS].contains(&resource) {
         return Some(1.into());
     }
-    let (spec, limited) = (pod.spec.as_ref()?, resource.strip_prefix("limits."));
-    let name = limited.or(resource.strip_prefix("requests.")).unwrap_or(resource);
-    let stated = |it: Option<&ResourceRequirements>| {
-        figure(if limited.is_some() { it?.limits.as_ref() } else { it?.requests.as_ref() }, name)
-    };
-    let of = |container: &Container| stated(container.resources.as_ref()).unwrap_or_default();
-    let (mut sidecars, mut starting) = (Quantity::ZERO, Quantity::ZERO);
-    for container in spec.init_containers.iter().flatten() {
-        starting = starting.max(sidecars + of(container));
-        if container.restart_policy.as_deref() == Some("Always") {
-            sidecars += of(container);
-        }
+    let resources = PodResources::deserialize(json!(pod.spec)).ok()?;
+    match resource.strip_prefix("limits.") {
+        Some(name) => resources.limits().remove(name),
+        None => resources.requests().remove(resource.strip_prefix("requests.").unwrap_or(resource)),
     }
-    let containers = starting.max(sidecars + spec.containers.iter().map(of).sum());
-    Some(
-        stated(spec.resources.as_ref()).unwrap_or(containers)
-            + figure(spec.overhead.as_ref(), name).unwrap_or_default(),
-    )
 }
 
 /// Sums pods by namespace and workload.
@@ -152,7 +136,7 @@ pub fn users(occupants: &[Occupant], resource: &str) -> Vec<User> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::Value;
 
     use super::*;
 

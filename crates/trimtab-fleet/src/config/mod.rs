@@ -99,8 +99,8 @@ fn expect_type(found: (&str, &str), version: &str, kind: &str) -> Result<(), Str
 
 /// Reads a span of time as Go writes it, such as `30s` or `1h30m`.
 pub fn period(text: &str) -> Result<Duration, String> {
-    let span = text.parse::<jiff::SignedDuration>().ok().and_then(|span| span.try_into().ok());
-    span.filter(|span| PERIODS.contains(span))
+    trimtab::util::parse_duration(text)
+        .filter(|span| PERIODS.contains(span))
         .ok_or_else(|| format!("{text:?} is not a time such as 30s or 1h30m, from 100ms to ten years"))
 }
 

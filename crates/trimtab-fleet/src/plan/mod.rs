@@ -28,11 +28,7 @@ pub(crate) fn hash(mut value: Value) -> String {
 
 /// The first few of `items`, and how many more there are.
 pub(crate) fn listed(items: &[String]) -> String {
-    const SHOWN: usize = 10;
-    match items.split_at_checked(SHOWN) {
-        Some((first, rest)) if !rest.is_empty() => format!("{}; and {} more", first.join("; "), rest.len()),
-        _ => items.join("; "),
-    }
+    trimtab::util::some_of(items, 10, "; ")
 }
 
 /// The release in a version such as `v1.34.3-eks-1`.

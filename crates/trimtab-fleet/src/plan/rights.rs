@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef, Subject};
-use trimtab::rbac::rule;
+use trimtab::rbac::{named, rule};
 
 use crate::api::{
     ControllerInstallation,
@@ -19,12 +19,6 @@ pub(crate) const CERTIFICATES: &str = "certificates.k8s.io";
 pub(crate) const SECRET_READER: &str = "gardener.cloud:system:seed-secret-reader";
 pub(crate) const PULL_SECRET: &str = "helm-pull-secret";
 pub(crate) const CA_BUNDLE: &str = "oci-ca-bundle";
-
-/// No rule at all for no names, since an empty list of names means every name.
-pub(crate) fn named<'a>(rule: PolicyRule, names: impl IntoIterator<Item = &'a str>) -> Option<PolicyRule> {
-    let names = Vec::from_iter(BTreeSet::from_iter(names));
-    (!names.is_empty()).then(|| trimtab::rbac::named(rule, &names))
-}
 
 pub(crate) fn to_request_certificates() -> [PolicyRule; 2] {
     [

@@ -13,12 +13,7 @@ use kube::core::{ApiResource, DynamicResourceScope, GroupVersionKind, ObjectMeta
 use serde::{Deserialize, Serialize};
 use trimtab::{Key, ResourceType};
 
-pub use self::{
-    recorded::{Recorded, drop_nulls},
-    snapshot::*,
-    spec::*,
-    status::*,
-};
+pub use self::{recorded::Recorded, snapshot::*, spec::*, status::*};
 
 pub const GROUP: &str = "flink.apache.org";
 pub const API_VERSION: &str = "flink.apache.org/v1beta1";

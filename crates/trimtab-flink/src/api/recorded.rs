@@ -1,6 +1,7 @@
 //! A spec as it is recorded in the status: a JSON string in the Java operator's form.
 
 use serde_json::{Value, json};
+use trimtab::util::drop_nulls;
 
 use super::{API_VERSION, Spec};
 
@@ -23,20 +24,9 @@ impl Recorded {
 
     pub fn write(&self) -> String {
         let mut spec = json!(self.spec);
+        // The text then holds no field that the user did not write, so older Java operators can read it.
         drop_nulls(&mut spec);
         let about = json!({"apiVersion": API_VERSION, "firstDeployment": self.is_first});
         format!(r#"{{"spec":{spec},"resource_metadata":{about}}}"#)
-    }
-}
-
-/// Without them the text holds no field that the user did not write, so older Java operators can read it.
-pub fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
     }
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use serde_json::json;
-use trimtab::{Action, Context, Failure, Key};
+use trimtab::{Action, Context, Failure, Key, util::drop_nulls};
 
 use super::{Kept, MAX_STEPS, Shell, writes};
 use crate::{
-    api::{Kind, Snapshot, TRIGGER_TYPE, Workload, drop_nulls},
+    api::{Kind, Snapshot, TRIGGER_TYPE, Workload},
     config::{Conf, options},
     plan::{self, Basis, Done, Given, Next, Note, Problem},
 };

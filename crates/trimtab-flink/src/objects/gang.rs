@@ -1,10 +1,8 @@
 //! What a cluster's pods say to Trimtab's scheduler, so that they get their room together.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab::Quantity;
+use trimtab::{PodResources, util::drop_nulls};
 
 use super::{Blueprint, template};
 use crate::{
@@ -38,7 +36,7 @@ impl Blueprint<'_> {
             json!({
                 "name": process.name(),
                 "minMember": count,
-                "minResource": requests(spec),
+                "minResource": PodResources::deserialize(spec).unwrap_or_default().requests(),
                 "nodeSelector": spec["nodeSelector"],
                 "tolerations": spec["tolerations"],
                 // Terms about other pods would be about labels that its placeholders lack.
@@ -46,7 +44,7 @@ impl Blueprint<'_> {
             })
         });
         let mut groups: Value = groups.collect();
-        crate::api::drop_nulls(&mut groups);
+        drop_nulls(&mut groups);
         (!pods.iter().any(has_plans)).then(|| Gang {
             application: format!(
                 "{}-{}-{}",
@@ -80,25 +78,4 @@ impl Blueprint<'_> {
         }
         pod
     }
-}
-
-/// What a pod asks of its node: its containers and sidecars together, or more while an init container runs.
-fn requests(spec: &Value) -> BTreeMap<String, Quantity> {
-    let (mut total, mut peak) = (BTreeMap::<_, Quantity>::new(), BTreeMap::<_, Quantity>::new());
-    for list in ["initContainers", "containers"] {
-        for container in spec[list].as_array().into_iter().flatten() {
-            let side = |name| BTreeMap::<String, Quantity>::deserialize(&container["resources"][name]);
-            // A limit stands in for a missing request.
-            let mut own = side("limits").unwrap_or_default();
-            own.extend(side("requests").unwrap_or_default());
-            for (name, amount) in own {
-                let with = total.get(&name).copied().unwrap_or_default() + amount;
-                peak.entry(name.clone()).and_modify(|it| *it = with.max(*it)).or_insert(with);
-                if list == "containers" || container["restartPolicy"] == "Always" {
-                    total.insert(name, with);
-                }
-            }
-        }
-    }
-    peak
 }

@@ -11,9 +11,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
+use trimtab::util::drop_nulls;
 
 use crate::{
-    api::{Mode, Spec, Strings, drop_nulls},
+    api::{Mode, Spec, Strings},
     config::{
         Conf,
         effective::{Effective, Start},

@@ -1,9 +1,10 @@
 //! Pod templates: merging them, and editing the result whatever a user wrote in it.
 
 use serde_json::{Value, json};
+use trimtab::util::drop_nulls;
 
 use crate::{
-    api::{Spec, drop_nulls},
+    api::Spec,
     config::{Conf, effective::amount, memory::Process, options},
 };
 

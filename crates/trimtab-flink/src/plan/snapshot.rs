@@ -92,8 +92,8 @@ impl Plan {
             return self.abandon(seen.now);
         }
         let failed_at = self.status.result_timestamp.as_ref().and_then(|it| it.parse::<Timestamp>().ok());
-        let doublings = u32::try_from(self.status.failures.unwrap_or(0).saturating_sub(1)).unwrap_or(0);
-        let pause = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(doublings)).min(LONGEST_RETRY);
+        let failures = u32::try_from(self.status.failures.unwrap_or(0)).unwrap_or(0);
+        let pause = trimtab::util::backoff(FIRST_RETRY, failures, LONGEST_RETRY);
         if let Some(Ok(left @ 1..)) =
             failed_at.map(|it| u64::try_from(it.as_millisecond() + millis(pause) - seen.now))
         {

@@ -5,12 +5,13 @@ use std::time::Duration;
 use reqwest::{Method, multipart};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
+use trimtab::util::drop_nulls;
 
 use super::{
     About, Checkpoint, Checkpoints, Error, Exception, JobDetails, JobSummary, Metric, Operation, Rest,
     root_cause,
 };
-use crate::api::{Strings, drop_nulls};
+use crate::api::Strings;
 
 const DISPOSAL_POLL: Duration = Duration::from_millis(200);
 

@@ -1,21 +1,21 @@
 //! The certificates for JobManagers that speak TLS: Java key stores, PKCS #12, or PEM.
 
-use std::io::Read;
-
 use p12_keystore::{KeyStoreEntry, Pkcs12ImportPolicy};
 use reqwest::{Certificate, ClientBuilder, Identity};
+use trimtab::util::read_at_most;
 
-const MAX_SIZE: u64 = 1 << 20;
+const MAX_SIZE: usize = 1 << 20;
 const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 
 pub fn from_environment(mut builder: ClientBuilder) -> Result<ClientBuilder, String> {
     let password = std::env::var("OPERATOR_KEYSTORE_PASSWORD").unwrap_or_default();
     let load = |variable: &str| {
         let read = |path: String| {
-            let mut bytes = Vec::new();
-            let file =
-                std::fs::File::open(&path).and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes));
-            let pem = file.map_err(|error| error.to_string()).and_then(|_| to_pem(&bytes, &password));
+            let pem = match std::fs::File::open(&path).and_then(|file| read_at_most(file, MAX_SIZE)) {
+                Ok(Some(store)) => to_pem(&store, &password),
+                Ok(None) => Err(format!("it is larger than {} MiB", MAX_SIZE >> 20)),
+                Err(error) => Err(error.to_string()),
+            };
             pem.map_err(|cause| format!("{variable} is {path}: {cause}"))
         };
         std::env::var(variable).ok().map(read).transpose()
@@ -34,9 +34,7 @@ fn to_pem(store: &[u8], password: &str) -> Result<Vec<u8>, String> {
     let block = |label: &str, der: &[u8]| pem::encode(&pem::Pem::new(label, der));
     let (key, certificate) = (|der: &[u8]| block("PRIVATE KEY", der), |der: &[u8]| block("CERTIFICATE", der));
     let mut pem = String::new();
-    if store.len() as u64 > MAX_SIZE {
-        return Err(format!("it is larger than {} MiB", MAX_SIZE >> 20));
-    } else if store.windows(10).any(|it| it == b"-----BEGIN") {
+    if store.windows(10).any(|it| it == b"-----BEGIN") {
         return Ok(store.into());
     } else if store.starts_with(&JKS_MAGIC) {
         let mut java = jks::KeyStore::new();

@@ -93,8 +93,8 @@ pub fn add(manager: &Manager, component: &Component, options: Options) -> Result
         .condition(
             "not-our-placeholder",
             &format!(
-                "request.userInfo.username != {} || !({} in object.metadata.?annotations.orValue({{}}))",
-                json!(shell.options.identity),
+                "{} || !({} in object.metadata.?annotations.orValue({{}}))",
+                trimtab::webhook::not_sent_by(&shell.options.identity),
                 json!(names::PLACEHOLDER)
             ),
         )

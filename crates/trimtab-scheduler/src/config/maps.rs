@@ -105,13 +105,8 @@ impl Keys {
 }
 
 fn gunzip(bytes: &[u8], room: usize) -> Result<String, String> {
-    let mut unpacked = Vec::new();
-    MultiGzDecoder::new(bytes)
-        .take(room as u64 + 1)
-        .read_to_end(&mut unpacked)
-        .map_err(|error| format!("it cannot be gunzipped: {error}"))?;
-    if unpacked.len() > room {
-        return Err(format!("the ConfigMap gunzips to more than {} MiB", MAX_FILE_BYTES >> 20));
-    }
+    let unpacked = trimtab::util::read_at_most(MultiGzDecoder::new(bytes), room)
+        .map_err(|error| format!("it cannot be gunzipped: {error}"))?
+        .ok_or_else(|| format!("the ConfigMap gunzips to more than {} MiB", MAX_FILE_BYTES >> 20))?;
     String::from_utf8(unpacked).map_err(|_| "what it gunzips to is not UTF-8 text".into())
 }

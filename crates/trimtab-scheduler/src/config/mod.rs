@@ -19,7 +19,7 @@ mod written;
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use self::maps::Keys;
-pub use self::{problem::Problem, queues::*, settings::*, values::go_duration};
+pub use self::{problem::Problem, queues::*, settings::*};
 
 /// The names of the ConfigMaps. Where both have a key, the second wins.
 pub const MAPS: [&str; 2] = ["yunikorn-defaults", "yunikorn-configs"];

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_saphyr::Spanned;
 
 use super::{
-    Acl, ApplicationOrder, MAX_DEPTH, PreemptionPolicy, Problem, Properties, QueueConfig, Terms, go_duration,
+    Acl, ApplicationOrder, MAX_DEPTH, PreemptionPolicy, Problem, Properties, QueueConfig, Terms,
     is_queue_name,
     limits::{self, Allowances},
     values,
@@ -260,8 +260,8 @@ fn set_property(properties: &mut Properties, key: &str, text: &str) -> Result<()
         }
         "preemption.delay" => properties.preemption_delay = Some(values::positive_duration(text)?),
         "quota.preemption.delay" => {
-            let delay =
-                go_duration(text).ok_or_else(|| format!("{text:?} is not a duration, such as 30s"))?;
+            let delay = trimtab::util::parse_duration(text)
+                .ok_or_else(|| format!("{text:?} is not a duration, such as 30s"))?;
             properties.quota_preemption_delay = Some(delay);
         }
         "application.unschedasks.backoff" | "application.unschedasks.backoff.delay" => {

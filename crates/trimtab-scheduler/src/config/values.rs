@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use regex::{Regex, RegexBuilder};
+use trimtab::util::parse_duration;
 
 use super::Acl;
 use crate::amounts::{Amount, Resource};
@@ -13,44 +14,8 @@ const MAX_PATTERN_LENGTH: usize = 4096;
 /// The most memory that one compiled pattern may take.
 const MAX_PATTERN_BYTES: usize = 256 << 10;
 
-/// A duration as Go writes it: `30s`, `1h30m`, `12.5s`, `0`. A negative one, or one past Go's 292 years, is none.
-pub fn go_duration(text: &str) -> Option<Duration> {
-    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
-    if rest == "0" {
-        return Some(Duration::ZERO);
-    }
-    let mut nanos = 0_u128;
-    loop {
-        let is_numeric = |it: char| it.is_ascii_digit() || it == '.';
-        let (number, tail) = rest.split_at(rest.find(|it| !is_numeric(it))?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let unit: u128 = match unit {
-            "ns" => 1,
-            "us" | "µs" | "μs" => 1000,
-            "ms" => 1_000_000,
-            "s" => 1_000_000_000,
-            "m" => 60_000_000_000,
-            "h" => 3_600_000_000_000,
-            _ => return None,
-        };
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
-            return None;
-        }
-        let whole: u64 = format!("0{whole}").parse().ok()?;
-        // Digits past the eighteenth are less than a nanosecond, even of hours.
-        let fraction: u128 = format!("{fraction:0<18.18}").parse().ok()?;
-        nanos = nanos.checked_add(u128::from(whole) * unit + fraction * unit / 10_u128.pow(18))?;
-        rest = tail;
-        if rest.is_empty() {
-            let nanos = i64::try_from(nanos).ok()?.unsigned_abs();
-            return (nanos == 0 || !text.starts_with('-')).then(|| Duration::from_nanos(nanos));
-        }
-    }
-}
-
 pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
-    go_duration(text)
+    parse_duration(text)
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| format!("{text:?} is not a positive duration, such as 30s or 1h30m"))
 }
@@ -118,21 +83,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn durations_are_read_as_go_reads_them() {
-        let millis = |text| go_duration(text).map(|it| it.as_millis());
-        let good = ["0", "-0s", "+5s", "1h30m", "12.5s", ".5m", "1.s", "1500µs", "2562047h"];
-        assert_eq!(
-            good.map(millis),
-            [0, 0, 5000, 5_400_000, 12_500, 30_000, 1000, 1, 9_223_369_200_000].map(Some)
-        );
-        for bad in
-            ["", "5", "s", ".s", "1.2.3s", "-1s", "1d", "1 s", "1s5", "2562048h", "99999999999999999999h"]
-        {
-            assert_eq!(millis(bad), None, "{bad}");
-        }
-    }
-
-    #[test]
     fn vcore_is_in_cores_and_all_else_in_units() {
         let read = |name, text| quantity(&Resource::configured(name), text).unwrap();
         assert_eq!([read("vcore", "2"), read("vcore", "500m"), read("vcore", "1k")], [2000, 500, 1_000_000]);
@@ -144,14 +94,6 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn a_duration_is_the_sum_of_its_parts(
-            parts in prop::collection::vec(r"([0-9]{1,21}|[0-9]{0,21}\.[0-9]{0,21})([nuµm]?s|m|h)", 1..4),
-        ) {
-            let sum = parts.iter().map(|it| go_duration(it)).sum::<Option<Duration>>();
-            prop_assert_eq!(go_duration(&parts.concat()), sum.filter(|it| i64::try_from(it.as_nanos()).is_ok()));
-        }
-
         #[test]
         fn a_quantity_means_what_it_does_in_kubernetes(text in r"[-.é]?[0-9]{0,40} ?([mkMGTPE]|[KMGTPE]i|e3)?") {
             for resource in [Resource::Cpu, Resource::Memory] {

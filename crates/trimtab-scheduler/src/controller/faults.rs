@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use trimtab::{Cluster, Failure, Pretend};
 
-use crate::config::go_duration;
-
 const MAX_FAULTS: usize = 16;
 /// A watch has no calls to count, so each of these stands for one.
 const TICK: Duration = Duration::from_secs(1);
@@ -47,7 +45,8 @@ impl Fault {
             (take("errorKinds", ""), take("type", "pod"), take("percentage", "50"));
         let [error_time, up_time] = ["errorTime", "upTime"].map(|name| {
             let text = take(name, "1m");
-            go_duration(&text).ok_or_else(|| format!("{name} must be a duration such as 30s, not {text:?}"))
+            trimtab::util::parse_duration(&text)
+                .ok_or_else(|| format!("{name} must be a duration such as 30s, not {text:?}"))
         });
         if let Some(unknown) = properties.keys().next() {
             return Err(format!("there is no property {unknown:?}"));

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::{Object, PodStatus, PodView, Text, request};
 use crate::{
     amounts::{Amount, Resource},
-    config::go_duration,
     names,
     time::Time,
 };
@@ -73,8 +72,11 @@ pub struct Borrowing {
 
 impl Borrowing {
     pub(super) fn read(Object { metadata, spec, status }: &PodView) -> Option<Self> {
-        let predicted =
-            metadata.annotations.given(names::RUNTIME).and_then(go_duration).filter(|it| !it.is_zero());
+        let predicted = metadata
+            .annotations
+            .given(names::RUNTIME)
+            .and_then(trimtab::util::parse_duration)
+            .filter(|it| !it.is_zero());
         let deadline =
             spec.active_deadline_seconds.map(Duration::from_secs).filter(|it| *it <= SHORT_DEADLINE);
         let runtime = predicted.into_iter().chain(deadline).min()?;

@@ -43,16 +43,19 @@ impl Rig {
     /// A node that runs the services `a` and `b`, which request 4 CPUs each, and a borrower.
     async fn new() -> Self {
         let plane = ControlPlane::shared().await;
-        let (client, install) = (plane.client(), Install::new().publish_windows(true));
+        let (client, install) = (plane.client(), Install::new().publish_windows(true).needs("unused"));
         plane.install_crd(Offer::crd()).await;
-        let role = |rules| json!({"metadata": {"name": USER}, "rules": rules});
+        let role = |namespace: Option<&str>| {
+            let role = install.roles.iter().find(|it| it.namespace.as_deref() == namespace).unwrap();
+            json!({"metadata": {"name": USER}, "rules": role.rules})
+        };
         let binding = |kind| {
             let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": USER});
             json!({"metadata": {"name": USER}, "roleRef": role, "subjects": [{"kind": "User", "name": USER}]})
         };
-        create::<ClusterRole>(Api::all(client.clone()), role(install.cluster_rules())).await;
+        create::<ClusterRole>(Api::all(client.clone()), role(None)).await;
         create::<ClusterRoleBinding>(Api::all(client.clone()), binding("ClusterRole")).await;
-        create::<Role>(Api::namespaced(client.clone(), "default"), role(install.window_rules())).await;
+        create::<Role>(Api::namespaced(client.clone(), "default"), role(Some("default"))).await;
         create::<RoleBinding>(Api::namespaced(client.clone(), "default"), binding("Role")).await;
 
         let nodes = Nodes::builder(1).pool("lending").start(plane.config()).await.unwrap();

@@ -190,7 +190,7 @@ async fn an_application_resource_works_from_when_its_definition_arrives() {
     let replica = site.start().await;
     site.bound(&site.create(site.pod_in("root.chosen", "before", "100m")).await).await;
 
-    let definition = site.create(json!(Install::new().applications(true).crds()[0])).await;
+    let definition = site.create(json!(Install::new().applications(true).needs("unused").crds[0])).await;
     let declared = |name: &str, spec: Value| {
         let names = object("Application", &format!("{}/{name}", site.namespace));
         with(names, json!({"apiVersion": "yunikorn.apache.org/v1alpha1", "spec": spec}))

@@ -25,16 +25,11 @@ static TURN: Mutex<String> = Mutex::const_new(String::new());
 
 /// Grants a service account the rights of `install`, and gives its token.
 pub async fn install(plane: &ControlPlane) -> String {
-    let (admin, install) = (User(plane.client()), Install::new());
+    let admin = User(plane.client());
     admin.create(object("Namespace", HOME)).await;
     admin.create(object("ServiceAccount", &format!("{HOME}/trimtab"))).await;
-    let at_home = [install.namespace_rules(), install.config_rules()].concat();
-    let roles =
-        [("ClusterRole", "ours".into(), install.cluster_rules()), ("Role", format!("{HOME}/ours"), at_home)];
-    for (kind, path, rules) in roles {
-        admin.create(with(object(kind, &path), json!({"rules": rules}))).await;
-        let subject = json!({"kind": "ServiceAccount", "namespace": HOME, "name": "trimtab"});
-        admin.create(binding(kind, &path, "ours", &subject)).await;
+    for grant in Install::new().needs(HOME).grants(HOME, "trimtab") {
+        admin.create(grant).await;
     }
     let token = plane.token(HOME, "trimtab", Duration::from_hours(2)).await.unwrap();
     let ourselves = plane.config_for_token(&token).try_into().unwrap();

@@ -172,26 +172,13 @@ impl Judge {
     }
 
     async fn is_admin(&self, request: &Request, namespace: &str) -> trimtab::Result<bool> {
-        let caller = request.user_info.clone();
-        let spec = SubjectAccessReviewSpec {
-            user: caller.username,
-            uid: caller.uid,
-            groups: caller.groups,
-            extra: caller.extra,
-            resource_attributes: Some(ResourceAttributes {
-                namespace: Some(namespace.into()),
-                verb: Some("update".into()),
-                group: Some(names::GROUP.into()),
-                resource: Some("hierarchyconfigurations".into()),
-                ..Default::default()
-            }),
-            non_resource_attributes: None,
+        let right = ResourceAttributes {
+            namespace: Some(namespace.into()),
+            verb: Some("update".into()),
+            group: Some(names::GROUP.into()),
+            resource: Some("hierarchyconfigurations".into()),
+            ..Default::default()
         };
-        let reviews = self.world.cluster.writer_without_lease().of::<SubjectAccessReview>();
-        Ok(reviews
-            .create(&SubjectAccessReview { spec, ..Default::default() })
-            .await?
-            .status
-            .is_some_and(|it| it.allowed))
+        self.world.cluster.allows(&request.user_info, &right).await
     }
 }

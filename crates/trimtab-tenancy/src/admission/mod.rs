@@ -84,8 +84,7 @@ pub(crate) fn add(
         ledgers: ledgers.clone(),
         waiting: Semaphore::new(MAX_WAITING),
     });
-    // A JSON string is a CEL string.
-    let not_us = format!("request.userInfo.username != {}", json!(identity));
+    let not_us = trimtab::webhook::not_sent_by(identity);
     // A move closes each namespace whose quotas it changes, which for a large subtree takes a while.
     let moving = |hook: Webhook| hook.with_side_effects().timeout(Duration::from_secs(30));
 

@@ -187,13 +187,8 @@ fn only_at(version: Version) -> DeleteParams {
 
 /// Asks the server, since the deletion of a CRD's objects can reach us before that of the CRD.
 async fn is_deleting_crd<K: Kind>(context: &Context) -> trimtab::Result<bool> {
-    let key = trimtab::Key::cluster_scoped(&format!("{}.{GROUP}", K::plural(&())));
-    let crds = context
-        .cluster()
-        .select::<CustomResourceDefinition>()
-        .metadata_only()
-        .view::<Stored<Unread, Unread>>();
-    Ok(crds.get(&key).await?.is_none_or(|crd| crd.metadata.terminating))
+    let definition = context.cluster().definition_of(&trimtab::ResourceType::of::<K>()).await?;
+    Ok(definition.is_none_or(|it| it.deletion_timestamp.is_some()))
 }
 
 /// Whether a failed write deserves an event. A lost race, or a namespace that has begun to go, does not.

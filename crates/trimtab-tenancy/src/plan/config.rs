@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::api::ApiResource;
+use trimtab::util::some_of;
 
-use super::{Trouble, conditions, hierarchy, some_of};
+use super::{Trouble, conditions, hierarchy};
 use crate::api::names::condition::{ACTIVITIES_HALTED, BAD_CONFIGURATION, NAMESPACE_CONDITION, OUT_OF_SYNC};
 use crate::api::{HncConfigurationStatus, Mode, ResourceSpec, ResourceStatus};
 use crate::model::Model;
@@ -100,6 +101,6 @@ fn of_namespaces(model: &Model) -> impl Iterator<Item = Trouble> {
     troubled.into_iter().filter(|(_, names)| !names.is_empty()).map(|(type_, mut names)| {
         names.sort();
         let noun = if names.len() == 1 { "namespace has" } else { "namespaces have" };
-        (NAMESPACE_CONDITION, type_, format!("{} {noun} {type_}: {}", names.len(), some_of(&names, 3)))
+        (NAMESPACE_CONDITION, type_, format!("{} {noun} {type_}: {}", names.len(), some_of(&names, 3, ", ")))
     })
 }

@@ -1,8 +1,9 @@
 //! A namespace's `hierarchy` object: the parent that an annotation forces, children, conditions, finalizer.
 
 use jiff::Timestamp;
+use trimtab::util::some_of;
 
-use super::{Trouble, anchor, conditions, finalizers, some_of};
+use super::{Trouble, anchor, conditions, finalizers};
 use crate::api::names::condition::{ACTIVITIES_HALTED, BAD_CONFIGURATION};
 use crate::api::names::finalizer::HAS_SUBNAMESPACE;
 use crate::api::{AnchorState, HierarchyStatus};
@@ -65,7 +66,7 @@ pub(super) fn troubles(forest: &Forest, node: &Node) -> Vec<Trouble> {
             all.push((
                 BAD_CONFIGURATION,
                 reason,
-                format!("skipped {}: {}", kind.field(), some_of(&skipped, 5)),
+                format!("skipped {}: {}", kind.field(), some_of(&skipped, 5, ", ")),
             ));
         }
     }

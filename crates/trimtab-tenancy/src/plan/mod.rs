@@ -50,12 +50,3 @@ pub(crate) fn finalizers(meta: &Meta, ours: &str, wanted: bool) -> Vec<String> {
     }
     all
 }
-
-/// Up to `most` items, and how many more there are.
-pub(crate) fn some_of(items: &[impl AsRef<str>], most: usize) -> String {
-    let shown = items.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    match items.len().saturating_sub(most) {
-        0 => shown,
-        rest => format!("{shown} and {rest} more"),
-    }
-}

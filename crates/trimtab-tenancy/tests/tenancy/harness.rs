@@ -96,29 +96,19 @@ impl Site {
 
     /// Installs with the narrowest rights, so that the tests show them to be enough.
     pub async fn install(&mut self) {
-        let (admin, install) =
-            (self.admin(), Install::new().propagate_only(["secrets", "widgets.example.com"]));
-        for crd in install.crds() {
+        let install = Install::new().propagate_only(["secrets", "widgets.example.com"]);
+        let (admin, needs) = (self.admin(), install.needs(OUR_NAMESPACE));
+        for crd in needs.crds.clone() {
             self.plane.install_crd(crd).await;
         }
         admin.create(&namespace(OUR_NAMESPACE), json!({})).await.unwrap();
         admin.create(&format!("serviceaccounts/{OUR_NAMESPACE}/tenancy"), json!({})).await.unwrap();
-        for role in install.aggregated_roles() {
-            admin
-                .create(&format!("clusterroles//{}", role.metadata.name.as_ref().unwrap()), json!(role))
-                .await
-                .unwrap();
-        }
-        for (kind, home, rules) in
-            [("ClusterRole", "", install.cluster_rules()), ("Role", OUR_NAMESPACE, install.namespace_rules())]
-        {
-            let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": "tenancy"});
-            let binding = json!({"roleRef": role, "subjects": [{"kind": "User", "name": ACCOUNT}]});
-            admin
-                .create(&format!("{}s/{home}/tenancy", kind.to_lowercase()), json!({"rules": rules}))
-                .await
-                .unwrap();
-            admin.create(&format!("{}bindings/{home}/tenancy", kind.to_lowercase()), binding).await.unwrap();
+        for object in [needs.grants(OUR_NAMESPACE, "tenancy"), needs.objects].concat() {
+            let text =
+                |path| object.pointer(path).and_then(|it| it.as_str()).unwrap_or_default().to_lowercase();
+            let path =
+                format!("{}s/{}/{}", text("/kind"), text("/metadata/namespace"), text("/metadata/name"));
+            admin.create(&path, object).await.unwrap();
         }
         self.token = self.plane.token(OUR_NAMESPACE, "tenancy", Duration::from_hours(2)).await.unwrap();
         let ourselves = self.as_ourselves();

@@ -127,6 +127,11 @@ impl Entry {
         result.flatten().map_err(|error| self.set_aside(ErrorKind::decode(error)))
     }
 
+    /// Unlike [`read`](Self::read), a failure does not set the object aside.
+    pub(super) fn to_value(&self) -> Option<serde_json::Value> {
+        self.packed.with_bytes(|bytes| Object::new(&self.origin.format, bytes).decode().ok()).ok()?
+    }
+
     /// Marks this version as one that some reader cannot use, and logs that once.
     pub(crate) fn set_aside(&self, cause: ErrorKind) -> Error {
         let Origin { cluster, resource, .. } = &*self.origin;

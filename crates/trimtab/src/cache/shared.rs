@@ -288,6 +288,10 @@ impl Cache {
         self.update(|state| {
             if let Some(health) = state.health(part) {
                 health.error = Some(error);
+                // Reads fail until the first list, which will hold every write made so far.
+                if !health.listed {
+                    state.barriers.forget(|key, _| part.covers(key.namespace()), Instant::now());
+                }
             }
         });
     }
@@ -318,6 +322,19 @@ impl Cache {
                 state.barriers.forget(|key, _| part.covers(key.namespace()), Instant::now());
             }
         });
+    }
+
+    /// The whole object, if the cache holds exactly this version of it.
+    pub(crate) fn whole(
+        &self,
+        resource: &crate::ResourceType,
+        key: &Key,
+        version: &str,
+    ) -> Option<serde_json::Value> {
+        let entry = self.state.read().store.get(key)?.entry.clone();
+        let fits =
+            self.query.resource == *resource && !self.query.metadata_only && entry.version() == version;
+        fits.then(|| entry.to_value()).flatten()
     }
 
     /// Makes reads wait until the watch has shown a write of ours.

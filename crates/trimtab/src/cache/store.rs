@@ -34,6 +34,11 @@ struct Table {
     unreadable: HashSet<Key>,
 }
 
+/// A table that once held much gives its memory back.
+fn is_sparse(length: usize, capacity: usize) -> bool {
+    length < capacity / 4
+}
+
 #[derive(Default)]
 struct Tables(HashMap<IndexId, Table>);
 
@@ -60,8 +65,15 @@ impl Tables {
             match value {
                 None => drop(table.unreadable.remove(key)),
                 Some(value) => {
-                    if table.by_value.get_mut(value).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                    let Some(keys) = table.by_value.get_mut(value) else { continue };
+                    keys.remove(key);
+                    if keys.is_empty() {
                         table.by_value.remove(value);
+                        if is_sparse(table.by_value.len(), table.by_value.capacity()) {
+                            table.by_value.shrink_to(table.by_value.len() * 2);
+                        }
+                    } else if is_sparse(keys.len(), keys.capacity()) {
+                        keys.shrink_to(keys.len() * 2);
                     }
                 }
             }
@@ -141,7 +153,7 @@ impl Store {
         let Some(Slot { entry: old, filings }) = objects.remove(key) else { return };
         if objects.is_empty() {
             self.objects.remove(namespace);
-        } else if objects.len() < objects.capacity() / 4 {
+        } else if is_sparse(objects.len(), objects.capacity()) {
             objects.shrink_to(objects.len() * 2);
         }
         self.tables.unfile(key, &filings);

@@ -1,17 +1,23 @@
-//! Asking the server what it serves: its version, and a resource by name.
+//! Asking the server what it serves: its version, its resources and their definitions.
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
-use kube::core::{ApiResource, GroupVersionKind};
-use serde::{Deserialize, de::DeserializeOwned};
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList},
+};
+use kube::core::{ApiResource, GroupVersionKind, ObjectMeta, PartialObjectMeta};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use tokio::time::Instant;
 
 use super::{
     Cluster,
     request::{Call, JSON},
 };
-use crate::{Error, ErrorKind, ResourceType, Result, resource::join_path};
+use crate::{Error, ErrorKind, Key, ResourceType, Result, resource::join_path};
 
 /// How long the server's version is trusted. An upgrade within it shows as an unknown field.
 const VERSION_LIFETIME: Duration = Duration::from_mins(5);
@@ -22,6 +28,50 @@ impl Cluster {
     pub async fn discover(&self, group: &str, plural: &str) -> Result<Option<ResourceType>> {
         let operation = || format!("discover {plural} of group {group:?} in cluster {}", self.name());
         self.find(group, plural).await.map_err(|kind| Error::new(operation(), kind))
+    }
+
+    /// Every resource that the server serves, at each version, with its singular and short names. The core group comes
+    /// first, and within a group the preferred version.
+    pub async fn discover_all(&self) -> Result<Vec<(ResourceType, Vec<String>)>> {
+        let (client, limit) = (self.client(), self.settings().request_timeout);
+        let both = async {
+            tokio::try_join!(client.list_core_api_versions_aggregated(), client.list_api_groups_aggregated())
+        };
+        let failed = |kind| Error::new(format!("discover the resources of cluster {}", self.name()), kind);
+        let (core, named) = match tokio::time::timeout(limit, both).await {
+            Ok(Ok(lists)) => lists,
+            Ok(Err(kube::Error::Api(status))) => return Err(failed(ErrorKind::Api(status))),
+            Ok(Err(error)) => return Err(failed(ErrorKind::Transport(error.into()))),
+            Err(_) => return Err(failed(ErrorKind::Timeout(limit))),
+        };
+        let mut all = Vec::new();
+        for group in core.items.into_iter().chain(named.items) {
+            let name = group.metadata.and_then(|it| it.name).unwrap_or_default();
+            for served in group.versions {
+                let version = served.version.unwrap_or_default();
+                all.extend(served.resources.into_iter().filter_map(|it| {
+                    let kind = GroupVersionKind::gvk(&name, &version, &it.response_kind?.kind?);
+                    let api = ApiResource::from_gvk_with_plural(&kind, &it.resource?);
+                    let resource = ResourceType::new(api, it.scope.as_deref() == Some("Namespaced"));
+                    Some((resource, it.singular_resource.into_iter().chain(it.short_names).collect()))
+                }));
+            }
+        }
+        Ok(all)
+    }
+
+    /// The metadata of the CRD that defines a resource, read from the server. `None` if no CRD does.
+    pub async fn definition_of(&self, resource: &ResourceType) -> Result<Option<ObjectMeta>> {
+        let definitions = self.select::<PartialObjectMeta<CustomResourceDefinition>>();
+        Ok(definitions.get(&Key::cluster_scoped(resource.name())).await?.map(|it| it.metadata))
+    }
+
+    /// Whether the API server itself answers, and not a proxy that has lost its route to it.
+    pub(crate) async fn is_reached(&self) -> bool {
+        match self.document::<IgnoredAny>(&["version"]).await {
+            Ok(found) => found.is_some(),
+            Err(error) => error.status().is_some_and(|status| status.code == 403),
+        }
     }
 
     async fn find(&self, group: &str, plural: &str) -> Result<Option<ResourceType>, ErrorKind> {

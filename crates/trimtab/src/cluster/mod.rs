@@ -1,5 +1,6 @@
 //! A connection to one cluster, and the informers that it shares.
 
+mod access;
 mod builder;
 mod cork;
 mod discovery;
@@ -16,7 +17,6 @@ use std::{
     sync::{Arc, atomic::AtomicU32},
 };
 
-use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 use kube::core::DynamicObject;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
@@ -98,16 +98,6 @@ impl Cluster {
     /// theirs from their [`Context`](crate::Context), which stops writing when the Lease is lost.
     pub fn writer_without_lease(&self) -> Writer {
         Writer::new(self.clone(), None)
-    }
-
-    /// The user that the server takes us for.
-    pub async fn identity(&self) -> Result<UserInfo> {
-        let review = self
-            .writer_without_lease()
-            .of::<SelfSubjectReview>()
-            .create(&SelfSubjectReview::default())
-            .await?;
-        Ok(review.status.and_then(|status| status.user_info).unwrap_or_default())
     }
 
     /// A kube client on this cluster's connections, for what the runtime does not cover, such as logs.

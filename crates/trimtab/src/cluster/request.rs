@@ -16,7 +16,7 @@ use super::{
     Cluster,
     transport::{Connection, Lane},
 };
-use crate::{ErrorKind, Leadership, time};
+use crate::{ErrorKind, Leadership, time, util};
 
 pub(crate) const JSON: &str = "application/json";
 /// For a reply that names its own kind.
@@ -26,7 +26,7 @@ const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const MAX_BODY: usize = 16 << 20;
 /// How much of an error that is not a Status is quoted, in characters.
 const MAX_QUOTED: usize = 200;
-const MAX_ATTEMPTS: u32 = 5;
+pub(super) const MAX_ATTEMPTS: u32 = 5;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 
 /// A request. It is sent by [`Cluster::open`] or [`Cluster::send`].
@@ -203,7 +203,7 @@ fn retry_delay(method: &Method, error: &ErrorKind, attempts: u32) -> Option<Dura
         ErrorKind::Transport(_) => method == Method::GET && attempts == 1,
         _ => false,
     };
-    let backoff = time::doubled(FIRST_RETRY, attempts, Duration::MAX);
+    let backoff = util::backoff(FIRST_RETRY, attempts, Duration::MAX);
     (safe && attempts < MAX_ATTEMPTS).then(|| error.retry_after().unwrap_or(backoff))
 }
 

@@ -7,7 +7,7 @@ use trimtab_wire::Object;
 
 use super::{
     Cluster,
-    request::{Call, accept},
+    request::{Call, MAX_ATTEMPTS, accept},
 };
 use crate::{
     Error, ErrorKind, Informer, Key, Listing, ResourceType, Result, Scope, Selector,
@@ -194,6 +194,7 @@ impl<T: DeserializeOwned> Selection<T> {
         for part in self.check()?.parts().ok_or(ErrorKind::NotSynced(None))? {
             let (start, mut paged, mut protobuf) =
                 (entries.len(), true, self.query.may_use_protobuf(&self.cluster).await?);
+            let mut attempts = 1;
             loop {
                 let request =
                     Pages { cluster: &self.cluster, query: &self.query, part: &part, protobuf, paged };
@@ -214,7 +215,16 @@ impl<T: DeserializeOwned> Selection<T> {
                     Err(ErrorKind::Decode(_)) if protobuf => protobuf = false,
                     Err(ErrorKind::Api(status)) if status.code == 410 && paged => paged = false,
                     Err(ErrorKind::Api(status)) if status.code == 404 && self.needs.optional => break,
-                    Err(error) => return Err(error),
+                    Err(error) => match error.retry_after() {
+                        Some(pause)
+                            if attempts < MAX_ATTEMPTS
+                                && pause <= self.cluster.settings().request_timeout =>
+                        {
+                            attempts += 1;
+                            tokio::time::sleep(pause).await;
+                        }
+                        _ => return Err(error),
+                    },
                 }
                 entries.truncate(start);
             }

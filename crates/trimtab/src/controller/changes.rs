@@ -164,6 +164,11 @@ impl<T: 'static, K: QueueKey> Router<T, K> {
                 return;
             }
         };
+        // Whatever the predicates say, a successor of the same name must not inherit the failures.
+        if self.primary && change == Change::Deleted {
+            (self.map)(object, keys);
+            keys.drain(..).for_each(|key| queue.state().forgive(&key));
+        }
         if !self.predicates.iter().all(|passes| passes(event)) {
             return;
         }
@@ -173,9 +178,6 @@ impl<T: 'static, K: QueueKey> Router<T, K> {
             keys.dedup();
         }
         for key in keys.drain(..) {
-            if self.primary && change == Change::Deleted {
-                queue.state().forgive(&key);
-            }
             let cause = Cause::Event {
                 resource: object.entry.origin.resource.clone(),
                 key: object.key().clone(),

@@ -14,10 +14,7 @@ use kube::core::ObjectMeta;
 use prometheus_client::metrics::counter::Counter;
 use tokio::time::Instant;
 
-use crate::{
-    names::is_dns_subdomain,
-    time::{self, Rate},
-};
+use crate::{names::is_dns_subdomain, time::Rate, util};
 
 const MAX_NOTE: usize = 1024;
 const MAX_REASON: usize = 128;
@@ -200,7 +197,7 @@ impl<W: Clone> Series<W> {
             };
             record.dirty = false;
             record.writes = record.writes.saturating_add(1);
-            record.rested = now + time::doubled(PAUSE.0, record.writes, PAUSE.1);
+            record.rested = now + util::backoff(PAUSE.0, record.writes, PAUSE.1);
             let (event, exists) = (event(&notice, record), record.writes > 1);
             due.push(Due { notice, via: record.via.clone(), event, exists });
         }

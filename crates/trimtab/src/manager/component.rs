@@ -16,7 +16,7 @@ use crate::{
     Writer,
     controller::{Dispatcher, Gate},
     lease::Elector,
-    time,
+    util,
     webhook::Admission,
 };
 
@@ -145,7 +145,7 @@ impl Component {
                         tracing::error!(task = name, %error, "a task failed and will be started again");
                         failures = failures.saturating_add(1);
                         tokio::time::sleep_until(
-                            Instant::now() + time::doubled(TASK_BACKOFF.0, failures, TASK_BACKOFF.1),
+                            Instant::now() + util::backoff(TASK_BACKOFF.0, failures, TASK_BACKOFF.1),
                         )
                         .await;
                     }

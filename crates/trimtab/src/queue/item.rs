@@ -41,8 +41,10 @@ pub(super) struct History {
     /// When the wait after the last failure ends.
     pub(super) backoff: Option<Instant>,
     /// While running, the versions whose events came, or `None` once anything else did.
-    /// After a failure, the versions that the run wrote.
+    /// After a failure, the versions that the failed runs wrote.
     pub(super) versions: Option<Vec<u128>>,
+    /// While running, the versions that the failed runs before it wrote. Their events may still come.
+    pub(super) earlier: Vec<u128>,
     /// When its rate limit's bucket is full again.
     pub(super) rested: Option<Instant>,
     pub(super) later_causes: Vec<Cause>,

@@ -213,6 +213,7 @@ impl<K: QueueKey> QueueState<K> {
                 Duration::ZERO
             };
             let history = item.history.get_or_insert_default();
+            history.earlier = history.versions.take().unwrap_or_default();
             // A run that an event brings forward does not use up an attempt.
             item.place =
                 Place::Running { counts_as_attempt: history.backoff.take().is_none_or(|end| end <= now) };
@@ -236,13 +237,16 @@ impl<K: QueueKey> QueueState<K> {
         let counts = item.place == Place::Running { counts_as_attempt: true };
         let history = item.history.get_or_insert_default();
         let (seen, mut gave_up) = (history.versions.take(), false);
+        let earlier = std::mem::take(&mut history.earlier);
         item.place = Place::Nowhere;
         match ending {
-            Ending::Failed { wrote, at_least, terminal } if !self.draining => {
+            Ending::Failed { mut wrote, at_least, terminal } if !self.draining => {
+                wrote.extend(earlier.into_iter().take(MAX_VERSIONS));
                 history.failures = history.failures.saturating_add(counts.into()).max(1);
                 gave_up = terminal || history.failures >= self.policy.max_attempts;
                 let (first, longest) = self.policy.backoff;
-                let backoff = time::after(now, time::doubled(first, history.failures, longest).max(at_least));
+                let backoff =
+                    time::after(now, crate::util::backoff(first, history.failures, longest).max(at_least));
                 let only_own_events =
                     seen.is_some_and(|seen| seen.iter().all(|version| wrote.contains(version)));
                 if item.burst.take_if(|_| only_own_events).is_some() || !gave_up {

@@ -110,6 +110,18 @@ fn a_failed_runs_own_event_waits_for_the_backoff_whether_it_comes_early_or_late(
 }
 
 #[test]
+fn a_failed_runs_own_event_that_comes_during_the_retry_does_not_defeat_the_backoff() {
+    let mut bench = Bench::new(Policy::default());
+    bench.add("a");
+    bench.next_start();
+    bench.finish("a", failed());
+    bench.next_start();
+    bench.push("a", |add| add.version = Some(7));
+    bench.finish("a", Ending::Failed { wrote: vec![8], at_least: Duration::ZERO, terminal: false });
+    assert_eq!(bench.next_start(), Some(MS * 10));
+}
+
+#[test]
 fn runs_that_events_bring_forward_use_up_no_attempts() {
     let mut bench = Bench::new(Policy { max_attempts: 3, ..Policy::default() });
     for _ in 0..10 {

@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::{ErrorKind, cache::Ask, cluster::Settings, time};
+use crate::{ErrorKind, cache::Ask, cluster::Settings, time, util};
 
 /// A watch that closes sooner than this with no events has failed.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
@@ -151,7 +151,10 @@ impl WatchState {
     /// The cache now shows everything up to `version`.
     pub(super) fn reached(&mut self, reached: &str) {
         match &mut self.position {
-            Position::At { version, .. } if !reached.is_empty() => reached.clone_into(version),
+            // After a list with no version, the events are made up from the present state, and in no order.
+            Position::At { version, .. } if !reached.is_empty() && !version.is_empty() => {
+                reached.clone_into(version)
+            }
             Position::At { .. } => {}
             Position::Unlisted { .. } => {
                 self.position = Position::At { version: reached.to_owned(), probe: false }
@@ -205,6 +208,9 @@ impl WatchState {
 
     fn failed(&mut self, step: &Step, fault: Fault, now: Instant) -> Duration {
         let streaming = matches!(step, Step::Stream { .. });
+        if self.version() == Some("") {
+            self.position = UNLISTED;
+        }
         match (fault.kind, &mut self.position) {
             (FaultKind::Absent, _) => {
                 self.position = UNLISTED;
@@ -224,7 +230,8 @@ impl WatchState {
             }
             (FaultKind::Expired, Position::Unlisted { expired_tokens, .. }) => *expired_tokens += 1,
             (FaultKind::Expired, Position::At { .. }) => self.position = UNLISTED,
-            (FaultKind::Disconnected, Position::At { probe, .. }) => *probe = true,
+            // Behind a proxy, a server that is being restored shows as a 502 or 503.
+            (FaultKind::Disconnected | FaultKind::Refused, Position::At { probe, .. }) => *probe = true,
             (FaultKind::Throttled | FaultKind::Refused | FaultKind::Disconnected, _) => {}
         }
         self.backoff(now).max(fault.retry_after.unwrap_or_default())
@@ -235,7 +242,7 @@ impl WatchState {
         self.failures = if calm { 1 } else { self.failures.saturating_add(1) };
         self.last_failure = Some(now);
         let (first, longest) = self.settings.watch_backoff;
-        time::jittered(time::doubled(first, self.failures, longest), &mut self.random)
+        time::jittered(util::backoff(first, self.failures, longest), &mut self.random)
     }
 }
 

@@ -68,12 +68,14 @@ fn a_quiet_watch_is_left_to_time_out_within_30_s_until_it_has_events_again() {
 }
 
 #[test]
-fn a_broken_connection_is_followed_by_a_probe_and_then_the_same_watch() {
-    let (mut state, now) = (listed(1), Instant::now());
-    end(&mut state, &failed(FaultKind::Disconnected), now);
-    assert_eq!(state.step(), Step::Probe);
-    end(&mut state, &Outcome::Done, now);
-    assert!(timeout(&mut state) >= 300);
+fn a_broken_connection_or_a_refusal_is_followed_by_a_probe_and_then_the_same_watch() {
+    for fault in [FaultKind::Disconnected, FaultKind::Refused] {
+        let (mut state, now) = (listed(1), Instant::now());
+        end(&mut state, &failed(fault), now);
+        assert_eq!(state.step(), Step::Probe);
+        end(&mut state, &Outcome::Done, now);
+        assert!(timeout(&mut state) >= 300);
+    }
 }
 
 #[test]
@@ -85,10 +87,13 @@ fn a_resource_that_is_not_served_is_looked_for_slowly() {
 
 #[test]
 fn a_list_with_no_version_is_never_resumed_from() {
-    let mut state = state(1);
-    state.reached("");
-    end(&mut state, &Outcome::Quiet, Instant::now());
-    assert!(matches!(state.step(), Step::Stream { .. }));
+    for outcome in [Outcome::Quiet, failed(FaultKind::Disconnected)] {
+        let mut state = state(1);
+        state.reached("");
+        state.reached("9");
+        end(&mut state, &outcome, Instant::now());
+        assert!(matches!(state.step(), Step::Stream { .. }));
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
+use tokio_util::sync::CancellationToken;
 use trimtab_wire::{Encoding, EventKind, Object, WatchDecoder, WatchEvent};
 
 use super::{
@@ -19,6 +20,7 @@ use crate::{
     Error, ErrorKind,
     cache::{Ask, Asks, Cache, Origin, Part, Prepared, version_number},
     cluster::request::{Call, status_format},
+    time,
 };
 
 /// A server sends a new watch its backlog, or its error, at once. This much silence means that
@@ -34,25 +36,55 @@ pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
     let mut asks = cache.asks();
     let mut seen = *asks.borrow_and_update();
     let state = WatchState::new(cache.cluster.settings().clone(), fastrand::u64(..));
-    let mut task = Task { cache, part, state, origin: None, managed_fields: false, catching_up: None };
+    let mut task = Task {
+        cache,
+        part,
+        state,
+        origin: None,
+        managed_fields: false,
+        catching_up: None,
+        is_absent: false,
+        published: CancellationToken::new(),
+    };
     let mut pause = Duration::ZERO;
     loop {
-        let step = task.state.step();
+        let (step, begins) = (task.state.step(), time::after(Instant::now(), pause));
+        let is_listing = task.state.version().is_none();
+        task.published = CancellationToken::new();
+        let (published, mut put_off) = (task.published.clone(), false);
+        // A list under way is finished first, or frequent asks would keep a long one from ever ending.
+        let asked = async {
+            loop {
+                tokio::select! {
+                    ask = next_ask(&mut asks, &mut seen) => {
+                        if ask == Ask::Relist || !is_listing || Instant::now() < begins {
+                            return ask;
+                        }
+                        put_off = true;
+                    }
+                    () = published.cancelled(), if put_off => return Ask::CatchUp,
+                }
+            }
+        };
         let attempt = async {
             if !pause.is_zero() {
                 sleep(pause).await;
             }
-            task.attempt(&step).await
+            let ended = task.attempt(&step).await;
+            task.doubt_absence(ended).await
         };
         let outcome = tokio::select! {
             ended = attempt => ended.unwrap_or_else(|error| task.report(&step, error)),
-            ask = next_ask(&mut asks, &mut seen) => Outcome::Asked(ask),
+            ask = asked => Outcome::Asked(ask),
         };
         if matches!(outcome, Outcome::Rewound | Outcome::Asked(Ask::Relist)) {
             // An equal version no longer means an equal object.
             task.origin = None;
         }
         pause = task.state.ended(&step, &outcome, Instant::now());
+        if put_off {
+            task.state.ended(&step, &Outcome::Asked(Ask::CatchUp), Instant::now());
+        }
     }
 }
 
@@ -72,6 +104,10 @@ struct Task {
     managed_fields: bool,
     /// When a probe was sent, and the version that it saw, until the watch has got that far.
     catching_up: Option<(Instant, Option<u128>)>,
+    /// Whether the server itself has said that it does not serve the resource.
+    is_absent: bool,
+    /// Cancelled when the present request has published a list.
+    published: CancellationToken,
 }
 
 /// What one open watch has seen.
@@ -99,6 +135,17 @@ impl Task {
             Step::Probe => self.probe(pages(true)).await,
             Step::Stream { seconds } => self.watch(None, *seconds, protobuf).await,
             Step::Watch { from, seconds } => self.watch(Some(from), *seconds, protobuf).await,
+        }
+    }
+
+    /// A 404 empties the cache, so it is believed only from the API server, and not from a proxy in front of it.
+    async fn doubt_absence(&mut self, ended: Result<Outcome, ErrorKind>) -> Result<Outcome, ErrorKind> {
+        match ended {
+            Err(error) if !self.is_absent && Fault::from(&error).kind == FaultKind::Absent => {
+                self.is_absent = self.cache.cluster.is_reached().await;
+                Err(if self.is_absent { error } else { ErrorKind::Transport(Box::new(error)) })
+            }
+            ended => ended,
         }
     }
 
@@ -133,6 +180,8 @@ impl Task {
     fn publish(&mut self, objects: Vec<Prepared>, version: &str, sent: Instant) {
         self.cache.replace(&self.part, objects, version, sent, self.managed_fields);
         self.state.reached(version);
+        self.is_absent = false;
+        self.published.cancel();
     }
 
     async fn list(&mut self, pages: Pages<'_>) -> Result<Outcome, ErrorKind> {

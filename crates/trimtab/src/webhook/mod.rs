@@ -36,6 +36,12 @@ pub use self::{
 };
 use crate::{Failure, Kind, ResourceType};
 
+/// A [condition](Webhook::condition) that holds unless this user sent the request.
+pub fn not_sent_by(username: &str) -> String {
+    // A JSON string is a CEL string.
+    format!("request.userInfo.username != {}", Value::from(username))
+}
+
 /// One component's webhooks. Give it to [`Component::serve`](crate::Component::serve).
 ///
 /// Its configurations stay registered while no replica runs, so what fails closed is then refused.

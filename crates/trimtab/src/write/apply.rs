@@ -25,7 +25,7 @@ impl<T: DeserializeOwned> Writes<T> {
 
     pub(super) fn intent(&self, intent: &impl Serialize) -> Result<(Key, Value)> {
         let (key, mut body) = self.encode("apply", intent)?;
-        diff::drop_nulls(&mut body);
+        crate::util::drop_nulls(&mut body);
         if ["creationTimestamp", "managedFields"].iter().any(|field| !body["metadata"][field].is_null()) {
             let problem =
                 "it was read from the server; apply a fresh object with only the fields that you own";

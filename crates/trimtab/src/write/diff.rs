@@ -36,10 +36,8 @@ pub(crate) fn three_way(whole: &Value, before: &Value, after: &Value) -> Value {
                 let same = in_place
                     .filter(|&position| before[position] == *new)
                     .or_else(|| before.iter().position(|old| old == new))
-                    .or_else(|| {
-                        before.iter().position(|old| new["name"].is_string() && old["name"] == new["name"])
-                    })
-                    .or(in_place.filter(|_| new["name"].is_null()));
+                    .or_else(|| namesake(new, before, after, in_place))
+                    .or(in_place.filter(|_| identifying(new).is_none()));
                 same.map_or_else(|| new.clone(), |same| three_way(&whole[same], &before[same], new))
             };
             after.iter().enumerate().map(item).collect()
@@ -48,14 +46,26 @@ pub(crate) fn three_way(whole: &Value, before: &Value, after: &Value) -> Value {
     }
 }
 
-pub(super) fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
+/// The field that tells a list's item from the others.
+fn identifying(item: &Value) -> Option<&'static str> {
+    ["name", "type", "key"].into_iter().find(|field| item[*field].is_string())
+}
+
+/// The item of `before` that `new` is a changed copy of. Names can repeat, as in a container's mounts.
+fn namesake(new: &Value, before: &[Value], after: &[Value], in_place: Option<usize>) -> Option<usize> {
+    let (id, fields) = (identifying(new)?, new.as_object()?);
+    let likeness = |old: &Value| fields.iter().filter(|(name, field)| old[name.as_str()] == **field).count();
+    // One that is still there unchanged is another item.
+    let candidates = before.iter().enumerate().filter(|(_, old)| old[id] == new[id] && !after.contains(old));
+    candidates.max_by_key(|&(position, old)| (likeness(old), Some(position) == in_place)).map(|it| it.0)
+}
+
+/// Whether a merge patch holds a list of objects, which replaces the stored one with all that is in it.
+pub(super) fn replaces_records(patch: &Value) -> bool {
+    match patch {
+        Value::Object(fields) => fields.values().any(replaces_records),
+        Value::Array(items) => items.iter().any(Value::is_object),
+        _ => false,
     }
 }
 
@@ -132,6 +142,18 @@ mod tests {
         let after = json!({"defaulted": {"k": 1}, "items": [{"name": "new"}, {"name": "b", "v": 2}]});
         let merged = json!({"extra": 1, "defaulted": {"k": 1}, "items": [{"name": "new"}, {"name": "b", "v": 2, "x": 2}]});
         assert_eq!(three_way(&whole, &before, &after), merged);
+    }
+
+    #[test]
+    fn items_of_one_name_keep_their_own_unknown_fields() {
+        let whole = json!([{"name": "v", "path": "/a", "sub": "a"}, {"name": "v", "path": "/b", "sub": "b"}]);
+        let before = json!([{"name": "v", "path": "/a"}, {"name": "v", "path": "/b"}]);
+        let after = json!([before[0], {"name": "v", "path": "/b", "readOnly": true}]);
+        let merged = json!([whole[0], {"name": "v", "path": "/b", "sub": "b", "readOnly": true}]);
+        assert_eq!(three_way(&whole, &before, &after), merged);
+        let added = json!({"name": "v", "path": "/c"});
+        let after = json!([before[0], before[1], added]);
+        assert_eq!(three_way(&whole, &before, &after), json!([whole[0], whole[1], added]));
     }
 
     #[test]

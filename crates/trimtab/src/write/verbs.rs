@@ -241,8 +241,8 @@ impl<T: DeserializeOwned> Writes<T> {
 
     /// Stores what `change` does to a copy of `current`, unless that is nothing.
     ///
-    /// Only the difference is sent, so fields that `T` lacks are kept, except within a list that
-    /// changes. It fails with a conflict if the object is no longer at `current`'s version.
+    /// Only the difference is sent, so fields that `T` lacks are kept. A list that changes is sent whole,
+    /// and keeps them only while an informer holds `current`'s version. It fails with a conflict if the object is no longer at `current`'s version.
     pub async fn update(&self, current: &T, change: impl FnOnce(&mut T) + Send) -> Result<T>
     where
         T: Clone + Serialize + Send + Sync,
@@ -253,6 +253,12 @@ impl<T: DeserializeOwned> Writes<T> {
         let Some(mut body) = diff::merge_patch(&before, &after) else { return Ok(changed) };
         let metadata = ObjectMeta::deserialize(&before["metadata"]).unwrap_or_default();
         let guard = self.version_guard("update", &metadata)?;
+        if diff::replaces_records(&body)
+            && let Some(whole) = self.cached(&key, metadata.resource_version.as_deref().unwrap_or_default())
+            && let Some(keeping) = diff::merge_patch(&whole, &diff::three_way(&whole, &before, &after))
+        {
+            body = keeping;
+        }
         json_patch::merge(&mut body, &serde_json::json!({ "metadata": guard }));
         self.exchange(Request {
             verb: "update",
@@ -262,6 +268,13 @@ impl<T: DeserializeOwned> Writes<T> {
             body: &body,
         })
         .await
+    }
+
+    /// That version of what we write to, with all its fields.
+    fn cached(&self, key: &Key, version: &str) -> Option<Value> {
+        let caches = self.writer.cluster.informers().of(self.resource.name());
+        let whole = || caches.iter().find_map(|cache| cache.whole(&self.resource, key, version));
+        matches!(self.options.subresource.as_deref(), None | Some("status")).then(whole)?
     }
 
     /// Replaces a whole object, if it is still at the version that `object` holds.

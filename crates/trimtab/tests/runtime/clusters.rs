@@ -71,8 +71,5 @@ async fn new_credentials_take_over_with_the_cache_kept() {
     rig.put("a", "2").await;
     grant(rig.plane, "second", &rig.namespace).await;
     shows(&maps, "a=2").await;
-    assert_eq!(
-        (maps.status().relists, cluster.identity().await.unwrap().username),
-        (0, Some("second".to_owned()))
-    );
+    assert_eq!((maps.status().relists, cluster.username().await.ok()), (0, Some("second".to_owned())));
 }

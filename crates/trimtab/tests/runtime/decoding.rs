@@ -140,6 +140,34 @@ async fn an_update_keeps_the_fields_that_our_type_lacks() {
     assert_eq!(stored["spec"], json!({"size": 2, "future": "kept"}));
 }
 
+#[tokio::test]
+async fn an_update_keeps_them_in_a_list_that_it_changes() {
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Slim {
+        metadata: kube::core::ObjectMeta,
+        spec: Parts,
+    }
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Parts {
+        parts: Vec<Part>,
+    }
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Part {
+        name: String,
+        size: u32,
+    }
+
+    let rig = Rig::new().await;
+    let parts =
+        |size| json!({"parts": [{"name": "a", "size": 1, "new": 1}, {"name": "b", "size": size, "new": 2}]});
+    rig.put_widget("a", parts(1)).await;
+    let widgets = rig.widgets().await;
+    let widget = widgets.view::<Slim>().get(&rig.key("a")).await.unwrap().unwrap();
+    let writes = rig.cluster.writer_without_lease().of::<Widget>().view::<Slim>();
+    writes.update(&widget, |widget| widget.spec.parts[1].size = 2).await.unwrap();
+    assert_eq!(widgets.view::<Value>().get(&rig.key("a")).await.unwrap().unwrap()["spec"], parts(2));
+}
+
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[kube(group = "optional.trimtab.dev", version = "v1", kind = "Extra", namespaced)]
 struct ExtraSpec {}

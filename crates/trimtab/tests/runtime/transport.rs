@@ -130,11 +130,10 @@ async fn a_rotated_token_file_and_ca_bundle_are_used_within_about_a_minute() {
     (config.auth_info.token_file, config.root_cert_file) =
         (Some(token_file.display().to_string()), Some(ca_file.clone()));
     let cluster = quick(config).build().unwrap();
-    assert!(cluster.identity().await.unwrap_err().to_string().contains("certificate"));
+    assert!(cluster.username().await.unwrap_err().to_string().contains("certificate"));
 
     write("new", &rig.proxy).await;
-    let is_new =
-        || async { cluster.identity().await.is_ok_and(|user| user.username.unwrap().ends_with(":new")) };
+    let is_new = || async { cluster.username().await.is_ok_and(|user| user.ends_with(":new")) };
     trimtab_testkit::eventually_within(Duration::from_secs(90), "the new token and CA", is_new).await;
 }
 

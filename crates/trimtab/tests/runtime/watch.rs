@@ -98,7 +98,44 @@ async fn an_error_event_counts_as_the_http_error_of_its_code() {
 
     rig.proxy.heal();
     eventually("the error to clear", || async { maps.status().error.is_none() }).await;
-    assert_eq!(rig.proxy.count(&lists()), 1);
+    assert_eq!(maps.status().relists, 0);
+}
+
+#[tokio::test]
+async fn a_404_from_a_proxy_that_has_lost_its_route_deletes_nothing() {
+    let rig = Rig::new().await;
+    rig.put("a", "1").await;
+    let maps = synced(rig.maps().optional()).await;
+    let open = rig.open_watches().await;
+    rig.proxy.inject(&Match::any(), Fault::raw(404, "text/plain", "default backend - 404"));
+    open.end();
+    eventually("an error", || async { maps.status().error }).await;
+    assert_eq!((contents(&maps), maps.status().absent), ("a=1".to_owned(), false));
+    rig.proxy.heal();
+    rig.put("a", "2").await;
+    shows(&maps, "a=2").await;
+}
+
+#[tokio::test]
+async fn asks_to_catch_up_let_a_slow_list_finish() {
+    let rig = Rig::new().await;
+    let slow = rig.proxy.inject(&lists(), Fault::delay(Duration::from_secs(1)));
+    let maps = rig.maps().informer().unwrap();
+    eventually("the list to begin", || async { slow.hits() > 0 }).await;
+    let hurry = async || {
+        let asked = maps.catch_up(Duration::from_millis(10)).await;
+        asked.is_ok() || maps.status().synced
+    };
+    eventually("the list to end", hurry).await;
+    maps.catch_up(DEADLINE).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_throttled_list_from_the_server_is_asked_for_again() {
+    let rig = Rig::new().await;
+    rig.put("a", "1").await;
+    let throttled = rig.proxy.inject(&lists(), Fault::status(Failure::new(429).retry_after(1)).times(1));
+    assert_eq!((rig.maps().list().await.unwrap().keys().count(), throttled.hits()), (1, 1));
 }
 
 #[tokio::test]

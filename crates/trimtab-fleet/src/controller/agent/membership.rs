@@ -55,7 +55,7 @@ pub(super) async fn keep(shared: Arc<Shared>, context: Context) -> Result<(), Fa
 }
 
 fn backoff(failures: u32) -> Duration {
-    LOOK.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(LONGEST_WAIT)
+    trimtab::util::backoff(LOOK, failures, LONGEST_WAIT)
 }
 
 struct Keeper {

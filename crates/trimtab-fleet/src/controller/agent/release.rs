@@ -34,29 +34,10 @@ pub(super) struct Catalog(BTreeMap<(String, String), ResourceType>);
 
 impl Catalog {
     pub(super) async fn fetch(member: &Cluster) -> Result<Self, String> {
-        let (client, mut catalog) = (member.client(), Self::default());
-        let both = async {
-            tokio::try_join!(client.list_core_api_versions_aggregated(), client.list_api_groups_aggregated())
-        };
-        let (core, named) = within(Duration::from_secs(30), "ask the member for its kinds", both).await?;
-        for group in core.items.into_iter().chain(named.items) {
-            let name = group.metadata.and_then(|it| it.name).unwrap_or_default();
-            for version in group.versions {
-                for served in version.resources {
-                    let Some((plural, kind)) =
-                        served.resource.zip(served.response_kind.and_then(|it| it.kind))
-                    else {
-                        continue;
-                    };
-                    let gvk =
-                        GroupVersionKind::gvk(&name, version.version.as_deref().unwrap_or_default(), &kind);
-                    let api = ApiResource::from_gvk_with_plural(&gvk, &plural);
-                    let is_namespaced = served.scope.as_deref() == Some("Namespaced");
-                    catalog.0.insert((api.api_version.clone(), kind), ResourceType::new(api, is_namespaced));
-                }
-            }
-        }
-        Ok(catalog)
+        let served = member.discover_all().await.map_err(|error| error.to_string())?;
+        let by_kind =
+            |(it, _): (ResourceType, _)| ((it.api().api_version.clone(), it.api().kind.clone()), it);
+        Ok(Self(served.into_iter().map(by_kind).collect()))
     }
 
     /// As helm's `Capabilities.APIVersions` lists them.

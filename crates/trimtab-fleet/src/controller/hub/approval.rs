@@ -5,7 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{
-        authorization::v1::SubjectAccessReview,
+        authentication::v1::UserInfo,
+        authorization::v1::ResourceAttributes,
         certificates::v1::{
             CertificateSigningRequest, CertificateSigningRequestCondition, CertificateSigningRequestSpec,
         },
@@ -115,12 +116,13 @@ impl Approver {
 }
 
 async fn may_ask(request: &CertificateSigningRequestSpec, context: &Context) -> trimtab::Result<bool> {
-    let right = json!({ "group": CERTIFICATES, "resource": "certificatesigningrequests", "subresource": "seedclient", "verb": "create" });
-    let spec = json!({
-        "user": request.username, "uid": request.uid, "groups": request.groups, "extra": request.extra,
-        "resourceAttributes": right,
-    });
-    let review =
-        context.write::<SubjectAccessReview>().create(&json!({ "metadata": {}, "spec": spec })).await?;
-    Ok(review.status.is_some_and(|status| status.allowed))
+    let right = ResourceAttributes {
+        group: Some(CERTIFICATES.into()),
+        resource: Some("certificatesigningrequests".into()),
+        subresource: Some("seedclient".into()),
+        verb: Some("create".into()),
+        ..ResourceAttributes::default()
+    };
+    let CertificateSigningRequestSpec { username, uid, groups, extra, .. } = request.clone();
+    context.cluster().allows(&UserInfo { extra, groups, uid, username }, &right).await
 }

@@ -5,12 +5,12 @@ pub(crate) mod hierarchy;
 pub(crate) mod moves;
 pub(crate) mod namespace;
 pub(crate) mod object;
+use trimtab::util::some_of;
 
 use super::refusal::{Refusal, Subject};
 use crate::api::{KeyValue, Mode};
 use crate::model::objects::{GroupResource, Object, Objects, Place};
 use crate::model::{Forest, MetaKind, Model, Name, Settings};
-use crate::plan::some_of;
 
 /// The object before and after a request.
 pub(crate) enum Write<T> {
@@ -75,8 +75,10 @@ fn refuse_replacing(subject: Subject, mut lost: Vec<String>) -> Result<(), Refus
     if lost.is_empty() {
         return Ok(());
     }
-    Err(subject
-        .conflict(format_args!("this would overwrite {}; rename or delete them first", some_of(&lost, 20))))
+    Err(subject.conflict(format_args!(
+        "this would overwrite {}; rename or delete them first",
+        some_of(&lost, 20, ", ")
+    )))
 }
 
 /// Refuses a change after which a source in the subtree of `namespace` would be replaced by one from above.

@@ -1,6 +1,7 @@
 //! The rules for sources and copies.
 
 use kube::api::{DynamicObject, ResourceExt};
+use trimtab::util::some_of;
 
 use super::{Write, is_replaceable};
 use crate::admission::refusal::{Refusal, Subject};
@@ -8,7 +9,6 @@ use crate::api::names::label::{APP_MANAGED_BY, INHERITED_FROM};
 use crate::model::objects::{GroupResource, Object, Objects, Place};
 use crate::model::selector::{ANNOTATIONS, Selector};
 use crate::model::{Forest, Model, Node, Pairs};
-use crate::plan::some_of;
 
 pub(crate) fn judge(
     model: &Model,
@@ -117,6 +117,6 @@ fn check_replaces_nothing(
     Err(subject.conflict(format_args!(
         "this would overwrite the objects of the same name in these namespaces below: {}; \
          rename or delete them first",
-        some_of(&names, 20)
+        some_of(&names, 20, ", ")
     )))
 }

@@ -104,11 +104,7 @@ pub fn notes(standings: &[Standing], shown: Option<Component>, watches: &[Watch]
 fn names<'n>(all: impl Iterator<Item = &'n str>, most: usize) -> Option<String> {
     let mut all: Vec<_> = all.collect();
     all.dedup();
-    match all.len() {
-        0 => None,
-        count if count <= most => Some(all.join(", ")),
-        count => Some(format!("{} and {} more", all[..most].join(", "), count - most)),
-    }
+    (!all.is_empty()).then(|| trimtab::util::some_of(&all, most, ", "))
 }
 
 impl Row for Watch {

@@ -1,0 +1,126 @@
+//! Small, pure helpers that controllers tend to need.
+
+use std::{
+    io::{self, Read},
+    net::IpAddr,
+    time::Duration,
+};
+
+use serde_json::Value;
+
+/// The pause after this many failures in a row: `first`, doubled for each earlier one, and at most `longest`.
+pub fn backoff(first: Duration, failures: u32, longest: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest)
+}
+
+/// A duration as Go writes it: `30s`, `1h30m`, `12.5s`, `0`. A negative one, or one past Go's 292 years, is none.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if rest == "0" {
+        return Some(Duration::ZERO);
+    }
+    let mut nanos = 0_u128;
+    loop {
+        let is_numeric = |it: char| it.is_ascii_digit() || it == '.';
+        let (number, tail) = rest.split_at(rest.find(|it| !is_numeric(it))?);
+        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
+        let unit: u128 = match unit {
+            "ns" => 1,
+            "us" | "µs" | "μs" => 1000,
+            "ms" => 1_000_000,
+            "s" => 1_000_000_000,
+            "m" => 60_000_000_000,
+            "h" => 3_600_000_000_000,
+            _ => return None,
+        };
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
+            return None;
+        }
+        let whole: u64 = format!("0{whole}").parse().ok()?;
+        // Digits past the eighteenth are less than a nanosecond, even of hours.
+        let fraction: u128 = format!("{fraction:0<18.18}").parse().ok()?;
+        nanos = nanos.checked_add(u128::from(whole) * unit + fraction * unit / 10_u128.pow(18))?;
+        rest = tail;
+        if rest.is_empty() {
+            let nanos = i64::try_from(nanos).ok()?.unsigned_abs();
+            return (nanos == 0 || !text.starts_with('-')).then(|| Duration::from_nanos(nanos));
+        }
+    }
+}
+
+/// Up to `most` items with `separator` between them, and how many more there are: `a, b and 3 more`.
+pub fn some_of(items: &[impl AsRef<str>], most: usize, separator: &str) -> String {
+    let shown = items.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(separator);
+    match items.len().saturating_sub(most) {
+        0 => shown,
+        rest => format!("{shown} and {rest} more"),
+    }
+}
+
+/// Removes every field that is null, at any depth.
+pub fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// All of `source`, or `None` as soon as that is more than `limit` bytes.
+pub fn read_at_most(source: impl Read, limit: usize) -> io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    source.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes)?;
+    Ok((bytes.len() <= limit).then_some(bytes))
+}
+
+/// Whether the host of a URL is this machine, which kubectl never reaches through `HTTPS_PROXY`.
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_go_reads_them() {
+        let millis = |text| parse_duration(text).map(|it| it.as_millis());
+        let good = ["0", "-0s", "+5s", "1h30m", "12.5s", ".5m", "1.s", "1500µs", "2562047h"];
+        assert_eq!(
+            good.map(millis),
+            [0, 0, 5000, 5_400_000, 12_500, 30_000, 1000, 1, 9_223_369_200_000].map(Some)
+        );
+        for bad in
+            ["", "5", "s", ".s", "1.2.3s", "-1s", "1d", "1 s", "1s5", "2562048h", "99999999999999999999h"]
+        {
+            assert_eq!(millis(bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_source_may_fill_its_limit_and_an_endless_one_is_refused() {
+        assert_eq!(read_at_most(&b"abc"[..], 3).unwrap().unwrap(), b"abc");
+        assert_eq!(read_at_most(io::repeat(0), 3).unwrap(), None);
+    }
+
+    #[test]
+    fn a_long_list_is_cut_and_the_rest_counted() {
+        assert_eq!([2, 3].map(|most| some_of(&["a", "b", "c"], most, ", ")), ["a, b and 1 more", "a, b, c"]);
+    }
+
+    proptest! {
+        #[test]
+        fn a_duration_is_the_sum_of_its_parts(
+            parts in prop::collection::vec(r"([0-9]{1,21}|[0-9]{0,21}\.[0-9]{0,21})([nuµm]?s|m|h)", 1..4),
+        ) {
+            let sum = parts.iter().map(|it| parse_duration(it)).sum::<Option<Duration>>();
+            prop_assert_eq!(parse_duration(&parts.concat()), sum.filter(|it| i64::try_from(it.as_nanos()).is_ok()));
+        }
+    }
+}
