@@ -1,7 +1,7 @@
 # A queue file for two teams that share a cluster. Check it, and then put it in force:
 #
 #   trimtab check queues.yaml
-#   kubectl create configmap yunikorn-configs -n trimtab-system --from-file=queues.yaml
+#   kubectl create configmap yunikorn-configs -n trimtab-system --from-file=queues.yaml --dry-run=client -o yaml | kubectl apply -f -
 partitions:
   - name: default
     nodesortpolicy: {type: binpacking}
