@@ -1,6 +1,6 @@
 //! From kubectl's connection flags and a kubeconfig to a cluster that is known to answer.
 
-use std::{env, fmt::Write, net::IpAddr, path::PathBuf, time::Duration};
+use std::{env, fmt::Write, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;

@@ -40,7 +40,7 @@ pub struct Options {
     folders: Folders,
     /// Reach JobManagers through this HTTP proxy, when we run outside the cluster
     #[arg(long, env = "TRIMTAB_FLINK_REST_PROXY", value_name = "URL", hide_env_values = true)]
-    flink_rest_proxy: Option<String>,
+    pub flink_rest_proxy: Option<String>,
     /// Have our scheduler place each Flink cluster as a gang, in its namespace's queue
     #[arg(long, env = "TRIMTAB_FLINK_GANGS")]
     flink_gangs: bool,

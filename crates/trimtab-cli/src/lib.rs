@@ -130,6 +130,41 @@ mod tests {
         Plugin::command().debug_assert();
     }
 
+    /// Each command and flag, with the variable that it reads and its default.
+    fn listing(command: &clap::Command, path: &str) -> Vec<String> {
+        let flags = command.get_arguments().map(|flag| {
+            let words = [
+                flag.get_long().map(|long| format!("--{long}")),
+                flag.get_short().map(|short| format!("-{short}")),
+                flag.is_positional().then(|| flag.get_id().as_str().to_uppercase()),
+                flag.get_env().map(|name| format!("${}", name.display())),
+                flag.get_default_values().first().map(|value| format!("={}", value.display())),
+            ];
+            words.into_iter().flatten().fold(path.to_owned(), |line, word| format!("{line} {word}"))
+        });
+        let inner =
+            command.get_subcommands().flat_map(|it| listing(it, &format!("{path} {}", it.get_name())));
+        [path.to_owned()].into_iter().chain(flags).chain(inner).collect()
+    }
+
+    #[test]
+    fn the_commands_and_flags_are_those_of_the_listing() {
+        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../api/commands.txt");
+        let now = listing(&Trimtab::command(), "trimtab");
+        if std::env::var_os("TRIMTAB_WRITE_LISTING").is_some() {
+            std::fs::write(&file, now.join("\n") + "\n").unwrap();
+        }
+        let listed: Vec<_> = std::fs::read_to_string(file).unwrap().lines().map(String::from).collect();
+        let only_in = |one: &[String], other: &[String]| {
+            one.iter().filter(|it| !other.contains(it)).cloned().collect::<Vec<_>>()
+        };
+        let (gone, new) = (only_in(&listed, &now), only_in(&now, &listed));
+        assert!(
+            gone.is_empty() && new.is_empty(),
+            "gone: {gone:#?}, new: {new:#?}; CONTRIBUTING.md says what to do"
+        );
+    }
+
     #[test]
     fn every_flag_of_the_main_commands_reads_the_variable_of_its_name() {
         for command in Trimtab::command().get_subcommands().filter(|command| command.get_name() != "hns") {

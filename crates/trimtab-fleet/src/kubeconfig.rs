@@ -1,7 +1,5 @@
 //! The agent's credentials for the hub: what they are, how long they last, and when to renew them.
 
-use std::net::IpAddr;
-
 use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},

@@ -127,10 +127,10 @@ pub async fn patch_all(
         for object in cluster.select_dynamic(resource.clone()).metadata_only().optional().list().await? {
             patches.extend(edit(&object.metadata()?).map(|patch| (object.key().clone(), patch)));
         }
-        let send = |(key, metadata): (Key, Value)| async move {
+        let patch = |(key, metadata): (Key, Value)| async move {
             writes.patch(&key, &Patch::Merge(json!({"metadata": metadata}))).await.map(drop)
         };
-        let sent = stream::iter(patches).map(Ok).try_for_each_concurrent(PARALLEL_PATCHES, send).await;
+        let sent = stream::iter(patches).map(Ok).try_for_each_concurrent(PARALLEL_PATCHES, patch).await;
         let deadline = *deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
         match sent {
             Err(error) if matches!(error.code(), Some(404 | 409 | 500)) && Instant::now() < deadline => {

@@ -17,7 +17,9 @@ use std::{
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
 use trimtab_flink::check::Checker;
+use trimtab_scheduler::api::{Application, OpportunisticResource};
 use trimtab_scheduler::check::MAPS;
 
 use self::{text::Document, yaml::Node};
@@ -42,7 +44,11 @@ struct Rules {
 
 impl Rules {
     fn new(flink: Checker) -> Self {
-        let crds = Component::ALL.into_iter().flat_map(Component::crds).collect();
+        let crds = Component::ALL
+            .into_iter()
+            .flat_map(Component::crds)
+            .chain([Application::crd(), OpportunisticResource::crd()])
+            .collect();
         Self { crds, flink, clusters: BTreeMap::new() }
     }
 }

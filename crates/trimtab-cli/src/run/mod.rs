@@ -10,7 +10,6 @@ use clap::Args;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Namespace;
 use trimtab::{Cluster, Election, Key, Manager, ManagerBuilder, webhook::WebhookServer};
-use trimtab_scheduler::api::OpportunisticResource;
 
 use self::console::Console;
 use crate::{

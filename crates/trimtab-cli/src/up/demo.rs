@@ -66,7 +66,7 @@ pub const TENANTS: Demo = Demo {
     marker: "trimtab-demo-tenants",
     tour: &[
         "Three teams share the 12 CPUs of studio. The gang film runs, sequel waits whole, and thumbnails borrows idle CPUs:",
-        "  kubectl hns get pods -n studio",
+        "  kubectl get pods -A -l 'applicationId in (site,film,reports,sequel,thumbnails)'",
         "  trimtab why -n render pod/$(kubectl get pods -n render -l applicationId=sequel -o jsonpath='{.items[0].metadata.name}')",
         "",
         "Give the studio more, and all that waits starts:",

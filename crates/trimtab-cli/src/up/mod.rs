@@ -8,6 +8,7 @@ use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use clap::Args;
+use tokio::net::TcpSocket;
 use trimtab::{Cluster, Manager, webhook::WebhookServer};
 use trimtab_testkit::{ControlPlane, Nodes};
 
@@ -69,6 +70,11 @@ pub struct Up {
 impl Up {
     pub async fn execute(mut self) -> Result<()> {
         self.options.tenant_queues.get_or_insert(true);
+        // No JobManager runs on a simulated node, and its name must not be looked up beyond this machine. A port that
+        // is held but not listened on refuses every call.
+        let nowhere = TcpSocket::new_v4()?;
+        nowhere.bind(([127, 0, 0, 1], 0).into())?;
+        self.options.flink.flink_rest_proxy.get_or_insert(format!("http://{}", nowhere.local_addr()?));
         let steps = Steps::default();
         let outcome = self.supervise(&steps).await;
         steps.abandon();

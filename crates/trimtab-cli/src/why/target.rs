@@ -127,7 +127,6 @@ impl fmt::Display for Target {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::components::InstallChoices;
 
     #[test]
     fn every_name_in_the_installed_definitions_is_taken() {

@@ -3,8 +3,6 @@
 //! Nothing is granted to the agents' common group. A certificate cannot be revoked, so deleting one member's roles must
 //! leave it with nothing.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef, Subject};
 use trimtab::rbac::{named, rule};
 

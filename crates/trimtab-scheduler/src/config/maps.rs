@@ -1,6 +1,6 @@
 //! The keys of the two ConfigMaps, merged. Each is taken once, and what is left over draws a warning.
 
-use std::{collections::BTreeMap, io::Read};
+use std::collections::BTreeMap;
 
 use flate2::read::MultiGzDecoder;
 use k8s_openapi::api::core::v1::ConfigMap;

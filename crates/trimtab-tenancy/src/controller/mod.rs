@@ -10,7 +10,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -23,7 +22,7 @@ use trimtab::{
 
 use crate::admission::Ledgers;
 use crate::api::names::GROUP;
-use crate::model::facts::{Meta, Stored, Unread, Version};
+use crate::model::facts::{Meta, Version};
 use crate::model::{Key, Model};
 use crate::world::World;
 

@@ -284,7 +284,13 @@ impl Cache {
     }
 
     pub(crate) fn failed(&self, part: &Part, error: Error) {
-        tracing::warn!(%error, "a watch failed and will be retried");
+        // A healthy server answers 429 to the first list of a custom resource, while it fills its own cache.
+        let is_first = self.state.read().parts.iter().flatten().all(|(_, health)| health.error.is_none());
+        if is_first && error.code() == Some(429) {
+            tracing::debug!(%error, "a watch was told to wait");
+        } else {
+            tracing::warn!(%error, "a watch failed and will be retried");
+        }
         self.update(|state| {
             if let Some(health) = state.health(part) {
                 health.error = Some(error);

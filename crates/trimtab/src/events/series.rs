@@ -26,6 +26,8 @@ const FLOOD: Rate = Rate { burst: 25, interval: Duration::from_mins(5) };
 const PAUSE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_mins(5));
 /// A series that has been idle this long is over, and its next repeat is a new Event.
 const IDLE: Duration = Duration::from_mins(30);
+/// The same for an Event that has not been repeated. Most never are, such as the one for each pod that is scheduled.
+const IDLE_IF_SINGLE: Duration = Duration::from_mins(6);
 /// How often series that are over are looked for.
 const SWEEP: Duration = Duration::from_mins(1);
 
@@ -85,6 +87,12 @@ struct Record<W> {
     rested: Instant,
 }
 
+impl<W> Record<W> {
+    fn is_over(&self, now: Instant) -> bool {
+        now - self.heard >= if self.count == 1 && !self.dirty { IDLE_IF_SINGLE } else { IDLE }
+    }
+}
+
 /// An Event to write through `via`.
 pub(super) struct Due<W> {
     pub(super) notice: Notice,
@@ -120,7 +128,7 @@ impl<W: Clone> Series<W> {
 
     /// Takes in one occurrence. Returns false if it is dropped as part of a flood.
     pub(super) fn record(&mut self, notice: Notice, via: W, now: Instant, clock: Timestamp) -> bool {
-        if let Some(record) = self.records.get_mut(&notice).filter(|record| now - record.heard < IDLE) {
+        if let Some(record) = self.records.get_mut(&notice).filter(|record| !record.is_over(now)) {
             (record.last, record.heard, record.count) = (clock, now, record.count.saturating_add(1));
             self.mark(&notice);
             return true;
@@ -135,7 +143,7 @@ impl<W: Clone> Series<W> {
         }
         *whole = FLOOD.take(*whole, now);
         if let Some(median) = median_if_full(&self.records, |record| record.heard) {
-            self.forget(|heard| heard <= median);
+            self.forget(|record| record.heard <= median);
         }
         self.last_serial = clock.as_nanosecond().max(self.last_serial + 1);
         let serial = self.last_serial;
@@ -170,10 +178,8 @@ impl<W: Clone> Series<W> {
         self.unwritten = unwritten.map(|((_, serial), notice)| ((now, serial), notice)).collect();
     }
 
-    fn forget(&mut self, when_heard: impl Fn(Instant) -> bool) {
-        for (_, record) in
-            self.records.extract_if(|_, record| when_heard(record.heard)).filter(|it| it.1.dirty)
-        {
+    fn forget(&mut self, is_done: impl Fn(&Record<W>) -> bool) {
+        for (_, record) in self.records.extract_if(|_, record| is_done(record)).filter(|it| it.1.dirty) {
             self.unwritten.remove(&(record.rested, record.serial));
             self.dropped.inc();
         }
@@ -186,7 +192,10 @@ impl<W: Clone> Series<W> {
     pub(super) fn take_due(&mut self, now: Instant) -> Vec<Due<W>> {
         if self.swept.is_none_or(|swept| now - swept >= SWEEP) {
             self.swept = Some(now);
-            self.forget(|heard| now - heard >= IDLE);
+            self.forget(|record| record.is_over(now));
+            self.allowances.retain(|_, whole| *whole > now);
+            self.records.shrink_to(2 * self.records.len());
+            self.allowances.shrink_to(2 * self.allowances.len());
         }
         let mut due = Vec::new();
         while let Some(entry) = self.unwritten.first_entry().filter(|entry| entry.key().0 <= now) {
@@ -281,6 +290,19 @@ mod tests {
                 .count()
         };
         assert_eq!([accepted("a", 0), accepted("a", 4), accepted("b", 4), accepted("a", 5)], [25, 0, 25, 1]);
+    }
+
+    #[test]
+    fn what_happened_once_is_forgotten_sooner_than_what_repeats() {
+        let (start, mut series) = (Instant::now(), Series::new(Counter::default()));
+        for object in ["once", "twice", "twice"] {
+            series.record(notice(object, ""), (), start, Timestamp::now());
+        }
+        let held = [Duration::ZERO, IDLE_IF_SINGLE, IDLE].map(|later| {
+            series.take_due(start + later);
+            (series.records.len(), series.allowances.len())
+        });
+        assert_eq!(held, [(2, 2), (1, 0), (0, 0)]);
     }
 
     #[test]

@@ -153,7 +153,7 @@ impl WatchState {
         match &mut self.position {
             // After a list with no version, the events are made up from the present state, and in no order.
             Position::At { version, .. } if !reached.is_empty() && !version.is_empty() => {
-                reached.clone_into(version)
+                reached.clone_into(version);
             }
             Position::At { .. } => {}
             Position::Unlisted { .. } => {

@@ -6,10 +6,7 @@ use kube::core::DynamicObject;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{
-    diff,
-    verbs::{APPLY_PATCH, MERGE_PATCH, Request},
-};
+use super::verbs::{APPLY_PATCH, MERGE_PATCH, Request};
 use crate::{ErrorKind, Key, Result, Writes};
 
 impl<T: DeserializeOwned> Writes<T> {

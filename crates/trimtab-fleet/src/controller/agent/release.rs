@@ -6,15 +6,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    api::DeleteParams,
-    core::{ApiResource, DynamicObject, GroupVersionKind},
-};
+use kube::{api::DeleteParams, core::DynamicObject};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use trimtab::{Cluster, Key, ResourceType, Writer};
 
-use super::within;
 use crate::{
     Error,
     api::names::{self, GARDEN},

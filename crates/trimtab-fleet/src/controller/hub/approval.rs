@@ -14,7 +14,6 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::Time,
 };
-use serde_json::json;
 use trimtab::{Action, Component, Context, Controller, Failure, Informer, Key, ObjectReconciler};
 
 use super::{BACKOFF, Fleet};
