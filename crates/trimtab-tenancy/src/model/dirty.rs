@@ -38,10 +38,11 @@ impl fmt::Display for Key {
     }
 }
 
-/// All of a namespace that its descendants depend on.
+/// All of a namespace that its descendants, and the conditions of `config`, depend on.
 #[derive(PartialEq)]
 struct Shape {
     parent: Option<Name>,
+    subnamespace: bool,
     declared: [Vec<KeyValue>; 2],
     external: Option<Inherited>,
 }
@@ -51,6 +52,7 @@ impl Model {
         let node = self.forest.member(name)?;
         Some(Shape {
             parent: node.parent.clone(),
+            subnamespace: node.subnamespace_of().is_some(),
             declared: self.forest.declared(node).map(<[_]>::to_vec),
             external: node.is_external().then(|| self.forest.inherited(&[node])),
         })
@@ -64,10 +66,14 @@ impl Model {
         match &change {
             Change::Namespace(name, _) => {
                 let name = name.clone();
+                // Its anchors come by another watch, which may have been ahead.
+                let is_new = self.forest.namespace(&name).is_none();
                 self.reshape(&name, change, dirty);
                 if let Some(node) = self.forest.get(&name) {
                     self.touch(node, dirty);
-                    if node.namespace.as_ref().is_none_or(|it| it.metadata.terminating) || node.is_external()
+                    if is_new
+                        || node.namespace.as_ref().is_none_or(|it| it.metadata.terminating)
+                        || node.is_external()
                     {
                         dirty.extend(
                             node.anchors.keys().map(|child| Key::Anchor(name.clone(), child.clone())),

@@ -325,3 +325,26 @@ fn descendants_of_an_external_namespace_inherit_its_tree_and_its_managed_keys() 
     });
     assert_eq!(json!(simulation.model.forest.namespace("b").unwrap().metadata.labels), expected);
 }
+
+#[test]
+fn an_anchor_that_is_seen_before_its_parent_gets_its_namespace() {
+    let (mut simulation, mut rng) = (Simulation::new(), Rng::with_seed(0));
+    simulation.apply(Change::Anchor("a".into(), "b".into(), Some(stored("a", "b", json!({})))));
+    simulation.settle(&mut rng);
+    simulation.add("a", "");
+    simulation.settle(&mut rng);
+    assert!(simulation.model.forest.namespace("b").is_some());
+}
+
+#[test]
+fn config_is_looked_at_when_a_child_becomes_or_stops_being_a_subnamespace() {
+    let mut simulation = Simulation::new();
+    simulation.add("a", "");
+    simulation.add("b", "a");
+    for annotations in [json!({annotation::SUBNAMESPACE_OF: "a"}), json!({})] {
+        simulation.dirty.clear();
+        let namespace = stored("", "b", json!({"metadata": {"annotations": annotations}}));
+        simulation.apply(Change::Namespace("b".into(), Some(namespace)));
+        assert!(simulation.dirty.contains(&Key::Config));
+    }
+}
