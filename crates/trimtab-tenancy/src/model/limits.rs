@@ -9,9 +9,10 @@ use super::facts::{Amounts, Limit, Quota};
 use super::objects::GroupResource;
 use super::{Forest, Node, Pairs};
 use crate::api::names::{annotation, label};
+use trimtab::Quantity;
 use trimtab::names::is_label_key;
 
-/// A ResourceQuota as it should be.
+/// A ResourceQuota as it should be, in the form that the API server stores. Any other would never be met.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Wanted {
     pub labels: Pairs,
@@ -21,7 +22,10 @@ pub(crate) struct Wanted {
 
 impl Wanted {
     fn empty(limit: &Limit) -> Self {
-        let scope = limit.spec.scope().cloned();
+        let mut scope = limit.spec.scope().cloned();
+        for term in scope.iter_mut().flat_map(|it| it.match_expressions.iter_mut().flatten()) {
+            term.values = term.values.take().filter(|values| !values.is_empty());
+        }
         let mut labels = Pairs::from([(label::HRQ.into(), "true".into())]);
         if scope.is_some() {
             labels.insert(label::HRQ_NAME.into(), limit.short_name().into());
@@ -49,6 +53,7 @@ impl Wanted {
         for limit in Self::limits(ancestry).filter(|limit| !limit.spec.hard.is_empty()) {
             let wanted = all.entry(limit.quota_name()).or_insert_with(|| Self::empty(limit));
             for (resource, &hard) in &limit.spec.hard {
+                let hard = as_stored(hard);
                 let least = wanted.hard.entry(resource.clone()).or_insert(hard);
                 *least = hard.min(*least);
             }
@@ -63,6 +68,11 @@ impl Wanted {
             quota.is_some_and(|quota| wanted.is_met_by(quota) && quota.status.hard == wanted.hard)
         })
     }
+}
+
+/// The API server rounds a ResourceQuota's limits up to thousandths.
+fn as_stored(hard: Quantity) -> Quantity {
+    if hard.nanos() % 1_000_000 == 0 { hard } else { Quantity::from_millis(hard.millis()) }
 }
 
 impl Forest {

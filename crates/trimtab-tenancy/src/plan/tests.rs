@@ -348,3 +348,29 @@ fn config_is_looked_at_when_a_child_becomes_or_stops_being_a_subnamespace() {
         assert!(simulation.dirty.contains(&Key::Config));
     }
 }
+
+/// Whether a ResourceQuota stored as `spec` serves the limit, with nothing left to write.
+fn is_served_by(limit: &Value, spec: &Value) -> bool {
+    let mut simulation = Simulation::new();
+    simulation.add("a", "");
+    simulation.limit("a", limit);
+    let (name, wanted) = Wanted::under(&simulation.model.forest.ancestry("a")).pop_first().unwrap();
+    let metadata = json!({"labels": wanted.labels, "annotations": {annotation::NONE: "true"}});
+    let quota: Arc<Quota> = stored("a", &name, json!({"metadata": metadata, "spec": spec}));
+    wanted.is_met_by(&quota)
+}
+
+#[test]
+fn a_limit_finer_than_a_thousandth_is_met_by_the_rounded_quota() {
+    let hard = |cpu: &str| json!({"hard": {"requests.cpu": cpu, "requests.memory": "1Ei"}});
+    assert!(is_served_by(&hard("3.3333"), &hard("3334m")));
+}
+
+#[test]
+fn a_scope_with_an_empty_list_of_values_is_met_by_a_quota_without_one() {
+    let scoped = |term: &Value| json!({"hard": {"pods": "1"}, "scopeSelector": {"matchExpressions": [term]}});
+    assert!(is_served_by(
+        &scoped(&json!({"scopeName": "BestEffort", "operator": "Exists", "values": []})),
+        &scoped(&json!({"scopeName": "BestEffort", "operator": "Exists"})),
+    ));
+}
