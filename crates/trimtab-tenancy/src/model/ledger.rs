@@ -97,9 +97,11 @@ impl Ledger {
         let is_limited =
             |resource: &String| limits.iter().any(|limit| limit.spec.hard.contains_key(resource));
         // The leader wrote this quota for a limit, or a place in a tree, that this replica may not know yet.
-        if requested
-            .keys()
-            .any(|resource| increase.old.spec.hard.contains_key(resource) && !is_limited(resource))
+        // Without the CRD the quota is only left over, and no wait would explain it.
+        if !forest.deleting_crd
+            && requested
+                .keys()
+                .any(|resource| increase.old.spec.hard.contains_key(resource) && !is_limited(resource))
         {
             return Decision::Behind;
         }

@@ -187,3 +187,11 @@ fn a_replica_that_does_not_know_the_limit_does_not_answer() {
     forest.put(Change::Limit("team".into(), "cap".into(), None));
     assert_eq!(ask(&Ledger::default(), &forest, &quota("one", 0, 0), 1, NOW), Decision::Behind);
 }
+
+#[test]
+fn a_quota_that_outlives_the_crds_binds_only_its_own_namespace() {
+    let mut forest = forest();
+    forest.deleting_crd = true;
+    forest.put(Change::Hierarchy("one".into(), None));
+    assert_eq!(ask(&Ledger::default(), &forest, &quota("one", 0, 0), 1, NOW), Decision::Pass);
+}
