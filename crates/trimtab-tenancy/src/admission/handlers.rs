@@ -19,11 +19,13 @@ use super::{Judge, Request, Verdict};
 use crate::api::names::{self, annotation, label};
 use crate::model::Model;
 use crate::model::facts::{Anchor, Hierarchy, Move, Namespace, Stored};
-use crate::model::objects::GroupResource;
+use crate::model::objects::{GroupResource, Watch};
 use trimtab::names::is_dns_label;
 
 /// How long a conflict between objects is given to turn out to be one that a client has just removed.
 const SECOND_LOOK: Duration = Duration::from_millis(200);
+/// How long a write waits for the first list of a resource that `config` has just named. The API server allows 10 s.
+const FIRST_LIST: Duration = Duration::from_secs(7);
 
 fn pair<T>(old: Option<T>, new: Option<T>) -> Result<Write<T>, Refusal> {
     match (old, new) {
@@ -105,6 +107,11 @@ impl Judge {
         let (namespace, write) =
             (request.namespace.unwrap_or_default(), pair(request.old_object, request.object)?);
         let judge = |model: &Model| rules::object::judge(model, &resource, &namespace, &write);
+        let must_wait = |model: &Model| {
+            model.resources.get(&resource).is_some_and(|objects| objects.watch == Watch::Loading)
+                && judge(model).is_err_and(|it| it.0.code == 503)
+        };
+        self.world.wait(FIRST_LIST, |model| !must_wait(model)).await;
         self.world
             .read_until(SECOND_LOOK, judge, |verdict| !verdict.as_ref().is_err_and(|it| it.0.code == 409))
             .await

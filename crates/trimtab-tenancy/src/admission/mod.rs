@@ -92,7 +92,7 @@ pub(crate) fn add(
     let label = Webhook::mutating("namespacelabel.hnc.x-k8s.io", move |request| {
         labeller.clone().label_namespace(request)
     });
-    let objects = judge.webhook("objects", Judge::object).timeout(Duration::from_secs(2));
+    let objects = judge.webhook("objects", Judge::object).timeout(Duration::from_secs(10));
     let object_rules = objects.rules();
     let mut checked = vec![
         label.on::<Namespace>([Create, Update]).fail_open().namespace_selector(managed(settings, None)),

@@ -150,17 +150,32 @@ pub(crate) struct Objects {
     pub kind: ApiResource,
     pub mode: Mode,
     pub watch: Watch,
+    /// Why a watch that has loaded is stale. It stays `Loaded`, so that copying resumes as soon as it can.
+    pub outage: Option<String>,
     by_namespace: HashMap<Name, BTreeMap<Name, Object>>,
 }
 
 impl Objects {
     pub fn new(kind: ApiResource, mode: Mode) -> Self {
-        Self { kind, mode, watch: Watch::Loading, by_namespace: HashMap::new() }
+        Self { kind, mode, watch: Watch::Loading, outage: None, by_namespace: HashMap::new() }
     }
 
     /// Whether the objects are all known, and are being acted on.
     pub fn is_active(&self) -> bool {
         self.watch == Watch::Loaded && self.mode != Mode::Ignore
+    }
+
+    /// Whether an object that is not here can be taken not to exist.
+    pub fn is_current(&self) -> bool {
+        self.watch == Watch::Loaded && self.outage.is_none()
+    }
+
+    /// Why the resource cannot be watched.
+    pub fn failure(&self) -> Option<&str> {
+        match &self.watch {
+            Watch::Failing(cause) => Some(cause.as_str()),
+            Watch::Loading | Watch::Loaded => self.outage.as_deref(),
+        }
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Object> {

@@ -58,7 +58,7 @@ pub(crate) fn status(model: &Model, now: Timestamp) -> Option<HncConfigurationSt
     let mut troubles: Vec<_> =
         model.rejected.iter().map(|(reason, why)| (BAD_CONFIGURATION, *reason, why.clone())).collect();
     for (resource, objects) in &model.resources {
-        if let Watch::Failing(cause) = &objects.watch {
+        if let Some(cause) = objects.failure() {
             troubles.push((OUT_OF_SYNC, "Unknown", format!("{resource} cannot be watched: {cause}")));
         }
     }

@@ -10,7 +10,7 @@ use regex::Regex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{anchor, copy, hierarchy, namespace, quota};
+use super::{anchor, config, copy, hierarchy, namespace, quota};
 use crate::api::names::{annotation, label};
 use crate::api::{AnchorState, Mode};
 use crate::model::facts::{Meta, Namespace, Quota};
@@ -373,4 +373,13 @@ fn a_scope_with_an_empty_list_of_values_is_met_by_a_quota_without_one() {
         &scoped(&json!({"scopeName": "BestEffort", "operator": "Exists", "values": []})),
         &scoped(&json!({"scopeName": "BestEffort", "operator": "Exists"})),
     ));
+}
+
+#[test]
+fn a_watch_that_goes_stale_after_loading_is_a_condition() {
+    let mut simulation = Simulation::new();
+    simulation.model.resources.get_mut(&simulation.secrets).unwrap().outage = Some("forbidden".into());
+    let conditions = config::status(&simulation.model, NOW).unwrap().conditions;
+    let shown: Vec<_> = conditions.iter().map(|it| (it.type_.as_str(), it.message.as_str())).collect();
+    assert_eq!(shown, [("OutOfSync", "secrets cannot be watched: forbidden")]);
 }

@@ -142,6 +142,7 @@ impl World {
         tokio::select! {
             _ = futures::future::join_all(pumps.into_iter().map(|alarm| self.pump(alarm))) => {}
             () = self.follow_config() => {}
+            () = self.follow_outages() => {}
         }
     }
 

@@ -11,6 +11,7 @@ use trimtab::{Cluster, Events, Informer, ResourceType};
 
 use super::World;
 use crate::api::Mode;
+use crate::model::Key;
 use crate::model::objects::{GroupResource, Objects, Watch};
 use crate::plan::config::{Found, modes};
 
@@ -18,11 +19,22 @@ use crate::plan::config::{Found, modes};
 const POLL: Duration = Duration::from_millis(20);
 /// The longest pause between looks for a resource that is not served or cannot be watched.
 const MAX_RETRY: Duration = Duration::from_secs(30);
+/// How often the watches that have loaded are looked at. One that goes stale sends no event.
+const CHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct Watched {
     informer: Informer<DynamicObject>,
     pub events: Events<DynamicObject>,
     pump: AbortHandle,
+}
+
+impl Watched {
+    /// Why the watch is stale, if it is.
+    fn outage(&self) -> Option<String> {
+        // The quick check comes first, since the status visits every object.
+        let status = (!self.informer.is_fresh()).then(|| self.informer.status()).filter(|it| it.stale)?;
+        Some(status.error.map_or_else(|| "the server does not answer".to_owned(), |error| error.to_string()))
+    }
 }
 
 impl Drop for Watched {
@@ -105,6 +117,28 @@ impl World {
                     break;
                 }
             }
+        }
+    }
+
+    pub(super) async fn follow_outages(&self) {
+        loop {
+            sleep(CHECK).await;
+            self.note_outages();
+        }
+    }
+
+    fn note_outages(&self) {
+        let state = &mut *self.state.lock();
+        let mut changed = false;
+        for (resource, watched) in &state.objects {
+            if let Some(objects) = state.model.resources.get_mut(resource) {
+                let outage = watched.outage();
+                changed |= objects.outage != outage;
+                objects.outage = outage;
+            }
+        }
+        if changed {
+            state.enqueue(vec![Key::Config]);
         }
     }
 

@@ -5,6 +5,7 @@ use trimtab::util::some_of;
 
 use super::{Write, is_replaceable};
 use crate::admission::refusal::{Refusal, Subject};
+use crate::api::names::is_ours;
 use crate::api::names::label::{APP_MANAGED_BY, INHERITED_FROM};
 use crate::model::objects::{GroupResource, Object, Objects, Place};
 use crate::model::selector::{ANNOTATIONS, Selector};
@@ -36,8 +37,7 @@ pub(crate) fn judge(
             "the label {INHERITED_FROM} marks copies, and cannot be set or changed"
         ))),
         (Write::Update { old, new }, Some(from)) => {
-            let same_manager = old.labels().get(APP_MANAGED_BY) == new.labels().get(APP_MANAGED_BY);
-            if facts(old).digest == facts(new).digest && same_manager {
+            if facts(old).digest == facts(new).digest && has_same_marks(old, new) {
                 return Ok(());
             }
             Err(subject.forbidden(format_args!("it is a copy: change its source in namespace {from:?}")))
@@ -51,9 +51,35 @@ pub(crate) fn judge(
             if write.before().is_none() {
                 check_not_shadowed(forest, objects, namespace, subject)?;
             }
-            check_replaces_nothing(forest, objects, namespace, &facts(new), subject)
+            let source = facts(new);
+            check_replaces_nothing(forest, objects, namespace, &source, subject)?;
+            // Without the objects below, only a write that sends the source nowhere new is known to be safe.
+            if !objects.is_current()
+                && write.before().is_none_or(|old| facts(old).role != source.role)
+                && has_destination(forest, objects, namespace, &source)
+            {
+                return Err(Refusal::unavailable(format_args!(
+                    "the {resource} below namespace {namespace:?} are not known, and this may overwrite one"
+                )));
+            }
+            Ok(())
         }
     }
+}
+
+/// Compares the keys that are ours to set, which a digest leaves out.
+fn has_same_marks(old: &DynamicObject, new: &DynamicObject) -> bool {
+    fn ours(pairs: &Pairs) -> impl Iterator<Item = (&String, &String)> {
+        pairs.iter().filter(|(key, _)| is_ours(key))
+    }
+    old.labels().get(APP_MANAGED_BY) == new.labels().get(APP_MANAGED_BY)
+        && ours(old.labels()).eq(ours(new.labels()))
+        && ours(old.annotations()).eq(ours(new.annotations()))
+}
+
+fn has_destination(forest: &Forest, objects: &Objects, namespace: &str, source: &Object) -> bool {
+    let mut below = forest.subtree(namespace).into_iter().skip(1);
+    below.any(|node| Place::new(forest, &node.name).is_chosen_by(source, objects.mode))
 }
 
 fn check_annotations(old: &Pairs, new: &Pairs) -> Result<(), Refusal> {
@@ -119,4 +145,67 @@ fn check_replaces_nothing(
          rename or delete them first",
         some_of(&names, 20, ", ")
     )))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::names::{annotation, label};
+    use crate::model::objects::Watch;
+    use crate::plan::tests::{Simulation, stored};
+
+    /// The code with which a write of a Secret is refused.
+    fn refusal(simulation: &Simulation, namespace: &str, old: Option<&Value>, new: &Value) -> Option<u16> {
+        let secret = |metadata: &Value| -> DynamicObject {
+            Arc::unwrap_or_clone(stored(namespace, "s", json!({"metadata": metadata})))
+        };
+        let write = match old {
+            Some(old) => Write::Update { old: secret(old), new: secret(new) },
+            None => Write::Create(secret(new)),
+        };
+        judge(&simulation.model, &simulation.secrets, namespace, &write).err().map(|it| it.0.code)
+    }
+
+    fn tree() -> Simulation {
+        let mut simulation = Simulation::new();
+        simulation.add("a", "");
+        simulation.add("b", "a");
+        simulation
+    }
+
+    #[test]
+    fn while_a_resource_is_not_known_only_a_write_that_could_overwrite_is_put_off() {
+        let (plain, kept) = (json!({}), json!({"annotations": {annotation::NONE: "true"}}));
+        let states = [
+            (Watch::Loaded, None, None),
+            (Watch::Loading, None, Some(503)),
+            (Watch::Failing("busy".into()), None, Some(503)),
+            (Watch::Loaded, Some("forbidden".to_owned()), Some(503)),
+        ];
+        for (watch, outage, expected) in states {
+            let mut simulation = tree();
+            let objects = simulation.model.resources.get_mut(&simulation.secrets).unwrap();
+            (objects.watch, objects.outage) = (watch, outage);
+            assert_eq!(refusal(&simulation, "a", None, &plain), expected);
+            assert_eq!(refusal(&simulation, "a", Some(&kept), &plain), expected);
+            assert_eq!(refusal(&simulation, "a", Some(&plain), &json!({"labels": {"x": "y"}})), None);
+            assert_eq!(refusal(&simulation, "a", None, &kept), None);
+            assert_eq!(refusal(&simulation, "b", None, &plain), None);
+        }
+    }
+
+    #[test]
+    fn our_keys_cannot_be_put_on_a_copy() {
+        let (simulation, copy) = (tree(), json!({"labels": {INHERITED_FROM: "a"}}));
+        assert_eq!(refusal(&simulation, "b", Some(&copy), &copy), None);
+        for (field, key) in [("labels", label::HRQ), ("annotations", annotation::NONE)] {
+            let mut marked = copy.clone();
+            marked[field][key] = "true".into();
+            assert_eq!(refusal(&simulation, "b", Some(&copy), &marked), Some(403), "{key}");
+        }
+    }
 }
