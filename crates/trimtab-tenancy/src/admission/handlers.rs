@@ -60,6 +60,13 @@ impl Judge {
         let write: Write<Namespace> = decode(&request)?;
         // The validating webhook refuses whatever must not pass unlabelled.
         let (Ok(()), Some(mut object)) = (self.ready().await, request.object) else { return Ok(None) };
+        let parent = self
+            .world
+            .read(|model| rules::namespace::new_parent(&model.forest, write.before(), write.latest()));
+        // The validating webhook catches up with the parent, and must not find limits that were missed here.
+        if let Some(parent) = parent.filter(|name| is_dns_label(name)) {
+            let _ = self.world.catch_up_with(parent).await;
+        }
         let mut new = write.latest().clone();
         self.world
             .read(|model| rules::namespace::label(&model.forest, write.before(), &mut new, Timestamp::now()));

@@ -28,7 +28,8 @@ pub(crate) fn label(forest: &Forest, old: Option<&Namespace>, new: &mut Namespac
     if managed {
         labels.entry(label::INCLUDED.into()).or_insert_with(|| "true".into());
     }
-    if managed && joins_limits {
+    // If a generated name turns out not to be managed, the controller takes the mark off.
+    if (managed || name.is_empty()) && joins_limits {
         labels.insert(label::QUOTA_PENDING.into(), "true".into());
         let change = old.map(|_| Move { from: forest.parent(&name).cloned(), namespace: name, at: now });
         annotations.extend(change.map(|change| (annotation::PENDING_MOVE.into(), json!(change).to_string())));
@@ -120,6 +121,7 @@ pub(crate) fn judge(model: &Model, write: &Write<Namespace>) -> Result<Option<Pe
         return Ok(Some(Permit { admin_of: vec![(to.into(), "the new parent")], ..Permit::default() }));
     }
     let mut permit = moves::judge(model, name, Some(to), change, subject)?;
+    check_marked(forest, new, to)?;
     if old.is_none() {
         // It holds nothing yet, so its tree has nothing to wait for.
         permit = Permit { admin_of: permit.admin_of, ..Permit::default() };
@@ -127,6 +129,21 @@ pub(crate) fn judge(model: &Model, write: &Write<Namespace>) -> Result<Option<Pe
     // This very request marks the namespace itself, and would conflict with a write of ours.
     permit.hold.retain(|held| held != name);
     Ok(Some(permit))
+}
+
+/// The webhook that marks a namespace fails open. A limit with no status promises nothing yet, and may be so
+/// new that the marking could not know of it.
+fn check_marked(forest: &Forest, new: &Namespace, parent: &str) -> Result<(), Refusal> {
+    let ancestry = forest.ancestry(parent);
+    let limited =
+        Wanted::limits(&ancestry).any(|limit| !limit.spec.hard.is_empty() && !limit.status.hard.is_empty());
+    if limited && !new.is_pending() {
+        return Err(Refusal::unavailable(format_args!(
+            "namespace {parent:?} is under a hierarchical quota, and its new child was not given the label {}",
+            label::QUOTA_PENDING
+        )));
+    }
+    Ok(())
 }
 
 fn check_name_is_free(forest: &Forest, name: &str, subject: Subject) -> Result<(), Refusal> {
@@ -184,5 +201,34 @@ fn check_deletion(forest: &Forest, old: &Namespace, subject: Subject) -> Result<
             child.name
         ))),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+    use crate::plan::tests::{Simulation, stored};
+
+    fn child(name: &str) -> Namespace {
+        let body = json!({"metadata": {"annotations": {annotation::SUBNAMESPACE_OF: "a"}}});
+        Arc::unwrap_or_clone(stored("", name, body))
+    }
+
+    #[test]
+    fn a_namespace_joins_a_limit_in_force_only_as_pending_even_with_a_generated_name() {
+        let mut simulation = Simulation::new();
+        simulation.add("a", "");
+        simulation.limit("a", &json!({"hard": {"pods": 1}}));
+        let unmarked = Write::Create(child("b"));
+        judge(&simulation.model, &unmarked).unwrap();
+        simulation.settle(&mut Rng::with_seed(0));
+        assert_eq!(judge(&simulation.model, &unmarked).unwrap_err().0.code, 503);
+
+        let mut generated = child("");
+        label(&simulation.model.forest, None, &mut generated, Timestamp::UNIX_EPOCH);
+        generated.metadata.name = "b".into();
+        judge(&simulation.model, &Write::Create(generated)).unwrap();
     }
 }
