@@ -164,7 +164,7 @@ impl Tenancy {
         }
         let identity = cluster.username().await?;
         tracing::info!(user = identity, "requests by this user skip tenancy's checks");
-        takeover::open_own_namespace(cluster, namespace).await?;
+        takeover::clear_webhooks(cluster, namespace, settings.quotas).await?;
 
         let component = manager.component("tenancy")?;
         let world = Arc::new(World::new(cluster, settings)?);
