@@ -119,8 +119,8 @@ impl Description {
         };
         let child = |Child { name, anchor, attached }: &Child| match (anchor, attached) {
             (None, _) => name.clone(),
-            (Some(_), true) => format!("{name} (subnamespace)"),
-            (Some(state), false) => format!("{name} ({state} subnamespace)"),
+            (Some(AnchorState::Ok | AnchorState::Missing), true) => format!("{name} (subnamespace)"),
+            (Some(state), _) => format!("{name} ({state} subnamespace)"),
         };
         let mut lines = vec![
             format!("Hierarchy configuration for namespace {}", self.name),

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use serde_json::json;
 use trimtab::{Cluster, Key, Kind};
-use trimtab_tenancy::api::{HierarchyConfiguration, HierarchySpec, SubnamespaceAnchor};
+use trimtab_tenancy::api::{AnchorState, HierarchyConfiguration, HierarchySpec, SubnamespaceAnchor};
 
 use super::{Session, read};
 use crate::{
@@ -107,7 +107,8 @@ pub(super) async fn delete(session: &Session, child: &str, cascade: bool) -> Res
         ));
     };
     let mut lines = Vec::new();
-    if cascade {
+    // In these states the namespace of that name is not the anchor's, and outlives it.
+    if cascade && !matches!(anchor.status.state, Some(AnchorState::Conflict | AnchorState::Forbidden)) {
         let allow = Set { name: child.into(), parent: None, root: false, allow: true, forbid: false };
         lines = allow.store(cluster).await?.1;
         lines.pop();

@@ -68,6 +68,18 @@ No recent HNC events for objects in this namespace
         "Allowing cascading deletion on 'c-1'\nSuccessfully deleted \"c-1\" subnamespace anchor in \"c\" namespace\n"
     );
     running.shows("tree c", "c\n└── [s] c-2\n\n[s] indicates subnamespaces\n").await;
+
+    // A freed child is no longer its anchor's.
+    running
+        .kubectl("wait subnamespaceanchor/c-2 -n c --for=jsonpath={.status.status}=Ok --timeout=60s")
+        .await;
+    running.kubectl("annotate namespace c-2 hnc.x-k8s.io/subnamespace-of-").await;
+    eventually("the conflict to show", || async {
+        running.hns("describe c").await.ok().contains("  - c-2 (Conflict subnamespace)\n")
+    })
+    .await;
+    running.hns("delete c-2 -n c -a").await.ok();
+    assert_eq!(running.hns("describe c-2 -o json").await.json()["allowCascadingDeletion"], false);
 }
 
 #[tokio::test]
