@@ -65,13 +65,7 @@ impl Command {
                          set the mode Remove first to have conflicts found, or pass --force"
                     ),
                     Some(entry) => entry.mode = Some(*mode),
-                    None => {
-                        entries.push(ResourceSpec {
-                            group: group.clone(),
-                            resource: resource.clone(),
-                            mode: Some(*mode),
-                        });
-                    }
+                    None => entries.push(ResourceSpec::new(group, resource, *mode)),
                 }
                 Ok(Vec::new())
             }
@@ -95,7 +89,7 @@ fn describe(config: &HncConfiguration) -> Vec<String> {
             Some(Mode::Propagate) => "Propagating",
             Some(Mode::AllowPropagate) => "AllowPropagate",
             Some(Mode::Remove) => "Removing",
-            Some(Mode::Ignore) | None => "Ignoring",
+            _ => "Ignoring",
         };
         lines.push(format!("* {action}: {} ({}/{})", it.resource, it.group, it.version));
     }

@@ -36,6 +36,7 @@ impl HncConfiguration {
 /// The resources to copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct HncConfigurationSpec {
     /// Namespaced resources other than roles and role bindings, which are always propagated.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -43,7 +44,8 @@ pub struct HncConfigurationSpec {
 }
 
 /// What to do with one resource.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ResourceSpec {
     /// The API group; empty for the core group.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -57,8 +59,16 @@ pub struct ResourceSpec {
     pub mode: Option<Mode>,
 }
 
+impl ResourceSpec {
+    /// An entry for a resource, by its API group and plural name.
+    pub fn new(group: &str, resource: &str, mode: Mode) -> Self {
+        Self { group: group.into(), resource: resource.into(), mode: Some(mode) }
+    }
+}
+
 /// How the objects of a resource are treated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub enum Mode {
     /// Each source is copied to every descendant that its selector allows.
     #[default]
@@ -87,6 +97,7 @@ impl std::fmt::Display for Mode {
 /// What is being copied, and what is wrong.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct HncConfigurationStatus {
     /// The resources in force, sorted by group and then resource.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -97,8 +108,9 @@ pub struct HncConfigurationStatus {
 }
 
 /// The state of one resource.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct ResourceStatus {
     /// The API group; empty for the core group.
     pub group: String,

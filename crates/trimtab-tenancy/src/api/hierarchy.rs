@@ -36,6 +36,7 @@ impl HierarchyConfiguration {
 /// Where a namespace belongs, and what it hands down.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct HierarchySpec {
     /// The parent namespace; empty for a root.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -54,6 +55,7 @@ pub struct HierarchySpec {
 /// A namespace's children and troubles.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct HierarchyStatus {
     /// The namespaces whose parent this is, sorted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -99,6 +101,7 @@ impl SubnamespaceAnchor {
 /// What a subnamespace hands down. The two lists replace those of its `hierarchy` object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct AnchorSpec {
     /// Managed labels for the subnamespace and all below it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -111,6 +114,7 @@ pub struct AnchorSpec {
 /// How the request stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct AnchorStatus {
     /// Ok: ready for use. Missing: not there, or not ready, yet. Conflict: the name is taken by another
     /// namespace. Forbidden: the name is not managed.
@@ -121,6 +125,7 @@ pub struct AnchorStatus {
 
 /// The state of an anchor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub enum AnchorState {
     /// The namespace does not exist, or does not hold what it inherits, yet.
     Missing,

@@ -26,6 +26,7 @@ macro_rules! kind {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
         #[serde(default)]
+        #[non_exhaustive]
         pub struct $name {
             /// The standard metadata.
             pub metadata: kube::api::ObjectMeta,

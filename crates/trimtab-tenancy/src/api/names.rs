@@ -37,7 +37,7 @@ pub mod label {
     /// On the ResourceQuota of a scoped hierarchical quota, that quota's namespace.
     pub const HRQ_NAMESPACE: &str = "hnc.x-k8s.io/hrq-namespace";
     /// On the ConfigMap that holds a tree's quota ledger, the tree's root.
-    pub const LEDGER: &str = "hnc.x-k8s.io/quota-ledger";
+    pub(crate) const LEDGER: &str = "hnc.x-k8s.io/quota-ledger";
 
     /// The key of the label that `ancestor` and all its descendants carry.
     pub fn tree_depth(ancestor: &str) -> String {
@@ -52,7 +52,7 @@ pub mod annotation {
     /// On a namespace, the other system that places it in a tree.
     pub const MANAGED_BY: &str = "hnc.x-k8s.io/managed-by";
     /// On a namespace whose quota is pending, the move that it waits for.
-    pub const PENDING_MOVE: &str = "hnc.x-k8s.io/quota-pending-move";
+    pub(crate) const PENDING_MOVE: &str = "hnc.x-k8s.io/quota-pending-move";
     /// On a source, a label selector that a destination must match.
     pub const SELECT: &str = "propagate.hnc.x-k8s.io/select";
     /// On a source, the subtrees that a destination must be inside (`a`) or outside (`!a`).

@@ -40,6 +40,7 @@ impl HierarchicalResourceQuota {
 /// The limits of a subtree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct QuotaSpec {
     /// The limit for each resource name that a ResourceQuota accepts.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -54,6 +55,7 @@ pub struct QuotaSpec {
 /// The usage of a subtree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct QuotaStatus {
     /// The limits in force.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
