@@ -41,6 +41,7 @@ pub struct Meta {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Owner {
+    kind: Text,
     uid: Text,
     controller: bool,
 }
@@ -49,6 +50,10 @@ impl Meta {
     /// The uid of the owner that controls it.
     fn controller(&self) -> Option<Text> {
         self.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.uid.clone())
+    }
+
+    fn is_of_daemon_set(&self) -> bool {
+        self.owner_references.iter().any(|owner| owner.controller && &*owner.kind == "DaemonSet")
     }
 }
 

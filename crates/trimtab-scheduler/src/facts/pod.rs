@@ -50,7 +50,7 @@ pub struct Footprint {
     pub anti_affinity: Vec<Term>,
     pub claims: Vec<ClaimUse>,
     pub terminating: bool,
-    /// Whether it is another scheduler's or pinned to its node, so that we can never make it leave.
+    /// Whether it is another scheduler's, or pinned to its node by a daemon set, so that we can never make it leave.
     pub fixed: bool,
 }
 
@@ -235,7 +235,7 @@ impl PodFacts {
                 anti_affinity: spec.affinity.anti_affinity(&metadata.namespace),
                 claims,
                 terminating,
-                fixed: !is_ours || spec.affinity.only_node().is_some(),
+                fixed: !is_ours || (metadata.is_of_daemon_set() && spec.affinity.only_node().is_some()),
                 namespace: pod.metadata.namespace,
                 labels: pod.metadata.labels,
             },

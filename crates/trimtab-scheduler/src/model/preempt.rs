@@ -116,7 +116,7 @@ impl Core {
             let side =
                 queues.path(leaf).take_while(|it| !queues.is_within(own_leaf, it.0)).map(|it| it.0).collect();
             let priority = ours.fold(priority, |priority, it| it.1.adjust(priority));
-            (footprint.fixed || (has_claim && !is_fenced)).then_some(Donor {
+            ((footprint.fixed || has_claim) && !is_fenced).then_some(Donor {
                 leaf,
                 side,
                 priority,

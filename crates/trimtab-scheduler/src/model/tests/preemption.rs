@@ -77,18 +77,40 @@ fn outsiders_reach_into_a_fence_and_compare_only_its_offset() {
     assert_eq!(victims(&children, hogs().map(|it| it.spec("priority", 100)), claimant(1000)), ["newer"]);
 }
 
+const GUARDED: &str = "{name: hog, resources: {guaranteed: {vcore: 3}}}";
+
+fn naming_its_node(pod: Thing) -> Thing {
+    let term = json!({ "nodeSelectorTerms": [{ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["only"] }] }] });
+    pod.spec(
+        "affinity",
+        json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": term } }),
+    )
+}
+
+fn pinned(pod: Thing) -> Thing {
+    let owner = json!({ "kind": "DaemonSet", "uid": "set", "controller": true });
+    naming_its_node(pod).with(&["metadata", "ownerReferences"], [owner])
+}
+
 #[test]
 fn a_pinned_pod_clears_its_node_whatever_is_guaranteed_and_is_never_a_victim() {
-    let term = json!({ "nodeSelectorTerms": [{ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["only"] }] }] });
-    let pinned = |pod: Thing| {
-        pod.spec(
-            "affinity",
-            json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": term } }),
-        )
-    };
-    let guarded = "{name: hog, resources: {guaranteed: {vcore: 3}}}, {name: due}";
-    assert_eq!(victims(guarded, hogs(), pinned(claimant(1000))), ["newer"]);
+    assert_eq!(victims(&format!("{GUARDED}, {DUE}"), hogs(), pinned(claimant(1000))), ["newer"]);
     assert_eq!(victims(&format!("{{name: hog}}, {DUE}"), hogs().map(pinned), claimant(1000)), [""; 0]);
+}
+
+#[test]
+fn naming_a_node_does_not_pin_a_pod_that_no_daemon_set_owns() {
+    assert_eq!(victims(&format!("{GUARDED}, {DUE}"), hogs(), naming_its_node(claimant(1000))), [""; 0]);
+    assert_eq!(
+        victims(&format!("{{name: hog}}, {DUE}"), hogs().map(naming_its_node), claimant(1000)),
+        ["newer"]
+    );
+}
+
+#[test]
+fn a_pinned_pod_takes_no_victim_outside_its_fence() {
+    let children = "{name: hog}, {name: due, properties: {preemption.policy: fence}}";
+    assert_eq!(victims(children, hogs(), pinned(claimant(1000))), [""; 0]);
 }
 
 #[test]
