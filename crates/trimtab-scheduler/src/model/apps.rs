@@ -214,6 +214,7 @@ impl Core {
             self.close_to_newcomers(id);
             self.untended.remove(&id);
             self.gathering.remove(&id);
+            self.set_alarm(id, None);
             self.finish(id);
         }
     }

@@ -36,8 +36,18 @@ pub struct Gang {
     pub spare: BTreeMap<Text, BTreeSet<PodId>>,
     /// Set when the first placeholder is placed.
     deadline: Option<Time>,
+    /// Set when a placeholder is refused, until they all exist. Unlike `deadline`, it does not mean that the gang has started.
+    gives_up: Option<Time>,
+    /// The time of its one timer.
+    alarm: Option<Time>,
     /// What holds up the placeholders.
     obstacle: Option<Text>,
+}
+
+impl Gang {
+    fn times_out(&self) -> Option<Time> {
+        self.deadline.or(self.gives_up)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,6 +112,8 @@ impl Core {
             leader: None,
             spare: BTreeMap::new(),
             deadline: None,
+            gives_up: None,
+            alarm: None,
             obstacle: None,
         }));
     }
@@ -157,8 +169,7 @@ impl Core {
         let app = &self.queues.apps[id];
         let (has_members, phase) =
             (app.pods.len() > app.placeholders, app.gang.as_ref().map_or(Phase::Over, |it| it.phase));
-        let deadline = app.gang.as_ref().and_then(|it| it.deadline);
-        let is_overdue = deadline.is_some_and(|at| at <= self.now);
+        let is_overdue = app.gang.as_deref().and_then(Gang::times_out).is_some_and(|at| at <= self.now);
         let mut lacks_room = false;
         match phase {
             Phase::Forming if has_members => lacks_room = self.form(id, is_overdue),
@@ -169,20 +180,29 @@ impl Core {
                 if let Some(gang) = self.gang(id) {
                     // If its pods are replaced before it has formed, it starts again.
                     gang.phase = if phase == Phase::Forming { phase } else { Phase::Over };
-                    gang.deadline = None;
+                    (gang.deadline, gang.gives_up) = (None, None);
                 }
                 if phase == Phase::Running {
                     self.retell_members(id);
                 }
             }
         }
-        if let Some(at) = deadline.filter(|_| !is_overdue) {
-            self.set_timer(at, Timer::App(id));
-        }
+        let times_out = self.queues.apps[id].gang.as_deref().and_then(Gang::times_out);
+        self.set_alarm(id, times_out.filter(|at| *at > self.now));
         if lacks_room {
             self.gathering.insert(id);
         } else if self.gathering.remove(&id) {
             self.wake_eager();
+        }
+    }
+
+    /// Moves or removes the gang's timer. A tenant chooses the timeout, so one left to run out could stay for years.
+    pub(super) fn set_alarm(&mut self, app: AppId, at: Option<Time>) {
+        if let Some(old) = self.gang(app).and_then(|gang| std::mem::replace(&mut gang.alarm, at)) {
+            self.timers.remove(&(old, Timer::Gang(app)));
+        }
+        if let Some(at) = at {
+            self.set_timer(at, Timer::Gang(app));
         }
     }
 
@@ -236,6 +256,9 @@ impl Core {
             gang.deadline.get_or_insert(self.now + gang.spec.timeout);
         }
         let wanted = gang.slots.len();
+        if present == wanted {
+            gang.gives_up = None;
+        }
         let stage = if bound == wanted {
             Some(GangStage::Gathered)
         } else {
@@ -256,9 +279,6 @@ impl Core {
         self.queues.apps[id].gang = Some(gang);
         for pod in strays {
             self.retire(pod);
-        }
-        if let Some(at) = deadline.filter(|at| *at > self.now) {
-            self.set_timer(at, Timer::App(id));
         }
         if present == wanted && (deadline.is_none() || placed < wanted && self.has_rival(id)) {
             self.wake_app(id);
@@ -337,8 +357,12 @@ impl Core {
     }
 
     pub(super) fn note_refused_placeholder(&mut self, leader: PodId, cause: &str) {
+        let (Some((app, _)), now) = (self.gang_led_by(leader), self.now) else { return };
+        self.untended.insert(app);
+        let Some(gang) = self.gang(app) else { return };
+        gang.gives_up.get_or_insert(now + gang.spec.timeout);
         // One cause stands for all, or each placeholder's would replace the last.
-        if let Some((app, _)) = self.gang_led_by(leader).filter(|it| it.1.obstacle.is_none()) {
+        if gang.obstacle.is_none() {
             self.set_obstacle(app, format!("one cannot be made: {cause}").into());
         }
     }

@@ -88,6 +88,44 @@ fn at_the_timeout_a_hard_gang_fails_and_a_soft_one_goes_on_pod_by_pod() {
 }
 
 #[test]
+fn a_gang_whose_placeholders_are_refused_times_out() {
+    for (style, expected) in [("Hard", (0, 3)), ("Soft", (3, 0))] {
+        let mut world = World::new(OPEN, nodes(2, 4));
+        world.most_pods = 4;
+        world.add(gang("g", 3, 1000, &format!("placeholderTimeoutInSeconds=60 gangSchedulingStyle={style}")));
+        world.pass(59);
+        assert_eq!((running(&world, "g"), placeholders(&world)), (0, 1));
+        world.pass(3);
+        assert_eq!(
+            ((running(&world, "g"), world.did("fail").len()), placeholders(&world)),
+            (expected, 0),
+            "{style}"
+        );
+    }
+}
+
+#[test]
+fn a_refusal_that_has_passed_does_not_time_out_a_gang_that_waits_for_room() {
+    let mut world = World::new(OPEN, nodes(1, 1));
+    world.most_pods = 4;
+    world.add(gang("g", 3, 1000, "placeholderTimeoutInSeconds=60 gangSchedulingStyle=Hard"));
+    world.most_pods = usize::MAX;
+    world.pass(600);
+    world.add(nodes(3, 1));
+    assert_eq!(running(&world, "g"), 3);
+}
+
+#[test]
+fn a_gang_leaves_no_timer_behind() {
+    let mut world = World::new(OPEN, nodes(1, 4));
+    world.add(gang("g", 1, 1000, "placeholderTimeoutInSeconds=31536000"));
+    assert_eq!(running(&world, "g"), 1);
+    world.remove("g-0");
+    world.pass(700);
+    assert_eq!(world.core.next_deadline(), None);
+}
+
+#[test]
 fn unused_placeholders_go_at_the_timeout_or_with_their_application() {
     let mut world = World::new(OPEN, nodes(4, 4));
     world.add([

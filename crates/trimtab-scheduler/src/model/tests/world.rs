@@ -181,6 +181,8 @@ pub struct World {
     pub chaos: Option<fastrand::Rng>,
     /// The scheduler is killed, and started again, once this many more writes have landed.
     pub kill_after: Option<usize>,
+    /// As under a quota: no placeholder is made while there are this many pods.
+    pub most_pods: usize,
     unseen: VecDeque<(Key, Input)>,
     serial: u64,
 }
@@ -198,6 +200,7 @@ impl World {
             watcher: |_, _| (),
             chaos: None,
             kill_after: None,
+            most_pods: usize::MAX,
             unseen: VecDeque::new(),
             serial: 0,
         };
@@ -324,6 +327,9 @@ impl World {
     }
 
     fn attempt(&mut self, action: &Action) -> Outcome {
+        if matches!(action.deed, Deed::Make(_)) && self.pods.len() >= self.most_pods {
+            return Outcome::Refused("exceeded quota".into());
+        }
         let is_open = self.pods.get(action.pod.key.name()).is_some_and(Thing::is_waiting);
         match self.roll(12) {
             Some(0) if is_open => Outcome::Refused("refused".into()),
