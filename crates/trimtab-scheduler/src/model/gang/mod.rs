@@ -25,6 +25,10 @@ use crate::{
     time::Time,
 };
 
+/// The most members of the forming gangs of one namespace under a hierarchical quota. No quota counts their
+/// placeholders, and each takes about 450 bytes here.
+const MAX_UNWRITTEN: usize = 20_000;
+
 pub struct Gang {
     pub spec: Arc<GangSpec>,
     pub phase: Phase,
@@ -89,6 +93,18 @@ impl Core {
                 ));
             }
         }
+        let namespace = &self.queues.apps[app].submitter.namespace;
+        if self.queues.tenants.is_under_quota(namespace) {
+            let gangs =
+                self.queues.apps.iter().filter_map(|(_, it)| Some((it.gang.as_deref()?, &it.submitter)));
+            let forming: usize =
+                gangs.filter(|it| it.1.namespace == *namespace).map(|it| it.0.slots.len()).sum();
+            if forming.saturating_add(usize::try_from(total.pods).unwrap_or(usize::MAX)) > MAX_UNWRITTEN {
+                return Err(format!(
+                    "the gangs that wait in namespace {namespace} would have more than {MAX_UNWRITTEN} members"
+                ));
+            }
+        }
         Ok(())
     }
 
@@ -143,8 +159,9 @@ impl Core {
                     gang.phase = Phase::Running;
                     self.owed.insert(app);
                 }
-                (None, None) => {}
+                (None, None) => return,
             }
+            gang.slots.clear();
         }
     }
 

@@ -8,7 +8,7 @@ use super::{
     seeds,
     world::{OPEN, Thing, World, pod, queues},
 };
-use crate::names::{QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_WEIGHT};
+use crate::names::{QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_WEIGHT, TASK_GROUPS};
 
 /// The last namespace of a path such as `acme/shop`.
 fn namespace(path: &str) -> [Thing; 2] {
@@ -140,6 +140,23 @@ fn a_gang_under_a_quota_waits_for_its_maximum_and_holds_its_room_without_pods() 
     assert_eq!((running(&world, "shop"), world.node_of("late")), (1, ""));
     world.add(members);
     assert_eq!((running(&world, "shop"), world.did("make").len()), (3, 0));
+}
+
+#[test]
+fn the_gangs_that_wait_in_one_namespace_are_bounded() {
+    let mut world = company(4);
+    world.add([quota("acme")]);
+    let groups = json!([{ "name": "g", "minMember": 10_000, "minResource": { "cpu": "1" } }]).to_string();
+    let first =
+        |namespace: &str, name: &str| within(namespace, pod(name, 100).annotation(TASK_GROUPS, &groups));
+    world.put(first("shop", "runs").spec("nodeName", "node-0"));
+    for (namespace, name) in [("shop", "a"), ("shop", "b"), ("shop", "c"), ("lab", "d")] {
+        world.put(first(namespace, name));
+    }
+    // This takes the pods in and decides nothing, which spares the test 30,000 placeholders.
+    world.restart();
+    let kept_out: Vec<_> = world.core.outsiders.keys().map(trimtab::Key::name).collect();
+    assert_eq!(kept_out, ["c"]);
 }
 
 #[test]
