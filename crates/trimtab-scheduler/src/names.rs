@@ -71,3 +71,13 @@ pub fn generated_app_id(namespace: &str, unique: bool) -> String {
     id.truncate(id.trim_end_matches('-').len());
     id
 }
+
+/// Ten letters and digits that stand for `text`. They are the same in every run and release.
+pub fn short_hash(text: &str) -> String {
+    const DIGITS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+    // FNV-1a, since the standard hashers may change.
+    let hash = text
+        .bytes()
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, it| (hash ^ u64::from(it)).wrapping_mul(0x100_0000_01b3));
+    (0..10).map(|at| char::from(DIGITS[(hash >> (5 * at) & 31) as usize])).collect()
+}

@@ -10,19 +10,13 @@ const NOBODY: i64 = 65_535;
 
 /// The name of a task group's Nth placeholder. It is the same in every run and release, so none is made twice.
 pub fn name(application: &str, group: &str, index: u32) -> String {
-    const DIGITS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
     let fit = |text: &str, most| -> String {
         text.chars()
             .take(most)
             .map(|it| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '-' })
             .collect()
     };
-    // FNV-1a, since the standard hashers may change.
-    let bytes = format!("{application}/{group}/{index}").into_bytes();
-    let hash = bytes
-        .iter()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, it| (hash ^ u64::from(*it)).wrapping_mul(0x100_0000_01b3));
-    let ending: String = (0..10).map(|at| char::from(DIGITS[(hash >> (5 * at) & 31) as usize])).collect();
+    let ending = names::short_hash(&format!("{application}/{group}/{index}"));
     format!("tg-{}-{}-{ending}", fit(application, 28), fit(group, 20))
 }
 

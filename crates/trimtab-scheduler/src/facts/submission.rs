@@ -5,6 +5,9 @@ use serde::Deserialize;
 use super::{GangStage, GangText, Labels, Meta, PodView, Role, Text, non_empty};
 use crate::{config::Identity, names, time::Time};
 
+/// The longest application id, in bytes. That of an `Application` resource, `NAMESPACE-NAME`, has at most 317.
+const MAX_ID: usize = 320;
+
 #[derive(Clone, Debug)]
 pub struct Submission {
     application: Option<Text>,
@@ -54,10 +57,16 @@ impl Submission {
     pub fn application(&self, namespace: &str, uid: &str, unique: bool) -> Text {
         let id =
             self.application.clone().unwrap_or_else(|| names::generated_app_id(namespace, unique).into());
-        match id.strip_suffix(names::UNIQUE_ENDING) {
+        let id: Text = match id.strip_suffix(names::UNIQUE_ENDING) {
             Some(stem) => format!("{stem}-{uid}").into(),
             None => id,
+        };
+        if id.len() <= MAX_ID {
+            return id;
         }
+        // Placeholders carry the result as their id, so it must come through here unchanged.
+        let hash = names::short_hash(&id);
+        format!("{}-{hash}", &id[..id.floor_char_boundary(MAX_ID - 1 - hash.len())]).into()
     }
 
     pub fn identity(&self) -> Identity {

@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     amounts::{Amount, Amounts},
+    config::Identity,
     facts::{NodeFacts, PodFacts, Role, Standing, Submission, Text},
     time::Time,
 };
@@ -35,6 +36,10 @@ const EXPIRY: Duration = Duration::from_hours(3 * 24);
 const OBLIVION: Duration = Duration::from_hours(4 * 24);
 const SAMPLE_PERIOD: Duration = Duration::from_mins(1);
 const MAX_SAMPLES: usize = 24 * 60;
+/// A record outlives the pod whose annotations it quotes, so it keeps only so many groups, and bytes of a name or cause.
+const MAX_GROUPS: usize = 16;
+const MAX_NAME: usize = 256;
+const MAX_CAUSE: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Records {
@@ -103,6 +108,17 @@ impl Records {
     pub fn allocated_at(&self, pod: PodId) -> Option<Time> {
         Some(self.allocated.get(pod)?.as_ref()?.0)
     }
+}
+
+fn cut(text: &str, most: usize) -> &str {
+    &text[..text.floor_char_boundary(most)]
+}
+
+/// As much of a submitter as a record keeps.
+fn on_record(who: &Identity, namespace: Text) -> Submitter {
+    let groups = who.groups.iter().take(MAX_GROUPS).map(|it| cut(it, MAX_NAME).to_owned()).collect();
+    let identity = Identity { user: cut(&who.user, MAX_NAME).to_owned(), groups };
+    Submitter { identity, namespace, requested: None, parent_queue: None }
 }
 
 fn expire<const MOST: usize>(apps: &mut Ring<Finished, MOST>, journal: &mut Journal, now: Time) {
@@ -211,7 +227,7 @@ impl Core {
         self.declarations.tell(&submitter.namespace, &id, Some((state, cause.clone())));
         self.records.ended.push(Finished {
             id,
-            submitter,
+            submitter: on_record(&submitter.identity, submitter.namespace),
             queue,
             submitted,
             ended,
@@ -225,7 +241,8 @@ impl Core {
     /// The pods of one application that are rejected for one cause share a record.
     pub(super) fn note_rejection(&mut self, facts: &PodFacts, submission: &Submission, cause: &str) {
         self.note_queues();
-        let (namespace, records, cause) = (&facts.footprint.namespace, &mut self.records, Text::from(cause));
+        let (namespace, records) = (&facts.footprint.namespace, &mut self.records);
+        let cause = Text::from(cut(cause, MAX_CAUSE));
         let id = submission.application(namespace, &facts.uid, self.config.settings.unique_app_ids);
         records.rejected_pods += 1;
         self.declarations.tell(namespace, &id, Some((AppState::Rejected, Some(cause.clone()))));
@@ -234,11 +251,10 @@ impl Core {
             return;
         }
         records.journal.add(self.now, Change::AppState(AppState::Rejected), &id, Some(&cause), None);
-        let (identity, requested) = (submission.identity(), submission.queue.clone());
         records.rejected.push(Finished {
             id,
-            queue: requested.clone().unwrap_or_default(),
-            submitter: Submitter { identity, namespace: namespace.clone(), requested, parent_queue: None },
+            queue: cut(submission.queue.as_deref().unwrap_or_default(), MAX_NAME).into(),
+            submitter: on_record(&submission.identity(), namespace.clone()),
             submitted: submission.created,
             ended: self.now,
             log: vec![(self.now, AppState::Rejected)],

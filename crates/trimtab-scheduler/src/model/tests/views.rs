@@ -300,6 +300,37 @@ fn finished_applications_are_kept_then_expire_and_are_then_forgotten() {
     assert_eq!(states(&world), [json!([]), json!([]), json!([])]);
 }
 
+#[test]
+fn long_ids_are_cut_and_stay_apart() {
+    let mut world = World::new(OPEN, [node("n1", 8)]);
+    let named = |name: &str, id: &str| pod(name, 100).annotation(names::APP_ID, id);
+    let [one, two] = ["1", "2"].map(|end| "é".repeat(5000) + end);
+    world.add([named("a", &one), named("b", &one), named("c", &two)]);
+    let ids = column(&get(&world, "applications/active"), "applicationID");
+    let [first, second] = [0, 1].map(|at| ids[at].as_str().unwrap());
+    assert!(first != second && first.len() <= 320 && second.len() <= 320, "{ids}");
+    // As a placeholder does.
+    world.add([named("d", first)]);
+    assert_eq!(column(&get(&world, "applications/active"), "applicationID"), json!([first, second]));
+}
+
+#[test]
+fn a_record_stays_small_whatever_its_pod_said() {
+    let mut world = World::new(OPEN, [node("n1", 8)]);
+    let long = "x".repeat(20_000);
+    let wordy = |name: &str| pod(name, 100).user(&long, &[&long[..1000]; 100]);
+    world.add([wordy("done")]);
+    world.remove("done");
+    world.pass(31);
+    world.add([wordy("lost").queue(&long)]);
+    world.pass(2);
+    for state in ["completed", "rejected"] {
+        let record = get(&world, &format!("applications/{state}"))[0].clone();
+        assert_eq!(record["groups"].as_array().unwrap().len(), 16, "{state}");
+        assert!(record.to_string().len() < 8 << 10, "{state}");
+    }
+}
+
 /// Each event as its type, change, detail and object.
 fn codes(events: &Value) -> Vec<String> {
     let code = |it: &Value| {
