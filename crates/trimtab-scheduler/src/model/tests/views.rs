@@ -221,7 +221,7 @@ fn what_is_missing_or_malformed_is_refused() {
     for route in [
         "applications/x",
         "applications/active?status=failed",
-        "queue/root/applications/completed",
+        "queue/root/applications/x",
         "/ws/v1/events/batch?count=0",
         "/ws/v1/events/batch?start=-1",
     ] {
@@ -291,6 +291,12 @@ fn finished_applications_are_kept_then_expire_and_are_then_forgotten() {
             .unwrap()
             .contains("no queue takes")
     );
+    for (id, state) in [("done", "completed"), ("lost", "rejected")] {
+        let all = get(&world, &format!("applications/{state}"));
+        assert_eq!(get(&world, &format!("application/{id}")), all[0]);
+        assert_eq!(get(&world, &format!("queue/root.default/applications/{state}")), all);
+        assert_eq!(get(&world, &format!("queue/root.other/applications/{state}")), json!([]));
+    }
     assert_eq!(column(&get(&world, "/ws/v1/history/apps"), "totalApplications"), json!(["1", "1", "0"]));
     assert_eq!(column(&get(&world, "/ws/v1/history/containers"), "totalContainers"), json!(["1", "1", "0"]));
     world.pass(3 * DAY);

@@ -57,26 +57,48 @@ impl Selection {
     }
 }
 
-pub(super) fn write_ended(page: &mut Page) {
-    page.each(0, |core, number, page| write_finished(&core.records.ended, number, page));
+/// Lists the records of applications that have ended, or only those of one queue, which may have gone too.
+pub(super) fn write_ended(queue: Option<Text>, page: &mut Page) {
+    page.each(0, move |core, number, page| {
+        write_finished(&core.records.ended, queue.as_deref(), number, page)
+    });
 }
 
-pub(super) fn write_rejected(page: &mut Page) {
-    page.each(0, |core, number, page| write_finished(&core.records.rejected, number, page));
+pub(super) fn write_rejected(queue: Option<Text>, page: &mut Page) {
+    page.each(0, move |core, number, page| {
+        write_finished(&core.records.rejected, queue.as_deref(), number, page)
+    });
 }
 
 fn write_finished<const MOST: usize>(
     all: &Ring<Finished, MOST>,
+    queue: Option<&str>,
     number: usize,
     page: &mut Page,
 ) -> Option<usize> {
     let number = number.max(all.numbers().start);
     let app = all.get(number)?;
-    page.value(merged(
+    if queue.is_none_or(|it| it.eq_ignore_ascii_case(&app.queue)) {
+        page.value(show_finished(app));
+    }
+    Some(number + 1)
+}
+
+fn show_finished(app: &Finished) -> Value {
+    merged(
         outline(&app.id, &app.submitter, &app.queue, app.submitted, &app.log),
         json!({ "finishedTime": nanos(app.ended), "maxUsedResource": amounts(&app.peak), "rejectedMessage": app.cause }),
-    ));
-    Some(number + 1)
+    )
+}
+
+/// Refuses an id that several namespaces have.
+fn check_unambiguous(id: &str, namespaces: BTreeSet<&str>) -> Result<(), Refusal> {
+    let count = namespaces.len();
+    if count <= 1 {
+        return Ok(());
+    }
+    let some = namespaces.into_iter().take(MAX_NAMED).collect::<Vec<_>>().join(", ");
+    Err(Refusal(409, format!("{count} namespaces have an application {id:?} ({some}); add ?namespace=NAME")))
 }
 
 fn outline(id: &str, who: &Submitter, queue: &str, submitted: Time, log: &[(Time, AppState)]) -> Value {
@@ -133,18 +155,22 @@ impl Core {
                 && namespace.is_none_or(|it| *it == *app.submitter.namespace)
         };
         let found: Vec<_> = self.queues.apps.iter().filter(|it| is_meant(it.1)).collect();
-        let namespaces: BTreeSet<_> = found.iter().map(|it| &*it.1.submitter.namespace).collect();
-        if namespaces.len() > 1 {
-            let (count, some) =
-                (namespaces.len(), namespaces.into_iter().take(MAX_NAMED).collect::<Vec<_>>().join(", "));
-            return Err(Refusal(
-                409,
-                format!("{count} namespaces have an application {id:?} ({some}); add ?namespace=NAME"),
-            ));
-        }
+        check_unambiguous(id, found.iter().map(|it| &*it.1.submitter.namespace).collect())?;
         // One that is failing shares its id with its successor.
         let newest = found.iter().max_by_key(|it| (it.1.state().1 != AppState::Failing, it.1.submitted));
         newest.map(|it| it.0).ok_or_else(|| Refusal::missing("Application", id))
+    }
+
+    /// The latest record of an application with this id.
+    pub(super) fn show_record(&self, id: &str, parameters: &Parameters) -> Result<Value, Refusal> {
+        let namespace = parameters.given("namespace");
+        let all = self.records.ended.iter().chain(self.records.rejected.iter());
+        let found: Vec<_> = all
+            .filter(|app| *app.id == *id && namespace.is_none_or(|it| *it == *app.submitter.namespace))
+            .collect();
+        check_unambiguous(id, found.iter().map(|it| &*it.submitter.namespace).collect())?;
+        let latest = found.into_iter().max_by_key(|it| it.ended);
+        latest.map(show_finished).ok_or_else(|| Refusal::missing("Application", id))
     }
 
     pub(super) fn write_app(&self, id: AppId, page: &mut Page) {

@@ -95,15 +95,12 @@ impl Core {
             ["applications", state] if is(state, "active") => active(None)?,
             ["queue", queue, "applications"] => active(in_queue(queue)?)?,
             ["queue", queue, "applications", state] if is(state, "active") => active(in_queue(queue)?)?,
-            ["queue", _, "applications", _] => {
-                return Err(Refusal(400, "a queue lists only its active applications".into()));
-            }
-            ["applications", state] if is(state, "completed") => page.array(apps::write_ended),
-            ["applications", state] if is(state, "rejected") => page.array(apps::write_rejected),
-            ["applications", _] => {
-                return Err(Refusal(400, "the state must be active, rejected or completed".into()));
-            }
-            ["application", id] => self.write_app(self.app_named(id, None, parameters)?, page),
+            ["applications", state] => write_records(state, None, page)?,
+            ["queue", queue, "applications", state] => write_records(state, Some(Text::from(*queue)), page)?,
+            ["application", id] => match self.app_named(id, None, parameters) {
+                Err(Refusal(404, _)) => page.value(self.show_record(id, parameters)?),
+                found => self.write_app(found?, page),
+            },
             ["queue", queue, "application", id] => {
                 self.write_app(self.app_named(id, Some(self.queue_named(queue)?), parameters)?, page);
             }
@@ -185,8 +182,8 @@ impl Core {
         page.field("queues").array(|page| self.write_queue(ROOT, true, page));
         page.field("applications").array(|page| {
             Selection::default().write(page);
-            apps::write_ended(page);
-            apps::write_rejected(page);
+            apps::write_ended(None, page);
+            apps::write_rejected(None, page);
         });
         page.field("nodes").array(|page| {
             page.open(json!({ "partitionName": PARTITION }));
@@ -197,6 +194,15 @@ impl Core {
         write_history(page.field("containerHistory"), containers_in);
         page.close();
     }
+}
+
+fn write_records(state: &str, queue: Option<Text>, page: &mut Page) -> Result<(), Refusal> {
+    match state.to_ascii_lowercase().as_str() {
+        "completed" => page.array(|page| apps::write_ended(queue, page)),
+        "rejected" => page.array(|page| apps::write_rejected(queue, page)),
+        _ => return Err(Refusal(400, "the state must be active, rejected or completed".into())),
+    }
+    Ok(())
 }
 
 fn write_history(page: &mut Page, show: fn(&Sample) -> Value) {
