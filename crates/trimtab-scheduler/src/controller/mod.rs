@@ -26,12 +26,21 @@ const MAX_BACKLOG: usize = 512;
 /// How often a paused scheduler looks whether its watches have recovered.
 const RECOVERY_POLL: Duration = Duration::from_millis(250);
 
-/// The wall clock as it was at the start, and from then on one that never jumps.
+/// The wall clock, in which windows are stated, except that it keeps running when that is set back.
 struct Clock(Instant, Time);
 
 impl Clock {
-    fn now(&self) -> Time {
-        self.1 + self.0.elapsed()
+    fn now(&mut self) -> Time {
+        self.follow(Timestamp::now().into())
+    }
+
+    /// Catches up with a wall clock that was stepped forward, or that ran on while the machine slept.
+    fn follow(&mut self, wall: Time) -> Time {
+        let steady = self.1 + self.0.elapsed();
+        if wall > steady {
+            *self = Self(Instant::now(), wall);
+        }
+        steady.max(wall)
     }
 
     fn instant(&self, time: Time) -> Instant {
@@ -49,7 +58,7 @@ pub async fn lead(
 ) -> Result<(), Failure> {
     feeds.catch_up().await?;
     let config = configs.wait_for(Option::is_some).await?.clone().unwrap_or_default();
-    let clock = Clock(Instant::now(), Timestamp::now().into());
+    let mut clock = Clock(Instant::now(), Timestamp::now().into());
     let mut core = Core::new(config, clock.now());
     let mut inputs = feeds.subscribe(|key, input| core.apply(key, input)).ready_chunks(BATCH);
     let mut outbox = Outbox::new(Hands::new(context, feeds.pods.clone(), faults));
@@ -103,5 +112,18 @@ pub async fn lead(
         if let Ok(question) = questions.try_recv() {
             question(&core);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_clock_follows_a_step_forward_and_not_one_back() {
+        let (mut clock, later) = (Clock(Instant::now(), Time(0)), Time(0) + Duration::from_hours(24));
+        assert_eq!(clock.follow(later), later);
+        assert!(clock.instant(later) <= Instant::now());
+        assert!(clock.follow(Time(0)) >= later);
     }
 }
