@@ -6,7 +6,7 @@ use trimtab::Key;
 
 use super::{
     Core, Deed, Notice, PodId, PodRef, Reason, Timer,
-    queues::{App, AppId, AppState, Origin, Submitter},
+    queues::{App, AppId, AppState, Submitter},
 };
 use crate::{
     facts::{GangText, PodFacts, Standing, Submission, Text},
@@ -154,19 +154,6 @@ impl Core {
         self.app_ids.insert(key, app);
         self.note_opening(app);
         Ok(app)
-    }
-
-    /// Moves the applications that no rule placed to where the rules now do.
-    pub(super) fn rehouse_recovered(&mut self) {
-        let recovered =
-            self.queues.apps.iter().filter(|it| self.queues.queue_of(it.0).origin == Origin::Recovery);
-        for (app, submitter) in recovered.map(|(id, app)| (id, app.submitter.clone())).collect::<Vec<_>>() {
-            if let Ok(queue) = self.queues.place(&submitter) {
-                self.queues.relocate(app, queue);
-                let terms = self.namespaces.get(&submitter.namespace).map(|it| it.terms.clone());
-                self.queues.take_terms(queue, &terms.unwrap_or_default());
-            }
-        }
     }
 
     pub(super) fn review_app_of(&mut self, pod: PodId) {

@@ -49,7 +49,7 @@ use self::{
     directory::Directory,
     lend::Windows,
     pods::Pod,
-    queues::{AppId, Queues},
+    queues::{AppId, Origin, Queues},
     records::Records,
     waiting::Waiting,
 };
@@ -168,8 +168,9 @@ impl Core {
         self.cluster.configure(&config.partition);
         self.queues.configure(&config.partition);
         self.config = config;
-        self.rehouse_recovered();
-        self.resettle(|_, is_tenant| is_tenant);
+        self.resettle(|queues, app| {
+            queues.all[app.queue].origin == Origin::Recovery || queues.is_tenant(&app.submitter.namespace)
+        });
         self.readmit(|_| true);
         self.reconsider();
     }
