@@ -95,6 +95,11 @@ impl Underway {
     pub fn forgive(&mut self, key: &Key) {
         self.setbacks.remove(key);
     }
+
+    #[cfg(test)]
+    pub fn sizes(&self) -> [(&'static str, usize); 3] {
+        [("setbacks", self.setbacks.len()), ("awaited", self.awaited.len()), ("retries", self.retries.len())]
+    }
 }
 
 impl Core {

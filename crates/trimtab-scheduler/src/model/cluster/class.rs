@@ -78,6 +78,21 @@ impl Cluster {
         self.release_shape(slot.key.0);
     }
 
+    /// The size of each table, once the classes that are kept on purpose have been let go.
+    #[cfg(test)]
+    pub fn leftovers(&mut self) -> Vec<(&'static str, usize)> {
+        while let Some(class) = self.recent_classes.pop_front() {
+            self.release_class(class);
+        }
+        let own = [
+            ("nodes", self.nodes.len()),
+            ("node names", self.by_name.len()),
+            ("classes", self.classes.iter().count()),
+            ("pools", self.pools.iter().count()),
+        ];
+        own.into_iter().chain(self.topology.sizes()).collect()
+    }
+
     pub fn shape_of(&self, class: ClassId) -> ShapeId {
         self.classes[class].key.0
     }

@@ -109,6 +109,16 @@ fn candidates<'a>(index: &'a BTreeMap<Text, BTreeSet<ShapeId>>, term: &'a Term) 
 }
 
 impl Topology {
+    #[cfg(test)]
+    pub fn sizes(&self) -> [(&'static str, usize); 4] {
+        [
+            ("shapes", self.shapes.iter().count()),
+            ("terms", self.terms.iter().count()),
+            ("namespaces with shapes", self.shapes_by_namespace.len()),
+            ("labelled namespaces", self.namespace_labels.len()),
+        ]
+    }
+
     pub fn acquire_shape(&mut self, footprint: Footprint, nodes: &Slab<Node>) -> ShapeId {
         if let Some(id) = self.shapes.reuse(&footprint) {
             return id;

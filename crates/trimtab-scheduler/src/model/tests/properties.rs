@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     seeds,
-    world::{GPU, Thing, World, node, pod},
+    world::{GPU, NAMESPACE, Thing, World, node, pod},
 };
 use crate::{
     model::{Action, Deed},
@@ -248,18 +248,32 @@ fn the_same_input_gives_the_same_placements() {
 fn nothing_is_left_in_the_books_once_all_has_gone() {
     for seed in seeds(10) {
         let mut world = play(seed, true);
+        // Its namespace is never seen, so it stays outside.
+        world.add([pod("stray", 100).with(&["metadata", "namespace"], "unseen")]);
         for name in world.nodes.keys().chain(world.pods.keys()).cloned().collect::<Vec<_>>() {
             world.remove(&name);
         }
+        world.remove(NAMESPACE);
         world.pass(700);
-        let core = &world.core;
-        let left = [
-            core.pods.len(),
-            core.queues.apps.len(),
-            core.cluster.nodes.len(),
-            core.waiting.groups.len(),
-            core.waiting.classes.len(),
-        ];
-        assert_eq!((left, core.waiting.reservations, core.next_deadline()), ([0; 5], 0, None), "seed {seed}");
+        let core = &mut world.core;
+        let mut left = core.cluster.leftovers();
+        left.extend(core.underway.sizes());
+        left.extend([
+            ("pods", core.pods.len()),
+            ("outsiders", core.outsiders.len()),
+            ("namespaces", core.namespaces.len()),
+            ("applications", core.queues.apps.len()),
+            ("application ids", core.app_ids.len()),
+            (
+                "accounts",
+                core.queues.all.iter().map(|it| it.1.users.len() + it.1.groups.len()).sum::<usize>(),
+            ),
+            ("waiting groups", core.waiting.groups.len()),
+            ("waiting classes", core.waiting.classes.len()),
+            ("reservations", core.waiting.reservations),
+            ("timers", core.timers.len()),
+        ]);
+        left.retain(|it| it.1 > 0);
+        assert!(left.is_empty(), "seed {seed}: {left:?}");
     }
 }

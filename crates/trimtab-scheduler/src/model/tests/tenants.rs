@@ -214,5 +214,10 @@ fn through_moves_edits_and_kills_every_pod_ends_in_its_tenants_queue() {
         world.add(nodes(3, 64));
         world.pass(1000);
         assert!(world.pods.values().all(|it| !it.is_waiting()), "seed {seed}");
+        while let Some(name) = world.pods.keys().next().cloned() {
+            world.remove(&name);
+        }
+        world.pass(100);
+        assert_eq!((world.core.pods.len(), world.core.queues.all.len()), (0, 1), "seed {seed}");
     }
 }

@@ -241,7 +241,8 @@ impl World {
 
     fn forget(&mut self, name: &str) {
         let gone = self.pods.remove(name).or_else(|| self.nodes.remove(name));
-        let gone = gone.or_else(|| self.others.remove(&Key::new("default", name))).unwrap();
+        let gone = gone.or_else(|| self.others.remove(&Key::new("default", name)));
+        let gone = gone.or_else(|| self.others.remove(&Key::new("", name))).unwrap();
         self.unseen.push_back(gone.input(false));
     }
 
