@@ -1,4 +1,6 @@
 //! Checks a configuration without a cluster. Each function gives the warnings, or the first mistake.
+//!
+//! It is for the `trimtab` binary. It is not part of the crate's interface, and may change in any release.
 
 use k8s_openapi::api::core::v1::ConfigMap;
 

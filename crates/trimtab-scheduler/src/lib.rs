@@ -3,6 +3,7 @@
 mod admission;
 mod amounts;
 pub mod api;
+#[doc(hidden)]
 pub mod check;
 mod component;
 mod config;
@@ -18,9 +19,10 @@ mod publisher;
 pub mod rehearsal;
 mod time;
 
+#[doc(hidden)]
+pub use self::model::view::board;
 pub use self::{
     component::{Error, Scheduler},
     http::HttpApi,
-    model::view::board,
     publisher::Publisher,
 };

@@ -27,6 +27,7 @@ use trimtab::Quantity;
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct ApplicationSpec {
     /// The queue to ask for, in place of the pods' own. Placement rules and ACLs still apply.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,6 +42,7 @@ pub struct ApplicationSpec {
 
 /// How a gang is scheduled.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct SchedulingPolicy {
     /// It is accepted, and has no effect.
     #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
@@ -53,6 +55,7 @@ pub struct SchedulingPolicy {
 /// Members of a gang that are alike.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub struct TaskGroup {
     /// What its pods give as their task group's name.
     pub name: String,
@@ -85,6 +88,7 @@ pub struct TaskGroup {
 /// How the application is doing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct ApplicationStatus {
     /// The application id for its pods to carry.
     #[serde(rename = "appID")]

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// CPUs that are allocated but idle on one node, and when they may be borrowed.
-#[derive(CustomResource, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(CustomResource, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "titus.netflix.com",
     version = "v1",
@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
     printcolumn = r#"{"name": "End", "type": "integer", "jsonPath": ".spec.window.end"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]
+#[non_exhaustive]
 pub struct OpportunisticResourceSpec {
     /// What is on offer.
     pub capacity: Capacity,
@@ -28,7 +29,8 @@ pub struct OpportunisticResourceSpec {
 }
 
 /// What a window offers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Capacity {
     /// Whole CPUs.
     #[schemars(range(min = 0))]
@@ -36,7 +38,8 @@ pub struct Capacity {
 }
 
 /// A span of time, in milliseconds since the epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Window {
     /// When borrowing may begin.
     pub start: i64,

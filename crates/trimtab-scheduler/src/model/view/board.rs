@@ -1,6 +1,8 @@
 //! The scheduler at one moment as flat rows, for a status page to filter, sort and page outside its loop.
 //!
 //! Times are milliseconds since the epoch.
+//!
+//! It is for the `trimtab` binary. It is not part of the crate's interface, and may change in any release.
 
 use std::sync::Arc;
 
