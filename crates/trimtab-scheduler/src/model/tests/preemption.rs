@@ -94,7 +94,7 @@ fn pinned(pod: Thing) -> Thing {
 
 #[test]
 fn a_pinned_pod_clears_its_node_whatever_is_guaranteed_and_is_never_a_victim() {
-    assert_eq!(victims(&format!("{GUARDED}, {DUE}"), hogs(), pinned(claimant(1000))), ["newer"]);
+    assert_eq!(victims(&format!("{GUARDED}, {{name: due}}"), hogs(), pinned(claimant(1000))), ["newer"]);
     assert_eq!(victims(&format!("{{name: hog}}, {DUE}"), hogs().map(pinned), claimant(1000)), [""; 0]);
 }
 
