@@ -156,6 +156,16 @@ impl Invitation {
         decoded.ok_or_else(|| String::from("the invitation is damaged or cut short").into())
     }
 
+    /// The configuration that an earlier join under this name stored in `member`.
+    ///
+    /// Joining again should [`configure`](Self::configure) from it. A label that is left out leaves the Seed, and takes
+    /// with it the extensions that it drew, and their CRDs.
+    pub async fn earlier(&self, member: &Cluster) -> Result<Option<String>, Error> {
+        let is_ours =
+            |text: &String| AgentConfig::parse(text).is_ok_and(|it| it.seed_name() == Some(self.name()));
+        Ok(stored_configuration(member).await?.filter(is_ours))
+    }
+
     /// The agent's configuration: `base`, or an empty one, with this name and these facts in its `seedConfig`.
     pub fn configure(
         &self,
@@ -165,8 +175,8 @@ impl Invitation {
     ) -> Result<String, Error> {
         let mut file = json!({ "apiVersion": AgentConfig::API_VERSION, "kind": AgentConfig::KIND });
         if let Some(text) = base {
-            let parsed = AgentConfig::parse(text).map_err(|mistake| mistake.to_string())?;
-            if let Some(other) = parsed.seed_name().filter(|other| *other != self.name) {
+            let parsed = AgentConfig::parse_base(text).map_err(|mistake| mistake.to_string())?;
+            if let Some(other) = parsed.seed_name().filter(|other| !other.is_empty() && *other != self.name) {
                 return Err(format!(
                     "the configuration is for {other}, and the invitation for {}",
                     self.name
@@ -183,14 +193,17 @@ impl Invitation {
             "spec": { "provider": { "type": provider, "region": region } },
         });
         json_patch::merge(&mut file, &json!({ "seedConfig": seed }));
-        Ok(format!("{file:#}\n"))
+        let merged = format!("{file:#}\n");
+        // The line would be one of a text that the user has never seen.
+        AgentConfig::parse(&merged).map_err(|mistake| mistake.cause)?;
+        Ok(merged)
     }
 
     /// Stores `configuration` and the token in the member, where its agent looks for them.
     pub async fn accept(&self, member: &Cluster, configuration: &str) -> Result<(), Error> {
         let config = AgentConfig::parse(configuration).map_err(|mistake| mistake.to_string())?;
-        let earlier = member.select::<ConfigMap>().get(&Key::new(GARDEN, CONFIG_MAP)).await?;
-        if let Some(earlier) = earlier.and_then(|map| AgentConfig::parse(map.data?.get(CONFIG_KEY)?).ok())
+        let earlier = stored_configuration(member).await?;
+        if let Some(earlier) = earlier.and_then(|text| AgentConfig::parse(&text).ok())
             && let Some(other) = earlier.seed_name().filter(|other| *other != self.name)
             && member.select::<Secret>().get(&earlier.stored_secret()).await?.is_some()
         {
@@ -218,6 +231,11 @@ impl Invitation {
     }
 }
 
+async fn stored_configuration(member: &Cluster) -> trimtab::Result<Option<String>> {
+    let map = member.select::<ConfigMap>().get(&Key::new(GARDEN, CONFIG_MAP)).await?;
+    Ok(map.and_then(|map| map.data?.remove(CONFIG_KEY)))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, sample::Index};
@@ -227,6 +245,31 @@ mod tests {
     fn word(name: String, token: String) -> String {
         let (server, authorities) = ("https://hub".into(), String::new());
         Invitation { name, server, server_name: None, authorities, token }.encode()
+    }
+
+    #[test]
+    fn the_name_and_the_flags_complete_a_partial_seed() {
+        let invitation = Invitation::decode(&word("north".into(), String::new())).unwrap();
+        let configure = |seed: Value| {
+            let base = json!({ "apiVersion": AgentConfig::API_VERSION, "kind": AgentConfig::KIND, "seedConfig": seed });
+            invitation.configure(Some(&base.to_string()), (Some("aws"), None), &BTreeMap::new())
+        };
+        let networks = json!({ "pods": "10.0.0.0/16" });
+        let merged = configure(json!({ "spec": { "networks": networks } })).unwrap();
+        assert_eq!(
+            serde_json::from_str::<Value>(&merged).unwrap()["seedConfig"],
+            json!({
+                "metadata": { "name": "north", "labels": {} },
+                "spec": { "networks": networks, "provider": { "type": "aws", "region": "unknown" } },
+            })
+        );
+        for (seed, cause) in [
+            (json!({ "metadata": { "name": "south" } }), "the configuration is for south"),
+            (json!({ "spec": { "networks": 7 } }), "seedConfig.spec: "),
+        ] {
+            let error = configure(seed).unwrap_err().to_string();
+            assert!(error.starts_with(cause), "{error}");
+        }
     }
 
     proptest! {

@@ -1,16 +1,16 @@
 //! `trimtab fleet invite` and `join`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use trimtab::names::{is_label_key, is_label_value};
-use trimtab_fleet::{
-    Invitation, Invite,
-    config::{self, AgentConfig},
-};
+use trimtab_fleet::{Invitation, Invite, config};
 
-use super::options::parsed;
 use crate::{
     check,
     components::{Component, InstallChoices},
@@ -63,7 +63,7 @@ pub struct Join {
     /// Where it runs [default: unknown]
     #[arg(long, env = "TRIMTAB_REGION", value_name = "NAME")]
     region: Option<String>,
-    /// A GardenletConfiguration to store, with the name and these flags laid over it
+    /// A GardenletConfiguration to store, with the name and these flags laid over it [default: the one stored for this name]
     #[arg(long, env = "TRIMTAB_AGENT_CONFIG", value_name = "FILE")]
     agent_config: Option<PathBuf>,
     /// The namespace of Trimtab's service account
@@ -84,14 +84,19 @@ impl Join {
             word if word.len() > 255 && !word.contains('/') => Invitation::decode(&word)?,
             file => Invitation::decode(&check::read(file.as_ref())?).context(file)?,
         };
-        let base = self
-            .agent_config
-            .map(|file| parsed(&file, |text| AgentConfig::parse(text).map(|_| text.to_owned())));
         let place = (self.provider.as_deref(), self.region.as_deref());
-        let configuration =
-            invitation.configure(base.transpose()?.as_deref(), place, &self.label.into_iter().collect())?;
+        let labels: BTreeMap<_, _> = self.label.into_iter().collect();
+        let from_file = |file: &Path| -> Result<String> {
+            let base = check::read_yaml(file)?;
+            invitation.configure(Some(&base), place, &labels).with_context(|| file.display().to_string())
+        };
+        let given = self.agent_config.as_deref().map(from_file).transpose()?;
 
         let member = connection.open(&[], |cluster| cluster).await?;
+        let configuration = match given {
+            Some(given) => given,
+            None => invitation.configure(invitation.earlier(&member).await?.as_deref(), place, &labels)?,
+        };
         let home = Home::in_namespace(&self.namespace);
         let mut manifests = install::manifests(&[Component::FleetAgent], &home, &InstallChoices::default())?;
         install::require_rights(&member, &manifests).await?;

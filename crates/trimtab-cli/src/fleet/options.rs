@@ -41,7 +41,7 @@ pub struct Company {
     pub others: bool,
 }
 
-pub fn parsed<T>(file: &Path, parse: impl FnOnce(&str) -> Result<T, Mistake>) -> Result<T> {
+fn parsed<T>(file: &Path, parse: impl FnOnce(&str) -> Result<T, Mistake>) -> Result<T> {
     parse(&check::read_yaml(file)?).with_context(|| file.display().to_string())
 }
 

@@ -155,11 +155,22 @@ impl SeedTemplate {
         &self.metadata.name
     }
 
+    fn check(&self) -> Result<(), String> {
+        names::check_seed_name(self.name())?;
+        SeedSpec::deserialize(&self.spec).map(drop).map_err(|error| format!("seedConfig.spec: {error}"))
+    }
+
     pub(crate) fn object(&self) -> Value {
         let Metadata { name, mut labels, annotations } = self.metadata.clone();
         labels.insert(names::ROLE.into(), "seed".into());
         json!({ "metadata": { "name": name, "labels": labels, "annotations": annotations }, "spec": self.spec })
     }
+}
+
+/// On the first line of `text` that begins with `key`.
+fn mistake_at(text: &str, key: &str, cause: String) -> Mistake {
+    let is_its = |line: &str| line.trim_start().trim_start_matches('"').starts_with(key);
+    Mistake { line: text.lines().position(is_its).map(|index| index + 1), cause }
 }
 
 impl AgentConfig {
@@ -169,12 +180,18 @@ impl AgentConfig {
 
     /// Reads the file's text.
     pub fn parse(text: &str) -> Result<Self, Mistake> {
+        let config = Self::parse_base(text)?;
+        if let Some(seed) = &config.seed_config {
+            seed.check().map_err(|cause| mistake_at(text, "seedConfig", cause))?;
+        }
+        Ok(config)
+    }
+
+    /// Reads a file whose `seedConfig` may be partial, because joining completes it.
+    pub(crate) fn parse_base(text: &str) -> Result<Self, Mistake> {
         let config: Self = super::read(text)?;
         super::expect_type((&config.api_version, &config.kind), Self::API_VERSION, Self::KIND)?;
-        config.check().map_err(|(key, cause)| {
-            let is_its = |line: &str| line.trim_start().trim_start_matches('"').starts_with(key);
-            Mistake { line: text.lines().position(is_its).map(|index| index + 1), cause }
-        })?;
+        config.check().map_err(|(key, cause)| mistake_at(text, key, cause))?;
         Ok(config)
     }
 
@@ -207,11 +224,6 @@ impl AgentConfig {
         }
         self.election().map_err(|error| ("leaderElection", error.to_string()))?;
         self.probe_addresses().map_err(|cause| ("server", cause))?;
-        if let Some(seed) = &self.seed_config {
-            names::check_seed_name(seed.name()).map_err(|cause| ("seedConfig", cause))?;
-            SeedSpec::deserialize(&seed.spec)
-                .map_err(|error| ("seedConfig", format!("seedConfig.spec: {error}")))?;
-        }
         Ok(())
     }
 

@@ -236,7 +236,10 @@ async fn an_expired_member_joins_again_and_another_cluster_cannot_take_its_seed(
         .must("PATCH", STORED, json!({ "data": { "kubeconfig": BASE64_STANDARD.encode(file.to_string()) } }))
         .await;
     agent.printed("the credentials expired at 2020-02-03T00:00:00Z; invite this member again").await;
-    fleet.try_join(0, "elm --service-account", "", json!({})).await.ok();
+    let invitation = fleet.file("invitation", fleet.on_hub("fleet invite elm --service-account").await.ok());
+    finish(trimtab("fleet join --label again=yes", fleet.planes[1].kubeconfig()).arg(invitation)).await.ok();
+    let rejoined = fleet.hub.until(&seed("elm"), |it| it["metadata"]["labels"]["again"] == "yes").await;
+    assert_eq!(rejoined["metadata"]["labels"]["elm"], "yes", "the first join's label must stay");
     fleet.heartbeats("elm", 1).await;
     let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
     let elm = Api::as_agent_of(member).await;
