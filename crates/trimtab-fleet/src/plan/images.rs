@@ -85,17 +85,31 @@ impl Source {
     }
 }
 
+/// The tag may be a digest, or end in one. A colon before the last slash is a port's.
+fn repository_and_tag(whole: &str) -> (&str, &str) {
+    let last = whole.rsplit_once('/').map_or(whole, |(_, last)| last);
+    match last.split_once([':', '@']) {
+        Some((_, tag)) => (&whole[..whole.len() - tag.len() - 1], tag),
+        None => (whole, "latest"),
+    }
+}
+
 impl Vector {
     fn merge(&mut self, overrides: &Self) {
         for new in &overrides.images {
             match self.images.iter_mut().find(|old| old.stands_for(new)) {
                 Some(old) => {
-                    let (repository, tag) = (old.repository.take(), old.tag.take());
+                    let (repository, tag) = match old.ref_.as_deref().map(repository_and_tag) {
+                        Some((repository, tag)) => (Some(repository.to_owned()), Some(tag.to_owned())),
+                        None => (old.repository.take(), old.tag.take()),
+                    };
                     *old = new.clone();
                     (old.repository, old.tag) =
                         (old.repository.take().or(repository), old.tag.take().or(tag));
                 }
-                None => self.images.push(new.clone()),
+                None if new.ref_.is_some() || new.repository.is_some() => self.images.push(new.clone()),
+                // It amends an image of some other extension.
+                None => {}
             }
         }
     }
@@ -171,6 +185,34 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    fn resolved(own: &str, overrides: &str) -> Vec<String> {
+        let own = config::read(&format!("images: [{own}]")).unwrap();
+        let overrides = ImageOverrides::default().images(&format!("images: [{overrides}]")).unwrap();
+        overrides.resolve(own, &Version::new(1, 34, 3), "amd64").unwrap().into_values().collect()
+    }
+
+    #[test]
+    fn a_partial_override_touches_only_the_extensions_that_have_its_image() {
+        let partial = "{name: hello, tag: '8'}";
+        assert_eq!(resolved("{name: hello, repository: origin, tag: '7'}", partial), ["origin:8"]);
+        assert_eq!(resolved("{name: other, ref: 'other:1'}", partial), ["other:1"]);
+    }
+
+    #[test]
+    fn an_override_inherits_from_a_ref() {
+        for (whole, change, expected) in [
+            ("origin/a:7", "repository: mirror/a", "mirror/a:7"),
+            ("origin:5000/a", "repository: mirror/a", "mirror/a:latest"),
+            ("origin/a@sha256:abc", "repository: mirror/a", "mirror/a@sha256:abc"),
+            ("origin/a:7@sha256:abc", "repository: mirror/a", "mirror/a:7@sha256:abc"),
+            ("origin:5000/a:7@sha256:abc", "tag: '8'", "origin:5000/a:8"),
+            ("origin/a:7", "ref: 'b:1'", "b:1"),
+        ] {
+            let (own, overrides) = (format!("{{name: a, ref: '{whole}'}}"), format!("{{name: a, {change}}}"));
+            assert_eq!(resolved(&own, &overrides), [expected]);
+        }
+    }
 
     proptest! {
         #[test]
