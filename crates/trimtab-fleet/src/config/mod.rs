@@ -77,9 +77,11 @@ pub fn manifests(text: &str) -> Result<Vec<Value>, Mistake> {
     let mut objects = Vec::new();
     for mut document in serde_saphyr::from_multiple_with_options::<Value>(text, options)? {
         let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
+        // A template that ranges over nothing leaves `items` null.
+        let is_empty = document.is_null() || (is_list && document.get("items").is_some_and(Value::is_null));
         if is_list && let Some(items) = document.get_mut("items").and_then(Value::as_array_mut) {
             objects.append(items);
-        } else if !document.is_null() {
+        } else if !is_empty {
             objects.push(document);
         }
     }
@@ -122,6 +124,12 @@ impl<'de> Deserialize<'de> for Period {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_with_nothing_under_its_items_holds_no_object() {
+        let found = manifests("kind: List\nitems:\n---\nkind: AllowList\n").unwrap();
+        assert_eq!(found, [serde_json::json!({ "kind": "AllowList" })]);
+    }
 
     #[test]
     fn the_deepest_nesting_fits_the_stack_of_a_usual_thread() {
