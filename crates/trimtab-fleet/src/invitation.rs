@@ -24,6 +24,9 @@ use crate::{
 /// Begins every invitation, and changes with its format.
 const PREFIX: &str = "trimtab1.";
 
+/// The API server issues no token of a service account for less.
+const SHORTEST_TOKEN: Duration = Duration::from_mins(10);
+
 /// Describes an [`Invitation`].
 #[must_use]
 pub struct Invite {
@@ -61,7 +64,7 @@ impl Invite {
     }
 
     /// Makes a service account the member's identity, for a hub without bootstrap tokens or a signer of client
-    /// certificates. Default: no.
+    /// certificates. Default: no. Such an invitation lasts at least ten minutes, and using it does not end it.
     pub fn service_account(mut self, instead: bool) -> Self {
         self.service_account = instead;
         self
@@ -74,21 +77,28 @@ impl Invite {
         if !server.parse().is_ok_and(|url: http::Uri| url.scheme_str() == Some("https")) {
             return Err(format!("the hub's address {server:?} is not an https URL").into());
         }
+        if self.service_account && *lifetime < SHORTEST_TOKEN {
+            return Err(String::from("an invitation with a service account must last at least 10m").into());
+        }
+        let end = Timestamp::now().checked_add(*lifetime).map_err(|error| error.to_string())?;
+        let end = format!("{end:.0}");
         let (writer, labels) = (hub.writer_without_lease(), json!({ names::MEMBER: name }));
         let token = if self.service_account {
-            let metadata = json!({ "name": name, "namespace": names::LEASE_NAMESPACE, "labels": labels });
+            let metadata = json!({
+                "name": name, "namespace": names::LEASE_NAMESPACE, "labels": labels,
+                "annotations": { names::EXPIRES: end },
+            });
             let account = writer.of::<ServiceAccount>().apply(&json!({ "metadata": metadata })).await?;
             request_token(&writer, &Key::of(&account), lifetime.as_secs()).await?
         } else {
             let (id, secret) = (random_word(6)?, random_word(16)?);
-            let end = Timestamp::now().checked_add(*lifetime).map_err(|error| error.to_string())?;
             let token = json!({
                 "metadata": { "name": token_secret(&id).name(), "namespace": names::TOKEN_NAMESPACE, "labels": labels },
                 "type": "bootstrap.kubernetes.io/token",
                 "stringData": {
                     "token-id": id,
                     "token-secret": secret,
-                    "expiration": format!("{end:.0}"),
+                    "expiration": end,
                     "usage-bootstrap-authentication": "true",
                     "auth-extra-groups": format!("{INVITED},{INVITED}:{name}"),
                 },

@@ -41,6 +41,8 @@ pub(crate) const REGISTRATION_NAME: &str = "controllerregistration.core.gardener
 pub(crate) const MEMBER: &str = "trimtab.dev/seed";
 /// On an invitation, the uid of the Seed whose deletion ends it.
 pub(crate) const MEMBER_UID: &str = "trimtab.dev/seed-uid";
+/// On an invitation's service account, when it is deleted unless its Seed has come.
+pub(crate) const EXPIRES: &str = "trimtab.dev/expires";
 /// On a Seed's namespace, so that agents need no rights in the hub's `kube-system`.
 pub(crate) const HUB_IDENTITY: &str = "trimtab.dev/hub-identity";
 /// On each object of a chart, the registration that it belongs to.

@@ -3,6 +3,9 @@
 //! Nothing is granted to the agents' common group. A certificate cannot be revoked, so deleting one member's roles must
 //! leave it with nothing.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef, Subject};
 use trimtab::rbac::{named, rule};
 
@@ -60,6 +63,14 @@ pub(crate) fn lease_rules(seed: &str) -> Vec<PolicyRule> {
         rule(&[""], &["serviceaccounts/token"], &["create"]),
     ];
     rules.into_iter().filter_map(|rule| named(rule, [seed])).collect()
+}
+
+/// How long an invitation that ends at `end` still lasts, or `None` once it has expired.
+pub(crate) fn time_left(end: Option<&str>, now: Timestamp) -> Option<Duration> {
+    match end.and_then(|text| text.parse::<Timestamp>().ok()) {
+        Some(end) => Duration::try_from(now.duration_until(end)).ok(),
+        None => Some(Duration::MAX),
+    }
 }
 
 /// The two identities that a member can have.

@@ -250,6 +250,22 @@ async fn an_expired_member_joins_again_and_another_cluster_cannot_take_its_seed(
     );
     assert_eq!(elm.send("GET", SEEDS, Value::Null).await.0, 403);
 
+    // An account that is never used lapses with its rights, and a member's does not.
+    let accounts = "/api/v1/namespaces/gardener-system-seed-lease/serviceaccounts";
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gardener.cloud:system:seed:unused";
+    fleet.on_hub("fleet invite unused --service-account").await.ok();
+    fleet.hub.until(role, Value::is_object).await;
+    for name in ["elm", "unused"] {
+        let path = format!("{accounts}/{name}");
+        assert!(fleet.hub.get(&path).await["metadata"]["annotations"]["trimtab.dev/expires"].is_string());
+        let past =
+            json!({ "metadata": { "annotations": { "trimtab.dev/expires": "2020-01-01T00:00:00Z" } } });
+        fleet.hub.must("PATCH", &path, past).await;
+    }
+    fleet.hub.until_gone(role).await;
+    fleet.hub.until_gone(&format!("{accounts}/unused")).await;
+    assert!(fleet.hub.get(&format!("{accounts}/elm")).await.is_object());
+
     let before = fleet.hub.get(&seed("elm")).await;
     fleet.try_join(1, "elm", "--region elsewhere", json!({})).await.ok();
     Process::start(&mut fleet.agent(1, ""))

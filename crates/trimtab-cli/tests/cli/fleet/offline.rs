@@ -85,6 +85,9 @@ async fn a_hub_is_installed_and_uninstalled_and_does_not_start_where_another_ser
     finish(&mut trimtab("fleet invite Not.Valid", plane.kubeconfig()))
         .await
         .failed_in_one_line(&["cannot name a Seed"]);
+    finish(&mut trimtab("fleet invite brief --service-account --ttl 5m", plane.kubeconfig()))
+        .await
+        .failed_in_one_line(&["must last at least 10m"]);
     let (hub, seed) = (Api::new(plane.config()), seed("left"));
     hub.must("APPLY", &seed, object("Seed", "left", &json!({ "provider": { "type": "a", "region": "b" } })))
         .await;

@@ -141,17 +141,19 @@ impl Members {
         let mut left = Vec::new();
         for token in self.tokens.list().await?.iter().filter(|it| it.label(MEMBER).as_deref() == Some(name)) {
             let token = token.decode()?;
-            let end = token
-                .data
-                .as_ref()
-                .and_then(|data| str::from_utf8(&data.get("expiration")?.0).ok()?.parse().ok());
-            match end.map_or(Ok(Duration::MAX), |end| Timestamp::now().duration_until(end).try_into()) {
-                Ok(time) => left.extend(tie(&token, seed, context).await?.then_some(time)),
-                Err(_) => context.write::<Secret>().delete(&token).await?,
+            let end = token.data.as_ref().and_then(|data| str::from_utf8(&data.get("expiration")?.0).ok());
+            match rights::time_left(end, Timestamp::now()) {
+                Some(time) => left.extend(tie(&token, seed, context).await?.then_some(time)),
+                None => context.write::<Secret>().delete(&token).await?,
             }
         }
         if let Some(account) = self.accounts.get(&Key::new(LEASE_NAMESPACE, name)).await? {
-            left.extend(tie(&account, seed, context).await?.then_some(Duration::MAX));
+            // Once there is a Seed, the account is its member's identity and lasts as long as the Seed does.
+            let end = account.annotations().get(names::EXPIRES).filter(|_| seed.is_none());
+            match rights::time_left(end.map(String::as_str), Timestamp::now()) {
+                Some(time) => left.extend(tie(&account, seed, context).await?.then_some(time)),
+                None => context.write::<ServiceAccount>().delete(&account).await?,
+            }
         }
         Ok(left.into_iter().min())
     }
