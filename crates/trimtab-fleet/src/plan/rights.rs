@@ -6,7 +6,11 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef, Subject};
+use k8s_openapi::api::{
+    core::v1::Secret,
+    rbac::v1::{PolicyRule, RoleRef, Subject},
+};
+use kube::core::ObjectMeta;
 use trimtab::rbac::{named, rule};
 
 use crate::api::{
@@ -93,11 +97,33 @@ pub(crate) fn role_ref(kind: &str, name: &str) -> RoleRef {
 }
 
 /// Whether a Secret of `garden` with this role goes to a member. Those for pulling go only where a chart names them.
-pub(crate) fn is_mirrored(role: &str, is_named_by_a_chart: bool) -> bool {
+fn is_mirrored(role: &str, is_named_by_a_chart: bool) -> bool {
     match role {
         PULL_SECRET | CA_BUNDLE => is_named_by_a_chart,
         "resource-reference" | "kubeconfig" | "ca-cluster" | "ca-client" | "ca-kubelet" | "ssh-keypair"
         | "monitoring" => false,
         role => !role.starts_with("controlplane"),
     }
+}
+
+/// The copy of a Secret of `garden` for the namespace of `seed`, if that member gets one.
+pub(crate) fn copy_for(seed: &str, original: Secret, is_named_by_a_chart: bool) -> Option<Secret> {
+    let Secret { metadata, type_, data, .. } = original;
+    let mut labels = metadata.labels?;
+    // Kubernetes deletes such a token wherever its account is not.
+    let is_token = type_.as_deref() == Some("kubernetes.io/service-account-token");
+    if is_token || !is_mirrored(labels.get(names::ROLE)?, is_named_by_a_chart) {
+        return None;
+    }
+    labels.insert(names::MEMBER.into(), seed.into());
+    let mut annotations = metadata.annotations.unwrap_or_default();
+    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    let metadata = ObjectMeta {
+        name: metadata.name,
+        namespace: Some(names::seed_namespace(seed)),
+        labels: Some(labels),
+        annotations: (!annotations.is_empty()).then_some(annotations),
+        ..ObjectMeta::default()
+    };
+    Some(Secret { metadata, type_, data, ..Secret::default() })
 }

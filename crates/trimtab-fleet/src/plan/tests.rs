@@ -255,6 +255,27 @@ fn a_member_without_installations_may_touch_none_rather_than_all() {
 }
 
 #[test]
+fn a_secret_is_copied_with_its_labels_and_annotations_unless_it_is_an_account_s_token() {
+    let copy = |more: Value| {
+        let metadata = json!({
+            "name": "s", "namespace": "garden", "uid": "1",
+            "labels": { names::ROLE: "default-domain", names::MEMBER: "b", "own": "label" },
+            "annotations": { "own": "note", "kubectl.kubernetes.io/last-applied-configuration": "{}" },
+        });
+        rights::copy_for("a", typed(json!({ "metadata": metadata }), more), false)
+    };
+    assert_eq!(
+        json!(copy(json!({})).unwrap().metadata),
+        json!({
+            "name": "s", "namespace": "seed-a", "annotations": { "own": "note" },
+            "labels": { names::ROLE: "default-domain", names::MEMBER: "a", "own": "label" },
+        })
+    );
+    assert_eq!(copy(json!({ "type": "kubernetes.io/service-account-token" })), None);
+    assert_eq!(copy(json!({ "metadata": { "labels": { names::ROLE: "kubeconfig" } } })), None);
+}
+
+#[test]
 fn the_closest_image_wins_and_an_override_inherits_its_tag() {
     let own = json!({ "images": [
         { "name": "exact", "repository": "any" },

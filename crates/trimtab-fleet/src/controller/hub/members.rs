@@ -285,20 +285,11 @@ impl Members {
         }
         let (namespace, mut wanted) = (names::seed_namespace(&name), Vec::new());
         for original in self.originals.list().await?.decode()? {
-            let role = original.labels().get(ROLE).cloned().unwrap_or_default();
-            let mut metadata = metadata(&name, &original.name_any(), Some(&namespace));
             // A Secret's type cannot change, so a copy of another type is pruned now, and made again in the next run.
             let copy = self.copies.get(&Key::new(&namespace, &original.name_any())).await?;
-            if rights::is_mirrored(&role, named.contains(&original.name_any()))
-                && copy.is_none_or(|it| it.type_ == original.type_)
-            {
-                metadata.labels.get_or_insert_default().insert(ROLE.into(), role);
-                wanted.push(Secret {
-                    metadata,
-                    type_: original.type_,
-                    data: original.data,
-                    ..Secret::default()
-                });
+            if copy.is_none_or(|it| it.type_ == original.type_) {
+                let is_named = named.contains(&original.name_any());
+                wanted.extend(rights::copy_for(&name, original, is_named));
             }
         }
         self.mirror.apply(context.writer(), seed, wanted).await
