@@ -320,4 +320,9 @@ async fn a_plain_kubeconfig_works_also_on_a_hub_that_cannot_select_by_seed() {
     assert_eq!(*condition(&fleet.installations("fir").await[0], "Installed").get("status").unwrap(), "True");
     assert_eq!(fleet.installations("gum").await[0]["status"], Value::Null);
     assert_eq!(fleet.members[0].get(STORED).await, Value::Null);
+
+    // As if the first report had been lost.
+    let (own, _) = fleet.installation("fir", "plain").await;
+    hub.must("PATCH", &format!("{own}/status"), json!({ "status": { "conditions": [] } })).await;
+    hub.condition(&own, "Required", "False/NoExtensionObjects").await;
 }

@@ -97,9 +97,12 @@ impl Pass<'_> {
         Release::open(self.member, &self.installation.name_any(), self.registration()).await
     }
 
-    /// Reads the installation again first, since a pass can be long.
+    /// Reads the installation again first, since a pass can be long. Every report has `Required`, as any one may be lost.
     async fn report(&self, conditions: impl IntoIterator<Item = Condition> + Send) -> trimtab::Result<()> {
         if let Some(now) = self.installations.get(&Key::of(&self.installation)).await? {
+            let unneeded =
+                Condition::new(REQUIRED, false, "NoExtensionObjects", "There are no Shoots to need it.");
+            let conditions: Vec<_> = conditions.into_iter().chain([unneeded]).collect();
             set_on_installation(&self.hub, &now, conditions).await?;
         }
         Ok(())
@@ -188,9 +191,7 @@ impl Reconciler<ClusterKey> for Installer {
                 }
                 let pending =
                     Condition::new(INSTALLED, false, "InstallationPending", "The chart is not applied yet.");
-                let unneeded =
-                    Condition::new(REQUIRED, false, "NoExtensionObjects", "There are no Shoots to need it.");
-                pass.report([pending, unneeded]).await?;
+                pass.report([pending]).await?;
             }
         }
         let version = kubernetes_version(context.cluster()).await?;
