@@ -152,6 +152,10 @@ impl Credentials {
         }
     }
 
+    pub(crate) fn is_due(&self, validity: Validity, now: Timestamp) -> bool {
+        self.renew_at(validity).is_some_and(|time| time <= now)
+    }
+
     /// The point is drawn from the credentials, which are random, so that restarts do not draw it again and again.
     pub(crate) fn renew_at(&self, validity: Validity) -> Option<Timestamp> {
         let Lifetime { start, end } = self.lifetime()?;

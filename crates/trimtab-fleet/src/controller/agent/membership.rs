@@ -25,7 +25,7 @@ use crate::{
         ControllerInstallation, Seed,
         names::{CONFIG_KEY, CONFIG_MAP, GARDEN},
     },
-    config::{AgentConfig, SeedTemplate},
+    config::{AgentConfig, SeedTemplate, Validity},
     controller::{cluster_identity, is_deleting},
     kubeconfig::Credentials,
 };
@@ -56,6 +56,12 @@ pub(super) async fn keep(shared: Arc<Shared>, context: Context) -> Result<(), Fa
 
 fn backoff(failures: u32) -> Duration {
     trimtab::util::backoff(LOOK, failures, LONGEST_WAIT)
+}
+
+/// Credentials that are due as soon as they are issued, as by a clock that is ahead, count as a failure. Otherwise they
+/// would be renewed at every look.
+fn failures_after(before: u32, renewed: Option<&Credentials>, validity: Validity, now: Timestamp) -> u32 {
+    if renewed.is_some_and(|it| !it.is_due(validity, now)) { 0 } else { before.saturating_add(1) }
 }
 
 struct Keeper {
@@ -270,8 +276,7 @@ impl Keeper {
             return self.swap(session, Credentials::from_file(file)?).await.map(|()| true);
         };
         self.swap(session, stored.credentials.clone()).await?;
-        let is_due =
-            stored.credentials.renew_at(config.validity()).is_some_and(|time| time <= Timestamp::now());
+        let is_due = stored.credentials.is_due(config.validity(), Timestamp::now());
         if !(is_due || stored.asks_for_renewal) || Instant::now() < *not_before {
             return Ok(true);
         }
@@ -283,7 +288,8 @@ impl Keeper {
             self.swap(session, renewed).await
         };
         let outcome = rotation.await;
-        self.failures = if outcome.is_ok() { 0 } else { self.failures.saturating_add(1) };
+        let renewed = outcome.is_ok().then(|| session.credentials.lock().clone());
+        self.failures = failures_after(self.failures, renewed.as_ref(), config.validity(), Timestamp::now());
         *not_before = Instant::now() + backoff(self.failures);
         if let Err(error) = &outcome {
             let mut seed = Seed::new(&session.name, crate::api::SeedSpec::default());
@@ -309,5 +315,24 @@ impl Keeper {
             self.shared.seeds.add(ClusterKey::new(HUB, session.key()));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_renewal_that_is_due_at_once_lengthens_the_pause() {
+        let claims =
+            BASE64_URL_SAFE_NO_PAD.encode(json!({ "sub": "a", "iat": 1000, "exp": 2000 }).to_string());
+        let renewed = Credentials::new(json!({}), json!({ "token": format!("x.{claims}.y") }));
+        let after = |renewed: Option<&Credentials>, second: i64| {
+            failures_after(3, renewed, Validity::default(), Timestamp::from_second(second).unwrap())
+        };
+        assert_eq!([after(Some(&renewed), 1001), after(Some(&renewed), 1950), after(None, 1001)], [0, 4, 4]);
     }
 }
