@@ -11,6 +11,7 @@ const MAX_MESSAGE: usize = 2048;
 /// Whether a condition holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "documented variants would become alternatives in the schema")]
+#[non_exhaustive]
 pub enum Status {
     True,
     False,

@@ -69,6 +69,7 @@ pub struct Placement {
 /// When an extension runs on a selected Seed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "documented variants would become alternatives in the schema")]
+#[non_exhaustive]
 pub enum Policy {
     #[default]
     OnDemand,

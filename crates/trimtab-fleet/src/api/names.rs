@@ -7,7 +7,7 @@ pub const GARDEN: &str = "garden";
 /// On the hub it holds the heartbeats, and the service accounts of members that have no certificate.
 pub const LEASE_NAMESPACE: &str = "gardener-system-seed-lease";
 /// The ConfigMap in [`GARDEN`] in which joining stores the agent's configuration.
-pub const CONFIG_MAP: &str = "gardenlet-config";
+pub(crate) const CONFIG_MAP: &str = "gardenlet-config";
 /// The condition of a Seed that says whether its agent is heard from.
 pub const AGENT_READY: &str = "GardenletReady";
 /// The condition of a Seed that sums up its installations.
@@ -57,7 +57,7 @@ pub(crate) const BOOTSTRAPPER_ROLE: &str = "gardener.cloud:system:seed-bootstrap
 pub(crate) const INVITED: &str = "system:bootstrappers:gardener-seeds";
 
 /// Whether a Seed may have this name: up to 58 lower-case letters, digits and inner dashes.
-pub fn is_seed_name(name: &str) -> bool {
+pub(crate) fn is_seed_name(name: &str) -> bool {
     name.len() <= 58 && trimtab::names::is_dns_label(name)
 }
 
@@ -68,12 +68,12 @@ pub(crate) fn check_seed_name(name: &str) -> Result<(), String> {
 }
 
 /// The user that a member's certificate names, and the name of the roles that hold its rights.
-pub fn user(seed: &str) -> String {
+pub(crate) fn user(seed: &str) -> String {
     format!("{USER_PREFIX}{seed}")
 }
 
 /// The hub's namespace for a member.
-pub fn seed_namespace(seed: &str) -> String {
+pub(crate) fn seed_namespace(seed: &str) -> String {
     format!("seed-{seed}")
 }
 

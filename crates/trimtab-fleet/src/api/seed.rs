@@ -241,6 +241,7 @@ pub struct LastOperation {
 /// What a pass sets out to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "documented variants would become alternatives in the schema")]
+#[non_exhaustive]
 pub enum Operation {
     Reconcile,
     Delete,
@@ -249,6 +250,7 @@ pub enum Operation {
 /// How a pass stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "documented variants would become alternatives in the schema")]
+#[non_exhaustive]
 pub enum OperationState {
     Processing,
     Succeeded,

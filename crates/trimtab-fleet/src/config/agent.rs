@@ -175,6 +175,9 @@ fn mistake_at(text: &str, key: &str, cause: String) -> Mistake {
 
 impl AgentConfig {
     /// The `kind` of the file.
+    ///
+    /// It serves the `trimtab` binary, and is no promise.
+    #[doc(hidden)]
     pub const KIND: &str = "GardenletConfiguration";
     pub(crate) const API_VERSION: &str = "gardenlet.config.gardener.cloud/v1alpha1";
 
@@ -228,6 +231,9 @@ impl AgentConfig {
     }
 
     /// The name of its Seed, if it has a `seedConfig`.
+    ///
+    /// It serves the `trimtab` binary, and is no promise.
+    #[doc(hidden)]
     pub fn seed_name(&self) -> Option<&str> {
         self.seed_config.as_ref().map(SeedTemplate::name)
     }
@@ -266,6 +272,9 @@ impl AgentConfig {
     }
 
     /// The Secret in the member that holds the agent's credentials for the hub.
+    ///
+    /// It serves the `trimtab` binary, and is no promise.
+    #[doc(hidden)]
     pub fn stored_secret(&self) -> Key {
         SecretRef::key_or(self.garden_client_connection.kubeconfig_secret.as_ref(), "gardenlet-kubeconfig")
     }

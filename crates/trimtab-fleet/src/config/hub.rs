@@ -65,6 +65,9 @@ struct Threshold {
 
 impl HubConfig {
     /// The `kind` of the file.
+    ///
+    /// It serves the `trimtab` binary, and is no promise.
+    #[doc(hidden)]
     pub const KIND: &str = "ControllerManagerConfiguration";
 
     /// Reads the file's text.

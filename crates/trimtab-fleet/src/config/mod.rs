@@ -71,6 +71,9 @@ pub(crate) fn read<T: de::DeserializeOwned>(text: &str) -> Result<T, Mistake> {
 
 /// The objects of a stream of YAML or JSON documents, with each `List` replaced by its items.
 /// Of two equal keys the last counts, as with kubectl.
+///
+/// It serves the `trimtab` binary, and is no promise.
+#[doc(hidden)]
 pub fn manifests(text: &str) -> Result<Vec<Value>, Mistake> {
     let mut options = options();
     options.duplicate_keys = DuplicateKeyPolicy::LastWins;
@@ -100,6 +103,9 @@ fn expect_type(found: (&str, &str), version: &str, kind: &str) -> Result<(), Str
 }
 
 /// Reads a span of time as Go writes it, such as `30s` or `1h30m`.
+///
+/// It serves the `trimtab` binary, and is no promise.
+#[doc(hidden)]
 pub fn period(text: &str) -> Result<Duration, String> {
     trimtab::util::parse_duration(text)
         .filter(|span| PERIODS.contains(span))
