@@ -51,8 +51,14 @@ pub struct Served {
     pub auto_enable: Vec<String>,
 }
 
+impl Default for Served {
+    fn default() -> Self {
+        Self { kind: String::new(), type_: String::new(), primary: true, auto_enable: Vec::new() }
+    }
+}
+
 /// Where an extension runs.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Placement {

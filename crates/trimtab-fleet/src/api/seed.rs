@@ -90,7 +90,7 @@ pub struct Networks {
 }
 
 /// A mark on a Seed.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Taint {
     /// Its name.
@@ -117,8 +117,14 @@ pub struct Scheduling {
     pub visible: bool,
 }
 
+impl Default for Scheduling {
+    fn default() -> Self {
+        Self { visible: true }
+    }
+}
+
 /// How a cluster is reached from outside.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Ingress {
     /// The domain of its ingresses. It cannot change.
@@ -128,7 +134,7 @@ pub struct Ingress {
 }
 
 /// A cluster's kinds of volume.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Volume {
@@ -139,7 +145,7 @@ pub struct Volume {
 }
 
 /// An extension that a Seed asks for, or declines.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct SeedExtension {
@@ -153,7 +159,7 @@ pub struct SeedExtension {
 }
 
 /// A cluster's DNS.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 #[non_exhaustive]
 pub struct Dns {
@@ -162,7 +168,7 @@ pub struct Dns {
 }
 
 /// Who serves a cluster's DNS.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 #[non_exhaustive]
 pub struct DnsProvider {
@@ -172,7 +178,7 @@ pub struct DnsProvider {
 }
 
 /// Where backups would go. Neither field can change once set.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 #[non_exhaustive]
 pub struct Backup {
