@@ -147,6 +147,25 @@ impl Operator {
         let reply = crate::client(None).get(format!("http://{}{path}", self.probes)).send().await.unwrap();
         (reply.status().as_u16(), reply.text().await.unwrap())
     }
+
+    /// Waits until its metrics have this text.
+    pub async fn until_metric(&self, text: &str) {
+        eventually(text, || async {
+            let metrics = self.probe("/metrics").await.1;
+            if metrics.contains(text) { Ok(()) } else { Err(metrics) }
+        })
+        .await;
+    }
+
+    /// Waits until it has made at least this many passes over FlinkDeployments.
+    pub async fn until_passes(&self, count: u32) {
+        let name = r#"controller_runtime_reconcile_time_seconds_count{controller="flinkdeployments"} "#;
+        eventually("its passes", || async {
+            let metrics = self.probe("/metrics").await.1;
+            metrics.lines().find_map(|it| it.strip_prefix(name)?.parse::<u32>().ok()) >= Some(count)
+        })
+        .await;
+    }
 }
 
 impl Drop for Operator {

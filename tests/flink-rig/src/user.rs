@@ -159,6 +159,17 @@ impl User {
         .await
     }
 
+    /// Waits for an Event that has this text.
+    pub async fn until_told(&self, name: &str, text: &str) {
+        eventually_within(self.patience, &format!("an Event about {name} to say {text:?}"), || async {
+            self.list("Event", "").await.iter().any(|it| {
+                it["involvedObject"]["name"] == name
+                    && it["message"].as_str().is_some_and(|it| it.contains(text))
+            })
+        })
+        .await;
+    }
+
     /// The uid and resourceVersion of each pod, Deployment, Service and ConfigMap of a cluster. Flink itself keeps
     /// rewriting its HA data, so of that there is only the uid.
     pub async fn footprint(&self, cluster: &str) -> Vec<String> {

@@ -76,9 +76,7 @@ async fn a_deployment_of_the_java_operator_is_taken_over_untouched_and_can_be_gi
     let (before, recorded) = (children().await, site.get(APP).await["status"]["reconciliationStatus"].take());
     let ours = site.setup.start().await;
     let mut runs = site.runs_on("STABLE", &[Vec::new()]).await;
-    let passed = r#"controller_runtime_reconcile_time_seconds_count{controller="flinkdeployments"} 3"#;
-    trimtab_testkit::eventually("three passes", || async { ours.probe("/metrics").await.1.contains(passed) })
-        .await;
+    ours.until_passes(3).await;
     assert_eq!(
         (children().await, site.get(APP).await["status"]["reconciliationStatus"].take()),
         (before, recorded)

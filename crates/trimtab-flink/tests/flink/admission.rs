@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use trimtab_flink::{Mutator, check::Checker};
 use trimtab_testkit::{ControlPlane, eventually};
 
-use crate::site::{APP, SESSION, application, conf, session};
+use crate::site::{APP, SESSION, application, conf, install, session};
 
 struct Stamp;
 
@@ -22,7 +22,7 @@ impl Mutator for Stamp {
 async fn admission_and_the_offline_check_name_the_same_field() {
     let plane = ControlPlane::builder().controller_manager(false).start().await.unwrap();
     let user = User { client: plane.client(), namespace: "default".into(), patience: Duration::from_mins(1) };
-    let mut setup = Setup::new(plane.config_for_token(&flink_rig::install(&user).await), "default");
+    let mut setup = Setup::new(plane.config_for_token(&install(&plane, &user).await), "default");
     (setup.webhooks, setup.flink) = (true, setup.flink.mutator(Stamp));
     let operator = setup.start().await;
     let mut probes = 0..;

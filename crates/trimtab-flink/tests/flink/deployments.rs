@@ -2,7 +2,7 @@
 
 use flink_rig::{Origin, with};
 use serde_json::{Value, json};
-use trimtab_testkit::{FaultProxy, Match, eventually};
+use trimtab_testkit::{FaultProxy, Match, eventually, eventually_within};
 
 use crate::site::{APP, SESSION, Site, application, conf, session, version, with_ha};
 
@@ -43,21 +43,19 @@ async fn an_application_gets_its_objects_rests_without_a_write_and_leaves_nothin
     ]);
     assert_eq!(seen, json!(["1.20.0", "0.2", 1, "Running"]));
     assert_eq!(site.until_event("app", "Submit").await, "it is being started");
-    let metrics = operator.probe("/metrics").await.1;
     let line = format!(
         r#"flink_k8soperator_namespace_Lifecycle_State_STABLE_Count{{resourcens="{}",resourcetype="FlinkDeployment"}} 1"#,
         site.namespace
     );
-    assert!(
-        metrics.contains(&line) && metrics.contains("Lifecycle_Transition_Stabilization_TimeSeconds{"),
-        "{metrics}"
-    );
+    operator.until_metric(&line).await;
+    operator.until_metric("Lifecycle_Transition_Stabilization_TimeSeconds{").await;
 
+    // This Event is the first operator's last write, which must not be taken for one of the second.
+    site.until_told("app", "to RUNNING").await;
     drop(operator);
     let passes = async {
         let operator = site.setup.start().await;
-        let passed = r#"controller_runtime_reconcile_time_seconds_count{controller="flinkdeployments"} 3"#;
-        eventually("three passes", || async { operator.probe("/metrics").await.1.contains(passed) }).await;
+        operator.until_passes(3).await;
         operator
     };
     let _operator = proxy.assert_no_writes(&Match::any(), passes).await;
@@ -120,7 +118,9 @@ async fn quiet_and_invalid_changes_leave_the_job_alone() {
 
     // It is still managed, and as the stateful job that it is, though its record says that it began stateless.
     site.delete("Deployment/app").await;
-    eventually("its recovery", || async { site.flink.runs("app").len() == 2 }).await;
+    eventually_within(site.patience, "its recovery", || async { site.flink.runs("app").len() == 2 }).await;
+    // Only then has it written its HA data.
+    site.until(APP, "to run", |it| it["status"]["jobStatus"]["state"] == "RUNNING").await;
     site.assert_continued("app", "1", Origin::HaData);
     site.change(APP, json!({"taskManager": {"resource": {"memory": "1g"}}})).await;
     assert_eq!(site.until_state(APP, "STABLE").await["status"]["error"], Value::Null);
@@ -139,7 +139,7 @@ async fn a_spec_that_does_not_become_stable_is_rolled_back_with_its_state() {
 
     // What is recovered is the spec that was rolled back to.
     site.delete("Deployment/app").await;
-    eventually("its recovery", || async { site.flink.runs("app").len() == 3 }).await;
+    eventually_within(site.patience, "its recovery", || async { site.flink.runs("app").len() == 3 }).await;
     site.until_state(APP, "ROLLED_BACK").await;
     site.assert_continued("app", "1", Origin::HaData);
 

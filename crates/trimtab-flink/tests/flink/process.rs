@@ -65,7 +65,10 @@ impl Validator for Gate {
 #[tokio::test]
 async fn a_blocked_reconciler_fails_the_health_probe_through_its_canary() {
     let (mut site, (open, gate)) = (Site::new().await, watch::channel(false));
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    // Below the ports that the system hands out, so that nobody is given it before the operator binds it.
+    let first = 20_000 + u16::try_from(std::process::id() % 10_000).unwrap();
+    let port =
+        (first..32_000).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
     site.setup.configure(json!({"reconcile.parallelism": 1, "health.canary.resource.timeout": "1 s", "health.probe.port": port}));
     site.setup.flink = site.setup.flink.clone().validator(Gate(gate));
     let operator = site.setup.start().await;
@@ -88,7 +91,10 @@ async fn a_blocked_reconciler_fails_the_health_probe_through_its_canary() {
 
     site.create(APP, json!({"spec": session()})).await;
     says(500, "ERROR").await;
-    assert!(operator.probe("/healthz").await.1.contains("canary of flinkdeployments"));
+    eventually("the canary's name", || async {
+        operator.probe("/healthz").await.1.contains("canary of flinkdeployments")
+    })
+    .await;
     open.send_replace(true);
     says(200, "OK").await;
     assert_eq!(site.get("Deployment/canary").await, Value::Null);

@@ -2,7 +2,7 @@
 
 use flink_rig::{Files, Origin, contract, with};
 use serde_json::{Value, json};
-use trimtab_testkit::eventually;
+use trimtab_testkit::eventually_within;
 
 use crate::site::{SESSION, Site, conf, session};
 
@@ -37,7 +37,10 @@ async fn a_cluster_waits_for_its_jobs_and_only_a_stateless_job_is_submitted_agai
 
     site.change(SESSION, json!({"restartNonce": 1})).await;
     site.until_error("FlinkSessionJob/heavy", "Job Not Found").await;
-    eventually("the stateless job to run again", || async { site.flink.runs("light").len() == 2 }).await;
+    eventually_within(site.patience, "the stateless job to run again", || async {
+        site.flink.runs("light").len() == 2
+    })
+    .await;
     assert_eq!((site.flink.runs("light")[1].origin, site.flink.runs("heavy").len()), (Origin::Empty, 1));
 
     site.delete(SESSION).await;

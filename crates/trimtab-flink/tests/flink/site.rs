@@ -26,6 +26,7 @@ impl Deref for Site {
 }
 
 /// Installs the operator, and starts nodes that outlive any one test's runtime.
+/// The garbage collector finds new kinds only now and then, so none of these tests waits for it to.
 async fn prepare(plane: &'static ControlPlane, admin: &User) -> String {
     std::thread::spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -34,10 +35,14 @@ async fn prepare(plane: &'static ControlPlane, admin: &User) -> String {
             std::future::pending::<()>().await;
         });
     });
+    install(plane, admin).await
+}
+
+/// Returns the operator's token once it has its rights, of which the API server learns through a cache.
+pub async fn install(plane: &ControlPlane, admin: &User) -> String {
     let token = flink_rig::install(admin).await;
-    // The garbage collector finds new kinds only now and then, so none of these tests waits for it to.
-    let ours = User { client: plane.config_for_token(&token).try_into().unwrap(), ..admin.clone() };
-    let maps = kube::Api::<k8s_openapi::api::core::v1::ConfigMap>::all(ours.client);
+    let ours: kube::Client = plane.config_for_token(&token).try_into().unwrap();
+    let maps = kube::Api::<k8s_openapi::api::core::v1::ConfigMap>::all(ours);
     eventually("the rights to take effect", || async { maps.list(&kube::api::ListParams::default()).await })
         .await;
     token

@@ -2,7 +2,7 @@
 
 use flink_rig::{Origin, with};
 use serde_json::{Value, json};
-use trimtab_testkit::eventually;
+use trimtab_testkit::{eventually, eventually_within};
 
 use crate::site::{APP, Site, application, conf, version};
 
@@ -66,13 +66,13 @@ async fn prunes(site: &Site, keys: Value) -> String {
         .to_owned();
     site.change(APP, conf(json!({"kubernetes.operator.periodic.savepoint.interval": "* * * * * ?"}))).await;
     let number = |path: &String| path.rsplit('-').next().unwrap().parse::<u32>().unwrap();
-    eventually("several savepoints", || async {
+    eventually_within(site.patience, "several savepoints", || async {
         site.flink.savepoints().iter().map(number).max() >= Some(number(&restored) + 4)
     })
     .await;
     site.change(APP, conf(json!({"kubernetes.operator.periodic.savepoint.interval": null}))).await;
     site.until_state(APP, "STABLE").await;
-    eventually("the pruning", || async {
+    eventually_within(site.patience, "the pruning", || async {
         let left = site.flink.savepoints();
         assert!(left.contains(&restored), "{left:?}");
         if left.len() == 2 { Ok(()) } else { Err(format!("{left:?}")) }
