@@ -5,7 +5,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Event, Pod, Service},
 };
 use serde::de::DeserializeOwned;
-use trimtab::Result;
+use trimtab::{Key, Result};
 
 use super::{
     Shell, job_label,
@@ -15,7 +15,7 @@ use crate::{
     api::{JobState, Trigger, Workload},
     config::{options, values::whole},
     objects::OF_FLINK,
-    plan::{Answers, Basis, ChildKind, HaMap, Remains, Seen, own_job},
+    plan::{Answers, Basis, ChildKind, HaMap, Pods, Remains, Seen, own_job},
     rest::{self, Operation, Rest},
 };
 
@@ -29,24 +29,23 @@ impl Shell {
             Seen { random: fastrand::u128(..), live: is_live.then(Remains::default), ..Seen::default() };
         if basis.session.is_none() {
             self.look_at_cluster(object, &mut seen).await?;
+        } else if object.is_deleting() {
+            let rollout = self.rollouts.get(&Key::new(namespace, &basis.deployed.conf.cluster)).await?;
+            seen.host = rollout.filter(|it| it.metadata.is_manager()).map(|it| it.with(&[]));
         }
         if basis.deployed.spec.job.is_none() {
-            seen.session_jobs = self
-                .jobs_by_cluster
-                .get_in(namespace, name)
-                .await?
-                .keys()
-                .map(|it| it.name().into())
-                .collect();
+            let jobs = self.jobs_by_cluster.get_in(namespace, name).await?;
+            seen.session_jobs = jobs.keys().map(|it| it.name().into()).collect();
+            if object.is_deleting() {
+                seen.session_job_ids =
+                    jobs.iter().filter_map(|it| it.decode().ok()?.status.job_status.job_id).collect();
+            }
         } else {
             let snapshots = self.snapshots_by_job.get_in(namespace, &job_label(object.kind, name)).await?;
             let is_served = !snapshots.is_empty() || !self.snapshots.status().absent;
             seen.snapshots = is_served.then(|| snapshots.iter().filter_map(|it| it.decode().ok()).collect());
         }
-        // A Service leads nowhere until a pod is ready.
-        if basis.session.is_some()
-            || seen.manager.as_ref().is_some_and(|it| it.is_available && it.replicas > 0 && !it.is_leaving)
-        {
+        if basis.session.is_some() || seen.manager.as_ref().is_some_and(Pods::is_up) {
             let answers = async { ask(&self.rest(&basis.deployed.conf)?, object, basis).await };
             seen.answers = answers
                 .await

@@ -178,6 +178,7 @@ impl Shell {
                 },
             )
             .watches(&self.snapshots, of_snapshots(Kind::SessionJob))
+            .reads(&self.rollouts)
             .reads(&self.autoscalers);
         let snapshots = self
             .controller(Kind::Snapshot)

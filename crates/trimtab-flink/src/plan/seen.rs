@@ -13,6 +13,8 @@ pub struct Seen {
     pub random: u128,
     /// The JobManager's Deployment.
     pub manager: Option<Pods>,
+    /// The same of a session job's cluster, while the job is being deleted.
+    pub host: Option<Pods>,
     /// `None` if Flink was not asked, or did not answer.
     pub answers: Option<Answers>,
     /// Present once everything here has been read from the API server, and not from a cache.
@@ -21,6 +23,8 @@ pub struct Seen {
     pub snapshots: Option<Vec<Snapshot>>,
     /// The FlinkSessionJobs that name this cluster.
     pub session_jobs: Vec<String>,
+    /// The ids of their jobs, while the cluster is being deleted.
+    pub session_job_ids: Vec<String>,
     /// What the step before this one did.
     pub done: Option<Done>,
 }
@@ -99,6 +103,11 @@ pub struct HaMap {
 }
 
 impl Pods {
+    /// Whether a Service leads to one of them.
+    pub fn is_up(&self) -> bool {
+        self.is_available && self.replicas > 0 && !self.is_leaving
+    }
+
     pub fn as_child(&self) -> Child {
         Child {
             kind: ChildKind::Deployment,

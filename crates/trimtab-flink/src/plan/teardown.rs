@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Child, Deed, Next, Note, Planner};
+use super::{Child, Deed, Next, Note, Planner, Pods};
 use crate::{
     api::{JobState, Mode},
     config::{effective::Availability, options, values::millis},
@@ -93,14 +93,30 @@ impl Planner<'_> {
         Next::Release
     }
 
+    /// Whether the JobManager runs but did not answer this time, so that its jobs are unknown.
+    fn is_silent(&self) -> bool {
+        let is_up = self.seen.manager.as_ref().or(self.seen.host.as_ref()).is_some_and(Pods::is_up);
+        self.seen.answers.is_none() && (is_up || self.basis.session == Some(true))
+    }
+
     fn end_job(&mut self) -> Option<Next> {
         if let Some(next) = self.await_savepoint_stop() {
             return Some(next);
         }
         let conf = &self.target().conf;
         let is_running = self.live_job().is_some() && self.status.job_is(JobState::Running);
-        if is_running && conf.get(options::SAVEPOINT_ON_DELETION) && self.savepoint_folder().is_some() {
-            return Some(self.begin_savepoint_stop());
+        let may_run = self.is_silent() && !self.status.job_is_terminal();
+        if conf.get(options::SAVEPOINT_ON_DELETION) && self.savepoint_folder().is_some() {
+            if is_running {
+                return Some(self.begin_savepoint_stop());
+            }
+            if may_run {
+                let key = options::SAVEPOINT_ON_DELETION.key;
+                let why = format!(
+                    "no savepoint can be taken until the JobManager answers; switch off {key} to go without"
+                );
+                return Some(self.hold("CleanupFailed", why));
+            }
         }
         if !self.is_session_job() {
             return if self.has_torn_for(conf.get(options::CANCEL_TIMEOUT)) { None } else { self.cancel() };
@@ -109,7 +125,7 @@ impl Planner<'_> {
         let may_return =
             !self.is_ready() && conf.availability() != Availability::None && !self.status.job_is_terminal();
         self.cancel().or_else(|| {
-            may_return
+            (may_run || may_return)
                 .then(|| self.hold("CleanupFailed", "the job cannot be cancelled until its cluster answers"))
         })
     }
@@ -117,25 +133,21 @@ impl Planner<'_> {
     fn await_session_jobs(&mut self) -> Option<Next> {
         let (conf, managed) = (&self.target().conf, &self.seen.session_jobs);
         let jobs = self.seen.answers.iter().flat_map(|it| &it.jobs);
-        let running: Vec<_> =
-            jobs.filter(|job| !job.state().is_terminal()).map(|job| job.id.as_str()).collect();
-        if !managed.is_empty() && conf.get(options::BLOCK_ON_SESSION_JOBS) {
-            Some(self.hold(
-                "CleanupFailed",
-                format!("these FlinkSessionJobs must be deleted first: {}", managed.join(", ")),
-            ))
-        } else if !running.is_empty()
-            && conf.get(options::BLOCK_ON_SESSION_JOBS)
-            && conf.get(options::BLOCK_ON_UNMANAGED_JOBS)
-        {
-            Some(
-                self.hold(
-                    "CleanupFailed",
-                    format!("these jobs must be cancelled first: {}", running.join(", ")),
-                ),
-            )
+        let others: Vec<_> = jobs
+            .filter(|job| !job.state().is_terminal() && !self.seen.session_job_ids.contains(&job.id))
+            .map(|job| job.id.as_str())
+            .collect();
+        let waits_for_others = conf.get(options::BLOCK_ON_UNMANAGED_JOBS);
+        let why = if !managed.is_empty() && conf.get(options::BLOCK_ON_SESSION_JOBS) {
+            format!("these FlinkSessionJobs must be deleted first: {}", managed.join(", "))
+        } else if waits_for_others && !others.is_empty() {
+            format!("these jobs must be cancelled first: {}", others.join(", "))
+        } else if waits_for_others && self.is_silent() {
+            let key = options::BLOCK_ON_UNMANAGED_JOBS.key;
+            format!("its jobs are not known until the JobManager answers; switch off {key} to go on")
         } else {
-            None
-        }
+            return None;
+        };
+        Some(self.hold("CleanupFailed", why))
     }
 }

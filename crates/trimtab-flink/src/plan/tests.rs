@@ -1,10 +1,13 @@
 //! The table of stops, row by row, and what is left alone.
 
+mod upkeep;
+
 use serde_json::{Value, json};
 
 use super::{diff::Change, *};
 use crate::{
     api::{LAST_STATE, UpgradeMode},
+    autoscaler::Overrides,
     config::settings::Settings,
     objects::template::merge,
     rest::Operation,
@@ -31,6 +34,8 @@ fn spec() -> Value {
 struct Case {
     object: Workload,
     seen: Seen,
+    /// That of a session job.
+    cluster: Option<Workload>,
 }
 
 impl Case {
@@ -64,7 +69,8 @@ impl Case {
             }),
             ..Seen::default()
         };
-        Self { object: serde_json::from_value(object).unwrap(), seen }.job("RUNNING", &json!({}))
+        Self { object: serde_json::from_value(object).unwrap(), seen, cluster: None }
+            .job("RUNNING", &json!({}))
     }
 
     fn job(mut self, state: &str, checkpoints: &Value) -> Self {
@@ -94,9 +100,13 @@ impl Case {
         self
     }
 
+    fn basis(&self, overrides: Option<&Overrides>) -> Result<Basis, Problem> {
+        let (settings, cluster) = (Settings::default(), self.cluster.as_ref());
+        Basis::new(&self.object, Given { settings: &settings, cluster, overrides, refusal: None })
+    }
+
     fn plan_with(&self, memory: &mut Memory) -> Plan {
-        let given = Given { settings: &Settings::default(), cluster: None, overrides: None, refusal: None };
-        plan(&self.object, &Basis::new(&self.object, given).unwrap(), &self.seen, memory)
+        plan(&self.object, &self.basis(None).unwrap(), &self.seen, memory)
     }
 
     /// What the plan comes to, in a word or two.
