@@ -151,9 +151,11 @@ impl Planner<'_> {
     fn start(&mut self, live: &Remains) -> Next {
         let (target, recorded) = (self.target(), self.basis.recorded.as_ref());
         let goes_back = self.status.phase() == Phase::RollingBack && self.basis.stable.is_some();
+        // A rollback keeps the recorded spec, so it takes in a quiet change only once the job runs again.
+        let tolerated = if goes_back { Change::Quiet } else { Change::None };
         // An intent that is saved has already taken a redeployment in, which a stateless job may have too.
         let is_unchanged =
-            recorded.is_some_and(|it| diff::between(&it.spec, &target.spec).change == Change::None);
+            recorded.is_some_and(|it| diff::between(&it.spec, &target.spec).change <= tolerated);
         let is_intended = self.is_starting() && is_unchanged;
         let is_initial = recorded.is_none_or(|it| it.is_first) || self.is_redeploying();
         let (mode, mut path) = match self.restore_point() {

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::{Case, ID, NOW};
 use crate::{
-    api::{JobStatus, Kind, Recorded},
-    plan::Memory,
+    api::{JobStatus, Kind, Recorded, UpgradeMode, Wanted},
+    plan::{Deed, Memory, Next},
 };
 
 impl Case {
@@ -80,4 +80,22 @@ fn a_cluster_that_does_not_wait_for_its_session_jobs_still_waits_for_others() {
     assert!(case.plan_with(&mut Memory::default()).status.error.unwrap().contains(ID));
     case.seen.session_job_ids = vec![ID.into()];
     assert_eq!(case.outcome(), "nothing");
+}
+
+#[test]
+fn a_quiet_change_does_not_hold_up_a_rollback() {
+    let case = Case::new("savepoint").down(None).without_ha_data();
+    let spec = case.object.spec.with(Wanted::Suspended, UpgradeMode::Savepoint);
+    let failed = Recorded { spec, is_first: false }.write();
+    let status = json!({
+        "jobStatus": {"state": "FINISHED", "upgradeSavepointPath": "sp-1"},
+        "reconciliationStatus": {"state": "ROLLING_BACK", "lastReconciledSpec": failed},
+    });
+    let mut case = case.change(&json!({"status": status})).key("deployment.readiness.timeout", "1 min");
+    case.object.status = case.plan_with(&mut Memory::default()).status;
+    let next = case.plan_with(&mut Memory::default()).next;
+    assert!(
+        matches!(&next, Next::Act(Deed::Launch { stable: true, start }) if start.path.as_deref() == Some("sp-1")),
+        "{next:?}"
+    );
 }
