@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::{JobState, Trigger, Workload},
     config::{options, values::whole},
-    objects::OF_FLINK,
+    objects::{OF_FLINK, task_managers_name},
     plan::{Answers, Basis, ChildKind, HaMap, Pods, Remains, Seen, own_job},
     rest::{self, Operation, Rest},
 };
@@ -67,6 +67,7 @@ impl Shell {
             pods.retain(|pod| pod.metadata.is_manager());
             remains.manager_pods = pods.len();
             remains.task_managers = others.into_iter().next().map(|it| it.with(&[]));
+            seen.has_task_managers = remains.task_managers.is_some();
             let (maps, services) =
                 futures::try_join!(self.list::<ConfigMap, Data>(object), self.list::<Service, Data>(object))?;
             remains.children =
@@ -81,6 +82,11 @@ impl Shell {
             }
             (managers.pop(), pods)
         } else {
+            let key = Key::new(object.namespace(), &task_managers_name(object.name()));
+            let workers = self.rollouts.cached(&key).await?;
+            // It may be the JobManager of a cluster with that name.
+            seen.has_task_managers =
+                workers.is_some_and(|it| it.label("app").as_deref() == Some(object.name()));
             let rollout = self.rollouts.get(&object.key()).await?.filter(|it| it.metadata.is_manager());
             (rollout, self.pods_by_cluster.get_in(object.namespace(), object.name()).await?.decode()?)
         };

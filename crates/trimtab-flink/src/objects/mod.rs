@@ -36,6 +36,11 @@ pub const LOG_FILES: [&str; 2] = ["log4j-console.properties", "logback-console.x
 /// Our file hides the image's, so without this nothing would be logged.
 const LOG4J: &str = include_str!("log4j-console.properties");
 
+/// The Deployment of a standalone cluster's TaskManagers.
+pub fn task_managers_name(cluster: &str) -> String {
+    format!("{cluster}-taskmanager")
+}
+
 /// The objects in the order of their creation. All but the Deployments are to be owned by the first.
 pub struct Objects {
     pub job_manager: Value,
@@ -76,7 +81,7 @@ pub fn build(
         services: plan.services().into_iter().map(finish).collect(),
         config_maps: plan.config_maps(&lists).into_iter().map(finish).collect(),
         task_managers: (conf.mode == Mode::Standalone).then(|| {
-            let name = format!("{}-taskmanager", conf.cluster);
+            let name = task_managers_name(&conf.cluster);
             finish(plan.deployment(Process::TaskManager, &name, conf.task_managers(spec), owner))
         }),
         ingress: plan.ingress().map(finish),

@@ -15,6 +15,8 @@ pub struct Seen {
     pub manager: Option<Pods>,
     /// The same of a session job's cluster, while the job is being deleted.
     pub host: Option<Pods>,
+    /// Whether a standalone cluster's TaskManagers have a Deployment.
+    pub has_task_managers: bool,
     /// `None` if Flink was not asked, or did not answer.
     pub answers: Option<Answers>,
     /// Present once everything here has been read from the API server, and not from a cache.

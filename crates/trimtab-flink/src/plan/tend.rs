@@ -125,8 +125,7 @@ impl Planner<'_> {
         let ended = self.status.job_status.update_time.as_ref()?.parse::<i64>().ok()?;
         let is_due =
             self.seen.now.saturating_sub(ended) >= millis(self.target().conf.get(options::SHUTDOWN_TTL));
-        let remains = self.seen.manager.is_some()
-            || self.seen.live.as_ref().is_some_and(|it| it.task_managers.is_some());
+        let remains = self.seen.manager.is_some() || self.seen.has_task_managers;
         if is_due && remains && self.status.job_is_terminal() { self.tear_down(false) } else { None }
     }
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Case, ID, NOW};
 use crate::{
     api::{JobStatus, Kind, Recorded, UpgradeMode, Wanted},
-    plan::{Deed, Memory, Next},
+    plan::{Deed, Memory, Next, Pods, Remains},
 };
 
 impl Case {
@@ -98,4 +98,17 @@ fn a_quiet_change_does_not_hold_up_a_rollback() {
         matches!(&next, Next::Act(Deed::Launch { stable: true, start }) if start.path.as_deref() == Some("sp-1")),
         "{next:?}"
     );
+}
+
+#[test]
+fn the_task_managers_of_a_job_that_ended_long_ago_follow_its_job_manager() {
+    let ended = json!({"spec": {"mode": "standalone"}, "status": {"jobStatus": {"state": "FINISHED", "updateTime": "1"}}});
+    let mut case = Case::new("savepoint").change(&ended).settled().down(None);
+    case.seen.live = None;
+    assert!(matches!(case.plan_with(&mut Memory::default()).next, Next::Wait(_)));
+    case.seen.has_task_managers = true;
+    assert_eq!(case.plan_with(&mut Memory::default()).next, Next::Look);
+    case.seen.live = Some(Remains { task_managers: Some(Pods::default()), ..Remains::default() });
+    let next = case.plan_with(&mut Memory::default()).next;
+    assert_eq!(next, Next::Act(Deed::Delete(vec![Pods::default().as_child()])));
 }
