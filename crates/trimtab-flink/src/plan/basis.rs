@@ -69,16 +69,26 @@ pub fn cluster_of(job: &Workload) -> Option<String> {
         .map_or_else(|| job.spec.deployment_name.clone(), |it| it.spec.deployment_name)
 }
 
+/// A version that is only asked for says nothing of what runs.
+fn version_of(object: &Workload, recorded: Option<&Recorded>) -> Option<Version> {
+    recorded.map_or(object.spec.flink_version, |it| it.spec.flink_version)
+}
+
 impl Basis {
     /// Fails if there is nothing that could be managed.
     pub fn new(object: &Workload, given: Given<'_>) -> Result<Self, Problem> {
         let unreadable = |cause| Problem::new("Error", cause);
         let (recorded, stable) =
             (object.status.recorded().map_err(unreadable)?, object.status.stable().map_err(unreadable)?);
-        let version = recorded.as_ref().map_or(object.spec.flink_version, |it| it.spec.flink_version);
+        let (whose, version) = match given.cluster {
+            Some(cluster) => {
+                ("its cluster's ", version_of(cluster, cluster.status.recorded().ok().flatten().as_ref()))
+            }
+            None => ("", version_of(object, recorded.as_ref())),
+        };
         if let Some(version) = version.filter(|it| *it < Version::OLDEST_SUPPORTED) {
             let message = format!(
-                "spec.flinkVersion {version} is older than {}, so nothing is done",
+                "{whose}spec.flinkVersion {version} is older than {}, so nothing is done",
                 Version::OLDEST_SUPPORTED
             );
             return Err(Problem::new("UnsupportedFlinkVersion", message));
