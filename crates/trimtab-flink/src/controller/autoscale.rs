@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
-use kube::core::{ApiResource, GroupVersionKind};
+use kube::core::{ApiResource, GroupVersionKind, ObjectMeta};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -12,7 +12,7 @@ use trimtab::{Context, Failure, Key, ResourceType};
 
 use super::{Shell, views::Data, workloads::Setback};
 use crate::{
-    api::{JobState, Phase, Workload},
+    api::{GROUP, JobState, Phase, Workload},
     autoscaler::{
         self, Figures, Graph, Overrides, Sample, State, Vertex, rates,
         room::{Room, addable_nodes},
@@ -42,6 +42,12 @@ fn state_key(object: &Workload) -> Key {
     Key::new(object.namespace(), &format!("autoscaler-{}", object.name()))
 }
 
+/// A FlinkDeployment and a FlinkSessionJob of one name have one [`state_key`], and its first writer keeps it.
+fn is_of_namesake(object: &Workload, map: &ObjectMeta) -> bool {
+    let mut owners = map.owner_references.iter().flatten();
+    owners.any(|it| it.api_version.starts_with(GROUP) && it.kind != object.kind.name())
+}
+
 impl Shell {
     /// What the autoscaler has decided so far. A new `autoscalerResetNonce` clears it.
     pub(super) async fn overrides(
@@ -54,6 +60,9 @@ impl Shell {
         else {
             return Ok(None);
         };
+        if is_of_namesake(object, &stored.metadata()?) {
+            return Ok(None);
+        }
         let nonce = object.spec.of_job(|job| job.autoscaler_reset_nonce);
         let recorded = object.status.recorded().ok().flatten();
         if nonce.is_some()
@@ -106,12 +115,20 @@ impl Shell {
     ) -> Result<bool, Failure> {
         let (conf, key, maps) = (&basis.target.conf, state_key(object), context.write::<ConfigMap>());
         let stored = self.autoscalers.view::<ConfigMap>().get(&key).await?;
+        let is_taken = stored.as_ref().is_some_and(|it| is_of_namesake(object, &it.metadata));
         if !conf.get(options::AUTOSCALING) {
             // Switched on again, it must not bring back what it decided long ago.
-            if let Some(stored) = stored {
+            if let Some(stored) = stored.filter(|_| !is_taken) {
                 maps.delete(&stored).await?;
             }
             return Ok(false);
+        }
+        if is_taken {
+            let why = format!(
+                "it is not scaled, since the ConfigMap {} is that of another resource of its name",
+                key.name()
+            );
+            return Err(Problem::new("AutoscalerError", why).into());
         }
         let rest = self.rest(&basis.deployed.conf)?;
         let (details, now) = (rest.details(job).await?, Timestamp::now());
@@ -315,4 +332,23 @@ async fn sample(rest: &Rest, job: &str, graph: &mut Graph, conf: &Conf) -> Resul
 
 fn known<const N: usize>(figures: [(&str, Option<f64>); N]) -> Figures {
     figures.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{ObjectMeta, Workload, is_of_namesake};
+    use crate::api::Kind;
+
+    #[test]
+    fn an_application_and_a_session_job_of_one_name_do_not_share_their_state() {
+        let both = [Kind::Deployment, Kind::SessionJob].map(|kind| Workload { kind, ..Workload::default() });
+        for object in &both {
+            assert!(!is_of_namesake(object, &ObjectMeta::default()));
+            for owner in &both {
+                let map =
+                    ObjectMeta { owner_references: Some(vec![owner.as_owner()]), ..ObjectMeta::default() };
+                assert_eq!(is_of_namesake(object, &map), owner.kind != object.kind);
+            }
+        }
+    }
 }

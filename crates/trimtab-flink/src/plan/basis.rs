@@ -112,9 +112,9 @@ impl Basis {
             (Some(_), Some(recorded)) => in_place_of_invalid(&recorded.spec, object),
             (Some(problem), None) => return Err(problem.clone()),
         })?;
-        if let Some(overrides) =
-            given.overrides.filter(|_| invalid.is_none() && target.conf.get(options::AUTOSCALING))
-        {
+        let is_scaled =
+            invalid.is_none() && target.spec.job.is_some() && target.conf.get(options::AUTOSCALING);
+        if let Some(overrides) = given.overrides.filter(|_| is_scaled) {
             target = design(overrides.merged_into(&target))?;
         }
         // A recorded mode tells how the job got its state. Defaults follow the mode by which it is to keep it.

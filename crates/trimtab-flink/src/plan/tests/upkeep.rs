@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{Case, ID, NOW};
 use crate::{
     api::{JobStatus, Kind, Recorded, UpgradeMode, Wanted},
+    autoscaler::Overrides,
     plan::{Deed, Memory, Next, Pods, Remains},
 };
 
@@ -118,4 +119,14 @@ fn a_job_on_a_cluster_that_is_too_old_is_not_touched() {
     let old = || Case::session_cluster().change(&json!({"spec": {"flinkVersion": "v1_14"}}));
     let refusal = |cluster: Case| Case::session_job(cluster).basis(None).err().map(|it| it.reason);
     assert_eq!([refusal(old().settled()), refusal(old())], [Some("UnsupportedFlinkVersion"), None]);
+}
+
+#[test]
+fn a_session_cluster_takes_no_overrides() {
+    let overrides = Overrides::read(&[("parallelismOverrides".into(), "a:4".into())].into()).unwrap();
+    let is_changed = |case: Case| {
+        let case = case.change(&json!({"spec": {"flinkConfiguration": {"job.autoscaler.enabled": true}}}));
+        case.basis(Some(&overrides)).unwrap().target.spec != case.object.spec
+    };
+    assert_eq!([is_changed(Case::new("savepoint")), is_changed(Case::session_cluster())], [true, false]);
 }
