@@ -12,10 +12,11 @@ use trimtab::{Context, Failure, Key, ResourceType, Writes};
 
 use super::{Shell, views::Data, writes};
 use crate::{
-    api::{Kind, Version, Workload},
+    api::{Kind, Trigger, Version, Workload},
     config::{effective::Start, options, values::Propagation},
     jars, objects,
     plan::{Basis, Child, ChildKind, Deed, Design, Done, Note},
+    rest::Ask,
 };
 
 fn writes_of(context: &Context, kind: ChildKind) -> Writes<IgnoredAny> {
@@ -82,10 +83,16 @@ impl Shell {
             Deed::Ask { job, ask } => {
                 let asked = rest()?.ask(&job, &ask).await;
                 // A request that Flink refuses outright would otherwise stay saved, and hold up every later change.
-                if asked.as_ref().is_err_and(|error| error.code() == Some(400)) {
+                let is_checkpoint = matches!(ask, Ask::Checkpoint { .. });
+                // A Flink before 1.17 has no route for checkpoints.
+                let refusals: &[u16] = if is_checkpoint { &[400, 404, 405] } else { &[400] };
+                if asked.as_ref().is_err_and(|error| error.code().is_some_and(|it| refusals.contains(&it))) {
                     let mut status = object.status.clone();
-                    (status.job_status.savepoint_info.trigger, status.job_status.checkpoint_info.trigger) =
-                        Default::default();
+                    if is_checkpoint {
+                        status.job_status.checkpoint_info.trigger = Trigger::default();
+                    } else {
+                        status.job_status.savepoint_info.trigger = Trigger::default();
+                    }
                     self.save(context, object, status).await?;
                 }
                 asked?;

@@ -8,7 +8,7 @@ use super::{Deed, Next, Note, Planner, snapshot::is_restore_point};
 use crate::{
     api::{
         API_VERSION, Empty, JobReference, JobState, Kind, Occasion, Recorded, SavepointSpec, Snapshot,
-        SnapshotSpec, SnapshotState, TRIGGER_TYPE, Taken, Trigger, spelled,
+        SnapshotSpec, SnapshotState, TRIGGER_TYPE, Taken, Trigger, Version, spelled,
     },
     config::{options, values::millis},
     rest::{Ask, Operation},
@@ -16,6 +16,10 @@ use crate::{
 
 /// The longest part of a job's name that leaves room for the rest of a snapshot's.
 const STEM: usize = 200;
+/// The status must fit into etcd. The oldest entries give way, and their files stay.
+const MAX_HISTORY: usize = 1000;
+/// On a snapshot that a nonce asked for: which request it answers.
+const REQUEST: &str = "trimtab.dev/snapshot-request";
 
 impl<'a> Planner<'a> {
     fn resources(&self) -> Option<&'a [Snapshot]> {
@@ -54,13 +58,13 @@ impl<'a> Planner<'a> {
 
     pub(super) fn keep_upgrade_savepoint(&mut self, path: &str, trigger: &Trigger) {
         match self.resources() {
-            Some(_) => self.create(trigger, true, Some(path)),
+            Some(_) => self.snapshots.push(self.new_snapshot(trigger, true, Some(path))),
             None => self.remember(trigger, true, path),
         }
     }
 
-    /// The name follows from the trigger, so a second attempt makes no second object.
-    fn create(&mut self, trigger: &Trigger, is_savepoint: bool, existing: Option<&str>) {
+    /// The name follows from the trigger, so one that is saved makes no second object.
+    fn new_snapshot(&self, trigger: &Trigger, is_savepoint: bool, existing: Option<&str>) -> Snapshot {
         let (occasion, kind) =
             (spelled(trigger.trigger_type), if is_savepoint { "savepoint" } else { "checkpoint" });
         let stem: String = self.object.name().chars().take(STEM).collect();
@@ -93,7 +97,7 @@ impl<'a> Planner<'a> {
             ..Snapshot::default()
         };
         snapshot.metadata.labels = Some(snapshot.wanted_labels());
-        self.snapshots.push(snapshot);
+        snapshot
     }
 
     fn remember(&mut self, trigger: &Trigger, is_savepoint: bool, path: &str) {
@@ -106,7 +110,9 @@ impl<'a> Planner<'a> {
         };
         let job = &mut self.status.job_status;
         if is_savepoint {
-            job.savepoint_info.savepoint_history.get_or_insert_default().push(taken.clone());
+            let history = job.savepoint_info.savepoint_history.get_or_insert_default();
+            history.push(taken.clone());
+            history.drain(..history.len().saturating_sub(MAX_HISTORY));
             job.savepoint_info.last_savepoint = Some(taken);
         } else {
             job.checkpoint_info.last_checkpoint = Some(taken);
@@ -160,6 +166,7 @@ impl<'a> Planner<'a> {
         if self.trigger(is_savepoint).id().is_some() {
             return false;
         }
+        let began = self.object.created().max(self.last_periodic(is_savepoint));
         let status = &mut self.status.job_status;
         let (nonce, taken, period, last) = if is_savepoint {
             let last = &mut status.savepoint_info.last_periodic_savepoint_timestamp;
@@ -178,7 +185,7 @@ impl<'a> Planner<'a> {
                 last,
             )
         };
-        let since = last.filter(|it| *it > 0).unwrap_or(self.object.created());
+        let since = last.unwrap_or_default().max(began);
         let occasion = if nonce.is_some() && nonce != *taken {
             *taken = nonce;
             self.rewrite(|this| {
@@ -191,22 +198,59 @@ impl<'a> Planner<'a> {
         } else {
             return false;
         };
-        let trigger = self.new_trigger(occasion, is_savepoint);
-        match self.resources() {
-            Some(_) => self.create(&trigger, is_savepoint, None),
-            None => *self.trigger(is_savepoint) = trigger,
-        }
+        self.take(occasion, is_savepoint, nonce);
         true
     }
 
-    /// The newest completed snapshot always stays, and so does any that the job would restore from.
-    fn prune(&self) -> Option<Next> {
-        let conf = &self.target().conf;
+    /// When the newest periodic FlinkStateSnapshot was asked for. The status that says so may not have been saved.
+    fn last_periodic(&self, is_savepoint: bool) -> i64 {
+        let all = self.resources().unwrap_or_default().iter();
+        all.filter(|it| it.is_savepoint() == is_savepoint && it.label(TRIGGER_TYPE) == Some("PERIODIC"))
+            .filter_map(|it| it.name().rsplit('-').next()?.parse::<i64>().ok())
+            .filter(|time| *time <= self.seen.now)
+            .max()
+            .unwrap_or_default()
+    }
+
+    fn take(&mut self, occasion: Occasion, is_savepoint: bool, nonce: Option<i64>) {
+        if !is_savepoint && self.deployed().conf.version < Version(1, 17) {
+            self.notes.push(Note::warning(
+                "CheckpointError",
+                "Flink takes a checkpoint on request only since 1.17",
+            ));
+            return;
+        }
+        let trigger = self.new_trigger(occasion, is_savepoint);
+        let Some(resources) = self.resources() else {
+            *self.trigger(is_savepoint) = trigger;
+            return;
+        };
+        let mut snapshot = self.new_snapshot(&trigger, is_savepoint, None);
+        if let Some(nonce) = nonce.filter(|_| occasion == Occasion::Manual) {
+            // The object is made before the nonce is saved as taken, so this may be a second attempt. A nonce that
+            // is used again is told from that by the saved generation, which has risen in between.
+            let uid = self.object.metadata.uid.as_deref().unwrap_or_default();
+            let generation = self.object.status.observed_generation.unwrap_or_default();
+            let request = format!("{uid}/{generation}/{nonce}");
+            let same_type = resources.iter().filter(|it| it.is_savepoint() == is_savepoint);
+            let mut answered = same_type.filter_map(|it| it.metadata.annotations.as_ref()?.get(REQUEST));
+            if answered.any(|it| *it == request) {
+                return;
+            }
+            snapshot.metadata.annotations = Some([(REQUEST.into(), request)].into());
+        }
+        self.snapshots.push(snapshot);
+    }
+
+    /// Of periodic and upgrade snapshots, the newest completed one always stays, and so does any that the job would
+    /// restore from.
+    fn prune(&mut self) -> Option<Next> {
+        let (conf, object) = (&self.target().conf, self.object);
         let (most, oldest) = (
             conf.get(options::HISTORY_COUNT) as usize,
             self.seen.now - millis(conf.get(options::HISTORY_AGE)),
         );
-        let is_needed = |path: Option<&str>| path.is_some_and(|path| is_restore_point(self.object, path));
+        let is_needed = |path: Option<&str>| path.is_some_and(|path| is_restore_point(object, path));
         conf.get(options::PRUNE).then_some(())?;
         for is_savepoint in [true, false] {
             let is_ours = |it: &&Snapshot| {
@@ -229,20 +273,23 @@ impl<'a> Planner<'a> {
                 return Some(Next::Act(Deed::Prune { snapshot: spare.name().into() }));
             }
         }
-        let history = self
-            .status
-            .job_status
-            .savepoint_info
-            .savepoint_history
+        let history = self.status.job_status.savepoint_info.savepoint_history.as_mut()?;
+        let spare: Vec<Taken> = history
             .iter()
-            .flatten()
             .rev()
+            .filter(|it| matches!(it.trigger_type, Some(Occasion::Periodic | Occasion::Upgrade)))
             .enumerate()
-            .skip(1);
-        let old =
-            history.filter(|(rank, it)| *rank >= most || it.time_stamp.is_some_and(|time| time < oldest));
-        let path =
-            old.filter_map(|(_, it)| it.location.as_deref()).filter(|path| !is_needed(Some(path))).last()?;
-        Some(Next::Act(Deed::Dispose { path: path.into() }))
+            .skip(1)
+            .filter(|(rank, it)| *rank >= most || it.time_stamp.is_some_and(|time| time < oldest))
+            .filter(|(_, it)| !is_needed(it.location.as_deref()))
+            .map(|(_, it)| it.clone())
+            .collect();
+        if conf.get(options::DISPOSE_ON_DELETE)
+            && let Some(path) = spare.iter().rev().find_map(|it| it.location.clone())
+        {
+            return Some(Next::Act(Deed::Dispose { path }));
+        }
+        history.retain(|it| !spare.contains(it));
+        None
     }
 }

@@ -6,7 +6,8 @@ use super::{Case, ID, NOW};
 use crate::{
     api::{JobStatus, Kind, Recorded, UpgradeMode, Wanted},
     autoscaler::Overrides,
-    plan::{Deed, Memory, Next, Pods, Remains},
+    plan::{Deed, Memory, Next, Plan, Pods, Remains},
+    rest::Operation,
 };
 
 impl Case {
@@ -129,4 +130,68 @@ fn a_session_cluster_takes_no_overrides() {
         case.basis(Some(&overrides)).unwrap().target.spec != case.object.spec
     };
     assert_eq!([is_changed(Case::new("savepoint")), is_changed(Case::session_cluster())], [true, false]);
+}
+
+fn history(plan: &Plan) -> Vec<&str> {
+    let all = plan.status.job_status.savepoint_info.savepoint_history.iter().flatten();
+    all.filter_map(|it| it.location.as_deref()).collect()
+}
+
+#[test]
+fn the_history_keeps_manual_savepoints_and_loses_files_only_if_told_to() {
+    let taken = [("manual", "MANUAL"), ("old", "PERIODIC"), ("new", "UPGRADE")]
+        .map(|(path, occasion)| json!({"timeStamp": 1, "location": path, "triggerType": occasion}));
+    let status = json!({"status": {"jobStatus": {"savepointInfo": {"savepointHistory": taken}}}});
+    let case = Case::new("savepoint").change(&status).settled();
+    let plan = case.plan_with(&mut Memory::default());
+    assert_eq!((history(&plan), matches!(plan.next, Next::Wait(_))), (vec!["manual", "new"], true));
+    let plan = case.key("savepoint.dispose-on-delete", "true").settled().plan_with(&mut Memory::default());
+    assert_eq!(plan.next, Next::Act(Deed::Dispose { path: "old".into() }));
+}
+
+#[test]
+fn a_history_that_is_not_pruned_is_still_bounded() {
+    let taken: Vec<_> = (0..1000).map(|at| json!({"location": format!("sp-{at}")})).collect();
+    let info = json!({"savepointHistory": taken, "triggerId": ID, "triggerType": "PERIODIC"});
+    let mut case = Case::new("savepoint")
+        .change(&json!({"status": {"jobStatus": {"savepointInfo": info}}}))
+        .key("savepoint.cleanup.enabled", "false")
+        .settled();
+    case.seen.answers.as_mut().unwrap().savepoint = Some(Operation::Done("sp-1000".into()));
+    let plan = case.plan_with(&mut Memory::default());
+    let left = history(&plan);
+    assert_eq!((left.len(), left[0], left[999]), (1000, "sp-1", "sp-1000"));
+}
+
+#[test]
+fn a_flink_that_takes_no_checkpoint_on_request_is_not_asked_for_one() {
+    for snapshots in [None, Some(Vec::new())] {
+        let mut case = Case::new("savepoint")
+            .change(&json!({"spec": {"flinkVersion": "v1_16"}}))
+            .settled()
+            .change(&json!({"spec": {"job": {"checkpointTriggerNonce": 1}}}));
+        case.seen.snapshots = snapshots;
+        let plan = case.plan_with(&mut Memory::default());
+        assert_eq!((plan.snapshots.len(), plan.status.job_status.checkpoint_info.trigger.id()), (0, None));
+        assert!(plan.notes.iter().any(|it| it.reason == "CheckpointError"));
+    }
+}
+
+#[test]
+fn a_status_that_was_not_saved_makes_no_second_snapshot() {
+    let mut by_nonce =
+        Case::new("savepoint").settled().change(&json!({"spec": {"job": {"savepointTriggerNonce": 1}}}));
+    let mut by_period = Case::new("savepoint").key("periodic.savepoint.interval", "1 h").settled();
+    for case in [&mut by_nonce, &mut by_period] {
+        case.seen.snapshots = Some(Vec::new());
+        let first = case.plan_with(&mut Memory::default());
+        assert_eq!(first.snapshots.len(), 1);
+        (case.seen.snapshots, case.seen.now) = (Some(first.snapshots), NOW + 5000);
+        let second = case.plan_with(&mut Memory::default());
+        assert_eq!((second.snapshots.len(), second.status.recorded()), (0, first.status.recorded()));
+    }
+
+    // A nonce that comes back later, and the next period, are new requests.
+    (by_nonce.object.status.observed_generation, by_period.seen.now) = (Some(3), NOW + 3_600_000);
+    assert_eq!([by_nonce, by_period].map(|it| it.plan_with(&mut Memory::default()).snapshots.len()), [1, 1]);
 }
