@@ -159,7 +159,12 @@ impl Plan {
             "CleanupFailed",
             format!("it is not disposed of while {obstacle}; set disposeOnDelete to false to keep the files"),
         );
-        Next::Wait(Some(Duration::from_mins(1)))
+        // No change of the job wakes this snapshot, so a job that is on its way is looked at often.
+        let is_on_its_way = !is_running
+            && seen.job.is_some_and(|(job, _)| {
+                !job.status.job_is_terminal() && !job.status.job_is(JobState::Suspended)
+            });
+        Next::Wait((!is_on_its_way).then_some(Duration::from_mins(1)))
     }
 
     fn complete(&mut self, path: &str, now: i64) -> Next {

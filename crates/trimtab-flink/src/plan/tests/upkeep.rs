@@ -1,12 +1,14 @@
 //! What happens besides upgrades: deletion, rollbacks, snapshots, and the end of a job.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::{Case, ID, NOW};
 use crate::{
-    api::{JobStatus, Kind, Recorded, UpgradeMode, Wanted},
+    api::{JobStatus, Kind, Recorded, Snapshot, UpgradeMode, Wanted},
     autoscaler::Overrides,
-    plan::{Deed, Memory, Next, Plan, Pods, Remains},
+    plan::{Deed, Memory, Next, Plan, Pods, Remains, snapshot},
     rest::Operation,
 };
 
@@ -194,4 +196,20 @@ fn a_status_that_was_not_saved_makes_no_second_snapshot() {
     // A nonce that comes back later, and the next period, are new requests.
     (by_nonce.object.status.observed_generation, by_period.seen.now) = (Some(3), NOW + 3_600_000);
     assert_eq!([by_nonce, by_period].map(|it| it.plan_with(&mut Memory::default()).snapshots.len()), [1, 1]);
+}
+
+#[test]
+fn a_disposal_looks_again_soon_while_its_job_is_on_its_way() {
+    let deleted: Snapshot = serde_json::from_value(json!({
+        "metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"},
+        "spec": {"savepoint": {}},
+        "status": {"state": "COMPLETED", "path": "sp-1"},
+    }))
+    .unwrap();
+    for (state, wait) in [("RECONCILING", None), ("FINISHED", Some(Duration::from_mins(1)))] {
+        let case = Case::new("savepoint").change(&json!({"status": {"jobStatus": {"state": state}}}));
+        let conf = case.basis(None).unwrap().deployed.conf;
+        let seen = snapshot::Seen { now: NOW, random: 0, job: Some((&case.object, &conf)), operation: None };
+        assert_eq!(snapshot::plan(&deleted, &seen).next, snapshot::Next::Wait(wait));
+    }
 }
