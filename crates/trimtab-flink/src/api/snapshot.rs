@@ -1,9 +1,11 @@
 //! The kind FlinkStateSnapshot.
 
+use kube::core::Expression;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use trimtab::Selector;
 
-use super::{Kind, Snapshot, Strings, spelled};
+use super::{Kind, Snapshot, Strings, Workload, spelled};
 
 pub const TRIGGER_TYPE: &str = "snapshot.trigger-type";
 
@@ -87,6 +89,22 @@ impl Snapshot {
 
     pub fn path(&self) -> Option<&str> {
         self.status.path.as_deref().or(self.existing_path())
+    }
+
+    /// Takes the labels by which `selector` chose its job, so that the same operator sees it.
+    pub fn inherit_labels(&mut self, job: &Workload, selector: &Selector) {
+        for term in selector.expressions() {
+            let (Expression::In(key, _)
+            | Expression::NotIn(key, _)
+            | Expression::Equal(key, _)
+            | Expression::NotEqual(key, _)
+            | Expression::Exists(key)
+            | Expression::DoesNotExist(key)) = term;
+            if let Some(value) = job.label(key) {
+                let labels = self.metadata.labels.get_or_insert_default();
+                labels.entry(key.clone()).or_insert_with(|| value.to_owned());
+            }
+        }
     }
 
     /// The labels that it should have, by which users select snapshots.

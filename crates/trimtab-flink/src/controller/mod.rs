@@ -20,7 +20,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use trimtab::{
     Cached, Cluster, Component, ConfigError, Context, Controller, Event, Failure, Index, Informer, Key,
-    Scope, Selection, Subject, Writes, predicate,
+    Scope, Selection, Selector, Subject, Writes, predicate,
 };
 
 use self::views::{ClusterState, Data, JobOfSnapshot, Labelled, PodView, Rollout};
@@ -56,6 +56,8 @@ pub struct Shell {
     cluster: Cluster,
     pub settings: watch::Receiver<Arc<Settings>>,
     pub scope: Scope,
+    /// Chooses our resources. It is read once, at the start.
+    selector: Selector,
     pub plugins: Plugins,
     pub audience: Audience,
     pub tally: Tally,
@@ -113,6 +115,8 @@ impl Shell {
                 .informer()?,
             audience: Audience::start(manager, &plugins.listeners),
             canaries: canary::Canaries::new(manager, &first),
+            // The settings have checked it.
+            selector: first.get(options::LABEL_SELECTOR).parse().unwrap_or_default(),
             tally: Tally::default(),
             kept: Mutex::default(),
             room: autoscale::KnownRoom::default(),

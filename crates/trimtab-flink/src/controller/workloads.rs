@@ -123,8 +123,9 @@ impl Shell {
             (progress.is_live, progress.done) = (true, seen.done);
             return Ok(None);
         }
-        for snapshot in &plan.snapshots {
-            create_snapshot(snapshot, context).await?;
+        for mut snapshot in plan.snapshots {
+            snapshot.inherit_labels(object, &self.selector);
+            create_snapshot(&snapshot, context).await?;
         }
         self.save(context, object, plan.status).await?;
         self.tally.observe(object, seen.now);

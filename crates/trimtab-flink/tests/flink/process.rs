@@ -131,6 +131,11 @@ async fn endpoints_validate_and_listen_for_the_resources_that_the_selector_and_t
     site.create("FlinkDeployment/theirs", json!({"spec": session()})).await;
     site.create(APP, json!({"metadata": {"labels": {"shard": "a"}}, "spec": application("stateless")})).await;
     site.until_state(APP, "STABLE").await;
+    site.change(APP, json!({"job": {"savepointTriggerNonce": 1}})).await;
+    eventually("its own snapshot to be taken", || async {
+        site.list("FlinkStateSnapshot", "shard=a,snapshot.state=COMPLETED").await.len() == 1
+    })
+    .await;
     site.change(APP, json!({"image": "flink:latest"})).await;
     site.until_error(APP, "pin the image").await;
 
