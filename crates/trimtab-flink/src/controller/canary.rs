@@ -52,13 +52,20 @@ pub async fn raise(shell: Arc<Shell>, context: Context) -> Result<(), Failure> {
                 .filter(|it: &Workload| !it.has_finalizer())
                 .collect();
             let Some(highest) = canaries.iter().map(|it| it.spec.restart_nonce.unwrap_or(0)).max() else {
+                // The last one may have gone before its pass.
+                canary.seen("");
                 continue;
             };
             let nonce = highest.wrapping_add(1);
             for each in &canaries {
-                writes::<IgnoredAny>(&context, kind)
+                let raised = writes::<IgnoredAny>(&context, kind)
                     .patch(&each.key(), &Patch::Merge(json!({"spec": {"restartNonce": nonce}})))
-                    .await?;
+                    .await;
+                if let Err(error) = raised
+                    && !error.is_not_found()
+                {
+                    return Err(error.into());
+                }
             }
             canary.expect(&nonce.to_string());
         }

@@ -80,11 +80,8 @@ async fn a_blocked_reconciler_fails_the_health_probe_through_its_canary() {
         };
         eventually(text, asked).await;
     };
-    site.create(
-        "FlinkDeployment/canary",
-        json!({"metadata": {"labels": {"flink.apache.org/canary": "true"}}}),
-    )
-    .await;
+    let canary = json!({"metadata": {"labels": {"flink.apache.org/canary": "true"}}});
+    site.create("FlinkDeployment/canary", canary.clone()).await;
     site.until("FlinkDeployment/canary", "to be raised", |it| it["spec"]["restartNonce"].as_i64() >= Some(2))
         .await;
     says(200, "OK").await;
@@ -95,6 +92,12 @@ async fn a_blocked_reconciler_fails_the_health_probe_through_its_canary() {
         operator.probe("/healthz").await.1.contains("canary of flinkdeployments")
     })
     .await;
+
+    // No pass is owed to a canary that has gone.
+    site.delete("FlinkDeployment/canary").await;
+    says(200, "OK").await;
+    site.create("FlinkDeployment/canary", canary).await;
+    says(500, "ERROR").await;
     open.send_replace(true);
     says(200, "OK").await;
     assert_eq!(site.get("Deployment/canary").await, Value::Null);
