@@ -118,7 +118,9 @@ impl Shell {
         };
         let mut seen = self.look(object, &basis, progress.is_live).await?;
         seen.done = progress.done.take();
-        let plan = plan::plan(object, &basis, &seen, &mut kept.plan);
+        // A plan that is not saved tells nothing, so it must not be remembered to have.
+        let mut memory = kept.plan.clone();
+        let plan = plan::plan(object, &basis, &seen, &mut memory);
         if plan.next == Next::Look {
             (progress.is_live, progress.done) = (true, seen.done);
             return Ok(None);
@@ -128,6 +130,7 @@ impl Shell {
             create_snapshot(&snapshot, context).await?;
         }
         self.save(context, object, plan.status).await?;
+        kept.plan = memory;
         self.tally.observe(object, seen.now);
         for note in plan.notes {
             self.tell(context, &object.reference(), note);
@@ -184,7 +187,9 @@ impl Shell {
             self.tell(context, &object.reference(), Note::warning(problem.reason, &problem.message));
         }
         plan::summarize(object, &mut status);
-        self.save(context, object, status).await
+        self.save(context, object, status).await?;
+        self.tally.observe(object, jiff::Timestamp::now().as_millisecond());
+        Ok(())
     }
 
     async fn release(&self, object: &Workload, context: &Context) -> Result<Option<Action>, Setback> {

@@ -211,6 +211,19 @@ async fn a_failed_savepoint_leaves_the_job_running_and_a_failed_job_restarts_fro
 }
 
 #[tokio::test]
+async fn the_exception_of_a_job_that_is_restarted_at_once_is_told() {
+    let site = Site::new().await;
+    let _operator = site.setup.start().await;
+    site.deploy(with(
+        application("savepoint"),
+        conf(json!({"kubernetes.operator.job.restart.failed": true})),
+    ))
+    .await;
+    site.flink.fail("app").await;
+    site.until_told("app", "a task gave up").await;
+}
+
+#[tokio::test]
 async fn a_job_that_completes_no_checkpoint_is_restarted_and_one_that_is_deleted_leaves_a_savepoint() {
     let site = Site::new().await;
     let _operator = site.setup.start().await;

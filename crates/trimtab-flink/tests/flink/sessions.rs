@@ -26,9 +26,11 @@ async fn the_stand_in_keeps_the_contract_that_real_flink_keeps() {
 #[tokio::test]
 async fn a_cluster_waits_for_its_jobs_and_only_a_stateless_job_is_submitted_again() {
     let site = Site::new().await;
-    let _operator = site.setup.start().await;
+    let operator = site.setup.start().await;
     site.create("FlinkSessionJob/light", job(None, "stateless")).await;
     site.until_error("FlinkSessionJob/light", "names session, which does not exist").await;
+    let labels = format!(r#"resourcens="{}",resourcetype="FlinkSessionJob""#, site.namespace);
+    operator.until_metric(&format!("Lifecycle_State_FAILED_Count{{{labels}}} 1")).await;
     site.create("FlinkSessionJob/heavy", job(None, "savepoint")).await;
     site.create(SESSION, json!({"spec": session()})).await;
     for path in ["FlinkSessionJob/light", "FlinkSessionJob/heavy"] {

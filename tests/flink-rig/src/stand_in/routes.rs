@@ -26,6 +26,12 @@ fn failure(trace: &str) -> Value {
     json!({"failure-cause": {"class": "java.util.concurrent.CompletionException", "stack-trace": trace}})
 }
 
+fn exceptions(run: &Run) -> Value {
+    let entry = json!({"timestamp": 1, "stacktrace": "java.lang.RuntimeException: a task gave up"});
+    let entries = if run.state == "FAILED" { vec![entry] } else { Vec::new() };
+    json!({"exceptionHistory": {"entries": entries, "truncated": false}})
+}
+
 struct Call<'a> {
     flink: &'a mut Flink,
     cluster: Key,
@@ -164,7 +170,7 @@ impl Call<'_> {
             ("GET", ["checkpoints", "details", number]) => {
                 statistics(&format!("file:/checkpoints/chk-{number}"))
             }
-            ("GET", ["exceptions"]) => json!({"exceptionHistory": {"entries": [], "truncated": false}}),
+            ("GET", ["exceptions"]) => exceptions(run),
             ("GET", ["execution-result"]) if run.state == "FAILED" => {
                 let cause = if run.checkpoint.is_some() {
                     "java.lang.IllegalStateException: told to"
