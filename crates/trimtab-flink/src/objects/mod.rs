@@ -187,8 +187,8 @@ impl Blueprint<'_> {
             ));
         }
         let (name, text) = file::write(self.conf.version, &conf, lists);
-        let mut data = self.spec.log_configuration.clone().unwrap_or_default();
-        data.entry(LOG_FILES[0].into()).or_insert_with(|| LOG4J.into());
+        let own = self.spec.log_configuration.clone().filter(|it| !it.is_empty());
+        let mut data = own.unwrap_or_else(|| [(LOG_FILES[0].into(), LOG4J.into())].into());
         data.insert(name.into(), text);
         maps.push(map(self.config_map_name(), json!(data)));
         maps

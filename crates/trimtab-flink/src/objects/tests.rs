@@ -91,6 +91,18 @@ fn a_standalone_cluster_has_its_own_task_managers() {
 }
 
 #[test]
+fn a_log_configuration_replaces_ours() {
+    let files = |own: Value| {
+        let made = objects(&json!({"logConfiguration": own}));
+        LOG_FILES.map(|name| made.config_maps.last().unwrap()["data"][name].is_string())
+    };
+    assert_eq!(
+        [files(json!({})), files(json!({"logback-console.xml": "<a/>"}))],
+        [[true, false], [false, true]]
+    );
+}
+
+#[test]
 fn templates_merge_by_position_or_by_name() {
     let (base, upper) = (json!([{"name": "a", "x": 1}, {"name": "b"}]), json!([{"name": "b", "y": 2}]));
     let merged = [false, true].map(|by_name| {
