@@ -14,8 +14,8 @@ use crate::config::{effective::Effective, options};
 
 /// The largest reply that is read.
 const MAX_REPLY: usize = 16 << 20;
-/// The calls of one pass share a connection, and a cluster at rest costs none.
-const IDLE: Duration = Duration::from_secs(1);
+/// The calls of one pass share a connection, and a cluster at rest costs none. Each idle one holds 26 KiB.
+const IDLE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
