@@ -86,7 +86,12 @@ impl Reconciler for Extensions {
             config.extensions_threshold,
             Timestamp::now(),
         );
-        if set_on_seed(context.writer(), &seed, condition).await? && !remarks.is_empty() {
+        let is_news = match set_on_seed(context.writer(), &seed, condition).await {
+            // Letting go of a Seed that is being deleted can be the end of it.
+            Err(error) if error.is_not_found() => false,
+            changed => changed?,
+        };
+        if is_news && !remarks.is_empty() {
             context.recorder().warning(&seed, "ExtensionNotPlaced", &plan::listed(&remarks));
         }
         placed?;
