@@ -11,6 +11,7 @@
 mod admission;
 mod api;
 mod autoscaler;
+#[doc(hidden)]
 pub mod check;
 mod component;
 mod config;

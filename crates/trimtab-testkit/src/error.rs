@@ -12,6 +12,7 @@ use std::{
 pub enum Error {
     /// A file or program could not be used.
     #[error("cannot {action} {}: {cause}", path.display())]
+    #[non_exhaustive]
     Io {
         /// What was tried.
         action: &'static str,
@@ -25,6 +26,7 @@ pub enum Error {
     FolderInUse(PathBuf),
     /// The folder holds something other than a control plane that this version can run.
     #[error("cannot keep a control plane in {}: {reason}", path.display())]
+    #[non_exhaustive]
     Folder {
         /// The folder.
         path: PathBuf,
@@ -36,6 +38,7 @@ pub enum Error {
     Binaries(String),
     /// A program exited, or did not become ready.
     #[error("{program} {problem}; {} ends with:\n{tail}", log.display())]
+    #[non_exhaustive]
     Process {
         /// The program's name.
         program: &'static str,
@@ -54,6 +57,7 @@ pub enum Error {
     Nodes(String),
     /// A client could not be built, or the API server refused it.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Api {
         /// What was tried.
         action: String,

@@ -30,5 +30,5 @@ pub use error::Error;
 pub use kubeconfig::write_kubeconfig;
 pub use nodes::{Nodes, NodesBuilder};
 pub use plane::{AuditEntry, ControlPlane, ControlPlaneBuilder, Progress};
-pub use proxy::{After, Chaos, Failure, Fault, FaultProxy, Match, Request, Rule, Verb, Watches};
+pub use proxy::{After, Chaos, ErrorReply, Fault, FaultProxy, Match, Request, Rule, Verb, Watches};
 pub use wait::{Attempt, eventually, eventually_within, missing_part};

@@ -7,6 +7,7 @@ use crate::table::{Message, NEWEST_MINOR, OLDEST_MINOR};
 
 /// How the API server writes objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Encoding {
     /// `application/json`
     Json,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use futures::future::join_all;
 use serde_json::{Value, json};
 use trimtab::{Election, Pretend};
-use trimtab_testkit::{Failure, Fault, FaultProxy, Match, Nodes, eventually};
+use trimtab_testkit::{ErrorReply, Fault, FaultProxy, Match, Nodes, eventually};
 
 use crate::{
     harness::{Launch, Replica, Site, open_to_all},
@@ -151,8 +151,8 @@ async fn a_bind_whose_outcome_is_unclear_or_refused_neither_overfills_nor_leaks_
     let faults = [
         Fault::lose_reply(),
         Fault::drop_request(),
-        Fault::status(Failure::new(500)),
-        Fault::status(Failure::new(403)),
+        Fault::status(ErrorReply::new(500)),
+        Fault::status(ErrorReply::new(403)),
     ];
     for fault in faults {
         let rule = crowd.proxy.inject(&bindings(), fault.times(5));

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use trimtab_scheduler::api::OpportunisticResource;
-use trimtab_testkit::{Failure, Fault, FaultProxy, Match, Nodes};
+use trimtab_testkit::{ErrorReply, Fault, FaultProxy, Match, Nodes};
 
 use crate::{
     harness::Site,
@@ -107,7 +107,7 @@ async fn requests_are_put_back_when_the_binding_is_refused_or_the_scheduler_is_k
     }
     offer(&site, 2).await;
     let proxy = FaultProxy::start(site.account()).await.unwrap();
-    proxy.inject(&Match::writes().subresource("binding"), Fault::status(Failure::new(403)));
+    proxy.inject(&Match::writes().subresource("binding"), Fault::status(ErrorReply::new(403)));
     let _replica = site.launch(proxy.config()).start().await;
     site.waits(&pod, "SchedulingSkipped", &["will be tried again", "403"]).await;
     is_whole_again(&site, &pod).await;

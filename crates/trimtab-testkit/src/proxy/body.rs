@@ -8,8 +8,8 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
-    After, Failure,
-    failure::Encoding,
+    After, ErrorReply,
+    error_reply::Encoding,
     fault::{Flow, Plan},
 };
 
@@ -69,7 +69,7 @@ impl Relay {
                 _ if !self.pending.is_empty() => return Ok(Some(self.piece())),
                 Flow::Ended => return Ok(None),
                 Flow::Expired => {
-                    let expired = Failure::new(410).message("too old resource version");
+                    let expired = ErrorReply::new(410).message("too old resource version");
                     self.pending = expired.event(self.events.unwrap_or(Encoding::Json));
                     self.flow.send_replace(Flow::Ended);
                 }

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Request, Verb,
     body::{BUFFER_LIMIT, Chunks, Relay},
-    failure::{Encoding, JSON, PROTOBUF},
+    error_reply::{Encoding, JSON, PROTOBUF},
     fault::{Answer, Plan},
     state::Shared,
 };

@@ -13,7 +13,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::{Failure, Match, Request, chaos};
+use super::{ErrorReply, Match, Request, chaos};
 use crate::error::must;
 
 /// A point in the body of a reply.
@@ -40,9 +40,9 @@ pub(super) enum Flow {
 /// What the client gets in place of the server's reply. The server never sees the request.
 #[derive(Clone)]
 pub(super) enum Answer {
-    Status(Failure),
+    Status(ErrorReply),
     Raw(u16, HeaderValue, Bytes),
-    ErrorEvent { failure: Failure, always_json: bool },
+    ErrorEvent { failure: ErrorReply, always_json: bool },
     Hang,
     Drop,
 }
@@ -106,7 +106,7 @@ pub struct Fault {
 
 impl Fault {
     /// Answers with a failure `Status`, in the encoding that the client prefers.
-    pub fn status(failure: impl Into<Failure>) -> Self {
+    pub fn status(failure: impl Into<ErrorReply>) -> Self {
         Self::answer("status", Answer::Status(failure.into()))
     }
 
@@ -119,12 +119,12 @@ impl Fault {
     }
 
     /// Answers 200 and one `ERROR` event, in the encoding that the client prefers.
-    pub fn error_event(failure: impl Into<Failure>) -> Self {
+    pub fn error_event(failure: impl Into<ErrorReply>) -> Self {
         Self::answer("error_event", Answer::ErrorEvent { failure: failure.into(), always_json: false })
     }
 
     /// Answers 200 and one `ERROR` event in JSON, with that content type, whatever the client asked for.
-    pub fn json_error_event(failure: impl Into<Failure>) -> Self {
+    pub fn json_error_event(failure: impl Into<ErrorReply>) -> Self {
         Self::answer("json_error_event", Answer::ErrorEvent { failure: failure.into(), always_json: true })
     }
 

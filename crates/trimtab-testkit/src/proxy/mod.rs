@@ -7,8 +7,8 @@
 
 mod body;
 mod chaos;
+mod error_reply;
 mod exchange;
-mod failure;
 mod fault;
 mod listener;
 mod request;
@@ -21,7 +21,7 @@ use tokio::time::Instant;
 
 pub use self::{
     chaos::Chaos,
-    failure::Failure,
+    error_reply::ErrorReply,
     fault::{After, Fault, Rule},
     request::{Match, Request, Verb},
 };
@@ -39,12 +39,12 @@ use crate::{Error, error::must, kubeconfig, pki::Authority};
 /// It never compresses, and carries no upgraded connections (`exec`, `port-forward`).
 ///
 /// ```no_run
-/// use trimtab_testkit::{ControlPlane, Failure, Fault, FaultProxy, Match, Verb};
+/// use trimtab_testkit::{ControlPlane, ErrorReply, Fault, FaultProxy, Match, Verb};
 ///
 /// # async fn test() -> Result<(), trimtab_testkit::Error> {
 /// let proxy = FaultProxy::start(ControlPlane::shared().await.config()).await?;
 /// let pod_watches = Match::verb(Verb::Watch).resource("pods");
-/// proxy.inject(&pod_watches, Fault::status(Failure::new(429).retry_after(1)).times(2));
+/// proxy.inject(&pod_watches, Fault::status(ErrorReply::new(429).retry_after(1)).times(2));
 /// // Run the code under test with `proxy.config()`, then:
 /// proxy.watches(&pod_watches).expire();
 /// # Ok(()) }

@@ -8,7 +8,7 @@ use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use serde_json::{Value, json};
-use trimtab_testkit::{After, Chaos, ControlPlane, Failure, Fault, FaultProxy, Match, Verb, eventually};
+use trimtab_testkit::{After, Chaos, ControlPlane, ErrorReply, Fault, FaultProxy, Match, Verb, eventually};
 
 use crate::{
     code, create,
@@ -108,7 +108,7 @@ async fn injected_failures_equal_the_servers_own() {
             text.contains(status["message"].as_str().unwrap()).then_some((json, protobuf, status))
         })
         .await;
-        let mut failure = Failure::new(status["code"].as_u64().unwrap().try_into().unwrap())
+        let mut failure = ErrorReply::new(status["code"].as_u64().unwrap().try_into().unwrap())
             .message(status["message"].as_str().unwrap());
         if status["code"] == 504 {
             failure = failure.cause("ResourceVersionTooLarge", "Too large resource version").retry_after(1);
@@ -132,7 +132,7 @@ async fn an_answer_can_be_html_or_json_whatever_was_asked_for() {
     let Rig { proxy, raw, .. } = Rig::new().await;
     proxy.inject(&Match::any(), Fault::header("warning", "299 - \"old\""));
     proxy.inject(&Match::verb(Verb::List), Fault::raw(502, "text/html", "<h1>Bad gateway</h1>"));
-    proxy.inject(&Match::verb(Verb::Watch), Fault::json_error_event(Failure::new(500).reason("Odd")));
+    proxy.inject(&Match::verb(Verb::Watch), Fault::json_error_event(ErrorReply::new(500).reason("Odd")));
     let mut page = raw.get("").await;
     assert_eq!((page.code, &page.headers["content-type"]), (502, &"text/html".parse().unwrap()));
     assert_eq!(page.finish().await.unwrap(), b"<h1>Bad gateway</h1>");

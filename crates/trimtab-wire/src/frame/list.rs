@@ -10,6 +10,7 @@ use crate::{Encoding, Error, json};
 
 /// What a list says about itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ListMeta {
     /// The version to watch from.
     pub resource_version: String,

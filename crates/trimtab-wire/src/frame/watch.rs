@@ -24,6 +24,7 @@ pub enum EventKind {
 
 /// One event, borrowed from its decoder.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct WatchEvent<'a> {
     /// What happened.
     pub kind: EventKind,

@@ -60,8 +60,8 @@ proptest! {
     ) {
         for encoding in ENCODINGS {
             let object = |content: String| match encoding {
-                Encoding::Json => json!({"items": [{&content: content}], "n": 1}).to_string().into_bytes(),
                 Encoding::Protobuf => text(1, content),
+                _ => json!({"items": [{&content: content}], "n": 1}).to_string().into_bytes(),
             };
             let objects: Vec<_> = texts.iter().map(String::from_iter).map(object).collect();
 
@@ -101,7 +101,7 @@ fn json_lists_may_have_any_order_spacing_or_null_items() {
         for size in [1, body.len()] {
             let (found, meta) = read_list(Encoding::Json, body.as_bytes().chunks(size)).unwrap();
             assert_eq!(found, vec![b"{}"; items]);
-            assert_eq!(meta, ListMeta { resource_version: "9".into(), continue_token: None });
+            assert_eq!((&*meta.resource_version, meta.continue_token), ("9", None));
         }
     }
 }

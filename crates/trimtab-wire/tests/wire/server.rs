@@ -65,10 +65,10 @@ impl Server {
 
     fn reading(&self, encoding: Encoding, api_version: &str, kind: &str) -> Reading<'_> {
         let format = match encoding {
-            Encoding::Json => Format::json(api_version, kind),
             Encoding::Protobuf => Format::protobuf(api_version, kind)
                 .unwrap_or_else(|| panic!("{kind} is not in the table"))
                 .for_minor(self.minor),
+            _ => Format::json(api_version, kind),
         };
         let conversion = if kind == "PartialObjectMetadata" { METADATA_ONLY } else { ["", ""] };
         Reading { server: self, format, conversion }
@@ -121,8 +121,8 @@ impl Server {
 impl Reading<'_> {
     async fn open(&self, path: &str, is_list: bool) -> Body {
         let media = match self.format.encoding() {
-            Encoding::Json => "application/json",
             Encoding::Protobuf => "application/vnd.kubernetes.protobuf",
+            _ => "application/json",
         };
         let accept = [media, self.conversion[usize::from(is_list)]].concat();
         self.server.send(Method::GET, path, &accept, None).await.into_body()

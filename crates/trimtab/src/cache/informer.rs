@@ -88,11 +88,6 @@ impl<T> Informer<T> {
         self.handle.peek(Span::All, all(None)).map(Listing::new)
     }
 
-    /// Every object of one namespace as the cache shows it now.
-    pub fn peek_in(&self, namespace: &str) -> Result<Listing<T>> {
-        self.handle.peek(Span::Namespace(namespace), all(Some(namespace))).map(Listing::new)
-    }
-
     /// Files every object, now and later, under the values that `values` gives for it.
     ///
     /// It runs for each change before the cache shows it. So keep it quick, give it a small

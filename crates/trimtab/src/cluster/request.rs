@@ -76,7 +76,7 @@ pub(crate) fn accept(encoding: Encoding, kind: Option<&str>) -> String {
     let shape = kind.map(|kind| format!(";as={kind};g=meta.k8s.io;v=v1")).unwrap_or_default();
     match encoding {
         Encoding::Protobuf => format!("{PROTOBUF}{shape},{JSON}{shape}"),
-        Encoding::Json => format!("{JSON}{shape}"),
+        _ => format!("{JSON}{shape}"),
     }
 }
 

@@ -50,10 +50,10 @@ impl Query {
             (&*api.api_version, &*api.kind)
         };
         match encoding {
-            Encoding::Json => Ok(Format::json(version, kind)),
             Encoding::Protobuf => Format::protobuf(version, kind).ok_or_else(|| {
                 ErrorKind::Invalid("the reply is in protobuf, which was not asked for".to_owned())
             }),
+            _ => Ok(Format::json(version, kind)),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use trimtab_testkit::{After, Failure, Fault, Match, Verb, eventually, missing_part};
+use trimtab_testkit::{After, ErrorReply, Fault, Match, Verb, eventually, missing_part};
 
 use crate::support::{Rig, contents, lists, next, shows, synced, waiting, watches};
 
@@ -123,8 +123,7 @@ async fn a_server_that_ignores_the_limit_is_believed() {
 #[tokio::test]
 async fn an_expired_token_restarts_the_list_and_the_replacement_token_is_not_used() {
     let rig = paging("abc").await;
-    let expired =
-        json!({"kind": "Status", "status": "Failure", "code": 410, "metadata": {"continue": "inconsistent"}});
+    let expired = json!({"kind": "Status", "status": "ErrorReply", "code": 410, "metadata": {"continue": "inconsistent"}});
     rig.proxy.inject(&later_pages(), Fault::raw(410, "application/json", expired.to_string()).times(1));
     assert_eq!(contents(&synced(rig.maps()).await), "a=1 b=1 c=1");
     let continued: Vec<_> =
@@ -143,7 +142,7 @@ async fn tokens_that_keep_expiring_bring_one_unpaged_list() {
 
 #[tokio::test]
 async fn a_relist_that_fails_midway_changes_nothing() {
-    for fault in [Fault::status(Failure::new(500)), Fault::end_after(After::Bytes(100))] {
+    for fault in [Fault::status(ErrorReply::new(500)), Fault::end_after(After::Bytes(100))] {
         let rig = paging("abcde").await;
         let maps = synced(rig.maps()).await;
         let mut events = maps.subscribe();

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
 use kube::api::ListParams;
 use serde_json::json;
 use trimtab::{Cluster, ErrorKind, Key, Scope};
-use trimtab_testkit::{After, Failure, Fault, FaultProxy, Match, Verb, eventually};
+use trimtab_testkit::{After, ErrorReply, Fault, FaultProxy, Match, Verb, eventually};
 
 use crate::support::{DEADLINE, Logs, Rig, grant, lists, object, quick, shows, synced, watches};
 
@@ -16,8 +16,8 @@ const SECOND: Duration = Duration::from_secs(1);
 async fn retry_after_is_honoured_for_reads_and_throttled_writes() {
     let rig = Rig::new().await;
     let (get, create) = (Match::verb(Verb::Get).resource("configmaps"), Match::verb(Verb::Create));
-    rig.proxy.inject(&get, Fault::status(Failure::new(503).retry_after(1)).times(1));
-    rig.proxy.inject(&create, Fault::status(Failure::new(429).retry_after(1)).times(1));
+    rig.proxy.inject(&get, Fault::status(ErrorReply::new(503).retry_after(1)).times(1));
+    rig.proxy.inject(&create, Fault::status(ErrorReply::new(429).retry_after(1)).times(1));
     rig.cluster.writer_without_lease().of::<ConfigMap>().create(&rig.map("a", "1")).await.unwrap();
     assert!(rig.maps().get(&rig.key("a")).await.unwrap().is_some());
     for sent in [rig.proxy.requests(&get), rig.proxy.requests(&create)] {
@@ -27,7 +27,7 @@ async fn retry_after_is_honoured_for_reads_and_throttled_writes() {
 
 #[tokio::test]
 async fn retries_end_after_five_attempts_or_at_the_deadline() {
-    for (failure, attempts) in [(Failure::new(429), 5), (Failure::new(429).retry_after(120), 1)] {
+    for (failure, attempts) in [(ErrorReply::new(429), 5), (ErrorReply::new(429).retry_after(120), 1)] {
         let rig = Rig::new().await;
         rig.proxy.inject(&Match::any(), Fault::status(failure));
         assert_eq!(rig.maps().get(&rig.key("a")).await.unwrap_err().code(), Some(429));
@@ -40,7 +40,7 @@ async fn a_create_whose_outcome_is_unknown_is_not_sent_again() {
     let rig = Rig::new().await;
     let unnamed =
         json!({"metadata": {"namespace": rig.namespace, "generateName": "once-", "labels": {"test": "yes"}}});
-    for fault in [Fault::lose_reply(), Fault::status(Failure::new(504).retry_after(1))] {
+    for fault in [Fault::lose_reply(), Fault::status(ErrorReply::new(504).retry_after(1))] {
         rig.proxy.clear_log();
         rig.proxy.inject(&Match::writes(), fault.times(1));
         rig.cluster.writer_without_lease().of::<ConfigMap>().create(&unnamed).await.unwrap_err();

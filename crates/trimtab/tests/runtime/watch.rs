@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use serde_json::json;
 use trimtab::ErrorKind;
-use trimtab_testkit::{After, ControlPlane, Failure, Fault, Match, Verb, eventually};
+use trimtab_testkit::{After, ControlPlane, ErrorReply, Fault, Match, Verb, eventually};
 
 use crate::support::{DEADLINE, Rig, contents, lists, next, put, quick, shows, synced, waiting, watches};
 
@@ -91,7 +91,7 @@ async fn a_bookmark_moves_the_version_and_touches_no_object() {
 #[tokio::test]
 async fn an_error_event_counts_as_the_http_error_of_its_code() {
     let rig = Rig::new().await;
-    rig.proxy.inject(&watches(), Fault::error_event(Failure::new(500).message("etcd is on fire")));
+    rig.proxy.inject(&watches(), Fault::error_event(ErrorReply::new(500).message("etcd is on fire")));
     let maps = synced(rig.maps()).await;
     let error = eventually("an error", || async { maps.status().error }).await;
     assert_eq!((error.code(), &*error.status().unwrap().message), (Some(500), "etcd is on fire"));
@@ -134,7 +134,7 @@ async fn asks_to_catch_up_let_a_slow_list_finish() {
 async fn a_throttled_list_from_the_server_is_asked_for_again() {
     let rig = Rig::new().await;
     rig.put("a", "1").await;
-    let throttled = rig.proxy.inject(&lists(), Fault::status(Failure::new(429).retry_after(1)).times(1));
+    let throttled = rig.proxy.inject(&lists(), Fault::status(ErrorReply::new(429).retry_after(1)).times(1));
     assert_eq!((rig.maps().list().await.unwrap().keys().count(), throttled.hits()), (1, 1));
 }
 
@@ -186,7 +186,7 @@ async fn a_failing_watch_does_not_delay_another() {
 
 #[tokio::test]
 async fn a_version_that_the_server_cannot_serve_brings_a_relist_and_the_old_cache_serves_meanwhile() {
-    let too_large = Failure::new(504).reason("Timeout");
+    let too_large = ErrorReply::new(504).reason("Timeout");
     let refusals = [
         Fault::error_event(410),
         Fault::status(410),
@@ -212,7 +212,7 @@ async fn a_version_that_the_server_cannot_serve_brings_a_relist_and_the_old_cach
 #[tokio::test]
 async fn a_throttled_watch_waits_and_resumes_where_it_was() {
     let rig = Rig::new().await;
-    rig.proxy.inject(&watches(), Fault::status(Failure::new(429).retry_after(1)).times(1));
+    rig.proxy.inject(&watches(), Fault::status(ErrorReply::new(429).retry_after(1)).times(1));
     let maps = synced(rig.maps()).await;
     rig.put("a", "1").await;
     shows(&maps, "a=1").await;

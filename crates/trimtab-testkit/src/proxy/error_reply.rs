@@ -30,7 +30,7 @@ impl Encoding {
 /// A failure `Status`. A bare code converts into one.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Failure {
+pub struct ErrorReply {
     pub(super) code: u16,
     pub(super) retry_after: Option<u32>,
     reason: String,
@@ -38,7 +38,7 @@ pub struct Failure {
     causes: Vec<(String, String)>,
 }
 
-impl Failure {
+impl ErrorReply {
     /// A failure with the reason that the API server usually gives for `code`.
     pub fn new(code: u16) -> Self {
         let reason = match code {
@@ -110,7 +110,7 @@ impl Failure {
         let Self { code, reason, message, .. } = self;
         let mut status = json!({
             "kind": "Status", "apiVersion": "v1", "metadata": {},
-            "status": "Failure", "message": message, "reason": reason, "code": code,
+            "status": "ErrorReply", "message": message, "reason": reason, "code": code,
         });
         if !self.causes.is_empty() {
             let causes =
@@ -127,7 +127,8 @@ impl Failure {
     fn protobuf(&self) -> Vec<u8> {
         let blank = [field(1, ""), field(2, ""), field(3, "")].concat();
         let mut status =
-            [field(1, &blank), field(2, "Failure"), field(3, &self.message), field(4, &self.reason)].concat();
+            [field(1, &blank), field(2, "ErrorReply"), field(3, &self.message), field(4, &self.reason)]
+                .concat();
         if self.has_details() {
             let mut details = blank;
             for (reason, message) in &self.causes {
@@ -142,7 +143,7 @@ impl Failure {
     }
 }
 
-impl From<u16> for Failure {
+impl From<u16> for ErrorReply {
     fn from(code: u16) -> Self {
         Self::new(code)
     }
