@@ -31,20 +31,6 @@ metadata: {"annotations":{"helm.sh/resource-policy":"keep"},"name":"gardener-sys
 {{- end }}
 ---
 apiVersion: "rbac.authorization.k8s.io/v1"
-kind: "Role"
-metadata: {"name":"trimtab-fleet-hub-heartbeats","namespace":"gardener-system-seed-lease"}
-rules:
-  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","list","watch","create","patch","delete"]}
-  - {"apiGroups":[""],"resources":["serviceaccounts"],"verbs":["list","watch","patch","delete"]}
-  - {"apiGroups":[""],"resources":["serviceaccounts/token"],"verbs":["create"]}
----
-apiVersion: "rbac.authorization.k8s.io/v1"
-kind: "RoleBinding"
-metadata: {"name":"trimtab-fleet-hub-heartbeats","namespace":"gardener-system-seed-lease"}
-roleRef: {"apiGroup":"rbac.authorization.k8s.io","kind":"Role","name":"trimtab-fleet-hub-heartbeats"}
-subjects: [{"kind":"ServiceAccount","name":{{ $account }},"namespace":{{ quote $.Release.Namespace }}}]
----
-apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "ClusterRole"
 metadata: {"name":"gardener.cloud:system:seed-secret-reader"}
 rules:
@@ -101,11 +87,26 @@ apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "Role"
 metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-fleet-hub","namespace":{{ quote $.Release.Namespace }}}
 rules:
-  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","create","update"]}
+  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["create"]}
+  - {"apiGroups":["coordination.k8s.io"],"resourceNames":["trimtab-fleet-hub"],"resources":["leases"],"verbs":["get","list","watch","update","patch"]}
 ---
 apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "RoleBinding"
 metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-fleet-hub","namespace":{{ quote $.Release.Namespace }}}
 roleRef: {"apiGroup":"rbac.authorization.k8s.io","kind":"Role","name":"trimtab-fleet-hub"}
+subjects: [{"kind":"ServiceAccount","name":{{ $account }},"namespace":{{ quote $.Release.Namespace }}}]
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "Role"
+metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-fleet-hub-heartbeats","namespace":"gardener-system-seed-lease"}
+rules:
+  - {"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","list","watch","create","patch","delete"]}
+  - {"apiGroups":[""],"resources":["serviceaccounts"],"verbs":["list","watch","patch","delete"]}
+  - {"apiGroups":[""],"resources":["serviceaccounts/token"],"verbs":["create"]}
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "RoleBinding"
+metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-fleet-hub-heartbeats","namespace":"gardener-system-seed-lease"}
+roleRef: {"apiGroup":"rbac.authorization.k8s.io","kind":"Role","name":"trimtab-fleet-hub-heartbeats"}
 subjects: [{"kind":"ServiceAccount","name":{{ $account }},"namespace":{{ quote $.Release.Namespace }}}]
 {{- end }}

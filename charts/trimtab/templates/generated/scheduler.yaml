@@ -53,7 +53,7 @@ apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "Role"
 metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-scheduler-config","namespace":{{ quote $.Release.Namespace }}}
 rules:
-  - {"apiGroups":[""],"resourceNames":["yunikorn-defaults","yunikorn-configs"],"resources":["configmaps"],"verbs":["get","list","watch"]}
+  - {"apiGroups":[""],"resourceNames":["yunikorn-configs","yunikorn-defaults"],"resources":["configmaps"],"verbs":["get","list","watch"]}
 {{- end }}
 {{- if not $.Values.scheduler.configNamespace }}
 ---
@@ -105,7 +105,7 @@ apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "Role"
 metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-scheduler-config","namespace":{{ quote . }}}
 rules:
-  - {"apiGroups":[""],"resourceNames":["yunikorn-defaults","yunikorn-configs"],"resources":["configmaps"],"verbs":["get","list","watch"]}
+  - {"apiGroups":[""],"resourceNames":["yunikorn-configs","yunikorn-defaults"],"resources":["configmaps"],"verbs":["get","list","watch"]}
 {{- end }}
 {{- with $.Values.scheduler.configNamespace }}
 ---

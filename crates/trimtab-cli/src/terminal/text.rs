@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use jiff::{SignedDuration, Timestamp};
+use unicode_width::UnicodeWidthStr;
 
 /// Whether a character can move the cursor, start an escape sequence or reverse the text after it.
 fn steers(c: char) -> bool {
@@ -56,12 +57,12 @@ impl Columns {
         for row in &rows {
             self.widths.resize(self.widths.len().max(row.len()), 0);
             for (width, cell) in self.widths.iter_mut().zip(row) {
-                *width = cell.chars().count().max(*width);
+                *width = cell.width().max(*width);
             }
         }
         let line = |row: &Vec<String>| {
             let pad = |(cell, width): (&String, &usize)| {
-                cell.clone() + &" ".repeat(width + self.gap - cell.chars().count())
+                cell.clone() + &" ".repeat(width + self.gap - cell.width())
             };
             row.iter().zip(&self.widths).map(pad).collect::<String>().trim_end().to_owned()
         };
@@ -137,6 +138,7 @@ mod tests {
         let mut columns = Columns::new();
         assert_eq!(columns.lines([["NAME", "AGE"], ["└── long", ""]]), ["NAME       AGE", "└── long"]);
         assert_eq!(columns.lines([["a", "1s"]]), ["a          1s"]);
+        assert_eq!(columns.lines([["名前", "1s"]]), ["名前       1s"]);
     }
 
     #[test]

@@ -110,7 +110,7 @@ impl ErrorReply {
         let Self { code, reason, message, .. } = self;
         let mut status = json!({
             "kind": "Status", "apiVersion": "v1", "metadata": {},
-            "status": "ErrorReply", "message": message, "reason": reason, "code": code,
+            "status": "Failure", "message": message, "reason": reason, "code": code,
         });
         if !self.causes.is_empty() {
             let causes =
@@ -127,7 +127,7 @@ impl ErrorReply {
     fn protobuf(&self) -> Vec<u8> {
         let blank = [field(1, ""), field(2, ""), field(3, "")].concat();
         let mut status =
-            [field(1, &blank), field(2, "ErrorReply"), field(3, &self.message), field(4, &self.reason)]
+            [field(1, &blank), field(2, "Failure"), field(3, &self.message), field(4, &self.reason)]
                 .concat();
         if self.has_details() {
             let mut details = blank;
