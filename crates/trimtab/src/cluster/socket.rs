@@ -36,10 +36,15 @@ const POLL: Duration = Duration::from_millis(40);
 /// bytes alone show that it is busy, it goes back on the reactor with a small allowance in which to prove that.
 const POLLS: u32 = 50;
 const TRIAL: u32 = 16;
-/// The pause while a list pours in, short enough that the server never runs out of HTTP/2 window.
+/// The pause while a list pours in.
 const BULK_POLL: Duration = Duration::from_millis(4);
 /// This much at one wake-up is taken for a list.
 const BULK: usize = 2 * BUFFER;
+/// How many pauses after that are short. A list has gaps, and a long pause in each would halve its speed.
+const BULK_PAUSES: u8 = 3;
+/// With this much at one wake-up the server may have run out of HTTP/2 window, so it is kept waiting least.
+const FLOOD: usize = 6 * BUFFER;
+const FLOOD_POLL: Duration = Duration::from_millis(1);
 
 pub(super) struct Socket {
     /// `None` only if moving it on or off the reactor failed.
@@ -49,6 +54,7 @@ pub(super) struct Socket {
     /// Runs out when a polled stream is next to be read.
     pause: Pin<Box<Sleep>>,
     polls: u32,
+    short_pauses: u8,
     /// The bytes read since the socket was last empty.
     drained: usize,
     buffer: Box<[u8]>,
@@ -69,6 +75,7 @@ impl Socket {
             rested: paced.then_some(now),
             pause: Box::pin(tokio::time::sleep_until(now)),
             polls: 0,
+            short_pauses: 0,
             drained: 0,
             buffer: vec![0; BUFFER].into(),
             unread: 0..0,
@@ -109,6 +116,15 @@ impl Socket {
         Pin::new(stream).poll_read(task, &mut buffer).map_ok(|()| buffer.filled().len())
     }
 
+    fn next_pause(&mut self, bytes: usize) -> Duration {
+        self.short_pauses = if bytes >= BULK { BULK_PAUSES } else { self.short_pauses.saturating_sub(1) };
+        match (bytes, self.short_pauses) {
+            (FLOOD.., _) => FLOOD_POLL,
+            (_, 1..) => BULK_POLL,
+            _ => POLL,
+        }
+    }
+
     /// Counts a wake-up that brought `bytes`, and starts the polling or its next pause.
     fn pace(&mut self, bytes: usize) -> io::Result<()> {
         let Some(rested) = &mut self.rested else { return Ok(()) };
@@ -124,7 +140,8 @@ impl Socket {
         } else if next > now || is_polled {
             // The allowance stays spent, so that one gap in a busy stream does not buy a whole new burst.
             *rested = now + WAKE_UPS.interval * WAKE_UPS.burst;
-            self.pause.as_mut().reset(now + if bytes >= BULK { BULK_POLL } else { POLL });
+            let pause = self.next_pause(bytes);
+            self.pause.as_mut().reset(now + pause);
             self.set_polled(true)?;
         }
         Ok(())
@@ -219,6 +236,14 @@ mod tests {
         }
         socket.pace(PIECE).unwrap();
         assert!(!is_polled(&socket));
+    }
+
+    #[tokio::test]
+    async fn pauses_stay_short_across_a_gap_in_a_list() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut socket = Socket::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(), true);
+        let pauses = [PIECE, BULK, FLOOD, PIECE, PIECE, PIECE].map(|bytes| socket.next_pause(bytes));
+        assert_eq!(pauses, [POLL, BULK_POLL, FLOOD_POLL, BULK_POLL, BULK_POLL, POLL]);
     }
 
     #[tokio::test]
