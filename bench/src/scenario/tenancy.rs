@@ -169,8 +169,10 @@ impl Bench<'_> {
         loop {
             trimtab.idle().await?;
             let mut writes = self.server.plane.audit();
-            // A review asks a question and stores nothing.
-            writes.retain(|write| write.user == ACCOUNT && !write.resource.ends_with("reviews"));
+            // A review asks a question and stores nothing. Each start leaves its address on the Lease.
+            writes.retain(|it| {
+                it.user == ACCOUNT && it.resource != "leases" && !it.resource.ends_with("reviews")
+            });
             if seen.replace(writes.len()) == Some(writes.len()) {
                 return Ok(writes);
             }

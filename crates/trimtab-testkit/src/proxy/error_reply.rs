@@ -127,8 +127,7 @@ impl ErrorReply {
     fn protobuf(&self) -> Vec<u8> {
         let blank = [field(1, ""), field(2, ""), field(3, "")].concat();
         let mut status =
-            [field(1, &blank), field(2, "Failure"), field(3, &self.message), field(4, &self.reason)]
-                .concat();
+            [field(1, &blank), field(2, "Failure"), field(3, &self.message), field(4, &self.reason)].concat();
         if self.has_details() {
             let mut details = blank;
             for (reason, message) in &self.causes {

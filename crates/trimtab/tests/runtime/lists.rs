@@ -123,7 +123,8 @@ async fn a_server_that_ignores_the_limit_is_believed() {
 #[tokio::test]
 async fn an_expired_token_restarts_the_list_and_the_replacement_token_is_not_used() {
     let rig = paging("abc").await;
-    let expired = json!({"kind": "Status", "status": "Failure", "code": 410, "metadata": {"continue": "inconsistent"}});
+    let expired =
+        json!({"kind": "Status", "status": "Failure", "code": 410, "metadata": {"continue": "inconsistent"}});
     rig.proxy.inject(&later_pages(), Fault::raw(410, "application/json", expired.to_string()).times(1));
     assert_eq!(contents(&synced(rig.maps()).await), "a=1 b=1 c=1");
     let continued: Vec<_> =
