@@ -23,12 +23,12 @@ const fn peer(name: &'static str, program: &'static str, arguments: &'static [&'
 
 const ENTRANTS: [Entrant; 8] = [
     POD_CACHE,
+    peer("kube-runtime, streaming", "bench-kube-runtime", &["streaming"]),
     peer("client-go, streaming", "go/pods", &["streaming"]),
     Entrant {
         environment: ONE_THREAD,
         ..peer("client-go, streaming, one thread", "go/pods", &["streaming"])
     },
-    peer("kube-runtime, streaming", "bench-kube-runtime", &["streaming"]),
     peer("client-go, paged", "go/pods", &["paged"]),
     Entrant { environment: ONE_THREAD, ..peer("client-go, paged, one thread", "go/pods", &["paged"]) },
     peer("client-go, one list", "go/pods", &["whole"]),
@@ -36,6 +36,8 @@ const ENTRANTS: [Entrant; 8] = [
 ];
 /// The others differ from these only in how they list.
 const WATCHERS: usize = 4;
+/// With more pods, three peers and the server do not fit in 24 GiB. Only the one with the least CPU per event follows.
+const MAX_PODS_FOR_ALL: usize = 50_000;
 
 impl Bench<'_> {
     pub async fn cache(&self) -> Result<Table> {
@@ -59,10 +61,11 @@ impl Bench<'_> {
             check(contestant, &pods, 0).await?;
         }
 
+        let followers = if pods.len() > MAX_PODS_FOR_ALL { 2 } else { WATCHERS };
         for round in 0..self.options.rounds {
             eprintln!("changing {changes} pods");
             let mut watchers = Vec::new();
-            for entrant in self.chosen(&ENTRANTS[..WATCHERS]) {
+            for entrant in self.chosen(&ENTRANTS[..followers]) {
                 let mut contestant = self.sync(entrant).await?;
                 contestant.idle().await?;
                 watchers.push((contestant.cpu()?, contestant));
