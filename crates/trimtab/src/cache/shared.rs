@@ -294,8 +294,9 @@ impl Cache {
         self.update(|state| {
             if let Some(health) = state.health(part) {
                 health.error = Some(error);
-                // Reads fail until the first list, which will hold every write made so far.
-                if !health.listed {
+                // Reads fail until the first list, which will hold every write made so far. But while the resource
+                // counts as absent an optional informer answers, and so must still wait.
+                if !health.listed && !health.absent {
                     state.barriers.forget(|key, _| part.covers(key.namespace()), Instant::now());
                 }
             }
