@@ -62,6 +62,8 @@ impl Queues {
                 return;
             }
             Key::Object(..) => objects,
+            // Only its status can wait for a pause: until it exists, nobody can edit it.
+            Key::Config if model.config.is_none() => return config.add_after(key, Duration::ZERO),
             Key::Config => config,
         };
         queue.add(key);

@@ -22,7 +22,7 @@ use trimtab_tenancy::api::names::label;
 use trimtab_tenancy::install::Install;
 use trimtab_testkit::{AuditEntry, ControlPlane, eventually};
 
-use crate::user::{ANCHORS, User, namespace, validating};
+use crate::user::{ANCHORS, CONFIG, User, namespace, validating};
 
 pub const OUR_NAMESPACE: &str = "trimtab-system";
 const ACCOUNT: &str = "system:serviceaccount:trimtab-system:tenancy";
@@ -190,6 +190,8 @@ impl Site {
         };
         tokio::time::timeout(Duration::from_mins(1), ready).await.expect("the replica is not ready");
         self.wait_for_webhooks().await;
+        let admin = self.admin();
+        eventually("the leader to make `config`", || admin.get(CONFIG)).await;
         replica
     }
 

@@ -159,6 +159,7 @@ impl<K: QueueKey> Controller<K> {
 
     /// Waits until a key's events have paused for `quiet`, but no longer than `longest`. Default: no
     /// wait. It saves runs for a key that many objects wake, and delays each by `quiet`.
+    /// [`Queue::add_after`] does not wait.
     pub fn debounce(mut self, quiet: Duration, longest: Duration) -> Self {
         self.policy.debounce = (quiet, longest);
         self
