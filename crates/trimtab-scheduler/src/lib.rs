@@ -16,6 +16,8 @@ mod names;
 mod placeholder;
 mod publisher;
 #[doc(hidden)]
+pub mod refusal;
+#[doc(hidden)]
 pub mod rehearsal;
 mod time;
 

@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use regex::{Captures, Regex};
+use regex::Regex;
 use serde::Serialize;
 use trimtab::Quantity;
+use trimtab_scheduler::refusal::{Cause, Refusal};
 
 use super::usage::User;
 
@@ -115,33 +116,16 @@ impl fmt::Display for Owner {
     }
 }
 
-fn captures<'a>(pattern: &str, message: &'a str) -> Option<Captures<'a>> {
-    Regex::new(pattern).ok()?.captures(message)
-}
-
 fn of_queue(message: &str) -> Option<Limit> {
-    const QUEUE: &str = r"(?:(?<account>(?:user|group) [!-~]+) in )?queue (?<queue>[!-~]+)";
-    let sentences = [
-        format!(
-            "{QUEUE} has no room for (?<needed>[!-~]+) more (?<resource>[!-~]+) within its maximum of (?<most>[0-9A-Za-z]+)"
-        ),
-        format!(
-            "{QUEUE} has a maximum of (?<most>[!-~]+) (?<resource>[!-~]+), which is less than the (?<needed>[!-~]+) requested"
-        ),
-        format!("{QUEUE} is at its limit of (?<most>[0-9]+) running (?<resource>{APPLICATIONS})"),
-        format!(
-            "the gang needs (?<needed>[!-~]+) (?<resource>[!-~]+), and {QUEUE} has a maximum of (?<most>[0-9A-Za-z]+)"
-        ),
-    ];
-    let found = sentences.iter().find_map(|sentence| captures(sentence, message))?;
-    let part = |name| found.name(name).map(|it| it.as_str());
-    let owner = Owner::Queue { queue: part("queue")?.into(), account: part("account").map(Into::into) };
-    let resource = part("resource").map(|name| if name == "vcore" { "cpu" } else { name })?;
-    Some(Limit {
-        needed: part("needed").and_then(|it| it.parse().ok()),
-        for_gang: ["the whole gang", "the gang needs"].iter().any(|words| message.contains(words)),
-        ..Limit::new(owner, resource, part("most")?.parse().ok()?)
-    })
+    let Refusal { queue, account, is_of_gang, cause } = Refusal::find_in(message)?;
+    let owner = Owner::Queue { queue, account };
+    let limit = match cause {
+        Cause::Applications(most) => Limit::new(owner, APPLICATIONS, i64::try_from(most).ok()?.into()),
+        Cause::NoRoom(it) | Cause::TooLarge(it) | Cause::GangRejected(it) => {
+            Limit { needed: it.needed(), ..Limit::new(owner, it.resource(), it.maximum()?) }
+        }
+    };
+    Some(Limit { for_gang: is_of_gang, ..limit })
 }
 
 /// Tenancy repeats `requested: …, used: …, limited: …` for each resource, and Kubernetes lists them in each part.
@@ -150,7 +134,7 @@ fn of_quota(message: &str) -> Option<Vec<Limit>> {
         r#"exceeded (?:hierarchical quota in namespace "(?<namespace>[a-z0-9-]+)": "(?<hrq>[a-z0-9.-]+)""#,
         "|quota: (?<quota>[a-z0-9.-]+))(?<figures>, requested: .*)"
     );
-    let found = captures(REFUSAL, message)?;
+    let found = Regex::new(REFUSAL).ok()?.captures(message)?;
     let part = |name| found.name(name).map(|it| it.as_str().to_owned());
     let owner = match part("quota") {
         Some(name) => Owner::ResourceQuota { name },

@@ -114,7 +114,9 @@ impl Core {
             self.unreserve(class);
         }
         self.park(group, |core| {
-            Reason::held(core.queues.describe(exceeded, &core.cluster.footprint_of(class).request))
+            Reason::held(
+                core.queues.describe(exceeded, &core.cluster.footprint_of(class).request).to_string(),
+            )
         });
     }
 

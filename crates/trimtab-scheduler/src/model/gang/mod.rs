@@ -22,6 +22,7 @@ use crate::{
     amounts::Amounts,
     config::ApplicationOrder,
     facts::{GangSpec, GangStage, Role, Standing, Text},
+    refusal::{Cause, Refusal, Shortage},
     time::Time,
 };
 
@@ -85,12 +86,10 @@ impl Core {
         // A tenant's gang waits for a larger maximum. Failed pods would only be replaced, and fail again.
         for (_, queue) in self.queues.path(self.queues.apps[app].queue).filter(|_| leaf.tenant.is_none()) {
             if let Some((resource, max)) = queue.terms.max.passed_by(&nothing, &total).next() {
-                let (name, needed, max) =
-                    (resource.configured_name(), resource.show(total.get(resource)), resource.show(max));
-                return Err(format!(
-                    "the gang needs {needed} {name}, and queue {} has a maximum of {max}",
-                    queue.path
-                ));
+                let cause = Cause::GangRejected(Shortage::new(resource, total.get(resource), max));
+                let refusal =
+                    Refusal { queue: queue.path.to_string(), account: None, is_of_gang: true, cause };
+                return Err(refusal.to_string());
             }
         }
         let namespace = &self.queues.apps[app].submitter.namespace;

@@ -16,6 +16,7 @@ use crate::{
         preempt::staying,
         queues::{AppId, Queue},
     },
+    refusal::Refusal,
 };
 
 /// A member looks at the nodes of this many placeholders before it looks elsewhere.
@@ -92,10 +93,8 @@ impl Core {
         total: &Amounts,
     ) -> Result<(), Option<Reason>> {
         if let Err(exceeded) = self.queues.check(ask.app, total) {
-            return Err(Some(Reason::held(format!(
-                "for the whole gang, {}",
-                self.queues.describe(&exceeded, total)
-            ))));
+            let refusal = Refusal { is_of_gang: true, ..self.queues.describe(&exceeded, total) };
+            return Err(Some(Reason::held(refusal.to_string())));
         }
         let (used, capacity) = (&self.cluster.used, &self.cluster.capacity);
         if let Some((it, needed)) = total.iter().find(|(it, more)| used.get(it) + more > capacity.get(it)) {

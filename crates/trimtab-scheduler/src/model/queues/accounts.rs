@@ -7,6 +7,7 @@ use crate::{
     amounts::{Amount, Amounts, Bounds, Resource},
     config::Limit,
     facts::Text,
+    refusal::{Cause, Refusal, Shortage},
 };
 
 const ANYONE: &str = "*";
@@ -201,23 +202,20 @@ impl Queues {
     }
 
     /// It leaves out the usage, which would have the message rewritten with every pod that comes or goes.
-    pub fn describe(&self, Exceeded { queue, subject, bound }: &Exceeded, request: &Amounts) -> String {
-        let path = &self.all[*queue].path;
-        let whose =
-            subject.as_ref().map_or_else(|| format!("queue {path}"), |it| format!("{it} in queue {path}"));
-        match bound {
-            Bound::Applications(most) => format!("{whose} is at its limit of {most} running applications"),
+    pub fn describe(&self, Exceeded { queue, subject, bound }: &Exceeded, request: &Amounts) -> Refusal {
+        let cause = match bound {
+            Bound::Applications(most) => Cause::Applications(*most),
             Bound::Resource(resource, most) => {
-                let (name, asked) = (resource.configured_name(), request.get(resource));
-                let (shown, limit) = (resource.show(asked), resource.show(*most));
-                if asked > *most {
-                    format!(
-                        "{whose} has a maximum of {limit} {name}, which is less than the {shown} requested"
-                    )
-                } else {
-                    format!("{whose} has no room for {shown} more {name} within its maximum of {limit}")
-                }
+                let asked = request.get(resource);
+                let shortage = Shortage::new(resource, asked, *most);
+                if asked > *most { Cause::TooLarge(shortage) } else { Cause::NoRoom(shortage) }
             }
+        };
+        Refusal {
+            queue: self.all[*queue].path.to_string(),
+            account: subject.clone(),
+            is_of_gang: false,
+            cause,
         }
     }
 }
