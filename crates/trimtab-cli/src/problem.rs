@@ -12,6 +12,14 @@ const MAX_LINE: usize = 2000;
 #[error("{0}")]
 pub struct Verbatim(pub String);
 
+/// A failure that brings its own remedy, so that no general one is added.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}; {remedy}")]
+pub struct Remedied {
+    pub cause: String,
+    pub remedy: &'static str,
+}
+
 /// Whoever read our output has gone, as `head` does. That is not a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
@@ -31,7 +39,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
 fn line(error: &anyhow::Error) -> String {
     let mut line = clean(&causes(error.as_ref()));
     line.truncate(line.floor_char_boundary(MAX_LINE));
-    if is_missing_right(&line) {
+    if is_missing_right(&line) && !error.is::<Remedied>() {
         line.push_str("; ask a cluster administrator for this right");
     }
     line
@@ -54,5 +62,19 @@ pub fn if_allowed<T>(read: trimtab::Result<T>) -> trimtab::Result<Option<T>> {
     match read {
         Err(error) if error.code() == Some(403) => Ok(None),
         read => read.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_right_gets_the_general_remedy_only_if_it_has_no_other() {
+        let cause = r#"pods is forbidden: User "a" cannot list resource "pods""#;
+        let general = line(&anyhow::Error::msg(cause));
+        assert_eq!(general, format!("{cause}; ask a cluster administrator for this right"));
+        let remedied = Remedied { cause: cause.into(), remedy: "set a key" };
+        assert_eq!(line(&remedied.into()), format!("{cause}; set a key"));
     }
 }

@@ -13,12 +13,12 @@ use trimtab::{Cluster, Election, Key, Manager, ManagerBuilder, webhook::WebhookS
 
 use self::console::Console;
 use crate::{
-    components::{Component, PROGRAM, RunOptions},
+    components::{Component, PROGRAM, RunOptions, remedy_for},
     connection::Connection,
     flags::{self, Home, Logs},
     fleet::Company,
     leader::Whereabouts,
-    problem::if_allowed,
+    problem::{Remedied, if_allowed},
     rights::{self, Right},
 };
 
@@ -84,7 +84,12 @@ impl Run {
             tracing::info!(probes, webhooks, "ready");
             Ok(())
         });
-        Ok(manager.run_until(stop).await?)
+        let Err(error) = manager.run_until(stop).await else { return Ok(()) };
+        let cause = error.to_string();
+        match remedy_for(&Component::parse_list(Some(&self.components))?, &cause) {
+            Some(remedy) => Err(Remedied { cause, remedy }.into()),
+            None => Err(error.into()),
+        }
     }
 
     async fn start(&self) -> Result<Manager> {
