@@ -114,18 +114,26 @@ impl Component {
         }
     }
 
-    /// Returns its routes for the console, if it has any.
+    /// Returns its routes for the console, if it has any. `all` are the components of this process, in any order.
     pub async fn add_to(
         self,
         manager: &Manager,
         home: &Home,
         options: &RunOptions,
-        company: fleet::Company,
+        all: &[Self],
+        leader_elect: bool,
     ) -> Result<Option<HttpApi>> {
         match self {
-            Self::Flink => Ok(options.flink.open().await?.add_to(manager).await.map(|()| None)?),
+            Self::Flink => {
+                // The scheduler watches every pod, and that one watch then serves both.
+                let flink = options.flink.open().await?.watch_all_pods(all.contains(&Self::Scheduler));
+                Ok(flink.add_to(manager).await.map(|()| None)?)
+            }
             Self::FleetHub => Ok(options.fleet.hub()?.add_to(manager).await.map(|()| None)?),
-            Self::FleetAgent => Ok(options.fleet.agent(company)?.add_to(manager).await.map(|()| None)?),
+            Self::FleetAgent => {
+                let company = fleet::Company { leader_elect, others: all.len() > 1 };
+                Ok(options.fleet.agent(company)?.add_to(manager).await.map(|()| None)?)
+            }
             Self::Tenancy => Ok(options.tenancy().add_to(manager).await.map(|()| None)?),
             Self::Scheduler => {
                 let mut scheduler = Scheduler::new()

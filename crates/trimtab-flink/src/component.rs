@@ -49,6 +49,7 @@ pub struct Flink {
     files: Files,
     rest_proxy: Option<String>,
     without_webhooks: bool,
+    watches_all_pods: bool,
     plugins: Plugins,
 }
 
@@ -82,6 +83,14 @@ impl Flink {
     /// Whether to serve webhooks. Default: yes. Without them a bad spec is stored, and refused only in its status.
     pub fn webhooks(mut self, serve: bool) -> Self {
         self.without_webhooks = !serve;
+        self
+    }
+
+    /// Whether to watch every pod of the cluster. Where another component of the manager does, as the scheduler does,
+    /// the two then share one watch. Elsewhere it costs the memory of all pods, and needs the right to watch them.
+    /// Default: no, only the JobManagers in the watched namespaces.
+    pub fn watch_all_pods(mut self, all: bool) -> Self {
+        self.watches_all_pods = all;
         self
     }
 
@@ -129,7 +138,7 @@ impl Flink {
             .map_err(|cause| Error::Configuration(format!("the REST proxy: {cause}")))?;
         let (component, (current, followed)) =
             (component(manager, &settings)?, watch::channel(settings.clone()));
-        let shell = Arc::new(Shell::new(manager, followed, self.plugins, clients)?);
+        let shell = Arc::new(Shell::new(manager, followed, self.plugins, clients, self.watches_all_pods)?);
         shell.add_controllers(&component)?;
         if !self.without_webhooks {
             admission::add(&component, &shell, &manager.cluster().username().await?)?;

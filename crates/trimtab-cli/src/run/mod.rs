@@ -16,7 +16,6 @@ use crate::{
     components::{Component, PROGRAM, RunOptions, remedy_for},
     connection::Connection,
     flags::{self, Home, Logs},
-    fleet::Company,
     leader::Whereabouts,
     problem::{Remedied, if_allowed},
     rights::{self, Right},
@@ -179,9 +178,9 @@ pub async fn assemble(
         builder = options.flink.open().await?.configure(builder, components.len() == 1)?;
     }
     let manager = builder.build()?;
-    let (mut scheduler, company) = (None, Company { leader_elect, others: components.len() > 1 });
+    let mut scheduler = None;
     for component in components {
-        scheduler = component.add_to(&manager, home, options, company).await?.or(scheduler);
+        scheduler = component.add_to(&manager, home, options, components, leader_elect).await?.or(scheduler);
     }
     if !leader_elect {
         let here = Whereabouts::here(manager.cluster(), console.address());

@@ -83,6 +83,7 @@ impl Shell {
         settings: watch::Receiver<Arc<Settings>>,
         plugins: Plugins,
         clients: Clients,
+        watches_all_pods: bool,
     ) -> trimtab::Result<Self> {
         let (cluster, first) = (manager.cluster().clone(), settings.borrow().clone());
         let scope = first.namespaces().map_or_else(Scope::all, Scope::namespaces);
@@ -91,13 +92,8 @@ impl Shell {
         };
         let session_jobs = ours(Kind::SessionJob).view::<Workload>().informer()?;
         let snapshots = ours(Kind::Snapshot).optional().view::<Snapshot>().informer()?;
-        // Where another component watches every pod, that watch serves us too.
-        let is_watched = cluster
-            .informer_statuses()
-            .iter()
-            .any(|it| it.resource.to_string() == "pods" && it.selection.is_empty());
         let pods = cluster.select::<Pod>().view::<Labelled>();
-        let pods = if is_watched { pods } else { pods.scope(&scope).labels(OF_MANAGERS) }.informer()?;
+        let pods = if watches_all_pods { pods } else { pods.scope(&scope).labels(OF_MANAGERS) }.informer()?;
         Ok(Self {
             deployments: ours(Kind::Deployment).view().informer()?,
             snapshots_by_job: snapshots
