@@ -98,6 +98,29 @@ fn is_version_too_large(status: &kube::core::Status) -> bool {
         || status.message.contains("Too large resource version")
 }
 
+/// Decides which asks cut one step short. A list under way is finished before a catch-up, or frequent
+/// asks would keep a long one from ever ending.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Deferral {
+    /// When the step's list is sent, if it makes one.
+    list_begins: Option<Instant>,
+    owed: bool,
+}
+
+impl Deferral {
+    /// Whether `ask` ends the step now. If not, it is owed.
+    pub(super) fn interrupts(&mut self, ask: Ask, now: Instant) -> bool {
+        let waits = ask == Ask::CatchUp && self.list_begins.is_some_and(|begins| now >= begins);
+        self.owed |= waits;
+        !waits
+    }
+
+    /// Whether a catch-up is due as soon as the list is published.
+    pub(super) fn is_owed(self) -> bool {
+        self.owed
+    }
+}
+
 /// Where the watch stands.
 #[derive(Debug)]
 enum Position {
@@ -180,8 +203,35 @@ impl WatchState {
         }
     }
 
-    /// Takes in how `step` ended, and returns the pause before the next.
-    pub(super) fn ended(&mut self, step: &Step, outcome: &Outcome, now: Instant) -> Duration {
+    /// How asks are met during the next step, whose request is sent at `begins`.
+    pub(super) fn deferral(&self, begins: Instant) -> Deferral {
+        Deferral { list_begins: self.version().is_none().then_some(begins), owed: false }
+    }
+
+    /// Takes in how `step` ended and what it put off, and returns the pause before the next.
+    pub(super) fn ended(
+        &mut self,
+        step: &Step,
+        outcome: &Outcome,
+        deferral: Deferral,
+        now: Instant,
+    ) -> Duration {
+        let pause = self.follow(step, outcome, now);
+        if deferral.owed {
+            self.catch_up();
+        }
+        pause
+    }
+
+    fn catch_up(&mut self) {
+        match &mut self.position {
+            Position::At { probe, .. } => *probe = true,
+            // The list to come is newer than the ask.
+            Position::Unlisted { .. } => {}
+        }
+    }
+
+    fn follow(&mut self, step: &Step, outcome: &Outcome, now: Instant) -> Duration {
         match (outcome, &mut self.position) {
             (Outcome::Failed(fault), _) => return self.failed(step, *fault, now),
             (Outcome::Closed { .. }, Position::Unlisted { broken_streams, .. }) => {
@@ -199,9 +249,9 @@ impl WatchState {
             (Outcome::Quiet, _) => self.quiet = true,
             (Outcome::NoEndMarker, Position::Unlisted { broken_streams, .. }) => *broken_streams = TRIES,
             (Outcome::Rewound | Outcome::Asked(Ask::Relist), _) => self.position = UNLISTED,
-            (Outcome::Asked(Ask::CatchUp), Position::At { probe, .. }) => *probe = true,
+            (Outcome::Asked(Ask::CatchUp), _) => self.catch_up(),
             (Outcome::Done, Position::At { probe, .. }) => *probe = false,
-            (Outcome::Done | Outcome::NoEndMarker | Outcome::Asked(Ask::CatchUp), _) => {}
+            (Outcome::Done | Outcome::NoEndMarker, _) => {}
         }
         Duration::ZERO
     }

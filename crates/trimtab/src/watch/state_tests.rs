@@ -21,7 +21,7 @@ fn failed(kind: FaultKind) -> Outcome {
 /// Ends the next step so, and returns the pause.
 fn end(state: &mut WatchState, outcome: &Outcome, now: Instant) -> Duration {
     let step = state.step();
-    state.ended(&step, outcome, now)
+    state.ended(&step, outcome, Deferral::default(), now)
 }
 
 fn timeout(state: &mut WatchState) -> u64 {
@@ -101,4 +101,41 @@ fn the_defaults_find_a_dead_connection_within_45_s_and_confirm_silence_after_30(
     let settings = Settings::default();
     assert!(settings.keepalive.idle + settings.keepalive.timeout <= SECOND * 45);
     assert_eq!((settings.confirm_after(), settings.stale_after), (SECOND * 30, SECOND * 90));
+}
+
+#[test]
+fn only_a_catch_up_waits_and_only_for_a_list_that_is_under_way() {
+    let now = Instant::now();
+    for (state, begins, ask, waits) in [
+        (state(1), now, Ask::CatchUp, true),
+        (state(1), now, Ask::Relist, false),
+        (state(1), now + SECOND, Ask::CatchUp, false),
+        (listed(1), now, Ask::CatchUp, false),
+    ] {
+        let mut deferral = state.deferral(begins);
+        let interrupts = deferral.interrupts(ask, now);
+        assert_eq!((interrupts, deferral.is_owed()), (!waits, waits), "{ask:?} in {state:?}");
+    }
+}
+
+#[test]
+fn a_catch_up_that_waited_for_a_list_is_made_once_after_it() {
+    let (mut state, now) = (state(1), Instant::now());
+    let mut deferral = state.deferral(now);
+    deferral.interrupts(Ask::CatchUp, now);
+    state.reached("7");
+    state.ended(&Step::List { paged: true }, &Outcome::Done, deferral, now);
+    assert_eq!(state.step(), Step::Probe);
+    end(&mut state, &Outcome::Done, now);
+    assert!(timeout(&mut state) >= 300);
+}
+
+#[test]
+fn a_catch_up_that_waited_for_a_list_that_failed_leaves_the_pause_and_needs_no_probe() {
+    let (mut state, now) = (state(1), Instant::now());
+    let (step, mut deferral) = (state.step(), state.deferral(now));
+    deferral.interrupts(Ask::CatchUp, now);
+    assert!(state.ended(&step, &failed(FaultKind::Disconnected), deferral, now) > Duration::ZERO);
+    state.reached("7");
+    assert!(timeout(&mut state) >= 300);
 }

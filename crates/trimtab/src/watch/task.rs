@@ -49,20 +49,17 @@ pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
     let mut pause = Duration::ZERO;
     loop {
         let (step, begins) = (task.state.step(), time::after(Instant::now(), pause));
-        let is_listing = task.state.version().is_none();
         task.published = CancellationToken::new();
-        let (published, mut put_off) = (task.published.clone(), false);
-        // A list under way is finished first, or frequent asks would keep a long one from ever ending.
+        let (published, mut deferral) = (task.published.clone(), task.state.deferral(begins));
         let asked = async {
             loop {
                 tokio::select! {
                     ask = next_ask(&mut asks, &mut seen) => {
-                        if ask == Ask::Relist || !is_listing || Instant::now() < begins {
+                        if deferral.interrupts(ask, Instant::now()) {
                             return ask;
                         }
-                        put_off = true;
                     }
-                    () = published.cancelled(), if put_off => return Ask::CatchUp,
+                    () = published.cancelled(), if deferral.is_owed() => return Ask::CatchUp,
                 }
             }
         };
@@ -81,10 +78,7 @@ pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
             // An equal version no longer means an equal object.
             task.origin = None;
         }
-        pause = task.state.ended(&step, &outcome, Instant::now());
-        if put_off {
-            task.state.ended(&step, &Outcome::Asked(Ask::CatchUp), Instant::now());
-        }
+        pause = task.state.ended(&step, &outcome, deferral, Instant::now());
     }
 }
 
