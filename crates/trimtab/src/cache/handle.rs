@@ -4,7 +4,13 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout_at};
 
-use super::{Ask, Cache, Pretend, health::Health, registry::Running, shared::State, store::Store};
+use super::{
+    Ask, Cache, Pretend,
+    health::{Health, is_told_to_wait},
+    registry::Running,
+    shared::State,
+    store::Store,
+};
 use crate::{Error, ErrorKind, InformerStatus, Key, Result, time};
 
 /// What a reader asked of a cache that others may share.
@@ -128,8 +134,7 @@ impl Handle {
     /// Waits for the first list of every namespace, through errors unless `stop_on_error`.
     pub(crate) async fn wait_synced(&self, limit: Duration, stop_on_error: bool) -> Result<()> {
         let attempt = |state: &State| self.obstacle(state, Span::All).map_or(Ok(()), Err);
-        // A 429 only says "later", as a healthy server does at the first list of a custom resource.
-        let is_fatal = |error: &crate::Error| stop_on_error && error.code() != Some(429);
+        let is_fatal = |error: &Error| stop_on_error && !is_told_to_wait(error);
         let may_pass = |kind: &ErrorKind| matches!(kind, ErrorKind::NotSynced(error) if !error.as_ref().is_some_and(is_fatal));
         self.retry(limit, attempt, may_pass).await.map_err(|kind| self.error_in("sync", Span::All, kind))
     }

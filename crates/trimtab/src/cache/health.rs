@@ -31,6 +31,12 @@ impl Health {
     }
 }
 
+/// Whether a watch's error only says "later". A healthy server answers 429 to the first list of a custom
+/// resource, while it fills its own cache.
+pub(super) fn is_told_to_wait(error: &Error) -> bool {
+    error.code() == Some(429)
+}
+
 /// A fault for an informer to report though it does not have it. See [`Cluster::pretend`](crate::Cluster::pretend).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

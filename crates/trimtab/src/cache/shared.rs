@@ -19,7 +19,7 @@ use super::{
     Entry, Origin, Part, Pretend, Reach, Slot, Wait, Written,
     barrier::Barriers,
     events::Subscriber,
-    health::Health,
+    health::{Health, is_told_to_wait},
     index::Indexer,
     store::{Change, IndexId, Store},
     version_number,
@@ -284,9 +284,8 @@ impl Cache {
     }
 
     pub(crate) fn failed(&self, part: &Part, error: Error) {
-        // A healthy server answers 429 to the first list of a custom resource, while it fills its own cache.
         let is_first = self.state.read().parts.iter().flatten().all(|(_, health)| health.error.is_none());
-        if is_first && error.code() == Some(429) {
+        if is_first && is_told_to_wait(&error) {
             tracing::debug!(%error, "a watch was told to wait");
         } else {
             tracing::warn!(%error, "a watch failed and will be retried");
@@ -301,6 +300,11 @@ impl Cache {
                 }
             }
         });
+    }
+
+    /// Whether the server has said, since the part's last list, that it does not serve the resource.
+    pub(crate) fn is_absent(&self, part: &Part) -> bool {
+        self.state.read().parts.as_ref().and_then(|parts| parts.get(part)).is_some_and(|health| health.absent)
     }
 
     /// Records that the server does not serve the resource, which then has no objects.

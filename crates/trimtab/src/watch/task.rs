@@ -43,7 +43,6 @@ pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
         origin: None,
         managed_fields: false,
         catching_up: None,
-        is_absent: false,
         published: CancellationToken::new(),
     };
     let mut pause = Duration::ZERO;
@@ -98,8 +97,6 @@ struct Task {
     managed_fields: bool,
     /// When a probe was sent, and the version that it saw, until the watch has got that far.
     catching_up: Option<(Instant, Option<u128>)>,
-    /// Whether the server itself has said that it does not serve the resource.
-    is_absent: bool,
     /// Cancelled when the present request has published a list.
     published: CancellationToken,
 }
@@ -133,11 +130,13 @@ impl Task {
     }
 
     /// A 404 empties the cache, so it is believed only from the API server, and not from a proxy in front of it.
-    async fn doubt_absence(&mut self, ended: Result<Outcome, ErrorKind>) -> Result<Outcome, ErrorKind> {
+    async fn doubt_absence(&self, ended: Result<Outcome, ErrorKind>) -> Result<Outcome, ErrorKind> {
         match ended {
-            Err(error) if !self.is_absent && Fault::from(&error).kind == FaultKind::Absent => {
-                self.is_absent = self.cache.cluster.is_reached().await;
-                Err(if self.is_absent { error } else { ErrorKind::Transport(Box::new(error)) })
+            Err(error)
+                if Fault::from(&error).kind == FaultKind::Absent && !self.cache.is_absent(&self.part) =>
+            {
+                let is_reached = self.cache.cluster.is_reached().await;
+                Err(if is_reached { error } else { ErrorKind::Transport(Box::new(error)) })
             }
             ended => ended,
         }
@@ -174,7 +173,6 @@ impl Task {
     fn publish(&mut self, objects: Vec<Prepared>, version: &str, sent: Instant) {
         self.cache.replace(&self.part, objects, version, sent, self.managed_fields);
         self.state.reached(version);
-        self.is_absent = false;
         self.published.cancel();
     }
 
