@@ -418,3 +418,7 @@ impl Cache {
         self.state.read().stopped
     }
 }
+
+#[cfg(test)]
+#[path = "shared_tests.rs"]
+mod tests;

@@ -1,0 +1,53 @@
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::Status;
+
+use super::*;
+use crate::ResourceType;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// A cache of every namespace. It has no watch, so nothing connects.
+fn cache() -> Cache {
+    let mut config = kube::Config::new("https://cluster.invalid".parse().unwrap());
+    config.root_cert = Some(Vec::new());
+    let cluster = Cluster::builder(config).build().unwrap();
+    let cache = Cache::new(cluster, Query::new(ResourceType::of::<ConfigMap>()), Reach::All, false);
+    cache.set_parts(&BTreeSet::from([Part::all()]));
+    cache
+}
+
+fn refusal(code: u16) -> Error {
+    Error::new("list", ErrorKind::Api(Status::failure("no", "Refused").with_code(code).boxed()))
+}
+
+/// Records a write made a second ago, and returns that time.
+fn wrote(cache: &Cache, key: &Key, wait: Wait) -> Instant {
+    let time = Instant::now().checked_sub(SECOND).unwrap();
+    cache.state.write().barriers.add(key, wait, time);
+    time
+}
+
+fn read_waits(cache: &Cache, key: &Key) -> bool {
+    cache.state.read().barriers.holds_key(key, Instant::now())
+}
+
+#[tokio::test]
+async fn a_write_is_waited_for_though_the_first_list_of_a_resource_that_was_absent_fails() {
+    let (cache, part, key) = (cache(), Part::all(), Key::new("a", "b"));
+    cache.absent(&part, refusal(404));
+    wrote(&cache, &key, Wait::Version(10));
+    cache.failed(&part, refusal(429));
+    assert!(cache.is_absent(&part) && read_waits(&cache, &key));
+    cache.replace(&part, Vec::new(), "10", Instant::now(), false);
+    assert!(!cache.is_absent(&part) && !read_waits(&cache, &key));
+}
+
+#[tokio::test]
+async fn writes_are_not_remembered_while_reads_fail_for_want_of_a_first_list() {
+    let (cache, key) = (cache(), Key::new("a", "b"));
+    wrote(&cache, &key, Wait::Version(10));
+    cache.failed(&Part::all(), refusal(403));
+    assert!(!read_waits(&cache, &key));
+}
