@@ -224,6 +224,7 @@ impl WatchState {
     }
 
     fn catch_up(&mut self) {
+        self.forget_empty_version();
         match &mut self.position {
             Position::At { probe, .. } => *probe = true,
             // The list to come is newer than the ask.
@@ -239,11 +240,11 @@ impl WatchState {
                 return self.backoff(now);
             }
             (Outcome::Closed { lasted, events: false }, _) if *lasted < SHORTEST_WATCH => {
+                self.forget_empty_version();
                 return self.backoff(now);
             }
-            // Without a version there is nothing to resume from, and a plain watch would miss deletions.
             (Outcome::Closed { .. } | Outcome::Quiet, Position::At { version, .. }) if version.is_empty() => {
-                self.position = UNLISTED;
+                self.forget_empty_version();
             }
             (Outcome::Closed { events, .. }, _) => self.quiet &= !events,
             (Outcome::Quiet, _) => self.quiet = true,
@@ -258,9 +259,7 @@ impl WatchState {
 
     fn failed(&mut self, step: &Step, fault: Fault, now: Instant) -> Duration {
         let streaming = matches!(step, Step::Stream { .. });
-        if self.version() == Some("") {
-            self.position = UNLISTED;
-        }
+        self.forget_empty_version();
         match (fault.kind, &mut self.position) {
             (FaultKind::Absent, _) => {
                 self.position = UNLISTED;
@@ -285,6 +284,13 @@ impl WatchState {
             (FaultKind::Throttled | FaultKind::Refused | FaultKind::Disconnected, _) => {}
         }
         self.backoff(now).max(fault.retry_after.unwrap_or_default())
+    }
+
+    /// Without a version there is nothing to resume from, and a plain watch would miss deletions.
+    fn forget_empty_version(&mut self) {
+        if self.version() == Some("") {
+            self.position = UNLISTED;
+        }
     }
 
     fn backoff(&mut self, now: Instant) -> Duration {

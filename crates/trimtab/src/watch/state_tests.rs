@@ -87,12 +87,17 @@ fn a_resource_that_is_not_served_is_looked_for_slowly() {
 
 #[test]
 fn a_list_with_no_version_is_never_resumed_from() {
-    for outcome in [Outcome::Quiet, failed(FaultKind::Disconnected)] {
+    for outcome in [
+        Outcome::Quiet,
+        failed(FaultKind::Disconnected),
+        Outcome::Closed { lasted: SECOND / 2, events: false },
+        Outcome::Asked(Ask::CatchUp),
+    ] {
         let mut state = state(1);
         state.reached("");
         state.reached("9");
         end(&mut state, &outcome, Instant::now());
-        assert!(matches!(state.step(), Step::Stream { .. }));
+        assert!(matches!(state.step(), Step::Stream { .. }), "{outcome:?}");
     }
 }
 
