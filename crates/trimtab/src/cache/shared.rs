@@ -280,6 +280,7 @@ impl Cache {
             if let Some(time) = long_before {
                 state.barriers.forget(|key, _| part.covers(key.namespace()), time);
             }
+            state.release_all();
         });
     }
 

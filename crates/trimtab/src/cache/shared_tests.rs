@@ -51,3 +51,13 @@ async fn writes_are_not_remembered_while_reads_fail_for_want_of_a_first_list() {
     cache.failed(&Part::all(), refusal(403));
     assert!(!read_waits(&cache, &key));
 }
+
+#[tokio::test]
+async fn a_write_that_is_shown_holds_no_read_once_the_one_before_it_is_given_up() {
+    let (cache, key) = (cache(), Key::new("a", "b"));
+    let first = wrote(&cache, &key, Wait::Version(10));
+    let later = first + cache.cluster.settings().read_wait + SECOND;
+    cache.state.write().barriers.add(&key, Wait::Gone("u".into()), later);
+    cache.confirm(&Part::all(), later);
+    assert!(cache.state.read().barriers.is_empty());
+}
