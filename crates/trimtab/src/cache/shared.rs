@@ -308,8 +308,8 @@ impl Cache {
         self.state.read().parts.as_ref().and_then(|parts| parts.get(part)).is_some_and(|health| health.absent)
     }
 
-    /// Records that the server does not serve the resource, which then has no objects.
-    pub(crate) fn absent(&self, part: &Part, error: Error) {
+    /// Records that the server, asked at `sent`, does not serve the resource, which then has no objects.
+    pub(crate) fn absent(&self, part: &Part, error: Error, sent: Instant) {
         let now = Instant::now();
         self.update(|state| {
             let Some(health) = state.health(part) else { return };
@@ -319,7 +319,9 @@ impl Cache {
             *health = Health { absent: true, error: Some(error), ..Health::default() };
             health.confirm(now);
             state.change(|store, mut emit| store.replace(part, Vec::new(), false, &mut emit));
-            state.barriers.forget(|key, _| part.covers(key.namespace()), now);
+            // The resource may have arrived since, and been written to.
+            state.barriers.forget(|key, _| part.covers(key.namespace()), sent);
+            state.release_all();
         });
     }
 

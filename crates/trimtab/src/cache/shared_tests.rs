@@ -36,7 +36,7 @@ fn read_waits(cache: &Cache, key: &Key) -> bool {
 #[tokio::test]
 async fn a_write_is_waited_for_though_the_first_list_of_a_resource_that_was_absent_fails() {
     let (cache, part, key) = (cache(), Part::all(), Key::new("a", "b"));
-    cache.absent(&part, refusal(404));
+    cache.absent(&part, refusal(404), Instant::now());
     wrote(&cache, &key, Wait::Version(10));
     cache.failed(&part, refusal(429));
     assert!(cache.is_absent(&part) && read_waits(&cache, &key));
@@ -60,4 +60,14 @@ async fn a_write_that_is_shown_holds_no_read_once_the_one_before_it_is_given_up(
     cache.state.write().barriers.add(&key, Wait::Gone("u".into()), later);
     cache.confirm(&Part::all(), later);
     assert!(cache.state.read().barriers.is_empty());
+}
+
+#[tokio::test]
+async fn a_404_ends_only_the_waits_for_writes_made_before_it_was_asked_for() {
+    let (cache, part, key) = (cache(), Part::all(), Key::new("a", "b"));
+    let written = wrote(&cache, &key, Wait::Version(10));
+    cache.absent(&part, refusal(404), written.checked_sub(SECOND).unwrap());
+    assert!(read_waits(&cache, &key));
+    cache.absent(&part, refusal(404), written + SECOND);
+    assert!(!read_waits(&cache, &key));
 }

@@ -70,7 +70,7 @@ pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
             task.doubt_absence(ended).await
         };
         let outcome = tokio::select! {
-            ended = attempt => ended.unwrap_or_else(|error| task.report(&step, error)),
+            ended = attempt => ended.unwrap_or_else(|error| task.report(&step, begins, error)),
             ask = asked => Outcome::Asked(ask),
         };
         if matches!(outcome, Outcome::Rewound | Outcome::Asked(Ask::Relist)) {
@@ -142,14 +142,14 @@ impl Task {
         }
     }
 
-    fn report(&self, step: &Step, error: ErrorKind) -> Outcome {
+    fn report(&self, step: &Step, sent: Instant, error: ErrorKind) -> Outcome {
         let fault = Fault::from(&error);
         let listed = self.state.version().is_some();
         let (cluster, resource) = (&self.cache.cluster, &self.cache.query.resource);
         let error =
             Error::new(cluster.describe(if listed { "watch" } else { "list" }, resource, &self.part), error);
         match fault.kind {
-            FaultKind::Absent => self.cache.absent(&self.part, error),
+            FaultKind::Absent => self.cache.absent(&self.part, error, sent),
             FaultKind::Expired => tracing::debug!(%error, "listing again"),
             FaultKind::Refused if !listed && matches!(step, Step::Stream { .. }) => {
                 tracing::debug!(%error, "falling back to a paged list");
