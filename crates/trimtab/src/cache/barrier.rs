@@ -1,11 +1,16 @@
 //! Our own writes that the cache has yet to show. Reads wait for them; only the watch fills the cache.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 use tokio::time::Instant;
 use trimtab_wire::Object;
 
-use super::Entry;
+use super::{Entry, Part};
 use crate::Key;
+
+/// How many writes are remembered one by one. Only a watch that is down or far behind leaves so many.
+pub(super) const MAX_WAITS: usize = 50_000;
 
 /// A resourceVersion as a number, which orders it within one resource of one cluster. Some aggregated
 /// APIs give none, and then whatever needs order is off.
@@ -55,50 +60,84 @@ impl Wait {
 /// The writes to each key, oldest first. A later one counts only once those before it are shown:
 /// an object that is absent because its creation has not arrived is not yet deleted.
 #[derive(Default)]
-pub(super) struct Barriers(HashMap<Key, Vec<(Instant, Wait)>>);
+pub(super) struct Barriers {
+    waits: HashMap<Key, Vec<(Instant, Wait)>>,
+    count: usize,
+    /// The parts whose waits were dropped for want of room, and when. Each stands for a
+    /// [`Wait::Confirmed`] before every write to the part.
+    collapsed: BTreeMap<Part, Instant>,
+}
 
 impl Barriers {
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.waits.is_empty() && self.collapsed.is_empty()
     }
 
     pub(super) fn add(&mut self, key: &Key, wait: Wait, now: Instant) {
-        self.0.entry(key.clone()).or_default().push((now, wait));
+        self.waits.entry(key.clone()).or_default().push((now, wait));
+        self.count += 1;
+    }
+
+    /// If there is no room for another wait, the key that has waited longest.
+    pub(super) fn overflowing(&self) -> Option<&Key> {
+        if self.count < MAX_WAITS {
+            return None;
+        }
+        self.waits.iter().min_by_key(|(_, waits)| waits.first().map(|(began, _)| *began)).map(|(key, _)| key)
+    }
+
+    /// Replaces the waits of `part` by one, which holds all its reads until it is confirmed after `now`.
+    pub(super) fn collapse(&mut self, part: &Part, now: Instant) {
+        self.waits.retain(|key, _| !part.covers(key.namespace()));
+        self.waits.shrink_to_fit();
+        self.count = self.waits.values().map(Vec::len).sum();
+        self.collapsed.insert(part.clone(), now);
+    }
+
+    fn is_collapsed(&self, namespace: Option<&str>) -> bool {
+        self.collapsed.keys().any(|part| part.covers(namespace))
     }
 
     /// Drops the waits for `key` that are over, and tells whether there were any.
     pub(super) fn release(&mut self, key: &Key, cached: Option<&Entry>, progress: Option<u128>) -> bool {
-        let Some(waits) = self.0.get_mut(key) else { return false };
+        if self.is_collapsed(key.namespace()) {
+            return false;
+        }
+        let Some(waits) = self.waits.get_mut(key) else { return false };
         let over = waits.iter().take_while(|(_, wait)| wait.is_over(cached, progress)).count();
         waits.drain(..over);
+        self.count -= over;
         if waits.is_empty() {
-            self.0.remove(key);
+            self.waits.remove(key);
         }
         over > 0
     }
 
-    /// Drops the chosen waits that began before `time`.
-    pub(super) fn forget(&mut self, chosen: impl Fn(&Key, &Wait) -> bool, time: Instant) {
-        self.0.retain(|key, waits| {
-            waits.retain(|(began, wait)| *began >= time || !chosen(key, wait));
+    /// Drops the waits that began before `time` and are chosen, given their namespace.
+    pub(super) fn forget(&mut self, chosen: impl Fn(Option<&str>, &Wait) -> bool, time: Instant) {
+        self.waits.retain(|key, waits| {
+            waits.retain(|(began, wait)| *began >= time || !chosen(key.namespace(), wait));
             !waits.is_empty()
         });
+        self.count = self.waits.values().map(Vec::len).sum();
+        self.collapsed.retain(|part, began| *began >= time || !chosen(part.namespace(), &Wait::Confirmed));
     }
 
     pub(super) fn keys(&self) -> Vec<Key> {
-        self.0.keys().cloned().collect()
+        self.waits.keys().cloned().collect()
     }
 
-    /// Whether a read of `key` that began at `asked` must wait. Later writes never hold it up.
+    /// Whether a read of `key` that began at `asked` must wait. Later writes hold it up only by a collapse.
     pub(super) fn holds_key(&self, key: &Key, asked: Instant) -> bool {
-        self.0.get(key).is_some_and(|waits| began_by(waits, asked))
+        self.is_collapsed(key.namespace()) || self.waits.get(key).is_some_and(|waits| began_by(waits, asked))
     }
 
     /// The same for a read of one namespace, or of all.
     pub(super) fn holds_namespace(&self, namespace: Option<&str>, asked: Instant) -> bool {
-        self.0.iter().any(|(key, waits)| {
-            (namespace.is_none() || key.namespace() == namespace) && began_by(waits, asked)
-        })
+        self.collapsed.keys().any(|part| namespace.is_none() || part.covers(namespace))
+            || self.waits.iter().any(|(key, waits)| {
+                (namespace.is_none() || key.namespace() == namespace) && began_by(waits, asked)
+            })
     }
 }
 

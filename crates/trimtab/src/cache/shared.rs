@@ -132,6 +132,15 @@ impl State {
         }
     }
 
+    /// Makes room for a barrier, at the cost of the part that is furthest behind. Tells whether it had to.
+    fn make_room(&mut self, now: Instant) -> bool {
+        let Some(oldest) = self.barriers.overflowing() else { return false };
+        let mut parts = self.parts.iter().flat_map(BTreeMap::keys);
+        let Some(part) = parts.find(|part| part.covers(oldest.namespace())) else { return false };
+        self.barriers.collapse(part, now);
+        true
+    }
+
     /// Records an event or a bookmark, and tells whether the part is still watched.
     fn heard(&mut self, part: &Part, version: &str, is_current: bool) -> bool {
         let Some(health) = self.health(part) else { return false };
@@ -233,7 +242,7 @@ impl Cache {
             state.relists += u64::from(!initial);
             state.change(|store, mut emit| store.replace(part, listed, initial, &mut emit));
             // The list is consistent, so it holds every earlier write that a restore has not undone.
-            state.barriers.forget(|key, _| progress.is_none() || part.covers(key.namespace()), sent);
+            state.barriers.forget(|namespace, _| progress.is_none() || part.covers(namespace), sent);
             state.release_all();
         });
     }
@@ -276,9 +285,9 @@ impl Cache {
             let Some(health) = state.health(part) else { return };
             health.confirm(time);
             health.error = None;
-            state.barriers.forget(|key, wait| *wait == Wait::Confirmed && part.covers(key.namespace()), time);
+            state.barriers.forget(|namespace, wait| *wait == Wait::Confirmed && part.covers(namespace), time);
             if let Some(time) = long_before {
-                state.barriers.forget(|key, _| part.covers(key.namespace()), time);
+                state.barriers.forget(|namespace, _| part.covers(namespace), time);
             }
             state.release_all();
         });
@@ -297,7 +306,7 @@ impl Cache {
                 // Reads fail until the first list, which will hold every write made so far. But while the resource
                 // counts as absent an optional informer answers, and so must still wait.
                 if !health.listed && !health.absent {
-                    state.barriers.forget(|key, _| part.covers(key.namespace()), Instant::now());
+                    state.barriers.forget(|namespace, _| part.covers(namespace), Instant::now());
                 }
             }
         });
@@ -320,7 +329,7 @@ impl Cache {
             health.confirm(now);
             state.change(|store, mut emit| store.replace(part, Vec::new(), false, &mut emit));
             // The resource may have arrived since, and been written to.
-            state.barriers.forget(|key, _| part.covers(key.namespace()), sent);
+            state.barriers.forget(|namespace, _| part.covers(namespace), sent);
             state.release_all();
         });
     }
@@ -333,7 +342,7 @@ impl Cache {
             );
             for part in before.keys() {
                 state.change(|store, mut emit| store.evict(part, &mut emit));
-                state.barriers.forget(|key, _| part.covers(key.namespace()), Instant::now());
+                state.barriers.forget(|namespace, _| part.covers(namespace), Instant::now());
             }
         });
     }
@@ -360,8 +369,9 @@ impl Cache {
         };
         let mut state = self.state.write();
         if state.covering(key.namespace()).is_some_and(|health| !health.listed || health.progress.is_some()) {
-            let unconfirmed = wait == Wait::Confirmed;
-            state.barriers.add(key, wait, Instant::now());
+            let now = Instant::now();
+            let unconfirmed = state.make_room(now) || wait == Wait::Confirmed;
+            state.barriers.add(key, wait, now);
             state.release(key);
             if unconfirmed {
                 self.ask(Ask::CatchUp);

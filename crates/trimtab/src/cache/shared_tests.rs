@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::Status;
 
 use super::*;
-use crate::ResourceType;
+use crate::{ResourceType, Scope, cache::barrier::MAX_WAITS};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -70,4 +70,30 @@ async fn a_404_ends_only_the_waits_for_writes_made_before_it_was_asked_for() {
     assert!(read_waits(&cache, &key));
     cache.absent(&part, refusal(404), written + SECOND);
     assert!(!read_waits(&cache, &key));
+}
+
+#[tokio::test]
+async fn too_many_unseen_writes_become_one_wait_for_their_namespace_to_catch_up() {
+    let cache = cache();
+    let parts = Reach::Scope(Scope::namespaces(["down", "up"])).parts().unwrap();
+    cache.set_parts(&parts);
+    let (down, asks) = (parts.first().unwrap(), cache.asks());
+    let [written, other, elsewhere] =
+        [("down", "a"), ("down", "b"), ("up", "a")].map(|(namespace, name)| Key::new(namespace, name));
+    let first = wrote(&cache, &written, Wait::Version(10));
+    for _ in 1..MAX_WAITS {
+        cache.state.write().barriers.add(&written, Wait::Version(10), first);
+    }
+
+    // The object is absent, but its creation is among the waits that are dropped.
+    cache.expect(&other, &Written::Other(Wait::Gone("u".into())));
+    assert_eq!(cache.state.read().barriers.keys(), std::slice::from_ref(&other));
+    assert!(asks.has_changed().unwrap() && !read_waits(&cache, &elsewhere));
+    let holds = |namespace| cache.state.read().barriers.holds_namespace(namespace, first);
+    assert_eq!([None, Some("down"), Some("up")].map(holds), [true, true, false]);
+
+    cache.confirm(down, first);
+    assert!(read_waits(&cache, &written));
+    cache.confirm(down, Instant::now() + SECOND);
+    assert!(cache.state.read().barriers.is_empty());
 }
