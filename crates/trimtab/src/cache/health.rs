@@ -25,6 +25,11 @@ pub(super) struct Health {
 }
 
 impl Health {
+    /// Whether `error`, as this watch's next, is to be expected of a healthy server.
+    pub(super) fn is_routine(&self, error: &Error) -> bool {
+        self.error.is_none() && is_told_to_wait(error)
+    }
+
     pub(super) fn confirm(&mut self, time: Instant) {
         self.confirmed_at = self.confirmed_at.max(Some(time));
         self.current_at = self.current_at.max(Some(time));

@@ -19,7 +19,7 @@ use super::{
     Entry, Origin, Part, Pretend, Reach, Slot, Wait, Written,
     barrier::Barriers,
     events::Subscriber,
-    health::{Health, is_told_to_wait},
+    health::Health,
     index::Indexer,
     store::{Change, IndexId, Store},
     version_number,
@@ -293,9 +293,12 @@ impl Cache {
         });
     }
 
+    fn is_routine(&self, part: &Part, error: &Error) -> bool {
+        self.state.read().covering(part.namespace()).is_some_and(|health| health.is_routine(error))
+    }
+
     pub(crate) fn failed(&self, part: &Part, error: Error) {
-        let is_first = self.state.read().parts.iter().flatten().all(|(_, health)| health.error.is_none());
-        if is_first && is_told_to_wait(&error) {
+        if self.is_routine(part, &error) {
             tracing::debug!(%error, "a watch was told to wait");
         } else {
             tracing::warn!(%error, "a watch failed and will be retried");
@@ -314,7 +317,7 @@ impl Cache {
 
     /// Whether the server has said, since the part's last list, that it does not serve the resource.
     pub(crate) fn is_absent(&self, part: &Part) -> bool {
-        self.state.read().parts.as_ref().and_then(|parts| parts.get(part)).is_some_and(|health| health.absent)
+        self.state.read().covering(part.namespace()).is_some_and(|health| health.absent)
     }
 
     /// Records that the server, asked at `sent`, does not serve the resource, which then has no objects.

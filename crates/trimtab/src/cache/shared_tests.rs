@@ -97,3 +97,15 @@ async fn too_many_unseen_writes_become_one_wait_for_their_namespace_to_catch_up(
     cache.confirm(down, Instant::now() + SECOND);
     assert!(cache.state.read().barriers.is_empty());
 }
+
+#[tokio::test]
+async fn the_first_429_of_each_namespace_is_routine_and_no_other_error_is() {
+    let cache = cache();
+    let parts = Reach::Scope(Scope::namespaces(["a", "b"])).parts().unwrap();
+    cache.set_parts(&parts);
+    for part in &parts {
+        assert!(cache.is_routine(part, &refusal(429)) && !cache.is_routine(part, &refusal(403)));
+        cache.failed(part, refusal(429));
+        assert!(!cache.is_routine(part, &refusal(429)));
+    }
+}
