@@ -28,6 +28,17 @@ struct Inner {
     stopped: bool,
 }
 
+impl Inner {
+    /// Also forgets the caches that have ended, since resources come and go with their CRDs.
+    fn add(&mut self, resource: &str, running: Weak<Running>) {
+        self.running.retain(|_, siblings| {
+            siblings.retain(|sibling| sibling.strong_count() > 0);
+            !siblings.is_empty()
+        });
+        self.running.entry(resource.to_owned()).or_default().push(running);
+    }
+}
+
 impl Registry {
     pub(crate) fn open(
         &self,
@@ -41,9 +52,8 @@ impl Registry {
             return Err(ErrorKind::Stopped);
         }
         let pretended = inner.pretended.get(query.resource.name()).copied();
-        let siblings = inner.running.entry(query.resource.name().to_owned()).or_default();
-        siblings.retain(|running| running.strong_count() > 0);
-        let mut alive = siblings.iter().filter_map(Weak::upgrade);
+        let mut alive =
+            inner.running.get(query.resource.name()).into_iter().flatten().filter_map(Weak::upgrade);
         if let Some(running) = alive.find(|it| it.cache.query == *query && it.cache.reach == reach) {
             if managed_fields {
                 running.cache.keep_managed_fields();
@@ -57,7 +67,7 @@ impl Registry {
         }
         let task = AbortOnDropHandle::new(cluster.runtime().spawn(follow_scope(cache.clone())));
         let running = Arc::new(Running { cache, task });
-        siblings.push(Arc::downgrade(&running));
+        inner.add(query.resource.name(), Arc::downgrade(&running));
         Ok(running)
     }
 
@@ -116,5 +126,18 @@ async fn follow_scope(cache: Arc<Cache>) {
             Some(changes) => drop(changes.changed().await),
             None => std::future::pending().await,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_resource_whose_caches_have_ended_is_forgotten() {
+        let mut inner = Inner::default();
+        inner.add("ended", Weak::new());
+        inner.add("new", Weak::new());
+        assert_eq!(inner.running.keys().collect::<Vec<_>>(), ["new"]);
     }
 }
