@@ -9,6 +9,7 @@
 //! | run it all, on several replicas | [`Manager`], [`Component`] |
 //! | admit and convert | [`webhook`] |
 //! | install and uninstall | [`install`], [`rbac`] |
+//! | read a user's YAML | [`yaml`] |
 //!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::ConfigMap;
@@ -59,6 +60,7 @@ pub mod util;
 mod watch;
 pub mod webhook;
 mod write;
+pub mod yaml;
 
 pub use prometheus_client;
 

@@ -1,10 +1,11 @@
 //! Any YAML document as a tree whose keys and values know their lines. Aliases and merge keys are resolved.
 
-use std::{cell::Cell, fmt, rc::Rc};
+use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
+use serde_saphyr::{Location, Spanned};
+use trimtab::yaml;
 use trimtab_scheduler::check::Problem;
 
 use super::{Finding, Verdict};
@@ -59,34 +60,24 @@ impl Node {
 }
 
 /// Reads the documents of one file, which share the limits.
-#[derive(Default)]
-pub struct Reader {
-    /// The nodes and the bytes of text so far.
-    used: Rc<Cell<(usize, usize)>>,
+pub struct Reader(yaml::Reader);
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self(yaml::Reader::new().max_depth(MAX_NESTING).max_values(MAX_NODES).max_text_bytes(MAX_TEXT_BYTES))
+    }
 }
 
 impl Reader {
     /// Whether a document has been refused for passing the file's limits, as every later one would be.
     pub fn is_spent(&self) -> bool {
-        let (nodes, bytes) = self.used.get();
-        nodes > MAX_NODES || bytes > MAX_TEXT_BYTES
+        self.0.is_spent()
     }
 
     /// `None` is a document that says nothing.
     pub fn parse(&self, text: &str) -> Result<Option<Node>, Finding> {
-        let (used, (nodes, bytes)) = (self.used.clone(), self.used.get());
-        let mut options = serde_saphyr::Options::default()
-            .with_budget_report(move |it| used.set((nodes + it.nodes, bytes + it.total_scalar_bytes)));
-        options.with_snippet = false;
-        options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
-        options.alias_limits.max_total_replayed_events = 2 * MAX_NODES;
-        let budget = options.budget.get_or_insert_default();
-        (budget.max_depth, budget.max_events) = (MAX_NESTING, 2 * MAX_NODES);
-        budget.max_nodes = MAX_NODES.saturating_sub(nodes);
-        budget.max_total_scalar_bytes = MAX_TEXT_BYTES.saturating_sub(bytes);
-        budget.enforce_alias_anchor_ratio = false;
-        let mut roots: Vec<Node> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-            let Problem { line, mut cause, .. } = Problem::of_yaml(text, &error);
+        let mut roots: Vec<Node> = self.0.all(text).map_err(|error| {
+            let Problem { line, mut cause, .. } = Problem::of_yaml(text, error);
             if self.is_spent() {
                 cause = format!(
                     "with its aliases expanded, the file has more than {MAX_NODES} values or {} MiB of text",

@@ -7,7 +7,7 @@ use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, MessageFormatter, Options, UserMessageFormatter};
+use trimtab::yaml::{self, Reader, Scalars};
 
 pub(crate) use self::agent::{SeedTemplate, Validity};
 pub use self::{agent::AgentConfig, hub::HubConfig};
@@ -41,27 +41,18 @@ impl From<String> for Mistake {
     }
 }
 
-impl From<serde_saphyr::Error> for Mistake {
-    fn from(error: serde_saphyr::Error) -> Self {
-        let line = error.location().and_then(|location| location.line().try_into().ok());
-        Self { line, cause: UserMessageFormatter.format_message(&error).into() }
+impl From<yaml::Error> for Mistake {
+    fn from(error: yaml::Error) -> Self {
+        Self { line: error.line, cause: error.cause }
     }
 }
 
-/// As Kubernetes reads YAML. Errors quote no line, which might be a Secret's.
-fn options() -> Options {
-    let mut options = Options::default();
-    (options.with_snippet, options.emit_comments, options.legacy_octal_numbers) = (false, false, true);
-    let budget = options.budget.get_or_insert_default();
-    // The reader recurses, and twice this depth overflows a thread's stack without optimisation.
-    (budget.max_depth, budget.max_documents) = (64, 20_000);
-    (budget.max_nodes, budget.max_events) = (2_000_000, 4_000_000);
-    budget.enforce_alias_anchor_ratio = false;
-    options
+fn reader() -> Reader {
+    Reader::new().scalars(Scalars::Kubernetes).max_documents(20_000).max_values(2_000_000)
 }
 
 pub(crate) fn read<T: de::DeserializeOwned>(text: &str) -> Result<T, Mistake> {
-    let mut documents = serde_saphyr::from_multiple_with_options::<T>(text, options())?;
+    let mut documents = reader().all::<T>(text)?;
     match (documents.pop(), documents.len()) {
         (Some(only), 0) => Ok(only),
         (None, _) => Err(String::from("it is empty").into()),
@@ -75,10 +66,8 @@ pub(crate) fn read<T: de::DeserializeOwned>(text: &str) -> Result<T, Mistake> {
 /// It serves the `trimtab` binary, and is no promise.
 #[doc(hidden)]
 pub fn manifests(text: &str) -> Result<Vec<Value>, Mistake> {
-    let mut options = options();
-    options.duplicate_keys = DuplicateKeyPolicy::LastWins;
     let mut objects = Vec::new();
-    for mut document in serde_saphyr::from_multiple_with_options::<Value>(text, options)? {
+    for mut document in reader().last_key_wins().all::<Value>(text)? {
         let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
         // A template that ranges over nothing leaves `items` null.
         let is_empty = document.is_null() || (is_list && document.get("items").is_some_and(Value::is_null));

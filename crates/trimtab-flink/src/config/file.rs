@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt::Write as _};
 
 use serde_json::Value;
-use serde_saphyr::NonFiniteFloatPolicy;
+use trimtab::yaml::{Reader, Scalars};
 
 use super::{Conf, MAX_FILE_KEYS, values::join};
 use crate::api::Version;
@@ -22,15 +22,10 @@ pub fn yaml(text: &str) -> Result<Value, String> {
 
 /// As [`yaml`], if its keys and values come to at most `bytes` once aliases are expanded.
 pub fn yaml_within(text: &str, bytes: usize) -> Result<Value, String> {
-    let mut options = serde_saphyr::Options::default();
-    options.with_snippet = false;
-    options.strict_booleans = true;
-    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     // The Java operator's chart appends to its defaults, so keys repeat.
-    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
-    options.budget.get_or_insert_default().max_total_scalar_bytes = bytes;
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
-        let Some(line) = error.location().map(|at| at.line()) else {
+    let reader = Reader::new().scalars(Scalars::Strict).last_key_wins().max_text_bytes(bytes);
+    reader.one(text).map_err(|error| {
+        let Some(line) = error.line else {
             return "it is not one YAML document".to_owned();
         };
         // A tab is sometimes blamed on the line before it.

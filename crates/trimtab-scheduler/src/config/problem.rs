@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use serde_saphyr::{MessageFormatter, Spanned, UserMessageFormatter};
+use serde_saphyr::Spanned;
+use trimtab::yaml;
 
 /// A cause quotes the user's text, of which this much is enough.
 const MAX_CAUSE: usize = 600;
@@ -42,23 +43,9 @@ impl Problem {
     }
 
     /// What the YAML reader found wrong with `text`.
-    pub fn of_yaml(text: &str, error: &serde_saphyr::Error) -> Self {
-        let cause = UserMessageFormatter.format_message(error);
-        let line = error.location().map_or(0, |location| location.line());
-        // A no-break space, as in text from a web page, is noticed a line late and cannot be seen.
-        let is_pasted =
-            |text: &str| text.contains(":\u{a0}") || text.trim_start_matches(' ').starts_with('\u{a0}');
-        if let Some((line, _)) = (1..=line).zip(text.lines()).find(|(_, text)| is_pasted(text)) {
-            return Self::on_line(line, "there is a no-break space on this line; use a plain one");
-        }
-        // It blames a tab on the value before it.
-        let is_tabbed = |text: &str| text.trim_start_matches(' ').starts_with('\t');
-        match (1..).zip(text.lines()).find(|(number, text)| *number >= line && is_tabbed(text)) {
-            Some((line, _)) if cause.ends_with(" a tab") => {
-                Self::on_line(line, "indent with spaces, not tabs")
-            }
-            _ => Self::on_line(line, cause),
-        }
+    pub fn of_yaml(text: &str, error: yaml::Error) -> Self {
+        let yaml::Error { line, cause, .. } = error.blame_whitespace(text);
+        Self { line, ..Self::new(cause) }
     }
 
     /// A value that came through an alias is placed at the alias, since the anchor's own use may be fine.

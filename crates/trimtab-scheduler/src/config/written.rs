@@ -6,13 +6,14 @@ use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
 };
-use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
+use serde_saphyr::Spanned;
+use trimtab::yaml::Reader;
 
 use super::{MAX_DEPTH, Problem};
 
 /// The longest queue file, and the most that one ConfigMap's keys may gunzip to.
 pub(super) const MAX_FILE_BYTES: usize = 8 << 20;
-/// The most keys, values, lists and maps in a file, and again the most that its aliases may stand for.
+/// The most keys, values, lists and maps in a file, with its aliases expanded.
 const MAX_NODES: usize = 1_000_000;
 /// Each level of queues is a list and a map. The rest is for what lies above the root and within a leaf.
 const MAX_NESTING: usize = 2 * MAX_DEPTH + 10;
@@ -193,17 +194,9 @@ pub(super) fn parse(text: &str) -> Result<Option<Spanned<File>>, Problem> {
 }
 
 fn parse_here(text: &str) -> Result<Option<Spanned<File>>, Problem> {
-    let mut options = serde_saphyr::Options::default();
-    options.with_snippet = false;
-    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
-    options.alias_limits.max_total_replayed_events = MAX_NODES;
-    let budget = options.budget.get_or_insert_default();
-    (budget.max_depth, budget.max_nodes, budget.max_events) = (MAX_NESTING, MAX_NODES, 2 * MAX_NODES);
-    budget.max_total_scalar_bytes = 4 * MAX_FILE_BYTES;
-    // One anchor that a thousand queues share is just what anchors are for.
-    budget.enforce_alias_anchor_ratio = false;
-    let mut files: Vec<Spanned<File>> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| Problem::of_yaml(text, &error))?;
+    let reader =
+        Reader::new().max_depth(MAX_NESTING).max_values(MAX_NODES).max_text_bytes(4 * MAX_FILE_BYTES);
+    let mut files: Vec<Spanned<File>> = reader.all(text).map_err(|error| Problem::of_yaml(text, error))?;
     match files.get(1) {
         Some(second) => Err(Problem::at(second, "a queue file is one YAML document, and this is a second")),
         None => Ok(files.pop()),
