@@ -41,7 +41,7 @@ impl Install {
         // The configuration may choose the Lease's name.
         let any_lease = for_lease(NAME).into_iter().map(|rule| PolicyRule { resource_names: None, ..rule });
         let needs = Needs::new()
-            .with_crds(Kind::ALL.into_iter().filter_map(|kind| crd::of(kind).ok()))
+            .with_crds(Kind::ALL.map(crd::of))
             .with_objects(roles_for_tenants())
             .with_role(NAME, None, self.cluster_rules())
             .with_role(NAME, Some(namespace), any_lease.chain(for_certificate(NAME)).collect());

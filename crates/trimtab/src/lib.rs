@@ -8,7 +8,7 @@
 //! | write | [`Writes`], [`Children`], [`conditions`], [`Recorder`] |
 //! | run it all, on several replicas | [`Manager`], [`Component`] |
 //! | admit and convert | [`webhook`] |
-//! | install and uninstall | [`install`], [`rbac`] |
+//! | install and uninstall | [`install`], [`rbac`], [`crd`] |
 //! | read a user's YAML | [`yaml`] |
 //!
 //! ```no_run
@@ -38,6 +38,7 @@
 mod cache;
 mod cluster;
 mod controller;
+pub mod crd;
 mod error;
 mod events;
 pub mod install;

@@ -3,10 +3,11 @@
 use k8s_openapi::{
     ClusterResourceScope, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kube::{CustomResource, CustomResourceExt, core::ObjectMeta};
+use kube::core::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use trimtab::{ResourceType, crd};
 
 use super::{Opaque, Reference, names::GROUP};
 
@@ -80,23 +81,11 @@ impl k8s_openapi::Metadata for ControllerDeployment {
     }
 }
 
-/// kube derives a CRD only around a `spec`, so the object is put in one, and taken out again.
-#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "core.gardener.cloud", version = "v1", kind = "ControllerDeployment", root = "Wrapped")]
-#[kube(shortname = "ctrldeploy")]
-struct Wrapper {
-    object: ControllerDeployment,
-}
-
 impl ControllerDeployment {
     pub(crate) fn crd() -> CustomResourceDefinition {
-        let mut crd = Wrapped::crd();
-        for schema in crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()) {
-            let root = schema.open_api_v3_schema.take();
-            schema.open_api_v3_schema =
-                root.and_then(|root| root.properties?.remove("spec")?.properties?.remove("object"));
-        }
-        crd
+        crd::Definition::new(&ResourceType::of::<Self>(), crd::schema::<Self>())
+            .short_name("ctrldeploy")
+            .build()
     }
 }
 

@@ -1,89 +1,73 @@
 //! The CRDs, generated from the types.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use schemars::{JsonSchema, generate::SchemaSettings};
-use serde_json::{Value, json};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, CustomResourceSubresourceScale, JSONSchemaProps, JSONSchemaPropsOrArray,
+    JSONSchemaPropsOrBool,
+};
+use schemars::JsonSchema;
+use trimtab::crd::{self, Definition};
 
-use super::{GROUP, Kind, SnapshotSpec, SnapshotStatus, Spec, Status};
+use super::{Kind, SnapshotSpec, SnapshotStatus, Spec, Status};
 
 const SESSION_JOB_SPEC: [&str; 4] = ["deploymentName", "job", "flinkConfiguration", "restartNonce"];
 const CLUSTER_STATUS: [&str; 4] = ["clusterInfo", "taskManager", "jobManagerDeploymentStatus", "conditions"];
 
-pub fn of(kind: Kind) -> serde_json::Result<CustomResourceDefinition> {
-    let column = |name, path| json!({"name": name, "type": "string", "jsonPath": path});
-    let mut columns = vec![
-        column("Job Status", ".status.jobStatus.state"),
-        column("Lifecycle State", ".status.lifecycleState"),
-    ];
-    let mut subresources = json!({"status": {}});
-    let (short_name, spec, status) = match kind {
-        Kind::Deployment => {
-            subresources["scale"] = json!({
-                "specReplicasPath": ".spec.taskManager.replicas",
-                "statusReplicasPath": ".status.taskManager.replicas",
-                "labelSelectorPath": ".status.taskManager.labelSelector",
-            });
-            ("flinkdep", schema::<Spec>(|field| field != "deploymentName"), schema::<Status>(|_| true))
-        }
-        Kind::SessionJob => (
-            "sessionjob",
-            schema::<Spec>(|field| SESSION_JOB_SPEC.contains(&field)),
-            schema::<Status>(|field| !CLUSTER_STATUS.contains(&field)),
-        ),
-        Kind::Snapshot => {
-            columns = vec![
-                column("Path", ".status.path"),
-                column("Result Timestamp", ".status.resultTimestamp"),
-                column("Snapshot State", ".status.state"),
-            ];
-            ("flinksnp", schema::<SnapshotSpec>(|_| true), schema::<SnapshotStatus>(|_| true))
-        }
+pub fn of(kind: Kind) -> CustomResourceDefinition {
+    let define = |spec, status| {
+        Definition::new(&kind.resource(), crd::object([("spec", spec), ("status", status)]))
+            .status_subresource()
     };
-    serde_json::from_value(json!({
-        "metadata": {"name": format!("{}.{GROUP}", kind.plural())},
-        "spec": {
-            "group": GROUP,
-            "scope": "Namespaced",
-            "names": {
-                "kind": kind.name(),
-                "plural": kind.plural(),
-                "singular": kind.name().to_lowercase(),
-                "shortNames": [short_name],
-            },
-            "versions": [{
-                "name": "v1beta1",
-                "served": true,
-                "storage": true,
-                "additionalPrinterColumns": columns,
-                "subresources": subresources,
-                "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": spec, "status": status}}},
-            }],
-        },
-    }))
+    let workload = |spec, status| {
+        let definition = define(spec, status).column("Job Status", "string", ".status.jobStatus.state");
+        definition.column("Lifecycle State", "string", ".status.lifecycleState")
+    };
+    let definition = match kind {
+        Kind::Deployment => {
+            workload(schema::<Spec>(|field| field != "deploymentName"), schema::<Status>(|_| true))
+                .short_name("flinkdep")
+                .scale_subresource(CustomResourceSubresourceScale {
+                    spec_replicas_path: ".spec.taskManager.replicas".into(),
+                    status_replicas_path: ".status.taskManager.replicas".into(),
+                    label_selector_path: Some(".status.taskManager.labelSelector".into()),
+                })
+        }
+        Kind::SessionJob => {
+            let spec = schema::<Spec>(|field| SESSION_JOB_SPEC.contains(&field));
+            let status = schema::<Status>(|field| !CLUSTER_STATUS.contains(&field));
+            workload(spec, status).short_name("sessionjob")
+        }
+        Kind::Snapshot => define(schema::<SnapshotSpec>(|_| true), schema::<SnapshotStatus>(|_| true))
+            .short_name("flinksnp")
+            .column("Path", "string", ".status.path")
+            .column("Result Timestamp", "string", ".status.resultTimestamp")
+            .column("Snapshot State", "string", ".status.state"),
+    };
+    definition.build()
 }
 
 /// The schema of `T`, with only the fields that `keep` passes.
-fn schema<T: JsonSchema>(keep: impl Fn(&str) -> bool) -> Value {
-    let settings = SchemaSettings::draft07().with(|it| (it.inline_subschemas, it.meta_schema) = (true, None));
-    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
-    if let Some(fields) = schema["properties"].as_object_mut() {
+fn schema<T: JsonSchema>(keep: impl Fn(&str) -> bool) -> JSONSchemaProps {
+    let mut schema = crd::schema::<T>();
+    if let Some(fields) = &mut schema.properties {
         fields.retain(|field, _| keep(field));
     }
-    make_structural(&mut schema);
+    make_plain(&mut schema);
     schema
 }
 
 /// Nothing is nullable, so the API server drops nulls; and nothing has a default, so it stores what was written.
-fn make_structural(schema: &mut Value) {
-    let Some(keywords) = schema.as_object_mut() else { return };
-    keywords.retain(|keyword, _| !matches!(keyword.as_str(), "default" | "title" | "format"));
-    for (keyword, value) in keywords {
-        match (keyword.as_str(), value) {
-            ("type", kinds @ Value::Array(_)) => *kinds = kinds[0].take(),
-            ("enum", Value::Array(values)) => values.retain(|value| !value.is_null()),
-            ("properties", Value::Object(fields)) => fields.values_mut().for_each(make_structural),
-            ("items" | "additionalProperties", inner) => make_structural(inner),
-            _ => {}
-        }
+fn make_plain(schema: &mut JSONSchemaProps) {
+    (schema.nullable, schema.default, schema.format) = (None, None, None);
+    if let Some(values) = &mut schema.enum_ {
+        values.retain(|value| !value.0.is_null());
+    }
+    if let Some(fields) = &mut schema.properties {
+        fields.values_mut().for_each(make_plain);
+    }
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        make_plain(item);
+    }
+    if let Some(JSONSchemaPropsOrBool::Schema(value)) = &mut schema.additional_properties {
+        make_plain(value);
     }
 }

@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::kind::{Presentation, crd, kind};
+use super::kind::{CREATED, definition, kind};
 use super::names;
 
 kind! {
@@ -24,12 +24,10 @@ impl HncConfiguration {
 
     /// The definition of this kind.
     pub fn crd() -> CustomResourceDefinition {
-        let presentation = Presentation {
-            description: "Which resources are copied down namespace trees.",
-            only_name: Some(names::CONFIG),
-            ..Default::default()
-        };
-        crd::<Self, HncConfigurationSpec, HncConfigurationStatus>("Cluster", &presentation)
+        let description = "Which resources are copied down namespace trees.";
+        definition::<Self, HncConfigurationSpec, HncConfigurationStatus>(description, Some(names::CONFIG))
+            .column("Age", "date", CREATED)
+            .build()
     }
 }
 

@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::kind::{Presentation, crd, kind};
+use super::kind::{CREATED, definition, kind};
 use super::names;
 
 kind! {
@@ -23,13 +23,11 @@ impl HierarchyConfiguration {
 
     /// The definition of this kind.
     pub fn crd() -> CustomResourceDefinition {
-        let presentation = Presentation {
-            description: "A namespace's place in its tree.",
-            only_name: Some(names::HIERARCHY),
-            columns: &[("Parent", ".spec.parent")],
-            ..Default::default()
-        };
-        crd::<Self, HierarchySpec, HierarchyStatus>("Namespaced", &presentation)
+        let description = "A namespace's place in its tree.";
+        definition::<Self, HierarchySpec, HierarchyStatus>(description, Some(names::HIERARCHY))
+            .column("Parent", "string", ".spec.parent")
+            .column("Age", "date", CREATED)
+            .build()
     }
 }
 
@@ -88,13 +86,12 @@ impl SubnamespaceAnchor {
 
     /// The definition of this kind.
     pub fn crd() -> CustomResourceDefinition {
-        let presentation = Presentation {
-            description: "A request for a subnamespace of the same name.",
-            short_name: Some("subns"),
-            columns: &[("Status", ".status.status")],
-            ..Default::default()
-        };
-        crd::<Self, AnchorSpec, AnchorStatus>("Namespaced", &presentation)
+        let description = "A request for a subnamespace of the same name.";
+        definition::<Self, AnchorSpec, AnchorStatus>(description, None)
+            .short_name("subns")
+            .column("Status", "string", ".status.status")
+            .column("Age", "date", CREATED)
+            .build()
     }
 }
 

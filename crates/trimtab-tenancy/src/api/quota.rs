@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::hierarchy::namespaced;
-use super::kind::{Presentation, crd, kind};
+use super::kind::{CREATED, definition, kind};
 
 kind! {
     /// A bound on the summed usage of a namespace and all its descendants.
@@ -27,13 +27,13 @@ impl HierarchicalResourceQuota {
 
     /// The definition of this kind.
     pub fn crd() -> CustomResourceDefinition {
-        let presentation = Presentation {
-            description: "A bound on the summed usage of a namespace and all its descendants.",
-            short_name: Some("hrq"),
-            columns: &[("Request", ".status.requestsSummary"), ("Limit", ".status.limitsSummary")],
-            ..Default::default()
-        };
-        crd::<Self, QuotaSpec, QuotaStatus>("Namespaced", &presentation)
+        let description = "A bound on the summed usage of a namespace and all its descendants.";
+        definition::<Self, QuotaSpec, QuotaStatus>(description, None)
+            .short_name("hrq")
+            .column("Request", "string", ".status.requestsSummary")
+            .column("Limit", "string", ".status.limitsSummary")
+            .column("Age", "date", CREATED)
+            .build()
     }
 }
 
