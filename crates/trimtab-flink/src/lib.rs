@@ -24,6 +24,8 @@ mod objects;
 mod plan;
 mod plugins;
 mod rest;
+#[cfg(test)]
+mod stored_tests;
 mod validate;
 
 pub use self::{

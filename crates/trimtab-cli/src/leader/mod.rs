@@ -1,6 +1,8 @@
 //! Who leads each component, as its Lease tells.
 
 mod line;
+#[cfg(test)]
+mod stored_tests;
 mod whereabouts;
 
 use std::fmt;

@@ -172,3 +172,6 @@ pub fn welcome(
     );
     lines
 }
+
+#[cfg(test)]
+mod stored_tests;

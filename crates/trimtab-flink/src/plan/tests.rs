@@ -1,5 +1,6 @@
 //! The table of stops, row by row, and what is left alone.
 
+mod stored;
 mod upkeep;
 
 use serde_json::{Value, json};

@@ -9,6 +9,8 @@ mod pod;
 mod request;
 mod selector;
 mod storage;
+#[cfg(test)]
+mod stored_tests;
 mod submission;
 mod tenant;
 

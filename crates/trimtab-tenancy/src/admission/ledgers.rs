@@ -182,3 +182,6 @@ impl Ledgers {
         }
     }
 }
+
+#[cfg(test)]
+mod stored_tests;

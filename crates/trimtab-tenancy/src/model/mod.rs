@@ -11,6 +11,8 @@ mod limits;
 pub(crate) mod objects;
 pub(crate) mod selector;
 mod settings;
+#[cfg(test)]
+mod stored_tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -18,7 +18,8 @@ use crate::{
     process::{self, Group, Watchdog},
 };
 
-/// The file that marks a folder as ours, and what it must hold. Raise the number when the layout changes.
+/// The file that marks a folder as ours, and what it must hold. A change of layout raises the number, and
+/// migrates the folders of every earlier one.
 const STAMP: &str = "trimtab-format";
 const FORMAT: &str = "1";
 const LOCK: &str = "trimtab-lock";

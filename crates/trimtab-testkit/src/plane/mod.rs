@@ -4,6 +4,8 @@ mod audit;
 mod builder;
 mod folder;
 mod launch;
+#[cfg(test)]
+mod stored_tests;
 
 use std::{
     fmt,

@@ -24,6 +24,8 @@ mod registration;
 mod review;
 mod router;
 mod server;
+#[cfg(test)]
+mod stored_tests;
 
 pub use kube::core::admission::{AdmissionRequest as Request, Operation};
 use serde_json::Value;

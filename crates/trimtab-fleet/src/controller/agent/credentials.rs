@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// On the stored Secret, the digest of the bootstrap credentials that it was first made with.
-const SPENT: &str = "trimtab.dev/spent-invitation";
+pub(super) const SPENT: &str = "trimtab.dev/spent-invitation";
 const SIGNING_PATIENCE: Duration = Duration::from_mins(15);
 const SIGNING_POLL: Duration = Duration::from_secs(2);
 /// Of a service account's token, unless the configuration says. The hub may give less.

@@ -10,6 +10,8 @@ mod installation;
 mod membership;
 mod release;
 mod seed;
+#[cfg(test)]
+mod stored_tests;
 
 use std::{
     path::PathBuf,

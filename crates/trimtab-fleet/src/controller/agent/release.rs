@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-const INVENTORY_KEY: &str = "objects.json";
+pub(super) const INVENTORY_KEY: &str = "objects.json";
 /// How long a kind may take to be served after its CRD is applied.
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(5);
 

@@ -14,7 +14,7 @@ use crate::{
 
 impl Case {
     /// The same, with its spec deployed and stable.
-    fn settled(mut self) -> Self {
+    pub(super) fn settled(mut self) -> Self {
         self.object.spec.restart_nonce = None;
         let recorded = Recorded { spec: self.object.spec.clone(), is_first: false }.write();
         let specs = &mut self.object.status.reconciliation_status;

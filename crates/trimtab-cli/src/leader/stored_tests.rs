@@ -1,0 +1,21 @@
+//! Leases as releases have left them. Add samples, and never edit one.
+
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::json;
+
+use super::whereabouts::Whereabouts;
+
+#[test]
+fn a_stored_lease_tells_where_the_leader_is() {
+    let console = "127.0.0.1:9080".parse().unwrap();
+    let place = Whereabouts { host: "a".into(), console, pod_namespace: Some("ours".into()) };
+    assert_eq!(Whereabouts::of_holder("a_127.0.0.1:9080_ours_0f").as_ref(), Some(&place));
+
+    let record = r#"{"after":"2027-01-15T08:00:00Z","at":{"console":"127.0.0.1:9080","host":"a","podNamespace":"ours"}}"#;
+    let lease: Lease = serde_json::from_value(json!({
+        "metadata": { "annotations": { "trimtab.dev/unelected-leader": record } },
+        "spec": { "renewTime": "2027-01-15T08:00:00.000000Z" },
+    }))
+    .unwrap();
+    assert_eq!(Whereabouts::of_unelected(&lease), Some(place));
+}

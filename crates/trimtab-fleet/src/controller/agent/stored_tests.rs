@@ -1,0 +1,107 @@
+//! What releases have stored in a member, and the hashes that they have left there and on the hub.
+//! Add samples, and never edit one.
+
+use serde_json::{Value, json};
+use trimtab::Key;
+
+use super::{credentials::SPENT, release::INVENTORY_KEY};
+use crate::{
+    Invitation,
+    api::names,
+    config::AgentConfig,
+    kubeconfig::Credentials,
+    plan::{
+        self,
+        chart::{self, Inventory},
+        placement::HASH_LABELS,
+    },
+};
+
+#[test]
+fn an_inventory_is_found_and_read_whole() {
+    let text = r#"[
+        {"group":"","name":"extension-dns-x7k2p","namespace":"","resource":"namespaces"},
+        {"group":"apps","name":"dns","namespace":"extension-dns-x7k2p","resource":"deployments"}
+    ]"#;
+    assert_eq!(names::extension_namespace("dns-x7k2p"), "extension-dns-x7k2p");
+    assert_eq!([names::GARDEN, INVENTORY_KEY], ["garden", "objects.json"]);
+    let inventory: Inventory = serde_json::from_str(text).unwrap();
+    assert_eq!(json!(inventory), serde_json::from_str::<Value>(text).unwrap());
+}
+
+#[test]
+fn an_installed_object_is_still_its_extensions() {
+    let stored = json!({ "metadata": { "annotations": { "trimtab.dev/extension": "dns" } } });
+    assert_eq!(chart::foreign(&stored, "dns", false), None);
+}
+
+#[test]
+fn the_configuration_that_joining_stored_leads_to_the_same_secrets() {
+    let text = r#"{
+  "apiVersion": "gardenlet.config.gardener.cloud/v1alpha1",
+  "kind": "GardenletConfiguration",
+  "seedConfig": {
+    "metadata": { "labels": {}, "name": "north" },
+    "spec": { "provider": { "region": "unknown", "type": "unknown" } }
+  }
+}"#;
+    assert_eq!([names::CONFIG_MAP, names::CONFIG_KEY], ["gardenlet-config", "config.yaml"]);
+    let config = AgentConfig::parse(text).unwrap();
+    assert_eq!(config.seed_name(), Some("north"));
+    assert_eq!(
+        [config.stored_secret(), config.bootstrap_secret()],
+        ["gardenlet-kubeconfig", "gardenlet-kubeconfig-bootstrap"].map(|name| Key::new("garden", name))
+    );
+}
+
+#[test]
+fn stored_credentials_keep_the_digest_that_marks_them_as_spent() {
+    let text = r#"{
+  "apiVersion": "v1",
+  "clusters": [{
+    "cluster": { "certificate-authority-data": "UEVN", "server": "https://hub.example", "tls-server-name": null },
+    "name": "hub"
+  }],
+  "contexts": [{ "context": { "cluster": "hub", "user": "agent" }, "name": "hub" }],
+  "current-context": "hub",
+  "kind": "Config",
+  "users": [{ "name": "agent", "user": { "token": "abcdef.0123456789abcdef" } }]
+}"#;
+    assert_eq!([names::KUBECONFIG_KEY, SPENT], ["kubeconfig", "trimtab.dev/spent-invitation"]);
+    assert_eq!(Credentials::from_secret(text.as_bytes()).unwrap().digest(), "9787264a30de122e");
+}
+
+#[test]
+fn an_invitation_is_read_whole() {
+    let word = "trimtab1.eyJhdXRob3JpdGllcyI6IlBFTSIsIm5hbWUiOiJub3J0aCIsInNlcnZlciI6Imh0dHBzOi8vaHViLmV\
+                4YW1wbGUiLCJzZXJ2ZXJOYW1lIjoiaHViIiwidG9rZW4iOiJhYmNkZWYuMDEyMzQ1Njc4OWFiY2RlZiJ9";
+    assert_eq!(
+        json!(Invitation::decode(word).unwrap()),
+        json!({
+            "name": "north", "server": "https://hub.example", "serverName": "hub", "authorities": "PEM",
+            "token": "abcdef.0123456789abcdef",
+        })
+    );
+}
+
+#[test]
+fn the_hashes_on_an_installation_never_change() {
+    assert_eq!(HASH_LABELS, ["seed-spec-hash", "registration-spec-hash", "deployment-hash"]);
+    assert_eq!(plan::hash(json!({ "spec": { "b": [1, 0.5, null], "a": "é\n" } })), "d1e51090d751d5d7");
+}
+
+#[test]
+fn the_hubs_marks_and_finalizers_keep_their_names() {
+    for (ours, stored) in [
+        (names::MEMBER, "trimtab.dev/seed"),
+        (names::MEMBER_UID, "trimtab.dev/seed-uid"),
+        (names::EXPIRES, "trimtab.dev/expires"),
+        (names::HUB_IDENTITY, "trimtab.dev/hub-identity"),
+        (names::SEED_FINALIZER, "gardener"),
+        (names::REGISTRATION_FINALIZER, "core.gardener.cloud/controllerregistration"),
+        (names::DEPLOYMENT_FINALIZER, "core.gardener.cloud/controllerdeployment"),
+        (names::INSTALLATION_FINALIZER, "core.gardener.cloud/controllerinstallation"),
+    ] {
+        assert_eq!(ours, stored);
+    }
+}
