@@ -1,6 +1,7 @@
 //! Queues from end to end: where an application goes, who may submit, what holds a pod back, and edits.
 
 use serde_json::{Value, json};
+use trimtab_testkit::eventually;
 
 use crate::{
     harness::{Site, config_map, open_to_all},
@@ -218,10 +219,12 @@ async fn priority_and_then_age_decide_who_gets_the_last_room() {
     let site = Site::new().await;
     let _nodes = site.nodes("node", 1, "2").await;
     site.create(with(object("PriorityClass", "urgent"), json!({"value": 100}))).await;
+    let urgent = with(site.pod("c-urgent", "1"), json!({"spec": {"priorityClassName": "urgent"}}));
+    eventually("the priority class", || site.rehearse(urgent.clone())).await;
     let [old, young, urgent] = [
         site.create(site.pod("a-old", "1")).await,
         site.create(site.pod("b-young", "1")).await,
-        site.create(with(site.pod("c-urgent", "1"), json!({"spec": {"priorityClassName": "urgent"}}))).await,
+        site.create(urgent).await,
     ];
     let _replica = site.start().await;
     site.bound(&urgent).await;
