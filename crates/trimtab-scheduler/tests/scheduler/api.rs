@@ -12,7 +12,7 @@ use trimtab_testkit::eventually;
 
 use crate::{
     harness::{HOME, Launch, Replica, Site, open_to_all},
-    user::{object, text, with},
+    user::{name, object, text, with},
 };
 
 const PARTITION: &str = "/ws/v1/partition/default";
@@ -227,7 +227,7 @@ async fn an_application_resource_works_from_when_its_definition_arrives() {
 
     site.delete(&definition, 0).await;
     eventually("the kind to be gone", || async {
-        site.list("CustomResourceDefinition", "").await.is_empty()
+        site.list("CustomResourceDefinition", "").await.iter().all(|it| name(it) != name(&definition))
     })
     .await;
     site.bound(&site.create(site.pod_in("root.chosen", "after", "100m")).await).await;
