@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use trimtab_scheduler::api::OpportunisticResource;
-use trimtab_testkit::{ErrorReply, Fault, FaultProxy, Match, Nodes};
+use trimtab_testkit::{ErrorReply, Fault, FaultProxy, Match, Nodes, eventually};
 
 use crate::{
     harness::Site,
@@ -125,6 +125,10 @@ async fn a_pod_whose_requests_a_quota_keeps_from_being_put_back_says_so() {
     let quota = site.create(with(quota, json!({"spec": {"hard": {"requests.cpu": "4"}}}))).await;
     site.until(&quota, "to be counted", |it| (it["status"]["used"]["requests.cpu"] == "4").then_some(()))
         .await;
+    eventually("the quota to hold", || async {
+        site.rehearse(site.pod("probe", "1")).await.is_err_and(|it| it.contains("exceeded quota: tight"))
+    })
+    .await;
     let _replica = site.start().await;
     site.waits(&pod, "SchedulingSkipped", &["cannot be put back", "exceeded quota: tight"]).await;
     site.delete(&quota, 0).await;
@@ -136,10 +140,7 @@ async fn a_pod_that_a_limit_range_keeps_from_being_lowered_is_left_whole() {
     let (site, _nodes) = lender().await;
     let floor = json!({"spec": {"limits": [{"type": "Container", "min": {"cpu": "100m"}}]}});
     site.create(with(object("LimitRange", &format!("{}/floor", site.namespace)), floor)).await;
-    trimtab_testkit::eventually("the range to hold", || async {
-        site.rehearse(site.pod("probe", "1m")).await.is_err()
-    })
-    .await;
+    eventually("the range to hold", || async { site.rehearse(site.pod("probe", "1m")).await.is_err() }).await;
     let pod = site.create(short(&site, "borrower")).await;
     let _replica = site.launch(site.account()).start().await;
     site.delete(&object("Pod", &format!("{}/service", site.namespace)), 0).await;
