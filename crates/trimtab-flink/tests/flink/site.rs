@@ -2,7 +2,9 @@
 
 use std::{ops::Deref, time::Duration};
 
-use flink_rig::{Origin, Run, Setup, StandIn, User, with};
+use flink_rig::{HOME, Origin, Run, Setup, StandIn, User, with};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
+use kube::{Api, api::ListParams};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use trimtab_testkit::{ControlPlane, Nodes, eventually};
@@ -42,9 +44,9 @@ async fn prepare(plane: &'static ControlPlane, admin: &User) -> String {
 pub async fn install(plane: &ControlPlane, admin: &User) -> String {
     let token = flink_rig::install(admin).await;
     let ours: kube::Client = plane.config_for_token(&token).try_into().unwrap();
-    let maps = kube::Api::<k8s_openapi::api::core::v1::ConfigMap>::all(ours);
-    eventually("the rights to take effect", || async { maps.list(&kube::api::ListParams::default()).await })
-        .await;
+    let (maps, leases) = (Api::<ConfigMap>::all(ours.clone()), Api::<Lease>::namespaced(ours, HOME));
+    eventually("its ClusterRole to take effect", || async { maps.list(&ListParams::default()).await }).await;
+    eventually("its Role to take effect", || leases.get_opt("any")).await;
     token
 }
 
