@@ -65,10 +65,10 @@ impl Validator for Gate {
 #[tokio::test]
 async fn a_blocked_reconciler_fails_the_health_probe_through_its_canary() {
     let (mut site, (open, gate)) = (Site::new().await, watch::channel(false));
-    // Below the ports that the system hands out, so that nobody is given it before the operator binds it.
-    let first = 20_000 + u16::try_from(std::process::id() % 10_000).unwrap();
+    // Below the ports that the system and control planes pick from, so that none takes it before the operator does.
+    let first = 11_000 + u16::try_from(std::process::id() % 3000).unwrap();
     let port =
-        (first..32_000).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
+        (first..15_000).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap();
     site.setup.configure(json!({"reconcile.parallelism": 1, "health.canary.resource.timeout": "1 s", "health.probe.port": port}));
     site.setup.flink = site.setup.flink.clone().validator(Gate(gate));
     let operator = site.setup.start().await;
