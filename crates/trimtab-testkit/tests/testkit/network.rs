@@ -55,7 +55,11 @@ async fn connections_are_refused_until_healed_and_end_with_the_proxy() {
     let mut watch = raw.watch().await;
     proxy.refuse_connections();
     assert!(watch.finish().await.is_err());
-    assert_eq!(TcpStream::connect(&address).await.unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    // A child that another test is spawning holds a copy of the listener until it runs its program.
+    eventually("a refusal", || async {
+        TcpStream::connect(&address).await.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+    })
+    .await;
     proxy.heal();
     eventually("a new connection", || raw.try_get("/a", JSON)).await;
     let mut watch = raw.watch().await;
