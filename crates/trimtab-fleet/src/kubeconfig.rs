@@ -103,7 +103,7 @@ impl Credentials {
     }
 
     pub(crate) fn text(&self) -> String {
-        let file = json!({
+        let mut file = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{ "name": "hub", "cluster": self.cluster }],
@@ -111,6 +111,8 @@ impl Credentials {
             "contexts": [{ "name": "hub", "context": { "cluster": "hub", "user": "agent" } }],
             "current-context": "hub",
         });
+        // Its digest is stored, and any crate in the build may turn on `preserve_order`.
+        file.sort_all_objects();
         format!("{file:#}\n")
     }
 

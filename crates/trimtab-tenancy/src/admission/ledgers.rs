@@ -131,7 +131,7 @@ impl Ledgers {
 
     async fn load(&self, root: &Namespace) -> Result<(ConfigMap, Ledger)> {
         let (cluster, root) = (&self.world.cluster, &root.metadata);
-        let name = format!("quota-ledger-{}-{}", root.name, root.uid);
+        let name = ledger_name(&root.name, &root.uid);
         loop {
             if let Some(stored) = cluster.select::<ConfigMap>().get(&Key::new(&self.namespace, &name)).await?
             {
@@ -181,6 +181,10 @@ impl Ledgers {
             written => Ok(Some((written?, new))),
         }
     }
+}
+
+fn ledger_name(root: &str, uid: &str) -> String {
+    format!("quota-ledger-{root}-{uid}")
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{FIELD, Ledger, label};
+use super::{FIELD, Ledger, label, ledger_name};
 
 const LEDGER: &str = r#"{
     "moves": {
@@ -23,6 +23,7 @@ const LEDGER: &str = r#"{
 #[test]
 fn a_stored_ledger_is_read_whole_and_written_alike() {
     assert_eq!([FIELD, label::LEDGER], ["ledger", "hnc.x-k8s.io/quota-ledger"]);
+    assert_eq!(ledger_name("org", "uid-0"), "quota-ledger-org-uid-0");
     let ledger: Ledger = serde_json::from_str(LEDGER).unwrap();
     assert_eq!(json!(ledger), serde_json::from_str::<Value>(LEDGER).unwrap());
 }
