@@ -1,5 +1,7 @@
 //! The labels, annotations and other names that users' manifests rely on.
 
+use trimtab::util::cut;
+
 /// The values of `spec.schedulerName` that we answer to.
 pub const SCHEDULERS: [&str; 2] = ["trimtab", "yunikorn"];
 
@@ -62,7 +64,7 @@ pub const UNIQUE_ENDING: &str = "-uniqueautogen";
 /// The id of the application of a pod that names none. A unique one ends in [`UNIQUE_ENDING`].
 pub fn generated_app_id(namespace: &str, unique: bool) -> String {
     let mut id = if unique {
-        format!("{}{UNIQUE_ENDING}", &namespace[..namespace.floor_char_boundary(26)])
+        format!("{}{UNIQUE_ENDING}", cut(namespace, 26))
     } else {
         format!("yunikorn-{namespace}-autogen")
     };

@@ -58,6 +58,11 @@ pub fn some_of(items: &[impl AsRef<str>], most: usize, separator: &str) -> Strin
     }
 }
 
+/// The start of `text`, of at most `bytes` and never ending inside a character.
+pub fn cut(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
 /// Removes every field that is null, at any depth.
 pub fn drop_nulls(value: &mut Value) {
     match value {
@@ -107,6 +112,11 @@ mod tests {
     fn a_source_may_fill_its_limit_and_an_endless_one_is_refused() {
         assert_eq!(read_at_most(&b"abc"[..], 3).unwrap().unwrap(), b"abc");
         assert_eq!(read_at_most(io::repeat(0), 3).unwrap(), None);
+    }
+
+    #[test]
+    fn text_is_cut_between_characters() {
+        assert_eq!([0, 2, 3, 9].map(|bytes| cut("aé", bytes)), ["", "a", "aé", "aé"]);
     }
 
     #[test]

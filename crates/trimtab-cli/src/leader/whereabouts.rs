@@ -60,7 +60,9 @@ impl Whereabouts {
 
     pub(super) fn of_holder(holder: &str) -> Option<Self> {
         // A later release may add parts.
-        let [host, console, namespace, _, ..] = holder.split('_').collect::<Vec<_>>()[..] else { return None };
+        let [host, console, namespace, _, ..] = holder.split('_').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let pod_namespace = Some(namespace.to_owned()).filter(|it| !it.is_empty());
         Self { host: host.into(), console: console.parse().ok()?, pod_namespace }.checked()
     }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use trimtab::util::cut;
 
 /// Messages quote helm and the API server, and are cut to this many bytes.
 const MAX_MESSAGE: usize = 2048;
@@ -72,7 +73,7 @@ impl Condition {
 }
 
 pub(super) fn bounded(message: &str) -> &str {
-    &message[..message.floor_char_boundary(MAX_MESSAGE)]
+    cut(message, MAX_MESSAGE)
 }
 
 /// An object's conditions, one of each type.

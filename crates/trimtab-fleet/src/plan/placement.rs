@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::{Resource, ResourceExt};
-use trimtab::Selector;
+use trimtab::{Selector, util::cut};
 
 use crate::api::{ControllerInstallation, ControllerRegistration, Policy, Seed};
 
@@ -107,5 +107,5 @@ pub(crate) fn steps<'a>(wanted: &'a Wanted, existing: &'a [ControllerInstallatio
 
 /// The start of an installation's name. With the server's five characters, `extension-NAME` must name a namespace.
 pub(crate) fn name_prefix(registration: &str) -> String {
-    format!("{}-", &registration[..registration.floor_char_boundary(47)])
+    format!("{}-", cut(registration, 47))
 }

@@ -2,7 +2,10 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab::{PodResources, util::drop_nulls};
+use trimtab::{
+    PodResources,
+    util::{cut, drop_nulls},
+};
 
 use super::{Blueprint, template};
 use crate::{
@@ -46,12 +49,7 @@ impl Blueprint<'_> {
         let mut groups: Value = groups.collect();
         drop_nulls(&mut groups);
         (!pods.iter().any(has_plans)).then(|| Gang {
-            application: format!(
-                "{}-{}-{}",
-                self.conf.cluster,
-                &uid[..uid.floor_char_boundary(5)],
-                self.generation
-            ),
+            application: format!("{}-{}-{}", self.conf.cluster, cut(uid, 5), self.generation),
             groups: groups.to_string(),
         })
     }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVo
 use kube::{api::Patch, core::ObjectMeta};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use trimtab::{Context, Error, Informer, Key, Recorder, Result, Subject, Writes};
+use trimtab::{Context, Error, Informer, Key, Recorder, Result, Subject, Writes, util::cut};
 
 use super::{faults::Faults, feeds::resource_claims};
 use crate::{
@@ -273,7 +273,7 @@ impl Hands {
     ) -> Option<impl Future<Output = Result<bool>> + use<>> {
         let cached = self.pods.peek(key).ok()??;
         let pod = cached.decode().ok().filter(|it| it.spec.node_name.is_empty())?;
-        let message = reason.message[..reason.message.floor_char_boundary(MAX_MESSAGE)].to_owned();
+        let message = cut(&reason.message, MAX_MESSAGE).to_owned();
         let before = pod.status.condition("PodScheduled");
         if before.is_some_and(|it| it.reason == reason.word() && it.message == message)
             && pod.status.nominated_node_name == node.clone().unwrap_or_default()

@@ -1,6 +1,7 @@
 //! Which application a pod belongs to, and on whose behalf.
 
 use serde::Deserialize;
+use trimtab::util::cut;
 
 use super::{GangStage, GangText, Labels, Meta, PodView, Role, Text, non_empty};
 use crate::{config::Identity, names, time::Time};
@@ -66,7 +67,7 @@ impl Submission {
         }
         // Placeholders carry the result as their id, so it must come through here unchanged.
         let hash = names::short_hash(&id);
-        format!("{}-{hash}", &id[..id.floor_char_boundary(MAX_ID - 1 - hash.len())]).into()
+        format!("{}-{hash}", cut(&id, MAX_ID - 1 - hash.len())).into()
     }
 
     pub fn identity(&self) -> Identity {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU16};
 
 use serde::Deserialize;
 use serde_json::Value;
-use trimtab::Quantity;
+use trimtab::{Quantity, util::cut};
 
 use super::{Labels, Object, Text};
 use crate::{
@@ -112,7 +112,7 @@ fn requested(name: &str) -> Option<Resource> {
 fn bounds(text: &str) -> Result<Bounds, String> {
     let mut all = Bounds::default();
     for item in text.split([',', '\n']).map(str::trim).filter(|it| !it.is_empty()) {
-        let shown = &item[..item.floor_char_boundary(100)];
+        let shown = cut(item, 100);
         let (name, amount) =
             item.split_once('=').ok_or_else(|| format!("{shown:?} is not of the form cpu=4,memory=8Gi"))?;
         let name = name.trim();

@@ -60,7 +60,7 @@ impl Notice {
         reason: &str,
         note: &str,
     ) -> Self {
-        let cut = |text: &str, bytes| text[..text.floor_char_boundary(bytes)].to_owned();
+        let cut = |text, bytes| util::cut(text, bytes).to_owned();
         let ObjectReference { api_version, kind, namespace, name, uid, .. } = subject.clone();
         let about = About { cluster: cluster.to_owned(), api_version, kind, namespace, name, uid };
         Self {

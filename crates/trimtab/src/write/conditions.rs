@@ -13,6 +13,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
+use crate::util::cut;
+
 /// The longest message that the API allows, in bytes.
 const MAX_MESSAGE: usize = 32 * 1024;
 
@@ -29,7 +31,7 @@ pub fn new(
         type_: type_.to_owned(),
         status: status.into().map_or("Unknown", |status| if status { "True" } else { "False" }).to_owned(),
         reason: reason.to_owned(),
-        message: message[..message.floor_char_boundary(MAX_MESSAGE)].to_owned(),
+        message: cut(message, MAX_MESSAGE).to_owned(),
         observed_generation: object.meta().generation,
         // The API keeps whole seconds.
         last_transition_time: Time(jiff::Timestamp::from_second(now.as_second()).unwrap_or(now)),

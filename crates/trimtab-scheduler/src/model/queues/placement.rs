@@ -1,5 +1,7 @@
 //! The placement rules: from who submits what, to a queue.
 
+use trimtab::util::cut;
+
 use super::{MAX_QUEUES, Origin, QueueId, Queues, RECOVERY, ROOT};
 use crate::{
     config::{Identity, MAX_DEPTH, Rule, Source, is_queue_name},
@@ -94,7 +96,7 @@ impl Queues {
         if path.split('.').count() > MAX_DEPTH
             || !path.split('.').all(|name| is_queue_name(name) && name != RECOVERY)
         {
-            return Err(format!("{:?} is not a valid queue name", &path[..path.floor_char_boundary(200)]));
+            return Err(format!("{:?} is not a valid queue name", cut(&path, 200)));
         }
         if !rule.create && self.find(&path).is_none() {
             return Err(format!("queue {path} does not exist"));

@@ -8,6 +8,7 @@ mod ring;
 use std::{collections::BTreeMap, time::Duration};
 
 use foldhash::HashMap;
+use trimtab::util::cut;
 
 use self::journal::Journal;
 pub use self::{
@@ -108,10 +109,6 @@ impl Records {
     pub fn allocated_at(&self, pod: PodId) -> Option<Time> {
         Some(self.allocated.get(pod)?.as_ref()?.0)
     }
-}
-
-fn cut(text: &str, most: usize) -> &str {
-    &text[..text.floor_char_boundary(most)]
 }
 
 /// As much of a submitter as a record keeps.
