@@ -148,7 +148,7 @@ async fn whatever_would_overwrite_a_tenants_object_is_refused() {
     }
     let selecting = |selector| annotated(annotation::SELECT, selector);
 
-    refused(admin.create("roles/own/mine", role("get")).await, 409, "namespaces below: own-a, own-b");
+    admin.meets_conflict("POST", "roles/own/mine", role("get"), "namespaces below: own-a, own-b").await;
     admin.create("roles/own/mine", selecting("tier=gold")).await.unwrap();
     refused(admin.patch("roles/own/mine", selecting("!tier")).await, 409, "own-a, own-b");
     let lost = r#"roles.rbac.authorization.k8s.io "mine" in "own-a" (by the one in "own")"#;
@@ -156,23 +156,20 @@ async fn whatever_would_overwrite_a_tenants_object_is_refused() {
     refused(admin.set_hierarchy("own", gold.clone()).await, 409, lost);
     refused(admin.patch(&format!("{ANCHORS}/own/own-a"), json!({"spec": gold})).await, 409, lost);
     admin.patch("roles/own/mine", selecting("env=prod")).await.unwrap();
-    refused(admin.patch(&namespace("own-a"), labelled("env", "prod")).await, 409, lost);
+    admin.meets_conflict("PATCH", &namespace("own-a"), labelled("env", "prod"), lost).await;
 
     admin.set_hierarchy("own", gold).await.unwrap();
     admin.sees_label(&namespace("own-a"), "tier", "gold").await;
     admin.patch("roles/own/mine", selecting("!tier")).await.unwrap();
-    refused(admin.delete(&hierarchy("own")).await, 409, lost);
+    admin.meets_conflict("DELETE", &hierarchy("own"), Value::Null, lost).await;
 
     // A selector is judged against each destination as it will be after the move.
     admin
         .create("roles/own-other/mine", annotated(annotation::TREE_SELECT, "own-other, !own-a"))
         .await
         .unwrap();
-    refused(
-        admin.set_parent("own-b", "own-other").await,
-        409,
-        r#""mine" in "own-b" (by the one in "own-other")"#,
-    );
+    let lost = r#""mine" in "own-b" (by the one in "own-other")"#;
+    admin.meets_conflict("PATCH", &hierarchy("own-b"), json!({"spec": {"parent": "own-other"}}), lost).await;
 
     admin.create("secrets/own/mine", json!({})).await.unwrap();
     let propagate = json!({"spec": {"resources": [{"resource": "secrets"}]}});

@@ -126,6 +126,20 @@ impl User {
         panic!("{address} keeps coming and going");
     }
 
+    /// Asserts a conflict with an object that was written a moment ago. Admission learns of that from a watch, so
+    /// the request is rehearsed until it has.
+    pub async fn meets_conflict(&self, method: &str, address: &str, body: Value, words: &str) {
+        let rehearsal = format!("{address}?dryRun=All");
+        eventually(&format!("a conflict over {words}"), || async {
+            match self.send(method, &rehearsal, body.clone()).await {
+                Err(status) if status.message.contains(words) => Ok(()),
+                reply => Err(format!("{reply:?}")),
+            }
+        })
+        .await;
+        refused(self.send(method, address, body).await, 409, words);
+    }
+
     /// Waits until the object has `expected` at `pointer`. Null stands for no such field.
     pub async fn sees(&self, address: &str, pointer: &str, expected: impl Into<Value>) {
         let expected = expected.into();
