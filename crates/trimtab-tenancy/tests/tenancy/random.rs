@@ -82,6 +82,8 @@ impl Asked {
                 return;
             }
             3..=6 if !new.is_subnamespace => {
+                // A subnamespace comes a moment after its anchor.
+                user.sees(&namespace(&other), "/status/phase", "Active").await;
                 new.parent = Some(other).filter(|other| !self.path(other).contains(&name.as_str()));
                 user.set_parent(&name, new.parent.as_deref().unwrap_or_default()).await
             }
