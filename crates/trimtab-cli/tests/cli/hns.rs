@@ -17,13 +17,20 @@ fn two_columns(table: &str) -> Vec<String> {
     table.lines().map(|line| line.split_whitespace().take(2).collect::<Vec<_>>().join(" ")).collect()
 }
 
-fn quota(namespace: &str, name: &str, hard: &Value) -> Value {
-    json!({
+/// Sets the quota `cap`, and waits until it is in force. Kubernetes' first count can miss what is made meanwhile.
+async fn limit(running: &Running, namespace: &str, hard: &Value) {
+    let quota = json!({
         "apiVersion": "hnc.x-k8s.io/v1alpha2",
         "kind": "HierarchicalResourceQuota",
-        "metadata": { "namespace": namespace, "name": name, "labels": { "tier": "gold" } },
+        "metadata": { "namespace": namespace, "name": "cap", "labels": { "tier": "gold" } },
         "spec": { "hard": hard },
+    });
+    running.apply(quota).await;
+    eventually("the quota to be in force", || async {
+        running.hns(&format!("hrq -n {namespace} -o json")).await.json()["items"][0]["status"]["hard"]
+            == *hard
     })
+    .await;
 }
 
 #[tokio::test]
@@ -150,7 +157,7 @@ async fn a_tenant_who_may_not_list_sees_and_watches_their_subtree() {
     let running = Running::shared().await;
     running.tree("t", &[("t", "t-1"), ("t", "t-2"), ("t-1", "t-1-1")]).await;
     running.kubectl("create rolebinding tenant -n t-1 --clusterrole admin --user tenant").await;
-    running.apply(quota("t", "cap", &json!({ "secrets": "4" }))).await;
+    limit(running, "t", &json!({ "secrets": "4" })).await;
     running.kubectl("create secret generic inside -n t-1-1").await;
     running.kubectl("create secret generic outside -n t-2").await;
     running.shows("tree t-1 --as tenant", "t-1\n└── [s] t-1-1\n\n[s] indicates subnamespaces\n").await;
@@ -194,7 +201,7 @@ async fn hrq_lists_quotas_and_draws_their_usage() {
     let running = Running::shared().await;
     running.tree("q", &[("q", "q-1")]).await;
     running.hns("hrq -n q").await.failed_in_one_line(&["No resources found in q namespace."]);
-    running.apply(quota("q", "cap", &json!({ "secrets": "2", "limits.cpu": "3" }))).await;
+    limit(running, "q", &json!({ "secrets": "2", "limits.cpu": "3" })).await;
     running.kubectl("create secret generic one -n q-1").await;
     let usage = "\
 NAMESPACE     RESOURCE     SUBTREE USAGE               USED   QUOTA

@@ -27,6 +27,12 @@ impl Scene {
         up.printed("Ctrl-C stops").await;
         let scene = Self { up, kubeconfig: dir.path().join("up/kubeconfig"), dir };
         scene.apply(include_str!("why.yaml")).await;
+        // Kubernetes' first count can miss a pod that is made meanwhile.
+        eventually("the quotas to be in force", || async {
+            let quotas = scene.kubectl("get hrq,resourcequotas -A -o json").await.json();
+            quotas["items"].as_array().unwrap().iter().all(|it| it["status"]["hard"] == it["spec"]["hard"])
+        })
+        .await;
         let running = [
             ("shop", "first", "1"),
             ("rival-a", "rival-pod", "3"),

@@ -41,6 +41,12 @@ impl Site {
         let site = Self { up, console, kubeconfig: dir.path().join("up/kubeconfig"), kubectl, dir };
         for object in include_str!("cluster.yaml").split("\n---\n") {
             site.apply(object).await;
+            // Kubernetes' first count can miss what is made meanwhile.
+            if object.contains("kind: HierarchicalResourceQuota") {
+                let hard = "get hrq company -n acme -o jsonpath={.status.hard.secrets}";
+                eventually("the quota to be in force", || async { site.kubectl(hard).await.out == "8" })
+                    .await;
+            }
         }
         let is_in_force = || async {
             site.kubectl("create configmap refused-job --dry-run=server").await.err.contains("hunter2")
