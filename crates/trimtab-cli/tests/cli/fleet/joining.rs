@@ -302,6 +302,10 @@ async fn a_plain_kubeconfig_works_also_on_a_hub_that_cannot_select_by_seed() {
         hub.must("PATCH", &seed(name), json!({ "metadata": { "labels": { "plain": "yes" } } })).await;
     }
     fleet.register("plain", "plain", plain()).await;
+    // Until the hub has placed it, a Seed has no extension that could be unready.
+    for name in ["fir", "gum"] {
+        hub.condition(&seed(name), "ExtensionsReady", "False/NotAllExtensionsInstalled").await;
+    }
     let file =
         kubeconfig(&fleet.planes[0], &fleet.planes[0].config_for("gardener.cloud:system:seed:fir", &[]));
     let template = json!({ "metadata": { "name": "fir" }, "spec": spec });
