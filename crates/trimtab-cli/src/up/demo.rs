@@ -114,12 +114,24 @@ async fn load(cluster: &Cluster, manifests: &[Manifest]) -> Result<()> {
         // Each takes its room before the next one asks.
         if is_workload(manifest) {
             await_effect(cluster, manifest).await?;
+        } else if manifest.kind() == "HierarchicalResourceQuota" {
+            await_limit(cluster, manifest).await?;
         }
     }
     for manifest in manifests.iter().filter(|it| !is_workload(it)) {
         await_effect(cluster, manifest).await?;
     }
     Ok(())
+}
+
+/// Kubernetes' first count for a new limit can miss a pod that is made meanwhile.
+async fn await_limit(cluster: &Cluster, quota: &Manifest) -> Result<()> {
+    settle(&quota.to_string(), async || {
+        let object = quota.stored(cluster).await?.unwrap_or_default();
+        ensure!(object["status"]["hard"].is_object(), "it is not in force");
+        Ok(())
+    })
+    .await
 }
 
 async fn await_effect(cluster: &Cluster, manifest: &Manifest) -> Result<()> {
