@@ -64,6 +64,11 @@ fn failures_after(before: u32, renewed: Option<&Credentials>, validity: Validity
     if renewed.is_some_and(|it| !it.is_due(validity, now)) { 0 } else { before.saturating_add(1) }
 }
 
+/// Only a join that has left a request on the hub is slowed down. So has one that got credentials and cannot store them.
+fn failures_until_stored(before: u32, error: Option<&Error>) -> u32 {
+    if matches!(error, None | Some(Error::Refused(_))) { before.saturating_add(1) } else { 0 }
+}
+
 struct Keeper {
     shared: Arc<Shared>,
     context: Context,
@@ -183,11 +188,10 @@ impl Keeper {
                     own = renewal => own,
                     () = self.replaced(&desk, &invitation) => return Ok(None),
                 };
-                // Only what has left a request on the hub is slowed down.
-                self.failures =
-                    if matches!(own, Err(Error::Refused(_))) { self.failures.saturating_add(1) } else { 0 };
+                self.failures = failures_until_stored(self.failures, own.as_ref().err());
                 let own = own?;
                 desk.store(&writer, &own, Some(&invitation)).await?;
+                self.failures = 0;
                 self.shared.has_left.store(false, Ordering::SeqCst);
                 own
             }
@@ -334,5 +338,11 @@ mod tests {
             failures_after(3, renewed, Validity::default(), Timestamp::from_second(second).unwrap())
         };
         assert_eq!([after(Some(&renewed), 1001), after(Some(&renewed), 1950), after(None, 1001)], [0, 4, 4]);
+    }
+
+    #[test]
+    fn a_certificate_that_is_not_stored_lengthens_the_pause_as_a_denial_does() {
+        let denied = Error::Refused("it is Denied".into());
+        assert_eq!([failures_until_stored(3, None), failures_until_stored(3, Some(&denied))], [4, 4]);
     }
 }
