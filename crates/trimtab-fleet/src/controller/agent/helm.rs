@@ -3,13 +3,7 @@
 //! There is no shell. Names follow `--` or `=`, and values go through standard input. An archive is never unpacked:
 //! helm reads it into memory. helm gets a folder of its own as its home, no kubeconfig and no `PATH`.
 
-use std::{
-    env,
-    ffi::OsString,
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
-};
+use std::{env, ffi::OsString, path::PathBuf, process::Stdio, time::Duration};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -123,7 +117,8 @@ impl Helm {
         };
         let program =
             env::split_paths(&places).map(|dir| dir.join(&self.program)).find(|path| path.is_file());
-        let program = program.as_deref().and_then(|path| Path::canonicalize(path).ok()).ok_or_else(|| {
+        // A link is not followed, since a launcher such as snap's goes by the name that it is called with.
+        let program = program.and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| {
             format!(
                 "the agent cannot find the program {}; install helm, or name it with --helm",
                 self.program.display()
@@ -204,4 +199,20 @@ fn confine(child: &Child, time: Duration) -> std::io::Result<()> {
 #[cfg(not(target_os = "linux"))]
 fn confine(_: &Child, _: Duration) -> std::io::Result<()> {
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_to_a_launcher_is_run_under_its_own_name() {
+        let folder = Folder::new().unwrap();
+        let [launcher, link] = ["launcher", "helm"].map(|name| folder.0.path().join(name));
+        std::fs::write(&launcher, "").unwrap();
+        std::os::unix::fs::symlink(&launcher, &link).unwrap();
+        let helm = Helm { program: link.clone(), limit: Duration::from_secs(1) };
+        let command = helm.command(&folder).unwrap();
+        assert_eq!(command.as_std().get_program(), link.as_os_str());
+    }
 }
