@@ -285,6 +285,21 @@ mod tests {
         }
     }
 
+    #[test]
+    fn joining_again_changes_only_what_the_flags_name() {
+        let invitation = Invitation::decode(&word("north".into(), String::new())).unwrap();
+        let label = |key: &str| BTreeMap::from([(key.to_owned(), "yes".to_owned())]);
+        let first = invitation.configure(None, (Some("aws"), Some("east")), &label("first")).unwrap();
+        let second = invitation.configure(Some(&first), (None, Some("west")), &label("second")).unwrap();
+        assert_eq!(
+            serde_json::from_str::<Value>(&second).unwrap()["seedConfig"],
+            json!({
+                "metadata": { "name": "north", "labels": { "first": "yes", "second": "yes" } },
+                "spec": { "provider": { "type": "aws", "region": "west" } },
+            })
+        );
+    }
+
     proptest! {
         #[test]
         fn it_reads_back_however_its_line_was_broken(name: String, token: String, at: Index, gap in r"\s{0,3}") {

@@ -255,6 +255,16 @@ fn a_member_without_installations_may_touch_none_rather_than_all() {
 }
 
 #[test]
+fn an_invitation_lasts_until_its_end_and_without_one_for_ever() {
+    let now = Timestamp::from_second(60).unwrap();
+    let ends = [Some("1970-01-01T00:03:00Z"), Some("1970-01-01T00:00:59Z"), None];
+    assert_eq!(
+        ends.map(|end| rights::time_left(end, now)),
+        [Some(Duration::from_mins(2)), None, Some(Duration::MAX)]
+    );
+}
+
+#[test]
 fn a_secret_is_copied_with_its_labels_and_annotations_unless_it_is_an_account_s_token() {
     let copy = |more: Value| {
         let metadata = json!({
