@@ -150,7 +150,7 @@ pub(crate) struct Objects {
     pub kind: ApiResource,
     pub mode: Mode,
     pub watch: Watch,
-    /// Why a watch that has loaded is stale. It stays `Loaded`, so that copying resumes as soon as it can.
+    /// Why a watch that has loaded is out. It stays `Loaded`, so that copying resumes as soon as it can.
     pub outage: Option<String>,
     by_namespace: HashMap<Name, BTreeMap<Name, Object>>,
 }
@@ -168,6 +168,14 @@ impl Objects {
     /// Whether an object that is not here can be taken not to exist.
     pub fn is_current(&self) -> bool {
         self.watch == Watch::Loaded && self.outage.is_none()
+    }
+
+    /// Records why a watch that has loaded is out, if it is, and tells whether that is news.
+    pub fn note_outage(&mut self, cause: impl FnOnce() -> Option<String>) -> bool {
+        let outage = if self.watch == Watch::Loaded { cause() } else { None };
+        let changed = self.outage != outage;
+        self.outage = outage;
+        changed
     }
 
     /// Why the resource cannot be watched.

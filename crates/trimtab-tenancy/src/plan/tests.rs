@@ -383,3 +383,22 @@ fn a_watch_that_goes_stale_after_loading_is_a_condition() {
     let shown: Vec<_> = conditions.iter().map(|it| (it.type_.as_str(), it.message.as_str())).collect();
     assert_eq!(shown, [("OutOfSync", "secrets cannot be watched: forbidden")]);
 }
+
+#[test]
+fn only_a_watch_that_has_loaded_has_an_outage_and_each_change_is_news_once() {
+    let mut simulation = Simulation::new();
+    let objects = simulation.model.resources.get_mut(&simulation.secrets).unwrap();
+    let steps = [
+        (Watch::Loading, Some("gone"), (false, false)),
+        (Watch::Loaded, None, (false, true)),
+        (Watch::Loaded, Some("gone"), (true, false)),
+        (Watch::Loaded, Some("gone"), (false, false)),
+        (Watch::Loaded, Some("forbidden"), (true, false)),
+        (Watch::Loaded, None, (true, true)),
+    ];
+    for (step, (watch, cause, expected)) in steps.into_iter().enumerate() {
+        objects.watch = watch;
+        let news = objects.note_outage(|| cause.map(str::to_owned));
+        assert_eq!((news, objects.is_current()), expected, "step {step}");
+    }
+}

@@ -29,10 +29,10 @@ pub(super) struct Watched {
 }
 
 impl Watched {
-    /// Why the watch is stale, if it is.
+    /// Why the watch is not fresh, if it is not. One whose version is no longer served never counts as stale.
     fn outage(&self) -> Option<String> {
         // The quick check comes first, since the status visits every object.
-        let status = (!self.informer.is_fresh()).then(|| self.informer.status()).filter(|it| it.stale)?;
+        let status = (!self.informer.is_fresh()).then(|| self.informer.status())?;
         Some(status.error.map_or_else(|| "the server does not answer".to_owned(), |error| error.to_string()))
     }
 }
@@ -104,7 +104,7 @@ impl World {
 
             // Discovery shows a new CRD a moment after its watch does, so the pauses start short.
             let troubled = self.read(|model| {
-                !model.rejected.is_empty() || model.resources.values().any(|it| it.watch != Watch::Loaded)
+                !model.rejected.is_empty() || model.resources.values().any(|it| !it.is_current())
             });
             let deadline = Instant::now() + if troubled { pause } else { Duration::from_hours(24) };
             pause = MAX_RETRY.min(pause * 2);
@@ -132,13 +132,15 @@ impl World {
         let mut changed = false;
         for (resource, watched) in &state.objects {
             if let Some(objects) = state.model.resources.get_mut(resource) {
-                let outage = watched.outage();
-                changed |= objects.outage != outage;
-                objects.outage = outage;
+                let was_current = objects.is_current();
+                changed |= objects.note_outage(|| watched.outage());
+                // Discovery may have been behind when the resource's CRD last changed.
+                state.definitions += u64::from(was_current && !objects.is_current());
             }
         }
         if changed {
             state.enqueue(vec![Key::Config]);
+            self.changed.notify_waiters();
         }
     }
 

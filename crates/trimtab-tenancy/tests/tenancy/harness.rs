@@ -174,13 +174,14 @@ impl Site {
             let manager = Manager::builder("trimtab", &cluster).namespace(OUR_NAMESPACE).election(election);
             let manager = manager.webhook_server(webhooks).build().unwrap();
             options(tenancy).add_to(&manager).await.unwrap();
-            tell.send((manager.webhook_address().unwrap(), manager.ready())).ok().unwrap();
+            tell.send((manager.webhook_address().unwrap(), manager.ready(), cluster.clone())).ok().unwrap();
             manager.run_until(async { drop(stopped.await) }).await.unwrap();
         });
-        let (address, ready) = told.await.unwrap();
+        let (address, ready, cluster) = told.await.unwrap();
         // At once, as a Service would not: a replica must hold its own against requests while it loads.
         self.backends.lock().push(address);
         let replica = Replica {
+            cluster,
             runtime: Some(runtime),
             run,
             stop: Some(stop),
@@ -219,6 +220,7 @@ impl Drop for Paused {
 
 /// A manager on a runtime of its own. Dropping it is a kill: every task ends where it stands.
 pub struct Replica {
+    pub cluster: Cluster,
     runtime: Option<Runtime>,
     run: JoinHandle<()>,
     stop: Option<oneshot::Sender<()>>,

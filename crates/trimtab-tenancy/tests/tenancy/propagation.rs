@@ -1,6 +1,7 @@
 //! Copies: modes, selectors, repair, and resources that come later.
 
 use serde_json::{Value, json};
+use trimtab::Pretend;
 use trimtab_tenancy::api::names::{self, annotation, event, label};
 use trimtab_testkit::eventually;
 
@@ -153,7 +154,7 @@ async fn modes_and_selectors_decide_what_is_copied_where() {
 
 #[tokio::test]
 async fn a_resource_that_cannot_be_followed_is_a_condition_and_a_later_crd_is_picked_up() {
-    let (site, _replica) = Site::running().await;
+    let (site, replica) = Site::running().await;
     let (user, unchecked) = (site.admin(), site.as_ourselves());
     user.grow("late late/late-a").await;
     user.sees(CONFIG, "/status/conditions", Value::Null).await;
@@ -187,5 +188,12 @@ async fn a_resource_that_cannot_be_followed_is_a_condition_and_a_later_crd_is_pi
         .await;
     user.sees("widgets/late-a/one", "/size", 3).await;
     user.sees("widgets/late-a/one", "/status", Value::Null).await;
+
+    replica.cluster.pretend("widgets.example.com", Some(Pretend::Stale));
+    eventually("a stale watch to put off a new source", || async {
+        let made = user.create("widgets/late/two?dryRun=All", json!({})).await;
+        made.is_err_and(|it| it.code == 503 && it.message.contains("may overwrite one"))
+    })
+    .await;
     user.propagate(&[]).await;
 }
