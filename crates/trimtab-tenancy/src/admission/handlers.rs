@@ -19,7 +19,7 @@ use super::{Judge, Request, Verdict};
 use crate::api::names::{self, annotation, label};
 use crate::model::Model;
 use crate::model::facts::{Anchor, Hierarchy, Move, Namespace, Stored};
-use crate::model::objects::{GroupResource, Watch};
+use crate::model::objects::GroupResource;
 use trimtab::names::is_dns_label;
 
 /// How long a conflict between objects is given to turn out to be one that a client has just removed.
@@ -114,10 +114,8 @@ impl Judge {
         let (namespace, write) =
             (request.namespace.unwrap_or_default(), pair(request.old_object, request.object)?);
         let judge = |model: &Model| rules::object::judge(model, &resource, &namespace, &write);
-        let must_wait = |model: &Model| {
-            model.resources.get(&resource).is_some_and(|objects| objects.watch == Watch::Loading)
-                && judge(model).is_err_and(|it| it.0.code == 503)
-        };
+        let must_wait =
+            |model: &Model| rules::object::awaits_first_list(model, &resource, &namespace, &write);
         self.world.wait(FIRST_LIST, |model| !must_wait(model)).await;
         self.world
             .read_until(SECOND_LOOK, judge, |verdict| !verdict.as_ref().is_err_and(|it| it.0.code == 409))

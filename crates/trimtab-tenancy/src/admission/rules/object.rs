@@ -7,7 +7,7 @@ use super::{Write, is_replaceable};
 use crate::admission::refusal::{Refusal, Subject};
 use crate::api::names::is_ours;
 use crate::api::names::label::{APP_MANAGED_BY, INHERITED_FROM};
-use crate::model::objects::{GroupResource, Object, Objects, Place};
+use crate::model::objects::{GroupResource, Object, Objects, Place, Watch};
 use crate::model::selector::{ANNOTATIONS, Selector};
 use crate::model::{Forest, Model, Node, Pairs};
 
@@ -65,6 +65,17 @@ pub(crate) fn judge(
             Ok(())
         }
     }
+}
+
+/// Whether the write is put off only for want of a list that is under way.
+pub(crate) fn awaits_first_list(
+    model: &Model,
+    resource: &GroupResource,
+    namespace: &str,
+    write: &Write<DynamicObject>,
+) -> bool {
+    model.resources.get(resource).is_some_and(|objects| objects.watch == Watch::Loading)
+        && judge(model, resource, namespace, write).is_err_and(|it| it.0.code == 503)
 }
 
 /// Compares the keys that are ours to set, which a digest leaves out.
@@ -155,7 +166,6 @@ mod tests {
 
     use super::*;
     use crate::api::names::{annotation, label};
-    use crate::model::objects::Watch;
     use crate::plan::tests::{Simulation, stored};
 
     /// The code with which a write of a Secret is refused.
@@ -196,6 +206,35 @@ mod tests {
             assert_eq!(refusal(&simulation, "a", None, &kept), None);
             assert_eq!(refusal(&simulation, "b", None, &plain), None);
         }
+    }
+
+    #[test]
+    fn a_write_waits_only_for_a_list_that_is_under_way_and_that_it_needs() {
+        let (plain, forged) = (json!({}), json!({"labels": {INHERITED_FROM: "x"}}));
+        let cases = [
+            (Watch::Loading, "a", &plain, true),
+            (Watch::Loading, "b", &plain, false),
+            (Watch::Loading, "a", &forged, false),
+            (Watch::Failing("forbidden".into()), "a", &plain, false),
+            (Watch::Loaded, "a", &plain, false),
+        ];
+        for (case, (watch, namespace, metadata, expected)) in cases.into_iter().enumerate() {
+            let mut simulation = tree();
+            simulation.model.resources.get_mut(&simulation.secrets).unwrap().watch = watch;
+            let secret: Arc<DynamicObject> = stored(namespace, "s", json!({"metadata": metadata}));
+            let write = Write::Create(Arc::unwrap_or_clone(secret));
+            let waits = awaits_first_list(&simulation.model, &simulation.secrets, namespace, &write);
+            assert_eq!(waits, expected, "case {case}");
+        }
+    }
+
+    #[test]
+    fn an_object_cannot_be_made_where_a_copy_is_on_its_way() {
+        let mut simulation = tree();
+        simulation.secret("a", "s", Some(json!({})));
+        assert_eq!(refusal(&simulation, "b", None, &json!({})), Some(409));
+        simulation.secret("a", "s", Some(json!({"metadata": {"annotations": {annotation::NONE: "true"}}})));
+        assert_eq!(refusal(&simulation, "b", None, &json!({})), None);
     }
 
     #[test]
