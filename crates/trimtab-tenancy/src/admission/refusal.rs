@@ -7,6 +7,7 @@ use kube::core::response::{StatusCause, StatusDetails};
 
 use crate::api::names::GROUP;
 
+/// Unlike the runtime's, it turns every failed request of ours into a 503, which clients retry.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Refusal(pub Box<Status>);
 
