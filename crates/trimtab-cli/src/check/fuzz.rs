@@ -161,6 +161,23 @@ fn the_documents_of_a_file_share_one_limit_on_what_aliases_stand_for() {
 }
 
 #[test]
+fn texts_and_lists_are_held_to_the_lengths_of_their_schema() {
+    let cases = [
+        ("ControllerRegistration", "deployment: {deploymentRefs: [{name: ''}]}", "0 characters, and needs"),
+        ("Seed", "provider: {type: t, region: r}, networks: {ipFamilies: [IPv4, IPv6, IPv4]}", "at most 2"),
+    ];
+    for (kind, spec, words) in cases {
+        let findings = judge(&format!(
+            "apiVersion: core.gardener.cloud/v1beta1\nkind: {kind}\nmetadata: {{name: a}}\nspec: {{{spec}}}\n"
+        ));
+        assert!(
+            matches!(&findings[..], [(Verdict::Mistake, Some(4), cause)] if cause.contains(words)),
+            "{findings:?}"
+        );
+    }
+}
+
+#[test]
 fn indentation_by_no_break_spaces_is_not_taken_for_an_unused_section() {
     let pasted = GOOD[6].replace("\n  seed:", "\n\u{a0}\u{a0}seed:");
     let findings = judge(pasted.split("  seedExtensionsCheck").next().unwrap());

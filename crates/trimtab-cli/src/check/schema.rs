@@ -126,6 +126,17 @@ fn mismatch(node: &Node, schema: &JSONSchemaProps) -> Option<String> {
     if let Some(least) = schema.minimum.filter(|least| value.as_f64().is_some_and(|it| it < *least)) {
         return Some(format!("is {value}, which is less than {least}"));
     }
+    let (size, unit, least, most) = match value.as_str() {
+        Some(text) => (text.chars().count(), "characters", schema.min_length, schema.max_length),
+        None => (node.items().len(), "items", schema.min_items, schema.max_items),
+    };
+    let size = i64::try_from(size).unwrap_or(i64::MAX);
+    if let Some(least) = least.filter(|least| size < *least) {
+        return Some(format!("has {size} {unit}, and needs at least {least}"));
+    }
+    if let Some(most) = most.filter(|most| size > *most) {
+        return Some(format!("has {size} {unit}, and may have at most {most}"));
+    }
     let (pattern, text) = (schema.pattern.as_ref()?, value.as_str()?);
     (!Regex::new(pattern).ok()?.is_match(text)).then(|| format!("is {value}, which does not match {pattern}"))
 }
