@@ -24,10 +24,11 @@ fn to_json(node: &Node) -> Value {
     }
 }
 
-/// The deployments among `documents`, by name.
+/// The deployments among `documents` and their `items`, by name.
 pub fn clusters<'a>(documents: impl Iterator<Item = &'a Node>) -> BTreeMap<String, Vec<Value>> {
     let mut clusters = BTreeMap::<_, Vec<_>>::new();
-    for cluster in documents.filter(|it| it.text_of("kind") == Some("FlinkDeployment")).map(to_json) {
+    let objects = documents.flat_map(|it| it.get("items").map_or(std::slice::from_ref(it), Node::items));
+    for cluster in objects.filter(|it| it.text_of("kind") == Some("FlinkDeployment")).map(to_json) {
         clusters
             .entry(cluster["metadata"]["name"].as_str().unwrap_or_default().into())
             .or_default()

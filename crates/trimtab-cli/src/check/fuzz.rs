@@ -178,6 +178,35 @@ fn texts_and_lists_are_held_to_the_lengths_of_their_schema() {
 }
 
 #[test]
+fn a_session_job_is_checked_with_a_cluster_of_the_same_list() {
+    let findings = judge(
+        "apiVersion: v1
+kind: List
+items:
+- apiVersion: flink.apache.org/v1beta1
+  kind: FlinkDeployment
+  metadata: {name: c}
+  spec:
+    image: i
+    flinkVersion: v1_20
+    serviceAccount: s
+    jobManager: {resource: {memory: 1g, cpu: 1}}
+    taskManager: {resource: {memory: 1g, cpu: 1}}
+- apiVersion: flink.apache.org/v1beta1
+  kind: FlinkSessionJob
+  metadata: {name: j}
+  spec:
+    deploymentName: c
+    job: {jarURI: 'https://example.com/j.jar', parallelism: 1, upgradeMode: savepoint}
+",
+    );
+    assert!(
+        matches!(&findings[..], [.., (Verdict::Mistake, _, cause)] if cause.contains("checkpointing.dir")),
+        "{findings:?}"
+    );
+}
+
+#[test]
 fn indentation_by_no_break_spaces_is_not_taken_for_an_unused_section() {
     let pasted = GOOD[6].replace("\n  seed:", "\n\u{a0}\u{a0}seed:");
     let findings = judge(pasted.split("  seedExtensionsCheck").next().unwrap());
