@@ -21,6 +21,7 @@ use crate::{
     components::{Component, InstallChoices, PROGRAM},
     connection::Connection,
     flags::Home,
+    leader,
     manifest::{Manifest, settle},
     rights::{self, Right},
     terminal::{self, Output},
@@ -170,9 +171,9 @@ impl Uninstall {
             Right::to("patch", &ResourceType::of::<Namespace>(), None),
         ];
         rights::require(&cluster, &needed, AS_ADMINISTRATOR).await?;
-        for component in &components {
-            let lease = cluster.select::<Lease>().get(&Key::new(namespace, &component.full_name())).await?;
-            if let Some(holder) = lease.and_then(|lease| live_holder(lease, Timestamp::now())) {
+        let leases = cluster.select::<Lease>().namespace(namespace).list().await?.decode()?;
+        for &component in &components {
+            if let Some(holder) = leader::live_holder(component, &leases, Timestamp::now()) {
                 bail!(
                     "{component} is still running as {holder}, and would put everything back; stop it first"
                 );
@@ -201,10 +202,4 @@ async fn remove(cluster: &Cluster, namespace: &str, component: Component) -> Res
         Component::FleetAgent => "fleet-agent has nothing to remove; to leave a fleet, delete the Seed",
     });
     Ok(())
-}
-
-fn live_holder(lease: Lease, now: Timestamp) -> Option<String> {
-    let spec = lease.spec?;
-    let is_live = now.duration_since(spec.renew_time?.0).as_secs() < spec.lease_duration_seconds?.into();
-    spec.holder_identity.filter(|holder| is_live && !holder.is_empty())
 }

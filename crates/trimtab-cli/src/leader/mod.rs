@@ -60,6 +60,11 @@ pub async fn find(reader: &Reader, namespace: &str, components: &[Component]) ->
     Some(components.iter().filter_map(|&it| choose(it, &ours, agents.as_ref(), Timestamp::now())).collect())
 }
 
+/// Whoever holds the component's Lease among `ours`, and still renews it.
+pub fn live_holder(component: Component, ours: &[Lease], now: Timestamp) -> Option<String> {
+    choose(component, ours, None, now).filter(|it| it.standing == Standing::Elected)?.holder
+}
+
 fn choose(component: Component, ours: &[Lease], agents: Option<&Lease>, now: Timestamp) -> Option<Leader> {
     let is_its = |lease: &&Lease| {
         let name = lease.name_any();
@@ -161,5 +166,7 @@ mod tests {
         ];
         assert!(told(Component::Flink, &leases).unwrap().starts_with("pod ours/a"));
         assert_eq!(told(Component::Scheduler, &leases), None);
+        assert_eq!(live_holder(Component::Flink, &leases, second(100)).unwrap(), "a_[::1]:9080_ours_0f");
+        assert_eq!(live_holder(Component::Flink, &leases, second(200)), None);
     }
 }
