@@ -16,6 +16,8 @@ use crate::{problem::causes, reader::Reader};
 /// How long the first request may take, unless `--request-timeout` says otherwise.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);
 const LATER_ANSWERS: Duration = Duration::from_secs(30);
+/// The runtime takes no longer timeout.
+const LONGEST_ANSWER: Duration = Duration::from_hours(24);
 const NO_KUBECONFIG: &str =
     "pass --kubeconfig FILE, set KUBECONFIG, or start a local cluster with `trimtab up`";
 
@@ -92,8 +94,8 @@ pub struct Connection {
 fn timeout(text: &str) -> Result<Duration, &'static str> {
     let with_unit = || trimtab::util::parse_duration(text);
     match text.parse().map(Duration::from_secs).ok().or_else(with_unit) {
-        Some(Duration::ZERO) => Ok(Duration::from_hours(24)),
-        Some(limit) => Ok(limit),
+        Some(Duration::ZERO) => Ok(LONGEST_ANSWER),
+        Some(limit) => Ok(limit.min(LONGEST_ANSWER)),
         None => Err("write it as 5s, 2m or 1h"),
     }
 }
@@ -335,4 +337,14 @@ fn address_of(config: &Config) -> String {
     let url = &config.cluster_url;
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
     format!("{}://{}{port}", url.scheme_str().unwrap_or("https"), url.host().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_is_at_most_what_the_runtime_takes() {
+        assert_eq!(["0", "48h", "5s"].map(|it| timeout(it).unwrap().as_secs()), [86_400, 86_400, 5]);
+    }
 }
