@@ -11,7 +11,7 @@
 - --log-level={{ $values.log.level }}
 {{- if has "tenancy" $components }}
   {{- /* An upgrade writes to the chart's namespaces, and must be able to mend a tenancy that is down. */}}
-  {{- $excluded := $values.tenancy.excludedNamespaces }}
+  {{- $excluded := $values.tenancy.excludedNamespaces | default list }}
   {{- if or $values.fleetHub.enabled $values.fleetAgent.enabled }}{{ $excluded = append $excluded "garden" }}{{ end }}
   {{- if $values.fleetHub.enabled }}{{ $excluded = append $excluded "gardener-system-seed-lease" }}{{ end }}
   {{- if and $values.scheduler.enabled $values.scheduler.configNamespace }}{{ $excluded = append $excluded $values.scheduler.configNamespace }}{{ end }}

@@ -60,7 +60,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
 {{/* The configuration files of some components, as a JSON object. Takes (list $ COMPONENTS). */}}
 {{- define "trimtab.files" -}}
 {{- $values := (first .).Values -}}
-{{- $flink := deepCopy $values.flink.config -}}
+{{- $flink := deepCopy ($values.flink.config | default dict) -}}
 {{- with $values.flink.namespaces }}{{ $_ := set $flink "kubernetes.operator.watched.namespaces" (join "," .) }}{{ end -}}
 {{- $files := dict -}}
 {{- range $component, $content := dict "flink" $flink "fleet-hub" $values.fleetHub.config "fleet-agent" $values.fleetAgent.config -}}

@@ -114,7 +114,7 @@ spec:
   backoffLimit: 2
   template:
     metadata:
-      labels: {{ merge (dict "app.kubernetes.io/name" .name) $global.labels $.Values.podLabels | toJson }}
+      labels: {{ merge (dict "app.kubernetes.io/name" .name) $global.labels ($.Values.podLabels | default dict) | toJson }}
       annotations: {{ toJson $.Values.podAnnotations }}
     spec:
       restartPolicy: Never

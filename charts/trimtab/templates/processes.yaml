@@ -13,7 +13,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- toYaml $metadata | nindent 2 }}
-  {{- with merge (dict) ($own.serviceAccountAnnotations | default dict) $.Values.serviceAccountAnnotations }}
+  {{- with merge (dict) ($own.serviceAccountAnnotations | default dict) ($.Values.serviceAccountAnnotations | default dict) }}
   annotations: {{ toJson . }}
   {{- end }}
 {{- with $files }}
@@ -39,10 +39,10 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (dict) $labels $.Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (dict) $labels ($.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         {{- /* Some keys are read only at the start. */}}
-        {{- merge (dict "trimtab.dev/files" (toJson $files | sha256sum)) $.Values.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "trimtab.dev/files" (toJson $files | sha256sum)) ($.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       {{- include "trimtab.pod" $ | nindent 6 }}

@@ -182,6 +182,15 @@ async fn the_chart_passes_lint_has_our_version_and_names_a_bad_value() {
     }
 }
 
+/// Helm drops a key that a values file leaves empty, as when its entries are commented out.
+#[tokio::test]
+async fn the_chart_takes_null_for_an_empty_list_or_map() {
+    let Some(helm) = Helm::find() else { return };
+    let flags = "--set fleetHub.enabled=true,tenancy.excludedNamespaces=null,flink.config=null \
+                 --set serviceAccountAnnotations=null,podAnnotations=null,podLabels=null";
+    assert!(helm.template(flags).await.ok().contains("--excluded-namespace=garden"));
+}
+
 /// A control plane without controllers, on which the test does what a hook's pod would.
 struct Site {
     helm: Helm,
