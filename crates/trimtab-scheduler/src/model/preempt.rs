@@ -292,6 +292,8 @@ impl Core {
 
     /// Brings each queue that has been above its maximum for its delay down to it.
     pub(super) fn trim_queues(&mut self) {
+        // Each look sets a timer for every such queue, so earlier ones would multiply.
+        self.timers.retain(|it| it.1 != Timer::Quotas);
         for id in self.queues.all.iter().map(|it| it.0).collect::<Vec<_>>() {
             let queue = &mut self.queues.all[id];
             let delay = queue.policy.quota_preemption_delay;

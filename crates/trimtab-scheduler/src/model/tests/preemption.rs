@@ -8,7 +8,7 @@ use super::{
     world::{Thing, World, node, pod, queues},
 };
 use crate::{
-    model::{Action, Deed},
+    model::{Action, Deed, Timer},
     names,
 };
 
@@ -175,6 +175,21 @@ fn a_lowered_maximum_evicts_only_if_that_is_asked_for_and_keeps_guarantees() {
     assert_eq!(world.did("evict"), [""; 0]);
     world.pass(200);
     assert_eq!(world.did("evict"), ["kept-3", "free-2"]);
+}
+
+#[test]
+fn queues_that_cannot_be_brought_down_keep_one_timer_each() {
+    let shielded = |name: &str, seconds: u32| {
+        let properties = format!("{{preemption.policy: disabled, quota.preemption.delay: {seconds}s}}");
+        format!("{{name: {name}, resources: {{max: {{vcore: 1}}}}, properties: {properties}}}")
+    };
+    let config = queues(&format!("{}, {}", shielded("a", 61), shielded("b", 67)));
+    let config = config.replacen("queues", "preemption: {quotapreemptionenabled: true}, queues", 1);
+    let mut world = World::new(&config, [node("only", 4)]);
+    world.add(["a", "b"].map(|name| pod(name, 2000).queue(name).spec("nodeName", "only")));
+    world.configure(&config);
+    world.pass(1000);
+    assert_eq!(world.core.timers.iter().filter(|it| it.1 == Timer::Quotas).count(), 2);
 }
 
 /// Each queue with its guarantee in CPUs. `root.p` also has a maximum.
