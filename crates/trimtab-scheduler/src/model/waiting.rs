@@ -308,7 +308,8 @@ impl Core {
 
     /// Has every waiting group looked at afresh. With `at_once`, its message is rewritten without a pause.
     pub(super) fn review_waiting(&mut self, at_once: bool) {
-        self.waiting.review_is_set = false;
+        // A review out of turn leaves the timer set. A second one would renew itself for as long as the cluster changes.
+        self.waiting.review_is_set &= at_once;
         for wait in self.waiting.classes.values_mut() {
             (wait.reason, wait.has_tried_reserving) = (None, false);
         }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::world::{OPEN, Thing, World, node, pod};
+use crate::model::Timer;
 
 fn numbered(count: usize) -> Vec<Thing> {
     (0..count).map(|at| node(&format!("n{at:03}"), 8).label("zone", ["east", "west"][at % 2])).collect()
@@ -63,6 +64,17 @@ fn a_pod_that_fits_nowhere_is_told_how_many_nodes_fail_on_what() {
     assert!(world.why("big").contains("0/5 nodes are available: 3 short of cpu"), "{}", world.why("big"));
     world.pass(60);
     assert_eq!(world.core.next_deadline(), None, "at rest it does nothing");
+}
+
+#[test]
+fn edits_of_the_queues_do_not_make_reviews_more_frequent() {
+    let mut world = World::new(OPEN, [node("only", 4)]);
+    world.add([pod("large", 9000)]);
+    for at in 0..5 {
+        world.configure(OPEN);
+        world.add([pod(&format!("small-{at}"), 100)]);
+    }
+    assert_eq!(world.core.timers.iter().filter(|it| it.1 == Timer::Review).count(), 1);
 }
 
 #[test]
