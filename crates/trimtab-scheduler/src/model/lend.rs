@@ -54,7 +54,7 @@ impl Core {
             ours.filter(|it| it.start <= self.now && self.now < it.end).max_by_key(|it| it.end).cloned();
         self.cluster.set_window(node, open);
         if let Some(at) = next_change {
-            self.set_timer(at, Timer::Window(name.clone()));
+            self.set_far_timer(at, Timer::Window(name.clone()));
         }
     }
 

@@ -250,6 +250,13 @@ impl Core {
         self.timers.insert((at, timer));
     }
 
+    /// For a time that may be years away, and a look that sets its timer again. It goes off within two hours, at a
+    /// full one, so that what has gone leaves no timer for long and what stays has only one.
+    fn set_far_timer(&mut self, at: Time, timer: Timer) {
+        const HOUR: i64 = 3_600_000;
+        self.set_timer(at.min(Time((self.now.0 / HOUR + 2).saturating_mul(HOUR))), timer);
+    }
+
     fn fire_timers(&mut self) {
         while self.next_deadline().is_some_and(|at| at <= self.now)
             && let Some((_, timer)) = self.timers.pop_first()

@@ -53,7 +53,7 @@ impl Core {
         }
         let due = ask.since + self.queues.queue_of(ask.app).policy.preemption_delay;
         if self.now < due {
-            self.set_timer(due, Timer::Group(ask.group));
+            self.set_far_timer(due, Timer::Group(ask.group));
             return false;
         }
         if std::mem::replace(&mut self.waiting.groups[ask.group].has_tried_preempting, true) {

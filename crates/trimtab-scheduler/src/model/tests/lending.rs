@@ -117,6 +117,19 @@ fn borrowers_count_against_later_windows_and_only_the_rest_against_their_queue()
 }
 
 #[test]
+fn a_distant_window_opens_on_time_and_leaves_no_timer_once_deleted() {
+    let mut world = world(OPEN, 0);
+    world.add([window("w", 4, 20_000, 31_536_000), short("p", 2000)]);
+    world.pass(19_999);
+    assert!(world.pods["p"].is_waiting());
+    world.pass(2);
+    assert_eq!(world.node_of("p"), "full");
+    world.remove("w");
+    world.pass(3 * 3600);
+    assert_eq!(world.core.next_deadline(), None);
+}
+
+#[test]
 fn whatever_fails_no_window_is_overdrawn_and_no_waiting_pod_stays_lowered() {
     let mut restored = 0;
     for seed in seeds(60) {

@@ -143,6 +143,22 @@ fn cleared_room_is_held_for_the_preemptor_across_a_restart() {
 }
 
 #[test]
+fn a_long_delay_is_kept_and_a_pod_that_goes_before_it_leaves_no_timer() {
+    let due = "{name: due, resources: {guaranteed: {vcore: 2}}, properties: {preemption.delay: 10h}}";
+    let mut world = World::new(&queues(&format!("{{name: hog}}, {due}")), [node("only", 3)]);
+    world.add(hogs().map(|it| it.queue("root.hog")));
+    world.add([claimant(1000)]);
+    world.remove("claimant");
+    world.pass(3 * 3600);
+    assert_eq!(world.core.next_deadline(), None);
+    world.add([claimant(1000)]);
+    world.pass(10 * 3600 - 1);
+    assert_eq!(world.did("evict"), [""; 0]);
+    world.pass(2);
+    assert_eq!(world.did("evict"), ["newer"]);
+}
+
+#[test]
 fn a_victim_that_never_goes_is_given_up_on() {
     let mut world = World::new(&queues(&format!("{{name: hog}}, {DUE}")), [node("only", 3)]);
     world.add(hogs().map(|it| it.queue("root.hog")));
