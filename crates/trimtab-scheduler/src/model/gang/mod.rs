@@ -167,7 +167,9 @@ impl Core {
     pub(super) fn leave_gang(&mut self, app: AppId, id: PodId, role: &Role) {
         let Some(gang) = self.gang(app) else { return };
         if let Role::Placeholder(group) = role {
-            gang.spare.get_mut(group).map(|spare| spare.remove(&id));
+            if gang.spare.get_mut(group).is_some_and(|spare| spare.remove(&id) && spare.is_empty()) {
+                gang.spare.remove(group);
+            }
         } else if gang.leader == Some(id) {
             gang.leader = None;
             gang.slots.values_mut().for_each(|slot| slot.1 = false);

@@ -314,6 +314,9 @@ impl Core {
         if let Some(member) = &self.pods[id].member
             && let Role::Placeholder(group) = &member.role
             && self.records.endings.insert(id, change).is_none()
+            && let Some(gang) = &self.queues.apps[member.app].gang
+            // Any pod can call itself a placeholder, of any group.
+            && gang.spec.groups.iter().any(|it| it.name == *group)
         {
             let counts = self.queues.apps[member.app].notes.placeholders.entry(group.clone()).or_default();
             counts[usize::from(change == Change::TimedOut)] += 1;

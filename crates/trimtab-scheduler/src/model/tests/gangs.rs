@@ -126,6 +126,19 @@ fn a_gang_leaves_no_timer_behind() {
 }
 
 #[test]
+fn a_gang_keeps_no_name_of_a_task_group_that_it_does_not_have() {
+    let mut world = World::new(OPEN, nodes(1, 4));
+    world.add(gang("g", 1, 1000, "placeholderTimeoutInSeconds=10"));
+    world.pass(11);
+    let stray = pod("stray", 100).app("g").annotation(names::PLACEHOLDER, "true");
+    world.add([stray.annotation(names::TASK_GROUP, "other")]);
+    let (_, app) = world.core.queues.apps.iter().next().unwrap();
+    let counted: Vec<_> = app.notes.placeholders.keys().map(|it| &**it).collect();
+    assert_eq!((placeholders(&world), app.gang.as_ref().unwrap().spare.len()), (0, 0));
+    assert_eq!(counted, ["workers"]);
+}
+
+#[test]
 fn unused_placeholders_go_at_the_timeout_or_with_their_application() {
     let mut world = World::new(OPEN, nodes(4, 4));
     world.add([
