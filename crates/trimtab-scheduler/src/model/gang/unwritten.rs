@@ -25,7 +25,13 @@ impl Core {
             let Some(id) = self.pod_id(&action.pod).filter(|_| self.wants(&action)) else { continue };
             match &action.deed {
                 Deed::Make(placeholder) => match self.imagine(id, placeholder) {
-                    Ok(facts) => self.insert(facts, self.pods[id].member.as_ref().map(|it| it.app)),
+                    Ok(facts) => {
+                        // A failed application with the same id may have yet to give up the name.
+                        if self.find_pod(&facts.key).is_some_and(|it| self.is_leaving(it)) {
+                            self.set_pod(&facts.key, None);
+                        }
+                        self.insert(facts, self.pods[id].member.as_ref().map(|it| it.app));
+                    }
                     Err(cause) => self.note_refused_placeholder(id, &cause),
                 },
                 Deed::Bind { node, .. } => {

@@ -8,7 +8,11 @@ use super::{
     seeds,
     world::{OPEN, Thing, World, pod, queues},
 };
-use crate::names::{QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_WEIGHT, TASK_GROUPS};
+use crate::{
+    model::Outcome,
+    names::{QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_WEIGHT, TASK_GROUPS},
+    time::Time,
+};
 
 /// The last namespace of a path such as `acme/shop`.
 fn namespace(path: &str) -> [Thing; 2] {
@@ -171,6 +175,32 @@ fn held_room_is_given_up_at_the_timeout_and_never_overfills_a_node() {
     assert_eq!(world.bound().map(|it| it.amount("cpu")).sum::<i64>(), 4000);
     world.remove("foreign");
     assert_eq!((running(&world, "shop"), world.node_of("late")), (2, "node-0"));
+}
+
+#[test]
+fn a_gang_that_is_submitted_again_as_it_fails_leaves_no_room_held() {
+    let mut world = company(3);
+    world.add(nodes(30, 3).into_iter().chain([quota("acme")]));
+    let mut members = gang("job", 40, 2000, "placeholderTimeoutInSeconds=60 gangSchedulingStyle=Hard");
+    // They leave gaps in the tables, so that the successor and its placeholders come before the old ones there.
+    let earlier: Vec<_> = (0..60).map(|at| pod(&format!("earlier-{at}"), 0).app("earlier")).collect();
+    world.add(earlier.clone());
+    world.add([within("shop", members.remove(0))]);
+    for pod in &earlier {
+        world.remove(pod.name());
+    }
+    world.pass(40);
+
+    // No decision is made between the failure and the next pod, as when many writes wait.
+    world.now += 30_000;
+    world.core.advance(Time(world.now));
+    world.core.decide(1000);
+    let record = world.core.take_action().unwrap();
+    world.core.done(record, &Outcome::Done);
+    world.add([within("shop", members.remove(0))]);
+    assert_eq!((world.did("fail"), world.core.pods.len()), (vec!["job-0"], 41));
+    world.remove("job-1");
+    assert_eq!((world.core.pods.len(), world.core.cluster.used.cpu), (0, 0));
 }
 
 #[test]
