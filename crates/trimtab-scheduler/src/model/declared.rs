@@ -35,6 +35,11 @@ pub struct Progress {
 }
 
 impl Declarations {
+    #[cfg(test)]
+    pub fn sizes(&self) -> [(&'static str, usize); 1] {
+        [("declarations", self.all.len())]
+    }
+
     fn find(&mut self, namespace: &str, id: &str) -> Option<(Key, &mut Declared)> {
         let name = id.strip_prefix(namespace)?.strip_prefix('-').filter(|_| !self.all.is_empty())?;
         let key = Key::new(namespace, name);

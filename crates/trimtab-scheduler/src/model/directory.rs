@@ -17,6 +17,11 @@ pub(super) struct Directory {
 }
 
 impl Directory {
+    #[cfg(test)]
+    pub fn sizes(&self) -> [(&'static str, usize); 1] {
+        [("pod keys", self.table.len())]
+    }
+
     pub fn find(&self, key: &Key, pods: &Slab<Pod>) -> Option<PodId> {
         let hash = self.hasher.hash_one(key);
         self.table.find(hash, |it| it.0 == hash && pods[it.1].key == *key).map(|it| it.1)

@@ -15,6 +15,13 @@ pub(super) struct Windows {
     paused: bool,
 }
 
+#[cfg(test)]
+impl Windows {
+    pub fn sizes(&self) -> [(&'static str, usize); 2] {
+        [("windows", self.nodes.len()), ("nodes with windows", self.by_node.len())]
+    }
+}
+
 impl Core {
     /// Stops or resumes new loans, for while the windows may be out of date.
     pub fn pause_lending(&mut self, paused: bool) {

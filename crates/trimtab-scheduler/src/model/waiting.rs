@@ -78,6 +78,18 @@ impl Group {
 }
 
 impl Waiting {
+    #[cfg(test)]
+    pub fn sizes(&self) -> [(&'static str, usize); 6] {
+        [
+            ("waiting groups", self.groups.len()),
+            ("group ids", self.ids.len()),
+            ("waiting classes", self.classes.len()),
+            ("stuck classes", self.stuck.len()),
+            ("classes by term", self.by_term.len()),
+            ("reservations", self.reservations),
+        ]
+    }
+
     pub fn demands_are(&self, group: GroupId, demands: &Demands, cluster: &Cluster) -> bool {
         let class = cluster.demands(self.groups[group].class);
         // A pod that was refused a loan waits without its right to one.

@@ -148,6 +148,18 @@ impl Queue {
 }
 
 impl Queues {
+    #[cfg(test)]
+    pub fn sizes(&self) -> [(&'static str, usize); 5] {
+        let sum = |size: fn(&Queue) -> usize| self.all.iter().map(|it| size(it.1)).sum::<usize>();
+        [
+            ("applications", self.apps.len()),
+            ("dynamic queues", sum(|it| usize::from(it.origin != Origin::Configured))),
+            ("accounts", sum(|it| it.users.len() + it.groups.len())),
+            ("places in the order", sum(|it| it.ready.len() + it.priorities.iter().count())),
+            ("changes of queues", self.changes.len()),
+        ]
+    }
+
     /// A queue and then its ancestors.
     pub fn path(&self, from: QueueId) -> impl Iterator<Item = (QueueId, &Queue)> + Clone {
         std::iter::successors(Some(from), |id| self.all[*id].parent).map(|id| (id, &self.all[id]))

@@ -22,6 +22,11 @@ pub struct Tenants {
 }
 
 impl Tenants {
+    #[cfg(test)]
+    pub fn sizes(&self) -> [(&'static str, usize); 3] {
+        [("ancestors", self.ancestors.len()), ("parents", self.children.len()), ("quotas", self.quotas.len())]
+    }
+
     /// Returns the namespaces whose leaf may have changed.
     pub fn set_ancestors(&mut self, namespace: &Text, new: Vec<Text>) -> Vec<Text> {
         if self.above(namespace) == new {

@@ -106,6 +106,12 @@ impl Records {
         Self { started: now, sampled: now, ..Self::default() }
     }
 
+    /// All but the rings, which fill up on purpose.
+    #[cfg(test)]
+    pub fn sizes(&self) -> [(&'static str, usize); 2] {
+        [("allocations", self.allocated.iter().flatten().count()), ("endings", self.endings.len())]
+    }
+
     pub fn allocated_at(&self, pod: PodId) -> Option<Time> {
         Some(self.allocated.get(pod)?.as_ref()?.0)
     }

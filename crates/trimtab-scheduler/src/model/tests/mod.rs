@@ -1,5 +1,6 @@
 //! The core against a small model of a cluster: by example, and by seeded histories that are checked throughout.
 
+mod churn;
 mod gangs;
 mod lending;
 mod nodes;

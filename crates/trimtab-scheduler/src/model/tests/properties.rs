@@ -255,25 +255,7 @@ fn nothing_is_left_in_the_books_once_all_has_gone() {
         }
         world.remove(NAMESPACE);
         world.pass(700);
-        let core = &mut world.core;
-        let mut left = core.cluster.leftovers();
-        left.extend(core.underway.sizes());
-        left.extend([
-            ("pods", core.pods.len()),
-            ("outsiders", core.outsiders.len()),
-            ("namespaces", core.namespaces.len()),
-            ("applications", core.queues.apps.len()),
-            ("application ids", core.app_ids.len()),
-            (
-                "accounts",
-                core.queues.all.iter().map(|it| it.1.users.len() + it.1.groups.len()).sum::<usize>(),
-            ),
-            ("waiting groups", core.waiting.groups.len()),
-            ("waiting classes", core.waiting.classes.len()),
-            ("reservations", core.waiting.reservations),
-            ("timers", core.timers.len()),
-        ]);
-        left.retain(|it| it.1 > 0);
+        let left = world.leftovers();
         assert!(left.is_empty(), "seed {seed}: {left:?}");
     }
 }

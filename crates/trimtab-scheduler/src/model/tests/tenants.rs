@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The last namespace of a path such as `acme/shop`.
-fn namespace(path: &str) -> [Thing; 2] {
+pub fn namespace(path: &str) -> [Thing; 2] {
     let mut ancestors: Vec<_> = path.split('/').collect();
     let name = ancestors.pop().unwrap();
     [
@@ -26,11 +26,11 @@ fn namespace(path: &str) -> [Thing; 2] {
     ]
 }
 
-fn quota(namespace: &str) -> Thing {
+pub fn quota(namespace: &str) -> Thing {
     Thing(json!({ "kind": "Quota", "metadata": { "namespace": namespace, "name": "cap" } }))
 }
 
-fn within(namespace: &str, pod: Thing) -> Thing {
+pub fn within(namespace: &str, pod: Thing) -> Thing {
     pod.with(&["metadata", "namespace"], namespace)
 }
 

@@ -155,7 +155,12 @@ impl Thing {
             "Namespace" => {
                 Input::Namespace(object.map(|it| Box::new(Object::deserialize(it).unwrap().into())))
             }
-            "Ancestors" => Input::Ancestors(serde_json::from_value(self.0["spec"].clone()).unwrap()),
+            "Ancestors" => Input::Ancestors(
+                object.map_or_else(Vec::new, |it| serde_json::from_value(it["spec"].clone()).unwrap()),
+            ),
+            "Application" => {
+                Input::Declaration(object.map(|it| Box::new(Object::deserialize(it).unwrap().into())))
+            }
             "Quota" => Input::Quota(object.map(|it| Box::new(Object::deserialize(it).unwrap().into()))),
             "PodDisruptionBudget" => Input::Budget(object.map(|it| Object::deserialize(it).unwrap().into())),
             _ => Input::Window(object.and_then(|it| Window::read(Object::deserialize(it).unwrap()))),
@@ -249,6 +254,42 @@ impl World {
     pub fn remove(&mut self, name: &str) {
         self.forget(name);
         self.settle();
+    }
+
+    /// As [`remove`](Self::remove), for an object of any kind and namespace.
+    pub fn delete(&mut self, thing: &Thing) {
+        match thing.text("/kind") {
+            "Pod" => self.pods.remove(thing.name()),
+            "Node" => self.nodes.remove(thing.name()),
+            _ => self.others.remove(&thing.key()),
+        };
+        self.unseen.push_back(thing.input(false));
+        self.settle();
+    }
+
+    /// The core's tables that are not empty, with their sizes.
+    pub fn leftovers(&mut self) -> Vec<(&'static str, usize)> {
+        let core = &mut self.core;
+        let mut left = core.cluster.leftovers();
+        left.extend(core.underway.sizes());
+        left.extend(core.waiting.sizes());
+        left.extend(core.queues.sizes());
+        left.extend(core.queues.tenants.sizes());
+        left.extend(core.directory.sizes());
+        left.extend(core.windows.sizes());
+        left.extend(core.declarations.sizes());
+        left.extend(core.records.sizes());
+        left.extend([
+            ("pods", core.pods.len()),
+            ("outsiders", core.outsiders.len()),
+            ("namespaces", core.namespaces.len()),
+            ("budgets", core.budgets.len()),
+            ("application ids", core.app_ids.len()),
+            ("applications to look at", core.untended.len() + core.gathering.len() + core.owed.len()),
+            ("timers", core.timers.len()),
+        ]);
+        left.retain(|it| it.1 > 0);
+        left
     }
 
     /// Ends the grace period of every terminating pod, and returns them.
