@@ -71,6 +71,17 @@ fn nothing_is_taken_without_a_claim_or_against_a_rule() {
 }
 
 #[test]
+fn nothing_is_taken_while_the_partition_has_preemption_off() {
+    let config = queues(&format!("{{name: hog}}, {DUE}"));
+    let config = config.replacen("queues", "preemption: {enabled: false}, queues", 1);
+    let mut world = World::new(&config, [node("only", 3)]);
+    world.add(hogs().map(|it| it.queue("root.hog")));
+    world.add([claimant(1000)]);
+    world.pass(90);
+    assert_eq!((world.did("evict").len(), world.pods["claimant"].is_waiting()), (0, true));
+}
+
+#[test]
 fn outsiders_reach_into_a_fence_and_compare_only_its_offset() {
     let children =
         format!("{{name: hog, properties: {{preemption.policy: fence, priority.policy: fence}}}}, {DUE}");

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::world::{OPEN, Thing, World, node, pod, queues};
-use crate::names;
+use crate::{facts::PodFacts, names};
 
 /// The queue that these rules give a pod, or why it is rejected.
 fn placed(rules: &str, pod: Thing) -> String {
@@ -49,6 +49,23 @@ fn the_first_rule_that_yields_a_usable_queue_wins() {
     for (rules, pod, queue) in cases {
         assert_eq!(placed(&rules, pod), queue, "{rules}");
     }
+}
+
+#[test]
+fn the_first_source_of_an_id_that_is_not_empty_wins() {
+    let id = |pod: &Thing| {
+        let facts = PodFacts::read(serde_json::from_value(pod.0.clone()).unwrap()).unwrap();
+        facts.submission.unwrap().application("work", "uid", false).to_string()
+    };
+    let none = pod("p", 1).app("").label(names::APP_ID, "");
+    let spark = none.clone().label(names::SPARK_APP_ID, "spark");
+    let legacy = spark.clone().app("legacy");
+    let annotated = legacy.clone().annotation(names::APP_ID, "annotated");
+    let labelled = annotated.clone().label(names::APP_ID, "labelled");
+    assert_eq!(
+        [&none, &spark, &legacy, &annotated, &labelled].map(id),
+        ["yunikorn-work-autogen", "spark", "legacy", "annotated", "labelled"]
+    );
 }
 
 #[test]
