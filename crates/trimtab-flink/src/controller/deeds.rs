@@ -83,12 +83,9 @@ impl Shell {
             Deed::Ask { job, ask } => {
                 let asked = rest()?.ask(&job, &ask).await;
                 // A request that Flink refuses outright would otherwise stay saved, and hold up every later change.
-                let is_checkpoint = matches!(ask, Ask::Checkpoint { .. });
-                // A Flink before 1.17 has no route for checkpoints.
-                let refusals: &[u16] = if is_checkpoint { &[400, 404, 405] } else { &[400] };
-                if asked.as_ref().is_err_and(|error| error.code().is_some_and(|it| refusals.contains(&it))) {
+                if asked.as_ref().is_err_and(|error| ask.is_refused_by(error)) {
                     let mut status = object.status.clone();
-                    if is_checkpoint {
+                    if matches!(ask, Ask::Checkpoint { .. }) {
                         status.job_status.checkpoint_info.trigger = Trigger::default();
                     } else {
                         status.job_status.savepoint_info.trigger = Trigger::default();

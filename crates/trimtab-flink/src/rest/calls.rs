@@ -23,6 +23,26 @@ pub enum Ask {
     Checkpoint { id: String, format: Option<String> },
 }
 
+impl Ask {
+    /// Whether Flink would refuse it again, however often it were sent.
+    pub fn is_refused_by(&self, error: &Error) -> bool {
+        match error.code() {
+            Some(400) => true,
+            // A Flink before 1.17 has no route for checkpoints.
+            Some(404 | 405) => matches!(self, Self::Checkpoint { .. }),
+            _ => false,
+        }
+    }
+}
+
+/// Flink answers 404 both for a job that takes no checkpoints and for one that it does not know. Only the first has none.
+fn or_none_taken(answer: Result<Checkpoints, Error>) -> Result<Checkpoints, Error> {
+    match answer {
+        Err(error) if error.mentions("Checkpointing has not been enabled") => Ok(Checkpoints::default()),
+        other => other,
+    }
+}
+
 /// The stack trace of an operation that failed.
 fn failure(result: &Value) -> Option<&str> {
     result
@@ -67,10 +87,7 @@ impl Rest {
     }
 
     pub async fn checkpoints(&self, job: &str) -> Result<Checkpoints, Error> {
-        match self.get(&["jobs", job, "checkpoints"]).await {
-            Err(error) if error.mentions("Checkpointing has not been enabled") => Ok(Checkpoints::default()),
-            other => other,
-        }
+        or_none_taken(self.get(&["jobs", job, "checkpoints"]).await)
     }
 
     pub async fn exceptions(&self, job: &str) -> Result<Vec<Exception>, Error> {
@@ -206,5 +223,40 @@ impl Rest {
             Err(error) if !error.mentions("DuplicateJobSubmissionException") => Err(error),
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Ask, Error, or_none_taken};
+
+    fn refused(code: u16, trace: &str) -> Error {
+        Error::Refused { call: String::new(), code, trace: trace.into() }
+    }
+
+    fn from_a_proxy() -> Error {
+        Error::Unanswered { call: String::new(), cause: "the answer was 404 Not Found".into() }
+    }
+
+    #[test]
+    fn a_404_means_no_checkpoints_only_if_flink_says_that_it_takes_none() {
+        let errors = [
+            refused(404, "RestHandlerException: Checkpointing has not been enabled."),
+            refused(404, "FlinkJobNotFoundException: Could not find Flink job"),
+            from_a_proxy(),
+        ];
+        let has_none = errors.map(|error| or_none_taken(Err(error)).ok().map(|it| it.newest().is_none()));
+        assert_eq!(has_none, [Some(true), None, None]);
+    }
+
+    #[test]
+    fn a_404_ends_a_request_for_a_checkpoint_but_never_one_for_a_savepoint() {
+        let errors = [refused(400, ""), refused(404, ""), refused(405, ""), refused(500, ""), from_a_proxy()];
+        let ends = |ask: Ask| errors.each_ref().map(|error| ask.is_refused_by(error));
+        let checkpoint = Ask::Checkpoint { id: String::new(), format: None };
+        assert_eq!(ends(checkpoint), [true, true, true, false, false]);
+        let savepoint = Ask::Savepoint { id: String::new(), folder: None, format: None };
+        let stop = Ask::Stop { id: String::new(), folder: None, format: None, drain: false };
+        assert_eq!([savepoint, stop].map(ends), [[true, false, false, false, false]; 2]);
     }
 }

@@ -213,3 +213,11 @@ fn a_disposal_looks_again_soon_while_its_job_is_on_its_way() {
         assert_eq!(snapshot::plan(&deleted, &seen).next, snapshot::Next::Wait(wait));
     }
 }
+
+#[test]
+fn a_snapshot_gets_the_labels_that_select_its_job_and_no_others() {
+    let case = Case::new("savepoint").change(&json!({"metadata": {"labels": {"shard": "a", "team": "b"}}}));
+    let mut snapshot = Snapshot::default();
+    snapshot.inherit_labels(&case.object, &"shard=a,!retired".parse::<trimtab::Selector>().unwrap());
+    assert_eq!(json!(snapshot.metadata.labels), json!({"shard": "a"}));
+}
