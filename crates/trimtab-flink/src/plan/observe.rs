@@ -123,6 +123,8 @@ impl Planner<'_> {
             self.set_job_state(job.state());
         }
         let Some(answers) = &self.seen.answers else { return };
+        let completed = answers.checkpoints.as_ref().and_then(|it| it.latest.completed.as_ref());
+        self.memory.had_state |= completed.is_some_and(|it| it.state_size > 0);
         if !self.status.job_is(job.state()) && !self.take_end(job) && answers.checkpoints.is_none() {
             self.set_job_state(JobState::Reconciling);
         }
@@ -153,9 +155,18 @@ impl Planner<'_> {
         };
         if let Some(newest) = checkpoints.newest() {
             self.status.job_status.upgrade_savepoint_path = Some(newest.path().unwrap_or(LAST_STATE).into());
+        } else if self.had_state() {
+            // Statistics begin empty with each JobManager, and stay so if the job ends before it is restored.
+            self.status.job_status.upgrade_savepoint_path = Some(LAST_STATE.into());
         }
         self.set_job_state(job.state());
         true
+    }
+
+    /// Whether the job is known to have come further than the snapshot that it was started from.
+    fn had_state(&self) -> bool {
+        let size = self.status.cluster_info.as_ref().and_then(|it| it.get("state-size"));
+        self.memory.had_state || size.is_some_and(|it| it != "0")
     }
 
     /// Whether the job has ended, and [`take_end`](Self::take_end) is still waiting.

@@ -139,7 +139,7 @@ impl Remains {
     }
 }
 
-/// What only delays a decision, and so may be lost with the process.
+/// What only delays or checks a decision, and so may be lost with the process.
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     /// Since when a JobManager that is not ready yet has answered.
@@ -148,5 +148,7 @@ pub struct Memory {
     pub ended_since: Option<i64>,
     /// The time of the newest exception that was reported.
     pub last_exception: Option<i64>,
+    /// Whether the job has been seen with state in a checkpoint. A session job's status has no field for that.
+    pub had_state: bool,
     pub health: Option<super::health::Health>,
 }

@@ -1,5 +1,6 @@
 //! The table of stops, row by row, and what is left alone.
 
+mod state;
 mod stored;
 mod upkeep;
 

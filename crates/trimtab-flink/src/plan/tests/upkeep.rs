@@ -22,13 +22,13 @@ impl Case {
         self
     }
 
-    fn session_cluster() -> Self {
+    pub(super) fn session_cluster() -> Self {
         let mut case = Self::new("stateless");
         (case.object.spec.job, case.object.status.job_status) = (None, JobStatus::default());
         case.settled()
     }
 
-    fn session_job(cluster: Self) -> Self {
+    pub(super) fn session_job(cluster: Self) -> Self {
         let mut case = Self::new("stateless");
         let spec = json!({"deploymentName": "a", "job": {"parallelism": 1, "upgradeMode": "stateless"}});
         (case.object.kind, case.object.spec) = (Kind::SessionJob, serde_json::from_value(spec).unwrap());

@@ -1,0 +1,27 @@
+//! Where a job's state is not where it seems to be.
+
+use serde_json::{Value, json};
+
+use super::Case;
+use crate::{api::LAST_STATE, plan::Memory};
+
+fn checkpointed() -> Value {
+    json!({"latest": {"completed": {"id": 7, "external_path": "chk-7", "state_size": 100}}})
+}
+
+#[test]
+fn a_job_whose_checkpoints_flink_has_forgotten_does_not_start_from_before_them() {
+    let outcomes = ["0", "100"].map(|size| {
+        let status =
+            json!({"clusterInfo": {"state-size": size}, "jobStatus": {"upgradeSavepointPath": "sp-1"}});
+        let case = Case::new("savepoint").change(&json!({"status": status}));
+        case.job("FAILED", &json!({})).without_ha_data().outcome()
+    });
+    assert_eq!(outcomes, ["from sp-1", "UpgradeFailed"]);
+
+    let mut memory = Memory::default();
+    let running = Case::session_job(Case::session_cluster()).job("RUNNING", &checkpointed());
+    assert_eq!(running.plan_with(&mut memory).status.restore_path(), None);
+    let failed = running.job("FAILED", &json!({}));
+    assert_eq!(failed.plan_with(&mut memory).status.restore_path(), Some(LAST_STATE));
+}
