@@ -40,7 +40,12 @@ pub use self::{
 };
 use crate::{
     api::{JobState, Lifecycle, Phase, Recorded, Snapshot, Spec, Status, Strings, Workload},
-    config::{effective::Start, options, settings::SHORTEST_INTERVAL, values::millis},
+    config::{
+        effective::{Availability, Start},
+        options,
+        settings::SHORTEST_INTERVAL,
+        values::millis,
+    },
     rest::{Ask, JobSummary},
 };
 
@@ -200,6 +205,12 @@ impl<'a> Planner<'a> {
 
     fn deployed(&self) -> &'a Design {
         &self.basis.deployed
+    }
+
+    /// Whether the spec that starts next would look for HA data in ConfigMaps.
+    fn next_reads_ha_data(&self, goes_back: bool) -> bool {
+        let next = self.basis.stable.as_ref().filter(|_| goes_back).unwrap_or(self.target());
+        next.conf.availability() == Availability::Kubernetes
     }
 
     fn has_job(&self) -> bool {

@@ -179,6 +179,11 @@ impl Planner<'_> {
             (UpgradeMode::LastState, _) if !live.has_ha_data() => {
                 Some("the HA data that held the job's state is gone")
             }
+            (UpgradeMode::LastState, _) if !self.next_reads_ha_data(goes_back) => {
+                let why =
+                    "the job's state is in its HA data, so it must start with Kubernetes high availability";
+                return self.hold("RestoreFailed", why);
+            }
             _ => None,
         };
         if let Some(why) = refusal {

@@ -68,10 +68,13 @@ impl Planner<'_> {
             Way::KeepHaData => (UpgradeMode::LastState, JobState::Suspended),
         };
         self.announce(cause);
-        // A restart of what a rollback put in place is of the stable spec again.
-        let goes_back =
-            *cause == Cause::Rollback || *cause != Cause::Change && self.status.phase() == Phase::RolledBack;
-        self.record_stop(if goes_back { Phase::RollingBack } else { Phase::Upgrading }, mode, state)
+        let phase = if self.goes_back(cause) { Phase::RollingBack } else { Phase::Upgrading };
+        self.record_stop(phase, mode, state)
+    }
+
+    /// A restart of what a rollback put in place is of the stable spec again.
+    fn goes_back(&self, cause: &Cause) -> bool {
+        *cause == Cause::Rollback || *cause != Cause::Change && self.status.phase() == Phase::RolledBack
     }
 
     /// The first row that matches decides.
@@ -84,6 +87,9 @@ impl Planner<'_> {
         let can_cancel = responds && self.live_job().is_some() && old.conf.retains_checkpoints();
         let has_ha_data = !self.is_session_job() && live.has_ha_data();
         let changes_version = old.conf.version != new.conf.version;
+        // Another version of Flink may not read the HA data.
+        let can_use_ha_data =
+            has_ha_data && !changes_version && self.next_reads_ha_data(self.goes_back(cause));
         let is_down = !self.is_session_job()
             && (status.manager_is(ManagerState::Missing) || status.manager_is(ManagerState::Error));
 
@@ -124,8 +130,6 @@ impl Planner<'_> {
                     Way::Savepoint
                 };
             }
-            // Another version of Flink may not read the HA data.
-            let can_use_ha_data = has_ha_data && !changes_version;
             if can_cancel && (!can_use_ha_data || new.conf.get(options::CANCEL_FOR_LAST_STATE)) {
                 return Way::Cancel;
             }

@@ -27,7 +27,10 @@ fn spec() -> Value {
     let size = json!({"resource": {"cpu": 1, "memory": "1g"}});
     json!({
         "flinkVersion": "v1_20", "serviceAccount": "flink", "jobManager": size, "taskManager": size,
-        "flinkConfiguration": {"state": {"checkpoints.dir": "file:///c", "savepoints.dir": "file:///s"}, "web.refresh-interval": 0},
+        "flinkConfiguration": {
+            "state": {"checkpoints.dir": "file:///c", "savepoints.dir": "file:///s"},
+            "high-availability.type": "kubernetes", "web.refresh-interval": 0,
+        },
         "job": {"jarURI": "local:///a.jar", "parallelism": 2, "upgradeMode": "savepoint"},
     })
 }
@@ -90,6 +93,10 @@ impl Case {
 
     fn key(self, key: &str, value: &str) -> Self {
         self.change(&json!({"spec": {"flinkConfiguration": {format!("kubernetes.operator.{key}"): value}}}))
+    }
+
+    fn without_ha(self) -> Self {
+        self.change(&json!({"spec": {"flinkConfiguration": {"high-availability.type": "none"}}}))
     }
 
     fn without_ha_data(mut self) -> Self {
@@ -249,7 +256,10 @@ fn every_form_that_the_java_operator_records_is_the_same_spec() {
         "jobManager": {"replicas": 1, "resource": {"cpu": 1.0}}, "job": {"args": [], "state": "running", "upgradeMode": "stateless"},
     });
     let mut java = with(spec(), &spelled_out);
-    java["flinkConfiguration"] = json!({"execution.checkpointing.dir": "file:///c", "state.savepoints.dir": "file:///s", "web.refresh-interval": "0"});
+    java["flinkConfiguration"] = json!({
+        "execution.checkpointing.dir": "file:///c", "state.savepoints.dir": "file:///s",
+        "high-availability": "kubernetes", "web.refresh-interval": "0",
+    });
     let forms = [
         json!({"spec": java, "resource_metadata": {"apiVersion": "flink.apache.org/v1beta1", "firstDeployment": true}}),
         json!({"spec": java, "resource_metadata": {"metadata": {"generation": 2}}}),

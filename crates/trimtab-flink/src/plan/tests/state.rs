@@ -25,3 +25,14 @@ fn a_job_whose_checkpoints_flink_has_forgotten_does_not_start_from_before_them()
     let failed = running.job("FAILED", &json!({}));
     assert_eq!(failed.plan_with(&mut memory).status.restore_path(), Some(LAST_STATE));
 }
+
+#[test]
+fn state_is_not_left_in_ha_data_for_a_spec_that_would_not_read_it() {
+    let running = || Case::new("last-state").job("RUNNING", &checkpointed());
+    assert_eq!([running().outcome(), running().without_ha().outcome()], ["LastState", "cancel, Savepoint"]);
+
+    let mut stopped = Case::new("last-state").down(None);
+    stopped.object.status = stopped.plan_with(&mut Memory::default()).status;
+    assert_eq!(stopped.outcome(), "LastState");
+    assert_eq!(stopped.without_ha().outcome(), "RestoreFailed");
+}

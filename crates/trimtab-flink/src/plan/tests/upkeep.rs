@@ -23,7 +23,7 @@ impl Case {
     }
 
     pub(super) fn session_cluster() -> Self {
-        let mut case = Self::new("stateless");
+        let mut case = Self::new("stateless").without_ha();
         (case.object.spec.job, case.object.status.job_status) = (None, JobStatus::default());
         case.settled()
     }
