@@ -110,6 +110,12 @@ impl Planner<'_> {
         if status.job_is_terminal() && (status.job_is(JobState::Canceled) || self.is_ready() || !has_ha_data)
         {
             return match status.restore_path() {
+                // Flink leaves the HA data alone if the job fails before it is submitted, as with a wrong class.
+                Some(LAST_STATE)
+                    if status.job_is(JobState::Failed) && can_use_ha_data && live.has_ha_checkpoint() =>
+                {
+                    Way::KeepHaData
+                }
                 Some(LAST_STATE) => Way::Refuse("the job has ended, and no checkpoint of it is known"),
                 _ => Way::AsRecorded,
             };

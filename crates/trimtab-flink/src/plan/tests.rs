@@ -154,7 +154,7 @@ fn a_job_is_stopped_by_the_first_row_that_matches() {
         (Case::new("stateless"), "cancel, Stateless"),
         (Case::new("stateless").down(None), "Stateless"),
         (savepoint().job("FINISHED", &latest), "from sp-8"),
-        (last_state().job("FAILED", &in_memory), "UpgradeFailed"),
+        (last_state().job("FAILED", &in_memory).without_ha_data(), "UpgradeFailed"),
         (savepoint().job("FAILED", &json!({})), "Stateless"),
         (savepoint().job("FAILED", &Value::Null), "nothing"),
         (savepoint().job("CANCELLING", &latest), "UpgradePending"),

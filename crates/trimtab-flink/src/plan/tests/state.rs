@@ -36,3 +36,13 @@ fn state_is_not_left_in_ha_data_for_a_spec_that_would_not_read_it() {
     assert_eq!(stopped.outcome(), "LastState");
     assert_eq!(stopped.without_ha().outcome(), "RestoreFailed");
 }
+
+#[test]
+fn a_start_from_ha_data_that_failed_is_mended_from_the_same_data() {
+    let ended = |state: &str| {
+        let status = json!({"status": {"jobStatus": {"upgradeSavepointPath": LAST_STATE}}});
+        Case::new("last-state").change(&status).job(state, &json!({}))
+    };
+    let cases = [ended("FAILED"), ended("FAILED").without_ha_data(), ended("CANCELED")];
+    assert_eq!(cases.map(|it| it.outcome()), ["LastState", "UpgradeFailed", "UpgradeFailed"]);
+}
