@@ -11,6 +11,9 @@ use crate::{
     rest::{Ask, Operation},
 };
 
+/// How late a job's first checkpoint may be, on top of its interval, before it is taken to make none.
+const FIRST_CHECKPOINT_GRACE_MS: i64 = 60_000;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     Change,
@@ -123,7 +126,7 @@ impl Planner<'_> {
         if status.job_is(JobState::Cancelling) {
             return Way::Wait("it has been cancelled");
         }
-        if can_save && (mode == UpgradeMode::Savepoint || changes_version) {
+        if can_save && (mode == UpgradeMode::Savepoint || changes_version || self.takes_no_checkpoints()) {
             return Way::Savepoint;
         }
         let may_fall_back =
@@ -172,6 +175,18 @@ impl Planner<'_> {
 
     pub(super) fn is_redeploying(&self) -> bool {
         self.basis.recorded.as_ref().is_some_and(|it| diff::is_redeploy(&it.spec, &self.target().spec))
+    }
+
+    /// Whether a streaming job has not even tried one. The interval that `last-state` brings applies only from the next
+    /// start, so one that was started in another mode may have all its state in memory.
+    fn takes_no_checkpoints(&self) -> bool {
+        let conf = &self.deployed().conf;
+        let patience = millis(conf.get(options::CHECKPOINT_INTERVAL)) + FIRST_CHECKPOINT_GRACE_MS;
+        let checkpoints = self.seen.answers.as_ref().and_then(|it| it.checkpoints.as_ref());
+        checkpoints
+            .is_some_and(|it| it.latest.completed.is_none() && it.history.iter().all(|it| it.is_savepoint))
+            && self.job().is_some_and(|job| self.seen.now.saturating_sub(job.started) > patience)
+            && !conf.is_set_to("execution.runtime-mode", "batch")
     }
 
     /// If the newest checkpoint is too old, whether a recent one is under way.

@@ -65,6 +65,7 @@ pub struct Latest {
 pub struct Checkpoint {
     pub id: i64,
     pub status: String,
+    pub is_savepoint: bool,
     pub trigger_timestamp: i64,
     pub state_size: i64,
     pub external_path: Option<String>,

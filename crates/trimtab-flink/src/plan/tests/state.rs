@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Case;
+use super::{Case, NOW};
 use crate::{api::LAST_STATE, plan::Memory};
 
 fn checkpointed() -> Value {
@@ -45,4 +45,19 @@ fn a_start_from_ha_data_that_failed_is_mended_from_the_same_data() {
     };
     let cases = [ended("FAILED"), ended("FAILED").without_ha_data(), ended("CANCELED")];
     assert_eq!(cases.map(|it| it.outcome()), ["LastState", "UpgradeFailed", "UpgradeFailed"]);
+}
+
+#[test]
+fn a_job_that_takes_no_checkpoints_is_stopped_with_a_savepoint_even_under_last_state() {
+    let with_history = |history: &Value| Case::new("last-state").job("RUNNING", &json!({"history": history}));
+    let mut young = with_history(&json!([]));
+    young.seen.answers.as_mut().unwrap().jobs[0].started = NOW - 1000;
+    let cases = [
+        with_history(&json!([])),
+        with_history(&json!([{"status": "COMPLETED", "is_savepoint": true}])),
+        // Where checkpoints fail, so would a savepoint.
+        with_history(&json!([{"status": "FAILED"}])),
+        young,
+    ];
+    assert_eq!(cases.map(|it| it.outcome()), ["savepoint", "savepoint", "LastState", "LastState"]);
 }
