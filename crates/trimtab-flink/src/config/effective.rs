@@ -103,6 +103,11 @@ impl Effective {
         let mut this = self.clone();
         this.conf.overlay(&Conf::flatten(&spec.flink_configuration));
         this.add_job(name, spec);
+        // An older Flink takes no configuration with a job, so a cancel does to its checkpoints what the cluster says.
+        if self.version < Version(1, 17) {
+            this.conf.remove(RETENTION);
+            this.conf.set_if_some(RETENTION, self.text(RETENTION));
+        }
         this
     }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Case, NOW};
-use crate::{api::LAST_STATE, plan::Memory};
+use crate::{api::LAST_STATE, config::options::RETENTION, plan::Memory};
 
 fn checkpointed() -> Value {
     json!({"latest": {"completed": {"id": 7, "external_path": "chk-7", "state_size": 100}}})
@@ -60,4 +60,19 @@ fn a_job_that_takes_no_checkpoints_is_stopped_with_a_savepoint_even_under_last_s
         young,
     ];
     assert_eq!(cases.map(|it| it.outcome()), ["savepoint", "savepoint", "LastState", "LastState"]);
+}
+
+#[test]
+fn a_session_job_is_cancelled_for_its_checkpoint_only_where_flink_was_told_to_retain_it() {
+    let clusters = [
+        json!({"flinkVersion": "v1_17"}),
+        json!({"flinkVersion": "v1_16"}),
+        json!({"flinkVersion": "v1_16", "flinkConfiguration": {RETENTION: "RETAIN_ON_CANCELLATION"}}),
+    ];
+    let outcomes = clusters.map(|spec| {
+        let cluster = Case::session_cluster().change(&json!({"spec": spec})).settled();
+        let change = json!({"spec": {"restartNonce": 1, "job": {"upgradeMode": "last-state"}}});
+        Case::session_job(cluster).change(&change).job("RUNNING", &checkpointed()).outcome()
+    });
+    assert_eq!(outcomes, ["cancel, Savepoint", "savepoint", "cancel, Savepoint"]);
 }
