@@ -127,6 +127,8 @@ impl Planner<'_> {
         self.memory.had_state |= completed.is_some_and(|it| it.state_size > 0);
         if !self.status.job_is(job.state()) && !self.take_end(job) && answers.checkpoints.is_none() {
             self.set_job_state(JobState::Reconciling);
+            self.trouble =
+                Some(Problem::new("Error", "the job has ended, but Flink does not tell its checkpoints"));
         }
         if let Some(failure) = &answers.failure {
             self.trouble = Some(Problem::new("JobException", failure.clone()));

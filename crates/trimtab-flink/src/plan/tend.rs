@@ -15,11 +15,14 @@ impl Planner<'_> {
         if let Some(next) = self.await_savepoint_stop().or_else(|| self.follow_triggers()) {
             return next;
         }
-        if self.is_ending() {
-            return self.wait_briefly();
-        }
         let diff = diff::between(&recorded.spec, &self.target().spec);
         let stops = self.target().spec.is_suspended();
+        // A change that gives up the state need not wait to learn where that is.
+        let is_stateless = self.target().spec.upgrade_mode() == UpgradeMode::Stateless;
+        let discards = (diff.change > Change::Quiet || stops) && (is_stateless || self.is_redeploying());
+        if self.is_ending() && !discards {
+            return self.wait_briefly();
+        }
         if diff.change == Change::Scale
             && !stops
             && let Some(next) = self.scale(recorded)

@@ -156,7 +156,7 @@ fn a_job_is_stopped_by_the_first_row_that_matches() {
         (savepoint().job("FINISHED", &latest), "from sp-8"),
         (last_state().job("FAILED", &in_memory).without_ha_data(), "UpgradeFailed"),
         (savepoint().job("FAILED", &json!({})), "Stateless"),
-        (savepoint().job("FAILED", &Value::Null), "nothing"),
+        (savepoint().job("FAILED", &Value::Null), "Error"),
         (savepoint().job("CANCELLING", &latest), "UpgradePending"),
         (savepoint(), "savepoint"),
         (savepoint().job("RESTARTING", &latest), "LastState"),

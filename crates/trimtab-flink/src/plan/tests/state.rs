@@ -76,3 +76,14 @@ fn a_session_job_is_cancelled_for_its_checkpoint_only_where_flink_was_told_to_re
     });
     assert_eq!(outcomes, ["cancel, Savepoint", "savepoint", "cancel, Savepoint"]);
 }
+
+#[test]
+fn checkpoints_that_cannot_be_read_hold_up_only_a_change_that_needs_them() {
+    let ended = |mode: &str| Case::new(mode).job("FAILED", &Value::Null);
+    let redeploy = json!({"spec": {"job": {"savepointRedeployNonce": 1, "initialSavepointPath": "sp-1"}}});
+    let cases = [ended("savepoint"), ended("savepoint").change(&redeploy), ended("stateless")];
+    let is_stopped = cases.map(|it| {
+        it.plan_with(&mut Memory::default()).status.recorded().unwrap().unwrap().spec.is_suspended()
+    });
+    assert_eq!(is_stopped, [false, true, true]);
+}
