@@ -43,8 +43,9 @@ fn a_start_from_ha_data_that_failed_is_mended_from_the_same_data() {
         let status = json!({"status": {"jobStatus": {"upgradeSavepointPath": LAST_STATE}}});
         Case::new("last-state").change(&status).job(state, &json!({}))
     };
-    let cases = [ended("FAILED"), ended("FAILED").without_ha_data(), ended("CANCELED")];
-    assert_eq!(cases.map(|it| it.outcome()), ["LastState", "UpgradeFailed", "UpgradeFailed"]);
+    let outcomes =
+        [ended("FAILED").outcome(), ended("FAILED").without_ha_data().outcome(), ended("CANCELED").outcome()];
+    assert_eq!(outcomes, ["LastState", "UpgradeFailed", "UpgradeFailed"]);
 }
 
 #[test]
@@ -52,14 +53,14 @@ fn a_job_that_takes_no_checkpoints_is_stopped_with_a_savepoint_even_under_last_s
     let with_history = |history: &Value| Case::new("last-state").job("RUNNING", &json!({"history": history}));
     let mut young = with_history(&json!([]));
     young.seen.answers.as_mut().unwrap().jobs[0].started = NOW - 1000;
-    let cases = [
-        with_history(&json!([])),
-        with_history(&json!([{"status": "COMPLETED", "is_savepoint": true}])),
+    let outcomes = [
+        with_history(&json!([])).outcome(),
+        with_history(&json!([{"status": "COMPLETED", "is_savepoint": true}])).outcome(),
         // Where checkpoints fail, so would a savepoint.
-        with_history(&json!([{"status": "FAILED"}])),
-        young,
+        with_history(&json!([{"status": "FAILED"}])).outcome(),
+        young.outcome(),
     ];
-    assert_eq!(cases.map(|it| it.outcome()), ["savepoint", "savepoint", "LastState", "LastState"]);
+    assert_eq!(outcomes, ["savepoint", "savepoint", "LastState", "LastState"]);
 }
 
 #[test]
@@ -81,9 +82,10 @@ fn a_session_job_is_cancelled_for_its_checkpoint_only_where_flink_was_told_to_re
 fn checkpoints_that_cannot_be_read_hold_up_only_a_change_that_needs_them() {
     let ended = |mode: &str| Case::new(mode).job("FAILED", &Value::Null);
     let redeploy = json!({"spec": {"job": {"savepointRedeployNonce": 1, "initialSavepointPath": "sp-1"}}});
-    let cases = [ended("savepoint"), ended("savepoint").change(&redeploy), ended("stateless")];
-    let is_stopped = cases.map(|it| {
-        it.plan_with(&mut Memory::default()).status.recorded().unwrap().unwrap().spec.is_suspended()
-    });
-    assert_eq!(is_stopped, [false, true, true]);
+    let is_stopped = |case: Case| {
+        case.plan_with(&mut Memory::default()).status.recorded().unwrap().unwrap().spec.is_suspended()
+    };
+    assert!(!is_stopped(ended("savepoint")));
+    assert!(is_stopped(ended("savepoint").change(&redeploy)));
+    assert!(is_stopped(ended("stateless")));
 }
