@@ -9,7 +9,10 @@ use k8s_openapi::api::core::v1::{Event, ObjectReference};
 use kube::api::Patch;
 use prometheus_client::metrics::counter::Counter;
 use serde::de::IgnoredAny;
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::{Notify, mpsc},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
 use self::series::{Notice, Series};
@@ -29,6 +32,8 @@ const FLUSH: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Recorder {
     notices: mpsc::Sender<(Notice, Writer)>,
+    /// Told whenever some have left the channel.
+    taken: Arc<Notify>,
     dropped: Counter,
     writer: Writer,
     source: Arc<str>,
@@ -68,9 +73,9 @@ impl Recorder {
         stop: CancellationToken,
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let (notices, waiting) = mpsc::channel(BUFFER);
-        let dropped = Counter::default();
-        let task = write_all(waiting, dropped.clone(), stop);
-        (Self { notices, dropped, writer, source: source.into() }, task)
+        let (taken, dropped) = (Arc::new(Notify::new()), Counter::default());
+        let task = write_all(waiting, taken.clone(), dropped.clone(), stop);
+        (Self { notices, taken, dropped, writer, source: source.into() }, task)
     }
 
     pub(crate) fn dropped(&self) -> Counter {
@@ -102,8 +107,20 @@ impl Recorder {
     /// Waits until few Events are waiting to be written. A program that has more to record at once than the 1,000
     /// that can wait calls this before each, and loses none.
     pub async fn room(&self) {
-        if self.notices.capacity() < BUFFER - 2 * AT_ONCE {
-            let _ = self.notices.reserve_many(BUFFER - AT_ONCE).await;
+        if self.notices.capacity() >= BUFFER - 2 * AT_ONCE {
+            return;
+        }
+        // Reserving the room would hold all that is free meanwhile, and so drop everybody else's Events.
+        loop {
+            // It counts wake-ups from its creation, so none is lost between the look and the wait.
+            let taken = self.taken.notified();
+            if self.notices.capacity() >= BUFFER - AT_ONCE {
+                return;
+            }
+            tokio::select! {
+                () = taken => {}
+                () = self.notices.closed() => return,
+            }
         }
     }
 
@@ -115,7 +132,12 @@ impl Recorder {
     }
 }
 
-async fn write_all(mut waiting: mpsc::Receiver<(Notice, Writer)>, dropped: Counter, stop: CancellationToken) {
+async fn write_all(
+    mut waiting: mpsc::Receiver<(Notice, Writer)>,
+    taken: Arc<Notify>,
+    dropped: Counter,
+    stop: CancellationToken,
+) {
     let mut series = Series::new(dropped.clone());
     let work = async {
         let mut stopping = false;
@@ -128,6 +150,7 @@ async fn write_all(mut waiting: mpsc::Receiver<(Notice, Writer)>, dropped: Count
                     for (notice, writer) in [(notice, writer)].into_iter().chain(more).take(AT_ONCE) {
                         series.record(notice, writer, Instant::now(), jiff::Timestamp::now());
                     }
+                    taken.notify_waiters();
                 }
                 () = stop.cancelled() => {
                     stopping = true;
@@ -175,4 +198,30 @@ async fn write(writer: &Writer, event: &Event, exists: bool) -> Result<()> {
         }
     }
     events.create(event).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+    use crate::Cluster;
+
+    #[tokio::test]
+    async fn a_wait_for_room_drops_no_other_event_and_ends_with_the_writing_task() {
+        let mut config = kube::Config::new("https://cluster.invalid".parse().unwrap());
+        config.root_cert = Some(Vec::new());
+        let writer = Cluster::builder(config).build().unwrap().writer_without_lease();
+        // The task is never polled, so nothing connects.
+        let (recorder, task) = Recorder::new(writer, "test", CancellationToken::new());
+        let subject = ConfigMap::default();
+        (0..100).for_each(|_| recorder.normal(&subject, "Burst", ""));
+        let mut room = Box::pin(recorder.room());
+        assert!(room.as_mut().now_or_never().is_none());
+        recorder.warning(&subject, "Other", "");
+        assert_eq!(recorder.dropped().get(), 0);
+        drop(task);
+        assert!(room.now_or_never().is_some());
+    }
 }
