@@ -1,5 +1,7 @@
 //! Comparing JSON documents: what changed, and whether a stored object already is what we want.
 
+use std::cmp::Reverse;
+
 use serde_json::{Map, Value};
 
 /// The merge patch that turns `before` into `after`, or `None` if they mean the same.
@@ -30,17 +32,10 @@ pub(crate) fn three_way(whole: &Value, before: &Value, after: &Value) -> Value {
             merged.into()
         }
         (Value::Array(whole), Value::Array(before), Value::Array(after)) if whole.len() == before.len() => {
-            let item = |(position, new): (usize, &Value)| {
-                // An item is the same one if it is equal, else has the same name, else changed where it stands.
-                let in_place = (before.len() == after.len()).then_some(position);
-                let same = in_place
-                    .filter(|&position| before[position] == *new)
-                    .or_else(|| before.iter().position(|old| old == new))
-                    .or_else(|| namesake(new, before, after, in_place))
-                    .or(in_place.filter(|_| identifying(new).is_none()));
+            let item = |(new, same): (&Value, Option<usize>)| {
                 same.map_or_else(|| new.clone(), |same| three_way(&whole[same], &before[same], new))
             };
-            after.iter().enumerate().map(item).collect()
+            after.iter().zip(origins(before, after)).map(item).collect()
         }
         _ => after.clone(),
     }
@@ -51,13 +46,37 @@ fn identifying(item: &Value) -> Option<&'static str> {
     ["name", "type", "key"].into_iter().find(|field| item[*field].is_string())
 }
 
-/// The item of `before` that `new` is a changed copy of. Names can repeat, as in a container's mounts.
-fn namesake(new: &Value, before: &[Value], after: &[Value], in_place: Option<usize>) -> Option<usize> {
-    let (id, fields) = (identifying(new)?, new.as_object()?);
-    let likeness = |old: &Value| fields.iter().filter(|(name, field)| old[name.as_str()] == **field).count();
-    // One that is still there unchanged is another item.
-    let candidates = before.iter().enumerate().filter(|(_, old)| old[id] == new[id] && !after.contains(old));
-    candidates.max_by_key(|&(position, old)| (likeness(old), Some(position) == in_place)).map(|it| it.0)
+/// For each item of `after`, the position in `before` of the one that it came from. None is given twice.
+///
+/// An item is the same one if it is equal, else has the same name, else changed where it stands.
+fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
+    let in_place = |old: usize, new: usize| old == new && before.len() == after.len();
+    let stays = |position: usize| before.len() == after.len() && before[position] == after[position];
+    let mut found: Vec<_> = (0..after.len()).map(|new| stays(new).then_some(new)).collect();
+    let mut free: Vec<_> = (0..before.len()).filter(|&old| !stays(old)).collect();
+    for (item, origin) in after.iter().zip(&mut found).filter(|(_, origin)| origin.is_none()) {
+        *origin = free.iter().position(|&old| before[old] == *item).map(|slot| free.remove(slot));
+    }
+    // Names can repeat, as in a container's mounts, so a pair must be the best match for both.
+    let likeness = |old: usize, new: usize| {
+        let (was, item) = (&before[old], &after[new]);
+        let related = identifying(item).map_or(in_place(old, new), |id| was[id] == item[id]);
+        let fields = item.as_object().into_iter().flatten();
+        related.then(|| {
+            (fields.filter(|(name, field)| was[name.as_str()] == **field).count(), in_place(old, new))
+        })
+    };
+    let changed: Vec<_> = (0..after.len()).filter(|&new| found[new].is_none()).collect();
+    for (turn, &new) in changed.iter().enumerate() {
+        let scores =
+            free.iter().enumerate().filter_map(|(slot, &old)| Some((likeness(old, new)?, Reverse(slot))));
+        if let Some((score, Reverse(slot))) = scores.max()
+            && changed[turn + 1..].iter().all(|&rival| likeness(free[slot], rival) <= Some(score))
+        {
+            found[new] = Some(free.remove(slot));
+        }
+    }
+    found
 }
 
 /// Whether a merge patch holds a list of objects, which replaces the stored one with all that is in it.
@@ -154,6 +173,36 @@ mod tests {
         let added = json!({"name": "v", "path": "/c"});
         let after = json!([before[0], before[1], added]);
         assert_eq!(three_way(&whole, &before, &after), json!([whole[0], whole[1], added]));
+    }
+
+    #[test]
+    fn items_that_look_alike_keep_their_own_unknown_fields() {
+        let whole = json!([{"name": "v", "path": "/a"}, {"name": "v", "path": "/b"}]);
+        let before = json!([{"name": "v"}, {"name": "v"}]);
+        let after = json!([{"name": "v"}, {"name": "v", "readOnly": true}]);
+        let merged = json!([whole[0], {"name": "v", "path": "/b", "readOnly": true}]);
+        assert_eq!(three_way(&whole, &before, &after), merged);
+        let after = json!([{"name": "new"}, {"name": "v"}, {"name": "v"}]);
+        assert_eq!(three_way(&whole, &before, &after), json!([{"name": "new"}, whole[0], whole[1]]));
+    }
+
+    #[test]
+    fn a_new_item_gets_no_unknown_fields_of_another() {
+        let whole = json!([{"port": 1, "x": 1}, {"port": 2, "x": 2}]);
+        let (before, after) = (json!([{"port": 1}, {"port": 2}]), json!([{"port": 2}, {"port": 3}]));
+        assert_eq!(three_way(&whole, &before, &after), json!([whole[1], {"port": 3}]));
+
+        let whole = json!([{"type": "a", "path": "/a", "x": 1}]);
+        let before = json!([{"type": "a", "path": "/a"}]);
+        let after = json!([{"type": "a", "path": "/b"}, {"type": "a", "path": "/a", "on": true}]);
+        let merged = json!([after[0], {"type": "a", "path": "/a", "on": true, "x": 1}]);
+        assert_eq!(three_way(&whole, &before, &after), merged);
+    }
+
+    #[test]
+    fn only_a_list_of_objects_can_hide_unknown_fields() {
+        let patches = [json!({"a": {"b": [{}]}}), json!({"a": {"b": ["c"]}, "d": null})];
+        assert_eq!(patches.each_ref().map(replaces_records), [true, false]);
     }
 
     #[test]
