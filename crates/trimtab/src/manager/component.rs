@@ -165,11 +165,16 @@ impl Component {
     }
 
     /// Serves these webhooks on every replica, and keeps them registered. Call it before the manager runs.
-    pub fn serve(&self, admission: Admission) -> Result<(), ConfigError> {
+    /// A second call adds to the first.
+    pub fn serve(&self, mut admission: Admission) -> Result<(), ConfigError> {
         if self.0.core.started.is_cancelled() {
             return Err(ConfigError::new("webhooks", "the manager is already running"));
         }
-        self.0.core.admissions.lock().push((self.0.name.clone(), admission));
+        let mut admissions = self.0.core.admissions.lock();
+        for (name, earlier) in admissions.iter_mut().filter(|(name, _)| *name == self.0.name) {
+            earlier.absorb(&mut admission, name);
+        }
+        admissions.push((self.0.name.clone(), admission));
         Ok(())
     }
 }

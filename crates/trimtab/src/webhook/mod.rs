@@ -96,4 +96,33 @@ impl Admission {
     pub(crate) fn converts(&self) -> bool {
         !self.conversions.is_empty()
     }
+
+    /// Takes those of `later`'s webhooks that go in our configurations. Registered apart, each set would remove the
+    /// other, as left over from an earlier release of `component`.
+    pub(crate) fn absorb(&mut self, later: &mut Self, component: &str) {
+        let shared =
+            [(&self.validating_name, &later.validating_name), (&self.mutating_name, &later.mutating_name)]
+                .map(|(ours, theirs)| {
+                    ours.as_deref().unwrap_or(component) == theirs.as_deref().unwrap_or(component)
+                });
+        self.webhooks.extend(later.webhooks.extract_if(.., |it| shared[usize::from(it.spec.mutating)]));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+
+    use super::*;
+
+    #[test]
+    fn webhooks_that_are_served_apart_are_registered_together_if_they_share_a_configuration() {
+        let check = |name: &str| Webhook::validating(name, |_: Request<Pod>| async { Ok(()) });
+        let change = Webhook::mutating("c", |_: Request<Pod>| async { Ok(None) });
+        let mut first = Admission::new().validating_configuration("part").webhook(check("a"));
+        let mut later = Admission::new().mutating_configuration("other").webhook(check("b")).webhook(change);
+        first.absorb(&mut later, "part");
+        let names = |all: &Admission| all.webhooks.iter().map(|it| it.spec.name.as_str()).collect::<String>();
+        assert_eq!([names(&first), names(&later)], ["ab", "c"]);
+    }
 }
