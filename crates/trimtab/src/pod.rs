@@ -39,13 +39,23 @@ impl PodResources {
     pub fn requests(&self) -> BTreeMap<String, Quantity> {
         let of_container =
             |it: &Resources| it.limits.iter().chain(&it.requests).flatten().map(owned).collect();
-        self.total(of_container, self.resources.as_ref().and_then(|it| it.requests.as_ref()))
+        let mut total = self.total(of_container, self.resources.as_ref().and_then(|it| it.requests.as_ref()));
+        for (name, amount) in self.overhead.iter().flatten().map(owned) {
+            *total.entry(name).or_default() += amount;
+        }
+        total
     }
 
-    /// The sum of the limits that are stated.
+    /// The sum of the limits that are stated. The overhead adds to a limit, and makes none.
     pub fn limits(&self) -> BTreeMap<String, Quantity> {
         let of_container = |it: &Resources| it.limits.clone().unwrap_or_default();
-        self.total(of_container, self.resources.as_ref().and_then(|it| it.limits.as_ref()))
+        let mut total = self.total(of_container, self.resources.as_ref().and_then(|it| it.limits.as_ref()));
+        for (name, amount) in self.overhead.iter().flatten() {
+            if let Some(limit) = total.get_mut(name).filter(|limit| !limit.is_zero()) {
+                *limit += *amount;
+            }
+        }
+        total
     }
 
     fn total(&self, of_container: impl Fn(&Resources) -> Amounts, of_pod: Option<&Amounts>) -> Amounts {
@@ -62,9 +72,6 @@ impl PodResources {
             }
         }
         peak.extend(of_pod.into_iter().flatten().map(owned));
-        for (name, amount) in self.overhead.iter().flatten().map(owned) {
-            *peak.entry(name).or_default() += amount;
-        }
         peak
     }
 }
@@ -105,5 +112,14 @@ mod tests {
             "overhead": {"cpu": "250m"},
         });
         assert_eq!(requests(&spec), json!({"cpu": "4250m", "pods.example/gpu": "2"}));
+    }
+
+    #[test]
+    fn the_overhead_is_no_limit_by_itself() {
+        let spec = json!({
+            "containers": [{"resources": {"limits": {"cpu": "1"}}}],
+            "overhead": {"cpu": "250m", "memory": "1Gi"},
+        });
+        assert_eq!(json!(PodResources::deserialize(spec).unwrap().limits()), json!({"cpu": "1250m"}));
     }
 }
