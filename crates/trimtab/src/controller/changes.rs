@@ -206,3 +206,41 @@ pub(super) fn controller_of<T>(child: &Cached<T>, resource: &ResourceType) -> Op
     (group == resource.api().group && owner.kind == resource.api().kind)
         .then(|| Key::new(namespace, &owner.name))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{
+        cache::Entry,
+        queue::{Ending, Verdict},
+    };
+
+    #[test]
+    fn a_deletion_that_is_filtered_out_still_clears_the_failures() {
+        let router = Router::<(), Key> {
+            primary: true,
+            predicates: vec![Box::new(|event: &Event<()>| !matches!(event, Event::Deleted(_)))],
+            map: Box::new(|object: &Cached<()>, keys: &mut Vec<Key>| keys.push(object.key().clone())),
+        };
+        let (queue, key) = (Queue::<Key>::new(), Key::new("a", "b"));
+        let object = |uid: &str, version: u64| Cached::<()>::new(Entry::sample(&key, uid, version));
+        let route = |event: &Event<()>| router.route(event, Priority::Normal, &mut Vec::new(), &queue);
+        let start = || queue.state().pop(Instant::now(), |_| Verdict::Run).unwrap().failures;
+        let fail = || {
+            let ending = Ending::Failed { wrote: Vec::new(), at_least: Duration::ZERO, terminal: false };
+            queue.state().finish(key.clone(), ending, Instant::now());
+        };
+
+        route(&Event::Added(object("old", 1)));
+        assert_eq!(start(), 0);
+        fail();
+        route(&Event::Updated { old: object("old", 1), new: object("old", 2) });
+        assert_eq!(start(), 1);
+        fail();
+        route(&Event::Deleted(object("old", 3)));
+        route(&Event::Added(object("new", 4)));
+        assert_eq!(start(), 0);
+    }
+}
