@@ -110,7 +110,7 @@ impl fmt::Display for Refusal {
 impl Refusal {
     /// The refusal that `message` holds, whatever comes before and after it.
     pub fn find_in(message: &str) -> Option<Self> {
-        const WHOSE: &str = "(?:(?<account>(?:user|group) [!-~]+) in )?queue (?<queue>[!-~]+)";
+        const WHOSE: &str = "(?:(?<account>(?:user|group) .+?) in )?queue (?<queue>[!-~]+)";
         const NEEDED: &str = "(?<needed>[!-~]+)";
         const NAME: &str = "(?<resource>[!-~]+)";
         // It may end the sentence, and must not take the punctuation after it.
@@ -158,6 +158,8 @@ mod tests {
         let cases = [
             (Cause::Applications(3), false, Some("group *")),
             (Cause::Applications(1), true, None),
+            (Cause::Applications(2), true, Some("user Zoë Ann")),
+            (Cause::Applications(2), false, Some("group power user x")),
             (Cause::NoRoom(cpu.clone()), false, None),
             (Cause::NoRoom(cpu), true, Some("user system:serviceaccount:a:ci")),
             (Cause::TooLarge(gpus.clone()), false, Some("user ci@example.com")),
