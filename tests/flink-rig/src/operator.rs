@@ -35,7 +35,11 @@ pub async fn install(admin: &User) -> String {
     }
     if home.try_create(&format!("Namespace/{HOME}"), json!({})).await.is_ok() {
         home.create("ServiceAccount/operator", json!({})).await;
-        for grant in needs.grants(HOME, "operator") {
+        for mut grant in needs.grants(HOME, "operator") {
+            // `trimtab install` on the same cluster would give a binding of the usual name to its own account.
+            if let Some(role) = grant["roleRef"]["name"].as_str() {
+                grant["metadata"]["name"] = format!("{role}-rig").into();
+            }
             let [kind, name] = [&grant["kind"], &grant["metadata"]["name"]].map(|it| it.as_str().unwrap());
             home.create(&format!("{kind}/{name}"), grant.clone()).await;
         }
