@@ -27,7 +27,7 @@ pub(super) struct Health {
 impl Health {
     /// Whether `error`, as this watch's next, is to be expected of a healthy server.
     pub(super) fn is_routine(&self, error: &Error) -> bool {
-        self.error.is_none() && is_told_to_wait(error)
+        is_told_to_wait(error) && !self.error.as_ref().is_some_and(is_told_to_wait)
     }
 
     pub(super) fn confirm(&mut self, time: Instant) {

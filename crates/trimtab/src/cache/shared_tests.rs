@@ -107,5 +107,7 @@ async fn the_first_429_of_each_namespace_is_routine_and_no_other_error_is() {
         assert!(cache.is_routine(part, &refusal(429)) && !cache.is_routine(part, &refusal(403)));
         cache.failed(part, refusal(429));
         assert!(!cache.is_routine(part, &refusal(429)));
+        cache.absent(part, refusal(404), Instant::now());
+        assert!(cache.is_routine(part, &refusal(429)), "its CRD has just arrived");
     }
 }
