@@ -26,6 +26,8 @@ pub struct Webhook {
 #[derive(Clone)]
 pub(super) struct Spec {
     pub(super) name: String,
+    /// The last segment of its path.
+    pub(super) segment: String,
     pub(super) mutating: bool,
     pub(super) rules: Rules,
     fail_open: bool,
@@ -71,6 +73,7 @@ impl Webhook {
     fn new(name: &str, mutating: bool, handler: review::Handler) -> Self {
         let spec = Spec {
             name: name.to_owned(),
+            segment: name.to_owned(),
             mutating,
             rules: Rules::default(),
             fail_open: false,
@@ -85,7 +88,10 @@ impl Webhook {
 
     /// The server would refuse a bad name too, but only in a log, while the replica never became ready.
     pub(super) fn check(&self) -> Result<(), ConfigError> {
-        let name = &self.spec.name;
+        let Spec { name, segment, .. } = &self.spec;
+        if segment != name && !is_dns_subdomain(segment) {
+            return Err(ConfigError::new("webhook path", format!("{segment:?} is not a domain name")));
+        }
         if is_dns_subdomain(name) && name.split('.').count() >= 3 {
             return Ok(());
         }
@@ -114,6 +120,12 @@ impl Webhook {
         F: Future<Output = Result<Option<T>, Refusal>> + Send + 'static,
     {
         Self::new(name, true, review::mutating(mutate))
+    }
+
+    /// Ends its path with this segment. Default: its name.
+    pub fn path_segment(mut self, segment: &str) -> Self {
+        segment.clone_into(&mut self.spec.segment);
+        self
     }
 
     /// Has it called for these operations on `K`.

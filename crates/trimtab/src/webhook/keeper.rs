@@ -66,8 +66,8 @@ impl Target {
         let configurations = configurations.into_iter().filter_map(|(mutating, resource, name)| {
             let specs = admission.webhooks.iter().map(|webhook| webhook.spec.clone());
             let specs: Vec<_> = specs.filter(|spec| spec.mutating == mutating).collect();
-            (!specs.is_empty())
-                .then(|| (resource, name.as_deref().unwrap_or(component), Registration::Webhooks(specs)))
+            let (name, kept) = (name.as_deref().unwrap_or(component), admission.kept.clone());
+            (!specs.is_empty()).then_some((resource, name, Registration::Webhooks { specs, kept }))
         });
         let crds = admission.conversions.iter().map(|(converted, _)| {
             let name = converted.name();
@@ -195,7 +195,7 @@ impl Keeper {
             match (objects.get(key).await?, registration) {
                 (Some(stored), _) if wanted(&stored) == stored => {}
                 (Some(stored), _) => drop(writes.replace(&wanted(&stored)).await?),
-                (None, Registration::Webhooks(_)) => {
+                (None, Registration::Webhooks { .. }) => {
                     match writes.create(&wanted(&json!({ "metadata": { "name": key.name() } }))).await {
                         Err(error) if error.is_already_exists() => return Ok(false),
                         created => drop(created?),

@@ -53,6 +53,7 @@ pub struct Admission {
     validating_name: Option<String>,
     mutating_name: Option<String>,
     webhooks: Vec<Webhook>,
+    kept: Vec<String>,
     conversions: Vec<(ResourceType, review::Handler)>,
 }
 
@@ -81,6 +82,13 @@ impl Admission {
         self
     }
 
+    /// Leaves the stored webhook of this name for the program to remove, once its replacement is in force.
+    /// Default: a webhook that the component no longer serves is removed as the others are registered.
+    pub fn keep_registered(mut self, name: &str) -> Self {
+        self.kept.push(name.to_owned());
+        self
+    }
+
     /// Converts `K`'s custom resource between versions, and points its CRD at us.
     ///
     /// `convert` gets an object and the wanted `apiVersion`, which is then set on its result.
@@ -105,6 +113,7 @@ impl Admission {
                 .map(|(ours, theirs)| {
                     ours.as_deref().unwrap_or(component) == theirs.as_deref().unwrap_or(component)
                 });
+        self.kept.extend(later.kept.iter().cloned());
         self.webhooks.extend(later.webhooks.extract_if(.., |it| shared[usize::from(it.spec.mutating)]));
     }
 }

@@ -43,20 +43,24 @@ pub(super) fn path(component: &str, sort: &str, name: &str) -> String {
 
 impl Spec {
     pub(super) fn path(&self, component: &str) -> String {
-        path(component, if self.mutating { "mutate" } else { "validate" }, &self.name)
+        path(component, if self.mutating { "mutate" } else { "validate" }, &self.segment)
     }
 }
 
 /// What one stored object is to say.
 pub(super) enum Registration {
-    Webhooks(Vec<Spec>),
+    Webhooks {
+        specs: Vec<Spec>,
+        /// The names of stored webhooks that stay though they are no longer served.
+        kept: Vec<String>,
+    },
     /// Holds the CRD's name.
     Conversion(String),
 }
 
 impl Registration {
     pub(super) fn specs(&self) -> &[Spec] {
-        if let Self::Webhooks(specs) = self { specs } else { &[] }
+        if let Self::Webhooks { specs, .. } = self { specs } else { &[] }
     }
 
     /// `stored` with our fields set, and all else as it was.
@@ -69,10 +73,11 @@ impl Registration {
     ) -> Value {
         let mut wanted = stored.clone();
         match self {
-            Self::Webhooks(specs) => {
+            Self::Webhooks { specs, kept } => {
                 let mut webhooks = stored["webhooks"].as_array().cloned().unwrap_or_default();
                 webhooks.retain(|it| {
-                    !is_served_by(it, component) || specs.iter().any(|spec| it["name"] == *spec.name)
+                    let mut names = specs.iter().map(|spec| &spec.name).chain(kept);
+                    !is_served_by(it, component) || names.any(|name| it["name"] == **name)
                 });
                 for spec in specs {
                     let position =
@@ -107,8 +112,8 @@ impl Registration {
 fn is_served_by(webhook: &Value, component: &str) -> bool {
     let config = &webhook["clientConfig"];
     let target = config["url"].as_str().or(config["service"]["path"].as_str()).unwrap_or_default();
-    let name = webhook["name"].as_str().unwrap_or_default();
-    ["validate", "mutate"].iter().any(|sort| target.ends_with(&path(component, sort, name)))
+    let segment = target.rsplit('/').next().unwrap_or_default();
+    ["validate", "mutate"].iter().any(|sort| target.ends_with(&path(component, sort, segment)))
 }
 
 /// Replaces each of these fields whole. A null removes it.
