@@ -5,12 +5,12 @@ use std::sync::Arc;
 use regex::{Regex, RegexBuilder};
 use trimtab::{ConfigError, Manager, ResourceType};
 
-use crate::admission::{self, Ledgers};
 use crate::api::names::{self, annotation, label};
 use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
 use crate::model::Settings;
+use crate::reservations::Reservations;
 use crate::world::World;
-use crate::{controller, takeover};
+use crate::{admission, controller, takeover};
 use trimtab::names::{is_dns_label, is_label_key, is_label_value};
 
 /// The most memory that one compiled pattern may take.
@@ -168,13 +168,18 @@ impl Tenancy {
 
         let component = manager.component("tenancy")?;
         let world = Arc::new(World::new(cluster, settings)?);
-        let ledgers = Arc::new(Ledgers::new(world.clone(), namespace));
-        admission::add(manager, &component, &world, &ledgers, &identity)?;
-        controller::add(&component, &world, &ledgers)?;
+        let reservations = Reservations::add_to(manager, &world)?;
+        admission::add(manager, &component, &world, &reservations, &identity)?;
+        controller::add(manager, &component, &world, &reservations)?;
         component.spawn("takeover", takeover::remove_api_service);
+        let (watched, namespace) = (world.clone(), namespace.to_owned());
+        component.spawn("quota-takeover", move |context| {
+            takeover::replace_quota_webhooks(context, watched.clone(), namespace.clone())
+        });
         let checked = world.clone();
         manager.readiness_check("tenancy", move || {
-            checked.loaded.get().copied().ok_or_else(|| "still loading".into())
+            checked.loaded.get().ok_or("still loading")?;
+            Ok(*checked.counting.get().ok_or("usage under hierarchical quotas is not counted yet")?)
         });
         manager.spawn("tenancy-model", async move {
             world.run().await;

@@ -51,7 +51,8 @@ impl Install {
 
     /// What it needs to run in a manager that is named `trimtab` and lives in `namespace`.
     pub fn needs(&self, namespace: &str) -> Needs {
-        let ledgers = vec![rule(&[""], &["configmaps"], &["get", "create", "update"])];
+        let ledgers =
+            vec![rule(&[""], &["configmaps"], &["get", "list", "watch", "create", "update", "delete"])];
         Needs::new()
             .with_crds([
                 HierarchyConfiguration::crd(),
@@ -87,6 +88,17 @@ impl Install {
                 &["get", "list", "watch", "create", "patch", "delete"],
             ),
             rule(&[""], &["events"], &["create", "patch"]),
+            // What quotas usually count. Secrets are left to the choice of what may be copied.
+            rule(
+                &[""],
+                &["pods", "services", "persistentvolumeclaims", "configmaps", "replicationcontrollers"],
+                READ,
+            ),
+            rule(&["apps"], &["deployments", "replicasets", "statefulsets", "daemonsets"], READ),
+            rule(&["batch"], &["jobs", "cronjobs"], READ),
+            rule(&["resource.k8s.io"], &["resourceclaims"], READ),
+            // Others' timeouts tell how long a request can be under way.
+            rule(&["admissionregistration.k8s.io"], &["validatingwebhookconfigurations"], READ),
             // A copy grants what its source does, which may be more than we hold.
             rule(&[RBAC], &["roles", "rolebindings"], copy),
             rule(&[RBAC], &["roles"], &["bind", "escalate"]),
@@ -108,7 +120,7 @@ impl Install {
     }
 }
 
-/// Removes the webhooks, our finalizers, the marks of pending quotas, and the ledgers in `namespace`.
+/// Removes the webhooks, our finalizers, the quota labels, and the ledger in `namespace`.
 ///
 /// No namespace, copy, ResourceQuota, CRD or object of ours is deleted. Stop every replica first, or they
 /// will put it all back. It is safe to repeat.
@@ -117,10 +129,15 @@ pub async fn uninstall(cluster: &Cluster, namespace: &str) -> Result<()> {
     remove_finalizers(cluster, &ResourceType::of::<SubnamespaceAnchor>(), finalizer::ANCHOR).await?;
     remove_finalizers(cluster, &ResourceType::of::<HierarchyConfiguration>(), finalizer::HAS_SUBNAMESPACE)
         .await?;
-    let release =
-        json!({"labels": {label::QUOTA_PENDING: null}, "annotations": {annotation::PENDING_MOVE: null}});
-    let if_pending = |it: &ObjectMeta| it.labels.as_ref()?.get(label::QUOTA_PENDING).map(|_| release.clone());
-    patch_all(cluster, &ResourceType::of::<Namespace>(), if_pending).await?;
+    let release = json!({
+        "labels": {label::QUOTA_ENFORCED: null, label::QUOTA_PENDING: null},
+        "annotations": {annotation::PENDING_MOVE: null},
+    });
+    let if_labelled = |it: &ObjectMeta| {
+        let labels = it.labels.as_ref()?;
+        labels.get(label::QUOTA_ENFORCED).or(labels.get(label::QUOTA_PENDING)).map(|_| release.clone())
+    };
+    patch_all(cluster, &ResourceType::of::<Namespace>(), if_labelled).await?;
 
     for ledger in cluster.select::<ConfigMap>().namespace(namespace).labels(label::LEDGER).list().await? {
         cluster.writer_without_lease().of::<ConfigMap>().delete(&ledger).await?;

@@ -9,7 +9,8 @@
 //!
 //! Watches feed one model on every replica (`world`, `model`). Admission judges requests against it
 //! (`admission`). On the leader, each change names the keys that it affects, a pure function plans each key
-//! (`plan`), and a thin shell writes the result (`controller`).
+//! (`plan`), and a thin shell writes the result (`controller`). Quotas are decided in `quota`, and
+//! `reservations` keeps their ledger.
 
 mod admission;
 pub mod api;
@@ -18,6 +19,8 @@ mod controller;
 pub mod install;
 mod model;
 mod plan;
+mod quota;
+mod reservations;
 mod takeover;
 mod world;
 

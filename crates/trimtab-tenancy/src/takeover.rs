@@ -1,17 +1,28 @@
-//! Clears what a stopped HNC leaves in the way. On any other cluster this only reads.
+//! Clears what HNC or an earlier release leaves in the way. On any other cluster this only reads.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::admissionregistration::v1::{ValidatingWebhook, ValidatingWebhookConfiguration};
+use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::api::Patch;
 use serde_json::{Value, json};
 use trimtab::{Cluster, Context, Failure, Key, Result};
 
 use crate::admission::OBJECTS_WEBHOOK;
-use crate::api::names;
+use crate::api::names::{self, label, webhook};
+use crate::model::Model;
+use crate::plan::quota::is_enforced;
+use crate::world::World;
 
 pub(crate) const API_SERVICE: &str = "v1alpha2.resources.hnc.x-k8s.io";
 /// HNC's webhooks that we replace only while quotas are on.
-const QUOTA_WEBHOOKS: [&str; 2] = ["hrq.hnc.x-k8s.io", "resourcesquotasstatus.hnc.x-k8s.io"];
+const QUOTA_WEBHOOKS: [&str; 2] = ["hrq.hnc.x-k8s.io", webhook::SUPERSEDED[0]];
+/// The longest that superseded webhooks wait for ours. Nobody may be serving them, and then they refuse.
+const HANDOVER: Duration = Duration::from_mins(1);
+/// The pause before removing them again, since a replica of the earlier release puts them back until it stops.
+const REPEAT: Duration = Duration::from_secs(2);
 
 /// Mends those of HNC's dead webhooks that registering ours cannot.
 pub(crate) async fn clear_webhooks(cluster: &Cluster, namespace: &str, quotas: bool) -> Result<()> {
@@ -43,6 +54,35 @@ fn edit(hook: &ValidatingWebhook, namespace: &str, quotas: bool) -> Option<Value
     }
     (!quotas && QUOTA_WEBHOOKS.contains(&hook.name.as_str()))
         .then(|| json!({"name": hook.name, "$patch": "delete"}))
+}
+
+/// Removes the superseded quota webhooks once ours are in force, so that no request goes past both, and then the
+/// ledgers that they used.
+pub(crate) async fn replace_quota_webhooks(
+    context: Context,
+    world: Arc<World>,
+    namespace: String,
+) -> Result<(), Failure> {
+    world.loaded.wait().await;
+    let has_superseded = |model: &Model| model.coverage.has_superseded();
+    loop {
+        while world.read(has_superseded) {
+            let are_enforced = |model: &Model| {
+                let mut limits = model.forest.nodes().flat_map(|node| node.limits.values());
+                limits.all(|limit| is_enforced(model, limit))
+            };
+            world.wait(HANDOVER, are_enforced).await;
+            let edits = webhook::SUPERSEDED.map(|name| json!({"name": name, "$patch": "delete"}));
+            let (key, patch) = (Key::cluster_scoped(names::VALIDATING_WEBHOOKS), json!({"webhooks": edits}));
+            context.write::<ValidatingWebhookConfiguration>().patch(&key, &Patch::Strategic(patch)).await?;
+            tokio::time::sleep(REPEAT).await;
+        }
+        let ledgers = context.cluster().select::<ConfigMap>().namespace(&namespace).labels(label::LEDGER);
+        for ledger in ledgers.field_not("metadata.name", names::LEDGER).list().await? {
+            context.write::<ConfigMap>().delete(&ledger).await?;
+        }
+        while !world.wait(Duration::from_hours(24), has_superseded).await {}
+    }
 }
 
 /// With nothing behind it, HNC's aggregated API fails discovery, and so stops every namespace's deletion.

@@ -80,7 +80,7 @@ pub use self::{
     observe::{
         Canary, Cause, Change, ControllerStatus, Diagnostics, KeyStatus, LogFormat, Outcome, Run, init_logs,
     },
-    pod::PodResources,
+    pod::{PodResources, PodStatusResources},
     quantity::{Quantity, QuantityError},
     queue::{Priority, Queue},
     reload::ConfigFile,

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{DynamicObject, Patch};
+use kube::api::DynamicObject;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use trimtab::{Key, webhook};
@@ -16,7 +15,7 @@ use super::refusal::Refusal;
 use super::rules::moves::Permit;
 use super::rules::{self, Write};
 use super::{Judge, Request, Verdict};
-use crate::api::names::{self, annotation, label};
+use crate::api::names::{self, annotation};
 use crate::model::Model;
 use crate::model::facts::{Anchor, Hierarchy, Move, Namespace, Stored};
 use crate::model::objects::GroupResource;
@@ -65,11 +64,10 @@ impl Judge {
             .read(|model| rules::namespace::new_parent(&model.forest, write.before(), write.latest()));
         // The validating webhook catches up with the parent, and must not find limits that were missed here.
         if let Some(parent) = parent.filter(|name| is_dns_label(name)) {
-            let _ = self.world.catch_up_with(parent).await;
+            let _ = tokio::join!(self.world.catch_up_with(parent), self.reservations.catch_up());
         }
         let mut new = write.latest().clone();
-        self.world
-            .read(|model| rules::namespace::label(&model.forest, write.before(), &mut new, Timestamp::now()));
+        self.world.read(|model| rules::namespace::label(&model.forest, write.before(), &mut new));
         if new == *write.latest() {
             return Ok(None);
         }
@@ -138,6 +136,7 @@ impl Judge {
                 return Err(Refusal::not_known_yet(name));
             }
         }
+        self.reservations.catch_up().await?;
         self.world.read(judge)
     }
 
@@ -167,20 +166,12 @@ impl Judge {
             return Ok(());
         }
 
-        let change =
-            || Move { namespace: permit.namespace.clone(), from: permit.from.clone(), at: Timestamp::now() };
-        let writes = cluster.writer_without_lease().of::<core::Namespace>().view::<IgnoredAny>();
-        let hold = |name| {
-            let annotations = json!({annotation::PENDING_MOVE: json!(change()).to_string()});
-            let mark = Patch::Merge(
-                json!({"metadata": {"labels": {label::QUOTA_PENDING: "true"}, "annotations": annotations}}),
-            );
-            let writes = &writes;
-            async move { writes.patch(&name, &mark).await.map(drop) }
-        };
-        let keys: Vec<_> = permit.hold.iter().map(|name| Key::cluster_scoped(name)).collect();
-        stream::iter(keys).map(Ok).try_for_each_concurrent(16, hold).await?;
-        Ok(self.ledgers.announce(&change(), &permit.ledgers).await?)
+        let change = Move { namespace: permit.namespace.clone(), from: permit.from, at: Timestamp::now() };
+        self.label_ahead_of(&change, &permit.hold).await?;
+        match permit.to.filter(|_| self.world.read(|model| !model.forest.limited.is_empty())) {
+            Some(to) => self.announce(request, vec![permit.namespace, to]).await,
+            None => Ok(()),
+        }
     }
 
     async fn is_admin(&self, request: &Request, namespace: &str) -> trimtab::Result<bool> {

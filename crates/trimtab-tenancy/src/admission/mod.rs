@@ -4,7 +4,7 @@
 
 mod config;
 mod handlers;
-mod ledgers;
+mod limit;
 mod quotas;
 mod refusal;
 mod rules;
@@ -13,27 +13,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
-use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
-use kube::api::DynamicObject;
+use kube::api::{ApiResource, DynamicObject};
 use serde_json::json;
 use tokio::sync::Semaphore;
 use trimtab::webhook::Operation::{Create, Delete, Update};
 use trimtab::webhook::{self, Admission, Rules, Webhook};
 use trimtab::{Component, ConfigError, Manager, ResourceType};
 
-pub(crate) use ledgers::Ledgers;
-
 use crate::api::names::{self, label};
 use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
 use crate::model::{Model, Settings};
+use crate::reservations::Reservations;
 use crate::world::World;
 use refusal::Refusal;
 
 pub(crate) const OBJECTS_WEBHOOK: &str = "objects.hnc.x-k8s.io";
 /// How long a request waits for a replica that is still loading. It is within the shortest timeout.
 const LOADING: Duration = Duration::from_millis(1500);
-/// How many requests may wait for a pending quota. Each holds a seat in the API server; more are refused.
+/// How many requests may wait for a quota to be counted. Each holds a seat in the API server; more are refused.
 const MAX_WAITING: usize = 32;
 
 type Request = webhook::Request<DynamicObject>;
@@ -41,7 +40,7 @@ type Verdict = Result<(), Refusal>;
 
 struct Judge {
     world: Arc<World>,
-    ledgers: Arc<Ledgers>,
+    reservations: Arc<Reservations>,
     waiting: Semaphore,
 }
 
@@ -75,17 +74,17 @@ pub(crate) fn add(
     manager: &Manager,
     component: &Component,
     world: &Arc<World>,
-    ledgers: &Arc<Ledgers>,
+    reservations: &Arc<Reservations>,
     identity: &str,
 ) -> Result<(), ConfigError> {
     let settings = &world.settings;
     let judge = Arc::new(Judge {
         world: world.clone(),
-        ledgers: ledgers.clone(),
+        reservations: reservations.clone(),
         waiting: Semaphore::new(MAX_WAITING),
     });
     let not_us = trimtab::webhook::not_sent_by(identity);
-    // A move closes each namespace whose quotas it changes, which for a large subtree takes a while.
+    // A move labels each namespace that it brings under a quota, which for a large subtree takes a while.
     let moving = |hook: Webhook| hook.with_side_effects().timeout(Duration::from_secs(30));
 
     let labeller = judge.clone();
@@ -111,45 +110,19 @@ pub(crate) fn add(
         objects.namespace_selector(managed(settings, Some(label::INCLUDED))),
     ];
 
-    let (mut counting, mut pending_rules) = (Vec::new(), Rules::default());
-    if settings.quotas {
-        checked.push(judge.webhook("hrq", Judge::limit).on::<HierarchicalResourceQuota>([Create, Update]));
-        let status = judge
-            .webhook("resourcesquotasstatus", Judge::quota_status)
-            .rule(Rules::rule(&ResourceType::of::<ResourceQuota>(), Some("status"), [Update]))
-            .with_side_effects()
-            .namespace_selector(managed(settings, None))
-            .object_selector(LabelSelector {
-                match_labels: Some([(label::HRQ.into(), "true".into())].into()),
-                match_expressions: None,
-            })
-            .condition("quota-admission", "request.userInfo.username == 'system:apiserver'")
-            .condition("usage-rises", USAGE_RISES);
-        // Our copies count like anybody's objects.
-        let pending = judge
-            .webhook("quotapending", Judge::counted_object)
-            .namespace_selector(managed(settings, Some(label::QUOTA_PENDING)))
-            .condition(
-                "not-our-quota",
-                &format!("{not_us} || request.resource.resource != 'resourcequotas'"),
-            );
-        pending_rules = pending.rules();
-        counting
-            .extend([status, pending].map(|hook| if settings.fail_open { hook.fail_open() } else { hook }));
-    }
-
-    let all = checked.into_iter().map(|hook| hook.condition("not-ourselves", &not_us)).chain(counting);
-    let admission = Admission::new()
+    let mut admission = Admission::new()
         .validating_configuration(names::VALIDATING_WEBHOOKS)
         .mutating_configuration(names::MUTATING_WEBHOOKS);
-    component.serve(all.fold(admission, Admission::webhook))?;
-    manager.spawn("tenancy-webhook-rules", follow_model(world.clone(), object_rules, pending_rules));
+    if settings.quotas {
+        let limit = judge.webhook("hrq", Judge::limit).with_side_effects();
+        checked.push(limit.on::<HierarchicalResourceQuota>([Create, Update]));
+        admission = quotas::add(manager, &judge, admission);
+    }
+    let checked = checked.into_iter().map(|hook| hook.condition("not-ourselves", &not_us));
+    component.serve(checked.fold(admission, Admission::webhook))?;
+    manager.spawn("tenancy-webhook-rules", follow_model(world.clone(), object_rules));
     Ok(())
 }
-
-const USAGE_RISES: &str = "has(object.status.used) && object.status.used.exists(name, \
-    !has(oldObject.status.used) || !(name in oldObject.status.used) || \
-    quantity(object.status.used[name]).isGreaterThan(quantity(oldObject.status.used[name])))";
 
 /// The namespaces that are not excluded by name, and that carry `label`.
 fn managed(settings: &Settings, label: Option<&str>) -> LabelSelector {
@@ -185,37 +158,24 @@ fn is_managed_or_claims_to_be(settings: &Settings) -> String {
     )
 }
 
-/// Keeps the rules that depend on `config` and on the limits. Until it has loaded, the stored ones stay.
-async fn follow_model(world: Arc<World>, objects: Rules, pending: Rules) -> Result<(), trimtab::Failure> {
-    let rule = |group: &str, version: &str, resources: &[&str], operations: &[&str]| {
-        let list = |words: &[&str]| Some(words.iter().map(|&word| word.to_owned()).collect());
-        RuleWithOperations {
-            api_groups: list(&[group]),
-            api_versions: list(&[version]),
-            resources: list(resources),
-            operations: list(operations),
-            scope: Some("Namespaced".into()),
-        }
+/// Keeps the rules that depend on `config`. Until it has loaded, the stored ones stay.
+async fn follow_model(world: Arc<World>, objects: Rules) -> Result<(), trimtab::Failure> {
+    let rule = |kind: &ApiResource| RuleWithOperations {
+        scope: Some("Namespaced".into()),
+        ..Rules::rule(&ResourceType::new(kind.clone(), true), None, [Create, Update, Delete])
     };
     world.loaded.wait().await;
     let mut registered = None;
     loop {
-        let basis = |model: &Model| Some((model.resources_changes, model.forest.limited_changes));
+        let basis = |model: &Model| Some(model.resources_changes);
         registered = world.read_until(Duration::from_hours(24), basis, |now| *now != registered).await;
-        let (copied, counted) = world.read(|model| {
-            let copied = model.resources.values().filter(|objects| objects.mode.copies());
-            (copied.map(|objects| objects.kind.clone()).collect::<Vec<_>>(), model.forest.counted_resources())
-        });
-        objects.set(
-            copied
-                .iter()
-                .map(|kind| {
-                    rule(&kind.group, &kind.version, &[&kind.plural], &["CREATE", "UPDATE", "DELETE"])
-                })
-                .collect(),
-        );
-        let creations = counted.iter().map(|it| rule(&it.group, "*", &[&it.resource], &["CREATE"]));
-        let growth = rule("", "*", &["pods/resize", "persistentvolumeclaims", "services"], &["UPDATE"]);
-        pending.set(creations.chain([growth]).collect());
+        objects.set(world.read(|model| {
+            model
+                .resources
+                .values()
+                .filter(|objects| objects.mode.copies())
+                .map(|it| rule(&it.kind))
+                .collect()
+        }));
     }
 }

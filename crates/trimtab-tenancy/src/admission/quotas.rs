@@ -1,83 +1,212 @@
-//! The three webhooks of quotas: a limit's validity, a rise in usage, and a namespace that is not counted yet.
+//! The two webhooks that judge counted objects, and what a move or a limit owes them before it is stored.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::ResourceQuota;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
+use kube::api::{DynamicObject, Patch};
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+use trimtab::webhook::{Admission, Rules};
+use trimtab::{Failure, Key, Manager};
 
-use super::handlers::decode;
 use super::refusal::Refusal;
-use super::rules::Write;
-use super::{Judge, Request, Verdict};
-use crate::model::facts::Quota;
-use crate::model::ledger::Increase;
-use crate::model::{Model, Node};
+use super::{Judge, Request, Verdict, managed};
+use crate::api::names::{annotation, label, webhook};
+use crate::model::facts::Move;
+use crate::model::objects::GroupResource;
+use crate::model::{Model, Name};
+use crate::quota::coverage::{create_rule, update_rule};
+use crate::quota::decide::{Decision, Increase};
+use crate::quota::label::value_for;
+use crate::quota::ledger::Write;
+use crate::quota::measure::PODS;
+use crate::quota::usage::{self, Usage};
+use crate::reservations::Job;
 
-/// The longest that a reservation, or a wait for a pending quota, may take. The API server allows 10 s.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a request that does not fit waits for the watch to show a deletion that came just before it.
+const SECOND_LOOK: Duration = Duration::from_millis(150);
+/// How long it waits for a ResourceQuota's count to agree with ours.
+const DISPUTE: Duration = Duration::from_secs(2);
+/// How long it waits to be decided at all. The API server allows 10 s.
+const PATIENCE: Duration = Duration::from_secs(7);
+/// For the API server to notice a namespace's label before the sender of a move has the reply.
+const LABEL_LAG: Duration = Duration::from_millis(250);
+/// The most amounts that one object may count in. Each takes room in the ledger.
+const MAX_AMOUNTS: usize = 128;
+
+/// Most updates cannot raise usage, and must go on while no replica answers: finalizers, labels, a claim's binding.
+const MAY_RISE: &str = "request.?subResource.orValue('') == 'resize' || (\
+    request.resource.resource == 'pods' ? \
+        has(object.spec.activeDeadlineSeconds) != has(oldObject.spec.activeDeadlineSeconds) : \
+    request.resource.resource == 'services' ? \
+        object.spec.type in ['NodePort', 'LoadBalancer'] && object.spec != oldObject.spec : \
+    object.spec.?resources != oldObject.spec.?resources || \
+        object.spec.?storageClassName != oldObject.spec.?storageClassName || \
+        object.spec.?volumeAttributesClassName != oldObject.spec.?volumeAttributesClassName)";
+
+/// Our own copies count like anybody's objects, so nobody is exempt.
+pub(super) fn add(manager: &Manager, judge: &Arc<Judge>, admission: Admission) -> Admission {
+    let settings = &judge.world.settings;
+    let mut selector = managed(settings, None);
+    selector.match_expressions.get_or_insert_default().push(LabelSelectorRequirement {
+        key: label::QUOTA_ENFORCED.into(),
+        operator: "Exists".into(),
+        values: None,
+    });
+    // A replica of release 0.1.0 removes any webhook that it does not know, if its path ends with its name.
+    let [creates, updates] = ["quota", "quotaupdates"].map(|name| {
+        let hook = judge.webhook(name, Judge::counted_object).path_segment(name).with_side_effects();
+        if settings.fail_open { hook.fail_open() } else { hook }.namespace_selector(selector.clone())
+    });
+    manager.spawn("tenancy-quota-rules", judge.clone().follow_limits([creates.rules(), updates.rules()]));
+    // A condition costs the API server a conversion of the object, which creates are spared.
+    let admission = admission.webhook(creates).webhook(updates.condition("usage-may-rise", MAY_RISE));
+    webhook::SUPERSEDED.into_iter().fold(admission, Admission::keep_registered)
+}
+
+fn write_of(request: &Request) -> Write {
+    let metadata = request.object.as_ref().map(|it| &it.metadata);
+    let base = request.old_object.as_ref().and_then(|it| it.metadata.resource_version.as_deref());
+    Write {
+        resource: GroupResource::new(&request.resource.group, &request.resource.resource),
+        namespace: request.namespace.as_deref().unwrap_or_default().into(),
+        // A generated name is only in the object.
+        name: metadata.and_then(|it| it.name.as_deref()).unwrap_or(&request.name).into(),
+        uid: metadata.and_then(|it| it.uid.as_deref()).unwrap_or_default().into(),
+        base: base.and_then(|it| it.parse().ok()),
+    }
+}
+
+/// `None` if no quota could count the object as more than before.
+fn increase_of(request: Request) -> Result<Option<Increase>, String> {
+    let whole = |DynamicObject { mut metadata, mut data, .. }| {
+        metadata.managed_fields = None;
+        if let Value::Object(fields) = &mut data {
+            fields.insert("metadata".into(), json!(metadata));
+        }
+        data
+    };
+    let write = write_of(&request);
+    let usage = |object: &Value| {
+        let (usage, ends) = Usage::of(&write.resource, object)?;
+        Ok::<_, String>(if ends.is_some_and(|at| at <= Timestamp::now()) { usage.ended() } else { usage })
+    };
+    let object = request.object.map(whole).ok_or("the request holds no object")?;
+    let (old, new) =
+        (request.old_object.map(whole).as_ref().map(usage).transpose()?.unwrap_or_default(), usage(&object)?);
+    if !new.may_exceed(&old) {
+        return Ok(None);
+    }
+    if new.amounts.len() > MAX_AMOUNTS {
+        return Err(format!("under a hierarchical quota, an object may use at most {MAX_AMOUNTS} resources"));
+    }
+    let is_pod = write.resource == GroupResource::new("", PODS);
+    let unstated = is_pod.then(|| usage::unstated(&object)).transpose()?.unwrap_or_default();
+    Ok(Some(Increase { write, old, new, unstated, dry_run: request.dry_run }))
+}
 
 impl Judge {
-    /// Only the server knows what it accepts in a ResourceQuota, so it is asked, with a dry run.
-    pub(super) async fn limit(self: Arc<Self>, request: Request) -> Verdict {
-        let [old, new] =
-            [&request.old_object, &request.object].map(|object| object.as_ref().map(|it| &it.data["spec"]));
-        let Some(spec) = new.filter(|spec| new != old && !spec.is_null()) else { return Ok(()) };
-        let trial = json!({
-            "metadata": {"namespace": self.ledgers.namespace, "generateName": "trial-"},
-            "spec": spec,
+    async fn counted_object(self: Arc<Self>, request: Request) -> Verdict {
+        let increase = increase_of(request).map_err(Refusal::bad_request)?;
+        let Some(increase) = increase.filter(|it| self.world.settings.manages(&it.write.namespace)) else {
+            return Ok(());
+        };
+        self.refuse_duplicate(&increase.write).await?;
+        let increase = Arc::new(increase);
+        self.until_decided(|patient| Job::Decide { increase: increase.clone(), patient }).await
+    }
+
+    /// The API server would refuse it too, but only after we had reserved room for it.
+    async fn refuse_duplicate(&self, write: &Write) -> Verdict {
+        let Write { resource, namespace, name, base, .. } = write;
+        let is_known =
+            |model: &Model| model.counts.get(resource).is_some_and(|it| it.get(namespace, name).is_some());
+        if base.is_none() && self.world.read(is_known) && self.reservations.live(write).await?.is_some() {
+            return Err(Refusal::already_exists(resource, name));
+        }
+        Ok(())
+    }
+
+    async fn until_decided(&self, job: impl Fn(bool) -> Job) -> Verdict {
+        let (began, mut pause, mut seat) = (Instant::now(), Duration::from_millis(10), None);
+        let mut is_patient = true;
+        loop {
+            let age = began.elapsed();
+            is_patient &= age < DISPUTE;
+            let decision = self.reservations.submit(job(is_patient)).await;
+            seat = seat.or_else(|| (age >= SECOND_LOOK).then(|| self.waiting.try_acquire().ok()).flatten());
+            let may_wait = age < SECOND_LOOK || (seat.is_some() && began.elapsed() < PATIENCE);
+            match decision {
+                Decision::Admit => return Ok(()),
+                Decision::Exceeded(_) if age < SECOND_LOOK => pause = pause.max(SECOND_LOOK / 3),
+                Decision::Exceeded(message) | Decision::Refuse(message) => {
+                    return Err(Refusal::denied(message));
+                }
+                Decision::Wait(cause) if !may_wait => return Err(Refusal::unavailable(cause)),
+                Decision::Wait(_) | Decision::Disputed => is_patient &= may_wait,
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(200));
+        }
+    }
+
+    /// Tells every replica of a write that changes which limits apply in the trees of `namespaces`.
+    pub(super) async fn announce(&self, request: &Request, namespaces: Vec<Name>) -> Verdict {
+        let write = write_of(request);
+        self.until_decided(|_| Job::Announce { write: write.clone(), namespaces: namespaces.clone() }).await
+    }
+
+    /// Puts namespaces under the quota webhooks, so that their first request after the move is judged.
+    pub(super) async fn label_ahead_of(&self, change: &Move, namespaces: &[Name]) -> Verdict {
+        let writes = self.world.cluster.writer_without_lease().of::<Namespace>().view::<IgnoredAny>();
+        let patches: Vec<_> = self.world.read(|model| {
+            let patch = |namespace: &crate::model::facts::Namespace| {
+                let metadata = json!({
+                    "labels": {label::QUOTA_ENFORCED: value_for(namespace)},
+                    "annotations": {annotation::PENDING_MOVE: json!(change).to_string()},
+                });
+                (Key::cluster_scoped(&namespace.metadata.name), Patch::Merge(json!({"metadata": metadata})))
+            };
+            namespaces.iter().filter_map(|name| model.forest.namespace(name)).map(|it| patch(it)).collect()
         });
-        let writes =
-            self.world.cluster.writer_without_lease().of::<ResourceQuota>().view::<IgnoredAny>().dry_run();
-        let Err(error) = writes.create(&trial).await else { return Ok(()) };
-        let Some(status) = error.status().filter(|status| matches!(status.code, 400 | 422)) else {
-            return Err(error.into());
-        };
-        let field = |field: &str| {
-            if field.starts_with("spec.scope") { ".spec.scopeSelector" } else { ".spec.hard" }.to_owned()
-        };
-        let causes = status.details.iter().flat_map(|details| &details.causes);
-        let mut causes: Vec<_> = causes
-            .map(|cause| (field(&cause.field), format!("{} (at {})", cause.message, cause.field)))
-            .collect();
-        if causes.is_empty() {
-            causes.push((field(""), status.message.clone()));
+        if !patches.is_empty() {
+            let writes = &writes;
+            let write =
+                |(key, patch): (Key, Patch<Value>)| async move { writes.patch(&key, &patch).await.map(drop) };
+            stream::iter(patches).map(Ok).try_for_each_concurrent(16, write).await?;
+            sleep(LABEL_LAG).await;
         }
-        Refusal::unless_valid("HierarchicalResourceQuota", &request.name, causes)
+        Ok(())
     }
 
-    pub(super) async fn quota_status(self: Arc<Self>, request: Request) -> Verdict {
-        let Write::<Quota>::Update { old, new } = decode(&request)? else { return Ok(()) };
-        let increase = Increase { old: &old, used: &new.status.used };
-        if request.dry_run
-            || increase.requested().is_empty()
-            || !self.world.settings.manages(&old.metadata.namespace)
-        {
-            return Ok(());
+    /// Keeps the rules of the two webhooks. Until it has loaded, the stored ones stay.
+    async fn follow_limits(self: Arc<Self>, [creates, updates]: [Rules; 2]) -> Result<(), Failure> {
+        let world = &self.world;
+        let basis = |model: &Model| (model.forest.limited_changes, model.coverage.registered.clone());
+        let set = |resources: &BTreeSet<GroupResource>| {
+            updates.set(resources.iter().filter_map(update_rule).collect());
+            creates.set(resources.iter().map(create_rule).collect());
+        };
+        world.loaded.wait().await;
+        loop {
+            let (known, needed) = world.read(|model| (basis(model), model.forest.counted_resources()));
+            // Another replica may have registered a rule for a limit that this one has yet to see.
+            set(&(&needed | &known.1));
+            let mut longest = Duration::from_hours(24);
+            if !known.1.is_subset(&needed) {
+                if self.reservations.catch_up().await.is_err() {
+                    longest = Duration::from_secs(5);
+                } else if world.read(basis) == known {
+                    set(&needed);
+                }
+            }
+            world.wait(longest, |model| basis(model) != known).await;
         }
-        let reserved = tokio::time::timeout(PATIENCE, self.ledgers.reserve(&increase)).await;
-        reserved.unwrap_or_else(|_| Err(Refusal::unavailable("the hierarchical quota's ledger is busy")))
-    }
-
-    /// Holds a request until its namespace is counted. The API server checks quotas after all webhooks, so the
-    /// request then meets them like any other.
-    pub(super) async fn counted_object(self: Arc<Self>, request: Request) -> Verdict {
-        let namespace = request.namespace.unwrap_or_default();
-        let is_pending = |model: &Model| model.forest.get(&namespace).is_some_and(Node::is_pending);
-        // An object that is going must be able to shed its finalizers.
-        if request.old_object.is_some_and(|old| old.metadata.deletion_timestamp.is_some()) {
-            return Ok(());
-        }
-        // The API server has seen the label. If we do not, either of us may be behind.
-        let informed = self.world.read(is_pending) || self.world.catch_up_with(&namespace).await?;
-        let seat = self.waiting.try_acquire();
-        let patience = if seat.is_ok() { PATIENCE } else { Duration::ZERO };
-        if informed && self.world.wait(patience, |model| !is_pending(model)).await {
-            return Ok(());
-        }
-        Err(Refusal::denied(format_args!(
-            "namespace {namespace:?} is under a hierarchical quota and is not counted yet; try again shortly"
-        )))
     }
 }

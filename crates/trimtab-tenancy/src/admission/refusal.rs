@@ -29,8 +29,15 @@ impl Refusal {
         Self::new(403, "Forbidden", message)
     }
 
+    /// With `Retry-After`, so that kubectl and client-go try again by themselves.
     pub fn unavailable(cause: impl Display) -> Self {
-        Self::new(503, "ServiceUnavailable", format_args!("{cause}; try again shortly"))
+        let mut refusal = Self::new(503, "ServiceUnavailable", format_args!("{cause}; try again shortly"));
+        refusal.0.details = Some(StatusDetails { retry_after_seconds: 1, ..details("", "", "") });
+        refusal
+    }
+
+    pub fn already_exists(resource: impl Display, name: &str) -> Self {
+        Self::new(409, "AlreadyExists", format_args!("{resource} {name:?} already exists"))
     }
 
     pub fn not_known_yet(namespace: &str) -> Self {
@@ -49,21 +56,26 @@ impl Refusal {
             format_args!("{kind}.{GROUP} {name:?} is invalid: {}", listed.join(", ")),
         );
         let cause = |(field, message)| StatusCause { reason: "FieldValueInvalid".into(), message, field };
-        refusal.0.details = Some(StatusDetails {
-            name: name.into(),
-            group: GROUP.into(),
-            kind: kind.into(),
-            uid: String::new(),
-            causes: causes.into_iter().map(cause).collect(),
-            retry_after_seconds: 0,
-        });
+        let causes = causes.into_iter().map(cause).collect();
+        refusal.0.details = Some(StatusDetails { causes, ..details(GROUP, kind, name) });
         Err(refusal)
     }
+}
+
+fn details(group: &str, kind: &str, name: &str) -> StatusDetails {
+    let (group, kind, name) = (group.into(), kind.into(), name.into());
+    StatusDetails { name, group, kind, uid: String::new(), causes: Vec::new(), retry_after_seconds: 0 }
 }
 
 impl From<Refusal> for trimtab::webhook::Refusal {
     fn from(refusal: Refusal) -> Self {
         Self::from(*refusal.0)
+    }
+}
+
+impl From<crate::reservations::Behind> for Refusal {
+    fn from(behind: crate::reservations::Behind) -> Self {
+        Self::unavailable(behind)
     }
 }
 

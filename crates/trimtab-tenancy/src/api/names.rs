@@ -18,13 +18,26 @@ pub const VALIDATING_WEBHOOKS: &str = "hnc-validating-webhook-configuration";
 /// The name of the mutating webhook configuration.
 pub const MUTATING_WEBHOOKS: &str = "hnc-mutating-webhook-configuration";
 
+/// The name of the ConfigMap, in our namespace, that holds the quota ledger.
+pub(crate) const LEDGER: &str = "quota-ledger";
+
+/// Names of validating webhooks.
+pub(crate) mod webhook {
+    pub const QUOTA: &str = "quota.hnc.x-k8s.io";
+    pub const QUOTA_UPDATES: &str = "quotaupdates.hnc.x-k8s.io";
+    /// Those by which HNC and release 0.1.0 enforce quotas. They are removed once ours are in force.
+    pub const SUPERSEDED: [&str; 2] = ["resourcesquotasstatus.hnc.x-k8s.io", "quotapending.hnc.x-k8s.io"];
+}
+
 /// Label keys.
 pub mod label {
     /// `"true"` on every managed namespace.
     pub const INCLUDED: &str = "hnc.x-k8s.io/included-namespace";
     /// After an ancestor's name, the key of a namespace's distance from that ancestor.
     pub const TREE_DEPTH_SUFFIX: &str = ".tree.hnc.x-k8s.io/depth";
-    /// On a namespace whose ResourceQuotas do not count yet. Counted objects are refused meanwhile.
+    /// On a namespace under a hierarchical quota, with any value. It selects the namespace for the quota webhooks.
+    pub const QUOTA_ENFORCED: &str = "hnc.x-k8s.io/quota-enforced";
+    /// What release 0.1.0 put on a namespace that was not counted yet. It is removed on upgrading.
     pub const QUOTA_PENDING: &str = "hnc.x-k8s.io/quota-pending";
     /// On a copy, the namespace of its source.
     pub const INHERITED_FROM: &str = "hnc.x-k8s.io/inherited-from";
@@ -36,7 +49,7 @@ pub mod label {
     pub const HRQ_NAME: &str = "hnc.x-k8s.io/hrq-name";
     /// On the ResourceQuota of a scoped hierarchical quota, that quota's namespace.
     pub const HRQ_NAMESPACE: &str = "hnc.x-k8s.io/hrq-namespace";
-    /// On the ConfigMap that holds a tree's quota ledger, the tree's root.
+    /// On a ConfigMap that holds a quota ledger.
     pub(crate) const LEDGER: &str = "hnc.x-k8s.io/quota-ledger";
 
     /// The key of the label that `ancestor` and all its descendants carry.
@@ -51,7 +64,7 @@ pub mod annotation {
     pub const SUBNAMESPACE_OF: &str = "hnc.x-k8s.io/subnamespace-of";
     /// On a namespace, the other system that places it in a tree.
     pub const MANAGED_BY: &str = "hnc.x-k8s.io/managed-by";
-    /// On a namespace whose quota is pending, the move that it waits for.
+    /// On a namespace that has been labelled ahead of a move under a quota, that move.
     pub(crate) const PENDING_MOVE: &str = "hnc.x-k8s.io/quota-pending-move";
     /// On a source, a label selector that a destination must match.
     pub const SELECT: &str = "propagate.hnc.x-k8s.io/select";
@@ -93,6 +106,8 @@ pub mod event {
     pub const CANNOT_PARSE_SELECTOR: &str = "CannotParseSelector";
     /// On a hierarchical quota, when a ResourceQuota below it cannot be written.
     pub const CANNOT_WRITE_QUOTA: &str = "CannotWriteResourceQuota";
+    /// On a hierarchical quota, when the objects that it limits cannot be watched.
+    pub const CANNOT_COUNT: &str = "CannotCountObjects";
 }
 
 /// Whether a key's prefix ends in our API group.

@@ -3,6 +3,7 @@
 //! Each run first waits for the cache to show our last write to its object, so no write is sent twice.
 
 mod copies;
+mod quota_label;
 mod quotas;
 mod trees;
 
@@ -17,13 +18,14 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use trimtab::{
-    Action, Component, ConfigError, Context, Controller, Failure, Kind, Queue, QueueKey, Reconciler, Recorder,
+    Action, Component, ConfigError, Context, Controller, Failure, Kind, Manager, Queue, QueueKey, Reconciler,
+    Recorder,
 };
 
-use crate::admission::Ledgers;
 use crate::api::names::GROUP;
 use crate::model::facts::{Meta, Version};
 use crate::model::{Key, Model};
+use crate::reservations::Reservations;
 use crate::world::World;
 
 type Outcome = Result<Action, Failure>;
@@ -53,6 +55,7 @@ impl Queues {
             Key::Namespace(_) => namespaces,
             Key::Hierarchy(_) => hierarchies,
             Key::Anchor(..) => anchors,
+            Key::QuotaLabel(_) => return,
             Key::Quotas(_) => quotas,
             Key::Limit(..) => limits,
             // These are the many, and nearly all are in order.
@@ -73,7 +76,6 @@ impl Queues {
 #[derive(Clone)]
 struct Shell {
     world: Arc<World>,
-    ledgers: Arc<Ledgers>,
     /// Changed limits that are waiting to come into force.
     awaited_limits: Waits,
     /// Lists of children that are waiting for more.
@@ -103,6 +105,7 @@ impl Reconciler<Key> for Shell {
             Key::Namespace(name) => Box::pin(self.namespace(name, context)).await,
             Key::Hierarchy(name) => Box::pin(self.hierarchy(name, context)).await,
             Key::Anchor(parent, child) => Box::pin(self.anchor(parent, child, context)).await,
+            Key::QuotaLabel(_) => Ok(Action::Done),
             Key::Quotas(namespace) => Box::pin(self.quotas(namespace, context)).await,
             Key::Limit(namespace, name) => Box::pin(self.limit(namespace, name, context)).await,
             Key::Object(resource, namespace, name) => {
@@ -114,16 +117,14 @@ impl Reconciler<Key> for Shell {
 }
 
 pub(crate) fn add(
+    manager: &Manager,
     component: &Component,
     world: &Arc<World>,
-    ledgers: &Arc<Ledgers>,
+    reservations: &Arc<Reservations>,
 ) -> Result<(), ConfigError> {
-    let shell = Shell {
-        world: world.clone(),
-        ledgers: ledgers.clone(),
-        awaited_limits: Waits::default(),
-        awaited_children: Waits::default(),
-    };
+    quota_label::add(manager, world, reservations)?;
+    let shell =
+        Shell { world: world.clone(), awaited_limits: Waits::default(), awaited_children: Waits::default() };
     let queues = Queues::default();
     for ((name, workers, quiet, longest), queue) in CONTROLLERS.into_iter().zip(&queues.0) {
         let controller = Controller::new(name, shell.clone())

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::api::Patch;
 use serde::de::IgnoredAny;
@@ -12,23 +11,19 @@ use trimtab::{Action, Context, Key};
 use super::{Outcome, Shell, is_news, patch, recorder, replacing};
 use crate::api::HierarchicalResourceQuota;
 use crate::api::names::{annotation, event};
-use crate::model::facts::Quota;
+use crate::model::facts::{Limit, Quota};
 use crate::model::{Model, Wanted};
 use crate::plan::quota::{self, Step};
 
-/// A changed limit shows in its status once it is in force, which is what scripts wait for, or after this long.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Scripts wait for a limit to show in its status, which it does once it is enforced. It waits this much longer
+/// for its ResourceQuotas.
+const PATIENCE: Duration = Duration::from_secs(8);
 
 impl Shell {
     pub(super) async fn quotas(&self, namespace: &str, context: &Context) -> Outcome {
         let Some(informer) = &self.world.quotas else { return Ok(Action::Done) };
         informer.list_in(namespace).await?;
-        let (steps, draining) = self.world.read(|Model { forest, .. }| {
-            (quota::plan(forest, namespace), quota::draining(forest, namespace, Timestamp::now()))
-        });
-        if let Some(wait) = draining.filter(|_| !steps.is_empty()) {
-            return Ok(Action::RequeueAfter(wait));
-        }
+        let steps = self.world.read(|model| quota::plan(&model.forest, namespace));
         let mut outcome = Ok(Action::Done);
         for (name, step) in steps {
             let Err(error) = self.write_quota(&Key::new(namespace, &name), step, context).await else {
@@ -38,10 +33,7 @@ impl Shell {
                 .world
                 .read(|model| Wanted::limits(&model.forest.ancestry(namespace)).cloned().collect::<Vec<_>>());
             for limit in above.iter().filter(|limit| *limit.quota_name() == *name && is_news(&error)) {
-                let mut subject =
-                    HierarchicalResourceQuota::new(&limit.metadata.namespace, &limit.metadata.name, &[]);
-                subject.metadata.uid = Some(limit.metadata.uid.to_string());
-                recorder(context).warning(&subject, event::CANNOT_WRITE_QUOTA, &error.to_string());
+                warn(context, limit, event::CANNOT_WRITE_QUOTA, &error.to_string());
             }
             outcome = Err(error.into());
         }
@@ -52,7 +44,6 @@ impl Shell {
         let (writes, namespace) =
             (context.write::<ResourceQuota>().view::<IgnoredAny>(), key.namespace().unwrap_or_default());
         let Step::Write(wanted) = step else { return writes.delete(key).await };
-        self.ledgers.prepare(namespace).await?;
         let mut body = json!({
             "metadata": {
                 "namespace": namespace,
@@ -65,7 +56,7 @@ impl Shell {
         let stored = match self.world.read(|model| model.forest.quota(namespace, key.name()).cloned()) {
             Some(stored) => stored.spec.hard.clone(),
             None => match writes.create(&body).await {
-                // One that has lost our label is not in the cache.
+                // It may have lost our label.
                 Err(error) if error.is_already_exists() => {
                     context
                         .cluster()
@@ -89,19 +80,22 @@ impl Shell {
         let Some(informer) = &self.world.limits else { return Ok(Action::Done) };
         let key = Key::new(namespace, name);
         informer.cached(&key).await?;
-        if self.world.read(|model| {
-            model
-                .forest
-                .member(namespace)
-                .is_some_and(|it| it.limits.contains_key(name) && !it.is_terminating())
-        }) {
-            self.ledgers.prepare(namespace).await?;
+        let find = |model: &Model| model.forest.get(namespace)?.limits.get(name).cloned();
+        if let Some((limit, trouble)) = self
+            .world
+            .read(|model| find(model).and_then(|it| Some((it.clone(), quota::trouble(model, &it)?))))
+        {
+            warn(context, &limit, event::CANNOT_COUNT, &trouble);
         }
-        let planned = self.world.read(|Model { forest, .. }| {
-            let limit = forest.get(namespace)?.limits.get(name)?;
-            let status = quota::status(forest, limit)?;
-            let early = status.hard != limit.status.hard && !quota::is_in_force(forest, limit);
-            Some((limit.clone(), status, early))
+        let planned = self.world.read(|model| {
+            let limit = find(model)?;
+            let status = quota::status(model, &limit)?;
+            let is_new = status.hard != limit.status.hard;
+            if is_new && !quota::is_enforced(model, &limit) {
+                return None;
+            }
+            let early = is_new && !quota::is_mirrored(&model.forest, &limit);
+            Some((limit, status, early))
         });
         if planned.as_ref().is_some_and(|(_, _, early)| *early)
             && let Some(left) = self.awaited_limits.left(&key, PATIENCE)
@@ -120,4 +114,10 @@ impl Shell {
         self.awaited_limits.end(&key);
         Ok(Action::Done)
     }
+}
+
+fn warn(context: &Context, limit: &Limit, reason: &str, note: &str) {
+    let mut subject = HierarchicalResourceQuota::new(&limit.metadata.namespace, &limit.metadata.name, &[]);
+    subject.metadata.uid = Some(limit.metadata.uid.to_string());
+    recorder(context).warning(&subject, reason, note);
 }

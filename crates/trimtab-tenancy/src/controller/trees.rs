@@ -21,18 +21,13 @@ const SIBLINGS_WAIT: Duration = Duration::from_secs(1);
 impl Shell {
     pub(super) async fn namespace(&self, name: &str, context: &Context) -> Outcome {
         self.world.namespaces.cached(&Key::cluster_scoped(name)).await?;
-        let now = Timestamp::now();
-        let (stored, edits, held) = self.world.read(|Model { forest, .. }| {
-            (
-                forest.namespace(name).cloned(),
-                namespace::plan(forest, name, now),
-                namespace::awaited_move(forest, name, now),
-            )
-        });
+        let (stored, edits) = self
+            .world
+            .read(|Model { forest, .. }| (forest.namespace(name).cloned(), namespace::plan(forest, name)));
         if let Some(stored) = stored.filter(|_| !edits.is_empty()) {
             patch::<Namespace>(context, &stored.metadata, json!({"metadata": edits})).await?;
         }
-        Ok(held.map_or(Action::Done, Action::RequeueAfter))
+        Ok(Action::Done)
     }
 
     pub(super) async fn hierarchy(&self, name: &str, context: &Context) -> Outcome {
@@ -76,7 +71,7 @@ impl Shell {
         self.world.anchors.cached(&Key::new(parent, child)).await?;
         self.world.namespaces.cached(&child_key).await?;
         let plan = |model: &Model| {
-            let step = anchor::plan(model, parent, child, Timestamp::now())?;
+            let step = anchor::plan(model, parent, child)?;
             Some((step, model.forest.anchor(parent, child)?.clone(), model.forest.namespace(child).cloned()))
         };
         let mut planned = self.world.read(plan);

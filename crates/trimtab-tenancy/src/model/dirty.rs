@@ -6,9 +6,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::facts::Bounds;
+use super::facts::{Bounds, Meta, Quota};
 use super::objects::{GroupResource, Object, Place};
-use super::{Change, Inherited, Model, Name, Node, Wanted};
+use super::{Change, Forest, Inherited, Model, Name, Node, Wanted};
 use crate::api::{AnchorState, KeyValue};
 
 /// One object, or small set of objects, that a plan decides about.
@@ -18,6 +18,8 @@ pub(crate) enum Key {
     Hierarchy(Name),
     /// By parent and child.
     Anchor(Name, Name),
+    /// The label that puts a namespace under the quota webhooks.
+    QuotaLabel(Name),
     /// All our ResourceQuotas in a namespace.
     Quotas(Name),
     /// The status of a HierarchicalResourceQuota, by namespace and name.
@@ -30,7 +32,9 @@ pub(crate) enum Key {
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Namespace(name) | Self::Hierarchy(name) | Self::Quotas(name) => f.write_str(name),
+            Self::Namespace(name) | Self::Hierarchy(name) | Self::QuotaLabel(name) | Self::Quotas(name) => {
+                f.write_str(name)
+            }
             Self::Anchor(namespace, name) | Self::Limit(namespace, name) => write!(f, "{namespace}/{name}"),
             Self::Object(resource, namespace, name) => write!(f, "{resource}/{namespace}/{name}"),
             Self::Config => f.write_str(crate::api::names::CONFIG),
@@ -101,16 +105,25 @@ impl Model {
                 self.forest.put(change);
                 if self.bounds(&namespace, &name) != before {
                     for node in self.forest.subtree(&namespace) {
+                        dirty.push(Key::QuotaLabel(node.name.clone()));
                         self.touch_quotas(&node.name, dirty);
                     }
                 }
                 dirty.push(Key::Limit(namespace, name));
             }
-            Change::Quota(namespace, _, _) => {
-                let namespace = namespace.clone();
+            Change::Quota(namespace, name, _) => {
+                let (namespace, name) = (namespace.clone(), name.clone());
+                // Usage changes with every pod, and no plan reads it.
+                let terms = |forest: &Forest| {
+                    let Quota { metadata, spec, status } = &**forest.quota(&namespace, &name)?;
+                    Some((Meta { version: 0, ..metadata.clone() }, spec.clone(), status.hard.clone()))
+                };
+                let before = terms(&self.forest);
                 self.forest.put(change);
-                self.touch_quotas(&namespace, dirty);
-                self.touch_limits_above(&namespace, dirty);
+                if terms(&self.forest) != before {
+                    self.touch_quotas(&namespace, dirty);
+                    self.touch_limits_above(&namespace, dirty);
+                }
             }
         }
     }
@@ -171,7 +184,12 @@ impl Model {
     /// All that depends on where one namespace stands.
     fn touch(&self, node: &Node, dirty: &mut Vec<Key>) {
         let name = || node.name.clone();
-        dirty.extend([Key::Namespace(name()), Key::Hierarchy(name()), Key::Quotas(name())]);
+        dirty.extend([
+            Key::Namespace(name()),
+            Key::Hierarchy(name()),
+            Key::QuotaLabel(name()),
+            Key::Quotas(name()),
+        ]);
         dirty.extend(node.claimants.iter().map(|parent| Key::Anchor(parent.clone(), name())));
         dirty.extend(node.limits.keys().map(|limit| Key::Limit(name(), limit.clone())));
         let place = Place::new(&self.forest, &node.name);
@@ -183,13 +201,16 @@ impl Model {
 
     fn touch_quotas(&self, namespace: &Name, dirty: &mut Vec<Key>) {
         dirty.push(Key::Quotas(namespace.clone()));
-        if self.forest.get(namespace).is_some_and(Node::is_pending) {
-            dirty.push(Key::Namespace(namespace.clone()));
-        }
         self.touch_unready_anchor(namespace, dirty);
     }
 
-    fn touch_limits_above(&self, namespace: &str, dirty: &mut Vec<Key>) {
+    pub fn touch_limits(&self, dirty: &mut Vec<Key>) {
+        for node in self.forest.nodes() {
+            dirty.extend(node.limits.keys().map(|limit| Key::Limit(node.name.clone(), limit.clone())));
+        }
+    }
+
+    pub fn touch_limits_above(&self, namespace: &str, dirty: &mut Vec<Key>) {
         let ancestry = self.forest.ancestry(namespace);
         let above = Wanted::limits(&ancestry).map(|limit| &limit.metadata);
         dirty.extend(above.map(|limit| Key::Limit(limit.namespace.clone(), limit.name.clone())));

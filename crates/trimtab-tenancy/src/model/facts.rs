@@ -99,7 +99,7 @@ pub(crate) type Anchor = Stored<AnchorSpec, AnchorStatus>;
 pub(crate) type Config = Stored<HncConfigurationSpec, HncConfigurationStatus>;
 /// A HierarchicalResourceQuota.
 pub(crate) type Limit = Stored<Bounds, Usage>;
-/// One of our ResourceQuotas, which counts one namespace's usage for the limits above it.
+/// A ResourceQuota.
 pub(crate) type Quota = Stored<Bounds, Usage>;
 
 impl Namespace {
@@ -115,11 +115,12 @@ impl Namespace {
             .filter(|&manager| !["", names::GROUP].contains(&manager))
     }
 
-    pub fn is_pending(&self) -> bool {
-        self.metadata.labels.contains_key(label::QUOTA_PENDING)
+    /// The value of the label that puts it under the quota webhooks.
+    pub fn quota_label(&self) -> Option<&str> {
+        self.metadata.label(label::QUOTA_ENFORCED)
     }
 
-    /// The move for which this namespace was marked as pending.
+    /// The move ahead of which it was given that label.
     pub fn held_for(&self) -> Option<Move> {
         serde_json::from_str(self.metadata.annotation(annotation::PENDING_MOVE)?).ok()
     }
@@ -153,7 +154,7 @@ pub(crate) struct Usage {
 }
 
 impl Limit {
-    /// The name of the ResourceQuota that counts for this limit in each namespace below it.
+    /// The name of the ResourceQuota that stands for this limit in each namespace below it.
     ///
     /// The selector is part of a scoped name, because Kubernetes does not recount when only that changes.
     pub fn quota_name(&self) -> String {

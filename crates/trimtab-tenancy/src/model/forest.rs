@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::facts::{Anchor, Hierarchy, Limit, Namespace, Quota, Version};
 use super::{Name, Settings};
+use crate::api::names::label;
 
 /// An object's new state, or with `None` its deletion. The names are its namespace and its own.
 #[derive(Clone, Debug)]
@@ -18,27 +17,33 @@ pub(crate) enum Change {
     Quota(Name, Name, Option<Arc<Quota>>),
 }
 
-/// How far each watch that bears on a sum of usage has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Position {
-    pub namespaces: Version,
-    pub hierarchies: Version,
-    pub quotas: Version,
+/// How far one watch has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Progress {
+    /// Every change up to this version has been applied.
+    pub reached: Version,
+    /// The newest version of an object. Unlike that of a bookmark, every replica's watch is sent it at once.
+    pub latest: Version,
 }
 
-impl Position {
-    pub fn join(self, other: Self) -> Self {
-        Self {
-            namespaces: self.namespaces.max(other.namespaces),
-            hierarchies: self.hierarchies.max(other.hierarchies),
-            quotas: self.quotas.max(other.quotas),
-        }
+impl Progress {
+    /// Tells whether that is news. It goes back when etcd is restored.
+    pub fn reach(&mut self, version: Version) -> bool {
+        self.latest = self.latest.min(version);
+        std::mem::replace(&mut self.reached, version) != version
     }
 
-    pub fn covers(self, other: Self) -> bool {
-        self.join(other) == self
+    pub fn note(&mut self, version: Option<Version>) {
+        self.latest = self.latest.max(version.unwrap_or(0));
     }
+}
+
+/// The watches that tell which limits apply to a namespace.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Position {
+    pub namespaces: Progress,
+    pub hierarchies: Progress,
+    pub limits: Progress,
 }
 
 /// Everything known under one namespace name. The namespace itself need not exist.
@@ -50,7 +55,9 @@ pub(crate) struct Node {
     pub hierarchy: Option<Arc<Hierarchy>>,
     pub anchors: BTreeMap<Name, Arc<Anchor>>,
     pub limits: BTreeMap<Name, Arc<Limit>>,
+    /// The ResourceQuotas that stand for those limits, and all others.
     pub quotas: BTreeMap<Name, Arc<Quota>>,
+    pub plain_quotas: BTreeMap<Name, Arc<Quota>>,
     /// The parent in force, which may be missing, unmanaged or part of a cycle.
     pub parent: Option<Name>,
     pub children: BTreeSet<Name>,
@@ -72,8 +79,9 @@ impl Node {
         self.namespace.as_ref().is_some_and(|namespace| namespace.external_manager().is_some())
     }
 
-    pub fn is_pending(&self) -> bool {
-        self.namespace.as_ref().is_some_and(|namespace| namespace.is_pending())
+    /// Whether the quota webhooks select it.
+    pub fn is_under_webhook(&self) -> bool {
+        self.namespace.as_ref().is_some_and(|namespace| namespace.quota_label().is_some())
     }
 
     pub fn subnamespace_of(&self) -> Option<&str> {
@@ -92,6 +100,7 @@ impl Node {
             && self.anchors.is_empty()
             && self.limits.is_empty()
             && self.quotas.is_empty()
+            && self.plain_quotas.is_empty()
             && self.children.is_empty()
             && self.claimants.is_empty()
     }
@@ -254,6 +263,7 @@ impl Forest {
     pub fn put(&mut self, change: Change) {
         match change {
             Change::Namespace(name, new) => {
+                self.position.namespaces.note(new.as_ref().map(|it| it.metadata.version));
                 mark(
                     &mut self.externals,
                     &name,
@@ -261,12 +271,16 @@ impl Forest {
                 );
                 self.edit(&name, |node| node.namespace = new);
             }
-            Change::Hierarchy(name, new) => self.edit(&name, |node| node.hierarchy = new),
+            Change::Hierarchy(name, new) => {
+                self.position.hierarchies.note(new.as_ref().map(|it| it.metadata.version));
+                self.edit(&name, |node| node.hierarchy = new);
+            }
             Change::Anchor(parent, child, new) => {
                 self.edit(&child, |node| mark(&mut node.claimants, &parent, new.is_some()));
                 self.edit(&parent, |node| set(&mut node.anchors, child, new));
             }
             Change::Limit(namespace, name, new) => {
+                self.position.limits.note(new.as_ref().map(|it| it.metadata.version));
                 let old = self.get(&namespace).and_then(|node| node.limits.get(&name)).cloned();
                 for resource in new.iter().flat_map(|limit| limit.spec.hard.keys()) {
                     *self.limited.entry(resource.clone()).or_default() += 1;
@@ -279,7 +293,11 @@ impl Forest {
                 self.edit(&namespace, |node| set(&mut node.limits, name, new));
             }
             Change::Quota(namespace, name, new) => {
-                self.edit(&namespace, |node| set(&mut node.quotas, name, new));
+                let is_ours = |quota: &Arc<Quota>| quota.metadata.label(label::HRQ) == Some("true");
+                self.edit(&namespace, |node| {
+                    set(&mut node.quotas, name.clone(), new.clone().filter(is_ours));
+                    set(&mut node.plain_quotas, name, new.filter(|it| !is_ours(it)));
+                });
             }
         }
     }

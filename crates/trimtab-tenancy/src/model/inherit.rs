@@ -125,8 +125,9 @@ impl Forest {
     pub fn settled_labels(&self, ancestry: &[&Node]) -> Pairs {
         let stored = ancestry.first().and_then(|node| node.namespace.as_ref());
         let own = stored.into_iter().flat_map(|namespace| &namespace.metadata.labels);
-        let own = own
-            .filter(|(key, _)| !self.settings.owns_key(MetaKind::Label, key) && *key != label::QUOTA_PENDING);
+        let own = own.filter(|(key, _)| {
+            !self.settings.owns_key(MetaKind::Label, key) && *key != label::QUOTA_ENFORCED
+        });
         own.map(|(key, value)| (key.clone(), value.clone())).chain(self.inherited(ancestry).labels).collect()
     }
 }

@@ -9,8 +9,8 @@ use super::facts::{Amounts, Limit, Quota};
 use super::objects::GroupResource;
 use super::{Forest, Node, Pairs};
 use crate::api::names::{annotation, label};
+use crate::quota::measure::Measure;
 use trimtab::Quantity;
-use trimtab::names::is_label_key;
 
 /// A ResourceQuota as it should be, in the form that the API server stores. Any other would never be met.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +47,11 @@ impl Wanted {
         ancestry.iter().flat_map(|node| node.limits.values())
     }
 
+    /// Whether anything is limited in the first of `ancestry`.
+    pub fn are_any(ancestry: &[&Node]) -> bool {
+        Self::limits(ancestry).any(|limit| !limit.spec.hard.is_empty())
+    }
+
     /// The ResourceQuotas of the first of `ancestry`, by name.
     pub fn under(ancestry: &[&Node]) -> BTreeMap<String, Self> {
         let mut all = BTreeMap::new();
@@ -76,21 +81,8 @@ fn as_stored(hard: Quantity) -> Quantity {
 }
 
 impl Forest {
-    /// The resources whose creation may count against some limit.
+    /// The resources whose objects count against some limit.
     pub fn counted_resources(&self) -> BTreeSet<GroupResource> {
-        let by_size =
-            ["pods", "persistentvolumeclaims", "services"].map(|resource| GroupResource::new("", resource));
-        let by_name = self.limited.keys().filter(|name| is_label_key(name)).filter_map(|name| {
-            if let Some(counted) = name.strip_prefix("count/") {
-                let (resource, group) = counted.split_once('.').unwrap_or((counted, ""));
-                Some(GroupResource::new(group, resource))
-            } else if name.ends_with(".deviceclass.resource.k8s.io/devices") {
-                Some(GroupResource::new("resource.k8s.io", "resourceclaims"))
-            } else {
-                let legacy = ["configmaps", "replicationcontrollers", "resourcequotas", "secrets"];
-                legacy.contains(&name.as_str()).then(|| GroupResource::new("", name))
-            }
-        });
-        by_size.into_iter().chain(by_name).collect()
+        self.limited.keys().filter_map(|name| Measure::of(name)).map(|it| it.resource).collect()
     }
 }

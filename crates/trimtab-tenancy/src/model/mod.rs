@@ -6,7 +6,6 @@ mod dirty;
 pub(crate) mod facts;
 mod forest;
 mod inherit;
-pub(crate) mod ledger;
 mod limits;
 pub(crate) mod objects;
 pub(crate) mod selector;
@@ -18,11 +17,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use dirty::Key;
-pub(crate) use forest::{Change, Forest, Halt, Node, Position};
+pub(crate) use forest::{Change, Forest, Halt, Node, Progress};
 pub(crate) use inherit::{Inherited, MetaKind};
 pub(crate) use limits::Wanted;
 pub(crate) use settings::Settings;
 
+use crate::quota::counts::Counts;
+use crate::quota::coverage::Coverage;
 use facts::Config;
 use objects::{GroupResource, Objects};
 
@@ -42,6 +43,9 @@ pub(crate) struct Model {
     pub config: Option<Config>,
     /// The entries of `config` that cannot be followed: a condition's reason, and its message.
     pub rejected: Vec<(&'static str, String)>,
+    /// The usage of each resource that some limit names.
+    pub counts: BTreeMap<GroupResource, Counts>,
+    pub coverage: Coverage,
 }
 
 impl Model {

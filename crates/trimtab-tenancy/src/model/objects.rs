@@ -8,6 +8,7 @@ use std::fmt;
 use std::hash::BuildHasher;
 
 use kube::api::{ApiResource, DynamicObject, ResourceExt};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::facts::Version;
@@ -19,7 +20,8 @@ use crate::api::names::{self, label};
 
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
 pub(crate) struct GroupResource {
     pub group: String,
     pub resource: String,
@@ -32,6 +34,19 @@ impl GroupResource {
 
     pub fn always_propagated() -> [Self; 2] {
         [Self::new(RBAC, "rolebindings"), Self::new(RBAC, "roles")]
+    }
+}
+
+impl From<String> for GroupResource {
+    fn from(name: String) -> Self {
+        let (resource, group) = name.split_once('.').unwrap_or((&name, ""));
+        Self::new(group, resource)
+    }
+}
+
+impl From<GroupResource> for String {
+    fn from(resource: GroupResource) -> Self {
+        resource.to_string()
     }
 }
 

@@ -16,7 +16,6 @@ fn a_namespace_that_waits_for_a_move_still_does() {
     }}))
     .unwrap();
     let at = Timestamp::constant(1_800_000_000, 0);
-    assert!(namespace.is_pending());
     assert_eq!(namespace.held_for(), Some(Move { namespace: "team".into(), from: Some("left".into()), at }));
 }
 

@@ -1,12 +1,11 @@
 //! The life of an anchor: making its namespace, reporting on it, and deleting it.
 
-use jiff::Timestamp;
-
 use super::{copy, finalizers, namespace};
 use crate::api::AnchorState;
 use crate::api::names::{annotation, finalizer, label};
 use crate::model::facts::Anchor;
 use crate::model::{Forest, Inherited, Model, Node, Wanted};
+use crate::quota::label::FROM_CREATION;
 use trimtab::names::is_dns_label;
 
 #[derive(Debug, PartialEq)]
@@ -15,7 +14,7 @@ pub(crate) enum Step {
         finalizers: Vec<String>,
         state: Option<AnchorState>,
     },
-    /// With all that it inherits, so that it is never without its labels, nor open before it is counted.
+    /// With all that it inherits, so that it is never without its labels, nor outside the quota webhooks.
     CreateNamespace(Inherited),
     DeleteNamespace,
 }
@@ -37,7 +36,7 @@ pub(crate) fn may_delete(forest: &Forest, node: &Node) -> bool {
     node.children.is_empty() || forest.allows_cascading(&node.name)
 }
 
-pub(crate) fn plan(model: &Model, parent: &str, child: &str, now: Timestamp) -> Option<Step> {
+pub(crate) fn plan(model: &Model, parent: &str, child: &str) -> Option<Step> {
     let forest = &model.forest;
     let anchor = forest.anchor(parent, child)?;
     let holder = forest.get(parent).filter(|node| node.namespace.is_some())?;
@@ -60,7 +59,7 @@ pub(crate) fn plan(model: &Model, parent: &str, child: &str, now: Timestamp) -> 
     }
 
     let unready =
-        standing == AnchorState::Ok && anchor.status.state != Some(standing) && !is_ready(model, child, now);
+        standing == AnchorState::Ok && anchor.status.state != Some(standing) && !is_ready(model, child);
     let state = if unready { AnchorState::Missing } else { standing };
     // The finalizer comes first: an anchor deleted without it would leave its namespace behind.
     update(standing != AnchorState::Forbidden, Some(state)).or_else(|| {
@@ -69,13 +68,14 @@ pub(crate) fn plan(model: &Model, parent: &str, child: &str, now: Timestamp) -> 
     })
 }
 
-fn is_ready(model: &Model, child: &str, now: Timestamp) -> bool {
-    let forest = &model.forest;
-    forest
-        .member(child)
-        .is_some_and(|node| node.hierarchy.is_some() && !node.is_pending() && !node.is_terminating())
-        && Wanted::are_counting(&forest.ancestry(child))
-        && namespace::plan(forest, child, now).is_empty()
+fn is_ready(model: &Model, child: &str) -> bool {
+    let (forest, ancestry) = (&model.forest, model.forest.ancestry(child));
+    forest.member(child).is_some_and(|node| {
+        node.hierarchy.is_some()
+            && !node.is_terminating()
+            && (node.is_under_webhook() || !Wanted::are_any(&ancestry))
+    }) && Wanted::are_counting(&ancestry)
+        && namespace::plan(forest, child).is_empty()
         && copy::are_in_place(model, child)
 }
 
@@ -85,8 +85,8 @@ fn newborn(forest: &Forest, anchor: &Anchor) -> Inherited {
     meta.declare(&forest.settings, &anchor.metadata.name, 0, [&anchor.spec.labels, &anchor.spec.annotations]);
     meta.inherit(forest, &ancestry, 1);
     meta.annotations.insert(annotation::SUBNAMESPACE_OF.into(), anchor.metadata.namespace.to_string());
-    if !Wanted::under(&ancestry).is_empty() {
-        meta.labels.insert(label::QUOTA_PENDING.into(), "true".into());
+    if Wanted::are_any(&ancestry) {
+        meta.labels.insert(label::QUOTA_ENFORCED.into(), FROM_CREATION.into());
     }
     meta
 }

@@ -1,25 +1,14 @@
 //! The ResourceQuotas of a namespace, and the status of a hierarchical quota.
 
-use std::time::Duration;
-
-use jiff::{SignedDuration, Timestamp};
-
 use crate::model::facts::{Amounts, Limit, Usage};
-use crate::model::{Forest, Name, Wanted};
-
-/// Kubernetes counts a namespace when its ResourceQuota is made or changed, and misses a request that has been
-/// admitted and is not stored yet. So after a move closes a namespace, those get this long to finish.
-const DRAIN: SignedDuration = SignedDuration::from_secs(1);
+use crate::model::objects::Watch;
+use crate::model::{Forest, Model, Name, Wanted};
+use crate::quota::measure::Measure;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Step {
     Write(Wanted),
     Delete,
-}
-
-/// How long the steps of [`plan`] must still wait.
-pub(crate) fn draining(forest: &Forest, namespace: &str, now: Timestamp) -> Option<Duration> {
-    forest.namespace(namespace)?.held_for()?.remaining(DRAIN, now)
 }
 
 /// A step for each ResourceQuota that needs one. Deletions come last, so that no gap opens.
@@ -44,25 +33,44 @@ pub(crate) fn plan(forest: &Forest, namespace: &str) -> Vec<(Name, Step)> {
     steps.chain(surplus).collect()
 }
 
-/// Whether every namespace under the limit is bound by it.
-pub(crate) fn is_in_force(forest: &Forest, limit: &Limit) -> bool {
-    let subtree = forest.subtree(&limit.metadata.namespace);
-    subtree.iter().all(|node| {
-        node.is_terminating() || node.is_pending() || Wanted::are_counting(&forest.ancestry(&node.name))
+/// Whether no write in the subtree can pass the limit any longer.
+pub(crate) fn is_enforced(model: &Model, limit: &Limit) -> bool {
+    let subtree = model.forest.subtree(&limit.metadata.namespace);
+    limit.spec.hard.keys().filter_map(|name| Measure::of(name)).all(|Measure { resource, .. }| {
+        model.counts.get(&resource).is_some_and(|it| it.watch != Watch::Loading)
+            && model.gap_in(&resource, &subtree).is_none()
     })
 }
 
-/// The status as it should be, if that differs from what is stored.
-pub(crate) fn status(forest: &Forest, limit: &Limit) -> Option<Usage> {
+/// Whether every namespace under the limit has its ResourceQuota.
+pub(crate) fn is_mirrored(forest: &Forest, limit: &Limit) -> bool {
     let subtree = forest.subtree(&limit.metadata.namespace);
+    subtree.iter().all(|node| node.is_terminating() || Wanted::are_counting(&forest.ancestry(&node.name)))
+}
+
+/// Why some of what the limit names cannot be counted.
+pub(crate) fn trouble(model: &Model, limit: &Limit) -> Option<String> {
+    limit.spec.hard.keys().find_map(|name| match &model.counts.get(&Measure::of(name)?.resource)?.watch {
+        Watch::Failing(cause) => Some(format!("{name} cannot be counted, so none is admitted: {cause}")),
+        Watch::Loading | Watch::Loaded => None,
+    })
+}
+
+/// The status as it should be, if that differs from what is stored and all usage is known.
+pub(crate) fn status(model: &Model, limit: &Limit) -> Option<Usage> {
+    let subtree = model.forest.subtree(&limit.metadata.namespace);
     if subtree.first().is_none_or(|node| node.is_terminating()) {
         return None;
     }
-    let name = limit.quota_name();
-    let quotas: Vec<_> = subtree.iter().filter_map(|node| node.quotas.get(name.as_str())).collect();
-    let sum = |resource| quotas.iter().filter_map(|quota| quota.status.used.get(resource)).copied().sum();
+    let sum = |name: &String| {
+        let Some(Measure { resource, key }) = Measure::of(name) else { return Some(0.into()) };
+        let counts = model.counts.get(&resource).filter(|it| it.watch != Watch::Loading)?;
+        let sum = subtree.iter().map(|node| counts.used(&node.name, &limit.spec, &key)).sum();
+        // A sum's notation follows the order of its terms, which is no reason to write.
+        Some(limit.status.used.get(name).copied().filter(|stored| *stored == sum).unwrap_or(sum))
+    };
     let hard = limit.spec.hard.clone();
-    let used: Amounts = hard.keys().map(|resource| (resource.clone(), sum(resource))).collect();
+    let used: Amounts = hard.keys().map(|name| Some((name.clone(), sum(name)?))).collect::<Option<_>>()?;
     let summary = |of_limits: bool| {
         let rows = hard
             .iter()

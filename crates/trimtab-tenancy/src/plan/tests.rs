@@ -16,6 +16,8 @@ use crate::api::{AnchorState, Mode};
 use crate::model::facts::{Meta, Namespace, Quota};
 use crate::model::objects::{GroupResource, Object, Objects, Place, Role, Watch};
 use crate::model::{Change, Key, Model, Name, Settings, Wanted};
+use crate::quota::counts::Counts;
+use crate::quota::coverage::Gaps;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 const NAMES: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "kube-system"];
@@ -46,6 +48,9 @@ impl Simulation {
             Objects::new(ApiResource::erase::<k8s_openapi::api::core::v1::Secret>(&()), Mode::Propagate);
         objects.watch = Watch::Loaded;
         model.resources.insert(secrets.clone(), objects);
+        let mut pods = Counts::new(Gaps::default());
+        pods.watch = Watch::Loaded;
+        model.counts.insert(GroupResource::new("", "pods"), pods);
         Self { model, secrets, dirty: Vec::new() }
     }
 
@@ -173,8 +178,12 @@ impl Simulation {
     fn act(&mut self, key: &Key) -> Option<()> {
         let forest = &self.model.forest;
         let change = match key.clone() {
-            Key::Namespace(name) => {
-                let edits = Some(namespace::plan(forest, &name, NOW)).filter(|edits| !edits.is_empty())?;
+            Key::Namespace(name) | Key::QuotaLabel(name) => {
+                let edits = match key {
+                    Key::Namespace(_) => namespace::plan(forest, &name),
+                    _ => crate::quota::label::plan(&self.model, &name, NOW),
+                };
+                let edits = Some(edits).filter(|edits| !edits.is_empty())?;
                 let mut new = forest.namespace(&name)?.clone();
                 let Meta { labels, annotations, .. } = &mut Arc::make_mut(&mut new).metadata;
                 for (pairs, edits) in [(labels, edits.labels), (annotations, edits.annotations)] {
@@ -186,7 +195,7 @@ impl Simulation {
             Key::Hierarchy(name) => {
                 Change::Hierarchy(name.clone(), Some(Arc::new(hierarchy::plan(forest, &name, NOW)?)))
             }
-            Key::Anchor(parent, child) => match anchor::plan(&self.model, &parent, &child, NOW)? {
+            Key::Anchor(parent, child) => match anchor::plan(&self.model, &parent, &child)? {
                 anchor::Step::Update { finalizers, state } => {
                     let mut new = (**forest.anchor(&parent, &child)?).clone();
                     (new.metadata.finalizers, new.status.state) = (finalizers, state);
@@ -217,7 +226,7 @@ impl Simulation {
             }
             Key::Limit(namespace, name) => {
                 let mut new = (**forest.get(&namespace)?.limits.get(&name)?).clone();
-                new.status = quota::status(forest, &new)?;
+                new.status = quota::status(&self.model, &new)?;
                 Change::Limit(namespace, name, Some(Arc::new(new)))
             }
             Key::Object(resource, namespace, name) => {
@@ -268,9 +277,10 @@ fn after_any_changes_the_dirty_keys_alone_reach_a_state_in_which_no_plan_writes(
                 let below: BTreeSet<_> = forest.subtree(name).iter().map(|node| &*node.name).collect();
                 let leads_up = |other: &&str| forest.ancestry(other).iter().any(|node| *node.name == *name);
                 assert_eq!(below, NAMES.into_iter().filter(leads_up).collect(), "seed {seed}, round {round}");
-                assert!(
-                    !forest.member(name).is_some_and(crate::model::Node::is_pending),
-                    "seed {seed}: {name} is stuck"
+                assert_eq!(
+                    forest.get(name).is_some_and(crate::model::Node::is_under_webhook),
+                    Wanted::are_any(&forest.ancestry(name)),
+                    "seed {seed}: {name}"
                 );
             }
         }
@@ -278,7 +288,7 @@ fn after_any_changes_the_dirty_keys_alone_reach_a_state_in_which_no_plan_writes(
 }
 
 #[test]
-fn a_subnamespace_is_born_labelled_and_pending_and_is_ok_only_when_filled() {
+fn a_subnamespace_is_born_labelled_and_is_ok_only_when_filled() {
     let (mut simulation, mut rng) = (Simulation::new(), Rng::with_seed(0));
     simulation.add("a", "");
     simulation.limit("a", &json!({"hard": {"pods": "5"}}));
@@ -293,12 +303,12 @@ fn a_subnamespace_is_born_labelled_and_pending_and_is_ok_only_when_filled() {
     assert_eq!(state(&mut simulation), Some(AnchorState::Missing));
     let born = &simulation.model.forest.namespace("b").unwrap().metadata;
     assert_eq!(
-        [born.label(label::QUOTA_PENDING), born.label(&label::tree_depth("a"))],
-        [Some("true"), Some("1")]
+        [born.label(label::QUOTA_ENFORCED), born.label(&label::tree_depth("a"))],
+        [Some("0"), Some("1")]
     );
 
     let copy = Key::Object(simulation.secrets.clone(), "b".into(), "s".into());
-    for key in [Key::Hierarchy("b".into()), Key::Quotas("b".into()), Key::Namespace("b".into()), copy] {
+    for key in [Key::Hierarchy("b".into()), Key::Quotas("b".into()), copy] {
         assert_eq!(state(&mut simulation), Some(AnchorState::Missing), "before {key:?}");
         simulation.act(&key).unwrap();
     }

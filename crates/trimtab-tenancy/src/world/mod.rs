@@ -3,6 +3,7 @@
 //! Every read first takes in what the caches have to tell. So the model is never behind a cache, and waiting
 //! for a cache to show one of our writes is enough for the model to show it too.
 
+mod counts;
 mod resources;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::DynamicObject;
@@ -17,14 +19,15 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::{Instant, timeout_at};
-use trimtab::{Cached, Cluster, Event, Events, Informer, Kind, Result};
+use trimtab::{Cached, Cluster, Event, Events, Informer, Kind, Queue, Result};
 
-use crate::api::names::{self, label};
+use crate::api::names;
 use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
 use crate::controller::Queues;
-use crate::model::facts::{Anchor, Config, Hierarchy, Limit, Namespace, Quota, Stored, Unread};
+use crate::model::facts::{Anchor, Config, Hierarchy, Limit, Namespace, Quota, Stored, Unread, Version};
 use crate::model::objects::{GroupResource, Object};
-use crate::model::{Change, Key, Model, Name, Position, Settings};
+use crate::model::{Change, Key, Model, Name, Settings};
+use crate::quota::coverage::Configuration;
 
 pub(crate) use resources::find;
 
@@ -37,21 +40,27 @@ pub(crate) struct World {
     pub hierarchies: Informer<Hierarchy>,
     pub anchors: Informer<Anchor>,
     pub config: Informer<Config>,
-    /// These two are absent when quotas are off.
+    /// These three are absent when quotas are off.
     pub limits: Option<Informer<Limit>>,
     pub quotas: Option<Informer<Quota>>,
+    webhooks: Option<Informer<Configuration>>,
     crds: Informer<Stored<Unread, Unread>>,
     state: Mutex<State>,
     changed: Notify,
     /// Set once everything has been listed. Until then nothing is written or answered.
     pub loaded: SetOnce<()>,
+    /// Set once the limits that were there at the start can be judged.
+    pub counting: SetOnce<()>,
 }
 
 struct State {
     model: Model,
     feeds: Vec<Feed>,
     objects: BTreeMap<Arc<GroupResource>, resources::Watched>,
-    /// Where work goes, while this replica leads.
+    counted: BTreeMap<GroupResource, resources::Watched>,
+    /// Every replica keeps the quota label, so that a limit does not wait for a leader.
+    quota_labels: Queue<Key>,
+    /// Where other work goes, while this replica leads.
     queues: Option<Queues>,
     /// Counts the changes after which `config` may resolve differently.
     definitions: u64,
@@ -77,12 +86,18 @@ impl World {
         fn named<K: Kind, V: DeserializeOwned>(cluster: &Cluster, name: &str) -> Result<Informer<V>> {
             cluster.select::<K>().field("metadata.name", name).optional().view().informer()
         }
-        let ours = format!("{}=true", label::HRQ);
         let mut model = Model::new(settings.clone());
         // Until the CRD is seen. Our kinds are optional so that finalizers are released while they go.
         model.forest.deleting_crd = true;
-        let state =
-            State { model, feeds: Vec::new(), objects: BTreeMap::new(), queues: None, definitions: 0 };
+        let state = State {
+            model,
+            feeds: Vec::new(),
+            objects: BTreeMap::new(),
+            counted: BTreeMap::new(),
+            quota_labels: Queue::default(),
+            queues: None,
+            definitions: 0,
+        };
         Ok(Self {
             namespaces: cluster.select::<core::Namespace>().view().informer()?,
             hierarchies: named::<HierarchyConfiguration, _>(cluster, names::HIERARCHY)?,
@@ -94,7 +109,11 @@ impl World {
                 .transpose()?,
             quotas: settings
                 .quotas
-                .then(|| cluster.select::<core::ResourceQuota>().labels(&ours).view().informer())
+                .then(|| cluster.select::<core::ResourceQuota>().view().informer())
+                .transpose()?,
+            webhooks: settings
+                .quotas
+                .then(|| cluster.select::<ValidatingWebhookConfiguration>().view().informer())
                 .transpose()?,
             crds: cluster.select::<CustomResourceDefinition>().metadata_only().view().informer()?,
             cluster: cluster.clone(),
@@ -102,6 +121,7 @@ impl World {
             state: Mutex::new(state),
             changed: Notify::new(),
             loaded: SetOnce::new(),
+            counting: SetOnce::new(),
         })
     }
 
@@ -117,7 +137,10 @@ impl World {
                     intake.model.touch_all(&mut intake.dirty);
                 }
             }),
-            self.feed(&self.namespaces, |intake, _, name, new| intake.apply(Change::Namespace(name, new))),
+            self.feed(&self.namespaces, |intake, _, name, new| {
+                intake.model.note_label(&name, new.as_ref().and_then(|it| it.quota_label()), Instant::now());
+                intake.apply(Change::Namespace(name, new));
+            }),
             self.feed(&self.hierarchies, |intake, namespace, _, new| {
                 intake.apply(Change::Hierarchy(namespace, new));
             }),
@@ -139,10 +162,12 @@ impl World {
                 intake.apply(Change::Quota(namespace, name, new));
             }));
         }
+        pumps.extend(self.webhooks.as_ref().map(|webhooks| self.feed_webhooks(webhooks)));
         tokio::select! {
             _ = futures::future::join_all(pumps.into_iter().map(|alarm| self.pump(alarm))) => {}
             () = self.follow_config() => {}
             () = self.follow_outages() => {}
+            () = self.follow_limits() => {}
         }
     }
 
@@ -184,6 +209,7 @@ impl World {
         always
             .into_iter()
             .chain([&self.limits, &self.quotas].into_iter().flatten().map(Informer::view))
+            .chain(self.webhooks.as_ref().map(Informer::view))
             .collect()
     }
 
@@ -196,6 +222,20 @@ impl World {
         let mut state = self.state.lock();
         self.take_in(&mut state);
         read(&state.model)
+    }
+
+    /// Changes the model by what no watch tells. `change` names the work that this calls for.
+    pub fn update(&self, change: impl FnOnce(&mut Model, &mut Vec<Key>)) {
+        let (mut state, mut dirty) = (self.state.lock(), Vec::new());
+        self.take_in(&mut state);
+        change(&mut state.model, &mut dirty);
+        state.enqueue(dirty);
+        self.changed.notify_waiters();
+    }
+
+    /// The namespaces whose quota label is to be looked at.
+    pub fn quota_labels(&self) -> Queue<Key> {
+        self.state.lock().quota_labels.clone()
     }
 
     /// Reads after each change, until the answer is `enough` or `limit` has passed. Gives the last answer.
@@ -232,8 +272,12 @@ impl World {
         );
         let keys = [trimtab::Key::cluster_scoped(namespace), trimtab::Key::new(namespace, names::HIERARCHY)];
         let (namespace, hierarchy) = tokio::try_join!(namespaces.get(&keys[0]), hierarchies.get(&keys[1]))?;
-        let stored = Position { namespaces: version(namespace), hierarchies: version(hierarchy), quotas: 0 };
-        Ok(self.wait(Duration::from_secs(2), |model| model.forest.position.covers(stored)).await)
+        let (namespace, hierarchy) = (version(namespace), version(hierarchy));
+        let covers = |Model { forest, .. }: &Model| {
+            forest.position.namespaces.reached >= namespace
+                && forest.position.hierarchies.reached >= hierarchy
+        };
+        Ok(self.wait(Duration::from_secs(2), covers).await)
     }
 
     /// Sends all work there is to `queues`, and then each change's. `None` ends that.
@@ -246,13 +290,10 @@ impl World {
 
     fn take_in(&self, state: &mut State) {
         // Taken first: every event up to here is then waiting in a feed.
-        let reached = |version: Option<u128>| version.and_then(|it| it.try_into().ok()).unwrap_or(0);
-        let position = Position {
-            namespaces: reached(self.namespaces.resource_version()),
-            hierarchies: reached(self.hierarchies.resource_version()),
-            quotas: reached(self.quotas.as_ref().and_then(Informer::resource_version)),
-        };
-        let mut changed = std::mem::replace(&mut state.model.forest.position, position) != position;
+        let position = &mut state.model.forest.position;
+        let mut changed = position.namespaces.reach(reached(&self.namespaces))
+            | position.hierarchies.reach(reached(&self.hierarchies))
+            | position.limits.reach(self.limits.as_ref().map_or(0, reached));
         let mut intake =
             Intake { model: &mut state.model, dirty: Vec::new(), definitions: &mut state.definitions };
         for feed in &mut state.feeds {
@@ -264,6 +305,9 @@ impl World {
                 intake.model.apply_object(resource, [&namespace, &name], object, &mut intake.dirty);
             });
         }
+        for (resource, watched) in &mut state.counted {
+            changed |= intake.count(resource, watched);
+        }
         let dirty = intake.dirty;
         state.enqueue(dirty);
         if changed {
@@ -274,9 +318,11 @@ impl World {
 
 impl State {
     fn enqueue(&self, dirty: Vec<Key>) {
-        if let Some(queues) = &self.queues {
-            for key in dirty {
-                queues.add(&self.model, key);
+        for key in dirty {
+            match (&key, &self.queues) {
+                (Key::QuotaLabel(_), _) => self.quota_labels.add(key),
+                (_, Some(queues)) => queues.add(&self.model, key),
+                (_, None) => {}
             }
         }
     }
@@ -288,6 +334,12 @@ impl State {
             self.enqueue(dirty);
         }
     }
+}
+
+/// The version up to which an informer has sent every change. Nothing can be missing of a resource that is not served.
+fn reached<T>(informer: &Informer<T>) -> Version {
+    let version = informer.resource_version().and_then(|it| it.try_into().ok());
+    version.unwrap_or_else(|| if informer.is_fresh() { Version::MAX } else { 0 })
 }
 
 /// Gives each waiting event's namespace, name and object, which is `None` for a deletion.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kube::api::DynamicObject;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout_at};
-use trimtab::{Cluster, Events, Informer, ResourceType};
+use trimtab::{Cluster, Events, Informer, ResourceType, Selection};
 
 use super::World;
 use crate::api::Mode;
@@ -16,14 +16,14 @@ use crate::model::objects::{GroupResource, Objects, Watch};
 use crate::plan::config::{Found, modes};
 
 /// How often a watch that is starting is looked at.
-const POLL: Duration = Duration::from_millis(20);
+pub(super) const POLL: Duration = Duration::from_millis(20);
 /// The longest pause between looks for a resource that is not served or cannot be watched.
-const MAX_RETRY: Duration = Duration::from_secs(30);
+pub(super) const MAX_RETRY: Duration = Duration::from_secs(30);
 /// How often the watches that have loaded are looked at. One that goes stale sends no event.
 const CHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct Watched {
-    informer: Informer<DynamicObject>,
+    pub informer: Informer<DynamicObject>,
     pub events: Events<DynamicObject>,
     pump: AbortHandle,
 }
@@ -177,7 +177,9 @@ impl World {
             let mut objects = same_watch.unwrap_or_else(|| {
                 let mut objects = Objects::new(kind.clone(), mode);
                 state.objects.remove(&resource);
-                match (mode != Mode::Ignore).then(|| self.watch(ResourceType::new(kind, true), pumps)) {
+                match (mode != Mode::Ignore)
+                    .then(|| self.watch(self.cluster.select_dynamic(ResourceType::new(kind, true)), pumps))
+                {
                     Some(Ok(watched)) => drop(state.objects.insert(resource.clone(), watched)),
                     Some(Err(error)) => objects.watch = Watch::Failing(error.to_string()),
                     None => objects.watch = Watch::Loaded,
@@ -197,8 +199,12 @@ impl World {
         }
     }
 
-    fn watch(self: &Arc<Self>, resource: ResourceType, pumps: &mut JoinSet<()>) -> trimtab::Result<Watched> {
-        let informer = self.cluster.select_dynamic(resource).informer()?;
+    pub(super) fn watch(
+        self: &Arc<Self>,
+        selection: Selection<DynamicObject>,
+        pumps: &mut JoinSet<()>,
+    ) -> trimtab::Result<Watched> {
+        let informer = selection.informer()?;
         let (world, events, alarm) = (self.clone(), informer.subscribe(), informer.view().subscribe());
         Ok(Watched { informer, events, pump: pumps.spawn(async move { world.pump(alarm).await }) })
     }

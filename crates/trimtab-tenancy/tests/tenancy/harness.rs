@@ -200,7 +200,10 @@ impl Site {
         let (admin, probe) = (self.admin(), format!("{ANCHORS}/default/kube-system?dryRun=All"));
         eventually("the API server to call the webhooks", || async {
             let hooks = admin.get(&validating()).await.ok()?;
-            let complete = hooks["webhooks"].as_array()?.iter().all(|hook| hook["rules"].is_array());
+            let complete = hooks["webhooks"]
+                .as_array()?
+                .iter()
+                .any(|hook| hook["name"] == "objects.hnc.x-k8s.io" && hook["rules"].is_array());
             let made = admin.create("namespaces//probe?dryRun=All", json!({})).await.ok()?;
             let refused = admin.create(&probe, json!({})).await.err()?;
             (complete && made["metadata"]["labels"][label::INCLUDED] == "true" && refused.code == 403)

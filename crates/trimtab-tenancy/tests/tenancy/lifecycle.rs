@@ -243,24 +243,24 @@ async fn hncs_cluster_is_taken_over_without_a_rewrite_and_left_with_nothing_lost
         "configmaps",
         "hncconfigurations",
         "mutatingwebhookconfigurations",
+        "namespaces",
         "secrets",
         "validatingwebhookconfigurations",
     ];
     assert_eq!(written, own.map(String::from).into());
     user.sees(&validating(), "/metadata/annotations/example.com~1kept", "yes").await;
-    user.pod("team", json!({})).await.unwrap();
+    eventually("HNC's quota webhook to go", || user.pod("team", json!({}))).await;
     refused(user.pod("org", json!({})).await, 403, "exceeded hierarchical quota");
 
     user.grow("team/squad").await;
 
     drop(replica);
-    site.as_ourselves().patch(&namespace("squad"), labelled(label::QUOTA_PENDING, "true")).await.unwrap();
     let cluster = trimtab::Cluster::builder(site.plane.config()).build().unwrap();
     for _ in 0..2 {
         install::uninstall(&cluster, OUR_NAMESPACE).await.unwrap();
     }
     assert_eq!(user.list("validatingwebhookconfigurations//").await, [Value::Null; 0]);
-    user.sees_label(&namespace("squad"), label::QUOTA_PENDING, Value::Null).await;
+    user.sees_label(&namespace("squad"), label::QUOTA_ENFORCED, Value::Null).await;
     for kind in [hierarchy("team"), format!("{ANCHORS}/team/squad")] {
         eventually("the webhooks to be forgotten", || user.delete(&kind)).await;
         user.sees_gone(&kind).await;

@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "these are tests")]
 
 mod admission;
+mod counting;
+mod exactness;
 mod harness;
 mod lifecycle;
 mod propagation;

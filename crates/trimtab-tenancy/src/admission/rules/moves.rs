@@ -12,14 +12,13 @@ pub(crate) const MAX_DEPTH: usize = 100;
 pub(crate) struct Permit {
     pub namespace: Name,
     pub from: Option<Name>,
+    pub to: Option<Name>,
     /// The namespaces of which the caller must be admin, each with the part that it plays.
     pub admin_of: Vec<(Name, &'static str)>,
     /// A parent that the model lacks, and that must be found not to exist.
     pub missing_parent: Option<Name>,
-    /// The namespaces whose ResourceQuotas will change, which are closed until those count again.
+    /// The namespaces that it brings under a quota, which must be under the quota webhooks first.
     pub hold: Vec<Name>,
-    /// The roots whose ledgers must hear of the move: that of the tree left, and of the tree joined.
-    pub ledgers: [Option<Name>; 2],
 }
 
 /// Judges `change`, which gives `namespace` the parent `to`. The namespace may be one that it creates.
@@ -43,23 +42,19 @@ pub(super) fn judge(
     }
     let after = forest.what_if(namespace, to, change);
     let mut hold = Vec::new();
-    let (mut counted_before, mut counted_after) = (false, false);
     for node in after.subtree(namespace) {
         let ancestry = after.ancestry(&node.name);
         if to.is_some() && ancestry.len() > MAX_DEPTH {
             return Err(subject.forbidden(too_deep(&node.name)));
         }
-        let [old, new] = [forest.ancestry(&node.name), ancestry].map(|ancestry| Wanted::under(&ancestry));
-        counted_before |= !old.is_empty();
-        counted_after |= !new.is_empty();
-        if !new.is_empty() && new != old && !node.is_terminating() {
+        let is_covered = node.is_under_webhook() && Wanted::are_any(&forest.ancestry(&node.name));
+        if Wanted::are_any(&ancestry) && !is_covered && !node.is_terminating() {
             hold.push(node.name.clone());
         }
     }
     keep_sources(model, &after, namespace, subject)?;
 
     let from = forest.parent(namespace).cloned();
-    let root = |forest: &Forest| forest.ancestry(namespace).last().map(|root| root.name.clone());
     Ok(Permit {
         namespace: namespace.clone(),
         admin_of: rights(&from.as_ref().map(|from| forest.ancestry(from)).unwrap_or_default(), &above),
@@ -67,8 +62,8 @@ pub(super) fn judge(
             .clone()
             .filter(|from| forest.settings.manages(from) && forest.member(from).is_none()),
         from,
+        to: to.map(Name::from),
         hold,
-        ledgers: [root(forest).filter(|_| counted_before), root(&after).filter(|_| counted_after)],
     })
 }
 
@@ -134,15 +129,14 @@ mod tests {
     }
 
     #[test]
-    fn a_move_closes_only_the_namespaces_whose_quotas_it_changes() {
+    fn a_move_labels_only_the_namespaces_that_were_under_no_quota() {
         let mut simulation = Simulation::new();
         for (name, parent) in [("old", ""), ("new", ""), ("team", "old"), ("strict", "team")] {
             simulation.add(name, parent);
         }
         simulation.limit("new", &json!({"hard": {"pods": 9}}));
         simulation.limit("strict", &json!({"hard": {"pods": 1}}));
-        let permit = try_move(&simulation, "team", "new").unwrap();
-        assert_eq!(permit.hold, ["team".into()]);
-        assert_eq!(permit.ledgers, [Some("old".into()), Some("new".into())]);
+        simulation.settle(&mut fastrand::Rng::with_seed(0));
+        assert_eq!(try_move(&simulation, "team", "new").unwrap().hold, ["team".into()]);
     }
 }

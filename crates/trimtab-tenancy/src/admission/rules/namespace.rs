@@ -2,37 +2,39 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use serde_json::json;
-
 use super::moves::{self, Permit};
 use super::{Write, hierarchy, keep_sources};
 use crate::admission::refusal::{Refusal, Subject};
 use crate::api::names::{annotation, label};
-use crate::model::facts::{Meta, Move, Namespace};
+use crate::model::facts::{Meta, Namespace};
 use crate::model::{Change, Forest, Model, Wanted};
+use crate::quota::label::{FROM_CREATION, value_for};
 
-/// Gives a namespace the labels that it should enter with, and marks one that joins a tree with limits.
-pub(crate) fn label(forest: &Forest, old: Option<&Namespace>, new: &mut Namespace, now: Timestamp) {
+/// Gives a namespace the labels that it should be stored with.
+pub(crate) fn label(forest: &Forest, old: Option<&Namespace>, new: &mut Namespace) {
     let name = new.metadata.name.clone();
     // A name that is yet to be generated cannot be judged; the controller labels that namespace.
     let managed = !name.is_empty() && forest.settings.manages(&name);
-    let joins_limits =
-        new_parent(forest, old, new).is_some_and(|to| !Wanted::under(&forest.ancestry(to)).is_empty());
+    let joins_limits = new_parent(forest, old, new).is_some_and(|to| Wanted::are_any(&forest.ancestry(to)));
     let Meta { labels, annotations, .. } = &mut new.metadata;
     if old.is_none() {
-        labels.retain(|key, _| !key.ends_with(label::TREE_DEPTH_SUFFIX) && key != label::QUOTA_PENDING);
+        labels.retain(|key, _| !key.ends_with(label::TREE_DEPTH_SUFFIX));
         labels.extend(managed.then(|| (label::tree_depth(&name), "0".into())));
-        annotations.remove(annotation::PENDING_MOVE);
     }
     if managed {
         labels.entry(label::INCLUDED.into()).or_insert_with(|| "true".into());
     }
-    // If a generated name turns out not to be managed, the controller takes the mark off.
+    // Only we set these. A manifest that lacks them, or a backup that has them, changes nothing.
+    for (pairs, stored, key) in [
+        (&mut *labels, old.map(|it| &it.metadata.labels), label::QUOTA_ENFORCED),
+        (annotations, old.map(|it| &it.metadata.annotations), annotation::PENDING_MOVE),
+    ] {
+        pairs.remove(key);
+        pairs.extend(stored.and_then(|it| it.get(key)).map(|value| (key.into(), value.clone())));
+    }
+    // If a generated name turns out not to be managed, the controller takes the label off.
     if (managed || name.is_empty()) && joins_limits {
-        labels.insert(label::QUOTA_PENDING.into(), "true".into());
-        let change = old.map(|_| Move { from: forest.parent(&name).cloned(), namespace: name, at: now });
-        annotations.extend(change.map(|change| (annotation::PENDING_MOVE.into(), json!(change).to_string())));
+        labels.insert(label::QUOTA_ENFORCED.into(), old.map_or_else(|| FROM_CREATION.into(), value_for));
     }
 }
 
@@ -126,21 +128,21 @@ pub(crate) fn judge(model: &Model, write: &Write<Namespace>) -> Result<Option<Pe
         // It holds nothing yet, so its tree has nothing to wait for.
         permit = Permit { admin_of: permit.admin_of, ..Permit::default() };
     }
-    // This very request marks the namespace itself, and would conflict with a write of ours.
+    // This very request labels the namespace itself, and would conflict with a write of ours.
     permit.hold.retain(|held| held != name);
     Ok(Some(permit))
 }
 
-/// The webhook that marks a namespace fails open. A limit with no status promises nothing yet, and may be so
-/// new that the marking could not know of it.
+/// The webhook that labels a namespace fails open. A limit with no status promises nothing yet, and may be so
+/// new that it could not know of it.
 fn check_marked(forest: &Forest, new: &Namespace, parent: &str) -> Result<(), Refusal> {
     let ancestry = forest.ancestry(parent);
     let limited =
         Wanted::limits(&ancestry).any(|limit| !limit.spec.hard.is_empty() && !limit.status.hard.is_empty());
-    if limited && !new.is_pending() {
+    if limited && new.quota_label().is_none() {
         return Err(Refusal::unavailable(format_args!(
             "namespace {parent:?} is under a hierarchical quota, and its new child was not given the label {}",
-            label::QUOTA_PENDING
+            label::QUOTA_ENFORCED
         )));
     }
     Ok(())
@@ -165,14 +167,11 @@ fn check_update(
     subject: Subject,
 ) -> Result<(), Refusal> {
     let name = &new.metadata.name;
-    let marked_for_move = moves && new.is_pending();
-    let mark = |it: &Namespace| {
-        (it.is_pending(), it.metadata.annotation(annotation::PENDING_MOVE).map(str::to_owned))
-    };
-    if mark(old) != mark(new) && !marked_for_move {
+    let is_labelled_for_move = moves && new.quota_label() == Some(&value_for(old));
+    if (old.quota_label() != new.quota_label() && !is_labelled_for_move) || old.held_for() != new.held_for() {
         return Err(subject.forbidden(format_args!(
             "{} follows the namespace's quotas, and cannot be edited",
-            label::QUOTA_PENDING
+            label::QUOTA_ENFORCED
         )));
     }
     // Without the annotation the `hierarchy` object alone holds the parent, so it must do so already.
@@ -207,6 +206,7 @@ fn check_deletion(forest: &Forest, old: &Namespace, subject: Subject) -> Result<
 #[cfg(test)]
 mod tests {
     use fastrand::Rng;
+    use serde_json::json;
 
     use super::*;
     use crate::plan::tests::{Simulation, stored};
@@ -217,7 +217,7 @@ mod tests {
     }
 
     #[test]
-    fn a_namespace_joins_a_limit_in_force_only_as_pending_even_with_a_generated_name() {
+    fn a_namespace_joins_a_limit_in_force_only_with_the_quota_label_even_with_a_generated_name() {
         let mut simulation = Simulation::new();
         simulation.add("a", "");
         simulation.limit("a", &json!({"hard": {"pods": 1}}));
@@ -227,7 +227,7 @@ mod tests {
         assert_eq!(judge(&simulation.model, &unmarked).unwrap_err().0.code, 503);
 
         let mut generated = child("");
-        label(&simulation.model.forest, None, &mut generated, Timestamp::UNIX_EPOCH);
+        label(&simulation.model.forest, None, &mut generated);
         generated.metadata.name = "b".into();
         judge(&simulation.model, &Write::Create(generated)).unwrap();
     }

@@ -1,0 +1,199 @@
+//! Which requests the API server sends to the quota webhooks, and which may have gone past them unjudged.
+//!
+//! The API server picks a request's webhooks before it calls any. So when ours comes to cover a namespace or a
+//! resource, a request that it missed can still be waiting for somebody else's webhook, and be stored afterwards.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use super::measure::{CLAIMS, PODS, SERVICES};
+use crate::api::names::{self, webhook};
+use crate::model::facts::Meta;
+use crate::model::objects::GroupResource;
+use crate::model::{Model, Name, Node};
+
+/// For an API server to notice a label or a rule, and to store a request that has passed its last webhook.
+const MARGIN: Duration = Duration::from_secs(2);
+
+/// A `ValidatingWebhookConfiguration`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Configuration {
+    pub metadata: Meta,
+    pub webhooks: Vec<Webhook>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Webhook {
+    pub name: String,
+    pub rules: Vec<RuleWithOperations>,
+    pub timeout_seconds: u8,
+}
+
+fn rule(resource: &GroupResource, resources: &[&str], operation: &str) -> RuleWithOperations {
+    let list = |words: &[&str]| Some(words.iter().map(|&word| word.to_owned()).collect());
+    RuleWithOperations {
+        api_groups: list(&[&resource.group]),
+        api_versions: list(&["*"]),
+        resources: list(resources),
+        operations: list(&[operation]),
+        scope: Some("Namespaced".into()),
+    }
+}
+
+pub(crate) fn create_rule(resource: &GroupResource) -> RuleWithOperations {
+    rule(resource, &[&resource.resource], "CREATE")
+}
+
+/// `None` if no update can raise an object's usage.
+pub(crate) fn update_rule(resource: &GroupResource) -> Option<RuleWithOperations> {
+    match (resource.group.as_str(), resource.resource.as_str()) {
+        ("", PODS) => Some(rule(resource, &[PODS, "pods/resize"], "UPDATE")),
+        ("", plural @ (CLAIMS | SERVICES)) => Some(rule(resource, &[plural], "UPDATE")),
+        _ => None,
+    }
+}
+
+/// Whether some request matches both `theirs`, which may have wildcards, and `ours`.
+fn overlap(theirs: &RuleWithOperations, ours: &RuleWithOperations) -> bool {
+    fn words(list: Option<&Vec<String>>) -> impl Iterator<Item = (&str, &str)> {
+        list.into_iter().flatten().map(|word| word.split_once('/').unwrap_or((word, "")))
+    }
+    let fits = |pattern: &str, word: &str| pattern == "*" || pattern == word;
+    let fields = [
+        (&theirs.api_groups, &ours.api_groups),
+        (&theirs.operations, &ours.operations),
+        (&theirs.resources, &ours.resources),
+    ];
+    fields.into_iter().all(|(patterns, wanted)| {
+        words(patterns.as_ref())
+            .any(|it| words(wanted.as_ref()).any(|word| fits(it.0, word.0) && fits(it.1, word.1)))
+    })
+}
+
+/// Since when requests that were not judged, or whose reservations are not known, may be under way.
+#[derive(Debug, Default)]
+pub(crate) struct Gaps {
+    pub everywhere: Option<Instant>,
+    pub namespaces: HashMap<Name, Instant>,
+}
+
+impl Gaps {
+    pub fn since(now: Instant) -> Self {
+        Self { everywhere: Some(now), namespaces: HashMap::new() }
+    }
+
+    pub fn oldest(&self) -> Option<Instant> {
+        self.namespaces.values().chain(&self.everywhere).min().copied()
+    }
+
+    /// Closes those whose requests had ended by `caught_up`, given that they last at most `drain`.
+    pub fn close(&mut self, caught_up: Instant, drain: Duration) {
+        self.everywhere.take_if(|since| *since + drain <= caught_up);
+        self.namespaces.retain(|_, since| *since + drain > caught_up);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Coverage {
+    configurations: BTreeMap<Name, Configuration>,
+    /// The resources for which all our rules are stored.
+    pub registered: BTreeSet<GroupResource>,
+    /// That of the ledger, once one has been read.
+    pub epoch: Option<String>,
+}
+
+impl Coverage {
+    fn ours(&self) -> impl Iterator<Item = &Webhook> {
+        self.configurations.get(names::VALIDATING_WEBHOOKS).into_iter().flat_map(|it| &it.webhooks)
+    }
+
+    fn rules_of(&self, name: &'static str) -> impl Iterator<Item = &RuleWithOperations> {
+        self.ours().filter(move |hook| hook.name == name).flat_map(|hook| &hook.rules)
+    }
+
+    /// Whether a webhook that judges ResourceQuotas in place of objects is still registered.
+    pub fn has_superseded(&self) -> bool {
+        self.ours().any(|hook| webhook::SUPERSEDED.contains(&hook.name.as_str()))
+    }
+
+    /// The longest that a write of `resource` can be under way once its webhooks are chosen.
+    pub fn drain(&self, resource: &GroupResource) -> Duration {
+        let ours: Vec<_> = update_rule(resource).into_iter().chain([create_rule(resource)]).collect();
+        let all = self.configurations.values().flat_map(|it| &it.webhooks);
+        let others = all.filter(|hook| {
+            let name = hook.name.as_str();
+            ![webhook::QUOTA, webhook::QUOTA_UPDATES].contains(&name) && !webhook::SUPERSEDED.contains(&name)
+        });
+        let slow =
+            others.filter(|hook| hook.rules.iter().any(|it| ours.iter().any(|ours| overlap(it, ours))));
+        MARGIN + Duration::from_secs(slow.map(|hook| hook.timeout_seconds).max().unwrap_or(0).into())
+    }
+
+    fn find_registered(&self) -> BTreeSet<GroupResource> {
+        let named = self.rules_of(webhook::QUOTA).filter_map(|it| {
+            Some(GroupResource::new(it.api_groups.as_ref()?.first()?, it.resources.as_ref()?.first()?))
+        });
+        let has_updates = |resource: &GroupResource| {
+            update_rule(resource)
+                .is_none_or(|rule| self.rules_of(webhook::QUOTA_UPDATES).any(|it| *it == rule))
+        };
+        named.filter(has_updates).collect()
+    }
+}
+
+impl Model {
+    pub fn put_configuration(&mut self, name: Name, new: Option<Configuration>, now: Instant) {
+        let coverage = &mut self.coverage;
+        let uid = |it: Option<&Configuration>| it.map(|it| it.metadata.uid.clone());
+        let is_replaced = *name == *names::VALIDATING_WEBHOOKS
+            && uid(coverage.configurations.get(&name)) != uid(new.as_ref());
+        coverage.configurations.remove(&name);
+        coverage.configurations.extend(new.map(|new| (name, new)));
+        let registered = coverage.find_registered();
+        for (resource, counts) in &mut self.counts {
+            if registered.contains(resource) && (is_replaced || !coverage.registered.contains(resource)) {
+                counts.gaps.everywhere = Some(now);
+            }
+        }
+        coverage.registered = registered;
+    }
+
+    /// A ledger that has started again has lost whatever was reserved.
+    pub fn note_epoch(&mut self, epoch: &str, now: Instant) {
+        if self.coverage.epoch.as_deref() != Some(epoch) {
+            self.coverage.epoch = Some(epoch.into());
+            self.counts.values_mut().for_each(|counts| counts.gaps.everywhere = Some(now));
+        }
+    }
+
+    /// Call it before the change is applied.
+    pub fn note_label(&mut self, name: &Name, new: Option<&str>, now: Instant) {
+        let old = self.forest.namespace(name).and_then(|it| it.quota_label());
+        if new.is_some_and(|new| new != super::label::FROM_CREATION && Some(new) != old) {
+            for counts in self.counts.values_mut() {
+                counts.gaps.namespaces.insert(name.clone(), now);
+            }
+        }
+    }
+
+    /// What keeps every write of `resource` in these namespaces from being either counted or reserved.
+    pub fn gap_in(&self, resource: &GroupResource, namespaces: &[&Node]) -> Option<String> {
+        let is_covered = self.coverage.registered.contains(resource) && self.coverage.epoch.is_some();
+        let Some(counts) = self.counts.get(resource).filter(|it| is_covered && it.gaps.everywhere.is_none())
+        else {
+            return Some(format!("the {resource} under the hierarchical quota are not counted yet"));
+        };
+        let is_open = |node: &&&Node| {
+            !(node.is_under_webhook() || node.is_terminating())
+                || counts.gaps.namespaces.contains_key(&node.name)
+        };
+        let node = namespaces.iter().find(is_open)?;
+        Some(format!("namespace {:?} is under the hierarchical quota, and is not counted yet", node.name))
+    }
+}

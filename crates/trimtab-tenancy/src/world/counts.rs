@@ -1,0 +1,240 @@
+//! Keeps a watch on each resource that some limit names, and closes the gaps in what the quota webhooks have judged.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use kube::api::DynamicObject;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use trimtab::{Events, Informer, ResourceType};
+
+use super::resources::{MAX_RETRY, POLL, Watched};
+use super::{Intake, World, drain, find, reached};
+use crate::model::objects::{GroupResource, Watch};
+use crate::model::{Key, Model};
+use crate::plan::config::Found;
+use crate::quota::counts::{Counted, Counts};
+use crate::quota::coverage::{Configuration, Gaps};
+use crate::quota::usage::Usage;
+
+/// How often gaps are looked at while there are any.
+const TICK: Duration = Duration::from_millis(200);
+/// The longest wait for a watch to catch up, before it is asked again.
+const CATCH_UP: Duration = Duration::from_secs(5);
+/// The longest that one resource which cannot be counted keeps a replica from being ready.
+const FIRST_COUNT: Duration = Duration::from_secs(45);
+
+impl Intake<'_> {
+    /// Applies the waiting events of a counted resource, and tells whether anything changed.
+    pub(super) fn count(&mut self, resource: &GroupResource, watched: &mut Watched) -> bool {
+        let Some(counts) = self.model.counts.get_mut(resource) else { return false };
+        let mut namespaces = BTreeSet::new();
+        let changed = counts.progress.reach(reached(&watched.informer))
+            | drain(&mut watched.events, |namespace, name, object| {
+                let counted = object.map(|object| {
+                    let (usage, ends) = Usage::of(resource, object).unwrap_or_else(|error| {
+                        tracing::warn!(error, "an object cannot be read, and counts only as one object");
+                        (Usage::default().ended(), None)
+                    });
+                    let version = object.resource_version().parse().unwrap_or(0);
+                    Counted { uid: object.uid().into(), version, usage: Arc::new(usage), ends }
+                });
+                counts.progress.note(counted.as_ref().map(|it| it.version));
+                if counts.put(&namespace, &name, counted) {
+                    namespaces.insert(namespace);
+                }
+            });
+        namespaces.extend(counts.end_due(Timestamp::now()));
+        for namespace in namespaces {
+            self.model.touch_limits_above(&namespace, &mut self.dirty);
+        }
+        changed
+    }
+}
+
+impl World {
+    /// The cache of a resource that is being counted.
+    pub fn counted(&self, resource: &GroupResource) -> Option<Informer<DynamicObject>> {
+        Some(self.state.lock().counted.get(resource)?.informer.clone())
+    }
+
+    pub(super) fn feed_webhooks(&self, informer: &Informer<Configuration>) -> Events<()> {
+        let mut events = informer.subscribe();
+        self.state.lock().feeds.push(Box::new(move |intake| {
+            let model = &mut *intake.model;
+            let had_superseded = model.coverage.has_superseded();
+            let changed = drain(&mut events, |_, name, new| {
+                model.put_configuration(name, new.and_then(|it| it.decode().ok()), Instant::now());
+            });
+            if had_superseded && !model.coverage.has_superseded() {
+                intake.dirty.extend(model.forest.nodes().map(|node| Key::QuotaLabel(node.name.clone())));
+            }
+            changed
+        }));
+        informer.view().subscribe()
+    }
+
+    pub(super) async fn follow_limits(self: &Arc<Self>) {
+        while !self.is_fresh() {
+            sleep(POLL).await;
+        }
+        self.start_counts();
+        tokio::join!(self.follow_counted(), self.close_gaps(), self.await_first_count());
+    }
+
+    /// Makes the counts that the limits need, with no watch yet, and drops the others.
+    fn start_counts(&self) {
+        let state = &mut *self.state.lock();
+        self.take_in(state);
+        let needed = state.model.forest.counted_resources();
+        state.counted.retain(|resource, _| needed.contains(resource));
+        state.model.counts.retain(|resource, _| needed.contains(resource));
+        for resource in needed {
+            state.model.counts.entry(resource).or_insert_with(|| Counts::new(Gaps::since(Instant::now())));
+        }
+    }
+
+    async fn follow_counted(self: &Arc<Self>) {
+        let mut pumps = JoinSet::new();
+        let (mut pause, mut next_search, mut searched) = (POLL, Instant::now(), None);
+        loop {
+            let basis = || {
+                let state = self.state.lock();
+                Some((state.model.forest.counted_resources(), state.definitions))
+            };
+            let changes = self.read(|model| model.forest.limited_changes);
+            let now = basis();
+            if searched != now {
+                (pause, next_search, searched) = (POLL, Instant::now(), now);
+            }
+            self.start_counts();
+            if Instant::now() >= next_search {
+                self.open_watches(&mut pumps).await;
+                while pumps.try_join_next().is_some() {}
+                // Discovery shows a new CRD a moment after its watch does, so the pauses start short.
+                (next_search, pause) = (Instant::now() + pause, MAX_RETRY.min(pause * 2));
+            }
+            let longest = if self.note_counts() { POLL } else { Duration::from_secs(1) };
+            self.wait(longest, |model| model.forest.limited_changes != changes).await;
+        }
+    }
+
+    /// Looks up each resource that has no working watch. One that is not served has no objects to count.
+    async fn open_watches(self: &Arc<Self>, pumps: &mut JoinSet<()>) {
+        let resources: Vec<_> = self.read(|model| model.counts.keys().cloned().collect());
+        for resource in resources {
+            let present = self.counted(&resource);
+            if present.as_ref().is_some_and(Informer::is_fresh) {
+                continue;
+            }
+            let watched = match find(&self.cluster, &resource).await {
+                Found::Namespaced(kind)
+                    if present.as_ref().is_some_and(|it| *it.resource().api() == kind) =>
+                {
+                    continue;
+                }
+                Found::Namespaced(kind) => {
+                    let all = self.cluster.select_dynamic(ResourceType::new(kind, true));
+                    let selection = if Usage::needs_spec(&resource) { all } else { all.metadata_only() };
+                    self.watch(selection, pumps).map_err(|error| error.to_string())
+                }
+                Found::Unknown(_) if present.is_some() => continue,
+                Found::Unknown(cause) => Err(cause),
+                Found::ClusterScoped | Found::Nothing => {
+                    Err("the cluster serves no such namespaced resource".into())
+                }
+            };
+            let state = &mut *self.state.lock();
+            let mut counts = Counts::new(Gaps::since(Instant::now()));
+            match watched {
+                Ok(watched) => drop(state.counted.insert(resource.clone(), watched)),
+                Err(cause) => {
+                    counts.watch = Watch::Failing(cause);
+                    state.counted.remove(&resource);
+                    if state.model.counts.get(&resource).is_some_and(|it| it.watch == counts.watch) {
+                        continue;
+                    }
+                }
+            }
+            state.model.counts.insert(resource, counts);
+        }
+    }
+
+    /// Records which watches have listed or failed, and tells whether any is still at work on its first list.
+    fn note_counts(&self) -> bool {
+        let unloaded: Vec<_> = self.read(|model| {
+            let all = model.counts.iter().filter(|(_, counts)| counts.watch != Watch::Loaded);
+            all.map(|(resource, counts)| (resource.clone(), counts.watch.clone())).collect()
+        });
+        let mut is_loading = false;
+        for (resource, before) in unloaded {
+            let Some(informer) = self.counted(&resource) else { continue };
+            let failing = || informer.status().error.filter(|it| it.code() != Some(429));
+            let watch = match informer.is_fresh() {
+                true => Watch::Loaded,
+                false => failing().map_or(Watch::Loading, |error| Watch::Failing(error.to_string())),
+            };
+            is_loading |= watch == Watch::Loading;
+            if watch != before {
+                self.update(|model, dirty| {
+                    if let Some(counts) = model.counts.get_mut(&resource) {
+                        // While it failed, writes under no limit were admitted and not reserved.
+                        if before != Watch::Loading {
+                            counts.gaps.everywhere = Some(Instant::now());
+                        }
+                        counts.watch = watch;
+                    }
+                    model.touch_limits(dirty);
+                });
+            }
+        }
+        is_loading
+    }
+
+    async fn close_gaps(&self) {
+        let has_gaps = |model: &Model| model.counts.values().any(|it| it.gaps.oldest().is_some());
+        loop {
+            self.wait(Duration::from_hours(24), has_gaps).await;
+            sleep(TICK).await;
+            let now = Instant::now();
+            let due: Vec<_> = self.read(|model| {
+                let open = model.counts.iter().filter(|(_, counts)| counts.watch != Watch::Loading);
+                let due = open.filter_map(|(resource, counts)| {
+                    let drain = model.coverage.drain(resource);
+                    (counts.gaps.oldest()? + drain <= now)
+                        .then(|| (resource.clone(), drain, counts.watch == Watch::Loaded))
+                });
+                due.collect()
+            });
+            join_all(due.into_iter().map(async |(resource, drain, is_loaded)| {
+                let informer = self.counted(&resource).filter(|_| is_loaded);
+                if let Some(informer) = informer
+                    && informer.catch_up(CATCH_UP).await.is_err()
+                {
+                    return;
+                }
+                self.update(|model, dirty| {
+                    if let Some(counts) = model.counts.get_mut(&resource) {
+                        counts.gaps.close(now, drain);
+                    }
+                    model.touch_limits(dirty);
+                });
+            }))
+            .await;
+        }
+    }
+
+    async fn await_first_count(&self) {
+        let is_counting = |model: &Model| {
+            model
+                .counts
+                .iter()
+                .all(|(resource, it)| it.watch != Watch::Loading && model.gap_in(resource, &[]).is_none())
+        };
+        self.wait(FIRST_COUNT, is_counting).await;
+        let _ = self.counting.set(());
+    }
+}

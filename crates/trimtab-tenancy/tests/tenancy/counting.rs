@@ -1,0 +1,1 @@
+//! That every kind of usage is counted as Kubernetes counts it.

@@ -1,0 +1,1 @@
+//! Quotas under churn, faults and requests that fail.
