@@ -25,5 +25,7 @@ pub(crate) mod label;
 pub(crate) mod ledger;
 pub(crate) mod measure;
 #[cfg(test)]
+mod stored_tests;
+#[cfg(test)]
 mod tests;
 pub(crate) mod usage;

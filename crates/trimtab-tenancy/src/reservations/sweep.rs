@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use trimtab::{Failure, Result};
 
 use super::{CATCH_UP, Reservations, Version};
 use crate::model::Model;
 use crate::quota::ledger::{Ages, Ledger};
 
-const TICK: Duration = Duration::from_secs(1);
+/// The pause between sweeps while the ledger has entries, and while it has none.
+const BUSY: Duration = Duration::from_millis(200);
+const IDLE: Duration = Duration::from_secs(1);
 /// The longest that one sweep may take.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -28,10 +30,12 @@ impl Reservations {
         loop {
             if let Ok(Err(error)) = timeout(TIMEOUT, self.sweep(&mut sweeper)).await {
                 tracing::warn!(%error, "the quota ledger cannot be swept");
-                tokio::time::sleep(5 * TICK).await;
+                sleep(5 * IDLE).await;
             }
             let is_first_limit = |model: &Model| model.coverage.epoch.is_none() && !model.counts.is_empty();
-            self.world.wait(TICK, is_first_limit).await;
+            let has_entries = || self.known.lock().as_ref().is_some_and(|it| !it.ledger.entries.is_empty());
+            self.world.wait(IDLE, |model| is_first_limit(model) || has_entries()).await;
+            sleep(BUSY).await;
         }
     }
 

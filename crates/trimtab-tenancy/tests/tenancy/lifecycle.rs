@@ -44,6 +44,7 @@ async fn a_restart_and_rest_write_nothing() {
     user.limit("rest", json!({"pods": "5", "requests.memory": "1536Mi"})).await;
     user.pod("rest-c", json!({"limits": {"memory": "0.5Gi"}})).await.unwrap();
     user.sees(&format!("{HRQS}/rest/cap"), "/status/used/pods", "1").await;
+    user.sees_empty_ledger(Duration::from_mins(2)).await;
     // Other tests leave namespaces terminating, and work unfinished.
     eventually("the cluster to converge", || async {
         let start = site.plane.audit().len();

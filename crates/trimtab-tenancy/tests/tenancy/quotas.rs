@@ -10,21 +10,21 @@ use trimtab_testkit::eventually;
 use crate::harness::Site;
 use crate::user::{ANCHORS, HRQS, Reply, User, namespace, quota, refused};
 
-const OVER: &str = "exceeded hierarchical quota";
+pub const OVER: &str = "exceeded hierarchical quota";
 
-async fn pods_in(user: &User, namespaces: &[&str]) -> usize {
+pub async fn pods_in(user: &User, namespaces: &[&str]) -> usize {
     let lists = namespaces.iter().map(|name| async move { user.list(&format!("pods/{name}/")).await.len() });
     join_all(lists).await.into_iter().sum()
 }
 
 /// Creates 100 pods at once, spread over `namespaces`, and tells how many were admitted.
-async fn burst(user: &User, namespaces: &[&str]) -> usize {
+pub async fn burst(user: &User, namespaces: &[&str]) -> usize {
     let creates = namespaces.iter().cycle().take(100).map(|name| user.pod(name, json!({})));
     join_all(creates).await.into_iter().flatten().count()
 }
 
 /// Asserts that the namespaces hold at most 20 pods, and that adding pods one at a time stops at exactly 20.
-async fn fills_to_twenty(user: &User, namespaces: &[&str]) {
+pub async fn fills_to_twenty(user: &User, namespaces: &[&str]) {
     let before = pods_in(user, namespaces).await;
     assert!(before <= 20, "{before} pods were admitted");
     for name in namespaces.iter().cycle().take(20 - before) {
@@ -139,7 +139,7 @@ async fn the_limit_holds_while_we_are_down_and_through_a_restart() {
 }
 
 /// Keeps creating pods in each namespace from before `action` starts until after it ends.
-async fn under_pressure<T>(user: &User, namespaces: &[&str], action: impl Future<Output = T>) -> T {
+pub async fn under_pressure<T>(user: &User, namespaces: &[&str], action: impl Future<Output = T>) -> T {
     let done = AtomicBool::new(false);
     let press = namespaces.iter().chain(namespaces).map(|name| async {
         while !done.load(Ordering::Relaxed) {
