@@ -88,8 +88,17 @@ impl Gaps {
         Self { everywhere: Some(now), namespaces: HashMap::new() }
     }
 
-    pub fn oldest(&self) -> Option<Instant> {
-        self.namespaces.values().chain(&self.everywhere).min().copied()
+    pub fn are_closed(&self) -> bool {
+        self.everywhere.is_none() && self.namespaces.is_empty()
+    }
+
+    /// The namespaces in which such requests have ended by `now`, if there are any. `None` among them stands for all.
+    pub fn ended(&self, now: Instant, drain: Duration) -> Option<Vec<Option<Name>>> {
+        if let Some(since) = self.everywhere {
+            return (since + drain <= now).then(|| vec![None]);
+        }
+        let ended = self.namespaces.iter().filter(|(_, since)| **since + drain <= now);
+        Some(ended.map(|(name, _)| Some(name.clone())).collect()).filter(|it: &Vec<_>| !it.is_empty())
     }
 
     /// Closes those whose requests had ended by `caught_up`, given that they last at most `drain`.

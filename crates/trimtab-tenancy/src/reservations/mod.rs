@@ -166,7 +166,6 @@ impl Reservations {
 
     fn remember(&self, version: Version) -> Version {
         let epoch = &version.ledger.epoch;
-        // Not held while the model is, since the sweeper takes the two in the other order.
         let before = self.known.lock().replace(version.clone());
         if before.is_none_or(|it| it.ledger.epoch != *epoch) {
             self.world.update(|model, _| model.note_epoch(epoch, Instant::now()));

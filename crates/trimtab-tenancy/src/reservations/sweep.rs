@@ -6,13 +6,16 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 use trimtab::{Failure, Result};
 
-use super::{CATCH_UP, Reservations, Version};
+use super::{Reservations, Version};
 use crate::model::Model;
+use crate::model::objects::Watch;
 use crate::quota::ledger::{Ages, Ledger};
 
 /// The pause between sweeps while the ledger has entries, and while it has none.
 const BUSY: Duration = Duration::from_millis(200);
 const IDLE: Duration = Duration::from_secs(1);
+/// How long a watch is behind the ledger before the version there is doubted.
+const LOST: Duration = Duration::from_mins(1);
 /// The longest that one sweep may take.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -21,6 +24,7 @@ struct Sweeper {
     ages: Ages,
     /// The ledger's serial at the last sweep.
     serial: u64,
+    behind_since: Option<Instant>,
 }
 
 impl Reservations {
@@ -56,7 +60,7 @@ impl Reservations {
             return Ok(());
         }
         self.ask_server(&mut ledger, expired.clone(), true).await?;
-        self.forget_lost_versions(&mut ledger).await;
+        self.forget_lost_versions(&mut ledger, sweeper).await?;
         if ledger != stored && !self.swap(&metadata, ledger.clone()).await? {
             // Under steady load the ledger changes faster than the server answers, so the answers are kept.
             let Version { metadata, ledger: mut newer } = self.load().await?;
@@ -68,19 +72,21 @@ impl Reservations {
     }
 
     /// An aggregated API server that has lost its storage counts from the start again, and no watch would ever reach
-    /// the version in the ledger.
-    async fn forget_lost_versions(&self, ledger: &mut Ledger) {
-        for resource in ledger.seen.keys().cloned().collect::<Vec<_>>() {
-            let is_behind = |model: &Model| !ledger.knows_objects(model, &resource);
-            let Some(informer) = self.world.counted(&resource) else { continue };
-            if self.world.read(is_behind) && informer.catch_up(CATCH_UP).await.is_ok() {
-                let latest = |model: &Model| {
-                    model.counts.get(&resource).filter(|_| is_behind(model)).map(|it| it.progress.latest)
-                };
-                if let Some(latest) = self.world.read(latest) {
-                    ledger.seen.insert(resource, latest);
-                }
+    /// the version in the ledger. That of the newest object serves as well.
+    async fn forget_lost_versions(&self, ledger: &mut Ledger, sweeper: &mut Sweeper) -> Result<()> {
+        let behind: Vec<_> = self.world.read(|model| {
+            let loaded = model.counts.iter().filter(|(_, counts)| counts.watch == Watch::Loaded);
+            loaded.map(|it| it.0).filter(|it| !ledger.knows_objects(model, it)).cloned().collect()
+        });
+        if behind.is_empty() {
+            sweeper.behind_since = None;
+        } else if sweeper.behind_since.get_or_insert_with(Instant::now).elapsed() > LOST {
+            sweeper.behind_since = None;
+            for resource in behind {
+                let newest = self.world.newest(&resource, None).await?;
+                ledger.seen.entry(resource).and_modify(|seen| *seen = newest.min(*seen));
             }
         }
+        Ok(())
     }
 }

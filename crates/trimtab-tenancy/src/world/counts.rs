@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::api::DynamicObject;
 use tokio::task::JoinSet;
@@ -13,8 +14,9 @@ use trimtab::{Events, Informer, ResourceType};
 
 use super::resources::{MAX_RETRY, POLL, Watched};
 use super::{Intake, World, drain, find, reached};
+use crate::model::facts::Version;
 use crate::model::objects::{GroupResource, Watch};
-use crate::model::{Key, Model};
+use crate::model::{Key, Model, Name};
 use crate::plan::config::Found;
 use crate::quota::counts::{Counted, Counts};
 use crate::quota::coverage::{Configuration, Gaps};
@@ -22,7 +24,7 @@ use crate::quota::usage::Usage;
 
 /// How often gaps are looked at while there are any.
 const TICK: Duration = Duration::from_millis(200);
-/// The longest wait for a watch to catch up, before it is asked again.
+/// The longest wait for a watch to show what a list has shown, before listing again.
 const CATCH_UP: Duration = Duration::from_secs(5);
 /// The longest that one resource which cannot be counted keeps a replica from being ready.
 const FIRST_COUNT: Duration = Duration::from_secs(45);
@@ -195,36 +197,67 @@ impl World {
     }
 
     async fn close_gaps(&self) {
-        let has_gaps = |model: &Model| model.counts.values().any(|it| it.gaps.oldest().is_some());
+        let has_gaps = |model: &Model| model.counts.values().any(|it| !it.gaps.are_closed());
         loop {
             self.wait(Duration::from_hours(24), has_gaps).await;
             sleep(TICK).await;
-            let now = Instant::now();
-            let due: Vec<_> = self.read(|model| {
-                let open = model.counts.iter().filter(|(_, counts)| counts.watch != Watch::Loading);
-                let due = open.filter_map(|(resource, counts)| {
-                    let drain = model.coverage.drain(resource);
-                    (counts.gaps.oldest()? + drain <= now)
-                        .then(|| (resource.clone(), drain, counts.watch == Watch::Loaded))
-                });
-                due.collect()
-            });
-            join_all(due.into_iter().map(async |(resource, drain, is_loaded)| {
-                let informer = self.counted(&resource).filter(|_| is_loaded);
-                if let Some(informer) = informer
-                    && informer.catch_up(CATCH_UP).await.is_err()
-                {
+            let resources: Vec<_> = self.read(|model| model.counts.keys().cloned().collect());
+            join_all(resources.iter().map(|resource| self.close_gaps_of(resource))).await;
+        }
+    }
+
+    /// Closes the gaps whose requests have ended, once the watch shows all that those stored.
+    async fn close_gaps_of(&self, resource: &GroupResource) {
+        let now = Instant::now();
+        let Some((ended, drain, watch)) = self.read(|model| {
+            let (counts, drain) = (model.counts.get(resource)?, model.coverage.drain(resource));
+            Some((counts.gaps.ended(now, drain)?, drain, counts.watch.clone()))
+        }) else {
+            return;
+        };
+        match watch {
+            Watch::Loading => return,
+            // Nothing is admitted meanwhile, and a new gap opens when it loads.
+            Watch::Failing(_) => {}
+            Watch::Loaded => {
+                let newest = stream::iter(ended)
+                    .map(|namespace| async move { self.newest(resource, namespace).await });
+                let newest =
+                    newest.buffer_unordered(8).try_fold(0, |most, it| async move { Ok(it.max(most)) });
+                let newest = match newest.await {
+                    Ok(newest) => newest,
+                    Err(error) => {
+                        tracing::warn!(%error, "the objects under a hierarchical quota cannot be listed");
+                        return sleep(CATCH_UP).await;
+                    }
+                };
+                let shows = |model: &Model| {
+                    model.counts.get(resource).is_some_and(|it| it.progress.reached >= newest)
+                };
+                if !self.wait(CATCH_UP, shows).await {
                     return;
                 }
-                self.update(|model, dirty| {
-                    if let Some(counts) = model.counts.get_mut(&resource) {
-                        counts.gaps.close(now, drain);
-                    }
-                    model.touch_limits(dirty);
-                });
-            }))
-            .await;
+            }
         }
+        self.update(|model, dirty| {
+            if let Some(counts) = model.counts.get_mut(resource) {
+                counts.gaps.close(now, drain);
+            }
+            model.touch_limits(dirty);
+        });
+    }
+
+    /// The newest version among a counted resource's objects, from the server. Unlike an informer's catch-up, this
+    /// cannot take a frozen watch for a quiet one.
+    pub async fn newest(
+        &self,
+        resource: &GroupResource,
+        namespace: Option<Name>,
+    ) -> trimtab::Result<Version> {
+        let Some(informer) = self.counted(resource) else { return Ok(Version::MAX) };
+        let all = self.cluster.select_dynamic(informer.resource().clone()).metadata_only();
+        let listed = namespace.iter().fold(all, |all, name| all.namespace(name)).list().await?;
+        Ok(listed.into_iter().filter_map(|it| it.resource_version().parse().ok()).max().unwrap_or(0))
     }
 
     async fn await_first_count(&self) {
