@@ -26,8 +26,8 @@ use crate::quota::decide::{Decision, Increase};
 use crate::quota::label::value_for;
 use crate::quota::ledger::Write;
 use crate::quota::measure::PODS;
+use crate::quota::round::Job;
 use crate::quota::usage::{self, Usage};
-use crate::reservations::Job;
 
 /// How long a request that does not fit waits for the watch to show a deletion that came just before it.
 const SECOND_LOOK: Duration = Duration::from_millis(150);
@@ -159,7 +159,10 @@ impl Judge {
     /// Tells every replica of a write that changes which limits apply in the trees of `namespaces`.
     pub(super) async fn announce(&self, request: &Request, namespaces: Vec<Name>) -> Verdict {
         let write = write_of(request);
-        self.until_decided(|_| Job::Announce { write: write.clone(), namespaces: namespaces.clone() }).await
+        self.until_decided(|_| Job::Announce { write: write.clone(), namespaces: namespaces.clone() })
+            .await?;
+        self.reservations.outlast_allowances().await;
+        Ok(())
     }
 
     /// Puts namespaces under the quota webhooks, so that their first request after the move is judged.

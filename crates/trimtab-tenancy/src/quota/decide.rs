@@ -5,12 +5,13 @@ use std::fmt::Write as _;
 
 use trimtab::Quantity;
 
+use super::allowance::Allowance;
 use super::counts::Counts;
 use super::ledger::{Effect, Ledger, Room, Write};
 use super::measure::Measure;
 use super::usage::Usage;
 use crate::model::facts::{Amounts, Bounds, Limit, Quota};
-use crate::model::objects::Watch;
+use crate::model::objects::{GroupResource, Watch};
 use crate::model::{Model, Name, Node, Wanted};
 
 /// A request that may raise an object's usage.
@@ -94,8 +95,17 @@ impl<'a> Batch<'a> {
         Self { model, room: ledger.room(), ledger, subtrees: HashMap::new() }
     }
 
-    /// Adds a change of the trees or limits. It needs no knowledge of them.
+    /// Adds a change of the limits over the first of `namespaces`. It needs no knowledge of the trees.
     pub fn announce(&mut self, write: &Write, namespaces: &[Name]) -> Decision {
+        // What has been taken from an allowance above may be in that namespace, and must count wherever it does.
+        let changed = namespaces.first();
+        let above = changed.map(|it| self.model.forest.ancestry(it)).unwrap_or_default();
+        let is_sure = !above.is_empty() && self.ledger.knows_trees(self.model);
+        for Allowance { namespaces: all, .. } in &mut self.ledger.allowances {
+            if !is_sure || above.iter().any(|node| all.contains(&node.name)) {
+                all.extend(changed.filter(|it| !all.contains(it)).cloned());
+            }
+        }
         self.enter(write, Effect::Changes(namespaces.into()))
     }
 
@@ -137,6 +147,21 @@ impl<'a> Batch<'a> {
         objection.unwrap_or_else(|| self.reserve(increase))
     }
 
+    /// Whether the limits at and above `namespace` have room for `usage`.
+    pub fn has_room(&mut self, resource: &GroupResource, namespace: &Name, usage: Usage) -> bool {
+        let (resource, namespace) = (resource.clone(), namespace.clone());
+        let write = Write { resource, namespace, name: "".into(), uid: "".into(), base: None };
+        let increase =
+            Increase { write, old: Usage::default(), new: usage, unstated: BTreeMap::new(), dry_run: true };
+        let model = self.model;
+        let ancestry = model.forest.ancestry(&increase.write.namespace);
+        let counts = model.counts.get(&increase.write.resource).filter(|it| it.watch == Watch::Loaded);
+        counts.is_some_and(|counts| {
+            self.ledger.knows_trees(model)
+                && Wanted::limits(&ancestry).all(|limit| self.check_limit(limit, counts, &increase).is_none())
+        })
+    }
+
     /// Also where no limit applies, since one may before the write is stored.
     fn reserve(&mut self, increase: &Increase) -> Decision {
         if increase.dry_run {
@@ -172,9 +197,13 @@ impl<'a> Batch<'a> {
         if !self.ledger.knows_objects(model, resource) {
             return Some(Decision::Wait(format!("the watch of {resource} is behind")));
         }
-        let mut over = String::new();
+        let allowances = self.ledger.allowances.iter().filter(|it| {
+            it.resource == *resource && it.namespaces.iter().any(|name| subtree.names.contains(&**name))
+        });
+        let (mut over, mut is_lent) = (String::new(), false);
         for Raised { name, key, requested, hard } in raised {
             let after = used_after(&self.ledger, counts, &subtree.names, bounds, &key, increase);
+            is_lent |= after + allowances.clone().map(|it| it.usage.under(bounds, &key)).sum() > hard;
             if after > hard {
                 let used = after - requested;
                 let _ = write!(
@@ -182,6 +211,11 @@ impl<'a> Batch<'a> {
                     ", requested: {name}={requested}, used: {name}={used}, limited: {name}={hard}"
                 );
             }
+        }
+        if over.is_empty() && is_lent {
+            return Some(Decision::Wait(format!(
+                "another replica holds the room that is left in the hierarchical quota of namespace {namespace:?}"
+            )));
         }
         (!over.is_empty()).then(|| {
             Decision::Exceeded(format!(

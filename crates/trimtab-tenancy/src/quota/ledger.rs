@@ -6,13 +6,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::allowance::Allowance;
 use super::usage::Usage;
 use crate::api::names::{self, GROUP};
 use crate::model::facts::{Meta, Version};
 use crate::model::objects::GroupResource;
 use crate::model::{Model, Name};
 
-/// The API server abandons a request after 34 s. The rest is for a write that it had already sent to etcd.
+/// The API server abandons a request after 34 s. The rest is for a write that it had already sent to etcd, and
+/// for the term of an allowance.
 pub(crate) const LIFE: Duration = Duration::from_secs(40);
 /// Half of what a ConfigMap can hold.
 const MAX_BYTES: usize = 512 << 10;
@@ -25,11 +27,13 @@ const LIMITS: &str = "hierarchicalresourcequotas";
 pub(crate) struct Ledger {
     /// The uid and version of the stored object in which it began.
     pub epoch: String,
-    /// How many entries have been made.
+    /// How many entries and allowances have been made.
     pub serial: u64,
     /// The version of each resource that a watch must have reached before anything is decided by it.
     pub seen: BTreeMap<GroupResource, Version>,
     pub entries: Vec<Entry>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allowances: Vec<Allowance>,
 }
 
 /// A create or an update.
@@ -122,10 +126,21 @@ impl Ledger {
             return false;
         }
         room.take(&new);
-        self.entries.retain(|old| old.write != new.write || old.effect != new.effect);
-        self.serial = new.serial;
-        self.entries.push(new);
+        self.push(new.write, new.effect);
         true
+    }
+
+    /// The same, for an entry that has been given its room.
+    pub fn push(&mut self, write: Write, effect: Effect) {
+        self.entries.retain(|old| old.write != write || old.effect != effect);
+        self.serial += 1;
+        self.entries.push(Entry { serial: self.serial, write, effect });
+    }
+
+    /// Removes an expired allowance. `newest` is the newest version among its resource's objects, from the server.
+    pub fn expire_allowance(&mut self, allowance: &Allowance, newest: Version) {
+        Self::require(&mut self.seen, &allowance.resource, newest);
+        self.allowances.retain(|it| it.serial != allowance.serial);
     }
 
     fn require(seen: &mut BTreeMap<GroupResource, Version>, resource: &GroupResource, version: Version) {
@@ -153,14 +168,18 @@ impl Ledger {
         self.entries.retain(|it| it.serial != entry.serial || !(expired || past.is_some()));
     }
 
-    /// Removes the `expired` entries, as was done to `swept`, an earlier version. Tells whether it still had any.
-    pub fn adopt_expiry(&mut self, swept: &Self, expired: &[Entry]) -> bool {
-        let before = self.entries.len();
-        self.entries.retain(|entry| !expired.contains(entry));
+    /// Removes what has `expired`, as was done to `swept`, an earlier version. Tells whether it still had any.
+    pub fn adopt_expiry(&mut self, swept: &Self, expired: u64) -> bool {
+        if self.epoch != swept.epoch {
+            return false;
+        }
+        let before = self.entries.len() + self.allowances.len();
+        self.entries.retain(|it| it.serial > expired);
+        self.allowances.retain(|it| it.serial > expired);
         for (resource, &version) in &swept.seen {
             Self::require(&mut self.seen, resource, version);
         }
-        self.entries.len() < before
+        self.entries.len() + self.allowances.len() < before
     }
 
     /// Makes the next to decide know the trees and limits at least as well as this model does.

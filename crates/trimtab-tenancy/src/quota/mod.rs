@@ -9,7 +9,8 @@
 //! No limit is passed, because:
 //!
 //! 1. An object counts as the larger of what the watch shows and what is reserved under its name, and every admitted
-//!    increase is reserved first. Usage falls only by the watch, so lag counts too much and never too little.
+//!    increase is reserved first, alone or within an [`allowance`]. Usage falls only by the watch, so lag
+//!    counts too much and never too little.
 //! 2. All decisions swap one ledger, so they form one sequence, across replicas and across moves between trees.
 //! 3. Whoever removes a reservation because the object is stored records that version in the ledger, and nobody
 //!    decides with a watch that is behind a recorded version.
@@ -18,12 +19,14 @@
 //! 5. When the webhook comes to cover a namespace or a resource, nobody decides about it until the requests that the
 //!    webhook missed have ended and the watch has caught up.
 
+pub(crate) mod allowance;
 pub(crate) mod counts;
 pub(crate) mod coverage;
 pub(crate) mod decide;
 pub(crate) mod label;
 pub(crate) mod ledger;
 pub(crate) mod measure;
+pub(crate) mod round;
 #[cfg(test)]
 mod stored_tests;
 #[cfg(test)]

@@ -8,7 +8,11 @@ use crate::model::facts::Meta;
 
 const LEDGER: &str = r#"{
     "epoch": "uid-0/12",
-    "serial": 9,
+    "serial": 10,
+    "allowances": [{
+        "serial": 10, "holder": 77, "resource": "secrets", "namespaces": ["org"],
+        "usage": {"amounts": {"count": "32"}, "scopes": "none"}
+    }],
     "seen": {"hierarchyconfigurations.hnc.x-k8s.io": 7, "namespaces": 5, "pods": 41},
     "entries": [
         {

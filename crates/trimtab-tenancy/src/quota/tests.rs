@@ -9,10 +9,12 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::allowance::{Holder, TERM};
 use super::counts::Counted;
 use super::coverage::{create_rule, update_rule};
 use super::decide::{Batch, Decision, Increase};
 use super::ledger::{Ages, Effect, LIFE, Ledger, Write};
+use super::round::{self, Job, Next};
 use super::usage::Usage;
 use crate::api::names::{self, webhook};
 use crate::model::facts::{Bounds, Meta, Version};
@@ -44,11 +46,15 @@ fn close_gaps(model: &mut Model, now: Instant) {
 
 /// A replica for which `org`, above `a` and `b`, has a limit that is in force.
 fn replica() -> Model {
+    replica_with(LIMIT)
+}
+
+fn replica_with(limit: i64) -> Model {
     let mut simulation = Simulation::new();
     for (name, parent) in [("org", ""), ("a", "org"), ("b", "org")] {
         simulation.add(name, parent);
     }
-    simulation.limit("org", &json!({"hard": {"cpu": LIMIT}}));
+    simulation.limit("org", &json!({"hard": {"cpu": limit}}));
     simulation.settle(&mut Rng::with_seed(0));
     let (mut model, now) = (simulation.model, Instant::now());
     for name in NAMESPACES {
@@ -181,6 +187,85 @@ fn replicas_that_lag_by_any_amount_never_pass_a_limit_and_then_fill_it_exactly()
         assert_eq!(server.used() + admitted, LIMIT, "seed {seed}");
     }
     assert!(times_full > 500, "the limit was reached only {times_full} times");
+}
+
+/// A replica that decides by its own copy of the ledger, and swaps as the shell does.
+struct Process {
+    model: Model,
+    holder: Holder,
+    known: Ledger,
+}
+
+impl Process {
+    /// The decisions, and whether they were made without a request to the server.
+    fn run(&mut self, jobs: &[Job], server: &mut Server, now: Instant) -> (Vec<Decision>, bool) {
+        let mut is_current = false;
+        loop {
+            let mut ledger = self.known.clone();
+            self.holder.give_back(&mut ledger);
+            match round::decide(&self.model, ledger, &mut self.holder, jobs, is_current, now) {
+                (decisions, Next::Nothing) => return (decisions, !is_current),
+                (decisions, Next::Swap { ledger, admitted, grant }) if self.known == server.ledger => {
+                    (self.known, server.ledger) = (ledger.clone(), ledger);
+                    self.holder.swapped(grant, now);
+                    self.holder.admitted(&self.model, &admitted, now);
+                    return (decisions, false);
+                }
+                _ => (self.known, is_current) = (server.ledger.clone(), true),
+            }
+        }
+    }
+}
+
+#[test]
+fn allowances_spare_writes_and_pass_no_limit_though_their_holders_die() {
+    const LARGE: i64 = 150;
+    let (mut spared, mut times_full) = (0, 0);
+    for seed in 0..60 {
+        let (mut rng, mut server, mut now) = (Rng::with_seed(seed), Server::default(), Instant::now());
+        let start =
+            |id| Process { model: replica_with(LARGE), holder: Holder::new(id), known: Ledger::default() };
+        let mut processes = [start(0), start(1)];
+        for step in 2..400 {
+            now += Duration::from_millis(10);
+            let process = &mut processes[usize::from(rng.u8(..5) == 0)];
+            match rng.u8(..40) {
+                choice @ 0..20 => {
+                    // Now and then a pod asks for all that seems to be free, or a little less.
+                    let amount = if choice == 0 { (LARGE - server.used() - rng.i64(0..4)).max(1) } else { 1 };
+                    let name = step.to_string();
+                    let increase = create(rng.choice(NAMESPACES).unwrap(), &name, &name, amount);
+                    let job = Job::Decide { increase: Arc::new(increase.clone()), patient: false };
+                    let (decisions, is_local) = process.run(&[job], &mut server, now);
+                    if decisions == [Decision::Admit] {
+                        server.under_way.push(increase);
+                        spared += usize::from(is_local);
+                    }
+                }
+                20..26 => std::mem::take(&mut server.under_way).into_iter().for_each(|it| server.land(it)),
+                26..30 => {
+                    let large = server.pods.iter().find(|it| *it.1.usage != cpus(1) && rng.bool());
+                    let key = large.or(server.pods.iter().next()).map(|it| it.0.clone());
+                    key.into_iter().for_each(|key| server.store(key, None));
+                }
+                30 => drop(process.run(&[], &mut server, now)),
+                31 if rng.u8(..4) == 0 => process.holder = Holder::new(step),
+                32 if rng.u8(..4) == 0 => {
+                    now += TERM;
+                    std::mem::take(&mut server.under_way).into_iter().for_each(|it| server.land(it));
+                    let newest = server.pods.values().map(|it| it.version).max().unwrap_or(0);
+                    for allowance in server.ledger.allowances.clone() {
+                        server.ledger.expire_allowance(&allowance, newest);
+                    }
+                    server.expire();
+                }
+                _ => server.send(&mut process.model, rng.usize(..30)),
+            }
+            assert!(server.used() <= LARGE, "seed {seed}, step {step}: {} are used", server.used());
+            times_full += usize::from(server.used() == LARGE);
+        }
+    }
+    assert!(spared > 1000 && times_full > 100, "{spared} writes were spared; it was full {times_full} times");
 }
 
 #[test]

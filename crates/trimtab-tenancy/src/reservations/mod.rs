@@ -15,7 +15,6 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use trimtab::{Informer, Key, Manager, ResourceType, Result};
 
-pub(crate) use self::batch::Job;
 use crate::api::names::{self, label};
 use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration};
 use crate::model::facts::Meta;

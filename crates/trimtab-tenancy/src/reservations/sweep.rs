@@ -8,7 +8,7 @@ use trimtab::{Failure, Result};
 
 use super::{Reservations, Version};
 use crate::model::Model;
-use crate::model::objects::Watch;
+use crate::model::objects::{GroupResource, Watch};
 use crate::quota::ledger::{Ages, Ledger};
 
 /// The pause between sweeps while the ledger has entries, and while it has none.
@@ -25,6 +25,12 @@ struct Sweeper {
     /// The ledger's serial at the last sweep.
     serial: u64,
     behind_since: Option<Instant>,
+}
+
+/// Whether nothing is decided by a count of the resource. A count that starts later begins with a list.
+fn is_uncounted(model: &Model, ledger: &Ledger, resource: &GroupResource) -> bool {
+    let is_failing = model.counts.get(resource).is_some_and(|it| matches!(it.watch, Watch::Failing(_)));
+    is_failing || (ledger.knows_trees(model) && !model.forest.counted_resources().contains(resource))
 }
 
 impl Reservations {
@@ -54,17 +60,30 @@ impl Reservations {
         let mut ledger = stored.clone();
         let expired = sweeper.ages.expired(&ledger, Instant::now());
         self.world.read(|model| ledger.retire(model));
-        let expired: Vec<_> = ledger.entries.iter().filter(|it| it.serial <= expired).cloned().collect();
+        let entries: Vec<_> = ledger.entries.iter().filter(|it| it.serial <= expired).cloned().collect();
+        let allowances: Vec<_> =
+            ledger.allowances.iter().filter(|it| it.serial <= expired).cloned().collect();
         // While requests come, their swaps retire what is stored.
-        if std::mem::replace(&mut sweeper.serial, ledger.serial) != ledger.serial && expired.is_empty() {
+        let is_busy = std::mem::replace(&mut sweeper.serial, ledger.serial) != ledger.serial
+            || !ledger.allowances.is_empty();
+        if is_busy && entries.is_empty() && allowances.is_empty() {
             return Ok(());
         }
-        self.ask_server(&mut ledger, expired.clone(), true).await?;
+        self.ask_server(&mut ledger, entries, true).await?;
+        for allowance in allowances {
+            // Nobody knows what was taken from it, so the next to decide must have seen every object.
+            let newest = match self.world.newest(&allowance.resource, None).await? {
+                Some(newest) => newest,
+                None if self.world.read(|model| is_uncounted(model, &ledger, &allowance.resource)) => 0,
+                None => return Ok(()),
+            };
+            ledger.expire_allowance(&allowance, newest);
+        }
         self.forget_lost_versions(&mut ledger, sweeper).await?;
         if ledger != stored && !self.swap(&metadata, ledger.clone()).await? {
             // Under steady load the ledger changes faster than the server answers, so the answers are kept.
             let Version { metadata, ledger: mut newer } = self.load().await?;
-            if newer.adopt_expiry(&ledger, &expired) {
+            if newer.adopt_expiry(&ledger, expired) {
                 self.swap(&metadata, newer).await?;
             }
         }
@@ -84,7 +103,7 @@ impl Reservations {
             sweeper.behind_since = None;
             for resource in behind {
                 let newest = self.world.newest(&resource, None).await?;
-                ledger.seen.entry(resource).and_modify(|seen| *seen = newest.min(*seen));
+                ledger.seen.entry(resource).and_modify(|seen| *seen = newest.unwrap_or(*seen).min(*seen));
             }
         }
         Ok(())

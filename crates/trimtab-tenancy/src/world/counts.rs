@@ -222,8 +222,9 @@ impl World {
             Watch::Loaded => {
                 let newest = stream::iter(ended)
                     .map(|namespace| async move { self.newest(resource, namespace).await });
-                let newest =
-                    newest.buffer_unordered(8).try_fold(0, |most, it| async move { Ok(it.max(most)) });
+                let newest = newest
+                    .buffer_unordered(8)
+                    .try_fold(0, |most, it| async move { Ok(it.unwrap_or(Version::MAX).max(most)) });
                 let newest = match newest.await {
                     Ok(newest) => newest,
                     Err(error) => {
@@ -248,16 +249,16 @@ impl World {
     }
 
     /// The newest version among a counted resource's objects, from the server. Unlike an informer's catch-up, this
-    /// cannot take a frozen watch for a quiet one.
+    /// cannot take a frozen watch for a quiet one. `None` if the resource is not watched.
     pub async fn newest(
         &self,
         resource: &GroupResource,
         namespace: Option<Name>,
-    ) -> trimtab::Result<Version> {
-        let Some(informer) = self.counted(resource) else { return Ok(Version::MAX) };
+    ) -> trimtab::Result<Option<Version>> {
+        let Some(informer) = self.counted(resource) else { return Ok(None) };
         let all = self.cluster.select_dynamic(informer.resource().clone()).metadata_only();
         let listed = namespace.iter().fold(all, |all, name| all.namespace(name)).list().await?;
-        Ok(listed.into_iter().filter_map(|it| it.resource_version().parse().ok()).max().unwrap_or(0))
+        Ok(listed.into_iter().filter_map(|it| it.resource_version().parse().ok()).max().or(Some(0)))
     }
 
     async fn await_first_count(&self) {

@@ -13,7 +13,7 @@ use kube::api::{ListParams, WatchEvent, WatchParams};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use trimtab_tenancy::api::names::label;
-use trimtab_testkit::eventually_within;
+use trimtab_testkit::{eventually, eventually_within};
 
 use crate::harness::{OUR_NAMESPACE, Site};
 use crate::quotas::{OVER, burst, fills_to_twenty, pods_in};
@@ -26,7 +26,8 @@ impl User {
     pub async fn sees_empty_ledger(&self, limit: Duration) {
         let ledger = format!("configmaps/{OUR_NAMESPACE}/quota-ledger");
         eventually_within(limit, "every reservation to be retired or to expire", || async {
-            self.get(&ledger).await.unwrap()["data"]["ledger"].as_str().unwrap().contains(r#""entries":[]"#)
+            let stored = self.get(&ledger).await.unwrap()["data"]["ledger"].take();
+            stored.as_str().is_some_and(|it| it.contains(r#""entries":[]"#) && !it.contains("allowances"))
         })
         .await;
     }
@@ -125,6 +126,46 @@ async fn the_limit_holds_under_quick_churn_while_replicas_are_killed_and_the_led
         refills(&user, &names).await;
     };
     assert_eq!(most_at_once(&user, &names, work).await, 20);
+}
+
+#[tokio::test]
+async fn streams_of_creates_that_take_from_allowances_fill_exactly_and_obey_a_lowered_limit() {
+    let site = Site::shared().await;
+    let _replicas = [site.start_elected().await, site.start_elected().await];
+    let (user, names) = (site.admin(), ["stream", "stream-a", "stream-b"]);
+    user.grow("stream stream/stream-a stream/stream-b").await;
+    user.limit("stream", json!({"secrets": "100000"})).await;
+    let (ledger, cap) = (format!("configmaps/{OUR_NAMESPACE}/quota-ledger"), format!("{HRQS}/stream/cap"));
+    let create = async |name: &str| user.create(&format!("secrets/{name}/x-"), json!({})).await;
+    let stored = async || {
+        let lists = join_all(names.map(async |name| user.list(&format!("secrets/{name}/")).await.len()));
+        lists.await.into_iter().sum::<usize>()
+    };
+    let lower = async {
+        eventually("an allowance", || async {
+            user.get(&ledger).await.unwrap()["data"]["ledger"].as_str().unwrap().contains("allowances")
+        })
+        .await;
+        user.patch(&cap, json!({"spec": {"hard": {"secrets": "1"}}})).await.unwrap();
+        for name in names {
+            refused(create(name).await, 403, OVER);
+        }
+    };
+    let stream = async |name| {
+        while !create(name).await.is_err_and(|it| it.message.contains(OVER)) {}
+    };
+    tokio::join!(lower, join_all(names.map(stream)));
+
+    let hard = stored().await + 150;
+    user.limit("stream", json!({"secrets": hard.to_string()})).await;
+    join_all(names.iter().chain(&names).map(|name| stream(name))).await;
+    eventually_within(EXPIRY, "the limit to be filled", || async {
+        let _ = create("stream").await;
+        stored().await >= hard
+    })
+    .await;
+    assert_eq!(stored().await, hard);
+    user.delete(&cap).await.unwrap();
 }
 
 #[tokio::test]
