@@ -17,7 +17,7 @@ use crate::{
     config::{options, settings::Settings},
     controller::{Shell, canary},
     files::Files,
-    metrics::Metrics,
+    metrics::{Metrics, RequestCount},
     plugins::Plugins,
     rest::Clients,
 };
@@ -157,11 +157,8 @@ impl Flink {
             port.map(|port| manager.serve_probe(probe, SocketAddr::new(host, port))).transpose()?;
         }
         let leadership = component.leadership().clone();
-        manager.register_collector(Metrics {
-            tally: shell.tally.clone(),
-            diagnostics: manager.diagnostics(),
-            leadership,
-        });
+        manager.register_collector(RequestCount(manager.diagnostics()));
+        manager.register_protected_collector(Metrics { tally: shell.tally.clone(), leadership });
         manager.register_metric(
             "trimtab_flink_news_dropped",
             "News that a slow listener missed",

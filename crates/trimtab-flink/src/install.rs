@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use trimtab::{
     Cluster, Result,
     install::{Needs, remove_finalizers, remove_webhooks},
-    rbac::{READ, aggregated, for_certificate, for_lease, for_webhooks, named, rule},
+    rbac::{READ, aggregated, for_certificate, for_lease, for_metrics, for_webhooks, named, rule},
 };
 
 use crate::{
@@ -54,6 +54,7 @@ impl Install {
         let read = rule(&["apiextensions.k8s.io"], &["customresourcedefinitions"], &["get"]);
         let mut rules = Vec::from_iter(named(read, definitions.iter().map(String::as_str)));
         rules.extend(for_webhooks(&[WEBHOOKS]));
+        rules.extend(for_metrics());
         if self.namespaces.as_ref().is_none_or(|names| !names.is_empty()) {
             // Without it the autoscaler does not check for room.
             rules.push(rule(&["", "metrics.k8s.io"], &["nodes"], &["list"]));

@@ -18,6 +18,7 @@ use trimtab::{
 
 use crate::api::{Kind, Lifecycle, ManagerState, Workload, spelled};
 
+const HELP: &str = "As in the Flink Kubernetes Operator.";
 /// Quantiles are of this many of the latest times.
 const SAMPLES: usize = 1000;
 const QUANTILES: [(&str, usize); 4] = [("0.5", 50), ("0.75", 75), ("0.95", 95), ("0.99", 99)];
@@ -130,9 +131,9 @@ impl Tally {
     }
 }
 
+/// The series of each namespace.
 pub struct Metrics {
     pub tally: Tally,
-    pub diagnostics: Diagnostics,
     pub leadership: Leadership,
 }
 
@@ -196,22 +197,35 @@ impl fmt::Debug for Metrics {
 
 impl Collector for Metrics {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let help = "As in the Flink Kubernetes Operator.";
-        let requests = out.encode_descriptor(
-            "flink_k8soperator_KubeClient_HttpRequest_Count",
-            help,
-            None,
-            MetricType::Gauge,
-        )?;
-        ConstGauge::new(self.diagnostics.requests()).encode(requests)?;
         // A standby reports no resources, so that sums over replicas are right.
         let all = self.leadership.term().map(|_| series(&self.tally.0.lock())).unwrap_or_default();
         for (name, family) in all {
-            let mut encoder = out.encode_descriptor(&name, help, None, MetricType::Gauge)?;
+            let mut encoder = out.encode_descriptor(&name, HELP, None, MetricType::Gauge)?;
             for (labels, value) in family {
                 ConstGauge::new(value).encode(encoder.encode_family(&labels)?)?;
             }
         }
         Ok(())
+    }
+}
+
+/// The requests that the process has sent to API servers.
+pub struct RequestCount(pub Diagnostics);
+
+impl fmt::Debug for RequestCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("RequestCount")
+    }
+}
+
+impl Collector for RequestCount {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        let name = "flink_k8soperator_KubeClient_HttpRequest_Count";
+        ConstGauge::new(self.0.requests()).encode(out.encode_descriptor(
+            name,
+            HELP,
+            None,
+            MetricType::Gauge,
+        )?)
     }
 }

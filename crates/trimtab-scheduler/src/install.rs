@@ -5,7 +5,7 @@ use kube::{CustomResourceExt, Resource};
 use trimtab::{
     Cluster, Result,
     install::{Needs, remove_webhooks},
-    rbac::{READ, for_certificate, for_lease, for_webhooks, named, rule},
+    rbac::{READ, for_certificate, for_lease, for_metrics, for_webhooks, named, rule},
 };
 
 use crate::{
@@ -95,6 +95,7 @@ impl Install {
             rule(&["resource.k8s.io"], &["resourceclaims/status"], &["patch"]),
         ];
         rules.extend(for_webhooks(&[WEBHOOKS]));
+        rules.extend(for_metrics());
         rules.extend(self.publish_windows.then(|| rule(&["metrics.k8s.io"], &["pods"], &["list"])));
         rules
     }

@@ -65,8 +65,14 @@ impl Needs {
         self
     }
 
-    /// Adds a role in `namespace`, or else for the whole cluster, unless it has no rules.
-    pub fn with_role(mut self, name: &str, namespace: Option<&str>, rules: Vec<PolicyRule>) -> Self {
+    /// Adds a role in `namespace`, or else for the whole cluster, unless it has no rules. A repeated rule is dropped.
+    pub fn with_role(mut self, name: &str, namespace: Option<&str>, mut rules: Vec<PolicyRule>) -> Self {
+        let mut seen = Vec::new();
+        rules.retain(|rule| {
+            let is_new = !seen.contains(rule);
+            seen.push(rule.clone());
+            is_new
+        });
         if !rules.is_empty() {
             self.roles.push(Role { name: name.into(), namespace: namespace.map(Into::into), rules });
         }

@@ -59,8 +59,20 @@ pub fn for_certificate(component: &str) -> Vec<PolicyRule> {
     keeping("", &["secrets"], &[&format!("{component}-webhook")])
 }
 
-/// What a component needs in the whole cluster to register its webhooks in the configurations with these names.
+/// What a component needs in the whole cluster to register its webhooks in the configurations with these names,
+/// and to record an Event when it restores one.
 pub fn for_webhooks(configurations: &[&str]) -> Vec<PolicyRule> {
     let resources = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
-    keeping("admissionregistration.k8s.io", &resources, configurations)
+    let mut rules = keeping("admissionregistration.k8s.io", &resources, configurations);
+    rules.push(rule(&[""], &["events"], &["create", "patch"]));
+    rules
+}
+
+/// What a program with [protected metrics](crate::Manager::register_protected_collector) needs in the whole cluster to
+/// check its scrapers' tokens.
+pub fn for_metrics() -> Vec<PolicyRule> {
+    vec![
+        rule(&["authentication.k8s.io"], &["tokenreviews"], &["create"]),
+        rule(&["authorization.k8s.io"], &["subjectaccessreviews"], &["create"]),
+    ]
 }

@@ -1,6 +1,11 @@
 //! The HTTP server behind the probes and the webhooks: accepting, limits and a graceful end.
 
-use std::{convert::Infallible, net::SocketAddr, pin::pin, time::Duration};
+use std::{
+    convert::Infallible,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    pin::pin,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures::{FutureExt, future::Map};
@@ -32,6 +37,25 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 
 pub(crate) type Reply = Response<Full<Bytes>>;
 
+/// The other end of a connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub(crate) address: IpAddr,
+    /// Whether it has presented a client certificate, which the handshake then has verified.
+    pub(crate) has_certificate: bool,
+}
+
+impl Peer {
+    fn at(address: SocketAddr) -> Self {
+        Self { address: address.ip().to_canonical(), has_certificate: false }
+    }
+
+    /// The rest of 127.0.0.0/8 does not count, since a service mesh's sidecar forwards remote requests from there.
+    pub(crate) fn is_localhost(self) -> bool {
+        self.address == Ipv4Addr::LOCALHOST || self.address == Ipv6Addr::LOCALHOST
+    }
+}
+
 pub(crate) fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
     let mut reply = Response::new(Full::new(body.into()));
     *reply.status_mut() = status;
@@ -61,13 +85,13 @@ pub(crate) fn bind(
 /// It is apart from [`serve_tls`], so that a program without webhooks holds no TLS or HTTP/2 server.
 pub(crate) async fn serve<H, F>(listener: TcpListener, stop: CancellationToken, handle: H)
 where
-    H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+    H: Fn(Request<Incoming>, Peer) -> F + Clone + Send + Sync + 'static,
     F: Future<Output = Reply> + Send + 'static,
 {
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-    accept(listener, &stop, |stream, _| {
-        let (service, spoke) = service(handle.clone());
+    accept(listener, &stop, |stream, peer| {
+        let (service, spoke) = service(handle.clone(), Peer::at(peer));
         converse(server.serve_connection(TokioIo::new(stream), service), spoke, stop.clone())
     })
     .await;
@@ -80,7 +104,7 @@ pub(crate) async fn serve_tls<H, F>(
     stop: CancellationToken,
     handle: H,
 ) where
-    H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+    H: Fn(Request<Incoming>, Peer) -> F + Clone + Send + Sync + 'static,
     F: Future<Output = Reply> + Send + 'static,
 {
     let mut server = auto::Builder::new(TokioExecutor::new());
@@ -88,10 +112,12 @@ pub(crate) async fn serve_tls<H, F>(
     server.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30));
     accept(listener, &stop, |stream, peer| {
         let (server, handshake, stop) = (server.clone(), tls.accept(stream), stop.clone());
-        let (service, spoke) = service(handle.clone());
+        let handle = handle.clone();
         async move {
             match timeout(GREETING_TIMEOUT, handshake).await {
                 Ok(Ok(stream)) => {
+                    let has_certificate = stream.get_ref().1.peer_certificates().is_some();
+                    let (service, spoke) = service(handle, Peer { has_certificate, ..Peer::at(peer) });
                     converse(server.serve_connection(TokioIo::new(stream), service), spoke, stop).await;
                 }
                 Ok(Err(error)) => tracing::debug!(%peer, %error, "a TLS handshake failed"),
@@ -131,19 +157,20 @@ where
 }
 
 /// `handle` for one connection, and a token that its first request cancels.
-fn service<H>(handle: H) -> (Handler<H>, CancellationToken) {
+fn service<H>(handle: H, peer: Peer) -> (Handler<H>, CancellationToken) {
     let spoke = CancellationToken::new();
-    (Handler { handle, spoke: spoke.clone() }, spoke)
+    (Handler { handle, peer, spoke: spoke.clone() }, spoke)
 }
 
 struct Handler<H> {
     handle: H,
+    peer: Peer,
     spoke: CancellationToken,
 }
 
 impl<H, F> Service<Request<Incoming>> for Handler<H>
 where
-    H: Fn(Request<Incoming>) -> F,
+    H: Fn(Request<Incoming>, Peer) -> F,
     F: Future<Output = Reply>,
 {
     type Response = Reply;
@@ -152,7 +179,7 @@ where
 
     fn call(&self, request: Request<Incoming>) -> Self::Future {
         self.spoke.cancel();
-        (self.handle)(request).map(Ok as fn(_) -> _)
+        (self.handle)(request, self.peer).map(Ok as fn(_) -> _)
     }
 }
 

@@ -33,6 +33,9 @@ rules:
   - {"apiGroups":["apiextensions.k8s.io"],"resourceNames":["flinkdeployments.flink.apache.org","flinksessionjobs.flink.apache.org","flinkstatesnapshots.flink.apache.org"],"resources":["customresourcedefinitions"],"verbs":["get"]}
   - {"apiGroups":["admissionregistration.k8s.io"],"resources":["mutatingwebhookconfigurations","validatingwebhookconfigurations"],"verbs":["create"]}
   - {"apiGroups":["admissionregistration.k8s.io"],"resourceNames":["trimtab-flink"],"resources":["mutatingwebhookconfigurations","validatingwebhookconfigurations"],"verbs":["get","list","watch","update","patch"]}
+  - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+  - {"apiGroups":["authentication.k8s.io"],"resources":["tokenreviews"],"verbs":["create"]}
+  - {"apiGroups":["authorization.k8s.io"],"resources":["subjectaccessreviews"],"verbs":["create"]}
   - {"apiGroups":["","metrics.k8s.io"],"resources":["nodes"],"verbs":["list"]}
 {{- if not $.Values.flink.namespaces }}
   - {"apiGroups":["flink.apache.org"],"resources":["flinkdeployments","flinksessionjobs","flinkstatesnapshots"],"verbs":["get","list","watch","patch"]}

@@ -23,6 +23,8 @@ rules:
   - {"apiGroups":["resource.k8s.io"],"resources":["resourceclaims/status"],"verbs":["patch"]}
   - {"apiGroups":["admissionregistration.k8s.io"],"resources":["mutatingwebhookconfigurations","validatingwebhookconfigurations"],"verbs":["create"]}
   - {"apiGroups":["admissionregistration.k8s.io"],"resourceNames":["trimtab-scheduler"],"resources":["mutatingwebhookconfigurations","validatingwebhookconfigurations"],"verbs":["get","list","watch","update","patch"]}
+  - {"apiGroups":["authentication.k8s.io"],"resources":["tokenreviews"],"verbs":["create"]}
+  - {"apiGroups":["authorization.k8s.io"],"resources":["subjectaccessreviews"],"verbs":["create"]}
 {{- if $.Values.scheduler.publishIdleCpus }}
   - {"apiGroups":["metrics.k8s.io"],"resources":["pods"],"verbs":["list"]}
 {{- end }}

@@ -39,6 +39,16 @@ impl Metrics {
         Self { desk: desk.clone(), latest: Arc::default() }
     }
 
+    /// The series that name no queue.
+    pub fn totals(&self) -> impl Collector + use<> {
+        Part { metrics: self.clone(), is_by_queue: false }
+    }
+
+    /// The series that name queues, and with them tenants.
+    pub fn by_queue(&self) -> impl Collector + use<> {
+        Part { metrics: self.clone(), is_by_queue: true }
+    }
+
     async fn refresh(&self) -> Result<(), Unanswered> {
         let figures = self.desk.ask(Core::figures).await?;
         *self.latest.lock() = Arc::new(figures);
@@ -59,7 +69,8 @@ impl Metrics {
     pub async fn text(&self) -> Result<String, Unanswered> {
         self.refresh().await?;
         let (mut registry, mut text) = (Registry::default(), String::new());
-        registry.register_collector(Box::new(self.clone()));
+        registry.register_collector(Box::new(self.totals()));
+        registry.register_collector(Box::new(self.by_queue()));
         // Writing to a string does not fail.
         let _ = text::encode(&mut text, &registry);
         Ok(text)
@@ -72,14 +83,26 @@ impl fmt::Debug for Metrics {
     }
 }
 
-impl Collector for Metrics {
+#[derive(Debug)]
+struct Part {
+    metrics: Metrics,
+    is_by_queue: bool,
+}
+
+/// Any family that is not known to be a total is protected.
+fn is_total(name: &str) -> bool {
+    ["yunikorn_scheduler_", "yunikorn_event_", "trimtab_scheduler_"].iter().any(|it| name.starts_with(it))
+}
+
+impl Collector for Part {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        let Metrics { desk, latest } = &self.metrics;
         // A standby reports nothing, so that sums over replicas are right.
-        if self.desk.line().is_err() {
+        if desk.line().is_err() {
             return Ok(());
         }
-        let figures = self.latest.lock().clone();
-        for (name, family) in &figures.0 {
+        let figures = latest.lock().clone();
+        for (name, family) in figures.0.iter().filter(|(name, _)| is_total(name) != self.is_by_queue) {
             let kind = match family.kind {
                 Kind::Gauge => MetricType::Gauge,
                 Kind::Counter => MetricType::Counter,
@@ -99,7 +122,10 @@ impl Collector for Metrics {
                 write(*value, encoder.encode_family(&labels)?)?;
             }
         }
-        for ((name, help), histogram) in TIMINGS.into_iter().zip(self.desk.timings()) {
+        if self.is_by_queue {
+            return Ok(());
+        }
+        for ((name, help), histogram) in TIMINGS.into_iter().zip(desk.timings()) {
             histogram.encode(out.encode_descriptor(name, help, None, MetricType::Histogram)?)?;
         }
         Ok(())

@@ -57,7 +57,8 @@ impl fmt::Debug for HttpApi {
 impl HttpApi {
     pub(crate) fn new(manager: &Manager, desk: Desk, faults: Option<Faults>) -> Self {
         let metrics = Metrics::new(&desk);
-        manager.register_collector(metrics.clone());
+        manager.register_collector(metrics.totals());
+        manager.register_protected_collector(metrics.by_queue());
         manager.spawn("scheduler-metrics", metrics.clone().run());
         let [validations, feeds] = [MAX_VALIDATIONS, MAX_FEEDS].map(|it| Arc::new(Semaphore::new(it)));
         Self(Arc::new(Shared { desk, metrics, faults, validations, feeds, audit: Mutex::default() }))

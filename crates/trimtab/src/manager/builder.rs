@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-use super::{Core, Manager, Stage, StartWebhooks, probes::LeaseMetrics};
+use super::{Core, Manager, Stage, StartWebhooks, probes::LeaseMetrics, scrapers::Scrapers};
 use crate::{
     Cluster, ConfigError, Diagnostics, Election, Recorder,
     names::is_dns_label,
@@ -39,6 +39,8 @@ pub(super) struct Settings {
     pub(super) startup: Startup,
     pub(super) sync_timeout: Duration,
     pub(super) shutdown_grace: Duration,
+    pub(super) shutdown_delay: Duration,
+    pub(super) trusts_loopback: bool,
 }
 
 /// Describes a [`Manager`].
@@ -60,6 +62,8 @@ impl ManagerBuilder {
             startup: Startup::Wait,
             sync_timeout: Duration::from_mins(2),
             shutdown_grace: Duration::from_secs(25),
+            shutdown_delay: Duration::ZERO,
+            trusts_loopback: true,
         };
         Self { cluster, settings, probe_address: None, webhooks: None }
     }
@@ -104,9 +108,23 @@ impl ManagerBuilder {
         self
     }
 
+    /// How long the manager goes on after SIGTERM, while it is not ready and writes no webhook configuration. Default: not
+    /// at all. An idle manager stops sooner than a Service forgets its pod, so give one with webhooks a few seconds.
+    pub fn shutdown_delay(mut self, delay: Duration) -> Self {
+        self.settings.shutdown_delay = delay;
+        self
+    }
+
     /// Serves `/healthz`, `/readyz` and `/metrics` here, over plain HTTP. Default: nowhere.
     pub fn probe_address(mut self, address: SocketAddr) -> Self {
         self.probe_address = Some(address);
+        self
+    }
+
+    /// Whether a scraper at 127.0.0.1 or `::1` gets the [protected](Manager::register_protected_collector) series without
+    /// a token. Default: yes. Turn it off where others share the loopback interface, as under `hostNetwork`.
+    pub fn trust_loopback(mut self, trust: bool) -> Self {
+        self.settings.trusts_loopback = trust;
         self
     }
 
@@ -144,12 +162,15 @@ impl ManagerBuilder {
             None => Ok(()),
         });
 
+        let work = Stage::new(&aborted);
         let core = Arc::new(Core {
             cluster,
             settings,
             diagnostics,
             recorder,
             registry: Mutex::new(registry),
+            protected_registry: Mutex::default(),
+            scrapers: Scrapers::new(),
             liveness,
             readiness: Checks::default(),
             leaderships,
@@ -157,7 +178,8 @@ impl ManagerBuilder {
             unsynced: AtomicUsize::new(0),
             failure: Mutex::default(),
             started: CancellationToken::new(),
-            work: Stage::new(&aborted),
+            stopping: work.stop.child_token(),
+            work,
             events,
             leases: Stage::new(&aborted),
             webhooks: Stage::new(&aborted),

@@ -3,6 +3,7 @@
 mod builder;
 mod component;
 mod probes;
+mod scrapers;
 
 use std::{
     net::SocketAddr,
@@ -24,8 +25,8 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use self::builder::Settings;
 pub use self::probes::Probe;
+use self::{builder::Settings, scrapers::Scrapers};
 pub use self::{
     builder::{ManagerBuilder, Startup},
     component::{Component, ControllerHandle},
@@ -79,6 +80,9 @@ struct Core {
     diagnostics: Diagnostics,
     recorder: Recorder,
     registry: Mutex<Registry>,
+    /// The series that only some scrapers get, if there are any.
+    protected_registry: Mutex<Option<Registry>>,
+    scrapers: Scrapers,
     liveness: Checks,
     readiness: Checks,
     leaderships: Arc<Mutex<Vec<(String, Leadership)>>>,
@@ -87,6 +91,8 @@ struct Core {
     unsynced: AtomicUsize,
     failure: Mutex<Option<Error>>,
     started: CancellationToken,
+    /// Cancelled the shutdown delay before the work stops.
+    stopping: CancellationToken,
     /// These stop in this order.
     work: Stage,
     events: Stage,
@@ -118,7 +124,7 @@ impl Core {
     }
 
     fn check_ready(&self) -> Result<(), String> {
-        if self.work.stop.is_cancelled() { Err("stopping\n".to_owned()) } else { self.readiness.run() }
+        if self.stopping.is_cancelled() { Err("stopping\n".to_owned()) } else { self.readiness.run() }
     }
 }
 
@@ -235,7 +241,7 @@ impl Manager {
     /// Returns the address, which tells the port if 0 was asked for.
     pub fn serve_probe(&self, probe: Probe, address: SocketAddr) -> Result<SocketAddr, ConfigError> {
         let (listener, address) = crate::server::bind("probe address", address)?;
-        self.core.spawn(&self.core.probes, probes::serve_one(listener, self.core.clone(), probe));
+        self.core.spawn(&self.core.probes, probes::serve(listener, self.core.clone(), probe));
         Ok(address)
     }
 
@@ -269,6 +275,21 @@ impl Manager {
         self.core.registry.lock().register_collector(Box::new(collector));
     }
 
+    /// Adds metrics whose series name tenants or their objects. Only a scraper on loopback gets them, or one whose
+    /// bearer token may `get` `/metrics`. Checking a token needs [`rbac::for_metrics`](crate::rbac::for_metrics).
+    pub fn register_protected_collector(&self, collector: impl Collector) {
+        self.core.protected_registry.lock().get_or_insert_default().register_collector(Box::new(collector));
+    }
+
+    pub(crate) fn trusts_loopback(&self) -> bool {
+        self.core.settings.trusts_loopback
+    }
+
+    /// Cancelled at the first step of a stop.
+    pub(crate) fn stopping(&self) -> CancellationToken {
+        self.core.stopping.clone()
+    }
+
     /// A handle that reads the state of informers and controllers, also while the manager runs.
     pub fn diagnostics(&self) -> Diagnostics {
         self.core.diagnostics.clone()
@@ -299,7 +320,7 @@ impl Manager {
 
     /// Runs until `stop`, or until start-up or a task fails.
     ///
-    /// Then runs under way get the grace period to finish, the Leases are released, and the webhooks,
+    /// After the shutdown delay, runs under way get the grace period to finish, the Leases are released, and the webhooks,
     /// tasks, informers and probes stop, in that order. If runs outlast the grace period they are
     /// cancelled, the Leases are left to run out, and this returns an error.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
@@ -308,6 +329,10 @@ impl Manager {
             .map_err(|error| Error::new("start the webhooks", ErrorKind::Task(error.into())))?;
         core.started.cancel();
         core.work.stop.run_until_cancelled(stop).await;
+        core.stopping.cancel();
+        if !core.settings.shutdown_delay.is_zero() {
+            core.work.stop.run_until_cancelled(tokio::time::sleep(core.settings.shutdown_delay)).await;
+        }
 
         let grace = core.settings.shutdown_grace;
         if tokio::time::timeout(grace, core.work.finish()).await.is_err() {
@@ -349,7 +374,7 @@ impl Manager {
             start(self, server, admissions)?;
         }
         if let Some((listener, _)) = self.probes.take() {
-            core.spawn(&core.probes, probes::serve(listener, core.clone()));
+            core.spawn(&core.probes, probes::serve(listener, core.clone(), Probe::All));
         }
         Ok(())
     }

@@ -2,11 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use http::StatusCode;
+use http::{HeaderMap, Request, StatusCode};
+use hyper::body::Incoming;
 use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
-    encoding::DescriptorEncoder,
+    encoding::{DescriptorEncoder, text},
     metrics::{counter::ConstCounter, gauge::ConstGauge},
 };
 use tokio::net::TcpListener;
@@ -15,16 +16,15 @@ use super::Core;
 use crate::{
     Leadership,
     observe::family,
-    server::{self, Reply},
+    server::{self, Peer, Reply},
 };
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(super) async fn serve(listener: TcpListener, core: Arc<Core>) {
-    let stop = core.probes.stop.clone();
-    server::serve(listener, stop, move |request| std::future::ready(answer(&core, request.uri().path())))
-        .await;
-}
+/// Tells a scraper that it did not get everything.
+const WITHHELD: &str = "# HELP trimtab_metrics_withheld Some series need a bearer token that may get /metrics.\n\
+                        # TYPE trimtab_metrics_withheld gauge\n\
+                        trimtab_metrics_withheld 1\n";
 
 /// What [`Manager::serve_probe`](super::Manager::serve_probe) serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,38 +38,46 @@ pub enum Probe {
     All,
 }
 
-pub(super) async fn serve_one(listener: TcpListener, core: Arc<Core>, probe: Probe) {
+pub(super) async fn serve(listener: TcpListener, core: Arc<Core>, probe: Probe) {
     let stop = core.probes.stop.clone();
-    server::serve(listener, stop, move |request| {
-        std::future::ready(match probe {
-            Probe::All => answer(&core, request.uri().path()),
-            Probe::Metrics => answer(&core, "/metrics"),
-            Probe::Health if core.liveness.run().and(core.check_ready()).is_ok() => {
-                server::text(StatusCode::OK, "OK")
-            }
-            Probe::Health => server::text(StatusCode::INTERNAL_SERVER_ERROR, "ERROR"),
-        })
-    })
-    .await;
+    server::serve(listener, stop, move |request, peer| answer(core.clone(), probe, request, peer)).await;
 }
 
-fn answer(core: &Core, path: &str) -> Reply {
-    let checked = match path {
-        "/healthz" => core.liveness.run(),
-        "/readyz" => core.check_ready(),
-        "/metrics" => {
-            let mut body = String::new();
-            match prometheus_client::encoding::text::encode(&mut body, &core.registry.lock()) {
-                Ok(()) => return server::reply(StatusCode::OK, OPEN_METRICS, body),
-                Err(_) => Err("a metric could not be encoded\n".to_owned()),
-            }
+async fn answer(core: Arc<Core>, probe: Probe, request: Request<Incoming>, peer: Peer) -> Reply {
+    let (request, _) = request.into_parts();
+    let checked = match (probe, request.uri.path()) {
+        (Probe::Health, _) if core.liveness.run().and(core.check_ready()).is_ok() => {
+            return server::text(StatusCode::OK, "OK");
         }
+        (Probe::Health, _) => return server::text(StatusCode::INTERNAL_SERVER_ERROR, "ERROR"),
+        (Probe::Metrics, _) | (_, "/metrics") => match metrics(&core, &request.headers, peer).await {
+            Ok(body) => return server::reply(StatusCode::OK, OPEN_METRICS, body),
+            Err(fmt::Error) => Err("a metric could not be encoded\n".to_owned()),
+        },
+        (_, "/healthz") => core.liveness.run(),
+        (_, "/readyz") => core.check_ready(),
         _ => return server::text(StatusCode::NOT_FOUND, "there are /healthz, /readyz and /metrics\n"),
     };
     match checked {
         Ok(()) => server::text(StatusCode::OK, "ok\n"),
         Err(failures) => server::text(StatusCode::SERVICE_UNAVAILABLE, failures),
     }
+}
+
+/// A refused token still gets the open series, which the alerts need most while the API server cannot check it.
+async fn metrics(core: &Core, headers: &HeaderMap, peer: Peer) -> Result<String, fmt::Error> {
+    let has_protected = core.protected_registry.lock().is_some();
+    let is_local = core.settings.trusts_loopback && peer.is_localhost();
+    let is_allowed = has_protected && (is_local || core.scrapers.allows(&core.cluster, headers).await);
+    let mut body = String::new();
+    text::encode_registry(&mut body, &core.registry.lock())?;
+    match &*core.protected_registry.lock() {
+        Some(protected) if is_allowed => text::encode_registry(&mut body, protected)?,
+        Some(_) => body.push_str(WITHHELD),
+        None => {}
+    }
+    text::encode_eof(&mut body)?;
+    Ok(body)
 }
 
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Allowed, Operation, Refusal, Request, review};
+use super::{Allowed, Operation, Refusal, Request, filters::Filters, review};
 use crate::{ConfigError, Kind, ResourceType, names::is_dns_subdomain};
 
 /// A validating or mutating webhook. A handler that panics, or whose object does not fit its type, refuses.
@@ -33,9 +33,7 @@ pub(super) struct Spec {
     fail_open: bool,
     timeout_seconds: u64,
     side_effects: bool,
-    namespace_selector: LabelSelector,
-    object_selector: LabelSelector,
-    conditions: Vec<MatchCondition>,
+    pub(super) filters: Filters,
 }
 
 /// A webhook's rules, to change while running. Clones share them.
@@ -79,9 +77,7 @@ impl Webhook {
             fail_open: false,
             timeout_seconds: 10,
             side_effects: false,
-            namespace_selector: LabelSelector::default(),
-            object_selector: LabelSelector::default(),
-            conditions: Vec::new(),
+            filters: Filters::default(),
         };
         Self { handler, spec }
     }
@@ -164,41 +160,30 @@ impl Webhook {
 
     /// Has it called only within namespaces that this selects.
     pub fn namespace_selector(mut self, selector: LabelSelector) -> Self {
-        self.spec.namespace_selector = selector;
+        self.spec.filters.namespace_selector = selector;
         self
     }
 
     /// Has it called only if this selects the old or the new object.
     pub fn object_selector(mut self, selector: LabelSelector) -> Self {
-        self.spec.object_selector = selector;
+        self.spec.filters.object_selector = selector;
         self
     }
 
     /// Has it called only if this CEL expression, and every other, is true.
     pub fn condition(mut self, name: &str, expression: &str) -> Self {
         self.spec
-            .conditions
+            .filters
+            .match_conditions
             .push(MatchCondition { name: name.to_owned(), expression: expression.to_owned() });
         self
     }
 }
 
-/// A selector without the empty parts that the server leaves out.
-fn stored(selector: &LabelSelector) -> LabelSelector {
-    let LabelSelector { match_labels, mut match_expressions } = selector.clone();
-    for expression in match_expressions.iter_mut().flatten() {
-        expression.values.take_if(|values| values.is_empty());
-    }
-    LabelSelector {
-        match_labels: match_labels.filter(|labels| !labels.is_empty()),
-        match_expressions: match_expressions.filter(|expressions| !expressions.is_empty()),
-    }
-}
-
 impl Spec {
     /// The fields that we own, spelled as the server stores them, so that comparing finds no false change.
-    /// Null removes a field.
-    pub(super) fn fields(&self) -> Value {
+    /// Null removes a field. `filters` are ours together with others'.
+    pub(super) fn fields(&self, filters: &Filters) -> Value {
         let or_null =
             |list: Value| if list.as_array().is_some_and(Vec::is_empty) { Value::Null } else { list };
         let mut fields = json!({
@@ -208,9 +193,9 @@ impl Spec {
             "matchPolicy": "Equivalent",
             "sideEffects": if self.side_effects { "NoneOnDryRun" } else { "None" },
             "timeoutSeconds": self.timeout_seconds,
-            "namespaceSelector": stored(&self.namespace_selector),
-            "objectSelector": stored(&self.object_selector),
-            "matchConditions": or_null(json!(self.conditions)),
+            "namespaceSelector": filters.namespace_selector,
+            "objectSelector": filters.object_selector,
+            "matchConditions": or_null(json!(filters.match_conditions)),
         });
         if let Some(mut rules) = self.rules.0.borrow().clone() {
             for rule in &mut rules {

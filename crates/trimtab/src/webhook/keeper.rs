@@ -9,28 +9,22 @@ use std::{
 };
 
 use futures::{Stream, StreamExt};
-use k8s_openapi::{
-    api::{
-        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
-        core::v1::Secret,
-    },
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
+use k8s_openapi::api::core::v1::Secret;
 use kube::core::ObjectMeta;
 use parking_lot::RwLock;
 use rustls::sign::CertifiedKey;
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
-use tokio::sync::watch;
+use serde_json::Value;
+use tokio::{sync::watch, time::Instant};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Admission,
     certificate::{self, Issuer, Step, field},
     mounted::Bundle,
-    registration::{Endpoint, Registration},
+    registration::Endpoint,
     router::Reads,
+    target::{Pass, Target},
 };
-use crate::{Action, Cluster, Context, Controller, Failure, Informer, Key, Reconciler, ResourceType, Source};
+use crate::{Action, Context, Controller, Failure, Informer, Key, Reconciler, Source};
 
 /// The longest sleep before the certificate's age is looked at, in case the wall clock jumps.
 const LONGEST_SLEEP: Duration = Duration::from_hours(1);
@@ -48,64 +42,34 @@ pub(super) enum Supply {
     Mounted(watch::Receiver<Bundle>),
 }
 
-/// A stored object that points at us.
-pub(super) struct Target {
-    component: String,
-    objects: Informer<Value>,
-    key: Key,
-    registration: Registration,
-}
-
-impl Target {
-    /// Each is watched by its name alone, so the rights to it can be limited to that name.
-    pub(super) fn all(cluster: &Cluster, component: &str, admission: &Admission) -> crate::Result<Vec<Self>> {
-        let configurations = [
-            (false, ResourceType::of::<ValidatingWebhookConfiguration>(), &admission.validating_name),
-            (true, ResourceType::of::<MutatingWebhookConfiguration>(), &admission.mutating_name),
-        ];
-        let configurations = configurations.into_iter().filter_map(|(mutating, resource, name)| {
-            let specs = admission.webhooks.iter().map(|webhook| webhook.spec.clone());
-            let specs: Vec<_> = specs.filter(|spec| spec.mutating == mutating).collect();
-            let (name, kept) = (name.as_deref().unwrap_or(component), admission.kept.clone());
-            (!specs.is_empty()).then_some((resource, name, Registration::Webhooks { specs, kept }))
-        });
-        let crds = admission.conversions.iter().map(|(converted, _)| {
-            let name = converted.name();
-            (ResourceType::of::<CustomResourceDefinition>(), name, Registration::Conversion(name.to_owned()))
-        });
-        let target = |(resource, name, registration)| {
-            let objects = cluster.select_dynamic(resource).field("metadata.name", name).view().informer()?;
-            Ok(Self {
-                component: component.to_owned(),
-                objects,
-                key: Key::cluster_scoped(name),
-                registration,
-            })
-        };
-        configurations.chain(crds).map(target).collect()
-    }
-}
-
 pub(super) struct Keeper {
     pub(super) endpoint: Endpoint,
     pub(super) identity: Arc<Identity>,
     pub(super) supply: Supply,
     pub(super) targets: Vec<Target>,
     pub(super) reads: Reads,
+    pub(super) restore_delay: Duration,
+    pub(super) stopping: CancellationToken,
 }
 
 impl Reconciler<String> for Keeper {
     async fn reconcile(&self, _: String, context: &Context) -> Result<Action, Failure> {
-        match &self.supply {
-            Supply::Issued { issuer, secrets, key } => self.issue(issuer, secrets, key, context).await,
+        let action = match &self.supply {
+            Supply::Issued { issuer, secrets, key } => self.issue(issuer, secrets, key, context).await?,
             Supply::Mounted(bundle) => {
                 let bundle = bundle.borrow().clone();
                 if let Some(bundle) = bundle {
                     self.register(Some(&*bundle).filter(|it| !it.is_empty()), context).await?;
                 }
-                Ok(Action::Done)
+                Action::Done
             }
-        }
+        };
+        let restore = self.targets.iter().filter_map(Target::next_restore).min();
+        Ok(match (action, restore.map(|due| due.saturating_duration_since(Instant::now()))) {
+            (Action::RequeueAfter(wait), Some(restore)) => Action::RequeueAfter(wait.min(restore)),
+            (Action::Done, Some(restore)) => Action::RequeueAfter(restore),
+            (action, None) => action,
+        })
     }
 }
 
@@ -120,11 +84,16 @@ fn changes<T: Send + Sync>(value: watch::Receiver<T>) -> impl Stream<Item = ()> 
 impl Keeper {
     pub(super) fn into_controller(self) -> Controller<String> {
         let host = self.identity.host.clone();
-        let mut watched: Vec<_> = self.targets.iter().map(|target| target.objects.clone()).collect();
+        let mut watched: Vec<(Informer<Value>, _)> = Vec::new();
+        for target in &self.targets {
+            watched.push((target.objects.clone(), Some(target.authenticator.clone())));
+        }
         let specs = self.targets.iter().flat_map(|target| target.registration.specs());
         let mut settings: Vec<_> = specs.map(|spec| changes(spec.rules.0.subscribe()).boxed()).collect();
+        settings
+            .extend(self.targets.iter().map(|it| changes(it.authenticator.exposures.subscribe()).boxed()));
         match &self.supply {
-            Supply::Issued { secrets, .. } => watched.push(secrets.view()),
+            Supply::Issued { secrets, .. } => watched.push((secrets.view(), None)),
             Supply::Mounted(bundle) => settings.push(changes(bundle.clone()).boxed()),
         }
         let key = host.clone();
@@ -135,9 +104,17 @@ impl Keeper {
             .backoff(Duration::from_millis(100), Duration::from_secs(10))
             .source(Source::stream("webhook settings", settings));
         controller.queue().add(host.clone());
-        watched.iter().fold(controller, |controller, objects| {
+        watched.into_iter().fold(controller, |controller, (objects, authenticator)| {
             let host = host.clone();
-            controller.watches(objects, move |_| [host.clone()])
+            controller.watches(&objects, move |version| {
+                // A run sees only the latest version, and the API server may have acted on this one.
+                if let Some(authenticator) = &authenticator
+                    && let Ok(version) = version.decode()
+                {
+                    authenticator.tokens.lock().add_recent(&version, Instant::now());
+                }
+                [host.clone()]
+            })
         })
     }
 
@@ -187,24 +164,14 @@ impl Keeper {
         }
     }
 
-    /// Tells whether all is registered. If not, another replica was first, and its write brings another run.
+    /// Tells whether all is registered, apart from deleted webhooks that wait to be restored.
     async fn register(&self, bundle: Option<&[u8]>, context: &Context) -> Result<bool, Failure> {
-        for Target { component, objects, key, registration } in &self.targets {
-            let writes = context.writer().of_type::<IgnoredAny>(objects.resource().clone());
-            let wanted = |stored: &Value| registration.wanted(stored, component, &self.endpoint, bundle);
-            match (objects.get(key).await?, registration) {
-                (Some(stored), _) if wanted(&stored) == stored => {}
-                (Some(stored), _) => drop(writes.replace(&wanted(&stored)).await?),
-                (None, Registration::Webhooks { .. }) => {
-                    match writes.create(&wanted(&json!({ "metadata": { "name": key.name() } }))).await {
-                        Err(error) if error.is_already_exists() => return Ok(false),
-                        created => drop(created?),
-                    }
-                }
-                // Its arrival will bring another run.
-                (None, Registration::Conversion(_)) => {
-                    tracing::warn!(crd = %key, "the CRD to convert is not installed");
-                }
+        let restore_delay = self.identity.registered.load(Ordering::Relaxed).then_some(self.restore_delay);
+        let pass =
+            Pass { endpoint: &self.endpoint, bundle, restore_delay, stopping: &self.stopping, context };
+        for target in &self.targets {
+            if !target.register(&pass).await? {
+                return Ok(false);
             }
         }
         self.identity.registered.store(true, Ordering::Relaxed);

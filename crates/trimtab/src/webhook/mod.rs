@@ -16,16 +16,21 @@
 //! # Ok(()) }
 //! ```
 
+mod authenticator;
 mod certificate;
+mod filters;
 mod hook;
 mod keeper;
 mod mounted;
+mod reachability;
 mod registration;
 mod review;
 mod router;
 mod server;
 #[cfg(test)]
 mod stored_tests;
+mod target;
+mod tokens;
 
 pub use kube::core::admission::{AdmissionRequest as Request, Operation};
 use serde_json::Value;

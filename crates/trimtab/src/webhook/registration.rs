@@ -1,9 +1,14 @@
 //! What webhook configurations and CRDs should say so that the API server calls us, as pure code.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::hook::Spec;
+use super::{
+    filters::{self, Filters, Record},
+    hook::Spec,
+    tokens::{Seed, Tokens, WebhookPath},
+};
 
 /// How the API server reaches one component.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +27,7 @@ impl Endpoint {
     }
 
     /// Without a bundle of ours, the stored one is kept: something else injects it.
-    fn client_config(&self, path: &str, bundle: Option<&[u8]>, stored: &Value) -> Value {
+    pub(super) fn client_config(&self, path: &str, bundle: Option<&[u8]>, stored: &Value) -> Value {
         let mut config = match self {
             Self::Url { base, .. } => json!({ "url": format!("{base}{path}") }),
             Self::Service { namespace, name } => {
@@ -36,7 +41,7 @@ impl Endpoint {
     }
 }
 
-/// The path at which a component serves one webhook.
+/// The end of the path at which a component serves one webhook.
 pub(super) fn path(component: &str, sort: &str, name: &str) -> String {
     format!("/{component}/{sort}/{name}")
 }
@@ -58,20 +63,40 @@ pub(super) enum Registration {
     Conversion(String),
 }
 
+/// What decides that, besides the object itself.
+pub(super) struct Inputs<'a> {
+    pub(super) component: &'a str,
+    pub(super) endpoint: &'a Endpoint,
+    pub(super) bundle: Option<&'a [u8]>,
+    /// The names of deleted webhooks that are not to be restored yet.
+    pub(super) withheld: &'a [String],
+    pub(super) tokens: &'a Tokens,
+    pub(super) seed: &'a Seed,
+}
+
 impl Registration {
     pub(super) fn specs(&self) -> &[Spec] {
         if let Self::Webhooks { specs, .. } = self { specs } else { &[] }
     }
 
+    /// The names of our webhooks that somebody has deleted. Those that a replica with other settings has removed are
+    /// not among them, so a rolling update that adds a webhook does not wait.
+    pub(super) fn deleted(&self, stored: Option<&Value>, component: &str) -> Vec<String> {
+        let names = self.specs().iter().map(|spec| spec.name.clone());
+        let Some(stored) = stored else { return names.collect() };
+        let (record, webhooks) =
+            (record(stored, component), || stored["webhooks"].as_array().into_iter().flatten());
+        // Whoever writes our webhooks without a token does not update the record either.
+        let is_ours = |webhook: &Value| self.specs().iter().any(|spec| webhook["name"] == *spec.name);
+        if webhooks().any(|it| is_ours(it) && WebhookPath::of(it).token.is_none()) {
+            return Vec::new();
+        }
+        names.filter(|name| record.contains_key(name) && webhooks().all(|it| it["name"] != **name)).collect()
+    }
+
     /// `stored` with our fields set, and all else as it was.
-    pub(super) fn wanted(
-        &self,
-        stored: &Value,
-        component: &str,
-        endpoint: &Endpoint,
-        bundle: Option<&[u8]>,
-    ) -> Value {
-        let mut wanted = stored.clone();
+    pub(super) fn wanted(&self, stored: &Value, inputs: &Inputs<'_>) -> Value {
+        let (mut wanted, &Inputs { component, endpoint, bundle, .. }) = (stored.clone(), inputs);
         match self {
             Self::Webhooks { specs, kept } => {
                 let mut webhooks = stored["webhooks"].as_array().cloned().unwrap_or_default();
@@ -79,21 +104,19 @@ impl Registration {
                     let mut names = specs.iter().map(|spec| &spec.name).chain(kept);
                     !is_served_by(it, component) || names.any(|name| it["name"] == **name)
                 });
-                for spec in specs {
+                let before = record(stored, component);
+                for spec in specs.iter().filter(|spec| !inputs.withheld.contains(&spec.name)) {
                     let position =
                         webhooks.iter().position(|it| it["name"] == *spec.name).unwrap_or_else(|| {
                             webhooks.push(json!({}));
                             webhooks.len() - 1
                         });
-                    let mut ours = spec.fields();
-                    ours["clientConfig"] = endpoint.client_config(
-                        &spec.path(component),
-                        bundle,
-                        &webhooks[position]["clientConfig"],
-                    );
-                    set_fields(&mut webhooks[position], ours);
+                    update(&mut webhooks[position], spec, &before, inputs);
                 }
                 set_fields(&mut wanted, json!({ "webhooks": webhooks }));
+                let record: Record = specs.iter().map(|it| (it.name.clone(), it.filters.written())).collect();
+                let annotations = json!({ filters::annotation(component): json!(record).to_string() });
+                json_patch::merge(&mut wanted, &json!({ "metadata": { "annotations": annotations } }));
             }
             Self::Conversion(name) => {
                 let stored = &stored["spec"]["conversion"]["webhook"]["clientConfig"];
@@ -108,12 +131,28 @@ impl Registration {
     }
 }
 
+fn record(stored: &Value, component: &str) -> Record {
+    let text = stored["metadata"]["annotations"][filters::annotation(component)].as_str();
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+/// Sets our fields of one stored webhook, which is empty if it is new.
+fn update(webhook: &mut Value, spec: &Spec, before: &Record, inputs: &Inputs<'_>) {
+    let (stored_token, route) = (WebhookPath::of(webhook).token, spec.path(inputs.component));
+    // A webhook without a token is taken over from a program that kept no record, so all its filters are replaced.
+    let stored = stored_token.as_ref().and_then(|_| Filters::deserialize(&*webhook).ok()).unwrap_or_default();
+    let filters =
+        spec.filters.merged_into(stored, before.get(&spec.name).unwrap_or(&filters::Written::default()));
+    let path = format!("/{}{route}", inputs.tokens.wanted(&route, stored_token.as_deref(), inputs.seed));
+    let mut ours = spec.fields(&filters);
+    ours["clientConfig"] = inputs.endpoint.client_config(&path, inputs.bundle, &webhook["clientConfig"]);
+    set_fields(webhook, ours);
+}
+
 /// Whether a stored webhook is one that this component registered, perhaps in an earlier release.
 fn is_served_by(webhook: &Value, component: &str) -> bool {
-    let config = &webhook["clientConfig"];
-    let target = config["url"].as_str().or(config["service"]["path"].as_str()).unwrap_or_default();
-    let segment = target.rsplit('/').next().unwrap_or_default();
-    ["validate", "mutate"].iter().any(|sort| target.ends_with(&path(component, sort, segment)))
+    let route = WebhookPath::of(webhook).route;
+    ["validate", "mutate"].iter().any(|sort| route.starts_with(&path(component, sort, "")))
 }
 
 /// Replaces each of these fields whole. A null removes it.

@@ -1,4 +1,4 @@
-//! Serving a review: the certificate for its host, the handler for its path, and its metrics.
+//! Serving a review: the certificate for its host, the check of its caller, the handler for its path, and its metrics.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -12,11 +12,11 @@ use rustls::{
 };
 use tokio::time::{Instant, timeout};
 
-use super::{keeper::Identity, review::Handler};
+use super::{authenticator::Authenticator, keeper::Identity, review::Handler, tokens::WebhookPath};
 use crate::{
     Manager,
     observe::latency_histogram,
-    server::{self, Reply},
+    server::{self, Peer, Reply},
 };
 
 /// The largest review that is read. A conversion holds a whole page of a list.
@@ -107,28 +107,66 @@ impl Drop for InFlight {
     }
 }
 
+/// Exposes a token if it is dropped before the review has been answered.
+struct Unanswered<'a>(Option<(&'a Authenticator, &'a WebhookPath)>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some((authenticator, path)) = self.0 {
+            authenticator.expose(path);
+        }
+    }
+}
+
+/// How a caller proves that it is the API server.
+pub(super) enum Proof {
+    Token(Arc<Authenticator>),
+    ClientCertificate,
+    /// A conversion only rewrites what its caller sends, and API servers present no certificate for one.
+    None,
+}
+
+pub(super) struct Route {
+    pub(super) handler: Handler,
+    pub(super) proof: Proof,
+}
+
 pub(super) struct Router {
-    pub(super) routes: HashMap<String, Handler>,
+    pub(super) routes: HashMap<String, Route>,
     pub(super) metrics: Metrics,
+    pub(super) trusts_loopback: bool,
 }
 
 impl Router {
-    pub(super) async fn answer(self: Arc<Self>, request: http::Request<Incoming>) -> Reply {
-        // A proxy in front of us may leave the URL's own path in place.
-        let path = request.uri().path();
-        let ours = path.rmatch_indices('/').nth(2).map_or(path, |(start, _)| &path[start..]);
-        let Some((path, handler)) = self.routes.get_key_value(ours) else {
+    pub(super) async fn answer(self: Arc<Self>, request: http::Request<Incoming>, peer: Peer) -> Reply {
+        let path = WebhookPath::parse(request.uri().path());
+        let Some(route) = self.routes.get(&path.route) else {
             return server::text(StatusCode::NOT_FOUND, "there is no such webhook\n");
         };
-        let (began, mut labels) = (Instant::now(), vec![("webhook", path.clone())]);
+        let (began, mut labels) = (Instant::now(), vec![("webhook", path.route.clone())]);
         let in_flight = InFlight(self.metrics.in_flight.get_or_create_owned(&labels));
         in_flight.0.inc();
-        let reply = timeout(REVIEW_TIMEOUT, self.review(handler, request.into_body())).await;
+        let reply = timeout(REVIEW_TIMEOUT, self.admit(route, &path, peer, request.into_body())).await;
         let reply =
             reply.unwrap_or_else(|_| server::text(StatusCode::GATEWAY_TIMEOUT, "the review took too long\n"));
         self.metrics.seconds.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
         labels.push(("code", reply.status().as_str().to_owned()));
         self.metrics.requests.get_or_create(&labels).inc();
+        reply
+    }
+
+    async fn admit(&self, route: &Route, path: &WebhookPath, peer: Peer, body: Incoming) -> Reply {
+        let caller = (!(self.trusts_loopback && peer.is_localhost())).then_some(peer.address);
+        let mut unanswered = match &route.proof {
+            Proof::Token(authenticator) if authenticator.admits(path, caller).await => {
+                Unanswered(Some((authenticator, path)))
+            }
+            Proof::ClientCertificate if peer.has_certificate => Unanswered(None),
+            Proof::None => Unanswered(None),
+            _ => return server::text(StatusCode::FORBIDDEN, "only the API server may call this webhook\n"),
+        };
+        let reply = self.review(&route.handler, body).await;
+        unanswered.0.take_if(|_| reply.status().is_success());
         reply
     }
 

@@ -3,30 +3,40 @@
 use std::{
     collections::HashMap,
     net::SocketAddr,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 use k8s_openapi::api::core::v1::Secret;
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
+};
 use tokio::{net::TcpListener, sync::watch};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Admission, Webhook,
     certificate::Issuer,
-    keeper::{Identity, Keeper, Supply, Target},
+    keeper::{Identity, Keeper, Supply},
     mounted::{self, Bundle},
+    reachability::Check,
     registration::{self, Endpoint},
-    router::{Identities, Metrics, Router},
+    router::{Identities, Metrics, Proof, Route, Router},
+    target::Target,
 };
-use crate::{ConfigError, Key, Manager, server};
+use crate::{Cluster, ConfigError, Error, ErrorKind, Key, Manager, server};
 
 /// Where and how a manager serves webhooks.
 ///
 /// By default the API server reaches each component through port 443 of a Service that has the
 /// component's name, and the replicas share a self-issued certificate in the Secret `COMPONENT-webhook`.
 /// Components behind one host name share the first one's certificate.
+///
+/// Only the API server is answered: each admission webhook's registered path begins with a random token.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct WebhookServer {
@@ -35,12 +45,22 @@ pub struct WebhookServer {
     service: Option<String>,
     mounted: Option<PathBuf>,
     lifetime: Duration,
+    restore_delay: Duration,
+    client_ca: Option<PathBuf>,
 }
 
 impl WebhookServer {
     /// Listens here. Port 9443 is usual.
     pub fn new(address: SocketAddr) -> Self {
-        Self { address, url: None, service: None, mounted: None, lifetime: Duration::from_hours(365 * 24) }
+        Self {
+            address,
+            url: None,
+            service: None,
+            mounted: None,
+            lifetime: Duration::from_hours(365 * 24),
+            restore_delay: Duration::from_mins(1),
+            client_ca: None,
+        }
     }
 
     /// Has the API server call this `https` URL, for a program outside the cluster.
@@ -69,6 +89,39 @@ impl WebhookServer {
         self.lifetime = lifetime.clamp(Duration::from_secs(10), Duration::from_hours(3650 * 24));
         self
     }
+
+    /// How long a running replica waits before it restores a deleted webhook, at most a day. Default: a minute.
+    /// Meanwhile nothing is checked. Too short, an administrator cannot remove the webhooks while the replicas stop.
+    pub fn restore_delay(mut self, delay: Duration) -> Self {
+        self.restore_delay = delay.min(Duration::from_hours(24));
+        self
+    }
+
+    /// Answers admission reviews only for a client whose certificate is signed by a CA in this PEM file, which is read
+    /// once. Use a CA that signs nothing else. Default: the token in the path is the proof, which needs no setting of
+    /// the API server's.
+    pub fn client_ca(mut self, file: impl Into<PathBuf>) -> Self {
+        self.client_ca = Some(file.into());
+        self
+    }
+
+    /// Succeeds once the API server has called a test webhook at this address, and else fails after `timeout` with the
+    /// API server's reason. Run it before the manager, whose webhooks would block requests if they could not be reached.
+    ///
+    /// It creates and deletes the `ValidatingWebhookConfiguration` `name`, and creates a Lease in `namespace` as a dry
+    /// run. `name` is also the default Service, which must publish addresses that are not ready.
+    pub async fn check_reachable(
+        self,
+        cluster: &Cluster,
+        namespace: &str,
+        name: &str,
+        timeout: Duration,
+    ) -> crate::Result<()> {
+        let server = Server::bind(self)
+            .map_err(|error| Error::new("serve a test webhook", ErrorKind::Task(error.into())))?;
+        let endpoint = server.endpoint(namespace, name);
+        Check { cluster, namespace, name, endpoint, timeout }.run(server.listener).await
+    }
 }
 
 /// A webhook server whose port is open.
@@ -77,6 +130,7 @@ pub(crate) struct Server {
     url: Option<Endpoint>,
     listener: TcpListener,
     mounted_bundle: watch::Sender<Bundle>,
+    clients: Option<Arc<dyn ClientCertVerifier>>,
 }
 
 impl Server {
@@ -84,11 +138,19 @@ impl Server {
         let (listener, address) = server::bind("webhook address", settings.address)?;
         settings.address = address;
         let url = settings.url.as_deref().map(|url| parse_url(url, address.port())).transpose()?;
-        Ok(Self { settings, url, listener, mounted_bundle: watch::Sender::default() })
+        let clients = settings.client_ca.as_deref().map(client_verifier).transpose()?;
+        Ok(Self { settings, url, listener, mounted_bundle: watch::Sender::default(), clients })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
         self.settings.address
+    }
+
+    fn endpoint(&self, namespace: &str, component: &str) -> Endpoint {
+        self.url.clone().unwrap_or_else(|| Endpoint::Service {
+            namespace: namespace.to_owned(),
+            name: self.settings.service.as_deref().unwrap_or(component).to_owned(),
+        })
     }
 
     /// Adds the keepers to `manager`, and returns the task that serves.
@@ -102,12 +164,10 @@ impl Server {
         let (metrics, mut routes, mut keepers) =
             (Metrics::register(manager), HashMap::new(), Vec::<Keeper>::new());
         for (component, admission) in admissions {
-            let endpoint = self.url.clone().unwrap_or_else(|| Endpoint::Service {
-                namespace: manager.namespace().to_owned(),
-                name: self.settings.service.clone().unwrap_or_else(|| component.clone()),
-            });
+            let endpoint = self.endpoint(manager.namespace(), &component);
             admission.webhooks.iter().try_for_each(Webhook::check)?;
             let targets = Target::all(manager.cluster(), &component, &admission).map_err(invalid)?;
+            self.add_routes(&mut routes, &component, admission, &targets)?;
             match keepers.iter_mut().find(|keeper| keeper.endpoint == endpoint) {
                 Some(keeper) => keeper.targets.extend(targets),
                 None => keepers.push(Keeper {
@@ -116,20 +176,9 @@ impl Server {
                     endpoint,
                     targets,
                     reads: metrics.reads.clone(),
+                    restore_delay: self.settings.restore_delay,
+                    stopping: manager.stopping(),
                 }),
-            }
-            let webhooks = admission
-                .webhooks
-                .into_iter()
-                .map(|webhook| (webhook.spec.path(&component), webhook.handler));
-            let conversions = admission.conversions.into_iter();
-            let conversions = conversions.map(|(resource, handler)| {
-                (registration::path(&component, "convert", resource.name()), handler)
-            });
-            for (path, handler) in webhooks.chain(conversions) {
-                if routes.insert(path.clone(), handler).is_some() {
-                    return Err(ConfigError::new("webhooks", format!("two are named alike, at {path}")));
-                }
             }
         }
 
@@ -151,16 +200,38 @@ impl Server {
                 None => Ok(()),
             }
         });
-        let mut tls = rustls::ServerConfig::builder_with_provider(crate::tls::provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| ConfigError::new("webhooks", error.to_string()))?
-            .with_no_client_auth()
-            .with_cert_resolver(identities);
-        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        let handlers = Arc::new(Router { routes, metrics });
-        Ok(server::serve_tls(self.listener, Arc::new(tls).into(), stop, move |request| {
-            handlers.clone().answer(request)
+        let tls = tls_acceptor(identities, self.clients)?;
+        let router = Arc::new(Router { routes, metrics, trusts_loopback: manager.trusts_loopback() });
+        Ok(server::serve_tls(self.listener, tls, stop, move |request, peer| {
+            router.clone().answer(request, peer)
         }))
+    }
+
+    fn add_routes(
+        &self,
+        routes: &mut HashMap<String, Route>,
+        component: &str,
+        admission: Admission,
+        targets: &[Target],
+    ) -> Result<(), ConfigError> {
+        let webhooks = admission.webhooks.into_iter().map(|Webhook { handler, spec }| {
+            let has_it =
+                |target: &&Target| target.registration.specs().iter().any(|it| it.mutating == spec.mutating);
+            let proof = match targets.iter().find(has_it).filter(|_| self.clients.is_none()) {
+                Some(target) => Proof::Token(target.authenticator.clone()),
+                None => Proof::ClientCertificate,
+            };
+            (spec.path(component), Route { handler, proof })
+        });
+        let conversions = admission.conversions.into_iter().map(|(resource, handler)| {
+            (registration::path(component, "convert", resource.name()), Route { handler, proof: Proof::None })
+        });
+        for (path, route) in webhooks.chain(conversions) {
+            if routes.insert(path.clone(), route).is_some() {
+                return Err(ConfigError::new("webhooks", format!("two are named alike, at {path}")));
+            }
+        }
+        Ok(())
     }
 
     fn supply(&self, manager: &Manager, component: &str, endpoint: &Endpoint) -> crate::Result<Supply> {
@@ -176,6 +247,32 @@ impl Server {
         let issuer = Issuer { host: endpoint.host(), lifetime: self.settings.lifetime };
         Ok(Supply::Issued { issuer, secrets: secrets.informer()?, key })
     }
+}
+
+pub(super) fn tls_acceptor(
+    identities: Arc<Identities>,
+    clients: Option<Arc<dyn ClientCertVerifier>>,
+) -> Result<TlsAcceptor, ConfigError> {
+    let mut tls = rustls::ServerConfig::builder_with_provider(crate::tls::provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| ConfigError::new("webhooks", error.to_string()))?
+        .with_client_cert_verifier(clients.unwrap_or_else(WebPkiClientVerifier::no_client_auth))
+        .with_cert_resolver(identities);
+    tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Arc::new(tls).into())
+}
+
+/// A client without a certificate may still connect, for conversions.
+fn client_verifier(file: &Path) -> Result<Arc<dyn ClientCertVerifier>, ConfigError> {
+    let invalid =
+        |cause: String| ConfigError::new("webhook client CA", format!("{}: {cause}", file.display()));
+    let certificates = CertificateDer::pem_file_iter(file).map_err(|error| invalid(error.to_string()))?;
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates.map_while(Result::ok));
+    WebPkiClientVerifier::builder_with_provider(roots.into(), crate::tls::provider())
+        .allow_unauthenticated()
+        .build()
+        .map_err(|_| invalid("it holds no certificate in PEM".to_owned()))
 }
 
 fn parse_url(url: &str, listening: u16) -> Result<Endpoint, ConfigError> {

@@ -1,12 +1,16 @@
-//! The certificate's Secret as releases have stored it. Add samples, and never edit one.
+//! The certificate's Secret and the record of filters, as releases have stored them. Add samples, and never edit one.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use rcgen::{CertificateParams, KeyPair};
+use serde_json::json;
 
-use super::certificate::{Data, Issuer, Step, field};
+use super::{
+    certificate::{Data, Issuer, Step, field},
+    filters::{Filters, Record},
+};
 
 /// A certificate and its key in PEM, made here so that no private key is checked in.
 fn pair() -> (String, String) {
@@ -40,4 +44,22 @@ fn a_rotation_goes_on_from_a_stored_secret() {
     let promoted = issuer.take(&Step::Promote, data, now).unwrap();
     assert_eq!(field(&promoted, "tls.key"), staged_key.as_bytes());
     assert_eq!(issuer.plan(&promoted, now), Step::Wait(Duration::from_hours(60 * 24 - 1)));
+}
+
+#[test]
+fn the_filters_that_a_stored_record_names_are_replaced() {
+    let record = r#"{"a.example.com":{"namespaceSelector":{"matchExpressions":[{"key":"ours","operator":"Exists"}]},
+        "objectSelector":{"matchLabels":{"ours":"yes"}},"matchConditions":["ours"]}}"#;
+    let record: Record = serde_json::from_str(record).unwrap();
+    let stored = json!({
+        "namespaceSelector": {"matchExpressions": [{"key": "ours", "operator": "Exists"}]},
+        "objectSelector": {"matchLabels": {"ours": "yes", "theirs": "yes"}},
+        "matchConditions": [{"name": "ours", "expression": "true"}],
+    });
+    let left =
+        Filters::default().merged_into(serde_json::from_value(stored).unwrap(), &record["a.example.com"]);
+    assert_eq!(
+        json!([left.namespace_selector, left.object_selector, left.match_conditions]),
+        json!([{}, {"matchLabels": {"theirs": "yes"}}, []])
+    );
 }

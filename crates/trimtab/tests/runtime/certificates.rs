@@ -19,12 +19,19 @@ use crate::{
 
 /// Connects to a replica's webhook port, trusting `bundle` alone.
 async fn handshake(replica: &Replica, host: &str, bundle: &[u8]) -> std::io::Result<TlsStream<TcpStream>> {
+    handshake_over(TcpStream::connect(replica.webhooks.unwrap()).await?, host, bundle).await
+}
+
+pub async fn handshake_over(
+    stream: TcpStream,
+    host: &str,
+    bundle: &[u8],
+) -> std::io::Result<TlsStream<TcpStream>> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle).flatten());
     let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
     let config = rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
-    let stream = TcpStream::connect(replica.webhooks.unwrap()).await?;
     TlsConnector::from(Arc::new(config)).connect(host.to_owned().try_into().unwrap(), stream).await
 }
 
@@ -34,7 +41,7 @@ fn leaf(stream: &TlsStream<TcpStream>) -> Vec<u8> {
 
 impl Site {
     /// The bundle that the API server is told to trust.
-    async fn bundle(&self) -> Vec<u8> {
+    pub async fn bundle(&self) -> Vec<u8> {
         let bundle = &self.configuration().await["webhooks"][0]["clientConfig"]["caBundle"];
         BASE64_STANDARD.decode(bundle.as_str().unwrap_or_default()).unwrap()
     }
@@ -62,7 +69,8 @@ async fn replicas_that_issue_at_once_agree_on_one_certificate_for_the_service() 
     let first = agreed().await.expect("ready replicas serve one trusted certificate");
     let stored = site.secret().await.data.unwrap();
     assert_eq!(*CertificateDer::from_pem_slice(&stored["tls.crt"].0).unwrap(), *first);
-    let path = format!("/{}/validate/guard.example.com", site.name);
+    let path = site.registered_path().await;
+    assert!(path.ends_with(&format!("/{}/validate/guard.example.com", site.name)));
     let service = json!({ "namespace": site.name, "name": "hooks", "path": path, "port": 443 });
     assert_eq!(site.configuration().await["webhooks"][0]["clientConfig"]["service"], service);
 
@@ -140,7 +148,7 @@ pub fn mount(folder: &Path, files: &[(&str, &str)]) {
 }
 
 /// A certificate that is its own CA, and its key.
-fn self_signed() -> (String, String) {
+pub fn self_signed() -> (String, String) {
     let pair = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     (pair.cert.pem(), pair.signing_key.serialize_pem())
 }
@@ -163,7 +171,7 @@ async fn a_swapped_mount_serves_new_handshakes_even_while_watches_are_stale_and_
     mount(folder.path(), &[("tls.crt", &new), ("tls.key", &new_key), ("ca.crt", &new)]);
     eventually("the new certificate", || handshake(&replica, "127.0.0.1", new.as_bytes())).await;
     let review = json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": { "uid": "u-1" } });
-    let path = format!("/{}/validate/guard.example.com", site.name);
+    let path = site.registered_path().await;
     let (code, answer) = exchange(open, "POST", &path, &review.to_string()).await;
     assert_eq!(
         (code, &serde_json::from_str::<Value>(&answer).unwrap()["response"]["uid"]),

@@ -9,6 +9,7 @@
 
 mod apply;
 mod cache;
+mod callers;
 mod certificates;
 mod chaos;
 mod clusters;
@@ -22,6 +23,7 @@ mod own_writes;
 mod parsing;
 mod processes;
 mod recorder;
+mod registration;
 mod reloading;
 mod replica;
 mod scope;

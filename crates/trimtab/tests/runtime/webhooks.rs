@@ -45,7 +45,7 @@ impl Site {
     }
 
     /// Refuses whatever is named `refused`, and has no rules yet.
-    fn by_name(&self, name: &str) -> Webhook {
+    pub fn by_name(&self, name: &str) -> Webhook {
         self.confine(Webhook::validating(name, |request: Request<DynamicObject>| async move {
             if request.name == "refused" { Err(Refusal::forbidden("not that name")) } else { Ok(()) }
         }))
@@ -79,7 +79,7 @@ impl Site {
         .await;
     }
 
-    fn configurations(&self) -> Api<ValidatingWebhookConfiguration> {
+    pub fn configurations(&self) -> Api<ValidatingWebhookConfiguration> {
         Api::all(self.plane.client())
     }
 
@@ -278,8 +278,6 @@ async fn what_others_put_in_the_configuration_is_kept_and_our_own_is_repaired() 
 
     edit(json!({ "webhooks": [{ "name": "guard.example.com", "failurePolicy": "Ignore" }] })).await;
     eventually("the repair", || async { site.configuration().await["webhooks"] == wanted["webhooks"] }).await;
-    site.configurations().delete(&site.name, &DeleteParams::default()).await.unwrap();
-    assert_eq!(site.configuration().await["webhooks"], json!([wanted["webhooks"][1]]));
 }
 
 #[tokio::test]

@@ -1,0 +1,169 @@
+//! One stored object that points at us: keeping it up to date, and restoring it after a deletion.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+        core::v1::ObjectReference,
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use parking_lot::Mutex;
+use ring::rand::{SecureRandom, SystemRandom};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Admission,
+    authenticator::Authenticator,
+    registration::{Endpoint, Inputs, Registration},
+    tokens::Seed,
+};
+use crate::{Cluster, Context, Failure, Informer, Key, ResourceType, Subject};
+
+pub(super) struct Target {
+    component: String,
+    pub(super) objects: Informer<Value>,
+    key: Key,
+    pub(super) registration: Registration,
+    pub(super) authenticator: Arc<Authenticator>,
+    /// When each deleted webhook is to be restored.
+    restores: Mutex<BTreeMap<String, Instant>>,
+}
+
+/// What is the same for every target of one run.
+pub(super) struct Pass<'a> {
+    pub(super) endpoint: &'a Endpoint,
+    pub(super) bundle: Option<&'a [u8]>,
+    /// How long a deleted webhook stays deleted. `None` for a replica that is starting.
+    pub(super) restore_delay: Option<Duration>,
+    pub(super) stopping: &'a CancellationToken,
+    pub(super) context: &'a Context,
+}
+
+impl Target {
+    /// Each is watched by its name alone, so the rights to it can be limited to that name.
+    pub(super) fn all(cluster: &Cluster, component: &str, admission: &Admission) -> crate::Result<Vec<Self>> {
+        let configurations = [
+            (false, ResourceType::of::<ValidatingWebhookConfiguration>(), &admission.validating_name),
+            (true, ResourceType::of::<MutatingWebhookConfiguration>(), &admission.mutating_name),
+        ];
+        let configurations = configurations.into_iter().filter_map(|(mutating, resource, name)| {
+            let specs = admission.webhooks.iter().map(|webhook| webhook.spec.clone());
+            let specs: Vec<_> = specs.filter(|spec| spec.mutating == mutating).collect();
+            let (name, kept) = (name.as_deref().unwrap_or(component), admission.kept.clone());
+            (!specs.is_empty()).then_some((resource, name, Registration::Webhooks { specs, kept }))
+        });
+        let crds = admission.conversions.iter().map(|(converted, _)| {
+            let name = converted.name();
+            (ResourceType::of::<CustomResourceDefinition>(), name, Registration::Conversion(name.to_owned()))
+        });
+        let target = |(resource, name, registration): (ResourceType, &str, _)| {
+            let select = || cluster.select_dynamic(resource.clone()).field("metadata.name", name).view();
+            Ok(Self {
+                component: component.to_owned(),
+                objects: select().informer()?,
+                key: Key::cluster_scoped(name),
+                registration,
+                authenticator: Arc::new(Authenticator::new(select())),
+                restores: Mutex::default(),
+            })
+        };
+        configurations.chain(crds).map(target).collect()
+    }
+
+    pub(super) fn next_restore(&self) -> Option<Instant> {
+        self.restores.lock().values().min().copied()
+    }
+
+    /// Tells whether it is up to date. If not, we are stopping, or another replica's write will bring another run.
+    pub(super) async fn register(&self, pass: &Pass<'_>) -> Result<bool, Failure> {
+        let stored = self.objects.get(&self.key).await?;
+        self.authenticator.set_stored(stored.as_ref());
+        let (due, withheld) = self.schedule_restores(stored.as_ref(), pass.restore_delay);
+        if stored.is_none() && withheld.len() == self.registration.specs().len() {
+            if matches!(self.registration, Registration::Conversion(_)) {
+                // Its arrival will bring another run.
+                tracing::warn!(crd = %self.key, "the CRD to convert is not installed");
+            }
+            return Ok(true);
+        }
+        let mut seed = Seed::default();
+        SystemRandom::new().fill(&mut seed).map_err(|_| "the system gives no random numbers")?;
+        let wanted = self.registration.wanted(
+            stored.as_ref().unwrap_or(&json!({ "metadata": { "name": self.key.name() } })),
+            &Inputs {
+                component: &self.component,
+                endpoint: pass.endpoint,
+                bundle: pass.bundle,
+                withheld: &withheld,
+                tokens: &self.authenticator.tokens.lock(),
+                seed: &seed,
+            },
+        );
+        if stored.as_ref() == Some(&wanted) {
+            return Ok(true);
+        }
+        if pass.stopping.is_cancelled() {
+            return Ok(false);
+        }
+        let writes = pass.context.writer().of_type::<Value>(self.objects.resource().clone());
+        let written =
+            if stored.is_some() { writes.replace(&wanted).await } else { writes.create(&wanted).await };
+        let written = match written {
+            Err(error) if error.is_already_exists() => return Ok(false),
+            written => written?,
+        };
+        self.authenticator.set_stored(Some(&written));
+        if !due.is_empty() {
+            self.restores.lock().retain(|name, _| !due.contains(name));
+            let note = format!(
+                "Restored the deleted webhooks {}. To remove them for good, stop every replica of {} first.",
+                due.join(", "),
+                self.component
+            );
+            let subject = Configuration { resource: self.objects.resource(), stored: &written };
+            pass.context.recorder().with_source(&self.component).warning(&subject, "WebhooksRestored", &note);
+        }
+        Ok(true)
+    }
+
+    /// The names of the deleted webhooks: those to restore now, and those to leave out for the time being.
+    fn schedule_restores(
+        &self,
+        stored: Option<&Value>,
+        delay: Option<Duration>,
+    ) -> (Vec<String>, Vec<String>) {
+        let Some(delay) = delay else { return Default::default() };
+        let (deleted, now) = (self.registration.deleted(stored, &self.component), Instant::now());
+        let mut restores = self.restores.lock();
+        restores.retain(|name, _| deleted.contains(name));
+        deleted.into_iter().partition(|webhook| {
+            let due = restores.entry(webhook.clone()).or_insert_with(|| {
+                tracing::warn!(configuration = %self.key, webhook, ?delay, "a deleted webhook will be restored");
+                now + delay
+            });
+            *due <= now
+        })
+    }
+}
+
+struct Configuration<'a> {
+    resource: &'a ResourceType,
+    stored: &'a Value,
+}
+
+impl Subject for Configuration<'_> {
+    fn reference(&self) -> ObjectReference {
+        let metadata = |field: &str| self.stored["metadata"][field].as_str().map(str::to_owned);
+        ObjectReference {
+            api_version: Some(self.resource.api().api_version.clone()),
+            kind: Some(self.resource.api().kind.clone()),
+            name: metadata("name"),
+            uid: metadata("uid"),
+            ..ObjectReference::default()
+        }
+    }
+}
