@@ -13,6 +13,19 @@ image:
 processPerComponent: false
 replicas: 2
 
+# With hostNetwork and processPerComponent, the scheduler adds 1 to each of these, and Flink 2.
+ports:
+  # The API server must be able to reach it. On private GKE, 10250 is open.
+  webhooks: 9443
+  metrics: 8081
+  # On loopback only.
+  console: 9080
+# Puts the pods that serve webhooks on their nodes' network, for an API server that cannot reach pods. Each replica then
+# needs a node of its own, and the console asks for the password in the Secret trimtab-console.
+hostNetwork: false
+# Tests that the API server reaches the webhook port, before an install and before an upgrade that changes the two above.
+checkWebhooks: true
+
 crds:
   # With false, something else must apply them. Either way the chart never deletes one.
   install: true
@@ -103,7 +116,8 @@ podSecurityContext:
   fsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
-priorityClassName: ""
+# While these pods are down, webhooks refuse. "" gives them the cluster's default priority.
+priorityClassName: system-cluster-critical
 nodeSelector:
   kubernetes.io/os: linux
 tolerations: []

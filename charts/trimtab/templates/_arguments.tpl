@@ -4,11 +4,28 @@
 {{- $components := last . -}}
 {{- $values := $root.Values -}}
 {{- $files := include "trimtab.files" . | fromJson -}}
+{{- $network := include "trimtab.network" . | fromJson -}}
 - run
 - --components={{ join "," $components }}
 - --namespace={{ $root.Release.Namespace }}
+{{- /* An idle process stops sooner than its Services forget it. */}}
+- --shutdown-delay=5s
 - --log-format={{ $values.log.format }}
 - --log-level={{ $values.log.level }}
+{{- /* A default is left out, so that extraArgs and extraEnv can set the same flag. */}}
+{{- if ne $network.metrics "8081" }}
+- --probe-address=:{{ $network.metrics }}
+{{- end }}
+{{- if ne $network.console "9080" }}
+- --console-address=127.0.0.1:{{ $network.console }}
+{{- end }}
+{{- if ne $network.webhooks "9443" }}
+- --webhook-address=:{{ $network.webhooks }}
+{{- end }}
+{{- if $network.isHost }}
+- --trust-loopback=false
+- --console-password-file=/etc/trimtab-console/password
+{{- end }}
 {{- if has "tenancy" $components }}
   {{- /* An upgrade writes to the chart's namespaces, and must be able to mend a tenancy that is down. */}}
   {{- $excluded := $values.tenancy.excludedNamespaces | default list }}

@@ -69,6 +69,30 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
 {{- toJson $files -}}
 {{- end -}}
 
+{{/*
+A process's ports, and whether it serves webhooks and uses the host's network, as a JSON object. Takes (list $ COMPONENTS).
+The defaults are repeated here because `helm upgrade --reuse-values` leaves out values that the last chart lacked.
+*/}}
+{{- define "trimtab.network" -}}
+{{- $values := (first .).Values -}}
+{{- $serves := not (empty (without (last .) "fleet-hub" "fleet-agent")) -}}
+{{- $isHost := and $serves (not (empty $values.hostNetwork)) -}}
+{{- $offset := 0 -}}
+{{- if and $isHost $values.processPerComponent }}{{ $offset = get (dict "tenancy" 0 "scheduler" 1 "flink" 2) (first (last .)) }}{{ end -}}
+{{- $network := dict "servesWebhooks" $serves "isHost" $isHost -}}
+{{- range $name, $default := dict "webhooks" 9443 "metrics" 8081 "console" 9080 -}}
+  {{- $_ := set $network $name (add (get ($values.ports | default dict) $name | default $default) $offset | toString) -}}
+{{- end -}}
+{{- toJson $network -}}
+{{- end -}}
+
+{{/* A hook's pod has no system priority class, since the quota that allows one may not exist while a hook runs. */}}
+{{- define "trimtab.hookPod" -}}
+{{- $values := .Values -}}
+{{- if hasPrefix "system-" ($values.priorityClassName | default "") }}{{ $values = omit $values "priorityClassName" }}{{ end -}}
+{{- include "trimtab.pod" (dict "Values" $values) -}}
+{{- end -}}
+
 {{/* What every pod of ours has. None names our scheduler, and our webhooks leave our namespace alone. */}}
 {{- define "trimtab.pod" -}}
 {{- $spec := pick .Values "priorityClassName" "nodeSelector" "tolerations" "affinity" -}}

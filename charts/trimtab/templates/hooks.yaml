@@ -119,7 +119,7 @@ spec:
     spec:
       restartPolicy: Never
       serviceAccountName: {{ .name }}
-      {{- include "trimtab.pod" $ | nindent 6 }}
+      {{- include "trimtab.hookPod" $ | nindent 6 }}
       containers:
         - {{ include "trimtab.container" $ | indent 10 | trim }}
           args:

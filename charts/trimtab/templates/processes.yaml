@@ -5,6 +5,7 @@
 {{- range $name, $components := include "trimtab.processes" . | fromJson }}
 {{- $own := ternary (get $.Values (include "trimtab.key" (first $components))) dict $.Values.processPerComponent }}
 {{- $files := include "trimtab.files" (list $ $components) | fromJson }}
+{{- $network := include "trimtab.network" (list $ $components) | fromJson }}
 {{- $selector := dict "app.kubernetes.io/name" $name "app.kubernetes.io/instance" $.Release.Name }}
 {{- $labels := merge (dict) $selector (include "trimtab.labels" $ | fromYaml) (include "trimtab.runs" $components | fromYaml) }}
 {{- $metadata := dict "name" $name "namespace" $.Release.Namespace "labels" $labels }}
@@ -33,7 +34,8 @@ metadata:
 spec:
   replicas: {{ $.Values.replicas }}
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- /* A new pod may need the host ports that an old one holds. */}}
+    rollingUpdate: {maxUnavailable: {{ ternary 1 0 $network.isHost }}, maxSurge: 1}
   selector:
     matchLabels: {{ toJson $selector }}
   template:
@@ -46,7 +48,11 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       {{- include "trimtab.pod" $ | nindent 6 }}
-      # The pause below, 25 s for runs under way, and the steps after them.
+      {{- if $network.isHost }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      # The shutdown delay, 25 s for runs under way, and the steps after them.
       terminationGracePeriodSeconds: 50
       topologySpreadConstraints:
         {{- with $.Values.topologySpreadConstraints }}
@@ -73,10 +79,13 @@ spec:
             {{- with $.Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          # The console has no authentication, so it stays on 127.0.0.1:9080, for `kubectl port-forward`.
+          # The console stays on loopback, for `kubectl port-forward`.
           ports:
-            - {name: metrics, containerPort: 8081}
-            - {name: webhooks, containerPort: 9443}
+            - {name: metrics, containerPort: {{ $network.metrics }}}
+            - {name: webhooks, containerPort: {{ $network.webhooks }}}
+            {{- if $network.isHost }}
+            - {name: console, containerPort: {{ $network.console }}}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
@@ -89,14 +98,14 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 3
             timeoutSeconds: 3
-          lifecycle:
-            # An idle process stops sooner than its Services forget it.
-            preStop: {sleep: {seconds: 5}}
           resources: {{ $own.resources | default $.Values.resources | toJson }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             {{- if $files }}
             - {name: files, mountPath: /etc/trimtab, readOnly: true}
+            {{- end }}
+            {{- if $network.isHost }}
+            - {name: console, mountPath: /etc/trimtab-console, readOnly: true}
             {{- end }}
             {{- with $.Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
@@ -112,6 +121,10 @@ spec:
               {{- range keys $files | sortAlpha }}
               - {key: {{ . }}, path: {{ . }}/config.yaml}
               {{- end }}
+        {{- end }}
+        {{- if $network.isHost }}
+        - name: console
+          secret: {secretName: trimtab-console}
         {{- end }}
         {{- with $.Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

@@ -114,12 +114,7 @@ impl Connection {
     ) -> Result<Cluster> {
         let config = self.config().await?;
         let server = address_of(&config);
-        let mut builder = tune(cluster_builder(config));
-        if let Some(limit) = self.request_timeout {
-            builder = builder.request_timeout(limit);
-        }
-        let cluster =
-            builder.build().map_err(|error| anyhow!("{error}; check the kubeconfig's credentials"))?;
+        let cluster = self.build(config, tune)?;
         if needed.is_empty() {
             self.served(&cluster, &server, "authorization.k8s.io/v1").await?;
         }
@@ -140,6 +135,24 @@ impl Connection {
             }
         }
         Ok(cluster)
+    }
+
+    /// A cluster with these settings, which has not been asked anything yet.
+    pub fn build(
+        &self,
+        config: Config,
+        tune: impl FnOnce(ClusterBuilder) -> ClusterBuilder,
+    ) -> Result<Cluster> {
+        let builder = self
+            .request_timeout
+            .into_iter()
+            .fold(tune(cluster_builder(config)), ClusterBuilder::request_timeout);
+        builder.build().map_err(|error| anyhow!("{error}; check the kubeconfig's credentials"))
+    }
+
+    /// Whether the settings are the pod's own, for want of any others.
+    pub fn is_in_cluster(&self) -> Result<bool> {
+        Ok(self.files()?.is_empty() && self.server.is_none())
     }
 
     /// Connects for a command that only looks. Also gives the settings, for connections of another sort.
@@ -178,14 +191,13 @@ impl Connection {
     }
 
     pub async fn config(&self) -> Result<Config> {
-        let files = self.files()?;
-        if files.is_empty() && self.server.is_none() {
+        if self.is_in_cluster()? {
             let mut config =
                 Config::incluster().map_err(|_| anyhow!("no kubeconfig was found; {NO_KUBECONFIG}"))?;
             self.override_user(&mut config.auth_info);
             return Ok(config);
         }
-        let mut all = Kubeconfig::default();
+        let (files, mut all) = (self.files()?, Kubeconfig::default());
         for file in &files {
             let merged = Kubeconfig::read_from(file).and_then(|next| all.merge(next));
             all = merged.map_err(|error| unreadable(file, &error))?;

@@ -1,6 +1,6 @@
 //! Flags and value forms that several commands share.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use clap::Args;
 use trimtab::LogFormat;
@@ -45,6 +45,10 @@ pub fn dns_label(name: &str) -> Result<String, &'static str> {
         return Ok(name.into());
     }
     Err("a namespace's name is up to 63 lower-case letters, digits and inner dashes")
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    trimtab::util::parse_duration(text).ok_or("write it as 5s, 2m or 1h")
 }
 
 /// `IP:PORT`, `localhost:PORT`, or `:PORT` for every interface.

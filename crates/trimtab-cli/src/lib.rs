@@ -1,6 +1,7 @@
 //! The `trimtab` and `kubectl-hns` commands. This is a library only so that the two binaries share code.
 
 mod check;
+mod check_webhooks;
 mod components;
 mod connection;
 mod flags;
@@ -15,6 +16,7 @@ mod reader;
 mod rights;
 mod run;
 mod status;
+mod switches;
 mod terminal;
 mod up;
 mod why;
@@ -39,6 +41,8 @@ enum Trimtab {
     Run(Box<run::Run>),
     /// Validate queue files and manifests, without a cluster
     Check(check::Check),
+    /// Test whether the API server can reach webhooks at an address
+    CheckWebhooks(check_webhooks::CheckWebhooks),
     /// Tell what holds up a pod, a quota, an anchor, a Flink job or a Seed
     Why(why::Why),
     /// Show who leads each component, each watch's age and each controller's queue
@@ -74,6 +78,7 @@ pub fn trimtab() -> ExitCode {
         Trimtab::Uninstall(uninstall) => uninstall.execute().await,
         Trimtab::Run(run) => run.execute().await,
         Trimtab::Check(check) => check.execute().await,
+        Trimtab::CheckWebhooks(check) => check.execute().await,
         Trimtab::Hns(hns) => hns.execute().await,
         Trimtab::Fleet(fleet) => fleet.execute().await,
         Trimtab::Why(why) => Box::pin(why.execute()).await,
@@ -96,7 +101,12 @@ pub fn kubectl_hns() -> ExitCode {
 
 /// Every failure exits with 1, a mistyped flag too, as with kubectl.
 fn execute<P: Parser>(is_light: fn(&P) -> bool, command: impl AsyncFnOnce(P) -> Result<()>) -> ExitCode {
-    let arguments = match P::try_parse() {
+    let mut definition = switches::accept_values(P::command());
+    let parsed = definition.try_get_matches_from_mut(std::env::args_os());
+    let arguments = match parsed
+        .and_then(|mut it| P::from_arg_matches_mut(&mut it))
+        .map_err(|it| it.format(&mut definition))
+    {
         Ok(arguments) => arguments,
         Err(usage) => {
             let _ = usage.print();
@@ -126,8 +136,8 @@ mod tests {
 
     #[test]
     fn the_flags_do_not_collide() {
-        Trimtab::command().debug_assert();
-        Plugin::command().debug_assert();
+        switches::accept_values(Trimtab::command()).debug_assert();
+        switches::accept_values(Plugin::command()).debug_assert();
     }
 
     /// Each command and flag, with the variable that it reads and its default.

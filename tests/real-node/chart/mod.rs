@@ -1,6 +1,7 @@
 //! The Helm chart, from install to uninstall, with a tenant's real Flink job running throughout.
 
 mod release;
+mod unreachable;
 
 use std::{fs, process::Stdio, time::Duration};
 

@@ -11,7 +11,7 @@ use crate::rig::{Process, Rig, from_xtask, image, kube_scheduler, output};
 /// Not the default, so that nothing works by assuming that.
 pub const HOME: &str = "platform";
 pub const COMPONENTS: [&str; 5] = ["tenancy", "scheduler", "flink", "fleet-hub", "fleet-agent"];
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/trimtab");
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/trimtab");
 
 /// `program` with the words of `line`, as the administrator unless they say otherwise.
 pub fn command(program: &str, line: &str) -> Command {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 use trimtab::{Cluster, Key, Kind};
@@ -24,13 +24,13 @@ pub struct Set {
     #[arg(value_name = "NAMESPACE", value_parser = dns_label)]
     name: String,
     /// Move it under this namespace
-    #[arg(short, long, value_parser = dns_label, conflicts_with = "root")]
+    #[arg(short, long, value_parser = dns_label)]
     parent: Option<String>,
     /// Make it a root
     #[arg(short, long)]
     root: bool,
     /// Let one deletion remove subnamespaces at any depth below it
-    #[arg(short = 'a', long = "allowCascadingDeletion", conflicts_with = "forbid")]
+    #[arg(short = 'a', long = "allowCascadingDeletion")]
     allow: bool,
     /// Undo that
     #[arg(short = 'f', long = "forbidCascadingDeletion")]
@@ -38,6 +38,15 @@ pub struct Set {
 }
 
 impl Set {
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(!self.root || self.parent.is_none(), "--root cannot be used with --parent");
+        ensure!(
+            !(self.allow && self.forbid),
+            "--allowCascadingDeletion cannot be used with --forbidCascadingDeletion"
+        );
+        Ok(())
+    }
+
     pub(super) async fn execute(&self, session: &Session) -> Result<()> {
         let (hierarchy, lines) = self.store(&session.cluster).await?;
         session.output.show(&hierarchy, || lines)

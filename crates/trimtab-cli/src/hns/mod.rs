@@ -11,7 +11,7 @@ mod quotas;
 mod read;
 mod usage;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use trimtab::Cluster;
@@ -53,7 +53,7 @@ enum Command {
     /// Draw trees of namespaces
     Tree {
         /// The namespaces to draw from
-        #[arg(value_name = "NAMESPACE", value_parser = dns_label, required_unless_present = "all_namespaces")]
+        #[arg(value_name = "NAMESPACE", value_parser = dns_label)]
         roots: Vec<String>,
         /// Draw every tree
         #[arg(short = 'A', long)]
@@ -75,6 +75,20 @@ enum Command {
     Version,
 }
 
+impl Command {
+    /// Finds the flags that do not go together, without touching a cluster.
+    fn check(&self) -> Result<()> {
+        match self {
+            Self::Set(set) => set.check(),
+            Self::Hrq(hrq) => hrq.check(),
+            Self::Tree { roots, all_namespaces: false } if roots.is_empty() => {
+                bail!("give a NAMESPACE, or --all-namespaces")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// What every command works with.
 struct Session {
     cluster: Cluster,
@@ -84,6 +98,7 @@ struct Session {
 
 impl Hns {
     pub async fn execute(self) -> Result<()> {
+        self.command.check()?;
         let open = self.open();
         match &self.command {
             Command::Create { child } => edit::create(&open.await?, child).await,

@@ -27,11 +27,17 @@ pub struct Hrq {
     #[arg(long)]
     show_labels: bool,
     /// Draw the namespace's subtree, with a bar for each limit that applies
-    #[arg(long, conflicts_with_all = ["names", "show_labels"])]
+    #[arg(long)]
     tree: bool,
 }
 
 impl Hrq {
+    pub(super) fn check(&self) -> Result<()> {
+        let lists = !self.names.is_empty() || self.show_labels;
+        anyhow::ensure!(!(self.tree && lists), "--tree cannot be used with a NAME or --show-labels");
+        Ok(())
+    }
+
     pub(super) async fn execute(&self, session: &Session) -> Result<()> {
         if self.tree {
             return self.draw(session).await;

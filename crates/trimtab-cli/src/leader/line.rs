@@ -2,15 +2,17 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
     time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::Args;
-use http::{Request, Uri, header, uri::Authority};
+use http::{Request, StatusCode, Uri, header, uri::Authority};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::{Api, Client, Config};
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -23,12 +25,21 @@ use crate::problem::causes;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY: usize = 16 << 20;
+/// Where the chart keeps the console's password, in the pods' namespace.
+const PASSWORD_SECRET: &str = "trimtab-console";
+
+#[derive(Debug, thiserror::Error)]
+#[error("the console needs its password; pass --console-password-file")]
+struct PasswordNeeded;
 
 #[derive(Args)]
 pub struct Reach {
     /// Ask the console at this address, such as `http://10.0.0.5:9080`, instead of finding the leader's
     #[arg(long, env = "TRIMTAB_CONSOLE", value_name = "URL", value_parser = authority)]
     console: Option<Authority>,
+    /// The file with the console's password, if it has one [default for a pod: the Secret trimtab-console]
+    #[arg(long, env = "TRIMTAB_CONSOLE_PASSWORD_FILE", value_name = "FILE")]
+    console_password_file: Option<PathBuf>,
 }
 
 fn authority(url: &str) -> Result<Authority, &'static str> {
@@ -39,26 +50,36 @@ fn authority(url: &str) -> Result<Authority, &'static str> {
 
 impl Reach {
     pub fn dialer(&self, config: Config) -> Dialer {
-        Dialer { console: self.console.clone(), config }
+        Dialer { console: self.console.clone(), password_file: self.console_password_file.clone(), config }
     }
 }
 
 /// Chooses the way to a leader.
 pub struct Dialer {
     console: Option<Authority>,
+    password_file: Option<PathBuf>,
     config: Config,
 }
 
 /// The way to one console. Each request has a connection of its own.
-pub enum Line {
+pub struct Line {
+    route: Route,
+    password_file: Option<PathBuf>,
+}
+
+enum Route {
     Direct(Authority),
-    Forwarded { pods: Box<Api<Pod>>, name: String, port: u16 },
+    Forwarded { client: Client, namespace: String, name: String, port: u16 },
 }
 
 impl Dialer {
     /// The console that `--console` names.
     pub fn given(&self) -> Option<Line> {
-        self.console.clone().map(Line::Direct)
+        Some(self.line(Route::Direct(self.console.clone()?)))
+    }
+
+    fn line(&self, route: Route) -> Line {
+        Line { route, password_file: self.password_file.clone() }
     }
 
     /// A Lease that looks expired is still followed, since this machine's clock may be wrong.
@@ -68,13 +89,13 @@ impl Dialer {
             let is_local = self.config.cluster_url.host().is_some_and(trimtab::util::is_loopback);
             let address = on_this_machine(at).filter(|_| is_local);
             let address = address.context("it runs outside the cluster; pass --console URL")?;
-            return Ok(Line::Direct(address.to_string().parse()?));
+            return Ok(self.line(Route::Direct(address.to_string().parse()?)));
         };
         // The runtime's connections speak HTTP/2, which cannot be upgraded to a WebSocket.
         let mut config = self.config.clone();
         config.default_retry = false;
-        let pods = Box::new(Api::namespaced(Client::try_from(config)?, namespace));
-        Ok(Line::Forwarded { pods, name: at.host.clone(), port: at.console.port() })
+        let (client, namespace) = (Client::try_from(config)?, namespace.clone());
+        Ok(self.line(Route::Forwarded { client, namespace, name: at.host.clone(), port: at.console.port() }))
     }
 }
 
@@ -96,6 +117,33 @@ impl Line {
     }
 
     async fn fetch(&self, path: &str) -> Result<Vec<u8>> {
+        match self.route.fetch(path, None).await {
+            Err(error) if error.is::<PasswordNeeded>() => {
+                self.route.fetch(path, Some(&self.password().await?)).await
+            }
+            fetched => fetched,
+        }
+    }
+
+    async fn password(&self) -> Result<Vec<u8>> {
+        match (&self.password_file, &self.route) {
+            (Some(file), _) => std::fs::read(file).with_context(|| format!("cannot read {}", file.display())),
+            (None, Route::Direct(_)) => Err(PasswordNeeded.into()),
+            (None, Route::Forwarded { client, namespace, .. }) => {
+                let what = || format!("the console's password in the Secret {namespace}/{PASSWORD_SECRET}");
+                let secret = Api::<Secret>::namespaced(client.clone(), namespace).get(PASSWORD_SECRET).await;
+                let data = secret.with_context(|| format!("cannot read {}", what()))?.data;
+                Ok(data
+                    .and_then(|mut it| it.remove("password"))
+                    .with_context(|| format!("{} is missing", what()))?
+                    .0)
+            }
+        }
+    }
+}
+
+impl Route {
+    async fn fetch(&self, path: &str, password: Option<&[u8]>) -> Result<Vec<u8>> {
         match self {
             Self::Direct(authority) => {
                 let address = (authority.host().trim_matches(['[', ']']), authority.port_u16().unwrap_or(80));
@@ -104,10 +152,12 @@ impl Line {
                     stream.with_context(|| format!("nothing answers at {authority}"))?,
                     authority.as_str(),
                     path,
+                    password,
                 )
                 .await
             }
-            Self::Forwarded { pods, name, port } => {
+            Self::Forwarded { client, namespace, name, port } => {
+                let pods = Api::<Pod>::namespaced(client.clone(), namespace);
                 let mut forward = match pods.portforward(name, &[*port]).await {
                     Ok(forward) => forward,
                     Err(kube::Error::Api(status)) if status.code == 403 => {
@@ -117,7 +167,7 @@ impl Line {
                     Err(error) => bail!("cannot forward a port: {}", causes(&error)),
                 };
                 let stream = forward.take_stream(*port).context("the port was not forwarded")?;
-                let body = exchange(stream, "localhost", path).await;
+                let body = exchange(stream, "localhost", path, password).await;
                 forward.abort();
                 body.with_context(|| format!("port {port} of {name}"))
             }
@@ -125,12 +175,23 @@ impl Line {
     }
 }
 
-async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, host: &str, path: &str) -> Result<Vec<u8>> {
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    host: &str,
+    path: &str,
+    password: Option<&[u8]>,
+) -> Result<Vec<u8>> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let request = Request::get(path).header(header::HOST, host).body(String::new())?;
+    let mut request = Request::get(path).header(header::HOST, host);
+    if let Some(password) = password {
+        let credentials = BASE64_STANDARD.encode([b"trimtab:", password.trim_ascii()].concat());
+        request = request.header(header::AUTHORIZATION, format!("Basic {credentials}"));
+    }
+    let request = request.body(String::new())?;
     // The connection ends once the sender has gone.
     let read = async move {
         let (head, body) = sender.send_request(request).await?.into_parts();
+        ensure!(head.status != StatusCode::UNAUTHORIZED, PasswordNeeded);
         let body = Limited::new(body, MAX_REPLY).collect().await;
         let body =
             body.map_err(|error| anyhow!("cannot read an answer of up to {} MiB: {error}", MAX_REPLY >> 20))?;
@@ -157,8 +218,11 @@ mod tests {
             Some(Whereabouts { host: "a".into(), console: console.parse().unwrap(), pod_namespace: None });
         let leader =
             Leader { component: "flink", standing: Standing::Unelected, holder: None, at, renewed: None };
-        match (Reach { console: None }).dialer(Config::new(server.parse().unwrap())).line_to(&leader) {
-            Ok(Line::Direct(authority)) => Some(authority.to_string()),
+        match (Reach { console: None, console_password_file: None })
+            .dialer(Config::new(server.parse().unwrap()))
+            .line_to(&leader)
+        {
+            Ok(Line { route: Route::Direct(authority), .. }) => Some(authority.to_string()),
             _ => None,
         }
     }

@@ -1,18 +1,20 @@
 //! `trimtab run`: the checks before the start, and the manager that `up` shares.
 
+mod account;
 pub mod console;
 pub mod diagnostics;
 
-use std::{net::SocketAddr, path::PathBuf, pin::pin};
+use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Namespace;
 use trimtab::{Cluster, Election, Key, Manager, ManagerBuilder, webhook::WebhookServer};
 
-use self::console::Console;
+use self::console::{Console, Password};
 use crate::{
+    check_webhooks::WebhookAddress,
     components::{Component, PROGRAM, RunOptions, remedy_for},
     connection::Connection,
     flags::{self, Home, Logs},
@@ -32,30 +34,35 @@ pub struct Run {
     #[arg(long, env = "TRIMTAB_LEADER_ELECT", default_value = "true", action = clap::ArgAction::Set)]
     #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     leader_elect: bool,
+    /// How long to go on serving after SIGTERM, so that Services can forget the pod first [default: not at all]
+    #[arg(long, env = "TRIMTAB_SHUTDOWN_DELAY", value_name = "TIME", value_parser = flags::duration)]
+    shutdown_delay: Option<Duration>,
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, env = "TRIMTAB_PROBE_ADDRESS", default_value = ":8081")]
     #[arg(value_name = "ADDRESS", value_parser = flags::address)]
     probe_address: SocketAddr,
-    /// Where to serve diagnostics and the scheduler's /ws/v1 routes, to anybody who can connect
+    /// Where to serve diagnostics and the scheduler's /ws/v1 routes
     #[arg(long, env = "TRIMTAB_CONSOLE_ADDRESS", default_value = "127.0.0.1:9080")]
     #[arg(value_name = "ADDRESS", value_parser = flags::address)]
     console_address: SocketAddr,
     /// A host name that the console answers to, besides localhost and IP addresses; repeatable
     #[arg(long, env = "TRIMTAB_CONSOLE_HOST", value_delimiter = ',', value_name = "NAME")]
     console_host: Vec<String>,
-    /// Where to serve webhooks
-    #[arg(long, env = "TRIMTAB_WEBHOOK_ADDRESS", default_value = ":9443")]
-    #[arg(value_name = "ADDRESS", value_parser = flags::address)]
-    webhook_address: SocketAddr,
-    /// How the API server reaches that address, when we run outside the cluster
-    #[arg(long, env = "TRIMTAB_WEBHOOK_URL", value_name = "URL", conflicts_with = "webhook_service")]
-    webhook_url: Option<String>,
-    /// The Service whose port 443 leads to that address [default: trimtab-COMPONENT]
-    #[arg(long, env = "TRIMTAB_WEBHOOK_SERVICE", value_name = "NAME")]
-    webhook_service: Option<String>,
+    /// Have the console ask for the password in this file [default: it answers anybody who can connect]
+    #[arg(long, env = "TRIMTAB_CONSOLE_PASSWORD_FILE", value_name = "FILE")]
+    console_password_file: Option<PathBuf>,
+    /// Show tenants' names to callers on loopback; turn it off where others share that, as on a host network
+    #[arg(long, env = "TRIMTAB_TRUST_LOOPBACK", default_value = "true", action = clap::ArgAction::Set)]
+    #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    trust_loopback: bool,
+    #[command(flatten)]
+    webhooks: WebhookAddress,
     /// Serve tls.crt and tls.key from this folder, instead of issuing a certificate
     #[arg(long, env = "TRIMTAB_WEBHOOK_CERT_DIR", value_name = "DIR")]
     webhook_cert_dir: Option<PathBuf>,
+    /// Answer admission reviews only for a client certificate that a CA in this file has signed
+    #[arg(long, env = "TRIMTAB_WEBHOOK_CLIENT_CA", value_name = "FILE")]
+    webhook_client_ca: Option<PathBuf>,
     #[command(flatten)]
     options: RunOptions,
     #[command(flatten)]
@@ -94,6 +101,10 @@ impl Run {
     async fn start(&self) -> Result<Manager> {
         let (components, namespace) = (Component::parse_list(Some(&self.components))?, &self.home.namespace);
         self.options.check()?;
+        ensure!(
+            self.trust_loopback || self.console_password_file.is_some(),
+            "--trust-loopback=false needs --console-password-file, or the console would stay open"
+        );
         let crds: Vec<_> = components
             .iter()
             .map(|it| {
@@ -103,17 +114,23 @@ impl Run {
             })
             .filter(|(_, crds)| !crds.is_empty())
             .collect();
-        let cluster = self.connection.open(&crds, |cluster| cluster).await?;
-        check_rights(&cluster, &components, &self.home).await?;
+        let mut cluster = self.connection.open(&crds, |cluster| cluster).await?;
         let found = if_allowed(cluster.select::<Namespace>().get(&Key::cluster_scoped(namespace)).await)?;
         if matches!(found, Some(None)) {
             bail!(
                 "namespace {namespace:?} does not exist; give `trimtab install` and `run` the same --namespace"
             );
         }
+        // The fleet has no webhooks for its user to skip.
+        if !components.iter().all(|it| it.is_of_fleet()) {
+            cluster = account::act_as_service_account(&self.connection, cluster, namespace).await?;
+        }
+        check_rights(&cluster, &components, &self.home).await?;
         let mut builder = Manager::builder(PROGRAM, &cluster)
             .namespace(namespace)
             .election(self.leader_elect.then(Election::default))
+            .shutdown_delay(self.shutdown_delay.unwrap_or_default())
+            .trust_loopback(self.trust_loopback)
             .probe_address(self.probe_address);
         if components
             .iter()
@@ -121,24 +138,17 @@ impl Run {
         {
             builder = builder.webhook_server(self.webhook_server()?);
         }
-        let console = Console::bind(self.console_address, &self.console_host).await?;
+        let mut console = Console::bind(self.console_address, &self.console_host).await?;
+        if let Some(file) = &self.console_password_file {
+            console.require(Password::open(file).await?);
+        }
         builder = builder.identity(&Whereabouts::here(&cluster, console.address()).identity());
         trimtab::init_logs(self.logs.log_format, self.logs.log_level.as_str())?;
         assemble(builder, &components, &self.home, &self.options, self.leader_elect, console).await
     }
 
     fn webhook_server(&self) -> Result<WebhookServer> {
-        let server = WebhookServer::new(self.webhook_address);
-        let server = match (&self.webhook_url, &self.webhook_service) {
-            (Some(url), _) => server.url(url),
-            (_, Some(service)) => server.service(service),
-            _ if std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => server,
-            // Webhooks that fail closed, registered where nobody answers, would block the cluster's tenants.
-            _ => bail!(
-                "outside the cluster, the API server needs a way to our webhooks; pass --webhook-url https://HOST:{}",
-                self.webhook_address.port()
-            ),
-        };
+        let server = self.webhook_client_ca.iter().fold(self.webhooks.server()?, WebhookServer::client_ca);
         Ok(self.webhook_cert_dir.iter().fold(server, WebhookServer::mounted_certificate))
     }
 }

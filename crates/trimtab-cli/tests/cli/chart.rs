@@ -11,6 +11,7 @@ use trimtab_testkit::{ControlPlane, eventually};
 use crate::rig::{Ended, Process, TRIMTAB, command, find_helm, finish, trimtab};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/trimtab");
+const CHECK: &str = "trimtab-webhook-check-9443";
 const FLEET: &str = "fleetHub.enabled=true,fleetAgent.enabled=true";
 const CHOICES: &str = "tenancy.tenantsEditQuotas=true,tenancy.propagateOnly={secrets,widgets.example.com},\
     scheduler.applicationCrd=true,scheduler.publishIdleCpus=true,scheduler.configNamespace=queues,flink.namespaces={a,b}";
@@ -44,7 +45,8 @@ impl Helm {
 
 /// The objects that give rights or define kinds, by kind and name, with their rules in order.
 fn definitions(objects: Vec<Value>) -> BTreeMap<String, Value> {
-    let of_pods = ["ServiceAccount", "ConfigMap", "Service", "Deployment", "PodDisruptionBudget"];
+    let of_pods =
+        ["ServiceAccount", "ConfigMap", "Service", "Deployment", "PodDisruptionBudget", "ResourceQuota"];
     let mut found = BTreeMap::new();
     for mut object in objects {
         let (kind, metadata) = (object["kind"].as_str().unwrap().to_owned(), &object["metadata"]);
@@ -191,6 +193,33 @@ async fn the_chart_takes_null_for_an_empty_list_or_map() {
     assert!(helm.template(flags).await.ok().contains("--excluded-namespace=garden"));
 }
 
+#[tokio::test]
+async fn on_the_hosts_network_processes_share_no_port_trust_no_loopback_and_can_be_replaced() {
+    let Some(helm) = Helm::find() else { return };
+    let flags = format!("--set {FLEET},hostNetwork=true,processPerComponent=true,ports.webhooks=10260");
+    let (mut ports, objects) = (Vec::new(), helm.objects(&flags).await);
+    for deployment in objects.iter().filter(|it| it["kind"] == "Deployment") {
+        let pod = &deployment["spec"]["template"]["spec"];
+        assert_eq!(pod["priorityClassName"], "system-cluster-critical");
+        if pod["hostNetwork"] != true {
+            continue;
+        }
+        assert_eq!(deployment["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"], 1);
+        let container = &pod["containers"][0];
+        let arguments: Vec<String> = serde_json::from_value(container["args"].clone()).unwrap();
+        assert!(arguments.contains(&"--trust-loopback=false".into()), "{arguments:?}");
+        assert!(
+            arguments.contains(&format!("--webhook-address=:{}", container["ports"][1]["containerPort"]))
+        );
+        finish(command(TRIMTAB, "").args(arguments)).await.failed_in_one_line(&["no kubeconfig was found"]);
+        ports.extend(
+            container["ports"].as_array().unwrap().iter().map(|it| it["containerPort"].as_u64().unwrap()),
+        );
+    }
+    ports.sort_unstable();
+    assert_eq!(ports, [8081, 8082, 8083, 9080, 9081, 9082, 10260, 10261, 10262]);
+}
+
 /// A control plane without controllers, on which the test does what a hook's pod would.
 struct Site {
     helm: Helm,
@@ -216,6 +245,18 @@ impl Site {
 
     /// Waits for a Job that has not ended, and starts its command, under its service account.
     async fn start_hook(&self, name: &str) -> Process {
+        Process::start(&mut trimtab(&self.hook_line(name).await, self.plane.kubeconfig()))
+    }
+
+    /// Runs the check's command with a URL, since no Service routes here.
+    async fn check_webhooks(&self, url: &str) -> Ended {
+        let (line, config) = (self.hook_line(CHECK).await, self.plane.kubeconfig());
+        let line = line.replace("=:9443", "=127.0.0.1:0");
+        let timeout = if url.ends_with(":0") { "50s" } else { "5s" };
+        finish(&mut trimtab(&format!("{line} --webhook-url {url} --timeout {timeout}"), config)).await
+    }
+
+    async fn hook_line(&self, name: &str) -> String {
         let job = eventually(name, || async {
             let job = self.kubectl(&format!("get job {name} --ignore-not-found --output json")).await;
             serde_json::from_str::<Value>(&job).ok().filter(|it| it["status"]["conditions"].is_null())
@@ -224,10 +265,7 @@ impl Site {
         let pod = &job["spec"]["template"]["spec"];
         let arguments: Vec<String> = serde_json::from_value(pod["containers"][0]["args"].clone()).unwrap();
         let account = format!("system:serviceaccount:ours:{}", pod["serviceAccountName"].as_str().unwrap());
-        Process::start(&mut trimtab(
-            &format!("{} --as {account}", arguments.join(" ")),
-            self.plane.kubeconfig(),
-        ))
+        format!("{} --as {account}", arguments.join(" "))
     }
 
     async fn end_job(&self, name: &str, has_succeeded: bool) {
@@ -248,7 +286,7 @@ impl Site {
             .kubectl("get serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings --output name")
             .await;
         all.lines()
-            .filter(|it| it.ends_with("-uninstall") || it.ends_with("-switch-off"))
+            .filter(|it| ["-uninstall", "-switch-off", "-webhook-check"].iter().any(|end| it.ends_with(end)))
             .map(Into::into)
             .collect()
     }
@@ -261,7 +299,10 @@ async fn the_hooks_clear_away_what_the_chart_ran_and_nothing_else() {
     let install = || trimtab("install -n ours --components flink", site.plane.kubeconfig());
     finish(&mut install()).await.ok();
     site.kubectl("label namespace ours pod-security.kubernetes.io/warn=restricted").await;
-    let installed = site.start("install --take-ownership --set tenancy.enabled=false").ended().await;
+    let installed = site.start("install --take-ownership --set tenancy.enabled=false");
+    site.check_webhooks("https://127.0.0.1:0").await.ok();
+    site.end_job(CHECK, true).await;
+    let installed = installed.ended().await;
     assert!(!installed.err.contains("PodSecurity"), "{installed:#?}");
     assert!(installed.ok().contains("deployment/trimtab runs scheduler, flink."));
     finish(&mut install()).await.failed_in_one_line(&["the Helm release trimtab", "helm upgrade"]);
@@ -327,4 +368,21 @@ async fn the_hooks_clear_away_what_the_chart_ran_and_nothing_else() {
         site.kubectl(&format!("{kept} --output jsonpath={{..finalizers[*]}}{{..deletionTimestamp}}")).await,
         "kubernetes"
     );
+}
+
+#[tokio::test]
+async fn an_install_fails_and_changes_nothing_if_the_api_server_cannot_reach_the_webhook_port() {
+    let Some(helm) = Helm::find() else { return };
+    let site = Site { helm, plane: ControlPlane::builder().controller_manager(false).start().await.unwrap() };
+    let install = site.start("install --create-namespace --wait");
+    // A port that is held but not listened on refuses every call.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let checked = site.check_webhooks(&format!("https://{}", closed.local_addr().unwrap())).await;
+    checked.failed_in_one_line(&["the API server cannot reach webhooks", "connection refused"]);
+    site.end_job(CHECK, false).await;
+    install.ended().await.failed(&[CHECK]);
+    let kinds = "crds,deployments,services,validatingwebhookconfigurations,mutatingwebhookconfigurations";
+    assert_eq!(site.kubectl(&format!("get {kinds} --output name")).await, "");
+    assert_eq!(site.hook_rights().await, [""; 0]);
 }

@@ -136,6 +136,34 @@ async fn set_moves_namespaces_and_tree_shows_their_conditions() {
 }
 
 #[tokio::test]
+async fn a_switch_takes_true_or_false_and_false_is_as_if_it_were_absent() {
+    let running = Running::shared().await;
+    running.tree("switched", &[]).await;
+    let steps = [
+        ("--allowCascadingDeletion=true --forbidCascadingDeletion=false", "Allowing cascading"),
+        ("--allowCascadingDeletion=false --root=false", "No changes made"),
+        ("-a -a=false -f=True", "Forbidding cascading"),
+        ("-ra", "switched is already a root"),
+    ];
+    for (flags, start) in steps {
+        let printed = running.hns(&format!("set {flags} switched")).await.ok();
+        assert!(printed.starts_with(start), "{flags}: {printed}");
+    }
+    running.hns("set switched --root=perhaps").await.failed(&["perhaps", "--root"]);
+    running.hns("tree -A=false").await.failed(&["NAMESPACE"]);
+
+    // A flag wins over its variable.
+    let mut install =
+        command(TRIMTAB, "install --components scheduler --dry-run=true --application-crd=false");
+    assert!(
+        !finish(install.env("TRIMTAB_APPLICATION_CRD", "true"))
+            .await
+            .ok()
+            .contains("CustomResourceDefinition")
+    );
+}
+
+#[tokio::test]
 async fn tree_takes_as_many_requests_for_many_namespaces_as_for_one() {
     let running = Running::shared().await;
     running.tree("n", &[("n", "n-1"), ("n", "n-2"), ("n-1", "n-1-1"), ("n-1-1", "n-1-1-1")]).await;

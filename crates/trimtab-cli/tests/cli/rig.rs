@@ -152,9 +152,14 @@ pub fn kubeconfig(plane: &ControlPlane, config: &Config) -> PathBuf {
 
 /// The status and body of the reply to a request such as `GET /readyz`.
 pub fn http(address: &str, request: &str, host: &str) -> (u16, String) {
+    http_with(address, request, &format!("Host: {host}"))
+}
+
+/// The same with any header lines.
+pub fn http_with(address: &str, request: &str, headers: &str) -> (u16, String) {
     let (mut stream, mut reply) = (TcpStream::connect(address).unwrap(), String::new());
     stream
-        .write_all(format!("{request} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").as_bytes())
+        .write_all(format!("{request} HTTP/1.1\r\n{headers}\r\nConnection: close\r\n\r\n").as_bytes())
         .unwrap();
     stream.read_to_string(&mut reply).unwrap();
     (reply[9..12].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
@@ -163,7 +168,7 @@ pub fn http(address: &str, request: &str, host: &str) -> (u16, String) {
 /// The shared plane, on which the documented `install` and `run` have been given.
 pub struct Running {
     pub plane: &'static ControlPlane,
-    /// An administrator other than the one that `run` acts as, whose requests would skip admission.
+    /// An administrator other than the one who started `run`.
     pub admin: PathBuf,
     pub probes: String,
     pub console: String,

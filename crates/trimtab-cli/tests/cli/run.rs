@@ -1,10 +1,11 @@
 //! `install`, `run` and `uninstall`, and what `run` serves.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use trimtab_testkit::{ControlPlane, eventually};
 
-use crate::rig::{ADDRESSES, Process, Running, TRIMTAB, command, finish, http, trimtab};
+use crate::rig::{ADDRESSES, Process, Running, TRIMTAB, command, finish, http, http_with, trimtab};
 
 #[tokio::test]
 async fn run_serves_probes_and_read_only_diagnostics_to_its_own_host_names() {
@@ -34,6 +35,60 @@ async fn run_serves_probes_and_read_only_diagnostics_to_its_own_host_names() {
     assert_eq!(http(console, "POST /diagnostics/informers", console).0, 405);
     assert_eq!(http(console, "GET /diagnostics/runs", console).0, 400);
     assert_eq!(http(console, "GET /other", console).0, 404);
+}
+
+#[tokio::test]
+async fn the_administrator_who_started_run_is_checked_like_anybody() {
+    let running = Running::shared().await;
+    running.tree("guarded", &[("guarded", "guarded-child")]).await;
+    let delete = "delete namespace guarded-child --dry-run=server";
+    finish(running.plane.kubectl().args(delete.split(' '))).await.failed(&["denied", "it is a subnamespace"]);
+}
+
+#[tokio::test]
+async fn where_loopback_is_shared_the_console_needs_its_password_and_queues_a_token() {
+    let plane = ControlPlane::builder().controller_manager(false).start().await.unwrap();
+    let (admin, file) = (plane.kubeconfig(), plane.dir().join("password"));
+    finish(&mut trimtab("install --components scheduler", admin)).await.ok();
+    let run = format!("run --components scheduler --log-format json --trust-loopback=false {ADDRESSES}");
+    finish(&mut trimtab(&run, admin)).await.failed_in_one_line(&["--console-password-file"]);
+
+    std::fs::write(&file, "sesame\n").unwrap();
+    let password = format!("--console-password-file {}", file.display());
+    let process = Process::start(&mut trimtab(&format!("{run} {password}"), admin));
+    let logged = async |field: &str| {
+        let start = format!(r#""{field}":""#);
+        eventually(field, || async {
+            Some(process.err().split_once(&start)?.1.split_once('"')?.0.to_owned())
+        })
+        .await
+    };
+    let (console, probes) = (logged("console").await, logged("probes").await);
+    for path in ["/", "/diagnostics/informers", "/api/console/overview", "/ws/v1/metrics"] {
+        assert_eq!(http(&console, &format!("GET {path}"), &console).0, 401, "{path}");
+    }
+    let get = |path: &str, credentials: &str| {
+        let headers =
+            format!("Host: localhost\r\nAuthorization: Basic {}", BASE64_STANDARD.encode(credentials));
+        http_with(&console, &format!("GET {path}"), &headers)
+    };
+    assert_eq!([get("/", "ann:other").0, get("/", "ann:").0, get("/", "ann:sesame").0], [401, 401, 200]);
+    eventually("a leader", || async { get("/ws/v1/metrics", "ann:sesame").1.contains("root") }).await;
+    let status = async |flags: &str| finish(&mut trimtab(&format!("status {flags}"), admin)).await.ok();
+    assert!(status("").await.contains("the console needs its password"));
+    assert!(status(&password).await.contains("watches are current"));
+
+    let scrape = http(&probes, "GET /metrics", "localhost").1;
+    assert!(scrape.contains("yunikorn_scheduler_node") && !scrape.contains("root"), "{scrape}");
+    // Any token will do that may get /metrics, and the installed roles are enough to check it.
+    let grant = "create clusterrolebinding scraper --clusterrole system:monitoring --serviceaccount trimtab-system:trimtab";
+    finish(plane.kubectl().args(grant.split(' '))).await.ok();
+    let token = plane.token("trimtab-system", "trimtab", std::time::Duration::from_hours(1)).await.unwrap();
+    let headers = format!("Host: localhost\r\nAuthorization: Bearer {token}");
+    eventually("the queues", || async {
+        http_with(&probes, "GET /metrics", &headers).1.contains(r#"queue="root""#)
+    })
+    .await;
 }
 
 #[tokio::test]

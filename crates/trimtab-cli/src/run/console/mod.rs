@@ -3,6 +3,7 @@
 mod assets;
 mod history;
 mod pages;
+mod password;
 mod scrub;
 mod table;
 
@@ -34,6 +35,7 @@ use tokio::{
 use trimtab::{Diagnostics, Failure, Manager};
 use trimtab_scheduler::HttpApi;
 
+pub use self::password::Password;
 use self::{
     pages::{Page, Pages},
     scrub::scrub,
@@ -61,6 +63,7 @@ pub struct Console {
     listener: TcpListener,
     address: SocketAddr,
     hosts: Arc<[String]>,
+    password: Option<Password>,
 }
 
 impl Console {
@@ -68,7 +71,11 @@ impl Console {
     pub async fn bind(address: SocketAddr, hosts: &[String]) -> Result<Self> {
         let taken = |error| anyhow!("cannot listen on {address}: {error}; choose another --console-address");
         let listener = TcpListener::bind(address).await.map_err(taken)?;
-        Ok(Self { address: listener.local_addr()?, listener, hosts: hosts.into() })
+        Ok(Self { address: listener.local_addr()?, listener, hosts: hosts.into(), password: None })
+    }
+
+    pub fn require(&mut self, password: Password) {
+        self.password = Some(password);
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -76,10 +83,16 @@ impl Console {
     }
 
     /// Serves for as long as `manager` runs, to which the components must have been added.
-    pub fn add_to(self, manager: &Manager, components: &[Component], scheduler: Option<HttpApi>) {
+    pub fn add_to(mut self, manager: &Manager, components: &[Component], scheduler: Option<HttpApi>) {
         let pages = Arc::new(Pages::new(manager, components, scheduler.clone()));
         manager.spawn("console-history", pages.clone().keep_history());
-        let site = Site { hosts: self.hosts.clone(), diagnostics: manager.diagnostics(), scheduler, pages };
+        let site = Site {
+            hosts: self.hosts.clone(),
+            password: self.password.take(),
+            diagnostics: manager.diagnostics(),
+            scheduler,
+            pages,
+        };
         manager.spawn("console", self.serve(Arc::new(site)));
     }
 
@@ -102,6 +115,7 @@ impl Console {
 
 struct Site {
     hosts: Arc<[String]>,
+    password: Option<Password>,
     diagnostics: Diagnostics,
     scheduler: Option<HttpApi>,
     pages: Arc<Pages>,
@@ -141,6 +155,13 @@ impl Site {
                 StatusCode::FORBIDDEN,
                 "this host name is not allowed; use an IP address, or --console-host",
             )
+        } else if self.password.as_ref().is_some_and(|it| !it.is_given_in(request.headers())) {
+            let mut reply =
+                reply(StatusCode::UNAUTHORIZED, "text/plain", "the console needs its password\n".into());
+            reply
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(r#"Basic realm="Trimtab""#));
+            return reply;
         } else if HttpApi::serves(path) {
             match &self.scheduler {
                 Some(scheduler) => return scheduler.answer(request).await,
