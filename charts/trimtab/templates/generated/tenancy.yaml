@@ -49,6 +49,11 @@ rules:
   - {"apiGroups":["hnc.x-k8s.io"],"resources":["subnamespaceanchors","hierarchicalresourcequotas"],"verbs":["get","list","watch","patch"]}
   - {"apiGroups":[""],"resources":["namespaces","resourcequotas"],"verbs":["get","list","watch","create","patch","delete"]}
   - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
+  - {"apiGroups":[""],"resources":["pods","services","persistentvolumeclaims","configmaps","replicationcontrollers"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["apps"],"resources":["deployments","replicasets","statefulsets","daemonsets"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["batch"],"resources":["jobs","cronjobs"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["resource.k8s.io"],"resources":["resourceclaims"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["admissionregistration.k8s.io"],"resources":["validatingwebhookconfigurations"],"verbs":["get","list","watch"]}
   - {"apiGroups":["rbac.authorization.k8s.io"],"resources":["roles","rolebindings"],"verbs":["get","list","watch","create","update","delete"]}
   - {"apiGroups":["rbac.authorization.k8s.io"],"resources":["roles"],"verbs":["bind","escalate"]}
   - {"apiGroups":["rbac.authorization.k8s.io"],"resources":["clusterroles"],"verbs":["bind"]}
@@ -75,7 +80,7 @@ rules:
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["trimtab-tenancy"],"resources":["leases"],"verbs":["get","list","watch","update","patch"]}
   - {"apiGroups":[""],"resources":["secrets"],"verbs":["create"]}
   - {"apiGroups":[""],"resourceNames":["trimtab-tenancy-webhook"],"resources":["secrets"],"verbs":["get","list","watch","update","patch"]}
-  - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","create","update"]}
+  - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch","create","update","delete"]}
 ---
 apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "RoleBinding"
