@@ -134,7 +134,7 @@ async fn streams_of_creates_that_take_from_allowances_fill_exactly_and_obey_a_lo
     let _replicas = [site.start_elected().await, site.start_elected().await];
     let (user, names) = (site.admin(), ["stream", "stream-a", "stream-b"]);
     user.grow("stream stream/stream-a stream/stream-b").await;
-    user.limit("stream", json!({"secrets": "100000"})).await;
+    user.limit("stream", json!({"secrets": "99999"})).await;
     let (ledger, cap) = (format!("configmaps/{OUR_NAMESPACE}/quota-ledger"), format!("{HRQS}/stream/cap"));
     let create = async |name: &str| user.create(&format!("secrets/{name}/x-"), json!({})).await;
     let stored = async || {
