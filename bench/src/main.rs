@@ -74,6 +74,12 @@ enum Scenario {
     Tenancy,
     /// The same on 5,000 namespaces, with two copies in each.
     LargeTenancy,
+    /// Both of the next two.
+    Quotas,
+    /// Pod creates per second over 50 namespaces, under a subtree quota and under plain ResourceQuotas.
+    QuotaRate,
+    /// The memory of tenancy alone, with every pod under a subtree quota.
+    QuotaMemory,
     /// Binding 5,000 pods on 1,000 nodes, beside kube-scheduler.
     Scheduler,
     /// The scheduler's core alone, on 5,000 nodes.
@@ -100,6 +106,9 @@ impl Scenario {
             Self::Churn => &[POD_CACHE],
             Self::Tenancy
             | Self::LargeTenancy
+            | Self::Quotas
+            | Self::QuotaRate
+            | Self::QuotaMemory
             | Self::Scheduler
             | Self::Flink
             | Self::Fleet
@@ -124,6 +133,12 @@ async fn main() -> anyhow::Result<()> {
         let text = measure(&Bench { options: &options, programs: &programs, server: &server }).await;
         server.plane.stop().await;
         text
+    };
+    let quota_rate =
+        async || on(Server::start_for_platform(None).await?, |bench| Box::pin(bench.quota_rate())).await;
+    let quota_memory = async || {
+        let folder = kept(format!("quotas-{}-{}", options.objects, options.max_replicas));
+        on(Server::start_for_platform(folder).await?, |bench| Box::pin(bench.quota_memory())).await
     };
     for scenario in &options.scenarios {
         let text = match scenario {
@@ -154,6 +169,12 @@ async fn main() -> anyhow::Result<()> {
                     |bench| Box::pin(bench.tenancy(Tree { namespaces: bench.options.objects / 2, roles: 1 }));
                 on(Server::start_for_tenancy().await?, large).await
             }
+            Scenario::Quotas => {
+                println!("{}", quota_rate().await?);
+                quota_memory().await
+            }
+            Scenario::QuotaRate => quota_rate().await,
+            Scenario::QuotaMemory => quota_memory().await,
             Scenario::Scheduler => scheduling::scheduling(&options, &programs).await,
             Scenario::SchedulerCore => scheduling::core(&options),
             Scenario::Lending => scheduling::lending(),

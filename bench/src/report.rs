@@ -92,7 +92,8 @@ pub fn percentile(sorted: &[f64], percent: usize) -> Option<f64> {
     sorted.get((sorted.len() * percent).div_ceil(100).checked_sub(1)?).copied()
 }
 
-fn spread(sorted: &[f64]) -> Option<String> {
+/// The median and the range.
+pub fn spread(sorted: &[f64]) -> Option<String> {
     let median = percentile(sorted, 50)?;
     let digits = [100.0, 10.0].iter().filter(|&&bound| median < bound).count();
     Some(format!("{median:.digits$} ({:.digits$}–{:.digits$})", sorted.first()?, sorted.last()?))

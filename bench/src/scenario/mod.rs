@@ -8,6 +8,7 @@ mod controller;
 mod fleet;
 pub mod flink;
 mod platform;
+mod quotas;
 mod reads;
 pub mod scheduling;
 mod tenancy;

@@ -22,13 +22,13 @@ use crate::{
     server::each,
 };
 
-const TRIMTAB: Entrant = Entrant {
+pub const TRIMTAB: Entrant = Entrant {
     name: "Trimtab",
     program: "trimtab",
     arguments: &["run", "--components=tenancy", "--leader-elect=false", "--log-level=warn"],
     environment: &[],
 };
-const HNC: &str = "/apis/hnc.x-k8s.io/v1alpha2";
+pub const HNC: &str = "/apis/hnc.x-k8s.io/v1alpha2";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const FAN_OUT: usize = 8;
 const ALLOWED_EXCESS_PERCENT: usize = 5;
@@ -56,11 +56,11 @@ impl Tree {
     }
 
     /// A subnamespace needs its Namespace, `hierarchy` and ResourceQuota, its anchor's finalizer before
-    /// those, and after them the removal of `quota-pending` and the anchor's `Ok`. A parent needs its list
-    /// of children. The root needs its `hierarchy`, ResourceQuota, ledger and quota status.
+    /// those, and the anchor's `Ok` after them. A parent needs its list of children. The root needs its
+    /// `hierarchy`, ResourceQuota, label `quota-enforced` and quota status, and the ledger.
     fn writes_to_grow(self) -> usize {
         let subnamespaces = self.namespaces - 1;
-        6 * subnamespaces + subnamespaces.div_ceil(FAN_OUT) + 4
+        5 * subnamespaces + subnamespaces.div_ceil(FAN_OUT) + 5
     }
 
     /// Each copy, and their count in the status of `config`.
