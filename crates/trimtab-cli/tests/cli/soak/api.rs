@@ -6,7 +6,7 @@ use kube::{
     Client,
     api::{
         ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, ObjectMeta, Patch,
-        PatchParams,
+        PatchParams, VersionMatch,
     },
 };
 use serde_json::{Value, json};
@@ -19,6 +19,8 @@ pub enum Kind {
     Namespace,
     SubnamespaceAnchor,
     HierarchicalResourceQuota,
+    HierarchyConfiguration,
+    ResourceQuota,
     ConfigMap,
     Pod,
     FlinkDeployment,
@@ -30,7 +32,7 @@ pub enum Kind {
 impl Kind {
     fn resource(self) -> ApiResource {
         let (group, version) = match self {
-            Self::Namespace | Self::ConfigMap | Self::Pod => ("", "v1"),
+            Self::Namespace | Self::ResourceQuota | Self::ConfigMap | Self::Pod => ("", "v1"),
             Self::FlinkDeployment => ("flink.apache.org", "v1beta1"),
             Self::Seed => ("core.gardener.cloud", "v1beta1"),
             Self::ValidatingWebhookConfiguration => ("admissionregistration.k8s.io", "v1"),
@@ -77,6 +79,14 @@ impl Api {
         Ok(answer(api.patch_metadata(&place.name, &params, &object)).await?.metadata.uid.unwrap())
     }
 
+    /// Sets the CPU request of a pod's container `main`, in place.
+    pub async fn resize(&self, pod: &Place, millis: u64) -> Result<(), String> {
+        let main = json!({"name": "main", "resources": {"requests": {"cpu": format!("{millis}m")}}});
+        let (api, patch) =
+            (self.of(pod.kind, &pod.namespace), Patch::Strategic(json!({"spec": {"containers": [main]}})));
+        answer(api.patch_subresource("resize", &pod.name, &PatchParams::default(), &patch)).await.map(drop)
+    }
+
     pub async fn delete(&self, place: &Place) -> Result<(), String> {
         match answer(self.of(place.kind, &place.namespace).delete(&place.name, &DeleteParams::default()))
             .await
@@ -92,6 +102,12 @@ impl Api {
 
     pub async fn list(&self, kind: Kind) -> Result<Vec<DynamicObject>, String> {
         Ok(answer(self.of(kind, "").list(&ListParams::default())).await?.items)
+    }
+
+    /// The objects as they were at one revision of etcd.
+    pub async fn list_at(&self, kind: Kind, revision: &str) -> Result<Vec<DynamicObject>, String> {
+        let params = ListParams::default().at(revision).matching(VersionMatch::Exact);
+        Ok(answer(self.of(kind, "").list(&params)).await?.items)
     }
 
     pub async fn metadata(&self, kind: Kind) -> Result<Vec<ObjectMeta>, String> {

@@ -1,21 +1,17 @@
 //! The limits, and a plain account that holds the cluster's history to them. Amounts are thousandths of a CPU.
 //!
-//! Kubernetes' recount of a namespace can miss a pod that is admitted and not stored yet, and a quota can then be
-//! passed through no fault of ours. So a quota is allowed exactly what such counts were seen to lack, and no more.
+//! A quota is judged at each create and each upward resize below it, and must then be within its limit. Only a move
+//! can take it over. A request that is sent after a move's reply is judged with all that the move brought, so the
+//! usage of a quota that is over cannot rise.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt};
 
 use tokio::time::Instant;
 
 pub const NODES: [&str; 3] = ["node-0", "node-1", "node-2"];
 pub const NODE_MILLIS: u64 = 3000;
 
-/// The longest that the API server waits for the verdict on a pod.
-const ADMISSION: Duration = Duration::from_secs(10);
-/// No replica decides with watches that are further behind.
-const STALE: Duration = Duration::from_secs(90);
-
-/// A namespace with a quota. The name of each namespace below it starts with its own.
+/// A namespace with a quota. The name of each subnamespace below it starts with its own.
 pub struct Tenant {
     pub name: &'static str,
     pub hard: u64,
@@ -34,136 +30,154 @@ pub struct Claim {
     pub namespace: String,
     pub node: Option<String>,
     pub millis: u64,
+    /// When the request for this amount was sent.
+    pub sent: Instant,
 }
 
-pub enum Change {
-    /// By uid.
-    Pod(String, Option<Claim>),
-    /// What the ResourceQuota of a namespace says is used, if it has one that counts.
-    Count(String, Option<u64>),
-}
-
-#[derive(Default)]
-struct Count {
-    used: u64,
-    /// Only a recount lowers it. Until then, a pod that it lacks got in unseen, which is our fault.
-    was_recounted: bool,
-    changes: Vec<Instant>,
+/// A change of a full namespace's parent.
+#[derive(Clone, Copy)]
+pub struct Move {
+    /// Empty for none.
+    pub parent: &'static str,
+    /// When its reply came, if it has.
+    pub answered: Option<Instant>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Within,
     Full,
-    /// Over, by no more than Kubernetes had miscounted.
-    Miscounted,
+    /// Over, but not without a namespace whose move had no reply yet when the request was sent.
+    RacedMove,
     Over(u64),
+}
+
+impl Verdict {
+    fn of(level: u64, limit: u64) -> Self {
+        match level.checked_sub(limit) {
+            None => Self::Within,
+            Some(0) => Self::Full,
+            Some(excess) => Self::Over(excess),
+        }
+    }
+}
+
+struct Entry {
+    claim: Claim,
+    /// When its latest rise was seen, which is after it was stored.
+    seen: Instant,
 }
 
 #[derive(Default)]
 pub struct Books {
-    pods: BTreeMap<String, Claim>,
-    counts: BTreeMap<String, Count>,
-    /// When each namespace's count last lacked each amount.
-    lacks: BTreeMap<(String, u64), Instant>,
-    /// A count that was put right before this cannot have misled the latest admission.
-    horizon: Option<Instant>,
+    /// By uid.
+    pods: BTreeMap<String, Entry>,
+    /// The uids of the pods whose rise has not been judged.
+    risen: Vec<String>,
+    /// The stored moves of each full namespace, oldest first.
+    moves: BTreeMap<&'static str, Vec<Move>>,
+    /// Of nodes and queues, when they were last judged.
     levels: BTreeMap<String, u64>,
 }
 
 impl Books {
-    pub fn enter(&mut self, change: Change, now: Instant) {
-        match change {
-            Change::Pod(uid, Some(claim)) => {
-                // Whoever admitted it knew the count of its namespace, and so all counts that are older.
-                let changes = self.counts.get(&claim.namespace).map_or(&[][..], |it| &it.changes);
-                self.horizon = changes.iter().rfind(|at| now - **at >= ADMISSION).copied();
-                self.pods.insert(uid, claim);
-            }
-            Change::Pod(uid, None) => drop(self.pods.remove(&uid)),
-            Change::Count(namespace, None) => drop(self.counts.remove(&namespace)),
-            Change::Count(namespace, Some(used)) => {
-                let count = self.counts.entry(namespace).or_default();
-                count.was_recounted |= used < count.used;
-                count.used = used;
-                count.changes.retain(|at| now - *at < STALE);
-                count.changes.push(now);
-            }
+    pub fn enter(&mut self, uid: String, claim: Option<Claim>, now: Instant) {
+        let (old, Some(claim)) = (self.pods.remove(&uid), claim) else { return };
+        let entry = if let Some(old) = old.filter(|old| claim.millis <= old.claim.millis) {
+            Entry { claim: Claim { sent: old.claim.sent, ..claim }, seen: old.seen }
+        } else {
+            self.risen.push(uid.clone());
+            Entry { claim, seen: now }
+        };
+        self.pods.insert(uid, entry);
+    }
+
+    /// Goes on from a listing. Whatever has risen in the gap before it is judged.
+    pub fn reopen(&mut self, listing: BTreeMap<String, Claim>, now: Instant) {
+        self.pods.retain(|uid, _| listing.contains_key(uid));
+        for (uid, claim) in listing {
+            self.enter(uid, Some(claim), now);
         }
     }
 
-    /// Starts again from a listing. Any count may have been made anew in the gap before it.
-    pub fn reopen(&mut self, listing: Vec<Change>, now: Instant) {
-        self.pods.clear();
-        self.counts.clear();
-        for change in listing {
-            self.enter(change, now);
-        }
-        for count in self.counts.values_mut() {
-            (count.was_recounted, count.changes) = (true, Vec::new());
-        }
+    pub fn place(&mut self, namespace: &'static str, moves: Vec<Move>) {
+        self.moves.insert(namespace, moves);
     }
 
     fn sum(&self, counts: impl Fn(&Claim) -> bool) -> u64 {
-        self.pods.values().filter(|it| counts(it)).map(|it| it.millis).sum()
+        self.pods.values().filter(|it| counts(&it.claim)).map(|it| it.claim.millis).sum()
     }
 
-    /// By how much a subtree's quota may be passed now.
-    pub fn allowance(&self, top: &str) -> u64 {
-        let lacks =
-            self.lacks.iter().filter(|(lack, seen)| lack.0.starts_with(top) && Some(**seen) >= self.horizon);
-        // The keys are sorted, so each namespace's greatest comes last.
-        lacks.map(|it| it.0.clone()).collect::<BTreeMap<_, _>>().values().sum()
+    /// The move that brought a namespace below `top`, if it has been there ever since.
+    fn arrival(&self, namespace: &str, top: &str) -> Option<&Move> {
+        self.moves.get(namespace)?.iter().rev().take_while(|it| it.parent.starts_with(top)).last()
+    }
+
+    fn is_below(&self, claim: &Claim, top: &str) -> bool {
+        claim.namespace.starts_with(top) || self.arrival(&claim.namespace, top).is_some()
+    }
+
+    pub fn has_bound_pods(&self, namespace: &str) -> bool {
+        self.sum(|it| it.namespace == namespace && it.node.is_some()) > 0
+    }
+
+    pub fn quotas_over(&self) -> usize {
+        TENANTS.iter().filter(|tenant| self.sum(|it| self.is_below(it, tenant.name)) > tenant.hard).count()
     }
 
     /// Judges each limit whose usage has risen since the last call.
-    pub fn judge(&mut self, now: Instant) -> Vec<(String, Verdict)> {
-        for (namespace, count) in self.counts.iter().filter(|it| it.1.was_recounted) {
-            let lack = self.sum(|it| it.namespace == *namespace).saturating_sub(count.used);
-            self.lacks.extend((lack > 0).then(|| ((namespace.clone(), lack), now)));
-        }
-        self.lacks.retain(|_, seen| now - *seen < STALE);
-
+    pub fn judge(&mut self) -> Vec<(String, Verdict)> {
         let mut limits = Vec::new();
         for node in NODES {
-            limits.push((node.into(), self.sum(|it| it.node.as_deref() == Some(node)), NODE_MILLIS, 0));
+            limits.push((node.to_owned(), self.sum(|it| it.node.as_deref() == Some(node)), NODE_MILLIS));
         }
-        for Tenant { name, hard, queue } in TENANTS {
-            let admitted = self.sum(|it| it.namespace.starts_with(name));
+        for Tenant { name, queue, .. } in TENANTS {
+            // Nothing says when the scheduler has learnt of a move, so only the namespaces that stay are summed.
             let bound = self.sum(|it| it.namespace.starts_with(name) && it.node.is_some());
-            limits.push((format!("quota {name}"), admitted, hard, self.allowance(name)));
-            limits.extend(queue.map(|(path, max)| (format!("queue {path}"), bound, max, 0)));
+            limits.extend(queue.map(|(path, max)| (format!("queue {path}"), bound, max)));
         }
-        limits.retain(|(name, level, ..)| self.levels.insert(name.clone(), *level).unwrap_or(0) < *level);
-        let verdict = |(name, level, most, allowance): (String, u64, u64, u64)| match level.checked_sub(most)
-        {
-            None => (name, Verdict::Within),
-            Some(0) => (name, Verdict::Full),
-            Some(excess) if excess <= allowance => (name, Verdict::Miscounted),
-            Some(excess) => (name, Verdict::Over(excess)),
+        limits.retain(|(name, level, _)| self.levels.insert(name.clone(), *level).unwrap_or(0) < *level);
+        let mut verdicts: Vec<_> =
+            limits.into_iter().map(|(name, level, limit)| (name, Verdict::of(level, limit))).collect();
+        for uid in std::mem::take(&mut self.risen) {
+            let claim = &self.pods[&uid].claim;
+            for tenant in TENANTS.iter().filter(|it| self.is_below(claim, it.name)) {
+                verdicts.push((format!("quota {}", tenant.name), self.judge_rise(claim, tenant)));
+            }
+        }
+        verdicts
+    }
+
+    fn judge_rise(&self, claim: &Claim, &Tenant { name, hard, .. }: &Tenant) -> Verdict {
+        // Requests that overlap may be stored in another order than they were admitted in, so any of them may have
+        // been the last to be admitted.
+        let overlapping =
+            self.pods.values().filter(|it| it.seen >= claim.sent && self.is_below(&it.claim, name));
+        let sent = overlapping.map(|it| it.claim.sent).fold(claim.sent, Instant::min);
+        let had_arrived = |it: &Claim| {
+            let answered = self.arrival(&it.namespace, name).and_then(|it| it.answered);
+            it.namespace.starts_with(name) || answered.is_some_and(|at| at <= sent)
         };
-        limits.into_iter().map(verdict).collect()
+        match Verdict::of(self.sum(|it| self.is_below(it, name)), hard) {
+            Verdict::Over(_) if !had_arrived(claim) || self.sum(had_arrived) <= hard => Verdict::RacedMove,
+            verdict => verdict,
+        }
     }
 }
 
-#[test]
-fn a_quota_is_allowed_only_what_a_recount_has_lately_missed() {
-    let (mut books, start) = (Books::default(), Instant::now());
-    let mut add = |seconds, namespace: &str, millis, counts: &[u64]| {
-        let now = start + Duration::from_secs(seconds);
-        for used in counts {
-            books.enter(Change::Count(namespace.into(), Some(*used)), now);
+/// The evidence for a breach.
+impl fmt::Display for Books {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (namespace, last) in self.moves.iter().filter_map(|(name, moves)| Some((name, moves.last()?))) {
+            let ago = last.answered.map(|at| at.elapsed());
+            writeln!(f, "  {namespace} is below {:?}, by a move answered {ago:.2?} ago", last.parent)?;
         }
-        let claim = Claim { namespace: namespace.into(), node: None, millis };
-        books.enter(Change::Pod(format!("{namespace} {seconds}"), Some(claim)), now);
-        books.judge(now).pop().unwrap().1
-    };
-    assert_eq!(add(0, "blue", 5000, &[5000]), Verdict::Full);
-    assert_eq!(add(1, "blue-a", 100, &[100, 0]), Verdict::Miscounted);
-    assert_eq!(add(2, "blue-a", 1, &[101]), Verdict::Over(101), "more than was missed");
-    assert_eq!(add(3, "blue-b", 500, &[500, 0]), Verdict::Over(601));
-    assert_eq!(add(5, "blue-d", 7, &[0]), Verdict::Over(608), "a count that never saw the pod");
-    assert_eq!(add(6, "blue-e", 7, &[]), Verdict::Over(615), "no count at all");
-    assert_eq!(add(20, "blue-a", 1, &[102]), Verdict::Over(616));
-    assert_eq!(books.allowance("blue"), 500, "blue-a was put right before its count's last change");
+        for (uid, Entry { claim: Claim { namespace, node, millis, sent }, .. }) in &self.pods {
+            writeln!(f, "  {uid} in {namespace}: {millis}m on {node:?}, sent {:.2?} ago", sent.elapsed())?;
+        }
+        Ok(())
+    }
 }
+
+#[cfg(test)]
+mod tests;

@@ -7,8 +7,10 @@ use serde_json::json;
 
 use super::{
     api::Kind,
-    books::{NODES, RED},
-    load, rest,
+    books::{BLUE, NODES, RED},
+    load,
+    moves::{self, MOVERS},
+    rest,
     site::Site,
     tally::say,
 };
@@ -30,6 +32,11 @@ pub async fn break_each_rule(site: &Site) {
         &Kind::ValidatingWebhookConfiguration.at("", trimtab_tenancy::api::names::VALIDATING_WEBHOOKS),
     )
     .await;
+    // Blue is full again after the move, and the resize passes its quota only if both movers are counted.
+    site.remove(&Kind::Pod.at("blue-b", "last-blue-b")).await;
+    moves::move_to(site, MOVERS[0], BLUE.name).await;
+    let resized = Kind::Pod.at("blue-a", "last-blue-a");
+    site.until("a resize", async || site.api.resize(&resized, BLUE.hard - 500).await).await;
     site.api.delete(&Kind::Pod.at("red-b", "final-0")).await.unwrap();
     let (pod, serial) =
         (flink_rig::with(load::pod(2000), json!({"spec": {"nodeName": NODES[1]}})), Cell::new(0));
@@ -39,9 +46,21 @@ pub async fn break_each_rule(site: &Site) {
             let place = Kind::Pod.at(namespace, &format!("drill-{}", serial.replace(serial.get() + 1)));
             let _ = site.api.apply(&place, &pod).await;
         }
-        let expected =
-            [NODES[1], "quota red ", "quota red-a ", "queue root.red ", "queue root.red.red-a ", "lost"];
+        let expected = [
+            NODES[1],
+            "quota red ",
+            "quota red-a ",
+            "quota blue ",
+            "queue root.red ",
+            "queue root.red.red-a ",
+            "lost",
+        ];
         expected.iter().find(|it| !site.tally.has_breach(it)).map_or(Ok(()), |it| Err(format!("not {it:?}")))
+    })
+    .await;
+    site.until("the counts to differ", async || match rest::counts_agree(site).await {
+        Err(reason) if reason.starts_with(rest::COUNTS_DIFFER) => Ok(()),
+        other => Err(format!("{other:?}")),
     })
     .await;
 }

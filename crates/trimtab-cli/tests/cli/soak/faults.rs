@@ -8,7 +8,8 @@ use kube::api::{ListParams, VersionMatch};
 use tokio::time::{Instant, sleep};
 use trimtab_testkit::{Match, Verb, Watches};
 
-use super::{api::answer, replicas::Replica, site::Site, tally::say};
+use super::{api::answer, site::Site, tally::say};
+use crate::replicas::{Replica, program};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -18,6 +19,10 @@ enum Fault {
     Freeze,
     KillLeader,
 }
+
+/// The resources whose watches may freeze.
+const FROZEN: [&str; 6] =
+    ["all", "pods", "resourcequotas", "namespaces", "configmaps", "hierarchyconfigurations"];
 
 /// At least one round, and then until `end`.
 pub async fn strike(site: &Site, mut rng: Rng, end: Instant) {
@@ -76,7 +81,7 @@ async fn compact(site: &Site, replica: &Replica) {
 /// On each replica, all watches or those of one resource stay silent, even if they are opened again.
 async fn freeze(site: &Site, rng: &mut Rng, seconds: Range<u64>) {
     for replica in site.replicas.both() {
-        let resource = rng.choice(["all", "pods", "resourcequotas", "namespaces", "configmaps"]).unwrap();
+        let resource = rng.choice(FROZEN).unwrap();
         say(format_args!("  the {}'s watches of {resource}", replica.name));
         let which = Match::verb(Verb::Watch).when(move |it| resource == "all" || it.resource == resource);
         on_watches(site, replica, &which, Watches::freeze).await;
@@ -103,5 +108,5 @@ async fn kill_leader(site: &Site, rng: &mut Rng) {
     sleep(Duration::from_millis(rng.u64(3_000..8_000))).await;
     say("  the kill");
     mortal.kill();
-    mortal.start().await;
+    mortal.start(&program()).await;
 }

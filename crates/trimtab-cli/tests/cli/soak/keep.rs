@@ -11,6 +11,7 @@ use tokio::time::sleep;
 
 use super::{
     api::{Kind, Place},
+    moves::MOVERS,
     site::Site,
 };
 
@@ -84,7 +85,8 @@ impl Keep {
             let place = kind.at(&object.namespace.unwrap_or_default(), &object.name.unwrap());
             let (uid, is_copy) =
                 (object.uid.unwrap(), object.labels.is_some_and(|it| it.contains_key(INHERITED_FROM)));
-            if is_copy || kind == Kind::Namespace {
+            // A move takes copies away.
+            if (is_copy && !MOVERS.contains(&&*place.namespace)) || kind == Kind::Namespace {
                 let is_new = self.hold(&place, uid.clone());
                 site.tally.add(COPIES, usize::from(is_new && is_copy));
             }

@@ -10,7 +10,8 @@ use trimtab_testkit::Nodes;
 use super::{
     api::{Kind, Place},
     books::{BLUE, NODES, RED, RED_A, TENANTS, Tenant},
-    flink, keep,
+    flink, keep, moves, resizes,
+    sent::Request,
     site::Site,
     witness,
 };
@@ -26,11 +27,12 @@ pub fn expected() -> Vec<String> {
     all.extend(
         [witness::WAITED_FOR_NODE, witness::GANG_BOUND, keep::COPIES, SUBNAMESPACES].map(String::from),
     );
+    all.extend([witness::MOVED_RUNNING, witness::MOVED_OVER, witness::FOLLOWED].map(String::from));
+    all.extend([resizes::UP, resizes::DOWN].map(String::from));
+    all.extend(moves::PARENTS.map(moves::moves_to));
     all.extend(flink::JOBS.map(flink::upgrades));
     for Tenant { name, queue, .. } in TENANTS {
-        all.extend(
-            ["pods refused", "exactly full", "rises judged strictly"].map(|it| format!("quota {name}: {it}")),
-        );
+        all.extend(["pods refused", "exactly full"].map(|it| format!("quota {name}: {it}")));
         if let Some((path, _)) = queue {
             all.extend(["pods that waited", "exactly full"].map(|it| format!("queue {path}: {it}")));
         }
@@ -41,7 +43,7 @@ pub fn expected() -> Vec<String> {
 pub async fn found_tenants(site: &Site) {
     let copied = json!({"spec": {"resources": [{"resource": "configmaps", "mode": "AllowPropagate"}]}});
     site.put(&Kind::HNCConfiguration.at("", "config"), copied).await;
-    for root in [RED.name, BLUE.name, flink::NAMESPACE] {
+    for root in [RED.name, BLUE.name, flink::NAMESPACE].into_iter().chain(moves::MOVERS) {
         site.put(&Kind::Namespace.at("", root), json!({})).await;
     }
     for (parent, child) in LASTING {
@@ -68,6 +70,8 @@ pub async fn run(site: &Site, mut seeds: Rng) {
         sources(site, seeds.fork()),
         pods(site, seeds.fork(), RED.name),
         pods(site, seeds.fork(), BLUE.name),
+        join_all(moves::MOVERS.map(|mover| moves::keep_moving(site, seeds.fork(), mover))),
+        resizes::keep_resizing(site, seeds.fork()),
     );
 }
 
@@ -117,6 +121,11 @@ pub fn pod(millis: u64) -> Value {
     json!({"spec": {"schedulerName": "trimtab", "restartPolicy": "Never", "containers": [main]}})
 }
 
+/// A pod that only quotas count, since no scheduler takes it.
+pub fn unscheduled_pod(millis: u64) -> Value {
+    flink_rig::with(pod(millis), json!({"spec": {"schedulerName": "nobody"}}))
+}
+
 /// One gang, or two pods for any of the namespaces.
 fn batch(rng: &mut Rng, namespaces: &[String], id: &str) -> Vec<(Place, Value)> {
     if rng.u8(..5) > 0 {
@@ -139,22 +148,15 @@ fn batch(rng: &mut Rng, namespaces: &[String], id: &str) -> Vec<(Place, Value)> 
     (0..size).map(|at| (Kind::Pod.at(namespace, &format!("gang-{id}-{at}")), member.clone())).collect()
 }
 
-/// Asks for about half as much again as a tree's quota allows.
-///
-/// Red's pods go only just after a batch is stored, so that recounts miss fewer of them.
-/// Blue's also finish by themselves, at any time.
+/// Asks for about half as much again as a tree's quota allows. Pods finish, or are deleted, while others are created.
 async fn pods(site: &Site, mut rng: Rng, root: &str) {
     let (mut made, mut turn) = (Vec::<(u64, Place)>::new(), 0);
-    let (lives, extras) = match root {
-        "red" => (5..12, json!({})),
-        _ => (
-            4..8,
-            json!({
-                "metadata": {"annotations": {Nodes::RUN_FOR: format!("{}s", 5 * site.slowness)}},
-                "spec": {"nodeSelector": {"kubernetes.io/hostname": NODES[0]}},
-            }),
-        ),
+    let (lives, seconds, spec) = match root {
+        "red" => (5..12, 10, json!({})),
+        _ => (4..8, 5, json!({"nodeSelector": {"kubernetes.io/hostname": NODES[0]}})),
     };
+    let annotations = json!({Nodes::RUN_FOR: format!("{}s", seconds * site.slowness)});
+    let extras = json!({"metadata": {"annotations": annotations}, "spec": spec});
     while site.goes_on_after(rng.u64(1_000..2_000)).await {
         turn += 1;
         // A subnamespace is used from the moment that it is asked for.
@@ -162,18 +164,19 @@ async fn pods(site: &Site, mut rng: Rng, root: &str) {
         let namespaces: Vec<_> = anchors.filter(|it| it.starts_with(root)).chain([root.into()]).collect();
         let batch = batch(&mut rng, &namespaces, &format!("{root}-{turn}"));
         let submit = async |(place, pod)| submit(site, place, flink_rig::with(pod, extras.clone())).await;
-        for place in join_all(batch.into_iter().map(submit)).await {
+        let due: Vec<_> = made.extract_if(.., |it| it.0 <= turn).collect();
+        let deletions = join_all(due.iter().map(|it| site.remove(&it.1)));
+        for place in tokio::join!(join_all(batch.into_iter().map(submit)), deletions).0 {
             let end = turn + rng.u64(lives.clone());
             made.extend(place.map(|it| (end, it)));
         }
-        let due: Vec<_> = made.extract_if(.., |it| it.0 <= turn).collect();
-        join_all(due.iter().map(|it| site.remove(&it.1))).await;
     }
     join_all(made.iter().map(|it| site.remove(&it.1))).await;
 }
 
 /// Tries once. Returns the place unless the pod is certainly not there.
-async fn submit(site: &Site, place: Place, pod: Value) -> Option<Place> {
+pub async fn submit(site: &Site, place: Place, pod: Value) -> Option<Place> {
+    site.sent.note(&place.name, Request::Create);
     let refusal = match site.api.apply(&place, &pod).await {
         Ok(uid) => {
             site.keep.hold(&place, uid);

@@ -7,7 +7,7 @@
 //!
 //! The checks read the API server with kube's plain client, and share no code with what they judge.
 
-mod api;
+pub mod api;
 mod books;
 mod drill;
 mod faults;
@@ -15,8 +15,10 @@ mod flink;
 mod keep;
 mod load;
 mod memory;
-mod replicas;
+mod moves;
+mod resizes;
 mod rest;
+mod sent;
 mod site;
 mod tally;
 mod witness;
@@ -27,9 +29,7 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use self::site::Site;
-
-/// For anything that must come about. It allows for the longest backoffs, on a busy machine.
-const PATIENCE: Duration = Duration::from_mins(6);
+use crate::replicas::PATIENCE;
 
 /// The default length in seconds. Such a run shares its machine with the other tests, so its load has half the pace.
 const SHORT: u64 = 120;

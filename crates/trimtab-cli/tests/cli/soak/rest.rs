@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
-use kube::ResourceExt;
+use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
 use tokio::time::sleep;
 use trimtab_testkit::AuditEntry;
@@ -11,13 +11,17 @@ use trimtab_testkit::AuditEntry;
 use super::{
     PATIENCE,
     api::Kind,
-    books::RED,
+    books::{BLUE, RED, RED_A, TENANTS},
     flink,
     keep::INHERITED_FROM,
     load,
+    moves::{self, MOVERS},
     site::{MEMBER, Site},
     tally::say,
+    witness::millis,
 };
+
+pub const COUNTS_DIFFER: &str = "the counts differ";
 
 pub async fn converge(site: &Site) {
     say("the load has ended");
@@ -42,17 +46,44 @@ pub async fn converge(site: &Site) {
         if running as u64 == fitting { Ok(()) } else { Err(json!(states).to_string()) }
     })
     .await;
+    for (mover, parent) in MOVERS.into_iter().zip([RED_A.name, BLUE.name]) {
+        moves::move_to(site, mover, parent).await;
+        site.put(&Kind::Pod.at(mover, &format!("last-{mover}")), load::unscheduled_pod(500)).await;
+    }
+    // With the mover's pod, these fill blue's quota only if no reservation has leaked.
+    for (namespace, millis) in [("blue-a", BLUE.hard - 1000), ("blue-b", 500)] {
+        site.put(&Kind::Pod.at(namespace, &format!("last-{namespace}")), load::unscheduled_pod(millis)).await;
+    }
+    site.until("the quotas' counts to equal Kubernetes' own", async || counts_agree(site).await).await;
     site.until("the trees", async || trees_are_right(site).await).await;
     site.until("the quota's status and the member's", async || {
         let quota = site.api.get(&Kind::HierarchicalResourceQuota.at(RED.name, "cap")).await?;
         let seed = site.api.get(&Kind::Seed.at("", MEMBER)).await?;
         let mut conditions = seed["status"]["conditions"].as_array().into_iter().flatten();
         let is_ready = conditions.any(|it| it["type"] == "GardenletReady" && it["status"] == "True");
-        let is_counted = quota["status"]["used"]["requests.cpu"] == json!((fitting + 1).to_string());
+        let is_counted =
+            quota["status"]["used"]["requests.cpu"] == json!(format!("{}m", 1000 * (fitting + 1) + 500));
         if is_ready && is_counted { Ok(()) } else { Err(format!("{quota}\n{seed}")) }
     })
     .await;
     site.until("a last look at the tenants' objects", async || site.keep.inspect_all(site).await).await;
+}
+
+/// The `status.used` of each hierarchical quota is the sum of those of the ResourceQuotas in its subtree.
+pub async fn counts_agree(site: &Site) -> Result<(), String> {
+    let used = |quota: &DynamicObject| quota.data["status"]["used"]["requests.cpu"].as_str().map(millis);
+    let (ours, theirs) =
+        (site.api.list(Kind::HierarchicalResourceQuota).await?, site.api.list(Kind::ResourceQuota).await?);
+    assert_eq!(ours.len(), TENANTS.len() + 1, "each tenant should have its quota, and so should Flink's");
+    for quota in ours {
+        let top = quota.namespace().unwrap();
+        let below = theirs.iter().filter(|it| site.moves.path(&it.namespace().unwrap()).starts_with(&top));
+        let sum: Option<u64> = below.map(used).sum();
+        if sum.is_none() || sum != used(&quota) {
+            return Err(format!("{COUNTS_DIFFER} in {top}: {:?} against Kubernetes' {sum:?}", used(&quota)));
+        }
+    }
+    Ok(())
 }
 
 /// The subnamespaces are exactly those asked for, and each has exactly the sources above it, as they now are.
@@ -72,8 +103,9 @@ async fn trees_are_right(site: &Site) -> Result<(), String> {
         if map.labels().contains_key(INHERITED_FROM) {
             copies.insert((namespace, content));
         } else {
-            let heirs = below.iter().filter(|it| it.starts_with(&format!("{namespace}-")));
-            wanted.extend(heirs.map(|it| (it.clone(), content.clone())));
+            let heirs = below.iter().map(String::as_str).chain(MOVERS);
+            let heirs = heirs.filter(|it| site.moves.path(it).starts_with(&format!("{namespace}-")));
+            wanted.extend(heirs.map(|it| (it.to_owned(), content.clone())));
         }
     }
     let wrong: Vec<_> = copies.symmetric_difference(&wanted).collect();

@@ -2,7 +2,10 @@
 
 use std::{
     env, fs,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -17,19 +20,37 @@ use super::{
     books::{NODE_MILLIS, NODES},
     flink,
     keep::Keep,
-    replicas::{Replica, Replicas},
+    moves::Moves,
+    sent::Sent,
     tally::{Tally, say},
 };
-use crate::rig::{finish, trimtab};
+use crate::{
+    replicas::{Replica, Service, program},
+    rig::{finish, trimtab},
+};
 
 const COMPONENTS: &str = "--components tenancy,scheduler,flink,fleet-hub";
 /// The cluster is a member of its own fleet, which saves a second control plane.
 pub const MEMBER: &str = "itself";
 
+/// The survivor is never killed, so that a leak has the whole run to show in it.
+pub struct Replicas {
+    pub survivor: Arc<Replica>,
+    pub mortal: Arc<Replica>,
+}
+
+impl Replicas {
+    pub fn both(&self) -> [&Arc<Replica>; 2] {
+        [&self.survivor, &self.mortal]
+    }
+}
+
 pub struct Site {
     pub api: Api,
     pub tally: Tally,
     pub keep: Keep,
+    pub moves: Moves,
+    pub sent: Sent,
     pub replicas: Replicas,
     pub agent: Replica,
     pub flink: StandIn,
@@ -68,17 +89,21 @@ impl Site {
             flink.server.url(),
             conf.display()
         );
-        let replicas = Replicas::start(&plane, &flags).await;
+        let service = Service::start(Duration::from_secs(3)).await;
+        let replica = async |name| service.add(&plane, name, &program(), &flags).await;
+        let replicas = Replicas { survivor: replica("survivor").await, mortal: replica("mortal").await };
 
         // The agent may do anything, so it must not share the others' service account.
         let invitation = admin(&format!("fleet invite {MEMBER}")).await;
         admin(&format!("fleet join --namespace agent {invitation}")).await;
         let agent = Replica::new(&plane, "agent", "agent", "--components fleet-agent").await;
-        agent.start().await;
+        agent.start(&program()).await;
         Self {
             api: Api(plane.client()),
             tally: Tally::default(),
             keep: Keep::default(),
+            moves: Moves::default(),
+            sent: Sent::default(),
             is_ending: AtomicBool::new(false),
             slowness,
             replicas,

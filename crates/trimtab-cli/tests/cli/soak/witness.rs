@@ -1,65 +1,49 @@
-//! Feeds the books every change of a pod or a ResourceQuota, in the order that etcd stored them.
+//! Feeds the books every change of a pod, with the moves that etcd had stored before it.
 //!
-//! When a watch breaks it lists both at one revision and goes on from there. So each state that is judged did exist.
+//! When the watch breaks it lists the pods and goes on from there. So each state that is judged did exist.
 
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
-use futures::{Stream, StreamExt, future::ready};
-use k8s_openapi::{
-    api::core::v1::{Pod, ResourceQuota},
-    apimachinery::pkg::api::resource::Quantity,
-};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
-    api::{ListParams, VersionMatch, WatchEvent, WatchParams},
+    api::{ListParams, WatchEvent, WatchParams},
 };
 use tokio::time::{Instant, sleep};
 
 use super::{
-    api::answer,
-    books::{Books, Change, Claim, TENANTS, Verdict},
+    api::{Kind, answer},
+    books::{Books, Claim, TENANTS, Verdict},
+    moves::{self, MOVERS},
+    sent::Request,
     site::Site,
 };
 
 pub const WAITED_FOR_NODE: &str = "pods that waited for a node";
 pub const GANG_BOUND: &str = "pods bound, of gangs";
+pub const MOVED_RUNNING: &str = "moves of a namespace with pods on nodes";
+pub const MOVED_OVER: &str = "moves that brought a quota over its limit";
+pub const FOLLOWED: &str = "history: changes";
 
 /// The server writes amounts of this size in only two ways.
-fn millis(Quantity(text): &Quantity) -> u64 {
+pub fn millis(text: &str) -> u64 {
     text.strip_suffix('m').map_or_else(|| text.parse::<u64>().unwrap() * 1000, |it| it.parse().unwrap())
-}
-
-/// An object, and whether it has just gone.
-enum Seen {
-    Pod(Box<Pod>, bool),
-    Quota(Box<ResourceQuota>, bool),
-}
-
-/// Each event with its revision, up to the first error.
-fn events<K: ResourceExt>(
-    watch: impl Stream<Item = kube::Result<WatchEvent<K>>>,
-    seen: fn(Box<K>, bool) -> Seen,
-) -> impl Stream<Item = (u64, Seen)> {
-    watch.scan((), move |(), event| {
-        let (object, is_gone) = match event {
-            Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => (object, false),
-            Ok(WatchEvent::Deleted(object)) => (object, true),
-            _ => return ready(None),
-        };
-        ready(Some((object.resource_version().unwrap().parse().unwrap(), seen(object.into(), is_gone))))
-    })
 }
 
 struct Witness<'a> {
     site: &'a Site,
     books: Books,
+    /// How many moves of each mover are stored.
+    stored_moves: [usize; MOVERS.len()],
     /// What has been counted of each pod, by its uid.
     counted: BTreeSet<(String, String)>,
 }
 
 /// Never returns.
 pub async fn follow(site: &Site) {
-    let mut witness = Witness { site, books: Books::default(), counted: BTreeSet::new() };
+    let mut witness =
+        Witness { site, books: Books::default(), stored_moves: Default::default(), counted: BTreeSet::new() };
     loop {
         // It fails whenever the API server does. The drill shows that it has come back.
         let _ = witness.list_and_watch().await;
@@ -69,76 +53,89 @@ pub async fn follow(site: &Site) {
 
 impl Witness<'_> {
     async fn list_and_watch(&mut self) -> Result<(), String> {
-        let client = &self.site.api.0;
-        let (pods, quotas) = (Api::<Pod>::all(client.clone()), Api::<ResourceQuota>::all(client.clone()));
-        let first = answer(pods.list(&ListParams::default())).await?;
-        let revision = first.metadata.resource_version.clone().unwrap();
-        let second =
-            answer(quotas.list(&ListParams::default().at(&revision).matching(VersionMatch::Exact))).await?;
-        let listed = first.into_iter().map(|it| Seen::Pod(it.into(), false));
-        let listed = listed.chain(second.into_iter().map(|it| Seen::Quota(it.into(), false)));
-        let listing: Vec<_> = listed.map(|seen| self.read(seen)).collect();
+        let pods = Api::<Pod>::all(self.site.api.0.clone());
+        let list = answer(pods.list(&ListParams::default())).await?;
+        let revision = list.metadata.resource_version.clone().unwrap();
+        self.follow_moves(&revision).await?;
+        let listing = list.iter().filter_map(|pod| Some((pod.uid().unwrap(), self.read(pod)?))).collect();
         self.books.reopen(listing, Instant::now());
         self.site.tally.count("history: listings");
         self.judge(&revision);
 
         let params = WatchParams::default().disable_bookmarks();
-        let mut pods = pin!(events(answer(pods.watch(&params, &revision)).await?, Seen::Pod).peekable());
-        let mut quotas =
-            pin!(events(answer(quotas.watch(&params, &revision)).await?, Seen::Quota).peekable());
-        // An event is next only once the other watch has shown a later one.
-        while let (Some(pod), Some(quota)) = tokio::join!(pods.as_mut().peek(), quotas.as_mut().peek()) {
-            let (revision, seen) =
-                if pod.0 < quota.0 { pods.next().await } else { quotas.next().await }.unwrap();
-            let change = self.read(seen);
-            self.books.enter(change, Instant::now());
-            self.site.tally.count("history: changes");
-            self.judge(&revision.to_string());
+        let mut events = pin!(answer(pods.watch(&params, &revision)).await?);
+        loop {
+            let (pod, is_gone) = match events.next().await {
+                Some(Ok(WatchEvent::Added(pod) | WatchEvent::Modified(pod))) => (pod, false),
+                Some(Ok(WatchEvent::Deleted(pod))) => (pod, true),
+                _ => return Ok(()),
+            };
+            let revision = pod.resource_version().unwrap();
+            self.follow_moves(&revision).await?;
+            let claim = self.read(&pod).filter(|_| !is_gone);
+            self.books.enter(pod.uid().unwrap(), claim, Instant::now());
+            self.site.tally.count(FOLLOWED);
+            self.judge(&revision);
+        }
+    }
+
+    /// Tells the books of the moves that were stored by `revision`. It asks only while a move is unaccounted for.
+    async fn follow_moves(&mut self, revision: &str) -> Result<(), String> {
+        let Site { api, moves, tally, .. } = self.site;
+        let hierarchies = if MOVERS.map(|mover| moves.of(mover).len()) == self.stored_moves {
+            Vec::new()
+        } else {
+            api.list_at(Kind::HierarchyConfiguration, revision).await?
+        };
+        for (mover, stored) in MOVERS.into_iter().zip(&mut self.stored_moves) {
+            let (before, was_over) = (*stored, self.books.quotas_over());
+            if let Some(hierarchy) = hierarchies.iter().find(|it| it.namespace().unwrap() == mover) {
+                *stored = moves::stored(hierarchy);
+            }
+            // Also without a new move, since the reply to the last one may have come.
+            self.books.place(mover, moves.of(mover)[..*stored].to_vec());
+            if *stored != before {
+                tally.add(MOVED_RUNNING, usize::from(self.books.has_bound_pods(mover)));
+                tally.add(MOVED_OVER, usize::from(self.books.quotas_over() > was_over));
+            }
         }
         Ok(())
     }
 
     fn judge(&mut self, revision: &str) {
         let tally = &self.site.tally;
-        for (limit, verdict) in self.books.judge(Instant::now()) {
-            if let Some(tenant) = limit.strip_prefix("quota ") {
-                let how = if self.books.allowance(tenant) == 0 { "strictly" } else { "with an allowance" };
-                tally.count(format!("{limit}: rises judged {how}"));
-            }
+        for (limit, verdict) in self.books.judge() {
+            tally.count(format!("{limit}: rises judged"));
             match verdict {
                 Verdict::Within => {}
                 Verdict::Full => tally.count(format!("{limit}: exactly full")),
-                Verdict::Miscounted => tally.count(format!("{limit}: passed by Kubernetes' miscount")),
+                Verdict::RacedMove => tally.count(format!("{limit}: over, by a request that raced a move")),
                 Verdict::Over(by) => {
                     tally.breach(format!("{limit} is passed by {by}m at revision {revision}"));
+                    println!("{}", self.books);
                 }
             }
         }
     }
 
-    fn read(&mut self, seen: Seen) -> Change {
-        match seen {
-            Seen::Quota(quota, is_gone) => {
-                let used = quota.status.as_ref().and_then(|it| it.used.as_ref()?.get("requests.cpu"));
-                Change::Count(quota.namespace().unwrap(), used.filter(|_| !is_gone).map(millis))
-            }
-            Seen::Pod(pod, is_gone) => {
-                self.note(&pod);
-                let (spec, phase) =
-                    (pod.spec.as_ref().unwrap(), pod.status.as_ref().unwrap().phase.as_deref());
-                let cpus = spec
-                    .containers
-                    .iter()
-                    .filter_map(|it| it.resources.as_ref()?.requests.as_ref()?.get("cpu"));
-                let claim = Claim {
-                    namespace: pod.namespace().unwrap(),
-                    node: spec.node_name.clone(),
-                    millis: cpus.map(millis).sum(),
-                };
-                let is_live = !is_gone && !matches!(phase, Some("Succeeded" | "Failed"));
-                Change::Pod(pod.uid().unwrap(), is_live.then_some(claim))
-            }
-        }
+    /// `None` once the pod has finished.
+    fn read(&mut self, pod: &Pod) -> Option<Claim> {
+        self.note(pod);
+        let (spec, phase) = (pod.spec.as_ref().unwrap(), pod.status.as_ref().unwrap().phase.as_deref());
+        let cpus =
+            spec.containers.iter().filter_map(|it| it.resources.as_ref()?.requests.as_ref()?.get("cpu"));
+        let (name, millis) = (pod.name_any(), cpus.map(|it| millis(&it.0)).sum());
+        let sent = [Request::Resize(millis), Request::Create]
+            .into_iter()
+            .find_map(|it| self.site.sent.when(&name, it));
+        let claim = Claim {
+            namespace: pod.namespace().unwrap(),
+            node: spec.node_name.clone(),
+            millis,
+            // The latest time is the strictest.
+            sent: sent.unwrap_or_else(Instant::now),
+        };
+        (!matches!(phase, Some("Succeeded" | "Failed"))).then_some(claim)
     }
 
     /// Counts what the scheduler has done with a pod.

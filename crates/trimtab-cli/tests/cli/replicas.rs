@@ -4,12 +4,13 @@ use std::{
     env,
     fs::{self, OpenOptions},
     io::Write,
-    path::PathBuf,
-    sync::Arc,
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tokio::{
     io::copy_bidirectional,
@@ -18,11 +19,15 @@ use tokio::{
 };
 use trimtab_testkit::{ControlPlane, FaultProxy, eventually_within};
 
-use super::PATIENCE;
 use crate::rig::{Process, TRIMTAB, command, http, kubeconfig};
 
-/// The API server sends all reviews over one connection. Ending it this often gives both replicas their turns.
-const TURN: Duration = Duration::from_secs(3);
+/// For anything that must come about. It allows for the longest backoffs, on a busy machine.
+pub const PATIENCE: Duration = Duration::from_mins(6);
+
+/// The `trimtab` under test.
+pub fn program() -> PathBuf {
+    env::var_os("TRIMTAB_SOAK_PROGRAM").unwrap_or(TRIMTAB.into()).into()
+}
 
 struct Running {
     process: Process,
@@ -51,8 +56,8 @@ impl Replica {
         Self { name, proxy, line, log: plane.dir().join(format!("logs/{name}.log")), running: None.into() }
     }
 
-    pub async fn start(&self) {
-        let program = env::var_os("TRIMTAB_SOAK_PROGRAM").unwrap_or(TRIMTAB.into());
+    /// Returns once it is ready.
+    pub async fn start(&self, program: &Path) {
         let process = Process::start(&mut command(program, &self.line));
         *self.running.lock() = Some(Running { process, ready: None });
         let ready = eventually_within(PATIENCE, &format!("the {} to be ready", self.name), || async {
@@ -70,6 +75,17 @@ impl Replica {
             let mut log = OpenOptions::new().create(true).append(true).open(&self.log).unwrap();
             log.write_all(process.err().as_bytes()).unwrap();
         }
+    }
+
+    /// As when its pod is deleted: it gets no new connections, then SIGTERM, and must exit with success.
+    pub async fn terminate(&self) {
+        let Running { process, .. } = self.running.lock().take().unwrap();
+        process.signal(Signal::TERM).await.ok();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let id = self.running.lock().as_ref().unwrap().process.id();
+        kill_process(Pid::from_raw(id.try_into().unwrap()).unwrap(), signal).unwrap();
     }
 
     fn address(&self, of: &str) -> Option<String> {
@@ -104,37 +120,49 @@ impl Drop for Replica {
     }
 }
 
-/// The survivor is never killed, so that a leak has the whole run to show in it.
-pub struct Replicas {
-    pub survivor: Arc<Replica>,
-    pub mortal: Arc<Replica>,
+/// Gives each new connection to the next replica that is ready.
+pub struct Service {
+    url: String,
+    replicas: Arc<Mutex<Vec<Weak<Replica>>>>,
 }
 
-impl Replicas {
-    pub async fn start(plane: &ControlPlane, flags: &str) -> Self {
-        let service = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let flags = format!("{flags} --webhook-url https://{}", service.local_addr().unwrap());
-        let replica = async |name| Arc::new(Replica::new(plane, name, "trimtab-system", &flags).await);
-        let replicas = Self { survivor: replica("survivor").await, mortal: replica("mortal").await };
-        let behind = replicas.both().map(Arc::downgrade);
+impl Service {
+    /// The API server sends all reviews over one connection. Ending it after `turn` lets every replica have some.
+    pub async fn start(turn: Duration) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let service =
+            Self { url: format!("https://{}", listener.local_addr().unwrap()), replicas: Arc::default() };
+        let replicas = service.replicas.clone();
         tokio::spawn(async move {
-            for turn in 0.. {
-                let Ok((mut caller, _)) = service.accept().await else { continue };
-                let ready = (0..2).find_map(|next| behind[(turn + next) % 2].upgrade()?.address("webhooks"));
-                tokio::spawn(timeout(TURN, async move {
-                    let mut replica = TcpStream::connect(ready?).await.ok()?;
+            for serial in 0_usize.. {
+                let Ok((mut caller, _)) = listener.accept().await else { continue };
+                let ready: Vec<_> =
+                    replicas.lock().iter().filter_map(|it| it.upgrade()?.address("webhooks")).collect();
+                let Some(address) = serial.checked_rem(ready.len()).map(|at| ready[at].clone()) else {
+                    continue;
+                };
+                tokio::spawn(timeout(turn, async move {
+                    let mut replica = TcpStream::connect(address).await.ok()?;
                     caller.set_nodelay(true).and(replica.set_nodelay(true)).ok()?;
                     copy_bidirectional(&mut caller, &mut replica).await.ok()
                 }));
             }
         });
-        for replica in replicas.both() {
-            replica.start().await;
-        }
-        replicas
+        service
     }
 
-    pub fn both(&self) -> [&Arc<Replica>; 2] {
-        [&self.survivor, &self.mortal]
+    /// Starts a replica behind the Service, and waits until it is ready.
+    pub async fn add(
+        &self,
+        plane: &ControlPlane,
+        name: &'static str,
+        program: &Path,
+        flags: &str,
+    ) -> Arc<Replica> {
+        let flags = format!("{flags} --webhook-url {}", self.url);
+        let replica = Arc::new(Replica::new(plane, name, "trimtab-system", &flags).await);
+        self.replicas.lock().push(Arc::downgrade(&replica));
+        replica.start(program).await;
+        replica
     }
 }
