@@ -21,7 +21,7 @@ pub const MOVERS: [&str; 2] = ["mover-0", "mover-1"];
 pub const PARENTS: [&str; 4] = [RED.name, RED_A.name, BLUE.name, ""];
 /// On a mover's `hierarchy`, how many moves it has made.
 const SERIAL: &str = "soak.example/moves";
-/// The most pods that a mover takes along.
+/// The most scheduled pods that a mover keeps.
 const PODS: usize = 2;
 
 pub fn moves_to(parent: &str) -> String {
@@ -79,6 +79,8 @@ pub async fn keep_moving(site: &Site, mut rng: Rng, mover: &'static str) {
         let submit = async |namespace: &str, role: &str, pod| {
             load::submit(site, Kind::Pod.at(namespace, &format!("{role}-{mover}-{turn}")), pod).await
         };
+        // If it is admitted, the move is likely to take the new parent over its limit.
+        let ballast = submit(mover, "ballast", load::unscheduled_pod(2000)).await;
         if rng.bool() {
             pods.extend(
                 tokio::join!(submit(mover, "racing", load::pod(500)), move_to(site, mover, parent)).0,
@@ -92,7 +94,8 @@ pub async fn keep_moving(site: &Site, mut rng: Rng, mover: &'static str) {
         };
         let (inside, beside) = tokio::join!(submit(mover, "inside", load::pod(500 * rng.u64(1..=2))), beside);
         pods.extend(inside);
-        let surplus: Vec<_> = pods.drain(..pods.len().saturating_sub(PODS)).chain(beside).collect();
+        let surplus: Vec<_> =
+            pods.drain(..pods.len().saturating_sub(PODS)).chain(beside).chain(ballast).collect();
         join_all(surplus.iter().map(|it| site.remove(it))).await;
     }
     join_all(pods.iter().map(|it| site.remove(it))).await;

@@ -111,8 +111,11 @@ impl Witness<'_> {
                 Verdict::Full => tally.count(format!("{limit}: exactly full")),
                 Verdict::RacedMove => tally.count(format!("{limit}: over, by a request that raced a move")),
                 Verdict::Over(by) => {
+                    let is_first = !tally.has_breach(&format!("{limit} "));
                     tally.breach(format!("{limit} is passed by {by}m at revision {revision}"));
-                    println!("{}", self.books);
+                    if is_first && limit.starts_with("quota") {
+                        print!("{}", self.books);
+                    }
                 }
             }
         }
