@@ -43,8 +43,10 @@ const MOVER: &str = "mover";
 const PRESSED: [&str; 4] = ["a", "b", "c", MOVER];
 const STEPS: usize = 6;
 const FREED_PER_STEP: usize = 8;
-/// How long one replica gets all reviews. A step lasts for several turns.
-const TURN: Duration = Duration::from_secs(1);
+/// How long one replica gets all reviews. A review that is under way at the end of a turn fails.
+const TURN: Duration = Duration::from_secs(3);
+/// Between two deletions, so that a step lasts for more than two turns.
+const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 enum OldLeader {
@@ -178,7 +180,7 @@ impl Upgrade {
         let free = async |pods| {
             for _ in 0..pods {
                 self.free_one().await;
-                sleep(TURN).await;
+                sleep(PAUSE).await;
             }
         };
         let (value, ()) = tokio::join!(action, free(FREED_PER_STEP / 2));
