@@ -141,7 +141,9 @@ impl Service {
                 let Some(address) = serial.checked_rem(ready.len()).map(|at| ready[at].clone()) else {
                     continue;
                 };
-                tokio::spawn(timeout(turn, async move {
+                // A review is cut off with its connection, and that of a move takes seconds.
+                let life = if serial % 3 == 2 { turn * 4 } else { turn };
+                tokio::spawn(timeout(life, async move {
                     let mut replica = TcpStream::connect(address).await.ok()?;
                     caller.set_nodelay(true).and(replica.set_nodelay(true)).ok()?;
                     copy_bidirectional(&mut caller, &mut replica).await.ok()
