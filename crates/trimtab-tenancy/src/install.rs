@@ -80,7 +80,7 @@ impl Install {
     fn cluster_rules(&self) -> Vec<PolicyRule> {
         let copy = &["get", "list", "watch", "create", "update", "delete"];
         let mut rules = vec![
-            rule(&[GROUP], &[HIERARCHIES, CONFIGS], &["get", "list", "watch", "create", "patch"]),
+            rule(&[GROUP], &[HIERARCHIES, CONFIGS], &["get", "list", "watch", "create", "patch", "delete"]),
             rule(&[GROUP], &[ANCHORS, LIMITS], &["get", "list", "watch", "patch"]),
             rule(
                 &[""],

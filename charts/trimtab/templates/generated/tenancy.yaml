@@ -45,7 +45,7 @@ apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "ClusterRole"
 metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-tenancy"}
 rules:
-  - {"apiGroups":["hnc.x-k8s.io"],"resources":["hierarchyconfigurations","hncconfigurations"],"verbs":["get","list","watch","create","patch"]}
+  - {"apiGroups":["hnc.x-k8s.io"],"resources":["hierarchyconfigurations","hncconfigurations"],"verbs":["get","list","watch","create","patch","delete"]}
   - {"apiGroups":["hnc.x-k8s.io"],"resources":["subnamespaceanchors","hierarchicalresourcequotas"],"verbs":["get","list","watch","patch"]}
   - {"apiGroups":[""],"resources":["namespaces","resourcequotas"],"verbs":["get","list","watch","create","patch","delete"]}
   - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}

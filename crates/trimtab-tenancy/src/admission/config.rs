@@ -1,4 +1,4 @@
-//! The webhook of `config`: its resources must exist, and a new mode must overwrite nothing.
+//! The webhook of `config`: its resources must exist, and a new mode must cause no conflict between objects.
 
 use std::sync::Arc;
 
@@ -40,6 +40,8 @@ impl Judge {
             } else {
                 match world::find(&self.world.cluster, &resource).await {
                     Found::Unknown(cause) => return Err(Refusal::unavailable(cause)),
+                    // Its CRD may be later in the backup.
+                    Found::Nothing if self.world.read(|model| model.forest.is_restoring()) => continue,
                     found => found.usable().map_err(|(_, why)| why),
                 }
             };
@@ -64,6 +66,9 @@ impl Judge {
             let objects = self.list(&resource, kind, mode).await?;
             self.world
                 .read(|model| keep_sources_in_mode(&model.forest, &resource, &objects, mode, SUBJECT))?;
+        }
+        if write.before().is_none() && !request.dry_run {
+            self.make_room_for_config().await?;
         }
         Ok(())
     }

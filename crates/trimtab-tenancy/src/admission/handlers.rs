@@ -1,7 +1,6 @@
 //! The shell around the rules for trees and copies: reading a request, asking the server, carrying out a move.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
@@ -9,24 +8,20 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::DynamicObject;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
-use trimtab::{Key, webhook};
+use trimtab::Key;
+use trimtab::webhook::{self, Allowed};
 
 use super::refusal::Refusal;
 use super::rules::moves::Permit;
+use super::rules::preserve::{is_from_manifest, is_replacement};
 use super::rules::{self, Write};
 use super::{Judge, Request, Verdict};
-use crate::api::names::{self, annotation};
-use crate::model::Model;
-use crate::model::facts::{Anchor, Hierarchy, Move, Namespace, Stored};
-use crate::model::objects::GroupResource;
+use crate::api::names::{self, finalizer};
+use crate::model::facts::{Anchor, Config, Hierarchy, Move, Namespace, Stored};
+use crate::model::{Model, Node};
 use trimtab::names::is_dns_label;
 
-/// How long a conflict between objects is given to turn out to be one that a client has just removed.
-const SECOND_LOOK: Duration = Duration::from_millis(200);
-/// How long a write waits for the first list of a resource that `config` has just named. The API server allows 10 s.
-const FIRST_LIST: Duration = Duration::from_secs(7);
-
-fn pair<T>(old: Option<T>, new: Option<T>) -> Result<Write<T>, Refusal> {
+pub(super) fn pair<T>(old: Option<T>, new: Option<T>) -> Result<Write<T>, Refusal> {
     match (old, new) {
         (None, Some(new)) => Ok(Write::Create(new)),
         (Some(old), Some(new)) => Ok(Write::Update { old, new }),
@@ -67,57 +62,94 @@ impl Judge {
             let _ = tokio::join!(self.world.catch_up_with(parent), self.reservations.catch_up());
         }
         let mut new = write.latest().clone();
-        self.world.read(|model| rules::namespace::label(&model.forest, write.before(), &mut new));
+        let (old, is_replacement) = (write.before(), is_replacement(&object));
+        self.world.read(|model| {
+            rules::labels::label(&model.forest, old, &mut new, is_replacement, Timestamp::now())
+        });
         if new == *write.latest() {
             return Ok(None);
         }
         object.metadata.labels = Some(new.metadata.labels);
-        if let Some(change) = new.metadata.annotations.remove(annotation::PENDING_MOVE) {
-            object
-                .metadata
-                .annotations
-                .get_or_insert_default()
-                .insert(annotation::PENDING_MOVE.into(), change);
-        } else if let Some(annotations) = &mut object.metadata.annotations {
-            annotations.remove(annotation::PENDING_MOVE);
-        }
+        let annotations = object.metadata.annotations.get_or_insert_default();
+        annotations.retain(|key, _| !write.latest().metadata.annotations.contains_key(key));
+        annotations.extend(new.metadata.annotations);
+        object.metadata.annotations.take_if(|annotations| annotations.is_empty());
         Ok(Some(object))
     }
 
-    pub(super) async fn namespace(self: Arc<Self>, request: Request) -> Verdict {
+    pub(super) async fn preserve(
+        self: Arc<Self>,
+        request: Request,
+    ) -> Result<Option<DynamicObject>, webhook::Refusal> {
+        let (resource, old) = (&request.resource.resource, request.old_object.as_ref());
+        let Some(mut object) = request.object else { return Ok(None) };
+        let namespace = request.namespace.unwrap_or_default();
+        // The annotation sets a subnamespace's parent, so a manifest need not.
+        if resource == "hierarchyconfigurations"
+            && (old.is_none() || is_replacement(&object))
+            && (object.data["spec"].is_null() || object.data["spec"].is_object())
+            && object.data["spec"]["parent"].as_str().is_none_or(str::is_empty)
+            && self.ready().await.is_ok()
+        {
+            let _ = self.world.catch_up_with(&namespace).await;
+            let parent = |model: &Model| {
+                model.forest.get(&namespace).and_then(Node::subnamespace_of).map(String::from)
+            };
+            if let Some(parent) = self.world.read(parent) {
+                object.data["spec"]["parent"] = parent.into();
+            }
+        }
+        rules::preserve::preserve(resource == "subnamespaceanchors", old, &mut object);
+        Ok(Some(object))
+    }
+
+    pub(super) async fn namespace(self: Arc<Self>, request: Request) -> Result<Allowed, Refusal> {
         let write: Write<Namespace> = decode(&request)?;
         let named = [Some(&*write.latest().metadata.name), write.latest().subnamespace_of()];
         let permit =
             self.judge_afresh(named, |model| rules::namespace::judge(model, &write), Option::is_none).await?;
-        self.carry_out(permit, &request).await
+        self.carry_out(permit, &request).await?;
+        // The backup may hold `config`, which a restore tool skips if ours is there.
+        if matches!(&write, Write::Create(new) if new.is_restoring())
+            && !request.dry_run
+            && self.world.read(|model| model.config.as_ref().is_some_and(Config::is_placeholder))
+        {
+            self.make_room_for_config().await?;
+        }
+        let warnings = self.world.read(|model| rules::namespace::warnings(&model.forest, &write));
+        Ok(warnings.into_iter().fold(Allowed::default(), Allowed::warn))
     }
 
     pub(super) async fn hierarchy(self: Arc<Self>, request: Request) -> Verdict {
         let write: Write<Hierarchy> = decode(&request)?;
         let named = [Some(&*write.latest().metadata.namespace), rules::hierarchy::parent(write.after())];
-        let permit =
-            self.judge_afresh(named, |model| rules::hierarchy::judge(model, &write), Option::is_none).await?;
-        self.carry_out(permit, &request).await
+        let from_manifest = is_from_manifest(&request);
+        let judge = |model: &Model| rules::hierarchy::judge(model, &write, from_manifest);
+        let permit = self.judge_afresh(named, judge, Option::is_none).await?;
+        self.carry_out(permit, &request).await?;
+        match &write {
+            Write::Create(new) if !request.dry_run => {
+                self.make_room_for_hierarchy(&new.metadata.namespace).await
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) async fn anchor(self: Arc<Self>, request: Request) -> Verdict {
         let write: Write<Anchor> = decode(&request)?;
         let named =
             [&write.latest().metadata.name, &write.latest().metadata.namespace].map(|name| Some(&**name));
-        self.judge_afresh(named, |model| rules::anchor::judge(model, &write), |()| true).await
-    }
-
-    pub(super) async fn object(self: Arc<Self>, request: Request) -> Verdict {
-        let resource = GroupResource::new(&request.resource.group, &request.resource.resource);
-        let (namespace, write) =
-            (request.namespace.unwrap_or_default(), pair(request.old_object, request.object)?);
-        let judge = |model: &Model| rules::object::judge(model, &resource, &namespace, &write);
-        let must_wait =
-            |model: &Model| rules::object::awaits_first_list(model, &resource, &namespace, &write);
-        self.world.wait(FIRST_LIST, |model| !must_wait(model)).await;
-        self.world
-            .read_until(SECOND_LOOK, judge, |verdict| !verdict.as_ref().is_err_and(|it| it.0.code == 409))
-            .await
+        self.judge_afresh(named, |model| rules::anchor::judge(model, &write), |()| true).await?;
+        // If this fails, the leader tries once the anchor is stored, and reports on it.
+        if let Write::Create(anchor) = &write
+            && !request.dry_run
+            && !anchor.metadata.has_finalizer(finalizer::ANCHOR)
+            && is_from_manifest(&request)
+            && let Err(refusal) = self.create_subnamespace(anchor, &request).await
+        {
+            tracing::debug!(cause = refusal.0.message, "a subnamespace is not made ahead of its anchor");
+        }
+        Ok(())
     }
 
     /// Judges by the model. Before it refuses, or permits what is not `routine`, it makes sure that the model
@@ -172,6 +204,22 @@ impl Judge {
             Some(to) => self.announce(request, vec![permit.namespace, to]).await,
             None => Ok(()),
         }
+    }
+
+    /// Whether the sender may create objects of a resource throughout the cluster.
+    pub(super) async fn may_create_anywhere(
+        &self,
+        request: &Request,
+        group: &str,
+        resource: &str,
+    ) -> trimtab::Result<bool> {
+        let right = ResourceAttributes {
+            verb: Some("create".into()),
+            group: Some(group.into()),
+            resource: Some(resource.into()),
+            ..Default::default()
+        };
+        self.world.cluster.allows(&request.user_info, &right).await
     }
 
     async fn is_admin(&self, request: &Request, namespace: &str) -> trimtab::Result<bool> {

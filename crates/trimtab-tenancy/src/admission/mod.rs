@@ -5,9 +5,12 @@
 mod config;
 mod handlers;
 mod limit;
+mod objects;
+mod placeholders;
 mod quotas;
 mod refusal;
 mod rules;
+mod subnamespaces;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +22,7 @@ use kube::api::{ApiResource, DynamicObject};
 use serde_json::json;
 use tokio::sync::Semaphore;
 use trimtab::webhook::Operation::{Create, Delete, Update};
-use trimtab::webhook::{self, Admission, Rules, Webhook};
+use trimtab::webhook::{self, Admission, Allowed, Rules, Webhook};
 use trimtab::{Component, ConfigError, Manager, ResourceType};
 
 use crate::api::names::{self, label};
@@ -55,9 +58,10 @@ impl Judge {
         }
     }
 
-    fn webhook<F>(self: &Arc<Self>, name: &str, handle: fn(Arc<Self>, Request) -> F) -> Webhook
+    fn webhook<F, A>(self: &Arc<Self>, name: &str, handle: fn(Arc<Self>, Request) -> F) -> Webhook
     where
-        F: Future<Output = Verdict> + Send + 'static,
+        F: Future<Output = Result<A, Refusal>> + Send + 'static,
+        A: Into<Allowed> + Send + 'static,
     {
         let judge = self.clone();
         Webhook::validating(&format!("{name}.{}", names::GROUP), move |request| {
@@ -91,10 +95,19 @@ pub(crate) fn add(
     let label = Webhook::mutating("namespacelabel.hnc.x-k8s.io", move |request| {
         labeller.clone().label_namespace(request)
     });
+    let preserver = judge.clone();
+    let preserve =
+        Webhook::mutating("preserve.hnc.x-k8s.io", move |request| preserver.clone().preserve(request))
+            .path_segment("preserve")
+            .on::<HierarchyConfiguration>([Create, Update])
+            .on::<SubnamespaceAnchor>([Create, Update])
+            .on::<HncConfiguration>([Create, Update])
+            .on::<HierarchicalResourceQuota>([Create, Update]);
     let objects = judge.webhook("objects", Judge::object).timeout(Duration::from_secs(10));
     let object_rules = objects.rules();
     let mut checked = vec![
         label.on::<Namespace>([Create, Update]).fail_open().namespace_selector(managed(settings, None)),
+        preserve.fail_open(),
         moving(judge.webhook("namespaces", Judge::namespace))
             .on::<Namespace>([Create, Update, Delete])
             .condition("managed-or-claiming-to-be", &is_managed_or_claims_to_be(settings)),
@@ -102,10 +115,13 @@ pub(crate) fn add(
             .on::<HierarchyConfiguration>([Create, Update, Delete]),
         judge
             .webhook("subnamespaceanchors", Judge::anchor)
-            .on::<SubnamespaceAnchor>([Create, Update, Delete]),
+            .on::<SubnamespaceAnchor>([Create, Update, Delete])
+            .with_side_effects()
+            .timeout(Duration::from_secs(30)),
         judge
             .webhook("hncconfigurations", Judge::config)
             .on::<HncConfiguration>([Create, Update, Delete])
+            .with_side_effects()
             .timeout(Duration::from_secs(30)),
         objects.namespace_selector(managed(settings, Some(label::INCLUDED))),
     ];

@@ -113,11 +113,29 @@ pub struct AnchorSpec {
 #[serde(default)]
 #[non_exhaustive]
 pub struct AnchorStatus {
-    /// Ok: ready for use. Missing: not there, or not ready, yet. Conflict: the name is taken by another
-    /// namespace. Forbidden: the name is not managed.
+    /// Ok: ready for use. Missing: not there, or not ready, yet. Conflict: the name is, or was, taken by
+    /// another namespace. Forbidden: the name is not managed.
     #[serde(rename = "status", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "AnchorState")]
     pub state: Option<AnchorState>,
+    /// Why the subnamespace is not ready, in one word, where the state alone does not tell.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The details of the reason.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+impl From<AnchorState> for AnchorStatus {
+    fn from(state: AnchorState) -> Self {
+        Self { state: Some(state), ..Self::default() }
+    }
+}
+
+impl AnchorStatus {
+    pub(crate) fn because(self, reason: &str, message: &str) -> Self {
+        Self { reason: reason.into(), message: message.into(), ..self }
+    }
 }
 
 /// The state of an anchor.
@@ -128,7 +146,7 @@ pub enum AnchorState {
     Missing,
     /// The subnamespace is ready.
     Ok,
-    /// The namespace exists and is not this parent's subnamespace.
+    /// The namespace is not this parent's subnamespace, or has been deleted.
     Conflict,
     /// The name is not managed.
     Forbidden,

@@ -66,6 +66,13 @@ pub mod annotation {
     pub const MANAGED_BY: &str = "hnc.x-k8s.io/managed-by";
     /// On a namespace that has been labelled ahead of a move under a quota, that move.
     pub(crate) const PENDING_MOVE: &str = "hnc.x-k8s.io/quota-pending-move";
+    /// On a namespace that was created from a backup, the time of that. The rest of the backup is waited for
+    /// until the annotation is removed, which tenancy does after an hour.
+    pub const RESTORING: &str = "hnc.x-k8s.io/restoring";
+    /// On a `hierarchy` or `config` that tenancy made and nobody has written to. Creating one replaces it.
+    pub(crate) const PLACEHOLDER: &str = "hnc.x-k8s.io/placeholder";
+    /// On a subnamespace, the Pod Security labels that were raised to its parent's, with its own values.
+    pub(crate) const POD_SECURITY: &str = "hnc.x-k8s.io/inherited-pod-security";
     /// On a source, a label selector that a destination must match.
     pub const SELECT: &str = "propagate.hnc.x-k8s.io/select";
     /// On a source, the subtrees that a destination must be inside (`a`) or outside (`!a`).
@@ -96,8 +103,22 @@ pub mod condition {
     pub const NAMESPACE_CONDITION: &str = "NamespaceCondition";
 }
 
+/// Reasons in the status of an anchor.
+pub mod reason {
+    /// The API server refuses to create the namespace. It is retried.
+    pub const CREATION_REFUSED: &str = "CreationRefused";
+    /// The API server refuses something that the namespace inherits. It is retried.
+    pub const SETUP_REFUSED: &str = "SetupRefused";
+    /// The anchor comes from a backup, and its namespace has not been restored yet.
+    pub const AWAITING_RESTORE: &str = "AwaitingRestore";
+    /// The namespace of this name was deleted, and this anchor does not make it again.
+    pub const NAMESPACE_DELETED: &str = "NamespaceDeleted";
+}
+
 /// Reasons of warning events.
 pub mod event {
+    /// On a source, and on an object of the same name below it that is kept in place of a copy.
+    pub const OBJECT_CONFLICT: &str = "ObjectConflict";
     /// On a source, when a copy cannot be written.
     pub const CANNOT_PROPAGATE: &str = "CannotPropagateObject";
     /// On a copy that cannot be written.

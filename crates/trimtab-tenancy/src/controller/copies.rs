@@ -34,6 +34,10 @@ enum Task {
         doubtful: bool,
     },
     Report(Box<str>),
+    /// The namespace has its own object, so the source in `from` is not copied.
+    Conflict {
+        from: Name,
+    },
 }
 
 pub(super) fn work(model: &Model, resource: &GroupResource, namespace: &str, name: &str) -> Option<Work> {
@@ -45,7 +49,10 @@ pub(super) fn work(model: &Model, resource: &GroupResource, namespace: &str, nam
         (None, Some(Role::Source(Selector::Malformed(why)))) if objects.mode.copies() => {
             Task::Report(why.clone())
         }
-        (None, _) => return None,
+        (None, _) => {
+            place.open().filter(|node| objects.is_active() && !node.is_terminating())?;
+            Task::Conflict { from: objects.conflict(objects.mode, &place, name)?.clone() }
+        }
     };
     Some(Work { stored: stored.map(|stored| stored.version), task })
 }
@@ -88,11 +95,22 @@ impl Shell {
                 recorder(context).warning(source, event::CANNOT_PARSE_SELECTOR, &why);
                 return Ok(Action::Done);
             }
+            (Task::Conflict { from }, Some(own)) => {
+                let note = format!(
+                    "{resource} {name:?} in namespace {from:?} is not copied to {namespace:?}, which has its own \
+                     object of that name; rename or delete one of them"
+                );
+                for subject in informer.peek(&Key::new(&from, name))?.iter().chain([own]) {
+                    recorder(context).warning(subject, event::OBJECT_CONFLICT, &note);
+                }
+                return Ok(Action::Done);
+            }
             (_, None) => return Ok(Action::Done),
         };
         match written {
             Err(error) if error.is_already_exists() => return Ok(AGAIN),
             Err(ref error) if is_news(error) => {
+                self.report_setup(namespace, error, context).await;
                 for (subject, reason) in [(source, event::CANNOT_PROPAGATE), (stored, event::CANNOT_UPDATE)] {
                     if let Some(subject) = subject {
                         recorder(context).warning(&subject, reason, &error.to_string());

@@ -65,6 +65,8 @@ impl Queues {
                 return;
             }
             Key::Object(..) => objects,
+            // A restore tool would skip the real one if ours were there.
+            Key::Config if model.config.is_none() && model.forest.is_restoring() => return,
             // Only its status can wait for a pause: until it exists, nobody can edit it.
             Key::Config if model.config.is_none() => return config.add_after(key, Duration::ZERO),
             Key::Config => config,
@@ -80,6 +82,8 @@ struct Shell {
     awaited_limits: Waits,
     /// Lists of children that are waiting for more.
     awaited_children: Waits,
+    /// Anchors whose message is waiting to be replaced by a newer one.
+    awaited_messages: Waits,
 }
 
 /// Since when the write to each object has been put off.
@@ -123,8 +127,12 @@ pub(crate) fn add(
     reservations: &Arc<Reservations>,
 ) -> Result<(), ConfigError> {
     quota_label::add(manager, world, reservations)?;
-    let shell =
-        Shell { world: world.clone(), awaited_limits: Waits::default(), awaited_children: Waits::default() };
+    let shell = Shell {
+        world: world.clone(),
+        awaited_limits: Waits::default(),
+        awaited_children: Waits::default(),
+        awaited_messages: Waits::default(),
+    };
     let queues = Queues::default();
     for ((name, workers, quiet, longest), queue) in CONTROLLERS.into_iter().zip(&queues.0) {
         let controller = Controller::new(name, shell.clone())
@@ -182,7 +190,7 @@ fn replacing(old: &impl Serialize, new: &impl Serialize) -> Value {
     new
 }
 
-fn only_at(version: Version) -> DeleteParams {
+pub(crate) fn only_at(version: Version) -> DeleteParams {
     DeleteParams::default()
         .preconditions(Preconditions { resource_version: Some(version.to_string()), uid: None })
 }

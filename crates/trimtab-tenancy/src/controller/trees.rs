@@ -8,33 +8,46 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::{Action, Context, Key};
 
-use super::{Outcome, Shell, is_deleting_crd, only_at, patch, replacing};
-use crate::api::names::{CONFIG, HIERARCHY, finalizer};
-use crate::api::{HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
-use crate::model::Model;
+use super::{Outcome, Shell, is_deleting_crd, is_news, only_at, patch, replacing};
+use crate::api::names::{CONFIG, HIERARCHY, annotation, finalizer, reason};
+use crate::api::{AnchorState, AnchorStatus, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
+use crate::model::facts::Anchor;
+use crate::model::{Model, Pairs};
 use crate::plan::anchor::{self, Step};
 use crate::plan::{config, finalizers, hierarchy, namespace};
 
 /// The longest that a new child stays off its parent's list while its siblings are being made.
 const SIBLINGS_WAIT: Duration = Duration::from_secs(1);
+/// The shortest time between two messages for one reason. Each write of one brings another attempt.
+const MESSAGE_PAUSE: Duration = Duration::from_secs(30);
+const MAX_MESSAGE_CHARS: usize = 1024;
 
 impl Shell {
     pub(super) async fn namespace(&self, name: &str, context: &Context) -> Outcome {
         self.world.namespaces.cached(&Key::cluster_scoped(name)).await?;
-        let (stored, edits) = self
+        let (stored, mut edits) = self
             .world
             .read(|Model { forest, .. }| (forest.namespace(name).cloned(), namespace::plan(forest, name)));
-        if let Some(stored) = stored.filter(|_| !edits.is_empty()) {
-            patch::<Namespace>(context, &stored.metadata, json!({"metadata": edits})).await?;
+        let Some(stored) = stored else { return Ok(Action::Done) };
+        let restore_left = stored.restore_time_left(Timestamp::now());
+        if stored.is_restoring() && restore_left.is_none() {
+            edits.annotations.insert(annotation::RESTORING.into(), None);
         }
-        Ok(Action::Done)
+        if !edits.is_empty()
+            && let Err(error) =
+                patch::<Namespace>(context, &stored.metadata, json!({"metadata": edits})).await
+        {
+            self.report_setup(name, &error, context).await;
+            return Err(error.into());
+        }
+        Ok(restore_left.map_or(Action::Done, Action::RequeueAfter))
     }
 
     pub(super) async fn hierarchy(&self, name: &str, context: &Context) -> Outcome {
         let key = Key::new(name, HIERARCHY);
         self.world.hierarchies.cached(&key).await?;
-        let planned = self.world.read(|Model { forest, .. }| {
-            let wanted = hierarchy::plan(forest, name, Timestamp::now())?;
+        let planned = self.world.read(|model @ Model { forest, .. }| {
+            let wanted = hierarchy::plan(model, name, Timestamp::now())?;
             let early = hierarchy::awaits_children(forest, name, &wanted);
             Some((wanted, forest.hierarchy(name).cloned(), early))
         });
@@ -60,7 +73,16 @@ impl Shell {
                     ..HierarchyConfiguration::new(name, wanted.spec)
                 };
                 object.metadata.finalizers = Some(wanted.metadata.finalizers);
-                return created(context.write::<HierarchyConfiguration>().view().create(&object).await);
+                object.metadata.annotations = Some(placeholder());
+                let _creating = match self.world.arrivals.begin_create(name) {
+                    Ok(creating) => creating,
+                    Err(wait) => return Ok(Action::RequeueAfter(wait)),
+                };
+                let made = context.write::<HierarchyConfiguration>().view().create(&object).await;
+                if let Err(error) = &made {
+                    self.report_setup(name, error, context).await;
+                }
+                return created(made);
             }
         }
         Ok(Action::Done)
@@ -86,13 +108,17 @@ impl Shell {
         let Some((step, stored, namespace)) = planned else { return Ok(Action::Done) };
         let update = |body| patch::<SubnamespaceAnchor>(context, &stored.metadata, body);
         match step {
-            Step::Update { finalizers, state } => {
-                update(json!({"metadata": {"finalizers": finalizers}, "status": {"status": state}})).await?;
+            Step::Update { finalizers, status } => {
+                self.awaited_messages.end(&Key::new(parent, child));
+                let status = replacing(&stored.status, &status);
+                update(json!({"metadata": {"finalizers": finalizers}, "status": status})).await?;
             }
             Step::CreateNamespace(it) => {
-                let object =
-                    json!({"metadata": {"name": child, "labels": it.labels, "annotations": it.annotations}});
-                return created(context.write::<Namespace>().view().create(&object).await);
+                let made = context.write::<Namespace>().view().create(&it.manifest(child)).await;
+                if let Err(error) = &made {
+                    self.report(&stored, reason::CREATION_REFUSED, error, context).await;
+                }
+                return created(made);
             }
             Step::DeleteNamespace if is_deleting_crd::<SubnamespaceAnchor>(context).await? => {
                 let finalizers = finalizers(&stored.metadata, finalizer::ANCHOR, false);
@@ -104,6 +130,34 @@ impl Shell {
             }
         }
         Ok(Action::Done)
+    }
+
+    /// Tells the anchor of a subnamespace that is not ready yet of the first write into it that fails.
+    pub(super) async fn report_setup(&self, namespace: &str, error: &trimtab::Error, context: &Context) {
+        let anchor =
+            self.world.read(|Model { forest, .. }| forest.anchor_of(forest.get(namespace)?).cloned());
+        if let Some(anchor) = anchor.filter(|it| it.status == AnchorState::Missing.into()) {
+            self.report(&anchor, reason::SETUP_REFUSED, error, context).await;
+        }
+    }
+
+    async fn report(&self, anchor: &Anchor, reason: &str, error: &trimtab::Error, context: &Context) {
+        let message: String = error.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
+        let status = AnchorStatus::from(AnchorState::Missing).because(reason, &message);
+        let key = Key::new(&anchor.metadata.namespace, &anchor.metadata.name);
+        if !is_news(error)
+            || status == anchor.status
+            || (anchor.status.reason == reason && self.awaited_messages.left(&key, MESSAGE_PAUSE).is_some())
+        {
+            return;
+        }
+        self.awaited_messages.end(&key);
+        // The write that failed is retried, and this with it.
+        if let Err(error) =
+            patch::<SubnamespaceAnchor>(context, &anchor.metadata, json!({"status": status})).await
+        {
+            tracing::debug!(%error, "the reason is not on the anchor yet");
+        }
     }
 
     pub(super) async fn config(&self, context: &Context) -> Outcome {
@@ -119,14 +173,24 @@ impl Shell {
                 )
                 .await?;
             }
+            Some(_) if self.world.read(|model| model.forest.is_restoring()) => {}
             Some(_) if is_deleting_crd::<HncConfiguration>(context).await? => {}
             Some((status, None)) => {
-                let object = HncConfiguration { status, ..HncConfiguration::new(Vec::new()) };
+                let mut object = HncConfiguration { status, ..HncConfiguration::new(Vec::new()) };
+                object.metadata.annotations = Some(placeholder());
+                let _creating = match self.world.arrivals.begin_create("") {
+                    Ok(creating) => creating,
+                    Err(wait) => return Ok(Action::RequeueAfter(wait)),
+                };
                 return created(context.write::<HncConfiguration>().view().create(&object).await);
             }
         }
         Ok(Action::Done)
     }
+}
+
+fn placeholder() -> Pairs {
+    [(annotation::PLACEHOLDER.into(), "true".into())].into()
 }
 
 /// If someone was quicker, their object's event brings the next run.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::facts::{Bounds, Meta, Quota};
 use super::objects::{GroupResource, Object, Place};
-use super::{Change, Forest, Inherited, Model, Name, Node, Wanted};
+use super::{Change, Forest, Inherited, Model, Name, Node, Pairs, Wanted, pod_security};
 use crate::api::{AnchorState, KeyValue};
 
 /// One object, or small set of objects, that a plan decides about.
@@ -49,12 +49,20 @@ struct Shape {
     subnamespace: bool,
     declared: [Vec<KeyValue>; 2],
     external: Option<Inherited>,
+    /// As stored, and without what was raised.
+    pod_security: [Pairs; 2],
+    restoring: bool,
+    awaits_declaration: bool,
 }
 
 impl Model {
     fn shape(&self, name: &str) -> Option<Shape> {
         let node = self.forest.member(name)?;
+        let meta = &node.namespace.as_ref()?.metadata;
         Some(Shape {
+            pod_security: [pod_security::select(&meta.labels), pod_security::own(meta)],
+            restoring: node.is_restoring() && !node.is_terminating(),
+            awaits_declaration: self.forest.awaits_declaration(node),
             parent: node.parent.clone(),
             subnamespace: node.subnamespace_of().is_some(),
             declared: self.forest.declared(node).map(<[_]>::to_vec),
@@ -72,10 +80,12 @@ impl Model {
                 let name = name.clone();
                 // Its anchors come by another watch, which may have been ahead.
                 let is_new = self.forest.namespace(&name).is_none();
+                let was_restoring = self.forest.get(&name).is_some_and(Node::is_restoring);
                 self.reshape(&name, change, dirty);
                 if let Some(node) = self.forest.get(&name) {
                     self.touch(node, dirty);
                     if is_new
+                        || was_restoring
                         || node.namespace.as_ref().is_none_or(|it| it.metadata.terminating)
                         || node.is_external()
                     {
@@ -136,9 +146,12 @@ impl Model {
         dirty: &mut Vec<Key>,
     ) {
         let Some(objects) = self.resources.get_mut(resource) else { return };
-        let offer = |object: &Object| object.is_source().then(|| (object.digest, object.role.clone()));
+        let offer = |object: &Object| {
+            object.is_source().then(|| (object.digest, object.role.clone(), object.terminating))
+        };
         let offer_changed = objects.get(namespace, name).and_then(offer) != object.as_ref().and_then(offer);
         objects.put(namespace, name, object);
+        let objects = &self.resources[resource];
         let affected = match self.forest.member(namespace) {
             Some(_) if offer_changed => self.forest.subtree(namespace),
             node => node.into_iter().collect(),
@@ -146,6 +159,12 @@ impl Model {
         for node in affected {
             dirty.push(Key::Object(resource.clone(), node.name.clone(), name.clone()));
             self.touch_unready_anchor(&node.name, dirty);
+            // A conflict between two sources is a condition of the lower one's namespace.
+            let holds_source =
+                node.name == *namespace || objects.get(&node.name, name).is_some_and(Object::is_source);
+            if offer_changed && holds_source && node.parent.is_some() {
+                dirty.push(Key::Hierarchy(node.name.clone()));
+            }
         }
         dirty.push(Key::Config);
     }

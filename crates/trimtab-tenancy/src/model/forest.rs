@@ -75,6 +75,12 @@ impl Node {
         self.namespace.as_ref().is_some_and(|namespace| namespace.metadata.terminating)
     }
 
+    /// Whether it is a terminating subnamespace, or parent of some. Its tenants keep their permissions until the
+    /// rest of its content is gone, since they may have finalizers to clear.
+    pub fn keeps_rights(&self) -> bool {
+        self.is_terminating() && (self.subnamespace_of().is_some() || !self.anchors.is_empty())
+    }
+
     pub fn is_external(&self) -> bool {
         self.namespace.as_ref().is_some_and(|namespace| namespace.external_manager().is_some())
     }
@@ -126,6 +132,7 @@ pub(crate) struct Forest {
     pub limited_changes: u64,
     nodes: HashMap<Name, Node>,
     externals: BTreeSet<Name>,
+    restoring: BTreeSet<Name>,
 }
 
 impl Forest {
@@ -170,6 +177,11 @@ impl Forest {
     /// The namespaces that another system places.
     pub fn externals(&self) -> impl Iterator<Item = &Arc<Namespace>> {
         self.externals.iter().filter_map(|name| self.namespace(name))
+    }
+
+    /// Whether the rest of some backup is waited for.
+    pub fn is_restoring(&self) -> bool {
+        !self.restoring.is_empty()
     }
 
     /// In no particular order.
@@ -269,6 +281,9 @@ impl Forest {
                     &name,
                     new.as_ref().is_some_and(|it| it.external_manager().is_some()),
                 );
+                let is_restoring =
+                    new.as_ref().is_some_and(|it| it.is_restoring() && !it.metadata.terminating);
+                mark(&mut self.restoring, &name, is_restoring);
                 self.edit(&name, |node| node.namespace = new);
             }
             Change::Hierarchy(name, new) => {

@@ -67,6 +67,11 @@ impl Inherited {
         Self { labels: [(label::INCLUDED.into(), "true".into())].into(), annotations: Pairs::new() }
     }
 
+    /// A new namespace that holds these.
+    pub fn manifest(&self, name: &str) -> serde_json::Value {
+        serde_json::json!({"metadata": {"name": name, "labels": self.labels, "annotations": self.annotations}})
+    }
+
     /// Adds what the namespace `name`, at `depth` above, declares. Later calls win.
     pub fn declare(&mut self, settings: &Settings, name: &str, depth: usize, lists: [&[KeyValue]; 2]) {
         self.labels.insert(label::tree_depth(name), depth.to_string());
@@ -117,6 +122,22 @@ impl Forest {
     pub fn inherited(&self, ancestry: &[&Node]) -> Inherited {
         let mut inherited = Inherited::included();
         inherited.inherit(self, ancestry, 0);
+        let restored =
+            ancestry.first().and_then(|node| node.namespace.as_ref()).filter(|it| it.is_restoring());
+        let Some(restored) = restored else { return inherited };
+        // It keeps the managed keys that it came with until all that could declare them has been restored.
+        let complete = self.restored_part(ancestry);
+        if complete.len() < ancestry.len() {
+            for kind in MetaKind::BOTH {
+                let held = kind
+                    .of(&restored.metadata)
+                    .iter()
+                    .filter(|(key, _)| self.settings.manages_key(kind, key));
+                kind.pick(&mut inherited.labels, &mut inherited.annotations)
+                    .extend(held.map(|(key, value)| (key.clone(), value.clone())));
+            }
+            inherited.inherit(self, complete, ancestry.len() - complete.len());
+        }
         inherited
     }
 
@@ -128,6 +149,11 @@ impl Forest {
         let own = own.filter(|(key, _)| {
             !self.settings.owns_key(MetaKind::Label, key) && *key != label::QUOTA_ENFORCED
         });
-        own.map(|(key, value)| (key.clone(), value.clone())).chain(self.inherited(ancestry).labels).collect()
+        let mut labels: Pairs = own
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .chain(self.inherited(ancestry).labels)
+            .collect();
+        self.pod_security(ancestry).apply_to(&mut labels, &mut Pairs::new());
+        labels
     }
 }

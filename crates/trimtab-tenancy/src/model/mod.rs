@@ -8,6 +8,8 @@ mod forest;
 mod inherit;
 mod limits;
 pub(crate) mod objects;
+pub(crate) mod pod_security;
+mod restore;
 pub(crate) mod selector;
 mod settings;
 #[cfg(test)]

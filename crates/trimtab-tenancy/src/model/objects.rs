@@ -71,7 +71,7 @@ pub(crate) enum Role {
     Source(Selector),
     Copy {
         from: Name,
-        /// Whether it carries the label that names us as its manager.
+        /// Whether it carries the label that names us as its manager, and no other tool's tracking key.
         marked: bool,
     },
 }
@@ -85,7 +85,8 @@ impl Object {
         let role = match object.labels().get(label::INHERITED_FROM) {
             Some(from) => Role::Copy {
                 from: from.as_str().into(),
-                marked: object.labels().get(label::APP_MANAGED_BY).is_some_and(|by| by == names::GROUP),
+                marked: object.labels().get(label::APP_MANAGED_BY).is_some_and(|by| by == names::GROUP)
+                    && !is_tracked(settings, object),
             },
             None if is_never_copied(settings, resource, object) => Role::Source(Selector::Nowhere),
             None => Role::Source(Selector::of(object.annotations())),
@@ -106,6 +107,11 @@ impl Object {
 
     pub fn is_source(&self) -> bool {
         matches!(self.role, Role::Source(_))
+    }
+
+    /// Whether it keeps a copy of the same name out of its namespace for good.
+    pub fn blocks_copy(&self) -> bool {
+        self.is_source() && !self.terminating
     }
 }
 
@@ -135,8 +141,33 @@ pub(crate) fn content(object: &DynamicObject) -> impl Iterator<Item = (&String, 
     fields.filter(|(field, _)| !["apiVersion", "kind", "metadata", "status"].contains(&field.as_str()))
 }
 
-/// Whether a copy takes this key from its source.
-pub(crate) fn travels(settings: &Settings, kind: MetaKind, key: &str) -> bool {
+/// Whether deployment tools find their objects by this key. They would prune or rewrite a copy that had it.
+fn is_tracking_key(key: &str) -> bool {
+    const KEYS: [&str; 4] = [
+        "app.kubernetes.io/instance",
+        "applyset.kubernetes.io/part-of",
+        "config.k8s.io/owning-inventory",
+        "kubectl.kubernetes.io/last-applied-configuration",
+    ];
+    const PREFIXES: [&str; 5] = [
+        "argocd.argoproj.io",
+        "helm.toolkit.fluxcd.io",
+        "kapp.k14s.io",
+        "kustomize.toolkit.fluxcd.io",
+        "meta.helm.sh",
+    ];
+    KEYS.contains(&key) || key.split_once('/').is_some_and(|(prefix, _)| PREFIXES.contains(&prefix))
+}
+
+fn is_tracked(settings: &Settings, copy: &DynamicObject) -> bool {
+    MetaKind::BOTH.into_iter().any(|kind| {
+        let mut keys = kind.pick(copy.labels(), copy.annotations()).keys();
+        keys.any(|key| is_tracking_key(key) && follows_source(settings, kind, key))
+    })
+}
+
+/// Whether a copy may hold this key only if it takes it from its source.
+pub(crate) fn follows_source(settings: &Settings, kind: MetaKind, key: &str) -> bool {
     let withheld = kind.pick(&settings.unpropagated_labels, &settings.unpropagated_annotations);
     !(is_ours(key) || withheld.contains(key) || (kind == MetaKind::Label && key == label::APP_MANAGED_BY))
 }
@@ -148,7 +179,7 @@ pub(crate) fn travelling<'a>(
 ) -> impl Iterator<Item = (&'a String, &'a String)> {
     kind.pick(object.labels(), object.annotations())
         .iter()
-        .filter(move |(key, _)| travels(settings, kind, key))
+        .filter(move |(key, _)| follows_source(settings, kind, key) && !is_tracking_key(key))
 }
 
 /// How far the watch of a resource has come.
@@ -233,6 +264,18 @@ impl Objects {
             Some((&node.name, source))
         })
     }
+
+    /// The namespace of the source that is not copied to `place`, because that has its own object of the name.
+    pub fn conflict<'a>(&self, mode: Mode, place: &Place<'a>, name: &str) -> Option<&'a Name> {
+        self.get(&place.ancestry.first()?.name, name).filter(|own| own.blocks_copy())?;
+        Some(self.winner(mode, place, name)?.0)
+    }
+
+    /// Each name that has such a conflict, and that namespace.
+    pub fn conflicts<'a>(&'a self, mode: Mode, place: &Place<'a>) -> Vec<(&'a Name, &'a Name)> {
+        let own = place.ancestry.first().into_iter().flat_map(|node| self.within(&node.name));
+        own.filter_map(|(name, _)| Some((name, self.conflict(mode, place, name)?))).collect()
+    }
 }
 
 /// A namespace as a destination of copies.
@@ -248,10 +291,10 @@ impl<'a> Place<'a> {
         Self { forest, ancestry: forest.ancestry(namespace), labels: OnceCell::new() }
     }
 
-    /// The namespace, unless its copies are to be left as they are.
+    /// The namespace, unless it is halted.
     pub fn open(&self) -> Option<&'a Node> {
         let halted = self.forest.deleting_crd || self.forest.halt(&self.ancestry).is_some();
-        self.ancestry.first().copied().filter(|node| !halted && !node.is_terminating())
+        self.ancestry.first().copied().filter(|_| !halted)
     }
 
     pub fn is_chosen_by(&self, object: &Object, mode: Mode) -> bool {

@@ -31,6 +31,25 @@ fn a_limit_keeps_the_name_of_its_resource_quotas() {
 }
 
 #[test]
+fn a_restored_namespace_is_still_waited_for_and_remembers_its_own_pod_security() {
+    let namespace: Namespace = serde_json::from_value(json!({"metadata": {
+        "labels": {"pod-security.kubernetes.io/enforce": "restricted", "pod-security.kubernetes.io/warn": "baseline"},
+        "annotations": {
+            "hnc.x-k8s.io/restoring": "2027-01-15T08:00:00Z",
+            "hnc.x-k8s.io/inherited-pod-security": r#"{
+                "pod-security.kubernetes.io/enforce": {"own": "baseline", "set": "restricted"},
+                "pod-security.kubernetes.io/warn": {"set": "baseline"}
+            }"#,
+        },
+    }}))
+    .unwrap();
+    let left = |seconds| namespace.restore_time_left(Timestamp::constant(seconds, 0)).map(|it| it.as_secs());
+    assert_eq!([left(1_800_000_600), left(1_800_003_600)], [Some(3000), None]);
+    let own = super::pod_security::own(&namespace.metadata);
+    assert_eq!(json!(own), json!({"pod-security.kubernetes.io/enforce": "baseline"}));
+}
+
+#[test]
 fn the_finalizers_keep_their_names() {
     assert_eq!(
         [finalizer::ANCHOR, finalizer::HAS_SUBNAMESPACE],

@@ -1,9 +1,10 @@
 //! The life of an anchor: making its namespace, reporting on it, and deleting it.
 
 use super::{copy, finalizers, namespace};
-use crate::api::AnchorState;
-use crate::api::names::{annotation, finalizer, label};
+use crate::api::names::{annotation, finalizer, label, reason};
+use crate::api::{AnchorState, AnchorStatus};
 use crate::model::facts::Anchor;
+use crate::model::pod_security::{self, Policy};
 use crate::model::{Forest, Inherited, Model, Node, Wanted};
 use crate::quota::label::FROM_CREATION;
 use trimtab::names::is_dns_label;
@@ -12,7 +13,7 @@ use trimtab::names::is_dns_label;
 pub(crate) enum Step {
     Update {
         finalizers: Vec<String>,
-        state: Option<AnchorState>,
+        status: AnchorStatus,
     },
     /// With all that it inherits, so that it is never without its labels, nor outside the quota webhooks.
     CreateNamespace(Inherited),
@@ -41,10 +42,10 @@ pub(crate) fn plan(model: &Model, parent: &str, child: &str) -> Option<Step> {
     let anchor = forest.anchor(parent, child)?;
     let holder = forest.get(parent).filter(|node| node.namespace.is_some())?;
     let standing = standing(forest, parent, child);
-    let update = |held: bool, state| {
+    let update = |held: bool, status: AnchorStatus| {
         let finalizers = finalizers(&anchor.metadata, finalizer::ANCHOR, held);
-        (finalizers != anchor.metadata.finalizers || state != anchor.status.state)
-            .then_some(Step::Update { finalizers, state })
+        (finalizers != anchor.metadata.finalizers || status != anchor.status)
+            .then_some(Step::Update { finalizers, status })
     };
 
     if anchor.metadata.terminating {
@@ -54,24 +55,50 @@ pub(crate) fn plan(model: &Model, parent: &str, child: &str) -> Option<Step> {
         return match forest.member(child).filter(|_| ours) {
             Some(node) if node.is_terminating() => None,
             Some(node) if may_delete(forest, node) => Some(Step::DeleteNamespace),
-            _ => update(false, anchor.status.state),
+            _ => update(false, anchor.status.clone()),
         };
     }
 
-    let unready =
-        standing == AnchorState::Ok && anchor.status.state != Some(standing) && !is_ready(model, child);
-    let state = if unready { AnchorState::Missing } else { standing };
+    let status = status(model, anchor, holder, standing);
+    let is_wanted = status.state == Some(AnchorState::Missing) && status.reason != reason::AWAITING_RESTORE;
     // The finalizer comes first: an anchor deleted without it would leave its namespace behind.
-    update(standing != AnchorState::Forbidden, Some(state)).or_else(|| {
-        let create = standing == AnchorState::Missing && !holder.is_terminating() && !forest.deleting_crd;
+    update(standing != AnchorState::Forbidden, status).or_else(|| {
+        let create =
+            is_wanted && standing == AnchorState::Missing && !holder.is_terminating() && !forest.deleting_crd;
         create.then(|| Step::CreateNamespace(newborn(forest, anchor)))
     })
 }
 
-fn is_ready(model: &Model, child: &str) -> bool {
+fn status(model: &Model, anchor: &Anchor, holder: &Node, standing: AnchorState) -> AnchorStatus {
+    let stored = &anchor.status;
+    let missing = |lasts: bool| {
+        let missing = AnchorStatus::from(AnchorState::Missing);
+        if lasts { missing.because(&stored.reason, &stored.message) } else { missing }
+    };
+    match (standing, stored.state) {
+        // Whoever deleted the namespace did not ask for another, least of all under a different parent.
+        (AnchorState::Missing, Some(AnchorState::Ok | AnchorState::Conflict)) => {
+            AnchorStatus::from(AnchorState::Conflict).because(
+                reason::NAMESPACE_DELETED,
+                "the namespace of this name was deleted; to make a new one, delete this anchor and create it again",
+            )
+        }
+        (AnchorState::Missing, _) => missing(
+            stored.reason == reason::CREATION_REFUSED
+                || (stored.reason == reason::AWAITING_RESTORE && holder.is_restoring()),
+        ),
+        (AnchorState::Ok, state) if state != Some(standing) && !is_ready(model, &anchor.metadata.name) => {
+            missing(stored.reason == reason::SETUP_REFUSED)
+        }
+        _ => standing.into(),
+    }
+}
+
+/// Whether a subnamespace holds all that it inherits.
+pub(crate) fn is_ready(model: &Model, child: &str) -> bool {
     let (forest, ancestry) = (&model.forest, model.forest.ancestry(child));
     forest.member(child).is_some_and(|node| {
-        node.hierarchy.is_some()
+        (node.hierarchy.is_some() || node.is_restoring())
             && !node.is_terminating()
             && (node.is_under_webhook() || !Wanted::are_any(&ancestry))
     }) && Wanted::are_counting(&ancestry)
@@ -79,11 +106,18 @@ fn is_ready(model: &Model, child: &str) -> bool {
         && copy::are_in_place(model, child)
 }
 
-fn newborn(forest: &Forest, anchor: &Anchor) -> Inherited {
+/// The metadata with which an anchor's namespace is created.
+pub(crate) fn newborn(forest: &Forest, anchor: &Anchor) -> Inherited {
     let ancestry = forest.ancestry(&anchor.metadata.namespace);
     let mut meta = Inherited::included();
     meta.declare(&forest.settings, &anchor.metadata.name, 0, [&anchor.spec.labels, &anchor.spec.annotations]);
     meta.inherit(forest, &ancestry, 1);
+    Policy::under(
+        &forest.settings,
+        pod_security::select(&meta.labels),
+        &forest.pod_security(&ancestry).labels,
+    )
+    .apply_to(&mut meta.labels, &mut meta.annotations);
     meta.annotations.insert(annotation::SUBNAMESPACE_OF.into(), anchor.metadata.namespace.to_string());
     if Wanted::are_any(&ancestry) {
         meta.labels.insert(label::QUOTA_ENFORCED.into(), FROM_CREATION.into());

@@ -91,7 +91,7 @@ fn count(model: &Model, objects: &Objects) -> ResourceStatus {
 fn of_namespaces(model: &Model) -> impl Iterator<Item = Trouble> {
     let mut troubled = [(ACTIVITIES_HALTED, Vec::new()), (BAD_CONFIGURATION, Vec::new())];
     for node in model.forest.nodes().filter(|node| node.is_member() && !node.is_terminating()) {
-        let own = hierarchy::troubles(&model.forest, node);
+        let own = hierarchy::troubles(model, node);
         for (_, names) in
             troubled.iter_mut().filter(|(type_, _)| own.iter().any(|trouble| trouble.0 == *type_))
         {

@@ -4,20 +4,27 @@ use kube::api::{DynamicObject, ObjectMeta};
 
 use crate::api::Mode;
 use crate::api::names::{self, label};
-use crate::model::objects::{Objects, Place, Role, Watch, content, travelling, travels};
+use crate::model::objects::{Objects, Place, RBAC, Role, Watch, content, follows_source, travelling};
 use crate::model::{MetaKind, Model, Name, Settings};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Step {
-    /// Create the copy, or replace what is there, from the source in this namespace.
+    /// Create the copy, or replace the copy that is there, from the source in this namespace.
     Write(Name),
     Delete,
 }
 
 pub(crate) fn plan(objects: &Objects, place: &Place, name: &str) -> Option<Step> {
-    let stored = objects.get(&place.open().filter(|_| objects.is_active())?.name, name);
+    let node = place.open().filter(|_| objects.is_active())?;
+    let stored = objects.get(&node.name, name);
+    // Permissions that outlast the rest of a namespace's content can still be revoked at their source.
+    let is_lasting = node.keeps_rights() && objects.kind.group == RBAC && stored.is_some();
+    if node.is_terminating() && !is_lasting {
+        return None;
+    }
     match (objects.winner(objects.mode, place, name), stored) {
-        (_, Some(stored)) if stored.terminating => None,
+        // Every write and delete is made conditional on the version seen here, so none reaches a user's object.
+        (_, Some(stored)) if stored.terminating || stored.is_source() => None,
         (Some((from, source)), Some(stored))
             if stored.digest == source.digest
                 && stored.role == (Role::Copy { from: from.clone(), marked: true }) =>
@@ -25,7 +32,7 @@ pub(crate) fn plan(objects: &Objects, place: &Place, name: &str) -> Option<Step>
             None
         }
         (Some((from, _)), _) => Some(Step::Write(from.clone())),
-        (None, stored) => stored.filter(|stored| !stored.is_source()).map(|_| Step::Delete),
+        (None, stored) => stored.map(|_| Step::Delete),
     }
 }
 
@@ -53,17 +60,12 @@ pub(crate) fn render(
         ..Default::default()
     };
     if let Some(stored) = stored {
-        if stored.metadata.labels.iter().any(|labels| labels.contains_key(label::INHERITED_FROM)) {
-            fields.extend(stored.data.get("status").map(|status| ("status".into(), status.clone())));
-            metadata = stored.metadata;
-        } else {
-            metadata.resource_version = stored.metadata.resource_version;
-            metadata.finalizers = stored.metadata.finalizers;
-        }
+        fields.extend(stored.data.get("status").map(|status| ("status".into(), status.clone())));
+        metadata = stored.metadata;
     }
     for kind in MetaKind::BOTH {
         let pairs = kind.pick(&mut metadata.labels, &mut metadata.annotations).get_or_insert_default();
-        pairs.retain(|key, _| !travels(settings, kind, key));
+        pairs.retain(|key, _| !follows_source(settings, kind, key));
         pairs.extend(travelling(settings, kind, source).map(|(key, value)| (key.clone(), value.clone())));
     }
     metadata.labels.get_or_insert_default().extend([

@@ -5,17 +5,22 @@ use trimtab::util::some_of;
 
 use super::{Trouble, anchor, conditions, finalizers};
 use crate::api::names::condition::{ACTIVITIES_HALTED, BAD_CONFIGURATION};
+use crate::api::names::event::OBJECT_CONFLICT;
 use crate::api::names::finalizer::HAS_SUBNAMESPACE;
 use crate::api::{AnchorState, HierarchyStatus};
 use crate::model::facts::Hierarchy;
-use crate::model::{Forest, Halt, MetaKind, Node};
+use crate::model::objects::Place;
+use crate::model::{Forest, Halt, MetaKind, Model, Node};
 
 /// The object as it should be, if that differs from what is stored. An absent one has version 0.
-pub(crate) fn plan(forest: &Forest, name: &str, now: Timestamp) -> Option<Hierarchy> {
+pub(crate) fn plan(model: &Model, name: &str, now: Timestamp) -> Option<Hierarchy> {
+    let forest = &model.forest;
     let node = forest.get(name).filter(|node| node.namespace.is_some())?;
     let absent = Hierarchy::default();
     let stored = match &node.hierarchy {
         Some(stored) => stored,
+        // A restore tool would skip the real one if ours were there.
+        None if node.is_restoring() => return None,
         None if node.managed && !node.is_terminating() && !forest.deleting_crd => &absent,
         None => return None,
     };
@@ -35,7 +40,7 @@ pub(crate) fn plan(forest: &Forest, name: &str, now: Timestamp) -> Option<Hierar
         [wanted.spec.labels, wanted.spec.annotations] = forest.declared(node).map(<[_]>::to_vec);
         wanted.status = HierarchyStatus {
             children: node.children.iter().map(ToString::to_string).collect(),
-            conditions: conditions(&stored.status.conditions, troubles(forest, node), now),
+            conditions: conditions(&stored.status.conditions, troubles(model, node), now),
         };
     }
     (wanted != *stored).then_some(wanted)
@@ -50,7 +55,8 @@ pub(crate) fn awaits_children(forest: &Forest, name: &str, wanted: &Hierarchy) -
         && node.anchors.keys().any(|child| anchor::standing(forest, name, child) == AnchorState::Missing)
 }
 
-pub(super) fn troubles(forest: &Forest, node: &Node) -> Vec<Trouble> {
+pub(super) fn troubles(model: &Model, node: &Node) -> Vec<Trouble> {
+    let forest = &model.forest;
     let mut all: Vec<_> =
         halt(forest, node).map(|(reason, why)| (ACTIVITIES_HALTED, reason, why)).into_iter().collect();
     if let Some(parent) = node.subnamespace_of().filter(|_| forest.anchor_of(node).is_none()) {
@@ -70,7 +76,24 @@ pub(super) fn troubles(forest: &Forest, node: &Node) -> Vec<Trouble> {
             ));
         }
     }
+    all.extend(conflicts(model, node));
     all
+}
+
+fn conflicts(model: &Model, node: &Node) -> Option<Trouble> {
+    node.parent.as_ref()?;
+    let (place, mut kept) = (Place::new(&model.forest, &node.name), Vec::new());
+    for (resource, objects) in model.resources.iter().filter(|(_, objects)| objects.is_active()) {
+        let conflicts = objects.conflicts(objects.mode, &place).into_iter();
+        kept.extend(conflicts.map(|(name, from)| format!("{resource} {name:?} from {from:?}")));
+    }
+    (!kept.is_empty()).then(|| {
+        let message = format!(
+            "not copied here, because this namespace has its own object of the name: {}",
+            some_of(&kept, 5, ", ")
+        );
+        (BAD_CONFIGURATION, OBJECT_CONFLICT, message)
+    })
 }
 
 fn halt(forest: &Forest, node: &Node) -> Option<(&'static str, String)> {

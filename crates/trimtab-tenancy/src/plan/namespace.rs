@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::api::names::label;
-use crate::model::{Forest, MetaKind};
+use crate::api::names::{annotation, label};
+use crate::model::{Forest, MetaKind, pod_security};
 
 /// A merge patch of metadata, in which `None` removes a key.
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -36,12 +36,16 @@ pub(crate) fn plan(forest: &Forest, name: &str) -> Edits {
         return edits;
     }
 
-    let inherited = forest.inherited(&ancestry);
+    let mut inherited = forest.inherited(&ancestry);
+    forest.pod_security(&ancestry).apply_to(&mut inherited.labels, &mut inherited.annotations);
+    let is_planned = |kind: MetaKind, key: &str| {
+        forest.settings.owns_key(kind, key)
+            || kind.pick(pod_security::keys().any(|it| it == key), key == annotation::POD_SECURITY)
+    };
     for kind in MetaKind::BOTH {
         let (stored, wanted) =
             (kind.of(&namespace.metadata), kind.pick(&inherited.labels, &inherited.annotations));
-        let surplus =
-            stored.keys().filter(|key| forest.settings.owns_key(kind, key) && !wanted.contains_key(*key));
+        let surplus = stored.keys().filter(|key| is_planned(kind, key) && !wanted.contains_key(*key));
         let differing = wanted.iter().filter(|&(key, value)| stored.get(key) != Some(value));
         let changes = kind.pick(&mut edits.labels, &mut edits.annotations);
         changes.extend(surplus.map(|key| (key.clone(), None)));

@@ -120,9 +120,14 @@ impl Simulation {
             }
             6 => {
                 let key = [annotation::MANAGED_BY, annotation::SUBNAMESPACE_OF, "note"][rng.usize(..3)];
-                let meta = json!({
+                let mut meta = json!({
                     "metadata": {"annotations": {key: other}, "labels": {"tier": other, label::tree_depth("x"): "1"}},
                 });
+                let level = ["privileged", "baseline", "restricted"][rng.usize(..3)];
+                meta["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = level.into();
+                if rng.bool() {
+                    meta["metadata"]["annotations"][annotation::RESTORING] = NOW.to_string().into();
+                }
                 self.apply(Change::Namespace(name.into(), Some(stored("", name, meta))));
             }
             7 => {
@@ -193,12 +198,12 @@ impl Simulation {
                 Change::Namespace(name, Some(new))
             }
             Key::Hierarchy(name) => {
-                Change::Hierarchy(name.clone(), Some(Arc::new(hierarchy::plan(forest, &name, NOW)?)))
+                Change::Hierarchy(name.clone(), Some(Arc::new(hierarchy::plan(&self.model, &name, NOW)?)))
             }
             Key::Anchor(parent, child) => match anchor::plan(&self.model, &parent, &child)? {
-                anchor::Step::Update { finalizers, state } => {
+                anchor::Step::Update { finalizers, status } => {
                     let mut new = (**forest.anchor(&parent, &child)?).clone();
-                    (new.metadata.finalizers, new.status.state) = (finalizers, state);
+                    (new.metadata.finalizers, new.status) = (finalizers, status);
                     let gone = new.metadata.terminating && new.metadata.finalizers.is_empty();
                     Change::Anchor(parent, child, (!gone).then(|| Arc::new(new)))
                 }

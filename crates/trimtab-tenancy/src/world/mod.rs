@@ -3,6 +3,7 @@
 //! Every read first takes in what the caches have to tell. So the model is never behind a cache, and waiting
 //! for a cache to show one of our writes is enough for the model to show it too.
 
+mod arrivals;
 mod counts;
 mod resources;
 
@@ -29,6 +30,7 @@ use crate::model::objects::{GroupResource, Object};
 use crate::model::{Change, Key, Model, Name, Settings};
 use crate::quota::coverage::Configuration;
 
+use arrivals::Arrivals;
 pub(crate) use resources::find;
 
 const HIERARCHY_CRD: &str = "hierarchyconfigurations.hnc.x-k8s.io";
@@ -45,6 +47,7 @@ pub(crate) struct World {
     pub quotas: Option<Informer<Quota>>,
     webhooks: Option<Informer<Configuration>>,
     crds: Informer<Stored<Unread, Unread>>,
+    pub arrivals: Arrivals,
     state: Mutex<State>,
     changed: Notify,
     /// Set once everything has been listed. Until then nothing is written or answered.
@@ -118,6 +121,7 @@ impl World {
             crds: cluster.select::<CustomResourceDefinition>().metadata_only().view().informer()?,
             cluster: cluster.clone(),
             settings,
+            arrivals: Arrivals::default(),
             state: Mutex::new(state),
             changed: Notify::new(),
             loaded: SetOnce::new(),
@@ -127,6 +131,8 @@ impl World {
 
     /// Keeps the model up to date. It ends when the informers are stopped.
     pub async fn run(self: Arc<Self>) {
+        // A placeholder may have been deleted by another replica, for a create that it has admitted.
+        let [hierarchy_arrivals, config_arrivals] = [(); 2].map(|()| self.arrivals.clone());
         let mut pumps = vec![
             self.feed(&self.crds, |intake, _, name, crd| {
                 *intake.definitions += 1;
@@ -141,13 +147,20 @@ impl World {
                 intake.model.note_label(&name, new.as_ref().and_then(|it| it.quota_label()), Instant::now());
                 intake.apply(Change::Namespace(name, new));
             }),
-            self.feed(&self.hierarchies, |intake, namespace, _, new| {
+            self.feed(&self.hierarchies, move |intake, namespace, _, new| {
+                let old = intake.model.forest.hierarchy(&namespace);
+                if new.is_none() && old.is_some_and(|old| old.is_placeholder(true)) {
+                    hierarchy_arrivals.expect(&namespace);
+                }
                 intake.apply(Change::Hierarchy(namespace, new));
             }),
             self.feed(&self.anchors, |intake, parent, child, new| {
                 intake.apply(Change::Anchor(parent, child, new));
             }),
-            self.feed(&self.config, |intake, _, _, new| {
+            self.feed(&self.config, move |intake, _, _, new| {
+                if new.is_none() && intake.model.config.as_ref().is_some_and(Config::is_placeholder) {
+                    config_arrivals.expect("");
+                }
                 let old = std::mem::replace(&mut intake.model.config, new.as_deref().cloned());
                 *intake.definitions +=
                     u64::from(old.map(|old| old.spec).as_ref() != new.as_ref().map(|new| &new.spec));

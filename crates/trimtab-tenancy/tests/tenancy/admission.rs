@@ -138,7 +138,7 @@ async fn nobody_leaves_or_joins_a_tree_without_the_rights_to() {
 }
 
 #[tokio::test]
-async fn whatever_would_overwrite_a_tenants_object_is_refused() {
+async fn whatever_would_conflict_with_a_tenants_object_is_refused() {
     let (site, _replica) = Site::running().await;
     let admin = site.admin();
     admin.grow("own own/own-a own>own-b own-other").await;
@@ -151,7 +151,7 @@ async fn whatever_would_overwrite_a_tenants_object_is_refused() {
     admin.meets_conflict("POST", "roles/own/mine", role("get"), "namespaces below: own-a, own-b").await;
     admin.create("roles/own/mine", selecting("tier=gold")).await.unwrap();
     refused(admin.patch("roles/own/mine", selecting("!tier")).await, 409, "own-a, own-b");
-    let lost = r#"roles.rbac.authorization.k8s.io "mine" in "own-a" (by the one in "own")"#;
+    let lost = r#"roles.rbac.authorization.k8s.io "mine" in "own-a" (with the one in "own")"#;
     let gold = json!({"labels": [{"key": "tier", "value": "gold"}]});
     refused(admin.set_hierarchy("own", gold.clone()).await, 409, lost);
     refused(admin.patch(&format!("{ANCHORS}/own/own-a"), json!({"spec": gold})).await, 409, lost);
@@ -168,7 +168,7 @@ async fn whatever_would_overwrite_a_tenants_object_is_refused() {
         .create("roles/own-other/mine", annotated(annotation::TREE_SELECT, "own-other, !own-a"))
         .await
         .unwrap();
-    let lost = r#""mine" in "own-b" (by the one in "own-other")"#;
+    let lost = r#""mine" in "own-b" (with the one in "own-other")"#;
     admin.meets_conflict("PATCH", &hierarchy("own-b"), json!({"spec": {"parent": "own-other"}}), lost).await;
 
     admin.create("secrets/own/mine", json!({})).await.unwrap();

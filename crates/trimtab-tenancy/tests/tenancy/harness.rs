@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::sync::{MutexGuard, oneshot};
@@ -121,6 +121,32 @@ impl Site {
 
     pub fn user(&self, name: &str) -> User {
         User(self.plane.config_for(name, &[]).try_into().unwrap())
+    }
+
+    /// A user who is given a cluster role in a namespace, and so in all below it.
+    pub async fn tenant(&self, namespace: &str, name: &str, role: &str) -> User {
+        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role});
+        let binding = json!({"roleRef": role, "subjects": [{"kind": "User", "name": name}]});
+        self.admin().create(&format!("rolebindings/{namespace}/{name}"), binding).await.unwrap();
+        let (user, anchors) = (self.user(name), format!("{ANCHORS}/{namespace}/"));
+        eventually("the binding to take effect", || user.get(&anchors)).await;
+        user
+    }
+
+    /// Runs kubectl, on a file of these objects if there are any. It must succeed. Gives its output and its warnings.
+    pub async fn kubectl(&self, arguments: &str, objects: &[Value]) -> (String, String) {
+        let mut command = self.plane.kubectl();
+        command.args(arguments.split_whitespace());
+        if !objects.is_empty() {
+            let file = self.plane.dir().join("manifest.json");
+            std::fs::write(&file, objects.iter().map(Value::to_string).collect::<Vec<_>>().join("\n"))
+                .unwrap();
+            command.arg("-f").arg(file);
+        }
+        let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        assert!(output.status.success(), "kubectl {arguments}: {stderr}");
+        (stdout, stderr)
     }
 
     /// Our own account, whose writes skip the checks: the way to store what admission would refuse.

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "these are tests")]
 
 mod admission;
+mod conflicts;
 mod counting;
 mod exactness;
 mod harness;
@@ -9,5 +10,7 @@ mod lifecycle;
 mod propagation;
 mod quotas;
 mod random;
+mod subnamespaces;
+mod tools;
 mod trees;
 mod user;

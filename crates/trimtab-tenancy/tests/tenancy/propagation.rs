@@ -1,7 +1,6 @@
 //! Copies: modes, selectors, repair, and resources that come later.
 
 use serde_json::{Value, json};
-use trimtab::Pretend;
 use trimtab_tenancy::api::names::{self, annotation, event, label};
 use trimtab_testkit::eventually;
 
@@ -55,11 +54,6 @@ async fn a_copy_follows_its_source_and_is_protected_and_repaired() {
     refused(user.patch(copy, role("list")).await, 403, r#"change its source in namespace "cp""#);
     refused(user.patch(copy, labelled("extra", "x")).await, 403, "change its source");
     refused(user.patch(copy, labelled(label::INHERITED_FROM, Value::Null)).await, 403, "marks copies");
-    refused(
-        user.create("roles/cp-b/forged", labelled(label::INHERITED_FROM, "cp")).await,
-        403,
-        "marks copies",
-    );
     refused(user.delete(copy).await, 403, "delete its source");
     user.patch(copy, json!({"metadata": {"finalizers": ["example.com/hold"], "labels": {"local": "mine"}}}))
         .await
@@ -82,9 +76,9 @@ async fn a_copy_follows_its_source_and_is_protected_and_repaired() {
     user.create("rolebindings/cp-a/bound", binding("view")).await.unwrap();
     copied_to(&user, "rolebindings", "bound", &["cp-b"]).await;
     unchecked.create("rolebindings/cp/bound", binding("edit")).await.unwrap();
-    for copy in ["rolebindings/cp-a/bound", "rolebindings/cp-b/bound"] {
-        user.sees(copy, "/roleRef/name", "edit").await;
-    }
+    user.sees("rolebindings/cp-b/bound", "/roleRef/name", "edit").await;
+    user.sees("rolebindings/cp-a/bound", "/roleRef/name", "view").await;
+    user.delete("rolebindings/cp-a/bound").await.unwrap();
 }
 
 #[tokio::test]
@@ -154,7 +148,7 @@ async fn modes_and_selectors_decide_what_is_copied_where() {
 
 #[tokio::test]
 async fn a_resource_that_cannot_be_followed_is_a_condition_and_a_later_crd_is_picked_up() {
-    let (site, replica) = Site::running().await;
+    let (site, _replica) = Site::running().await;
     let (user, unchecked) = (site.admin(), site.as_ourselves());
     user.grow("late late/late-a").await;
     user.sees(CONFIG, "/status/conditions", Value::Null).await;
@@ -166,7 +160,7 @@ async fn a_resource_that_cannot_be_followed_is_a_condition_and_a_later_crd_is_pi
             "BadConfiguration",
             "MultipleConfigurationsForType",
         ),
-        (json!([{"resource": "pods"}]), "OutOfSync", "Unknown"),
+        (json!([{"resource": "serviceaccounts"}]), "OutOfSync", "Unknown"),
         (json!([widgets]), "BadConfiguration", "ResourceNotFound"),
     ];
     for (resources, type_, reason) in cases {
@@ -188,12 +182,5 @@ async fn a_resource_that_cannot_be_followed_is_a_condition_and_a_later_crd_is_pi
         .await;
     user.sees("widgets/late-a/one", "/size", 3).await;
     user.sees("widgets/late-a/one", "/status", Value::Null).await;
-
-    replica.cluster.pretend("widgets.example.com", Some(Pretend::Stale));
-    eventually("a stale watch to put off a new source", || async {
-        let made = user.create("widgets/late/two?dryRun=All", json!({})).await;
-        made.is_err_and(|it| it.code == 503 && it.message.contains("may overwrite one"))
-    })
-    .await;
     user.propagate(&[]).await;
 }

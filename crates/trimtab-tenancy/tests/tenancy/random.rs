@@ -135,7 +135,8 @@ async fn observed(user: &User, prefix: &str) -> BTreeSet<String> {
             match resource {
                 "namespaces" => {
                     let ours = labels.as_object().unwrap().iter().filter(|(key, _)| {
-                        ![label::INCLUDED, "kubernetes.io/metadata.name"].contains(&key.as_str())
+                        ![label::INCLUDED, label::QUOTA_ENFORCED, "kubernetes.io/metadata.name"]
+                            .contains(&key.as_str())
                     });
                     facts.extend(ours.map(|(key, value)| format!("{name} label {key}={}", text(value))));
                 }

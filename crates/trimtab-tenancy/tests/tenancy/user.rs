@@ -12,6 +12,7 @@ pub type Reply = Result<Value, Box<Status>>;
 pub const HIERARCHIES: &str = "hierarchyconfigurations";
 pub const ANCHORS: &str = "subnamespaceanchors";
 pub const HRQS: &str = "hierarchicalresourcequotas";
+pub const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 pub const CONFIG: &str = "hncconfigurations//config";
 
 /// The API version and kind of each resource that the tests use.

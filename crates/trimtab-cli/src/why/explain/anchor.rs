@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use trimtab_tenancy::api::{
     AnchorState, HierarchyConfiguration, SubnamespaceAnchor,
-    names::{annotation, label},
+    names::{annotation, reason},
 };
 
 use super::{Finding, Hold, created, reasoned};
@@ -52,6 +52,19 @@ fn leaving(namespace: &Namespace) -> Option<Hold> {
 fn unready(anchor: &SubnamespaceAnchor, child: &Seen<Namespace>) -> Hold {
     let hold = |what: &str| Hold::on(KIND, &anchor.metadata, what).since(created(&anchor.metadata));
     let name = anchor.name_any();
+    let told = |what: &str| hold(what).quoting(&anchor.status.message);
+    match anchor.status.reason.as_str() {
+        "" => {}
+        reason::CREATION_REFUSED => {
+            return told("cannot have its namespace, since the API server refuses to create it")
+                .remedy("change the anchor, or what refuses the namespace; the creation is retried");
+        }
+        reason::SETUP_REFUSED => {
+            return told("is not ready, since the API server refuses something that its namespace inherits")
+                .remedy("change that object, or what refuses it; the write is retried");
+        }
+        other => return told(&format!("has no namespace ({other})")),
+    }
     match (anchor.status.state, child) {
         (None, _) => hold("has not been seen by tenancy")
             .remedy("if this lasts, check that tenancy runs: `trimtab status`"),
@@ -70,16 +83,11 @@ fn unready(anchor: &SubnamespaceAnchor, child: &Seen<Namespace>) -> Hold {
             hold(&format!("cannot have its namespace, since the name {name} is taken by {whose}"))
                 .remedy("delete the anchor, which leaves that namespace alone, and choose another name")
         }
-        (_, Seen::Absent) => hold("waits for its namespace to be created").remedy(
-            "if this lasts, the creation is being refused, and the controller's last error tells by what",
-        ),
-        (_, Seen::Found(namespace)) if namespace.labels().contains_key(label::QUOTA_PENDING) => {
-            hold("waits for Kubernetes to count its namespace against the quotas above")
-                .remedy("if this lasts, check that kube-controller-manager runs")
-        }
+        (_, Seen::Absent) => hold("waits for its namespace to be created")
+            .remedy("if this lasts, check that tenancy runs: `trimtab status`"),
         (_, Seen::Found(_)) => hold("waits for the labels and objects that its namespace inherits")
             .remedy(format!("if this lasts, `kubectl hns describe {name}` shows the copies that fail")),
         (_, Seen::Unknown) => hold("waits for its namespace to be created and to get what it inherits")
-            .remedy("if this lasts, ask an administrator for the controller's last error"),
+            .remedy("if this lasts, ask an administrator to check that tenancy runs"),
     }
 }

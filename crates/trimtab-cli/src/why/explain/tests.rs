@@ -143,16 +143,15 @@ fn an_anchor_names_the_owner_of_its_name_only_to_those_who_may_read_it() {
         ("Conflict", with("annotations", "hnc.x-k8s.io/subnamespace-of"), "taken by a subnamespace of rival"),
         ("Conflict", Seen::Unknown, "taken by another namespace"),
         ("Missing", Seen::Absent, "waits for its namespace to be created"),
-        (
-            "Missing",
-            with("labels", "hnc.x-k8s.io/quota-pending"),
-            "count its namespace against the quotas above",
-        ),
     ];
     for (state, child, ending) in cases {
         let told = told(&anchor::explain(&anchor(state), &child, None));
         assert!(told[0].ends_with(ending), "{told:?}");
     }
+    let status =
+        json!({ "status": "Missing", "reason": "CreationRefused", "message": "that name is reserved" });
+    let refused = anchor::explain(&object("child", json!({ "status": status })), &Seen::Absent, None);
+    assert!(told(&refused)[0].contains("refuses to create it"));
     assert!(anchor::explain(&anchor("Ok"), &Seen::Unknown, None).holds.is_empty());
 }
 

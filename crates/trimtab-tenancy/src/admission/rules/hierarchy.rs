@@ -17,7 +17,11 @@ pub(crate) fn parent(hierarchy: Option<&Hierarchy>) -> Option<&str> {
 }
 
 /// Gives a permit if the write is a move.
-pub(crate) fn judge(model: &Model, write: &Write<Hierarchy>) -> Result<Option<Permit>, Refusal> {
+pub(crate) fn judge(
+    model: &Model,
+    write: &Write<Hierarchy>,
+    from_manifest: bool,
+) -> Result<Option<Permit>, Refusal> {
     let forest = &model.forest;
     let name = &write.latest().metadata.namespace;
     let to = parent(write.after());
@@ -41,7 +45,11 @@ pub(crate) fn judge(model: &Model, write: &Write<Hierarchy>) -> Result<Option<Pe
     let stored = forest.hierarchy(name).map(|it| &**it);
     let up_to_date = write.before().is_none_or(|old| parent(stored) == parent(Some(old)));
     let node = node.filter(|_| up_to_date).ok_or_else(|| Refusal::not_known_yet(name))?;
-    moves::check_movable(forest, node, to, SUBJECT)?;
+    // In a backup or a file, an ancestor's namespace may come later.
+    let is_early = write.before().is_none() && (from_manifest || node.is_restoring());
+    if !(is_early && node.parent.as_deref() == to) {
+        moves::check_movable(forest, node, to, SUBJECT)?;
+    }
 
     let change = Change::Hierarchy(name.clone(), write.after().cloned().map(Arc::new));
     if node.parent.as_deref() == to {
@@ -53,6 +61,11 @@ pub(crate) fn judge(model: &Model, write: &Write<Hierarchy>) -> Result<Option<Pe
     if let Some(parent) = node.subnamespace_of() {
         return Err(SUBJECT
             .conflict(format_args!("{name:?} is a subnamespace of {parent:?}, so its parent is fixed")));
+    }
+    if let Some(to) = to.filter(|&to| is_early && node.parent.is_none() && forest.member(to).is_none()) {
+        // Only a cluster-wide permission makes somebody admin of a namespace that does not exist.
+        let admin_of = vec![(to.into(), "the new parent")];
+        return Ok(Some(Permit { admin_of, missing_parent: Some(to.into()), ..Permit::default() }));
     }
     moves::judge(model, name, to, change, SUBJECT).map(Some)
 }

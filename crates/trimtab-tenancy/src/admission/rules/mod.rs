@@ -2,14 +2,17 @@
 
 pub(crate) mod anchor;
 pub(crate) mod hierarchy;
+pub(crate) mod labels;
 pub(crate) mod moves;
 pub(crate) mod namespace;
 pub(crate) mod object;
+pub(crate) mod preserve;
+
 use trimtab::util::some_of;
 
 use super::refusal::{Refusal, Subject};
 use crate::api::{KeyValue, Mode};
-use crate::model::objects::{GroupResource, Object, Objects, Place};
+use crate::model::objects::{GroupResource, Objects, Place};
 use crate::model::{Forest, MetaKind, Model, Name, Settings};
 
 /// The object before and after a request.
@@ -55,49 +58,39 @@ fn illegal_pairs(settings: &Settings, lists: [&[KeyValue]; 2]) -> Vec<(String, S
     pairs.filter_map(cause).collect()
 }
 
-/// The sources in a namespace that one from above would replace, with that one's namespace.
-fn replaced<'a>(objects: &'a Objects, mode: Mode, place: &Place<'a>) -> Vec<(&'a Name, &'a Name)> {
-    let own = place.ancestry.first().into_iter().flat_map(|node| objects.within(&node.name));
-    let own = own.filter(|(_, object)| is_replaceable(object));
-    own.filter_map(|(name, _)| Some((name, objects.winner(mode, place, name)?.0))).collect()
-}
-
-fn is_replaceable(object: &Object) -> bool {
-    object.is_source() && !object.terminating
-}
-
 fn describe(resource: &GroupResource, namespace: &str, (name, from): (&Name, &Name)) -> String {
-    format!("{resource} {name:?} in {namespace:?} (by the one in {from:?})")
+    format!("{resource} {name:?} in {namespace:?} (with the one in {from:?})")
 }
 
-fn refuse_replacing(subject: Subject, mut lost: Vec<String>) -> Result<(), Refusal> {
-    lost.sort();
-    if lost.is_empty() {
+fn refuse_conflicts(subject: Subject, mut conflicts: Vec<String>) -> Result<(), Refusal> {
+    conflicts.sort();
+    if conflicts.is_empty() {
         return Ok(());
     }
     Err(subject.conflict(format_args!(
-        "this would overwrite {}; rename or delete them first",
-        some_of(&lost, 20, ", ")
+        "these objects would conflict with inherited ones: {}; rename or delete them first",
+        some_of(&conflicts, 20, ", ")
     )))
 }
 
-/// Refuses a change after which a source in the subtree of `namespace` would be replaced by one from above.
+/// Refuses a change after which one more source in the subtree of `namespace` would keep a copy out.
+///
+/// A namespace that is being restored is exempt, since the order of a backup's objects is arbitrary.
 fn keep_sources(model: &Model, after: &Forest, namespace: &str, subject: Subject) -> Result<(), Refusal> {
-    let mut lost = Vec::new();
-    for node in after.subtree(namespace) {
-        let place = Place::new(after, &node.name);
+    let mut all = Vec::new();
+    for node in after.subtree(namespace).into_iter().filter(|node| !node.is_restoring()) {
+        let (before, place) = (Place::new(&model.forest, &node.name), Place::new(after, &node.name));
         for (resource, objects) in &model.resources {
-            lost.extend(
-                replaced(objects, objects.mode, &place)
-                    .into_iter()
-                    .map(|it| describe(resource, &node.name, it)),
-            );
+            let conflicts = objects.conflicts(objects.mode, &place).into_iter();
+            let new =
+                conflicts.filter(|&(name, from)| objects.conflict(objects.mode, &before, name) != Some(from));
+            all.extend(new.map(|it| describe(resource, &node.name, it)));
         }
     }
-    refuse_replacing(subject, lost)
+    refuse_conflicts(subject, all)
 }
 
-/// Refuses a switch to `mode` after which a source anywhere would be replaced by one from above.
+/// Refuses a switch to `mode` after which a source anywhere would keep a copy out.
 pub(crate) fn keep_sources_in_mode(
     forest: &Forest,
     resource: &GroupResource,
@@ -105,9 +98,9 @@ pub(crate) fn keep_sources_in_mode(
     mode: Mode,
     subject: Subject,
 ) -> Result<(), Refusal> {
-    let lost = forest.nodes().flat_map(|node| {
-        let replaced = replaced(objects, mode, &Place::new(forest, &node.name));
-        replaced.into_iter().map(|it| describe(resource, &node.name, it))
+    let all = forest.nodes().filter(|node| !node.is_restoring()).flat_map(|node| {
+        let conflicts = objects.conflicts(mode, &Place::new(forest, &node.name));
+        conflicts.into_iter().map(|it| describe(resource, &node.name, it))
     });
-    refuse_replacing(subject, lost.collect())
+    refuse_conflicts(subject, all.collect())
 }

@@ -1,42 +1,14 @@
-//! The rules for namespaces, and the labels that they are given on the way in.
+//! The rules for namespaces.
 
 use std::sync::Arc;
 
 use super::moves::{self, Permit};
 use super::{Write, hierarchy, keep_sources};
 use crate::admission::refusal::{Refusal, Subject};
-use crate::api::names::{annotation, label};
-use crate::model::facts::{Meta, Namespace};
-use crate::model::{Change, Forest, Model, Wanted};
-use crate::quota::label::{FROM_CREATION, value_for};
-
-/// Gives a namespace the labels that it should be stored with.
-pub(crate) fn label(forest: &Forest, old: Option<&Namespace>, new: &mut Namespace) {
-    let name = new.metadata.name.clone();
-    // A name that is yet to be generated cannot be judged; the controller labels that namespace.
-    let managed = !name.is_empty() && forest.settings.manages(&name);
-    let joins_limits = new_parent(forest, old, new).is_some_and(|to| Wanted::are_any(&forest.ancestry(to)));
-    let Meta { labels, annotations, .. } = &mut new.metadata;
-    if old.is_none() {
-        labels.retain(|key, _| !key.ends_with(label::TREE_DEPTH_SUFFIX));
-        labels.extend(managed.then(|| (label::tree_depth(&name), "0".into())));
-    }
-    if managed {
-        labels.entry(label::INCLUDED.into()).or_insert_with(|| "true".into());
-    }
-    // Only we set these. A manifest that lacks them, or a backup that has them, changes nothing.
-    for (pairs, stored, key) in [
-        (&mut *labels, old.map(|it| &it.metadata.labels), label::QUOTA_ENFORCED),
-        (annotations, old.map(|it| &it.metadata.annotations), annotation::PENDING_MOVE),
-    ] {
-        pairs.remove(key);
-        pairs.extend(stored.and_then(|it| it.get(key)).map(|value| (key.into(), value.clone())));
-    }
-    // If a generated name turns out not to be managed, the controller takes the label off.
-    if (managed || name.is_empty()) && joins_limits {
-        labels.insert(label::QUOTA_ENFORCED.into(), old.map_or_else(|| FROM_CREATION.into(), value_for));
-    }
-}
+use crate::api::names::label;
+use crate::model::facts::Namespace;
+use crate::model::{Change, Forest, MetaKind, Model, Wanted, pod_security};
+use crate::quota::label::value_for;
 
 /// The parent to which a new or changed annotation moves the namespace.
 pub(crate) fn new_parent<'a>(
@@ -102,6 +74,7 @@ pub(crate) fn judge(model: &Model, write: &Write<Namespace>) -> Result<Option<Pe
         None => check_name_is_free(forest, name, subject)?,
         Some(old) => check_update(forest, old, new, to.is_some(), subject)?,
     }
+    check_pod_security(forest, old, new, subject)?;
 
     let change = Change::Namespace(name.clone(), Some(Arc::new(new.clone())));
     let Some(to) = to else {
@@ -124,13 +97,65 @@ pub(crate) fn judge(model: &Model, write: &Write<Namespace>) -> Result<Option<Pe
     }
     let mut permit = moves::judge(model, name, Some(to), change, subject)?;
     check_marked(forest, new, to)?;
-    if old.is_none() {
+    if old.is_none() && forest.get(name).is_none_or(|node| node.children.is_empty()) {
         // It holds nothing yet, so its tree has nothing to wait for.
         permit = Permit { admin_of: permit.admin_of, ..Permit::default() };
     }
     // This very request labels the namespace itself, and would conflict with a write of ours.
     permit.hold.retain(|held| held != name);
     Ok(Some(permit))
+}
+
+fn check_pod_security(
+    forest: &Forest,
+    old: Option<&Namespace>,
+    new: &Namespace,
+    subject: Subject,
+) -> Result<(), Refusal> {
+    let Some(parent) = new.subnamespace_of() else { return Ok(()) };
+    let labels = pod_security::select(&new.metadata.labels);
+    let kept = old.filter(|old| old.subnamespace_of() == Some(parent));
+    if kept.is_some_and(|old| pod_security::select(&old.metadata.labels) == labels) {
+        return Ok(());
+    }
+    let raised = pod_security::raise(&labels, &forest.pod_security(&forest.ancestry(parent)).labels);
+    let Some(key) = pod_security::keys().find(|&key| raised.get(key) != labels.get(key)) else {
+        return Ok(());
+    };
+    let cause = format!(
+        "a subnamespace cannot be laxer than its parent {parent:?}, so {key} must be at least {:?}",
+        raised.get(key).map_or("latest", String::as_str)
+    );
+    // A new subnamespace has its labels raised on the way in, unless the parent has changed since.
+    Err(if kept.is_some() { subject.forbidden(cause) } else { Refusal::unavailable(cause) })
+}
+
+/// One for each managed key whose edit the leader will undo.
+pub(crate) fn warnings(forest: &Forest, write: &Write<Namespace>) -> Vec<String> {
+    let (old, Some(new)) = (write.before(), write.after()) else { return Vec::new() };
+    let name = &new.metadata.name;
+    let mut edited = Vec::new();
+    for kind in MetaKind::BOTH {
+        let (before, after) = (old.map(|it| kind.of(&it.metadata)), kind.of(&new.metadata));
+        let removed = before.iter().flat_map(|it| it.keys()).filter(|key| !after.contains_key(*key));
+        let set = after.keys().filter(|&key| before.and_then(|it| it.get(key)) != after.get(key));
+        let managed = set.chain(removed).filter(|key| forest.settings.manages_key(kind, key));
+        edited.extend(managed.map(|key| (kind, key)));
+    }
+    if edited.is_empty() {
+        return Vec::new();
+    }
+    let change = Change::Namespace(name.clone(), Some(Arc::new(new.clone())));
+    let undone = crate::plan::namespace::plan(&forest.what_if(name, new.subnamespace_of(), change), name);
+    edited.retain(|(kind, key)| kind.pick(&undone.labels, &undone.annotations).contains_key(*key));
+    let home = match new.subnamespace_of() {
+        Some(parent) => format!("the SubnamespaceAnchor {name:?} in {parent:?}"),
+        None => format!("the HierarchyConfiguration in {name:?}"),
+    };
+    let warning = |(kind, key): (MetaKind, &String)| {
+        format!("{key} is managed, so this change will be undone; set it in spec.{} of {home}", kind.field())
+    };
+    edited.into_iter().map(warning).collect()
 }
 
 /// The webhook that labels a namespace fails open. A limit with no status promises nothing yet, and may be so
@@ -209,6 +234,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::admission::rules::labels;
+    use crate::api::names::annotation;
     use crate::plan::tests::{Simulation, stored};
 
     fn child(name: &str) -> Namespace {
@@ -227,7 +254,7 @@ mod tests {
         assert_eq!(judge(&simulation.model, &unmarked).unwrap_err().0.code, 503);
 
         let mut generated = child("");
-        label(&simulation.model.forest, None, &mut generated);
+        labels::label(&simulation.model.forest, None, &mut generated, false, jiff::Timestamp::UNIX_EPOCH);
         generated.metadata.name = "b".into();
         judge(&simulation.model, &Write::Create(generated)).unwrap();
     }

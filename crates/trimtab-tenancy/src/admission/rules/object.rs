@@ -3,11 +3,11 @@
 use kube::api::{DynamicObject, ResourceExt};
 use trimtab::util::some_of;
 
-use super::{Write, is_replaceable};
+use super::Write;
 use crate::admission::refusal::{Refusal, Subject};
 use crate::api::names::is_ours;
 use crate::api::names::label::{APP_MANAGED_BY, INHERITED_FROM};
-use crate::model::objects::{GroupResource, Object, Objects, Place, Watch};
+use crate::model::objects::{GroupResource, Object, Objects, Place};
 use crate::model::selector::{ANNOTATIONS, Selector};
 use crate::model::{Forest, Model, Node, Pairs};
 
@@ -33,6 +33,23 @@ pub(crate) fn judge(
             Err(subject.forbidden(format_args!("it is a copy: delete its source in namespace {from:?}")))
         }
         (Write::Delete(_), _) => Ok(()),
+        (Write::Create(new), _) if after.is_some() => {
+            let place = Place::new(forest, namespace);
+            let source = objects.and_then(|objects| objects.winner(objects.mode, &place, &name));
+            let our_keys = new.labels().keys().chain(new.annotations().keys()).filter(|key| is_ours(key));
+            let is_faithful = source.is_some_and(|(from, source)| {
+                after.is_some_and(|it| **it == **from) && source.digest == facts(new).digest
+            });
+            if is_faithful && our_keys.count() == 1 {
+                Ok(())
+            } else if objects.is_some_and(|objects| objects.get(namespace, &name).is_some()) {
+                Err(Refusal::already_exists(resource, &name))
+            } else {
+                Err(subject.forbidden(format_args!(
+                    "the label {INHERITED_FROM} marks copies, and this is not a copy of an inherited object"
+                )))
+            }
+        }
         _ if before != after => Err(subject.forbidden(format_args!(
             "the label {INHERITED_FROM} marks copies, and cannot be set or changed"
         ))),
@@ -51,31 +68,14 @@ pub(crate) fn judge(
             if write.before().is_none() {
                 check_not_shadowed(forest, objects, namespace, subject)?;
             }
-            let source = facts(new);
-            check_replaces_nothing(forest, objects, namespace, &source, subject)?;
-            // Without the objects below, only a write that sends the source nowhere new is known to be safe.
-            if !objects.is_current()
-                && write.before().is_none_or(|old| facts(old).role != source.role)
-                && has_destination(forest, objects, namespace, &source)
-            {
-                return Err(Refusal::unavailable(format_args!(
-                    "the {resource} below namespace {namespace:?} are not known, and this may overwrite one"
-                )));
-            }
-            Ok(())
+            let old = write.before().map(facts);
+            check_reaches_no_source(forest, objects, namespace, old.as_ref(), &facts(new), subject)
         }
     }
 }
 
-/// Whether the write is put off only for want of a list that is under way.
-pub(crate) fn awaits_first_list(
-    model: &Model,
-    resource: &GroupResource,
-    namespace: &str,
-    write: &Write<DynamicObject>,
-) -> bool {
-    model.resources.get(resource).is_some_and(|objects| objects.watch == Watch::Loading)
-        && judge(model, resource, namespace, write).is_err_and(|it| it.0.code == 503)
+pub(crate) fn creates_copy(write: &Write<DynamicObject>) -> bool {
+    matches!(write, Write::Create(new) if new.labels().contains_key(INHERITED_FROM))
 }
 
 /// Compares the keys that are ours to set, which a digest leaves out.
@@ -86,11 +86,6 @@ fn has_same_marks(old: &DynamicObject, new: &DynamicObject) -> bool {
     old.labels().get(APP_MANAGED_BY) == new.labels().get(APP_MANAGED_BY)
         && ours(old.labels()).eq(ours(new.labels()))
         && ours(old.annotations()).eq(ours(new.annotations()))
-}
-
-fn has_destination(forest: &Forest, objects: &Objects, namespace: &str, source: &Object) -> bool {
-    let mut below = forest.subtree(namespace).into_iter().skip(1);
-    below.any(|node| Place::new(forest, &node.name).is_chosen_by(source, objects.mode))
 }
 
 fn check_annotations(old: &Pairs, new: &Pairs) -> Result<(), Refusal> {
@@ -122,37 +117,48 @@ fn check_annotations(old: &Pairs, new: &Pairs) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// A copy that is on its way would replace the new object. One that has arrived makes the API server refuse.
+/// The new object would keep out a copy that is on its way. One that has arrived makes the API server refuse.
 fn check_not_shadowed(
     forest: &Forest,
     objects: &Objects,
     namespace: &str,
     subject: Subject,
 ) -> Result<(), Refusal> {
+    if forest.get(namespace).is_some_and(Node::is_restoring) {
+        return Ok(());
+    }
     match objects.winner(objects.mode, &Place::new(forest, namespace), subject.1) {
-        Some((from, _)) if objects.get(namespace, subject.1).is_none() => Err(subject
-            .conflict(format_args!("the object of this name in namespace {from:?} would overwrite it"))),
+        Some((from, _)) if objects.get(namespace, subject.1).is_none() => {
+            Err(subject
+                .conflict(format_args!("the object of this name in namespace {from:?} is inherited here")))
+        }
         _ => Ok(()),
     }
 }
 
-fn check_replaces_nothing(
+/// Refuses a source that newly reaches a namespace which has its own object of the name.
+fn check_reaches_no_source(
     forest: &Forest,
     objects: &Objects,
     namespace: &str,
+    old: Option<&Object>,
     source: &Object,
     subject: Subject,
 ) -> Result<(), Refusal> {
-    let below = forest.subtree(namespace).into_iter().skip(1);
-    let owners = below.filter(|node| objects.get(&node.name, subject.1).is_some_and(is_replaceable));
-    let chosen = owners.filter(|node| Place::new(forest, &node.name).is_chosen_by(source, objects.mode));
+    let below = forest.subtree(namespace).into_iter().skip(1).filter(|node| !node.is_restoring());
+    let owners = below.filter(|node| objects.get(&node.name, subject.1).is_some_and(Object::blocks_copy));
+    let chosen = owners.filter(|node| {
+        let place = Place::new(forest, &node.name);
+        place.is_chosen_by(source, objects.mode)
+            && !old.is_some_and(|old| place.is_chosen_by(old, objects.mode))
+    });
     let mut names: Vec<_> = chosen.map(|node| &node.name).collect();
     if names.is_empty() {
         return Ok(());
     }
     names.sort();
     Err(subject.conflict(format_args!(
-        "this would overwrite the objects of the same name in these namespaces below: {}; \
+        "it would conflict with the objects of the same name in these namespaces below: {}; \
          rename or delete them first",
         some_of(&names, 20, ", ")
     )))
@@ -188,44 +194,11 @@ mod tests {
     }
 
     #[test]
-    fn while_a_resource_is_not_known_only_a_write_that_could_overwrite_is_put_off() {
-        let (plain, kept) = (json!({}), json!({"annotations": {annotation::NONE: "true"}}));
-        let states = [
-            (Watch::Loaded, None, None),
-            (Watch::Loading, None, Some(503)),
-            (Watch::Failing("busy".into()), None, Some(503)),
-            (Watch::Loaded, Some("forbidden".to_owned()), Some(503)),
-        ];
-        for (watch, outage, expected) in states {
-            let mut simulation = tree();
-            let objects = simulation.model.resources.get_mut(&simulation.secrets).unwrap();
-            (objects.watch, objects.outage) = (watch, outage);
-            assert_eq!(refusal(&simulation, "a", None, &plain), expected);
-            assert_eq!(refusal(&simulation, "a", Some(&kept), &plain), expected);
-            assert_eq!(refusal(&simulation, "a", Some(&plain), &json!({"labels": {"x": "y"}})), None);
-            assert_eq!(refusal(&simulation, "a", None, &kept), None);
-            assert_eq!(refusal(&simulation, "b", None, &plain), None);
-        }
-    }
-
-    #[test]
-    fn a_write_waits_only_for_a_list_that_is_under_way_and_that_it_needs() {
-        let (plain, forged) = (json!({}), json!({"labels": {INHERITED_FROM: "x"}}));
-        let cases = [
-            (Watch::Loading, "a", &plain, true),
-            (Watch::Loading, "b", &plain, false),
-            (Watch::Loading, "a", &forged, false),
-            (Watch::Failing("forbidden".into()), "a", &plain, false),
-            (Watch::Loaded, "a", &plain, false),
-        ];
-        for (case, (watch, namespace, metadata, expected)) in cases.into_iter().enumerate() {
-            let mut simulation = tree();
-            simulation.model.resources.get_mut(&simulation.secrets).unwrap().watch = watch;
-            let secret: Arc<DynamicObject> = stored(namespace, "s", json!({"metadata": metadata}));
-            let write = Write::Create(Arc::unwrap_or_clone(secret));
-            let waits = awaits_first_list(&simulation.model, &simulation.secrets, namespace, &write);
-            assert_eq!(waits, expected, "case {case}");
-        }
+    fn a_source_that_is_already_in_conflict_can_be_edited() {
+        let (mut simulation, plain) = (tree(), json!({}));
+        simulation.secret("b", "s", Some(json!({})));
+        assert_eq!(refusal(&simulation, "a", None, &plain), Some(409));
+        assert_eq!(refusal(&simulation, "a", Some(&plain), &json!({"labels": {"x": "y"}})), None);
     }
 
     #[test]

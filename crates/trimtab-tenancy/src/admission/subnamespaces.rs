@@ -1,0 +1,76 @@
+//! Makes a subnamespace while its anchor is being admitted, so that the next object of a manifest can go in it.
+//!
+//! The anchor is not stored yet, and a later step of admission could still refuse it. So this is done only if no
+//! such step exists, or the sender could have created the namespace anyway.
+
+use std::time::Duration;
+
+use k8s_openapi::api::admissionregistration::v1::{RuleWithOperations, ValidatingWebhookConfiguration};
+use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
+use serde::de::IgnoredAny;
+
+use super::refusal::Refusal;
+use super::{Judge, Request};
+use crate::api::AnchorState;
+use crate::api::names::{GROUP, VALIDATING_WEBHOOKS};
+use crate::model::facts::{Anchor, Quota};
+use crate::model::{Model, Wanted};
+use crate::plan::anchor::{is_ready, newborn, standing};
+
+const ANCHOR_COUNT: &str = "count/subnamespaceanchors.hnc.x-k8s.io";
+/// How long the reply waits for the copies and quotas. The API server allows 30 s.
+const FILLING: Duration = Duration::from_secs(10);
+
+impl Judge {
+    pub(super) async fn create_subnamespace(
+        &self,
+        anchor: &Anchor,
+        request: &Request,
+    ) -> Result<(), Refusal> {
+        let (parent, child) = (&anchor.metadata.namespace, &anchor.metadata.name);
+        if !self.world.catch_up_with(parent).await? || !self.is_safe_ahead_of(parent, request).await? {
+            return Ok(());
+        }
+        self.reservations.catch_up().await?;
+        let plan = |Model { forest, .. }: &Model| {
+            let ancestry = forest.ancestry(parent);
+            let is_new = standing(forest, parent, child) == AnchorState::Missing
+                && forest.anchor(parent, child).is_none();
+            let is_counted = Wanted::limits(&ancestry).any(|it| it.spec.hard.contains_key(ANCHOR_COUNT));
+            (is_new && !is_counted && !ancestry.is_empty() && !forest.deleting_crd)
+                .then(|| newborn(forest, anchor).manifest(child))
+        };
+        if let Some(namespace) = self.world.read(plan) {
+            let writer = self.world.cluster.writer_without_lease();
+            writer.of::<Namespace>().view::<IgnoredAny>().create(&namespace).await?;
+            self.world.wait(FILLING, |model| is_ready(model, child)).await;
+        }
+        Ok(())
+    }
+
+    async fn is_safe_ahead_of(&self, parent: &str, request: &Request) -> trimtab::Result<bool> {
+        let cluster = &self.world.cluster;
+        for quota in cluster.select::<ResourceQuota>().namespace(parent).view::<Quota>().list().await? {
+            if quota.decode()?.spec.hard.contains_key(ANCHOR_COUNT) {
+                return Ok(false);
+            }
+        }
+        let mut is_judged_by_others = false;
+        for configuration in cluster.select::<ValidatingWebhookConfiguration>().list().await? {
+            let ValidatingWebhookConfiguration { metadata, webhooks } = configuration.decode()?;
+            let mut rules = webhooks.iter().flatten().flat_map(|webhook| webhook.rules.iter().flatten());
+            is_judged_by_others |=
+                metadata.name.as_deref() != Some(VALIDATING_WEBHOOKS) && rules.any(matches_new_anchors);
+        }
+        Ok(!is_judged_by_others || self.may_create_anywhere(request, "", "namespaces").await?)
+    }
+}
+
+fn matches_new_anchors(rule: &RuleWithOperations) -> bool {
+    let lists = |values: &Option<Vec<String>>, wanted: &str| {
+        values.iter().flatten().any(|value| [wanted, "*"].contains(&value.trim_end_matches("/*")))
+    };
+    lists(&rule.api_groups, GROUP)
+        && lists(&rule.resources, "subnamespaceanchors")
+        && lists(&rule.operations, "CREATE")
+}
