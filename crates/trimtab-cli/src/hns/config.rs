@@ -20,7 +20,7 @@ pub enum Command {
         group: String,
         #[arg(long, value_parser = mode, help = "Propagate, AllowPropagate, Remove or Ignore, in any letter case")]
         mode: Mode,
-        /// Start copying a resource that is ignored, though objects below may be overwritten
+        /// Start copying a resource that is ignored, though objects below may have the same names
         #[arg(short, long)]
         force: bool,
     },
@@ -61,7 +61,7 @@ impl Command {
             Self::SetResource { resource, group, mode, force } => {
                 match entries.iter_mut().find(|it| (&it.group, &it.resource) == (group, resource)) {
                     Some(entry) if entry.mode == Some(Mode::Ignore) && mode.copies() && !force => bail!(
-                        "going from Ignore to {mode} may overwrite {resource} in descendant namespaces; \
+                        "going from Ignore to {mode} may conflict with {resource} in descendant namespaces; \
                          set the mode Remove first to have conflicts found, or pass --force"
                     ),
                     Some(entry) => entry.mode = Some(*mode),

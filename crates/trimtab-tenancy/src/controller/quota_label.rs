@@ -60,6 +60,8 @@ pub(super) fn add(
     let controller = Controller::new("tenancy-quota-labels", labeller)
         .with_queue(&world.quota_labels())
         .workers(4)
+        // A replica whose watches are behind puts back a label that another removes.
+        .rate_limit(20, Duration::from_secs(20))
         .backoff(Duration::from_millis(20), Duration::from_secs(10));
     let controller = world.informers().iter().fold(controller, Controller::reads);
     manager.component_without_lease("tenancy-quota-labels")?.add(controller).map(drop)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ResourceQuota;
-use kube::api::Patch;
+use kube::api::{DeleteParams, Patch, Preconditions};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::{Action, Context, Key};
@@ -11,7 +11,7 @@ use trimtab::{Action, Context, Key};
 use super::{Outcome, Shell, is_news, patch, recorder, replacing};
 use crate::api::HierarchicalResourceQuota;
 use crate::api::names::{annotation, event};
-use crate::model::facts::{Limit, Quota};
+use crate::model::facts::Limit;
 use crate::model::{Model, Wanted};
 use crate::plan::quota::{self, Step};
 
@@ -32,9 +32,15 @@ impl Shell {
             let above = self
                 .world
                 .read(|model| Wanted::limits(&model.forest.ancestry(namespace)).cloned().collect::<Vec<_>>());
-            for limit in above.iter().filter(|limit| *limit.quota_name() == *name && is_news(&error)) {
+            let is_taken = self.world.read(|model| {
+                model.forest.get(namespace).is_some_and(|it| it.plain_quotas.contains_key(&name))
+            });
+            for limit in
+                above.iter().filter(|limit| *limit.quota_name() == *name && (is_taken || is_news(&error)))
+            {
                 warn(context, limit, event::CANNOT_WRITE_QUOTA, &error.to_string());
             }
+            self.report_setup(namespace, &error, context).await;
             outcome = Err(error.into());
         }
         outcome
@@ -43,7 +49,18 @@ impl Shell {
     async fn write_quota(&self, key: &Key, step: Step, context: &Context) -> trimtab::Result<()> {
         let (writes, namespace) =
             (context.write::<ResourceQuota>().view::<IgnoredAny>(), key.namespace().unwrap_or_default());
-        let Step::Write(wanted) = step else { return writes.delete(key).await };
+        let stored = self.world.read(|model| model.forest.quota(namespace, key.name()).cloned());
+        // By uid and not by version: under load the status changes faster than we could win a race with it.
+        let uid = stored.as_ref().map(|it| it.metadata.uid.to_string());
+        let wanted = match step {
+            Step::Write(wanted) => wanted,
+            Step::Delete if uid.is_none() => return Ok(()),
+            Step::Delete => {
+                let only =
+                    DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
+                return writes.delete_params(only).delete(key).await;
+            }
+        };
         let mut body = json!({
             "metadata": {
                 "namespace": namespace,
@@ -53,26 +70,10 @@ impl Shell {
             },
             "spec": {"hard": wanted.hard, "scopeSelector": wanted.scope},
         });
-        let stored = match self.world.read(|model| model.forest.quota(namespace, key.name()).cloned()) {
-            Some(stored) => stored.spec.hard.clone(),
-            None => match writes.create(&body).await {
-                // It may have lost our label.
-                Err(error) if error.is_already_exists() => {
-                    context
-                        .cluster()
-                        .select::<ResourceQuota>()
-                        .view::<Quota>()
-                        .get(key)
-                        .await?
-                        .unwrap_or_default()
-                        .spec
-                        .hard
-                }
-                created => return created.map(drop),
-            },
-        };
-        // With no version: under load the status changes faster than we could win a race with it.
-        body["spec"]["hard"] = replacing(&stored, &wanted.hard);
+        // Somebody's own ResourceQuota of this name makes the create fail, and is left as it is.
+        let Some(stored) = stored else { return writes.create(&body).await.map(drop) };
+        body["metadata"]["uid"] = json!(uid);
+        body["spec"]["hard"] = replacing(&stored.spec.hard, &wanted.hard);
         writes.patch(key, &Patch::Merge(body)).await.map(drop)
     }
 

@@ -125,7 +125,9 @@ impl Model {
                 let (namespace, name) = (namespace.clone(), name.clone());
                 // Usage changes with every pod, and no plan reads it.
                 let terms = |forest: &Forest| {
-                    let Quota { metadata, spec, status } = &**forest.quota(&namespace, &name)?;
+                    let node = forest.get(&namespace)?;
+                    let Quota { metadata, spec, status } =
+                        &**node.quotas.get(&name).or(node.plain_quotas.get(&name))?;
                     Some((Meta { version: 0, ..metadata.clone() }, spec.clone(), status.hard.clone()))
                 };
                 let before = terms(&self.forest);

@@ -154,6 +154,13 @@ pub(crate) struct Usage {
 }
 
 impl Limit {
+    /// Of a ResourceQuota: whether it is one of ours. One that has lost one of our two marks still is.
+    pub fn stands_for_limits(&self) -> bool {
+        let meta = &self.metadata;
+        meta.name.starts_with(names::RESOURCE_QUOTA)
+            && [meta.label(label::HRQ), meta.annotation(annotation::NONE)].contains(&Some("true"))
+    }
+
     /// The name of the ResourceQuota that stands for this limit in each namespace below it.
     ///
     /// The selector is part of a scoped name, because Kubernetes does not recount when only that changes.

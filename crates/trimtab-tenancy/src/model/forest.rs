@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::facts::{Anchor, Hierarchy, Limit, Namespace, Quota, Version};
 use super::{Name, Settings};
-use crate::api::names::label;
 
 /// An object's new state, or with `None` its deletion. The names are its namespace and its own.
 #[derive(Clone, Debug)]
@@ -308,10 +307,9 @@ impl Forest {
                 self.edit(&namespace, |node| set(&mut node.limits, name, new));
             }
             Change::Quota(namespace, name, new) => {
-                let is_ours = |quota: &Arc<Quota>| quota.metadata.label(label::HRQ) == Some("true");
                 self.edit(&namespace, |node| {
-                    set(&mut node.quotas, name.clone(), new.clone().filter(is_ours));
-                    set(&mut node.plain_quotas, name, new.filter(|it| !is_ours(it)));
+                    set(&mut node.quotas, name.clone(), new.clone().filter(|it| it.stands_for_limits()));
+                    set(&mut node.plain_quotas, name, new.filter(|it| !it.stands_for_limits()));
                 });
             }
         }

@@ -300,3 +300,18 @@ async fn a_quota_that_cannot_be_written_is_an_event_above_and_the_limit_holds_wi
     user.pod("fail-b", json!({})).await.unwrap();
     refused(user.pod("fail-b", json!({})).await, 403, OVER);
 }
+
+#[tokio::test]
+async fn somebodys_own_resource_quota_with_our_name_is_left_alone() {
+    let (site, _replica) = Site::running().await;
+    let user = site.admin();
+    user.grow("name name>name-a").await;
+    let own = user.create(&quota("name-a"), json!({"spec": {"hard": {"services": "3"}}})).await.unwrap();
+    user.create(&format!("{HRQS}/name/cap"), json!({"spec": {"hard": {"pods": "1"}}})).await.unwrap();
+    let message = user.sees_event("name", "cap", event::CANNOT_WRITE_QUOTA).await;
+    assert!(message.contains("name-a") && message.contains("already exists"), "{message}");
+    assert_eq!(user.get(&quota("name-a")).await.unwrap()["spec"], own["spec"]);
+
+    user.delete(&quota("name-a")).await.unwrap();
+    user.sees(&quota("name-a"), "/spec/hard", json!({"pods": "1"})).await;
+}
