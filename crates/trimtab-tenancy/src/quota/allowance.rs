@@ -22,9 +22,11 @@ pub(crate) const TERM: Duration = Duration::from_millis(500);
 /// Creates are a stream if this many came within this time. An allowance is for at least as many objects.
 const STREAM: (usize, Duration) = (4, Duration::from_secs(1));
 /// The most objects in one allowance.
-const MAX_OBJECTS: usize = 32;
+const MAX_OBJECTS: usize = 128;
 /// An allowance takes at most this part of the room that is free, since a replica that dies holds it until it expires.
 const SHARE: usize = 8;
+/// How many creates are remembered, to find streams by.
+const MAX_RECENT: usize = 256;
 /// The most allowances of one replica, and the most amounts in each. They take room in the ledger.
 const MAX_ALLOWANCES: usize = 8;
 const MAX_AMOUNTS: usize = 16;
@@ -67,7 +69,7 @@ pub(crate) struct Holder {
     id: u32,
     usable: Option<(Grant, Instant)>,
     /// Admitted from an allowance, and not yet in the ledger.
-    taken: Vec<Entry>,
+    taken: Ledger,
     /// The latest creates that were admitted, oldest first.
     recent: VecDeque<(Instant, Stream, Usage)>,
     /// Whether the ledger may hold an allowance of ours.
@@ -76,7 +78,7 @@ pub(crate) struct Holder {
 
 impl Holder {
     pub fn new(id: u32) -> Self {
-        Self { id, usable: None, taken: Vec::new(), recent: VecDeque::new(), owes: false }
+        Self { id, usable: None, taken: Ledger::default(), recent: VecDeque::new(), owes: false }
     }
 
     pub fn owes(&self) -> bool {
@@ -84,9 +86,11 @@ impl Holder {
     }
 
     /// Replaces our allowances in `ledger` by what has been taken from them.
-    pub fn give_back(&self, ledger: &mut Ledger) {
+    pub fn give_back(&mut self, model: &Model, ledger: &mut Ledger) {
+        self.taken.retire(model);
         ledger.allowances.retain(|it| it.holder != self.id);
-        for Entry { write, effect, .. } in self.taken.iter().cloned() {
+        ledger.require_seen_by(&self.taken);
+        for Entry { write, effect, .. } in self.taken.entries.iter().cloned() {
             ledger.push(write, effect);
         }
     }
@@ -109,7 +113,7 @@ impl Holder {
             return false;
         }
         self.usable = Some((left, until));
-        self.taken.extend_from_slice(entries);
+        self.taken.entries.extend_from_slice(entries);
         true
     }
 
@@ -117,7 +121,7 @@ impl Holder {
     pub fn admitted(&mut self, model: &Model, entries: &[Entry], now: Instant) {
         let creates = entries.iter().filter_map(|entry| stream_of(model, entry));
         self.recent.extend(creates.map(|(stream, usage)| (now, stream, usage.clone())));
-        self.recent.drain(..self.recent.len().saturating_sub(MAX_ALLOWANCES * MAX_OBJECTS));
+        self.recent.drain(..self.recent.len().saturating_sub(MAX_RECENT));
     }
 
     /// Gives up the present allowances, ahead of a swap whose outcome may never be known.
@@ -168,7 +172,7 @@ impl Holder {
     pub fn swapped(&mut self, grant: Grant, sent: Instant) {
         self.owes = !grant.0.is_empty();
         self.usable = Some((grant, sent + TERM));
-        self.taken.clear();
+        self.taken = Ledger::default();
     }
 }
 

@@ -176,10 +176,14 @@ impl Ledger {
         let before = self.entries.len() + self.allowances.len();
         self.entries.retain(|it| it.serial > expired);
         self.allowances.retain(|it| it.serial > expired);
-        for (resource, &version) in &swept.seen {
+        self.require_seen_by(swept);
+        self.entries.len() + self.allowances.len() < before
+    }
+
+    pub fn require_seen_by(&mut self, other: &Self) {
+        for (resource, &version) in &other.seen {
             Self::require(&mut self.seen, resource, version);
         }
-        self.entries.len() + self.allowances.len() < before
     }
 
     /// Makes the next to decide know the trees and limits at least as well as this model does.

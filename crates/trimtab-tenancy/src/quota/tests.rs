@@ -202,7 +202,7 @@ impl Process {
         let mut is_current = false;
         loop {
             let mut ledger = self.known.clone();
-            self.holder.give_back(&mut ledger);
+            self.holder.give_back(&self.model, &mut ledger);
             match round::decide(&self.model, ledger, &mut self.holder, jobs, is_current, now) {
                 (decisions, Next::Nothing) => return (decisions, !is_current),
                 (decisions, Next::Swap { ledger, admitted, grant }) if self.known == server.ledger => {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use trimtab::{Failure, Result};
 
 use super::{Reservations, Version};
@@ -60,15 +60,16 @@ impl Reservations {
                     (vec![wait; jobs.len()], Duration::ZERO)
                 }
             };
-            // A replica that swapped without a pause would win every race against another. The pause also
-            // gathers the next batch.
-            let next = Instant::now() + MAX_PAUSE.min(took.mul_f64(fastrand::f64() * 2.0));
             for (reply, decision) in replies.into_iter().zip(decisions) {
                 let _ = reply.send(decision);
             }
             if !took.is_zero() || jobs.is_empty() {
-                due = next + TERM;
-                sleep_until(next).await;
+                due = Instant::now() + TERM;
+            }
+            // A replica that swapped without a pause would win every race against another. The pause also
+            // gathers the next batch. With an allowance, the next batches need no swap.
+            if !took.is_zero() && !holder.owes() {
+                sleep(MAX_PAUSE.min(took.mul_f64(fastrand::f64() * 2.0))).await;
             }
         }
     }
@@ -82,8 +83,10 @@ impl Reservations {
                 Some(cached) => cached,
                 None => self.load().await?,
             };
-            holder.give_back(&mut ledger);
-            let changes = self.world.read(|model| unseen_changes(model, &mut ledger, jobs));
+            let changes = self.world.read(|model| {
+                holder.give_back(model, &mut ledger);
+                unseen_changes(model, &mut ledger, jobs)
+            });
             self.ask_server(&mut ledger, changes, false).await?;
             let sent = Instant::now();
             match self.world.read(|model| decide(model, ledger, holder, jobs, is_current, sent)) {

@@ -30,10 +30,11 @@ const CATCH_UP: Duration = Duration::from_secs(5);
 const FIRST_COUNT: Duration = Duration::from_secs(45);
 
 impl Intake<'_> {
-    /// Applies the waiting events of a counted resource, and tells whether anything changed.
+    /// Applies the waiting events of a counted resource, and tells whether anybody may be waiting for them.
     pub(super) fn count(&mut self, resource: &GroupResource, watched: &mut Watched) -> bool {
         let Some(counts) = self.model.counts.get_mut(resource) else { return false };
         let mut namespaces = BTreeSet::new();
+        let is_awaited = !counts.gaps.are_closed();
         let changed = counts.progress.reach(reached(&watched.informer))
             | drain(&mut watched.events, |namespace, name, object| {
                 let counted = object.map(|object| {
@@ -53,7 +54,7 @@ impl Intake<'_> {
         for namespace in namespaces {
             self.model.touch_limits_above(&namespace, &mut self.dirty);
         }
-        changed
+        changed && is_awaited
     }
 }
 
