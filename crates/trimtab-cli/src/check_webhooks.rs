@@ -13,6 +13,7 @@ use crate::{
 };
 
 #[derive(Args)]
+#[expect(clippy::struct_field_names, reason = "each is the name of a flag")]
 pub struct WebhookAddress {
     /// Where to serve webhooks
     #[arg(long, env = "TRIMTAB_WEBHOOK_ADDRESS", default_value = ":9443")]

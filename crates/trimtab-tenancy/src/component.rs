@@ -179,7 +179,8 @@ impl Tenancy {
         let checked = world.clone();
         manager.readiness_check("tenancy", move || {
             checked.loaded.get().ok_or("still loading")?;
-            Ok(*checked.counting.get().ok_or("usage under hierarchical quotas is not counted yet")?)
+            checked.counting.get().ok_or("usage under hierarchical quotas is not counted yet")?;
+            Ok(())
         });
         manager.spawn("tenancy-model", async move {
             world.run().await;

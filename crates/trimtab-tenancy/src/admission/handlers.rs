@@ -64,7 +64,7 @@ impl Judge {
         let mut new = write.latest().clone();
         let (old, is_replacement) = (write.before(), is_replacement(&object));
         self.world.read(|model| {
-            rules::labels::label(&model.forest, old, &mut new, is_replacement, Timestamp::now())
+            rules::labels::label(&model.forest, old, &mut new, is_replacement, Timestamp::now());
         });
         if new == *write.latest() {
             return Ok(None);

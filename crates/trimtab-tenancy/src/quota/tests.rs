@@ -113,6 +113,12 @@ impl Server {
         }
     }
 
+    fn land_all(&mut self) {
+        for increase in std::mem::take(&mut self.under_way) {
+            self.land(increase);
+        }
+    }
+
     fn used(&self) -> i64 {
         self.pods.values().map(|it| it.usage.under(&Bounds::default(), CPU).units()).sum()
     }
@@ -242,17 +248,19 @@ fn allowances_spare_writes_and_pass_no_limit_though_their_holders_die() {
                         spared += usize::from(is_local);
                     }
                 }
-                20..26 => std::mem::take(&mut server.under_way).into_iter().for_each(|it| server.land(it)),
+                20..26 => server.land_all(),
                 26..30 => {
                     let large = server.pods.iter().find(|it| *it.1.usage != cpus(1) && rng.bool());
                     let key = large.or(server.pods.iter().next()).map(|it| it.0.clone());
-                    key.into_iter().for_each(|key| server.store(key, None));
+                    if let Some(key) = key {
+                        server.store(key, None);
+                    }
                 }
                 30 => drop(process.run(&[], &mut server, now)),
                 31 if rng.u8(..4) == 0 => process.holder = Holder::new(step),
                 32 if rng.u8(..4) == 0 => {
                     now += TERM;
-                    std::mem::take(&mut server.under_way).into_iter().for_each(|it| server.land(it));
+                    server.land_all();
                     let newest = server.pods.values().map(|it| it.version).max().unwrap_or(0);
                     for allowance in server.ledger.allowances.clone() {
                         server.ledger.expire_allowance(&allowance, newest);
@@ -326,7 +334,7 @@ fn namespaces_whose_requests_keep_failing_leave_room_in_the_ledger_for_others() 
         ledger.add(write, Effect::Uses(new), &mut room)
     };
     let held: Vec<_> =
-        (0..20).map(|it| (0..).take_while(|&name| add(&format!("noisy-{it}"), name)).count()).collect();
+        (0..20).map(|it| (0..10_000).take_while(|&name| add(&format!("noisy-{it}"), name)).count()).collect();
     assert!(held[0] > 200 && add("quiet", 0), "{held:?}");
     assert!(json!(ledger).to_string().len() < 512 << 10);
 }

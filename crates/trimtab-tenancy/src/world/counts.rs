@@ -176,10 +176,8 @@ impl World {
         for (resource, before) in unloaded {
             let Some(informer) = self.counted(&resource) else { continue };
             let failing = || informer.status().error.filter(|it| it.code() != Some(429));
-            let watch = match informer.is_fresh() {
-                true => Watch::Loaded,
-                false => failing().map_or(Watch::Loading, |error| Watch::Failing(error.to_string())),
-            };
+            let unlisted = || failing().map_or(Watch::Loading, |error| Watch::Failing(error.to_string()));
+            let watch = if informer.is_fresh() { Watch::Loaded } else { unlisted() };
             is_loading |= watch == Watch::Loading;
             if watch != before {
                 self.update(|model, dirty| {

@@ -70,14 +70,14 @@ async fn racing_creates_moves_stale_watches_and_mode_changes_touch_only_copies()
         });
         let child = rng.usize(1..HOMES.len());
         let parent = if rng.u8(..4) == 0 { "" } else { HOMES[rng.usize(..child)] };
-        let mode = rng.choice(["Propagate", "Propagate", "AllowPropagate", "Remove", "Ignore"]).unwrap();
-        let config = json!({"spec": {"resources": [{"resource": "secrets", "mode": mode}]}});
-        let (created, _, _) = tokio::join!(
+        let treatment = rng.choice(["Propagate", "Propagate", "AllowPropagate", "Remove", "Ignore"]).unwrap();
+        let config = json!({"spec": {"resources": [{"resource": "secrets", "mode": treatment}]}});
+        let (replies, _, _) = tokio::join!(
             join_all(creates),
             users[rng.usize(..2)].set_parent(HOMES[child], parent),
             users[rng.usize(..2)].patch(CONFIG, config),
         );
-        made.extend(created.into_iter().flatten().map(|(object, address)| (address, object)));
+        made.extend(replies.into_iter().flatten().map(|(object, address)| (address, object)));
         // Another source of that name then wins.
         if let Some(address) = rng.choice(made.keys()).cloned().filter(|_| rng.bool()) {
             assert_eq!(user.get(&address).await.ok(), made.remove(&address), "seed {seed}");

@@ -125,7 +125,7 @@ async fn the_limit_holds_under_quick_churn_while_replicas_are_killed_and_the_led
         tokio::join!(churn(&user, &names[..2], 200), faults);
         refills(&user, &names).await;
     };
-    assert_eq!(most_at_once(&user, &names, work).await, 20);
+    assert_eq!(most_at_once(&user, &names, Box::pin(work)).await, 20);
 }
 
 #[tokio::test]

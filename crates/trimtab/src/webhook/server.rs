@@ -201,9 +201,9 @@ impl Server {
             }
         });
         let tls = tls_acceptor(identities, self.clients)?;
-        let router = Arc::new(Router { routes, metrics, trusts_loopback: manager.trusts_loopback() });
+        let handlers = Arc::new(Router { routes, metrics, trusts_loopback: manager.trusts_loopback() });
         Ok(server::serve_tls(self.listener, tls, stop, move |request, peer| {
-            router.clone().answer(request, peer)
+            handlers.clone().answer(request, peer)
         }))
     }
 

@@ -56,7 +56,8 @@ struct Storage {
 struct VolumeStatus {
     allocated_resources: Storage,
     current_volume_attributes_class_name: Option<String>,
-    modify_volume_status: Modification,
+    #[serde(rename = "modifyVolumeStatus")]
+    modification: Modification,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,7 +75,7 @@ pub(super) fn of_storage<S: Source>(object: &S) -> Result<Timed, String> {
     let classes = [
         spec.volume_attributes_class_name,
         status.current_volume_attributes_class_name,
-        status.modify_volume_status.target_volume_attributes_class_name,
+        status.modification.target_volume_attributes_class_name,
     ];
     let classes: BTreeSet<_> = classes.into_iter().flatten().filter(|name| !name.is_empty()).collect();
     let mut usage = Usage {
