@@ -27,7 +27,6 @@ impl Scene {
         up.printed("Ctrl-C stops").await;
         let scene = Self { up, kubeconfig: dir.path().join("up/kubeconfig"), dir };
         scene.apply(include_str!("why.yaml")).await;
-        // Kubernetes' first count can miss a pod that is made meanwhile.
         eventually("the quotas to be in force", || async {
             let quotas = scene.kubectl("get hrq,resourcequotas -A -o json").await.json();
             quotas["items"].as_array().unwrap().iter().all(|it| it["status"]["hard"] == it["spec"]["hard"])
@@ -236,15 +235,13 @@ async fn anchors(scene: &Scene) {
     eventually("the policy", is_in_force).await;
     scene.run("hns create blocked -n shop").await.ok();
     let words = [
-        "blocked in shop waits for its namespace to be created.",
+        "blocked in shop cannot have its namespace, since the API server refuses to create it.",
         r"not \u{1b}[31mthis name",
         "Next run: in ",
     ];
     let answer = scene.admin("subns/blocked -n shop", &words).await;
     assert_eq!(answer["controller"]["lastError"]["overcome"], false);
-    scene
-        .tenant("subns/blocked -n shop", &["waits for its namespace to be created", "namespace blocked"])
-        .await;
+    scene.tenant("subns/blocked -n shop", &["refuses to create it", "this name"]).await;
     scene.admin("subnamespaceanchors.hnc.x-k8s.io/shop -n acme", &["Nothing holds", "Last error: "]).await;
 }
 
