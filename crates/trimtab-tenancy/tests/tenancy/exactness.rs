@@ -172,31 +172,31 @@ async fn streams_of_creates_that_take_from_allowances_fill_exactly_and_obey_a_lo
 async fn a_request_that_is_refused_holds_no_room_in_the_subtree_or_in_a_namespaces_own_quota() {
     let (site, _replica) = Site::running().await;
     let user = site.admin();
-    user.grow("own own/own-a own/own-b").await;
-    user.limit("own", json!({"pods": "6"})).await;
-    let own = "resourcequotas/own-a/own";
+    user.grow("held held/held-a held/held-b").await;
+    user.limit("held", json!({"pods": "6"})).await;
+    let own = "resourcequotas/held-a/own";
     user.create(own, json!({"spec": {"hard": {"pods": "3", "limits.cpu": "9"}}})).await.unwrap();
     user.sees(own, "/status/used/pods", "0").await;
-    let small = || user.pod("own-a", json!({"limits": {"cpu": "1"}}));
+    let small = || user.pod("held-a", json!({"limits": {"cpu": "1"}}));
 
     for at in 0..6 {
-        user.create(&format!("pods/own-b/x{at}"), plain_pod()).await.unwrap();
+        user.create(&format!("pods/held-b/x{at}"), plain_pod()).await.unwrap();
     }
     for _ in 0..5 {
         refused(small().await, 403, OVER);
     }
     user.sees(own, "/status/used/pods", "0").await;
 
-    let duplicate = user.create("pods/own-b/x0", plain_pod()).await.unwrap_err();
+    let duplicate = user.create("pods/held-b/x0", plain_pod()).await.unwrap_err();
     assert!(duplicate.is_already_exists(), "{duplicate:?}");
-    user.delete("pods/own-b/").await.unwrap();
-    user.sees(&format!("{HRQS}/own/cap"), "/status/used/pods", "0").await;
-    refused(user.pod("own-a", json!({})).await, 403, "failed quota: own: must specify limits.cpu for: main");
+    user.delete("pods/held-b/").await.unwrap();
+    user.sees(&format!("{HRQS}/held/cap"), "/status/used/pods", "0").await;
+    refused(user.pod("held-a", json!({})).await, 403, "failed quota: own: must specify limits.cpu for: main");
     let replies = join_all((0..8).map(|_| small())).await;
     assert_eq!(replies.iter().flatten().count(), 3, "{replies:?}");
     refused(small().await, 403, "exceeded quota: own, requested: pods=1, used: pods=3, limited: pods=3");
     for _ in 0..3 {
-        user.pod("own-b", json!({})).await.unwrap();
+        user.pod("held-b", json!({})).await.unwrap();
     }
 }
 
