@@ -124,7 +124,7 @@ async fn load(cluster: &Cluster, manifests: &[Manifest]) -> Result<()> {
     Ok(())
 }
 
-/// Kubernetes' first count for a new limit can miss a pod that is made meanwhile.
+/// A new limit is in force once its status shows it.
 async fn await_limit(cluster: &Cluster, quota: &Manifest) -> Result<()> {
     settle(&quota.to_string(), async || {
         let object = quota.stored(cluster).await?.unwrap_or_default();

@@ -41,6 +41,14 @@ async fn scoped_limit(user: &User, address: &str, hard: Value, scope: Value) {
     user.sees(address, "/status/hard", hard).await;
 }
 
+/// Removes the first namespace's quotas, which cost every later replica a watch, and all Secrets, which other tests count.
+pub async fn clear(user: &User, namespaces: &[&str]) {
+    user.delete(&format!("{HRQS}/{}/", namespaces[0])).await.unwrap();
+    for name in namespaces {
+        user.delete(&format!("secrets/{name}/")).await.unwrap();
+    }
+}
+
 fn amounts(listed: &Value) -> BTreeMap<String, Quantity> {
     serde_json::from_value(listed.clone()).unwrap_or_default()
 }
@@ -178,8 +186,7 @@ async fn at_rest_our_counts_equal_those_of_kubernetes() {
         })
         .await;
     }
-    // Each resource that is counted costs the replicas of later tests a watch.
-    user.delete(&format!("{HRQS}/zoo/")).await.unwrap();
+    clear(&user, &namespaces).await;
 }
 
 #[tokio::test]
@@ -246,4 +253,5 @@ async fn counts_of_objects_fill_exactly_and_one_that_we_may_not_watch_is_refused
         422,
         "cannot count ingresses.networking",
     );
+    clear(user, &["many", "many-a"]).await;
 }

@@ -15,9 +15,10 @@ use tokio::net::TcpListener;
 use trimtab_tenancy::api::names::label;
 use trimtab_testkit::{eventually, eventually_within};
 
+use crate::counting::clear;
 use crate::harness::{OUR_NAMESPACE, Site};
 use crate::quotas::{OVER, burst, fills_to_twenty, pods_in};
-use crate::user::{HRQS, Reply, User, namespace, refused, validating};
+use crate::user::{HRQS, Reply, User, namespace, quota, refused, validating};
 
 /// For room that a failed request holds until its reservation expires.
 const EXPIRY: Duration = Duration::from_mins(2);
@@ -165,7 +166,7 @@ async fn streams_of_creates_that_take_from_allowances_fill_exactly_and_obey_a_lo
     })
     .await;
     assert_eq!(stored().await, hard);
-    user.delete(&cap).await.unwrap();
+    clear(&user, &names).await;
 }
 
 #[tokio::test]
@@ -191,6 +192,7 @@ async fn a_request_that_is_refused_holds_no_room_in_the_subtree_or_in_a_namespac
     assert!(duplicate.is_already_exists(), "{duplicate:?}");
     user.delete("pods/held-b/").await.unwrap();
     user.sees(&format!("{HRQS}/held/cap"), "/status/used/pods", "0").await;
+    user.sees(&quota("held-b"), "/status/used/pods", "0").await;
     refused(user.pod("held-a", json!({})).await, 403, "failed quota: own: must specify limits.cpu for: main");
     let replies = join_all((0..8).map(|_| small())).await;
     assert_eq!(replies.iter().flatten().count(), 3, "{replies:?}");
