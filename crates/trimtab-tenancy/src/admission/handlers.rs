@@ -140,6 +140,11 @@ impl Judge {
         let named =
             [&write.latest().metadata.name, &write.latest().metadata.namespace].map(|name| Some(&**name));
         self.judge_afresh(named, |model| rules::anchor::judge(model, &write), |()| true).await?;
+        if let Write::Delete(anchor) = &write
+            && !request.dry_run
+        {
+            self.require_finalizer(anchor).await?;
+        }
         // If this fails, the leader tries once the anchor is stored, and reports on it.
         if let Write::Create(anchor) = &write
             && !request.dry_run

@@ -7,15 +7,20 @@ use std::time::Duration;
 
 use k8s_openapi::api::admissionregistration::v1::{RuleWithOperations, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
+use kube::api::Patch;
 use serde::de::IgnoredAny;
+use serde_json::json;
+use trimtab::Key;
+use trimtab::names::is_dns_label;
 
 use super::refusal::Refusal;
 use super::{Judge, Request};
-use crate::api::AnchorState;
-use crate::api::names::{GROUP, VALIDATING_WEBHOOKS};
-use crate::model::facts::{Anchor, Quota};
+use crate::api::names::{GROUP, VALIDATING_WEBHOOKS, finalizer};
+use crate::api::{AnchorState, SubnamespaceAnchor};
+use crate::model::facts::{Anchor, Meta, Quota};
 use crate::model::{Model, Wanted};
 use crate::plan::anchor::{is_ready, newborn, standing};
+use crate::plan::finalizers;
 
 const ANCHOR_COUNT: &str = "count/subnamespaceanchors.hnc.x-k8s.io";
 /// How long the reply waits for the copies and quotas. The API server allows 30 s.
@@ -46,6 +51,30 @@ impl Judge {
             self.world.wait(FILLING, |model| is_ready(model, child)).await;
         }
         Ok(())
+    }
+
+    /// A subnamespace that was made ahead of its anchor would stay behind if the anchor were deleted before a leader
+    /// had given it our finalizer. A deletion under way ignores a new finalizer, so it is sent again.
+    pub(super) async fn require_finalizer(&self, anchor: &Anchor) -> Result<(), Refusal> {
+        let Meta { namespace: parent, name: child, terminating, version, .. } = &anchor.metadata;
+        if *terminating || anchor.metadata.has_finalizer(finalizer::ANCHOR) || !is_dns_label(child) {
+            return Ok(());
+        }
+        if !self.world.catch_up_with(child).await? {
+            return Err(Refusal::not_known_yet(child));
+        }
+        let has_namespace = |Model { forest, .. }: &Model| {
+            standing(forest, parent, child) == AnchorState::Ok && !forest.deleting_crd
+        };
+        if !self.world.read(has_namespace) {
+            return Ok(());
+        }
+        let finalizers = finalizers(&anchor.metadata, finalizer::ANCHOR, true);
+        let patch = json!({"metadata": {"resourceVersion": version.to_string(), "finalizers": finalizers}});
+        let writes =
+            self.world.cluster.writer_without_lease().of::<SubnamespaceAnchor>().view::<IgnoredAny>();
+        writes.patch(&Key::new(parent, child), &Patch::Merge(patch)).await?;
+        Err(Refusal::unavailable("the anchor had no finalizer yet, so its namespace would have stayed"))
     }
 
     async fn is_safe_ahead_of(&self, parent: &str, request: &Request) -> trimtab::Result<bool> {

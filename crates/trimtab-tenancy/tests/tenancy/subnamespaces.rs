@@ -1,10 +1,12 @@
 //! Subnamespaces: their Pod Security, why one is not ready, and their end.
 
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::{DeleteParams, Patch, PatchParams};
 use serde_json::{Value, json};
 use trimtab_tenancy::api::names::{annotation, reason};
 use trimtab_testkit::eventually;
 
-use crate::harness::Site;
+use crate::harness::{OUR_NAMESPACE, Site};
 use crate::user::{ANCHORS, ENFORCE, annotated, namespace, refused, role};
 
 #[tokio::test]
@@ -141,4 +143,30 @@ async fn an_anchor_tells_what_refuses_its_namespace_or_the_copies_in_it() {
     for (name, _) in cases {
         user.sees(&format!("{ANCHORS}/why/{name}"), "/status", json!({"status": "Ok"})).await;
     }
+}
+
+#[tokio::test]
+async fn an_anchor_that_is_deleted_before_a_leader_has_seen_it_takes_its_namespace_along() {
+    let (site, replica) = Site::running().await;
+    let user = site.admin();
+    user.grow("hasty").await;
+    drop(replica);
+    // Somebody else's Lease keeps the next replica a standby.
+    let leases = kube::Api::<Lease>::namespaced(user.0.clone(), OUR_NAMESPACE);
+    let spec = json!({"holderIdentity": "other", "leaseDurationSeconds": 3600});
+    let held = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "trimtab-tenancy"}, "spec": spec});
+    leases.patch("trimtab-tenancy", &PatchParams::apply("test").force(), &Patch::Apply(held)).await.unwrap();
+    let standby = site.start_elected().await;
+
+    // As admission leaves it: the namespace is there, and the anchor has no finalizer.
+    let (ourselves, anchor) = (site.as_ourselves(), format!("{ANCHORS}/hasty/hasty-a"));
+    let child = json!({"metadata": {"annotations": {"hnc.x-k8s.io/subnamespace-of": "hasty"}}});
+    ourselves.create(&namespace("hasty-a"), child).await.unwrap();
+    ourselves.create(&anchor, json!({})).await.unwrap();
+    eventually("the deletion", || user.delete(&anchor)).await;
+
+    drop(standby);
+    leases.delete("trimtab-tenancy", &DeleteParams::default()).await.unwrap();
+    let _leader = site.start().await;
+    user.sees_gone(&namespace("hasty-a")).await;
 }
