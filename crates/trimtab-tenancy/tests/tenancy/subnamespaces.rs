@@ -162,7 +162,7 @@ async fn an_anchor_that_is_deleted_before_a_leader_has_seen_it_takes_its_namespa
     let (ourselves, anchor) = (site.as_ourselves(), format!("{ANCHORS}/hasty/hasty-a"));
     let child = json!({"metadata": {"annotations": {"hnc.x-k8s.io/subnamespace-of": "hasty"}}});
     ourselves.create(&namespace("hasty-a"), child).await.unwrap();
-    ourselves.create(&anchor, json!({})).await.unwrap();
+    user.create(&anchor, json!({})).await.unwrap();
     eventually("the deletion", || user.delete(&anchor)).await;
 
     drop(standby);
