@@ -7,20 +7,16 @@ use std::time::Duration;
 
 use k8s_openapi::api::admissionregistration::v1::{RuleWithOperations, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
-use kube::api::Patch;
 use serde::de::IgnoredAny;
-use serde_json::json;
-use trimtab::Key;
 use trimtab::names::is_dns_label;
 
 use super::refusal::Refusal;
 use super::{Judge, Request};
+use crate::api::AnchorState;
 use crate::api::names::{GROUP, VALIDATING_WEBHOOKS, finalizer};
-use crate::api::{AnchorState, SubnamespaceAnchor};
 use crate::model::facts::{Anchor, Meta, Quota};
 use crate::model::{Model, Wanted};
 use crate::plan::anchor::{is_ready, newborn, standing};
-use crate::plan::finalizers;
 
 const ANCHOR_COUNT: &str = "count/subnamespaceanchors.hnc.x-k8s.io";
 /// How long the reply waits for the copies and quotas. The API server allows 30 s.
@@ -54,9 +50,9 @@ impl Judge {
     }
 
     /// A subnamespace that was made ahead of its anchor would stay behind if the anchor were deleted before a leader
-    /// had given it our finalizer. A deletion under way ignores a new finalizer, so it is sent again.
+    /// had given it our finalizer. Adding that here would not help: a deletion under way ignores a new finalizer.
     pub(super) async fn require_finalizer(&self, anchor: &Anchor) -> Result<(), Refusal> {
-        let Meta { namespace: parent, name: child, terminating, version, .. } = &anchor.metadata;
+        let Meta { namespace: parent, name: child, terminating, .. } = &anchor.metadata;
         if *terminating || anchor.metadata.has_finalizer(finalizer::ANCHOR) || !is_dns_label(child) {
             return Ok(());
         }
@@ -69,12 +65,7 @@ impl Judge {
         if !self.world.read(has_namespace) {
             return Ok(());
         }
-        let finalizers = finalizers(&anchor.metadata, finalizer::ANCHOR, true);
-        let patch = json!({"metadata": {"resourceVersion": version.to_string(), "finalizers": finalizers}});
-        let writes =
-            self.world.cluster.writer_without_lease().of::<SubnamespaceAnchor>().view::<IgnoredAny>();
-        writes.patch(&Key::new(parent, child), &Patch::Merge(patch)).await?;
-        Err(Refusal::unavailable("the anchor had no finalizer yet, so its namespace would have stayed"))
+        Err(Refusal::unavailable("the anchor has no finalizer yet, so its namespace would stay behind"))
     }
 
     async fn is_safe_ahead_of(&self, parent: &str, request: &Request) -> trimtab::Result<bool> {

@@ -146,7 +146,7 @@ async fn an_anchor_tells_what_refuses_its_namespace_or_the_copies_in_it() {
 }
 
 #[tokio::test]
-async fn an_anchor_that_is_deleted_before_a_leader_has_seen_it_takes_its_namespace_along() {
+async fn an_anchor_cannot_be_deleted_before_a_leader_has_tied_its_namespace_to_it() {
     let (site, replica) = Site::running().await;
     let user = site.admin();
     user.grow("hasty").await;
@@ -163,10 +163,12 @@ async fn an_anchor_that_is_deleted_before_a_leader_has_seen_it_takes_its_namespa
     let child = json!({"metadata": {"annotations": {"hnc.x-k8s.io/subnamespace-of": "hasty"}}});
     ourselves.create(&namespace("hasty-a"), child).await.unwrap();
     user.create(&anchor, json!({})).await.unwrap();
-    eventually("the deletion", || user.delete(&anchor)).await;
+    refused(user.delete(&anchor).await, 503, "no finalizer yet");
 
     drop(standby);
     leases.delete("trimtab-tenancy", &DeleteParams::default()).await.unwrap();
     let _leader = site.start().await;
+    user.sees(&anchor, "/status/status", "Ok").await;
+    user.delete(&anchor).await.unwrap();
     user.sees_gone(&namespace("hasty-a")).await;
 }
