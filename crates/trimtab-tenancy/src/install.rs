@@ -12,7 +12,7 @@ use trimtab::{
 
 use crate::api::names::{self, GROUP, annotation, finalizer, label};
 use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
-use crate::model::objects::RBAC;
+use crate::model::objects::{GroupResource, RBAC};
 use crate::takeover::API_SERVICE;
 
 const NAME: &str = "trimtab-tenancy";
@@ -113,8 +113,8 @@ impl Install {
         rules.extend(for_webhooks(&[names::MUTATING_WEBHOOKS, names::VALIDATING_WEBHOOKS]));
         let any = ["*.*".to_owned()];
         rules.extend(self.propagated.as_deref().unwrap_or(&any).iter().map(|name| {
-            let (resource, group) = name.split_once('.').unwrap_or((name, ""));
-            rule(&[group], &[resource], copy)
+            let GroupResource { group, resource } = name.clone().into();
+            rule(&[&group], &[&resource], copy)
         }));
         rules
     }

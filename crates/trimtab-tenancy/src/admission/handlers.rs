@@ -13,7 +13,7 @@ use trimtab::webhook::{self, Allowed};
 
 use super::refusal::Refusal;
 use super::rules::moves::Permit;
-use super::rules::preserve::{is_from_manifest, is_replacement};
+use super::rules::preserve::{is_from_backup, is_from_manifest, is_replacement};
 use super::rules::{self, Write};
 use super::{Judge, Request, Verdict};
 use crate::api::names::{self, finalizer};
@@ -140,15 +140,12 @@ impl Judge {
         let named =
             [&write.latest().metadata.name, &write.latest().metadata.namespace].map(|name| Some(&**name));
         self.judge_afresh(named, |model| rules::anchor::judge(model, &write), |()| true).await?;
-        if let Write::Delete(anchor) = &write
-            && !request.dry_run
-        {
-            self.require_finalizer(anchor).await?;
-        }
-        // If this fails, the leader tries once the anchor is stored, and reports on it.
+        // Without its finalizer, the anchor could be deleted and leave the namespace behind. If this fails, the
+        // leader tries once the anchor is stored, and reports on it.
         if let Write::Create(anchor) = &write
             && !request.dry_run
-            && !anchor.metadata.has_finalizer(finalizer::ANCHOR)
+            && anchor.metadata.has_finalizer(finalizer::ANCHOR)
+            && !is_from_backup(anchor)
             && is_from_manifest(&request)
             && let Err(refusal) = self.create_subnamespace(anchor, &request).await
         {

@@ -5,18 +5,19 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::admissionregistration::v1::{RuleWithOperations, ValidatingWebhookConfiguration};
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
 use serde::de::IgnoredAny;
-use trimtab::names::is_dns_label;
 
 use super::refusal::Refusal;
 use super::{Judge, Request};
 use crate::api::AnchorState;
-use crate::api::names::{GROUP, VALIDATING_WEBHOOKS, finalizer};
-use crate::model::facts::{Anchor, Meta, Quota};
+use crate::api::names::{GROUP, VALIDATING_WEBHOOKS};
+use crate::model::facts::{Anchor, Quota};
+use crate::model::objects::GroupResource;
 use crate::model::{Model, Wanted};
 use crate::plan::anchor::{is_ready, newborn, standing};
+use crate::quota::coverage::{Configuration, create_rule, overlap};
 
 const ANCHOR_COUNT: &str = "count/subnamespaceanchors.hnc.x-k8s.io";
 /// How long the reply waits for the copies and quotas. The API server allows 30 s.
@@ -49,25 +50,6 @@ impl Judge {
         Ok(())
     }
 
-    /// A subnamespace that was made ahead of its anchor would stay behind if the anchor were deleted before a leader
-    /// had given it our finalizer. Adding that here would not help: a deletion under way ignores a new finalizer.
-    pub(super) async fn require_finalizer(&self, anchor: &Anchor) -> Result<(), Refusal> {
-        let Meta { namespace: parent, name: child, terminating, .. } = &anchor.metadata;
-        if *terminating || anchor.metadata.has_finalizer(finalizer::ANCHOR) || !is_dns_label(child) {
-            return Ok(());
-        }
-        if !self.world.catch_up_with(child).await? {
-            return Err(Refusal::not_known_yet(child));
-        }
-        let has_namespace = |Model { forest, .. }: &Model| {
-            standing(forest, parent, child) == AnchorState::Ok && !forest.deleting_crd
-        };
-        if !self.world.read(has_namespace) {
-            return Ok(());
-        }
-        Err(Refusal::unavailable("the anchor has no finalizer yet, so its namespace would stay behind"))
-    }
-
     async fn is_safe_ahead_of(&self, parent: &str, request: &Request) -> trimtab::Result<bool> {
         let cluster = &self.world.cluster;
         for quota in cluster.select::<ResourceQuota>().namespace(parent).view::<Quota>().list().await? {
@@ -75,22 +57,16 @@ impl Judge {
                 return Ok(false);
             }
         }
+        let anchors = create_rule(&GroupResource::new(GROUP, "subnamespaceanchors"));
         let mut is_judged_by_others = false;
-        for configuration in cluster.select::<ValidatingWebhookConfiguration>().list().await? {
-            let ValidatingWebhookConfiguration { metadata, webhooks } = configuration.decode()?;
-            let mut rules = webhooks.iter().flatten().flat_map(|webhook| webhook.rules.iter().flatten());
+        for stored in
+            cluster.select::<ValidatingWebhookConfiguration>().view::<Configuration>().list().await?
+        {
+            let Configuration { metadata, webhooks } = stored.decode()?;
+            let mut rules = webhooks.iter().flat_map(|webhook| &webhook.rules);
             is_judged_by_others |=
-                metadata.name.as_deref() != Some(VALIDATING_WEBHOOKS) && rules.any(matches_new_anchors);
+                *metadata.name != *VALIDATING_WEBHOOKS && rules.any(|rule| overlap(rule, &anchors));
         }
         Ok(!is_judged_by_others || self.may_create_anywhere(request, "", "namespaces").await?)
     }
-}
-
-fn matches_new_anchors(rule: &RuleWithOperations) -> bool {
-    let lists = |values: &Option<Vec<String>>, wanted: &str| {
-        values.iter().flatten().any(|value| [wanted, "*"].contains(&value.trim_end_matches("/*")))
-    };
-    lists(&rule.api_groups, GROUP)
-        && lists(&rule.resources, "subnamespaceanchors")
-        && lists(&rule.operations, "CREATE")
 }

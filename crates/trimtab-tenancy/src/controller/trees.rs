@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use serde::de::IgnoredAny;
 use serde_json::json;
+use trimtab::names::is_dns_label;
 use trimtab::{Action, Context, Key};
 
 use super::{Outcome, Shell, is_deleting_crd, is_news, only_at, patch, replacing};
@@ -97,12 +98,12 @@ impl Shell {
             Some((step, model.forest.anchor(parent, child)?.clone(), model.forest.namespace(child).cloned()))
         };
         let mut planned = self.world.read(plan);
-        // What follows cannot be undone, and the flag that allows a cascade may have been set a moment ago.
-        if planned
-            .as_ref()
-            .is_some_and(|(_, anchor, namespace)| anchor.metadata.terminating && namespace.is_some())
-        {
-            self.world.catch_up_with(child).await?;
+        // What follows cannot be undone. The flag that allows a cascade may have been set a moment ago, and another
+        // replica may have made the namespace.
+        if planned.as_ref().is_some_and(|(_, anchor, _)| anchor.metadata.terminating) && is_dns_label(child) {
+            if !self.world.catch_up_with(child).await? {
+                return Err(format!("the watch of namespace {child:?} is behind").into());
+            }
             planned = self.world.read(plan);
         }
         let Some((step, stored, namespace)) = planned else { return Ok(Action::Done) };

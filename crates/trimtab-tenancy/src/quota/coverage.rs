@@ -60,7 +60,7 @@ pub(crate) fn update_rule(resource: &GroupResource) -> Option<RuleWithOperations
 }
 
 /// Whether some request matches both `theirs`, which may have wildcards, and `ours`.
-fn overlap(theirs: &RuleWithOperations, ours: &RuleWithOperations) -> bool {
+pub(crate) fn overlap(theirs: &RuleWithOperations, ours: &RuleWithOperations) -> bool {
     fn words(list: Option<&Vec<String>>) -> impl Iterator<Item = (&str, &str)> {
         list.into_iter().flatten().map(|word| word.split_once('/').unwrap_or((word, "")))
     }

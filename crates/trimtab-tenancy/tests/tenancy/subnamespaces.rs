@@ -146,7 +146,7 @@ async fn an_anchor_tells_what_refuses_its_namespace_or_the_copies_in_it() {
 }
 
 #[tokio::test]
-async fn an_anchor_cannot_be_deleted_before_a_leader_has_tied_its_namespace_to_it() {
+async fn an_anchor_that_is_deleted_before_a_leader_has_seen_it_takes_its_namespace_along() {
     let (site, replica) = Site::running().await;
     let user = site.admin();
     user.grow("hasty").await;
@@ -158,17 +158,16 @@ async fn an_anchor_cannot_be_deleted_before_a_leader_has_tied_its_namespace_to_i
     leases.patch("trimtab-tenancy", &PatchParams::apply("test").force(), &Patch::Apply(held)).await.unwrap();
     let standby = site.start_elected().await;
 
-    // As admission leaves it: the namespace is there, and the anchor has no finalizer.
+    // As admission leaves it: the namespace is there before the anchor.
     let (ourselves, anchor) = (site.as_ourselves(), format!("{ANCHORS}/hasty/hasty-a"));
     let child = json!({"metadata": {"annotations": {"hnc.x-k8s.io/subnamespace-of": "hasty"}}});
     ourselves.create(&namespace("hasty-a"), child).await.unwrap();
     user.create(&anchor, json!({})).await.unwrap();
-    refused(user.delete(&anchor).await, 503, "no finalizer yet");
+    user.delete(&anchor).await.unwrap();
 
     drop(standby);
     leases.delete("trimtab-tenancy", &DeleteParams::default()).await.unwrap();
     let _leader = site.start().await;
-    user.sees(&anchor, "/status/status", "Ok").await;
-    user.delete(&anchor).await.unwrap();
     user.sees_gone(&namespace("hasty-a")).await;
+    user.sees_gone(&anchor).await;
 }

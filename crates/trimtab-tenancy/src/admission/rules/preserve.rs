@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::admission::Request;
 use crate::api::names::{annotation, finalizer, reason};
 use crate::api::{AnchorState, AnchorStatus};
+use crate::model::facts::Anchor;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -24,7 +25,13 @@ pub(crate) fn is_replacement(object: &DynamicObject) -> bool {
     object.metadata.creation_timestamp.is_none()
 }
 
+/// Whether a new anchor that has been through [`preserve`] comes from a backup. No other has a status.
+pub(crate) fn is_from_backup(anchor: &Anchor) -> bool {
+    anchor.metadata.has_finalizer(finalizer::ANCHOR) && anchor.status.state.is_some()
+}
+
 /// Keeps our finalizers and the status through an update, and drops the status that a create brings.
+/// A new anchor gets its finalizer, since its namespace may exist before a leader has seen it.
 pub(crate) fn preserve(is_anchor: bool, old: Option<&DynamicObject>, new: &mut DynamicObject) {
     if let Some(annotations) = &mut new.metadata.annotations {
         annotations.remove(annotation::PLACEHOLDER);
@@ -42,11 +49,11 @@ pub(crate) fn preserve(is_anchor: bool, old: Option<&DynamicObject>, new: &mut D
     }
     // Once it is terminating, removing the finalizer is an administrator's way out.
     let held = old.filter(|old| old.metadata.deletion_timestamp.is_none());
-    for ours in held.iter().flat_map(|old| old.finalizers()) {
-        if [finalizer::ANCHOR, finalizer::HAS_SUBNAMESPACE].contains(&ours.as_str())
-            && !new.finalizers().contains(ours)
-        {
-            new.finalizers_mut().push(ours.clone());
+    for ours in [finalizer::ANCHOR, finalizer::HAS_SUBNAMESPACE] {
+        let has = |object: &DynamicObject| object.finalizers().iter().any(|it| it == ours);
+        let is_due = held.is_some_and(has) || (is_anchor && old.is_none() && ours == finalizer::ANCHOR);
+        if is_due && !has(new) {
+            new.finalizers_mut().push(ours.into());
         }
     }
 }
