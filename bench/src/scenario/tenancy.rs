@@ -55,12 +55,12 @@ impl Tree {
         2 * self.roles * (self.namespaces - 1)
     }
 
-    /// A subnamespace needs its Namespace, `hierarchy` and ResourceQuota, its anchor's finalizer before
-    /// those, and the anchor's `Ok` after them. A parent needs its list of children. The root needs its
-    /// `hierarchy`, ResourceQuota, label `quota-enforced` and quota status, and the ledger.
+    /// A subnamespace needs its Namespace, its `hierarchy`, two writes of its ResourceQuota, and its anchor's
+    /// `Missing` and `Ok`. A parent needs its list of children. The root needs its `hierarchy`, ResourceQuota,
+    /// label `quota-enforced` and quota status, and the ledger.
     fn writes_to_grow(self) -> usize {
         let subnamespaces = self.namespaces - 1;
-        5 * subnamespaces + subnamespaces.div_ceil(FAN_OUT) + 5
+        6 * subnamespaces + subnamespaces.div_ceil(FAN_OUT) + 6
     }
 
     /// Each copy, and their count in the status of `config`.

@@ -11,7 +11,7 @@ use trimtab::{Action, Context, Key};
 use super::{Outcome, Shell, is_news, patch, recorder, replacing};
 use crate::api::HierarchicalResourceQuota;
 use crate::api::names::{annotation, event};
-use crate::model::facts::Limit;
+use crate::model::facts::{Limit, Quota};
 use crate::model::{Model, Wanted};
 use crate::plan::quota::{self, Step};
 
@@ -70,10 +70,17 @@ impl Shell {
             },
             "spec": {"hard": wanted.hard, "scopeSelector": wanted.scope},
         });
-        // Somebody's own ResourceQuota of this name makes the create fail, and is left as it is.
-        let Some(stored) = stored else { return writes.create(&body).await.map(drop) };
-        body["metadata"]["uid"] = json!(uid);
-        body["spec"]["hard"] = replacing(&stored.spec.hard, &wanted.hard);
+        if let Some(stored) = stored {
+            body["metadata"]["uid"] = json!(uid);
+            body["spec"]["hard"] = replacing(&stored.spec.hard, &wanted.hard);
+        } else {
+            // Somebody's own ResourceQuota of this name makes the create fail, and is left as it is.
+            let created = context.write::<ResourceQuota>().view::<Quota>().create(&body).await?;
+            body = json!({"metadata": {"uid": created.metadata.uid}});
+        }
+        // The API server rewrites the status for each object that it admits, which is quicker with no record of
+        // managers. A create always starts one.
+        body["metadata"]["managedFields"] = json!([{}]);
         writes.patch(key, &Patch::Merge(body)).await.map(drop)
     }
 

@@ -18,11 +18,13 @@ use crate::model::{Model, Name};
 
 /// How long an allowance may be used, from before its swap was sent. Its holder hears of no move or limit meanwhile,
 /// so those wait this long before they are admitted.
-pub(crate) const TERM: Duration = Duration::from_millis(500);
+pub(crate) const TERM: Duration = Duration::from_secs(1);
 /// Creates are a stream if this many came within this time. An allowance is for at least as many objects.
 const STREAM: (usize, Duration) = (4, Duration::from_secs(1));
+/// An allowance is for this many times the creates that came within that time. Every request waits for a swap.
+const GROWTH: usize = 8;
 /// The most objects in one allowance.
-const MAX_OBJECTS: usize = 128;
+const MAX_OBJECTS: usize = 256;
 /// An allowance takes at most this part of the room that is free, since a replica that dies holds it until it expires.
 const SHARE: usize = 8;
 /// How many creates are remembered, to find streams by.
@@ -147,7 +149,7 @@ impl Holder {
         streams.retain(|_, (count, largest)| *count >= STREAM.0 && largest.amounts.len() <= MAX_AMOUNTS);
         for (stream, (count, largest)) in streams.into_iter().take(MAX_ALLOWANCES) {
             let Stream { resource, limited, .. } = stream;
-            let sizes = std::iter::successors(Some(MAX_OBJECTS.min(2 * count)), |size| Some(size / 2));
+            let sizes = std::iter::successors(Some(MAX_OBJECTS.min(GROWTH * count)), |size| Some(size / 2));
             let mut sizes = sizes.take_while(|&size| size >= STREAM.0);
             if let Some(size) =
                 sizes.find(|size| batch.has_room(resource, limited, times(&largest, size * SHARE)))
