@@ -17,6 +17,8 @@ pub mod api;
 mod component;
 mod controller;
 pub mod install;
+#[cfg(test)]
+mod largest_tests;
 mod model;
 mod plan;
 mod quota;

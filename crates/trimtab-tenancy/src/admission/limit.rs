@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use k8s_openapi::api::core::v1::ResourceQuota;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use trimtab::rbac::READ;
 
 use super::refusal::Refusal;
 use super::{Judge, Request, Verdict};
+use crate::model::MAX_TERMS;
+use crate::model::facts::Bounds;
 use crate::model::objects::GroupResource;
 use crate::quota::measure::Measure;
 
@@ -23,6 +26,12 @@ fn counted_by(spec: &Value) -> BTreeSet<GroupResource> {
     names.filter_map(|(name, _)| Measure::of(name)).map(|it| it.resource).collect()
 }
 
+pub(crate) fn check_size(name: &str, spec: &Value) -> Verdict {
+    let field = Bounds::deserialize(spec).ok().and_then(|bounds| bounds.oversized());
+    let cause = field.map(|field| (field.into(), format!("Too long: at most {MAX_TERMS} entries")));
+    Refusal::unless_valid(KIND, name, cause.into_iter().collect())
+}
+
 impl Judge {
     pub(super) async fn limit(self: Arc<Self>, request: Request) -> Verdict {
         let [old, new] = [&request.old_object, &request.object]
@@ -30,6 +39,7 @@ impl Judge {
         if new == old || new.is_null() {
             return Ok(());
         }
+        check_size(&request.name, new)?;
         self.check_valid(&request.name, new).await?;
         self.check_countable(&request.name, &counted_by(new) - &counted_by(old)).await?;
         if request.dry_run {

@@ -4,12 +4,12 @@
 
 mod config;
 mod handlers;
-mod limit;
+pub(crate) mod limit;
 mod objects;
 mod placeholders;
 mod quotas;
 mod refusal;
-mod rules;
+pub(crate) mod rules;
 mod subnamespaces;
 
 use std::sync::Arc;

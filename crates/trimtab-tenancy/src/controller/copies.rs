@@ -40,10 +40,10 @@ enum Task {
     },
 }
 
-pub(super) fn work(model: &Model, resource: &GroupResource, namespace: &str, name: &str) -> Option<Work> {
-    let (objects, place) = (model.resources.get(resource)?, Place::new(&model.forest, namespace));
-    let (root, stored) = (place.ancestry.last()?, objects.get(namespace, name));
-    let task = match (copy::plan(objects, &place, name), stored.map(|stored| &stored.role)) {
+pub(super) fn work(model: &Model, resource: &GroupResource, place: &Place, name: &str) -> Option<Work> {
+    let objects = model.resources.get(resource)?;
+    let (root, stored) = (place.ancestry.last()?, objects.get(&place.ancestry.first()?.name, name));
+    let task = match (copy::plan(objects, place, name), stored.map(|stored| &stored.role)) {
         (Some(Step::Write(from)), _) => Task::Write { source: objects.get(&from, name)?.version, from },
         (Some(Step::Delete), _) => Task::Delete { doubtful: root.hierarchy.is_none() },
         (None, Some(Role::Source(Selector::Malformed(why)))) if objects.mode.copies() => {
@@ -51,7 +51,7 @@ pub(super) fn work(model: &Model, resource: &GroupResource, namespace: &str, nam
         }
         (None, _) => {
             place.open().filter(|node| objects.is_active() && !node.is_terminating())?;
-            Task::Conflict { from: objects.conflict(objects.mode, &place, name)?.clone() }
+            Task::Conflict { from: objects.conflict(objects.mode, place, name)?.clone() }
         }
     };
     Some(Work { stored: stored.map(|stored| stored.version), task })
@@ -72,7 +72,8 @@ impl Shell {
         let Some(informer) = self.world.objects(resource) else { return Ok(Action::Done) };
         let key = Key::new(namespace, name);
         let stored = informer.cached(&key).await?;
-        let Some(work) = self.world.read(|model| work(model, resource, namespace, name)) else {
+        let plan = |model: &Model| work(model, resource, &Place::new(&model.forest, namespace), name);
+        let Some(work) = self.world.read(plan) else {
             return Ok(Action::Done);
         };
         if version(stored.as_ref()) != work.stored || !informer.is_fresh() {

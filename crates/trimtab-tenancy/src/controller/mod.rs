@@ -24,7 +24,8 @@ use trimtab::{
 
 use crate::api::names::GROUP;
 use crate::model::facts::{Meta, Version};
-use crate::model::{Key, Model};
+use crate::model::objects::Place;
+use crate::model::{Key, Model, Name};
 use crate::reservations::Reservations;
 use crate::world::World;
 
@@ -49,29 +50,39 @@ impl QueueKey for Key {}
 pub(crate) struct Queues([Queue<Key>; 7]);
 
 impl Queues {
-    pub fn add(&self, model: &Model, key: Key) {
+    pub fn add(&self, model: &Model, keys: impl IntoIterator<Item = Key>) {
         let [namespaces, hierarchies, anchors, quotas, limits, objects, config] = &self.0;
-        let queue = match &key {
-            Key::Namespace(_) => namespaces,
-            Key::Hierarchy(_) => hierarchies,
-            Key::Anchor(..) => anchors,
-            Key::QuotaLabel(_) => return,
-            Key::Quotas(_) => quotas,
-            Key::Limit(..) => limits,
-            // These are the many, and nearly all are in order.
-            Key::Object(resource, namespace, name)
-                if copies::work(model, resource, namespace, name).is_none() =>
-            {
-                return;
-            }
-            Key::Object(..) => objects,
-            // A restore tool would skip the real one if ours were there.
-            Key::Config if model.config.is_none() && model.forest.is_restoring() => return,
-            // Only its status can wait for a pause: until it exists, nobody can edit it.
-            Key::Config if model.config.is_none() => return config.add_after(key, Duration::ZERO),
-            Key::Config => config,
-        };
-        queue.add(key);
+        // The objects of a namespace come together, and share the work of finding its labels.
+        let mut last: Option<(Name, Place)> = None;
+        for key in keys {
+            let queue = match &key {
+                Key::Namespace(_) => namespaces,
+                Key::Hierarchy(_) => hierarchies,
+                Key::Anchor(..) => anchors,
+                Key::QuotaLabel(_) => continue,
+                Key::Quotas(_) => quotas,
+                Key::Limit(..) => limits,
+                // These are the many, and nearly all are in order.
+                Key::Object(resource, namespace, name) => {
+                    last.take_if(|(last, _)| last != namespace);
+                    let (_, place) =
+                        last.get_or_insert_with(|| (namespace.clone(), Place::new(&model.forest, namespace)));
+                    if copies::work(model, resource, place, name).is_none() {
+                        continue;
+                    }
+                    objects
+                }
+                // A restore tool would skip the real one if ours were there.
+                Key::Config if model.config.is_none() && model.forest.is_restoring() => continue,
+                // Only its status can wait for a pause: until it exists, nobody can edit it.
+                Key::Config if model.config.is_none() => {
+                    config.add_after(key, Duration::ZERO);
+                    continue;
+                }
+                Key::Config => config,
+            };
+            queue.add(key);
+        }
     }
 }
 

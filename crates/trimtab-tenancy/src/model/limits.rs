@@ -5,12 +5,26 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ScopeSelector;
 
-use super::facts::{Amounts, Limit, Quota};
+use super::facts::{Amounts, Bounds, Limit, Quota};
 use super::objects::GroupResource;
 use super::{Forest, Node, Pairs};
 use crate::api::names::{annotation, label};
 use crate::quota::measure::Measure;
 use trimtab::Quantity;
+
+/// The most names in a quota's `hard`, and the most expressions and values in its scope selector. Each is looked
+/// at for every request and every namespace below.
+pub(crate) const MAX_TERMS: usize = 512;
+
+impl Bounds {
+    /// The field that is larger than a hierarchical quota's may be.
+    pub fn oversized(&self) -> Option<&'static str> {
+        let terms = self.scope_selector.iter().flat_map(|it| it.match_expressions.iter().flatten());
+        let scopes: usize = terms.map(|term| 1 + term.values.as_ref().map_or(0, Vec::len)).sum();
+        let sizes = [(".spec.hard", self.hard.len()), (".spec.scopeSelector", scopes + self.scopes.len())];
+        sizes.into_iter().find(|(_, size)| *size > MAX_TERMS).map(|(field, _)| field)
+    }
+}
 
 /// A ResourceQuota as it should be, in the form that the API server stores. Any other would never be met.
 #[derive(Clone, Debug, PartialEq)]

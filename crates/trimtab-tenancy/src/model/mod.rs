@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub(crate) use dirty::Key;
 pub(crate) use forest::{Change, Forest, Halt, Node, Progress};
 pub(crate) use inherit::{Inherited, MetaKind};
-pub(crate) use limits::Wanted;
+pub(crate) use limits::{MAX_TERMS, Wanted};
 pub(crate) use settings::Settings;
 
 use crate::quota::counts::Counts;

@@ -32,14 +32,14 @@ pub(crate) fn stored<T: DeserializeOwned>(namespace: &str, name: &str, mut rest:
 pub(crate) struct Simulation {
     pub model: Model,
     pub secrets: Arc<GroupResource>,
-    dirty: Vec<Key>,
+    pub dirty: Vec<Key>,
 }
 
 impl Simulation {
     pub fn new() -> Self {
         let settings = Settings {
             excluded: ["kube-system".into()].into(),
-            managed_labels: vec![Regex::new("^tier$").unwrap()],
+            managed_labels: vec![Regex::new("^tier").unwrap()],
             ..Settings::default()
         };
         let mut model = Model::new(Arc::new(settings));
@@ -180,7 +180,7 @@ impl Simulation {
         written
     }
 
-    fn act(&mut self, key: &Key) -> Option<()> {
+    pub fn act(&mut self, key: &Key) -> Option<()> {
         let forest = &self.model.forest;
         let change = match key.clone() {
             Key::Namespace(name) | Key::QuotaLabel(name) => {

@@ -82,8 +82,8 @@ impl Counts {
     /// What a quota with these bounds counts in one namespace.
     pub fn used(&self, namespace: &str, bounds: &Bounds, key: &str) -> Quantity {
         let totals = self.by_namespace.get(namespace).into_iter().flat_map(|it| &it.totals);
-        let selected = totals.filter(|(scopes, _)| scopes.are_selected_by(bounds));
-        selected.filter_map(|(_, amounts)| amounts.get(key).copied()).sum()
+        let of_key = totals.filter_map(|(scopes, amounts)| Some((scopes, *amounts.get(key)?)));
+        of_key.filter(|(scopes, _)| scopes.are_selected_by(bounds)).map(|(_, amount)| amount).sum()
     }
 
     /// Records an object, or its deletion. Tells whether the namespace's usage changed.

@@ -141,7 +141,9 @@ impl<'a> Batch<'a> {
         };
         let objection =
             limits.iter().find_map(|limit| self.check_limit(limit, counts, increase)).or_else(|| {
-                let mut quotas = node.quotas.values().chain(node.plain_quotas.values());
+                // The API server enforces the others all the same.
+                let plain = node.plain_quotas.values().filter(|quota| quota.spec.oversized().is_none());
+                let mut quotas = node.quotas.values().chain(plain);
                 quotas.find_map(|quota| self.foresee(quota, counts, increase, patient))
             });
         objection.unwrap_or_else(|| self.reserve(increase))

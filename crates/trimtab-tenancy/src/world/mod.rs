@@ -331,12 +331,11 @@ impl World {
 
 impl State {
     fn enqueue(&self, dirty: Vec<Key>) {
-        for key in dirty {
-            match (&key, &self.queues) {
-                (Key::QuotaLabel(_), _) => self.quota_labels.add(key),
-                (_, Some(queues)) => queues.add(&self.model, key),
-                (_, None) => {}
-            }
+        for key in dirty.iter().filter(|key| matches!(key, Key::QuotaLabel(_))) {
+            self.quota_labels.add(key.clone());
+        }
+        if let Some(queues) = &self.queues {
+            queues.add(&self.model, dirty);
         }
     }
 

@@ -15,6 +15,11 @@ use crate::api::{KeyValue, Mode};
 use crate::model::objects::{GroupResource, Objects, Place};
 use crate::model::{Forest, MetaKind, Model, Name, Settings};
 
+/// The most labels, and the most annotations, that one namespace may hand down. Each goes to its whole subtree.
+pub(crate) const MAX_PAIRS: usize = 256;
+/// All that Kubernetes lets the annotations of a namespace hold.
+pub(crate) const MAX_PAIR_BYTES: usize = 256 << 10;
+
 /// The object before and after a request.
 pub(crate) enum Write<T> {
     Create(T),
@@ -47,6 +52,13 @@ impl<T> Write<T> {
 
 /// The field and the objection for each declared pair that is not allowed.
 fn illegal_pairs(settings: &Settings, lists: [&[KeyValue]; 2]) -> Vec<(String, String)> {
+    for (kind, list) in MetaKind::BOTH.into_iter().zip(lists) {
+        let bytes: usize = list.iter().map(|pair| pair.key.len() + pair.value.len()).sum();
+        if list.len() > MAX_PAIRS || bytes > MAX_PAIR_BYTES {
+            let why = format!("Too long: at most {MAX_PAIRS} entries, of {MAX_PAIR_BYTES} bytes in all");
+            return vec![(format!("spec.{}", kind.field()), why)];
+        }
+    }
     let pairs = MetaKind::BOTH
         .into_iter()
         .zip(lists)

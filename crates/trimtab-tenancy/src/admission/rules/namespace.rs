@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::moves::{self, Permit};
-use super::{Write, hierarchy, keep_sources};
+use super::{MAX_PAIRS, Write, hierarchy, keep_sources};
 use crate::admission::refusal::{Refusal, Subject};
 use crate::api::names::label;
 use crate::model::facts::Namespace;
@@ -75,6 +75,7 @@ pub(crate) fn judge(model: &Model, write: &Write<Namespace>) -> Result<Option<Pe
         Some(old) => check_update(forest, old, new, to.is_some(), subject)?,
     }
     check_pod_security(forest, old, new, subject)?;
+    check_handed_down(forest, old, new, subject)?;
 
     let change = Change::Namespace(name.clone(), Some(Arc::new(new.clone())));
     let Some(to) = to else {
@@ -104,6 +105,29 @@ pub(crate) fn judge(model: &Model, write: &Write<Namespace>) -> Result<Option<Pe
     // This very request labels the namespace itself, and would conflict with a write of ours.
     permit.hold.retain(|held| held != name);
     Ok(Some(permit))
+}
+
+/// An external namespace hands down the managed keys that it holds.
+fn check_handed_down(
+    forest: &Forest,
+    old: Option<&Namespace>,
+    new: &Namespace,
+    subject: Subject,
+) -> Result<(), Refusal> {
+    for kind in MetaKind::BOTH {
+        let count = |namespace: &Namespace| {
+            let keys =
+                namespace.external_manager().into_iter().flat_map(|_| kind.of(&namespace.metadata).keys());
+            keys.filter(|key| forest.settings.manages_key(kind, key)).count()
+        };
+        if count(new) > MAX_PAIRS.max(old.map_or(0, count)) {
+            return Err(subject.forbidden(format_args!(
+                "a namespace that another system places may hold at most {MAX_PAIRS} managed {}",
+                kind.field()
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn check_pod_security(
