@@ -28,8 +28,23 @@ pub const OUR_NAMESPACE: &str = "trimtab-system";
 const ACCOUNT: &str = "system:serviceaccount:trimtab-system:tenancy";
 const LOOPBACK: &str = "127.0.0.1:0";
 
-/// Tenancy is one per cluster and most tests stop it, so they take turns. It holds the shared plane's token.
-static TURN: tokio::sync::Mutex<String> = tokio::sync::Mutex::const_new(String::new());
+/// Tenancy is one per cluster and most tests stop it, so they take turns. They mostly wait, so two run at once.
+static LANES: [tokio::sync::Mutex<Lane>; 2] = [const { tokio::sync::Mutex::const_new(None) }; 2];
+
+/// The plane that a lane's tests share, and tenancy's token for it.
+type Lane = Option<(&'static ControlPlane, String)>;
+
+async fn take_turn() -> MutexGuard<'static, Lane> {
+    tokio::select! {
+        biased;
+        lane = LANES[0].lock() => lane,
+        lane = LANES[1].lock() => lane,
+    }
+}
+
+async fn new_plane() -> Box<ControlPlane> {
+    Box::new(ControlPlane::builder().audit_log(true).start().await.unwrap())
+}
 
 pub enum Plane {
     Shared(&'static ControlPlane),
@@ -52,11 +67,11 @@ pub struct Site {
     token: String,
     front: SocketAddr,
     backends: Arc<Mutex<Vec<SocketAddr>>>,
-    turn: MutexGuard<'static, String>,
+    turn: MutexGuard<'static, Lane>,
 }
 
 impl Site {
-    async fn new(plane: Plane, turn: MutexGuard<'static, String>) -> Self {
+    async fn new(plane: Plane, turn: MutexGuard<'static, Lane>) -> Self {
         let listener = TcpListener::bind(LOOPBACK).await.unwrap();
         let site = Self {
             plane,
@@ -71,20 +86,20 @@ impl Site {
 
     /// A plane of the test's own, with nothing installed.
     pub async fn bare() -> Self {
-        let turn = TURN.lock().await;
-        Self::new(Plane::Own(Box::new(ControlPlane::builder().audit_log(true).start().await.unwrap())), turn)
-            .await
+        let turn = take_turn().await;
+        Self::new(Plane::Own(new_plane().await), turn).await
     }
 
-    /// The shared plane, with no replica running.
+    /// A shared plane, with no replica running.
     pub async fn shared() -> Self {
-        let turn = TURN.lock().await;
-        let mut site = Self::new(Plane::Shared(ControlPlane::shared().await), turn).await;
-        if site.turn.is_empty() {
-            site.install().await;
-            site.turn.clone_from(&site.token);
+        let turn = take_turn().await;
+        if let Some((plane, token)) = turn.clone() {
+            return Self { token, ..Self::new(Plane::Shared(plane), turn).await };
         }
-        site.token.clone_from(&site.turn);
+        let plane = Box::leak(new_plane().await);
+        let mut site = Self::new(Plane::Shared(plane), turn).await;
+        site.install().await;
+        *site.turn = Some((plane, site.token.clone()));
         site
     }
 
