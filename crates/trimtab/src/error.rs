@@ -101,6 +101,11 @@ impl ErrorKind {
             || self.status().is_some_and(|it| it.code >= 500)
     }
 
+    /// Whether a server that is down, starting or overloaded fails so.
+    pub(crate) fn suggests_outage(&self) -> bool {
+        self.leaves_outcome_unknown() || self.status().is_some_and(|it| it.code == 429)
+    }
+
     /// How long the server asked us to stay away, up to five minutes.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         let seconds = self.status()?.details.as_ref()?.retry_after_seconds;

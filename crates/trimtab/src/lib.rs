@@ -76,7 +76,9 @@ pub use self::{
     events::{Recorder, Subject},
     key::{ClusterKey, Key, QueueKey},
     lease::{Election, Leadership, Term},
-    manager::{Component, ControllerHandle, Manager, ManagerBuilder, Probe, Startup, shutdown_signal},
+    manager::{
+        Component, ControllerHandle, Manager, ManagerBuilder, Probe, Startup, Waiting, shutdown_signal,
+    },
     observe::{
         Canary, Cause, Change, ControllerStatus, Diagnostics, KeyStatus, LogFormat, Outcome, Run, init_logs,
     },

@@ -5,7 +5,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Service},
     networking::v1::Ingress,
 };
-use kube::api::{DeleteParams, ObjectMeta, PartialObjectMeta, Patch};
+use kube::api::{DeleteParams, DynamicObject, ObjectMeta, Patch};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use trimtab::{Context, Failure, Key, ResourceType, Writes};
@@ -111,7 +111,7 @@ impl Shell {
                         uid: Some(uid),
                         ..ObjectMeta::default()
                     };
-                    let child = PartialObjectMeta::<ConfigMap> { metadata, ..PartialObjectMeta::default() };
+                    let child = DynamicObject { types: None, metadata, data: serde_json::Value::Null };
                     let params = if waits { DeleteParams::foreground() } else { DeleteParams::background() };
                     writes_of(context, kind).delete_params(params).delete(&child).await?;
                 }

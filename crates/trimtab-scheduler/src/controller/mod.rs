@@ -56,8 +56,11 @@ pub async fn lead(
     faults: Option<Faults>,
     context: Context,
 ) -> Result<(), Failure> {
+    let waiting = context.component().waiting_for("its informers to catch up, before it places pods");
     feeds.catch_up().await?;
+    waiting.set("a valid configuration, before it places pods");
     let config = configs.wait_for(Option::is_some).await?.clone().unwrap_or_default();
+    drop(waiting);
     let mut clock = Clock(Instant::now(), Timestamp::now().into());
     let mut core = Core::new(config, clock.now());
     let mut inputs = feeds.subscribe(|key, input| core.apply(key, input)).ready_chunks(BATCH);

@@ -17,12 +17,22 @@ use trimtab_wire::{Encoding, Format, Header, Object, Packed, Packer};
 use super::ids::Ids;
 use crate::{Cluster, Error, ErrorKind, Key, ResourceType, Result, Selector, watch::Query};
 
+/// What a cache does with `metadata.managedFields`. The reader that needs most decides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ManagedFields {
+    #[default]
+    Dropped,
+    /// Kept for [`Children`](crate::Children), and left out of what readers decode.
+    Hidden,
+    Shown,
+}
+
 /// Where entries came from and how their bytes are read. Entries of one watch share it.
 pub(crate) struct Origin {
     pub(crate) format: Format,
     pub(crate) cluster: Arc<str>,
     pub(crate) resource: ResourceType,
-    managed_fields: bool,
+    managed_fields: ManagedFields,
 }
 
 impl Origin {
@@ -32,7 +42,7 @@ impl Origin {
         cluster: &Cluster,
         query: &Query,
         encoding: Encoding,
-        managed_fields: bool,
+        managed_fields: ManagedFields,
     ) -> Result<&'a Arc<Self>, ErrorKind> {
         last.take_if(|it| it.format.encoding() != encoding || it.managed_fields != managed_fields);
         Ok(match last {
@@ -52,7 +62,8 @@ impl Origin {
         wire: &[u8],
         scratch: &'a mut Vec<u8>,
     ) -> Result<Stored<'a>, ErrorKind> {
-        Object::new(&self.format, wire).normalize(self.managed_fields, scratch).map_err(ErrorKind::decode)?;
+        let keeps = self.managed_fields != ManagedFields::Dropped;
+        Object::new(&self.format, wire).normalize(keeps, scratch).map_err(ErrorKind::decode)?;
         let object = Object::new(&self.format, scratch);
         Ok(Stored { header: object.header().map_err(ErrorKind::decode)?, object, bytes: scratch })
     }
@@ -125,6 +136,17 @@ impl Entry {
     ) -> Result<R> {
         let result = self.packed.with_bytes(|bytes| read(Object::new(&self.origin.format, bytes)));
         result.flatten().map_err(|error| self.set_aside(ErrorKind::decode(error)))
+    }
+
+    fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        self.read(|object| {
+            if self.origin.managed_fields != ManagedFields::Hidden {
+                return object.decode();
+            }
+            let mut bytes = Vec::with_capacity(object.bytes().len());
+            object.normalize(false, &mut bytes)?;
+            Object::new(&self.origin.format, &bytes).decode()
+        })
     }
 
     /// Unlike [`read`](Self::read), a failure does not set the object aside.
@@ -205,7 +227,16 @@ impl<T> Cached<T> {
         struct Only<M> {
             metadata: M,
         }
-        self.entry.read(|object| Ok(object.decode::<Only<M>>()?.metadata))
+        Ok(self.entry.decode::<Only<M>>()?.metadata)
+    }
+
+    /// All that is stored of it, even `managedFields` that are hidden from readers.
+    pub(crate) fn with_managed_fields(&self) -> Result<serde_json::Value> {
+        #[expect(
+            clippy::redundant_closure_for_method_calls,
+            reason = "the method alone would fix its lifetime"
+        )]
+        self.entry.read(|object| object.decode())
     }
 
     /// The same version, to be read as `V`.
@@ -217,11 +248,7 @@ impl<T> Cached<T> {
 impl<T: DeserializeOwned> Cached<T> {
     /// Decodes a copy of the object. A failure concerns only this object and this type.
     pub fn decode(&self) -> Result<T> {
-        #[expect(
-            clippy::redundant_closure_for_method_calls,
-            reason = "the method alone would fix its lifetime"
-        )]
-        self.entry.read(|object| object.decode())
+        self.entry.decode()
     }
 
     /// A decoded copy that is made once and kept for as long as this version is. For hot reads of small
@@ -264,7 +291,12 @@ impl Entry {
     pub(crate) fn sample(key: &Key, uid: &str, version: u64) -> Arc<Self> {
         let resource = ResourceType::of::<k8s_openapi::api::core::v1::ConfigMap>();
         let format = Format::json("v1", "ConfigMap");
-        let origin = Arc::new(Origin { format, cluster: "local".into(), resource, managed_fields: false });
+        let origin = Arc::new(Origin {
+            format,
+            cluster: "local".into(),
+            resource,
+            managed_fields: ManagedFields::Dropped,
+        });
         let object = serde_json::json!({"metadata": {
             "namespace": key.namespace().unwrap_or_default(), "name": key.name(),
             "uid": uid, "resourceVersion": version.to_string(),

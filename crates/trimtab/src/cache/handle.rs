@@ -5,24 +5,24 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Ask, Cache, Pretend,
+    Ask, Cache, ManagedFields, Pretend,
     health::{Health, is_told_to_wait},
     registry::Running,
     shared::State,
     store::Store,
 };
-use crate::{Error, ErrorKind, InformerStatus, Key, Result, time};
+use crate::{Error, ErrorKind, InformerStatus, Key, ResourceType, Result, time};
 
 /// What a reader asked of a cache that others may share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Needs {
     pub(crate) optional: bool,
-    pub(crate) managed_fields: bool,
+    pub(crate) managed_fields: ManagedFields,
 }
 
 impl Needs {
     fn are_met_by(self, health: &Health) -> bool {
-        (health.listed && (health.managed_fields || !self.managed_fields)) || (health.absent && self.optional)
+        (health.listed && health.managed_fields >= self.managed_fields) || (health.absent && self.optional)
     }
 }
 
@@ -56,6 +56,13 @@ impl Handle {
 
     pub(crate) fn cache(&self) -> &Cache {
         &self.running.cache
+    }
+
+    /// A handle whose reads wait until the cache keeps `managedFields`, which it does from now on.
+    pub(crate) fn keeping_managed_fields(&self) -> Self {
+        let managed_fields = self.needs.managed_fields.max(ManagedFields::Hidden);
+        self.cache().keep_managed_fields(managed_fields);
+        Self { running: self.running.clone(), needs: Needs { managed_fields, ..self.needs } }
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
@@ -131,6 +138,26 @@ impl Handle {
         self.retry(limit, attempt, may_pass).await.map_err(|kind| self.error_in("read", span, kind))
     }
 
+    /// This version of an object with all its fields, if the cache holds it or, being our own write, gets it within `limit`.
+    pub(crate) async fn whole(
+        &self,
+        resource: &ResourceType,
+        key: &Key,
+        version: &str,
+        limit: Duration,
+    ) -> Option<serde_json::Value> {
+        let (query, asked) = (&self.cache().query, Instant::now());
+        if query.resource != *resource || query.metadata_only {
+            return None;
+        }
+        let attempt =
+            |state: &State| match state.store.get(key).filter(|slot| slot.entry.version() == version) {
+                None if state.barriers.holds_key(key, asked) => Err(ErrorKind::Behind(limit)),
+                found => Ok(found.map(|slot| slot.entry.clone())),
+            };
+        self.retry(limit, attempt, |_| true).await.ok()??.to_value()
+    }
+
     /// Waits for the first list of every namespace, through errors unless `stop_on_error`.
     pub(crate) async fn wait_synced(&self, limit: Duration, stop_on_error: bool) -> Result<()> {
         let attempt = |state: &State| self.obstacle(state, Span::All).map_or(Ok(()), Err);
@@ -196,7 +223,15 @@ impl Handle {
             (None, Some(_)) => return Standing::OutOfScope,
             (None, None) => parts.values().all(is_ready),
         };
-        if ready { Standing::Ready } else { Standing::Waiting }
+        drop(state);
+        if ready {
+            return Standing::Ready;
+        }
+        // A cache can join a controller, with its cluster, after the term began.
+        if self.cache().last_catch_up() < since {
+            self.cache().ask(Ask::CatchUp);
+        }
+        Standing::Waiting
     }
 
     /// With several namespaces, that of the one that is furthest behind.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::ManagedFields;
 use crate::{Error, Key, ResourceType};
 
 /// The state of the watch on one part.
@@ -13,12 +14,12 @@ pub(super) struct Health {
     pub(super) listed: bool,
     /// Whether the server last said that it does not serve the resource.
     pub(super) absent: bool,
-    pub(super) managed_fields: bool,
+    pub(super) managed_fields: ManagedFields,
     /// The version up to which every event has been applied.
     pub(super) progress: Option<u128>,
     /// The last time at which, by the server's events or its silence, we were current.
     pub(super) current_at: Option<Instant>,
-    /// The last time of which we are sure that no backlog remains.
+    /// The last time for which a list or a version proves that nothing is missing.
     pub(super) confirmed_at: Option<Instant>,
     /// The failure since which nothing has worked.
     pub(super) error: Option<Error>,

@@ -110,7 +110,8 @@ impl<T> Informer<T> {
         self.handle.wait_synced(timeout, false).await
     }
 
-    /// Waits until it shows every change that anybody made before this call. It costs a request or two.
+    /// Waits until it shows every change that anybody made before this call. It costs a request or two, and a list
+    /// of the objects' metadata if the watch has nothing to say.
     ///
     /// A controller does this by itself at the start of a term. A [task](crate::Component::spawn) that builds on
     /// what the last leader wrote calls it first.

@@ -5,6 +5,7 @@
 //! An [`Informer`] is a typed [`Handle`] on a cache, and the [`Registry`] shares them.
 
 mod barrier;
+mod currency;
 mod entry;
 mod events;
 mod handle;
@@ -21,7 +22,7 @@ mod store;
 
 pub(crate) use self::{
     barrier::{Wait, Written, version_number},
-    entry::{Entry, Origin},
+    entry::{Entry, ManagedFields, Origin},
     handle::{Handle, Needs, Standing},
     registry::Registry,
     scope::{Part, Reach},

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cache, Part, Pretend, Reach};
+use super::{Cache, Handle, ManagedFields, Needs, Part, Pretend, Reach};
 use crate::{Cluster, ErrorKind, watch::Query};
 
 /// A cache and the task that owns its watches.
@@ -45,7 +45,7 @@ impl Registry {
         cluster: &Cluster,
         query: &Query,
         reach: Reach,
-        managed_fields: bool,
+        managed_fields: ManagedFields,
     ) -> Result<Arc<Running>, ErrorKind> {
         let mut inner = self.0.lock();
         if inner.stopped {
@@ -55,9 +55,7 @@ impl Registry {
         let mut alive =
             inner.running.get(query.resource.name()).into_iter().flatten().filter_map(Weak::upgrade);
         if let Some(running) = alive.find(|it| it.cache.query == *query && it.cache.reach == reach) {
-            if managed_fields {
-                running.cache.keep_managed_fields();
-            }
+            running.cache.keep_managed_fields(managed_fields);
             return Ok(running);
         }
         let cache = Arc::new(Cache::new(cluster.clone(), query.clone(), reach, managed_fields));
@@ -76,9 +74,11 @@ impl Registry {
         caches(self.0.lock().running.get(resource).into_iter().flatten())
     }
 
-    /// The same, with a hold on their watches.
-    pub(crate) fn running(&self, resource: &str) -> Vec<Arc<Running>> {
-        self.0.lock().running.get(resource).into_iter().flatten().filter_map(Weak::upgrade).collect()
+    /// The same, as optional informers that keep their watches running.
+    pub(crate) fn handles(&self, resource: &str) -> Vec<Handle> {
+        let (inner, needs) = (self.0.lock(), Needs { optional: true, ..Needs::default() });
+        let running = inner.running.get(resource).into_iter().flatten().filter_map(Weak::upgrade);
+        running.map(|running| Handle::new(running, needs)).collect()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Cache>> {

@@ -2,10 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::Arc,
 };
 
 use parking_lot::{Mutex, RwLock};
@@ -16,7 +13,7 @@ use tokio::{
 use trimtab_wire::Packer;
 
 use super::{
-    Entry, Origin, Part, Pretend, Reach, Slot, Wait, Written,
+    Entry, ManagedFields, Origin, Part, Pretend, Reach, Slot, Wait, Written,
     barrier::Barriers,
     events::Subscriber,
     health::Health,
@@ -37,6 +34,7 @@ pub(crate) enum Ask {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Asks {
     pub(crate) relists: u64,
+    last_catch_up: Option<Instant>,
 }
 
 pub(crate) struct Cache {
@@ -49,7 +47,7 @@ pub(crate) struct Cache {
     /// Wakes those who wait for a sync, an error or a barrier.
     pub(super) changed: Notify,
     asks: watch::Sender<Asks>,
-    managed_fields: AtomicBool,
+    managed_fields: Mutex<ManagedFields>,
 }
 
 struct Intake {
@@ -105,7 +103,7 @@ impl State {
     }
 
     /// `None` if the part has left the scope while its task was still running.
-    fn health(&mut self, part: &Part) -> Option<&mut Health> {
+    pub(super) fn health(&mut self, part: &Part) -> Option<&mut Health> {
         self.parts.as_mut()?.get_mut(part)
     }
 
@@ -126,7 +124,7 @@ impl State {
         self.barriers.release(key, self.store.get(key).map(|slot| &*slot.entry), progress)
     }
 
-    fn release_all(&mut self) {
+    pub(super) fn release_all(&mut self) {
         for key in self.barriers.keys() {
             self.release(&key);
         }
@@ -154,7 +152,7 @@ impl State {
 }
 
 impl Cache {
-    pub(super) fn new(cluster: Cluster, query: Query, reach: Reach, managed_fields: bool) -> Self {
+    pub(super) fn new(cluster: Cluster, query: Query, reach: Reach, managed_fields: ManagedFields) -> Self {
         let intake =
             Intake { packer: query.packer(), scratch: Vec::new(), indexers: Vec::new(), next_index: 0 };
         Self {
@@ -165,29 +163,38 @@ impl Cache {
             state: RwLock::default(),
             changed: Notify::new(),
             asks: watch::Sender::default(),
-            managed_fields: AtomicBool::new(managed_fields),
+            managed_fields: Mutex::new(managed_fields),
         }
     }
 
-    fn update(&self, update: impl FnOnce(&mut State)) {
+    pub(super) fn update(&self, update: impl FnOnce(&mut State)) {
         update(&mut self.state.write());
         self.changed.notify_waiters();
     }
 
     pub(crate) fn ask(&self, ask: Ask) {
-        self.asks.send_modify(|asks| asks.relists += u64::from(ask == Ask::Relist));
+        self.asks.send_modify(|asks| match ask {
+            Ask::Relist => asks.relists += 1,
+            Ask::CatchUp => asks.last_catch_up = Some(Instant::now()),
+        });
+    }
+
+    pub(super) fn last_catch_up(&self) -> Option<Instant> {
+        self.asks.borrow().last_catch_up
     }
 
     pub(crate) fn asks(&self) -> watch::Receiver<Asks> {
         self.asks.subscribe()
     }
 
-    pub(crate) fn keeps_managed_fields(&self) -> bool {
-        self.managed_fields.load(Ordering::SeqCst)
+    pub(crate) fn managed_fields(&self) -> ManagedFields {
+        *self.managed_fields.lock()
     }
 
-    pub(super) fn keep_managed_fields(&self) {
-        if !self.managed_fields.swap(true, Ordering::SeqCst) {
+    pub(super) fn keep_managed_fields(&self, needed: ManagedFields) {
+        let mut kept = self.managed_fields.lock();
+        if needed > *kept {
+            *kept = needed;
             self.ask(Ask::Relist);
         }
     }
@@ -230,7 +237,7 @@ impl Cache {
         listed: Vec<Prepared>,
         version: &str,
         sent: Instant,
-        managed_fields: bool,
+        managed_fields: ManagedFields,
     ) {
         let intake = self.intake.lock();
         let listed = listed.into_iter().map(|object| intake.finish(object)).collect();
@@ -273,22 +280,6 @@ impl Cache {
     pub(crate) fn advance(&self, part: &Part, version: &str, is_current: bool) {
         self.update(|state| {
             state.heard(part, version, is_current);
-            state.release_all();
-        });
-    }
-
-    /// Records that the part shows all that the server had at `time`.
-    pub(crate) fn confirm(&self, part: &Part, time: Instant) {
-        // A barrier can outlast its write only by our misjudging a selector. It must not do so for ever.
-        let long_before = time.checked_sub(self.cluster.settings().read_wait);
-        self.update(|state| {
-            let Some(health) = state.health(part) else { return };
-            health.confirm(time);
-            health.error = None;
-            state.barriers.forget(|namespace, wait| *wait == Wait::Confirmed && part.covers(namespace), time);
-            if let Some(time) = long_before {
-                state.barriers.forget(|namespace, _| part.covers(namespace), time);
-            }
             state.release_all();
         });
     }
@@ -348,19 +339,6 @@ impl Cache {
                 state.barriers.forget(|namespace, _| part.covers(namespace), Instant::now());
             }
         });
-    }
-
-    /// The whole object, if the cache holds exactly this version of it.
-    pub(crate) fn whole(
-        &self,
-        resource: &crate::ResourceType,
-        key: &Key,
-        version: &str,
-    ) -> Option<serde_json::Value> {
-        let entry = self.state.read().store.get(key)?.entry.clone();
-        let fits =
-            self.query.resource == *resource && !self.query.metadata_only && entry.version() == version;
-        fits.then(|| entry.to_value()).flatten()
     }
 
     /// Makes reads wait until the watch has shown a write of ours.

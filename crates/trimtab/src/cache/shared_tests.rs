@@ -13,7 +13,8 @@ fn cache() -> Cache {
     let mut config = kube::Config::new("https://cluster.invalid".parse().unwrap());
     config.root_cert = Some(Vec::new());
     let cluster = Cluster::builder(config).build().unwrap();
-    let cache = Cache::new(cluster, Query::new(ResourceType::of::<ConfigMap>()), Reach::All, false);
+    let cache =
+        Cache::new(cluster, Query::new(ResourceType::of::<ConfigMap>()), Reach::All, ManagedFields::Dropped);
     cache.set_parts(&BTreeSet::from([Part::all()]));
     cache
 }
@@ -40,7 +41,7 @@ async fn a_write_is_waited_for_though_the_first_list_of_a_resource_that_was_abse
     wrote(&cache, &key, Wait::Version(10));
     cache.failed(&part, refusal(429));
     assert!(cache.is_absent(&part) && read_waits(&cache, &key));
-    cache.replace(&part, Vec::new(), "10", Instant::now(), false);
+    cache.replace(&part, Vec::new(), "10", Instant::now(), ManagedFields::Dropped);
     assert!(!cache.is_absent(&part) && !read_waits(&cache, &key));
 }
 

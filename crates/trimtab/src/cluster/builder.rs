@@ -6,14 +6,17 @@ use parking_lot::RwLock;
 
 use super::{
     Cluster, Inner,
+    recovery::Recovery,
     transport::{Keepalive, Transport},
 };
-use crate::{ConfigError, cache::Registry, observe::ClientMetrics};
+use crate::{ConfigError, cache::Registry, observe::ClientMetrics, write::Sets};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) name: Arc<str>,
+    /// The executable's name, unless one was chosen.
     pub(crate) field_manager: String,
+    pub(crate) is_field_manager_chosen: bool,
     pub(crate) request_timeout: Duration,
     pub(crate) keepalive: Keepalive,
     pub(crate) stale_after: Duration,
@@ -33,6 +36,7 @@ impl Default for Settings {
             field_manager: program
                 .filter(|name| is_manager_name(name))
                 .unwrap_or_else(|| "trimtab".to_owned()),
+            is_field_manager_chosen: false,
             request_timeout: Duration::from_secs(30),
             keepalive: Keepalive { idle: Duration::from_secs(25), timeout: Duration::from_secs(15) },
             stale_after: Duration::from_secs(90),
@@ -71,11 +75,14 @@ impl ClusterBuilder {
         self
     }
 
-    /// Who owns the fields that we write; also the user agent. Default: the program's file name.
-    /// After a change, fields applied under the old name stay until
-    /// [`adopt_fields`](crate::Writes::adopt_fields) moves them.
+    /// Who owns the fields that we write; also the user agent. Default: the name of the [`Manager`](crate::Manager)
+    /// that is built on this cluster, or until there is one the executable's.
+    ///
+    /// After a change, [`Children`](crate::Children) takes over its fields by itself. Move those of other applies with
+    /// [`adopt_fields`](crate::Writes::adopt_fields).
     pub fn field_manager(mut self, name: &str) -> Self {
         name.clone_into(&mut self.settings.field_manager);
+        self.settings.is_field_manager_chosen = true;
         self
     }
 
@@ -108,7 +115,7 @@ impl ClusterBuilder {
     }
 
     /// The first and the longest pause of a failing watch. Default: 0.8 s and 30 s. Shorter pauses
-    /// recover sooner, and press harder on a server that is already in trouble.
+    /// press harder on a server that is already in trouble. The end of an outage ends the pause anyway.
     pub fn watch_backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.settings.watch_backoff = (first, longest);
         self
@@ -149,6 +156,9 @@ impl ClusterBuilder {
             runtime,
             transport: RwLock::new(Arc::new(Transport::new(config, settings.keepalive)?)),
             informers: Registry::default(),
+            child_sets: Sets::default(),
+            recovery: Recovery::new(),
+            program: Arc::default(),
             minor: u32::MAX.into(),
             minor_asked: tokio::sync::Mutex::default(),
             warnings: parking_lot::Mutex::default(),

@@ -5,6 +5,7 @@ mod builder;
 mod cork;
 mod discovery;
 mod map;
+mod recovery;
 pub(crate) mod request;
 mod route;
 mod select;
@@ -14,7 +15,7 @@ mod transport;
 use std::{
     collections::HashSet,
     fmt,
-    sync::{Arc, atomic::AtomicU32},
+    sync::{Arc, OnceLock, atomic::AtomicU32},
 };
 
 use kube::core::DynamicObject;
@@ -22,17 +23,22 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 pub(crate) use self::builder::Settings;
-use self::transport::{Lane, Transport};
 pub use self::{
     builder::ClusterBuilder,
     map::{Clusters, Informers},
     select::Selection,
 };
+use self::{
+    recovery::Recovery,
+    transport::{Lane, Transport},
+};
 use crate::{
     ConfigError, Informer, InformerStatus, Kind, Pretend, ResourceType, Result, Writer,
-    cache::{Ask, Handle, Needs, Registry},
+    cache::{Ask, Registry},
     error::chain,
     observe::ClientMetrics,
+    util,
+    write::Sets,
 };
 
 /// How many different warnings are remembered as logged. Past that, the memory starts again.
@@ -48,6 +54,10 @@ struct Inner {
     runtime: tokio::runtime::Handle,
     transport: RwLock<Arc<Transport>>,
     informers: Registry,
+    child_sets: Sets,
+    recovery: Recovery,
+    /// The name of the first manager that was built on it.
+    program: Arc<OnceLock<String>>,
     /// The server's minor version, or `u32::MAX` if it has not told us.
     minor: AtomicU32,
     minor_asked: tokio::sync::Mutex<Option<Instant>>,
@@ -62,9 +72,16 @@ impl Cluster {
     }
 
     /// The cluster of `KUBECONFIG`, `~/.kube/config` or the pod's service account, with default settings.
+    /// As with kubectl, `HTTPS_PROXY` applies to a kubeconfig's server unless `NO_PROXY` names it or it is on loopback.
     pub async fn infer() -> Result<Self, ConfigError> {
-        let config =
+        let mut config =
             kube::Config::infer().await.map_err(|error| ConfigError::new("kubeconfig", chain(&error)))?;
+        if config.cluster_url.host().is_some_and(util::is_loopback) {
+            let from = |variable| std::env::var(variable).ok()?.parse::<http::Uri>().ok();
+            config
+                .proxy_url
+                .take_if(|proxy| ["HTTPS_PROXY", "https_proxy"].map(from).contains(&Some(proxy.clone())));
+        }
         Self::builder(config).build()
     }
 
@@ -136,9 +153,7 @@ impl Cluster {
     /// scopes and selectors. It starts none, so a status page can show what others watch and need no rights.
     /// They are [optional](Selection::optional).
     pub fn running_informers<T>(&self, resource: &str) -> Vec<Informer<T>> {
-        let needs = Needs { optional: true, managed_fields: false };
-        let running = self.informers().running(resource);
-        running.into_iter().map(|it| Informer::new(Handle::new(it, needs))).collect()
+        self.informers().handles(resource).into_iter().map(Informer::new).collect()
     }
 
     /// Makes the informers of a resource, named as in `pods` or `deployments.apps`, report a fault that
@@ -150,6 +165,7 @@ impl Cluster {
     /// Stops every informer for good. A manager does this when its controllers have stopped.
     pub fn stop_informers(&self) {
         self.informers().stop();
+        self.0.recovery.stop();
     }
 
     /// How an error names what it was doing.
@@ -165,6 +181,14 @@ impl Cluster {
 
     pub(crate) fn informers(&self) -> &Registry {
         &self.0.informers
+    }
+
+    pub(crate) fn child_sets(&self) -> &Sets {
+        &self.0.child_sets
+    }
+
+    pub(crate) fn program(&self) -> &Arc<OnceLock<String>> {
+        &self.0.program
     }
 
     pub(crate) fn metrics(&self) -> &ClientMetrics {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Informer, Key, Listing, ResourceType, Result, Scope, Selector,
-    cache::{Entry, Handle, Needs, Origin, Reach},
+    cache::{Entry, Handle, ManagedFields, Needs, Origin, Reach},
     watch::{Pages, Query},
 };
 
@@ -106,7 +106,7 @@ impl<T> Selection<T> {
     /// Keeps `metadata.managedFields`, which is otherwise dropped. It costs memory for every reader of
     /// the shared watch, and one more list if that watch has already started.
     pub fn with_managed_fields(mut self) -> Self {
-        self.needs.managed_fields = true;
+        self.needs.managed_fields = ManagedFields::Shown;
         self
     }
 
@@ -177,7 +177,7 @@ impl<T: DeserializeOwned> Selection<T> {
         };
         let (format, mut bytes) = (self.query.format(encoding)?, Vec::new());
         Object::new(&format, &body)
-            .normalize(self.needs.managed_fields, &mut bytes)
+            .normalize(self.needs.managed_fields == ManagedFields::Shown, &mut bytes)
             .map_err(ErrorKind::decode)?;
         let object = Object::new(&format, &bytes);
         self.query.selects(object).then(|| object.decode().map_err(ErrorKind::decode)).transpose()

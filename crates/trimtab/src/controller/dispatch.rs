@@ -69,7 +69,7 @@ impl<K: QueueKey> Dispatcher<K> {
         let mut random = fastrand::Rng::new();
         let mut resync_at = time::after(Instant::now(), time::jittered(self.resync, &mut random));
         let mut stopped = std::pin::pin!(stop.cancelled());
-        let mut stopping = false;
+        let (mut stopping, mut recoveries) = (false, component.writer().cluster().recoveries());
         loop {
             let now = Instant::now();
             if now >= resync_at {
@@ -101,6 +101,7 @@ impl<K: QueueKey> Dispatcher<K> {
                 }
                 Some(_) = runs.join_next() => {}
                 () = self.queue.added() => {}
+                Ok(()) = recoveries.changed() => self.queue.state().end_outage(Instant::now()),
                 Some(Err(error)) = sources.join_next(), if !stopping => {
                     tracing::error!(controller = &*self.activity.name, %error, "a source has stopped");
                 }
@@ -116,6 +117,7 @@ impl<K: QueueKey> Dispatcher<K> {
         now: Instant,
     ) -> impl Future<Output = ()> + use<K> {
         let (reconcile, activity) = (self.reconcile.clone(), self.activity.clone());
+        let queue = self.queue.clone();
         let context = Context { component: component.clone(), failures: started.failures };
         // At the highest level, or a log filtered to warnings would not say whose they are.
         let span = tracing::error_span!("reconcile", controller = &*activity.name, key = %started.key);
@@ -128,7 +130,12 @@ impl<K: QueueKey> Dispatcher<K> {
             let (outcome, ending) = match result {
                 Ok(Ok(Ok(Action::Done))) => (Outcome::Done, Ending::Done),
                 Ok(Ok(Ok(Action::RequeueAfter(delay)))) => (Outcome::Requeued(delay), Ending::Again(delay)),
-                Ok(Ok(Err(failure))) => failed(&failure, wrote),
+                Ok(Ok(Err(failure))) => {
+                    if failure.suggests_outage() {
+                        queue.state().blame_outage(&started.key);
+                    }
+                    failed(&failure, wrote)
+                }
                 Ok(Err(panic)) => {
                     tracing::error!(panic = panic_message(&*panic), "the run panicked");
                     (Outcome::Panicked, Ending::Failed { wrote, at_least: Duration::ZERO, terminal: false })

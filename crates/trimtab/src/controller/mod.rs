@@ -238,6 +238,10 @@ impl Controller<Key> {
         R: ObjectReconciler,
     {
         let objects = objects.into();
-        Self::new(name, objects::ByKey { objects: objects.feed.clone(), reconciler }).reconciles(objects)
+        let mut controller = Self::new(name, objects::ByKey { objects: objects.feed.clone(), reconciler });
+        if R::FINALIZER.is_none() && objects::defines_cleanup::<R>() {
+            controller.problem = Some("`cleanup` never runs without a `FINALIZER`");
+        }
+        controller.reconciles(objects)
     }
 }

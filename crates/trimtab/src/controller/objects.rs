@@ -1,6 +1,11 @@
 //! The layer above keys: reconcilers of whole objects, and the life cycle of their finalizer.
 
-use std::time::Duration;
+use std::{
+    any::type_name,
+    pin::Pin,
+    task::{self, Poll},
+    time::Duration,
+};
 
 use serde::de::DeserializeOwned;
 
@@ -25,14 +30,34 @@ pub trait ObjectReconciler: Send + Sync + 'static {
 
     /// Runs for an object that is being deleted and still has the finalizer. It may run again after it
     /// has succeeded, and its namespace may by then refuse all creates.
+    ///
+    /// A controller that defines it without a [`FINALIZER`](Self::FINALIZER) is refused.
     fn cleanup(
         &self,
         object: Self::Object,
         context: &Context,
     ) -> impl Future<Output = Result<Cleanup, Failure>> + Send {
         let _ = (object, context);
-        async { Ok(Cleanup::Done) }
+        NoCleanup
     }
+}
+
+/// The future of the default `cleanup`, which its type tells from a reconciler's own.
+struct NoCleanup;
+
+impl Future for NoCleanup {
+    type Output = Result<Cleanup, Failure>;
+
+    fn poll(self: Pin<&mut Self>, _: &mut task::Context<'_>) -> Poll<Self::Output> {
+        Poll::Ready(Ok(Cleanup::Done))
+    }
+}
+
+pub(super) fn defines_cleanup<R: ObjectReconciler>() -> bool {
+    fn future_of<'a, R: ObjectReconciler, F>(_: fn(&'a R, R::Object, &'a Context) -> F) -> &'static str {
+        type_name::<F>()
+    }
+    future_of(R::cleanup) != type_name::<NoCleanup>()
 }
 
 /// How far a cleanup has got.

@@ -41,6 +41,11 @@ impl Failure {
         self
     }
 
+    /// Whether the retry should come as soon as the API server is back.
+    pub(crate) fn suggests_outage(&self) -> bool {
+        self.at_least.is_zero() && self.api_error().is_some_and(|error| error.kind().suggests_outage())
+    }
+
     /// The runtime's error behind this failure, if there is one.
     pub(crate) fn api_error(&self) -> Option<&crate::Error> {
         let first: &(dyn StdError + 'static) = self.error.as_ref();

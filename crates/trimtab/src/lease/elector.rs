@@ -7,7 +7,7 @@ use kube::core::ObjectMeta;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::state::Candidate;
+use super::{Deadline, Obstacle, state::Candidate};
 use crate::{Cluster, Election, Key, Leadership, Result, time};
 
 /// How often a release may lose to another write, such as a renewal of ours that was still on its way.
@@ -23,6 +23,8 @@ pub(crate) struct Elector {
     stored: Option<ObjectMeta>,
     /// Whether we have ever sent a claim, and so may have something to release.
     claimed: bool,
+    /// The other holder that was last logged.
+    rival: Option<String>,
 }
 
 impl Elector {
@@ -41,6 +43,7 @@ impl Elector {
             candidate: Candidate::new(identity, election),
             stored: None,
             claimed: false,
+            rival: None,
         }
     }
 
@@ -54,6 +57,7 @@ impl Elector {
                 if !error.is_conflict() && !error.is_already_exists() {
                     tracing::warn!(%error, "leader election failed and will be retried");
                 }
+                *self.leadership.0.obstacle.lock() = Obstacle::Failed(error);
             }
             let term = self.leadership.term();
             match (std::mem::replace(&mut led, term.is_some()), term) {
@@ -113,17 +117,29 @@ impl Elector {
 
     async fn claim(&mut self) -> Result<()> {
         // Others count from when they see the write, which is later, so we always stop first.
-        let sent = Instant::now();
+        let (sent, deadline) = (Instant::now(), Deadline::after(self.election.renew_deadline));
         let leading = self.leadership.term().is_some();
-        let Some(record) = self.candidate.claim(leading, sent, jiff::Timestamp::now()) else { return Ok(()) };
+        let Some(record) = self.candidate.claim(leading, sent, jiff::Timestamp::now()) else {
+            self.stand_by();
+            return Ok(());
+        };
         let number = record.lease_transitions.and_then(|count| count.try_into().ok()).unwrap_or(0);
         self.claimed = true;
         self.write(record).await?;
         // A term that ran out meanwhile stays over, and the next claim gives its successor a new number.
         if !leading || self.leadership.term().is_some() {
-            self.leadership.hold(number, sent + self.election.renew_deadline);
+            self.leadership.hold(number, deadline);
         }
         Ok(())
+    }
+
+    fn stand_by(&mut self) {
+        *self.leadership.0.obstacle.lock() = Obstacle::Held;
+        let holder = self.candidate.holder();
+        if self.rival.as_deref() != holder {
+            tracing::info!(lease = %self.key, holder, "waiting for the lease, which another replica holds");
+            self.rival = holder.map(str::to_owned);
+        }
     }
 
     /// Writes under the version last seen, so that of two candidates only one succeeds.

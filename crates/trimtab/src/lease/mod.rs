@@ -8,13 +8,14 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
 pub(crate) use self::elector::Elector;
-use crate::{ConfigError, time};
+use crate::{ConfigError, Error, time};
 
 /// The timing of leader election.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,10 +82,37 @@ impl Term {
 #[derive(Clone, Debug)]
 pub struct Leadership(Arc<Shared>);
 
+/// Why a replica does not lead.
+#[derive(Clone, Debug)]
+pub(crate) enum Obstacle {
+    Unanswered,
+    /// By another replica.
+    Held,
+    Failed(Error),
+}
+
+/// The end of a term by both clocks. The monotonic one stands still while the machine is suspended.
+#[derive(Clone, Copy, Debug)]
+struct Deadline {
+    monotonic: Instant,
+    wall: SystemTime,
+}
+
+impl Deadline {
+    fn after(delay: Duration) -> Self {
+        Self { monotonic: Instant::now() + delay, wall: SystemTime::now() + delay }
+    }
+
+    fn is_ahead(self) -> bool {
+        Instant::now() < self.monotonic && SystemTime::now() < self.wall
+    }
+}
+
 #[derive(Debug)]
 struct Shared {
     /// The term and when it runs out, unless it is renewed.
-    held: watch::Sender<Option<(Term, Option<Instant>)>>,
+    held: watch::Sender<Option<(Term, Option<Deadline>)>>,
+    obstacle: Mutex<Obstacle>,
     elected: bool,
     refused_writes: AtomicU64,
     slow_renewals: AtomicU64,
@@ -96,17 +124,18 @@ impl Leadership {
         let held = watch::Sender::new((!elected).then(|| (Term { number: 0, began: Instant::now() }, None)));
         Self(Arc::new(Shared {
             held,
+            obstacle: Mutex::new(Obstacle::Unanswered),
             elected,
             refused_writes: AtomicU64::new(0),
             slow_renewals: AtomicU64::new(0),
         }))
     }
 
-    /// The present term, if this replica leads. It reads the clock, so it is right even in a process
-    /// that has just woken from a pause.
+    /// The present term, if this replica leads. It reads the clocks, so it is right even in a process
+    /// or a machine that has just woken from a pause.
     pub fn term(&self) -> Option<Term> {
         let (term, until) = (*self.0.held.borrow())?;
-        until.is_none_or(|until| Instant::now() < until).then_some(term)
+        until.is_none_or(Deadline::is_ahead).then_some(term)
     }
 
     /// Waits until this replica leads.
@@ -124,7 +153,7 @@ impl Leadership {
     pub async fn lost(&self, term: Term) {
         let mut changes = self.0.held.subscribe();
         while self.term() == Some(term) {
-            let until = changes.borrow().and_then(|(_, until)| until);
+            let until = changes.borrow().and_then(|(_, until)| Some(until?.monotonic));
             tokio::select! {
                 _ = changes.changed() => {}
                 () = time::sleep_until(until) => {}
@@ -134,6 +163,10 @@ impl Leadership {
 
     pub(crate) fn is_elected(&self) -> bool {
         self.0.elected
+    }
+
+    pub(crate) fn obstacle(&self) -> Option<Obstacle> {
+        (self.is_elected() && self.term().is_none()).then(|| self.0.obstacle.lock().clone())
     }
 
     /// Whether a write may be sent now. One that may not is counted.
@@ -152,16 +185,30 @@ impl Leadership {
     }
 
     /// Extends the present term. One that has run out is never revived: a new one begins.
-    fn hold(&self, number: u32, until: Instant) {
+    fn hold(&self, number: u32, until: Deadline) {
         self.0.held.send_modify(|held| {
             let now = Instant::now();
             let running =
-                held.filter(|(term, end)| term.number == number && end.is_some_and(|end| now < end));
+                held.filter(|(term, end)| term.number == number && end.is_some_and(Deadline::is_ahead));
             *held = Some((running.map_or(Term { number, began: now }, |(term, _)| term), Some(until)));
         });
     }
 
     pub(crate) fn end(&self) {
         self.0.held.send_replace(None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_term_that_ran_out_while_the_machine_was_suspended_is_over() {
+        let (leadership, deadline) = (Leadership::new(true), Deadline::after(Duration::from_hours(1)));
+        leadership.hold(1, deadline);
+        assert!(leadership.admit_write());
+        leadership.hold(1, Deadline { wall: SystemTime::now(), ..deadline });
+        assert!(!leadership.admit_write());
     }
 }

@@ -34,7 +34,11 @@ impl Candidate {
     }
 
     pub(super) fn is_holder(&self) -> bool {
-        self.seen.as_ref().and_then(|(record, _)| holder(record)) == Some(&self.identity)
+        self.holder() == Some(&self.identity)
+    }
+
+    pub(super) fn holder(&self) -> Option<&str> {
+        self.seen.as_ref().and_then(|(record, _)| holder(record))
     }
 
     /// The record to write, or `None` while another's lease stands. `leading` is whether our term is

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-use super::{Core, Manager, Stage, StartWebhooks, probes::LeaseMetrics, scrapers::Scrapers};
+use super::{Core, Manager, Stage, StartWebhooks, probes::LeaseMetrics, scrapers::Scrapers, waiting};
 use crate::{
     Cluster, ConfigError, Diagnostics, Election, Recorder,
     names::is_dns_label,
@@ -38,6 +38,7 @@ pub(super) struct Settings {
     pub(super) election: Option<Election>,
     pub(super) startup: Startup,
     pub(super) sync_timeout: Duration,
+    pub(super) report_waits_after: Duration,
     pub(super) shutdown_grace: Duration,
     pub(super) shutdown_delay: Duration,
     pub(super) trusts_loopback: bool,
@@ -61,6 +62,7 @@ impl ManagerBuilder {
             election: Some(Election::default()),
             startup: Startup::Wait,
             sync_timeout: Duration::from_mins(2),
+            report_waits_after: Duration::from_secs(30),
             shutdown_grace: Duration::from_secs(25),
             shutdown_delay: Duration::ZERO,
             trusts_loopback: true,
@@ -98,6 +100,13 @@ impl ManagerBuilder {
     /// How long the first lists may take. Default: 2 minutes. Too short, a large cluster never starts.
     pub fn sync_timeout(mut self, timeout: Duration) -> Self {
         self.settings.sync_timeout = timeout;
+        self
+    }
+
+    /// How long readiness, an informer, a Lease, a controller's first run or a [component](crate::Component::waiting_for)
+    /// may be held up before the cause is logged. Default: 30 s. It is logged again at doubling intervals, up to an hour.
+    pub fn report_waits_after(mut self, delay: Duration) -> Self {
+        self.settings.report_waits_after = delay;
         self
     }
 
@@ -147,6 +156,7 @@ impl ManagerBuilder {
             .map(|(server, start)| webhook::Server::bind(server).map(|bound| (bound, start)))
             .transpose()?;
 
+        cluster.program().get_or_init(|| settings.name.clone());
         let aborted = CancellationToken::new();
         let events = Stage::new(&aborted);
         let (recorder, write_events) =
@@ -176,6 +186,7 @@ impl ManagerBuilder {
             leaderships,
             admissions: Mutex::default(),
             unsynced: AtomicUsize::new(0),
+            waits: Mutex::default(),
             failure: Mutex::default(),
             started: CancellationToken::new(),
             stopping: work.stop.child_token(),
@@ -187,6 +198,10 @@ impl ManagerBuilder {
             probes: Stage::new(&aborted),
         });
         core.spawn(&core.events, write_events);
+        // It starts at once, since a program can also hang while it adds its components.
+        let report = waiting::report(Arc::downgrade(&core), core.settings.report_waits_after);
+        let report = core.stopping.clone().run_until_cancelled_owned(report);
+        core.tasks.tasks.spawn(aborted.clone().run_until_cancelled_owned(report));
         Ok(Manager { _abort: aborted.drop_guard(), core, main: OnceLock::new(), probes, webhooks })
     }
 }

@@ -7,13 +7,12 @@ use std::{
 };
 
 use futures::FutureExt;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Core;
 use crate::{
     ConfigError, Context, Controller, Election, Failure, Key, Leadership, QueueKey, Recorder, Startup,
-    Writer,
+    Waiting, Writer,
     controller::{Dispatcher, Gate},
     lease::Elector,
     util,
@@ -90,6 +89,12 @@ impl Component {
         &self.0.recorder
     }
 
+    /// Says what the component is waiting for, such as `the hub to sign our certificate`, until the result is dropped.
+    /// The manager logs that if it [lasts 30 s](crate::ManagerBuilder::report_waits_after). No probe fails.
+    pub fn waiting_for(&self, what: &str) -> Waiting {
+        Waiting::begin(&self.0.core, &self.0.name, what)
+    }
+
     /// Adds a controller. Its name must not be that of another that the manager is running.
     pub fn add<K: QueueKey>(&self, controller: Controller<K>) -> Result<ControllerHandle, ConfigError> {
         let (core, dispatcher) = (&self.0.core, Dispatcher::new(controller)?);
@@ -137,17 +142,15 @@ impl Component {
             loop {
                 let term = component.leadership().acquired().await;
                 let attempts = async {
-                    let mut failures = 0;
+                    let (mut failures, mut recoveries) = (0, component.writer().cluster().recoveries());
                     while let Err(error) =
                         contained(async { task(Context { component: component.clone(), failures }).await })
                             .await
                     {
                         tracing::error!(task = name, %error, "a task failed and will be started again");
                         failures = failures.saturating_add(1);
-                        tokio::time::sleep_until(
-                            Instant::now() + util::backoff(TASK_BACKOFF.0, failures, TASK_BACKOFF.1),
-                        )
-                        .await;
+                        let pause = util::backoff(TASK_BACKOFF.0, failures, TASK_BACKOFF.1);
+                        let _ = tokio::time::timeout(pause, recoveries.changed()).await;
                     }
                     std::future::pending::<()>().await;
                 };

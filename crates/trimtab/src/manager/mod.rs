@@ -4,11 +4,12 @@ mod builder;
 mod component;
 mod probes;
 mod scrapers;
+mod waiting;
 
 use std::{
     net::SocketAddr,
     sync::{
-        Arc, OnceLock,
+        Arc, OnceLock, Weak,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -30,6 +31,7 @@ use self::{builder::Settings, scrapers::Scrapers};
 pub use self::{
     builder::{ManagerBuilder, Startup},
     component::{Component, ControllerHandle},
+    waiting::Waiting,
 };
 use crate::{
     Canary, Cluster, Clusters, ConfigError, Controller, Diagnostics, Election, Error, ErrorKind, Failure,
@@ -89,6 +91,7 @@ struct Core {
     admissions: Mutex<Vec<(String, Admission)>>,
     /// How many of the controllers that were added before the start have yet to sync.
     unsynced: AtomicUsize,
+    waits: Mutex<Vec<Weak<waiting::Declared>>>,
     failure: Mutex<Option<Error>>,
     started: CancellationToken,
     /// Cancelled the shutdown delay before the work stops.

@@ -38,6 +38,8 @@ pub(super) struct History {
     /// The earliest time for which a run was asked ahead.
     pub(super) timer: Option<Instant>,
     pub(super) failures: u32,
+    /// Whether an outage of the API server is among those failures.
+    pub(super) met_outage: bool,
     /// When the wait after the last failure ends.
     pub(super) backoff: Option<Instant>,
     /// While running, the versions whose events came, or `None` once anything else did.

@@ -145,6 +145,27 @@ impl<K: QueueKey> QueueState<K> {
         }
     }
 
+    /// Notes that the running `key` has failed as it would in an outage of the API server.
+    pub(crate) fn blame_outage(&mut self, key: &K) {
+        if let Some(item) = self.items.get_mut(key) {
+            item.history().met_outage = true;
+        }
+    }
+
+    /// Ends the backoff of those keys, now that the server is back.
+    pub(crate) fn end_outage(&mut self, now: Instant) {
+        let waiting: Vec<_> = self.timed.values().cloned().collect();
+        for key in waiting {
+            let history = self.items.get_mut(&key).and_then(|item| item.history.as_mut());
+            if let Some(history) =
+                history.filter(|it| it.met_outage && it.backoff.is_some() && it.timer.is_some())
+            {
+                history.set_timer(now);
+                self.place(key, now);
+            }
+        }
+    }
+
     /// Forgets every run that `key` is waiting for.
     pub(crate) fn cancel(&mut self, key: K, now: Instant) {
         if let Some(item) = self.items.get_mut(&key) {
@@ -213,6 +234,7 @@ impl<K: QueueKey> QueueState<K> {
                 Duration::ZERO
             };
             let history = item.history.get_or_insert_default();
+            history.met_outage &= history.failures > 0;
             history.earlier = history.versions.take().unwrap_or_default();
             // A run that an event brings forward does not use up an attempt.
             item.place =

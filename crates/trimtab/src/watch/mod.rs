@@ -7,5 +7,6 @@ mod pages;
 mod query;
 mod state;
 mod task;
+mod verify;
 
 pub(crate) use self::{pages::Pages, query::Query, task::run};

@@ -16,6 +16,11 @@ const WATCH_SECONDS: Range<u64> = 300..600;
 const ABSENT_POLL: Duration = Duration::from_secs(10);
 /// How often a way of listing may break before a simpler one is used.
 const TRIES: u32 = 2;
+/// When the server is back, the watches reconnect spread over this time.
+const RECOVERY_SPREAD: Duration = Duration::from_millis(750);
+/// A server that has restarted refuses old versions, and asks for patience while it fills its caches. So this many
+/// failures after its return bring only this pause.
+const RECOVERY_RETRIES: (u32, Duration) = (4, Duration::from_millis(200));
 
 /// The next request.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +34,8 @@ pub(super) enum Step {
     },
     /// Learn the server's version, to know when we have caught up and whether its history went back.
     Probe,
+    /// Compare the cache with a list of metadata.
+    Verify,
     Watch {
         from: String,
         seconds: u64,
@@ -38,8 +45,14 @@ pub(super) enum Step {
 /// How a request ended.
 #[derive(Debug)]
 pub(super) enum Outcome {
-    /// A list or a probe succeeded.
+    /// A list or a probe succeeded, or a verification found the cache current.
     Done,
+    /// The watch fell silent short of the proof that somebody waits for.
+    Unproven,
+    /// A verification found that the cache lacks a change.
+    Behind,
+    /// The server came back during the pause before the request.
+    Recovered,
     /// The server ended the watch.
     Closed {
         lasted: Duration,
@@ -131,8 +144,15 @@ enum Position {
     },
     At {
         version: String,
-        probe: bool,
+        next: Next,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Next {
+    Watch,
+    Probe,
+    Verify,
 }
 
 const UNLISTED: Position = Position::Unlisted { broken_streams: 0, expired_tokens: 0 };
@@ -148,6 +168,11 @@ pub(super) struct WatchState {
     pub(super) protobuf: bool,
     failures: u32,
     last_failure: Option<Instant>,
+    /// The end of the last `Retry-After`.
+    not_before: Option<Instant>,
+    quick_retries: u32,
+    /// The version at which a verification last found the cache behind.
+    behind_at: Option<String>,
 }
 
 impl WatchState {
@@ -161,6 +186,9 @@ impl WatchState {
             protobuf: true,
             failures: 0,
             last_failure: None,
+            not_before: None,
+            quick_retries: 0,
+            behind_at: None,
         }
     }
 
@@ -180,7 +208,8 @@ impl WatchState {
             }
             Position::At { .. } => {}
             Position::Unlisted { .. } => {
-                self.position = Position::At { version: reached.to_owned(), probe: false }
+                self.position = Position::At { version: reached.to_owned(), next: Next::Watch };
+                self.behind_at = None;
             }
         }
     }
@@ -198,14 +227,17 @@ impl WatchState {
                 Step::Stream { seconds: self.random.u64(WATCH_SECONDS) }
             }
             Position::Unlisted { expired_tokens, .. } => Step::List { paged: expired_tokens < TRIES },
-            Position::At { probe: true, .. } => Step::Probe,
+            Position::At { next: Next::Probe, .. } => Step::Probe,
+            Position::At { next: Next::Verify, .. } => Step::Verify,
             Position::At { ref version, .. } => Step::Watch { from: version.clone(), seconds },
         }
     }
 
     /// How asks are met during the next step, whose request is sent at `begins`.
     pub(super) fn deferral(&self, begins: Instant) -> Deferral {
-        Deferral { list_begins: self.version().is_none().then_some(begins), owed: false }
+        let lists =
+            matches!(self.position, Position::Unlisted { .. } | Position::At { next: Next::Verify, .. });
+        Deferral { list_begins: lists.then_some(begins), owed: false }
     }
 
     /// Takes in how `step` ended and what it put off, and returns the pause before the next.
@@ -226,7 +258,7 @@ impl WatchState {
     fn catch_up(&mut self) {
         self.forget_empty_version();
         match &mut self.position {
-            Position::At { probe, .. } => *probe = true,
+            Position::At { next, .. } => *next = Next::Probe,
             // The list to come is newer than the ask.
             Position::Unlisted { .. } => {}
         }
@@ -251,14 +283,30 @@ impl WatchState {
             (Outcome::NoEndMarker, Position::Unlisted { broken_streams, .. }) => *broken_streams = TRIES,
             (Outcome::Rewound | Outcome::Asked(Ask::Relist), _) => self.position = UNLISTED,
             (Outcome::Asked(Ask::CatchUp), _) => self.catch_up(),
-            (Outcome::Done, Position::At { probe, .. }) => *probe = false,
-            (Outcome::Done | Outcome::NoEndMarker, _) => {}
+            (Outcome::Recovered, _) => {
+                (self.failures, self.quick_retries) = (0, RECOVERY_RETRIES.0);
+                let asked = self.not_before.map(|time| time.saturating_duration_since(now));
+                return RECOVERY_SPREAD.mul_f64(self.random.f64()).max(asked.unwrap_or_default());
+            }
+            // The watch was given the chance to bring the missing change, and is frozen.
+            (Outcome::Unproven, Position::At { version, .. })
+                if version.is_empty() || self.behind_at.as_ref() == Some(version) =>
+            {
+                self.position = UNLISTED;
+            }
+            (Outcome::Unproven, Position::At { next, .. }) => *next = Next::Verify,
+            (Outcome::Behind, Position::At { version, next }) => {
+                (self.behind_at, *next) = (Some(version.clone()), Next::Watch);
+            }
+            (Outcome::Done, Position::At { next, .. }) => *next = Next::Watch,
+            (Outcome::Done | Outcome::NoEndMarker | Outcome::Unproven | Outcome::Behind, _) => {}
         }
         Duration::ZERO
     }
 
     fn failed(&mut self, step: &Step, fault: Fault, now: Instant) -> Duration {
         let streaming = matches!(step, Step::Stream { .. });
+        self.not_before = fault.retry_after.map(|delay| now + delay);
         self.forget_empty_version();
         match (fault.kind, &mut self.position) {
             (FaultKind::Absent, _) => {
@@ -279,8 +327,10 @@ impl WatchState {
             }
             (FaultKind::Expired, Position::Unlisted { expired_tokens, .. }) => *expired_tokens += 1,
             (FaultKind::Expired, Position::At { .. }) => self.position = UNLISTED,
+            // Not every aggregated API can list metadata alone.
+            (FaultKind::Refused, _) if *step == Step::Verify => self.position = UNLISTED,
             // Behind a proxy, a server that is being restored shows as a 502 or 503.
-            (FaultKind::Disconnected | FaultKind::Refused, Position::At { probe, .. }) => *probe = true,
+            (FaultKind::Disconnected | FaultKind::Refused, Position::At { next, .. }) => *next = Next::Probe,
             (FaultKind::Throttled | FaultKind::Refused | FaultKind::Disconnected, _) => {}
         }
         self.backoff(now).max(fault.retry_after.unwrap_or_default())
@@ -295,9 +345,13 @@ impl WatchState {
 
     fn backoff(&mut self, now: Instant) -> Duration {
         let calm = self.last_failure.is_none_or(|last| now.duration_since(last) >= CALM);
-        self.failures = if calm { 1 } else { self.failures.saturating_add(1) };
         self.last_failure = Some(now);
         let (first, longest) = self.settings.watch_backoff;
+        if self.quick_retries > 0 && !calm {
+            self.quick_retries -= 1;
+            return time::jittered(first.min(RECOVERY_RETRIES.1), &mut self.random);
+        }
+        (self.failures, self.quick_retries) = (if calm { 1 } else { self.failures.saturating_add(1) }, 0);
         time::jittered(util::backoff(first, self.failures, longest), &mut self.random)
     }
 }

@@ -144,3 +144,47 @@ fn a_catch_up_that_waited_for_a_list_that_failed_leaves_the_pause_and_needs_no_p
     state.reached("7");
     assert!(timeout(&mut state) >= 300);
 }
+
+#[test]
+fn when_the_server_is_back_watches_reconnect_spread_out_and_relist_within_two_seconds() {
+    let mut delays = BTreeSet::new();
+    for seed in 0..100 {
+        let (mut state, now) = (listed(seed), Instant::now());
+        for _ in 0..10 {
+            end(&mut state, &failed(FaultKind::Disconnected), now);
+        }
+        let delay = end(&mut state, &Outcome::Recovered, now);
+        let retries =
+            [FaultKind::Expired, FaultKind::Throttled].map(|fault| end(&mut state, &failed(fault), now));
+        assert!(delay + retries.iter().sum::<Duration>() < 2 * SECOND);
+        delays.insert(delay.as_millis() / 100);
+        let later: Vec<_> = (0..10).map(|_| end(&mut state, &failed(FaultKind::Throttled), now)).collect();
+        assert!(later[9] > 20 * SECOND, "the backoff returns");
+    }
+    assert_eq!(delays.len(), 8);
+}
+
+#[test]
+fn the_return_of_the_server_does_not_cut_a_retry_after_short() {
+    let (mut state, now) = (listed(1), Instant::now());
+    end(
+        &mut state,
+        &Outcome::Failed(Fault { kind: FaultKind::Throttled, retry_after: Some(9 * SECOND) }),
+        now,
+    );
+    assert_eq!(end(&mut state, &Outcome::Recovered, now + SECOND), 8 * SECOND);
+}
+
+#[test]
+fn a_watch_that_is_behind_is_listed_again_only_if_it_brings_nothing() {
+    let (mut state, now) = (listed(1), Instant::now());
+    for version in ["7", "8"] {
+        state.reached(version);
+        end(&mut state, &Outcome::Unproven, now);
+        assert_eq!(state.step(), Step::Verify);
+        end(&mut state, &Outcome::Behind, now);
+        assert!(matches!(state.step(), Step::Watch { .. }));
+    }
+    end(&mut state, &Outcome::Unproven, now);
+    assert_eq!(state.version(), None);
+}

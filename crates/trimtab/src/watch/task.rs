@@ -6,7 +6,7 @@ use kube::core::Status;
 use serde::Deserialize;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use trimtab_wire::{Encoding, EventKind, Object, WatchDecoder, WatchEvent};
@@ -15,15 +15,16 @@ use super::{
     Pages,
     pages::LIST_DEADLINE,
     state::{Fault, FaultKind, Outcome, Step, WatchState},
+    verify,
 };
 use crate::{
     Error, ErrorKind,
-    cache::{Ask, Asks, Cache, Origin, Part, Prepared, version_number},
+    cache::{Ask, Asks, Cache, ManagedFields, Origin, Part, Prepared, version_number},
     cluster::request::{Call, status_format},
     time,
 };
 
-/// A server sends a new watch its backlog, or its error, at once. This much silence means that
+/// A server sends a new watch its backlog, or its error, at once. This much silence suggests that
 /// there is neither.
 const SETTLE: Duration = Duration::from_millis(500);
 /// The silence after which a streaming list's end marker is no longer expected.
@@ -35,13 +36,14 @@ const CLOSE_MARGIN: Duration = Duration::from_millis(700);
 pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
     let mut asks = cache.asks();
     let mut seen = *asks.borrow_and_update();
+    let mut recoveries = cache.cluster.recoveries();
     let state = WatchState::new(cache.cluster.settings().clone(), fastrand::u64(..));
     let mut task = Task {
         cache,
         part,
         state,
         origin: None,
-        managed_fields: false,
+        managed_fields: ManagedFields::Dropped,
         catching_up: None,
         published: CancellationToken::new(),
     };
@@ -63,9 +65,10 @@ pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
             }
         };
         let attempt = async {
-            if !pause.is_zero() {
-                sleep(pause).await;
+            if !pause.is_zero() && timeout(pause, recoveries.changed()).await.is_ok() {
+                return Ok(Outcome::Recovered);
             }
+            recoveries.mark_unchanged();
             let ended = task.attempt(&step).await;
             task.doubt_absence(ended).await
         };
@@ -94,7 +97,7 @@ struct Task {
     state: WatchState,
     origin: Option<Arc<Origin>>,
     /// Whether the last list, and so the watch that follows it, keeps `managedFields`.
-    managed_fields: bool,
+    managed_fields: ManagedFields,
     /// When a probe was sent, and the version that it saw, until the watch has got that far.
     catching_up: Option<(Instant, Option<u128>)>,
     /// Cancelled when the present request has published a list.
@@ -114,7 +117,7 @@ impl Task {
     async fn attempt(&mut self, step: &Step) -> Result<Outcome, ErrorKind> {
         let cache = self.cache.clone();
         if self.state.version().is_none() {
-            self.managed_fields = cache.keeps_managed_fields();
+            self.managed_fields = cache.managed_fields();
             self.catching_up = None;
         }
         let protobuf = self.state.protobuf && cache.query.may_use_protobuf(&cache.cluster).await?;
@@ -124,6 +127,7 @@ impl Task {
         match step {
             Step::List { paged } => self.list(pages(*paged)).await,
             Step::Probe => self.probe(pages(true)).await,
+            Step::Verify => self.verify().await,
             Step::Stream { seconds } => self.watch(None, *seconds, protobuf).await,
             Step::Watch { from, seconds } => self.watch(Some(from), *seconds, protobuf).await,
         }
@@ -144,6 +148,10 @@ impl Task {
 
     fn report(&self, step: &Step, sent: Instant, error: ErrorKind) -> Outcome {
         let fault = Fault::from(&error);
+        // A server that tells one watch to wait is up.
+        if error.leaves_outcome_unknown() {
+            self.cache.cluster.suspect_outage();
+        }
         let listed = self.state.version().is_some();
         let (cluster, resource) = (&self.cache.cluster, &self.cache.query.resource);
         let error =
@@ -197,6 +205,15 @@ impl Task {
         }
         self.catching_up = Some((sent, theirs));
         self.check_caught_up();
+        Ok(Outcome::Done)
+    }
+
+    async fn verify(&mut self) -> Result<Outcome, ErrorKind> {
+        let sent = Instant::now();
+        if !verify::is_current(&self.cache, &self.part, self.state.protobuf).await? {
+            return Ok(Outcome::Behind);
+        }
+        self.confirm(sent);
         Ok(Outcome::Done)
     }
 
@@ -256,9 +273,10 @@ impl Task {
                 () = &mut silence => match (&stream.initial, settled) {
                     (Some(_), _) => return Ok(Outcome::NoEndMarker),
                     (None, true) => return Ok(Outcome::Quiet),
+                    (None, false) if cache.needs_proof(&self.part, sent) => return Ok(Outcome::Unproven),
                     (None, false) => {
-                        settled = true;
-                        self.confirm(sent);
+                        (settled, self.catching_up) = (true, None);
+                        cache.assume_current(&self.part, sent);
                         continue;
                     }
                 },

@@ -2,7 +2,7 @@
 
 use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
-use kube::core::DynamicObject;
+use kube::core::{DynamicObject, ObjectMeta};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -17,7 +17,24 @@ impl<T: DeserializeOwned> Writes<T> {
     /// claim every field: build a fresh one.
     pub async fn apply(&self, intent: &(impl Serialize + Sync)) -> Result<T> {
         let (key, body) = self.intent(intent)?;
-        self.apply_encoded(&key, &body).await
+        match self.executable_name() {
+            None => self.apply_encoded(&key, &body).await,
+            Some(executable) => {
+                let writes = self.view_as::<()>().with_managed_fields();
+                let mut reply = Box::pin(writes.apply_in_place_of(executable, &key, &body)).await?;
+                if !self.options.managed_fields {
+                    trimtab_wire::drop_managed_fields(&mut reply);
+                }
+                self.decode_reply("apply", &key, &reply)
+            }
+        }
+    }
+
+    /// The executable's name, if this writes under the manager's name in its place.
+    fn executable_name(&self) -> Option<&str> {
+        let executable = self.writer.cluster().settings().field_manager.as_str();
+        let is_default = self.options.field_manager.is_none() && !self.options.dry_run;
+        (is_default && self.manager() != executable).then_some(executable)
     }
 
     pub(super) fn intent(&self, intent: &impl Serialize) -> Result<(Key, Value)> {
@@ -32,23 +49,35 @@ impl<T: DeserializeOwned> Writes<T> {
     }
 
     pub(super) async fn apply_encoded(&self, key: &Key, body: &Value) -> Result<T> {
-        self.exchange(Request { verb: "apply", method: Method::PATCH, key, content_type: APPLY_PATCH, body })
-            .await
+        self.exchange(apply_request(key, body)).await
     }
 
     /// Makes our next applies own, and so remove when they omit, the fields that these managers wrote by
     /// any means. Name our own manager to take over what it wrote by create or update.
     /// It reads the object from the server, and writes only if there is something to take over.
     pub async fn adopt_fields(&self, key: &Key, managers: &[&str]) -> Result<()> {
-        const VERB: &str = "adopt the fields of";
         let selection = self.writer.cluster().select_dynamic(self.resource.clone());
         let found = selection.metadata_only().with_managed_fields().get(key).await?;
         let Some(DynamicObject { metadata, .. }) = found else { return Ok(()) };
-        let entries = metadata.managed_fields.clone().unwrap_or_default();
-        let Some(entries) = adopt(entries, managers, self.manager(), &self.resource.api().api_version) else {
-            return Ok(());
+        // Paths of another version mean something else.
+        let is_named = |entry: &ManagedFieldsEntry| {
+            entry.api_version.as_ref() == Some(&self.resource.api().api_version)
+                && managers.contains(&entry.manager.as_deref().unwrap_or_default())
         };
-        let mut body = json!({ "metadata": self.version_guard(VERB, &metadata)? });
+        self.take_over(&metadata, is_named).await
+    }
+
+    /// Folds the chosen entries of this version's `managedFields` into our apply.
+    pub(super) async fn take_over(
+        &self,
+        metadata: &ObjectMeta,
+        chosen: impl Fn(&ManagedFieldsEntry) -> bool + Send,
+    ) -> Result<()> {
+        const VERB: &str = "adopt the fields of";
+        let (key, entries) =
+            (&Key::from_metadata(metadata), metadata.managed_fields.clone().unwrap_or_default());
+        let Some(entries) = adopt(entries, chosen, self.manager()) else { return Ok(()) };
+        let mut body = json!({ "metadata": self.version_guard(VERB, metadata)? });
         json_patch::merge(&mut body, &json!({ "metadata": { "managedFields": entries } }));
         self.send(Request { verb: VERB, method: Method::PATCH, key, content_type: MERGE_PATCH, body: &body })
             .await
@@ -56,22 +85,52 @@ impl<T: DeserializeOwned> Writes<T> {
     }
 }
 
-/// The entries with those of `managers` folded into one apply by `us`, or `None` if there are none.
+impl Writes<()> {
+    /// Applies `body`, and removes what `earlier` had applied besides. Returns the last reply.
+    async fn apply_in_place_of(&self, earlier: &str, key: &Key, body: &Value) -> Result<Vec<u8>> {
+        let as_earlier = || self.clone().field_manager(earlier);
+        let reply = match self.send(apply_request(key, body)).await {
+            // The earlier manager's fields may be what conflicts with ours, or is invalid beside them.
+            Err(error) if matches!(error.code(), Some(409 | 422)) => {
+                as_earlier().send(apply_request(key, body)).await.map_err(|_| error)?;
+                self.send(apply_request(key, body)).await?
+            }
+            reply => reply?,
+        };
+        if !str::from_utf8(&reply).is_ok_and(|text| text.contains(&json!(earlier).to_string())) {
+            return Ok(reply);
+        }
+        let DynamicObject { metadata, .. } = self.decode_reply("apply", key, &reply)?;
+        let is_earlier = |entry: &ManagedFieldsEntry| {
+            is_apply_by(entry, earlier) && entry.subresource == self.options.subresource
+        };
+        if !metadata.managed_fields.iter().flatten().any(is_earlier) {
+            return Ok(reply);
+        }
+        // An empty intent gives up every field, also behind a subresource, where `managedFields` cannot be patched.
+        let identity = json!({ "name": metadata.name, "namespace": metadata.namespace, "uid": metadata.uid });
+        let (_, nothing) = self.intent(&json!({ "metadata": identity }))?;
+        as_earlier().send(apply_request(key, &nothing)).await
+    }
+}
+
+fn apply_request<'a>(key: &'a Key, body: &'a Value) -> Request<'a> {
+    Request { verb: "apply", method: Method::PATCH, key, content_type: APPLY_PATCH, body }
+}
+
+fn is_apply_by(entry: &ManagedFieldsEntry, manager: &str) -> bool {
+    entry.manager.as_deref() == Some(manager) && entry.operation.as_deref() == Some("Apply")
+}
+
+/// The entries with the chosen ones folded into one apply by `us`, or `None` if none is chosen.
 fn adopt(
     entries: Vec<ManagedFieldsEntry>,
-    managers: &[&str],
+    chosen: impl Fn(&ManagedFieldsEntry) -> bool,
     us: &str,
-    api_version: &str,
 ) -> Option<Vec<ManagedFieldsEntry>> {
-    let is_our_apply = |entry: &ManagedFieldsEntry| {
-        entry.manager.as_deref() == Some(us) && entry.operation.as_deref() == Some("Apply")
-    };
+    let is_our_apply = |entry: &ManagedFieldsEntry| is_apply_by(entry, us);
     let (taken, mut kept): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| {
-        // Paths of another version or a subresource mean something else.
-        entry.subresource.as_deref().unwrap_or_default().is_empty()
-            && (is_our_apply(entry)
-                || entry.api_version.as_deref() == Some(api_version)
-                    && managers.contains(&entry.manager.as_deref().unwrap_or_default()))
+        entry.subresource.as_deref().unwrap_or_default().is_empty() && (is_our_apply(entry) || chosen(entry))
     });
     let model = taken.iter().find(|entry| !is_our_apply(entry))?.clone();
     let mut fields = json!({});

@@ -1,6 +1,6 @@
-//! Comparing JSON documents: what changed, and whether a stored object already is what we want.
+//! Comparing JSON documents: what changed, and making that change in a copy that has more fields.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashMap};
 
 use serde_json::{Map, Value};
 
@@ -31,13 +31,51 @@ pub(crate) fn three_way(whole: &Value, before: &Value, after: &Value) -> Value {
             }
             merged.into()
         }
-        (Value::Array(whole), Value::Array(before), Value::Array(after)) if whole.len() == before.len() => {
-            let item = |(new, same): (&Value, Option<usize>)| {
-                same.map_or_else(|| new.clone(), |same| three_way(&whole[same], &before[same], new))
-            };
-            after.iter().zip(origins(before, after)).map(item).collect()
+        (Value::Array(whole), Value::Array(before), Value::Array(after))
+            if whole.iter().any(holds_records) =>
+        {
+            let places = places(whole, before);
+            let item =
+                |(new, same): (&Value, Option<usize>)| match same.and_then(|it| Some((it, places[it]?))) {
+                    Some((same, place)) => three_way(&whole[place], &before[same], new),
+                    None => new.clone(),
+                };
+            // The change cannot have removed an item that the type left out.
+            let is_unseen = |place: &usize| whole.len() > before.len() && !places.contains(&Some(*place));
+            let unseen = (0..whole.len()).filter(is_unseen).map(|place| whole[place].clone());
+            after.iter().zip(origins(before, after)).map(item).chain(unseen).collect()
         }
         _ => after.clone(),
+    }
+}
+
+/// For each item of `before`, its position in `whole`. They differ if the type sorts or filters the list.
+fn places(whole: &[Value], before: &[Value]) -> Vec<Option<usize>> {
+    let is_in_place =
+        |place: usize| whole.get(place).is_some_and(|stored| is_view_of(&before[place], stored));
+    let mut found: Vec<_> = (0..before.len()).map(|place| is_in_place(place).then_some(place)).collect();
+    let mut free: Vec<_> =
+        (0..whole.len()).filter(|&place| found.get(place).is_none_or(Option::is_none)).collect();
+    for (item, place) in before.iter().zip(&mut found).filter(|(_, place)| place.is_none()) {
+        *place =
+            free.iter().position(|&stored| is_view_of(item, &whole[stored])).map(|slot| free.remove(slot));
+    }
+    // The type respells some value of the rest, which are then taken in order.
+    let mut free = free.into_iter();
+    found.into_iter().map(|place| place.or_else(|| free.next())).collect()
+}
+
+/// Whether the two agree on every field that both have.
+fn is_view_of(view: &Value, stored: &Value) -> bool {
+    match (view, stored) {
+        (Value::Object(view), Value::Object(stored)) => {
+            view.iter().all(|(name, field)| stored.get(name).is_none_or(|stored| is_view_of(field, stored)))
+        }
+        (Value::Array(view), Value::Array(stored)) => {
+            view.len() == stored.len()
+                && view.iter().zip(stored).all(|(view, stored)| is_view_of(view, stored))
+        }
+        _ => view == stored,
     }
 }
 
@@ -48,23 +86,30 @@ fn identifying(item: &Value) -> Option<&'static str> {
 
 /// For each item of `after`, the position in `before` of the one that it came from. None is given twice.
 ///
-/// An item is the same one if it is equal, else has the same name, else changed where it stands.
+/// An item is the same one if it is equal, else has the same name. One without a name is the same if it keeps a value
+/// that no other item had, or else if it changed where it stands.
 fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
-    let in_place = |old: usize, new: usize| old == new && before.len() == after.len();
     let stays = |position: usize| before.len() == after.len() && before[position] == after[position];
     let mut found: Vec<_> = (0..after.len()).map(|new| stays(new).then_some(new)).collect();
     let mut free: Vec<_> = (0..before.len()).filter(|&old| !stays(old)).collect();
     for (item, origin) in after.iter().zip(&mut found).filter(|(_, origin)| origin.is_none()) {
         *origin = free.iter().position(|&old| before[old] == *item).map(|slot| free.remove(slot));
     }
+    let mut holders = HashMap::<_, usize>::new();
+    for field in before.iter().filter_map(Value::as_object).flatten() {
+        *holders.entry(field).or_default() += 1;
+    }
     // Names can repeat, as in a container's mounts, so a pair must be the best match for both.
     let likeness = |old: usize, new: usize| {
         let (was, item) = (&before[old], &after[new]);
-        let related = identifying(item).map_or(in_place(old, new), |id| was[id] == item[id]);
         let fields = item.as_object().into_iter().flatten();
-        related.then(|| {
-            (fields.filter(|(name, field)| was[name.as_str()] == **field).count(), in_place(old, new))
-        })
+        let mut kept = fields.filter(|(name, field)| !field.is_null() && was[name.as_str()] == **field);
+        let score = (kept.clone().count(), old == new);
+        let related = match identifying(item) {
+            Some(id) => was[id] == item[id],
+            None => old == new || kept.any(|field| holders.get(&field) == Some(&1)),
+        };
+        related.then_some(score)
     };
     let changed: Vec<_> = (0..after.len()).filter(|&new| found[new].is_none()).collect();
     for (turn, &new) in changed.iter().enumerate() {
@@ -79,65 +124,17 @@ fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
     found
 }
 
-/// Whether a merge patch holds a list of objects, which replaces the stored one with all that is in it.
-pub(super) fn replaces_records(patch: &Value) -> bool {
+fn holds_records(value: &Value) -> bool {
+    value.is_object() || value.as_array().is_some_and(|items| items.iter().any(holds_records))
+}
+
+/// Whether a merge patch replaces a list of objects in `before`, and so all that the stored items hold.
+pub(super) fn replaces_records(before: &Value, patch: &Value) -> bool {
     match patch {
-        Value::Object(fields) => fields.values().any(replaces_records),
-        Value::Array(items) => items.iter().any(Value::is_object),
+        Value::Object(fields) => fields.iter().any(|(name, patch)| replaces_records(&before[name], patch)),
+        Value::Array(_) => holds_records(patch) && holds_records(before),
         _ => false,
     }
-}
-
-/// What `stored` holds at the places that `intent` sets. It equals `intent` if nothing has drifted,
-/// whatever defaults the server added. Extra items of a list are kept, since they may be drift.
-pub(super) fn project(stored: &Value, intent: &Value) -> Value {
-    match (stored, intent) {
-        (_, Value::Object(wanted)) if stored.is_object() || stored.is_null() => {
-            wanted.iter().map(|(name, wanted)| (name.clone(), project(&stored[name], wanted))).collect()
-        }
-        (Value::Array(stored), Value::Array(wanted)) => {
-            let item = |(position, item)| {
-                wanted.get(position).map_or_else(|| Value::clone(item), |wanted| project(item, wanted))
-            };
-            stored.iter().enumerate().map(item).collect()
-        }
-        // The server omits what is empty.
-        (Value::Null, Value::Array(wanted)) if wanted.is_empty() => intent.clone(),
-        _ => stored.clone(),
-    }
-}
-
-/// A digest of which fields `intent` sets, but not of their values, which may be secret.
-/// It is stored in an annotation, so it must never change for a given intent.
-pub(super) fn shape(intent: &Value) -> String {
-    fn walk(value: &Value, digest: &mut ring::digest::Context) {
-        match value {
-            Value::Object(fields) => {
-                let mut fields: Vec<_> = fields.iter().collect();
-                fields.sort_by_key(|(name, _)| *name);
-                digest.update(b"{");
-                for (name, field) in fields {
-                    digest.update(format!("{}:{name}", name.len()).as_bytes());
-                    walk(field, digest);
-                }
-                digest.update(b"}");
-            }
-            Value::Array(items) => {
-                digest.update(b"[");
-                for item in items {
-                    walk(item, digest);
-                }
-                digest.update(b"]");
-            }
-            _ => digest.update(b"."),
-        }
-    }
-
-    let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
-    walk(intent, &mut digest);
-    let first =
-        digest.finish().as_ref().iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte));
-    format!("{first:016x}")
 }
 
 #[cfg(test)]
@@ -200,24 +197,41 @@ mod tests {
     }
 
     #[test]
-    fn only_a_list_of_objects_can_hide_unknown_fields() {
-        let patches = [json!({"a": {"b": [{}]}}), json!({"a": {"b": ["c"]}, "d": null})];
-        assert_eq!(patches.each_ref().map(replaces_records), [true, false]);
+    fn an_item_without_a_name_keeps_its_unknown_fields_while_the_list_grows_or_shifts() {
+        let whole = json!([{"port": 1, "to": 1, "x": 1}, {"port": 2, "to": 2, "x": 2}]);
+        let before = json!([{"port": 1, "to": 1}, {"port": 2, "to": 2}]);
+        assert_eq!(
+            three_way(&whole, &before, &json!([{"port": 2, "to": 9}])),
+            json!([{"port": 2, "to": 9, "x": 2}])
+        );
+        let after = json!([{"port": 8, "to": 8}, before[1], {"port": 3}]);
+        assert_eq!(
+            three_way(&whole, &before, &after),
+            json!([{"port": 8, "to": 8, "x": 1}, whole[1], after[2]])
+        );
     }
 
     #[test]
-    fn defaults_are_not_drift_but_changes_and_extra_items_are() {
-        let intent = json!({"a": 1, "none": [], "empty": {}, "list": [{"b": 2}]});
-        assert_eq!(project(&json!({"a": 1, "z": 0, "list": [{"b": 2, "z": 0}]}), &intent), intent);
-        for drifted in [json!({"list": [{"b": 2}]}), json!({"a": 1, "list": [{"b": 2}, {"b": 3}]})] {
-            assert_ne!(project(&drifted, &intent), intent);
-        }
+    fn a_type_that_sorts_or_filters_a_list_mixes_up_and_loses_nothing() {
+        let whole = json!([{"name": "b", "x": 2}, {"name": "unreadable"}, {"name": "a", "x": 1}]);
+        let (before, after) =
+            (json!([{"name": "a"}, {"name": "b"}]), json!([{"name": "a", "on": true}, {"name": "b"}]));
+        let merged = json!([{"name": "a", "on": true, "x": 1}, whole[0], whole[1]]);
+        assert_eq!(three_way(&whole, &before, &after), merged);
     }
 
     #[test]
-    fn the_stored_shape_is_fixed_and_ignores_values() {
-        assert_eq!(shape(&json!({"data": {"a": "1"}, "list": [1]})), "d0b0108bc86f8339");
-        assert_eq!(shape(&json!({"data": {"a": "1"}})), shape(&json!({"data": {"a": "2"}})));
-        assert_ne!(shape(&json!({"data": {"a": "1"}})), shape(&json!({"data": {"a": "1", "b": "2"}})));
+    fn only_a_list_that_had_objects_can_hide_unknown_fields() {
+        let before = json!({"a": {"records": [{}], "nested": [[{}]], "empty": [], "words": ["b"]}});
+        let patches = [
+            json!({"records": [{}]}),
+            json!({"nested": [[{}]]}),
+            json!({"empty": [{}]}),
+            json!({"words": ["c"]}),
+        ];
+        assert_eq!(
+            patches.map(|it| replaces_records(&before, &json!({"a": it}))),
+            [true, true, false, false]
+        );
     }
 }

@@ -12,7 +12,7 @@ impl<T: DeserializeOwned> Writes<T> {
     /// to be deleted since it was read, so once it returns, outside effects are safe.
     pub async fn add_finalizer(&self, object: &impl Target, finalizer: &str) -> Result<T> {
         const VERB: &str = "add a finalizer to";
-        let metadata = object.target()?;
+        let metadata = self.metadata_of(VERB, object)?;
         let key = Key::from_metadata(&metadata);
         if metadata.deletion_timestamp.is_some() {
             return Err(self.error(VERB, &key, ErrorKind::Invalid("it is being deleted".to_owned())));
@@ -37,7 +37,7 @@ impl<T: DeserializeOwned> Writes<T> {
     /// success. It fails if the name now belongs to another object, or the finalizer has moved in the list.
     pub async fn remove_finalizer(&self, object: &impl Target, finalizer: &str) -> Result<()> {
         const VERB: &str = "remove a finalizer from";
-        let metadata = object.target()?;
+        let metadata = self.metadata_of(VERB, object)?;
         let key = Key::from_metadata(&metadata);
         let Some(uid) = &metadata.uid else {
             return Err(self.error(

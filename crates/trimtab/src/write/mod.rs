@@ -4,15 +4,21 @@ mod apply;
 mod children;
 pub mod conditions;
 mod diff;
+mod drift;
 mod expect;
 mod finalizer;
+mod record;
+mod sets;
 mod target;
+mod update;
 mod verbs;
+
+use std::sync::{Arc, OnceLock};
 
 use kube::core::DynamicObject;
 
 pub use self::{children::Children, target::Target, verbs::Writes};
-pub(crate) use self::{diff::three_way, expect::recording_versions};
+pub(crate) use self::{diff::three_way, expect::recording_versions, sets::Sets};
 use crate::{Cluster, Kind, Leadership, ResourceType};
 
 /// The right to write to one cluster, for as long as a Lease is held. Cheap to clone.
@@ -24,11 +30,13 @@ use crate::{Cluster, Kind, Leadership, ResourceType};
 pub struct Writer {
     cluster: Cluster,
     lease: Option<Leadership>,
+    /// The name of the manager on the cluster that it was made for.
+    program: Arc<OnceLock<String>>,
 }
 
 impl Writer {
     pub(crate) fn new(cluster: Cluster, lease: Option<Leadership>) -> Self {
-        Self { cluster, lease }
+        Self { program: cluster.program().clone(), cluster, lease }
     }
 
     /// The cluster that it writes to.
@@ -39,7 +47,7 @@ impl Writer {
     /// A writer to another cluster, under the same Lease.
     #[must_use]
     pub fn on(&self, cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), lease: self.lease.clone() }
+        Self { cluster: cluster.clone(), lease: self.lease.clone(), program: self.program.clone() }
     }
 
     /// Writes objects of `K`.
@@ -55,6 +63,12 @@ impl Writer {
     /// Writes objects of a resource known only at run time.
     pub fn of_dynamic(&self, resource: ResourceType) -> Writes<DynamicObject> {
         self.of_type(resource)
+    }
+
+    /// The name to write under instead of the executable's, unless the cluster was given one.
+    fn program(&self) -> Option<&str> {
+        let program = self.program.get().or_else(|| self.cluster.program().get())?;
+        Some(program.as_str()).filter(|_| !self.cluster.settings().is_field_manager_chosen)
     }
 
     pub(crate) fn of_type<T>(&self, resource: ResourceType) -> Writes<T> {

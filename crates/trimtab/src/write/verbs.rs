@@ -1,17 +1,17 @@
 //! Create, update, patch and delete, and the one path by which every write is sent.
 
-use std::{marker::PhantomData, time::Duration};
+use std::{borrow::Cow, marker::PhantomData, time::Duration};
 
 use http::Method;
 use kube::{
-    api::{DeleteParams, Patch, Preconditions},
+    api::{DeleteParams, Patch, Preconditions, PropagationPolicy},
     core::ObjectMeta,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use trimtab_wire::Object;
 
-use super::{diff, expect};
+use super::expect;
 use crate::{
     Error, ErrorKind, Key, ResourceType, Result, Target, Writer,
     cache::Wait,
@@ -28,16 +28,16 @@ const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 pub struct Writes<T> {
     pub(super) writer: Writer,
     pub(super) resource: ResourceType,
-    options: Options,
+    pub(super) options: Options,
     view: PhantomData<fn() -> T>,
 }
 
 #[derive(Clone, Default)]
-struct Options {
-    subresource: Option<String>,
-    field_manager: Option<String>,
-    dry_run: bool,
-    managed_fields: bool,
+pub(super) struct Options {
+    pub(super) subresource: Option<String>,
+    pub(super) field_manager: Option<String>,
+    pub(super) dry_run: bool,
+    pub(super) managed_fields: bool,
     yielding: bool,
     delete: DeleteParams,
     lease_timeout: Option<Duration>,
@@ -112,7 +112,31 @@ impl<T> Writes<T> {
     }
 
     pub(super) fn manager(&self) -> &str {
-        self.options.field_manager.as_deref().unwrap_or(&self.writer.cluster.settings().field_manager)
+        let chosen = self.options.field_manager.as_deref().or_else(|| self.writer.program());
+        chosen.unwrap_or(&self.writer.cluster.settings().field_manager)
+    }
+
+    pub(super) fn view_as<V>(&self) -> Writes<V> {
+        self.clone().view()
+    }
+
+    /// The metadata of `object`, unless that is of another kind than this writes.
+    pub(super) fn metadata_of<'a>(&self, verb: &str, object: &'a impl Target) -> Result<Cow<'a, ObjectMeta>> {
+        let (metadata, ours) = (object.target()?, self.resource.api());
+        let problem = match object.group_and_kind() {
+            Some((_, kind)) if kind != ours.kind => format!("the object given is a {kind}"),
+            Some((group, kind)) if group != ours.group => {
+                format!("the object given is a {kind} of the group {group:?}")
+            }
+            _ => return Ok(metadata),
+        };
+        Err(self.error(verb, &Key::from_metadata(&metadata), ErrorKind::Invalid(problem)))
+    }
+
+    pub(super) fn decode_reply<V: DeserializeOwned>(&self, verb: &str, key: &Key, reply: &[u8]) -> Result<V> {
+        let decoded = Object::new(&ANY_JSON, reply).decode();
+        decoded
+            .map_err(|error| self.error(&format!("read the reply to {verb}"), key, ErrorKind::decode(error)))
     }
 
     pub(super) fn error(&self, verb: &str, key: &Key, kind: ErrorKind) -> Error {
@@ -139,9 +163,14 @@ impl<T> Writes<T> {
     }
 
     /// Deletes an object. If it is already gone, or another has taken its name, that is success.
+    /// What it owns is deleted in the background, unless [`delete_params`](Self::delete_params) says otherwise.
     pub async fn delete(&self, object: &impl Target) -> Result<()> {
-        let metadata = object.target()?;
+        let metadata = self.metadata_of("delete", object)?;
         let (key, mut params) = (Key::from_metadata(&metadata), self.options.delete.clone());
+        // For these alone, the server's default is to leave the pods running.
+        if matches!(self.resource.name(), "jobs.batch" | "replicationcontrollers") {
+            params.propagation_policy.get_or_insert(PropagationPolicy::Background);
+        }
         let only_uid = params.preconditions.is_none();
         let preconditions = params.preconditions.get_or_insert_with(Preconditions::default);
         preconditions.uid = preconditions.uid.take().or_else(|| metadata.uid.clone());
@@ -220,10 +249,7 @@ impl<T> Writes<T> {
 impl<T: DeserializeOwned> Writes<T> {
     pub(super) async fn exchange(&self, request: Request<'_>) -> Result<T> {
         let (verb, key) = (request.verb, request.key);
-        let reply = self.send(request).await?;
-        let decoded = Object::new(&ANY_JSON, &reply).decode();
-        decoded
-            .map_err(|error| self.error(&format!("read the reply to {verb}"), key, ErrorKind::decode(error)))
+        self.decode_reply(verb, key, &self.send(request).await?)
     }
 
     /// Creates an object, and returns it as stored.
@@ -237,44 +263,6 @@ impl<T: DeserializeOwned> Writes<T> {
             body: &body,
         })
         .await
-    }
-
-    /// Stores what `change` does to a copy of `current`, unless that is nothing.
-    ///
-    /// Only the difference is sent, so fields that `T` lacks are kept. A list that changes is sent whole,
-    /// and keeps them only while an informer holds `current`'s version. It fails with a conflict if the object is no longer at `current`'s version.
-    pub async fn update(&self, current: &T, change: impl FnOnce(&mut T) + Send) -> Result<T>
-    where
-        T: Clone + Serialize + Send + Sync,
-    {
-        let mut changed = current.clone();
-        change(&mut changed);
-        let ((key, before), (_, after)) = (self.encode("update", current)?, self.encode("update", &changed)?);
-        let Some(mut body) = diff::merge_patch(&before, &after) else { return Ok(changed) };
-        let metadata = ObjectMeta::deserialize(&before["metadata"]).unwrap_or_default();
-        let guard = self.version_guard("update", &metadata)?;
-        if diff::replaces_records(&body)
-            && let Some(whole) = self.cached(&key, metadata.resource_version.as_deref().unwrap_or_default())
-            && let Some(keeping) = diff::merge_patch(&whole, &diff::three_way(&whole, &before, &after))
-        {
-            body = keeping;
-        }
-        json_patch::merge(&mut body, &serde_json::json!({ "metadata": guard }));
-        self.exchange(Request {
-            verb: "update",
-            method: Method::PATCH,
-            key: &key,
-            content_type: MERGE_PATCH,
-            body: &body,
-        })
-        .await
-    }
-
-    /// That version of what we write to, with all its fields.
-    fn cached(&self, key: &Key, version: &str) -> Option<Value> {
-        let caches = self.writer.cluster.informers().of(self.resource.name());
-        let whole = || caches.iter().find_map(|cache| cache.whole(&self.resource, key, version));
-        matches!(self.options.subresource.as_deref(), None | Some("status")).then(whole)?
     }
 
     /// Replaces a whole object, if it is still at the version that `object` holds.

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use trimtab::{ClusterKey, Context, Events, Failure, Informer, Key};
+use trimtab::{ClusterKey, Context, Events, Failure, Informer, Key, Waiting};
 
 use super::{
     HUB, SEED_FIELD, Session, Shared,
@@ -38,15 +38,27 @@ const LONGEST_WAIT: Duration = Duration::from_mins(5);
 pub(super) async fn keep(shared: Arc<Shared>, context: Context) -> Result<(), Failure> {
     let joined = watch_one(context.cluster(), &Key::new(GARDEN, CONFIG_MAP))?;
     let changes = vec![joined.view().subscribe()];
-    let mut keeper =
-        Keeper { shared, context, joined, desk: None, changes, said: String::new(), failures: 0 };
+    let mut keeper = Keeper {
+        shared,
+        context,
+        joined,
+        desk: None,
+        changes,
+        said: String::new(),
+        waiting: None,
+        failures: 0,
+    };
     while !keeper.shared.fatal.initialized() {
         match Box::pin(keeper.join()).await {
             Ok(Some(session)) => Box::pin(keeper.stay(session)).await,
-            Ok(None) => keeper.wait(LOOK).await,
+            Ok(None) => {
+                keeper.waits_for("an invitation from `trimtab fleet join`");
+                keeper.wait(LOOK).await;
+            }
             Err(error) => {
                 keeper.shared.pulse.lock().hub_failed(&error);
                 keeper.say(&format!("cannot join the hub: {error}"));
+                keeper.waits_for(&format!("its next attempt to join the hub, after: {error}"));
                 keeper.wait(backoff(keeper.failures)).await;
             }
         }
@@ -77,6 +89,8 @@ struct Keeper {
     /// Of the ConfigMap, and then of the desk's Secrets.
     changes: Vec<Events<()>>,
     said: String,
+    /// Held while this cluster is not a member.
+    waiting: Option<Waiting>,
     /// Requests for credentials that have failed in a row.
     failures: u32,
 }
@@ -114,6 +128,10 @@ impl Keeper {
         }
     }
 
+    fn waits_for(&mut self, what: &str) {
+        self.waiting.get_or_insert_with(|| self.context.component().waiting_for(what)).set(what);
+    }
+
     async fn wait(&mut self, longest: Duration) {
         let _ =
             timeout(longest, select_all(self.changes.iter_mut().map(|events| events.recv().boxed()))).await;
@@ -149,6 +167,7 @@ impl Keeper {
     /// Tries the stored credentials, then an invitation, then the configuration's kubeconfig.
     async fn join(&mut self) -> Result<Option<Session>, Error> {
         const UNINVITED: &str = "this cluster is not a member of a fleet; waiting for `trimtab fleet join`";
+        self.waits_for("its configuration and credentials in the member");
         let Some((seed, config)) =
             self.configuration().await?.and_then(|it| Some((it.seed_config.clone()?, it)))
         else {
@@ -182,6 +201,10 @@ impl Keeper {
         }
         let credentials = match (invitation?, config.kubeconfig_file()) {
             (Some(invitation), _) => {
+                self.waits_for(
+                    "its credentials: fleet-hub must approve its CertificateSigningRequest, and the hub's controller \
+                     manager sign it",
+                );
                 let hub = writer.on(&connect(&invitation).await?);
                 let renewal = credentials::renew(&hub, &invitation, seed.name(), config.validity());
                 let own = tokio::select! {
@@ -215,12 +238,13 @@ impl Keeper {
 
     /// Creates or updates the Seed. `None` means that it is another cluster's.
     async fn register(
-        &self,
+        &mut self,
         config: &AgentConfig,
         template: &SeedTemplate,
         desk: &Desk,
         credentials: &Credentials,
     ) -> Result<Option<Session>, Error> {
+        self.waits_for("the hub to store its Seed");
         let (name, hub) = (template.name(), connect(credentials).await?);
         let identity = cluster_identity(self.context.cluster()).await?;
         let found = hub.select::<Seed>().get(&Key::cluster_scoped(name)).await?;
@@ -252,6 +276,7 @@ impl Keeper {
     async fn stay(&mut self, session: Session) {
         tracing::info!(seed = session.name, "this cluster is a member");
         self.said.clear();
+        self.waiting = None;
         let Active(_, session) = &Active::begin(&self.shared, session);
         let mut not_before = Instant::now();
         let upkeep = async {

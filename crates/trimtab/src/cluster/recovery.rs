@@ -1,0 +1,118 @@
+//! Noticing that the API server is back, so that nothing sleeps out a backoff that its outage caused.
+//!
+//! However many watches fail, one task asks `/readyz`, and tells them all when the answer improves.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Cluster, Inner, request::Call};
+use crate::time::{self, Rate};
+
+const CHECK_PERIOD: Duration = Duration::from_millis(750);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+/// A server that keeps coming and going is in trouble, and must be left the watches' backoff.
+const RECOVERIES: Rate = Rate { burst: 4, interval: Duration::from_secs(30) };
+
+pub(super) struct Recovery {
+    recovered: watch::Sender<()>,
+    state: Mutex<State>,
+}
+
+struct State {
+    checker: Option<AbortOnDropHandle<()>>,
+    last_failure: Instant,
+    /// When the bucket of [`RECOVERIES`] is full again.
+    rested: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Answer {
+    Down,
+    /// A server that has yet to load its roles refuses the check, and so do some proxies for good.
+    Refused,
+    Ready,
+}
+
+impl Recovery {
+    pub(super) fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            recovered: watch::Sender::default(),
+            state: Mutex::new(State { checker: None, last_failure: now, rested: now }),
+        }
+    }
+
+    pub(super) fn stop(&self) {
+        self.state.lock().checker = None;
+    }
+
+    fn announce(&self) -> bool {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let is_allowed = RECOVERIES.next(state.rested, now) <= now;
+        if is_allowed {
+            state.rested = RECOVERIES.take(state.rested, now);
+            self.recovered.send_replace(());
+        }
+        is_allowed
+    }
+}
+
+impl Cluster {
+    /// Changes each time that the server is back from an outage.
+    pub(crate) fn recoveries(&self) -> watch::Receiver<()> {
+        self.0.recovery.recovered.subscribe()
+    }
+
+    /// Takes note that a watch has failed as it would in an outage.
+    pub(crate) fn suspect_outage(&self) {
+        let mut state = self.0.recovery.state.lock();
+        state.last_failure = Instant::now();
+        if state.checker.as_ref().is_none_or(AbortOnDropHandle::is_finished) {
+            let checker = self.runtime().spawn(check_until_ready(Arc::downgrade(&self.0)));
+            state.checker = Some(AbortOnDropHandle::new(checker));
+        }
+    }
+
+    async fn check(&self) -> Answer {
+        let mut call = Call::get("/readyz".to_owned(), "*/*");
+        call.timeout = Some(CHECK_TIMEOUT);
+        match self.open(&call).await {
+            Ok(_) => Answer::Ready,
+            Err(error) if error.suggests_outage() => Answer::Down,
+            Err(_) => Answer::Refused,
+        }
+    }
+
+    /// Whether a watch may still be waiting for its next attempt.
+    fn has_failing_watch(&self) -> bool {
+        let longest = self.settings().watch_backoff.1 + self.settings().request_timeout;
+        self.0.recovery.state.lock().last_failure.elapsed() <= longest
+    }
+}
+
+async fn check_until_ready(cluster: Weak<Inner>) {
+    let (mut random, mut last) = (fastrand::Rng::new(), None);
+    while let Some(cluster) = cluster.upgrade().map(Cluster).filter(Cluster::has_failing_watch) {
+        let answer = cluster.check().await;
+        match last {
+            // The failure was the watch's own.
+            None if answer != Answer::Down => return,
+            Some(last) if answer > last && cluster.0.recovery.announce() => {
+                tracing::info!(cluster = cluster.name(), "the API server answers again");
+            }
+            _ => {}
+        }
+        if answer == Answer::Ready {
+            return;
+        }
+        last = Some(answer);
+        drop(cluster);
+        tokio::time::sleep(time::jittered(CHECK_PERIOD, &mut random)).await;
+    }
+}
