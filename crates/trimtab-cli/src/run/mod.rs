@@ -4,12 +4,13 @@ mod account;
 pub mod console;
 pub mod diagnostics;
 
-use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, pin::pin, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Namespace;
+use tokio::sync::watch;
 use trimtab::{Cluster, Election, Key, Manager, ManagerBuilder, webhook::WebhookServer};
 
 use self::console::{Console, Password};
@@ -22,6 +23,9 @@ use crate::{
     problem::{Remedied, if_allowed},
     rights::{self, Right},
 };
+
+/// After this long, a start that has no manager yet logs its step. The manager reports its own waits.
+const SLOW_START: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Run {
@@ -79,9 +83,17 @@ impl Run {
 
     pub async fn execute(self) -> Result<()> {
         let mut stop = pin!(trimtab::shutdown_signal().context("cannot listen for signals")?);
+        let phase = watch::Sender::new("the kubeconfig's credentials and the API server's first answers");
+        let report = async {
+            tokio::time::sleep(SLOW_START).await;
+            let (_, cause) = (self.init_logs(), format!("waiting for {}", *phase.borrow()));
+            tracing::warn!(subject = "start-up", cause, seconds = SLOW_START.as_secs(), "still waiting");
+            std::future::pending::<()>().await;
+        };
         let manager = tokio::select! {
             () = &mut stop => return Ok(()),
-            manager = self.start() => manager?,
+            manager = self.start(&phase) => manager?,
+            () = report => return Ok(()),
         };
         let (ready, probes, webhooks) = (manager.ready(), manager.probe_address(), manager.webhook_address());
         manager.spawn("announce", async move {
@@ -98,7 +110,15 @@ impl Run {
         }
     }
 
-    async fn start(&self) -> Result<Manager> {
+    /// Not done at once, so that a start that fails prints only its error.
+    fn init_logs(&self) -> Result<()> {
+        static DONE: OnceLock<Result<(), trimtab::ConfigError>> = OnceLock::new();
+        Ok(DONE
+            .get_or_init(|| trimtab::init_logs(self.logs.log_format, self.logs.log_level.as_str()))
+            .clone()?)
+    }
+
+    async fn start(&self, phase: &watch::Sender<&'static str>) -> Result<Manager> {
         let (components, namespace) = (Component::parse_list(Some(&self.components))?, &self.home.namespace);
         self.options.check()?;
         ensure!(
@@ -121,6 +141,7 @@ impl Run {
                 "namespace {namespace:?} does not exist; give `trimtab install` and `run` the same --namespace"
             );
         }
+        phase.send_replace("the API server to review our identity and permissions");
         // The fleet has no webhooks for its user to skip.
         if !components.iter().all(|it| it.is_of_fleet()) {
             cluster = account::act_as_service_account(&self.connection, cluster, namespace).await?;
@@ -143,7 +164,8 @@ impl Run {
             console.require(Password::open(file).await?);
         }
         builder = builder.identity(&Whereabouts::here(&cluster, console.address()).identity());
-        trimtab::init_logs(self.logs.log_format, self.logs.log_level.as_str())?;
+        self.init_logs()?;
+        phase.send_replace("the components to be set up");
         assemble(builder, &components, &self.home, &self.options, self.leader_elect, console).await
     }
 

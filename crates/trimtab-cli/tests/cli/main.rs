@@ -18,6 +18,7 @@ mod replicas;
 mod rig;
 mod run;
 mod soak;
+mod starts;
 mod up;
 mod upgrade;
 mod why;

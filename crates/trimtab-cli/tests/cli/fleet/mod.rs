@@ -6,4 +6,4 @@ mod leaving;
 mod liveness;
 mod offline;
 mod registry;
-mod rig;
+pub mod rig;
