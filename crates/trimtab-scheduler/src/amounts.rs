@@ -7,8 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Deserializer};
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
 use trimtab::Quantity;
+
+use crate::work;
 
 /// One amount is at most 2^63, so no sum over a cluster can overflow this.
 pub type Amount = i128;
@@ -90,8 +95,8 @@ pub struct Amounts {
     pub cpu: Amount,
     pub memory: Amount,
     pub pods: Amount,
-    /// Sorted, and without zeros, so that equal amounts compare equal.
-    others: Vec<(Resource, Amount)>,
+    /// Without zeros, so that equal amounts compare equal. A queue's sum may have every name that its pods make up.
+    others: BTreeMap<Resource, Amount>,
 }
 
 impl Amounts {
@@ -100,52 +105,97 @@ impl Amounts {
             Resource::Cpu => self.cpu,
             Resource::Memory => self.memory,
             Resource::Pods => self.pods,
-            Resource::Other(_) => self.others.iter().find(|it| it.0 == *resource).map_or(0, |it| it.1),
+            Resource::Other(_) => {
+                work::search(self.others.len());
+                self.others.get(resource).copied().unwrap_or(0)
+            }
         }
     }
 
     pub fn set(&mut self, resource: &Resource, amount: Amount) {
+        self.change(resource, |_| amount);
+    }
+
+    pub fn add(&mut self, resource: &Resource, more: Amount) {
+        self.change(resource, |amount| amount + more);
+    }
+
+    fn change(&mut self, resource: &Resource, new: impl FnOnce(Amount) -> Amount) {
         match resource {
-            Resource::Cpu => self.cpu = amount,
-            Resource::Memory => self.memory = amount,
-            Resource::Pods => self.pods = amount,
-            Resource::Other(_) => match (self.others.binary_search_by(|it| it.0.cmp(resource)), amount) {
-                (Ok(at), 0) => drop(self.others.remove(at)),
-                (Ok(at), _) => self.others[at].1 = amount,
-                (Err(_), 0) => {}
-                (Err(at), _) => self.others.insert(at, (resource.clone(), amount)),
-            },
+            Resource::Cpu => self.cpu = new(self.cpu),
+            Resource::Memory => self.memory = new(self.memory),
+            Resource::Pods => self.pods = new(self.pods),
+            Resource::Other(_) => {
+                work::search(self.others.len());
+                let present = self.others.get_mut(resource);
+                match (new(present.as_deref().copied().unwrap_or(0)), present) {
+                    (0, None) => {}
+                    (0, Some(_)) => drop(self.others.remove(resource)),
+                    (amount, Some(present)) => *present = amount,
+                    (amount, None) => drop(self.others.insert(resource.clone(), amount)),
+                }
+            }
         }
+    }
+
+    /// How many resources it has an amount of.
+    pub fn count(&self) -> usize {
+        [self.cpu, self.memory, self.pods].iter().filter(|it| **it != 0).count() + self.others.len()
+    }
+
+    /// Keeps CPU, memory and pods, and the other resources that pass.
+    pub fn retain_others(&mut self, passes: impl Fn(&Resource) -> bool) {
+        self.others.retain(|resource, _| passes(resource));
     }
 
     /// The amounts that are not zero.
     pub fn iter(&self) -> impl Iterator<Item = (&Resource, Amount)> {
         let common =
             [(&Resource::Cpu, self.cpu), (&Resource::Memory, self.memory), (&Resource::Pods, self.pods)];
-        common.into_iter().filter(|it| it.1 != 0).chain(self.others.iter().map(|it| (&it.0, it.1)))
+        common.into_iter().filter(|it| it.1 != 0).chain(self.others.iter().map(|it| (it.0, *it.1)))
     }
 
     /// Raises each amount to at least that of `other`.
     pub fn raise_to(&mut self, other: &Self) {
         for (resource, amount) in other.iter() {
-            self.set(resource, self.get(resource).max(amount));
+            self.change(resource, |own| own.max(amount));
         }
     }
 
     /// The largest share, over the resources for which `whole` gives an amount, where 1 is [`WHOLE`].
     pub fn dominant_share(&self, whole: impl Fn(&Resource) -> Option<Amount>) -> i64 {
-        let share = |(resource, amount): (&Resource, Amount)| {
-            let share = amount.saturating_mul(WHOLE.into()) / whole(resource)?.max(1);
-            Some(i64::try_from(share).unwrap_or(i64::MAX))
-        };
-        self.iter().filter_map(share).max().unwrap_or(0)
+        work::spend(self.others.len());
+        self.iter().filter_map(|(resource, amount)| Some(share(amount, whole(resource)?))).max().unwrap_or(0)
     }
+
+    /// The largest share of the resources that `whole` has. It does not visit the others, however many they are.
+    pub fn dominant_share_of(&self, whole: &Self) -> i64 {
+        whole.iter().map(|(resource, all)| share(self.get(resource), all)).max().unwrap_or(0)
+    }
+}
+
+fn share(amount: Amount, whole: Amount) -> i64 {
+    if amount == 0 {
+        return 0;
+    }
+    i64::try_from(amount.saturating_mul(WHOLE.into()) / whole.max(1)).unwrap_or(i64::MAX)
 }
 
 impl AddAssign<&Self> for Amounts {
     fn add_assign(&mut self, other: &Self) {
+        if self.others.is_empty() {
+            work::spend(other.others.len());
+            let others = other.others.clone();
+            *self = Self {
+                cpu: self.cpu + other.cpu,
+                memory: self.memory + other.memory,
+                pods: self.pods + other.pods,
+                others,
+            };
+            return;
+        }
         for (resource, amount) in other.iter() {
-            self.set(resource, self.get(resource) + amount);
+            self.add(resource, amount);
         }
     }
 }
@@ -153,7 +203,7 @@ impl AddAssign<&Self> for Amounts {
 impl SubAssign<&Self> for Amounts {
     fn sub_assign(&mut self, other: &Self) {
         for (resource, amount) in other.iter() {
-            self.set(resource, self.get(resource) - amount);
+            self.add(resource, -amount);
         }
     }
 }
@@ -168,10 +218,28 @@ impl FromIterator<(Resource, Amount)> for Amounts {
     }
 }
 
+impl From<&Bounds> for Amounts {
+    fn from(listed: &Bounds) -> Self {
+        let [cpu, memory, pods] =
+            [Resource::Cpu, Resource::Memory, Resource::Pods].map(|it| listed.get(&it).unwrap_or(0));
+        let others = listed
+            .0
+            .iter()
+            .filter(|(resource, amount)| matches!(resource, Resource::Other(_)) && **amount != 0);
+        work::spend(4 * listed.0.len());
+        Self {
+            cpu,
+            memory,
+            pods,
+            others: others.map(|(resource, amount)| (resource.clone(), *amount)).collect(),
+        }
+    }
+}
+
 /// Reads a Kubernetes resource list.
 impl<'de> Deserialize<'de> for Amounts {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Bounds::deserialize(deserializer)?.0.into_iter().collect())
+        Ok(Self::from(&Bounds::deserialize(deserializer)?))
     }
 }
 
@@ -190,6 +258,7 @@ impl Bounds {
             let more = request.get(resource);
             more > 0 && used.get(resource) + more > *bound
         };
+        work::spend(self.0.len());
         self.0.iter().map(|(resource, bound)| (resource, *bound)).filter(passes)
     }
 }
@@ -197,13 +266,27 @@ impl Bounds {
 /// Reads a Kubernetes resource list.
 impl<'de> Deserialize<'de> for Bounds {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let listed = BTreeMap::<String, Quantity>::deserialize(deserializer)?;
-        let read = |(name, quantity): (String, Quantity)| {
-            let resource = Resource::named(&name);
-            let amount = resource.amount_of(quantity);
-            (resource, amount)
-        };
-        Ok(Self(listed.into_iter().map(read).collect()))
+        struct List;
+        impl<'de> Visitor<'de> for List {
+            type Value = Bounds;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a map of quantities")
+            }
+
+            // A map that is built at once needs no search for each entry.
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Bounds, A::Error> {
+                let mut listed = Vec::new();
+                while let Some((name, quantity)) = map.next_entry::<String, Quantity>()? {
+                    let resource = Resource::named(&name);
+                    let amount = resource.amount_of(quantity);
+                    listed.push((resource, amount));
+                }
+                work::spend(8 * listed.len());
+                Ok(Bounds(listed.into_iter().collect()))
+            }
+        }
+        deserializer.deserialize_map(List)
     }
 }
 

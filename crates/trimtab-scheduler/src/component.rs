@@ -6,8 +6,16 @@ use trimtab::{ConfigError, Manager};
 
 use crate::{
     HttpApi, Publisher, admission,
-    controller::{self, Feeds, applications, configuration::Follower, desk::Desk, faults::Faults},
-    publisher,
+    controller::{
+        self, Feeds, applications,
+        configuration::{self, Follower},
+        desk::Desk,
+        faults::Faults,
+        named_map::NamedMap,
+        resizes::Resizes,
+        watchdog::Watchdog,
+    },
+    names, publisher,
 };
 
 /// Why the component cannot start.
@@ -42,7 +50,7 @@ impl Scheduler {
         Self::default()
     }
 
-    /// Whether new pods that name another scheduler are made ours. Default: no.
+    /// Whether new pods that name another scheduler are made ours, unless they are system-critical. Default: no.
     pub fn takeover(mut self, takeover: bool) -> Self {
         self.takeover = takeover;
         self
@@ -82,33 +90,62 @@ impl Scheduler {
         let (current, config) = tokio::sync::watch::channel(None);
         // A bad configuration is reported at start-up too, when nobody leads yet.
         let recorder = component.recorder().with_writer(&cluster.writer_without_lease());
-        manager.spawn("scheduler-config", Follower::new(cluster, &config_namespace, recorder)?.run(current));
+        let last_good = NamedMap::watch(cluster, manager.namespace(), names::LAST_GOOD)?;
+        let follower = Follower::new(cluster, &config_namespace, last_good.clone(), recorder)?;
+        manager.spawn("scheduler-config", follower.run(current));
+        let stored = config.clone();
+        component.spawn("scheduler-last-good", move |context| {
+            configuration::store(last_good.clone(), stored.clone(), context)
+        });
+
+        let feeds = Arc::new(Feeds::start(cluster, self.tenant_queues)?);
+        let desk = Desk::new(component.leadership().clone());
+        let map = NamedMap::watch(cluster, manager.namespace(), names::RESIZES)?;
+        let resizes = Resizes { desk: desk.clone(), feeds: feeds.clone(), map };
         let options = admission::Options {
             takeover: self.takeover,
             tenant_queues: self.tenant_queues,
             config_namespace,
             identity,
             config: config.clone(),
+            resizes: resizes.clone(),
         };
         admission::add(manager, &component, options)?;
+        component.spawn("scheduler-resizes", move |context| resizes.clone().answer(context));
 
         if let Some(options) = self.publisher {
             publisher::add(&component, options)?;
         }
 
-        let feeds = Arc::new(Feeds::start(cluster, self.tenant_queues)?);
-        let checked = feeds.clone();
-        manager
-            .readiness_check("scheduler", move || checked.check_synced().map_err(|error| error.to_string()));
-        let (desk, faults) =
-            (Desk::new(component.leadership().clone()), self.fault_injection.then(|| Faults::new(cluster)));
+        let (checked, configured, leadership) =
+            (feeds.clone(), config.clone(), component.leadership().clone());
+        manager.readiness_check("scheduler", move || {
+            // So a rollout stops before it replaces a leader that has one. A leader stays ready, since its process
+            // may be the last to serve other components' webhooks.
+            if configured.borrow().is_none() && leadership.term().is_none() {
+                return Err("there is no valid configuration, and none is stored".into());
+            }
+            checked.check_synced().map_err(|error| error.to_string())
+        });
+        let watchdog = Watchdog::default();
+        let watched = watchdog.clone();
+        manager.liveness_check("scheduler", move || watched.check());
+        let faults = self.fault_injection.then(|| Faults::new(cluster));
         applications::add(&component, &desk)?;
         if let Some(faults) = &faults {
             manager.spawn("scheduler-faults", faults.clone().run());
         }
         let api = HttpApi::new(manager, desk.clone(), faults.clone());
         component.spawn("scheduler", move |context| {
-            controller::lead(feeds.clone(), config.clone(), desk.clone(), faults.clone(), context)
+            let term = controller::lead(
+                feeds.clone(),
+                config.clone(),
+                desk.clone(),
+                faults.clone(),
+                watchdog.clone(),
+                context,
+            );
+            watchdog.clone().watch(term)
         });
         Ok(api)
     }

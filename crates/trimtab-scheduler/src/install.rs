@@ -11,7 +11,7 @@ use trimtab::{
 use crate::{
     api::{Application, OpportunisticResource},
     config::MAPS,
-    names::WEBHOOKS,
+    names::{LAST_GOOD, RESIZES, WEBHOOKS},
 };
 
 const NAME: &str = "trimtab-scheduler";
@@ -54,11 +54,13 @@ impl Install {
         let (group, plural) = (OpportunisticResource::group(&()), OpportunisticResource::plural(&()));
         let publish = rule(&[&group], &[&plural], &["get", "list", "watch", "create", "patch", "delete"]);
         let configure = named(rule(&[""], &["configmaps"], READ), MAPS);
+        let keep = rule(&[""], &["configmaps"], &["get", "list", "watch", "create", "update", "patch"]);
+        let own = [for_lease(NAME), for_certificate(NAME), Vec::from_iter(named(keep, [LAST_GOOD, RESIZES]))];
         Needs::new()
             .with_crds(self.publish_windows.then(OpportunisticResource::crd))
             .with_crds(self.applications.then(Application::crd))
             .with_role(NAME, None, self.cluster_rules())
-            .with_role(NAME, Some(namespace), [for_lease(NAME), for_certificate(NAME)].concat())
+            .with_role(NAME, Some(namespace), own.concat())
             .with_role(
                 &format!("{NAME}-config"),
                 self.config_namespace.as_deref().or(Some(namespace)),

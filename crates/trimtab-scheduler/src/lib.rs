@@ -11,6 +11,7 @@ mod controller;
 mod facts;
 mod http;
 pub mod install;
+mod limits;
 mod model;
 mod names;
 mod placeholder;
@@ -19,7 +20,9 @@ mod publisher;
 pub mod refusal;
 #[doc(hidden)]
 pub mod rehearsal;
+mod text_set;
 mod time;
+mod work;
 
 #[doc(hidden)]
 pub use self::model::view::board;

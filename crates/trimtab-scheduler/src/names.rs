@@ -56,6 +56,10 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// The name of both of our webhook configurations.
 pub const WEBHOOKS: &str = "trimtab-scheduler";
 
+/// ConfigMaps in our own namespace: the last good configuration, and the resizes that standbys ask the leader about.
+pub const LAST_GOOD: &str = "trimtab-scheduler-last-good";
+pub const RESIZES: &str = "trimtab-scheduler-resizes";
+
 /// The longest application id that we make up. It must fit in a label.
 const MAX_APP_ID: usize = 63;
 /// In an application id, this ending stands for the pod's uid, which it does not have at admission.

@@ -38,20 +38,8 @@ pub fn outline(Placeholder { key, application, gang, group }: &Placeholder) -> V
     annotations.extend(ours.map(|(key, value)| (key.to_owned(), value.to_owned())));
     let mut pod = json!({
         "metadata": { "namespace": key.namespace(), "name": key.name(), "labels": labels, "annotations": annotations },
-        "spec": {
-            "schedulerName": names::SCHEDULERS[0],
-            // Extended resources and huge pages must have a limit equal to their request.
-            "containers": [{ "name": "pause", "resources": { "requests": group.min_resource, "limits": group.min_resource } }],
-        },
     });
-    // A merge leaves out what is null.
-    let constraints = json!({
-        "nodeSelector": group.node_selector,
-        "tolerations": group.tolerations,
-        "affinity": group.affinity,
-        "topologySpreadConstraints": group.topology_spread_constraints,
-    });
-    json_patch::merge(&mut pod["spec"], &constraints);
+    pod["spec"] = group.pod_spec();
     pod
 }
 

@@ -43,6 +43,7 @@ rules:
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["trimtab-scheduler"],"resources":["leases"],"verbs":["get","list","watch","update","patch"]}
   - {"apiGroups":[""],"resources":["secrets"],"verbs":["create"]}
   - {"apiGroups":[""],"resourceNames":["trimtab-scheduler-webhook"],"resources":["secrets"],"verbs":["get","list","watch","update","patch"]}
+  - {"apiGroups":[""],"resourceNames":["trimtab-scheduler-last-good","trimtab-scheduler-resizes"],"resources":["configmaps"],"verbs":["get","list","watch","create","update","patch"]}
 ---
 apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "RoleBinding"

@@ -10,7 +10,7 @@ const GOOD: &str = "
 partitions:
 - name: default
   queues:
-  - &small {name: a, resources: {max: {vcore: 1}}}
+  - &small {name: a, submitacl: sue, resources: {max: {vcore: 1}}}
   - <<: *small
     name: second
 ";

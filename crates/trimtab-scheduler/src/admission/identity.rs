@@ -8,17 +8,27 @@ use serde_json::{Value, json};
 
 use crate::{
     config::{AdmissionSettings, Config, NamespaceFilter},
+    facts::{self, UserInfo},
     names::{self, ALLOW_PREEMPTION, APP_ID, LEGACY_APP_ID, SCHEDULERS, SPARK_APP_ID, USER_INFO},
 };
 
 type Map = BTreeMap<String, String>;
 
+/// The kinds whose controllers copy a template, and with it the identity.
+const WORKLOADS: [&str; 7] =
+    ["Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"];
+/// Pods of these classes must not wait in a queue, and may preempt anywhere, so they stay with their own scheduler.
+const SYSTEM_CLASSES: [&str; 2] = ["system-cluster-critical", "system-node-critical"];
+
 /// A pod, or the template of one.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Template {
-    pub metadata: Metadata,
+#[derive(Debug)]
+pub(super) struct Template<'a> {
+    metadata: Metadata,
     pub spec: Spec,
+    /// As it was sent. A pod's lacks its metadata.
+    whole: &'a Value,
+    /// Whether the object that has it was made from another workload's template.
+    is_copied: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -45,14 +55,22 @@ fn template_path(kind: &str) -> &'static str {
     }
 }
 
-impl Template {
-    pub fn of(kind: &str, object: &DynamicObject) -> Result<Self, serde_json::Error> {
-        let mut template = object.data.pointer(template_path(kind)).map(Self::deserialize).transpose()?;
-        if let ("Pod", Some(pod)) = (kind, &mut template) {
-            pod.metadata =
-                Metadata { labels: object.labels().clone(), annotations: object.annotations().clone() };
-        }
-        Ok(template.unwrap_or_default())
+impl<'a> Template<'a> {
+    pub fn of(kind: &str, object: &'a DynamicObject) -> Result<Self, serde_json::Error> {
+        let whole = object.data.pointer(template_path(kind)).unwrap_or(&Value::Null);
+        let metadata = if kind == "Pod" {
+            Metadata { labels: object.labels().clone(), annotations: object.annotations().clone() }
+        } else {
+            Option::deserialize(&whole["metadata"])?.unwrap_or_default()
+        };
+        let mut controllers = object.owner_references().iter().filter(|it| it.controller == Some(true));
+        let is_copied = controllers.any(|it| WORKLOADS.contains(&it.kind.as_str()));
+        Ok(Self {
+            metadata,
+            spec: Option::deserialize(&whole["spec"])?.unwrap_or_default(),
+            whole,
+            is_copied,
+        })
     }
 
     fn names_us(&self) -> bool {
@@ -79,9 +97,16 @@ pub(super) struct Submission<'a> {
     pub kind: &'a str,
     pub user: &'a str,
     pub groups: &'a [String],
-    pub template: &'a Template,
+    pub template: &'a Template<'a>,
     /// Of an update.
-    pub old: Option<&'a Template>,
+    pub old: Option<&'a Template<'a>>,
+}
+
+impl Submission<'_> {
+    /// Whether it changes a workload's template, and so the pods that are made from now on.
+    fn changes_template(&self) -> bool {
+        self.kind != "Pod" && self.old.is_some_and(|old| old.whole != self.template.whole)
+    }
 }
 
 pub(super) struct Surroundings<'a> {
@@ -105,8 +130,9 @@ impl Surroundings<'_> {
     }
 
     /// Whether we are to place such a pod. One that has its node needs no scheduler.
-    fn is_ours(&self, template: &Template) -> bool {
-        let is_exempt = template.metadata.labels.get("app").is_some_and(|app| app == "yunikorn");
+    fn is_ours(&self, template: &Template<'_>) -> bool {
+        let is_exempt = template.metadata.labels.get("app").is_some_and(|app| app == "yunikorn")
+            || SYSTEM_CLASSES.contains(&template.spec.priority_class_name.as_str());
         template.names_us()
             || (self.takeover && self.is_processed() && !is_exempt && template.spec.node.is_empty())
     }
@@ -147,6 +173,10 @@ pub(super) fn decide(submission: &Submission<'_>, around: &Surroundings<'_>) -> 
     }
     // A stated identity is checked even where nothing is added, since the scheduler will believe it.
     let identity = identity_to_add(submission, around)?;
+    if submission.old.is_none() || submission.changes_template() {
+        let annotations = (&template.metadata.annotations).into();
+        facts::check_template(&template.whole["spec"], &annotations, around.config.settings.gangs)?;
+    }
     if !around.is_processed() {
         return Ok(additions);
     }
@@ -168,20 +198,28 @@ pub(super) fn decide(submission: &Submission<'_>, around: &Surroundings<'_>) -> 
 
 fn identity_to_add(submission: &Submission<'_>, around: &Surroundings<'_>) -> Result<Option<String>, String> {
     let (Submission { kind, user, groups, template, old }, settings) = (submission, &around.config.admission);
+    let is_system = settings.system_users.match_any(user);
     // A Deployment whose ReplicaSet differs from its template makes another, without end.
-    if settings.bypass_auth || (*kind == "ReplicaSet" && settings.system_users.match_any(user)) {
+    if settings.bypass_auth || (*kind == "ReplicaSet" && is_system) {
         return Ok(None);
     }
+    let own = format!(r#"{{"user":{},"groups":{}}}"#, json!(user), json!(groups));
     // What a template said while it was not ours was never checked.
     match (template.identity(), old.filter(|old| around.is_ours(old)).map(Template::identity)) {
+        // It was made before the webhooks, and its pods are replaced now anyway. A Job's template is changed by operators.
+        (None, Some(None)) if submission.changes_template() && !is_system && *kind != "Job" => Ok(Some(own)),
         (new, Some(old)) if new == old => Ok(None),
         (_, Some(_)) if *kind == "Pod" => {
             Err(format!("the annotation {USER_INFO} of a pod cannot be changed"))
         }
+        // This is what the validating webhook sees after the mutating one.
+        (Some(stated), _) if *stated == own => Ok(None),
         (Some(stated), _) => check_stated(stated, user, groups, settings).map(|()| None),
         // Replacing a workload with its original manifest neither changes its owner nor restarts its pods.
         (None, Some(old)) => Ok(old.cloned()),
-        (None, None) => Ok(Some(format!(r#"{{"user":{},"groups":{}}}"#, json!(user), json!(groups)))),
+        // Its workload has no identity, and the controller's own would lend it that account's rights.
+        (None, None) if is_system && template.is_copied => Ok(None),
+        (None, None) => Ok(Some(own)),
     }
 }
 
@@ -191,12 +229,6 @@ fn check_stated(
     groups: &[String],
     settings: &AdmissionSettings,
 ) -> Result<(), String> {
-    #[derive(Deserialize)]
-    struct Stated {
-        user: String,
-        #[serde(rename = "groups")]
-        _groups: Option<Vec<String>>,
-    }
     if settings.trust_controllers && settings.system_users.match_any(user) {
         return Ok(());
     }
@@ -208,10 +240,7 @@ fn check_stated(
              admissionController.accessControl.externalUsers"
         ));
     }
-    match serde_json::from_str::<Stated>(stated) {
-        Ok(stated) if !stated.user.is_empty() => Ok(()),
-        _ => Err(format!(
-            r#"the annotation {USER_INFO} must be JSON such as {{"user":"sue","groups":["dev"]}}"#
-        )),
-    }
+    let malformed =
+        || format!(r#"the annotation {USER_INFO} must be JSON such as {{"user":"sue","groups":["dev"]}}"#);
+    UserInfo::read(stated).map(drop).ok_or_else(malformed)
 }

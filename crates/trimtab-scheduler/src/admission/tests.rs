@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use super::{
     edits::judge,
-    identity::{Additions, Submission, Surroundings, decide},
+    identity::{Additions, Submission, Surroundings, Template, decide},
 };
 use crate::{
     config::Config,
@@ -54,8 +55,17 @@ const POD: Case<'_> = Case {
 impl Case<'_> {
     fn decide(self, new: Value, old: Option<Value>) -> Result<Additions, String> {
         let settings = map(&[(&format!("admissionController.{}", self.setting.0), self.setting.1)]);
-        let (read, annotations) = (|value| serde_json::from_value(value).unwrap(), pairs(self.annotations));
-        let (template, old, groups) = (read(new), old.map(read), ["dev".into()]);
+        let object = |template: Value| -> DynamicObject {
+            let whole = if self.kind == "Pod" {
+                template
+            } else {
+                json!({"metadata": {}, "spec": {"template": template}})
+            };
+            serde_json::from_value(whole).unwrap()
+        };
+        let (new, old, annotations) = (object(new), old.map(object), pairs(self.annotations));
+        let read = |object| Template::of(self.kind, object).unwrap();
+        let (template, old, groups) = (read(&new), old.as_ref().map(read), ["dev".into()]);
         decide(
             &Submission {
                 kind: self.kind,
@@ -120,8 +130,10 @@ fn other_pods_are_taken_over_only_when_asked_and_within_the_filters() {
     }));
     assert!(!is_taken(Case { setting: ("filtering.processNamespaces", "^spark-"), ..taking }));
     assert!(!is_taken(Case { annotations: &[(ENABLE_NAMESPACE, "false")], ..taking }));
-    for exempt in [json!({"metadata": {"labels": {"app": "yunikorn"}}}), json!({"spec": {"nodeName": "one"}})]
-    {
+    for exempt in [
+        json!({"metadata": {"labels": {"app": "yunikorn"}}}),
+        json!({"metadata": {}, "spec": {"nodeName": "one"}}),
+    ] {
         assert_eq!(taking.decide(exempt, None), Ok(Additions::default()));
     }
 }
@@ -148,7 +160,8 @@ fn an_update_keeps_the_identity_unless_it_was_never_checked() {
     assert_eq!(workload.stamp(ours, BOB), Ok(None));
     assert_eq!(workload.stamp(ours, ""), Ok(Some(BOB.into())));
     assert_eq!(workload.stamp(("trimtab", ""), ""), Ok(None));
-    assert!(workload.stamp(ours, SUE).is_err());
+    assert!(workload.stamp(("trimtab", SUE), BOB).is_err());
+    assert_eq!(workload.stamp(ours, SUE), Ok(None));
     assert!(workload.stamp(("default-scheduler", BOB), BOB).is_err());
     assert_eq!(workload.stamp(("default-scheduler", ""), ""), Ok(Some(SUE.into())));
 }

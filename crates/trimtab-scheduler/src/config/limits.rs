@@ -5,14 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_saphyr::Spanned;
 
 use super::{
-    Limit, Problem, Terms,
+    ANYONE, Limit, Problem, Terms,
     tree::{bounds, count, refuse_above},
     written::{self, Text},
 };
 
 use crate::amounts::Bounds;
 
-const WILDCARD: &str = "*";
 const SORTS: [&str; 2] = ["user", "group"];
 
 /// The limits of a queue and its ancestors, by whom they are for.
@@ -34,7 +33,7 @@ impl<'a> Allowances<'a> {
 
     /// What binds this user or group here. A user who is not named has the wildcard's allowance.
     fn of(&self, sort: &'a str, name: &'a str) -> Option<&'a Limit> {
-        let wildcard = || self.limits.get(&(sort, WILDCARD)).filter(|_| sort == "user");
+        let wildcard = || self.limits.get(&(sort, ANYONE)).filter(|_| sort == "user");
         self.limits.get(&(sort, name)).or_else(wildcard).copied()
     }
 }
@@ -101,9 +100,9 @@ fn check_order<'a>(
         format!("list a {sort} without a name")
     } else if seen.contains(name) {
         format!("list {sort} {name} twice")
-    } else if seen.contains(WILDCARD) {
+    } else if seen.contains(ANYONE) {
         format!("list {sort} {name} after the wildcard, which must come last")
-    } else if name == WILDCARD && sort == "group" && seen.is_empty() {
+    } else if name == ANYONE && sort == "group" && seen.is_empty() {
         "have a group wildcard with no named group before it; use the queue's own max instead".into()
     } else {
         seen.insert(name);

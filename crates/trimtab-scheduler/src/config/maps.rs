@@ -39,6 +39,8 @@ impl Entry {
 pub(super) struct Keys {
     entries: BTreeMap<String, Entry>,
     unread: Vec<Problem>,
+    /// The map and the key, as written, of each entry that was taken.
+    taken: Vec<(&'static str, String)>,
 }
 
 impl Keys {
@@ -66,7 +68,21 @@ impl Keys {
     }
 
     pub fn take(&mut self, key: &str) -> Option<Entry> {
-        self.entries.remove(key)
+        self.entries.remove(key).inspect(|it| self.taken.push((it.map, it.key.clone())))
+    }
+
+    /// The keys that were taken, as they are written in the maps that were merged.
+    pub fn taken(&self, maps: [Option<&ConfigMap>; 2]) -> ConfigMap {
+        let mut source = ConfigMap::default();
+        for (name, key) in &self.taken {
+            let Some(map) = maps[usize::from(*name == MAPS[1])] else { continue };
+            if let Some(text) = map.data.as_ref().and_then(|it| it.get(key)) {
+                source.data.get_or_insert_default().insert(key.clone(), text.clone());
+            } else if let Some(bytes) = map.binary_data.as_ref().and_then(|it| it.get(key)) {
+                source.binary_data.get_or_insert_default().insert(key.clone(), bytes.clone());
+            }
+        }
+        source
     }
 
     /// The value of a key, unless it is absent or blank.

@@ -8,6 +8,7 @@ mod maps;
 mod partition;
 mod problem;
 mod queues;
+mod reach;
 mod rules;
 mod settings;
 #[cfg(test)]
@@ -44,6 +45,8 @@ pub struct Config {
     pub warnings: Vec<String>,
     /// The queue file in force.
     pub queue_text: String,
+    /// The keys that were read, as one map without metadata. Read alone, it gives this configuration again.
+    pub source: ConfigMap,
 }
 
 impl Default for Config {
@@ -54,6 +57,7 @@ impl Default for Config {
             partition: Partition::default(),
             warnings: Vec::new(),
             queue_text: DEFAULT_QUEUE_TEXT.into(),
+            source: ConfigMap::default(),
         }
     }
 }
@@ -81,8 +85,9 @@ impl Config {
                 (config, warnings.into_iter().map(|it| entry.place(it)).collect())
             }
         };
+        let source = keys.taken(maps);
         warnings.extend(keys.warnings(&queue_key));
-        Ok((Self { settings, admission, ..config }, warnings))
+        Ok((Self { settings, admission, source, ..config }, warnings))
     }
 
     /// As [`Self::from_queue_text`], with the warnings apart.

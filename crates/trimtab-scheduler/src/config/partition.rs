@@ -53,6 +53,7 @@ fn check_one(at: &Spanned<written::Partition>, warnings: &mut Vec<Problem>) -> R
                 }
             };
         }
+        tree::check_resource_count("resourceweights", &policy.resourceweights)?;
         if !policy.resourceweights.0.is_empty() {
             let weights = policy.resourceweights.0.iter().map(|(name, text)| weight(name, text, warnings));
             partition.weights = weights.collect::<Result<_, _>>()?;
@@ -64,6 +65,11 @@ fn check_one(at: &Spanned<written::Partition>, warnings: &mut Vec<Problem>) -> R
     }
     partition.root = tree::check(at, warnings)?;
     partition.rules = rules::check(&written.placementrules, &partition.root, warnings)?;
+    if !partition.can_place() {
+        let cause = "no pod can be placed, except in a tenant's tree: no placement rule leads to a leaf that has a submitacl \
+                     on it or above it. Add such a leaf, or a rule with `create: true` below a queue that has one";
+        warnings.push(Problem::at(at, cause));
+    }
     Ok(partition)
 }
 

@@ -1,13 +1,19 @@
 //! A queue file that has been checked. Inherited properties are not filled in here.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
 
 use regex::Regex;
 
-use crate::amounts::{Bounds, Resource};
+use crate::{
+    amounts::{Bounds, Resource},
+    text_set::TextSet,
+    work,
+};
 
 /// The most levels of queues, counting `root`.
 pub const MAX_DEPTH: usize = 32;
+/// In a limit, stands for each user, or for all groups together, that no other names.
+pub const ANYONE: &str = "*";
 
 #[derive(Clone, Debug)]
 pub struct Partition {
@@ -38,7 +44,7 @@ pub struct QueueConfig {
     pub submit_acl: Acl,
     pub admin_acl: Acl,
     pub terms: Terms,
-    pub limits: Vec<Limit>,
+    pub limits: Arc<Limits>,
     pub template: Option<Terms>,
     pub children: Vec<QueueConfig>,
 }
@@ -63,7 +69,7 @@ pub struct Properties {
     pub preemption_delay: Option<Duration>,
     pub quota_preemption_delay: Option<Duration>,
     /// Every property as it was written.
-    pub written: BTreeMap<String, String>,
+    pub written: Arc<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -92,15 +98,15 @@ pub struct Identity {
 #[derive(Clone, Debug, Default)]
 pub struct Acl {
     pub everyone: bool,
-    pub users: Vec<String>,
-    pub groups: Vec<String>,
+    pub users: TextSet,
+    pub groups: TextSet,
 }
 
 impl Acl {
     pub fn admits(&self, who: &Identity) -> bool {
         self.everyone
             || self.users.contains(&who.user)
-            || who.groups.iter().any(|it| self.groups.contains(it))
+            || (!self.groups.is_empty() && who.groups.iter().any(|it| self.groups.contains(it)))
     }
 }
 
@@ -111,6 +117,60 @@ pub struct Limit {
     pub groups: Vec<String>,
     pub max_applications: Option<u64>,
     pub max: Bounds,
+}
+
+/// One queue's limits, in the order of the file. No user or group is in two of them.
+#[derive(Debug, Default)]
+pub struct Limits {
+    all: Vec<Limit>,
+    /// For each name: which limit lists it, and where in its list.
+    users: BTreeMap<String, (usize, usize)>,
+    groups: BTreeMap<String, (usize, usize)>,
+}
+
+impl From<Vec<Limit>> for Limits {
+    fn from(all: Vec<Limit>) -> Self {
+        let index = |names: fn(&Limit) -> &Vec<String>| {
+            let lists = all.iter().map(names).enumerate();
+            lists
+                .flat_map(|(limit, list)| {
+                    list.iter().enumerate().map(move |(at, name)| (name.clone(), (limit, at)))
+                })
+                .collect()
+        };
+        Self { users: index(|it| &it.users), groups: index(|it| &it.groups), all }
+    }
+}
+
+impl Deref for Limits {
+    type Target = [Limit];
+
+    fn deref(&self) -> &[Limit] {
+        &self.all
+    }
+}
+
+impl Limits {
+    pub fn of_user(&self, user: &str) -> Option<&Limit> {
+        work::search(self.users.len());
+        self.users.get(user).or_else(|| self.users.get(ANYONE)).map(|(limit, _)| &self.all[*limit])
+    }
+
+    pub fn of_group(&self, group: &str) -> Option<&Limit> {
+        work::search(self.groups.len());
+        self.groups.get(group).map(|(limit, _)| &self.all[*limit])
+    }
+
+    /// Of these groups, the one that the file names first.
+    pub fn first_named<'a>(&self, groups: &'a [String]) -> Option<&'a str> {
+        let groups = if self.groups.is_empty() { &[] } else { groups };
+        work::spend(groups.len());
+        let named = groups
+            .iter()
+            .filter(|it| *it != ANYONE)
+            .filter_map(|it| Some((self.groups.get(it)?, it.as_str())));
+        named.min().map(|(_, group)| group)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -142,7 +202,7 @@ pub struct Filter {
 pub enum Names {
     #[default]
     None,
-    Listed(Vec<String>),
+    Listed(TextSet),
     Matching(Regex),
 }
 
@@ -150,16 +210,23 @@ impl Names {
     fn include(&self, name: &str) -> bool {
         match self {
             Self::None => false,
-            Self::Listed(names) => names.iter().any(|it| it == name),
-            Self::Matching(pattern) => pattern.is_match(name),
+            Self::Listed(names) => names.contains(name),
+            Self::Matching(pattern) => {
+                work::spend(1 + name.len() / 8);
+                pattern.is_match(name)
+            }
         }
     }
 }
 
 impl Filter {
+    pub(super) fn names_somebody(&self) -> bool {
+        !matches!((&self.users, &self.groups), (Names::None, Names::None))
+    }
+
     /// A filter that lists nobody is about everyone.
     pub fn lets_through(&self, who: &Identity) -> bool {
-        let is_about = matches!((&self.users, &self.groups), (Names::None, Names::None))
+        let is_about = !self.names_somebody()
             || self.users.include(&who.user)
             || who.groups.iter().any(|group| self.groups.include(group));
         is_about != self.deny

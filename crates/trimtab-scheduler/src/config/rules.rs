@@ -12,7 +12,7 @@ use super::{
 const MAX_RULES: usize = 1000;
 /// The most rules in one chain of parents.
 const MAX_NESTING: usize = 8;
-const TAGS: [&str; 2] = ["namespace", "namespace.parentqueue"];
+pub(super) const TAGS: [&str; 2] = ["namespace", "namespace.parentqueue"];
 
 pub(super) fn check(
     rules: &[Spanned<written::Rule>],
@@ -120,12 +120,12 @@ fn names(list: &[Text]) -> Result<Names, Problem> {
             values::pattern(&one.value).map(Names::Matching).map_err(|cause| Problem::at(one, cause))
         }
         None if list.is_empty() => Ok(Names::None),
-        None => Ok(Names::Listed(list.iter().map(|name| name.value.clone()).collect())),
+        None => Ok(Names::Listed(list.iter().map(|name| name.value.as_str()).collect())),
     }
 }
 
 /// Of a rule that always yields the same queue, why no application can go there.
-fn why_never_usable(rule: &Rule, root: &QueueConfig) -> Option<String> {
+pub(super) fn why_never_usable(rule: &Rule, root: &QueueConfig) -> Option<String> {
     let (Source::Fixed(value), None) = (&rule.source, &rule.parent) else { return None };
     let below = value.strip_prefix("root.").unwrap_or(value);
     let never = |why: &str| Some(format!("this rule places nothing: queue root.{below} {why}"));

@@ -8,6 +8,9 @@ use k8s_openapi::ByteString;
 use super::*;
 use crate::amounts::Resource;
 
+/// The warning that most files here draw, since they leave out the ACLs.
+const PLACES_NOTHING: &str = "no pod can be placed";
+
 /// A file with these lines in its partition. The line to be named ends in `#!`.
 fn partition(lines: &str) -> String {
     lines.lines().fold("partitions:\n- name: default\n".into(), |all, line| all + "  " + line + "\n")
@@ -34,7 +37,8 @@ fn refused(text: &str, words: &str) {
 
 #[track_caller]
 fn warned(text: &str, words: &str) {
-    let (_, warnings) = Config::read_queue_text(text).unwrap();
+    let (_, mut warnings) = Config::read_queue_text(text).unwrap();
+    warnings.retain(|it| !it.cause.starts_with(PLACES_NOTHING));
     assert_eq!(warnings.len(), 1, "{warnings:?}");
     assert_names(&warnings[0], text, words);
 }
@@ -42,7 +46,7 @@ fn warned(text: &str, words: &str) {
 #[track_caller]
 fn accepted(text: &str) -> Partition {
     let config = Config::from_queue_text(text).unwrap();
-    assert_eq!(config.warnings, [""; 0]);
+    assert!(config.warnings.iter().all(|it| it.contains(PLACES_NOTHING)), "{:?}", config.warnings);
     config.partition
 }
 
@@ -306,7 +310,7 @@ fn every_size_has_a_limit() {
 
 #[test]
 fn the_second_map_wins_key_by_key_and_a_zipped_key_beats_a_plain_one() {
-    let named = |name: &str| queues(&format!("- name: {name}"));
+    let named = |name: &str| queues(&format!("- {{name: {name}, submitacl: sue}}"));
     let defaults =
         map(&[("service.clusterId", "one"), ("kubernetes.qps", "5"), ("queues.yaml", &named("first"))]);
     let configs = map(&[("service.clusterId", "two"), ("service.volumeBindTimeout", "90s\n")]);
@@ -371,4 +375,75 @@ fn the_regular_expressions_of_all_rules_are_counted_before_any_is_compiled() {
 #[test]
 fn indentation_by_no_break_spaces_is_named() {
     refused("partitions:\n- name: default\n\u{a0}\u{a0}queues: [] #!", "no-break space");
+}
+
+#[test]
+fn a_file_by_which_no_pod_can_be_placed_draws_a_warning() {
+    let is_warned = |lines: &str| {
+        let warnings = Config::from_queue_text(&partition(lines)).unwrap().warnings;
+        warnings.iter().any(|it| it.starts_with("line 2: no pod can be placed"))
+    };
+    let (root, leaf) = ("queues: [{name: root, submitacl: '*'}]", "queues: [{name: a, submitacl: sue}]");
+    let hopeless = [
+        root.into(),
+        format!("{root}\nplacementrules: [{{name: user}}]"),
+        "queues: [{name: a}]".into(),
+        "queues: [{name: root}]\nplacementrules: [{name: user, create: true}]".into(),
+        format!("{leaf}\nplacementrules: [{{name: fixed, value: b}}]"),
+        format!("{leaf}\nplacementrules: [{{name: tag, value: team}}]"),
+        format!("{leaf}\nplacementrules: [{{name: provided, filter: {{type: deny}}}}]"),
+        "queues: [{name: a, submitacl: sue}, {name: b}]\nplacementrules: [{name: fixed, value: b}]".into(),
+    ];
+    for lines in hopeless {
+        assert!(is_warned(&lines), "{lines}");
+    }
+    let usable = [
+        leaf.into(),
+        format!("{root}\nplacementrules: [{{name: user, create: true}}]"),
+        format!("{root}\nplacementrules: [{{name: fixed, value: a.b, create: true}}]"),
+        "queues: [{name: p, adminacl: ' ops', queues: [{name: a}]}]".into(),
+        "queues: [{name: default, submitacl: '*'}]\nplacementrules: [{name: tag, value: team}]".into(),
+    ];
+    for lines in usable {
+        assert!(!is_warned(&lines), "{lines}");
+    }
+}
+
+#[test]
+fn resource_weights_have_a_limit() {
+    let weights: Vec<_> = (0..257).map(|at| format!("a.io/r{at}: 1")).collect();
+    let policy = format!("nodesortpolicy: {{resourceweights: {{{}}}}} #!", weights.join(", "));
+    refused(&partition(&format!("{policy}\nqueues: [{{name: a}}]")), "more than 256 resources");
+}
+
+#[test]
+fn identity_matters_only_where_a_rule_an_acl_or_a_limit_tells_users_apart() {
+    let matters = |lines: &str| accepted(&partition(lines)).depends_on_identity();
+    let open = "queues: [{name: root, submitacl: '*', queues: [{name: a, submitacl: sue}]}]";
+    assert!(!Partition::default().depends_on_identity() && !matters(open));
+    for more in [
+        "limits: [{users: ['*'], maxapplications: 1}]",
+        "placementrules: [{name: provided, parent: {name: user}}]",
+        "placementrules: [{name: provided, filter: {type: deny, groups: [guests]}}]",
+    ] {
+        assert!(matters(&format!("{open}\n{more}")), "{more}");
+    }
+    assert!(matters("queues: [{name: a, submitacl: '*'}, {name: b, adminacl: ' ops'}]"));
+}
+
+#[test]
+fn the_source_has_the_keys_that_count_and_reads_as_the_same_configuration() {
+    let file = queues("- {name: zipped, submitacl: '*'}");
+    let defaults = map(&[("kubernetes.qps", "5"), ("kubernetes.burst", "6"), ("queues.yaml", "overruled")]);
+    let configs =
+        zipped(map(&[("kubernetes.qps", "7"), ("log.level", "1")]), "queues.yaml.gz", file.as_bytes());
+    let config = Config::from_maps(Some(&defaults), Some(&configs)).unwrap();
+    let expected =
+        zipped(map(&[("kubernetes.qps", "7"), ("kubernetes.burst", "6")]), "queues.yaml.gz", file.as_bytes());
+    assert_eq!(config.source, expected);
+    let again = Config::from_maps(None, Some(&config.source)).unwrap();
+    assert_eq!(
+        (again.settings.qps, again.settings.burst, again.queue_text, again.source),
+        (7, 6, file, expected)
+    );
 }

@@ -1,6 +1,6 @@
 //! Checks the tree of queues: each queue's own terms, and those between a queue and its ancestors.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_saphyr::Spanned;
 
@@ -15,7 +15,7 @@ use crate::amounts::{Amount, Bounds, Resource};
 
 const MAX_QUEUES: usize = 20_000;
 /// The most resources in one map of quantities, and along one path of maximums.
-const MAX_RESOURCES: usize = 256;
+const MAX_RESOURCES: usize = crate::limits::RESOURCES.most;
 
 /// What a queue's ancestors hold it to.
 #[derive(Clone, Copy)]
@@ -131,7 +131,7 @@ impl Walk<'_> {
             submit_acl: self.acl(&owner, "submitacl", written.submitacl.as_deref())?,
             admin_acl: self.acl(&owner, "adminacl", written.adminacl.as_deref())?,
             terms,
-            limits,
+            limits: Arc::new(limits.into()),
             template,
             children,
         };
@@ -182,7 +182,7 @@ impl Walk<'_> {
             })?;
         }
         for (key, text) in &properties.0 {
-            terms.properties.written.insert(key.clone(), text.value.clone());
+            Arc::make_mut(&mut terms.properties.written).insert(key.clone(), text.value.clone());
             if let Err(cause) = set_property(&mut terms.properties, key, &text.value) {
                 self.warnings.push(Problem::at(text, format!("{key} of {owner} has no effect: {cause}")));
             }
@@ -197,7 +197,7 @@ impl Walk<'_> {
         if text.value.contains(", ") {
             self.warnings.push(problem("the names after the space are groups, not more users"));
         }
-        if !acl.everyone && acl.users.iter().chain(&acl.groups).any(|name| name == "*") {
+        if !acl.everyone && (acl.users.contains("*") || acl.groups.contains("*")) {
             self.warnings.push(problem("* among other names admits nobody; write it alone"));
         }
         Ok(acl)
@@ -292,10 +292,15 @@ pub(super) fn resource(name: &str, at: &Text, warnings: &mut Vec<Problem>) -> Re
     Resource::configured(name)
 }
 
+pub(super) fn check_resource_count(owner: &str, pairs: &Pairs) -> Result<(), Problem> {
+    let too_many = |(_, text): &(_, Text)| {
+        Problem::at(text, format!("{owner} lists more than {MAX_RESOURCES} resources"))
+    };
+    pairs.0.get(MAX_RESOURCES).map(too_many).map_or(Ok(()), Err)
+}
+
 pub(super) fn bounds(owner: &str, pairs: &Pairs, warnings: &mut Vec<Problem>) -> Result<Bounds, Problem> {
-    if let Some((_, text)) = pairs.0.get(MAX_RESOURCES) {
-        return Err(Problem::at(text, format!("{owner} lists more than {MAX_RESOURCES} resources")));
-    }
+    check_resource_count(owner, pairs)?;
     let read = |(name, text): &(String, Text)| {
         let resource = resource(name, text, warnings);
         let amount = values::quantity(&resource, &text.value);

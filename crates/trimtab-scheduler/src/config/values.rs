@@ -60,8 +60,7 @@ pub(super) fn acl(text: &str) -> Result<Acl, String> {
             "{text:?} has several spaces; write users, one space, then groups: \"sue,bob dev\""
         ));
     }
-    let names =
-        |list: &str| list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect();
+    let names = |list: &str| list.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
     Ok(Acl { everyone: users == "*" || groups == "*", users: names(users), groups: names(groups) })
 }
 

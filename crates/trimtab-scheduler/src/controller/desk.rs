@@ -18,7 +18,7 @@ use crate::model::Core;
 const MAX_QUESTIONS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub type Question = Box<dyn FnOnce(&Core) + Send>;
+pub type Question = Box<dyn FnOnce(&mut Core) + Send>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unanswered {
@@ -102,6 +102,14 @@ impl Desk {
     ) -> Result<T, Unanswered> {
         self.line()?.ask(read).await
     }
+
+    /// As [`ask`](Self::ask), for a question whose answer the core has to remember.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(&mut Core) -> T + Send + 'static,
+    ) -> Result<T, Unanswered> {
+        self.line()?.exchange(act).await
+    }
 }
 
 impl Line {
@@ -110,10 +118,17 @@ impl Line {
         &self,
         read: impl FnOnce(&Core) -> T + Send + 'static,
     ) -> Result<T, Unanswered> {
+        self.exchange(|core| read(core)).await
+    }
+
+    async fn exchange<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(&mut Core) -> T + Send + 'static,
+    ) -> Result<T, Unanswered> {
         let (reply, answer) = oneshot::channel();
         let question: Question = Box::new(move |core| {
             if !reply.is_closed() {
-                let _ = reply.send(read(core));
+                let _ = reply.send(act(core));
             }
         });
         let exchange = async {

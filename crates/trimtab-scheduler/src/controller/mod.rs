@@ -5,19 +5,24 @@ pub mod configuration;
 pub mod desk;
 pub mod faults;
 mod feeds;
+pub mod named_map;
 mod outbox;
+pub mod resizes;
+pub mod watchdog;
 mod writes;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 use trimtab::{Context, Failure};
 
 pub use self::feeds::{Feeds, hierarchical_quotas};
-use self::{desk::Desk, faults::Faults, outbox::Outbox, writes::Hands};
-use crate::{config::Config, model::Core, time::Time};
+use self::{
+    configuration::Configs, desk::Desk, faults::Faults, outbox::Outbox, watchdog::Watchdog, writes::Hands,
+};
+use crate::{model::Core, time::Time};
 
 /// How many events, or decisions, are dealt with before the rest get a turn.
 const BATCH: usize = 256;
@@ -51,9 +56,10 @@ impl Clock {
 /// Schedules for one term as leader. All that it knows is rebuilt from the watches.
 pub async fn lead(
     feeds: Arc<Feeds>,
-    mut configs: watch::Receiver<Option<Arc<Config>>>,
+    mut configs: Configs,
     desk: Desk,
     faults: Option<Faults>,
+    watchdog: Watchdog,
     context: Context,
 ) -> Result<(), Failure> {
     let waiting = context.component().waiting_for("its informers to catch up, before it places pods");
@@ -63,12 +69,17 @@ pub async fn lead(
     drop(waiting);
     let mut clock = Clock(Instant::now(), Timestamp::now().into());
     let mut core = Core::new(config, clock.now());
-    let mut inputs = feeds.subscribe(|key, input| core.apply(key, input)).ready_chunks(BATCH);
+    let load = |key, input| {
+        watchdog.next_step();
+        core.apply(key, input);
+    };
+    let mut inputs = feeds.subscribe(load).ready_chunks(BATCH);
     let mut outbox = Outbox::new(Hands::new(context, feeds.pods.clone(), faults));
     let mut questions = desk.open();
     let mut was_fresh = true;
     tracing::info!("scheduling");
     loop {
+        watchdog.next_step();
         let (is_fresh, may_lend) = (feeds.are_fresh(), feeds.windows_are_fresh());
         if std::mem::replace(&mut was_fresh, is_fresh) != is_fresh {
             tracing::warn!(paused = !is_fresh, "placement follows the state of the pod and node watches");
@@ -102,7 +113,7 @@ pub async fn lead(
             }
             Some(question) = questions.recv() => {
                 core.advance(clock.now());
-                question(&core);
+                question(&mut core);
                 continue;
             }
             () = tokio::task::yield_now(), if has_more => core.advance(clock.now()),
@@ -113,7 +124,7 @@ pub async fn lead(
             outbox.take_in(report, &mut core);
         }
         if let Ok(question) = questions.try_recv() {
-            question(&core);
+            question(&mut core);
         }
     }
 }

@@ -259,8 +259,9 @@ impl Hands {
         let Some(owner) = self.pods.peek(&owner.key)?.filter(|it| *it.uid() == *owner.uid) else {
             return Ok(());
         };
+        // The owner may be large, and each of its placeholders is made on the scheduling loop's thread.
         let manifest =
-            placeholder::manifest(placeholder, &owner.view().decode()?, &config.settings.placeholder);
+            placeholder::manifest(placeholder, &*owner.view().shared()?, &config.settings.placeholder);
         self.write().create(&manifest).await.map(drop)
     }
 

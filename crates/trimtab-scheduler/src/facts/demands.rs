@@ -4,13 +4,12 @@ use serde::Deserialize;
 use trimtab::Key;
 
 use super::{
-    Borrowing, ClaimUse, Labels, NodeFacts, NodeSelector, NodeTerm, Object, PodView, Role, Selector, Taint,
-    Text, pod::DeviceUse,
+    Borrowing, ClaimUse, Labels, NodeFacts, NodeSelector, NodeTerm, Object, PodSpec, PodView, Role, Selector,
+    Size, Taint, Text, pod::DeviceUse,
 };
+use crate::{text_set::TextSet, work};
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
-/// The most pod affinity terms and spreads of one pod, since each has counts of its own.
-pub const MAX_TERMS: usize = 64;
 /// What one untolerated `PreferNoSchedule` taint weighs: as much as the strongest preference.
 const TAINT_WEIGHT: i64 = 100;
 
@@ -29,8 +28,6 @@ pub struct Demands {
     pub may_preempt: bool,
     pub role: Role,
     pub borrowing: Option<Borrowing>,
-    /// If so, its terms are left out, and it is never placed.
-    pub has_too_many_terms: bool,
 }
 
 /// The demands that depend on nothing but the node's own object.
@@ -86,6 +83,7 @@ pub(super) struct Toleration {
 
 impl Toleration {
     fn covers(&self, key: &str, value: &str, effect: &str) -> bool {
+        work::spend(1);
         (self.effect.is_empty() || *self.effect == *effect)
             && (self.key.is_empty() || *self.key == *key)
             && match &*self.operator {
@@ -105,11 +103,24 @@ pub struct Term {
     pub nodes: Option<NodeSet>,
 }
 
+impl Term {
+    pub fn size(&self) -> Size {
+        self.pods
+            .iter()
+            .map(|it| selection_size(it.selector.as_ref(), &it.namespaces, it.namespace_selector.as_ref()))
+            .sum()
+    }
+}
+
+fn selection_size(pods: Option<&Selector>, named: &TextSet, namespaces: Option<&Selector>) -> Size {
+    pods.into_iter().chain(namespaces).map(Selector::size).sum::<Size>().plus(Size::of_values(named.len()))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PodSet {
     /// `None` selects no pod.
     selector: Option<Selector>,
-    pub namespaces: Vec<Text>,
+    pub namespaces: TextSet,
     pub namespace_selector: Option<Selector>,
 }
 
@@ -200,17 +211,28 @@ struct PreferredPods {
 #[serde(default, rename_all = "camelCase")]
 struct PodTerm {
     label_selector: Option<Selector>,
-    namespaces: Vec<Text>,
+    namespaces: TextSet,
     namespace_selector: Option<Selector>,
     topology_key: Text,
 }
 
 impl PodTerm {
+    /// With no namespace named, the pod's own is.
+    fn size(&self) -> Size {
+        let size =
+            selection_size(self.label_selector.as_ref(), &self.namespaces, self.namespace_selector.as_ref());
+        size.plus(Size::of_values(self.namespaces.is_empty().into()))
+    }
+
     fn pods(&self, own_namespace: &Text) -> PodSet {
         let names_none = self.namespaces.is_empty() && self.namespace_selector.is_none();
         PodSet {
             selector: self.label_selector.clone(),
-            namespaces: if names_none { vec![own_namespace.clone()] } else { self.namespaces.clone() },
+            namespaces: if names_none {
+                TextSet::from_iter([own_namespace.clone()])
+            } else {
+                self.namespaces.clone()
+            },
             namespace_selector: self.namespace_selector.clone(),
         }
     }
@@ -226,7 +248,41 @@ impl Affinity {
     }
 
     pub fn anti_affinity(&self, namespace: &Text) -> Vec<Term> {
-        self.apart.required.iter().take(MAX_TERMS).map(|it| it.term(namespace)).collect()
+        self.apart.required.iter().map(|it| it.term(namespace)).collect()
+    }
+}
+
+impl PodSpec {
+    pub(super) fn term_count(&self) -> usize {
+        let [near, apart] =
+            [&self.affinity.near, &self.affinity.apart].map(|it| it.required.len() + it.preferred.len());
+        near + apart + self.topology_spread_constraints.len()
+    }
+
+    /// All its selectors and tolerations, each as often as its [`Demands`] would hold it.
+    pub(super) fn selector_size(&self) -> Size {
+        let (Affinity { nodes, near, apart }, spreads) = (&self.affinity, &self.topology_spread_constraints);
+        let of_nodes = nodes
+            .required
+            .iter()
+            .map(NodeSelector::size)
+            .chain(nodes.preferred.iter().map(|it| it.preference.size()));
+        let reach = of_nodes
+            .sum::<Size>()
+            .plus(Size::of_requirements(self.node_selector.count() + self.tolerations.len()));
+        let of_spread = |it: &SpreadConstraint| {
+            let selector = it.label_selector.as_ref().map(Selector::size).unwrap_or_default();
+            selector.plus(Size::of_requirements(it.match_label_keys.len() + spreads.len()))
+        };
+        let preferred = near.preferred.iter().chain(&apart.preferred).map(|it| &it.pod_affinity_term);
+        [
+            reach.times(1 + spreads.len()),
+            spreads.iter().map(of_spread).sum(),
+            near.required.iter().map(PodTerm::size).sum::<Size>().times(near.required.len()),
+            apart.required.iter().chain(preferred).map(PodTerm::size).sum(),
+        ]
+        .into_iter()
+        .sum()
     }
 }
 
@@ -234,10 +290,6 @@ impl Demands {
     pub(super) fn read(pod: &PodView) -> Self {
         let Object { metadata, spec, status } = pod;
         let (namespace, Affinity { nodes, near, apart }) = (&metadata.namespace, &spec.affinity);
-        let (none, terms) =
-            (Rules::default(), [near, apart].map(|it| it.required.len() + it.preferred.len()));
-        let has_too_many_terms = terms[0] + terms[1] + spec.topology_spread_constraints.len() > MAX_TERMS;
-        let (near, apart) = if has_too_many_terms { (&none, &none) } else { (near, apart) };
         let reach = Reach {
             node_selector: spec.node_selector.clone(),
             required: nodes.required.clone(),
@@ -254,6 +306,7 @@ impl Demands {
             if let Some(name) = &entry.resource_claim_name {
                 return Some(Ok(ClaimUse { key: Key::new(namespace, name), owner: None }));
             }
+            work::spend(status.resource_claim_statuses.len());
             let Some(made) = status.resource_claim_statuses.iter().find(|it| it.name == entry.name) else {
                 return Some(Err(entry.name.clone()));
             };
@@ -262,7 +315,7 @@ impl Demands {
             Some(Ok(ClaimUse { key, owner: Some(metadata.uid.clone()) }))
         };
         let role = Role::read(&metadata.annotations);
-        let spreads = |kind| if has_too_many_terms { Vec::new() } else { spreads(pod, &reach, kind) };
+        let spreads = |kind| spreads(pod, &reach, kind);
         Self {
             affinity: near.required.iter().map(by_key).collect(),
             spread: spreads("DoNotSchedule"),
@@ -279,7 +332,6 @@ impl Demands {
             borrowing: Borrowing::read(pod).filter(|_| role == Role::Alone),
             role,
             reach,
-            has_too_many_terms,
         }
     }
 }
@@ -298,7 +350,7 @@ fn spreads(pod: &PodView, reach: &Reach, kind: &str) -> Vec<Spread> {
         let pods = PodSet {
             // Unlike elsewhere, kube-scheduler counts no pod for an empty selector.
             selector: selector.filter(|it| !it.is_empty()),
-            namespaces: vec![pod.metadata.namespace.clone()],
+            namespaces: TextSet::from_iter([pod.metadata.namespace.clone()]),
             namespace_selector: None,
         };
         let nodes = NodeSet {

@@ -4,17 +4,18 @@ use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::api::core::v1::{Affinity, Toleration, TopologySpreadConstraint};
 use serde::Deserialize;
+use serde_json::{Value, json};
 use trimtab::Quantity;
 
-use super::{Labels, PodStatus, Text};
+use super::{Labels, PodSpec, PodStatus, Text, size};
 use crate::{
     amounts::{Amount, Amounts, Resource},
-    names,
+    limits::{
+        GANG_GROUP_NAME, GANG_GROUPS, GANG_KIBIBYTES, GANG_MEBIBYTES, GANG_MEMBERS, GANG_TERMS, SizeLimit,
+    },
+    names, work,
 };
 
-/// The most members of one gang, over all its task groups.
-const MAX_MEMBERS: u32 = 10_000;
-const MAX_GROUPS: usize = 100;
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(15);
 
 /// What a pod is to a gang. The text is the name of its task group.
@@ -67,6 +68,66 @@ pub struct TaskGroup {
     pub tolerations: Option<Vec<Toleration>>,
     pub affinity: Option<Affinity>,
     pub topology_spread_constraints: Option<Vec<TopologySpreadConstraint>>,
+    /// The size of what each of its placeholders copies from it, as JSON.
+    #[serde(skip)]
+    pub bytes: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum GangError {
+    /// Its pods are scheduled one by one.
+    #[error("it is not scheduled as a gang: {0}")]
+    Malformed(String),
+    /// Its application is rejected.
+    #[error("{0}")]
+    TooLarge(String),
+}
+
+impl From<SizeLimit> for GangError {
+    fn from(limit: SizeLimit) -> Self {
+        Self::TooLarge(format!("the gang has {limit}"))
+    }
+}
+
+impl TaskGroup {
+    /// All of a placeholder's spec that decides where it fits.
+    pub fn pod_spec(&self) -> Value {
+        let mut spec = json!({
+            "schedulerName": names::SCHEDULERS[0],
+            // Extended resources and huge pages must have a limit equal to their request.
+            "containers": [{ "name": "pause", "resources": { "requests": self.min_resource, "limits": self.min_resource } }],
+        });
+        // A merge leaves out what is null.
+        let constraints = json!({
+            "nodeSelector": self.node_selector,
+            "tolerations": self.tolerations,
+            "affinity": self.affinity,
+            "topologySpreadConstraints": self.topology_spread_constraints,
+        });
+        json_patch::merge(&mut spec, &constraints);
+        spec
+    }
+}
+
+/// Holds each group to the limits of a pod and all of them to those of a gang, and fills in their sizes.
+fn measure(groups: &mut [TaskGroup]) -> Result<(), GangError> {
+    GANG_GROUPS.check(groups.len())?;
+    GANG_MEMBERS.check(groups.iter().map(|it| it.min_member as usize).sum())?;
+    let (mut terms, mut bytes) = (0, 0);
+    for group in groups {
+        GANG_GROUP_NAME.check(group.name.len())?;
+        let spec = group.pod_spec();
+        group.bytes = spec.to_string().len() + json!([group.labels, group.annotations]).to_string().len();
+        bytes += group.bytes * group.min_member as usize;
+        // If this cannot be read, neither can a placeholder be made.
+        if let Ok(spec) = PodSpec::deserialize(spec) {
+            size::check_spec(&spec, &Labels::default())
+                .map_err(|limit| GangError::TooLarge(format!("task group {} has {limit}", group.name)))?;
+            terms += spec.term_count();
+        }
+    }
+    GANG_TERMS.check(terms)?;
+    Ok(GANG_MEBIBYTES.check(bytes.div_ceil(1 << 20))?)
 }
 
 impl GangText {
@@ -76,22 +137,20 @@ impl GangText {
     }
 
     /// `None` if the list is empty.
-    pub fn parse(&self) -> Result<Option<GangSpec>, String> {
-        let groups: Vec<TaskGroup> = serde_json::from_str(&self.groups).map_err(|error| error.to_string())?;
-        let members = groups.iter().fold(0, |sum: u32, group| sum.saturating_add(group.min_member));
-        if members > MAX_MEMBERS || groups.len() > MAX_GROUPS {
-            return Err(format!(
-                "a gang has at most {MAX_MEMBERS} members, in at most {MAX_GROUPS} task groups"
-            ));
-        }
+    pub fn parse(&self) -> Result<Option<GangSpec>, GangError> {
+        GANG_KIBIBYTES.check(self.groups.len().div_ceil(1 << 10))?;
+        work::spend(self.groups.len());
+        let mut groups: Vec<TaskGroup> =
+            serde_json::from_str(&self.groups).map_err(|error| GangError::Malformed(error.to_string()))?;
+        measure(&mut groups)?;
         for (at, TaskGroup { name, min_member, min_resource, .. }) in groups.iter().enumerate() {
             if name.is_empty() || groups[..at].iter().any(|earlier| earlier.name == *name) {
-                return Err(format!("task group {} needs a name of its own", at + 1));
+                return Err(GangError::Malformed(format!("task group {} needs a name of its own", at + 1)));
             }
             if *min_member == 0 || min_resource.values().any(|amount| *amount < Quantity::ZERO) {
-                return Err(format!(
+                return Err(GangError::Malformed(format!(
                     "task group {name} needs a minMember above 0, and no negative minResource"
-                ));
+                )));
             }
         }
         let parameter =

@@ -2,12 +2,16 @@
 
 mod declaration;
 mod demands;
+mod disks;
 mod gang;
 mod lending;
 mod node;
 mod pod;
+mod ports;
 mod request;
+mod resize;
 mod selector;
+mod size;
 mod storage;
 #[cfg(test)]
 mod stored_tests;
@@ -19,8 +23,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 pub use self::{
-    declaration::*, demands::*, gang::*, lending::*, node::*, pod::*, selector::*, storage::*, submission::*,
-    tenant::*,
+    declaration::*, demands::*, disks::*, gang::*, lending::*, node::*, pod::*, ports::*, resize::*,
+    selector::*, size::*, storage::*, submission::*, tenant::*,
 };
 use crate::time::Time;
 
@@ -54,8 +58,8 @@ impl Meta {
         self.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.uid.clone())
     }
 
-    fn is_of_daemon_set(&self) -> bool {
-        self.owner_references.iter().any(|owner| owner.controller && &*owner.kind == "DaemonSet")
+    fn controller_kind(&self) -> Option<&str> {
+        self.owner_references.iter().find(|owner| owner.controller).map(|owner| &*owner.kind)
     }
 }
 

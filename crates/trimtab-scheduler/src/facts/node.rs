@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::{Labels, Object, Selector, Text};
 use crate::{
     amounts::{Amounts, Bounds, Resource},
+    limits::{NODE_TAINTS, REQUIREMENTS, RESOURCES, SizeLimit},
     names,
 };
 
@@ -15,6 +16,8 @@ pub struct NodeFacts {
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub allocatable: Amounts,
+    /// A limit that it passes. It then takes no pod, and its taints and resources are left out.
+    pub oversized: Option<SizeLimit>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -40,12 +43,17 @@ pub struct NodeStatus {
 
 impl From<Object<NodeSpec, NodeStatus>> for NodeFacts {
     fn from(Object { metadata, spec, status }: Object<NodeSpec, NodeStatus>) -> Self {
+        let oversized =
+            RESOURCES.check(status.allocatable.count()).and(NODE_TAINTS.check(spec.taints.len())).err();
+        let (taints, allocatable) =
+            if oversized.is_none() { (spec.taints, status.allocatable) } else { Default::default() };
         Self {
             uid: metadata.uid,
             labels: metadata.labels,
-            taints: spec.taints,
+            taints,
             cordoned: spec.unschedulable,
-            allocatable: status.allocatable,
+            allocatable,
+            oversized,
         }
     }
 }
@@ -71,9 +79,12 @@ impl From<Object> for NamespaceFacts {
     fn from(Object { metadata, .. }: Object) -> Self {
         let (annotations, mut problems) = (&metadata.annotations, Vec::new());
         let mut json = |key| {
-            let read = serde_json::from_str::<Bounds>(annotations.given(key)?);
-            read.map_err(|error| problems.push(format!("{key} is not a JSON map of quantities: {error}")))
-                .ok()
+            let read = serde_json::from_str::<Bounds>(annotations.given(key)?)
+                .map_err(|error| format!("{key} is not a JSON map of quantities: {error}"))
+                .and_then(|it| {
+                    RESOURCES.check(it.0.len()).map(|()| it).map_err(|limit| format!("{key} has {limit}"))
+                });
+            read.map_err(|problem| problems.push(problem)).ok()
         };
         let (mut max, guaranteed) = (json(names::NAMESPACE_QUOTA), json(names::NAMESPACE_GUARANTEED));
         if annotations.given(names::NAMESPACE_QUOTA).is_none() {
@@ -136,6 +147,12 @@ pub struct BudgetStatus {
 
 impl From<Object<BudgetSpec, BudgetStatus>> for BudgetFacts {
     fn from(budget: Object<BudgetSpec, BudgetStatus>) -> Self {
-        Self { selector: budget.spec.selector, disruptions_allowed: budget.status.disruptions_allowed }
+        // One that is too large to evaluate covers its whole namespace, so that it spares no fewer pods.
+        let within_limit =
+            |it: Selector| if REQUIREMENTS.allows(it.requirements()) { it } else { Selector::default() };
+        Self {
+            selector: budget.spec.selector.map(within_limit),
+            disruptions_allowed: budget.status.disruptions_allowed,
+        }
     }
 }

@@ -4,11 +4,12 @@ use serde::Deserialize;
 use trimtab::Key;
 
 use super::{
-    Affinity, Demands, Labels, Loan, Object, SpreadConstraint, Submission, Term, Text, Toleration, Unread,
-    non_empty, request,
+    Affinity, Demands, Disk, Labels, Loan, Object, Ports, SpreadConstraint, Submission, Term, Text,
+    Toleration, Unread, disks::VolumeSource, non_empty, ports::ContainerPort, request, size,
 };
 use crate::{
     amounts::{Amounts, Bounds},
+    limits::SizeLimit,
     names,
     time::Time,
 };
@@ -18,6 +19,7 @@ use crate::{
 pub struct PodFacts {
     pub key: Key,
     pub uid: Text,
+    pub version: Text,
     pub footprint: Footprint,
     pub standing: Standing,
     /// `None` for another scheduler's pod.
@@ -36,6 +38,13 @@ pub enum Standing {
     },
     /// Its requests were lowered for a loan, and the binding has not followed.
     Lowered,
+    /// It is ours to place, and passes this limit.
+    Oversized(SizeLimit),
+    /// Another scheduler means to bind it there.
+    Nominated {
+        node: Text,
+        priority: i32,
+    },
 }
 
 /// All that a placed pod means to other pods. The pods of one workload mostly share one.
@@ -46,9 +55,11 @@ pub struct Footprint {
     pub request: Amounts,
     /// Whole CPUs that it uses beyond its request.
     pub borrowed: i64,
-    pub ports: Vec<Port>,
+    pub ports: Ports,
     pub anti_affinity: Vec<Term>,
     pub claims: Vec<ClaimUse>,
+    /// Those that it names itself, without a claim. Sorted.
+    pub disks: Vec<Disk>,
     pub terminating: bool,
     /// Whether it is another scheduler's, or pinned to its node by a daemon set, so that we can never make it leave.
     pub fixed: bool,
@@ -60,25 +71,6 @@ pub struct ClaimUse {
     pub key: Key,
     /// The pod's uid, if the claim is made for it and must be owned by it.
     pub owner: Option<Text>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Port {
-    #[serde(rename = "hostPort")]
-    number: i32,
-    #[serde(rename = "hostIP")]
-    host_ip: Option<Text>,
-    protocol: Option<Text>,
-}
-
-impl Port {
-    pub fn clashes_with(&self, other: &Self) -> bool {
-        let is_everywhere = |port: &Self| matches!(port.host_ip.as_deref(), None | Some("" | "0.0.0.0"));
-        self.number == other.number
-            && self.protocol.as_deref().unwrap_or("TCP") == other.protocol.as_deref().unwrap_or("TCP")
-            && (self.host_ip == other.host_ip || is_everywhere(self) || is_everywhere(other))
-    }
 }
 
 pub type PodView = Object<PodSpec, PodStatus>;
@@ -101,8 +93,22 @@ pub struct PodSpec {
     pub(super) tolerations: Vec<Toleration>,
     pub(super) affinity: Affinity,
     pub(super) topology_spread_constraints: Vec<SpreadConstraint>,
-    volumes: Vec<Volume>,
+    volumes: Vec<VolumeSource>,
     pub(super) resource_claims: Vec<DeviceUse>,
+}
+
+impl PodSpec {
+    pub(super) fn host_ports(&self) -> impl Iterator<Item = &ContainerPort> {
+        let running = self.containers.iter().chain(self.init_containers.iter().filter(|it| it.is_sidecar()));
+        running.flat_map(|it| &it.ports).filter(|port| port.host_port > 0)
+    }
+
+    pub(super) fn claim_count(&self) -> usize {
+        let volumes = self.volumes.iter().filter(|it| {
+            it.persistent_volume_claim.is_some() || it.ephemeral.is_some() || it.disk().is_some()
+        });
+        volumes.count() + self.resource_claims.len()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -110,7 +116,7 @@ pub struct PodSpec {
 pub(super) struct Container {
     pub name: Text,
     pub resources: Resources,
-    ports: Vec<Port>,
+    ports: Vec<ContainerPort>,
     restart_policy: Text,
 }
 
@@ -125,20 +131,6 @@ impl Container {
 #[serde(default)]
 pub(super) struct Resources {
     pub requests: Bounds,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    name: Text,
-    persistent_volume_claim: Option<ClaimName>,
-    ephemeral: Option<Unread>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ClaimName {
-    claim_name: Text,
 }
 
 /// An entry of `spec.resourceClaims`, or of the status that says which claim was made for it.
@@ -187,31 +179,39 @@ pub(super) struct ContainerStatus {
 }
 
 impl PodFacts {
-    /// `None` for a pod that takes no room and is not to be placed: finished, gated, or another's to place.
+    /// `None` for a pod that takes no room and is not to be placed: finished, gated, or another's that has no node
+    /// and no nomination.
     pub fn read(pod: PodView) -> Option<Self> {
         let Object { metadata, spec, status } = &pod;
         let (is_ours, node) =
             (names::SCHEDULERS.contains(&&*spec.scheduler_name), non_empty(spec.node_name.clone()));
         let terminating = metadata.deletion_timestamp.is_some();
-        let is_eligible = is_ours && !terminating && spec.scheduling_gates.is_empty();
+        let is_eligible = (is_ours || !status.nominated_node_name.is_empty())
+            && !terminating
+            && spec.scheduling_gates.is_empty();
         if matches!(&*status.phase, "Succeeded" | "Failed") || (node.is_none() && !is_eligible) {
             return None;
         }
-        let loan = Loan::recorded(status);
+        let (request, loan) = (request::of(spec, status), Loan::recorded(status));
         let borrowed = loan.as_ref().map_or(0, |loan| loan.cpus);
         let standing = match (node, loan) {
             (Some(node), _) => {
                 let scheduled = status.condition("PodScheduled").map(|it| it.last_transition_time);
                 Standing::Bound { node, since: scheduled.unwrap_or(metadata.creation_timestamp) }
             }
+            (None, _) if !is_ours => {
+                Standing::Nominated { node: status.nominated_node_name.clone(), priority: spec.priority }
+            }
             (None, Some(_)) => Standing::Lowered,
-            (None, None) => Standing::Unbound {
-                demands: Box::new(Demands::read(&pod)),
-                nominated: !status.nominated_node_name.is_empty(),
+            (None, None) => match size::check(spec, &request, &metadata.annotations) {
+                Ok(()) => Standing::Unbound {
+                    demands: Box::new(Demands::read(&pod)),
+                    nominated: !status.nominated_node_name.is_empty(),
+                },
+                Err(limit) => Standing::Oversized(limit),
             },
         };
-        let running = spec.containers.iter().chain(spec.init_containers.iter().filter(|it| it.is_sidecar()));
-        let claim = |volume: &Volume| match (&volume.persistent_volume_claim, volume.ephemeral) {
+        let claim = |volume: &VolumeSource| match (&volume.persistent_volume_claim, volume.ephemeral) {
             (Some(it), _) => {
                 Some(ClaimUse { key: Key::new(&metadata.namespace, &it.claim_name), owner: None })
             }
@@ -224,22 +224,28 @@ impl PodFacts {
         let mut claims: Vec<_> = spec.volumes.iter().filter_map(claim).collect();
         claims.sort_by(|a, b| a.key.cmp(&b.key));
         claims.dedup();
+        let mut disks: Vec<_> = spec.volumes.iter().filter_map(VolumeSource::disk).collect();
+        disks.sort_unstable();
         Some(Self {
             key: Key::new(&metadata.namespace, &metadata.name),
             standing,
             submission: is_ours.then(|| Submission::read(&pod)),
             footprint: Footprint {
-                request: request::of(spec, status),
+                request,
                 borrowed,
-                ports: running.flat_map(|it| &it.ports).filter(|port| port.number > 0).cloned().collect(),
+                ports: spec.host_ports().collect(),
                 anti_affinity: spec.affinity.anti_affinity(&metadata.namespace),
                 claims,
+                disks,
                 terminating,
-                fixed: !is_ours || (metadata.is_of_daemon_set() && spec.affinity.only_node().is_some()),
+                fixed: !is_ours
+                    || (metadata.controller_kind() == Some("DaemonSet")
+                        && spec.affinity.only_node().is_some()),
                 namespace: pod.metadata.namespace,
                 labels: pod.metadata.labels,
             },
             uid: pod.metadata.uid,
+            version: pod.metadata.resource_version,
         })
     }
 }

@@ -1,6 +1,8 @@
 //! What a pod's containers add up to.
 
-use super::pod::{Container, PodSpec, PodStatus, Resources};
+use std::collections::BTreeMap;
+
+use super::pod::{Container, ContainerStatus, PodSpec, PodStatus, Resources};
 use crate::amounts::{Amounts, Resource};
 
 /// What the pod counts against a node and a queue.
@@ -20,35 +22,41 @@ pub(super) fn of(spec: &PodSpec, status: &PodStatus) -> Amounts {
 /// The sum over containers and sidecars, and the peak while init containers run.
 pub(super) fn running_and_starting(spec: &PodSpec, status: &PodStatus) -> (Amounts, Amounts) {
     let (mut running, mut starting) = (Amounts::default(), Amounts::default());
+    let reports = status.container_statuses.iter().chain(&status.init_container_statuses);
+    let reports: BTreeMap<_, _> =
+        reports.filter(|it| it.resources.is_some()).map(|it| (&it.name, it)).collect();
+    let is_infeasible = status.condition("PodResizePending").is_some_and(|it| it.reason == "Infeasible");
+    let held =
+        |container: &Container| held_by(container, reports.get(&container.name).copied(), is_infeasible);
     for container in &spec.init_containers {
         if container.is_sidecar() {
-            running += &held_by(container, status);
+            running += &held(container);
         } else {
-            let mut beside_sidecars = requested(&container.resources);
-            beside_sidecars += &running;
-            starting.raise_to(&beside_sidecars);
+            // Of the sidecars' other resources, the running pod needs at least as much.
+            starting.cpu = starting.cpu.max(running.cpu);
+            for (resource, amount) in &container.resources.requests.0 {
+                starting.set(resource, starting.get(resource).max(amount + running.get(resource)));
+            }
         }
     }
     for container in &spec.containers {
-        running += &held_by(container, status);
+        running += &held(container);
     }
     (running, starting)
 }
 
 fn requested(resources: &Resources) -> Amounts {
-    resources.requests.0.iter().map(|(resource, amount)| (resource.clone(), *amount)).collect()
+    Amounts::from(&resources.requests)
 }
 
 /// During a resize a container may hold its old amounts or its new ones, unless the node has refused those.
-fn held_by(container: &Container, status: &PodStatus) -> Amounts {
-    let mut reports = status.container_statuses.iter().chain(&status.init_container_statuses);
-    let report = reports.find(|report| report.name == container.name);
+fn held_by(container: &Container, report: Option<&ContainerStatus>, is_infeasible: bool) -> Amounts {
     let Some((report, in_force)) = report.and_then(|it| Some((it, it.resources.as_ref()?))) else {
         return requested(&container.resources);
     };
     let mut held = requested(in_force);
     held.raise_to(&report.allocated_resources);
-    if status.condition("PodResizePending").is_none_or(|it| it.reason != "Infeasible") {
+    if !is_infeasible {
         held.raise_to(&requested(&container.resources));
     }
     held

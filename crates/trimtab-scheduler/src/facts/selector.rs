@@ -1,13 +1,17 @@
 //! Labels, and the selectors over pods, namespaces and nodes.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
 };
 
-use super::Text;
+use super::{Size, Text};
+use crate::{limits::REQUIREMENTS, text_set::TextSet, work};
+
+/// Up to this many labels are searched one by one, which is quicker: most comparisons end at the length.
+const FEW: usize = 32;
 
 /// Labels or annotations, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -15,8 +19,17 @@ pub struct Labels(Box<[(Text, Text)]>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Text> {
-        // They are few, and most comparisons end at the length.
-        self.0.iter().find(|it| *it.0 == *key).map(|it| &it.1)
+        work::search(self.0.len() / FEW);
+        let at = if self.0.len() <= FEW {
+            self.0.iter().position(|it| *it.0 == *key)
+        } else {
+            self.0.binary_search_by(|it| (*it.0).cmp(key)).ok()
+        };
+        at.map(|at| &self.0[at].1)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
     }
 
     /// The value, unless it is empty.
@@ -30,6 +43,12 @@ impl Labels {
 
     pub fn are_among(&self, others: &Self) -> bool {
         self.0.iter().all(|(key, value)| others.get(key) == Some(value))
+    }
+}
+
+impl From<&BTreeMap<String, String>> for Labels {
+    fn from(map: &BTreeMap<String, String>) -> Self {
+        Self(map.iter().map(|(key, value)| (key.as_str().into(), value.as_str().into())).collect())
     }
 }
 
@@ -61,7 +80,7 @@ pub struct Requirement {
     key: Text,
     operator: Operator,
     #[serde(default)]
-    values: Vec<Text>,
+    values: TextSet,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -109,11 +128,20 @@ impl Selector {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.match_labels.0.is_empty() && self.match_expressions.is_empty()
+        self.requirements() == 0
+    }
+
+    pub fn requirements(&self) -> usize {
+        self.match_labels.count() + self.match_expressions.len()
+    }
+
+    pub(super) fn size(&self) -> Size {
+        let values = self.match_expressions.iter().map(|it| it.values.len()).sum();
+        Size { requirements: self.requirements(), values }
     }
 
     pub(super) fn require(&mut self, key: &Text, value: &Text) {
-        let values = vec![value.clone()];
+        let values = [value.clone()].into_iter().collect();
         self.match_expressions.push(Requirement { key: key.clone(), operator: Operator::In, values });
     }
 }
@@ -128,6 +156,15 @@ pub struct NodeSelector {
 impl NodeSelector {
     pub fn matches(&self, name: &Text, labels: &Labels) -> bool {
         self.node_selector_terms.iter().any(|term| term.matches(name, labels))
+    }
+
+    /// As many as it takes to tell whether they are within [`REQUIREMENTS`].
+    pub fn requirements(&self) -> usize {
+        self.node_selector_terms.iter().take(REQUIREMENTS.most + 1).map(NodeTerm::requirements).sum()
+    }
+
+    pub(super) fn size(&self) -> Size {
+        self.node_selector_terms.iter().map(NodeTerm::size).sum()
     }
 
     /// As Kubernetes reads a volume's, where `matchFields` always holds. `None` is every node.
@@ -160,6 +197,16 @@ pub struct NodeTerm {
 }
 
 impl NodeTerm {
+    /// An empty one has to be looked at too.
+    fn requirements(&self) -> usize {
+        (self.match_expressions.len() + self.match_fields.len()).max(1)
+    }
+
+    pub(super) fn size(&self) -> Size {
+        let values = self.match_expressions.iter().chain(&self.match_fields).map(|it| it.values.len()).sum();
+        Size { requirements: self.requirements(), values }
+    }
+
     pub fn matches(&self, name: &Text, labels: &Labels) -> bool {
         !(self.match_expressions.is_empty() && self.match_fields.is_empty())
             && self.match_expressions.iter().all(|it| it.holds(labels))

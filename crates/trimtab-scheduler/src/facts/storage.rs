@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use trimtab::{Key, Quantity};
 
-use super::{Labels, NodeSelector, Object, Selector, Text, Unread, non_empty};
-use crate::names;
+use super::{Labels, NodeSelector, Object, Selector, Text, Unread, disks::VolumeSource, non_empty};
+use crate::{limits::REQUIREMENTS, names, text_set::TextSet};
 
 /// What a claim and its volume must agree on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -26,7 +26,10 @@ impl Qualities {
             && self.volume_attributes_class_name == other.volume_attributes_class_name
     }
 
-    fn with_legacy_class(mut self, annotations: &Labels) -> Self {
+    /// With each access mode once, and the class that the older annotation gives.
+    fn normalised(mut self, annotations: &Labels) -> Self {
+        self.access_modes.sort_unstable();
+        self.access_modes.dedup();
         if let Some(class) = annotations.get("volume.beta.kubernetes.io/storage-class") {
             self.storage_class_name = class.clone();
         }
@@ -85,7 +88,7 @@ impl From<Object<ClaimSpec, Phase>> for Claim {
             controller: metadata.controller(),
             deleting: metadata.deletion_timestamp.is_some(),
             lost: &*status.phase == "Lost",
-            qualities: spec.qualities.with_legacy_class(annotations),
+            qualities: spec.qualities.normalised(annotations),
             size: spec.resources.requests.storage.map_or(0, Quantity::units),
             selector: spec.selector,
             bound: !spec.volume_name.is_empty()
@@ -109,6 +112,7 @@ pub struct Volume {
     /// The claim that it is set aside for, and that claim's uid or nothing.
     pub claim: Option<(Key, Text)>,
     pub nodes: Option<NodeSelector>,
+    /// What attaches it, also if it is an in-tree volume that is migrated.
     pub csi: Option<CsiVolume>,
 }
 
@@ -128,6 +132,8 @@ pub struct VolumeSpec {
     claim_ref: Option<Reference>,
     node_affinity: VolumeAffinity,
     csi: Option<CsiVolume>,
+    #[serde(flatten)]
+    in_tree: VolumeSource,
 }
 
 #[derive(Default, Deserialize)]
@@ -149,11 +155,14 @@ impl From<Object<VolumeSpec, Phase>> for Volume {
         Self {
             deleting: metadata.deletion_timestamp.is_some(),
             available: &*status.phase == "Available",
-            qualities: spec.qualities.with_legacy_class(&metadata.annotations),
+            qualities: spec.qualities.normalised(&metadata.annotations),
             size: spec.capacity.storage.map_or(0, Quantity::units),
             claim: spec.claim_ref.map(|it| (Key::new(&it.namespace, &it.name), it.uid)),
             nodes: spec.node_affinity.required.and_then(NodeSelector::by_labels_alone),
-            csi: spec.csi,
+            csi: spec.csi.or_else(|| {
+                let disk = spec.in_tree.disk()?;
+                Some(CsiVolume { driver: disk.driver()?.into(), volume_handle: disk.id })
+            }),
             version: metadata.resource_version,
             labels: metadata.labels,
         }
@@ -178,10 +187,16 @@ struct Topology {
 #[serde(default)]
 struct OneOf {
     key: Text,
-    values: Vec<Text>,
+    values: TextSet,
 }
 
 impl StorageClass {
+    /// As many as it takes to tell whether they are within [`REQUIREMENTS`].
+    pub fn requirements(&self) -> usize {
+        let topologies = self.allowed_topologies.iter().take(REQUIREMENTS.most + 1);
+        topologies.map(|it| it.match_label_expressions.len().max(1)).sum()
+    }
+
     pub fn waits_for_a_pod(&self) -> bool {
         &*self.volume_binding_mode == "WaitForFirstConsumer"
     }
@@ -215,7 +230,10 @@ pub struct StorageRoom {
 impl StorageRoom {
     pub fn takes(&self, size: i64, node: &Labels) -> bool {
         self.maximum_volume_size.or(self.capacity).is_some_and(|most| most.units() >= size)
-            && self.node_topology.as_ref().is_some_and(|it| it.matches(node))
+            && self
+                .node_topology
+                .as_ref()
+                .is_some_and(|it| REQUIREMENTS.allows(it.requirements()) && it.matches(node))
     }
 }
 

@@ -4,7 +4,12 @@ use serde::Deserialize;
 use trimtab::util::cut;
 
 use super::{GangStage, GangText, Labels, Meta, PodView, Role, Text, non_empty};
-use crate::{config::Identity, names, time::Time};
+use crate::{
+    config::Identity,
+    limits::{IDENTITY_BYTES, IDENTITY_GROUPS, SizeLimit},
+    names,
+    time::Time,
+};
 
 /// The longest application id, in bytes. That of an `Application` resource, `NAMESPACE-NAME`, has at most 317.
 const MAX_ID: usize = 320;
@@ -19,6 +24,8 @@ pub struct Submission {
     pub priority_class: Option<Text>,
     /// Whether it asks to be preempted last, if it says.
     pub spared: Option<bool>,
+    /// Whether it has a controller that would make another if it failed, and again without end. A Job counts its failures.
+    pub is_replaced: bool,
     pub role: Role,
     pub gang: Option<GangText>,
     /// How far the gang that it leads had come.
@@ -48,6 +55,7 @@ impl Submission {
             priority: pod.spec.priority,
             priority_class: non_empty(pod.spec.priority_class_name.clone()),
             spared: asks_to_be_spared(annotations),
+            is_replaced: pod.metadata.controller_kind().is_some_and(|kind| kind != "Job"),
             role: Role::read(annotations),
             gang: GangText::read(annotations),
             gang_stage: GangStage::recorded(&pod.status),
@@ -70,19 +78,37 @@ impl Submission {
         format!("{}-{hash}", cut(&id, MAX_ID - 1 - hash.len())).into()
     }
 
+    /// Only a pod that has its node can have more groups than the limit, and the rest do not count.
     pub fn identity(&self) -> Identity {
-        #[derive(Deserialize)]
-        struct UserInfo {
-            user: String,
-            groups: Option<Vec<String>>,
-        }
-
-        let given = self.user_info.as_deref().and_then(|text| serde_json::from_str::<UserInfo>(text).ok());
-        let UserInfo { user, groups } = given
-            .filter(|it| !it.user.is_empty())
-            .unwrap_or_else(|| UserInfo { user: "nobody".into(), groups: None });
-        Identity { groups: groups.filter(|it| !it.is_empty()).unwrap_or_else(|| vec![user.clone()]), user }
+        let given = self.user_info.as_deref().and_then(UserInfo::read);
+        let UserInfo { user, groups } =
+            given.unwrap_or_else(|| UserInfo { user: "nobody".into(), groups: None });
+        let mut groups = groups.filter(|it| !it.is_empty()).unwrap_or_else(|| vec![user.clone()]);
+        groups.truncate(IDENTITY_GROUPS.most);
+        Identity { user, groups }
     }
+}
+
+/// The annotation that says whose a pod is.
+#[derive(Deserialize)]
+pub struct UserInfo {
+    user: String,
+    groups: Option<Vec<String>>,
+}
+
+impl UserInfo {
+    pub fn read(text: &str) -> Option<Self> {
+        serde_json::from_str::<Self>(text).ok().filter(|it| !it.user.is_empty())
+    }
+}
+
+pub(super) fn check_identity(text: &str) -> Result<(), SizeLimit> {
+    IDENTITY_BYTES.check(text.len())?;
+    // A text has more bytes than groups, so the usual one need not be parsed.
+    if IDENTITY_GROUPS.allows(text.len()) {
+        return Ok(());
+    }
+    IDENTITY_GROUPS.check(UserInfo::read(text).and_then(|it| it.groups).map_or(0, |it| it.len()))
 }
 
 pub(super) fn asks_to_be_spared(annotations: &Labels) -> Option<bool> {

@@ -8,13 +8,12 @@ use trimtab::{Quantity, util::cut};
 
 use super::{Labels, Object, Text};
 use crate::{
-    amounts::{Bounds, Resource},
+    amounts::{Amount, Bounds, Resource},
     config::MAX_DEPTH,
+    limits::RESOURCES,
     names::{DEPTH_ENDING, QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_TERMS, QUEUE_WEIGHT},
+    work,
 };
-
-/// The most resources in one annotation.
-const MAX_RESOURCES: usize = 256;
 
 /// The ancestors that a namespace's labels name, from the root down, as far as queues can be nested.
 pub fn ancestors(labels: &Labels) -> Vec<Text> {
@@ -54,10 +53,19 @@ impl From<Object<QuotaSpec>> for TenantTerms {
         // The room of a gang is held before its pods exist, and so before the quota could refuse them.
         if spec.scope_selector.is_none_or(|it| it.match_expressions.is_empty()) {
             for (name, limit) in &spec.hard {
+                work::spend(10);
                 if let Some((resource, limit)) = requested(name).zip(Quantity::deserialize(limit).ok()) {
-                    lower(&mut terms.max, &Bounds([(resource.clone(), resource.amount_of(limit))].into()));
+                    let amount = resource.amount_of(limit);
+                    lower_one(&mut terms.max, resource, amount);
                 }
             }
+        }
+        // CPU, memory and pods sort first, and the quota itself still refuses pods by the rest.
+        if let Some(first_past) = terms.max.0.keys().nth(RESOURCES.most).cloned() {
+            terms.max.0.split_off(&first_past);
+            terms
+                .problem
+                .get_or_insert_with(|| format!("it limits {RESOURCES}, and the rest do not bound its queue"));
         }
         terms
     }
@@ -94,8 +102,12 @@ impl TenantTerms {
 
 pub fn lower(bounds: &mut Bounds, to: &Bounds) {
     for (resource, amount) in &to.0 {
-        bounds.0.entry(resource.clone()).and_modify(|it| *it = (*it).min(*amount)).or_insert(*amount);
+        lower_one(bounds, resource.clone(), *amount);
     }
+}
+
+fn lower_one(bounds: &mut Bounds, resource: Resource, to: Amount) {
+    bounds.0.entry(resource).and_modify(|it| *it = (*it).min(to)).or_insert(to);
 }
 
 /// The resource that pods request, if a quota's name for it stands for one.
@@ -123,8 +135,8 @@ fn bounds(text: &str) -> Result<Bounds, String> {
         let amount = resource.amount_of(amount.ok_or_else(|| format!("{shown:?} has no valid quantity"))?);
         if all.0.insert(resource, amount).is_some() {
             return Err(format!("{shown:?} repeats a resource"));
-        } else if all.0.len() > MAX_RESOURCES {
-            return Err(format!("it has more than {MAX_RESOURCES} resources"));
+        } else if !RESOURCES.allows(all.0.len()) {
+            return Err(format!("it has {RESOURCES}"));
         }
     }
     Ok(all)

@@ -9,8 +9,10 @@ use super::{
     queues::{App, AppId, AppState, Submitter},
 };
 use crate::{
-    facts::{GangText, PodFacts, Standing, Submission, Text},
+    facts::{GangError, GangText, PodFacts, Standing, Submission, Text},
+    limits::SizeLimit,
     time::Time,
+    work,
 };
 
 /// How long an application without pods is kept, in case another comes.
@@ -18,6 +20,9 @@ const COMPLETING: Duration = Duration::from_secs(30);
 /// A rejection cannot be taken back, and the queue that would take the pod may have been configured just before
 /// it, on another watch. So we wait this long first.
 const SECOND_THOUGHTS: Duration = Duration::from_secs(1);
+/// How often a rejected pod that waits is tried again. A new configuration has it tried at once, but nothing tells it
+/// that a queue has drained or that another pod has opened its application.
+const RETRY_REJECTED: Duration = Duration::from_secs(30);
 
 pub(super) struct Outsider {
     pub uid: Text,
@@ -27,15 +32,44 @@ pub(super) struct Outsider {
 pub(super) enum Outside {
     /// Its namespace has not been seen, or no queue takes it. In the second case it is rejected at that time.
     Unplaced(Box<PodFacts>, Option<Time>),
+    /// It waits, since its controller would answer each failed pod with another.
+    Rejected {
+        facts: Box<PodFacts>,
+        cause: Text,
+        retry: Time,
+    },
+    Oversized(SizeLimit),
     Failing,
     /// Its requests are being put back, unless this keeps them from it.
     Restoring(Option<Reason>),
+}
+
+impl Outside {
+    /// The pod, if it is to be tried again.
+    fn retried(&self) -> Option<&PodFacts> {
+        match self {
+            Self::Unplaced(facts, _) | Self::Rejected { facts, .. } => Some(facts),
+            Self::Oversized(_) | Self::Failing | Self::Restoring(_) => None,
+        }
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Rejected { cause, .. } => {
+                Some(Reason::held(format!("its application is rejected: {cause}")))
+            }
+            Self::Oversized(limit) => Some(Reason::held(format!("it has {limit}"))),
+            Self::Restoring(reason) => reason.clone(),
+            Self::Unplaced(..) | Self::Failing => None,
+        }
+    }
 }
 
 impl Core {
     /// Takes in a pod that is not in the books. `before` is what was known of a pod of its name.
     pub(super) fn admit(&mut self, facts: Box<PodFacts>, before: Option<&Outsider>) {
         let Some(submission) = &facts.submission else { return self.insert(*facts, None) };
+        work::spend(work::POD);
         let pod = PodRef { key: facts.key.clone(), uid: facts.uid.clone() };
         let before = before.filter(|it| it.uid == pod.uid).map(|it| &it.state);
         let state = match (&facts.standing, before) {
@@ -44,7 +78,8 @@ impl Core {
                 self.act(pod.clone(), Deed::Restore);
                 Outside::Restoring(None)
             }
-            (Standing::Unbound { .. }, Some(Outside::Failing)) => Outside::Failing,
+            (Standing::Unbound { .. } | Standing::Oversized(_), Some(Outside::Failing)) => Outside::Failing,
+            (Standing::Oversized(limit), _) => Outside::Oversized(*limit),
             (Standing::Unbound { .. }, _) if !self.namespaces.contains_key(&facts.footprint.namespace) => {
                 Outside::Unplaced(facts, None)
             }
@@ -52,7 +87,13 @@ impl Core {
                 (Ok(app), _) => return self.insert(*facts, Some(app)),
                 (Err(cause), Some(Outside::Unplaced(_, Some(at)))) if *at <= self.now => {
                     self.note_rejection(&facts, submission, &cause);
-                    return self.fail(pod, "ApplicationRejected", cause.into());
+                    if !submission.is_replaced {
+                        return self.fail(pod, "ApplicationRejected", cause.into());
+                    }
+                    self.keep_rejected(facts, &cause, self.now)
+                }
+                (Err(cause), Some(Outside::Rejected { retry, .. })) => {
+                    self.keep_rejected(facts, &cause, *retry)
                 }
                 (Err(_), Some(Outside::Unplaced(_, Some(at)))) => Outside::Unplaced(facts, Some(*at)),
                 (Err(_), _) => {
@@ -61,7 +102,19 @@ impl Core {
                 }
             },
         };
+        if matches!(state, Outside::Rejected { .. } | Outside::Oversized(_)) {
+            self.notices.push(Notice::Waiting(pod.key.clone()));
+        }
         self.outsiders.insert(pod.key, Outsider { uid: pod.uid, state });
+    }
+
+    fn keep_rejected(&mut self, facts: Box<PodFacts>, cause: &str, mut retry: Time) -> Outside {
+        self.note_queues();
+        if retry <= self.now {
+            retry = self.now + RETRY_REJECTED;
+            self.set_timer(retry, Timer::Outsider(facts.key.clone()));
+        }
+        Outside::Rejected { facts, cause: cause.into(), retry }
     }
 
     /// Ends an unbound pod that is not in the books.
@@ -72,11 +125,9 @@ impl Core {
 
     /// Tries again, oldest first, the pods that had no queue.
     pub(super) fn readmit(&mut self, is_concerned: impl Fn(&Key) -> bool) {
-        let unplaced =
-            self.outsiders.iter().filter(|it| is_concerned(it.0)).filter_map(|(key, it)| match &it.state {
-                Outside::Unplaced(facts, _) => Some((facts.submission.as_ref()?.created, key.clone())),
-                Outside::Failing | Outside::Restoring(_) => None,
-            });
+        let concerned = self.outsiders.iter().filter(|it| is_concerned(it.0));
+        let unplaced = concerned
+            .filter_map(|(key, it)| Some((it.state.retried()?.submission.as_ref()?.created, key.clone())));
         let mut unplaced: Vec<_> = unplaced.collect();
         unplaced.sort();
         for (_, key) in unplaced {
@@ -85,8 +136,8 @@ impl Core {
     }
 
     pub(super) fn readmit_one(&mut self, key: &Key) {
-        if let Some(Outsider { state: Outside::Unplaced(facts, _), .. }) = self.outsiders.get(key) {
-            self.set_pod(key, Some(facts.clone()));
+        if let Some(facts) = self.outsiders.get(key).and_then(|it| it.state.retried()) {
+            self.set_pod(key, Some(Box::new(facts.clone())));
         }
     }
 
@@ -142,9 +193,11 @@ impl Core {
                 }
                 self.open_gang(app, spec);
             }
-            Some(Err(cause)) => {
-                warnings.push(("TaskGroupsError", format!("it is not scheduled as a gang: {cause}")));
+            Some(Err(GangError::TooLarge(cause))) if !is_bound => {
+                self.queues.close(app);
+                return Err(cause);
             }
+            Some(Err(error)) => warnings.push(("TaskGroupsError", error.to_string())),
             Some(Ok(None)) | None => {}
         }
         for (reason, note) in warnings.into_iter().filter(|_| !is_bound) {

@@ -86,15 +86,15 @@ impl Core {
             sum.0 += &footprint.request;
             sum.1 += footprint.borrowed;
         }
-        let [mut capacity, mut used] = <[Amounts; 2]>::default();
+        let [mut capacity, mut free] = <[Amounts; 2]>::default();
         for (id, node) in &self.cluster.nodes {
             let kept = (node.used.clone(), node.borrowed);
             agree(|| format!("node {}", node.name), &kept, &nodes.remove(&id).unwrap_or_default())?;
             if let Some(facts) = &node.facts {
                 capacity += &facts.allocatable;
-                used += &node.used;
+                node.free().for_each(|(resource, amount)| free.add(resource, amount));
             }
         }
-        agree(|| "the cluster".into(), &[&self.cluster.capacity, &self.cluster.used], &[&capacity, &used])
+        agree(|| "the cluster".into(), &[&self.cluster.capacity, &self.cluster.free], &[&capacity, &free])
     }
 }

@@ -371,8 +371,8 @@ impl Core {
 
     /// Why a pod waits, and the node that is being cleared for it. `None` if there is nothing to say.
     pub fn why(&self, key: &Key) -> Option<(Reason, Option<Text>)> {
-        if let Some(Outsider { state: Outside::Restoring(reason), .. }) = self.outsiders.get(key) {
-            return Some((reason.clone()?, None));
+        if let Some(outsider) = self.outsiders.get(key) {
+            return Some((outsider.state.reason()?, None));
         }
         match &self.pods[self.find_pod(key)?].stage {
             Stage::Waiting(group) => Some((self.waiting.groups[*group].reason.clone()?, None)),

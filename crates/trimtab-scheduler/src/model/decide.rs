@@ -8,7 +8,7 @@ use super::{
     pods::Stage,
     queues::{AppId, Exceeded, Origin},
 };
-use crate::time::Time;
+use crate::{time::Time, work::Meter};
 
 /// How long a pod waits before room is kept for it.
 const RESERVE_AFTER: Duration = Duration::from_secs(2);
@@ -24,10 +24,11 @@ pub(super) struct Ask {
 }
 
 impl Core {
-    /// Tries up to `limit` pods. Returns whether there may be more to do at once.
+    /// Tries up to `limit` pods, or fewer if that is a step's work. Returns whether there may be more to do at once.
     pub fn decide(&mut self, limit: usize) -> bool {
-        self.fire_timers();
-        self.enact_unwritten();
+        let meter = Meter::start();
+        self.fire_timers(&meter);
+        self.enact_unwritten(&meter);
         self.proceed_cleared();
         self.tend_gangs();
         self.pay_debts();
@@ -35,7 +36,13 @@ impl Core {
             self.rouse();
             match self.queues.next().and_then(|group| self.ask(self.waiting.groups[group].head()?)) {
                 Some(ask) => self.attempt(ask),
-                None => return !self.untended.is_empty() || !self.unwritten.is_empty(),
+                None => {
+                    return meter.is_exhausted() || !self.untended.is_empty() || !self.unwritten.is_empty();
+                }
+            }
+            // One pod is tried whatever came before, so that a large gang's upkeep starves nobody.
+            if meter.is_exhausted() {
+                break;
             }
         }
         true
@@ -55,7 +62,7 @@ impl Core {
         }
     }
 
-    fn ask(&self, pod: PodId) -> Option<Ask> {
+    pub(super) fn ask(&self, pod: PodId) -> Option<Ask> {
         let Stage::Waiting(id) = self.pods[pod].stage else { return None };
         let group = &self.waiting.groups[id];
         let since = self.pods[pod].member.as_ref()?.since;

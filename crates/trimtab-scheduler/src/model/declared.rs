@@ -95,7 +95,7 @@ impl Core {
             (None, None) => (None, Vec::new()),
         };
         if let Some(Err(cause)) = declared.facts.gang.as_ref().map(crate::facts::GangText::parse) {
-            notes.push(format!("it is not scheduled as a gang: {cause}"));
+            notes.push(cause.to_string());
         }
         Some(Progress { id, state, message: notes.join("; ") })
     }

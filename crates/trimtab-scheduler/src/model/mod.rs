@@ -20,6 +20,7 @@ mod pods;
 mod preempt;
 mod queues;
 mod records;
+mod resize;
 mod tenants;
 #[cfg(test)]
 mod tests;
@@ -56,10 +57,11 @@ use self::{
 use crate::{
     config::Config,
     facts::{
-        BudgetFacts, Declaration, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts, TenantTerms, Text,
-        Window,
+        BudgetFacts, Declaration, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts, ResizeHolds,
+        TenantTerms, Text, Window,
     },
     time::Time,
+    work::Meter,
 };
 
 type PodId = usize;
@@ -88,6 +90,7 @@ enum Timer {
     Group(GroupId),
     Placement(PodId),
     Outsider(Key),
+    Resize(Key),
     App(AppId),
     Gang(AppId),
     Window(Text),
@@ -116,6 +119,7 @@ pub struct Core {
     /// Applications that an earlier leader had promised room, which they take before anybody's turn.
     owed: BTreeSet<AppId>,
     windows: Windows,
+    resizes: ResizeHolds,
     namespaces: HashMap<Text, NamespaceFacts>,
     priority_classes: HashMap<Text, PriorityFacts>,
     budgets: BTreeMap<Key, BudgetFacts>,
@@ -146,6 +150,7 @@ impl Core {
             gathering: BTreeSet::new(),
             owed: BTreeSet::new(),
             windows: Windows::default(),
+            resizes: ResizeHolds::default(),
             namespaces: HashMap::default(),
             priority_classes: HashMap::default(),
             budgets: BTreeMap::new(),
@@ -183,7 +188,7 @@ impl Core {
 
     pub fn apply(&mut self, key: Key, input: Input) {
         match input {
-            Input::Pod(facts) => self.set_pod(&key, facts),
+            Input::Pod(facts) => self.observe_pod(key, facts),
             Input::Node(facts) => {
                 let name = key.name().into();
                 let node = self.cluster.node_named(&name);
@@ -257,14 +262,16 @@ impl Core {
         self.set_timer(at.min(Time((self.now.0 / HOUR + 2).saturating_mul(HOUR))), timer);
     }
 
-    fn fire_timers(&mut self) {
-        while self.next_deadline().is_some_and(|at| at <= self.now)
+    fn fire_timers(&mut self, meter: &Meter) {
+        while !meter.is_exhausted()
+            && self.next_deadline().is_some_and(|at| at <= self.now)
             && let Some((_, timer)) = self.timers.pop_first()
         {
             match timer {
                 Timer::Group(group) => self.wake(group),
                 Timer::Placement(pod) => self.check_overdue(pod),
                 Timer::Outsider(key) => self.readmit_one(&key),
+                Timer::Resize(key) => self.expire_resize(key),
                 Timer::App(app) | Timer::Gang(app) => self.check_app(app),
                 Timer::Window(node) => self.choose_window(&node),
                 Timer::Retry => self.release_retries(),

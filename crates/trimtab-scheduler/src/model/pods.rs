@@ -3,7 +3,7 @@
 use trimtab::Key;
 
 use super::{
-    Core, GroupId, PodId, PodRef,
+    Core, GroupId, Notice, PodId, PodRef,
     binding::Placement,
     cluster::{NodeId, Resident, ShapeId},
     queues::{AppId, Charge},
@@ -11,6 +11,7 @@ use super::{
 use crate::{
     facts::{Footprint, PodFacts, Role, Standing, Submission, Text},
     time::Time,
+    work,
 };
 
 pub(super) struct Pod {
@@ -99,6 +100,34 @@ impl Core {
         Resident { pod: id, shape: self.pods[id].shape }
     }
 
+    /// Takes in a pod as the watch shows it.
+    pub(super) fn observe_pod(&mut self, key: Key, facts: Option<Box<PodFacts>>) {
+        self.cluster.end_nomination(&key);
+        let Some(mut facts) = facts else { return self.set_pod(&key, None) };
+        if matches!(facts.standing, Standing::Bound { .. } | Standing::Nominated { .. }) {
+            self.cut_to_limits(&mut facts);
+        }
+        self.resizes.apply_to(&mut facts);
+        if let Standing::Nominated { node, priority } = facts.standing {
+            self.set_pod(&key, None);
+            self.cluster.nominate(key, node, priority, facts.footprint);
+        } else {
+            self.set_pod(&key, Some(facts));
+        }
+    }
+
+    fn cut_to_limits(&mut self, facts: &mut PodFacts) {
+        let cluster = &self.cluster;
+        let passed = facts
+            .footprint
+            .cut_to_limits(|it| cluster.capacity.get(it) > 0, |it| cluster.storage.has_claim(it));
+        if let Some(limit) = passed.filter(|_| self.find_pod(&facts.key).is_none()) {
+            let pod = PodRef { key: facts.key.clone(), uid: facts.uid.clone() };
+            let note = format!("it has {limit}, so not all of them count when other pods are placed");
+            self.notices.push(Notice::Warning { pod, reason: "TooLarge", note });
+        }
+    }
+
     pub(super) fn set_pod(&mut self, key: &Key, facts: Option<Box<PodFacts>>) {
         if facts.as_ref().is_none_or(|it| matches!(it.standing, Standing::Bound { .. })) {
             self.underway.forgive(key);
@@ -119,7 +148,8 @@ impl Core {
 
     /// Enters a pod that is bound or that has an application.
     pub(super) fn insert(&mut self, facts: PodFacts, app: Option<AppId>) {
-        let PodFacts { key, uid, footprint, standing, submission } = facts;
+        let PodFacts { key, uid, footprint, standing, submission, .. } = facts;
+        work::spend(work::POD);
         // A pod that was promised room before we started has done its waiting.
         let is_nominated = matches!(standing, Standing::Unbound { nominated: true, .. });
         let since = if is_nominated { Time::LONG_AGO } else { self.now };
@@ -153,7 +183,7 @@ impl Core {
                 self.enqueue(id, class);
                 self.cluster.release_class(class);
             }
-            Standing::Lowered => {}
+            Standing::Lowered | Standing::Oversized(_) | Standing::Nominated { .. } => {}
         }
         self.review_app_of(id);
     }
@@ -177,7 +207,9 @@ impl Core {
                 self.review_app_of(id);
             }
             // The binding may land at any moment, so the room stays held whatever else has changed.
-            (Stage::Placed(it), Standing::Unbound { .. } | Standing::Lowered) if it.is_sent() => {
+            (Stage::Placed(it), Standing::Unbound { .. } | Standing::Lowered | Standing::Oversized(_))
+                if it.is_sent() =>
+            {
                 it.newer = Some(facts);
             }
             (Stage::Placed(it), Standing::Unbound { demands, .. })
@@ -185,17 +217,20 @@ impl Core {
             (Stage::Waiting(group), Standing::Unbound { demands, .. })
                 if is_same && self.waiting.demands_are(*group, demands, &self.cluster) => {}
             (Stage::Away, Standing::Unbound { .. }) => {}
-            (_, Standing::Lowered) => {
+            (_, Standing::Lowered | Standing::Oversized(_)) => {
                 self.remove(id);
                 self.admit(facts, None);
             }
-            _ => {
-                self.leave(id);
-                let shape = self.cluster.acquire_shape(facts.footprint);
-                self.reshape(id, shape);
-                self.stand(id, facts.standing);
-            }
+            _ => self.reenter(id, facts.footprint, facts.standing),
         }
+    }
+
+    /// Takes a pod out of every account, and enters it again as it now is.
+    pub(super) fn reenter(&mut self, id: PodId, footprint: Footprint, standing: Standing) {
+        self.leave(id);
+        let shape = self.cluster.acquire_shape(footprint);
+        self.reshape(id, shape);
+        self.stand(id, standing);
     }
 
     /// Gives a pod that is away another shape, whose use it takes over.
@@ -221,6 +256,7 @@ impl Core {
 
     /// Takes a pod out of every account.
     pub(super) fn leave(&mut self, id: PodId) {
+        work::spend(work::POD);
         let node = self.pods[id].node();
         self.settle(id, false);
         match std::mem::replace(&mut self.pods[id].stage, Stage::Away) {

@@ -36,8 +36,8 @@ struct Donor {
     side: Vec<QueueId>,
     /// The preemptor's priority as seen from that shared queue.
     priority: i64,
-    /// Whether its guarantees are to be kept.
-    guarded: bool,
+    /// Whether the preemptor's guarantee gives it a claim here. If not, it is pinned to its node.
+    has_claim: bool,
 }
 
 impl Core {
@@ -120,7 +120,7 @@ impl Core {
                 leaf,
                 side,
                 priority,
-                guarded: !footprint.fixed,
+                has_claim,
             })
         };
         Some(queues.all.iter().filter_map(donor).collect())
@@ -200,8 +200,14 @@ impl Core {
             .side
             .iter()
             .fold(member.priority.into(), |priority, it| self.queues.all[*it].adjust(priority));
-        let may_go = self.may_be_evicted(id, member) && member.app != ask.app && priority <= donor.priority;
-        may_go.then_some(if donor.guarded { &donor.side } else { &[] })
+        if !self.may_be_evicted(id, member) || member.app == ask.app {
+            None
+        } else if self.cluster.footprint_of(ask.class).fixed && priority < donor.priority {
+            // Any tenant can make a DaemonSet, so being pinned gives no right against equals.
+            Some(&[])
+        } else {
+            (donor.has_claim && priority <= donor.priority).then_some(&donor.side)
+        }
     }
 
     /// Taking a placeholder would only break its gang, and have it made again.

@@ -19,7 +19,11 @@ use super::{
     pods::Stage,
     queues::{AppId, Charge, ROOT, Turn},
 };
-use crate::{facts::Demands, time::Time};
+use crate::{
+    facts::{Demands, Footprint},
+    time::Time,
+    work,
+};
 
 /// While the cluster changes, every waiting group is looked at afresh this often: its message, its reservation
 /// and whether it can preempt.
@@ -72,6 +76,10 @@ pub(super) struct ClassWait {
 }
 
 impl Group {
+    pub fn is_listed(&self) -> bool {
+        self.turn.is_some()
+    }
+
     pub fn head(&self) -> Option<PodId> {
         self.pods.values().next().copied()
     }
@@ -245,6 +253,7 @@ impl Core {
     pub(super) fn groups_of(&self, app: AppId) -> BTreeSet<GroupId> {
         let group =
             |pod: &PodId| if let Stage::Waiting(group) = self.pods[*pod].stage { Some(group) } else { None };
+        work::spend(self.queues.apps[app].pods.len());
         self.queues.apps[app].pods.iter().filter_map(group).collect()
     }
 
@@ -284,7 +293,8 @@ impl Core {
         let (cluster, waiting) = (&self.cluster, &self.waiting);
         let may_fit = |class: &ClassId| {
             let has_claims = || {
-                !cluster.footprint_of(*class).claims.is_empty() || !cluster.demands(*class).devices.is_empty()
+                let Footprint { claims, disks, .. } = &**cluster.footprint_of(*class);
+                !claims.is_empty() || !disks.is_empty() || !cluster.demands(*class).devices.is_empty()
             };
             let fits_one = |probe: Probe<'_>| {
                 nodes.iter().any(|it| cluster.nodes.contains(*it) && probe.check(*it).is_ok())

@@ -236,7 +236,7 @@ async fn a_restart_and_a_rest_write_nothing_but_the_lease() {
     crowd.assert_exact().await;
 }
 
-fn brisk() -> Election {
+pub fn brisk() -> Election {
     Election::new(Duration::from_secs(5), Duration::from_secs(4), Duration::from_millis(500)).unwrap()
 }
 

@@ -1,11 +1,17 @@
 //! A cluster with the scheduler installed, replicas that can be killed, and one address in front of their webhooks.
 
-use std::{net::SocketAddr, ops::Deref, time::Duration};
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    ops::Deref,
+    time::Duration,
+};
 
 use futures::future::join_all;
 use kube::Config;
 use serde_json::{Value, json};
 use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     runtime::Runtime,
     sync::{Mutex, MutexGuard, oneshot, watch},
@@ -22,6 +28,26 @@ const LOOPBACK: &str = "127.0.0.1:0";
 
 /// A scheduler sees the whole cluster, so tests take turns. This holds the shared plane's token.
 static TURN: Mutex<String> = Mutex::const_new(String::new());
+
+/// While a test holds this, a scheduler's loop blocks when it logs that it pauses, as on a full pipe.
+pub static PAUSE_LOG: Mutex<()> = Mutex::const_new(());
+
+struct Log;
+
+impl Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let line = String::from_utf8_lossy(bytes);
+        if line.contains("placement follows the state") {
+            std::thread::spawn(|| drop(PAUSE_LOG.blocking_lock())).join().unwrap();
+        }
+        print!("{line}");
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 /// Grants a service account the rights of `install`, and gives its token.
 pub async fn install(plane: &ControlPlane) -> String {
@@ -49,6 +75,7 @@ pub struct Replica {
     pub cluster: Cluster,
     pub api: HttpApi,
     webhooks: SocketAddr,
+    probes: SocketAddr,
     ready: watch::Receiver<bool>,
 }
 
@@ -71,7 +98,7 @@ impl Launch {
     pub async fn start(self) -> Replica {
         let log = tracing_subscriber::fmt()
             .with_env_filter(std::env::var("RUST_LOG").unwrap_or_else(|_| "trimtab=warn".into()));
-        let _ = log.with_test_writer().try_init();
+        let _ = log.with_writer(|| Log).try_init();
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
         let ((tell, told), (is_ready, ready)) = (oneshot::channel(), watch::channel(false));
@@ -80,24 +107,37 @@ impl Launch {
             (self.prepare)(&cluster);
             let webhooks = WebhookServer::new(LOOPBACK.parse().unwrap()).url(&self.url);
             let manager = Manager::builder("trimtab", &cluster).namespace(HOME).election(self.election);
-            let manager = manager.webhook_server(webhooks).build().unwrap();
+            let manager =
+                manager.webhook_server(webhooks).probe_address(LOOPBACK.parse().unwrap()).build().unwrap();
             let api = self.scheduler.add_to(&manager).await.unwrap();
             let ready = manager.ready();
             tokio::spawn(async move {
                 ready.await;
                 is_ready.send_replace(true);
             });
-            tell.send((cluster, api, manager.webhook_address().unwrap())).ok().unwrap();
+            tell.send((cluster, api, manager.webhook_address().unwrap(), manager.probe_address().unwrap()))
+                .ok()
+                .unwrap();
             manager.run_until(std::future::pending()).await.unwrap();
         });
-        let (cluster, api, webhooks) = told.await.unwrap();
-        Replica { runtime: Some(runtime), cluster, api, webhooks, ready }
+        let (cluster, api, webhooks, probes) = told.await.unwrap();
+        Replica { runtime: Some(runtime), cluster, api, webhooks, probes, ready }
     }
 }
 
 impl Replica {
     pub fn has_been_ready(&self) -> bool {
         *self.ready.borrow()
+    }
+
+    /// The whole HTTP answer of a probe, or nothing if that takes more than a second.
+    pub async fn probe(&self, path: &str) -> String {
+        // A blocked worker may be the one that was to poll the sockets, and this wakes another.
+        self.runtime.as_ref().unwrap().spawn(async {});
+        let (mut stream, mut answer) = (TcpStream::connect(self.probes).await.unwrap(), String::new());
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+        let _ = tokio::time::timeout(Duration::from_secs(1), stream.read_to_string(&mut answer)).await;
+        answer
     }
 
     pub async fn ready(self) -> Self {
@@ -146,10 +186,15 @@ impl Site {
         let (front, backend) = (listener.local_addr().unwrap(), watch::Sender::new(None));
         tokio::spawn(forward(listener, backend.subscribe()));
         let site = Self { plane, namespace: plane.namespace("test").await, admin, front, backend, token };
+        // An earlier test's webhooks that fail closed would refuse until this test serves its own.
+        site.delete(&object("ValidatingWebhookConfiguration", "trimtab-scheduler"), 0).await;
         for kind in ["Deployment", "ReplicaSet", "Pod", "Node"] {
             site.delete_all(kind).await;
         }
-        site.delete(&config_map(json!({})), 0).await;
+        for map in [config_map(json!({})), last_good()] {
+            site.delete(&map, 0).await;
+        }
+        eventually("those webhooks to be gone", || site.rehearse(site.pod("probe", "0"))).await;
         site
     }
 
@@ -229,12 +274,37 @@ impl Site {
     pub fn pod_in(&self, queue: &str, name: &str, cpu: &str) -> Value {
         with(self.pod(name, cpu), json!({"metadata": {"labels": {"queue": queue}}}))
     }
+
+    /// A workload of one pod of ours.
+    pub fn workload(&self, kind: &str, name: &str) -> Value {
+        let template = json!({"metadata": {"labels": {"app": name}}, "spec": self.pod("", "1")["spec"]});
+        let job = json!({"template": with(template.clone(), json!({"spec": {"restartPolicy": "Never"}}))});
+        let spec = match kind {
+            "Job" => job,
+            "CronJob" => json!({"schedule": "0 0 * * *", "jobTemplate": {"spec": job}}),
+            "ReplicationController" => json!({"template": template}),
+            _ => json!({"selector": {"matchLabels": {"app": name}}, "template": template}),
+        };
+        with(object(kind, &format!("{}/{name}", self.namespace)), json!({"spec": spec}))
+    }
+
+    /// Waits until the namespace has a pod that is not one of `known`.
+    pub async fn new_pod(&self, known: &[&Value]) -> Value {
+        let is_new = |pod: &Value| known.iter().all(|it| it["metadata"]["uid"] != pod["metadata"]["uid"]);
+        eventually("a pod", || async { self.list("Pod", &self.namespace).await.into_iter().find(is_new) })
+            .await
+    }
 }
 
 pub fn config_map(data: Value) -> Value {
     let mut map = object("ConfigMap", &format!("{HOME}/yunikorn-configs"));
     map["data"] = data;
     map
+}
+
+/// Where the scheduler stores its last good configuration.
+pub fn last_good() -> Value {
+    object("ConfigMap", &format!("{HOME}/trimtab-scheduler-last-good"))
 }
 
 /// A partition in which anybody may submit to these queues.

@@ -231,3 +231,17 @@ async fn priority_and_then_age_decide_who_gets_the_last_room() {
     site.bound(&old).await;
     site.waits(&young, "Unschedulable", &[]).await;
 }
+
+#[tokio::test]
+async fn a_deployment_that_no_queue_takes_keeps_its_one_pod_until_one_does() {
+    let site = Site::new().await;
+    let _nodes = site.nodes("node", 1, "4").await;
+    site.configure(open_to_all(json!([]))).await;
+    let _replica = site.start().await;
+    site.create(site.workload("Deployment", "web")).await;
+    let pod = site.new_pod(&[]).await;
+    site.waits(&pod, HELD, &["its application is rejected", "no placement rule applies"]).await;
+    site.configure(open_to_all(json!([{"name": "default"}]))).await;
+    site.bound(&pod).await;
+    assert_eq!(site.list("Pod", &site.namespace).await.len(), 1);
+}

@@ -26,7 +26,10 @@ pub fn object(kind: &str, path: &str) -> Value {
             "storage.k8s.io/v1"
         }
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
-        "Deployment" | "ReplicaSet" => "apps/v1",
+        "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet" => "apps/v1",
+        "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => {
+            "admissionregistration.k8s.io/v1"
+        }
         "Job" | "CronJob" => "batch/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
@@ -108,6 +111,15 @@ impl User {
         let patched =
             self.api(object).patch(name(object), &PatchParams::default(), &Patch::Merge(patch)).await;
         patched.map(|it| json!(it)).map_err(|it| it.to_string())
+    }
+
+    /// Changes the CPU request of a pod's container `main`.
+    pub async fn resize(&self, pod: &Value, cpu: &str, dry_run: bool) -> Result<(), String> {
+        let container = json!({"name": "main", "resources": {"requests": {"cpu": cpu}}});
+        let patch = Patch::Strategic(json!({"spec": {"containers": [container]}}));
+        let params = PatchParams { dry_run, ..PatchParams::default() };
+        let resized = self.api(pod).patch_subresource("resize", name(pod), &params, &patch).await;
+        resized.map(drop).map_err(|it| it.to_string())
     }
 
     pub async fn set_status(&self, object: &Value, status: &Value) {

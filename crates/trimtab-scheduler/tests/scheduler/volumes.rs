@@ -150,3 +150,42 @@ async fn a_volume_that_takes_too_long_frees_the_room_and_the_pod_is_tried_again(
     site.delete(&other, 0).await;
     site.bound(&pod).await;
 }
+
+fn mounting(pod: Value, volume: Value) -> Value {
+    with(pod, json!({"spec": {"volumes": [with(volume, json!({"name": "data"}))]}}))
+}
+
+#[tokio::test]
+async fn in_tree_disks_count_against_their_driver_s_limit_and_are_shared_only_read_only() {
+    let site = Site::new().await;
+    let _nodes = site.nodes("in-tree", 1, "16").await;
+    let driver = json!({"name": "pd.csi.storage.gke.io", "nodeID": "id", "allocatable": {"count": 2}});
+    let limits =
+        site.create(with(object("CSINode", "in-tree-0"), json!({"spec": {"drivers": [driver]}}))).await;
+    site.storage_class("kubernetes.io/no-provisioner", json!({})).await;
+    let in_tree = json!({"spec": {"local": null, "gcePersistentDisk": {"pdName": "claimed"}}});
+    site.create(with(site.volume("old", "2Gi", "in-tree-0"), in_tree)).await;
+    let _replica = site.start().await;
+    let inline = |name: &str, disk: &str, read_only: bool| {
+        site.create(mounting(
+            site.pod(name, "1"),
+            json!({"gcePersistentDisk": {"pdName": disk, "readOnly": read_only}}),
+        ))
+    };
+
+    site.bound(&site.create(site.claim("claimed").await.1).await).await;
+    let readers = [inline("reader-1", "shared", true).await, inline("reader-2", "shared", true).await];
+    for reader in &readers {
+        site.bound(reader).await;
+    }
+    site.waits(
+        &inline("writer", "shared", false).await,
+        "Unschedulable",
+        &["its disk mounted by another pod"],
+    )
+    .await;
+    let third = inline("third", "third", false).await;
+    site.waits(&third, "Unschedulable", &["at the volume limit of pd.csi.storage.gke.io"]).await;
+    site.delete(&limits, 0).await;
+    site.bound(&third).await;
+}

@@ -9,18 +9,18 @@ use crate::{
     user::{node_of, object, text, with},
 };
 
-const FORGED: &str = r#"{"user":"boss"}"#;
+pub const FORGED: &str = r#"{"user":"boss"}"#;
 
-fn user_of(pod: &Value) -> Option<String> {
+pub fn user_of(pod: &Value) -> Option<String> {
     let stated: Value = serde_json::from_str(pod["metadata"]["annotations"][USER_INFO].as_str()?).unwrap();
     Some(text(&stated["user"]).into())
 }
 
-fn stating(identity: &str) -> Value {
+pub fn stating(identity: &str) -> Value {
     json!({"metadata": {"annotations": {USER_INFO: identity}}})
 }
 
-fn not_ours(pod: Value) -> Value {
+pub fn not_ours(pod: Value) -> Value {
     with(pod, json!({"metadata": {"labels": null}, "spec": {"schedulerName": null}}))
 }
 
@@ -107,8 +107,18 @@ async fn a_takeover_spares_our_own_and_the_system_s_pods_and_nothing_waits_for_a
     for namespace in [HOME, "kube-system", &opted_out] {
         assert_eq!(scheduler_in(namespace).await, "default-scheduler", "{namespace}");
     }
+    for class in ["system-cluster-critical", "system-node-critical"] {
+        let critical = with(not_ours(site.pod("dns", "1")), json!({"spec": {"priorityClassName": class}}));
+        assert_eq!(site.rehearse(critical).await.unwrap()["spec"]["schedulerName"], "default-scheduler");
+    }
     site.unplug();
     assert_eq!(scheduler_in(&site.namespace).await, "default-scheduler");
+    let plain = with(
+        site.workload("Deployment", "web"),
+        json!({"spec": {"template": {"spec": {"schedulerName": null}}}}),
+    );
+    site.rehearse(plain.clone()).await.unwrap();
+    site.rehearse(with(plain, json!({"spec": {"template": stating(FORGED)}}))).await.unwrap_err();
 }
 
 #[tokio::test]
@@ -125,4 +135,20 @@ async fn a_bad_edit_of_the_configuration_is_refused_with_its_line_and_other_conf
     named(json!({"name": null, "generateName": "other-"})).await.unwrap();
     named(json!({"namespace": site.namespace})).await.unwrap();
     assert!(named(json!({"name": "yunikorn-defaults"})).await.unwrap_err().contains("yunikorn-defaults"));
+}
+
+#[tokio::test]
+async fn a_pod_or_a_template_past_a_limit_is_refused() {
+    let site = Site::new().await;
+    let _replica = site.start().await;
+    let large = json!({"spec": {"tolerations": vec![json!({"operator": "Exists"}); 513]}});
+    let groups = json!([{"name": "g", "minMember": 10_001, "minResource": {}}]).to_string();
+    let gang = json!({"metadata": {"annotations": {"yunikorn.apache.org/task-groups": groups}}});
+    for (part, limit) in [(large, "more than 512 selector requirements"), (gang, "more than 10000 members")] {
+        let job = with(site.workload("Job", "job"), json!({"spec": {"template": part}}));
+        for object in [with(site.pod("pod", "1"), part), job] {
+            let refusal = site.rehearse(object).await.map(drop).unwrap_err();
+            assert!(refusal.contains(limit), "{refusal}");
+        }
+    }
 }

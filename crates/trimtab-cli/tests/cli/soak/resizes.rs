@@ -1,6 +1,6 @@
 //! Pods that are resized in place, up and then down.
 //!
-//! They are never scheduled: simulated nodes do not resize, and an upward resize can pass a queue's maximum.
+//! They are never scheduled: simulated nodes do not resize.
 
 use fastrand::Rng;
 

@@ -90,7 +90,7 @@ impl Cluster {
             ("classes", self.classes.iter().count()),
             ("pools", self.pools.iter().count()),
         ];
-        own.into_iter().chain(self.topology.sizes()).collect()
+        own.into_iter().chain(self.topology.sizes()).chain(self.nominations.sizes()).collect()
     }
 
     pub fn shape_of(&self, class: ClassId) -> ShapeId {

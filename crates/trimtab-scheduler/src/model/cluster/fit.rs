@@ -9,21 +9,26 @@ use super::{
 };
 use crate::{
     amounts::{Amounts, Resource},
-    facts::{Demands, Footprint, MAX_TERMS, NodeFacts, Text},
+    facts::{Demands, Footprint, NodeFacts, Text},
+    limits::SizeLimit,
     time::Time,
+    work,
 };
 
 /// The first reason for which a node does not take a pod. Each reads on from "3 of them".
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Misfit {
     Gone,
+    Oversized(SizeLimit),
     NotSelected,
     Cordoned,
     Tainted(Text),
     Short(Resource),
     Reserved,
+    Nominated,
     NothingToLend,
     PortTaken,
+    DiskTaken,
     NoNeighbour(Text),
     BadNeighbour(Text),
     Repelled(Text),
@@ -39,13 +44,16 @@ impl fmt::Display for Misfit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Gone => write!(f, "deleted"),
+            Self::Oversized(limit) => write!(f, "with {limit}"),
             Self::NotSelected => write!(f, "outside its node selector or affinity"),
             Self::Cordoned => write!(f, "cordoned"),
             Self::Tainted(key) => write!(f, "with the untolerated taint {key}"),
             Self::Short(resource) => write!(f, "short of {}", resource.name()),
             Self::Reserved => write!(f, "reserved for a pod that has waited longer"),
+            Self::Nominated => write!(f, "nominated for another scheduler's pod"),
             Self::NothingToLend => write!(f, "with no CPUs to lend"),
             Self::PortTaken => write!(f, "with its host port taken"),
+            Self::DiskTaken => write!(f, "with its disk mounted by another pod"),
             Self::NoNeighbour(key) => write!(f, "failing its pod affinity by {key}"),
             Self::BadNeighbour(key) => write!(f, "failing its pod anti-affinity by {key}"),
             Self::Repelled(key) => write!(f, "failing another pod's anti-affinity by {key}"),
@@ -82,9 +90,6 @@ impl Cluster {
     /// Fails, with the cause, if something keeps the pod from every node alike.
     pub fn probe(&self, id: ClassId) -> Result<Probe<'_>, String> {
         let (class, demands) = (&self.classes[id].value, self.demands(id));
-        if demands.has_too_many_terms {
-            return Err(format!("it has more than {MAX_TERMS} pod affinity terms and topology spreads"));
-        }
         let shape = &self.topology.shapes[self.shape_of(id)];
         let is_first = |term: &TermId| {
             self.topology.terms[*term].value.total == 0 && shape.value.matched_by.contains(term)
@@ -120,6 +125,7 @@ impl<'a> Probe<'a> {
     pub fn check(&self, id: NodeId) -> Result<(), Misfit> {
         let (node, facts) = self.check_reach(id)?;
         self.check_room(node, facts)?;
+        self.check_nominees(node, facts, &node.used)?;
         self.check_company(node, facts)
     }
 
@@ -134,12 +140,13 @@ impl<'a> Probe<'a> {
     pub fn still_fits(&self, id: NodeId, used: &Amounts) -> bool {
         self.check_reach(id).is_ok_and(|(node, facts)| {
             self.shortage(facts, &[used]).is_none()
+                && self.check_nominees(node, facts, used).is_ok()
                 && self.needs.check(&node.name, facts, self.neighbours(node)).is_ok()
         })
     }
 
     fn neighbours(&self, node: &'a Node) -> impl Iterator<Item = &'a Footprint> {
-        node.residents.iter().map(|it| &**self.cluster.footprint(it.shape))
+        node.residents.iter().inspect(|_| work::spend(1)).map(|it| &**self.cluster.footprint(it.shape))
     }
 
     /// Whether it would fit once the pods that can leave the node have left.
@@ -160,6 +167,8 @@ impl<'a> Probe<'a> {
         let facts = node.facts.as_ref().ok_or(Misfit::Gone)?;
         if self.cluster.pools[self.class.pool].value.contains(id) {
             Ok((node, facts))
+        } else if let Some(limit) = facts.oversized {
+            Err(Misfit::Oversized(limit))
         } else if !reach.selects(&node.name, facts) {
             Err(Misfit::NotSelected)
         } else if reach.is_cordoned_off(facts) {
@@ -202,6 +211,29 @@ impl<'a> Probe<'a> {
         if self.loan.is_none_or(lends) { Ok(()) } else { Err(Misfit::NothingToLend) }
     }
 
+    /// Whether the pod, on top of `used`, leaves the node fit for the pods that another scheduler means to bind there.
+    fn check_nominees(&self, node: &Node, facts: &NodeFacts, used: &Amounts) -> Result<(), Misfit> {
+        let (topology, mut held) = (&self.cluster.topology, Amounts::default());
+        let repels = |shy: &Shape, other: &Shape| {
+            work::spend(shy.repels.len() * other.matched_by.len());
+            shy.repels
+                .iter()
+                .any(|term| other.matched_by.contains(term) && self.domain(*term, facts).is_some())
+        };
+        for nominee in self.cluster.nominations.ahead_of(&node.name, self.demands.priority) {
+            let (footprint, shape) = (&topology.shapes[nominee].key, &topology.shapes[nominee].value);
+            held += &footprint.request;
+            if self.shortage(facts, &[used, &held]).is_some()
+                || footprint.ports.clash_with(&self.footprint.ports)
+                || repels(shape, self.shape)
+                || repels(self.shape, shape)
+            {
+                return Err(Misfit::Nominated);
+            }
+        }
+        Ok(())
+    }
+
     /// What a term counts in the node's domain, if the node has its key.
     pub(super) fn domain(&self, term: TermId, facts: &NodeFacts) -> Option<Domain> {
         let term = &self.cluster.topology.terms[term];
@@ -211,13 +243,12 @@ impl<'a> Probe<'a> {
     fn check_company(&self, node: &'a Node, facts: &NodeFacts) -> Result<(), Misfit> {
         let (terms, neighbours) = (&self.cluster.topology.terms, || self.neighbours(node));
         let key = |term: &TermId| terms[*term].key.key.clone();
-        if self
-            .footprint
-            .ports
-            .iter()
-            .any(|port| neighbours().flat_map(|it| &it.ports).any(|it| it.clashes_with(port)))
-        {
+        let ports = &self.footprint.ports;
+        if !ports.is_empty() && neighbours().any(|it| it.ports.clash_with(ports)) {
             return Err(Misfit::PortTaken);
+        }
+        if self.footprint.disks.iter().any(|disk| neighbours().any(|it| disk.conflicts_with(&it.disks))) {
+            return Err(Misfit::DiskTaken);
         }
         for term in &self.class.affinity {
             let domain = self.domain(*term, facts).ok_or_else(|| Misfit::Unlabelled(key(term)))?;

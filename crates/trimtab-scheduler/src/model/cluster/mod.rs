@@ -2,16 +2,19 @@
 
 mod class;
 mod fit;
+mod nominations;
 mod pool;
 mod ranking;
 mod search;
 mod storage;
 mod topology;
+mod usage;
 mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use slab::Slab;
+use trimtab::Key;
 
 pub use self::{
     class::Class,
@@ -19,15 +22,18 @@ pub use self::{
     storage::{Readiness, Step, Storage, StorageInput},
 };
 use self::{
+    nominations::{Nominations, Nominee},
     pool::{Pool, PoolKey},
     ranking::{Ranked, Ranking},
     topology::Topology,
+    usage::Unstated,
 };
 use super::{PodId, interner::Interner};
 use crate::{
-    amounts::{Amount, Amounts, Resource, WHOLE},
+    amounts::{Amount, Amounts, Resource},
     config::{NodeOrder, Partition},
     facts::{Demands, Footprint, Labels, NodeFacts, Text, Window},
+    work,
 };
 
 pub type NodeId = usize;
@@ -41,18 +47,19 @@ pub struct Cluster {
     pub by_name: BTreeMap<Text, NodeId>,
     /// What the nodes have in all.
     pub capacity: Amounts,
-    /// What pods take of that.
-    pub used: Amounts,
+    /// The sum of what is free on each node.
+    pub free: Amounts,
     pub storage: Storage,
     /// What has happened that could help a waiting pod. Its reader takes it.
     pub changes: Changes,
+    nominations: Nominations,
     topology: Topology,
     pools: Interner<PoolKey, Pool>,
     classes: Interner<(ShapeId, Demands), Class>,
     recent_classes: VecDeque<ClassId>,
     ranking: Ranking,
     order: NodeOrder,
-    /// In the fixed point of [`WHOLE`].
+    /// In the fixed point of [`WHOLE`](crate::amounts::WHOLE).
     weights: Vec<(Resource, Amount)>,
 }
 
@@ -78,6 +85,7 @@ pub struct Node {
     pub reservation: Option<ClassId>,
     pub window: Option<Window>,
     pub borrowed: i64,
+    unstated: Unstated,
     /// Its place in the ranking.
     score: i64,
 }
@@ -93,15 +101,8 @@ impl Node {
         self.window.as_ref().map_or(0, |window| window.cpus.saturating_sub(self.borrowed))
     }
 
-    /// The weighted mean of how full it is.
-    fn utilisation(&self, allocatable: &Amounts, weights: &[(Resource, Amount)]) -> i64 {
-        let (mut sum, mut total): (Amount, Amount) = (0, 0);
-        for (resource, weight) in weights.iter().filter(|it| allocatable.get(&it.0) > 0) {
-            let has = allocatable.get(resource);
-            sum += self.used.get(resource).min(has) * Amount::from(WHOLE) / has * weight;
-            total += weight;
-        }
-        clamp(sum / total.max(1))
+    pub fn free(&self) -> impl Iterator<Item = (&Resource, Amount)> {
+        self.facts.iter().flat_map(|facts| usage::free(&facts.allocatable, &self.used))
     }
 }
 
@@ -146,6 +147,12 @@ impl Cluster {
             return false;
         }
         self.topology.count_node(id, &self.nodes[id], -1);
+        if let Some(old) = &self.nodes[id].facts {
+            self.capacity -= &old.allocatable;
+        }
+        if let Some(new) = &facts {
+            self.capacity += &new.allocatable;
+        }
         self.edit(id, |node| node.facts = facts);
         let node = &self.nodes[id];
         self.topology.count_node(id, node, 1);
@@ -170,16 +177,15 @@ impl Cluster {
     /// Changes a node, and with it the totals and its place in the ranking.
     fn edit(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
         let node = &mut self.nodes[id];
-        if let Some(facts) = &node.facts {
+        work::spend(work::POD);
+        if node.facts.is_some() {
             self.ranking.remove(node.score, &node.name);
-            self.capacity -= &facts.allocatable;
-            self.used -= &node.used;
         }
+        node.free().for_each(|(resource, amount)| self.free.add(resource, -amount));
         change(node);
+        node.free().for_each(|(resource, amount)| self.free.add(resource, amount));
         let Some(NodeFacts { allocatable, .. }) = &node.facts else { return };
-        self.capacity += allocatable;
-        self.used += &node.used;
-        let utilisation = node.utilisation(allocatable, &self.weights);
+        let utilisation = usage::utilisation(allocatable, &node.used, node.unstated, &self.weights);
         let free = [Resource::Cpu, Resource::Memory, Resource::Pods]
             .map(|it| clamp(allocatable.get(&it) - node.used.get(&it)));
         let room = [free[0], free[1], free[2], node.lendable()];
@@ -208,6 +214,7 @@ impl Cluster {
         self.edit(id, |node| {
             node.residents.push(resident);
             node.used += &footprint.request;
+            node.unstated.count(&footprint.request, 1);
             node.borrowed += footprint.borrowed;
             if footprint.fixed {
                 node.fixed += &footprint.request;
@@ -219,8 +226,12 @@ impl Cluster {
     pub fn vacate(&mut self, id: NodeId, resident: Resident) {
         let footprint = self.footprint(resident.shape).clone();
         self.edit(id, |node| {
-            node.residents.retain(|it| it.pod != resident.pod);
+            // A trial takes off the pods that it has just put on.
+            if let Some(at) = node.residents.iter().rposition(|it| it.pod == resident.pod) {
+                node.residents.remove(at);
+            }
             node.used -= &footprint.request;
+            node.unstated.count(&footprint.request, -1);
             node.borrowed -= footprint.borrowed;
             if footprint.fixed {
                 node.fixed -= &footprint.request;
@@ -236,8 +247,22 @@ impl Cluster {
         self.topology.count_pod(shape, node, &self.nodes[node], sign);
         let shape = &self.topology.shapes[shape];
         self.changes.terms.extend(&shape.value.matched_by);
+        work::spend(4 * shape.key.claims.len());
         for claim in &shape.key.claims {
             self.storage.in_use.add(claim.key.clone(), sign);
+        }
+    }
+
+    /// Holds room for another scheduler's pod, which has no nomination here yet.
+    pub fn nominate(&mut self, pod: Key, node: Text, priority: i32, footprint: Footprint) {
+        let shape = self.acquire_shape(footprint);
+        self.nominations.insert(node, Nominee { pod, priority, shape });
+    }
+
+    pub fn end_nomination(&mut self, pod: &Key) {
+        if let Some((node, shape)) = self.nominations.remove(pod) {
+            self.release_shape(shape);
+            self.changes.nodes.extend(self.by_name.get(&node));
         }
     }
 

@@ -7,6 +7,7 @@ use super::NodeId;
 use crate::{
     amounts::Resource,
     facts::{NodeFacts, Reach, Text},
+    work,
 };
 
 #[derive(PartialEq, Eq, Hash)]
@@ -23,12 +24,14 @@ pub struct Pool(BTreeMap<Reverse<i64>, Nodes>);
 impl Pool {
     /// Takes in a node as it now is. `None` is a node that is gone.
     pub fn consider(&mut self, key: &PoolKey, node: NodeId, name: &Text, facts: Option<&NodeFacts>) {
+        work::spend(1 + self.0.len());
         self.0.retain(|_, tier| {
             tier.set(node, false);
             tier.count > 0
         });
         let is_open = |facts: &&NodeFacts| {
-            key.rare.iter().all(|resource| facts.allocatable.get(resource) > 0)
+            facts.oversized.is_none()
+                && key.rare.iter().all(|resource| facts.allocatable.get(resource) > 0)
                 && key.reach.selects(name, facts)
                 && !key.reach.is_cordoned_off(facts)
                 && key.reach.barring_taint(facts).is_none()
@@ -43,6 +46,7 @@ impl Pool {
     }
 
     pub fn contains(&self, node: NodeId) -> bool {
+        work::spend(self.0.len());
         self.tiers().any(|tier| tier.contains(node))
     }
 

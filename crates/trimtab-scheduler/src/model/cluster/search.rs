@@ -3,6 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap, fmt::Write as _};
 
 use super::{NodeId, Probe, clamp, pool::Nodes};
+use crate::amounts::Amounts;
 
 /// Up to this many nodes are looked at directly, which is quicker than finding them in the ranking.
 const FEW: usize = 64;
@@ -76,9 +77,10 @@ impl Probe<'_> {
         let nodes = &self.cluster.nodes;
         let lack = |id: &NodeId| {
             let node = &nodes[*id];
-            let mut excess = node.used.clone();
-            excess += self.request;
-            node.facts.iter().for_each(|facts| excess -= &facts.allocatable);
+            let has = |resource| node.facts.as_ref().map_or(0, |it| it.allocatable.get(resource));
+            let excess =
+                self.request.iter().map(|(it, more)| (it.clone(), node.used.get(it) + more - has(it)));
+            let excess: Amounts = excess.collect();
             (
                 excess.dominant_share(|resource| Some(self.request.get(resource)).filter(|it| *it > 0)),
                 &node.name,

@@ -101,6 +101,10 @@ impl Storage {
         }
     }
 
+    pub fn has_claim(&self, key: &Key) -> bool {
+        self.claims.contains_key(key)
+    }
+
     fn set_volume(&mut self, name: Text, volume: Option<Volume>) {
         self.break_promise_of(&name);
         let listing =

@@ -12,6 +12,7 @@ use super::{Node, NodeId, ShapeId, TermId};
 use crate::{
     facts::{Footprint, Labels, Term, Text},
     model::{counts::Counts, interner::Interner},
+    work,
 };
 
 #[derive(Default)]
@@ -64,6 +65,7 @@ impl Tally {
 
     fn add(&mut self, term: &Term, node: &Node, more: Domain) {
         let Some(facts) = &node.facts else { return };
+        work::spend(4);
         let is_measured = term.nodes.as_ref().is_none_or(|nodes| nodes.contains(&node.name, facts));
         let Some(value) = facts.labels.get(&term.key).filter(|_| is_measured) else { return };
         let domain = self.domains.entry(value.clone()).or_default();
@@ -120,6 +122,7 @@ impl Topology {
     }
 
     pub fn acquire_shape(&mut self, footprint: Footprint, nodes: &Slab<Node>) -> ShapeId {
+        work::spend(footprint.labels.count() + footprint.claims.len());
         if let Some(id) = self.shapes.reuse(&footprint) {
             return id;
         }
@@ -148,6 +151,7 @@ impl Topology {
     }
 
     pub fn acquire_term(&mut self, term: &Term, nodes: &Slab<Node>) -> TermId {
+        work::spend(term.size().values);
         if let Some(id) = self.terms.reuse(term) {
             return id;
         }

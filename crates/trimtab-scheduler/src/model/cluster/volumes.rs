@@ -1,14 +1,15 @@
 //! A pod's claims on volumes and devices, held against one node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use trimtab::Key;
 
 use super::{Misfit, Step, Storage};
 use crate::facts::{
-    Claim, ClaimUse, Demands, DeviceClaim, Footprint, Labels, NodeFacts, StorageClass, Text, Volume,
+    Claim, ClaimUse, Demands, DeviceClaim, Footprint, Labels, NodeFacts, NodeSelector, Selector,
+    StorageClass, Text, Volume, driver_of,
 };
-use crate::model::counts::Counts;
+use crate::{limits::REQUIREMENTS, model::counts::Counts, work};
 
 /// The labels by which a volume names its zones or regions, each with its present name.
 const ZONE_LABELS: [(&str, &str); 4] = [
@@ -24,7 +25,7 @@ const MAX_RESERVATIONS: usize = 256;
 
 pub(super) struct Needs<'a> {
     storage: &'a Storage,
-    claims: &'a [ClaimUse],
+    footprint: &'a Footprint,
     bound: Vec<(&'a Key, &'a Volume)>,
     /// Smallest first, so that a small claim does not take the one volume that a large one fits.
     unbound: Vec<Unbound<'a>>,
@@ -50,10 +51,9 @@ impl Storage {
         footprint: &'a Footprint,
         demands: &'a Demands,
     ) -> Result<Needs<'a>, String> {
-        let claims = &footprint.claims;
         let mut needs =
-            Needs { storage: self, claims, bound: Vec::new(), unbound: Vec::new(), devices: Vec::new() };
-        for used in claims {
+            Needs { storage: self, footprint, bound: Vec::new(), unbound: Vec::new(), devices: Vec::new() };
+        for used in &footprint.claims {
             needs
                 .add_claim(used)
                 .map_err(|problem| format!("its volume claim {} {problem}", used.key.name()))?;
@@ -69,20 +69,28 @@ impl Storage {
         Ok(needs)
     }
 
-    fn attached_for<'a>(&'a self, used: &'a ClaimUse) -> Option<(&'a Text, Handle<'a>)> {
+    /// What a pod needs attached, each with its driver.
+    fn attachments_of<'a>(&'a self, pod: &'a Footprint) -> impl Iterator<Item = (&'a str, Handle<'a>)> {
+        work::spend(4 * pod.disks.len());
+        let inline = pod.disks.iter().filter_map(|disk| Some((disk.driver()?, Handle::Made(&disk.id))));
+        pod.claims.iter().filter_map(|it| self.attached_for(it)).chain(inline)
+    }
+
+    fn attached_for<'a>(&'a self, used: &'a ClaimUse) -> Option<(&'a str, Handle<'a>)> {
+        work::spend(4);
         let claim = self.claims.get(&used.key)?;
         match claim.volume.as_ref().filter(|it| self.volumes.contains_key(*it)) {
             Some(volume) => self.attached_as(volume),
             None => Some((
-                &self.classes.get(&claim.qualities.storage_class_name)?.provisioner,
+                driver_of(&self.classes.get(&claim.qualities.storage_class_name)?.provisioner),
                 Handle::Coming(&used.key),
             )),
         }
     }
 
-    fn attached_as(&self, volume: &Text) -> Option<(&Text, Handle<'_>)> {
+    fn attached_as(&self, volume: &Text) -> Option<(&str, Handle<'_>)> {
         let csi = self.volumes.get(volume)?.csi.as_ref()?;
-        Some((&csi.driver, Handle::Made(&csi.volume_handle)))
+        Some((&*csi.driver, Handle::Made(&csi.volume_handle)))
     }
 }
 
@@ -108,46 +116,60 @@ fn is_in_zone(volume: &Labels, node: &Labels) -> bool {
 }
 
 pub(super) fn reaches(volume: &Volume, name: &Text, node: &NodeFacts) -> bool {
-    volume.nodes.as_ref().is_none_or(|it| it.matches(name, &node.labels))
+    volume
+        .nodes
+        .as_ref()
+        .is_none_or(|it| REQUIREMENTS.allows(it.requirements()) && it.matches(name, &node.labels))
+}
+
+/// `what` reads on from the claim's name.
+fn check_size(what: &str, requirements: Option<usize>) -> Result<(), String> {
+    REQUIREMENTS.check(requirements.unwrap_or(0)).map_err(|limit| format!("{what} {limit}"))
 }
 
 impl<'a> Needs<'a> {
-    fn add_claim(&mut self, used: &'a ClaimUse) -> Result<(), &'static str> {
+    fn add_claim(&mut self, used: &'a ClaimUse) -> Result<(), String> {
         let (storage, key) = (self.storage, &used.key);
         let claim = storage.claims.get(key).ok_or("does not exist")?;
         usable(claim.deleting, claim.controller.as_ref(), used)?;
         if claim.lost {
-            return Err("has lost its volume");
+            return Err("has lost its volume".into());
         }
         if storage.in_use.contains(key)
             && claim.qualities.access_modes.iter().any(|it| &**it == "ReadWriteOncePod")
         {
-            return Err("is ReadWriteOncePod, and another pod has it");
+            return Err("is ReadWriteOncePod, and another pod has it".into());
         }
         match (&claim.volume, storage.classes.get(&claim.qualities.storage_class_name)) {
             (Some(volume), _) if claim.bound => {
-                self.bound.push((
-                    key,
-                    storage.volumes.get(volume).ok_or("is bound to a volume that does not exist")?,
-                ));
+                let volume = storage.volumes.get(volume).ok_or("is bound to a volume that does not exist")?;
+                check_size(
+                    "is bound to a volume with",
+                    volume.nodes.as_ref().map(NodeSelector::requirements),
+                )?;
+                self.bound.push((key, volume));
             }
             (None, Some(class)) if class.waits_for_a_pod() => {
+                check_size("has", claim.selector.as_ref().map(Selector::requirements))?;
+                check_size("has a storage class with", Some(class.requirements()))?;
                 self.unbound.push(Unbound { key, claim, class });
             }
-            _ => return Err("is not bound yet"),
+            _ => return Err("is not bound yet".into()),
         }
         Ok(())
     }
 
-    fn add_devices(&mut self, used: &'a ClaimUse) -> Result<(), &'static str> {
+    fn add_devices(&mut self, used: &'a ClaimUse) -> Result<(), String> {
         let claim = self.storage.devices.get(&used.key).ok_or("does not exist")?;
         usable(claim.deleting, claim.controller.as_ref(), used)?;
         if claim.allocation.is_none() {
-            return Err("is not allocated, and this scheduler does not allocate devices");
+            return Err("is not allocated, and this scheduler does not allocate devices".into());
         }
         if claim.reserved_for.len() >= MAX_RESERVATIONS {
-            return Err("has as many users as it can");
+            return Err("has as many users as it can".into());
         }
+        let nodes = claim.allocation.as_ref().and_then(|it| it.node_selector.as_ref());
+        check_size("has an allocation with", nodes.map(NodeSelector::requirements))?;
         self.devices.push((&used.key, claim));
         Ok(())
     }
@@ -169,7 +191,7 @@ impl<'a> Needs<'a> {
                 return Err(Misfit::DeviceElsewhere(key.name().into()));
             }
         }
-        if self.claims.is_empty() {
+        if self.footprint.claims.is_empty() && self.footprint.disks.is_empty() {
             return Ok(());
         }
         self.check_limits(name, neighbours)?;
@@ -183,22 +205,21 @@ impl<'a> Needs<'a> {
     ) -> Result<(), Misfit> {
         let storage = self.storage;
         let Some(limits) = storage.limits.get(node).filter(|it| !it.0.is_empty()) else { return Ok(()) };
-        let mut there: BTreeSet<_> =
-            neighbours.flat_map(|it| &it.claims).filter_map(|it| storage.attached_for(it)).collect();
-        let new: BTreeSet<_> = self
-            .claims
-            .iter()
-            .filter_map(|it| storage.attached_for(it))
-            .filter(|it| !there.contains(it))
-            .collect();
+        let mut there: BTreeSet<_> = neighbours.flat_map(|it| storage.attachments_of(it)).collect();
+        let new: BTreeSet<_> =
+            storage.attachments_of(self.footprint).filter(|it| !there.contains(it)).collect();
         // As in kube-scheduler, an attachment that no pod uses counts even if the volume is this pod's: it may be
         // on its way off the node.
         let lingering = storage.attached.get(node).into_iter().flat_map(Counts::iter);
         there.extend(lingering.filter_map(|(volume, _)| storage.attached_as(volume)));
-        let count = |driver: &Text| there.iter().chain(&new).filter(|it| it.0 == driver).count();
-        let over =
-            new.iter().find(|(driver, _)| limits.0.get(*driver).is_some_and(|most| count(driver) > *most));
-        over.map_or(Ok(()), |(driver, _)| Err(Misfit::TooManyVolumes((*driver).clone())))
+        let mut counts = BTreeMap::<_, usize>::new();
+        for (driver, _) in there.iter().chain(&new) {
+            *counts.entry(*driver).or_default() += 1;
+        }
+        let over = new
+            .iter()
+            .find(|(driver, _)| limits.0.get(*driver).is_some_and(|most| counts.get(driver) > Some(most)));
+        over.map_or(Ok(()), |(driver, _)| Err(Misfit::TooManyVolumes((*driver).into())))
     }
 
     fn volume_steps(&self, name: &Text, node: &NodeFacts) -> Result<Vec<Step>, Misfit> {
@@ -245,6 +266,7 @@ impl<'a> Needs<'a> {
             storage.free.range((wanted.storage_class_name.clone(), claim.size, Text::default())..);
         let of_class = large_enough.take_while(|it| it.0 == wanted.storage_class_name);
         of_class.filter_map(|it| storage.volumes.get_key_value(&it.2)).find(|(its_name, volume)| {
+            work::spend(2 + wanted.access_modes.len() + taken.len());
             reaches(volume, name, node)
                 && volume.qualities.are_like(wanted)
                 && wanted.access_modes.iter().all(|mode| volume.qualities.access_modes.contains(mode))

@@ -24,11 +24,17 @@ use crate::{
     facts::{GangSpec, GangStage, Role, Standing, Text},
     refusal::{Cause, Refusal, Shortage},
     time::Time,
+    work::{self, Meter},
 };
 
 /// The most members of the forming gangs of one namespace under a hierarchical quota. No quota counts their
 /// placeholders, and each takes about 450 bytes here.
 const MAX_UNWRITTEN: usize = 20_000;
+/// The most placeholders of one gang that are being made at once. Others' writes wait behind no more than these, and
+/// a quota that refuses them is asked for no more.
+const MAX_COMING: usize = 128;
+/// What one look at a gang's slot costs.
+const SLOT: usize = 10;
 
 pub struct Gang {
     pub spec: Arc<GangSpec>,
@@ -117,6 +123,7 @@ impl Core {
             .enumerate()
             .flat_map(|(at, group)| (0..group.min_member).map(move |it| (at, group, it)));
         let slots = members.map(|(at, group, index)| {
+            work::spend(3 * SLOT);
             let name = crate::placeholder::name(&app.id, &group.name, index) + ending;
             (Key::new(&app.submitter.namespace, &name), (at, false))
         });
@@ -248,6 +255,7 @@ impl Core {
         let is_ours = |id: &PodId| {
             self.pods[*id].member.as_ref().is_some_and(|it| it.app == app && it.role.is_placeholder())
         };
+        work::spend(SLOT);
         self.find_pod(slot).filter(|id| is_ours(id) && !self.is_leaving(*id))
     }
 
@@ -257,12 +265,14 @@ impl Core {
             return false;
         };
         let (owner, mut bound, mut placed, mut present) = (self.pods[leader].reference(), 0, 0, 0);
+        let mut coming = gang.slots.values().filter(|(_, is_coming)| *is_coming).count();
         for (key, (group, is_coming)) in &mut gang.slots {
             if let Some(pod) = self.filling(id, key).map(|pod| &self.pods[pod]) {
                 present += 1;
                 placed += usize::from(pod.node().is_some());
                 bound += usize::from(matches!(pod.stage, Stage::Bound(_)));
-            } else if !is_overdue && !std::mem::replace(is_coming, true) {
+            } else if !is_overdue && coming < MAX_COMING && !std::mem::replace(is_coming, true) {
+                coming += 1;
                 let (application, gang) = (self.queues.apps[id].id.clone(), gang.spec.clone());
                 self.act(
                     owner.clone(),
@@ -356,13 +366,19 @@ impl Core {
             self.note_timeouts(app);
             let pods =
                 self.queues.apps[app].pods.iter().copied().filter(|it| self.pods[*it].is_placeholder());
-            pods.collect::<Vec<_>>().into_iter().for_each(|pod| self.retire(pod));
+            // Each one that is retired has the gang looked at again, so the rest follow in later steps.
+            let meter = Meter::start();
+            pods.collect::<Vec<_>>()
+                .into_iter()
+                .take_while(|_| !meter.is_exhausted())
+                .for_each(|pod| self.retire(pod));
         }
     }
 
     fn retire(&mut self, id: PodId) {
         let Some(member) = self.pods[id].member.as_ref().filter(|it| it.fate != Fate::Doomed) else { return };
         let (app, role) = (member.app, member.role.clone());
+        work::spend(work::POD);
         self.leave_gang(app, id, &role);
         if !matches!(&self.pods[id].stage, Stage::Bound(_))
             && !matches!(&self.pods[id].stage, Stage::Placed(it) if it.is_sent())

@@ -4,23 +4,56 @@
 //! nothing. A failed write or a restart can leave several with a part each; then none of them grows, so the room
 //! that the last was given stays there for it, and they never each hold what the other needs.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::Phase;
 use crate::{
-    amounts::Amounts,
+    amounts::{Amount, Amounts},
     facts::{Role, Text},
     model::{
         Core, Notice, PodId, Reason,
-        cluster::{ClassId, NodeId},
+        cluster::{ClassId, Cluster, NodeId, Resident},
         decide::Ask,
         pods::Stage,
         preempt::staying,
         queues::{AppId, Queue},
     },
     refusal::Refusal,
+    work::Meter,
 };
 
 /// A member looks at the nodes of this many placeholders before it looks elsewhere.
 const SWAP_TRIES: usize = 256;
+
+/// Where a gang's placeholders would go, for as many as one step has time to try.
+#[derive(Default)]
+struct Trial {
+    plan: Vec<(Resident, ClassId, NodeId)>,
+    /// How many of those that were tried fit no node.
+    misfits: usize,
+}
+
+impl Trial {
+    fn run(cluster: &mut Cluster, placeholders: Vec<(Resident, ClassId)>) -> Self {
+        let (mut trial, meter, mut failed) = (Self::default(), Meter::start(), BTreeSet::new());
+        for (resident, class) in placeholders.into_iter().take_while(|_| !meter.is_exhausted()) {
+            let search = || cluster.probe(class).ok()?.best();
+            if let Some(node) = (!failed.contains(&class)).then(search).flatten() {
+                cluster.occupy(node, resident);
+                trial.plan.push((resident, class, node));
+                // Its presence may be what another's affinity or spread lacked.
+                failed.clear();
+            } else {
+                failed.insert(class);
+                trial.misfits += 1;
+            }
+        }
+        for (resident, _, node) in trial.plan.iter().rev() {
+            cluster.vacate(*node, *resident);
+        }
+        trial
+    }
+}
 
 impl Core {
     /// Deals with a pod as its gang requires. Returns false if it is to be scheduled as any other.
@@ -64,9 +97,15 @@ impl Core {
             _ => None,
         };
         let all: Vec<_> = present.into_iter().filter_map(waiting).collect();
-        let mut total = Amounts::default();
-        for (pod, _) in &all {
-            total += &self.footprint(*pod).request;
+        let (mut total, mut counts) = (Amounts::default(), BTreeMap::<_, (PodId, Amount)>::new());
+        for (pod, class) in &all {
+            counts.entry(*class).or_insert((*pod, 0)).1 += 1;
+        }
+        for (pod, count) in counts.values() {
+            self.footprint(*pod)
+                .request
+                .iter()
+                .for_each(|(resource, each)| total.add(resource, each * count));
         }
         let Err(reason) = self.place_together(ask, &all, &total) else { return self.tend(ask.app) };
         let covers = |queue: &Queue| {
@@ -75,14 +114,23 @@ impl Core {
             })
         };
         let is_due = self.queues.path(self.queues.apps[ask.app].queue).all(|it| covers(it.1));
-        if is_due && self.gathering.is_empty() && self.attempt_preemption(ask) {
-            return self.tend(ask.app);
+        // The same trial would fail for its other task groups, so they are set aside with this one.
+        let is_next = |it: &Ask| {
+            let group = &self.waiting.groups[it.group];
+            it.group != ask.group && group.is_listed() && group.pause.is_none()
+        };
+        let others: Vec<_> = counts.values().filter_map(|(pod, _)| self.ask(*pod)).filter(is_next).collect();
+        let meter = Meter::start();
+        for ask in [ask].into_iter().chain(others).take_while(|_| !meter.is_exhausted()) {
+            if is_due && self.gathering.is_empty() && self.attempt_preemption(ask) {
+                return self.tend(ask.app);
+            }
+            // Room kept for a gang that may not take it would be kept from the rival that must finish first.
+            self.unreserve(ask.class);
+            self.waiting.eager.insert(ask.group);
+            self.park(ask.group, |core| reason.clone().unwrap_or_else(|| core.explain(ask.class)));
+            self.pass_on_to_gang(ask);
         }
-        // Room kept for a gang that may not take it would be kept from the rival that must finish first.
-        self.unreserve(ask.class);
-        self.waiting.eager.insert(ask.group);
-        self.park(ask.group, |core| reason.unwrap_or_else(|| core.explain(ask.class)));
-        self.pass_on_to_gang(ask);
     }
 
     /// Fails with the reason, or with none if no placeholder fits any node.
@@ -96,8 +144,7 @@ impl Core {
             let refusal = Refusal { is_of_gang: true, ..self.queues.describe(&exceeded, total) };
             return Err(Some(Reason::held(refusal.to_string())));
         }
-        let (used, capacity) = (&self.cluster.used, &self.cluster.capacity);
-        if let Some((it, needed)) = total.iter().find(|(it, more)| used.get(it) + more > capacity.get(it)) {
+        if let Some((it, needed)) = total.iter().find(|(it, more)| *more > self.cluster.free.get(it)) {
             let message = format!(
                 "the gang needs {} {} in all, which the nodes do not have free",
                 it.show(needed),
@@ -106,26 +153,20 @@ impl Core {
             return Err(Some(Reason::no_node(message)));
         }
         let residents: Vec<_> = all.iter().map(|(pod, class)| (self.resident(*pod), *class)).collect();
-        let plan: Vec<(_, ClassId, NodeId)> = self.cluster.rehearse(|cluster| {
-            let mut plan = Vec::new();
-            for (resident, class) in residents {
-                if let Some(node) = cluster.probe(class).ok().and_then(|probe| probe.best()) {
-                    cluster.occupy(node, resident);
-                    plan.push((resident, class, node));
-                }
-            }
-            for (resident, _, node) in &plan {
-                cluster.vacate(*node, *resident);
-            }
-            plan
-        });
+        let Trial { plan, misfits } = self.cluster.rehearse(|cluster| Trial::run(cluster, residents));
         if plan.is_empty() {
             return Err(None);
         }
-        if plan.len() < all.len() && !self.gathering.is_empty() {
-            return Err(Some(Reason::no_node(
-                "the gang does not fit whole, and another is already gathering",
-            )));
+        // One that holds a part already may go on, or two large gangs would each wait for the other after a restart.
+        let may_go_on = misfits == 0 && self.gathering.contains(&ask.app);
+        if plan.len() < all.len() && !self.gathering.is_empty() && !may_go_on {
+            return Err(Some(if misfits > 0 {
+                Reason::no_node("the gang does not fit whole, and another is already gathering")
+            } else {
+                Reason::held(
+                    "the gang is too large to be placed in one step, and another is already gathering",
+                )
+            }));
         }
         for (resident, class, node) in plan {
             self.place(resident.pod, class, node, None);

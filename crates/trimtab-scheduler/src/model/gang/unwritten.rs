@@ -5,9 +5,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    facts::{PodFacts, PodView, Standing},
+    facts::{PodFacts, PodView, Standing, Text},
     model::{Action, Core, Deed, Outcome, Placeholder, PodId, PodRef},
     placeholder,
+    work::{self, Meter},
 };
 
 /// Ends their names. No real pod's can, so none is ever mistaken for one.
@@ -20,8 +21,10 @@ pub fn is_unwritten(pod: &PodRef, deed: &Deed) -> bool {
 
 impl Core {
     /// Plays the API server's part in each write about them.
-    pub(in crate::model) fn enact_unwritten(&mut self) {
-        while let Some(action) = self.unwritten.pop_front() {
+    pub(in crate::model) fn enact_unwritten(&mut self, meter: &Meter) {
+        while !meter.is_exhausted()
+            && let Some(action) = self.unwritten.pop_front()
+        {
             let Some(id) = self.pod_id(&action.pod).filter(|_| self.wants(&action)) else { continue };
             match &action.deed {
                 Deed::Make(placeholder) => match self.imagine(id, placeholder) {
@@ -36,9 +39,17 @@ impl Core {
                 },
                 Deed::Bind { node, .. } => {
                     let (Action { pod: PodRef { key, uid }, .. }, node) = (action.clone(), node.clone());
+                    work::spend(work::POD + self.footprint(id).labels.count());
                     let (footprint, standing) =
                         (self.footprint(id).clone(), Standing::Bound { node, since: self.now });
-                    let facts = PodFacts { key, uid, footprint, standing, submission: None };
+                    let facts = PodFacts {
+                        key,
+                        uid,
+                        version: Text::default(),
+                        footprint,
+                        standing,
+                        submission: None,
+                    };
                     self.set_pod(&action.pod.key, Some(Box::new(facts)));
                 }
                 Deed::Retire | Deed::Evict { .. } => self.set_pod(&action.pod.key, None),
@@ -50,6 +61,7 @@ impl Core {
     /// What the watch would tell of this placeholder.
     fn imagine(&self, leader: PodId, placeholder: &Placeholder) -> Result<PodFacts, String> {
         let member = self.pods[leader].member.as_ref().ok_or("its gang has no first pod")?;
+        work::spend(4 * work::POD + 2 * placeholder.gang.groups[placeholder.group].bytes);
         let mut pod = placeholder::outline(placeholder);
         pod["metadata"]["uid"] = placeholder.key.name().into();
         pod["spec"]["priority"] = json!(member.priority);

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{AppId, Queue, QueueId, Queues};
+use super::{AppId, QueueId, Queues};
 use crate::{
     amounts::{Amount, Amounts, Bounds, Resource},
-    config::Limit,
+    config::{ANYONE, Limit},
     facts::Text,
     refusal::{Cause, Refusal, Shortage},
 };
-
-const ANYONE: &str = "*";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -79,17 +77,6 @@ impl Usage {
     }
 }
 
-impl Queue {
-    pub fn limit_of_user(&self, user: &str) -> Option<&Limit> {
-        let naming = |name: &str| self.limits.iter().find(|it| it.users.iter().any(|it| it == name));
-        naming(user).or_else(|| naming(ANYONE))
-    }
-
-    pub fn limit_of_group(&self, group: &str) -> Option<&Limit> {
-        self.limits.iter().find(|it| it.groups.iter().any(|it| it == group))
-    }
-}
-
 impl Queues {
     /// Adds a pod's request to one account of its application and of every queue above, or takes it away.
     pub fn charge(&mut self, id: AppId, charge: Charge, request: &Amounts, up: bool) {
@@ -135,10 +122,10 @@ impl Queues {
 
     pub(super) fn attach(&mut self, id: AppId) {
         let app = &self.apps[id];
-        let listed = || self.path(app.queue).flat_map(|it| &it.1.limits).flat_map(|it| &it.groups);
-        let named = listed().find(|group| *group != ANYONE && app.submitter.identity.groups.contains(group));
-        self.apps[id].group =
-            named.or_else(|| listed().find(|it| *it == ANYONE)).map(|it| it.as_str().into());
+        let limits = || self.path(app.queue).map(|it| &it.1.limits);
+        let named = limits().find_map(|it| it.first_named(&app.submitter.identity.groups));
+        let pooled = || limits().any(|it| it.of_group(ANYONE).is_some()).then_some(ANYONE);
+        self.apps[id].group = named.or_else(pooled).map(Text::from);
         self.all[self.apps[id].queue].apps.insert(id);
         self.shift_all(id, true);
         self.unranked.insert(id);
@@ -189,11 +176,11 @@ impl Queues {
                 usage.unwrap_or(&none).passes(&limit?.max, limit?.max_applications, request, !app.counted)
             };
             let user = &*app.submitter.identity.user;
-            if let Some(bound) = passes(queue.limit_of_user(user), queue.users.get(user)) {
+            if let Some(bound) = passes(queue.limits.of_user(user), queue.users.get(user)) {
                 return refusal(Some(format!("user {user}")), bound);
             }
             if let Some(group) = &app.group
-                && let Some(bound) = passes(queue.limit_of_group(group), queue.groups.get(group))
+                && let Some(bound) = passes(queue.limits.of_group(group), queue.groups.get(group))
             {
                 return refusal(Some(format!("group {group}")), bound);
             }

@@ -10,6 +10,7 @@ mod tree;
 use std::{
     collections::{BTreeMap, BTreeSet},
     num::NonZeroU16,
+    sync::Arc,
     time::Duration,
 };
 
@@ -32,7 +33,7 @@ use super::{
 };
 use crate::{
     amounts::Amounts,
-    config::{Acl, ApplicationOrder, Limit, Rule, Terms},
+    config::{Acl, ApplicationOrder, Limits, Rule, Terms},
     facts::{NamespaceTerms, Text},
     time::Time,
 };
@@ -70,7 +71,7 @@ pub struct Queue {
     pub is_parent: bool,
     pub terms: Terms,
     pub policy: Policy,
-    pub limits: Vec<Limit>,
+    pub limits: Arc<Limits>,
     pub template: Option<Terms>,
     acls: [Acl; 2],
     /// What namespaces have set in place of the template's terms.

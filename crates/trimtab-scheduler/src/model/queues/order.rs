@@ -122,7 +122,7 @@ impl Queues {
         let queue = &self.all[id];
         let priority = queue.priorities.greatest().map(|inner| queue.adjust(*inner));
         let rank = priority.filter(|_| !queue.ready.is_empty()).map(|priority| {
-            let pending = queue.pending.dominant_share(|resource| self.in_cluster(resource));
+            let pending = queue.pending.dominant_share_of(&self.capacity);
             let share = if queue.tenant.is_some() {
                 self.tenant_share(queue)
             } else {

@@ -6,10 +6,13 @@ use super::{MAX_QUEUES, Origin, QueueId, Queues, RECOVERY, ROOT};
 use crate::{
     config::{Identity, MAX_DEPTH, Rule, Source, is_queue_name},
     facts::Text,
+    work,
 };
 
 /// How many of the queues that were tried a rejection names.
 const MAX_CAUSES: usize = 4;
+/// The longest path of a queue: names of 64 bytes, with their dots.
+const MAX_PATH: usize = MAX_DEPTH * 65;
 
 /// All that the rules can see of an application.
 #[derive(Clone)]
@@ -82,6 +85,9 @@ impl Queues {
             Source::Tag(tag) => who.parent_queue.as_deref().filter(|_| tag == "namespace.parentqueue"),
         };
         let Some(value) = value.filter(|_| rule.filter.lets_through(&who.identity)) else { return Ok(None) };
+        // What is longer is no queue's name either, and each rule would copy it.
+        let value = cut(value, MAX_PATH + 1);
+        work::spend(10 + value.len() / 8);
         let (value, is_fixed) = (value.to_ascii_lowercase(), matches!(rule.source, Source::Fixed(_)));
         let path = if (value.starts_with("root.") && rule.source != Source::User)
             || (is_fixed && value == "root")

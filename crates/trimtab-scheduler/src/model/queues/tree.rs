@@ -5,6 +5,7 @@ use crate::{
     config::{Partition, PreemptionPolicy, QueueConfig, Terms},
     facts::{NamespaceTerms, lower},
     model::records::Change,
+    work,
 };
 
 impl Queues {
@@ -61,8 +62,10 @@ impl Queues {
 
     /// Fills in, for a queue and all below it, what they take from above.
     pub(super) fn inherit(&mut self, id: QueueId) {
+        work::spend(work::POD / 4);
         let above = self.all[id].parent.map_or_else(Policy::default, |parent| self.all[parent].policy);
         let mut terms = self.given_terms(id);
+        work::spend(terms.max.0.len() + terms.guaranteed.0.len());
         let declared = self.all[id].tenant.as_ref().map(|it| self.tenants.terms(it)).unwrap_or_default();
         lower(&mut terms.max, &declared.max);
         terms.guaranteed.0.extend(declared.guaranteed.0);
@@ -126,8 +129,9 @@ impl Queues {
                 Change::QueueRemoved { dynamic: queue.origin != Origin::Draining },
                 queue.path.clone(),
             ));
-            self.all.remove(id);
-            self.all[parent].children.retain(|_, child| *child != id);
+            let path = self.all.remove(id).path;
+            let above = &mut self.all[parent];
+            above.children.remove(&path[above.path.len() + 1..]);
             id = parent;
         }
     }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     seeds,
-    world::{OPEN, Thing, World, node, pod, queues},
+    world::{GPU, OPEN, Thing, World, node, pod, queues},
 };
 use crate::{
     model::{Action, Deed},
@@ -298,4 +298,19 @@ fn gangs_that_each_need_most_of_the_cluster_run_whole_and_all_finish() {
             (sizes.map(|it| it.1).iter().sum(), made.len())
         );
     }
+}
+
+#[test]
+fn a_node_that_has_less_than_its_pods_use_hides_no_other_node_s_room() {
+    let with_gpus = |name, count| node(name, 8).with(&["status", "allocatable", GPU], count);
+    let mut world = World::new(OPEN, [with_gpus("broken", "8")]);
+    world.add([pod("running", 8000).request(GPU, "8")]);
+    world.add([
+        with_gpus("broken", "0").with(&["status", "allocatable", "cpu"], "1"),
+        with_gpus("sound", "8"),
+    ]);
+    let groups = json!([{ "name": "workers", "minMember": 2, "minResource": { "cpu": "4", "memory": "1Gi", GPU: "4" } }]);
+    let member = |pod: Thing| pod.request(GPU, "4").annotation(names::TASK_GROUPS, &groups.to_string());
+    world.add(gang("g", 2, 4000, "").into_iter().map(member));
+    assert_eq!(running(&world, "g"), 2);
 }

@@ -2,12 +2,16 @@
 
 mod churn;
 mod gangs;
+mod largest;
 mod lending;
+mod limits;
 mod nodes;
 mod order;
 mod preemption;
 mod properties;
 mod queues;
+mod resizes;
+mod stalls;
 mod tenants;
 mod views;
 mod world;

@@ -120,12 +120,66 @@ fn a_namespace_that_gains_a_label_is_seen_by_selectors() {
 }
 
 #[test]
-fn a_pod_with_too_many_terms_waits_and_says_so() {
-    let terms = vec![json!({ "topologyKey": "host", "labelSelector": {} }); 5000];
+fn pods_without_requests_are_spread() {
+    // The smaller nodes would be full several times over, if the pods requested what they are scored as.
+    for (cpus, memory) in [(8, "64Gi"), (1, "1Gi")] {
+        let sized = |name| node(name, cpus).with(&["status", "allocatable", "memory"], memory);
+        let mut world = World::new(OPEN, ["a", "b", "c"].map(sized));
+        world
+            .add((0..90).map(|at| pod(&format!("p{at}"), 0).spec("containers", json!([{ "name": "main" }]))));
+        let on = |node| world.bound().filter(|it| it.node() == node).count();
+        assert_eq!(["a", "b", "c"].map(on), [30; 3]);
+    }
+}
+
+/// Another scheduler's pod, for which that scheduler is clearing the node `only`.
+fn nominee(millis: i64) -> Thing {
+    let pod = pod("nominee", millis).spec("schedulerName", "default-scheduler").spec("priority", 10);
+    pod.with(&["status", "nominatedNodeName"], "only")
+}
+
+#[test]
+fn room_that_another_scheduler_has_nominated_is_held_against_pods_of_no_higher_priority() {
     let mut world = World::new(OPEN, [node("only", 4)]);
-    world.add([pod("p", 1).spec(
-        "affinity",
-        json!({ "podAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": terms } }),
-    )]);
-    assert!(world.why("p").ends_with("it has more than 64 pod affinity terms and topology spreads"));
+    world.add([nominee(3000)]);
+    world.add([pod("equal", 2000).spec("priority", 10), pod("beside", 1000)]);
+    assert_eq!(world.did("bind"), ["beside"]);
+    assert!(
+        world.why("equal").ends_with("1 nominated for another scheduler's pod"),
+        "{}",
+        world.why("equal")
+    );
+    world.add([pod("higher", 1000).spec("priority", 11)]);
+    world.restart();
+    world.settle();
+    assert_eq!(world.did("bind"), ["beside", "higher"]);
+    world.add([world.pods["nominee"].clone().with(&["status", "nominatedNodeName"], "")]);
+    assert_eq!(world.node_of("equal"), "only");
+}
+
+#[test]
+fn a_nominated_pod_that_is_bound_counts_once() {
+    let mut world = World::new(OPEN, [node("only", 4)]);
+    world.add([nominee(2000)]);
+    world.add([world.pods["nominee"].clone().spec("nodeName", "only"), pod("ours", 2000)]);
+    assert_eq!(world.node_of("ours"), "only");
+}
+
+#[test]
+fn a_nominated_pod_keeps_its_host_ports_and_its_anti_affinity() {
+    let port = |pod: Thing| pod.with(&["spec", "containers", "0", "ports"], json!([{ "hostPort": 80 }]));
+    let avoiding = |pod: Thing, app: &str| {
+        let term =
+            json!({ "topologyKey": "host", "labelSelector": { "matchLabels": { "applicationId": app } } });
+        pod.spec(
+            "affinity",
+            json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } }),
+        )
+    };
+    let mut world = World::new(OPEN, [node("only", 4)]);
+    world.add([avoiding(port(nominee(1)), "avoided")]);
+    world.add([port(pod("web", 1)), pod("avoided", 1), avoiding(pod("shy", 1), "nominee"), pod("plain", 1)]);
+    assert_eq!(world.did("bind"), ["plain"]);
+    world.remove("nominee");
+    assert_eq!(world.bound().count(), 4);
 }

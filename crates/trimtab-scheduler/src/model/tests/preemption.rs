@@ -90,22 +90,41 @@ fn outsiders_reach_into_a_fence_and_compare_only_its_offset() {
 
 const GUARDED: &str = "{name: hog, resources: {guaranteed: {vcore: 3}}}";
 
-fn naming_its_node(pod: Thing) -> Thing {
-    let term = json!({ "nodeSelectorTerms": [{ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": ["only"] }] }] });
+fn naming(node: &str, pod: Thing) -> Thing {
+    let term = json!({ "nodeSelectorTerms": [{ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": [node] }] }] });
     pod.spec(
         "affinity",
         json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": term } }),
     )
 }
 
+fn naming_its_node(pod: Thing) -> Thing {
+    naming("only", pod)
+}
+
 fn pinned(pod: Thing) -> Thing {
+    pinned_to("only", pod)
+}
+
+pub fn pinned_to(node: &str, pod: Thing) -> Thing {
     let owner = json!({ "kind": "DaemonSet", "uid": "set", "controller": true });
-    naming_its_node(pod).with(&["metadata", "ownerReferences"], [owner])
+    naming(node, pod).with(&["metadata", "ownerReferences"], [owner])
 }
 
 #[test]
-fn a_pinned_pod_clears_its_node_whatever_is_guaranteed_and_is_never_a_victim() {
-    assert_eq!(victims(&format!("{GUARDED}, {{name: due}}"), hogs(), pinned(claimant(1000))), ["newer"]);
+fn a_pinned_pod_evicts_only_lower_priorities_unless_its_queue_is_below_its_guarantee() {
+    let daemon = |priority: i32| pinned(claimant(1000)).spec("priority", priority);
+    assert_eq!(victims("{name: hog}, {name: due}", hogs(), daemon(0)), [""; 0]);
+    assert_eq!(victims("{name: hog}, {name: due}", hogs(), daemon(0).queue("root.hog")), [""; 0]);
+    assert_eq!(victims("{name: hog}, {name: due}", hogs(), daemon(1)), ["newer"]);
+    assert_eq!(victims(&format!("{{name: hog}}, {DUE}"), hogs(), daemon(0)), ["newer"]);
+    assert_eq!(victims(&format!("{GUARDED}, {DUE}"), hogs(), daemon(0)), [""; 0]);
+}
+
+#[test]
+fn a_pinned_pod_of_higher_priority_clears_its_node_whatever_is_guaranteed_and_is_never_a_victim() {
+    let daemon = pinned(claimant(1000)).spec("priority", 1);
+    assert_eq!(victims(&format!("{GUARDED}, {{name: due}}"), hogs(), daemon), ["newer"]);
     assert_eq!(victims(&format!("{{name: hog}}, {DUE}"), hogs().map(pinned), claimant(1000)), [""; 0]);
 }
 
@@ -121,7 +140,7 @@ fn naming_a_node_does_not_pin_a_pod_that_no_daemon_set_owns() {
 #[test]
 fn a_pinned_pod_takes_no_victim_outside_its_fence() {
     let children = "{name: hog}, {name: due, properties: {preemption.policy: fence}}";
-    assert_eq!(victims(children, hogs(), pinned(claimant(1000))), [""; 0]);
+    assert_eq!(victims(children, hogs(), pinned(claimant(1000)).spec("priority", 1)), [""; 0]);
 }
 
 #[test]

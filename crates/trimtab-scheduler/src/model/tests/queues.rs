@@ -172,3 +172,36 @@ fn a_running_pod_that_no_rule_places_is_counted_and_opens_no_way_round_the_quota
     world.configure(&queues("{name: other}, {name: gone}"));
     assert_eq!((world.queue_of("running"), world.did("bind")), ("root.gone", vec!["next"]));
 }
+
+fn controlled_by(kind: &str, pod: Thing) -> Thing {
+    pod.with(&["metadata", "ownerReferences"], json!([{ "kind": kind, "uid": "owner", "controller": true }]))
+}
+
+#[test]
+fn a_rejected_pod_that_its_controller_would_replace_waits_until_a_queue_takes_it() {
+    let mut world = World::new(&queues("{name: other}"), [node("a", 8)]);
+    let kinds = ["ReplicaSet", "StatefulSet", "DaemonSet", "RayCluster", "Job"];
+    world.add(kinds.map(|kind| controlled_by(kind, pod(kind, 1000).queue("root.new"))));
+    world.pass(600);
+    assert_eq!(world.log, [("fail", "Job".into())]);
+    assert_eq!(
+        world.why("ReplicaSet"),
+        "SchedulingSkipped: its application is rejected: no queue takes the application of user nobody: \
+         queue root.new does not exist"
+    );
+    assert_eq!(world.core.records.rejected_pods, 5);
+    world.configure(&queues("{name: new}"));
+    assert_eq!(world.bound().count(), 4);
+}
+
+#[test]
+fn a_rejected_pod_that_waits_gets_its_queue_once_that_has_drained() {
+    let mut world = World::new(&queues("{name: old}"), [node("a", 4)]);
+    world.add([pod("first", 1000).queue("root.old")]);
+    world.configure(OPEN);
+    world.add([controlled_by("ReplicaSet", pod("late", 1000).queue("root.old"))]);
+    world.pass(2);
+    world.remove("first");
+    world.pass(120);
+    assert_eq!(world.node_of("late"), "a");
+}

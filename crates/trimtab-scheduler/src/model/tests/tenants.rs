@@ -200,7 +200,7 @@ fn a_gang_that_is_submitted_again_as_it_fails_leaves_no_room_held() {
     world.add([within("shop", members.remove(0))]);
     assert_eq!((world.did("fail"), world.core.pods.len()), (vec!["job-0"], 41));
     world.remove("job-1");
-    assert_eq!((world.core.pods.len(), world.core.cluster.used.cpu), (0, 0));
+    assert_eq!((world.core.pods.len(), &world.core.cluster.free), (0, &world.core.cluster.capacity));
 }
 
 #[test]

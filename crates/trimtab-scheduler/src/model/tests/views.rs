@@ -324,7 +324,7 @@ fn long_ids_are_cut_and_stay_apart() {
 fn a_record_stays_small_whatever_its_pod_said() {
     let mut world = World::new(OPEN, [node("n1", 8)]);
     let long = "x".repeat(20_000);
-    let wordy = |name: &str| pod(name, 100).user(&long, &[&long[..1000]; 100]);
+    let wordy = |name: &str| pod(name, 100).user(&long, &[&long[..1000]; 40]);
     world.add([wordy("done")]);
     world.remove("done");
     world.pass(31);

@@ -13,7 +13,7 @@ use trimtab::{Key, Quantity};
 use crate::{
     config::Config,
     facts::{Loan, Object, PodFacts, Window},
-    model::{Action, Core, Deed, Input, Notice, Outcome},
+    model::{Action, Core, Deed, Input, Notice, Outcome, StorageInput},
     names, placeholder,
     time::Time,
 };
@@ -145,8 +145,9 @@ impl Thing {
         Key::new(self.text("/metadata/namespace"), self.name())
     }
 
-    fn input(&self, is_there: bool) -> (Key, Input) {
+    pub fn input(&self, is_there: bool) -> (Key, Input) {
         let object = Some(&self.0).filter(|_| is_there);
+        let stored = |input| Input::Storage(Box::new(input));
         let input = match self.text("/kind") {
             "Pod" => Input::Pod(
                 object.and_then(|it| PodFacts::read(Object::deserialize(it).unwrap())).map(Box::new),
@@ -163,6 +164,18 @@ impl Thing {
             }
             "Quota" => Input::Quota(object.map(|it| Box::new(Object::deserialize(it).unwrap().into()))),
             "PodDisruptionBudget" => Input::Budget(object.map(|it| Object::deserialize(it).unwrap().into())),
+            "PersistentVolume" => {
+                stored(StorageInput::Volume(object.map(|it| Object::deserialize(it).unwrap().into())))
+            }
+            "PersistentVolumeClaim" => {
+                stored(StorageInput::Claim(object.map(|it| Object::deserialize(it).unwrap().into())))
+            }
+            "ResourceClaim" => {
+                stored(StorageInput::Devices(object.map(|it| Object::deserialize(it).unwrap().into())))
+            }
+            "StorageClass" => {
+                stored(StorageInput::Class(object.map(|it| Deserialize::deserialize(it).unwrap())))
+            }
             _ => Input::Window(object.and_then(|it| Window::read(Object::deserialize(it).unwrap()))),
         };
         (self.key(), input)
@@ -277,6 +290,7 @@ impl World {
         left.extend(core.queues.tenants.sizes());
         left.extend(core.directory.sizes());
         left.extend(core.windows.sizes());
+        left.extend(core.resizes.sizes());
         left.extend(core.declarations.sizes());
         left.extend(core.records.sizes());
         left.extend([

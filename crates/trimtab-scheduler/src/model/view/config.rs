@@ -8,6 +8,7 @@ use super::{PARTITION, entries, lean, node_order};
 use crate::{
     amounts::Bounds,
     config::{Acl, Config, Filter, Limit, Names, QueueConfig, Rule, Source, Terms},
+    facts::Text,
 };
 
 pub fn config_json(Config { partition, .. }: &Config) -> Value {
@@ -78,7 +79,7 @@ fn filter_type(filter: &Filter) -> Option<&'static str> {
     (!is_empty).then_some(if filter.deny { "deny" } else { "allow" })
 }
 
-fn list_and_pattern(names: &Names) -> (&[String], Option<&str>) {
+fn list_and_pattern(names: &Names) -> (&[Text], Option<&str>) {
     match names {
         Names::None => (&[], None),
         Names::Listed(names) => (names, None),
@@ -90,7 +91,7 @@ fn rule(it: &Rule) -> Value {
     let (name, value) = name_and_value(&it.source);
     let [users, groups] = [&it.filter.users, &it.filter.groups].map(|names| {
         let (list, pattern) = list_and_pattern(names);
-        list.iter().map(String::as_str).chain(pattern).collect::<Value>()
+        list.iter().map(|it| &**it).chain(pattern).collect::<Value>()
     });
     lean(json!({
         "Name": name,

@@ -161,7 +161,7 @@ impl Holder {
         apps.extend(queue.apps.iter().map(|it| &core.queues.apps[*it]).filter(|it| self.runs(name, it)));
         let children: Value =
             queue.children.values().filter_map(|it| self.show_in(core, *it, name, apps)).collect();
-        let limit = if self == Self::User { queue.limit_of_user(name) } else { queue.limit_of_group(name) };
+        let limit = if self == Self::User { queue.limits.of_user(name) } else { queue.limits.of_group(name) };
         Some(lean(json!({
             "queuePath": queue.path,
             "resourceUsage": listed(usage.used.iter()),
