@@ -59,7 +59,8 @@ impl Flink {
         Self::default()
     }
 
-    /// Reads `flink-conf.yaml`, or else `config.yaml`, from each folder, and follows their edits. Later folders win.
+    /// Reads `flink-conf.yaml` or `config.yaml` from each folder, and follows their edits. Later folders win. Of a
+    /// folder with both, the one that has all the lines of the other is read; if neither has, that is an error.
     pub async fn folders(mut self, folders: &[impl AsRef<Path>]) -> Result<Self, Error> {
         let base = std::mem::take(&mut self.files.base);
         self.files = Files::open(folders).await?;

@@ -113,6 +113,13 @@ pub async fn check(client: &Client, url: &str, jar: Vec<u8>, folder: &str) {
     assert_eq!(run(&first, &Value::Null).await, (200, json!({"jobid": first})));
     flink.reaches(&first, "RUNNING").await;
     assert!(is_duplicate(run(&first, &Value::Null).await));
+    let started = async || flink.get("/jobs/overview").await.1["jobs"][0]["start-time"].take();
+    let start_time = started().await;
+    let policy = flink.get(&format!("/jobs/{first}/checkpoints/config")).await.1;
+    assert_eq!(
+        json!([policy["interval"], policy["externalization"]]),
+        json!([1000, {"enabled": true, "delete_on_cancellation": false}])
+    );
     assert!(
         flink.get(&format!("/jobs/{first}/exceptions")).await.1["exceptionHistory"]["entries"].is_array()
     );
@@ -146,6 +153,7 @@ pub async fn check(client: &Client, url: &str, jar: Vec<u8>, folder: &str) {
     let path =
         flink.snapshot(&first, "stop", 'e', json!({"targetDirectory": folder})).await["location"].take();
     flink.reaches(&first, "FINISHED").await;
+    assert_eq!(started().await, start_time, "only a new JobManager gives a job a new start time");
     let latest = eventually("fresh statistics", || async {
         Some(flink.latest(&first, "savepoint").await).filter(|it| it["savepoint"]["external_path"] == path)
     })

@@ -114,6 +114,15 @@ impl User {
         api.delete(name, &DeleteParams::default()).await.unwrap();
     }
 
+    /// Replaces a resource that no operator is watching by one with its spec and no status, as a restore does. A backup
+    /// has its annotations, and a manifest does not.
+    pub async fn recreate(&self, path: &str, with_annotations: bool) {
+        let mut old = self.try_patch(path, json!({"metadata": {"finalizers": null}})).await.unwrap();
+        self.delete(path).await;
+        let annotations = Some(old["metadata"]["annotations"].take()).filter(|_| with_annotations);
+        self.create(path, json!({"metadata": {"annotations": annotations}, "spec": old["spec"]})).await;
+    }
+
     /// Waits until the object, or null, passes `check`.
     pub async fn until(&self, path: &str, what: &str, check: impl Fn(&Value) -> bool) -> Value {
         eventually_within(self.patience, &format!("{path} {what}"), || async {

@@ -19,6 +19,8 @@ pub const GROUP: &str = "flink.apache.org";
 pub const API_VERSION: &str = "flink.apache.org/v1beta1";
 /// On a JobManager's Deployment: the generation of the resource that it was made for.
 pub const GENERATION: &str = "flinkdeployment.flink.apache.org/generation";
+/// On a stateful resource that has been started: its name. Unlike the status, it comes back from a backup.
+pub const STARTED: &str = "trimtab.dev/started";
 pub const CANARY: &str = "flink.apache.org/canary";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -92,6 +94,11 @@ impl<S, T> Object<S, T> {
 
     pub fn is_canary(&self) -> bool {
         self.label(CANARY).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// A copy under another name is a new job.
+    pub fn is_marked_started(&self) -> bool {
+        self.metadata.annotations.as_ref().and_then(|it| it.get(STARTED)).is_some_and(|it| it == self.name())
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -8,7 +8,7 @@ use super::{API_VERSION, Spec};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recorded {
     pub spec: Spec,
-    /// No job of this resource has run before this spec's.
+    /// No job of this resource has run before this spec's. The Java operator leaves it set when it suspends that job.
     pub is_first: bool,
 }
 

@@ -194,6 +194,11 @@ impl Status {
         specs.last_stable_spec.is_some() && specs.last_stable_spec == specs.last_reconciled_spec
     }
 
+    /// Whether the deployed spec has been seen with all its tasks running.
+    pub fn has_run(&self) -> bool {
+        self.is_stable() || self.phase() == Phase::RolledBack
+    }
+
     pub fn job_is(&self, state: JobState) -> bool {
         self.job_status.state == Some(state)
     }

@@ -232,6 +232,7 @@ impl State {
             conf.get(options::SCALINGS_KEPT).max(1) as usize,
             now.as_millisecond() - millis(conf.get(options::SCALINGS_AGE)),
         );
+        self.overrides = self.overrides.untuned();
         for vertex in &graph.vertices {
             let new = verdict.changes.get(&vertex.id).copied();
             self.overrides

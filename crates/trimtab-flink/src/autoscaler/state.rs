@@ -24,6 +24,7 @@ use crate::{
 };
 
 const PARALLELISM: &str = "parallelismOverrides";
+const TUNING: &str = "configOverrides";
 const MAX_STORED: usize = 1_000_000;
 const MAX_UNPACKED: u64 = 16 << 20;
 
@@ -33,7 +34,7 @@ pub type Figures = BTreeMap<String, f64>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Overrides {
     pub parallelism: Strings,
-    /// Made by the Java operator's memory tuning. We make none, but must go on applying them.
+    /// Made by the Java operator's memory tuning. It fits the job only as that was then.
     tuning: Tuning,
 }
 
@@ -125,12 +126,16 @@ impl Overrides {
     pub fn read(data: &Strings) -> Result<Self, String> {
         let parallelism = data.get(PARALLELISM).map(|it| Strings::parse(it)).transpose();
         let tuning = data
-            .get("configOverrides")
+            .get(TUNING)
             .map(|it| plain(it).ok_or("configOverrides is not a map of overrides and removals"));
         Ok(Self {
             parallelism: parallelism.map_err(|cause| format!("{PARALLELISM} {cause}"))?.unwrap_or_default(),
             tuning: tuning.transpose()?.unwrap_or_default(),
         })
+    }
+
+    pub fn untuned(&self) -> Self {
+        Self { parallelism: self.parallelism.clone(), tuning: Tuning::default() }
     }
 
     /// The spec as it is to run. For an excluded vertex, the user's own override wins.
@@ -197,6 +202,9 @@ impl State {
     pub fn write(&self, data: &mut Strings) {
         if !self.overrides.parallelism.is_empty() {
             data.insert(PARALLELISM.into(), pairs(&self.overrides.parallelism));
+        }
+        if self.overrides.tuning == Tuning::default() {
+            data.remove(TUNING);
         }
         data.insert("scalingHistory".into(), pack(&self.scalings));
         data.insert("scalingTracking".into(), pack(&self.tracking));

@@ -8,12 +8,13 @@ use trimtab::Quantity;
 use super::{
     Conf, is_operators,
     memory::Process,
-    options::{self, JOB_ID, RESTORE_PATH, RETENTION},
+    options::{self, CHECKPOINT_DIR, JOB_ID, RESTORE_PATH, RETENTION},
     settings::Settings,
     values::{Bytes, whole},
 };
 use crate::api::{Job, Mode, Role, Spec, UpgradeMode, Version};
 
+const HA_FOLDER: &str = "high-availability.storageDir";
 const NEVER_WRITTEN: [&str; 5] = [
     "kubernetes.config.file",
     "rest.bind-address",
@@ -95,7 +96,31 @@ impl Effective {
         let mut this =
             Self { conf, version, mode: spec.mode(), cluster: name.into(), namespace: namespace.into() };
         this.add_job(name, spec);
+        // A native JobManager has the rights for it already.
+        if this.keeps_state(spec) && this.mode == Mode::Native && this.text("high-availability").is_none() {
+            this.add_high_availability();
+        }
         this
+    }
+
+    fn add_high_availability(&mut self) {
+        let Some(folder) = self.text(CHECKPOINT_DIR) else { return };
+        // Flink adds the cluster's name, and deletes everything below that when the cluster ends.
+        let folder = format!("{}/ha/{}", folder.trim_end_matches('/'), self.namespace);
+        self.conf.set_default(HA_FOLDER, folder);
+        if self.version < Version(1, 17) {
+            self.conf.set(
+                "high-availability",
+                "org.apache.flink.kubernetes.highavailability.KubernetesHaServicesFactory",
+            );
+        } else {
+            self.conf.set("high-availability.type", "kubernetes");
+        }
+    }
+
+    /// Whether the job of this spec has state to carry from one start to the next.
+    pub fn keeps_state(&self, spec: &Spec) -> bool {
+        spec.upgrade_mode() != UpgradeMode::Stateless && !self.is_set_to("execution.runtime-mode", "batch")
     }
 
     /// That of a session job on this cluster.
@@ -103,11 +128,6 @@ impl Effective {
         let mut this = self.clone();
         this.conf.overlay(&Conf::flatten(&spec.flink_configuration));
         this.add_job(name, spec);
-        // An older Flink takes no configuration with a job, so a cancel does to its checkpoints what the cluster says.
-        if self.version < Version(1, 17) {
-            this.conf.remove(RETENTION);
-            this.conf.set_if_some(RETENTION, self.text(RETENTION));
-        }
         this
     }
 
@@ -115,7 +135,7 @@ impl Effective {
         let Some(job) = &spec.job else { return };
         self.conf.set_default("pipeline.name", name);
         self.conf.set_default(RETENTION, "RETAIN_ON_CANCELLATION");
-        if spec.upgrade_mode() == UpgradeMode::LastState {
+        if self.keeps_state(spec) {
             self.conf.set_default(options::CHECKPOINT_INTERVAL.key, "5 min");
         }
         self.conf.set_if_some("execution.savepoint.ignore-unclaimed-state", job.allow_non_restored_state);
@@ -126,21 +146,6 @@ impl Effective {
             overrides.max().filter(|_| self.mode == Mode::Standalone && spec.deployment_name.is_none());
         let parallelism = from_replicas.or(largest).or(job.parallelism).filter(|it| *it > 0);
         self.conf.set_if_some(options::DEFAULT_PARALLELISM.key, parallelism);
-    }
-
-    pub fn availability(&self) -> Availability {
-        match self.text("high-availability").map(str::to_ascii_lowercase).as_deref() {
-            None | Some("none") => Availability::None,
-            Some(kind) if kind == "kubernetes" || kind.ends_with(".kuberneteshaservicesfactory") => {
-                Availability::Kubernetes
-            }
-            Some(_) => Availability::Elsewhere,
-        }
-    }
-
-    /// Whether a cancelled job leaves its last checkpoint behind.
-    pub fn retains_checkpoints(&self) -> bool {
-        self.text(RETENTION).is_some_and(|it| it.eq_ignore_ascii_case("RETAIN_ON_CANCELLATION"))
     }
 
     pub fn is_set_to(&self, key: &str, word: &str) -> bool {
@@ -232,13 +237,13 @@ impl Effective {
         conf.set_if_some(JOB_ID, start.job_id.as_ref());
         conf.remove(RESTORE_PATH);
         conf.set_if_some(RESTORE_PATH, start.path.as_ref());
-        if let Some(folder) = self.text("high-availability.storageDir") {
-            let folder = folder.trim_end_matches('/');
-            conf.set(
-                "job-result-store.storage-path",
-                format!("{folder}/job-result-store/{}/{:032x}", self.cluster, start.unique),
-            );
-            conf.set_default("job-result-store.delete-on-commit", false);
+        if let Some(folder) = self.text(HA_FOLDER).map(|it| it.trim_end_matches('/')) {
+            let newer = (self.version >= Version(2, 3)).then_some("application-result-store");
+            for store in ["job-result-store"].into_iter().chain(newer) {
+                let path = format!("{folder}/{store}/{}/{:032x}", self.cluster, start.unique);
+                conf.set(&format!("{store}.storage-path"), path);
+                conf.set_default(&format!("{store}.delete-on-commit"), false);
+            }
         }
         if let Some(args) = job.args.as_ref().filter(|args| !args.is_empty()) {
             lists.insert("$internal.application.program-args", args.clone());

@@ -6,6 +6,7 @@ pub mod file;
 mod fuzz;
 pub mod memory;
 pub mod options;
+pub mod redact;
 pub mod schedule;
 pub mod settings;
 #[cfg(test)]
@@ -14,7 +15,7 @@ pub mod values;
 
 use serde_json::Value;
 
-use self::{options::Opt, values::Parse};
+use self::{effective::Availability, options::Opt, values::Parse};
 use crate::api::Strings;
 
 pub const OPERATOR: &str = "kubernetes.operator.";
@@ -158,16 +159,14 @@ impl Conf {
         }
     }
 
-    /// `message` without the values of those keys whose names mark them as credentials.
-    pub fn hide_credentials(&self, message: &str) -> String {
-        const MARKS: [&str; 9] =
-            ["password", "secret", "token", "credential", "jaas", "auth", "header", "-key", ".key"];
-        let is_marked = |key: &str| MARKS.iter().any(|mark| key.to_ascii_lowercase().contains(mark));
-        // A shorter value is a flag or a number, and would blank out ordinary words.
-        let mut hidden: Vec<_> =
-            self.iter().filter(|it| it.1.len() > 5 && is_marked(it.0)).map(|it| it.1).collect();
-        hidden.sort_by_key(|it| std::cmp::Reverse(it.len()));
-        hidden.into_iter().fold(message.to_owned(), |message, value| message.replace(value, "…"))
+    pub fn availability(&self) -> Availability {
+        match self.text("high-availability").map(str::to_ascii_lowercase).as_deref() {
+            None | Some("none") => Availability::None,
+            Some(kind) if kind == "kubernetes" || kind.ends_with(".kuberneteshaservicesfactory") => {
+                Availability::Kubernetes
+            }
+            Some(_) => Availability::Elsewhere,
+        }
     }
 
     pub fn to_json(&self) -> Value {

@@ -138,6 +138,7 @@ options! { OF_THE_AUTOSCALER, "job.autoscaler.":
     MEMORY_QUOTA: Option<Bytes> = "quota.memory", "";
     GC_PRESSURE: f64 = "memory.gc-pressure.threshold", "1";
     HEAP_USAGE: f64 = "memory.heap-usage.threshold", "1";
+    MEMORY_TUNING: bool = "memory.tuning.enabled", "false";
     DETECT_INEFFECTIVE: bool = "scaling.effectiveness.detection.enabled", "false";
     EFFECTIVENESS: f64 = "scaling.effectiveness.threshold", "0.1";
     SCALINGS_KEPT: u32 = "history.max.count", "3";

@@ -136,13 +136,45 @@ fn the_deepest_nesting_fits_the_stack_of_a_usual_thread() {
     assert!(nested(65).unwrap_err().contains("too far"));
 }
 
+fn application(change: &serde_json::Value) -> Conf {
+    let mut spec = json!({
+        "flinkVersion": "v2_2", "job": {"upgradeMode": "savepoint"},
+        "flinkConfiguration": {"state.checkpoints.dir": "s3://b/c/"},
+    });
+    crate::objects::template::merge(&mut spec, change, false);
+    let spec: Spec = serde_json::from_value(spec).unwrap();
+    let start = Start { unique: 10, ..Start::default() };
+    Effective::of_cluster(&Settings::default(), "n", "a", &spec).to_start(&spec, &start).0
+}
+
 #[test]
-fn a_message_loses_the_values_of_credentials_and_nothing_else() {
-    let conf = conf(
-        "s3.secret-key: hunter22\nssl.Password: hunter22-long\nstate.dir: s3://bucket\nx.token.enabled: true",
-    );
-    assert_eq!(
-        conf.hide_credentials("true: hunter22-long and hunter22 are refused by s3://bucket"),
-        "true: … and … are refused by s3://bucket"
-    );
+fn a_stateful_native_job_gets_checkpoints_and_ha_unless_it_says_otherwise() {
+    let keys = |keys| json!({"flinkConfiguration": keys});
+    let cases = [
+        (json!({}), "kubernetes, s3://b/c/ha/n, 5 min"),
+        (keys(json!({"high-availability.storageDir": "s3://h"})), "kubernetes, s3://h, 5 min"),
+        (keys(json!({"high-availability": "NONE", "execution.checkpointing.interval": "1s"})), "NONE, -, 1s"),
+        (json!({"mode": "standalone"}), "-, -, 5 min"),
+        (json!({"job": {"upgradeMode": "stateless"}}), "-, -, -"),
+        (keys(json!({"execution.runtime-mode": "BATCH"})), "-, -, -"),
+    ];
+    for (change, expected) in cases {
+        let conf = application(&change);
+        let keys = ["high-availability", "high-availability.storageDir", options::CHECKPOINT_INTERVAL.key];
+        assert_eq!(keys.map(|key| conf.text(key).unwrap_or("-")).join(", "), expected);
+    }
+    let oldest = application(&json!({"flinkVersion": "v1_15"})).to_json();
+    assert!(oldest["high-availability"].as_str().unwrap().ends_with(".KubernetesHaServicesFactory"));
+}
+
+#[test]
+fn each_start_has_result_stores_of_its_own() {
+    let ha = json!({"high-availability.type": "kubernetes", "high-availability.storageDir": "s3://h/"});
+    let conf = application(&json!({"flinkVersion": "v2_3", "flinkConfiguration": ha}));
+    for store in ["job-result-store", "application-result-store"] {
+        assert_eq!(
+            conf.under(store).to_json(),
+            json!({".storage-path": format!("s3://h/{store}/a/{:032x}", 10), ".delete-on-commit": "false"})
+        );
+    }
 }

@@ -101,7 +101,11 @@ impl Shell {
         let Some(job) = job.filter(|_| is_settled) else { return false };
         self.try_autoscale(object, basis, &job.id, context).await.unwrap_or_else(|failure| {
             self.tally.count(object, Autoscaled::Error);
-            self.tell(context, &object.reference(), Note::warning("AutoscalerError", failure.to_string()));
+            self.tell(
+                context,
+                &object.reference(),
+                Note::warning("AutoscalerError", basis.redact(&failure.to_string())),
+            );
             false
         })
     }

@@ -15,7 +15,7 @@ use crate::{
     api::{Kind, Trigger, Version, Workload},
     config::{effective::Start, options, values::Propagation},
     jars, objects,
-    plan::{Basis, Child, ChildKind, Deed, Design, Done, Note},
+    plan::{Basis, Child, ChildKind, ConfFile, Deed, Design, Done, Note},
     rest::Ask,
 };
 
@@ -75,7 +75,8 @@ impl Shell {
                     &object.reference(),
                     Note::warning(
                         "Scaling",
-                        format!("it is restarted, since it cannot be scaled in place: {error}"),
+                        basis
+                            .redact(&format!("it is restarted, since it cannot be scaled in place: {error}")),
                     ),
                 );
                 return Ok(Some(Done::NotRescaled));
@@ -100,6 +101,9 @@ impl Shell {
             Deed::DropKeys { map, keys } => {
                 let data: Value = keys.into_iter().map(|key| (key, Value::Null)).collect();
                 patch(context, namespace, &map, json!({"data": data})).await?;
+            }
+            Deed::Rewrite(ConfFile { map, name, text }) => {
+                patch(context, namespace, &map, json!({"data": {name: text}})).await?;
             }
             Deed::Delete(children) => {
                 for Child { kind, name, uid, .. } in children {
@@ -186,9 +190,9 @@ impl Shell {
         context: &Context,
     ) -> Result<(), Failure> {
         let (job, timeout) = (spec.job.clone().unwrap_or_default(), conf.get(options::SUBMISSION_TIMEOUT));
-        let (headers, settings) = (conf.get(options::JAR_HEADERS), self.settings());
+        let settings = self.settings();
         let fetched =
-            tokio::time::timeout(timeout, jars::fetch(job.jar_uri.as_deref(), &headers, &settings)).await;
+            tokio::time::timeout(timeout, jars::fetch(job.jar_uri.as_deref(), conf, &settings)).await;
         let (jar, length) = fetched.map_err(|_| {
             format!("spec.job.jarURI was not fetched within {}", options::SUBMISSION_TIMEOUT.key)
         })??;

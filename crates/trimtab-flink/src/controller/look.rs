@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     api::{JobState, Trigger, Workload},
-    config::{options, values::whole},
-    objects::{OF_FLINK, task_managers_name},
-    plan::{Answers, Basis, ChildKind, HaMap, Pods, Remains, Seen, own_job},
+    config::{file, options, values::whole},
+    objects::{OF_FLINK, config_map_name, task_managers_name},
+    plan::{Answers, Basis, ChildKind, ConfFile, HaMap, Pods, Remains, Seen, own_job},
     rest::{self, Operation, Rest},
 };
 
@@ -33,47 +33,74 @@ impl Shell {
             let rollout = self.rollouts.get(&Key::new(namespace, &basis.deployed.conf.cluster)).await?;
             seen.host = rollout.filter(|it| it.metadata.is_manager()).map(|it| it.with(&[]));
         }
-        if basis.deployed.spec.job.is_none() {
+        let is_session_cluster = basis.deployed.spec.job.is_none();
+        if is_session_cluster && object.is_deleting() || basis.session.is_some() && basis.recorded.is_none() {
+            let jobs = self.jobs_by_cluster.get_in(namespace, &basis.deployed.conf.cluster).await?;
+            seen.session_job_ids =
+                jobs.iter().filter_map(|it| it.decode().ok()?.status.job_status.job_id).collect();
+        }
+        if is_session_cluster {
             let jobs = self.jobs_by_cluster.get_in(namespace, name).await?;
             seen.session_jobs = jobs.keys().map(|it| it.name().into()).collect();
-            if object.is_deleting() {
-                seen.session_job_ids =
-                    jobs.iter().filter_map(|it| it.decode().ok()?.status.job_status.job_id).collect();
-            }
         } else {
             let snapshots = self.snapshots_by_job.get_in(namespace, &job_label(object.kind, name)).await?;
             let is_served = !snapshots.is_empty() || !self.snapshots.status().absent;
             seen.snapshots = is_served.then(|| snapshots.iter().filter_map(|it| it.decode().ok()).collect());
         }
         if basis.session.is_some() || seen.manager.as_ref().is_some_and(Pods::is_up) {
-            let answers = async { ask(&self.rest(&basis.deployed.conf)?, object, basis).await };
+            let answers = async { ask(&self.rest(&basis.deployed.conf)?, object, basis, is_live).await };
             seen.answers = answers
                 .await
-                .inspect_err(|error| tracing::warn!(%error, "a JobManager does not answer"))
+                .inspect_err(|error| {
+                    tracing::warn!(error = basis.redact(&error.to_string()), "a JobManager does not answer");
+                })
                 .ok();
+        }
+        let lacks_checkpoints =
+            seen.answers.as_ref().and_then(|it| it.policy).is_some_and(|it| !it.is_periodic());
+        if let Some(live) = seen.live.as_mut().filter(|_| basis.session.is_some() && lacks_checkpoints) {
+            let maps = self.list::<ConfigMap, Data>(namespace, &basis.deployed.conf.cluster).await?;
+            let id = object.status.job_status.job_id.as_deref();
+            let of_the_job = |Data { metadata, data }| HaMap {
+                map: metadata.into_child(ChildKind::ConfigMap),
+                keys: data
+                    .into_keys()
+                    .filter(|key: &String| id.is_some_and(|id| key.ends_with(id)))
+                    .collect(),
+            };
+            live.ha = maps.into_iter().map(of_the_job).filter(|it| !it.keys.is_empty()).collect();
         }
         seen.now = jiff::Timestamp::now().as_millisecond();
         Ok(seen)
     }
 
     async fn look_at_cluster(&self, object: &Workload, seen: &mut Seen) -> Result<()> {
+        let (namespace, name) = (object.namespace(), object.name());
         let (rollout, pods) = if let Some(remains) = &mut seen.live {
             // The Deployments first: a pod or ConfigMap that is absent after they are gone stays so.
-            let rollouts = self.list::<Deployment, Rollout>(object).await?;
+            let rollouts = self.list::<Deployment, Rollout>(namespace, name).await?;
             let (mut managers, others): (Vec<_>, Vec<_>) =
                 rollouts.into_iter().partition(|it| it.metadata.is_manager());
-            let mut pods = self.list::<Pod, PodView>(object).await?;
+            let mut pods = self.list::<Pod, PodView>(namespace, name).await?;
             remains.pods = pods.len();
             pods.retain(|pod| pod.metadata.is_manager());
             remains.manager_pods = pods.len();
             remains.task_managers = others.into_iter().next().map(|it| it.with(&[]));
             seen.has_task_managers = remains.task_managers.is_some();
-            let (maps, services) =
-                futures::try_join!(self.list::<ConfigMap, Data>(object), self.list::<Service, Data>(object))?;
+            let (maps, services) = futures::try_join!(
+                self.list::<ConfigMap, Data>(namespace, name),
+                self.list::<Service, Data>(namespace, name)
+            )?;
             remains.children =
                 services.into_iter().map(|it| it.metadata.into_child(ChildKind::Service)).collect();
-            for Data { metadata, data } in maps {
+            for Data { metadata, mut data } in maps {
                 let map = metadata.into_child(ChildKind::ConfigMap);
+                if map.name == config_map_name(object.name()) {
+                    let file = [file::LINES, file::YAML]
+                        .into_iter()
+                        .find_map(|name| Some((name, data.remove(name)?)));
+                    remains.conf_file = file.map(|(name, text)| ConfFile { map: map.clone(), name, text });
+                }
                 if map.name.ends_with("-config-map") || map.name.ends_with("-leader") {
                     remains.ha.push(HaMap { map, keys: data.into_keys().collect() });
                 } else {
@@ -107,21 +134,18 @@ impl Shell {
     }
 
     /// The objects of one cluster, from the API server.
-    async fn list<K: trimtab::Kind, V: DeserializeOwned>(&self, object: &Workload) -> Result<Vec<V>> {
-        let labels = format!("{OF_FLINK},app={}", object.name());
-        self.cluster
-            .select::<K>()
-            .namespace(object.namespace())
-            .labels(&labels)
-            .view::<V>()
-            .list()
-            .await?
-            .decode()
+    async fn list<K: trimtab::Kind, V: DeserializeOwned>(
+        &self,
+        namespace: &str,
+        cluster: &str,
+    ) -> Result<Vec<V>> {
+        let labels = format!("{OF_FLINK},app={cluster}");
+        self.cluster.select::<K>().namespace(namespace).labels(&labels).view::<V>().list().await?.decode()
     }
 }
 
 /// Fails if the jobs are not known. Any other answer that is missing is left out.
-async fn ask(rest: &Rest, object: &Workload, basis: &Basis) -> Result<Answers, rest::Error> {
+async fn ask(rest: &Rest, object: &Workload, basis: &Basis, is_live: bool) -> Result<Answers, rest::Error> {
     let status = &object.status.job_status;
     // Before the jobs, so that a stop that is seen to be complete is never paired with an older view of its job.
     let mut answers = Answers {
@@ -144,7 +168,11 @@ async fn ask(rest: &Rest, object: &Workload, basis: &Basis) -> Result<Answers, r
     if job.state() == JobState::Failed {
         answers.failure = rest.failure(&job.id).await.ok().flatten();
     }
-    if basis.session.is_none() && basis.target.conf.get(options::HEALTH_CHECK) {
+    let checks_health = basis.session.is_none() && basis.target.conf.get(options::HEALTH_CHECK);
+    if is_live || checks_health {
+        answers.policy = rest.checkpoint_policy(&job.id).await.ok();
+    }
+    if checks_health {
         let names = ["numRestarts", "numberOfCompletedCheckpoints"];
         let metrics = rest.metrics(&["jobs", &job.id], &names).await.unwrap_or_default();
         let [restarts, checkpoints] =

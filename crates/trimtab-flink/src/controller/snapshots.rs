@@ -8,7 +8,7 @@ use trimtab::{Action, Context, Failure, Key};
 use super::{MAX_STEPS, Shell, writes};
 use crate::{
     api::{Kind, Snapshot, SnapshotState, Workload},
-    config::{effective::Effective, options, settings::SHORTEST_INTERVAL},
+    config::{effective::Effective, options, redact::redact, settings::SHORTEST_INTERVAL},
     plan::{
         Given,
         snapshot::{Next, Seen, plan},
@@ -32,6 +32,7 @@ impl Shell {
             let job = self.job_of(&snapshot).await?;
             let id =
                 job.as_ref().and_then(|(job, _)| job.status.job_status.job_id.clone()).unwrap_or_default();
+            let shown = |text: &str| redact(text, job.iter().map(|(job, conf)| (&job.spec, &conf.conf)));
             let operation = match (refusal.take(), &job, &snapshot.status.trigger_id) {
                 (Some(refusal), ..) => Some(Operation::Failed(refusal)),
                 (None, Some((_, conf)), Some(trigger)) if snapshot.state() == SnapshotState::InProgress => {
@@ -44,7 +45,10 @@ impl Shell {
                 now,
                 random: fastrand::u128(..),
                 job: job.as_ref().map(|(job, conf)| (job, conf)),
-                operation,
+                operation: operation.map(|it| match it {
+                    Operation::Failed(cause) => Operation::Failed(shown(&cause)),
+                    other => other,
+                }),
             };
             let plan = plan(&snapshot, &seen);
             self.save(context, &mut snapshot, plan.status).await?;
@@ -77,7 +81,7 @@ impl Shell {
                 }
                 Next::Dispose(path) => {
                     let rest = rest()?;
-                    rest.dispose(&path).await?;
+                    rest.dispose(&path).await.map_err(|error| shown(&error.to_string()))?;
                 }
                 Next::Release => {}
             }

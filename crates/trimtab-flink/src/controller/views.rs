@@ -104,6 +104,7 @@ impl Rollout {
         let conditions = &self.status.conditions;
         let refused = conditions.iter().find(|it| it.kind == "ReplicaFailure" && it.status == "True");
         let is_available = self.status.available_replicas > 0;
+        let containers = pods.iter().flat_map(|pod| &pod.status.container_statuses);
         Pods {
             generation: self.metadata.annotations.get(GENERATION).and_then(|it| it.parse().ok()),
             created: self.metadata.creation_timestamp.map_or(0, |it| it.0.as_millisecond()),
@@ -112,6 +113,7 @@ impl Rollout {
             is_available,
             // That reason stays when the pods fail later.
             was_available: is_available || conditions.iter().any(|it| it.reason == "NewReplicaSetAvailable"),
+            restarts: containers.map(|it| it.restart_count).max().unwrap_or(0),
             trouble: refused
                 .map(|it| format!("{}: {}", it.reason, it.message))
                 .or_else(|| pods.iter().find_map(PodView::trouble)),
@@ -137,9 +139,10 @@ struct PodStatus {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Container {
     name: String,
+    restart_count: u32,
     state: ContainerState,
 }
 

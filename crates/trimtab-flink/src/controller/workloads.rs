@@ -8,7 +8,7 @@ use trimtab::{Action, Context, Failure, Key, util::drop_nulls};
 
 use super::{Kept, MAX_STEPS, Shell, writes};
 use crate::{
-    api::{Kind, Snapshot, TRIGGER_TYPE, Workload},
+    api::{Kind, STARTED, Snapshot, TRIGGER_TYPE, UpgradeMode, Workload},
     config::{Conf, options},
     plan::{self, Basis, Done, Given, Next, Note, Problem},
 };
@@ -64,11 +64,7 @@ impl Shell {
                     continue;
                 }
                 Ok(Some(action)) => outcome = Ok(action),
-                Err(Setback::Failed(mut problem)) => {
-                    // Flink's exceptions can quote anything, and this one goes to the log and the record of runs.
-                    for conf in [&Conf::flatten(&object.spec.flink_configuration), &self.settings()] {
-                        problem.message = conf.hide_credentials(&problem.message);
-                    }
+                Err(Setback::Failed(problem)) => {
                     // The failure itself is retried, so one in reporting it changes nothing.
                     let _ = self.report(&mut object, &problem, context).await;
                     outcome = Err(problem.into());
@@ -97,6 +93,14 @@ impl Shell {
         }
         if !object.has_finalizer() && !object.is_deleting() {
             *object = writes(context, object.kind).add_finalizer(object, &object.kind.finalizer()).await?;
+        }
+        let has_started = object.status.reconciliation_status.last_reconciled_spec.is_some();
+        let is_stateful = object.spec.upgrade_mode() != UpgradeMode::Stateless;
+        if has_started && is_stateful && !object.is_marked_started() && !object.is_deleting() {
+            let mark = (STARTED.to_owned(), object.name().to_owned());
+            *object = writes::<Workload>(context, object.kind)
+                .update(object, |it| it.metadata.annotations.get_or_insert_default().extend([mark]))
+                .await?;
         }
         self.vet(object, kept, progress, context).await;
         let (settings, cluster) = (self.settings(), self.cluster_of(object, progress.is_live).await?);
@@ -135,15 +139,15 @@ impl Shell {
         for note in plan.notes {
             self.tell(context, &object.reference(), note);
         }
+        let failed = |reason, message: &str| Setback::Failed(Problem::new(reason, basis.redact(message)));
         match plan.next {
             Next::Look | Next::Again => {}
             Next::Release => return self.release(object, context).await,
             Next::Act(deed) => {
                 let acted = Box::pin(self.act(object, &basis, deed, context)).await;
-                progress.done =
-                    acted.map_err(|failure| Setback::Failed(Problem::new("Error", failure.to_string())))?;
+                progress.done = acted.map_err(|failure| failed("Error", &failure.to_string()))?;
             }
-            Next::Fail(problem) => return Err(Setback::Failed(problem)),
+            Next::Fail(problem) => return Err(failed(problem.reason, &problem.message)),
             Next::Wait(_) if Box::pin(self.autoscale(object, &basis, &seen, context)).await => {}
             Next::Wait(time) => return Ok(Some(Action::RequeueAfter(time))),
         }

@@ -14,7 +14,7 @@ use tokio::{
 use self::hosts::HostRule;
 use crate::{
     api::Strings,
-    config::{options, settings::Settings},
+    config::{effective::Effective, options, settings::Settings},
     rest::describe,
 };
 
@@ -25,19 +25,35 @@ const EMPTY_JAR: &[u8] = b"PK\x05\x06\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
 type Chunks = BoxStream<'static, Result<Bytes, String>>;
 
 /// The jar and its length. The rules come from the operator's own configuration, and never from a resource.
-pub async fn fetch(uri: Option<&str>, headers: &Strings, settings: &Settings) -> Result<(Body, u64), String> {
+pub async fn fetch(uri: Option<&str>, conf: &Effective, settings: &Settings) -> Result<(Body, u64), String> {
     let Some(uri) = uri else { return Ok((EMPTY_JAR.into(), EMPTY_JAR.len() as u64)) };
     let url = check_scheme(uri, settings)?;
     let shown = format!("{}://{}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path());
+    let mut headers = conf.get(options::JAR_HEADERS);
+    // A resource's own headers go wherever it says. The operator's are a credential that its author must not get.
+    let is_named =
+        |host: &str| settings.get(options::JAR_ALLOWED_HOSTS).iter().any(|it| it.eq_ignore_ascii_case(host));
+    let withholds = !headers.is_empty()
+        && headers == settings.defaults(&conf.namespace, conf.version).get(options::JAR_HEADERS)
+        && !is_named(host(&url));
+    let mut hint = String::new();
+    if withholds {
+        headers.clear();
+        hint = format!("; the operator's headers go only to the hosts of {}", options::JAR_ALLOWED_HOSTS.key);
+    }
     let fetched = async {
         let chunks = if matches!(url.scheme(), "http" | "https") {
-            download(url, headers, settings).await
+            download(url, &headers, settings).await.map_err(|cause| cause + &hint)
         } else {
             read_store(&url, settings).await
         };
         spool(chunks?, settings).await
     };
     fetched.await.map_err(|cause| format!("spec.job.jarURI {shown} cannot be fetched: {cause}"))
+}
+
+fn host(url: &Url) -> &str {
+    url.host_str().unwrap_or_default().trim_matches(['[', ']'])
 }
 
 fn check_scheme(uri: &str, settings: &Settings) -> Result<Url, String> {
@@ -69,7 +85,7 @@ async fn download(mut url: Url, headers: &Strings, settings: &Settings) -> Resul
     let (client, origin) = (builder.build().map_err(describe)?, url.origin());
     for _ in 0..=MAX_REDIRECTS {
         // No resolver sees a host that is an address already.
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let host = host(&url);
         if let (Some(rule), Ok(address)) = (&rule, host.parse()) {
             rule.check(host, address)?;
         }

@@ -41,6 +41,11 @@ pub fn task_managers_name(cluster: &str) -> String {
     format!("{cluster}-taskmanager")
 }
 
+/// The ConfigMap of a cluster's configuration.
+pub fn config_map_name(cluster: &str) -> String {
+    format!("flink-config-{cluster}")
+}
+
 /// The objects in the order of their creation. All but the Deployments are to be owned by the first.
 pub struct Objects {
     pub job_manager: Value,
@@ -101,7 +106,7 @@ impl Blueprint<'_> {
     }
 
     fn config_map_name(&self) -> String {
-        format!("flink-config-{}", self.conf.cluster)
+        config_map_name(&self.conf.cluster)
     }
 
     fn template_map_name(&self) -> String {

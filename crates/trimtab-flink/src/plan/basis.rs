@@ -1,10 +1,13 @@
 //! The specs that a pass works from: the one that is wanted, and the one that is deployed.
 
-use super::Problem;
+use super::{
+    Problem,
+    diff::{self, Change},
+};
 use crate::{
     api::{Kind, ManagerState, Phase, Recorded, Spec, UpgradeMode, Version, Wanted, Workload},
     autoscaler::Overrides,
-    config::{effective::Effective, options, settings::Settings},
+    config::{effective::Effective, options, redact::redact, settings::Settings},
     validate,
 };
 
@@ -78,8 +81,13 @@ impl Basis {
     /// Fails if there is nothing that could be managed.
     pub fn new(object: &Workload, given: Given<'_>) -> Result<Self, Problem> {
         let unreadable = |cause| Problem::new("Error", cause);
-        let (recorded, stable) =
+        let (mut recorded, stable) =
             (object.status.recorded().map_err(unreadable)?, object.status.stable().map_err(unreadable)?);
+        if let Some(recorded) = &mut recorded {
+            // From here on it means that no job has been seen at all, so that the next start is a first one too.
+            recorded.is_first &= object.status.job_status.start_time.is_none()
+                && recorded.spec.upgrade_mode() != UpgradeMode::LastState;
+        }
         let (whose, version) = match given.cluster {
             Some(cluster) => {
                 ("its cluster's ", version_of(cluster, cluster.status.recorded().ok().flatten().as_ref()))
@@ -115,7 +123,11 @@ impl Basis {
         let is_scaled =
             invalid.is_none() && target.spec.job.is_some() && target.conf.get(options::AUTOSCALING);
         if let Some(overrides) = given.overrides.filter(|_| is_scaled) {
-            target = design(overrides.merged_into(&target))?;
+            let is_tuned = object.kind == Kind::Deployment && target.conf.get(options::MEMORY_TUNING);
+            let tuned = is_tuned
+                .then(|| overrides.merged_into(&target))
+                .filter(|tuned| recorded.as_ref().is_some_and(|it| is_unchanged(object, &it.spec, tuned)));
+            target = design(tuned.unwrap_or_else(|| overrides.untuned().merged_into(&target)))?;
         }
         // A recorded mode tells how the job got its state. Defaults follow the mode by which it is to keep it.
         let of_record = |spec: Spec| {
@@ -130,6 +142,30 @@ impl Basis {
         };
         let session = given.cluster.map(|it| it.status.manager_is(ManagerState::Ready));
         Ok(Self { target, deployed, stable, recorded, invalid, session })
+    }
+
+    /// `message` without credentials.
+    pub fn redact(&self, message: &str) -> String {
+        redact(message, [&self.target, &self.deployed].map(|it| (&it.spec, &it.conf.conf)))
+    }
+}
+
+/// Whether the job is still the one that the Java operator tuned its memory for. We do not tune, so any other runs
+/// with the memory of its spec.
+fn is_unchanged(object: &Workload, recorded: &Spec, tuned: &Spec) -> bool {
+    let requests = |spec: &Spec| {
+        (
+            spec.is_suspended(),
+            spec.of_job(|job| Some((job.savepoint_trigger_nonce, job.checkpoint_trigger_nonce))),
+        )
+    };
+    match diff::between(recorded, tuned).change {
+        // An edit that shows nowhere is of the memory that the tuning overrides.
+        Change::None => {
+            object.status.observed_generation.is_none_or(|it| Some(it) == object.metadata.generation)
+                || requests(recorded) != requests(tuned)
+        }
+        change => change == Change::Quiet,
     }
 }
 

@@ -1,7 +1,10 @@
 //! The health check: a job that restarts too often, or completes no checkpoint.
 
 use super::Planner;
-use crate::config::{options, values::millis};
+use crate::{
+    config::{options, values::millis},
+    rest::CheckpointPolicy,
+};
 
 /// Each count, with the time since which it is measured.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +48,7 @@ impl Planner<'_> {
             .saturating_mul(flink.get(options::TOLERATED_FAILURES).saturating_add(2));
         let patience = if set.is_zero() { usual } else { set };
         let stalls = conf.get(options::CHECKPOINT_PROGRESS)
-            && !interval.is_zero()
+            && self.policy().map_or(!interval.is_zero(), CheckpointPolicy::is_periodic)
             && now - health.checkpoints.1 > millis(patience);
         if restarts_often {
             Some(format!("it restarted {in_window} times within {} s", window / 1000))

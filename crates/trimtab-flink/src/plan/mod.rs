@@ -5,7 +5,7 @@
 //!
 //! | The status says | Meaning | Decided in |
 //! |---|---|---|
-//! | the recorded job is `running` | it runs, or should | [`tend`], and [`stop`] when it must end |
+//! | the recorded job is `running` | it runs, or should | [`tend`] and [`failover`]; [`way`] and [`stop`] when it must end |
 //! | the same, with an `UPGRADE` trigger | a stop with a savepoint is under way | [`stop`] |
 //! | recorded `suspended`, job `CANCELLING` | a cancel is under way | [`stop`] |
 //! | recorded `suspended`, job ended | its restore point is known; the old cluster may remain | [`teardown`], [`start`] |
@@ -15,6 +15,8 @@
 
 mod basis;
 mod diff;
+mod failover;
+mod forerunner;
 mod health;
 mod observe;
 mod seen;
@@ -27,6 +29,7 @@ mod teardown;
 mod tend;
 #[cfg(test)]
 mod tests;
+mod way;
 
 use std::time::Duration;
 
@@ -46,13 +49,15 @@ use crate::{
         settings::SHORTEST_INTERVAL,
         values::millis,
     },
-    rest::{Ask, JobSummary},
+    rest::{Ask, CheckpointPolicy, Checkpoints, JobSummary},
 };
 
 /// How often a stop is looked at. The job is down from its end until we notice.
 const SOON: Duration = Duration::from_secs(1);
 /// Ends the message of every problem that only a person can mend.
 const MANUAL: &str = "a manual restore is needed: set initialSavepointPath and a new savepointRedeployNonce";
+const NO_SNAPSHOT: &str =
+    "the job has run but left no snapshot, and starts empty only with upgradeMode stateless";
 
 pub struct Plan {
     /// To create before the status is saved, since that forgets them.
@@ -105,6 +110,7 @@ pub enum Deed {
         map: Child,
         keys: Vec<String>,
     },
+    Rewrite(ConfFile),
     Prune {
         snapshot: String,
     },
@@ -181,7 +187,10 @@ pub fn plan(object: &Workload, basis: &Basis, seen: &Seen, memory: &mut Memory) 
         Some(recorded) if !planner.is_stopped() => planner.tend(recorded),
         _ => planner.go_on(),
     };
-    let Planner { mut status, notes, snapshots, .. } = planner;
+    let Planner { mut status, mut notes, snapshots, .. } = planner;
+    for note in notes.iter_mut().filter(|it| it.is_warning) {
+        note.text = basis.redact(&note.text);
+    }
     summarize(object, &mut status);
     if next == Next::Release {
         status.lifecycle_state = Some(Lifecycle::Deleted);
@@ -228,6 +237,26 @@ impl<'a> Planner<'a> {
     /// The job, if Flink says that it has not ended.
     fn live_job(&self) -> Option<&'a JobSummary> {
         self.job().filter(|job| !job.state().is_terminal())
+    }
+
+    fn checkpoints(&self) -> Option<&'a Checkpoints> {
+        self.seen.answers.as_ref()?.checkpoints.as_ref()
+    }
+
+    fn policy(&self) -> Option<CheckpointPolicy> {
+        self.seen.answers.as_ref()?.policy
+    }
+
+    /// Whether the job has state that the user wants kept. A batch job has none, whatever its mode.
+    fn is_stateful(&self) -> bool {
+        let is_batch = self.checkpoints().is_some_and(|it| it.is_unsupported)
+            && self.job().is_some_and(|job| matches!(job.state(), JobState::Running | JobState::Finished));
+        self.deployed().conf.keeps_state(&self.target().spec) && !is_batch
+    }
+
+    /// Whether an application has been seen with state in a checkpoint. A session job's status has no field for that.
+    fn has_checkpointed(&self) -> bool {
+        self.status.cluster_info.as_ref().and_then(|it| it.get("state-size")).is_some_and(|it| it != "0")
     }
 
     fn is_in_transit(&self) -> bool {
@@ -297,9 +326,12 @@ impl<'a> Planner<'a> {
     /// Ends the pass. The error is written only here, so that it does not come and go with each step.
     fn wait(&mut self, time: Duration, problem: Option<Problem>) -> Next {
         let problem = self.basis.invalid.clone().or(problem).or(self.trouble.take());
+        let problem = problem.map(|it| Problem::new(it.reason, self.basis.redact(&it.message)));
         let error = problem.as_ref().map(|it| it.to_json(self.target().conf.get(options::ERROR_LENGTH)));
         // Why a job failed can be asked only while its JobManager is there.
-        let is_forgotten = error.is_none() && self.status.job_is(JobState::Failed) && self.job().is_none();
+        let is_forgotten = error.is_none()
+            && self.status.job_is(JobState::Failed)
+            && self.job().is_none_or(|job| self.has_restarted(job));
         if error != self.status.error.clone().filter(|it| !it.is_empty()) && !is_forgotten {
             self.notes.extend(problem.map(|it| Note::warning(it.reason, it.message)));
             self.status.error = error;

@@ -4,7 +4,7 @@ use super::{Answers, Note, Planner, Problem};
 use crate::{
     api::{JobState, LAST_STATE, ManagerState, Occasion, Phase, TaskManagers, spelled},
     config::{options, values::millis},
-    rest::JobSummary,
+    rest::{Checkpoints, JobSummary, Latest},
 };
 
 /// On top of the time for which Flink caches its statistics.
@@ -100,8 +100,16 @@ impl Planner<'_> {
             None if self.status.job_is_terminal() => {}
             None => {
                 self.set_job_state(JobState::Reconciling);
-                if self.is_ready() && (self.is_session_job() || self.status.job_status.start_time.is_some()) {
-                    self.trouble = Some(Problem::new("Missing", "Job Not Found"));
+                let was_submitted = self.status.job_status.start_time.is_some()
+                    || self.seen.manager.as_ref().is_some_and(|it| it.restarts > 0);
+                if self.is_ready() && (self.is_session_job() || was_submitted) {
+                    let message = if self.is_session_job() || self.status.has_run() {
+                        "Job Not Found"
+                    } else {
+                        "Job Not Found: it ended before it ran, as when its state cannot be restored; \
+                        the cause is in the log of the JobManager's previous container"
+                    };
+                    self.trouble = Some(Problem::new("Missing", message));
                 }
             }
         }
@@ -115,23 +123,40 @@ impl Planner<'_> {
     }
 
     fn take_in(&mut self, job: &JobSummary) {
+        let has_restarted = self.has_restarted(job);
+        // Whatever a new JobManager makes of a job that had ended, its restore point stays.
+        if has_restarted && self.status.job_is_terminal() {
+            return;
+        }
         let status = &mut self.status.job_status;
         (status.job_id, status.job_name) = (Some(job.id.clone()), Some(job.name.clone()));
-        status.start_time = Some(job.started.to_string());
+        if !has_restarted {
+            status.start_time = Some(job.started.to_string());
+        }
         if !job.state().is_terminal() {
             self.memory.ended_since = None;
             self.set_job_state(job.state());
         }
         let Some(answers) = &self.seen.answers else { return };
-        let completed = answers.checkpoints.as_ref().and_then(|it| it.latest.completed.as_ref());
-        self.memory.had_state |= completed.is_some_and(|it| it.state_size > 0);
+        // The Java operator saves an end even if it found no snapshot, and keeps the path that the job began with.
+        let is_inherited = self.status.job_is_terminal() && self.memory.ended_since.is_none();
+        if let Some(checkpoints) = answers.checkpoints.as_ref().filter(|_| is_inherited) {
+            self.memory.ended_since = Some(self.seen.now);
+            let is_stale =
+                self.is_stateful() && self.status.has_run() && self.status.restore_path().is_some();
+            self.take_newest(job, checkpoints, is_stale);
+        }
         if !self.status.job_is(job.state()) && !self.take_end(job) && answers.checkpoints.is_none() {
             self.set_job_state(JobState::Reconciling);
             self.trouble =
                 Some(Problem::new("Error", "the job has ended, but Flink does not tell its checkpoints"));
         }
         if let Some(failure) = &answers.failure {
-            self.trouble = Some(Problem::new("JobException", failure.clone()));
+            self.trouble = Some(if self.has_met_seal() {
+                Problem::new("RestoreFailed", self.explain_restart())
+            } else {
+                Problem::new("JobException", failure.clone())
+            });
         }
         // After a restart, what happened before has been reported or is old news.
         let newest = answers.exceptions.iter().map(|it| it.timestamp).max().unwrap_or_default();
@@ -150,25 +175,26 @@ impl Planner<'_> {
             millis(conf.get(options::STATISTICS_CACHE).unwrap_or(conf.get(options::WEB_REFRESH)));
         let waited = self.seen.now - *self.memory.ended_since.get_or_insert(self.seen.now);
         let is_fresh = cached_for == 0 || waited >= cached_for + CACHE_MARGIN;
-        let Some(checkpoints) =
-            self.seen.answers.as_ref().and_then(|it| it.checkpoints.as_ref()).filter(|_| is_fresh)
-        else {
-            return false;
-        };
-        if let Some(newest) = checkpoints.newest() {
-            self.status.job_status.upgrade_savepoint_path = Some(newest.path().unwrap_or(LAST_STATE).into());
-        } else if self.had_state() {
-            // Statistics begin empty with each JobManager, and stay so if the job ends before it is restored.
-            self.status.job_status.upgrade_savepoint_path = Some(LAST_STATE.into());
-        }
+        let Some(checkpoints) = self.checkpoints().filter(|_| is_fresh) else { return false };
+        // Statistics begin empty with each JobManager, and stay so if the job ends before it is restored.
+        self.take_newest(job, checkpoints, self.has_restarted(job) || self.has_checkpointed());
+        self.status.job_status.start_time = Some(job.started.to_string());
         self.set_job_state(job.state());
         true
     }
 
-    /// Whether the job is known to have come further than the snapshot that it was started from.
-    fn had_state(&self) -> bool {
-        let size = self.status.cluster_info.as_ref().and_then(|it| it.get("state-size"));
-        self.memory.had_state || size.is_some_and(|it| it != "0")
+    /// `is_stale` if the job may have come further than the snapshot that it was started from.
+    fn take_newest(&mut self, job: &JobSummary, checkpoints: &Checkpoints, is_stale: bool) {
+        let Latest { completed, savepoint, .. } = &checkpoints.latest;
+        // Flink deletes the checkpoints of a job that finishes, whatever their retention.
+        let deleted = completed.as_ref().map(|it| it.id).filter(|id| {
+            job.state() == JobState::Finished && savepoint.as_ref().is_none_or(|it| it.id != *id)
+        });
+        let newest =
+            checkpoints.newest().map(|it| it.path().filter(|_| deleted != Some(it.id)).unwrap_or(LAST_STATE));
+        if let Some(path) = newest.or(is_stale.then_some(LAST_STATE)) {
+            self.status.job_status.upgrade_savepoint_path = Some(path.into());
+        }
     }
 
     /// Whether the job has ended, and [`take_end`](Self::take_end) is still waiting.

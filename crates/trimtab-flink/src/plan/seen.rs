@@ -2,7 +2,7 @@
 
 use crate::{
     api::Snapshot,
-    rest::{About, Checkpoints, Exception, JobSummary, Operation},
+    rest::{About, CheckpointPolicy, Checkpoints, Exception, JobSummary, Operation},
 };
 
 /// Times are milliseconds since the epoch.
@@ -25,7 +25,7 @@ pub struct Seen {
     pub snapshots: Option<Vec<Snapshot>>,
     /// The FlinkSessionJobs that name this cluster.
     pub session_jobs: Vec<String>,
-    /// The ids of their jobs, while the cluster is being deleted.
+    /// The ids of their jobs, while the cluster is being deleted. For a session job with no record, those on its cluster.
     pub session_job_ids: Vec<String>,
     /// What the step before this one did.
     pub done: Option<Done>,
@@ -51,6 +51,8 @@ pub struct Pods {
     pub replicas: i64,
     pub is_available: bool,
     pub was_available: bool,
+    /// The most restarts of any of its containers.
+    pub restarts: u32,
     /// Why its pods cannot run.
     pub trouble: Option<String>,
 }
@@ -62,6 +64,8 @@ pub struct Answers {
     pub task_managers: Option<u32>,
     /// These and the rest are of the resource's own job.
     pub checkpoints: Option<Checkpoints>,
+    /// Asked only in a live look, or for the health check.
+    pub policy: Option<CheckpointPolicy>,
     pub failure: Option<String>,
     pub exceptions: Vec<Exception>,
     /// Its restarts and completed checkpoints so far.
@@ -79,7 +83,23 @@ pub struct Remains {
     pub pods: usize,
     /// Services and ConfigMaps that were made with the JobManager's Deployment.
     pub children: Vec<Child>,
+    /// For a session job, only the keys of its graph, and only if it takes no checkpoints.
     pub ha: Vec<HaMap>,
+    pub conf_file: Option<ConfFile>,
+}
+
+/// The configuration that the cluster's next JobManager would read. It may hold credentials.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ConfFile {
+    pub map: Child,
+    pub name: &'static str,
+    pub text: String,
+}
+
+impl std::fmt::Debug for ConfFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.map.name, self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -148,7 +168,7 @@ pub struct Memory {
     pub ended_since: Option<i64>,
     /// The time of the newest exception that was reported.
     pub last_exception: Option<i64>,
-    /// Whether the job has been seen with state in a checkpoint. A session job's status has no field for that.
-    pub had_state: bool,
+    /// Whether the cluster is known to survive a failover, or to be sealed.
+    pub is_protected: bool,
     pub health: Option<super::health::Health>,
 }

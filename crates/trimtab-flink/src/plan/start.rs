@@ -1,16 +1,26 @@
 //! A spec that is stopped, or new: leaving it suspended, or starting the next from the recorded state.
 
 use super::{
-    Deed, Done, MANUAL, Next, Note, Planner, Remains,
+    Deed, Done, MANUAL, NO_SNAPSHOT, Next, Note, Planner, Remains,
     diff::{self, Change},
 };
 use crate::{
-    api::{JobState, LAST_STATE, ManagerState, Mode, Phase, Recorded, UpgradeMode, Wanted},
+    api::{JobState, LAST_STATE, ManagerState, Mode, Occasion, Phase, Recorded, Taken, UpgradeMode, Wanted},
     config::{effective::Start, options::JOB_ID},
 };
 
 /// How a job gets its state.
 type Restore = (UpgradeMode, Option<String>);
+
+/// Makes the next JobManager run the job's main method in place of the stored graph. The checkpoints stay.
+pub fn drop_job_graph(live: &Remains) -> Option<Deed> {
+    let is_graph =
+        |key: &&String| ["jobGraph-", "executionPlan-", "application-"].iter().any(|it| key.starts_with(it));
+    live.ha.iter().find_map(|ha| {
+        let keys: Vec<_> = ha.keys.iter().filter(is_graph).cloned().collect();
+        (!keys.is_empty()).then(|| Deed::DropKeys { map: ha.map.clone(), keys })
+    })
+}
 
 impl Planner<'_> {
     pub(super) fn go_on(&mut self) -> Next {
@@ -115,7 +125,9 @@ impl Planner<'_> {
             && self.deployed().conf.mode == Mode::Native
             && self.job().is_some()
             && self.live_job().is_none();
-        if !manager_stays && let Some(next) = self.tear_down(mode != UpgradeMode::LastState) {
+        if let Some(next) =
+            if manager_stays { self.seal() } else { self.tear_down(mode != UpgradeMode::LastState) }
+        {
             return next;
         }
         if self.is_starting() {
@@ -130,7 +142,17 @@ impl Planner<'_> {
 
     fn record_suspended(&mut self, recorded: &Recorded) {
         let (mode, path) = self.restore_point();
-        self.status.job_status.upgrade_savepoint_path = path;
+        let job = &mut self.status.job_status;
+        // A Java operator before 1.10 would resume it from here, or else empty.
+        if job.savepoint_info.last_savepoint.as_ref().and_then(|it| it.location.as_ref()) != path.as_ref() {
+            job.savepoint_info.last_savepoint = path.clone().map(|path| Taken {
+                time_stamp: Some(self.seen.now),
+                location: Some(path),
+                trigger_type: Some(Occasion::Upgrade),
+                ..Taken::default()
+            });
+        }
+        job.upgrade_savepoint_path = path;
         self.record(self.target().spec.with(Wanted::Suspended, mode), recorded.is_first);
         self.mark_stable();
         self.accept_generation();
@@ -141,11 +163,11 @@ impl Planner<'_> {
         if diff::between(&recorded.spec, &self.target().spec).change != Change::None {
             self.record_suspended(recorded);
         }
-        // Without HA, a JobManager that restarts runs its job again.
+        // Without HA, a JobManager that restarted before it was sealed runs its job again.
         let runs_again =
             self.live_job().is_some() || self.seen.manager.as_ref().is_some_and(|it| it.replicas == 0);
         let removal = if runs_again { self.tear_down(false) } else { self.retire_manager() };
-        removal.unwrap_or_else(|| self.rest())
+        removal.or_else(|| self.seal()).unwrap_or_else(|| self.rest())
     }
 
     fn start(&mut self, live: &Remains) -> Next {
@@ -160,24 +182,34 @@ impl Planner<'_> {
         let is_initial = recorded.is_none_or(|it| it.is_first) || self.is_redeploying();
         let (mode, mut path) = match self.restore_point() {
             (UpgradeMode::Stateless, _) => (UpgradeMode::Stateless, None),
-            _ if target.spec.upgrade_mode() == UpgradeMode::Stateless && !is_initial && !is_intended => {
+            (kept, _)
+                if target.spec.upgrade_mode() == UpgradeMode::Stateless
+                    && !is_initial
+                    && (!is_intended || kept == UpgradeMode::LastState) =>
+            {
                 (UpgradeMode::Stateless, None)
             }
             restore => restore,
         };
-        let has_forerunner = self.seen.manager.is_some() || live.has_ha_checkpoint();
+        let is_intended = is_intended && recorded.is_some_and(|it| it.spec.upgrade_mode() == mode);
+        if let Some(why) = recorded.is_none().then(|| self.forerunner(live)).flatten() {
+            return self.hold("RestoreFailed", why);
+        }
         let refusal = match (mode, path.as_deref()) {
-            (UpgradeMode::Stateless, _)
-                if recorded.is_none()
-                    && has_forerunner
-                    && target.spec.upgrade_mode() != UpgradeMode::Stateless =>
-            {
-                return self.hold("RestoreFailed", "a cluster or HA data of this name exists, but no status says how to take over its state; \
-                    set initialSavepointPath, or delete them");
+            (UpgradeMode::Savepoint, None | Some(LAST_STATE)) => {
+                // What is left of the cluster may be running the job from old state.
+                if let Some(next) = self.tear_down(false) {
+                    return next;
+                }
+                Some("the job's last snapshot is not known")
             }
-            (UpgradeMode::Savepoint, None | Some(LAST_STATE)) => Some("the job's last snapshot is not known"),
             (UpgradeMode::LastState, _) if !live.has_ha_data() => {
                 Some("the HA data that held the job's state is gone")
+            }
+            (UpgradeMode::LastState, None)
+                if !live.has_ha_checkpoint() && self.status.job_status.start_time.is_some() =>
+            {
+                Some(NO_SNAPSHOT)
             }
             (UpgradeMode::LastState, _) if !self.next_reads_ha_data(goes_back) => {
                 let why =
@@ -194,14 +226,8 @@ impl Planner<'_> {
         }
         if mode == UpgradeMode::LastState {
             // With its old job graph there, Flink would recover the old job and ignore the new spec.
-            for ha in &live.ha {
-                let is_graph = |key: &&String| {
-                    ["jobGraph-", "executionPlan-", "application-"].iter().any(|it| key.starts_with(it))
-                };
-                let keys: Vec<_> = ha.keys.iter().filter(is_graph).cloned().collect();
-                if !keys.is_empty() {
-                    return Next::Act(Deed::DropKeys { map: ha.map.clone(), keys });
-                }
+            if let Some(deed) = drop_job_graph(live) {
+                return Next::Act(deed);
             }
             path = live.has_ha_checkpoint().then(|| LAST_STATE.to_owned()).or(path);
         }
@@ -238,7 +264,7 @@ impl Planner<'_> {
         let kept = self.status.job_status.job_id.clone().filter(|_| keeps_id);
         let fixed =
             self.target().conf.text(JOB_ID).filter(|_| !self.is_session_job()).map(str::to_ascii_lowercase);
-        self.status.job_status.job_id = Some(kept.or(fixed).unwrap_or_else(|| self.new_id()));
+        self.status.job_status.job_id = Some(kept.or(fixed).unwrap_or_else(|| self.new_job_id()));
         if path.is_none() {
             self.status.job_status.savepoint_info.last_savepoint = None;
         }

@@ -1,6 +1,6 @@
 //! Ending a job so that the next can start from its state.
 
-use super::{Deed, Done, MANUAL, Next, Note, Planner, Problem, Remains, diff};
+use super::{Deed, Done, MANUAL, Next, Note, Planner, Problem, Remains, diff, way::Way};
 use crate::{
     api::{JobState, LAST_STATE, ManagerState, Occasion, Phase, Trigger, UpgradeMode, Wanted},
     config::{
@@ -11,9 +11,6 @@ use crate::{
     rest::{Ask, Operation},
 };
 
-/// How late a job's first checkpoint may be, on top of its interval, before it is taken to make none.
-const FIRST_CHECKPOINT_GRACE_MS: i64 = 60_000;
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
     Change,
@@ -21,21 +18,6 @@ pub enum Cause {
     Recovery,
     Failure,
     Unhealthy(String),
-}
-
-#[derive(Debug, PartialEq, Eq)]
-enum Way {
-    /// Its state is not wanted.
-    Discard,
-    /// It has ended, or never began, and the status has its restore point.
-    AsRecorded,
-    Savepoint,
-    /// Cancel it, and start from its newest checkpoint.
-    Cancel,
-    /// Remove the cluster, and start from its HA data.
-    KeepHaData,
-    Wait(&'static str),
-    Refuse(&'static str),
 }
 
 impl Planner<'_> {
@@ -76,129 +58,12 @@ impl Planner<'_> {
     }
 
     /// A restart of what a rollback put in place is of the stable spec again.
-    fn goes_back(&self, cause: &Cause) -> bool {
+    pub(super) fn goes_back(&self, cause: &Cause) -> bool {
         *cause == Cause::Rollback || *cause != Cause::Change && self.status.phase() == Phase::RolledBack
-    }
-
-    /// The first row that matches decides.
-    fn way(&self, cause: &Cause, live: &Remains) -> Way {
-        let (new, old, status) = (self.target(), self.deployed(), &self.status);
-        let mode = new.spec.upgrade_mode();
-        let responds = !matches!(cause, Cause::Unhealthy(_));
-        let is_running = responds && self.live_job().is_some() && status.job_is(JobState::Running);
-        let can_save = is_running && self.savepoint_folder().is_some();
-        let can_cancel = responds && self.live_job().is_some() && old.conf.retains_checkpoints();
-        let has_ha_data = !self.is_session_job() && live.has_ha_data();
-        let changes_version = old.conf.version != new.conf.version;
-        // Another version of Flink may not read the HA data.
-        let can_use_ha_data =
-            has_ha_data && !changes_version && self.next_reads_ha_data(self.goes_back(cause));
-        let is_down = !self.is_session_job()
-            && (status.manager_is(ManagerState::Missing) || status.manager_is(ManagerState::Error));
-
-        if !self.has_job() || mode == UpgradeMode::Stateless || self.is_redeploying() {
-            let is_clean = !self.has_job()
-                || self.live_job().is_some()
-                || status.job_is_terminal()
-                || self.never_began();
-            return if is_clean || self.is_session_job() || old.conf.availability() != Availability::Elsewhere
-            {
-                Way::Discard
-            } else {
-                Way::Wait(
-                    "it can be cancelled, since its HA data is in ZooKeeper, from where we cannot remove it",
-                )
-            };
-        }
-        if status.job_is_terminal() && (status.job_is(JobState::Canceled) || self.is_ready() || !has_ha_data)
-        {
-            return match status.restore_path() {
-                // Flink leaves the HA data alone if the job fails before it is submitted, as with a wrong class.
-                Some(LAST_STATE)
-                    if status.job_is(JobState::Failed) && can_use_ha_data && live.has_ha_checkpoint() =>
-                {
-                    Way::KeepHaData
-                }
-                Some(LAST_STATE) => Way::Refuse("the job has ended, and no checkpoint of it is known"),
-                _ => Way::AsRecorded,
-            };
-        }
-        if status.job_is(JobState::Cancelling) {
-            return Way::Wait("it has been cancelled");
-        }
-        if can_save && (mode == UpgradeMode::Savepoint || changes_version || self.takes_no_checkpoints()) {
-            return Way::Savepoint;
-        }
-        let may_fall_back =
-            new.conf.get(options::LAST_STATE_FALLBACK) || changes_version || *cause != Cause::Change;
-        if mode == UpgradeMode::LastState || may_fall_back {
-            if let Some(is_coming) = self.lacks_recent_checkpoint().filter(|_| can_save) {
-                return if is_coming {
-                    Way::Wait("its pending checkpoint is complete")
-                } else {
-                    Way::Savepoint
-                };
-            }
-            if can_cancel && (!can_use_ha_data || new.conf.get(options::CANCEL_FOR_LAST_STATE)) {
-                return Way::Cancel;
-            }
-            if can_use_ha_data {
-                return Way::KeepHaData;
-            }
-            if can_save {
-                return Way::Savepoint;
-            }
-        }
-        let recorded_mode = self.basis.recorded.as_ref().map(|it| it.spec.upgrade_mode());
-        if self.never_began() && recorded_mode != Some(UpgradeMode::LastState) && !live.has_ha_checkpoint() {
-            return Way::AsRecorded;
-        }
-        if old.conf.availability() == Availability::Elsewhere && is_down {
-            Way::Refuse("the JobManager is down, and its HA data is in ZooKeeper, which we do not read")
-        } else if is_down && !has_ha_data {
-            Way::Refuse("the JobManager is down, and there is no HA data to restore from")
-        } else if self.is_session_job() && self.is_ready() && self.job().is_none() {
-            Way::Refuse("Job Not Found")
-        } else if responds {
-            Way::Wait("it is running")
-        } else {
-            Way::Wait("it has HA data, which the restart of an unhealthy job needs")
-        }
-    }
-
-    /// Whether it is certain that the job of this deployment has not run.
-    fn never_began(&self) -> bool {
-        let was_seen = self.status.is_stable() || self.status.phase() == Phase::RolledBack;
-        let is_unseen = self.status.job_status.start_time.is_none() || !was_seen;
-        is_unseen && self.seen.manager.as_ref().is_some_and(|it| !it.was_available)
     }
 
     pub(super) fn is_redeploying(&self) -> bool {
         self.basis.recorded.as_ref().is_some_and(|it| diff::is_redeploy(&it.spec, &self.target().spec))
-    }
-
-    /// Whether a streaming job has not even tried one. The interval that `last-state` brings applies only from the next
-    /// start, so one that was started in another mode may have all its state in memory.
-    fn takes_no_checkpoints(&self) -> bool {
-        let conf = &self.deployed().conf;
-        let patience = millis(conf.get(options::CHECKPOINT_INTERVAL)) + FIRST_CHECKPOINT_GRACE_MS;
-        let checkpoints = self.seen.answers.as_ref().and_then(|it| it.checkpoints.as_ref());
-        checkpoints
-            .is_some_and(|it| it.latest.completed.is_none() && it.history.iter().all(|it| it.is_savepoint))
-            && self.job().is_some_and(|job| self.seen.now.saturating_sub(job.started) > patience)
-            && !conf.is_set_to("execution.runtime-mode", "batch")
-    }
-
-    /// If the newest checkpoint is too old, whether a recent one is under way.
-    fn lacks_recent_checkpoint(&self) -> Option<bool> {
-        let oldest = self.seen.now - millis(self.target().conf.get(options::MAX_CHECKPOINT_AGE)?);
-        let checkpoints = self.seen.answers.as_ref()?.checkpoints.as_ref();
-        let newest = checkpoints
-            .and_then(|it| it.latest.completed.as_ref())
-            .map_or(self.job()?.started, |it| it.trigger_timestamp);
-        let mut pending =
-            checkpoints.iter().flat_map(|it| &it.history).filter(|it| it.status == "IN_PROGRESS");
-        (newest < oldest).then(|| pending.any(|it| it.trigger_timestamp >= oldest))
     }
 
     /// The running job's own, which its pods are known to reach.
@@ -206,7 +71,7 @@ impl Planner<'_> {
         self.deployed().conf.text(SAVEPOINT_DIR).or(self.target().conf.text(SAVEPOINT_DIR)).map(String::from)
     }
 
-    /// A job that began empty and never took a snapshot has no state to lose.
+    /// Without a path, [`way`](Self::way) lets only a job through that has no state to lose.
     fn mode_of_path(&self) -> UpgradeMode {
         self.status.restore_path().map_or(UpgradeMode::Stateless, |_| UpgradeMode::Savepoint)
     }
@@ -236,7 +101,11 @@ impl Planner<'_> {
     }
 
     /// From here on the old spec does not run, and `mode` says where its state is.
-    fn record_stop(&mut self, phase: Phase, mode: UpgradeMode, state: JobState) -> Next {
+    pub(super) fn record_stop(&mut self, phase: Phase, mode: UpgradeMode, state: JobState) -> Next {
+        // HA data without a checkpoint is enough only for a job that has no state, which this tells the next start.
+        if mode == UpgradeMode::LastState && !(self.status.has_run() && self.is_stateful()) {
+            self.status.job_status.start_time = None;
+        }
         if let Some(recorded) = &self.basis.recorded {
             let is_first = recorded.is_first && mode != UpgradeMode::LastState && self.never_began();
             self.record(recorded.spec.with(Wanted::Suspended, mode), is_first);

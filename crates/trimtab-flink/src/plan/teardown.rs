@@ -94,7 +94,7 @@ impl Planner<'_> {
     }
 
     /// Whether the JobManager runs but did not answer this time, so that its jobs are unknown.
-    fn is_silent(&self) -> bool {
+    pub(super) fn is_silent(&self) -> bool {
         let is_up = self.seen.manager.as_ref().or(self.seen.host.as_ref()).is_some_and(Pods::is_up);
         self.seen.answers.is_none() && (is_up || self.basis.session == Some(true))
     }

@@ -12,7 +12,8 @@ use crate::{
 
 impl Planner<'_> {
     pub(super) fn tend(&mut self, recorded: &Recorded) -> Next {
-        if let Some(next) = self.await_savepoint_stop().or_else(|| self.follow_triggers()) {
+        let under_way = self.check_failover().or_else(|| self.seal()).or_else(|| self.await_savepoint_stop());
+        if let Some(next) = under_way.or_else(|| self.follow_triggers()) {
             return next;
         }
         let diff = diff::between(&recorded.spec, &self.target().spec);
@@ -40,7 +41,9 @@ impl Planner<'_> {
         if let Some(cause) = self.fault(recorded) {
             return self.stop(&cause);
         }
-        if let Some(next) = self.retire_manager().or_else(|| self.keep_snapshots(recorded)) {
+        if let Some(next) =
+            self.check_crash().or_else(|| self.retire_manager()).or_else(|| self.keep_snapshots(recorded))
+        {
             return next;
         }
         let is_up = if self.has_job() {
@@ -103,7 +106,9 @@ impl Planner<'_> {
             Some(Cause::Rollback)
         } else if is_gone && !self.status.job_is_terminal() {
             Some(Cause::Recovery)
-        } else if self.status.job_is(JobState::Failed) && conf.get(options::RESTART_FAILED) {
+        } else if self.status.job_is(JobState::Failed)
+            && (conf.get(options::RESTART_FAILED) || is_stateless && self.has_met_seal())
+        {
             Some(Cause::Failure)
         } else {
             self.judge_health().map(Cause::Unhealthy)
@@ -123,11 +128,12 @@ impl Planner<'_> {
             && self.deployed().conf.availability() != Availability::Elsewhere
     }
 
-    /// Removes the JobManager of a job that ended long ago. Its restore point is in the status.
+    /// Removes the JobManager of a job that ended long ago, or whose removal has begun. Its restore point is in the status.
     pub(super) fn retire_manager(&mut self) -> Option<Next> {
         let ended = self.status.job_status.update_time.as_ref()?.parse::<i64>().ok()?;
-        let is_due =
-            self.seen.now.saturating_sub(ended) >= millis(self.target().conf.get(options::SHUTDOWN_TTL));
+        let is_due = self.seen.now.saturating_sub(ended)
+            >= millis(self.target().conf.get(options::SHUTDOWN_TTL))
+            || self.seen.manager.as_ref().is_some_and(|it| it.replicas == 0);
         let remains = self.seen.manager.is_some() || self.seen.has_task_managers;
         if is_due && remains && self.status.job_is_terminal() { self.tear_down(false) } else { None }
     }

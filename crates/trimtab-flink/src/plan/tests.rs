@@ -1,7 +1,9 @@
 //! The table of stops, row by row, and what is left alone.
 
+mod failover;
 mod state;
 mod stored;
+mod tuning;
 mod upkeep;
 
 use serde_json::{Value, json};
@@ -83,6 +85,19 @@ impl Case {
             serde_json::from_value(json!({"jid": ID, "name": "a", "state": state, "start-time": 1})).unwrap();
         let checkpoints = serde_json::from_value(checkpoints.clone()).ok();
         self.seen.answers = Some(Answers { jobs: vec![job], checkpoints, ..Answers::default() });
+        self.policy(1000, false)
+    }
+
+    fn policy(mut self, interval: i64, deletes_on_cancellation: bool) -> Self {
+        let retention = json!({"enabled": true, "delete_on_cancellation": deletes_on_cancellation});
+        let policy = serde_json::from_value(json!({"interval": interval, "externalization": retention}));
+        self.seen.answers.as_mut().unwrap().policy = Some(policy.unwrap());
+        self
+    }
+
+    /// The same after a step.
+    fn stepped(mut self) -> Self {
+        self.object.status = self.plan_with(&mut Memory::default()).status;
         self
     }
 
@@ -155,7 +170,7 @@ fn a_job_is_stopped_by_the_first_row_that_matches() {
         (Case::new("stateless").down(None), "Stateless"),
         (savepoint().job("FINISHED", &latest), "from sp-8"),
         (last_state().job("FAILED", &in_memory).without_ha_data(), "UpgradeFailed"),
-        (savepoint().job("FAILED", &json!({})), "Stateless"),
+        (savepoint().job("FAILED", &json!({})), "UpgradeFailed"),
         (savepoint().job("FAILED", &Value::Null), "Error"),
         (savepoint().job("CANCELLING", &latest), "UpgradePending"),
         (savepoint(), "savepoint"),

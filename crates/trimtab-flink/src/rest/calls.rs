@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use trimtab::util::drop_nulls;
 
 use super::{
-    About, Checkpoint, Checkpoints, Error, Exception, JobDetails, JobSummary, Metric, Operation, Rest,
-    root_cause,
+    About, Checkpoint, CheckpointPolicy, Checkpoints, Error, Exception, JobDetails, JobSummary, Metric,
+    Operation, Rest, root_cause,
 };
 use crate::api::Strings;
 
@@ -38,7 +38,9 @@ impl Ask {
 /// Flink answers 404 both for a job that takes no checkpoints and for one that it does not know. Only the first has none.
 fn or_none_taken(answer: Result<Checkpoints, Error>) -> Result<Checkpoints, Error> {
     match answer {
-        Err(error) if error.mentions("Checkpointing has not been enabled") => Ok(Checkpoints::default()),
+        Err(error) if error.mentions("Checkpointing has not been enabled") => {
+            Ok(Checkpoints { is_unsupported: true, ..Checkpoints::default() })
+        }
         other => other,
     }
 }
@@ -88,6 +90,10 @@ impl Rest {
 
     pub async fn checkpoints(&self, job: &str) -> Result<Checkpoints, Error> {
         or_none_taken(self.get(&["jobs", job, "checkpoints"]).await)
+    }
+
+    pub async fn checkpoint_policy(&self, job: &str) -> Result<CheckpointPolicy, Error> {
+        self.get(&["jobs", job, "checkpoints", "config"]).await
     }
 
     pub async fn exceptions(&self, job: &str) -> Result<Vec<Exception>, Error> {
@@ -217,7 +223,7 @@ impl Rest {
         let ran = self.post::<IgnoredAny>(&["jars", name, "run"], run, timeout).await;
         if let Err(error) = self.send::<IgnoredAny>(self.request(Method::DELETE, &["jars", name], &[])).await
         {
-            tracing::warn!(%error, "an uploaded jar stays on its JobManager");
+            tracing::warn!(code = error.code(), "an uploaded jar stays on its JobManager");
         }
         match ran {
             Err(error) if !error.mentions("DuplicateJobSubmissionException") => Err(error),

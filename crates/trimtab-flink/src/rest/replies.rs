@@ -50,6 +50,32 @@ impl JobSummary {
 pub struct Checkpoints {
     pub latest: Latest,
     pub history: Vec<Checkpoint>,
+    /// Flink keeps no statistics for a batch job, or for one that failed before it was submitted.
+    #[serde(skip)]
+    pub is_unsupported: bool,
+}
+
+/// How a job takes checkpoints. Its code may have overridden its configuration.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct CheckpointPolicy {
+    interval: i64,
+    externalization: Retention,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+struct Retention {
+    enabled: bool,
+    delete_on_cancellation: bool,
+}
+
+impl CheckpointPolicy {
+    pub fn is_periodic(self) -> bool {
+        (1..i64::MAX).contains(&self.interval)
+    }
+
+    pub fn retains_on_cancellation(self) -> bool {
+        self.externalization.enabled && !self.externalization.delete_on_cancellation
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -65,7 +91,6 @@ pub struct Latest {
 pub struct Checkpoint {
     pub id: i64,
     pub status: String,
-    pub is_savepoint: bool,
     pub trigger_timestamp: i64,
     pub state_size: i64,
     pub external_path: Option<String>,
@@ -123,7 +148,10 @@ impl Operation {
 pub fn root_cause(trace: &str) -> String {
     let cause = trace.lines().rev().find_map(|line| line.strip_prefix("Caused by: "));
     let first = || trace.lines().find(|line| !line.starts_with("<Exception on server side"));
-    cause.or_else(first).unwrap_or_default().chars().take(MAX_CAUSE).collect()
+    let line = cause.or_else(first).unwrap_or_default();
+    // A word that is cut may be part of a credential, which could no longer be recognised.
+    let shortened = |(end, _)| line[..end].trim_end_matches(|it: char| !it.is_whitespace()).trim_end();
+    line.char_indices().nth(MAX_CAUSE).map_or(line, shortened).to_owned()
 }
 
 /// A metric of one JobManager has a `value`. One of several tasks has the rest.

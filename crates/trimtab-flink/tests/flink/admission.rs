@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use trimtab_flink::{Mutator, check::Checker};
 use trimtab_testkit::{ControlPlane, eventually};
 
-use crate::site::{APP, SESSION, application, conf, install, session};
+use crate::site::{APP, SESSION, application, conf, install, session, without_ha};
 
 struct Stamp;
 
@@ -72,7 +72,7 @@ async fn admission_and_the_offline_check_name_the_same_field() {
         ),
     ];
     for (change, field) in cases {
-        let spec = with(application("savepoint"), change);
+        let spec = with(without_ha(application("savepoint")), change);
         let invalid = Checker::new()
             .check(&json!({"kind": "FlinkDeployment", "metadata": {"name": "app"}, "spec": spec}), &[])
             .unwrap_err();

@@ -3,7 +3,7 @@
 use flink_rig::{Crashing, Origin, with};
 use serde_json::{Value, json};
 
-use crate::site::{APP, SESSION, Site, application, conf, session, version, with_ha};
+use crate::site::{APP, SESSION, Site, application, conf, session, version, with_ha, without_ha};
 
 /// A change, the state that it leads to, and the version and origin of the job that then runs.
 type Step = (Value, &'static str, Option<(&'static str, Origin)>);
@@ -65,7 +65,7 @@ async fn by_ha_data() {
 
 #[tokio::test]
 async fn by_cancelling() {
-    walk(&Site::new().await, APP, usual(application("last-state"), Origin::Checkpoint)).await;
+    walk(&Site::new().await, APP, usual(without_ha(application("last-state")), Origin::Checkpoint)).await;
 }
 
 #[tokio::test]

@@ -169,7 +169,7 @@ async fn a_job_whose_state_cannot_be_proven_is_not_started() {
     site.until_error(APP, "the HA data that held the job's state is gone; a manual restore is needed").await;
     assert_eq!((site.get("Deployment/app").await, site.flink.runs("app").len()), (Value::Null, 1));
 
-    let without_ha = conf(json!({"high-availability.type": null}));
+    let without_ha = conf(json!({"high-availability.type": "none"}));
     site.change(
         APP,
         with(
@@ -200,7 +200,7 @@ async fn a_failed_savepoint_leaves_the_job_running_and_a_failed_job_restarts_fro
     .await;
     site.assert_continued("app", "1", Origin::Empty);
 
-    site.flink.fail("app").await;
+    site.flink.fail("app", "told to").await;
     assert_eq!(
         site.until_error(APP, "IllegalStateException: told to").await["status"]["lifecycleState"],
         "FAILED"
@@ -219,7 +219,7 @@ async fn the_exception_of_a_job_that_is_restarted_at_once_is_told() {
         conf(json!({"kubernetes.operator.job.restart.failed": true})),
     ))
     .await;
-    site.flink.fail("app").await;
+    site.flink.fail("app", "a task gave up").await;
     site.until_told("app", "a task gave up").await;
 }
 

@@ -4,8 +4,10 @@
 
 mod admission;
 mod crashes;
+mod credentials;
 mod deployments;
 mod process;
 mod sessions;
 mod site;
 mod snapshots;
+mod state;

@@ -118,6 +118,10 @@ pub fn with_ha(spec: Value) -> Value {
     )
 }
 
+pub fn without_ha(spec: Value) -> Value {
+    with(spec, conf(json!({"high-availability.type": "none"})))
+}
+
 /// A patch of a spec.
 pub fn conf(keys: impl Into<Value>) -> Value {
     json!({"flinkConfiguration": keys.into()})

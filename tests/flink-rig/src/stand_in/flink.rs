@@ -37,7 +37,30 @@ pub struct Submission {
     pub version: String,
     pub path: Option<String>,
     pub in_ha_data: Option<String>,
-    pub hangs: bool,
+    pub code: Code,
+}
+
+/// What a job's code does, which tests choose by keys of its configuration.
+#[derive(Clone, Debug)]
+pub struct Code {
+    hangs: bool,
+    pub takes_checkpoints: bool,
+    pub deletes_on_cancellation: bool,
+    /// What its main method throws.
+    throws: Option<String>,
+}
+
+impl Code {
+    pub fn new(get: impl Fn(&str) -> Option<String>) -> Self {
+        let malformed = get("pipeline.max-parallelism").filter(|it| it.parse::<i32>().is_err());
+        Self {
+            hangs: get("test.hangs").is_some(),
+            takes_checkpoints: get("test.takes-no-checkpoints").is_none(),
+            deletes_on_cancellation: get("test.deletes-on-cancellation").is_some(),
+            throws: malformed
+                .map(|it| format!("java.lang.NumberFormatException: For input string: \"{it}\"")),
+        }
+    }
 }
 
 /// Where a job got its state.
@@ -51,7 +74,7 @@ pub enum Origin {
     Checkpoint,
     /// From HA data.
     HaData,
-    /// It was given a path with nothing there, and failed.
+    /// It failed before it had any: its path led nowhere, or its main method threw.
     Nowhere,
 }
 
@@ -80,6 +103,9 @@ pub struct Run {
     pub(super) restored: Option<String>,
     pub(super) checkpoint: Option<String>,
     pub(super) savepoint: Option<String>,
+    pub(super) code: Code,
+    /// Why it failed, if it has.
+    pub(super) failure: String,
 }
 
 impl Run {
@@ -98,6 +124,7 @@ impl Flink {
         let restored = job.in_ha_data.clone().or(job.path);
         let inherited = restored.as_ref().map(|path| self.stored.get(path).copied());
         let origin = match (&restored, inherited) {
+            _ if job.code.throws.is_some() => Origin::Nowhere,
             (None, _) => Origin::Empty,
             (_, Some(None)) => Origin::Nowhere,
             _ if job.in_ha_data.is_some() => Origin::HaData,
@@ -106,7 +133,7 @@ impl Flink {
         };
         let state = match origin {
             Origin::Nowhere => "FAILED",
-            _ if job.hangs => "CREATED",
+            _ if job.code.hangs => "CREATED",
             _ => "RUNNING",
         };
         let overlapped = self.runs.iter().any(|other| other.name == job.name && !other.has_ended());
@@ -122,12 +149,14 @@ impl Flink {
             restored: restored.filter(|_| origin != Origin::Nowhere),
             checkpoint: None,
             savepoint: None,
+            failure: job.code.throws.clone().unwrap_or("java.io.FileNotFoundException: no snapshot".into()),
+            code: job.code,
             state,
             origin,
             overlapped,
         });
         let run = self.runs.len() - 1;
-        if state == "RUNNING" {
+        if state == "RUNNING" && self.runs[run].code.takes_checkpoints {
             self.runs[run].checkpoint = Some(self.store(run, "file:/checkpoints/chk-"));
         }
         run

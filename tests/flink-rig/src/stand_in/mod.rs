@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use trimtab::{Cluster, Event, Key};
 use trimtab_testkit::eventually_within;
 
-use self::flink::{Flink, Manager, Submission};
+use self::flink::{Code, Flink, Manager, Submission};
 pub use self::flink::{Origin, Run};
 use crate::Server;
 
@@ -103,10 +103,31 @@ impl StandIn {
         self.shared.flink.lock().loads.insert(name.into(), rate);
     }
 
-    /// Makes the running job of this name fail for good.
-    pub async fn fail(&self, name: &str) {
-        let run = self.shared.flink.lock().runs.iter().rposition(|run| run.name == name).unwrap();
-        self.shared.end(run, "FAILED").await;
+    /// Makes the running job of this name fail for good, with this message.
+    pub async fn fail(&self, name: &str, message: &str) {
+        self.end_last(name, "FAILED", |run| {
+            run.failure = format!("java.lang.IllegalStateException: {message}");
+        })
+        .await;
+    }
+
+    /// Has a new JobManager recover the job of this name, and cancels it before it is restored.
+    pub async fn cancel_during_failover(&self, name: &str) {
+        self.end_last(name, "CANCELED", |run| {
+            (run.started, run.checkpoint, run.savepoint, run.restored) = (run.started + 1, None, None, None);
+        })
+        .await;
+    }
+
+    async fn end_last(&self, name: &str, state: &'static str, edit: impl FnOnce(&mut Run)) {
+        let last = {
+            let runs = &mut self.shared.flink.lock().runs;
+            let last = runs.iter().rposition(|run| run.name == name).unwrap();
+            edit(&mut runs[last]);
+            runs[last].state = state;
+            last
+        };
+        self.shared.end(last, state).await;
     }
 }
 
@@ -165,7 +186,7 @@ impl Shared {
             version: get("test.version").unwrap_or_default(),
             path: get("execution.state-recovery.path").or(get("execution.savepoint.path")),
             in_ha_data: None,
-            hangs: conf.contains_key("test.hangs"),
+            code: Code::new(get),
         });
         if let Some(job) = job.as_mut().filter(|_| has_ha) {
             let data = async |middle: &str| {
@@ -193,7 +214,8 @@ impl Shared {
         self.flink.lock().managers.insert(cluster.clone(), manager);
         if let Some(run) = run.filter(|run| has_ha && !run.has_ended()) {
             self.write_ha(&cluster, "cluster", json!({format!("jobGraph-{}", run.id): run.version})).await;
-            self.write_ha(&cluster, &run.id, json!({"checkpointID-1": run.checkpoint.or(run.restored)}))
+            let newest = run.checkpoint.or(run.restored);
+            self.write_ha(&cluster, &run.id, newest.into_iter().map(|it| ("checkpointID-1", it)).collect())
                 .await;
         }
         self.flink.lock().managers.entry(cluster).and_modify(|it| it.is_up = true);
@@ -204,6 +226,12 @@ impl Shared {
         let (ended, has_ha) = {
             let mut flink = self.flink.lock();
             flink.runs[run].state = state;
+            // The checkpoints of a job that finishes are discarded.
+            if (state == "FINISHED" || state == "CANCELED" && flink.runs[run].code.deletes_on_cancellation)
+                && let Some(path) = flink.runs[run].checkpoint.clone()
+            {
+                flink.stored.remove(&path);
+            }
             (
                 flink.runs[run].clone(),
                 flink.managers.get(&flink.runs[run].cluster).is_some_and(|it| it.has_ha),

@@ -7,7 +7,7 @@ use trimtab::Key;
 
 use super::{
     Shared,
-    flink::{Flink, Run, Submission, now},
+    flink::{Code, Flink, Run, Submission, now},
 };
 use crate::server::reply;
 
@@ -27,7 +27,7 @@ fn failure(trace: &str) -> Value {
 }
 
 fn exceptions(run: &Run) -> Value {
-    let entry = json!({"timestamp": 1, "stacktrace": "java.lang.RuntimeException: a task gave up"});
+    let entry = json!({"timestamp": 1, "stacktrace": run.failure});
     let entries = if run.state == "FAILED" { vec![entry] } else { Vec::new() };
     json!({"exceptionHistory": {"entries": entries, "truncated": false}})
 }
@@ -122,7 +122,9 @@ impl Call<'_> {
                 self.manager().operations.insert(id.clone(), result);
                 json!({"request-id": id})
             }
-            ("GET", ["savepoint-disposal", id] | ["jobs", _, "savepoints" | "checkpoints", id]) => {
+            ("GET", ["savepoint-disposal", id] | ["jobs", _, "savepoints" | "checkpoints", id])
+                if *id != "config" =>
+            {
                 match self.manager().operations.get(*id) {
                     Some(result) => json!({"status": {"id": "COMPLETED"}, "operation": result}),
                     None => return error(404, "RestHandlerException: There is no such operation"),
@@ -167,16 +169,16 @@ impl Call<'_> {
                     [&run.checkpoint, &run.savepoint, &run.restored].map(|it| it.as_deref().map(statistics));
                 json!({"latest": {"completed": completed, "savepoint": savepoint, "restored": restored}, "history": []})
             }
+            ("GET", ["checkpoints", "config"]) => json!({
+                "interval": if run.code.takes_checkpoints { 1000 } else { i64::MAX },
+                "externalization": {"enabled": true, "delete_on_cancellation": run.code.deletes_on_cancellation},
+            }),
             ("GET", ["checkpoints", "details", number]) => {
                 statistics(&format!("file:/checkpoints/chk-{number}"))
             }
             ("GET", ["exceptions"]) => exceptions(run),
             ("GET", ["execution-result"]) if run.state == "FAILED" => {
-                let cause = if run.checkpoint.is_some() {
-                    "java.lang.IllegalStateException: told to"
-                } else {
-                    "java.io.FileNotFoundException: no snapshot"
-                };
+                let cause = &run.failure;
                 json!({"status": {"id": "COMPLETED"}, "job-execution-result": failure(&format!("Exception\nCaused by: {cause}"))})
             }
             ("GET", ["execution-result"]) => {
@@ -241,7 +243,7 @@ impl Call<'_> {
             version,
             path: self.text("savepointPath"),
             in_ha_data: None,
-            hangs: false,
+            code: Code::new(|key| conf[key].as_str().map(String::from)),
         };
         let run = self.flink.start(&self.cluster, job);
         self.manager().runs.push(run);
@@ -267,8 +269,6 @@ impl Call<'_> {
                     let path = self.flink.store(run, &format!("{folder}/savepoint-"));
                     self.flink.runs[run].savepoint = Some(path.clone());
                     if kind == "stop" {
-                        // The checkpoints of a job that finishes are discarded.
-                        self.flink.stored.remove(self.flink.runs[run].checkpoint.as_ref().unwrap());
                         (self.flink.runs[run].state, self.ends) = ("FINISHED", Some((run, "FINISHED")));
                     }
                     json!({"location": path})

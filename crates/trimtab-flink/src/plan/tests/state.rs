@@ -2,10 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{Case, NOW};
-use crate::{api::LAST_STATE, config::options::RETENTION, plan::Memory};
+use super::{Case, ID};
+use crate::{
+    api::{LAST_STATE, Recorded, Status, UpgradeMode, Wanted},
+    plan::{Deed, Memory, Next},
+};
 
-fn checkpointed() -> Value {
+pub(super) fn checkpointed() -> Value {
     json!({"latest": {"completed": {"id": 7, "external_path": "chk-7", "state_size": 100}}})
 }
 
@@ -18,12 +21,6 @@ fn a_job_whose_checkpoints_flink_has_forgotten_does_not_start_from_before_them()
         case.job("FAILED", &json!({})).without_ha_data().outcome()
     });
     assert_eq!(outcomes, ["from sp-1", "UpgradeFailed"]);
-
-    let mut memory = Memory::default();
-    let running = Case::session_job(Case::session_cluster()).job("RUNNING", &checkpointed());
-    assert_eq!(running.plan_with(&mut memory).status.restore_path(), None);
-    let failed = running.job("FAILED", &json!({}));
-    assert_eq!(failed.plan_with(&mut memory).status.restore_path(), Some(LAST_STATE));
 }
 
 #[test]
@@ -48,34 +45,168 @@ fn a_start_from_ha_data_that_failed_is_mended_from_the_same_data() {
     assert_eq!(outcomes, ["LastState", "UpgradeFailed", "UpgradeFailed"]);
 }
 
-#[test]
-fn a_job_that_takes_no_checkpoints_is_stopped_with_a_savepoint_even_under_last_state() {
-    let with_history = |history: &Value| Case::new("last-state").job("RUNNING", &json!({"history": history}));
-    let mut young = with_history(&json!([]));
-    young.seen.answers.as_mut().unwrap().jobs[0].started = NOW - 1000;
-    let outcomes = [
-        with_history(&json!([])).outcome(),
-        with_history(&json!([{"status": "COMPLETED", "is_savepoint": true}])).outcome(),
-        // Where checkpoints fail, so would a savepoint.
-        with_history(&json!([{"status": "FAILED"}])).outcome(),
-        young.outcome(),
-    ];
-    assert_eq!(outcomes, ["savepoint", "savepoint", "LastState", "LastState"]);
+impl Case {
+    fn without_savepoint_folder(self) -> Self {
+        let mut case = self.settled();
+        case.object.spec.flink_configuration["state"].as_object_mut().unwrap().remove("savepoints.dir");
+        case.settled().change(&json!({"spec": {"restartNonce": 1}}))
+    }
+
+    fn without_ha_checkpoint(mut self) -> Self {
+        self.seen.live.as_mut().unwrap().ha[0].keys.clear();
+        self
+    }
+
+    fn never_stable(self) -> Self {
+        self.change(&json!({"status": {"reconciliationStatus": {"lastStableSpec": "{}"}}}))
+    }
+
+    /// What it comes to once its cluster has gone: the path that it starts from, or the reason why it is held.
+    fn start(self) -> String {
+        let mut case = self.down(None);
+        for _ in 0..8 {
+            let plan = case.plan_with(&mut Memory::default());
+            match plan.next {
+                Next::Act(Deed::Launch { start, .. }) => return start.path.unwrap_or("empty".into()),
+                Next::Act(Deed::Delete(_)) => case = case.without_ha_data(),
+                Next::Wait(_) => return case.outcome(),
+                _ => {}
+            }
+            case.object.status = plan.status;
+        }
+        panic!("it does not come to rest");
+    }
 }
 
 #[test]
-fn a_session_job_is_cancelled_for_its_checkpoint_only_where_flink_was_told_to_retain_it() {
-    let clusters = [
-        json!({"flinkVersion": "v1_17"}),
-        json!({"flinkVersion": "v1_16"}),
-        json!({"flinkVersion": "v1_16", "flinkConfiguration": {RETENTION: "RETAIN_ON_CANCELLATION"}}),
+fn state_that_no_checkpoint_holds_is_saved_or_waited_for_even_under_last_state() {
+    let young = || Case::new("last-state").without_ha_checkpoint();
+    let restored = json!({"latest": {"restored": {"id": 1, "external_path": "sp-1"}}});
+    let without_checkpoints = || Case::new("last-state").job("RUNNING", &restored).policy(i64::MAX, false);
+    let mut silent = Case::new("last-state");
+    silent.seen.answers = None;
+    let mut batch = young().without_savepoint_folder();
+    batch.seen.answers.as_mut().unwrap().checkpoints.as_mut().unwrap().is_unsupported = true;
+    let cases = vec![
+        (without_checkpoints(), "savepoint"),
+        (without_checkpoints().without_savepoint_folder(), "UpgradePending"),
+        (young(), "savepoint"),
+        (young().without_savepoint_folder(), "UpgradePending"),
+        (young().job("RESTARTING", &json!({})), "UpgradePending"),
+        (young().down(None), "UpgradeFailed"),
+        (silent, "UpgradePending"),
+        (young().job("RUNNING", &restored), "LastState"),
+        (young().never_stable().job("CREATED", &json!({})), "LastState"),
+        (batch, "LastState"),
     ];
-    let outcomes = clusters.map(|spec| {
-        let cluster = Case::session_cluster().change(&json!({"spec": spec})).settled();
-        let change = json!({"spec": {"restartNonce": 1, "job": {"upgradeMode": "last-state"}}});
-        Case::session_job(cluster).change(&change).job("RUNNING", &checkpointed()).outcome()
-    });
-    assert_eq!(outcomes, ["cancel, Savepoint", "savepoint", "cancel, Savepoint"]);
+    let outcomes: Vec<_> = cases.iter().map(|it| it.0.outcome()).collect();
+    assert_eq!(outcomes, cases.iter().map(|it| it.1).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_restore_that_failed_is_tried_again_and_a_finished_job_has_no_checkpoint_left() {
+    let missing = || {
+        let from = json!({"status": {"jobStatus": {"upgradeSavepointPath": "sp-1"}}});
+        let mut case = Case::new("savepoint").without_ha_data().change(&from);
+        case.seen.answers.as_mut().unwrap().jobs.clear();
+        case
+    };
+    assert_eq!([missing().never_stable().outcome(), missing().outcome()], ["from sp-1", "UpgradeFailed"]);
+    assert_eq!(Case::new("savepoint").job("FINISHED", &checkpointed()).outcome(), "UpgradeFailed");
+}
+
+#[test]
+fn a_job_that_has_never_run_starts_empty_again() {
+    let unborn =
+        |state| Case::new("last-state").without_ha_checkpoint().never_stable().job(state, &json!({}));
+    assert_eq!(["CREATED", "FAILED"].map(|state| unborn(state).stepped().start()), ["empty", "empty"]);
+}
+
+#[test]
+fn a_job_is_cancelled_for_its_checkpoint_only_if_flink_says_that_it_stays() {
+    let running = |checkpoints: &Value| Case::new("last-state").without_ha_data().job("RUNNING", checkpoints);
+    let in_memory =
+        json!({"latest": {"completed": {"external_path": "<checkpoint-not-externally-addressable>"}}});
+    let mut unknown = running(&checkpointed());
+    unknown.seen.answers.as_mut().unwrap().policy = None;
+    let outcomes = [
+        running(&checkpointed()).outcome(),
+        running(&checkpointed()).policy(1000, true).outcome(),
+        running(&checkpointed()).policy(1000, true).without_savepoint_folder().outcome(),
+        running(&in_memory).outcome(),
+        unknown.outcome(),
+    ];
+    assert_eq!(outcomes, ["cancel, Savepoint", "savepoint", "UpgradePending", "savepoint", "savepoint"]);
+}
+
+#[test]
+fn what_the_java_operator_suspended_in_its_first_deployment_is_no_first_deployment() {
+    let suspended = |mode, job: Value| {
+        let case =
+            Case::new("savepoint").change(&json!({"spec": {"job": {"initialSavepointPath": "initial"}}}));
+        let first = Recorded { spec: case.object.spec.with(Wanted::Suspended, mode), is_first: true }.write();
+        let specs = json!({"lastReconciledSpec": first, "lastStableSpec": first});
+        case.change(&json!({"status": {"jobStatus": {"state": "FINISHED"}, "reconciliationStatus": specs}}))
+            .change(&json!({"status": {"jobStatus": job}}))
+    };
+    let older = json!({"savepointInfo": {"lastSavepoint": {"location": "sp-1"}}});
+    let mut unseen = suspended(UpgradeMode::Savepoint, json!({}));
+    unseen.object.status.job_status.start_time = None;
+    let starts = [
+        suspended(UpgradeMode::Savepoint, json!({"upgradeSavepointPath": "sp-2"})).start(),
+        suspended(UpgradeMode::Savepoint, older).start(),
+        suspended(UpgradeMode::Savepoint, json!({})).start(),
+        suspended(UpgradeMode::LastState, json!({})).start(),
+        suspended(UpgradeMode::LastState, json!({})).without_ha_checkpoint().start(),
+        unseen.start(),
+    ];
+    assert_eq!(starts, ["sp-2", "sp-1", "RestoreFailed", LAST_STATE, "RestoreFailed", "initial"]);
+}
+
+#[test]
+fn an_end_that_the_java_operator_saved_is_checked_against_the_statistics() {
+    let ended = json!({"status": {"jobStatus": {"state": "FAILED", "upgradeSavepointPath": "sp-1"}}});
+    let failed = |checkpoints: &Value| {
+        Case::new("savepoint").without_ha_data().change(&ended).job("FAILED", checkpoints)
+    };
+    let outcomes = [
+        failed(&checkpointed()).outcome(),
+        failed(&json!({})).outcome(),
+        failed(&json!({})).never_stable().outcome(),
+    ];
+    assert_eq!(outcomes, ["from chk-7", "UpgradeFailed", "from sp-1"]);
+}
+
+#[test]
+fn a_resource_without_a_status_starts_only_if_nothing_tells_of_an_earlier_job() {
+    let is_held = |mut case: Case, change: Value| {
+        case.object.status = Status::default();
+        case.change(&change).plan_with(&mut Memory::default()).status.error.is_some()
+    };
+    let marked = |name: &str| json!({"metadata": {"annotations": {"trimtab.dev/started": name}}});
+    let alone = |mode| Case::new(mode).down(None).without_ha_data();
+    let initial = json!({"spec": {"job": {"initialSavepointPath": "sp-1"}}});
+    assert!(is_held(Case::new("savepoint").down(None), initial.clone()));
+    assert!(is_held(alone("savepoint"), marked("a")));
+    assert!(!is_held(alone("savepoint"), initial));
+    assert!(!is_held(alone("savepoint"), marked("the-original")));
+    assert!(!is_held(alone("stateless"), marked("a")));
+
+    // The first half of the id is from the SHA-256 of `n/a`.
+    let ours = "a683c5c5349f6f7f0000000000000000";
+    let beside = |id: &str, name: &str, state: &str| {
+        let mut case = Case::session_job(Case::session_cluster()).job(state, &json!({}));
+        let job = &mut case.seen.answers.as_mut().unwrap().jobs[0];
+        (job.id, job.name) = (id.into(), name.into());
+        case
+    };
+    let mut claimed = beside(ID, "a", "RUNNING");
+    claimed.seen.session_job_ids.push(ID.into());
+    assert!(is_held(beside(ID, "a", "RUNNING"), json!({})));
+    assert!(is_held(beside(ours, "named in code", "RESTARTING"), json!({})));
+    assert!(!is_held(beside(ID, "another", "RUNNING"), json!({})));
+    assert!(!is_held(beside(ours, "a", "CANCELED"), json!({})));
+    assert!(!is_held(claimed, json!({})));
 }
 
 #[test]

@@ -1,0 +1,58 @@
+//! Telling a new resource from one that has lost its status, as after a restore from a backup.
+
+use ring::digest::{SHA256, digest};
+
+use super::{Planner, Remains};
+use crate::{
+    api::{STARTED, UpgradeMode},
+    objects::OF_FLINK,
+};
+
+impl Planner<'_> {
+    /// The first half of each id of a session job. A job's code chooses its name, so only this tells whose it is.
+    fn id_prefix(&self) -> String {
+        let hash = digest(&SHA256, format!("{}/{}", self.object.namespace(), self.object.name()).as_bytes());
+        format!("{:016x}", hash.as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes))
+    }
+
+    pub(super) fn new_job_id(&self) -> String {
+        let mut id = self.new_id();
+        if self.is_session_job() {
+            id.replace_range(..16, &self.id_prefix());
+        }
+        id
+    }
+
+    /// Why a resource with no record is not started as a new one.
+    pub(super) fn forerunner(&self, live: &Remains) -> Option<String> {
+        let (prefix, name) = (self.id_prefix(), self.target().conf.text("pipeline.name"));
+        let mut jobs = self.seen.answers.iter().flat_map(|it| &it.jobs).filter(|job| {
+            self.is_session_job()
+                && !job.state().is_terminal()
+                && !self.seen.session_job_ids.contains(&job.id)
+        });
+        if let Some(job) = jobs.find(|job| job.id.starts_with(&prefix) || Some(job.name.as_str()) == name) {
+            return Some(format!(
+                "the job {} is already running, but no status says that it is this resource's; \
+                stop it with a savepoint and set initialSavepointPath to that, or cancel it",
+                job.id
+            ));
+        }
+        if self.target().spec.upgrade_mode() == UpgradeMode::Stateless {
+            None
+        } else if self.seen.manager.is_some() || live.has_ha_checkpoint() {
+            Some(format!(
+                "a cluster or HA data of this name exists, but no status says how to take over its state; set \
+                initialSavepointPath to its newest snapshot, and then delete the Deployments and ConfigMaps labelled app={},{OF_FLINK}",
+                self.object.name()
+            ))
+        } else {
+            self.object.is_marked_started().then(|| {
+                format!(
+                    "the job has been started before, but no status says where its state is; \
+                    set initialSavepointPath to its newest snapshot, and then remove the annotation {STARTED}"
+                )
+            })
+        }
+    }
+}
