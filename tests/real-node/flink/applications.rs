@@ -189,7 +189,7 @@ async fn a_job_that_falls_behind_is_scaled_up_in_place_and_catches_up() {
 #[ignore = "takes minutes"]
 async fn the_binary_reaches_a_job_manager_that_asks_for_a_certificate() {
     let site = Site::new().await;
-    let folder = from_xtask("TRIMTAB_NODE_DATA").join(&site.namespace);
+    let folder = site.folder();
     let keytool = |arguments: &str| {
         output(
             Command::new("keytool")

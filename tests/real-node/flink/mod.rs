@@ -1,7 +1,10 @@
-//! The operator with real Flink. Only the first test is short enough for CI; `--all` runs the rest.
+//! The operator with real Flink. CI runs one application and the contract; `--all` runs the rest.
 
 mod applications;
+mod job;
+mod left_by_java;
 pub mod manifests;
 mod sessions;
 mod site;
+mod state;
 mod takeover;

@@ -6,38 +6,35 @@ use flink_rig::{Crashing, Files, contract};
 use serde_json::{Value, json};
 use trimtab_testkit::eventually_within;
 
-use super::site::{PATIENCE, Site};
-use crate::rig::{Process, from_xtask, output};
+use super::site::{PATIENCE, SESSION, Site, jar};
+use crate::rig::Process;
 
-const SESSION: &str = "FlinkDeployment/session";
 const S3: &str = "http://127.0.0.1:8333";
 
-fn jar(version: &str) -> String {
-    output(Command::new("node-image").args([&format!("flink-{version}"), "--jar"]))
+async fn keeps_the_contract(version: &str) {
+    let site = Site::new().await;
+    let _operator = site.setup.start().await;
+    site.create(SESSION, json!({"spec": site.session(version)})).await;
+    site.until_state(SESSION, "STABLE").await;
+    let (url, jar) = (site.url("session", ""), std::fs::read(jar(version)).unwrap());
+    contract::check(&flink_rig::client(None), url.trim_end_matches('/'), jar, "file:///data/savepoints")
+        .await;
 }
 
 #[tokio::test]
-#[ignore = "takes minutes"]
-async fn real_flink_keeps_the_contract_that_the_stand_in_keeps() {
-    for version in ["1.20", "2.2"] {
-        let site = Site::new().await;
-        let _operator = site.setup.start().await;
-        site.create(SESSION, json!({"spec": site.session(version)})).await;
-        site.until_state(SESSION, "STABLE").await;
-        let url = format!("http://session-rest.{}:8081", site.namespace);
-        contract::check(
-            &flink_rig::client(None),
-            &url,
-            std::fs::read(jar(version)).unwrap(),
-            "file:///data/savepoints",
-        )
-        .await;
-    }
+async fn flink_2_2_keeps_the_contract_that_the_stand_in_keeps() {
+    keeps_the_contract("2.2").await;
+}
+
+#[tokio::test]
+#[ignore = "needs the image of 1.20"]
+async fn flink_1_20_keeps_the_contract_that_the_stand_in_keeps() {
+    keeps_the_contract("1.20").await;
 }
 
 /// An S3 server that has the jar as `jars/job.jar`, for the holder of one key.
 async fn object_store(site: &Site) -> Process {
-    let folder = from_xtask("TRIMTAB_NODE_DATA").join(&site.namespace);
+    let folder = site.folder();
     let identity = json!({"name": "test", "credentials": [{"accessKey": "key", "secretKey": "secret"}], "actions": ["Admin"]});
     std::fs::write(folder.join("s3.json"), json!({"identities": [identity]}).to_string()).unwrap();
     let mut weed = Command::new("weed");
@@ -69,7 +66,7 @@ async fn two_jobs_share_a_cluster_and_none_runs_twice_however_the_operator_dies(
     site.create(SESSION, json!({"spec": site.session("2.2")})).await;
     let job = |jar: &str| json!({"spec": {"deploymentName": "session", "job": {"jarURI": jar, "parallelism": 1, "upgradeMode": "savepoint"}}});
     let jobs = async || {
-        let url = format!("http://session-rest.{}:8081/jobs/overview", site.namespace);
+        let url = site.url("session", "jobs/overview");
         let overview: Value = flink_rig::client(None).get(url).send().await.unwrap().json().await.unwrap();
         let mut all: Vec<_> = overview["jobs"]
             .as_array()

@@ -1,8 +1,8 @@
 //! A namespace in which Flink can run, and a record of what its jobs print.
 
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::{ops::Deref, path::PathBuf, process::Command, sync::Arc, time::Duration};
 
-use flink_rig::{Setup, User, with};
+use flink_rig::{Server, Setup, User, with};
 use futures::{AsyncBufReadExt, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -16,13 +16,30 @@ use tokio::task::JoinSet;
 use trimtab_testkit::eventually_within;
 
 use super::manifests::{counter, prepare, session};
-use crate::rig::{Process, Rig, from_xtask, kube_scheduler};
+use crate::rig::{Process, Rig, from_xtask, kube_scheduler, output};
 
 pub const APP: &str = "FlinkDeployment/app";
+pub const SESSION: &str = "FlinkDeployment/session";
 pub const PATIENCE: Duration = Duration::from_mins(3);
 
 /// The numbers that each TaskManager has printed, by the pod's uid, oldest pod first.
 type Counts = Arc<Mutex<Vec<(String, Vec<u64>)>>>;
+
+/// The path of the jobs' jar.
+pub fn jar(version: &str) -> String {
+    output(Command::new("node-image").args([&format!("flink-{version}"), "--jar"]))
+}
+
+/// A server of that jar, over plain HTTP, which the Java operator can fetch too.
+pub struct Jars(Server);
+
+impl Jars {
+    pub fn session_job(&self, mode: &str) -> Value {
+        let job =
+            json!({"jarURI": format!("{}/jobs.jar", self.0.url()), "parallelism": 1, "upgradeMode": mode});
+        json!({"deploymentName": "session", "job": job})
+    }
+}
 
 pub struct Site {
     pub rig: Rig,
@@ -80,6 +97,61 @@ impl Site {
 
     pub fn counter(&self, version: &str) -> Value {
         counter(&self.namespace, version)
+    }
+
+    /// What pods have as `/data`.
+    pub fn folder(&self) -> PathBuf {
+        from_xtask("TRIMTAB_NODE_DATA").join(&self.namespace)
+    }
+
+    pub async fn serve_jar(&self, version: &str) -> Jars {
+        self.configure(json!({"user.artifacts": {"allowed-schemes": "http", "allowed-hosts": "127.0.0.1"}}));
+        let jar = std::fs::read(jar(version)).unwrap();
+        Jars(Server::start(move |_| std::future::ready(http::Response::new(jar.clone().into()))).await)
+    }
+
+    pub fn url(&self, cluster: &str, path: &str) -> String {
+        format!("http://{cluster}-rest.{}:8081/{path}", self.namespace)
+    }
+
+    /// The states of a cluster's jobs, sorted, or none if it does not answer.
+    pub async fn flink_says(&self, cluster: &str) -> Vec<String> {
+        let request =
+            flink_rig::client(None).get(self.url(cluster, "jobs/overview")).timeout(Duration::from_secs(10));
+        let overview: Value = async { request.send().await?.json().await }.await.unwrap_or_default();
+        let jobs = overview["jobs"].as_array().into_iter().flatten();
+        let mut states: Vec<String> = jobs.map(|it| it["state"].as_str().unwrap().into()).collect();
+        states.sort();
+        states
+    }
+
+    pub async fn until_flink_says(&self, cluster: &str, state: &str) {
+        eventually_within(PATIENCE, &format!("the job of {cluster} to be {state}"), || async {
+            let states = self.flink_says(cluster).await;
+            if states == [state] { Ok(()) } else { Err(format!("{states:?}")) }
+        })
+        .await;
+    }
+
+    /// Deletes the JobManager's pod, and waits until it has gone.
+    pub async fn evict_manager(&self, cluster: &str) {
+        let pods = self.list("Pod", &format!("app={cluster},component=jobmanager")).await;
+        let pod = format!("Pod/{}", pods[0]["metadata"]["name"].as_str().unwrap());
+        self.delete(&pod).await;
+        self.until_gone(&pod).await;
+    }
+
+    pub async fn until_sealed(&self, cluster: &str) {
+        let is_sealed = |map: &Value| map.to_string().contains("no-restart-without-high-availability");
+        self.until(&format!("ConfigMap/flink-config-{cluster}"), "to be sealed", is_sealed).await;
+    }
+
+    /// Waits for a FlinkStateSnapshot, and returns its path.
+    pub async fn until_savepoint(&self) -> String {
+        eventually_within(PATIENCE, "a savepoint", || async {
+            self.list("FlinkStateSnapshot", "").await.first()?["status"]["path"].as_str().map(String::from)
+        })
+        .await
     }
 
     pub fn counts(&self) -> Vec<Vec<u64>> {
@@ -145,7 +217,11 @@ impl Drop for Site {
             }
         }
         // No operator is left to remove the finalizers.
-        for object in self.rig.kubectl("get flinkdeployments,flinksessionjobs --output name").lines() {
+        for object in self
+            .rig
+            .kubectl("get flinkdeployments,flinksessionjobs,flinkstatesnapshots --output name")
+            .lines()
+        {
             self.rig.kubectl(&format!(
                 r#"patch {object} --type merge --patch {{"metadata":{{"finalizers":null}}}}"#
             ));

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::site::{APP, Site, assert_follows};
 use crate::rig::{Process, from_xtask, output};
 
-fn java(site: &Site) -> Process {
-    let folder = from_xtask("TRIMTAB_NODE_DATA").join(&site.namespace);
+pub fn java(site: &Site) -> Process {
+    let folder = site.folder();
     let keys = [
         &format!("kubernetes.operator.watched.namespaces: {}", site.namespace),
         "kubernetes.operator.reconcile.interval: 3 s",
@@ -28,20 +28,7 @@ fn java(site: &Site) -> Process {
     Process(run.spawn().unwrap())
 }
 
-/// That release has no `observedGeneration`.
-async fn until_java_runs(site: &Site, nonce: i64) {
-    let runs = |it: &Value| {
-        let stable = it["status"]["reconciliationStatus"]["lastStableSpec"].as_str().unwrap_or_default();
-        it["status"]["jobStatus"]["state"] == "RUNNING"
-            && stable.contains(&format!("\"restartNonce\":{nonce}"))
-    };
-    site.until(APP, "to be run by the Java operator", runs).await;
-}
-
-#[tokio::test]
-#[ignore = "takes minutes"]
-async fn a_deployment_of_the_java_operator_is_taken_over_untouched_and_can_be_given_back() {
-    let site = Site::new().await;
+pub fn use_java_crds() {
     let mut kubectl = Command::new("kubectl");
     kubectl.arg("--kubeconfig").arg(from_xtask("TRIMTAB_NODE_KUBECONFIG")).args([
         "apply",
@@ -51,19 +38,41 @@ async fn a_deployment_of_the_java_operator_is_taken_over_untouched_and_can_be_gi
         "-f",
     ]);
     output(kubectl.arg(from_xtask("TRIMTAB_JAVA_OPERATOR").join("crds")));
-    let theirs = java(&site);
-    // It knows no version after 1.18, and no `resources`.
+}
+
+/// That release knows no version after 1.18, and no `resources`.
+pub fn for_java(spec: Value) -> Value {
     let small = json!({"resources": null, "resource": {"cpu": 0.1, "memory": "448m"}});
     let keys = json!({"kubernetes.jobmanager.cpu.limit-factor": "20", "kubernetes.taskmanager.cpu.limit-factor": "20"});
     let log = "rootLogger.level = INFO\nrootLogger.appenderRef.out.ref = out\nappender.out.name = out\nappender.out.type = Console";
     let older = json!({
-        "flinkVersion": "v1_18", "restartNonce": 1, "jobManager": small, "taskManager": small, "flinkConfiguration": keys,
-        "logConfiguration": {"log4j-console.properties": log}, "ingress": {"template": "{{name}}.example.com"},
+        "flinkVersion": "v1_18", "jobManager": small, "taskManager": small, "flinkConfiguration": keys,
+        "logConfiguration": {"log4j-console.properties": log},
     });
-    site.create(APP, json!({"spec": with(site.counter("1.20"), older)})).await;
-    until_java_runs(&site, 1).await;
+    with(spec, older)
+}
+
+/// That release has no `observedGeneration`.
+pub async fn until_java_runs(site: &Site, path: &str, nonce: i64) {
+    let runs = |it: &Value| {
+        let stable = it["status"]["reconciliationStatus"]["lastStableSpec"].as_str().unwrap_or_default();
+        it["status"]["jobStatus"]["state"] == "RUNNING"
+            && stable.contains(&format!("\"restartNonce\":{nonce}"))
+    };
+    site.until(path, "to be run by the Java operator", runs).await;
+}
+
+#[tokio::test]
+#[ignore = "takes minutes"]
+async fn a_deployment_of_the_java_operator_is_taken_over_untouched_and_can_be_given_back() {
+    let site = Site::new().await;
+    use_java_crds();
+    let theirs = java(&site);
+    let more = json!({"restartNonce": 1, "ingress": {"template": "{{name}}.example.com"}});
+    site.create(APP, json!({"spec": for_java(with(site.counter("1.20"), more))})).await;
+    until_java_runs(&site, APP, 1).await;
     site.change(APP, json!({"restartNonce": 2})).await;
-    until_java_runs(&site, 2).await;
+    until_java_runs(&site, APP, 2).await;
     drop(theirs);
 
     let cluster = trimtab::Cluster::builder(site.setup.config.clone()).build().unwrap();
@@ -84,9 +93,19 @@ async fn a_deployment_of_the_java_operator_is_taken_over_untouched_and_can_be_gi
 
     site.goes_on_exactly(&mut runs, "STABLE", json!({"restartNonce": 3})).await;
     drop(ours);
-    let _theirs = java(&site);
+    let theirs = java(&site);
     site.change(APP, json!({"restartNonce": 4})).await;
-    until_java_runs(&site, 4).await;
+    until_java_runs(&site, APP, 4).await;
     let earlier = runs.len();
-    assert_follows(&site.counted_on(&runs).await, earlier, true);
+    runs = site.counted_on(&runs).await;
+    assert_follows(&runs, earlier, true);
+
+    drop(theirs);
+    let ours = site.setup.start().await;
+    site.change(APP, json!({"job": {"state": "suspended"}})).await;
+    site.until_state(APP, "SUSPENDED").await;
+    drop(ours);
+    let _theirs = java(&site);
+    site.change(APP, json!({"job": {"state": "running"}})).await;
+    assert_follows(&site.counted_on(&runs).await, earlier + 1, true);
 }
