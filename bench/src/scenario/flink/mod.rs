@@ -181,6 +181,7 @@ impl Stage<'_> {
                 "execution.checkpointing.interval": "1 min",
                 "state.checkpoints.dir": "file:///checkpoints",
                 "state.savepoints.dir": "file:///savepoints",
+                "high-availability.type": "none",
             },
             "job": {"jarURI": "local:///job.jar", "parallelism": 1, "upgradeMode": "savepoint"},
         }})

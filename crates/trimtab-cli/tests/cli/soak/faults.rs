@@ -37,7 +37,7 @@ pub async fn strike(site: &Site, mut rng: Rng, end: Instant) {
             }
             sleep(Duration::from_millis(rng.u64(6_000..14_000))).await;
             say(format_args!("{fault:?}"));
-            let victim = rng.choice(site.replicas.both()).unwrap();
+            let (victim, began) = (rng.choice(site.replicas.both()).unwrap(), Instant::now());
             match fault {
                 Fault::RestartApiServer => site.plane.restart_apiserver().await,
                 Fault::RestartEtcd => site.plane.restart_etcd().await,
@@ -46,6 +46,7 @@ pub async fn strike(site: &Site, mut rng: Rng, end: Instant) {
                 Fault::Freeze => freeze(site, &mut rng, if round % 4 == 2 { 100..110 } else { 5..15 }).await,
                 Fault::KillLeader => kill_leader(site, &mut rng).await,
             }
+            *site.faulty_for.lock() += began.elapsed();
             site.tally.count(format!("faults: {fault:?}"));
             for replica in site.replicas.both() {
                 replica.proxy.clear_log();

@@ -10,6 +10,7 @@ use std::{
 };
 
 use flink_rig::StandIn;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use trimtab_testkit::{ControlPlane, Nodes};
@@ -57,6 +58,8 @@ pub struct Site {
     /// Stretches the pauses of the load.
     pub slowness: u64,
     is_ending: AtomicBool,
+    /// How long the faults that have ended lasted.
+    pub faulty_for: Mutex<Duration>,
     _nodes: Nodes,
     pub plane: ControlPlane,
 }
@@ -105,6 +108,7 @@ impl Site {
             moves: Moves::default(),
             sent: Sent::default(),
             is_ending: AtomicBool::new(false),
+            faulty_for: Mutex::default(),
             slowness,
             replicas,
             agent,
@@ -130,15 +134,20 @@ impl Site {
         false
     }
 
-    /// Tries once a second, which keeps a long wait cheap.
+    /// Tries once a second, which keeps a long wait cheap. No progress is owed during a fault.
     pub async fn until<T>(&self, what: &str, check: impl AsyncFn() -> Result<T, String>) -> T {
-        let (start, mut told) = (Instant::now(), Instant::now());
+        let (start, mut told, faulty_before) = (Instant::now(), Instant::now(), *self.faulty_for.lock());
         loop {
             let reason = match check().await {
                 Ok(value) => return value,
                 Err(reason) => reason,
             };
-            assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}: {reason}");
+            let excused = self.faulty_for.lock().saturating_sub(faulty_before);
+            assert!(
+                start.elapsed() < PATIENCE + excused,
+                "waited {:?} for {what}: {reason}",
+                start.elapsed()
+            );
             if told.elapsed() > Duration::from_secs(30) {
                 told = Instant::now();
                 say(format_args!("  still waiting for {what}: {reason:.600}"));
