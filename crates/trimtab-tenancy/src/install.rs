@@ -126,7 +126,9 @@ impl Install {
 /// will put it all back. It is safe to repeat.
 pub async fn uninstall(cluster: &Cluster, namespace: &str) -> Result<()> {
     remove_webhooks(cluster, names::MUTATING_WEBHOOKS, names::VALIDATING_WEBHOOKS).await?;
-    remove_finalizers(cluster, &ResourceType::of::<SubnamespaceAnchor>(), finalizer::ANCHOR).await?;
+    for ours in [finalizer::ANCHOR, finalizer::NEW_ANCHOR] {
+        remove_finalizers(cluster, &ResourceType::of::<SubnamespaceAnchor>(), ours).await?;
+    }
     remove_finalizers(cluster, &ResourceType::of::<HierarchyConfiguration>(), finalizer::HAS_SUBNAMESPACE)
         .await?;
     let release = json!({

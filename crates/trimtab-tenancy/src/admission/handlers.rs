@@ -13,7 +13,7 @@ use trimtab::webhook::{self, Allowed};
 
 use super::refusal::Refusal;
 use super::rules::moves::Permit;
-use super::rules::preserve::{is_from_backup, is_from_manifest, is_replacement};
+use super::rules::preserve::{is_from_manifest, is_replacement};
 use super::rules::{self, Write};
 use super::{Judge, Request, Verdict};
 use crate::api::names::{self, finalizer};
@@ -144,8 +144,7 @@ impl Judge {
         // leader tries once the anchor is stored, and reports on it.
         if let Write::Create(anchor) = &write
             && !request.dry_run
-            && anchor.metadata.has_finalizer(finalizer::ANCHOR)
-            && !is_from_backup(anchor)
+            && anchor.metadata.has_finalizer(finalizer::NEW_ANCHOR)
             && is_from_manifest(&request)
             && let Err(refusal) = self.create_subnamespace(anchor, &request).await
         {

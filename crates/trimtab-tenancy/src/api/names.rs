@@ -87,6 +87,9 @@ pub mod annotation {
 pub mod finalizer {
     /// Keeps an anchor until its namespace is gone.
     pub const ANCHOR: &str = "hnc.x-k8s.io";
+    /// Stands in for [`ANCHOR`] from admission until a leader has seen the anchor. The API server would warn the
+    /// anchor's sender of that one's name.
+    pub const NEW_ANCHOR: &str = "hnc.x-k8s.io/newAnchor";
     /// Keeps a `hierarchy` object while its terminating namespace holds anchors.
     pub const HAS_SUBNAMESPACE: &str = "hnc.x-k8s.io/hasSubnamespace";
 }

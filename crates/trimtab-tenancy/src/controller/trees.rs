@@ -10,12 +10,12 @@ use trimtab::names::is_dns_label;
 use trimtab::{Action, Context, Key};
 
 use super::{Outcome, Shell, is_deleting_crd, is_news, only_at, patch, replacing};
-use crate::api::names::{CONFIG, HIERARCHY, annotation, finalizer, reason};
+use crate::api::names::{CONFIG, HIERARCHY, annotation, reason};
 use crate::api::{AnchorState, AnchorStatus, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
 use crate::model::facts::Anchor;
 use crate::model::{Model, Pairs};
 use crate::plan::anchor::{self, Step};
-use crate::plan::{config, finalizers, hierarchy, namespace};
+use crate::plan::{config, hierarchy, namespace};
 
 /// The longest that a new child stays off its parent's list while its siblings are being made.
 const SIBLINGS_WAIT: Duration = Duration::from_secs(1);
@@ -122,7 +122,7 @@ impl Shell {
                 return created(made);
             }
             Step::DeleteNamespace if is_deleting_crd::<SubnamespaceAnchor>(context).await? => {
-                let finalizers = finalizers(&stored.metadata, finalizer::ANCHOR, false);
+                let finalizers = anchor::anchor_finalizers(&stored, false);
                 update(json!({"metadata": {"finalizers": finalizers}})).await?;
             }
             Step::DeleteNamespace => {

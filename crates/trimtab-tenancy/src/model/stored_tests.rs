@@ -52,7 +52,7 @@ fn a_restored_namespace_is_still_waited_for_and_remembers_its_own_pod_security()
 #[test]
 fn the_finalizers_keep_their_names() {
     assert_eq!(
-        [finalizer::ANCHOR, finalizer::HAS_SUBNAMESPACE],
-        ["hnc.x-k8s.io", "hnc.x-k8s.io/hasSubnamespace"]
+        [finalizer::ANCHOR, finalizer::NEW_ANCHOR, finalizer::HAS_SUBNAMESPACE],
+        ["hnc.x-k8s.io", "hnc.x-k8s.io/newAnchor", "hnc.x-k8s.io/hasSubnamespace"]
     );
 }

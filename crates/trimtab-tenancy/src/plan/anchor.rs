@@ -37,20 +37,27 @@ pub(crate) fn may_delete(forest: &Forest, node: &Node) -> bool {
     node.children.is_empty() || forest.allows_cascading(&node.name)
 }
 
+/// The anchor's finalizers, with or without ours.
+pub(crate) fn anchor_finalizers(anchor: &Anchor, held: bool) -> Vec<String> {
+    let mut all = finalizers(&anchor.metadata, finalizer::ANCHOR, held);
+    all.retain(|it| it != finalizer::NEW_ANCHOR);
+    all
+}
+
 pub(crate) fn plan(model: &Model, parent: &str, child: &str) -> Option<Step> {
     let forest = &model.forest;
     let anchor = forest.anchor(parent, child)?;
     let holder = forest.get(parent).filter(|node| node.namespace.is_some())?;
     let standing = standing(forest, parent, child);
     let update = |held: bool, status: AnchorStatus| {
-        let finalizers = finalizers(&anchor.metadata, finalizer::ANCHOR, held);
+        let finalizers = anchor_finalizers(anchor, held);
         (finalizers != anchor.metadata.finalizers || status != anchor.status)
             .then_some(Step::Update { finalizers, status })
     };
 
     if anchor.metadata.terminating {
         let ours = standing == AnchorState::Ok
-            && anchor.metadata.has_finalizer(finalizer::ANCHOR)
+            && [finalizer::ANCHOR, finalizer::NEW_ANCHOR].iter().any(|it| anchor.metadata.has_finalizer(it))
             && !forest.deleting_crd;
         return match forest.member(child).filter(|_| ours) {
             Some(node) if node.is_terminating() => None,

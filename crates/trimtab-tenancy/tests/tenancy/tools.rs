@@ -174,7 +174,8 @@ async fn one_file_makes_a_whole_tree_at_the_first_go() {
             placed(&mid, &json!({"parent": top})),
             placed(&sub, &json!({"allowCascadingDeletion": true})),
         ]);
-        site.kubectl(verb, &file).await;
+        let (_, warnings) = site.kubectl(verb, &file).await;
+        assert!(!warnings.contains("finalizer"), "{warnings}");
         user.sees_label(&format!("roles/{low}/reader"), label::INHERITED_FROM, top).await;
         user.sees(&hierarchy(&sub), "/spec", json!({"parent": top, "allowCascadingDeletion": true})).await;
         user.sees(&format!("{ANCHORS}/{sub}/{sub}-leaf"), "/status/status", "Ok").await;

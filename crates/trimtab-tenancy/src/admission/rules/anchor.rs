@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::moves::{MAX_DEPTH, too_deep};
-use super::preserve::is_from_backup;
 use super::{Write, illegal_pairs, keep_sources};
 use crate::admission::refusal::{Refusal, Subject};
 use crate::api::AnchorState;
+use crate::api::names::finalizer;
 use crate::model::facts::Anchor;
 use crate::model::{Change, Model, Node};
 use crate::plan::anchor::{may_delete, standing};
@@ -47,8 +47,8 @@ pub(crate) fn judge(model: &Model, write: &Write<Anchor>) -> Result<(), Refusal>
             let unmanaged = if forest.settings.manages(parent) { child } else { parent };
             Err(subject.forbidden(format_args!("the namespace name {unmanaged:?} is not managed")))
         }
-        // In the backup it had this state too.
-        (None, AnchorState::Conflict) if !is_from_backup(anchor) => Err(subject
+        // One that has our finalizer comes from a backup, in which it had this state too.
+        (None, AnchorState::Conflict) if !anchor.metadata.has_finalizer(finalizer::ANCHOR) => Err(subject
             .conflict(format_args!("namespace {child:?} exists, and is not a subnamespace of {parent:?}"))),
         (None, AnchorState::Missing) if forest.ancestry(parent).len() >= MAX_DEPTH => {
             Err(subject.forbidden(too_deep(child)))

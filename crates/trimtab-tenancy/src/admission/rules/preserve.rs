@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use crate::admission::Request;
 use crate::api::names::{annotation, finalizer, reason};
 use crate::api::{AnchorState, AnchorStatus};
-use crate::model::facts::Anchor;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -25,13 +24,8 @@ pub(crate) fn is_replacement(object: &DynamicObject) -> bool {
     object.metadata.creation_timestamp.is_none()
 }
 
-/// Whether a new anchor that has been through [`preserve`] comes from a backup. No other has a status.
-pub(crate) fn is_from_backup(anchor: &Anchor) -> bool {
-    anchor.metadata.has_finalizer(finalizer::ANCHOR) && anchor.status.state.is_some()
-}
-
 /// Keeps our finalizers and the status through an update, and drops the status that a create brings.
-/// A new anchor gets its finalizer, since its namespace may exist before a leader has seen it.
+/// A new anchor gets a finalizer, since its namespace may exist before a leader has seen it.
 pub(crate) fn preserve(is_anchor: bool, old: Option<&DynamicObject>, new: &mut DynamicObject) {
     if let Some(annotations) = &mut new.metadata.annotations {
         annotations.remove(annotation::PLACEHOLDER);
@@ -49,18 +43,23 @@ pub(crate) fn preserve(is_anchor: bool, old: Option<&DynamicObject>, new: &mut D
     }
     // Once it is terminating, removing the finalizer is an administrator's way out.
     let held = old.filter(|old| old.metadata.deletion_timestamp.is_none());
-    for ours in [finalizer::ANCHOR, finalizer::HAS_SUBNAMESPACE] {
-        let has = |object: &DynamicObject| object.finalizers().iter().any(|it| it == ours);
-        let is_due = held.is_some_and(has) || (is_anchor && old.is_none() && ours == finalizer::ANCHOR);
-        if is_due && !has(new) {
+    let is_new_anchor = is_anchor && old.is_none() && !has(new, finalizer::ANCHOR);
+    for ours in [finalizer::ANCHOR, finalizer::NEW_ANCHOR, finalizer::HAS_SUBNAMESPACE] {
+        let is_due =
+            held.is_some_and(|old| has(old, ours)) || (is_new_anchor && ours == finalizer::NEW_ANCHOR);
+        if is_due && !has(new, ours) {
             new.finalizers_mut().push(ours.into());
         }
     }
 }
 
+fn has(object: &DynamicObject, finalizer: &str) -> bool {
+    object.finalizers().iter().any(|it| it == finalizer)
+}
+
 /// A new anchor that already has our finalizer comes from a backup.
 fn restored_status(anchor: &DynamicObject) -> Option<Value> {
-    anchor.finalizers().iter().any(|it| it == finalizer::ANCHOR).then(|| {
+    has(anchor, finalizer::ANCHOR).then(|| {
         json!(if anchor.data["status"]["status"] == json!(AnchorState::Conflict) {
             AnchorStatus::from(AnchorState::Conflict)
         } else {
