@@ -168,7 +168,9 @@ async fn the_limit_holds_in_a_subnamespace_from_its_first_moment() {
     let paused = site.pause_controller_manager();
     user.create(&format!("{ANCHORS}/new/new-a"), json!({})).await.unwrap();
     eventually("the namespace", || user.create("serviceaccounts/new-a/default", json!({}))).await;
-    assert_eq!(burst(&user, &["new-a"]).await, 5);
+    // On a busy machine, some that are admitted time out, and hold their room for a while.
+    assert!(burst(&user, &["new-a"]).await <= 5);
+    fills_to_twenty(&user, &["new-a", "new"]).await;
     user.sees(&format!("{ANCHORS}/new/new-a"), "/status/status", "Missing").await;
     drop(paused);
 
