@@ -10,6 +10,7 @@ use trimtab::{Action, Context, Controller, ErrorKind, Failure, Key, ObjectReconc
 use trimtab_testkit::eventually;
 
 use crate::support::{DEADLINE, Logs, Rig, Tally, Widget, synced};
+use crate::updates::Slim;
 
 struct Count(Tally);
 
@@ -142,21 +143,6 @@ async fn an_update_keeps_the_fields_that_our_type_lacks() {
 
 #[tokio::test]
 async fn an_update_keeps_them_in_a_list_that_it_changes() {
-    #[derive(Clone, Serialize, Deserialize)]
-    struct Slim {
-        metadata: kube::core::ObjectMeta,
-        spec: Parts,
-    }
-    #[derive(Clone, Serialize, Deserialize)]
-    struct Parts {
-        parts: Vec<Part>,
-    }
-    #[derive(Clone, Serialize, Deserialize)]
-    struct Part {
-        name: String,
-        size: u32,
-    }
-
     let rig = Rig::new().await;
     let parts =
         |size| json!({"parts": [{"name": "a", "size": 1, "new": 1}, {"name": "b", "size": size, "new": 2}]});

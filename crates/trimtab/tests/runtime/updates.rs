@@ -14,20 +14,20 @@ use crate::support::{Rig, Widget, WidgetStatus, object, quick, synced};
 
 /// A Widget as an older program knows it.
 #[derive(Clone, Serialize, Deserialize)]
-struct Slim {
+pub struct Slim {
     metadata: ObjectMeta,
-    spec: Parts,
+    pub spec: Parts,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Parts {
-    parts: Vec<Part>,
+pub struct Parts {
+    pub parts: Vec<Part>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Part {
-    name: String,
-    size: u32,
+pub struct Part {
+    pub name: String,
+    pub size: u32,
 }
 
 fn parts(size: u32) -> Value {
