@@ -83,7 +83,10 @@ fn assert_one_watch_for_each_resource(console: &str) {
 async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     let user = User::new().await;
     let up = Process::start(&mut user.up(""));
-    up.printed("Ctrl-C stops").await;
+    // Each step has a deadline of its own.
+    for step in ["starting tenancy", "the demo of tenancy", "the demo of tenants", "Ctrl-C stops"] {
+        up.printed(step).await;
+    }
     let out = up.out();
     assert!(out.starts_with("ready"), "{out}");
     let printed: Vec<_> =

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 use trimtab::Quantity;
 
-use super::coverage::Gaps;
+use super::coverage::{Drain, Gaps};
 use super::usage::{Scopes, Usage};
 use crate::model::facts::{Amounts, Bounds, Version};
 use crate::model::objects::Watch;
@@ -77,6 +78,32 @@ impl Counts {
 
     pub fn is_gone(&self, uid: &str) -> bool {
         self.gone_set.contains(uid)
+    }
+
+    /// The namespaces in which unjudged requests have ended by `now`, if there are any. `None` among them stands for all.
+    pub fn drained(&self, now: Instant, drain: Drain) -> Option<Vec<Option<Name>>> {
+        // With no object, there is nothing for an update to change.
+        let has_ended =
+            |since, has_objects| since + if has_objects { drain.any } else { drain.create } <= now;
+        if let Some(since) = self.gaps.everywhere {
+            return has_ended(since, !self.by_namespace.is_empty()).then(|| vec![None]);
+        }
+        let ended = self.gaps.namespaces.iter();
+        let ended = ended.filter(|(name, since)| has_ended(**since, self.by_namespace.contains_key(*name)));
+        Some(ended.map(|(name, _)| Some(name.clone())).collect()).filter(|it: &Vec<_>| !it.is_empty())
+    }
+
+    /// Closes the gaps that had drained by `at`, among the namespaces whose objects were listed then and are now shown.
+    pub fn close_gaps(&mut self, listed: &[Option<Name>], at: Instant, drain: Drain) {
+        let listed: HashSet<_> = listed.iter().collect();
+        if listed.contains(&None) && self.drained(at, drain) == Some(vec![None]) {
+            self.gaps.everywhere = None;
+        }
+        for name in self.drained(at, drain).into_iter().flatten() {
+            if let Some(name) = name.as_ref().filter(|_| listed.contains(&None) || listed.contains(&name)) {
+                self.gaps.namespaces.remove(name);
+            }
+        }
     }
 
     /// What a quota with these bounds counts in one namespace.

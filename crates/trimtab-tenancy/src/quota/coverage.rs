@@ -91,21 +91,14 @@ impl Gaps {
     pub fn are_closed(&self) -> bool {
         self.everywhere.is_none() && self.namespaces.is_empty()
     }
+}
 
-    /// The namespaces in which such requests have ended by `now`, if there are any. `None` among them stands for all.
-    pub fn ended(&self, now: Instant, drain: Duration) -> Option<Vec<Option<Name>>> {
-        if let Some(since) = self.everywhere {
-            return (since + drain <= now).then(|| vec![None]);
-        }
-        let ended = self.namespaces.iter().filter(|(_, since)| **since + drain <= now);
-        Some(ended.map(|(name, _)| Some(name.clone())).collect()).filter(|it: &Vec<_>| !it.is_empty())
-    }
-
-    /// Closes those whose requests had ended by `caught_up`, given that they last at most `drain`.
-    pub fn close(&mut self, caught_up: Instant, drain: Duration) {
-        self.everywhere.take_if(|since| *since + drain <= caught_up);
-        self.namespaces.retain(|_, since| *since + drain > caught_up);
-    }
+/// The longest that a write can be under way once its webhooks are chosen.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Drain {
+    pub create: Duration,
+    /// Also an update that raises usage.
+    pub any: Duration,
 }
 
 #[derive(Default)]
@@ -131,16 +124,19 @@ impl Coverage {
         self.ours().any(|hook| webhook::SUPERSEDED.contains(&hook.name.as_str()))
     }
 
-    /// The longest that a write of `resource` can be under way once its webhooks are chosen.
-    pub fn drain(&self, resource: &GroupResource) -> Duration {
-        let ours: Vec<_> = update_rule(resource).into_iter().chain([create_rule(resource)]).collect();
+    pub fn drain(&self, resource: &GroupResource) -> Drain {
+        let create = self.longest_under_way(&create_rule(resource));
+        let update = update_rule(resource).map(|rule| self.longest_under_way(&rule));
+        Drain { create, any: create.max(update.unwrap_or_default()) }
+    }
+
+    fn longest_under_way(&self, write: &RuleWithOperations) -> Duration {
         let all = self.configurations.values().flat_map(|it| &it.webhooks);
         let others = all.filter(|hook| {
             let name = hook.name.as_str();
             ![webhook::QUOTA, webhook::QUOTA_UPDATES].contains(&name) && !webhook::SUPERSEDED.contains(&name)
         });
-        let slow =
-            others.filter(|hook| hook.rules.iter().any(|it| ours.iter().any(|ours| overlap(it, ours))));
+        let slow = others.filter(|hook| hook.rules.iter().any(|it| overlap(it, write)));
         MARGIN + Duration::from_secs(slow.map(|hook| hook.timeout_seconds).max().unwrap_or(0).into())
     }
 

@@ -41,7 +41,7 @@ fn register(model: &mut Model, name: &str, webhooks: &Value, now: Instant) {
 
 fn close_gaps(model: &mut Model, now: Instant) {
     let drain = model.coverage.drain(&pods());
-    model.counts.get_mut(&pods()).unwrap().gaps.close(now, drain);
+    model.counts.get_mut(&pods()).unwrap().close_gaps(&[None], now, drain);
 }
 
 /// A replica for which `org`, above `a` and `b`, has a limit that is in force.
@@ -309,6 +309,26 @@ fn a_newly_labelled_namespace_holds_its_tree_for_as_long_as_the_slowest_other_we
         matches!(&outcomes, [Decision::Wait(why), Decision::Admit] if why.contains(r#""a""#)),
         "{outcomes:?}"
     );
+}
+
+#[test]
+fn a_webhook_on_resizes_holds_only_a_namespace_that_has_a_pod() {
+    let outcomes = [None, Some("a"), Some("b")].map(|with_pod| {
+        let (mut model, start) = (replica(), Instant::now());
+        let rule = json!({"apiGroups": [""], "operations": ["UPDATE"], "resources": ["pods/resize"]});
+        let hooks = json!([{"name": "resizes.example.com", "rules": [rule], "timeoutSeconds": 10}]);
+        register(&mut model, "scheduler", &hooks, start);
+        if let Some(namespace) = with_pod {
+            let pod = Counted { uid: "0".into(), version: 1, usage: Arc::new(cpus(1)), ends: None };
+            model.counts.get_mut(&pods()).unwrap().put(&namespace.into(), &"old".into(), Some(pod));
+        }
+        model.note_label(&"a".into(), Some("77"), start);
+        [1, 2, 12].map(|seconds| {
+            close_gaps(&mut model, start + Duration::from_secs(seconds));
+            decide(&model, &mut Ledger::default(), &create("b", "x", "1", 1)) == Decision::Admit
+        })
+    });
+    assert_eq!(outcomes, [[false, true, true], [false, false, true], [false, true, true]]);
 }
 
 #[test]

@@ -210,7 +210,7 @@ impl World {
         let now = Instant::now();
         let Some((ended, drain, watch)) = self.read(|model| {
             let (counts, drain) = (model.counts.get(resource)?, model.coverage.drain(resource));
-            Some((counts.gaps.ended(now, drain)?, drain, counts.watch.clone()))
+            Some((counts.drained(now, drain)?, drain, counts.watch.clone()))
         }) else {
             return;
         };
@@ -219,7 +219,7 @@ impl World {
             // Nothing is admitted meanwhile, and a new gap opens when it loads.
             Watch::Failing(_) => {}
             Watch::Loaded => {
-                let newest = stream::iter(ended)
+                let newest = stream::iter(ended.clone())
                     .map(|namespace| async move { self.newest(resource, namespace).await });
                 let newest = newest
                     .buffer_unordered(8)
@@ -241,7 +241,7 @@ impl World {
         }
         self.update(|model, dirty| {
             if let Some(counts) = model.counts.get_mut(resource) {
-                counts.gaps.close(now, drain);
+                counts.close_gaps(&ended, now, drain);
             }
             model.touch_limits(dirty);
         });
