@@ -43,11 +43,16 @@ pub fn hub_needs(namespace: &str) -> Needs {
         rule(&[""], &["serviceaccounts"], &["list", "watch", "patch", "delete"]),
         rule(&[""], &["serviceaccounts/token"], &["create"]),
     ];
+    let revisions = vec![
+        rule(&["apps"], &["controllerrevisions"], KEEP),
+        rule(&[""], &["configmaps"], &["list", "watch"]),
+    ];
     Needs::new()
         .with_crds(crds())
         .with_objects(hub_objects())
         .with_role(HUB, None, hub_rules())
         .with_role(HUB, Some(namespace), for_lease(HUB))
+        .with_role(&format!("{HUB}-revisions"), Some(names::GARDEN), revisions)
         .with_role(&format!("{HUB}-heartbeats"), Some(LEASE_NAMESPACE), heartbeats)
 }
 
@@ -105,7 +110,13 @@ fn hub_rules() -> Vec<PolicyRule> {
             &["seeds", "controllerregistrations", "controllerdeployments", "controllerinstallations"],
             KEEP,
         ),
-        rule(&[GROUP], &["seeds/status", "controllerinstallations/status"], &["patch"]),
+        rule(
+            &[GROUP],
+            &["seeds/status", "controllerinstallations/status", "controllerregistrations/status"],
+            &["patch"],
+        ),
+        rule(&["apps"], &["controllerrevisions"], &["get"]),
+        rights::to_label(),
         rule(&[""], &["namespaces", "secrets"], KEEP),
         rule(&[""], &["events"], &["create", "patch"]),
         rule(&[RBAC], &["clusterroles", "clusterrolebindings", "roles", "rolebindings"], KEEP),
@@ -148,8 +159,8 @@ fn hub_objects() -> Vec<Value> {
     objects
 }
 
-/// What roles cannot say. Above all, an agent that could point its installation at another deployment would be
-/// granted that deployment, and its pull secret.
+/// What roles cannot say. Above all, an agent that could change its installation's spec, or its Seed's labels, would be
+/// given other members' charts, values and pull secrets.
 fn admission_policy() -> [Value; 2] {
     let (user, account) = (names::USER_PREFIX, format!("system:serviceaccount:{LEASE_NAMESPACE}:"));
     let on = |group: &str, resources: &[&str]| json!({ "apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": resources });
@@ -164,6 +175,11 @@ fn admission_policy() -> [Value; 2] {
         "request.userInfo.username.startsWith('{user}') || request.userInfo.username.startsWith('{account}')"
     );
     let seed = "request.userInfo.username.substring(request.userInfo.username.lastIndexOf(':') + 1)";
+    let may_label = format!(
+        "object.metadata.?labels.orValue({{}}) == (oldObject == null ? {{'{}': 'seed'}} : oldObject.metadata.?labels.orValue({{}})) \
+         || authorizer.group('{GROUP}').resource('seeds').subresource('labels').name(variables.seed).check('update').allowed()",
+        names::ROLE
+    );
     let policy = json!({
         "failurePolicy": "Fail",
         "matchConstraints": { "resourceRules": [
@@ -175,6 +191,7 @@ fn admission_policy() -> [Value; 2] {
         "variables": [{ "name": "seed", "expression": seed }],
         "validations": [
             demand(&["seeds", "leases"], "object.metadata.name == variables.seed", "a member may write only under its own name"),
+            demand(&["seeds"], &may_label, "a member may set its Seed's labels only while it has an invitation that allows it"),
             demand(
                 &["controllerinstallations"],
                 "oldObject != null && object.spec == oldObject.spec && object.spec.seedRef.name == variables.seed",

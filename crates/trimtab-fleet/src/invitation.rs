@@ -36,6 +36,7 @@ pub struct Invite {
     server_name: Option<String>,
     lifetime: Duration,
     service_account: bool,
+    labels: bool,
 }
 
 impl Invite {
@@ -48,6 +49,7 @@ impl Invite {
             server_name: hub.tls_server_name.clone(),
             lifetime: Duration::from_hours(24),
             service_account: false,
+            labels: true,
         }
     }
 
@@ -70,6 +72,13 @@ impl Invite {
         self
     }
 
+    /// Whether its holder may set the Seed's labels, and so choose which extensions and values it gets, while the
+    /// invitation lasts. Default: yes. If not, label the Seed on the hub.
+    pub fn allow_labels(mut self, allowed: bool) -> Self {
+        self.labels = allowed;
+        self
+    }
+
     /// Stores the token, or the service account, on the hub.
     pub async fn issue(self, hub: &Cluster) -> Result<Invitation, Error> {
         let Self { name, server, server_name, lifetime, .. } = &self;
@@ -82,7 +91,9 @@ impl Invite {
         }
         let end = Timestamp::now().checked_add(*lifetime).map_err(|error| error.to_string())?;
         let end = format!("{end:.0}");
-        let (writer, labels) = (hub.writer_without_lease(), json!({ names::MEMBER: name }));
+        let no_labels = (!self.labels).then_some("true");
+        let (writer, mut labels) = (hub.writer_without_lease(), json!({ names::MEMBER: name }));
+        json_patch::merge(&mut labels, &json!({ names::NO_LABELS: no_labels }));
         let token = if self.service_account {
             let metadata = json!({
                 "name": name, "namespace": names::LEASE_NAMESPACE, "labels": labels,
@@ -172,7 +183,7 @@ impl Invitation {
     /// The configuration that an earlier join under this name stored in `member`.
     ///
     /// Joining again should [`configure`](Self::configure) from it. A label that is left out leaves the Seed, and takes
-    /// with it the extensions that it drew, and their CRDs.
+    /// with it the extensions that it drew.
     pub async fn earlier(&self, member: &Cluster) -> Result<Option<String>, Error> {
         let is_ours =
             |text: &String| AgentConfig::parse(text).is_ok_and(|it| it.seed_name() == Some(self.name()));

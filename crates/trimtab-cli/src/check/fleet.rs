@@ -1,7 +1,10 @@
-//! Checks the fleet's two configuration files, and points an old `ControllerDeployment` to its converter.
+//! Checks the fleet's two configuration files and a rollout's strategy, and points an old `ControllerDeployment` to its converter.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use trimtab_fleet::config::{AgentConfig, HubConfig, Mistake};
+use trimtab_fleet::{
+    api::Strategy,
+    config::{AgentConfig, HubConfig, Mistake},
+};
 
 use super::{Finding, Verdict, schema, text::Document, yaml::Node};
 
@@ -32,6 +35,11 @@ pub fn check(
                 node.line,
                 "only v1 of ControllerDeployment is served; `trimtab fleet import` converts it",
             )]
+        }
+        "ControllerRegistration" => {
+            let rollout = node.get("spec")?.get("deployment")?.get("rollout")?;
+            let cause = serde_json::from_value::<Strategy>(rollout.to_json()).ok()?.check().err()?;
+            vec![Verdict::Mistake.on(rollout.line, cause)]
         }
         _ => return None,
     })

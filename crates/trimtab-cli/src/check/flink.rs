@@ -5,30 +5,15 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use trimtab_flink::check::Checker;
 
-use super::{
-    Finding, Verdict,
-    yaml::{Content, Node},
-};
+use super::{Finding, Verdict, yaml::Node};
 
 pub const GROUP: &str = "flink.apache.org";
-
-fn to_json(node: &Node) -> Value {
-    match &node.content {
-        Content::Scalar(value) => value.clone(),
-        Content::List(items) => items.iter().map(to_json).collect(),
-        Content::Map(entries) => entries
-            .iter()
-            .filter(|it| !it.value.is_null())
-            .map(|it| (it.key.clone(), to_json(&it.value)))
-            .collect(),
-    }
-}
 
 /// The deployments among `documents` and their `items`, by name.
 pub fn clusters<'a>(documents: impl Iterator<Item = &'a Node>) -> BTreeMap<String, Vec<Value>> {
     let mut clusters = BTreeMap::<_, Vec<_>>::new();
     let objects = documents.flat_map(|it| it.get("items").map_or(std::slice::from_ref(it), Node::items));
-    for cluster in objects.filter(|it| it.text_of("kind") == Some("FlinkDeployment")).map(to_json) {
+    for cluster in objects.filter(|it| it.text_of("kind") == Some("FlinkDeployment")).map(Node::to_json) {
         clusters
             .entry(cluster["metadata"]["name"].as_str().unwrap_or_default().into())
             .or_default()
@@ -44,7 +29,7 @@ pub fn check(
     title: &str,
     clusters: &BTreeMap<String, Vec<Value>>,
 ) -> Vec<Finding> {
-    let mut manifest = to_json(object);
+    let mut manifest = object.to_json();
     if manifest["metadata"]["name"].is_null() {
         // The API server adds five characters to a `generateName`.
         manifest["metadata"]["name"] =

@@ -46,6 +46,19 @@ impl Node {
         if let Content::Scalar(value) = &self.content { value.as_str() } else { None }
     }
 
+    /// Without the entries that are null, which the API server drops.
+    pub fn to_json(&self) -> Value {
+        match &self.content {
+            Content::Scalar(value) => value.clone(),
+            Content::List(items) => items.iter().map(Self::to_json).collect(),
+            Content::Map(entries) => entries
+                .iter()
+                .filter(|it| !it.value.is_null())
+                .map(|it| (it.key.clone(), it.value.to_json()))
+                .collect(),
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self.content, Content::Scalar(Value::Null))
     }

@@ -32,6 +32,9 @@ pub struct InviteArgs {
     /// Make a service account the member's identity, for a hub that has no bootstrap tokens or signs no certificates
     #[arg(long, env = "TRIMTAB_SERVICE_ACCOUNT")]
     service_account: bool,
+    /// Do not let the member set its Seed's labels, which decide what extensions and values it gets
+    #[arg(long, env = "TRIMTAB_NO_LABELS")]
+    no_labels: bool,
 }
 
 impl InviteArgs {
@@ -39,7 +42,8 @@ impl InviteArgs {
         let hub = super::open_hub(connection).await?;
         let invite = Invite::new(&self.name, &connection.config().await?).lifetime(self.ttl);
         let invite = self.hub_url.iter().fold(invite, |invite, url| invite.server(url));
-        let invitation = invite.service_account(self.service_account).issue(&hub).await?;
+        let invitation =
+            invite.service_account(self.service_account).allow_labels(!self.no_labels).issue(&hub).await?;
         terminal::print([invitation.encode()])?;
         let (name, ttl) = (self.name, jiff::SignedDuration::try_from(self.ttl)?);
         terminal::note(&format!(

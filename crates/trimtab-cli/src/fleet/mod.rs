@@ -3,6 +3,7 @@
 mod join;
 mod list;
 mod options;
+mod rollout;
 
 use std::path::PathBuf;
 
@@ -34,6 +35,8 @@ enum Command {
     Join(join::Join),
     /// On the hub: show each member's liveness, heartbeat, versions and extensions
     List(list::List),
+    /// On the hub: show, pause, resume or roll back the spread of an extension's change
+    Rollout(rollout::Rollout),
     /// Print manifests with each ControllerDeployment of v1beta1 rewritten as v1; needs no cluster
     Import {
         /// Manifests in YAML or JSON; - is standard input
@@ -48,6 +51,7 @@ impl Fleet {
             Command::Invite(invite) => invite.execute(&self.connection).await,
             Command::Join(join) => join.execute(&self.connection).await,
             Command::List(list) => list.execute(&open_hub(&self.connection).await?).await,
+            Command::Rollout(rollout) => rollout.execute(&open_hub(&self.connection).await?).await,
             Command::Import { files } => import(&files),
         }
     }

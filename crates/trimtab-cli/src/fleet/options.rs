@@ -25,12 +25,15 @@ pub struct Options {
     /// A ControllerManagerConfiguration with the hub's periods
     #[arg(long, env = "TRIMTAB_HUB_CONFIG", value_name = "FILE")]
     hub_config: Option<PathBuf>,
-    /// The helm that pulls and renders charts
-    #[arg(long, env = "TRIMTAB_HELM", default_value = "helm", value_name = "PROGRAM")]
-    helm: PathBuf,
+    /// The helm that pulls and installs charts, of version 4 or later [default: the one on PATH]
+    #[arg(long, env = "TRIMTAB_HELM", value_name = "PROGRAM")]
+    pub helm: Option<PathBuf>,
     /// How long helm may take to pull or render one chart
     #[arg(long, env = "TRIMTAB_CHART_TIMEOUT", default_value = "30s", value_name = "TIME", value_parser = config::period)]
     chart_timeout: Duration,
+    /// How long helm may take to install, upgrade or uninstall one release, with its hooks
+    #[arg(long, env = "TRIMTAB_INSTALL_TIMEOUT", default_value = "10m", value_name = "TIME", value_parser = config::period)]
+    install_timeout: Duration,
 }
 
 /// How the agent's process is run.
@@ -65,7 +68,8 @@ impl Options {
         if let Some(file) = named_by("IMAGEVECTOR_OVERWRITE_COMPONENTS") {
             images = parsed(&file, |text| images.components(text))?;
         }
-        let agent = Agent::new().helm(&self.helm).chart_timeout(self.chart_timeout).images(images);
+        let agent = self.helm.iter().fold(Agent::new(), Agent::helm).images(images);
+        let agent = agent.chart_timeout(self.chart_timeout).install_timeout(self.install_timeout);
         let agent = agent.leader_elect(company.leader_elect).shares_process(company.others);
         let config = self.agent_config.as_ref().map(|file| parsed(file, AgentConfig::parse)).transpose()?;
         Ok(config.into_iter().fold(agent, Agent::config))

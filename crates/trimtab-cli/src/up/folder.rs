@@ -57,11 +57,14 @@ pub fn log_to(dir: &Path, logs: &Logs) -> Result<()> {
         .map_err(|error| anyhow!("cannot log: {error}"))
 }
 
-/// Links `kubectl`, this binary, and this binary as the plug-in, which `cargo run` does not build.
-pub fn link_commands(dir: &Path, kubectl: &Path) -> Result<()> {
+/// Links `kubectl`, any helm, this binary, and this binary as the plug-in, which `cargo run` does not build.
+pub fn link_commands(dir: &Path, kubectl: &Path, helm: Option<&Path>) -> Result<()> {
     let (bin, us) = (dir.join(COMMANDS), env::current_exe().context("cannot find this program's file")?);
     fs::create_dir_all(&bin).with_context(|| format!("cannot make {}", bin.display()))?;
-    for (name, target) in [("kubectl", kubectl), ("trimtab", &us), ("kubectl-hns", &us)] {
+    for (name, target) in [("kubectl", kubectl), ("trimtab", &us), ("kubectl-hns", &us)]
+        .into_iter()
+        .chain(helm.map(|it| ("helm", it)))
+    {
         let link = bin.join(name);
         // With the folder on `PATH`, the target may be the link of an earlier run.
         if link != target {

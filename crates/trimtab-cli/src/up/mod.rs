@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use tokio::net::TcpSocket;
 use trimtab::{Cluster, Manager, webhook::WebhookServer};
-use trimtab_testkit::{ControlPlane, Nodes};
+use trimtab_testkit::{Binaries, ControlPlane, Nodes};
 
 use self::members::Members;
 use crate::{
@@ -91,12 +91,20 @@ impl Up {
     }
 
     /// Whatever ends this, a signal or a failure, drops every future that owns a process, which kills it.
-    async fn supervise(&self, steps: &Steps) -> Result<()> {
+    async fn supervise(&mut self, steps: &Steps) -> Result<()> {
         let signal = || trimtab::shutdown_signal().context("cannot listen for signals");
         let mut stop = pin!(signal()?);
         let (components, members) = (self.components()?, Members::default());
         self.options.check()?;
         let console = Console::bind(self.console_address, &[]).await?;
+        if self.options.fleet.helm.is_none()
+            && (self.members > 0 || components.contains(&Component::FleetAgent))
+        {
+            tokio::select! {
+                () = &mut stop => return Ok(()),
+                helm = Binaries::helm(|step| steps.begin(&step.to_string())) => self.options.fleet.helm = Some(helm?),
+            }
+        }
         let progress = steps.clone();
         let start = ControlPlane::builder()
             .dir(folder::choose(self.dir.as_deref())?)
@@ -135,7 +143,11 @@ impl Up {
         steps: &Steps,
     ) -> Result<()> {
         folder::log_to(plane.dir(), &self.logs)?;
-        folder::link_commands(plane.dir(), &plane.binaries().kubectl)?;
+        folder::link_commands(
+            plane.dir(),
+            &plane.binaries().kubectl,
+            self.options.fleet.helm.as_deref().filter(|it| it.is_absolute()),
+        )?;
         let (admin, namespace) = (cluster_builder(plane.config()).build()?, &self.home.namespace);
 
         let (count, progress) = (self.nodes.into(), steps.clone());

@@ -16,7 +16,7 @@ use trimtab_fleet::api::{Seed, names::LEASE_NAMESPACE};
 use trimtab_tenancy::api::{HierarchicalResourceQuota, HierarchyConfiguration, SubnamespaceAnchor, names};
 
 use super::{
-    explain::{Finding, Warning, anchor, flink, pod, quota, seed},
+    explain::{Finding, Warning, anchor, flink, pod, quota, rollout, seed},
     history::Governor,
     target::{Kind, Target},
     trace::quotas_over,
@@ -64,6 +64,10 @@ pub async fn examine(reader: &Reader, target: &Target) -> Result<(Finding, Optio
             let controllers = ["fleet-liveness", "fleet-members", "fleet-extensions"];
             (examine_seed(reader, target).await?, governor(Component::FleetHub, &controllers, &key))
         }
+        Kind::ControllerRegistration => (
+            rollout::explain(&fetch(reader, target).await?),
+            governor(Component::FleetHub, &["fleet-rollouts"], &key),
+        ),
     })
 }
 

@@ -22,7 +22,7 @@ use crate::{connection::Connection, flags::dns_label, leader::Reach, terminal::O
 
 #[derive(Args)]
 pub struct Why {
-    /// The object, as kubectl names it: pod/web-1, hrq/team, quota/cap, subns/child, flinkdep/orders, seed/east
+    /// The object, as kubectl names it: pod/web-1, hrq/team, quota/cap, subns/child, flinkdep/orders, seed/east, ctrlreg/dns
     #[arg(value_name = "KIND/NAME")]
     object: String,
     /// The name, if the first word is only the kind

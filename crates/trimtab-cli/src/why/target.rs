@@ -18,10 +18,11 @@ pub enum Kind {
     FlinkSessionJob,
     FlinkStateSnapshot,
     Seed,
+    ControllerRegistration,
 }
 
 impl Kind {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Pod,
         Self::ResourceQuota,
         Self::HierarchicalResourceQuota,
@@ -30,6 +31,7 @@ impl Kind {
         Self::FlinkSessionJob,
         Self::FlinkStateSnapshot,
         Self::Seed,
+        Self::ControllerRegistration,
     ];
 
     fn short_name(self) -> &'static str {
@@ -42,6 +44,7 @@ impl Kind {
             Self::FlinkSessionJob => "sessionjob",
             Self::FlinkStateSnapshot => "flinksnp",
             Self::Seed => "seed",
+            Self::ControllerRegistration => "ctrlreg",
         }
     }
 
@@ -53,7 +56,7 @@ impl Kind {
             Self::FlinkDeployment | Self::FlinkSessionJob | Self::FlinkStateSnapshot => {
                 Some(Component::Flink)
             }
-            Self::Seed => Some(Component::FleetHub),
+            Self::Seed | Self::ControllerRegistration => Some(Component::FleetHub),
         }
     }
 
@@ -67,7 +70,11 @@ impl Kind {
             _ => ("", "v1"),
         };
         let kind = GroupVersionKind::gvk(group, version, &format!("{self:?}"));
-        ResourceType::new(ApiResource::from_gvk_with_plural(&kind, &format!("{self}s")), self != Self::Seed)
+        ResourceType::new(ApiResource::from_gvk_with_plural(&kind, &format!("{self}s")), self.is_namespaced())
+    }
+
+    fn is_namespaced(self) -> bool {
+        self.component() != Some(Component::FleetHub)
     }
 
     /// Whether it goes by this name, which may end in its group, or its version and group.
@@ -108,7 +115,7 @@ pub struct Target {
 
 impl Target {
     pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        Self { kind, key: Key::new(if kind == Kind::Seed { "" } else { namespace }, name) }
+        Self { kind, key: Key::new(if kind.is_namespaced() { namespace } else { "" }, name) }
     }
 
     /// As kubectl takes it.

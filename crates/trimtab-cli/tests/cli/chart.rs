@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use trimtab_testkit::{ControlPlane, eventually};
 
-use crate::rig::{Ended, Process, TRIMTAB, command, find_helm, finish, trimtab};
+use crate::rig::{Ended, Process, TRIMTAB, command, finish, trimtab};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/trimtab");
 const CHECK: &str = "trimtab-webhook-check-9443";
@@ -24,8 +24,8 @@ struct Helm {
 }
 
 impl Helm {
-    fn find() -> Option<Self> {
-        Some(Self { program: find_helm()?, home: TempDir::new().unwrap() })
+    async fn find() -> Self {
+        Self { program: trimtab_testkit::Binaries::helm(drop).await.unwrap(), home: TempDir::new().unwrap() }
     }
 
     fn command(&self, line: &str) -> Command {
@@ -87,7 +87,7 @@ fn assert_same(chart: Vec<Value>, code: Vec<Value>, values: &str) {
 
 #[tokio::test]
 async fn the_charts_roles_and_crds_are_those_that_install_prints() {
-    let Some(helm) = Helm::find() else { return };
+    let helm = Helm::find().await;
     let (usual, all) = ("tenancy,scheduler,flink", "tenancy,scheduler,flink,fleet-hub,fleet-agent");
     let cases = [
         ("replicas=2", usual, ""),
@@ -121,7 +121,7 @@ async fn the_charts_roles_and_crds_are_those_that_install_prints() {
 
 #[tokio::test]
 async fn run_takes_the_arguments_and_files_that_the_chart_gives_it() {
-    let Some(helm) = Helm::find() else { return };
+    let helm = Helm::find().await;
     let files = json!({
         "tenancy": {"extraArgs": ["--hrq-fail-open"]},
         "scheduler": {"tenantQueues": true, "takeover": true},
@@ -168,7 +168,7 @@ async fn run_takes_the_arguments_and_files_that_the_chart_gives_it() {
 
 #[tokio::test]
 async fn the_chart_passes_lint_has_our_version_and_names_a_bad_value() {
-    let Some(helm) = Helm::find() else { return };
+    let helm = Helm::find().await;
     finish(helm.command("lint --strict").arg(CHART)).await.ok();
     let chart: Value =
         serde_saphyr::from_str(&fs::read_to_string(format!("{CHART}/Chart.yaml")).unwrap()).unwrap();
@@ -187,7 +187,7 @@ async fn the_chart_passes_lint_has_our_version_and_names_a_bad_value() {
 /// Helm drops a key that a values file leaves empty, as when its entries are commented out.
 #[tokio::test]
 async fn the_chart_takes_null_for_an_empty_list_or_map() {
-    let Some(helm) = Helm::find() else { return };
+    let helm = Helm::find().await;
     let flags = "--set fleetHub.enabled=true,tenancy.excludedNamespaces=null,flink.config=null \
                  --set serviceAccountAnnotations=null,podAnnotations=null,podLabels=null";
     assert!(helm.template(flags).await.ok().contains("--excluded-namespace=garden"));
@@ -195,7 +195,7 @@ async fn the_chart_takes_null_for_an_empty_list_or_map() {
 
 #[tokio::test]
 async fn on_the_hosts_network_processes_share_no_port_trust_no_loopback_and_can_be_replaced() {
-    let Some(helm) = Helm::find() else { return };
+    let helm = Helm::find().await;
     let flags = format!("--set {FLEET},hostNetwork=true,processPerComponent=true,ports.webhooks=10260");
     let (mut ports, objects) = (Vec::new(), helm.objects(&flags).await);
     for deployment in objects.iter().filter(|it| it["kind"] == "Deployment") {
@@ -294,7 +294,7 @@ impl Site {
 
 #[tokio::test]
 async fn the_hooks_clear_away_what_the_chart_ran_and_nothing_else() {
-    let Some(helm) = Helm::find() else { return };
+    let helm = Helm::find().await;
     let site = Site { helm, plane: ControlPlane::builder().controller_manager(false).start().await.unwrap() };
     let install = || trimtab("install -n ours --components flink", site.plane.kubeconfig());
     finish(&mut install()).await.ok();
@@ -372,7 +372,7 @@ async fn the_hooks_clear_away_what_the_chart_ran_and_nothing_else() {
 
 #[tokio::test]
 async fn an_install_fails_and_changes_nothing_if_the_api_server_cannot_reach_the_webhook_port() {
-    let Some(helm) = Helm::find() else { return };
+    let helm = Helm::find().await;
     let site = Site { helm, plane: ControlPlane::builder().controller_manager(false).start().await.unwrap() };
     let install = site.start("install --create-namespace --wait");
     // A port that is held but not listened on refuses every call.

@@ -1,7 +1,6 @@
 //! Running the binaries away from the user's environment, and the one cluster that most tests share.
 
 use std::{
-    env,
     ffi::OsStr,
     fs::{self, File},
     io::{Read, Write},
@@ -15,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
-use trimtab_testkit::{ControlPlane, eventually, missing_part, write_kubeconfig};
+use trimtab_testkit::{ControlPlane, eventually, write_kubeconfig};
 
 pub const TRIMTAB: &str = env!("CARGO_BIN_EXE_trimtab");
 pub const PLUGIN: &str = env!("CARGO_BIN_EXE_kubectl-hns");
@@ -28,16 +27,6 @@ pub fn command(program: impl AsRef<OsStr>, line: &str) -> Command {
     let mut command = Command::new(program);
     command.args(line.split_whitespace()).env_clear().env("HOME", "/nonexistent").stdin(Stdio::null());
     command
-}
-
-/// The real helm. Without it, the test is skipped aloud, or fails under CI.
-pub fn find_helm() -> Option<PathBuf> {
-    let folders = ["KUBEBUILDER_ASSETS", "PATH"].map(|name| env::var_os(name).unwrap_or_default());
-    let helm = folders.iter().flat_map(env::split_paths).map(|dir| dir.join("helm")).find(|it| it.is_file());
-    if helm.is_none() {
-        missing_part("helm, on PATH or in KUBEBUILDER_ASSETS");
-    }
-    helm
 }
 
 pub fn trimtab(line: &str, kubeconfig: &Path) -> Command {
@@ -117,6 +106,11 @@ impl Process {
             if all.contains(text) { Ok(()) } else { Err(all) }
         })
         .await;
+    }
+
+    /// Waits for the line `ready` of a log in JSON.
+    pub async fn ready(&self) {
+        self.printed(r#""probes":"#).await;
     }
 
     pub async fn ended(mut self) -> Ended {

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use trimtab_testkit::{ControlPlane, Nodes, eventually};
 
 use crate::{
-    fleet::rig::{Api, Fleet, STORED, probes, seed},
+    fleet,
     rig::{ADDRESSES, Process, finish, trimtab},
 };
 
@@ -36,7 +36,6 @@ async fn stop(process: Process) {
 /// A control plane on which one component is installed.
 struct Site {
     plane: ControlPlane,
-    api: Api,
     component: &'static str,
 }
 
@@ -44,7 +43,15 @@ impl Site {
     async fn new(component: &'static str) -> Self {
         let plane = ControlPlane::builder().start().await.unwrap();
         finish(&mut trimtab(&format!("install --components {component}"), plane.kubeconfig())).await.ok();
-        Self { api: Api::new(plane.config()), plane, component }
+        Self { plane, component }
+    }
+
+    /// The reply, or the code of a refusal.
+    async fn send(&self, verb: &str, path: &str, body: &Value) -> Result<Value, u16> {
+        let request =
+            http::Request::builder().method(verb).uri(path).header("content-type", "application/json");
+        let reply = self.plane.client().request(request.body(body.to_string().into_bytes()).unwrap()).await;
+        reply.map_err(|error| if let kube::Error::Api(status) = error { status.code } else { 0 })
     }
 
     /// Starts the component, creates `object` in `collection` once it is ready, and waits until `is_done`.
@@ -61,20 +68,19 @@ impl Site {
         let (began, name) = (Instant::now(), format!("job-{number}"));
         let line = format!("run --components {} --log-format json {ADDRESSES}", self.component);
         let process = Process::start(&mut trimtab(&line, self.plane.kubeconfig()));
-        probes(&process).await;
+        process.ready().await;
         object["metadata"]["name"] = json!(name);
         // The API server learns of the webhooks' new port a moment after they are registered.
         eventually("the create", || async {
-            let (code, reply) = self.api.send("POST", collection, object.clone()).await;
-            if matches!(code, 201 | 409) { Ok(()) } else { Err(reply) }
+            matches!(self.send("POST", collection, &object).await, Ok(_) | Err(409))
         })
         .await;
-        let path = format!("{collection}/{name}");
-        self.api.until(&path, is_done).await;
+        let (path, none) = (format!("{collection}/{name}"), json!({}));
+        eventually(&path, || async { self.send("GET", &path, &none).await.is_ok_and(|it| is_done(&it)) })
+            .await;
         let took = began.elapsed();
         if self.component != "tenancy" {
-            self.api.delete(&path).await;
-            self.api.until_gone(&path).await;
+            eventually("it to go", || async { self.send("DELETE", &path, &none).await == Err(404) }).await;
         }
         stop(process).await;
         took
@@ -88,7 +94,7 @@ impl Site {
             "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
             "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
         ] {
-            self.api.delete(collection).await;
+            self.send("DELETE", collection, &json!({})).await.unwrap();
         }
     }
 }
@@ -133,20 +139,21 @@ async fn flink() {
 #[tokio::test]
 #[ignore = "takes minutes"]
 async fn fleet() {
-    let Some(fleet) = Fleet::take().await else { return };
-    let hub = format!("run --components fleet-hub --log-format json {ADDRESSES}");
+    let site = fleet::Site::new().await;
+    // A renewal has one period to finish, which the usual two seconds are too short for under load.
+    let version = "gardenlet.config.gardener.cloud/v1alpha1";
+    let patient = json!({"apiVersion": version, "kind": "GardenletConfiguration", "controllers": {"seed": {"leaseResyncSeconds": 10}}});
+    let patient = format!("--agent-config {}", site.file("agent.json", &patient.to_string()));
     repeat("fleet-hub and fleet-agent", async |number| {
         let (began, name) = (Instant::now(), format!("member-{number}"));
-        let hub = Process::start(&mut trimtab(&hub, fleet.planes[0].kubeconfig()));
-        // A renewal has one period to finish, which the rig's usual second is too short for under load.
-        let patient = json!({"controllers": {"seed": {"leaseResyncSeconds": 10}}});
-        fleet.try_join(0, &name, "", patient).await.ok();
-        let agent = Process::start(&mut fleet.agent(0, "--leader-elect"));
-        tokio::join!(probes(&hub), probes(&agent), fleet.until_ready(&name));
+        let hub = site.start("fleet-hub", "trimtab-system", &[]);
+        site.join(&name, &patient).await.ok();
+        let (agent, row) = (site.start("fleet-agent", "agent", &[]), format!("{name} Ready"));
+        let words = [&*row, "v1."];
+        tokio::join!(hub.ready(), agent.ready(), site.shows("fleet list", &words));
         let took = began.elapsed();
-        fleet.hub.delete(&seed(&name)).await;
-        fleet.hub.until_gone(&seed(&name)).await;
-        fleet.members[0].until_gone(STORED).await;
+        site.kubectl(&format!("delete seed {name}")).await.ok();
+        site.kubectl("wait secret/gardenlet-kubeconfig -n garden --for=delete").await.ok();
         tokio::join!(stop(hub), stop(agent));
         took
     })

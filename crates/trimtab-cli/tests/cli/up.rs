@@ -17,7 +17,8 @@ struct User {
 impl User {
     async fn new() -> Self {
         let (home, found) = (TempDir::new().unwrap(), Binaries::locate(drop).await.unwrap());
-        for program in [found.etcd, found.apiserver, found.controller_manager, found.kubectl] {
+        let helm = Binaries::helm(drop).await.unwrap();
+        for program in [found.etcd, found.apiserver, found.controller_manager, found.kubectl, helm] {
             symlink(&program, home.path().join(program.file_name().unwrap())).unwrap();
         }
         Self { dir: home.path().canonicalize().unwrap().join("the user's cluster"), home }
@@ -197,6 +198,7 @@ async fn members_are_real_clusters_that_join_and_end_with_the_hub() {
     assert!(listed.contains("member-1   Ready") && listed.contains("member-2   Ready"), "{listed}");
     let own = user.paste(&up, namespaces).await.ok();
     assert!(own.contains("garden") && !own.contains("seed-member-1"), "{own}");
+    assert!(user.paste(&up, "helm version").await.ok().contains("v4."));
     assert_eq!(user.processes().len(), 9);
     up.signal(Signal::INT).await.ok();
     assert_eq!(user.processes(), []);

@@ -72,7 +72,7 @@ impl Condition {
     }
 }
 
-pub(super) fn bounded(message: &str) -> &str {
+pub(crate) fn bounded(message: &str) -> &str {
     cut(message, MAX_MESSAGE)
 }
 

@@ -2,6 +2,7 @@
 
 use k8s_openapi::{
     ClusterResourceScope, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::LabelSelector,
 };
 use kube::core::ObjectMeta;
 use schemars::JsonSchema;
@@ -23,7 +24,7 @@ pub struct ControllerDeployment {
     pub helm: Option<Helm>,
     /// Accepted, with no effect: extensions get no access to the hub.
     pub inject_garden_kubeconfig: Option<bool>,
-    /// Accepted, with no effect.
+    /// Secrets and ConfigMaps of `garden`, each as `name` and `resourceRef`, for `{{ .resources.NAME.data.KEY }}` in values.
     pub resources: Option<Vec<Opaque>>,
 }
 
@@ -36,8 +37,77 @@ pub struct Helm {
     pub raw_chart: Option<String>,
     /// Where to pull the chart from, instead.
     pub oci_repository: Option<OciRepository>,
-    /// The values to render it with.
+    /// The HTTPS repository to pull it from, instead.
+    pub repository: Option<ChartRepository>,
+    /// The release's namespace. Default: `extension-` and the registration's name.
+    #[schemars(regex(pattern = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"))]
+    pub namespace: Option<String>,
+    /// The release's name. Default: the registration's.
+    #[schemars(regex(pattern = r"^[a-z0-9]([-a-z0-9]{0,51}[a-z0-9])?$"))]
+    pub release_name: Option<String>,
+    /// Files of values. Later ones win.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values_from: Vec<ValuesSource>,
+    /// Values, which win over those files.
     pub values: Option<Opaque>,
+    /// Values for some members only. Later ones win.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<Override>,
+}
+
+/// A file of values in a Secret or ConfigMap of `garden` that has the role `resource-reference`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct ValuesSource {
+    /// `Secret` or `ConfigMap`.
+    pub kind: SourceKind,
+    /// The object's name.
+    pub name: String,
+    /// The file's key. Default: `values.yaml`.
+    pub key: Option<String>,
+}
+
+/// What holds values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "documented variants would become alternatives in the schema")]
+#[non_exhaustive]
+pub enum SourceKind {
+    Secret,
+    ConfigMap,
+}
+
+/// Values for the members that `seeds` names or `seedSelector` selects. No other member can read them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Override {
+    /// Members by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub seeds: Vec<String>,
+    /// Members by label.
+    pub seed_selector: Option<LabelSelector>,
+    /// Files of values. Later ones win.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values_from: Vec<ValuesSource>,
+    /// Values, which win over those files.
+    pub values: Option<Opaque>,
+}
+
+/// A chart in a repository that has an `index.yaml`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ChartRepository {
+    /// The repository's address, which starts with `https://`.
+    pub url: String,
+    /// The chart's name.
+    pub chart: String,
+    /// The chart's exact version.
+    pub version: String,
+    /// A Secret in `garden` with the role `helm-pull-secret` and the keys `username` and `password`.
+    pub pull_secret_ref: Option<Reference>,
+    /// A Secret in `garden` with the role `oci-ca-bundle` and the key `bundle.crt`.
+    pub ca_bundle_secret_ref: Option<Reference>,
 }
 
 /// A chart in an OCI registry.

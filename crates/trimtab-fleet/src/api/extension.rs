@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Conditions;
+use super::{Assignment, Conditions, RolloutStatus, Strategy};
 
 pub(super) fn yes() -> bool {
     true
@@ -18,9 +18,13 @@ pub(super) fn yes() -> bool {
     version = "v1beta1",
     kind = "ControllerRegistration",
     shortname = "ctrlreg",
+    status = "RolloutStatus",
     doc = "An extension, and the members that it runs on.",
     printcolumn = r#"{"name": "Policy", "type": "string", "jsonPath": ".spec.deployment.policy"}"#,
     printcolumn = r#"{"name": "Deployment", "type": "string", "jsonPath": ".spec.deployment.deploymentRefs[0].name"}"#,
+    printcolumn = r#"{"name": "Rollout", "type": "string", "jsonPath": ".status.phase"}"#,
+    printcolumn = r#"{"name": "Members", "type": "integer", "jsonPath": ".status.members"}"#,
+    printcolumn = r#"{"name": "Updated", "type": "integer", "jsonPath": ".status.updated"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
 )]
 #[non_exhaustive]
@@ -70,6 +74,30 @@ pub struct Placement {
     /// The first names the `ControllerDeployment` to install.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deployment_refs: Vec<Reference>,
+    /// How a change of the chart or its values spreads.
+    pub rollout: Option<Strategy>,
+    /// Registrations that must be ready on a member before this one is installed or upgraded there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub depends_on: Vec<Reference>,
+    /// What to delete, with its data, when the extension leaves a member.
+    pub delete_on_uninstall: Option<Deletions>,
+}
+
+/// Objects that hold data, by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Deletions {
+    /// CRDs, and so every object of their kinds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub custom_resource_definitions: Vec<String>,
+    /// Claims in the release's namespace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub persistent_volume_claims: Vec<String>,
+    /// Namespaces, and so everything in them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
 }
 
 /// When an extension runs on a selected Seed.
@@ -111,6 +139,7 @@ impl From<&str> for Reference {
     doc = "One extension on one member. The hub makes it, and the member's agent reports on it.",
     printcolumn = r#"{"name": "Registration", "type": "string", "jsonPath": ".spec.registrationRef.name"}"#,
     printcolumn = r#"{"name": "Seed", "type": "string", "jsonPath": ".spec.seedRef.name"}"#,
+    printcolumn = r#"{"name": "Revision", "type": "string", "jsonPath": ".spec.assignment.revision", "priority": 1}"#,
     printcolumn = r#"{"name": "Valid", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Valid\")].status"}"#,
     printcolumn = r#"{"name": "Installed", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Installed\")].status"}"#,
     printcolumn = r#"{"name": "Healthy", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Healthy\")].status"}"#,
@@ -126,12 +155,22 @@ pub struct ControllerInstallationSpec {
     pub seed_ref: Reference,
     /// The chart.
     pub deployment_ref: Option<Reference>,
+    /// The revision that this member should run. Absent until its turn in the first rollout.
+    pub assignment: Option<Assignment>,
+    /// As in the registration.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<Reference>,
+    /// As in the registration.
+    pub delete_on_uninstall: Option<Deletions>,
 }
 
 /// How an extension is doing on one member.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct ControllerInstallationStatus {
+    /// The revision that the conditions are about.
+    pub observed_revision: Option<String>,
     /// `Valid`, `Installed`, `Healthy`, `Progressing` and `Required`.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
@@ -141,5 +180,10 @@ impl ControllerInstallation {
     /// Whether it is valid, installed, healthy and rolled out.
     pub fn is_ready(&self) -> bool {
         crate::plan::rollup::fault_of(self).is_none()
+    }
+
+    /// The revision that the member should run.
+    pub fn revision(&self) -> Option<&str> {
+        Some(&self.spec.assignment.as_ref()?.revision)
     }
 }

@@ -4,14 +4,23 @@ mod condition;
 mod deployment;
 mod extension;
 pub mod names;
+mod rollout;
 mod seed;
 
+pub(crate) use self::condition::bounded;
 pub use self::{
     condition::{Condition, Conditions, Status},
-    deployment::{ControllerDeployment, Helm, OciRepository, import},
+    deployment::{
+        ChartRepository, ControllerDeployment, Helm, OciRepository, Override, SourceKind, ValuesSource,
+        import,
+    },
     extension::{
         ControllerInstallation, ControllerInstallationSpec, ControllerInstallationStatus,
-        ControllerRegistration, ControllerRegistrationSpec, Placement, Policy, Reference, Served,
+        ControllerRegistration, ControllerRegistrationSpec, Deletions, Placement, Policy, Reference, Served,
+    },
+    rollout::{
+        Assignment, FailedMember, FailureReason, Phase, RollBack, RolloutStatus, Skip, Strategy, Wave,
+        WaveStatus,
     },
     seed::*,
 };

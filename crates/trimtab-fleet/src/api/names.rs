@@ -28,6 +28,9 @@ pub(crate) const HEALTHY: &str = "Healthy";
 pub(crate) const PROGRESSING: &str = "Progressing";
 pub(crate) const REQUIRED: &str = "Required";
 
+/// The reason of `Installed` when helm, or a repair, has failed.
+pub(crate) const INSTALLATION_FAILED: &str = "InstallationFailed";
+
 pub(crate) const SEED_FINALIZER: &str = "gardener";
 pub(crate) const REGISTRATION_FINALIZER: &str = "core.gardener.cloud/controllerregistration";
 pub(crate) const DEPLOYMENT_FINALIZER: &str = "core.gardener.cloud/controllerdeployment";
@@ -45,7 +48,9 @@ pub(crate) const MEMBER_UID: &str = "trimtab.dev/seed-uid";
 pub(crate) const EXPIRES: &str = "trimtab.dev/expires";
 /// On a Seed's namespace, so that agents need no rights in the hub's `kube-system`.
 pub(crate) const HUB_IDENTITY: &str = "trimtab.dev/hub-identity";
-/// On each object of a chart, the registration that it belongs to.
+/// On an invitation whose holder may not set its Seed's labels.
+pub(crate) const NO_LABELS: &str = "trimtab.dev/no-labels";
+/// On a Helm release and on the hub's revisions, the registration that it belongs to.
 pub(crate) const EXTENSION: &str = "trimtab.dev/extension";
 
 pub(crate) const SIGNER: &str = "kubernetes.io/kube-apiserver-client";
@@ -77,6 +82,17 @@ pub(crate) fn seed_namespace(seed: &str) -> String {
     format!("seed-{seed}")
 }
 
-pub(crate) fn extension_namespace(installation: &str) -> String {
-    format!("extension-{installation}")
+/// A release's namespace, unless its deployment names one.
+pub(crate) fn extension_namespace(registration: &str) -> String {
+    format!("extension-{registration}")
+}
+
+/// In [`GARDEN`] on the hub: a revision's Secret, and the `ControllerRevision` with its `rawChart`.
+pub(crate) fn revision(registration: &str, revision: &str) -> String {
+    format!("trimtab-revision-{registration}-{revision}")
+}
+
+/// In a member's namespace on the hub: the Secret with its part of the revision that it should run.
+pub(crate) fn delivery(installation: &str) -> String {
+    format!("trimtab-release-{installation}")
 }

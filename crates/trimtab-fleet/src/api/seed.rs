@@ -210,6 +210,10 @@ pub struct SeedStatus {
     /// `GardenletReady`, `Bootstrapped` and `ExtensionsReady`.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
+    /// What helm or the API server said about each extension that fails, by registration. It may quote the member's
+    /// values, so it is here and not on the installation, which every member can list.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub extension_errors: BTreeMap<String, String>,
     /// How the agent's last pass went.
     pub last_operation: Option<LastOperation>,
 }

@@ -161,8 +161,13 @@ impl SeedTemplate {
     }
 
     pub(crate) fn object(&self) -> Value {
-        let Metadata { name, mut labels, annotations } = self.metadata.clone();
+        let mut labels = self.metadata.labels.clone();
         labels.insert(names::ROLE.into(), "seed".into());
+        self.object_with(&labels)
+    }
+
+    pub(crate) fn object_with(&self, labels: &BTreeMap<String, String>) -> Value {
+        let Metadata { name, annotations, .. } = &self.metadata;
         json!({ "metadata": { "name": name, "labels": labels, "annotations": annotations }, "spec": self.spec })
     }
 }

@@ -60,14 +60,18 @@ pub(crate) fn read<T: de::DeserializeOwned>(text: &str) -> Result<T, Mistake> {
     }
 }
 
+/// The documents of a stream of YAML or JSON. Of two equal keys the last counts, as with kubectl and helm.
+pub(crate) fn documents(text: &str) -> Result<Vec<Value>, Mistake> {
+    Ok(reader().last_key_wins().all(text)?)
+}
+
 /// The objects of a stream of YAML or JSON documents, with each `List` replaced by its items.
-/// Of two equal keys the last counts, as with kubectl.
 ///
 /// It serves the `trimtab` binary, and is no promise.
 #[doc(hidden)]
 pub fn manifests(text: &str) -> Result<Vec<Value>, Mistake> {
     let mut objects = Vec::new();
-    for mut document in reader().last_key_wins().all::<Value>(text)? {
+    for mut document in documents(text)? {
         let is_list = document["kind"].as_str().is_some_and(|kind| kind.ends_with("List"));
         // A template that ranges over nothing leaves `items` null.
         let is_empty = document.is_null() || (is_list && document.get("items").is_some_and(Value::is_null));

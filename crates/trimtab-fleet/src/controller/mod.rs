@@ -59,14 +59,18 @@ async fn set_on_seed(writer: &Writer, seed: &Seed, condition: Condition) -> Resu
     Ok(changed)
 }
 
+/// `revision` is the one that the conditions are about, if that changes.
 async fn set_on_installation(
     writer: &Writer,
     installation: &ControllerInstallation,
+    revision: Option<&str>,
     conditions: impl IntoIterator<Item = Condition> + Send,
 ) -> Result<ControllerInstallation> {
     let set = |installation: &mut ControllerInstallation| {
+        let status = installation.status.get_or_insert_default();
+        status.observed_revision = revision.map(String::from).or(status.observed_revision.take());
         for condition in conditions {
-            installation.status.get_or_insert_default().conditions.set(condition, Timestamp::now());
+            status.conditions.set(condition, Timestamp::now());
         }
     };
     writer.of::<ControllerInstallation>().status().update(installation, set).await

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{chart::Entry, listed};
+use super::{listed, manifest::Entry};
 use crate::api::{
     Condition,
     names::{HEALTHY, PROGRESSING},
@@ -17,10 +17,15 @@ pub(crate) struct Findings {
 
 impl Findings {
     pub(crate) fn add(&mut self, entry: &Entry, stored: Option<&Value>) {
-        let (unhealthy, is_rolling) =
-            stored.map_or((Some("is missing".into()), false), |it| judge(entry, it));
+        let missing = || ((!entry.runs_once()).then(|| "is missing".into()), false);
+        let (unhealthy, is_rolling) = stored.map_or_else(missing, |it| judge(entry, it));
         self.unhealthy.extend(unhealthy.map(|why| format!("{entry} {why}")));
         self.progressing.extend(is_rolling.then(|| entry.to_string()));
+    }
+
+    /// For an object of a kind that the member does not serve.
+    pub(crate) fn add_unserved(&mut self, kind: &str, name: &str) {
+        self.unhealthy.push(format!("{kind} {name} is of a kind that is not served"));
     }
 
     pub(crate) fn is_settled(&self) -> bool {

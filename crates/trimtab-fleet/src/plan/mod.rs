@@ -1,12 +1,22 @@
 //! The decisions of the hub and the agent: state and time in, actions out, and no I/O.
 
+pub(crate) mod adoption;
 pub(crate) mod approval;
-pub(crate) mod chart;
+pub(crate) mod archive;
+pub(crate) mod dependencies;
 pub(crate) mod health;
 pub(crate) mod images;
 pub(crate) mod liveness;
+pub(crate) mod manifest;
+pub(crate) mod packed;
 pub(crate) mod placement;
+pub(crate) mod references;
+pub(crate) mod release;
+#[cfg(test)]
+mod release_tests;
+pub(crate) mod revision;
 pub(crate) mod rights;
+pub(crate) mod rollout;
 pub(crate) mod rollup;
 #[cfg(test)]
 mod tests;
@@ -32,6 +42,6 @@ pub(crate) fn listed(items: &[String]) -> String {
 }
 
 /// The release in a version such as `v1.34.3-eks-1`.
-pub(crate) fn release(version: &str) -> Option<semver::Version> {
+pub(crate) fn kubernetes_release(version: &str) -> Option<semver::Version> {
     version.trim_start_matches('v').split(['-', '+']).next()?.parse().ok()
 }

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::{Resource, ResourceExt};
 use trimtab::{Selector, util::cut};
 
-use crate::api::{ControllerInstallation, ControllerRegistration, Policy, Seed};
+use crate::api::{
+    ControllerInstallation, ControllerInstallationSpec, ControllerRegistration, Placement, Policy, Seed,
+};
 
-/// The labels whose change makes the agent apply again: those of the Seed, the registration and the deployment.
-pub(crate) const HASH_LABELS: [&str; 3] = ["seed-spec-hash", "registration-spec-hash", "deployment-hash"];
 const EXTENSION: &str = "Extension";
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -74,7 +74,7 @@ pub(crate) enum Step<'a> {
         registration: &'a str,
         deployment: &'a str,
     },
-    /// Brings its reference and labels up to date, which is often no change.
+    /// Brings its spec up to date, which is often no change.
     Keep {
         installation: &'a ControllerInstallation,
         deployment: &'a str,
@@ -105,7 +105,13 @@ pub(crate) fn steps<'a>(wanted: &'a Wanted, existing: &'a [ControllerInstallatio
     steps
 }
 
-/// The start of an installation's name. With the server's five characters, `extension-NAME` must name a namespace.
+/// Copies to an installation what its agent must know of the registration, which it cannot read.
+pub(crate) fn copy_terms(placement: &Placement, to: &mut ControllerInstallationSpec) {
+    to.depends_on.clone_from(&placement.depends_on);
+    to.delete_on_uninstall.clone_from(&placement.delete_on_uninstall);
+}
+
+/// The start of an installation's name, to which the server adds five characters.
 pub(crate) fn name_prefix(registration: &str) -> String {
     format!("{}-", cut(registration, 47))
 }

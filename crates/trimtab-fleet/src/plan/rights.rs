@@ -32,9 +32,21 @@ pub(crate) fn to_request_certificates() -> [PolicyRule; 2] {
     ]
 }
 
+/// No such subresource exists. The admission policy asks for this permission when a member changes its Seed's labels.
+pub(crate) fn to_label() -> PolicyRule {
+    rule(&[GROUP], &["seeds/labels"], &["update"])
+}
+
 /// `create` can be limited to a name because agents create by server-side apply, whose path holds it.
-pub(crate) fn cluster_rules(seed: &str, installations: &[ControllerInstallation]) -> Vec<PolicyRule> {
-    let specs = || installations.iter().map(|it| &it.spec);
+/// Registrations and deployments are closed to members, since they hold other members' values.
+pub(crate) fn cluster_rules(
+    seed: &str,
+    installations: &[ControllerInstallation],
+    may_label: bool,
+) -> Vec<PolicyRule> {
+    let chart =
+        |it: &ControllerInstallation| Some(names::revision(&it.spec.registration_ref.name, it.revision()?));
+    let charts: Vec<_> = installations.iter().filter_map(chart).collect();
     let by_name = [
         named(rule(&[GROUP], &["seeds"], &["get", "list", "watch", "create", "patch"]), [seed]),
         named(rule(&[GROUP], &["seeds/status"], &["patch"]), [seed]),
@@ -43,14 +55,8 @@ pub(crate) fn cluster_rules(seed: &str, installations: &[ControllerInstallation]
             rule(&[GROUP], &["controllerinstallations", "controllerinstallations/status"], &["patch"]),
             installations.iter().filter_map(|it| it.metadata.name.as_deref()),
         ),
-        named(
-            rule(&[GROUP], &["controllerregistrations"], &["get"]),
-            specs().map(|it| &*it.registration_ref.name),
-        ),
-        named(
-            rule(&[GROUP], &["controllerdeployments"], &["get"]),
-            specs().filter_map(|it| Some(&*it.deployment_ref.as_ref()?.name)),
-        ),
+        named(rule(&["apps"], &["controllerrevisions"], &["get"]), charts.iter().map(String::as_str)),
+        named(to_label(), may_label.then_some(seed)),
     ];
     let unnamed = [
         rule(&[GROUP], &["controllerinstallations"], &["list", "watch"]),
@@ -100,7 +106,12 @@ pub(crate) fn role_ref(kind: &str, name: &str) -> RoleRef {
 fn is_mirrored(role: &str, is_named_by_a_chart: bool) -> bool {
     match role {
         PULL_SECRET | CA_BUNDLE => is_named_by_a_chart,
-        "resource-reference" | "kubeconfig" | "ca-cluster" | "ca-client" | "ca-kubelet" | "ssh-keypair"
+        super::references::ROLE
+        | "kubeconfig"
+        | "ca-cluster"
+        | "ca-client"
+        | "ca-kubelet"
+        | "ssh-keypair"
         | "monitoring" => false,
         role => !role.starts_with("controlplane"),
     }

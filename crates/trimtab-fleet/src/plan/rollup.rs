@@ -1,6 +1,6 @@
 //! From the conditions of a Seed's installations to its one `ExtensionsReady`.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -24,6 +24,10 @@ pub(crate) fn fault_of(installation: &ControllerInstallation) -> Option<(Fault, 
     else {
         return Some((Fault::NotInstalled, "its agent has not reported on it"));
     };
+    let observed = installation.status.as_ref().and_then(|it| it.observed_revision.as_deref());
+    if observed.is_some() && observed != installation.revision() {
+        return Some((Fault::Progressing, "its agent has not reported on the new revision"));
+    }
     let unless =
         |type_, good, fault| Some((fault, &*conditions.get(type_).filter(|it| it.status != good)?.message));
     let is_incomplete =
@@ -35,9 +39,17 @@ pub(crate) fn fault_of(installation: &ControllerInstallation) -> Option<(Fault, 
         .or_else(|| unless(PROGRESSING, Status::False, Fault::Progressing))
 }
 
-/// `remarks` are added to the message, and change nothing else.
-pub(crate) fn extensions_ready(installations: &[ControllerInstallation], remarks: &[String]) -> Condition {
-    let faults: Vec<_> = installations.iter().filter_map(|it| Some((it.name_any(), fault_of(it)?))).collect();
+/// `errors` are those of the Seed's status. `remarks` are added to the message, and change nothing else.
+pub(crate) fn extensions_ready(
+    installations: &[ControllerInstallation],
+    errors: &BTreeMap<String, String>,
+    remarks: &[String],
+) -> Condition {
+    let faults = installations.iter().filter_map(|it| {
+        let (fault, why) = fault_of(it)?;
+        Some((it.name_any(), (fault, errors.get(&it.spec.registration_ref.name).map_or(why, String::as_str))))
+    });
+    let faults: Vec<_> = faults.collect();
     let worst = faults.iter().map(|(_, (fault, _))| *fault).min();
     let (reason, lead) = match worst {
         None => ("AllExtensionsReady", "Every extension is ready"),

@@ -11,16 +11,16 @@ use tokio::time::Instant;
 
 use super::{
     approval::{Verdict, judge},
-    chart::{self, Entry},
     health::Findings,
     images::ImageOverrides,
     liveness::Sightings,
+    manifest::Entry,
     placement::{Step, steps, wanted},
-    rights, rollup, values,
+    rights, rollup,
 };
 use crate::api::{Condition, ControllerInstallation, ControllerRegistration, Seed, Status, names};
 
-fn typed<T: DeserializeOwned>(mut base: Value, more: Value) -> T {
+pub(super) fn typed<T: DeserializeOwned>(mut base: Value, more: Value) -> T {
     json_patch::merge(&mut base, &more);
     drop(more);
     serde_json::from_value(base).unwrap()
@@ -40,12 +40,12 @@ fn registration(name: &str, served: &Value, placement: Value) -> ControllerRegis
     )
 }
 
-fn installation(name: &str, registration: &str, more: Value) -> ControllerInstallation {
+pub(super) fn installation(name: &str, registration: &str, more: Value) -> ControllerInstallation {
     let spec = json!({ "registrationRef": { "name": registration }, "seedRef": { "name": "a" } });
     typed(json!({ "metadata": { "name": name }, "spec": spec }), more)
 }
 
-fn deleting() -> Value {
+pub(super) fn deleting() -> Value {
     json!({ "metadata": { "deletionTimestamp": "2020-01-01T00:00:00Z" } })
 }
 
@@ -141,7 +141,7 @@ fn the_worst_fault_decides_and_its_offenders_are_named_in_order() {
         ("b", "Unknown True True False", "NotAllExtensionsValid", "Not valid: b (m)."),
     ] {
         all.push(with(name, statuses));
-        let condition = rollup::extensions_ready(&all, &[]);
+        let condition = rollup::extensions_ready(&all, &[].into(), &[]);
         assert_eq!(
             (&*condition.reason, &*condition.message, condition.status),
             (reason, message, (name == "g").into())
@@ -238,7 +238,7 @@ fn only_a_member_s_exact_request_for_its_own_name_is_approved() {
 
 #[test]
 fn a_member_without_installations_may_touch_none_rather_than_all() {
-    let unnamed = rights::cluster_rules("a", &[])
+    let unnamed = rights::cluster_rules("a", &[], false)
         .into_iter()
         .filter(|rule| rule.resource_names.as_ref().is_none_or(Vec::is_empty));
     let unnamed =
@@ -300,8 +300,9 @@ fn the_closest_image_wins_and_an_override_inherits_its_tag() {
     let overrides = ImageOverrides::default()
         .images("images: [{name: pinned, repository: mirror}, {name: new, ref: 'a:b'}]")
         .unwrap();
-    let resolved =
-        overrides.resolve(typed(own, json!({})), &super::release("v1.34.3-eks-1").unwrap(), "amd64").unwrap();
+    let resolved = overrides
+        .resolve(typed(own, json!({})), &super::kubernetes_release("v1.34.3-eks-1").unwrap(), "amd64")
+        .unwrap();
     assert_eq!(
         json!(resolved),
         json!({ "exact": "exact:1", "range": "range:v1.34.3", "pinned": "mirror@sha256:abc", "new": "a:b" })
@@ -309,60 +310,6 @@ fn the_closest_image_wins_and_an_override_inherits_its_tag() {
     let mistake =
         ImageOverrides::default().images("images:\n- {name: a, targetVersion: '>= soon'}").unwrap_err();
     assert!(mistake.cause.contains("not a version constraint"), "{mistake}");
-}
-
-#[test]
-fn the_seed_s_facts_are_laid_over_the_values() {
-    let spec = json!({
-        "provider": { "type": "metal", "region": "north" }, "taints": [{ "key": "seed.gardener.cloud/protected" }],
-        "volume": { "providers": [{ "name": "fast" }] }, "settings": { "unknown": 1 },
-    });
-    let (seed, version) =
-        (json!({ "metadata": { "name": "a" }, "spec": spec }), semver::Version::new(1, 34, 0));
-    let member = values::Member {
-        seed: &seed,
-        identity: "i",
-        hub_identity: "h",
-        version: &version,
-        images: &ImageOverrides::default(),
-    };
-    let helm = typed(
-        json!({ "values": { "own": 1, "gardener": { "own": 2, "seed": { "name": "forged" } } } }),
-        json!({}),
-    );
-    let values = values::values(&helm, "r", &member).unwrap();
-    assert_eq!([&values["own"], &values["gardener"]["own"]], [1, 2]);
-    assert_eq!(
-        values["gardener"]["seed"],
-        json!({
-            "name": "a", "clusterIdentity": "i", "provider": "metal", "region": "north", "protected": true, "visible": true,
-            "taints": spec["taints"], "volumeProvider": "fast", "volumeProviders": spec["volume"]["providers"], "spec": spec,
-        })
-    );
-}
-
-#[test]
-fn helm_s_output_is_read_as_kubectl_would_and_its_mistakes_quote_nothing() {
-    let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: a, name: b}, spec: {mode: 0644, template: {spec: \
-               {initContainers: [{name: i}], containers: [{env: [{name: SEED_NAME, value: own}]}, 7]}}}}";
-    let rendered =
-        chart::parse(&format!("---\n# Nothing.\n---\n{{kind: List, items: [{job}]}}"), "r", "s").unwrap();
-    let [only] = &rendered.objects[..] else { panic!("{rendered:?}") };
-    let pod = &only.body["spec"]["template"]["spec"];
-    assert_eq!((&*only.name, &only.body["spec"]["mode"]), ("b", &json!(420)));
-    assert_eq!(
-        [&pod["initContainers"][0]["env"][0]["value"], &pod["containers"][0]["env"][0]["value"]],
-        ["s", "own"]
-    );
-    let many = "---\n{}\n".repeat(chart::MAX_OBJECTS + 1);
-    for (output, cause) in [
-        ("password: [hunter2", "not YAML"),
-        ("hunter2", "no usable apiVersion"),
-        (&many, "the limit is 1000"),
-    ] {
-        let error = chart::parse(output, "r", "s").unwrap_err();
-        assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
-    }
 }
 
 #[test]

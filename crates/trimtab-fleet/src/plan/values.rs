@@ -1,25 +1,27 @@
-//! The values that a chart is rendered with, and where the chart comes from.
+//! The values that a chart is installed with on one member, and where the chart comes from.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use semver::Version;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::images::{ImageOverrides, Vector};
-use crate::api::{Helm, OciRepository};
+use super::{
+    archive,
+    images::{ImageOverrides, Vector},
+    revision::{Delivery, Source},
+};
+use crate::api::{ChartRepository, OciRepository};
 
 /// What charts are told about the member that they are rendered for.
 pub(crate) struct Member<'a> {
     /// As stored, since charts get all of its spec.
     pub(crate) seed: &'a Value,
     pub(crate) identity: &'a str,
-    pub(crate) hub_identity: &'a str,
     pub(crate) version: &'a Version,
     pub(crate) images: &'a ImageOverrides,
 }
 
 /// The part of a Seed that reaches charts. kubectl's copy of the manifest changes with the rest, and is left out.
-pub(crate) fn seen_by_charts(seed: &Value) -> Value {
+fn seen_by_charts(seed: &Value) -> Value {
     let mut visible = json!({
         "labels": seed["metadata"]["labels"], "annotations": seed["metadata"]["annotations"], "spec": seed["spec"],
     });
@@ -29,8 +31,57 @@ pub(crate) fn seen_by_charts(seed: &Value) -> Value {
     visible
 }
 
-pub(crate) fn values(helm: &Helm, registration: &str, member: &Member<'_>) -> Result<Value, String> {
-    let mut values = Value::from(helm.values.clone().unwrap_or_default().0);
+/// All that decides what helm installs. It has no `Debug`, so that it cannot reach a log.
+pub(crate) struct Inputs {
+    /// The source and the revision's values for this member.
+    chart: (Value, Value),
+    /// What goes under `gardener`.
+    facts: Value,
+}
+
+impl Inputs {
+    pub(crate) fn new(delivery: &Delivery, registration: &str, member: &Member<'_>) -> Result<Self, String> {
+        let mut values = delivery.values.values.clone();
+        if let Some(overwrite) = member.images.of_component(registration) {
+            json_patch::merge(&mut values, &json!({ "imageVectorOverwrite": overwrite }));
+        }
+        let Source { chart_hash, oci_repository, repository, .. } = &delivery.source;
+        let origin = json!([
+            chart_hash,
+            oci_repository.as_ref().map(|it| oci_url(it).ok()),
+            repository.as_ref().map(|it| [&it.url, &it.chart, &it.version]),
+        ]);
+        Ok(Self { facts: facts(&values, &delivery.hub_identity, member)?, chart: (origin, values) })
+    }
+
+    /// What the agent has helm record as a revision's description. It tells later whether that revision is still the
+    /// one wanted, and an upgrade or rollback by hand replaces it.
+    pub(crate) fn description(&self, takes_facts: bool) -> String {
+        format!("Trimtab {}", super::hash(json!([self.chart, takes_facts.then_some(&self.facts)])))
+    }
+
+    pub(crate) fn are_described_by(&self, description: &str) -> bool {
+        [false, true].into_iter().any(|takes_facts| self.description(takes_facts) == description)
+    }
+
+    /// Whether the deployment's own values use Gardener's, as through a chart's `tpl`.
+    pub(crate) fn mention_facts(&self) -> bool {
+        let values = &self.chart.1;
+        !values["gardener"].is_null() || archive::reads_values_gardener(&values.to_string())
+    }
+
+    /// The agent's version is no part of the description, so a new agent upgrades no release.
+    pub(crate) fn values(&self, takes_facts: bool) -> Value {
+        let mut values = self.chart.1.clone();
+        if takes_facts {
+            json_patch::merge(&mut values, &json!({ "gardener": self.facts }));
+            json_patch::merge(&mut values, &json!({ "gardener": { "version": env!("CARGO_PKG_VERSION") } }));
+        }
+        values
+    }
+}
+
+fn facts(values: &Value, hub_identity: &str, member: &Member<'_>) -> Result<Value, String> {
     let own = Option::<Vector>::deserialize(&values["imageVector"])
         .map_err(|error| format!("values.imageVector: {error}"))?;
     let architecture = match std::env::consts::ARCH {
@@ -56,33 +107,45 @@ pub(crate) fn values(helm: &Helm, registration: &str, member: &Member<'_>) -> Re
         "volumeProviders": spec["volume"]["providers"],
     });
     json_patch::merge(&mut seed, &seen_by_charts(member.seed));
-    let garden = json!({ "clusterIdentity": member.hub_identity });
-    let ours =
-        json!({ "version": env!("CARGO_PKG_VERSION"), "garden": garden, "seed": seed, "images": images });
-    json_patch::merge(&mut values, &json!({ "gardener": ours }));
-    if let Some(overwrite) = member.images.of_component(registration) {
-        values["imageVectorOverwrite"] = overwrite.into();
-    }
-    Ok(values)
+    Ok(json!({ "garden": { "clusterIdentity": hub_identity }, "seed": seed, "images": images }))
 }
 
 pub(crate) enum Origin<'a> {
-    Archive(Vec<u8>),
-    Registry { url: String, access: &'a OciRepository },
+    /// The hub has it.
+    Archive,
+    Registry {
+        url: String,
+        access: &'a OciRepository,
+    },
+    Repository(&'a ChartRepository),
 }
 
-pub(crate) fn origin(helm: &Helm) -> Result<Origin<'_>, String> {
-    match (helm.raw_chart.as_deref().filter(|chart| !chart.is_empty()), &helm.oci_repository) {
-        (Some(chart), None) => BASE64_STANDARD
-            .decode(chart.split_whitespace().collect::<String>())
-            .map(Origin::Archive)
-            .map_err(|error| format!("helm.rawChart is not base64: {error}")),
-        (None, Some(access)) => Ok(Origin::Registry { url: url(access)?, access }),
-        _ => Err("it needs either helm.rawChart or helm.ociRepository".into()),
+pub(crate) fn origin(source: &Source) -> Result<Origin<'_>, String> {
+    match (&source.chart_hash, &source.oci_repository, &source.repository) {
+        (Some(_), None, None) => Ok(Origin::Archive),
+        (None, Some(access), None) => Ok(Origin::Registry { url: oci_url(access)?, access }),
+        (None, None, Some(repository)) => check(repository).map(|()| Origin::Repository(repository)),
+        _ => Err("it needs one of helm.rawChart, helm.ociRepository and helm.repository".into()),
     }
 }
 
-fn url(source: &OciRepository) -> Result<String, String> {
+fn check(ChartRepository { url, chart, version, .. }: &ChartRepository) -> Result<(), String> {
+    let address = url.parse::<http::Uri>().ok().filter(|it| it.scheme_str() == Some("https"));
+    if address
+        .is_none_or(|it| it.query().is_some() || it.authority().is_some_and(|it| it.as_str().contains('@')))
+    {
+        return Err("helm.repository.url must be an https address, with no password or query".into());
+    }
+    if chart.is_empty() || !chart.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it)) {
+        return Err(format!("helm.repository.chart {chart:.100?} is not the name of a chart"));
+    }
+    // With a range, members would install different charts as one revision.
+    Version::parse(version.trim_start_matches('v'))
+        .map(drop)
+        .map_err(|_| format!("helm.repository.version {version:.100?} is not an exact version such as 1.2.3"))
+}
+
+fn oci_url(source: &OciRepository) -> Result<String, String> {
     let reference = match source {
         OciRepository { ref_: Some(whole), .. } => whole.clone(),
         OciRepository { repository: Some(path), digest: Some(digest), .. } => format!("{path}@{digest}"),

@@ -1,4 +1,4 @@
-//! Installing the pinned programs under one prefix, from conda-forge or from their makers' releases.
+//! Installing the pinned programs under a prefix, from conda-forge or from their makers' releases.
 //!
 //! One process installs at a time, under a file lock. A marker written last tells a whole install from an
 //! interrupted one, which is removed and done again.
@@ -14,7 +14,7 @@ use std::{
 
 use ring::digest;
 
-use super::{APISERVER, Binaries, CONTROLLER_MANAGER, ETCD, KUBECTL, KUBERNETES_VERSION, which};
+use super::{APISERVER, CONTROLLER_MANAGER, ETCD, HELM, HELM_VERSION, KUBECTL, KUBERNETES_VERSION, which};
 use crate::{
     Error, Progress,
     process::{self, Group},
@@ -32,10 +32,11 @@ const SIZE_LIMIT_BLOCKS: u64 = 1 << 20;
 
 pub(super) type Report<'a> = dyn Fn(Progress) + Send + Sync + 'a;
 
-/// The base URLs of the two projects' releases.
+/// The base URLs of the projects' releases.
 pub(super) struct Releases {
     pub(super) kubernetes: String,
     pub(super) etcd: String,
+    pub(super) helm: String,
 }
 
 impl Releases {
@@ -43,15 +44,55 @@ impl Releases {
         Self {
             kubernetes: "https://dl.k8s.io/release".into(),
             etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
+            helm: "https://get.helm.sh".into(),
         }
     }
 }
 
-pub(super) fn is_complete(prefix: &Path) -> bool {
-    prefix.join(MARKER).exists() && Binaries::within(&[prefix.join("bin")]).is_ok()
+/// What is installed together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Package {
+    Kubernetes,
+    Helm,
+}
+
+impl Package {
+    pub(super) fn folder(self) -> String {
+        match self {
+            Self::Kubernetes => format!("kubernetes-{KUBERNETES_VERSION}"),
+            Self::Helm => format!("helm-{HELM_VERSION}"),
+        }
+    }
+
+    fn programs(self) -> &'static [&'static str] {
+        match self {
+            Self::Kubernetes => &[ETCD, APISERVER, CONTROLLER_MANAGER, KUBECTL],
+            Self::Helm => &[HELM],
+        }
+    }
+
+    fn in_conda(self) -> Vec<String> {
+        match self {
+            Self::Kubernetes => vec![
+                format!("kubernetes-server={KUBERNETES_VERSION}"),
+                format!("kubernetes-client={KUBERNETES_VERSION}"),
+                format!("etcd={CONDA_ETCD_VERSION}"),
+            ],
+            Self::Helm => vec![format!("kubernetes-helm={HELM_VERSION}")],
+        }
+    }
+
+    fn missing(self, prefix: &Path) -> Option<&'static str> {
+        self.programs().iter().copied().find(|name| which(name, &[prefix.join("bin")]).is_none())
+    }
+
+    pub(super) fn is_complete(self, prefix: &Path) -> bool {
+        prefix.join(MARKER).exists() && self.missing(prefix).is_none()
+    }
 }
 
 pub(super) async fn install(
+    package: Package,
     prefix: &Path,
     path: &[PathBuf],
     releases: &Releases,
@@ -66,7 +107,7 @@ pub(super) async fn install(
         lock = process::lock(&lock_path, TIME_LIMIT).await?;
     }
     let lock = lock.ok_or_else(|| Error::Binaries(format!("{} stays locked", lock_path.display())))?;
-    if is_complete(prefix) {
+    if package.is_complete(prefix) {
         return Ok(());
     }
     if prefix.exists() {
@@ -76,12 +117,18 @@ pub(super) async fn install(
         Installer { group: Group::new(lock.into())?, log: cache.join("install.log"), prefix, path };
     match ["micromamba", "mamba", "conda"].into_iter().find_map(|tool| Some((tool, which(tool, path)?))) {
         Some((tool, program)) => {
-            report(Progress::Installing(tool));
-            installer.conda(tool, &program).await?;
+            report(if package == Package::Helm {
+                Progress::Downloading(HELM)
+            } else {
+                Progress::Installing(tool)
+            });
+            installer.conda(package, tool, &program).await?;
         }
-        None => installer.download(releases, report).await?,
+        None => installer.download(package, releases, report).await?,
     }
-    Binaries::within(&[prefix.join("bin")])?;
+    if let Some(name) = package.missing(prefix) {
+        return Err(Error::Binaries(format!("{name} is missing")));
+    }
     fs::write(prefix.join(MARKER), "").map_err(Error::io("write in", prefix))
 }
 
@@ -93,40 +140,47 @@ struct Installer<'a> {
 }
 
 impl Installer<'_> {
-    async fn conda(&self, tool: &'static str, program: &Path) -> Result<(), Error> {
+    async fn conda(&self, package: Package, tool: &'static str, program: &Path) -> Result<(), Error> {
         let mut command = Command::new(program);
         command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
-        command.arg("--prefix").arg(self.prefix).args([
-            format!("kubernetes-server={KUBERNETES_VERSION}"),
-            format!("kubernetes-client={KUBERNETES_VERSION}"),
-            format!("etcd={CONDA_ETCD_VERSION}"),
-        ]);
+        command.arg("--prefix").arg(self.prefix).args(package.in_conda());
         self.run(tool, command, "install from conda-forge").await
     }
 
-    async fn download(&self, releases: &Releases, report: &Report<'_>) -> Result<(), Error> {
+    async fn download(
+        &self,
+        package: Package,
+        releases: &Releases,
+        report: &Report<'_>,
+    ) -> Result<(), Error> {
         let arch = release_arch()?;
         let bin = self.prefix.join("bin");
         fs::create_dir_all(&bin).map_err(Error::io("make the folder", &bin))?;
 
-        report(Progress::Downloading(ETCD));
-        let folder = format!("etcd-v{RELEASE_ETCD_VERSION}-linux-{arch}");
-        let base = format!("{}/v{RELEASE_ETCD_VERSION}", releases.etcd);
-        let archive = self.prefix.join(format!("{folder}.tar.gz"));
-        self.fetch_checked(&format!("{base}/{folder}.tar.gz"), &format!("{base}/SHA256SUMS"), &archive)
-            .await?;
-        // One member, to standard output: no name or link in the archive decides where anything is written.
-        let mut tar = self.writing_to(&bin.join(ETCD), "tar")?;
-        tar.arg("-xzOf").arg(&archive).arg(format!("{folder}/etcd"));
-        self.run("tar", tar, "unpack etcd").await?;
-        fs::remove_file(&archive).map_err(Error::io("remove", &archive))?;
-
-        for name in [APISERVER, CONTROLLER_MANAGER, KUBECTL] {
+        for &name in package.programs() {
             report(Progress::Downloading(name));
-            let url = format!("{}/v{KUBERNETES_VERSION}/bin/linux/{arch}/{name}", releases.kubernetes);
-            self.fetch_checked(&url, &format!("{url}.sha256"), &bin.join(name)).await?;
-        }
-        for name in [ETCD, APISERVER, CONTROLLER_MANAGER, KUBECTL] {
+            match name {
+                ETCD => {
+                    let folder = format!("etcd-v{RELEASE_ETCD_VERSION}-linux-{arch}");
+                    let base = format!("{}/v{RELEASE_ETCD_VERSION}", releases.etcd);
+                    self.unpack(
+                        &format!("{base}/{folder}.tar.gz"),
+                        &format!("{base}/SHA256SUMS"),
+                        &folder,
+                        name,
+                    )
+                    .await?;
+                }
+                HELM => {
+                    let url = format!("{}/helm-v{HELM_VERSION}-linux-{arch}.tar.gz", releases.helm);
+                    self.unpack(&url, &format!("{url}.sha256sum"), &format!("linux-{arch}"), name).await?;
+                }
+                _ => {
+                    let url =
+                        format!("{}/v{KUBERNETES_VERSION}/bin/linux/{arch}/{name}", releases.kubernetes);
+                    self.fetch_checked(&url, &format!("{url}.sha256"), &bin.join(name)).await?;
+                }
+            }
             let file = bin.join(name);
             if file.metadata().map_err(Error::io("read", &file))?.len() == 0 {
                 return Err(Error::Binaries(format!("the release's {name} is empty, or only a link")));
@@ -134,6 +188,17 @@ impl Installer<'_> {
             fs::set_permissions(&file, Permissions::from_mode(0o755)).map_err(Error::io("change", &file))?;
         }
         Ok(())
+    }
+
+    /// Takes the program `name` out of a folder of the archive at `url`.
+    async fn unpack(&self, url: &str, sums_url: &str, folder: &str, name: &str) -> Result<(), Error> {
+        let archive = self.prefix.join("archive.tar.gz");
+        self.fetch_checked(url, sums_url, &archive).await?;
+        // One member, to standard output: no name or link in the archive decides where anything is written.
+        let mut tar = self.writing_to(&self.prefix.join("bin").join(name), "tar")?;
+        tar.arg("-xzOf").arg(&archive).arg(format!("{folder}/{name}"));
+        self.run("tar", tar, &format!("unpack {name}")).await?;
+        fs::remove_file(&archive).map_err(Error::io("remove", &archive))
     }
 
     async fn fetch_checked(&self, url: &str, sums_url: &str, to: &Path) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! Finding etcd and the Kubernetes programs, and installing them into a cache folder when they are absent.
+//! Finding etcd, the Kubernetes programs and helm, and installing them into a cache folder when they are absent.
 
 mod install;
 #[cfg(test)]
@@ -10,6 +10,7 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
+use self::install::Package;
 use crate::{Error, Progress};
 
 pub(crate) const ETCD: &str = "etcd";
@@ -17,8 +18,10 @@ pub(crate) const APISERVER: &str = "kube-apiserver";
 pub(crate) const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub(crate) const SCHEDULER: &str = "kube-scheduler";
 const KUBECTL: &str = "kubectl";
+const HELM: &str = "helm";
 
 pub(crate) const KUBERNETES_VERSION: &str = "1.34.3";
+const HELM_VERSION: &str = "4.2.0";
 
 /// Where the programs of a control plane are.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +45,12 @@ impl Binaries {
     /// once. The folder is `TRIMTAB_CACHE_DIR`, else `trimtab` in `XDG_CACHE_HOME` or `~/.cache`.
     pub async fn locate(on_progress: impl Fn(Progress) + Send + Sync) -> Result<Self, Error> {
         Search::from_env().locate(&on_progress).await
+    }
+
+    /// helm, from `KUBEBUILDER_ASSETS` or else the cache folder, into which it is installed as
+    /// [`locate`](Self::locate) installs the others. `PATH` is not searched, since a helm there is often too old.
+    pub async fn helm(on_progress: impl Fn(Progress) + Send + Sync) -> Result<PathBuf, Error> {
+        Search::from_env().helm(&on_progress).await
     }
 
     /// `kube-scheduler`, if it lies beside `kube-apiserver` or what that links to, and so is of the same release.
@@ -86,12 +95,15 @@ impl Search {
         }
     }
 
-    fn prefix(&self) -> Option<PathBuf> {
-        Some(self.cache.as_ref()?.join(format!("kubernetes-{KUBERNETES_VERSION}")))
+    fn prefix(&self, package: Package) -> Result<PathBuf, Error> {
+        let missing =
+            || Error::Binaries("there is no folder to install them in: set TRIMTAB_CACHE_DIR".into());
+        Ok(self.cache.as_ref().ok_or_else(missing)?.join(package.folder()))
     }
 
     fn find(&self) -> Result<Binaries, Error> {
-        let installed = self.prefix().filter(|prefix| install::is_complete(prefix));
+        let installed =
+            self.prefix(Package::Kubernetes).ok().filter(|it| Package::Kubernetes.is_complete(it));
         let first = self.assets.clone().into_iter().chain(installed.map(|prefix| prefix.join("bin")));
         Binaries::within(&first.chain(self.path.iter().cloned()).collect::<Vec<_>>())
     }
@@ -103,11 +115,20 @@ impl Search {
         if let Ok(binaries) = self.find() {
             return Ok(binaries);
         }
-        let prefix = self.prefix().ok_or_else(|| {
-            Error::Binaries("there is no folder to install them in: set TRIMTAB_CACHE_DIR".into())
-        })?;
-        install::install(&prefix, &self.path, &self.releases, report).await?;
+        let prefix = self.prefix(Package::Kubernetes)?;
+        install::install(Package::Kubernetes, &prefix, &self.path, &self.releases, report).await?;
         self.find()
+    }
+
+    async fn helm(&self, report: &install::Report<'_>) -> Result<PathBuf, Error> {
+        if let Some(helm) = which(HELM, self.assets.as_slice()) {
+            return Ok(helm);
+        }
+        let prefix = self.prefix(Package::Helm)?;
+        if !Package::Helm.is_complete(&prefix) {
+            install::install(Package::Helm, &prefix, &self.path, &self.releases, report).await?;
+        }
+        Ok(prefix.join("bin").join(HELM))
     }
 }
 

@@ -40,7 +40,7 @@ impl Site {
                 stream.write_all(&body).unwrap();
             }
         });
-        let releases = Releases { kubernetes: url.clone(), etcd: url };
+        let releases = Releases { kubernetes: url.clone(), etcd: url.clone(), helm: url };
         let search =
             Search { assets: None, cache: Some(root.path().join("cache")), path: vec![tools], releases };
         let site = Self { root, search };
@@ -88,6 +88,29 @@ async fn installers_that_race_download_once() {
     assert_eq!(downloads.into_inner(), 4);
     assert_eq!(fs::read_to_string(first.etcd).unwrap(), ETCD);
     assert_eq!(fs::read_to_string(first.kubectl).unwrap(), KUBECTL);
+}
+
+#[tokio::test]
+async fn helm_is_installed_by_itself_and_only_once() {
+    let site = Site::new();
+    let folder = format!("linux-{}", release_arch().unwrap());
+    let archive = format!("helm-v{HELM_VERSION}-{folder}.tar.gz");
+    fs::create_dir(site.file(&folder)).unwrap();
+    fs::write(site.file(&folder).join(HELM), HELM).unwrap();
+    assert!(
+        Command::new("tar")
+            .current_dir(&site.root)
+            .args(["-czf", &archive, &folder])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let sum = format!("{}  {archive}\n", sha256(&site.file(&archive)).unwrap());
+    fs::write(site.file(&format!("{archive}.sha256sum")), sum).unwrap();
+    let helm = site.search.helm(&drop).await.unwrap();
+    fs::remove_file(site.file(&archive)).unwrap();
+    assert_eq!(fs::read_to_string(site.search.helm(&drop).await.unwrap()).unwrap(), HELM);
+    assert!(helm.starts_with(site.file("cache")) && site.search.find().is_err());
 }
 
 #[tokio::test]

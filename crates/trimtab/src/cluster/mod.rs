@@ -95,6 +95,11 @@ impl Cluster {
         self.transport().config.default_namespace.clone()
     }
 
+    /// The address and credentials in use, for another program that must act as we do. Keep them out of logs.
+    pub fn config(&self) -> kube::Config {
+        self.transport().config.clone()
+    }
+
     /// The shared informer over every `K` in the cluster. [`select`](Self::select) has the options.
     pub fn informer<K: Kind>(&self) -> Result<Informer<K>> {
         self.select::<K>().informer()

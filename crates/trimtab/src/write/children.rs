@@ -61,12 +61,7 @@ impl<T: Serialize> Children<T> {
     /// `informer` must cover every child, and be one that the controller [`owns`](crate::Controller::owns).
     /// Its cache then also keeps `managedFields`, unseen by other readers, so one that has synced lists again.
     pub fn new(informer: &Informer<T>) -> Self {
-        let api = informer.resource().api();
-        let spelling = match trimtab_wire::Format::protobuf(&api.api_version, &api.kind) {
-            None => Spelling::Verbatim,
-            Some(_) if informer.resource().is_secret() => Spelling::OmitsEmpty,
-            Some(_) => Spelling::Canonical,
-        };
+        let spelling = Spelling::of(informer.resource());
         let set = Set::register(Informer::new(informer.handle().keeping_managed_fields()));
         Self { set, name: String::new(), adopts: false, spelling, mutated: Arc::default(), kind: PhantomData }
     }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
-use crate::Quantity;
+use crate::{Quantity, ResourceType, Writes};
 
 /// The metadata that identifies an object, and that nobody owns.
 const UNTRACKED: [&str; 5] = ["name", "namespace", "uid", "resourceVersion", "generation"];
@@ -22,6 +22,28 @@ pub(super) enum Spelling {
     OmitsEmpty,
     /// Also with quantities in canonical form.
     Canonical,
+}
+
+impl Spelling {
+    pub(super) fn of(resource: &ResourceType) -> Self {
+        match trimtab_wire::Format::protobuf(&resource.api().api_version, &resource.api().kind) {
+            None => Self::Verbatim,
+            Some(_) if resource.is_secret() => Self::OmitsEmpty,
+            Some(_) => Self::Canonical,
+        }
+    }
+}
+
+impl<T> Writes<T> {
+    /// What others have changed in `stored` since our field manager applied `intent`, as pairs of the wanted value and
+    /// the stored one. It sends nothing, so use it to skip an [`apply`](Self::apply) that would change nothing.
+    ///
+    /// Read `stored` [with its managed fields](crate::Selection::with_managed_fields). `intent` must have no nulls, and
+    /// a Secret must use `data`. A value that admission changes differs even right after an apply.
+    /// For objects with an owner, [`Children`](crate::Children) does all of this.
+    pub fn drift<'a>(&self, intent: &'a Value, stored: &'a Value) -> Vec<(&'a Value, &'a Value)> {
+        differences(intent, stored, self.manager(), Spelling::of(&self.resource))
+    }
 }
 
 /// A place where the object is not as intended, or no longer ours: the wanted value and the stored one.

@@ -4,6 +4,7 @@ pub mod anchor;
 pub mod flink;
 pub mod pod;
 pub mod quota;
+pub mod rollout;
 pub mod seed;
 #[cfg(test)]
 mod tests;

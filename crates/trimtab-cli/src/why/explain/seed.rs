@@ -33,7 +33,7 @@ pub fn explain(
     let operation = seed.status.as_ref().and_then(|it| it.last_operation.as_ref());
     let failed = operation.filter(|it| it.state == OperationState::Error);
     holds.extend(failed.map(|it| hold("had an error in its agent's last pass").quoting(&it.description)));
-    let extensions: Vec<_> = installations.iter().filter_map(extension).collect();
+    let extensions: Vec<_> = installations.iter().filter_map(|it| extension(it, seed)).collect();
     let summed_up = failing(EXTENSIONS_READY).filter(|_| extensions.is_empty());
     holds.extend(summed_up.map(|it| told_by(hold("has extensions that are not ready"), it)));
     holds.extend(extensions.into_iter().chain(Hold::of_deletion("seed", &seed.metadata)));
@@ -49,7 +49,7 @@ fn told_by(hold: Hold, condition: &Condition) -> Hold {
     hold.quoting(&reasoned(Some(&condition.reason), Some(&condition.message))).since(since)
 }
 
-fn extension(installation: &ControllerInstallation) -> Option<Hold> {
+fn extension(installation: &ControllerInstallation, seed: &Seed) -> Option<Hold> {
     const FAULTS: [(&str, Status, &str); 4] = [
         ("Valid", Status::True, "is not valid"),
         ("Installed", Status::True, "is not installed"),
@@ -57,12 +57,23 @@ fn extension(installation: &ControllerInstallation) -> Option<Hold> {
         ("Progressing", Status::False, "is still rolling out"),
     ];
     let hold = |what| Hold::new(format!("controllerinstallation/{}", installation.name_any()), what);
+    let registration = &installation.spec.registration_ref.name;
+    let error = seed.status.as_ref().and_then(|it| it.extension_errors.get(registration));
+    let with_error = |hold: Hold| error.into_iter().fold(hold, |hold, error| hold.quoting(error));
+    let installed = installation.status.as_ref().and_then(|it| it.conditions.get("Installed"));
     if installation.metadata.deletion_timestamp.is_some() {
-        return Some(hold("waits for the agent to remove it"));
+        let progress = installed.filter(|it| it.status != Status::True);
+        return Some(with_error(
+            progress.into_iter().fold(hold("waits for the agent to remove it"), told_by),
+        ));
+    }
+    if installation.revision().is_none() && installed.is_none_or(|it| it.reason == "InstallationPending") {
+        let remedy = format!("run `trimtab why ctrlreg/{registration}` to see where that stands");
+        return Some(hold("waits for its turn in the rollout").remedy(remedy));
     }
     let fault = FAULTS.into_iter().find_map(|(type_, good, what)| {
         let condition = installation.status.as_ref()?.conditions.get(type_).filter(|it| it.status != good)?;
-        Some(told_by(hold(what), condition))
+        Some(with_error(told_by(hold(what), condition)))
     });
     fault.or_else(|| (!installation.is_ready()).then(|| hold("has no full report from the agent")))
 }

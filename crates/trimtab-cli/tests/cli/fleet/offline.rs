@@ -2,10 +2,12 @@
 
 use std::fs;
 
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
+use kube::api::PostParams;
 use serde_json::json;
+use trimtab_fleet::api::Seed;
 use trimtab_testkit::ControlPlane;
 
-use super::rig::{Api, object, seed};
 use crate::rig::{Ended, TRIMTAB, command, finish, trimtab};
 
 const AGENT: &str = "apiVersion: gardenlet.config.gardener.cloud/v1alpha1
@@ -51,6 +53,21 @@ async fn the_agent_s_configuration_is_checked_on_its_own_lines() {
 }
 
 #[tokio::test]
+async fn a_rollout_s_strategy_is_checked() {
+    let registration = "apiVersion: core.gardener.cloud/v1beta1
+kind: ControllerRegistration
+metadata: {name: dns}
+spec:
+  deployment:
+    rollout: {maxConcurrent: 10%, maxFailures: 1, minHealthyTime: 5m}
+";
+    with_file("check my.yaml", registration).await.ok();
+    with_file("check my.yaml", &registration.replace("5m", "5 min"))
+        .await
+        .failed(&["my.yaml:6: error: spec.deployment.rollout.minHealthyTime"]);
+}
+
+#[tokio::test]
 async fn an_old_deployment_is_converted_to_one_that_fits() {
     let converted = with_file("fleet import my.yaml", OLD).await.json();
     let helm = json!({ "rawChart": "H4sI", "values": { "mode": 420, "unset": null } });
@@ -88,13 +105,12 @@ async fn a_hub_is_installed_and_uninstalled_and_does_not_start_where_another_ser
     finish(&mut trimtab("fleet invite brief --service-account --ttl 5m", plane.kubeconfig()))
         .await
         .failed_in_one_line(&["must last at least 10m"]);
-    let (hub, seed) = (Api::new(plane.config()), seed("left"));
-    hub.must("APPLY", &seed, object("Seed", "left", &json!({ "provider": { "type": "a", "region": "b" } })))
-        .await;
-    hub.must("PATCH", &seed, json!({ "metadata": { "finalizers": ["gardener", "example.com/theirs"] } }))
-        .await;
+    let hub = kube::Api::<Seed>::all(plane.client());
+    let metadata = json!({ "name": "left", "finalizers": ["gardener", "example.com/theirs"] });
+    let seed = json!({ "metadata": metadata, "spec": { "provider": { "type": "a", "region": "b" } } });
+    hub.create(&PostParams::default(), &serde_json::from_value(seed).unwrap()).await.unwrap();
     finish(&mut trimtab("uninstall --components fleet-hub", plane.kubeconfig())).await.ok();
-    assert_eq!(hub.get(&seed).await["metadata"]["finalizers"], json!(["example.com/theirs"]));
+    assert_eq!(hub.get("left").await.unwrap().metadata.finalizers.unwrap(), ["example.com/theirs"]);
 
     // There is no such Service, so the API server dials nothing.
     let spec = json!({
@@ -102,7 +118,8 @@ async fn a_hub_is_installed_and_uninstalled_and_does_not_start_where_another_ser
         "service": { "namespace": "garden", "name": "gardener-apiserver" },
     });
     let service = json!({ "metadata": { "name": "v1alpha1.core.gardener.cloud" }, "spec": spec });
-    hub.must("POST", "/apis/apiregistration.k8s.io/v1/apiservices", service).await;
+    let services = kube::Api::<APIService>::all(plane.client());
+    services.create(&PostParams::default(), &serde_json::from_value(service).unwrap()).await.unwrap();
     let run = "run --components fleet-hub --probe-address 127.0.0.1:0 --console-address 127.0.0.1:0";
     finish(&mut trimtab(run, plane.kubeconfig()))
         .await

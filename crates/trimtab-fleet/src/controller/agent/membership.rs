@@ -23,7 +23,7 @@ use crate::{
     Error,
     api::{
         ControllerInstallation, Seed,
-        names::{CONFIG_KEY, CONFIG_MAP, GARDEN},
+        names::{CONFIG_KEY, CONFIG_MAP, GARDEN, ROLE},
     },
     config::{AgentConfig, SeedTemplate, Validity},
     controller::{cluster_identity, is_deleting},
@@ -253,7 +253,18 @@ impl Keeper {
         }
         let seed = match (found, self.context.writer().on(&hub).of::<Seed>()) {
             (Some(leaving), _) if is_deleting(&leaving) => leaving,
-            (_, seeds) => seeds.apply(&template.object()).await?,
+            (found, seeds) => match seeds.apply(&template.object()).await {
+                Err(error) if error.code() == Some(403) => {
+                    let new = || [(ROLE.into(), "seed".into())].into();
+                    let labels = found.map_or_else(new, |it| it.metadata.labels.unwrap_or_default());
+                    let seed = seeds.apply(&template.object_with(&labels)).await?;
+                    tracing::warn!(
+                        "the hub keeps the Seed's labels as they are; change them there, or join again"
+                    );
+                    seed
+                }
+                seed => seed?,
+            },
         };
         let hub_selects_by_seed =
             match hub.select::<ControllerInstallation>().field(SEED_FIELD, name).list().await {

@@ -1,14 +1,13 @@
 //! The agent: one task that keeps its membership, and three controllers with a queue each.
 //!
 //! [`membership`] puts the hub in a cluster map for as long as this replica leads and is a member. The watches of
-//! [`seed`] and [`installation`] follow that map, and [`heartbeat`] depends on no watch at all.
+//! [`seed`] and [`extension`] follow that map, and [`heartbeat`] depends on no watch at all.
 
 mod credentials;
+mod extension;
 mod heartbeat;
 mod helm;
-mod installation;
 mod membership;
-mod release;
 mod seed;
 #[cfg(test)]
 mod stored_tests;
@@ -19,6 +18,7 @@ use std::{
     time::Duration,
 };
 
+use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,7 @@ use trimtab::{Cluster, ClusterKey, Clusters, ErrorKind, Informers, Key, Manager,
 use self::{credentials::Desk, heartbeat::Pulse, helm::Helm};
 use crate::{
     Error, ImageOverrides,
-    api::{ControllerInstallation, Seed},
+    api::{ControllerInstallation, Seed, names},
     config::AgentConfig,
     kubeconfig::Credentials,
 };
@@ -49,7 +49,11 @@ pub struct Agent {
 
 impl Default for Agent {
     fn default() -> Self {
-        let helm = Helm { program: "helm".into(), limit: Duration::from_secs(30) };
+        let helm = Helm {
+            program: "helm".into(),
+            chart_timeout: Duration::from_secs(30),
+            install_timeout: Duration::from_mins(10),
+        };
         Self {
             config: None,
             helm,
@@ -72,7 +76,7 @@ impl Agent {
         self
     }
 
-    /// The program that pulls and renders charts. Default: `helm`, on the `PATH`.
+    /// The program that pulls and installs charts, of version 4 or later. Default: `helm`, on the `PATH`.
     pub fn helm(mut self, program: impl Into<PathBuf>) -> Self {
         self.helm.program = program.into();
         self
@@ -80,7 +84,14 @@ impl Agent {
 
     /// How long one pull or one rendering may take. Default: 30 s. A chart that hangs holds a worker for that long.
     pub fn chart_timeout(mut self, limit: Duration) -> Self {
-        self.helm.limit = limit;
+        self.helm.chart_timeout = limit;
+        self
+    }
+
+    /// How long one install, upgrade or uninstall may take, with its hooks. Default: 10 minutes. A hook that hangs
+    /// holds a worker, and the extension's next revision, for that long.
+    pub fn install_timeout(mut self, limit: Duration) -> Self {
+        self.helm.install_timeout = limit;
         self
     }
 
@@ -126,7 +137,7 @@ impl Agent {
         let watches = Watches::follow(&shared);
         component.add(seed::controller(&shared, &watches))?;
         component.add(heartbeat::controller(&shared, &watches))?;
-        component.add(installation::controller(&shared, &watches))?;
+        component.add(extension::controller(&shared, &watches))?;
         let keeper = shared.clone();
         component.spawn("fleet-membership", move |context| membership::keep(keeper.clone(), context));
         if !shared.options.shares_process {
@@ -193,11 +204,12 @@ impl Session {
     }
 }
 
-/// The agent's two watches on the hub.
+/// The agent's watches on the hub.
 #[derive(Clone)]
 struct Watches {
     seeds: Informers<Seed>,
     installations: Informers<ControllerInstallation>,
+    deliveries: Informers<Secret>,
 }
 
 impl Watches {
@@ -207,8 +219,11 @@ impl Watches {
         let member = move || {
             slot.lock().as_ref().map(|it| (it.name.clone(), it.hub_selects_by_seed)).unwrap_or_default()
         };
-        let seed = member.clone();
+        let (seed, home) = (member.clone(), member.clone());
         Self {
+            deliveries: shared.clusters.informers(move |hub| {
+                hub.select().namespace(&names::seed_namespace(&home().0)).labels(names::EXTENSION).informer()
+            }),
             seeds: shared
                 .clusters
                 .informers(move |hub| hub.select().field("metadata.name", &seed().0).informer()),
@@ -238,8 +253,8 @@ async fn kubernetes_version(member: &Cluster) -> Result<(String, semver::Version
     let text = within(Duration::from_secs(30), "ask the member's version", client.apiserver_version())
         .await?
         .git_version;
-    let version =
-        crate::plan::release(&text).ok_or_else(|| format!("the member's version {text:?} is not one"))?;
+    let version = crate::plan::kubernetes_release(&text)
+        .ok_or_else(|| format!("the member's version {text:?} is not one"))?;
     Ok((text, version))
 }
 

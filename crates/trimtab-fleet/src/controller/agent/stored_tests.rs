@@ -4,16 +4,20 @@
 use serde_json::{Value, json};
 use trimtab::Key;
 
-use super::{credentials::SPENT, release::INVENTORY_KEY};
+use super::{
+    credentials::SPENT,
+    extension::store::{NOTE_KEY, Note},
+};
 use crate::{
-    Invitation,
+    ImageOverrides, Invitation,
     api::names,
     config::AgentConfig,
     kubeconfig::Credentials,
     plan::{
         self,
-        chart::{self, Inventory},
-        placement::HASH_LABELS,
+        adoption::{self, DEPLOYMENT_HASH, INVENTORY_KEY, Inventory},
+        revision::{self, Delivery, Revision},
+        values::{Inputs, Member},
     },
 };
 
@@ -30,9 +34,53 @@ fn an_inventory_is_found_and_read_whole() {
 }
 
 #[test]
-fn an_installed_object_is_still_its_extensions() {
-    let stored = json!({ "metadata": { "annotations": { "trimtab.dev/extension": "dns" } } });
-    assert_eq!(chart::foreign(&stored, "dns", false), None);
+fn what_the_first_release_applied_is_told_from_what_others_added() {
+    let container = json!({ ".": {}, "f:name": {}, "f:args": {}, "f:ports": { r#"k:{"containerPort":80,"protocol":"TCP"}"#: { ".": {}, "f:containerPort": {} } } });
+    let fields = json!({ "f:metadata": { "f:finalizers": { r#"v:"ours""#: {} } }, "f:spec": { "f:containers": { r#"k:{"name":"a"}"#: container } } });
+    let entry = json!({ "manager": "trimtab-fleet-agent", "operation": "Apply", "fieldsV1": fields });
+    let stored = json!({
+        "apiVersion": "v1", "kind": "Pod", "status": {},
+        "metadata": { "name": "p", "uid": "1", "finalizers": ["theirs", "ours"], "managedFields": [entry] },
+        "spec": { "nodeName": "n", "containers": [{ "name": "sidecar" }, { "name": "a", "args": ["x"], "ports": [{ "containerPort": 80, "protocol": "TCP" }] }] },
+    });
+    assert_eq!(
+        adoption::applied(&stored),
+        json!({
+            "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "p", "finalizers": ["ours"] },
+            "spec": { "containers": [{ "name": "a", "args": ["x"], "ports": [{ "containerPort": 80 }] }] },
+        })
+    );
+}
+
+#[test]
+fn a_release_s_note_is_read_whole() {
+    let stored = json!({
+        "namespace": "extension-dns", "name": "dns", "attempt": 2, "appliedDeployment": "d1e51090d751d5d7",
+        "accepted": { "revision": "0a", "objects": { "configmaps extension-dns/own": "9787264a30de122e" } },
+    });
+    assert_eq!(
+        (NOTE_KEY, json!(serde_json::from_value::<Note>(stored.clone()).unwrap())),
+        ("release.json", stored)
+    );
+}
+
+/// With another name, a revision would be rolled out again. With another description, helm would upgrade every release.
+#[test]
+fn a_revision_keeps_its_name_and_a_delivery_its_description() {
+    let source = json!({ "chartHash": "0123456789abcdef", "ociRepository": null, "repository": null, "namespace": "dns", "releaseName": null });
+    let values = json!({ "values": { "password": "hunter2" }, "hidden": ["hunter2"] });
+    let overrides = json!([{ "seeds": ["north"], "seedSelector": null, "values": values }]);
+    let stored =
+        json!({ "source": source, "values": values, "overrides": overrides, "deploymentHash": null });
+    let revision: Revision = serde_json::from_value(stored.clone()).unwrap();
+    assert_eq!((revision::KEY, json!(revision), &*revision.name("uid")), ("content.json.gz", stored, "NAME"));
+
+    let stored = json!({ "revision": "r", "hubIdentity": "h", "source": source, "values": values, "deploymentHash": null });
+    let delivery: Delivery = serde_json::from_value(stored).unwrap();
+    let (seed, version) = (json!({ "metadata": { "name": "north" } }), semver::Version::new(1, 34, 3));
+    let member = Member { seed: &seed, identity: "i", version: &version, images: &ImageOverrides::default() };
+    let inputs = Inputs::new(&delivery, "dns", &member).unwrap();
+    assert_eq!([false, true].map(|takes_facts| inputs.description(takes_facts)), ["D1", "D2"]);
 }
 
 #[test]
@@ -86,7 +134,7 @@ fn an_invitation_is_read_whole() {
 
 #[test]
 fn the_hashes_on_an_installation_never_change() {
-    assert_eq!(HASH_LABELS, ["seed-spec-hash", "registration-spec-hash", "deployment-hash"]);
+    assert_eq!(DEPLOYMENT_HASH, "deployment-hash");
     assert_eq!(plan::hash(json!({ "spec": { "b": [1, 0.5, null], "a": "é\n" } })), "d1e51090d751d5d7");
 }
 
@@ -95,6 +143,8 @@ fn the_hubs_marks_and_finalizers_keep_their_names() {
     for (ours, stored) in [
         (names::MEMBER, "trimtab.dev/seed"),
         (names::MEMBER_UID, "trimtab.dev/seed-uid"),
+        (names::EXTENSION, "trimtab.dev/extension"),
+        (names::NO_LABELS, "trimtab.dev/no-labels"),
         (names::EXPIRES, "trimtab.dev/expires"),
         (names::HUB_IDENTITY, "trimtab.dev/hub-identity"),
         (names::SEED_FINALIZER, "gardener"),

@@ -4,25 +4,23 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use serde::{Deserialize, Deserializer};
-use serde_json::{Value, json};
+use serde_json::json;
 use trimtab::{
-    Action, Cached, Component, Context, Controller, Failure, Informer, Key, Reconciler,
-    predicate::generation_changed,
+    Action, Component, Context, Controller, Failure, Key, Reconciler, predicate::generation_changed,
 };
 
-use super::{BACKOFF, Fleet, seed_of};
+use super::{BACKOFF, Fleet, all_of, seed_of};
 use crate::{
     Error,
     api::{
-        ControllerInstallation, Seed,
+        ControllerInstallation, ControllerInstallationSpec, Phase, Seed,
         names::{self, EXTENSIONS_READY, REGISTRATION_FINALIZER},
     },
     controller::{holds, is_deleting, set_on_seed},
     plan::{
         self,
-        placement::{self, HASH_LABELS, Step, Wanted},
-        rollup, values,
+        placement::{self, Step, Wanted},
+        rollup,
     },
 };
 
@@ -30,27 +28,9 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error
     let controller = Controller::new("fleet-extensions", Extensions(fleet.clone()))
         .reconciles(&fleet.seeds)
         .watches(&fleet.installations, seed_of)
-        .watches(fleet.registrations.changes().filter(generation_changed), fleet.all_seeds())
-        .watches(fleet.deployments.changes().filter(generation_changed), fleet.its_seeds());
+        .watches(fleet.registrations.changes().filter(generation_changed), all_of(&fleet.seeds));
     component.add(controller.backoff(BACKOFF.0, BACKOFF.1))?;
     Ok(())
-}
-
-/// An object read as the hash of its content. Shared through the cache, a chart is hashed once for all Seeds.
-struct Hashed(String);
-
-impl<'de> Deserialize<'de> for Hashed {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut content = serde_json::Map::deserialize(deserializer)?;
-        content.remove("metadata");
-        Ok(Self(plan::hash(content.into())))
-    }
-}
-
-/// Empty for an object that does not exist, so that its arrival is a change too.
-async fn hash_of<T>(objects: &Informer<T>, name: &str) -> trimtab::Result<String> {
-    let found = objects.view::<Hashed>().cached(&Key::cluster_scoped(name)).await?;
-    Ok(found.map(|it| it.shared()).transpose()?.map(|it| it.0.clone()).unwrap_or_default())
 }
 
 struct Extensions(Arc<Fleet>);
@@ -59,7 +39,7 @@ impl Reconciler for Extensions {
     async fn reconcile(&self, key: Key, context: &Context) -> Result<Action, Failure> {
         let (fleet, writes) = (&self.0, context.write::<ControllerInstallation>());
         let installations = fleet.installations_of(&key).await?;
-        let Some(cached) = fleet.seeds.cached(&key).await? else {
+        let Some(seed) = fleet.seeds.get(&key).await? else {
             // With no Seed there is no agent that could release them.
             for orphan in &installations {
                 writes.delete(orphan).await?;
@@ -67,8 +47,8 @@ impl Reconciler for Extensions {
             }
             return Ok(Action::Done);
         };
-        let wanted = self.wanted(&cached.decode()?).await?;
-        let placed = self.place(&cached, &wanted, &installations, context).await;
+        let wanted = self.wanted(&seed).await?;
+        let placed = self.place(&seed, &wanted, &installations, context).await;
 
         let (installations, config) = (fleet.installations_of(&key).await?, fleet.config);
         let Some(seed) = fleet.seeds.get(&key).await? else { return Ok(Action::Done) };
@@ -78,8 +58,9 @@ impl Reconciler for Extensions {
             .undecided
             .iter()
             .map(|(name, why)| format!("The registration {name} is passed over: {why}"));
-        let remarks: Vec<_> = unserved.chain(undecided).collect();
-        let found = rollup::extensions_ready(&installations, &remarks);
+        let remarks: Vec<_> = unserved.chain(undecided).chain(self.mistakes(&installations)).collect();
+        let errors = seed.status.as_ref().map(|it| it.extension_errors.clone()).unwrap_or_default();
+        let found = rollup::extensions_ready(&installations, &errors, &remarks);
         let (condition, left) = rollup::softened(
             found,
             seed.condition(EXTENSIONS_READY),
@@ -118,60 +99,76 @@ impl Extensions {
         Ok(wanted)
     }
 
+    /// Names the registrations that keep an installation from getting its first revision.
+    fn mistakes(&self, installations: &[ControllerInstallation]) -> impl Iterator<Item = String> {
+        installations.iter().filter(|it| it.revision().is_none()).filter_map(|installation| {
+            let name = &installation.spec.registration_ref.name;
+            let registration = self.0.registrations.peek(&Key::cluster_scoped(name)).ok()??.shared().ok()?;
+            (registration.status.as_ref()?.phase == Phase::Invalid)
+                .then(|| format!("The registration {name} has a mistake, which its status names"))
+        })
+    }
+
+    /// An installation's spec, with what its registration says now.
+    async fn renewed(
+        &self,
+        mut spec: ControllerInstallationSpec,
+    ) -> trimtab::Result<ControllerInstallationSpec> {
+        let registration =
+            self.0.registrations.cached(&Key::cluster_scoped(&spec.registration_ref.name)).await?;
+        if let Some(placement) = registration
+            .map(|it| it.shared())
+            .transpose()?
+            .as_ref()
+            .and_then(|it| it.spec.deployment.as_ref())
+        {
+            placement::copy_terms(placement, &mut spec);
+        }
+        Ok(spec)
+    }
+
     async fn place(
         &self,
-        cached: &Cached<Seed>,
+        seed: &Seed,
         wanted: &Wanted,
         installations: &[ControllerInstallation],
         context: &Context,
     ) -> trimtab::Result<()> {
-        let seed = cached.decode()?;
         if installations.is_empty() && wanted.deployments.is_empty() {
-            return context.write::<Seed>().remove_finalizer(&seed, REGISTRATION_FINALIZER).await;
+            return context.write::<Seed>().remove_finalizer(seed, REGISTRATION_FINALIZER).await;
         }
-        if !holds(&seed, REGISTRATION_FINALIZER) && !is_deleting(&seed) {
-            context.write::<Seed>().add_finalizer(&seed, REGISTRATION_FINALIZER).await?;
+        if !holds(seed, REGISTRATION_FINALIZER) && !is_deleting(seed) {
+            context.write::<Seed>().add_finalizer(seed, REGISTRATION_FINALIZER).await?;
         }
-        let (writes, seed_hash) =
-            (context.write(), plan::hash(values::seen_by_charts(&cached.view::<Value>().decode()?)));
+        let writes = context.write::<ControllerInstallation>();
         for step in placement::steps(wanted, installations) {
             match step {
                 Step::Create { registration, deployment } => {
-                    let labels = self.labels(&seed_hash, registration, deployment).await?;
-                    let [registration_ref, seed_ref, deployment_ref] =
-                        [registration, &seed.name_any(), deployment].map(|name| json!({ "name": name }));
-                    let installation = json!({
-                        "metadata": { "generateName": placement::name_prefix(registration), "labels": labels },
-                        "spec": { "registrationRef": registration_ref, "seedRef": seed_ref, "deploymentRef": deployment_ref },
-                    });
+                    let spec = ControllerInstallationSpec {
+                        registration_ref: registration.into(),
+                        seed_ref: seed.name_any().as_str().into(),
+                        deployment_ref: Some(deployment.into()),
+                        assignment: None,
+                        depends_on: Vec::new(),
+                        delete_on_uninstall: None,
+                    };
+                    let metadata = json!({ "generateName": placement::name_prefix(registration) });
+                    let mut installation = json!({ "metadata": metadata, "spec": self.renewed(spec).await? });
+                    trimtab::util::drop_nulls(&mut installation);
                     writes.create(&installation).await?;
                 }
                 Step::Keep { installation, deployment } => {
-                    let labels =
-                        self.labels(&seed_hash, &installation.spec.registration_ref.name, deployment).await?;
-                    let renew = |it: &mut ControllerInstallation| {
-                        it.labels_mut().extend(labels);
-                        it.spec.deployment_ref = Some(deployment.into());
-                    };
-                    writes.update(installation, renew).await?;
+                    let mut spec = self.renewed(installation.spec.clone()).await?;
+                    spec.deployment_ref = Some(deployment.into());
+                    writes.update(installation, |it| it.spec = spec).await?;
                 }
-                Step::Delete(installation) => writes.delete(installation).await?,
+                Step::Delete(installation) => {
+                    // The edit that ends it may also change what is to be deleted with it.
+                    let spec = self.renewed(installation.spec.clone()).await?;
+                    writes.delete(&writes.update(installation, |it| it.spec = spec).await?).await?;
+                }
             }
         }
         Ok(())
-    }
-
-    async fn labels(
-        &self,
-        seed: &str,
-        registration: &str,
-        deployment: &str,
-    ) -> trimtab::Result<BTreeMap<String, String>> {
-        let hashes = [
-            seed.into(),
-            hash_of(&self.0.registrations, registration).await?,
-            hash_of(&self.0.deployments, deployment).await?,
-        ];
-        Ok(HASH_LABELS.map(String::from).into_iter().zip(hashes).collect())
     }
 }

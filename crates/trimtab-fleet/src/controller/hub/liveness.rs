@@ -118,7 +118,7 @@ impl Monitor {
             let unknown =
                 Condition::new(names::HEALTHY, Status::Unknown, "StatusUnknown", "Its member is lost.");
             for installation in &installations {
-                set_on_installation(writer, installation, [unknown.clone()]).await?;
+                set_on_installation(writer, installation, None, [unknown.clone()]).await?;
             }
         }
         Ok(())

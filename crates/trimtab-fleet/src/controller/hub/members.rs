@@ -1,7 +1,7 @@
 //! What the hub keeps for each name: rights while it has a Seed or an invitation, and a namespace with Secrets while
 //! it has a Seed.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::{
@@ -9,17 +9,17 @@ use k8s_openapi::api::{
     rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding},
 };
 use kube::{Resource, ResourceExt, core::ObjectMeta};
-use serde::Deserialize;
 use trimtab::{
     Action, Cached, Children, Cluster, Component, Context, Controller, Failure, Informer, Key, Kind,
-    Reconciler, predicate::generation_changed,
+    Reconciler,
+    predicate::{generation_changed, labels_changed},
 };
 
-use super::{BACKOFF, Fleet, seed_of};
+use super::{BACKOFF, Fleet, all_of, deliveries::Deliveries, seed_of};
 use crate::{
     Error,
     api::{
-        ControllerInstallation, OciRepository, Seed,
+        ControllerInstallation, Seed,
         names::{self, GARDEN, LEASE_NAMESPACE, MEMBER, MEMBER_UID, ROLE},
     },
     controller::is_deleting,
@@ -49,24 +49,22 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>, identity: String) -
     let originals = cluster.select::<Secret>().namespace(GARDEN).labels(ROLE).informer()?;
     let members = Members {
         fleet: fleet.clone(),
+        deliveries: Deliveries::new(fleet, &identity, &originals, &copies),
         identity,
         cluster_roles: cluster_roles.clone(),
         cluster_bindings: Children::new(&cluster_bindings),
         roles: Children::new(&roles),
         bindings: Children::new(&bindings),
-        copies: copies.clone(),
-        mirror: Children::new(&copies),
-        originals: originals.clone(),
         namespaces: namespaces.clone(),
         own_namespaces: Children::new(&namespaces),
         tokens: tokens.clone(),
         accounts: accounts.clone(),
     };
     let controller = Controller::new("fleet-members", members)
-        .reconciles(fleet.seeds.changes().filter(generation_changed))
+        .reconciles(fleet.seeds.changes().filter(|event| generation_changed(event) || labels_changed(event)))
         .watches(fleet.installations.changes().filter(generation_changed), seed_of)
-        .watches(fleet.deployments.changes().filter(generation_changed), fleet.its_seeds())
-        .watches(&originals, fleet.all_seeds())
+        .reads(&fleet.revisions.secrets)
+        .watches(&originals, all_of(&fleet.seeds))
         .watches(&namespaces, |it| it.key().name().strip_prefix("seed-").map(Key::cluster_scoped))
         .watches(&cluster_roles, member_of)
         .watches(&cluster_bindings, member_of)
@@ -87,9 +85,7 @@ struct Members {
     cluster_bindings: Children<ClusterRoleBinding>,
     roles: Children<Role>,
     bindings: Children<RoleBinding>,
-    originals: Informer<Secret>,
-    copies: Informer<Secret>,
-    mirror: Children<Secret>,
+    deliveries: Deliveries,
     namespaces: Informer<Namespace>,
     own_namespaces: Children<Namespace>,
     tokens: Informer<Secret>,
@@ -114,48 +110,72 @@ impl Reconciler for Members {
         let seed = self.fleet.seeds.get(&key).await?;
         let installations =
             if seed.is_some() { self.fleet.installations_of(&key).await? } else { Vec::new() };
-        let invited_for = self.invitations(name, seed.as_ref(), context).await?;
+        let invitations = self.invitations(name, seed.as_ref(), context).await?;
         // A namespace that cannot be had must not keep the rights from being granted, or withdrawn.
         let housed = self.house(name, seed.as_ref(), context).await;
-        if seed.is_some() || invited_for.is_some() {
-            self.grant(name, &installations, matches!(housed, Ok(true)), context).await?;
+        if seed.is_some() || invitations.next_end.is_some() {
+            self.grant(name, &installations, invitations.allow_labels, matches!(housed, Ok(true)), context)
+                .await?;
         } else {
             self.withdraw(name, context).await?;
         }
         if let Some(seed) = seed.as_ref().filter(|_| matches!(housed, Ok(true))) {
-            self.mirror(seed, &installations, context).await?;
+            self.deliveries.keep(seed, &installations, context.writer()).await?;
         }
         housed?;
-        Ok(invited_for.map_or(Action::Done, Action::RequeueAfter))
+        Ok(invitations.next_end.map_or(Action::Done, Action::RequeueAfter))
+    }
+}
+
+/// A name's invitations that still stand.
+#[derive(Default)]
+struct Invitations {
+    next_end: Option<Duration>,
+    allow_labels: bool,
+}
+
+impl Invitations {
+    fn add(&mut self, invitation: &impl ResourceExt, left: Duration, is_unexpired: bool) {
+        self.next_end = Some(self.next_end.map_or(left, |it| it.min(left)));
+        self.allow_labels |= is_unexpired && !invitation.labels().contains_key(names::NO_LABELS);
     }
 }
 
 impl Members {
-    /// Deletes the invitations that have expired or whose Seed has gone, and returns when the next of the rest ends.
+    /// Deletes the invitations that have expired or whose Seed has gone, and returns the rest.
     async fn invitations(
         &self,
         name: &str,
         seed: Option<&Seed>,
         context: &Context,
-    ) -> Result<Option<Duration>, Failure> {
-        let mut left = Vec::new();
+    ) -> Result<Invitations, Failure> {
+        let mut standing = Invitations::default();
         for token in self.tokens.list().await?.iter().filter(|it| it.label(MEMBER).as_deref() == Some(name)) {
             let token = token.decode()?;
             let end = token.data.as_ref().and_then(|data| str::from_utf8(&data.get("expiration")?.0).ok());
             match rights::time_left(end, Timestamp::now()) {
-                Some(time) => left.extend(tie(&token, seed, context).await?.then_some(time)),
+                Some(left) if tie(&token, seed, context).await? => standing.add(&token, left, true),
+                Some(_) => {}
                 None => context.write::<Secret>().delete(&token).await?,
             }
         }
         if let Some(account) = self.accounts.get(&Key::new(LEASE_NAMESPACE, name)).await? {
             // Once there is a Seed, the account is its member's identity and lasts as long as the Seed does.
-            let end = account.annotations().get(names::EXPIRES).filter(|_| seed.is_none());
-            match rights::time_left(end.map(String::as_str), Timestamp::now()) {
-                Some(time) => left.extend(tie(&account, seed, context).await?.then_some(time)),
-                None => context.write::<ServiceAccount>().delete(&account).await?,
+            let left = rights::time_left(
+                account.annotations().get(names::EXPIRES).map(String::as_str),
+                Timestamp::now(),
+            );
+            if left.is_none() && seed.is_none() {
+                context.write::<ServiceAccount>().delete(&account).await?;
+            } else if tie(&account, seed, context).await? {
+                standing.add(
+                    &account,
+                    left.unwrap_or(Duration::MAX),
+                    left.is_some_and(|it| it != Duration::MAX),
+                );
             }
         }
-        Ok(left.into_iter().min())
+        Ok(standing)
     }
 
     /// Keeps the Seed's namespace, and returns whether it is there to be used.
@@ -196,11 +216,12 @@ impl Members {
         &self,
         seed: &str,
         installations: &[ControllerInstallation],
+        may_label: bool,
         is_housed: bool,
         context: &Context,
     ) -> trimtab::Result<()> {
         let (writer, name) = (context.writer(), names::user(seed));
-        let rules = Some(rights::cluster_rules(seed, installations));
+        let rules = Some(rights::cluster_rules(seed, installations, may_label));
         let owner = match self.cluster_roles.get(&Key::cluster_scoped(&name)).await? {
             Some(role) if role.rules == rules => role,
             _ => {
@@ -246,53 +267,6 @@ impl Members {
         self.roles.apply(context.writer(), &owner, []).await?;
         tracing::info!(seed, "the member's rights are withdrawn");
         context.write::<ClusterRole>().delete(&owner).await
-    }
-
-    async fn mirror(
-        &self,
-        seed: &Seed,
-        installations: &[ControllerInstallation],
-        context: &Context,
-    ) -> trimtab::Result<()> {
-        #[derive(Deserialize)]
-        struct Pulled {
-            helm: Option<Source>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Source {
-            oci_repository: Option<OciRepository>,
-        }
-
-        let (name, mut named) = (seed.name_any(), BTreeSet::new());
-        for deployment in installations.iter().filter_map(|it| it.spec.deployment_ref.as_ref()) {
-            let found = self
-                .fleet
-                .deployments
-                .view::<Pulled>()
-                .cached(&Key::cluster_scoped(&deployment.name))
-                .await?;
-            let pulled = found.map(|it| it.shared()).transpose()?;
-            if let Some(source) = pulled.as_ref().and_then(|it| it.helm.as_ref()?.oci_repository.as_ref()) {
-                named.extend(
-                    source
-                        .pull_secret_ref
-                        .iter()
-                        .chain(&source.ca_bundle_secret_ref)
-                        .map(|it| it.name.clone()),
-                );
-            }
-        }
-        let (namespace, mut wanted) = (names::seed_namespace(&name), Vec::new());
-        for original in self.originals.list().await?.decode()? {
-            // A Secret's type cannot change, so a copy of another type is pruned now, and made again in the next run.
-            let copy = self.copies.get(&Key::new(&namespace, &original.name_any())).await?;
-            if copy.is_none_or(|it| it.type_ == original.type_) {
-                let is_named = named.contains(&original.name_any());
-                wanted.extend(rights::copy_for(&name, original, is_named));
-            }
-        }
-        self.mirror.apply(context.writer(), seed, wanted).await
     }
 }
 

@@ -1,10 +1,13 @@
 //! The hub: its watches, and the controllers that share them.
 
 mod approval;
+mod deliveries;
 mod extensions;
 mod liveness;
 mod members;
 mod references;
+mod revisions;
+mod rollouts;
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,10 +15,12 @@ use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use serde::Deserialize;
 use trimtab::{Cached, Cluster, Index, Informer, Key, Manager};
 
+use self::revisions::Revisions;
 use crate::{
     Error,
     api::{
-        ControllerDeployment, ControllerInstallation, ControllerRegistration, Reference, Seed, names::GROUP,
+        ControllerDeployment, ControllerInstallation, ControllerRegistration, Reference, Seed,
+        names::{EXTENSION, GROUP},
     },
     config::HubConfig,
 };
@@ -23,7 +28,7 @@ use crate::{
 /// Short enough that a member never waits long for a fault that has been mended.
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(30));
 
-/// Approves joins, keeps each member's rights, places extensions and notices who is lost.
+/// Approves joins, keeps each member's rights, places and rolls out extensions, and notices who is lost.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Hub {
@@ -53,6 +58,7 @@ impl Hub {
         members::add(&component, &fleet, identity)?;
         liveness::add(&component, &fleet)?;
         extensions::add(&component, &fleet)?;
+        rollouts::add(&component, &fleet)?;
         references::add(&component, &fleet)
     }
 }
@@ -80,7 +86,7 @@ struct Fleet {
     installations: Informer<ControllerInstallation>,
     by_seed: Index<ControllerInstallation>,
     by_registration: Index<ControllerInstallation>,
-    by_deployment: Index<ControllerInstallation>,
+    revisions: Revisions,
 }
 
 /// An installation without its status.
@@ -92,17 +98,17 @@ struct References {
 impl Fleet {
     fn watch(cluster: &Cluster, config: HubConfig) -> trimtab::Result<Self> {
         let installations = cluster.informer::<ControllerInstallation>()?;
-        let by = |pick: fn(References) -> Option<Reference>| {
-            installations.view::<References>().index(move |it| pick(it).map(|it| it.name)).view()
+        let by = |pick: fn(References) -> Reference| {
+            installations.view::<References>().index(move |it| [pick(it).name]).view()
         };
         Ok(Self {
             config,
             seeds: cluster.informer()?,
             registrations: cluster.informer()?,
             deployments: cluster.informer()?,
-            by_seed: by(|it| Some(it.spec.seed_ref)),
-            by_registration: by(|it| Some(it.spec.registration_ref)),
-            by_deployment: by(|it| it.spec.deployment_ref),
+            by_seed: by(|it| it.spec.seed_ref),
+            by_registration: by(|it| it.spec.registration_ref),
+            revisions: Revisions::watch(cluster)?,
             installations,
         })
     }
@@ -110,18 +116,21 @@ impl Fleet {
     async fn installations_of(&self, seed: &Key) -> trimtab::Result<Vec<ControllerInstallation>> {
         self.by_seed.get(seed.name()).await?.decode()
     }
+}
 
-    /// A mapping to every Seed.
-    fn all_seeds<T>(&self) -> impl Fn(&Cached<T>) -> Vec<Key> + use<T> {
-        let seeds = self.seeds.clone();
-        move |_| seeds.peek_all().map(|all| all.keys().cloned().collect()).unwrap_or_default()
-    }
+/// A mapping to every object of an informer.
+fn all_of<T, K>(objects: &Informer<K>) -> impl Fn(&Cached<T>) -> Vec<Key> + use<T, K> {
+    let objects = objects.view::<()>();
+    move |_| objects.peek_all().map(|all| all.keys().cloned().collect()).unwrap_or_default()
+}
 
-    /// A mapping to the Seeds on which a deployment is installed.
-    fn its_seeds(&self) -> impl Fn(&Cached<ControllerDeployment>) -> Vec<Key> + use<> {
-        let index = self.by_deployment.clone();
-        move |deployment| index.peek(deployment.key().name()).iter().filter_map(seed_of).collect()
-    }
+/// The registration that a revision belongs to.
+fn extension_of<T>(revision: &Cached<T>) -> Option<Key> {
+    revision.label(EXTENSION).map(|name| Key::cluster_scoped(&name))
+}
+
+fn registration_of(installation: &Cached<ControllerInstallation>) -> Option<Key> {
+    Some(Key::cluster_scoped(&installation.view::<References>().decode().ok()?.spec.registration_ref.name))
 }
 
 fn seed_of(installation: &Cached<ControllerInstallation>) -> Option<Key> {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use trimtab::{
-    Action, Cached, Component, Context, Controller, Index, Informer, Key, Kind, predicate::generation_changed,
+    Action, Component, Context, Controller, Index, Informer, Key, Kind, predicate::generation_changed,
 };
 
-use super::{BACKOFF, Fleet, References};
+use super::{BACKOFF, Fleet, registration_of};
 use crate::{
     Error,
     api::{
@@ -18,10 +18,8 @@ use crate::{
 pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error> {
     let registrations =
         guard("fleet-registrations", &fleet.registrations, REGISTRATION_FINALIZER, &fleet.by_registration);
-    let registration =
-        |it: &Cached<References>| Some(Key::cluster_scoped(&it.decode().ok()?.spec.registration_ref.name));
     component.add(
-        registrations.watches(fleet.installations.view().changes().filter(generation_changed), registration),
+        registrations.watches(fleet.installations.changes().filter(generation_changed), registration_of),
     )?;
 
     let named = |it: ControllerRegistration| {

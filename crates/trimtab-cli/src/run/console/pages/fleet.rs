@@ -1,16 +1,20 @@
-//! The page of the fleet's members. Of conditions it has only reasons, since helm's errors can quote a chart's values.
+//! The page of the fleet's members and rollouts. It has no messages, since helm's errors can quote a chart's values.
 
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use trimtab::{Cached, Cluster};
-use trimtab_fleet::api::{ControllerInstallation, SeedStatus, Status, names};
+use trimtab_fleet::api::{
+    ControllerInstallation, ControllerRegistration, FailedMember, Phase, SeedStatus, Status, WaveStatus,
+    names,
+};
 
 use super::{Lack, watched, word};
 use crate::run::console::table::{Group, Order, Row};
 
 /// Of a member's extensions, those that are not ready come first.
 const MAX_EXTENSIONS: usize = 12;
+const MAX_ROLLOUTS: usize = 200;
 
 #[derive(Default, Deserialize)]
 struct Seed {
@@ -45,6 +49,41 @@ pub struct Member {
     /// Whether each is ready, and the name of its registration.
     extensions: Vec<(bool, String)>,
     more_extensions: usize,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    name: String,
+    phase: Phase,
+    revision: Option<String>,
+    rolled_back: bool,
+    members: u32,
+    updated: u32,
+    waves: Vec<WaveStatus>,
+    failed: Vec<FailedMember>,
+}
+
+/// Those that are not complete come first.
+pub fn rollouts(cluster: &Cluster) -> Result<Vec<Rollout>, Lack> {
+    let rollout = |registration: Cached<ControllerRegistration>| {
+        let status = registration.decode().ok()?.status?;
+        Some(Rollout {
+            name: registration.key().name().into(),
+            phase: status.phase,
+            rolled_back: status.is_rolled_back(),
+            revision: status.target,
+            members: status.members,
+            updated: status.updated,
+            waves: status.waves,
+            failed: status.failed,
+        })
+    };
+    let mut all: Vec<_> =
+        watched(cluster, "controllerregistrations.core.gardener.cloud")?.filter_map(rollout).collect();
+    all.sort_by_cached_key(|it| (it.phase == Phase::Complete, it.name.clone()));
+    all.truncate(MAX_ROLLOUTS);
+    Ok(all)
 }
 
 pub fn read(cluster: &Cluster) -> Result<Vec<Member>, Lack> {

@@ -177,7 +177,9 @@ impl Pages {
             Page::Applications => Part::new(taken.and_then(|it| it.applications(query))),
             Page::Nodes => Part::new(taken.and_then(|it| it.nodes(query))),
             Page::Flink => Part::new(jobs(query)),
-            Page::Fleet => Part::new(members(query)),
+            Page::Fleet => Part::new(members(query).and_then(|members| {
+                Ok(json!({ "members": members, "rollouts": fleet::rollouts(&self.cluster)? }))
+            })),
             Page::Health => Part::new(health::page(&self.diagnostics, watches, query)),
             Page::Overview => {
                 let counts = Query::first(1, "", "");

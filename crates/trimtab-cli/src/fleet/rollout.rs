@@ -1,0 +1,209 @@
+//! `trimtab fleet rollout`: shows where each extension's rollout stands, and steers one through its registration.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Args, Subcommand};
+use kube::ResourceExt;
+use trimtab::{Cluster, Key};
+use trimtab_fleet::api::{ControllerRegistration, Phase, RolloutStatus, Seed, Skip, Strategy};
+
+use crate::terminal::{self, text::Columns};
+
+#[derive(Args)]
+pub struct Rollout {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show every rollout, or one with its waves and failures; the default
+    Status {
+        /// The extension's registration
+        name: Option<String>,
+        /// Print JSON
+        #[arg(short, long, value_name = "FORMAT", value_parser = ["json"])]
+        output: Option<String>,
+    },
+    /// Give the change to no more members
+    Pause(Named),
+    /// Carry on after a pause, or past members that have failed
+    Resume {
+        #[command(flatten)]
+        named: Named,
+        /// Do not wait for this member in this rollout; repeatable
+        #[arg(long, value_name = "MEMBER", value_delimiter = ',')]
+        skip: Vec<String>,
+    },
+    /// Return to the revision before, until the deployment changes again
+    Rollback(Named),
+    /// Undo a rollback, and roll the deployment out as it is
+    Retry(Named),
+}
+
+#[derive(Args)]
+struct Named {
+    /// The extension's registration
+    name: String,
+}
+
+impl Rollout {
+    pub async fn execute(self, hub: &Cluster) -> Result<()> {
+        match self.command.unwrap_or(Command::Status { name: None, output: None }) {
+            Command::Status { name: Some(name), output } => show(hub, &name, output.is_some()).await,
+            Command::Status { name: None, output } => list(hub, output.is_some()).await,
+            Command::Pause(Named { name }) => {
+                steer(hub, &name, |strategy, _| {
+                    strategy.paused = Some(true);
+                    Ok("is paused".into())
+                })
+                .await
+            }
+            Command::Resume { named, skip } => {
+                for member in &skip {
+                    let seed = hub.select::<Seed>().get(&Key::cluster_scoped(member)).await?;
+                    ensure!(seed.is_some(), "there is no member {member:?}");
+                }
+                steer(hub, &named.name, |strategy, status| resume(strategy, status, skip)).await
+            }
+            Command::Rollback(Named { name }) => {
+                steer(hub, &name, |strategy, status| {
+                    let back =
+                        status.roll_back().map_err(|cause| anyhow!("cannot roll {name} back: {cause}"))?;
+                    let done = format!("goes back from revision {} to {}", back.from, back.to);
+                    (strategy.roll_back, strategy.paused) = (Some(back), None);
+                    Ok(done)
+                })
+                .await
+            }
+            Command::Retry(Named { name }) => {
+                steer(hub, &name, |strategy, status| {
+                    ensure!(status.is_rolled_back(), "{name} is not rolled back");
+                    strategy.roll_back = None;
+                    Ok(format!("tries revision {} again", or_none(status.latest.as_ref())))
+                })
+                .await
+            }
+        }
+    }
+}
+
+fn resume(strategy: &mut Strategy, status: &RolloutStatus, mut members: Vec<String>) -> Result<String> {
+    let was_paused = strategy.paused.take() == Some(true);
+    if let Some(revision) = status.target.clone().filter(|_| !members.is_empty()) {
+        let done = format!("carries on without {}", members.join(", "));
+        members.extend(
+            strategy.skip.take().filter(|it| it.revision == revision).into_iter().flat_map(|it| it.members),
+        );
+        members.sort();
+        members.dedup();
+        strategy.skip = Some(Skip::new(revision, members));
+        return Ok(done);
+    }
+    ensure!(
+        was_paused || status.phase != Phase::Halted,
+        "{} It carries on once that is mended; or pass --skip MEMBER, or roll back",
+        status.message
+    );
+    Ok(if was_paused { "is resumed" } else { "was not paused" }.into())
+}
+
+async fn fetch(hub: &Cluster, name: &str) -> Result<ControllerRegistration> {
+    let found = hub.select::<ControllerRegistration>().get(&Key::cluster_scoped(name)).await?;
+    found.with_context(|| {
+        format!("there is no ControllerRegistration {name:?}; `trimtab fleet rollout` lists them")
+    })
+}
+
+/// `change` says what it did. A busy rollout rewrites the status, so only the strategy's own change is sent.
+async fn steer(
+    hub: &Cluster,
+    name: &str,
+    change: impl FnOnce(&mut Strategy, &RolloutStatus) -> Result<String>,
+) -> Result<()> {
+    let registration = fetch(hub, name).await?;
+    let placement = registration
+        .spec
+        .deployment
+        .with_context(|| format!("{name} has no spec.deployment, so the hub does not deploy it"))?;
+    let mut strategy = placement.rollout.unwrap_or_default();
+    let done = change(&mut strategy, &registration.status.unwrap_or_default())?;
+    let steering = serde_json::json!({ "paused": strategy.paused, "rollBack": strategy.roll_back, "skip": strategy.skip });
+    let patch =
+        kube::api::Patch::Merge(serde_json::json!({ "spec": { "deployment": { "rollout": steering } } }));
+    hub.writer_without_lease()
+        .of::<ControllerRegistration>()
+        .patch(&Key::cluster_scoped(name), &patch)
+        .await?;
+    terminal::print([format!("the rollout of {name} {done}")])
+}
+
+fn or_none(revision: Option<&String>) -> String {
+    revision.cloned().unwrap_or_else(|| "<none>".into())
+}
+
+async fn list(hub: &Cluster, as_json: bool) -> Result<()> {
+    let all = hub.select::<ControllerRegistration>().list().await?.decode()?;
+    let all = all.into_iter().filter(|it| it.spec.deployment.is_some());
+    let all: std::collections::BTreeMap<_, _> = all.map(|it| (it.name_any(), it.status)).collect();
+    if as_json {
+        return terminal::print_json(&all);
+    } else if all.is_empty() {
+        terminal::note("no extension is registered");
+        return Ok(());
+    }
+    let row = |(name, status): (String, Option<RolloutStatus>)| match status {
+        Some(it) => [
+            name,
+            format!("{:?}", it.phase),
+            format!("{}/{}", it.updated, it.members),
+            or_none(it.target.as_ref()),
+            it.message,
+        ],
+        None => [
+            name,
+            "Unknown".into(),
+            String::new(),
+            String::new(),
+            "fleet-hub has not processed it yet.".into(),
+        ],
+    };
+    let titles = ["NAME", "PHASE", "UPDATED", "REVISION", "MESSAGE"].map(String::from);
+    terminal::print(Columns::new().lines([titles].into_iter().chain(all.into_iter().map(row))))
+}
+
+async fn show(hub: &Cluster, name: &str, as_json: bool) -> Result<()> {
+    let status =
+        fetch(hub, name).await?.status.with_context(|| format!("fleet-hub has not processed {name} yet"))?;
+    if as_json {
+        return terminal::print_json(&status);
+    }
+    let revisions = [("Target", &status.target), ("Stable", &status.stable), ("Previous", &status.previous)];
+    let abandoned = status
+        .latest
+        .as_ref()
+        .filter(|_| status.is_rolled_back())
+        .map(|it| ["Rolled back from:".into(), it.clone()]);
+    let facts = [
+        ["Phase:".into(), format!("{:?}", status.phase)],
+        ["Updated:".into(), format!("{} of {} members", status.updated, status.members)],
+    ];
+    let revisions = revisions.map(|(title, it)| [format!("{title} revision:"), or_none(it.as_ref())]);
+    let mut lines = vec![status.message.clone(), String::new()];
+    lines.extend(Columns::with_gap(2).lines(facts.into_iter().chain(revisions).chain(abandoned)));
+    if !status.waves.is_empty() {
+        let titles = ["WAVE", "MEMBERS", "UPDATED", "DONE", "FAILED"].map(String::from);
+        let rows = status.waves.iter().map(|wave| {
+            let [members, updated, done, failed] =
+                [wave.members, wave.updated, wave.done, wave.failed].map(|it| it.to_string());
+            [wave.name.clone(), members, updated, done, failed]
+        });
+        lines.push(String::new());
+        lines.extend(Columns::new().lines([titles].into_iter().chain(rows)));
+    }
+    if let Some(first) = status.failed.first() {
+        lines.push(String::new());
+        lines.extend(status.failed.iter().map(|it| format!("{} {}.", it.member, it.reason)));
+        lines.push(format!("`trimtab why seed/{}` has the cause.", first.member));
+    }
+    terminal::print(lines)
+}

@@ -1,0 +1,240 @@
+//! Brings an extension's release to the revision that the hub has delivered.
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::Patch;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use trimtab::Key;
+
+use super::{
+    super::{HUB, helm::Chart, kubernetes_version},
+    Memory, Pass,
+    objects::Objects,
+    setback::Setback,
+    store::{Accepted, Note, Store},
+};
+use crate::{
+    Error,
+    api::{
+        Condition,
+        names::{self, EXTENSION, INSTALLATION_FAILED, INSTALLED},
+    },
+    plan::{
+        dependencies,
+        manifest::{self, RESOURCE_POLICY},
+        release::{History, Location, Record, State},
+        revision::{Delivery, Source},
+        values::{Inputs, Member},
+    },
+};
+
+/// How many failed installs stay in the history. helm trims it only on an upgrade.
+const MAX_FAILED_INSTALLS: usize = 9;
+
+impl Pass<'_> {
+    pub(super) async fn inputs(&self, delivery: &Delivery) -> Result<Inputs, Setback> {
+        let (seed_key, name) = (self.session.key(), &self.session.name);
+        let seed = async { self.watches.seeds.of(HUB)?.view::<Value>().get(&seed_key).await };
+        let seed = seed.await.map_err(|error| Setback::unread("SeedReadError", &error))?;
+        let seed =
+            seed.ok_or_else(|| Setback::invalid("SeedNotFound", format!("There is no Seed {name}.")))?;
+        let (_, version) = kubernetes_version(self.member.cluster()).await.map_err(Error::from)?;
+        let member =
+            Member { seed: &seed, identity: &self.session.identity, version: &version, images: self.images };
+        Inputs::new(delivery, self.registration(), &member)
+            .map_err(|cause| self.misinformed(&delivery.values.redact(&cause)))
+    }
+
+    pub(super) async fn deploy(
+        &self,
+        store: &mut Store<'_>,
+        delivery: &Delivery,
+        inputs: &Inputs,
+        memory: &mut Memory,
+    ) -> Result<(), Setback> {
+        let release = self.locate(store, &delivery.source).await?;
+        if store.unadopted.is_some() {
+            Box::pin(self.adopt(store, Some((delivery, inputs)))).await?;
+        }
+        let history = self.settled_history(store, &release).await?;
+        if let Some(last) = history.last().filter(|it| it.state == State::Deployed)
+            && inputs.are_described_by(&memory.revision(store, last, &release).await?.description)
+        {
+            return Ok(());
+        }
+        if let Some(obstacle) = dependencies::before_install(&self.installation, &self.siblings().await?) {
+            return Err(Setback::waiting("DependencyPending", obstacle));
+        }
+        let chart = self.chart(delivery, inputs).await?;
+        if !memory.has_failed() {
+            let message = format!("helm is at work on the release {release}.");
+            self.report(
+                Some(&delivery.revision),
+                [Condition::new(INSTALLED, false, "InstallationPending", message)],
+            )
+            .await?;
+        }
+        if let Some(last) = history.last().filter(|it| it.state == State::Uninstalling) {
+            // helm would refuse the name.
+            store.rewrite(last, Record::set_interrupted).await?;
+        }
+        if history.is_installed() {
+            protect_data(store, &history, &release).await?;
+        } else {
+            self.make_namespace(&release).await?;
+            store.forget(&history.all()[..history.all().len().saturating_sub(MAX_FAILED_INSTALLS)]).await?;
+        }
+        store.amend(|note| note.attempt = Some(history.next_number())).await?;
+        self.run_helm(store, &release, &chart, &history).await
+    }
+
+    async fn run_helm(
+        &self,
+        store: &Store<'_>,
+        release: &Location,
+        chart: &Chart,
+        before: &History,
+    ) -> Result<(), Setback> {
+        let has_begun =
+            async || store.history(release).await.map(|it| it.next_number() != before.next_number());
+        let is_upgrade = before.is_installed();
+        tracing::info!(%release, "helm {} the release", if is_upgrade { "upgrades" } else { "installs" });
+        let helm = self.helm.deploy(self.member.cluster(), (release, self.registration()), chart, is_upgrade);
+        // helm records a revision once it has rendered the chart, and only its hooks may take long.
+        let too_slow = async {
+            sleep(self.helm.chart_timeout).await;
+            if !matches!(has_begun().await, Ok(false)) {
+                std::future::pending::<()>().await;
+            }
+            format!("helm did not finish within {:?}", self.helm.chart_timeout)
+        };
+        let error = tokio::select! {
+            ended = helm => match ended {
+                Ok(()) => return Ok(()),
+                Err(error) => error,
+            },
+            error = too_slow => error,
+        };
+        if !has_begun().await? {
+            return Err(Setback::unrendered(error));
+        }
+        self.settled_history(store, release).await?;
+        let what = format!(
+            "helm failed to {} the release {release}.",
+            if is_upgrade { "upgrade" } else { "install" }
+        );
+        Err(Setback::of_release(INSTALLATION_FAILED, &what, error))
+    }
+
+    /// Where the release is, or is to be. One that exists does not move, since its data could not follow.
+    async fn locate(&self, store: &mut Store<'_>, source: &Source) -> Result<Location, Setback> {
+        self.note_unadopted(store).await?;
+        let (registration, present) = (self.registration(), store.location().cloned());
+        let default = present.clone().unwrap_or_else(|| Location {
+            namespace: names::extension_namespace(registration),
+            name: registration.into(),
+        });
+        let wanted = Location {
+            namespace: source.namespace.clone().unwrap_or(default.namespace),
+            name: source.release_name.clone().unwrap_or(default.name),
+        };
+        match present {
+            Some(present) if present == wanted => return Ok(wanted),
+            Some(present)
+                if store.unadopted.is_some()
+                    || store
+                        .history(&present)
+                        .await?
+                        .last()
+                        .is_some_and(|it| it.belongs_to(registration)) =>
+            {
+                let cause = format!(
+                    "The release is {present}, and cannot move to {wanted}. Undo that, or first remove the extension from this member."
+                );
+                return Err(Setback::invalid("ReleaseCannotMove", cause));
+            }
+            _ => {}
+        }
+        store
+            .save(Note {
+                location: wanted.clone(),
+                attempt: None,
+                accepted: Accepted::default(),
+                applied_deployment: None,
+            })
+            .await?;
+        Ok(wanted)
+    }
+
+    /// The release's history, once no helm is at work on it. A revision that a kill left pending is marked as failed,
+    /// which is what helm does when it is interrupted.
+    pub(super) async fn settled_history(
+        &self,
+        store: &Store<'_>,
+        release: &Location,
+    ) -> Result<History, Setback> {
+        let (history, registration) = (store.history(release).await?, self.registration());
+        let Some(last) = history.last() else { return Ok(history) };
+        if !last.belongs_to(registration) && last.state != State::Uninstalled {
+            let cause = format!(
+                "The release {release} exists, and is not this extension's. To hand it over, label the Secret {} with {EXTENSION}={registration}.",
+                last.key()
+            );
+            return Err(Setback::not_installed(INSTALLATION_FAILED, cause));
+        }
+        if last.state != State::Pending {
+            return Ok(history);
+        }
+        let is_ours = store.note.as_ref().is_some_and(|it| it.attempt == Some(last.number));
+        if !is_ours && last.age(Timestamp::now()) < self.helm.longest_run() {
+            return Err(Setback::waiting(
+                "InstallationPending",
+                format!("Somebody else's helm is at work on the release {release}."),
+            ));
+        }
+        tracing::warn!(%release, revision = last.number, "a revision was left pending, and is marked as failed");
+        store.rewrite(last, Record::set_interrupted).await?;
+        Ok(store.history(release).await?)
+    }
+
+    /// With helm's marks, so that a chart may also have this namespace among its objects.
+    pub(super) async fn make_namespace(&self, release: &Location) -> trimtab::Result<()> {
+        if self
+            .member
+            .cluster()
+            .select::<Namespace>()
+            .get(&Key::cluster_scoped(&release.namespace))
+            .await?
+            .is_none()
+        {
+            let labels = json!({ names::ROLE: "extension", names::REGISTRATION_NAME: self.registration() });
+            let mut metadata = json!({ "name": release.namespace, "labels": labels });
+            json_patch::merge(&mut metadata, &manifest::ownership(release));
+            match self.member.of::<Namespace>().create(&json!({ "metadata": metadata })).await {
+                Err(error) if !error.is_already_exists() => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An upgrade deletes what has left the chart, unless the stored object has helm's annotation.
+async fn protect_data(store: &Store<'_>, history: &History, release: &Location) -> Result<(), Error> {
+    let member = store.member;
+    for version in history.applied() {
+        for object in Objects::of(member.cluster(), &store.read(version).await?, release).await?.served {
+            let Some(stored) = object.read(member.cluster()).await? else { continue };
+            if object.entry.is_kept(&stored) && stored["metadata"]["annotations"][RESOURCE_POLICY] != "keep" {
+                let keep = json!({ "metadata": { "annotations": { RESOURCE_POLICY: "keep" } } });
+                member
+                    .of_dynamic(object.resource)
+                    .view::<Value>()
+                    .patch(&object.entry.key(), &Patch::Merge(keep))
+                    .await?;
+            }
+        }
+    }
+    Ok(())
+}

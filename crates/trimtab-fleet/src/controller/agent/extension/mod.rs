@@ -1,0 +1,410 @@
+//! Keeps a Helm release for each of the member's installations, and reports in its conditions.
+//!
+//! A pass has helm act only if the release is not the revision that the hub delivered. Otherwise it reads the release's
+//! objects, and writes nothing unless one has drifted.
+
+mod adopt;
+mod deploy;
+mod objects;
+mod remove;
+mod setback;
+mod source;
+pub(super) mod store;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{ResourceExt, api::Patch};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::Instant;
+use trimtab::{
+    Action, Cached, ClusterKey, Context, Controller, Event, Failure, Informer, Key, Reconciler, Writer,
+    predicate::{annotations_changed, generation_changed, labels_changed},
+};
+
+use self::{
+    objects::{Objects, OnDrift},
+    setback::Setback,
+    store::{Accepted, Store},
+};
+use super::{HUB, Session, Shared, Watches, helm::Helm, is_refusal};
+use crate::{
+    Error, ImageOverrides,
+    api::{
+        Condition, ControllerInstallation, Seed, Status, bounded,
+        names::{self, HEALTHY, INSTALLATION_FAILED, INSTALLATION_FINALIZER, INSTALLED, REQUIRED, VALID},
+    },
+    controller::{holds, is_deleting, set_on_installation},
+    plan::{
+        packed,
+        release::{Location, State, Version},
+        revision::{self, Delivery},
+    },
+};
+
+/// How soon to look again at what is being removed, rolled out or waited for.
+const POLL: Duration = Duration::from_secs(5);
+/// For how long a new revision is looked at that often, so that a rollout learns of an early crash.
+const PROBATION: Duration = Duration::from_mins(2);
+/// How soon to try again at first, as while the hub has yet to grant the rights to a new installation.
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+
+pub(super) fn controller(shared: &Arc<Shared>, watches: &Watches) -> Controller<ClusterKey> {
+    let installer =
+        Installer { shared: shared.clone(), watches: watches.clone(), memories: Mutex::default() };
+    let seeds = watches.seeds.changes().filter(|event| {
+        matches!(event, Event::Updated { .. })
+            && (generation_changed(event) || labels_changed(event) || annotations_changed(event))
+    });
+    let all = watches.installations.clone();
+    let every_installation = move || all.of(HUB).and_then(|it| it.peek_all()).into_iter().flatten();
+    let owner = |delivery: &Cached<Secret>| {
+        let owner = delivery.metadata().ok()?.owner_references?.into_iter().next()?;
+        Some(ClusterKey::new(HUB, Key::cluster_scoped(&owner.name)))
+    };
+    Controller::new("fleet-installations", installer)
+        .reconciles(watches.installations.changes().filter(generation_changed))
+        .watches(watches.deliveries.changes(), owner)
+        .watches(seeds, move |_| every_installation().map(|it| ClusterKey::new(HUB, it.key().clone())))
+        .workers(5)
+        .timeout(Duration::from_mins(5) + 2 * shared.options.helm.longest_run())
+        .backoff(Duration::from_millis(250), Duration::from_secs(30))
+}
+
+struct Installer {
+    shared: Arc<Shared>,
+    watches: Watches,
+    /// By installation.
+    memories: Mutex<HashMap<Key, Memory>>,
+}
+
+/// What is kept between passes, and may be lost.
+#[derive(Default)]
+struct Memory {
+    revision: Option<Revision>,
+    retry: Option<Retry>,
+}
+
+/// The last revision of the release, as read.
+struct Revision {
+    /// The resourceVersion of its Secret.
+    stored: Option<String>,
+    description: String,
+    chart: String,
+    has_later_hooks: bool,
+    objects: Objects,
+}
+
+struct Retry {
+    /// Tells when the attempt would be another one, which need not wait.
+    attempt: String,
+    failures: u32,
+    not_before: Instant,
+    setback: Setback,
+}
+
+impl Memory {
+    async fn revision(
+        &mut self,
+        store: &Store<'_>,
+        version: &Version,
+        release: &Location,
+    ) -> Result<&Revision, Error> {
+        let stored = version.secret.resource_version.clone();
+        if let Some(known) =
+            self.revision.take().filter(|it| it.stored == stored && it.objects.unserved.is_empty())
+        {
+            return Ok(self.revision.insert(known));
+        }
+        let record = store.read(version).await?;
+        Ok(self.revision.insert(Revision {
+            stored,
+            description: record.description().into(),
+            chart: record.chart(),
+            has_later_hooks: record.has_hook(&["post-install", "post-upgrade"]),
+            objects: Objects::of(store.member.cluster(), &record, release).await?,
+        }))
+    }
+
+    fn has_failed(&self) -> bool {
+        self.retry.as_ref().is_some_and(|it| !it.setback.longest_retry.is_zero())
+    }
+
+    /// The setback of the same attempt, if it is too soon to repeat it.
+    fn too_soon(&mut self, attempt: &str) -> Option<Setback> {
+        self.retry.take_if(|it| it.attempt != attempt);
+        self.retry.as_ref().filter(|it| Instant::now() < it.not_before).map(|it| it.setback.clone())
+    }
+
+    fn note(&mut self, attempt: String, setback: Option<&Setback>) {
+        let failures =
+            self.retry.take().filter(|it| !it.setback.longest_retry.is_zero()).map_or(0, |it| it.failures);
+        self.retry = setback.map(|setback| {
+            let wait = trimtab::util::backoff(FIRST_RETRY, failures, setback.longest_retry);
+            Retry {
+                attempt,
+                failures: failures + 1,
+                not_before: Instant::now() + wait,
+                setback: setback.clone(),
+            }
+        });
+    }
+
+    /// The wait until the next pass, which is `usual` unless a retry is due sooner.
+    fn pause(&self, usual: Duration) -> Duration {
+        match &self.retry {
+            Some(retry) if self.has_failed() => {
+                usual.min(retry.not_before.saturating_duration_since(Instant::now()))
+            }
+            _ => usual,
+        }
+    }
+}
+
+struct Pass<'a> {
+    session: &'a Session,
+    helm: &'a Helm,
+    images: &'a ImageOverrides,
+    watches: &'a Watches,
+    member: &'a Writer,
+    hub: Writer,
+    installations: Informer<ControllerInstallation>,
+    installation: ControllerInstallation,
+}
+
+/// How the release is doing.
+#[derive(Default)]
+struct Care {
+    conditions: Vec<Condition>,
+    setback: Option<Setback>,
+    is_at_rest: bool,
+}
+
+impl Reconciler<ClusterKey> for Installer {
+    async fn reconcile(&self, key: ClusterKey, context: &Context) -> Result<Action, Failure> {
+        let (key, Some(session)) = (key.key(), self.shared.session()) else { return Ok(Action::Done) };
+        let (installations, mut memory) =
+            (self.watches.installations.of(HUB)?, self.memories.lock().remove(key).unwrap_or_default());
+        let found = installations.get(key).await?.filter(|it| it.spec.seed_ref.name == session.name);
+        let Some(installation) = found else { return Ok(Action::Done) };
+        let (options, member) = (&self.shared.options, context.writer());
+        let pass = Pass {
+            session: &session,
+            helm: &options.helm,
+            images: &options.images,
+            watches: &self.watches,
+            member,
+            hub: member.on(&session.hub),
+            installations,
+            installation,
+        };
+        // The end of a term kills helm, and the next pass recovers the release.
+        let outcome = session.ended.run_until_cancelled(Box::pin(pass.run(&mut memory))).await;
+        self.memories.lock().insert(key.clone(), memory);
+        outcome.unwrap_or(Ok(Action::Done))
+    }
+}
+
+impl Pass<'_> {
+    fn registration(&self) -> &str {
+        &self.installation.spec.registration_ref.name
+    }
+
+    async fn siblings(&self) -> trimtab::Result<Vec<ControllerInstallation>> {
+        let all = self.installations.list().await?.decode()?;
+        Ok(all.into_iter().filter(|it| it.spec.seed_ref.name == self.session.name).collect())
+    }
+
+    async fn run(&self, memory: &mut Memory) -> Result<Action, Failure> {
+        match (is_deleting(&self.installation), holds(&self.installation, INSTALLATION_FINALIZER)) {
+            (true, true) => return Box::pin(self.uninstall(memory)).await,
+            (true, false) => return Ok(Action::Done),
+            (false, true) => {}
+            (false, false) => {
+                let writes = self.hub.of::<ControllerInstallation>();
+                match writes.add_finalizer(&self.installation, INSTALLATION_FINALIZER).await {
+                    Err(error) if is_refusal(&error) || error.is_conflict() => {
+                        return Ok(Action::RequeueAfter(FIRST_RETRY));
+                    }
+                    stored => drop(stored?),
+                }
+            }
+        }
+        let Some(delivery) = self.delivery().await? else {
+            if self.installation.status.as_ref().is_none_or(|it| it.conditions.is_empty()) {
+                let pending = Condition::new(
+                    INSTALLED,
+                    false,
+                    "InstallationPending",
+                    "The rollout has not reached this member.",
+                );
+                self.report(None, [pending]).await?;
+            }
+            return Ok(Action::Done);
+        };
+        Box::pin(self.install(&delivery, memory)).await
+    }
+
+    /// `None` until the hub has delivered the revision that the installation names.
+    async fn delivery(&self) -> Result<Option<Delivery>, Failure> {
+        let key = Key::new(
+            &names::seed_namespace(&self.session.name),
+            &names::delivery(&self.installation.name_any()),
+        );
+        let secret = self.watches.deliveries.of(HUB)?.get(&key).await?;
+        let Some(content) = secret.and_then(|it| it.data?.remove(revision::KEY)) else { return Ok(None) };
+        let delivery: Delivery =
+            packed::unpack(&content.0).map_err(|cause| format!("the hub's Secret {key}: {cause}"))?;
+        Ok(Some(delivery).filter(|it| Some(&*it.revision) == self.installation.revision()))
+    }
+
+    async fn install(&self, delivery: &Delivery, memory: &mut Memory) -> Result<Action, Failure> {
+        let mut store = self.store().await?;
+        let inputs = self.inputs(delivery).await;
+        let attempt =
+            format!("{} {:?}", delivery.revision, inputs.as_ref().ok().map(|it| it.description(true)));
+        let setback = if let Some(known) = memory.too_soon(&attempt) {
+            Some(known)
+        } else {
+            let outcome = async { Box::pin(self.deploy(&mut store, delivery, &inputs?, memory)).await }.await;
+            memory.note(attempt, outcome.as_ref().err());
+            outcome.err()
+        };
+        let care = self.care_for(&mut store, memory).await.unwrap_or_else(|error| Care {
+            conditions: vec![Condition::new(HEALTHY, Status::Unknown, "StatusUnknown", error.to_string())],
+            ..Care::default()
+        });
+        let setback = setback.or(care.setback);
+        let mut conditions = vec![
+            Condition::new(VALID, true, "RegistrationValid", "Nothing is wrong with the chart."),
+            Condition::new(
+                INSTALLED,
+                false,
+                "InstallationPending",
+                "No revision of the release is deployed.",
+            ),
+        ];
+        for condition in care.conditions.into_iter().chain(setback.as_ref().map(|it| (*it.condition).clone()))
+        {
+            conditions.retain(|it| it.type_ != condition.type_);
+            conditions.push(condition);
+        }
+        self.report_error(
+            setback.as_ref().and_then(|it| it.error.as_deref()).map(|it| delivery.values.redact(it)),
+        )
+        .await?;
+        self.report(Some(&delivery.revision), conditions).await?;
+        let period = self.session.config.care_period();
+        Ok(Action::RequeueAfter(memory.pause(if care.is_at_rest && setback.is_none() {
+            period
+        } else {
+            period.min(POLL)
+        })))
+    }
+
+    /// Judges the last revision's objects, and repairs them if it is deployed.
+    async fn care_for(&self, store: &mut Store<'_>, memory: &mut Memory) -> Result<Care, Error> {
+        let Some(note) = store.note.clone().filter(|_| store.unadopted.is_none()) else {
+            return Ok(Care::default());
+        };
+        let (release, history) = (&note.location, store.history(&note.location).await?);
+        let Some(last) = history.last().filter(|it| it.belongs_to(self.registration())) else {
+            return Ok(Care::default());
+        };
+        let (revision, uid) =
+            (memory.revision(store, last, release).await?, last.secret.uid.clone().unwrap_or_default());
+        let is_new = note.accepted.revision != uid;
+        let on_drift = match last.state {
+            State::Deployed if is_new && revision.has_later_hooks => OnDrift::Accept,
+            State::Deployed => OnDrift::Repair,
+            _ => OnDrift::Leave,
+        };
+        let mut accepted =
+            if is_new { Accepted { revision: uid, ..Accepted::default() } } else { note.accepted };
+        let (findings, failure) =
+            revision.objects.care_for(self.member, on_drift, &mut accepted.objects).await?;
+        let mut conditions = Vec::from(findings.conditions());
+        if last.state == State::Deployed {
+            store.amend(|note| note.accepted = accepted).await?;
+            let message = format!(
+                "The release {release} is deployed: revision {}, chart {}.",
+                last.number, revision.chart
+            );
+            conditions.push(Condition::new(INSTALLED, true, "InstallationSuccessful", message));
+        }
+        let is_at_rest = findings.is_settled() && last.age(Timestamp::now()) > PROBATION;
+        Ok(Care { conditions, setback: failure.as_ref().map(Setback::unrepaired), is_at_rest })
+    }
+
+    async fn uninstall(&self, memory: &mut Memory) -> Result<Action, Failure> {
+        const ATTEMPT: &str = "uninstall";
+        if memory.too_soon(ATTEMPT).is_some() {
+            return Ok(Action::RequeueAfter(memory.pause(POLL)));
+        }
+        let setback = Box::pin(self.remove(&mut self.store().await?)).await.err();
+        memory.note(ATTEMPT.into(), setback.as_ref());
+        let delivery = self.delivery().await?;
+        let error = setback.as_ref().and_then(|it| it.error.clone());
+        self.report_error(
+            error.map(|it| delivery.map_or_else(|| it.clone(), |delivery| delivery.values.redact(&it))),
+        )
+        .await?;
+        if let Some(Setback { mut condition, .. }) = setback {
+            condition.reason = if memory.has_failed() { "DeletionFailed" } else { "DeletionPending" }.into();
+            self.report(None, [*condition]).await?;
+            return Ok(Action::RequeueAfter(memory.pause(POLL.min(self.session.config.care_period()))));
+        }
+        self.report(
+            None,
+            [Condition::new(INSTALLED, false, "DeletionSuccessful", "The release is uninstalled.")],
+        )
+        .await?;
+        if let Some(now) = self.installations.get(&Key::of(&self.installation)).await? {
+            self.hub.of::<ControllerInstallation>().remove_finalizer(&now, INSTALLATION_FINALIZER).await?;
+        }
+        Ok(Action::Done)
+    }
+
+    async fn store(&self) -> Result<Store<'_>, Failure> {
+        let opened = Store::open(self.member, self.registration(), &self.installation.name_any()).await;
+        if let Err(Error::Refused(cause)) = &opened {
+            self.report(None, [Condition::new(INSTALLED, false, INSTALLATION_FAILED, cause)]).await?;
+        }
+        Ok(opened?)
+    }
+
+    /// Reads the installation again first, since a pass can be long. Every report has `Required`, as any one may be lost.
+    async fn report(
+        &self,
+        revision: Option<&str>,
+        conditions: impl IntoIterator<Item = Condition> + Send,
+    ) -> trimtab::Result<()> {
+        let unneeded =
+            Condition::new(REQUIRED, false, "NoExtensionObjects", "There are no Shoots to need it.");
+        let conditions: Vec<_> = conditions.into_iter().chain([unneeded]).collect();
+        if let Some(now) = self.installations.get(&Key::of(&self.installation)).await? {
+            set_on_installation(&self.hub, &now, revision, conditions).await?;
+        }
+        Ok(())
+    }
+
+    /// Keeps this extension's entry in the Seed's `extensionErrors`.
+    async fn report_error(&self, error: Option<String>) -> trimtab::Result<()> {
+        let (key, error) = (self.session.key(), error.as_deref().map(bounded));
+        let status =
+            self.watches.seeds.of(HUB)?.get(&key).await?.and_then(|it| it.status).unwrap_or_default();
+        if status.extension_errors.get(self.registration()).map(String::as_str) != error {
+            if error.is_some() {
+                tracing::warn!(
+                    extension = self.registration(),
+                    "it has failed; the Seed's status.extensionErrors has the error"
+                );
+            }
+            let patch = json!({ "status": { "extensionErrors": { self.registration(): error } } });
+            self.hub.of::<Seed>().status().patch(&key, &Patch::Merge(patch)).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! Gets a revision's chart: from the hub, a registry or a repository.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Secret};
+use kube::ResourceExt;
+use serde_json::Value;
+use trimtab::Key;
+
+use super::{
+    super::helm::{Access, Chart},
+    Pass,
+    setback::Setback,
+};
+use crate::{
+    api::{
+        Reference,
+        names::{self, GARDEN},
+    },
+    plan::{
+        archive,
+        revision::Delivery,
+        rights::{CA_BUNDLE, PULL_SECRET},
+        values::{self, Inputs, Origin},
+    },
+};
+
+impl Pass<'_> {
+    pub(super) async fn chart(&self, delivery: &Delivery, inputs: &Inputs) -> Result<Chart, Setback> {
+        let archive = match values::origin(&delivery.source).map_err(|cause| self.misinformed(&cause))? {
+            Origin::Archive => self.stored_chart(&delivery.revision).await?,
+            Origin::Registry { url, access } => {
+                let pull = async {
+                    let logins = self
+                        .secret(access.pull_secret_ref.as_ref(), PULL_SECRET, ".dockerconfigjson")
+                        .await?;
+                    let logins = logins.map(|file| serde_json::from_slice::<Value>(&file)).transpose();
+                    let logins = logins
+                        .map_err(|_| "the pull secret is not JSON")?
+                        .and_then(|it| it.get("auths").cloned());
+                    let authorities =
+                        self.secret(access.ca_bundle_secret_ref.as_ref(), CA_BUNDLE, "bundle.crt").await?;
+                    self.helm
+                        .pull_from_registry(&url, Access { logins, authorities, ..Access::default() })
+                        .await
+                };
+                pull.await
+                    .map_err(|cause| Setback::invalid("OCIChartCannotBePulled", format!("{url}: {cause}")))?
+            }
+            Origin::Repository(source) => {
+                let pull = async {
+                    let login = async |key| {
+                        let content = self.secret(source.pull_secret_ref.as_ref(), PULL_SECRET, key).await?;
+                        Ok::<_, String>(
+                            content.map(|it| {
+                                String::from_utf8_lossy(&it).trim_end_matches(['\r', '\n']).to_owned()
+                            }),
+                        )
+                    };
+                    let user_and_password = login("username").await?.zip(login("password").await?);
+                    let authorities =
+                        self.secret(source.ca_bundle_secret_ref.as_ref(), CA_BUNDLE, "bundle.crt").await?;
+                    self.helm
+                        .pull_from_repository(
+                            source,
+                            Access { user_and_password, authorities, ..Access::default() },
+                        )
+                        .await
+                };
+                pull.await.map_err(|cause| {
+                    Setback::invalid("ChartCannotBePulled", format!("{}: {cause}", source.url))
+                })?
+            }
+        };
+        let searched =
+            tokio::task::spawn_blocking(move || (archive::takes_gardener(&archive), archive)).await;
+        let (takes_facts, archive) = searched.map_err(|error| self.misinformed(&error.to_string()))?;
+        let takes_facts = takes_facts || inputs.mention_facts();
+        Ok(Chart {
+            archive,
+            values: inputs.values(takes_facts),
+            description: inputs.description(takes_facts),
+        })
+    }
+
+    pub(super) fn misinformed(&self, cause: &str) -> Setback {
+        let name = self.installation.spec.deployment_ref.as_ref().map_or("", |it| &it.name);
+        Setback::invalid("ChartInformationInvalid", format!("ControllerDeployment {name}: {cause}"))
+    }
+
+    async fn stored_chart(&self, revision: &str) -> Result<Vec<u8>, Setback> {
+        let key = Key::new(GARDEN, &names::revision(self.registration(), revision));
+        let stored = self.session.hub.select::<ControllerRevision>().view::<Value>().get(&key).await;
+        let stored =
+            stored.map_err(|error| Setback::unread("RegistrationReadError", &error))?.unwrap_or_default();
+        let chart = stored["data"]["rawChart"].as_str();
+        let chart =
+            chart.ok_or_else(|| self.misinformed(&format!("the hub has no ControllerRevision {key}")))?;
+        BASE64_STANDARD
+            .decode(chart.split_whitespace().collect::<String>())
+            .map_err(|error| self.misinformed(&format!("helm.rawChart is not base64: {error}")))
+    }
+
+    /// A key of a Secret that the hub has copied to the Seed's namespace.
+    async fn secret(
+        &self,
+        reference: Option<&Reference>,
+        role: &str,
+        key: &str,
+    ) -> Result<Option<Vec<u8>>, String> {
+        let Some(Reference { name }) = reference else { return Ok(None) };
+        let copy = Key::new(&names::seed_namespace(&self.session.name), name);
+        let secret =
+            self.session.hub.select::<Secret>().get(&copy).await.map_err(|error| error.to_string())?;
+        let secret = secret.filter(|it| it.labels().get(names::ROLE).is_some_and(|it| it == role));
+        let missing = || {
+            format!(
+                "the hub has no Secret garden/{name} with the key {key} and the label {}={role}",
+                names::ROLE
+            )
+        };
+        Ok(Some(secret.and_then(|it| it.data?.remove(key)).ok_or_else(missing)?.0))
+    }
+}

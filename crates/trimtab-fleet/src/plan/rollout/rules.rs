@@ -1,0 +1,135 @@
+//! A rollout's strategy, checked and with its defaults.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
+use trimtab::{Selector, util::parse_duration};
+
+use crate::api::Strategy;
+
+/// Four of an agent's looks at a new release, and time for a container to crash twice.
+const MIN_HEALTHY_TIME: Duration = Duration::from_secs(20);
+/// That of a Deployment.
+const PROGRESS_DEADLINE: Duration = Duration::from_mins(10);
+
+#[derive(Clone, Copy)]
+pub(super) enum Amount {
+    Count(usize),
+    Percent(usize),
+}
+
+impl Amount {
+    fn parse(given: Option<&IntOrString>, field: &str, least: usize, default: Self) -> Result<Self, String> {
+        let allowed = |number: Option<usize>| number.filter(|it| *it >= least);
+        let amount = match given {
+            None => Some(default),
+            Some(IntOrString::Int(count)) => allowed((*count).try_into().ok()).map(Self::Count),
+            Some(IntOrString::String(text)) => match text.strip_suffix('%') {
+                Some(share) => allowed(share.parse().ok()).filter(|it| *it <= 100).map(Self::Percent),
+                None => allowed(text.parse().ok()).map(Self::Count),
+            },
+        };
+        amount.ok_or_else(|| format!("{field} must be a number from {least}, or a percentage such as 25%"))
+    }
+
+    pub(super) fn floor(self, of: usize) -> usize {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(share) => of * share / 100,
+        }
+    }
+
+    pub(super) fn ceil(self, of: usize) -> usize {
+        match self {
+            Self::Count(count) => count,
+            Self::Percent(share) => (of * share).div_ceil(100),
+        }
+    }
+}
+
+fn time(given: Option<&String>, field: &str, default: Duration) -> Result<Duration, String> {
+    given
+        .map_or(Some(default), |text| parse_duration(text))
+        .ok_or_else(|| format!("{field} must be a time such as 30s or 1h30m"))
+}
+
+pub(super) struct WaveRules {
+    pub(super) name: String,
+    pub(super) selector: Selector,
+    pub(super) max_concurrent: Amount,
+    pub(super) min_healthy_time: Duration,
+}
+
+pub(super) struct Rules {
+    /// The last selects everybody.
+    pub(super) waves: Vec<WaveRules>,
+    /// Whether one member must be done before a second starts.
+    pub(super) has_canary: bool,
+    pub(super) max_failures: Amount,
+    pub(super) progress_deadline: Duration,
+    pub(super) is_paused: bool,
+    skipped: Option<(String, BTreeSet<String>)>,
+}
+
+impl Rules {
+    pub(super) fn of(strategy: &Strategy) -> Result<Self, String> {
+        Self::parse(strategy).map_err(|mistake| format!("spec.deployment.rollout.{mistake}"))
+    }
+
+    fn parse(strategy: &Strategy) -> Result<Self, String> {
+        let selector = |given: LabelSelector| {
+            Selector::try_from(given).map_err(|error| format!("seedSelector: {error}"))
+        };
+        let rest = WaveRules {
+            name: if strategy.waves.is_empty() { "all" } else { "rest" }.into(),
+            selector: selector(LabelSelector::default())?,
+            max_concurrent: Amount::parse(
+                strategy.max_concurrent.as_ref(),
+                "maxConcurrent",
+                1,
+                Amount::Percent(25),
+            )?,
+            min_healthy_time: time(strategy.min_healthy_time.as_ref(), "minHealthyTime", MIN_HEALTHY_TIME)?,
+        };
+        let wave = |wave: &crate::api::Wave| {
+            Ok(WaveRules {
+                name: wave.name.clone(),
+                selector: selector(wave.seed_selector.clone())?,
+                max_concurrent: Amount::parse(
+                    wave.max_concurrent.as_ref(),
+                    "maxConcurrent",
+                    1,
+                    rest.max_concurrent,
+                )?,
+                min_healthy_time: time(
+                    wave.min_healthy_time.as_ref(),
+                    "minHealthyTime",
+                    rest.min_healthy_time,
+                )?,
+            })
+        };
+        let waves = strategy.waves.iter().enumerate();
+        let waves =
+            waves.map(|(at, it)| wave(it).map_err(|mistake: String| format!("waves[{at}].{mistake}")));
+        let mut waves = waves.collect::<Result<Vec<_>, _>>()?;
+        waves.push(rest);
+        Ok(Self {
+            waves,
+            has_canary: strategy.waves.is_empty() && strategy.max_concurrent.is_none(),
+            max_failures: Amount::parse(strategy.max_failures.as_ref(), "maxFailures", 0, Amount::Count(0))?,
+            progress_deadline: time(
+                strategy.progress_deadline.as_ref(),
+                "progressDeadline",
+                PROGRESS_DEADLINE,
+            )?,
+            is_paused: strategy.paused == Some(true),
+            skipped: strategy.skip.clone().map(|it| (it.revision, it.members.into_iter().collect())),
+        })
+    }
+
+    pub(super) fn skips(&self, target: &str, member: &str) -> bool {
+        self.skipped
+            .as_ref()
+            .is_some_and(|(revision, members)| revision == target && members.contains(member))
+    }
+}

@@ -1,0 +1,4 @@
+apiVersion: alike.example.com/v1
+kind: Widget
+metadata: { name: first }
+spec: { step: "{{ .Values.step }}" }

@@ -1,0 +1,3 @@
+global: { colour: green }
+child: { size: 3 }
+unused: { enabled: false }
