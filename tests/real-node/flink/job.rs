@@ -88,6 +88,11 @@ impl<'a> Job<'a> {
     pub async fn until_checkpoint(&self, number: usize) {
         self.until_run(number).await;
         self.until_job_is("RUNNING").await;
+        self.until_more_checkpoints().await;
+    }
+
+    /// It needs no operator.
+    pub async fn until_more_checkpoints(&self) {
         let before = self.newest_checkpoint().await.map_or(0, |it| it.0);
         eventually_within(self.site.patience, &format!("a checkpoint of {}", self.name), || async {
             self.newest_checkpoint().await.is_some_and(|it| it.0 >= before + 2)

@@ -73,6 +73,26 @@ async fn without_ha_a_job_is_held_when_its_job_manager_restarts() {
 
 #[tokio::test]
 #[ignore = "takes minutes"]
+async fn without_ha_a_job_that_no_operator_saw_running_is_not_run_again() {
+    let site = Site::new().await;
+    let operator = site.setup.start().await;
+    let standalone = with(keys(json!({"high-availability.type": null})), json!({"mode": "standalone"}));
+    let job = Job::create(&site, "app", with(site.counter("2.2"), standalone)).await;
+    site.until("Deployment/app-taskmanager", "to be resumed", |it| it["metadata"]["generation"] == 2).await;
+    drop(operator);
+    job.until_run(1).await;
+    job.until_more_checkpoints().await;
+    let unseen = async {
+        site.evict_manager("app").await;
+        site.setup.start().await
+    };
+    let mut operator = None;
+    job.is_held("restarted without high availability", async { operator = Some(unseen.await) }).await;
+    job.restore_by_hand().await;
+}
+
+#[tokio::test]
+#[ignore = "takes minutes"]
 async fn with_ha_and_no_checkpoints_a_job_is_held_when_its_job_manager_restarts() {
     let site = Site::new().await;
     let _operator = site.setup.start().await;

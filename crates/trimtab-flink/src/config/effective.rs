@@ -39,6 +39,8 @@ pub struct Start {
     pub path: Option<String>,
     /// Keeps the results of earlier starts, which Flink would take for this one's, out of sight.
     pub unique: u128,
+    /// Whether a standalone cluster's TaskManagers start paused, so that the job cannot run until it is sealed.
+    pub pauses_task_managers: bool,
 }
 
 #[derive(Clone)]

@@ -98,6 +98,9 @@ impl Shell {
             Deed::Resize { deployment, replicas } => {
                 patch(context, namespace, &deployment, json!({"spec": {"replicas": replicas}})).await?;
             }
+            Deed::Unpause { deployment } => {
+                patch(context, namespace, &deployment, json!({"spec": {"paused": null}})).await?;
+            }
             Deed::DropKeys { map, keys } => {
                 let data: Value = keys.into_iter().map(|key| (key, Value::Null)).collect();
                 patch(context, namespace, &map, json!({"data": data})).await?;

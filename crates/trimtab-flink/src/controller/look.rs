@@ -85,6 +85,7 @@ impl Shell {
             remains.pods = pods.len();
             pods.retain(|pod| pod.metadata.is_manager());
             remains.manager_pods = pods.len();
+            seen.paused_task_managers = others.first().and_then(Rollout::if_paused);
             remains.task_managers = others.into_iter().next().map(|it| it.with(&[]));
             seen.has_task_managers = remains.task_managers.is_some();
             let (maps, services) = futures::try_join!(
@@ -112,8 +113,10 @@ impl Shell {
             let key = Key::new(object.namespace(), &task_managers_name(object.name()));
             let workers = self.rollouts.cached(&key).await?;
             // It may be the JobManager of a cluster with that name.
-            seen.has_task_managers =
-                workers.is_some_and(|it| it.label("app").as_deref() == Some(object.name()));
+            let workers = workers.filter(|it| it.label("app").as_deref() == Some(object.name()));
+            seen.has_task_managers = workers.is_some();
+            seen.paused_task_managers =
+                workers.map(|it| it.decode()).transpose()?.and_then(|it| it.if_paused());
             let rollout = self.rollouts.get(&object.key()).await?.filter(|it| it.metadata.is_manager());
             (rollout, self.pods_by_cluster.get_in(object.namespace(), object.name()).await?.decode()?)
         };

@@ -94,12 +94,23 @@ pub struct Rollout {
 #[serde(default, rename_all = "camelCase")]
 #[expect(clippy::struct_field_names, reason = "the stored names")]
 struct Replicas {
+    paused: bool,
     replicas: i64,
     available_replicas: i64,
     conditions: Vec<Condition>,
 }
 
 impl Rollout {
+    pub fn if_paused(&self) -> Option<Child> {
+        let Meta { name, uid, .. } = &self.metadata;
+        self.spec.paused.then(|| Child {
+            kind: ChildKind::Deployment,
+            name: name.clone(),
+            uid: uid.clone(),
+            is_leaving: false,
+        })
+    }
+
     pub fn with(self, pods: &[PodView]) -> Pods {
         let conditions = &self.status.conditions;
         let refused = conditions.iter().find(|it| it.kind == "ReplicaFailure" && it.status == "True");

@@ -8,7 +8,7 @@ use trimtab::{Action, Context, Failure, Key, util::drop_nulls};
 
 use super::{Kept, MAX_STEPS, Shell, writes};
 use crate::{
-    api::{Kind, STARTED, Snapshot, TRIGGER_TYPE, UpgradeMode, Workload},
+    api::{Kind, STARTED, Snapshot, Status, TRIGGER_TYPE, UpgradeMode, Workload},
     config::{Conf, options},
     plan::{self, Basis, Done, Given, Next, Note, Problem},
 };
@@ -91,11 +91,19 @@ impl Shell {
             };
             *object = stored;
         }
+        // A status comes before the finalizer, so a finalizer with no status is from a backup.
+        let (is_stateful, has_status) =
+            (object.spec.upgrade_mode() != UpgradeMode::Stateless, object.status != Status::default());
+        let is_restored = object.has_finalizer() && !has_status;
         if !object.has_finalizer() && !object.is_deleting() {
+            if is_stateful && !has_status {
+                let mut status = Status::default();
+                plan::summarize(object, &mut status);
+                self.save(context, object, status).await?;
+            }
             *object = writes(context, object.kind).add_finalizer(object, &object.kind.finalizer()).await?;
         }
-        let has_started = object.status.reconciliation_status.last_reconciled_spec.is_some();
-        let is_stateful = object.spec.upgrade_mode() != UpgradeMode::Stateless;
+        let has_started = is_restored || object.status.reconciliation_status.last_reconciled_spec.is_some();
         if has_started && is_stateful && !object.is_marked_started() && !object.is_deleting() {
             let mark = (STARTED.to_owned(), object.name().to_owned());
             *object = writes::<Workload>(context, object.kind)

@@ -87,7 +87,10 @@ pub fn build(
         config_maps: plan.config_maps(&lists).into_iter().map(finish).collect(),
         task_managers: (conf.mode == Mode::Standalone).then(|| {
             let name = task_managers_name(&conf.cluster);
-            finish(plan.deployment(Process::TaskManager, &name, conf.task_managers(spec), owner))
+            let mut deployment =
+                plan.deployment(Process::TaskManager, &name, conf.task_managers(spec), owner);
+            deployment["spec"]["paused"] = json!(start.pauses_task_managers.then_some(true));
+            finish(deployment)
         }),
         ingress: plan.ingress().map(finish),
     }

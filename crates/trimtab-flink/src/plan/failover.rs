@@ -4,6 +4,9 @@
 //! path. So once the job has begun, such a cluster is *sealed*: its ConfigMap gets a value at which the job's main method
 //! fails, and its HA data loses the job's graph. For a session job only the graph goes. A job that is run again
 //! nevertheless shows by its new start time, and is removed.
+//!
+//! A standalone cluster has no HA by default. Its TaskManagers start only after the seal, so that its job cannot gather
+//! state while the operator is down, and then lose it.
 
 use super::{ConfFile, Deed, MANUAL, Next, Note, Planner, Remains, start::drop_job_graph, stop::Cause};
 use crate::{
@@ -22,6 +25,10 @@ fn sealed(file: &ConfFile) -> ConfFile {
     let lines: Vec<_> =
         file.text.lines().filter(|line| !line.starts_with(SEAL_KEY)).chain([&*seal]).collect();
     ConfFile { text: lines.join("\n"), ..file.clone() }
+}
+
+fn is_sealed(live: &Remains) -> bool {
+    live.conf_file.as_ref().is_some_and(|it| it.text.contains(SEAL))
 }
 
 impl Planner<'_> {
@@ -53,8 +60,9 @@ impl Planner<'_> {
     }
 
     pub(super) fn seal(&mut self) -> Option<Next> {
-        let job =
-            self.job().filter(|job| !matches!(job.state(), JobState::Initializing | JobState::Created))?;
+        let has_begun =
+            |job: &&JobSummary| !matches!(job.state(), JobState::Initializing | JobState::Created);
+        let job = self.job().filter(|job| has_begun(job) || self.seen.paused_task_managers.is_some())?;
         if self.memory.is_protected || !self.is_stateful() {
             return None;
         }
@@ -68,6 +76,13 @@ impl Planner<'_> {
         };
         self.memory.is_protected = deed.is_none();
         deed.map(Next::Act)
+    }
+
+    /// Call it once [`seal`](Self::seal) has nothing to do.
+    pub(super) fn start_task_managers(&self) -> Option<Next> {
+        let deployment = self.seen.paused_task_managers.clone()?;
+        let may_run = self.live_job().is_some() && self.memory.is_protected || !self.is_stateful();
+        may_run.then_some(Next::Act(Deed::Unpause { deployment }))
     }
 
     /// Whether the job failed since a new JobManager met the seal.
@@ -84,7 +99,7 @@ impl Planner<'_> {
             return None;
         }
         let Some(live) = &self.seen.live else { return Some(Next::Look) };
-        live.conf_file.as_ref().filter(|it| it.text.contains(SEAL))?;
+        is_sealed(live).then_some(())?;
         Some(if self.is_stateful() {
             self.hold("RestoreFailed", self.explain_restart())
         } else {
@@ -109,7 +124,7 @@ impl Planner<'_> {
         }
         let Some(live) = &self.seen.live else { return Some(Next::Look) };
         let survives = self.survives_failover(live)?;
-        if !survives && self.object.status.has_run() {
+        if !survives && (self.object.status.has_run() || is_sealed(live)) {
             self.notes.push(Note::warning("RestoreFailed", self.explain_restart()));
             self.status.job_status.upgrade_savepoint_path = Some(LAST_STATE.into());
             return Some(self.record_stop(Phase::Upgrading, UpgradeMode::Savepoint, JobState::Suspended));

@@ -105,6 +105,9 @@ pub enum Deed {
         deployment: Child,
         replicas: i64,
     },
+    Unpause {
+        deployment: Child,
+    },
     Delete(Vec<Child>),
     DropKeys {
         map: Child,

@@ -17,6 +17,8 @@ pub struct Seen {
     pub host: Option<Pods>,
     /// Whether a standalone cluster's TaskManagers have a Deployment.
     pub has_task_managers: bool,
+    /// That Deployment, while it is paused.
+    pub paused_task_managers: Option<Child>,
     /// `None` if Flink was not asked, or did not answer.
     pub answers: Option<Answers>,
     /// Present once everything here has been read from the API server, and not from a cache.

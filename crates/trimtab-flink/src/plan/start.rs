@@ -6,7 +6,10 @@ use super::{
 };
 use crate::{
     api::{JobState, LAST_STATE, ManagerState, Mode, Occasion, Phase, Recorded, Taken, UpgradeMode, Wanted},
-    config::{effective::Start, options::JOB_ID},
+    config::{
+        effective::{Availability, Start},
+        options::JOB_ID,
+    },
 };
 
 /// How a job gets its state.
@@ -275,11 +278,16 @@ impl Planner<'_> {
     fn launch(&self) -> Next {
         let has_state =
             self.basis.recorded.as_ref().is_some_and(|it| it.spec.upgrade_mode() != UpgradeMode::Stateless);
+        let stable = self.status.phase() == Phase::RollingBack;
+        let conf = &self.basis.stable.as_ref().filter(|_| stable).unwrap_or(self.deployed()).conf;
         let start = Start {
             job_id: self.status.job_status.job_id.clone(),
             path: self.status.restore_path().filter(|_| has_state).map(String::from),
             unique: self.seen.random,
+            pauses_task_managers: self.has_job()
+                && conf.keeps_state(&self.target().spec)
+                && conf.availability() == Availability::None,
         };
-        Next::Act(Deed::Launch { stable: self.status.phase() == Phase::RollingBack, start })
+        Next::Act(Deed::Launch { stable, start })
     }
 }

@@ -12,8 +12,10 @@ use crate::{
 
 impl Planner<'_> {
     pub(super) fn tend(&mut self, recorded: &Recorded) -> Next {
-        let under_way = self.check_failover().or_else(|| self.seal()).or_else(|| self.await_savepoint_stop());
-        if let Some(next) = under_way.or_else(|| self.follow_triggers()) {
+        let under_way = self.check_failover().or_else(|| self.seal()).or_else(|| self.start_task_managers());
+        if let Some(next) =
+            under_way.or_else(|| self.await_savepoint_stop()).or_else(|| self.follow_triggers())
+        {
             return next;
         }
         let diff = diff::between(&recorded.spec, &self.target().spec);
@@ -51,7 +53,13 @@ impl Planner<'_> {
         } else {
             self.is_ready()
         };
-        if is_up || self.status.job_is_terminal() { self.rest() } else { self.wait_for_progress() }
+        if is_up || self.status.job_is_terminal() {
+            self.rest()
+        } else if self.seen.paused_task_managers.is_some() && self.seen.answers.is_some() {
+            self.wait_briefly()
+        } else {
+            self.wait_for_progress()
+        }
     }
 
     fn record_in_place(&mut self, recorded: &Recorded) {

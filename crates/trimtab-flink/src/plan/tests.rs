@@ -254,7 +254,7 @@ fn a_restore_from_ha_data_keeps_the_id_and_cannot_start_empty() {
         deeds[1],
         Deed::Launch {
             stable: false,
-            start: Start { job_id: Some(ID.into()), path: Some(LAST_STATE.into()), unique: 0 }
+            start: Start { job_id: Some(ID.into()), path: Some(LAST_STATE.into()), ..Start::default() }
         }
     );
 }

@@ -102,6 +102,38 @@ async fn a_job_from_a_backup_is_held_until_its_annotation_is_removed() {
 }
 
 #[tokio::test]
+async fn a_job_from_a_backup_of_the_java_operator_s_time_is_held_by_its_finalizer() {
+    let site = Site::new().await;
+    let _operator = site.setup.start().await;
+    site.create(SESSION, json!({"spec": session()})).await;
+    site.until_state(SESSION, "STABLE").await;
+    for (path, plural, spec) in [
+        (JOB, "flinksessionjobs", session_job("savepoint")),
+        (APP, "flinkdeployments", application("savepoint")),
+    ] {
+        let metadata = json!({"finalizers": [format!("{plural}.flink.apache.org/finalizer")]});
+        site.create(path, json!({"metadata": metadata, "spec": spec})).await;
+        site.until_error(path, "has been started before").await;
+    }
+    assert_eq!([site.flink.runs("job").len(), site.flink.runs("app").len()], [0, 0]);
+    site.try_patch(JOB, json!({"metadata": {"annotations": null}})).await.unwrap();
+    site.until_state(JOB, "STABLE").await;
+}
+
+#[tokio::test]
+async fn a_standalone_job_without_ha_is_sealed_and_then_gets_its_task_managers() {
+    let site = Site::new().await;
+    let _operator = site.setup.start().await;
+    site.deploy(with(application("savepoint"), json!({"mode": "standalone"}))).await;
+    let workers =
+        site.until("Deployment/app-taskmanager", "to be resumed", |it| it["status"]["replicas"] == 1).await;
+    let sealed = site.get("ConfigMap/flink-config-app").await;
+    assert!(sealed.to_string().contains("no-restart-without-high-availability"));
+    // It was created paused.
+    assert_eq!(workers["metadata"]["generation"], 2);
+}
+
+#[tokio::test]
 async fn an_old_initial_path_does_not_replace_ha_data_when_the_status_is_lost() {
     let site = Site::new().await;
     let operator = site.setup.start().await;

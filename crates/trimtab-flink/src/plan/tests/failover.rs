@@ -51,6 +51,31 @@ fn only_a_stateful_job_that_has_begun_without_ha_is_sealed_and_only_once() {
 }
 
 #[test]
+fn paused_task_managers_start_only_after_the_seal_and_a_restart_after_that_is_held() {
+    let paused = |mut case: Case| {
+        let deployment =
+            Child { kind: ChildKind::Deployment, name: String::new(), uid: String::new(), is_leaving: false };
+        case.seen.paused_task_managers = Some(deployment);
+        case
+    };
+    let starts = |case: Case| {
+        matches!(paused(case).plan_with(&mut Memory::default()).next, Next::Act(Deed::Unpause { .. }))
+    };
+    let waiting = |mode| exposed(mode).job("CREATED", &json!({}));
+    let sealed = paused(waiting("savepoint")).rewritten().unwrap();
+    let mut unanswered = waiting("savepoint");
+    unanswered.seen.answers = None;
+    assert!(!starts(unanswered) && !starts(waiting("savepoint")));
+    assert!(starts(waiting("savepoint").with_file(file::LINES, &sealed)) && starts(waiting("stateless")));
+
+    let mut never_seen_running =
+        exposed("savepoint").with_file(file::LINES, &sealed).restarted("RUNNING", &json!({}));
+    never_seen_running.object.status.reconciliation_status.last_stable_spec = None;
+    let status = never_seen_running.plan_with(&mut Memory::default()).status;
+    assert_eq!(status.restore_path(), Some(LAST_STATE));
+}
+
+#[test]
 fn a_job_with_ha_and_no_checkpoints_is_sealed_and_then_loses_its_graph() {
     let mut case = Case::new("savepoint").settled().policy(i64::MAX, false).with_file(file::LINES, "a: 1");
     case.seen.live.as_mut().unwrap().ha[0].keys.push("jobGraph-a".into());
