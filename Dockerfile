@@ -6,7 +6,7 @@ WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --package trimtab-cli --bin trimtab && strip target/release/trimtab
 
-# The fleet's agent renders charts with helm. Go checks the sources against its checksum database.
+# The fleet's agent installs charts with helm. Go checks the sources against its checksum database.
 FROM golang:1.26-bookworm AS helm
 RUN CGO_ENABLED=0 go install -trimpath -ldflags '-s -w' helm.sh/helm/v4/cmd/helm@v4.2.0
 

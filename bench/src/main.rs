@@ -88,7 +88,7 @@ enum Scenario {
     Lending,
     /// Deploying and watching 500 Flink jobs, beside the Java operator.
     Flink,
-    /// One hub following the heartbeats of 1,000 members, at its default periods. This is slow.
+    /// One hub following the heartbeats of 1,000 members and rolling a chart out to them, at its default periods. This is slow.
     Fleet,
     /// All four components in one process, with 5,000 nodes. This is slow.
     Platform,

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod chart;
+mod fleet;
 mod flink;
 mod node;
 mod rig;

@@ -1,4 +1,5 @@
-//! The `trimtab` binary, as a hub with its default periods, follows the heartbeats of many simulated members.
+//! The `trimtab` binary, as a hub with its default periods, follows the heartbeats of many simulated members, and rolls
+//! an extension out to them.
 //!
 //! Nothing sets a simulated member back to ready, so every alarm is still there to be counted at the end of a phase.
 
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Bench, binary::wait};
+use super::{Bench, binary::wait, rollout::FIRST_WAVE};
 use crate::{
     contestant::{Contestant, Entrant},
     server::each,
@@ -96,13 +97,27 @@ impl Bench<'_> {
             self.until_summed_up().await?;
             let mark = (Instant::now(), hub.cpu()?, pulse.sent.get());
             sleep(2 * PHASE).await;
-            row("Following them", &mut hub, mark).await?;
+            let mark = row("Following them", &mut hub, mark).await?;
+
+            self.register_extension().await?;
+            self.complete_rollout(members, &Value::Null).await?;
+            let mark = row("Installing a chart", &mut hub, mark).await?;
+            let bad = self.publish(2).await?;
+            self.play_agents(&bad, |status, _| status["phase"] == "Halted").await?;
+            row("Halting a bad version", &mut hub, mark).await?;
 
             hub.kill().await?;
             let mut hub = start()?;
             let mark = (hub.started, Duration::ZERO, pulse.sent.get());
-            sleep(PHASE).await;
-            let mark = row("Restarting", &mut hub, mark).await?;
+            let halted = self.play_agents(&bad, |_, _| mark.0.elapsed() > PHASE).await?;
+            ensure!(
+                halted["phase"] == "Halted" && halted["updated"] == FIRST_WAVE,
+                "after a restart: {halted}"
+            );
+            let mark = row("Restarting, still halted", &mut hub, mark).await?;
+            self.publish(3).await?;
+            self.complete_rollout(members, &bad).await?;
+            let mark = row("Rolling a good version out", &mut hub, mark).await?;
 
             pulse.silenced.set(LOST);
             for member in (0..LOST).map(name) {
@@ -120,8 +135,9 @@ impl Bench<'_> {
 
     /// Makes the Seeds and their Leases, and waits until each has its namespace and its rights.
     async fn admit(&self, members: usize) -> Result<()> {
-        each((0..members).map(name), async |name| {
-            let (metadata, spec) = (json!({"name": name}), json!({"provider": {"type": "metal", "region": "north"}}));
+        each(0..members, async |index| {
+            let metadata = json!({"name": name(index), "labels": {"wave": if index < FIRST_WAVE { "first" } else { "rest" }}});
+            let spec = json!({"provider": {"type": "metal", "region": "north"}});
             let seed = json!({"apiVersion": "core.gardener.cloud/v1beta1", "kind": "Seed", "metadata": metadata, "spec": spec});
             self.server.write(Method::POST, SEEDS, &seed).await?;
             self.server.write(Method::POST, LEASES, &json!({"metadata": metadata})).await

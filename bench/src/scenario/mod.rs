@@ -10,6 +10,7 @@ pub mod flink;
 mod platform;
 mod quotas;
 mod reads;
+mod rollout;
 pub mod scheduling;
 mod tenancy;
 

@@ -34,6 +34,12 @@ impl Api {
 
     /// `APPLY` is a server-side apply, and `PATCH` a merge patch.
     pub async fn send(&self, verb: &str, path: &str, body: Value) -> (u16, Value) {
+        // The server answers 429 while it fills its cache of a new or changed kind.
+        eventually(path, || async { Some(self.send_once(verb, path, &body).await).filter(|it| it.0 != 429) })
+            .await
+    }
+
+    async fn send_once(&self, verb: &str, path: &str, body: &Value) -> (u16, Value) {
         let (method, query, content) = match verb {
             "APPLY" => ("PATCH", "?fieldManager=test&force=true", "application/apply-patch+yaml"),
             "PATCH" => ("PATCH", "", "application/merge-patch+json"),

@@ -164,7 +164,7 @@ async fn a_chart_is_installed_where_it_matches_repaired_left_alone_at_rest_and_u
 /// A new agent makes several passes, runs no helm, and writes only its Lease.
 async fn is_at_rest(fleet: &Fleet, name: &str, proxy: &FaultProxy) {
     let passes = async |count| {
-        eventually("the passes", || async { proxy.count(&Match::any().name("facts")) >= count }).await
+        eventually("the passes", || async { proxy.count(&Match::any().name("facts")) >= count }).await;
     };
     passes(2).await;
     // A start is reported on the Seed.

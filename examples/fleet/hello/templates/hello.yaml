@@ -22,4 +22,5 @@ spec:
         - name: hello
           image: {{ .Values.gardener.images.hello | default "busybox" | quote }}
           command: [sleep, "86400"]
+          env: [{ name: SEED_NAME, value: {{ .Values.gardener.seed.name | quote }} }]
           envFrom: [{ configMapRef: { name: hello } }]

@@ -73,14 +73,20 @@ fn a_revision_keeps_its_name_and_a_delivery_its_description() {
     let stored =
         json!({ "source": source, "values": values, "overrides": overrides, "deploymentHash": null });
     let revision: Revision = serde_json::from_value(stored.clone()).unwrap();
-    assert_eq!((revision::KEY, json!(revision), &*revision.name("uid")), ("content.json.gz", stored, "NAME"));
+    assert_eq!(
+        (revision::KEY, json!(revision), &*revision.name("uid")),
+        ("content.json.gz", stored, "1c90e56145")
+    );
 
     let stored = json!({ "revision": "r", "hubIdentity": "h", "source": source, "values": values, "deploymentHash": null });
     let delivery: Delivery = serde_json::from_value(stored).unwrap();
     let (seed, version) = (json!({ "metadata": { "name": "north" } }), semver::Version::new(1, 34, 3));
     let member = Member { seed: &seed, identity: "i", version: &version, images: &ImageOverrides::default() };
     let inputs = Inputs::new(&delivery, "dns", &member).unwrap();
-    assert_eq!([false, true].map(|takes_facts| inputs.description(takes_facts)), ["D1", "D2"]);
+    assert_eq!(
+        [false, true].map(|takes_facts| inputs.description(takes_facts)),
+        ["Trimtab 843ca65496813ad9", "Trimtab 10ba0e333914a7f1"]
+    );
 }
 
 #[test]
