@@ -52,7 +52,7 @@ subjects: [{"apiGroup":"rbac.authorization.k8s.io","kind":"Group","name":"system
 apiVersion: "admissionregistration.k8s.io/v1"
 kind: "ValidatingAdmissionPolicy"
 metadata: {"annotations":{"helm.sh/resource-policy":"keep"},"name":"trimtab-fleet-members"}
-spec: {"failurePolicy":"Fail","matchConditions":[{"expression":"request.userInfo.username.startsWith('gardener.cloud:system:seed:') || request.userInfo.username.startsWith('system:serviceaccount:gardener-system-seed-lease:')","name":"by-a-member"}],"matchConstraints":{"resourceRules":[{"apiGroups":["core.gardener.cloud"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["seeds","seeds/status","controllerinstallations","controllerinstallations/status"]},{"apiGroups":["coordination.k8s.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["leases"]},{"apiGroups":[""],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["events"]}]},"validations":[{"expression":"!(request.resource.resource in [\"seeds\", \"leases\"]) || (object.metadata.name == variables.seed)","message":"a member may write only under its own name","reason":"Forbidden"},{"expression":"!(request.resource.resource in [\"controllerinstallations\"]) || (oldObject != null && object.spec == oldObject.spec && object.spec.seedRef.name == variables.seed)","message":"a member may only report on its own installations","reason":"Forbidden"},{"expression":"!(request.resource.resource in [\"events\"]) || (object.involvedObject.kind == 'Seed' && object.involvedObject.name == variables.seed && (oldObject == null || oldObject.involvedObject.kind == 'Seed' && oldObject.involvedObject.name == variables.seed))","message":"a member may record events only about its own Seed","reason":"Forbidden"}],"variables":[{"expression":"request.userInfo.username.substring(request.userInfo.username.lastIndexOf(':') + 1)","name":"seed"}]}
+spec: {"failurePolicy":"Fail","matchConditions":[{"expression":"request.userInfo.username.startsWith('gardener.cloud:system:seed:') || request.userInfo.username.startsWith('system:serviceaccount:gardener-system-seed-lease:')","name":"by-a-member"}],"matchConstraints":{"resourceRules":[{"apiGroups":["core.gardener.cloud"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["seeds","seeds/status","controllerinstallations","controllerinstallations/status"]},{"apiGroups":["coordination.k8s.io"],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["leases"]},{"apiGroups":[""],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["events"]}]},"validations":[{"expression":"!(request.resource.resource in [\"seeds\", \"leases\"]) || (object.metadata.name == variables.seed)","message":"a member may write only under its own name","reason":"Forbidden"},{"expression":"!(request.resource.resource in [\"seeds\"]) || (object.metadata.?labels.orValue({}) == (oldObject == null ? {'gardener.cloud/role': 'seed'} : oldObject.metadata.?labels.orValue({})) || authorizer.group('core.gardener.cloud').resource('seeds').subresource('labels').name(variables.seed).check('update').allowed())","message":"a member may set its Seed's labels only while it has an invitation that allows it","reason":"Forbidden"},{"expression":"!(request.resource.resource in [\"controllerinstallations\"]) || (oldObject != null && object.spec == oldObject.spec && object.spec.seedRef.name == variables.seed)","message":"a member may only report on its own installations","reason":"Forbidden"},{"expression":"!(request.resource.resource in [\"events\"]) || (object.involvedObject.kind == 'Seed' && object.involvedObject.name == variables.seed && (oldObject == null || oldObject.involvedObject.kind == 'Seed' && oldObject.involvedObject.name == variables.seed))","message":"a member may record events only about its own Seed","reason":"Forbidden"}],"variables":[{"expression":"request.userInfo.username.substring(request.userInfo.username.lastIndexOf(':') + 1)","name":"seed"}]}
 ---
 apiVersion: "admissionregistration.k8s.io/v1"
 kind: "ValidatingAdmissionPolicyBinding"
@@ -64,7 +64,9 @@ kind: "ClusterRole"
 metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-fleet-hub"}
 rules:
   - {"apiGroups":["core.gardener.cloud"],"resources":["seeds","controllerregistrations","controllerdeployments","controllerinstallations"],"verbs":["get","list","watch","create","patch","delete"]}
-  - {"apiGroups":["core.gardener.cloud"],"resources":["seeds/status","controllerinstallations/status"],"verbs":["patch"]}
+  - {"apiGroups":["core.gardener.cloud"],"resources":["seeds/status","controllerinstallations/status","controllerregistrations/status"],"verbs":["patch"]}
+  - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["get"]}
+  - {"apiGroups":["core.gardener.cloud"],"resources":["seeds/labels"],"verbs":["update"]}
   - {"apiGroups":[""],"resources":["namespaces","secrets"],"verbs":["get","list","watch","create","patch","delete"]}
   - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
   - {"apiGroups":["rbac.authorization.k8s.io"],"resources":["clusterroles","clusterrolebindings","roles","rolebindings"],"verbs":["get","list","watch","create","patch","delete"]}
@@ -94,6 +96,19 @@ apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "RoleBinding"
 metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-fleet-hub","namespace":{{ quote $.Release.Namespace }}}
 roleRef: {"apiGroup":"rbac.authorization.k8s.io","kind":"Role","name":"trimtab-fleet-hub"}
+subjects: [{"kind":"ServiceAccount","name":{{ $account }},"namespace":{{ quote $.Release.Namespace }}}]
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "Role"
+metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-fleet-hub-revisions","namespace":"garden"}
+rules:
+  - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["get","list","watch","create","patch","delete"]}
+  - {"apiGroups":[""],"resources":["configmaps"],"verbs":["list","watch"]}
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "RoleBinding"
+metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-fleet-hub-revisions","namespace":"garden"}
+roleRef: {"apiGroup":"rbac.authorization.k8s.io","kind":"Role","name":"trimtab-fleet-hub-revisions"}
 subjects: [{"kind":"ServiceAccount","name":{{ $account }},"namespace":{{ quote $.Release.Namespace }}}]
 ---
 apiVersion: "rbac.authorization.k8s.io/v1"

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 use trimtab::{Selector, util::cut};
 
@@ -82,10 +83,23 @@ pub(crate) enum Step<'a> {
     Delete(&'a ControllerInstallation),
 }
 
+/// Of two installations of one registration on a member, the lesser stays.
+fn seniority(installation: &ControllerInstallation) -> (bool, Option<&Time>, Option<&String>) {
+    let metadata = installation.meta();
+    (metadata.deletion_timestamp.is_some(), metadata.creation_timestamp.as_ref(), metadata.name.as_ref())
+}
+
+/// Whether another of the member's installations stands for the same release.
+pub(crate) fn is_duplicate(own: &ControllerInstallation, all: &[ControllerInstallation]) -> bool {
+    all.iter().any(|it| {
+        it.spec.registration_ref.name == own.spec.registration_ref.name && seniority(it) < seniority(own)
+    })
+}
+
 /// A terminating installation is neither changed nor replaced, so that its removal cannot undo its successor's work.
 pub(crate) fn steps<'a>(wanted: &'a Wanted, existing: &'a [ControllerInstallation]) -> Vec<Step<'a>> {
     let mut oldest_first: Vec<_> = existing.iter().collect();
-    oldest_first.sort_by_key(|it| it.meta().creation_timestamp.clone());
+    oldest_first.sort_by_key(|it| seniority(it));
     let (mut steps, mut kept) = (Vec::new(), BTreeSet::new());
     for installation in oldest_first.into_iter().filter(|it| it.meta().deletion_timestamp.is_none()) {
         let registration = &installation.spec.registration_ref.name;

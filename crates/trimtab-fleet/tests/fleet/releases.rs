@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use trimtab_testkit::{FaultProxy, Match, Nodes, eventually};
 
 use crate::{
-    api::{CRDS, DEPLOYMENTS, REGISTRATIONS, seed, text, within},
+    api::{CRDS, DEPLOYMENTS, INSTALLATIONS, REGISTRATIONS, object, seed, text, within},
     process::Options,
     rig::{Fleet, chart, hello, of_template, raw},
 };
@@ -218,7 +218,15 @@ async fn data_and_passwords_outlast_restarts_labels_upgrades_and_removal_until_t
     assert!(text(&member.get(&settings).await["data"]["member"]).contains("any"));
     assert_eq!(data().await, before);
 
+    // The hub deletes a second installation, which must not take the release with it.
     let installation = fleet.installation("quince", "db").await;
+    let mut second = object("ControllerInstallation", "db-zzzzzz", &hub.get(&installation).await["spec"]);
+    second["metadata"]["finalizers"] = json!(["core.gardener.cloud/controllerinstallation"]);
+    hub.must("POST", INSTALLATIONS, second).await;
+    hub.until_gone(&format!("{INSTALLATIONS}/db-zzzzzz")).await;
+    assert_eq!(fleet.run_helm(0, "list -n extension-db --deployed --short").await, "db\n");
+    fleet.installed("quince", "db", 2).await;
+
     fleet.label("quince", json!({ "quince": null })).await;
     hub.until_gone(&installation).await;
     assert_eq!((member.get(&settings).await, data().await), (Value::Null, before.clone()));

@@ -43,7 +43,7 @@ impl Pass<'_> {
         let member =
             Member { seed: &seed, identity: &self.session.identity, version: &version, images: self.images };
         Inputs::new(delivery, self.registration(), &member)
-            .map_err(|cause| self.misinformed(&delivery.values.redact(&cause)))
+            .map_err(|cause| self.misinformed("its values cannot be used.").private(cause))
     }
 
     pub(super) async fn deploy(

@@ -38,7 +38,7 @@ use crate::{
     },
     controller::{holds, is_deleting, set_on_installation},
     plan::{
-        packed,
+        packed, placement,
         release::{Location, State, Version},
         revision::{self, Delivery},
     },
@@ -218,6 +218,13 @@ impl Pass<'_> {
     }
 
     async fn run(&self, memory: &mut Memory) -> Result<Action, Failure> {
+        if placement::is_duplicate(&self.installation, &self.siblings().await?) {
+            // The release is the other installation's, and the hub deletes this one.
+            if is_deleting(&self.installation) {
+                self.release_finalizer().await?;
+            }
+            return Ok(Action::RequeueAfter(POLL));
+        }
         match (is_deleting(&self.installation), holds(&self.installation, INSTALLATION_FINALIZER)) {
             (true, true) => return Box::pin(self.uninstall(memory)).await,
             (true, false) => return Ok(Action::Done),
@@ -361,10 +368,13 @@ impl Pass<'_> {
             [Condition::new(INSTALLED, false, "DeletionSuccessful", "The release is uninstalled.")],
         )
         .await?;
-        if let Some(now) = self.installations.get(&Key::of(&self.installation)).await? {
-            self.hub.of::<ControllerInstallation>().remove_finalizer(&now, INSTALLATION_FINALIZER).await?;
-        }
+        self.release_finalizer().await?;
         Ok(Action::Done)
+    }
+
+    async fn release_finalizer(&self) -> trimtab::Result<()> {
+        let Some(now) = self.installations.get(&Key::of(&self.installation)).await? else { return Ok(()) };
+        self.hub.of::<ControllerInstallation>().remove_finalizer(&now, INSTALLATION_FINALIZER).await
     }
 
     async fn store(&self) -> Result<Store<'_>, Failure> {

@@ -30,7 +30,7 @@ impl Setback {
         Self { condition: condition.into(), error: None, longest_retry: LONGEST_RETRY }
     }
 
-    fn private(mut self, error: String) -> Self {
+    pub(super) fn private(mut self, error: String) -> Self {
         self.condition.message = format!("{} {SEE_THE_SEED}", self.condition.message);
         Self { error: Some(error), ..self }
     }
