@@ -16,7 +16,7 @@ use trimtab::webhook::{Admission, Rules};
 use trimtab::{Failure, Key, Manager};
 
 use super::refusal::Refusal;
-use super::{Judge, Request, Verdict, managed};
+use super::{Judge, Request, Verdict, managed, probe};
 use crate::api::names::{annotation, label, webhook};
 use crate::model::facts::Move;
 use crate::model::objects::GroupResource;
@@ -35,7 +35,7 @@ const SECOND_LOOK: Duration = Duration::from_millis(150);
 const DISPUTE: Duration = Duration::from_secs(2);
 /// How long it waits to be decided at all. The API server allows 10 s.
 const PATIENCE: Duration = Duration::from_secs(7);
-/// For the API server to notice a namespace's label before the sender of a move has the reply.
+/// For the other API servers to notice a namespace's label, once the one that we ask has.
 const LABEL_LAG: Duration = Duration::from_millis(250);
 /// The most amounts that one object may count in. Each takes room in the ledger.
 const MAX_AMOUNTS: usize = 128;
@@ -67,6 +67,7 @@ pub(super) fn add(manager: &Manager, judge: &Arc<Judge>, admission: Admission) -
     manager.spawn("tenancy-quota-rules", judge.clone().follow_limits([creates.rules(), updates.rules()]));
     // A condition costs the API server a conversion of the object, which creates are spared.
     let admission = admission.webhook(creates).webhook(updates.condition("usage-may-rise", MAY_RISE));
+    let admission = admission.webhook(probe::webhook(selector));
     webhook::SUPERSEDED.into_iter().fold(admission, Admission::keep_registered)
 }
 
@@ -183,6 +184,10 @@ impl Judge {
             let write =
                 |(key, patch): (Key, Patch<Value>)| async move { writes.patch(&key, &patch).await.map(drop) };
             stream::iter(patches).map(Ok).try_for_each_concurrent(16, write).await?;
+            let deadline = Instant::now() + PATIENCE;
+            let probes: Vec<_> =
+                namespaces.iter().map(|it| self.until_label_is_noticed(it, deadline)).collect();
+            stream::iter(probes).buffer_unordered(16).try_collect::<()>().await?;
             sleep(LABEL_LAG).await;
         }
         Ok(())

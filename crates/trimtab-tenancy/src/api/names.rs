@@ -25,6 +25,7 @@ pub(crate) const LEDGER: &str = "quota-ledger";
 pub(crate) mod webhook {
     pub const QUOTA: &str = "quota.hnc.x-k8s.io";
     pub const QUOTA_UPDATES: &str = "quotaupdates.hnc.x-k8s.io";
+    pub const QUOTA_PROBE: &str = "quotaprobe.hnc.x-k8s.io";
     /// Those by which HNC and release 0.1.0 enforce quotas. They are removed once ours are in force.
     pub const SUPERSEDED: [&str; 2] = ["resourcesquotasstatus.hnc.x-k8s.io", "quotapending.hnc.x-k8s.io"];
 }

@@ -300,3 +300,23 @@ async fn what_the_first_release_left_for_its_quotas_is_cleared_away() {
     burst(&user, &names).await;
     fills_to_twenty(&user, &names).await;
 }
+
+/// The API server's own watch of namespaces then ends, and it picks webhooks by labels that are seconds old.
+#[tokio::test]
+async fn the_first_request_after_a_move_is_judged_though_etcd_has_just_restarted() {
+    let mut site = Site::bare().await;
+    site.install().await;
+    let (_replica, user) = (site.start().await, site.admin());
+    user.grow("full guest-0 guest-1 guest-2").await;
+    user.limit("full", json!({"pods": "1"})).await;
+    user.pod("full", json!({})).await.unwrap();
+    for guest in ["guest-0", "guest-1", "guest-2"] {
+        site.plane.restart_etcd().await;
+        eventually("the move", || user.set_parent(guest, "full")).await;
+        eventually("a refusal by the quota webhook", || async {
+            let refusal = user.pod(guest, json!({})).await.expect_err("a pod was admitted into a full quota");
+            refusal.message.contains(r#""quota.hnc.x-k8s.io""#)
+        })
+        .await;
+    }
+}

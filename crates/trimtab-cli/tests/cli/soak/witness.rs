@@ -138,7 +138,9 @@ impl Witness<'_> {
             // The latest time is the strictest.
             sent: sent.unwrap_or_else(Instant::now),
         };
-        (!matches!(phase, Some("Succeeded" | "Failed"))).then_some(claim)
+        // Kubernetes stops counting at the end of the grace period. A fault can leave a pod there, half deleted.
+        let is_past_grace = pod.metadata.deletion_grace_period_seconds == Some(0);
+        (!is_past_grace && !matches!(phase, Some("Succeeded" | "Failed"))).then_some(claim)
     }
 
     /// Counts what the scheduler has done with a pod.

@@ -43,7 +43,7 @@ function rolloutsCard(all) {
   const state = (it) => [
     badge(it.phase, TONES[it.phase] ?? "bad"),
     it.rolledBack && badge("Rolled back", "warn"),
-    it.failed.slice(0, MAX_FAILED).map(({ member, reason }) => below(`${member}: ${reason}`)),
+    ...it.failed.slice(0, MAX_FAILED).map(({ member, reason }) => below(`${member}: ${reason}`)),
     it.phase === "Invalid" && below(`See “trimtab why ctrlreg/${it.name}”`),
   ];
   /** @type {Layout<Rollout>} */
