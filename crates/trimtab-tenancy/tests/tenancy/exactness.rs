@@ -18,7 +18,7 @@ use trimtab_testkit::{eventually, eventually_within};
 use crate::counting::clear;
 use crate::harness::{OUR_NAMESPACE, Site};
 use crate::quotas::{OVER, burst, fills_to_twenty, pods_in};
-use crate::user::{HRQS, Reply, User, namespace, quota, refused, validating};
+use crate::user::{HIERARCHIES, HRQS, Reply, User, namespace, quota, refused, validating};
 
 /// For room that a failed request holds until its reservation expires.
 const EXPIRY: Duration = Duration::from_mins(2);
@@ -307,16 +307,32 @@ async fn the_first_request_after_a_move_is_judged_though_etcd_has_just_restarted
     let mut site = Site::bare().await;
     site.install().await;
     let (_replica, user) = (site.start().await, site.admin());
-    user.grow("full guest-0 guest-1 guest-2").await;
+    let guests: Vec<_> = (0..48).map(|index| format!("guest-{index}")).collect();
+    user.grow(&format!("full {}", guests.join(" "))).await;
     user.limit("full", json!({"pods": "1"})).await;
     user.pod("full", json!({})).await.unwrap();
-    for guest in ["guest-0", "guest-1", "guest-2"] {
-        site.plane.restart_etcd().await;
+    // Nothing tells when that watch ends, so the moves are spread over the seconds of the restart.
+    let join = async |turn: u32, guest: &str| {
+        tokio::time::sleep(Duration::from_millis(250) * turn).await;
         eventually("the move", || user.set_parent(guest, "full")).await;
         eventually("a refusal by the quota webhook", || async {
             let refusal = user.pod(guest, json!({})).await.expect_err("a pod was admitted into a full quota");
             refusal.message.contains(r#""quota.hnc.x-k8s.io""#)
         })
         .await;
+    };
+    for round in guests.chunks(24) {
+        let moves = join_all((0..).zip(round).map(|(turn, guest)| join(turn, guest)));
+        tokio::join!(site.plane.restart_etcd(), moves);
     }
+    // That watch is rarely late enough to let a pod through, so the log must show that each move made sure of it.
+    eventually("a refused dry run in each namespace", || async {
+        let writes = site.writes_since(0);
+        let probes = writes
+            .iter()
+            .filter(|it| it.verb == "create" && it.resource == HIERARCHIES && [403, 500].contains(&it.code));
+        let probed: Vec<_> = probes.map(|it| &it.namespace).collect();
+        guests.iter().all(|guest| probed.contains(&guest))
+    })
+    .await;
 }
