@@ -328,10 +328,10 @@ async fn the_first_request_after_a_move_is_judged_though_etcd_has_just_restarted
     // That watch is rarely late enough to let a pod through, so the log must show that each move made sure of it.
     eventually("a refused dry run in each namespace", || async {
         let writes = site.writes_since(0);
-        let probes = writes
+        let refusals = writes
             .iter()
             .filter(|it| it.verb == "create" && it.resource == HIERARCHIES && [403, 500].contains(&it.code));
-        let probed: Vec<_> = probes.map(|it| &it.namespace).collect();
+        let probed: Vec<_> = refusals.map(|it| &it.namespace).collect();
         guests.iter().all(|guest| probed.contains(&guest))
     })
     .await;
