@@ -149,6 +149,10 @@ async fn a_chart_is_installed_where_it_matches_repaired_left_alone_at_rest_and_u
     member.until(&facts, |it| text(&it["data"]["values"]).contains("second")).await;
     member.until_gone(ROLE).await;
 
+    // A member that joins during a rollout would get the stable revision first.
+    let is_complete =
+        |it: &Value| it["status"]["phase"] == "Complete" && it["status"]["previous"].is_string();
+    hub.until(&format!("{REGISTRATIONS}/gadgets"), is_complete).await;
     fleet.label("ivy", json!({ "hazel": "yes" })).await;
     fleet.installed("ivy", "gadgets", 1).await;
     for name in ["hello", "gadgets"] {

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Error,
     api::{
-        Condition,
+        Condition, Seed,
         names::{self, EXTENSION, INSTALLATION_FAILED, INSTALLED},
     },
     plan::{
@@ -34,9 +34,17 @@ const MAX_FAILED_INSTALLS: usize = 9;
 
 impl Pass<'_> {
     pub(super) async fn inputs(&self, delivery: &Delivery) -> Result<Inputs, Setback> {
-        let (seed_key, name) = (self.session.key(), &self.session.name);
-        let seed = async { self.watches.seeds.of(HUB)?.view::<Value>().get(&seed_key).await };
-        let seed = seed.await.map_err(|error| Setback::unread("SeedReadError", &error))?;
+        let seed = async { self.watches.seeds.of(HUB)?.view::<Value>().get(&self.session.key()).await };
+        self.inputs_with(delivery, seed.await).await
+    }
+
+    async fn inputs_with(
+        &self,
+        delivery: &Delivery,
+        seed: trimtab::Result<Option<Value>>,
+    ) -> Result<Inputs, Setback> {
+        let name = &self.session.name;
+        let seed = seed.map_err(|error| Setback::unread("SeedReadError", &error))?;
         let seed =
             seed.ok_or_else(|| Setback::invalid("SeedNotFound", format!("There is no Seed {name}.")))?;
         let (_, version) = kubernetes_version(self.member.cluster()).await.map_err(Error::from)?;
@@ -58,13 +66,22 @@ impl Pass<'_> {
             Box::pin(self.adopt(store, Some((delivery, inputs)))).await?;
         }
         let history = self.settled_history(store, &release).await?;
-        if let Some(last) = history.last().filter(|it| it.state == State::Deployed)
-            && inputs.are_described_by(&memory.revision(store, last, &release).await?.description)
-        {
+        let deployed = match history.last().filter(|it| it.state == State::Deployed) {
+            Some(last) => Some(memory.revision(store, last, &release).await?.description.clone()),
+            None => None,
+        };
+        let are_deployed = |inputs: &Inputs| deployed.as_ref().is_some_and(|it| inputs.are_described_by(it));
+        if are_deployed(inputs) {
             return Ok(());
         }
         if let Some(obstacle) = dependencies::before_install(&self.installation, &self.siblings().await?) {
             return Err(Setback::waiting("DependencyPending", obstacle));
+        }
+        // The hub may have chosen this member by a label that our watch has yet to show.
+        let seed = self.session.hub.select::<Seed>().view().get(&self.session.key()).await;
+        let inputs = &self.inputs_with(delivery, seed).await?;
+        if are_deployed(inputs) {
+            return Ok(());
         }
         let chart = self.chart(delivery, inputs).await?;
         if !memory.has_failed() {
