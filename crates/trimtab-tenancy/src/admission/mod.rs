@@ -7,7 +7,6 @@ mod handlers;
 pub(crate) mod limit;
 mod objects;
 mod placeholders;
-mod probe;
 mod quotas;
 mod refusal;
 pub(crate) mod rules;

@@ -16,7 +16,7 @@ use trimtab::webhook::{Admission, Rules};
 use trimtab::{Failure, Key, Manager};
 
 use super::refusal::Refusal;
-use super::{Judge, Request, Verdict, managed, probe};
+use super::{Judge, Request, Verdict, managed};
 use crate::api::names::{annotation, label, webhook};
 use crate::model::facts::Move;
 use crate::model::objects::GroupResource;
@@ -28,6 +28,7 @@ use crate::quota::ledger::Write;
 use crate::quota::measure::PODS;
 use crate::quota::round::Job;
 use crate::quota::usage::{self, Usage};
+use crate::world::probe;
 
 /// How long a request that does not fit waits for the watch to show a deletion that came just before it.
 const SECOND_LOOK: Duration = Duration::from_millis(150);
@@ -184,10 +185,11 @@ impl Judge {
             let write =
                 |(key, patch): (Key, Patch<Value>)| async move { writes.patch(&key, &patch).await.map(drop) };
             stream::iter(patches).map(Ok).try_for_each_concurrent(16, write).await?;
-            let deadline = Instant::now() + PATIENCE;
-            let probes: Vec<_> =
-                namespaces.iter().map(|it| self.until_label_is_noticed(it, deadline)).collect();
-            stream::iter(probes).buffer_unordered(16).try_collect::<()>().await?;
+            self.world.until_noticed(namespaces, PATIENCE).await.map_err(|late| {
+                Refusal::unavailable(format_args!(
+                    "the API server has not noticed yet that namespace {late:?} comes under a hierarchical quota"
+                ))
+            })?;
             sleep(LABEL_LAG).await;
         }
         Ok(())

@@ -38,6 +38,8 @@ pub mod label {
     pub const TREE_DEPTH_SUFFIX: &str = ".tree.hnc.x-k8s.io/depth";
     /// On a namespace under a hierarchical quota, with any value. It selects the namespace for the quota webhooks.
     pub const QUOTA_ENFORCED: &str = "hnc.x-k8s.io/quota-enforced";
+    /// In the probe webhook's object selector, with a value that follows the rules of our webhooks.
+    pub const RULES_VERSION: &str = "hnc.x-k8s.io/rules-version";
     /// What release 0.1.0 put on a namespace that was not counted yet. It is removed on upgrading.
     pub const QUOTA_PENDING: &str = "hnc.x-k8s.io/quota-pending";
     /// On a copy, the namespace of its source.

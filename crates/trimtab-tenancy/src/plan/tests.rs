@@ -17,7 +17,7 @@ use crate::model::facts::{Meta, Namespace, Quota};
 use crate::model::objects::{GroupResource, Object, Objects, Place, Role, Watch};
 use crate::model::{Change, Key, Model, Name, Settings, Wanted};
 use crate::quota::counts::Counts;
-use crate::quota::coverage::Gaps;
+use crate::quota::gaps::Gaps;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 const NAMES: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "kube-system"];

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use trimtab::Quantity;
 
-use super::coverage::{Drain, Gaps};
+use super::coverage::Drain;
+use super::gaps::{Gap, Gaps};
 use super::usage::{Scopes, Usage};
 use crate::model::facts::{Amounts, Bounds, Version};
 use crate::model::objects::Watch;
@@ -84,12 +85,12 @@ impl Counts {
     pub fn drained(&self, now: Instant, drain: Drain) -> Option<Vec<Option<Name>>> {
         // With no object, there is nothing for an update to change.
         let has_ended =
-            |since, has_objects| since + if has_objects { drain.any } else { drain.create } <= now;
-        if let Some(since) = self.gaps.everywhere {
-            return has_ended(since, !self.by_namespace.is_empty()).then(|| vec![None]);
+            |gap: Gap, has_objects| gap.has_drained(if has_objects { drain.any } else { drain.create }, now);
+        if let Some(gap) = self.gaps.everywhere {
+            return has_ended(gap, !self.by_namespace.is_empty()).then(|| vec![None]);
         }
         let ended = self.gaps.namespaces.iter();
-        let ended = ended.filter(|(name, since)| has_ended(**since, self.by_namespace.contains_key(*name)));
+        let ended = ended.filter(|(name, gap)| has_ended(**gap, self.by_namespace.contains_key(*name)));
         Some(ended.map(|(name, _)| Some(name.clone())).collect()).filter(|it: &Vec<_>| !it.is_empty())
     }
 

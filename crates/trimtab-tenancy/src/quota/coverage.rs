@@ -1,22 +1,20 @@
-//! Which requests the API server sends to the quota webhooks, and which may have gone past them unjudged.
-//!
-//! The API server picks a request's webhooks before it calls any. So when ours comes to cover a namespace or a
-//! resource, a request that it missed can still be waiting for somebody else's webhook, and be stored afterwards.
+//! Which requests the API server sends to the quota webhooks, and how long others' webhooks can hold one.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::measure::{CLAIMS, PODS, SERVICES};
-use crate::api::names::{self, webhook};
+use crate::api::names::{self, label, webhook};
 use crate::model::facts::Meta;
 use crate::model::objects::GroupResource;
-use crate::model::{Model, Name, Node};
+use crate::model::{Model, Name};
 
-/// For an API server to notice a label or a rule, and to store a request that has passed its last webhook.
+/// For the API servers that we do not ask to notice a label or a rule, and to store a request that has passed its last webhook.
 const MARGIN: Duration = Duration::from_secs(2);
 
 /// A `ValidatingWebhookConfiguration`.
@@ -33,6 +31,7 @@ pub(crate) struct Webhook {
     pub name: String,
     pub rules: Vec<RuleWithOperations>,
     pub timeout_seconds: u8,
+    object_selector: LabelSelector,
 }
 
 fn rule(resource: &GroupResource, resources: &[&str], operation: &str) -> RuleWithOperations {
@@ -76,23 +75,6 @@ pub(crate) fn overlap(theirs: &RuleWithOperations, ours: &RuleWithOperations) ->
     })
 }
 
-/// Since when requests that were not judged, or whose reservations are not known, may be under way.
-#[derive(Debug, Default)]
-pub(crate) struct Gaps {
-    pub everywhere: Option<Instant>,
-    pub namespaces: HashMap<Name, Instant>,
-}
-
-impl Gaps {
-    pub fn since(now: Instant) -> Self {
-        Self { everywhere: Some(now), namespaces: HashMap::new() }
-    }
-
-    pub fn are_closed(&self) -> bool {
-        self.everywhere.is_none() && self.namespaces.is_empty()
-    }
-}
-
 /// The longest that a write can be under way once its webhooks are chosen.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Drain {
@@ -117,6 +99,12 @@ impl Coverage {
 
     fn rules_of(&self, name: &'static str) -> impl Iterator<Item = &RuleWithOperations> {
         self.ours().filter(move |hook| hook.name == name).flat_map(|hook| &hook.rules)
+    }
+
+    /// What a probe must carry to show that the API server has the stored rules.
+    pub fn rules_version(&self) -> Option<&str> {
+        let probe = self.ours().find(|hook| hook.name == webhook::QUOTA_PROBE)?;
+        probe.object_selector.match_labels.as_ref()?.get(label::RULES_VERSION).map(String::as_str)
     }
 
     /// Whether a webhook that judges ResourceQuotas in place of objects is still registered.
@@ -163,42 +151,9 @@ impl Model {
         let registered = coverage.find_registered();
         for (resource, counts) in &mut self.counts {
             if registered.contains(resource) && (is_replaced || !coverage.registered.contains(resource)) {
-                counts.gaps.everywhere = Some(now);
+                counts.gaps.open_everywhere(now);
             }
         }
         coverage.registered = registered;
-    }
-
-    /// A ledger that has started again has lost whatever was reserved.
-    pub fn note_epoch(&mut self, epoch: &str, now: Instant) {
-        if self.coverage.epoch.as_deref() != Some(epoch) {
-            self.coverage.epoch = Some(epoch.into());
-            self.counts.values_mut().for_each(|counts| counts.gaps.everywhere = Some(now));
-        }
-    }
-
-    /// Call it before the change is applied.
-    pub fn note_label(&mut self, name: &Name, new: Option<&str>, now: Instant) {
-        let old = self.forest.namespace(name).and_then(|it| it.quota_label());
-        if new.is_some_and(|new| new != super::label::FROM_CREATION && Some(new) != old) {
-            for counts in self.counts.values_mut() {
-                counts.gaps.namespaces.insert(name.clone(), now);
-            }
-        }
-    }
-
-    /// What keeps every write of `resource` in these namespaces from being either counted or reserved.
-    pub fn gap_in(&self, resource: &GroupResource, namespaces: &[&Node]) -> Option<String> {
-        let is_covered = self.coverage.registered.contains(resource) && self.coverage.epoch.is_some();
-        let Some(counts) = self.counts.get(resource).filter(|it| is_covered && it.gaps.everywhere.is_none())
-        else {
-            return Some(format!("the {resource} under the hierarchical quota are not counted yet"));
-        };
-        let is_open = |node: &&&Node| {
-            !(node.is_under_webhook() || node.is_terminating())
-                || counts.gaps.namespaces.contains_key(&node.name)
-        };
-        let node = namespaces.iter().find(is_open)?;
-        Some(format!("namespace {:?} is under the hierarchical quota, and is not counted yet", node.name))
     }
 }

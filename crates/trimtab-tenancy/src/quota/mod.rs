@@ -16,13 +16,14 @@
 //!    decides with a watch that is behind a recorded version.
 //! 4. A move or a changed limit is announced in the ledger before it is admitted. Nobody decides about that tree
 //!    without either seeing it or learning from the server that it is not stored.
-//! 5. When the webhook comes to cover a namespace or a resource, nobody decides about it until the requests that the
-//!    webhook missed have ended and the watch has caught up.
+//! 5. When the webhook comes to cover a namespace or a resource, nobody decides about it until the API server has
+//!    noticed, the requests that the webhook missed have ended, and the watch has caught up.
 
 pub(crate) mod allowance;
 pub(crate) mod counts;
 pub(crate) mod coverage;
 pub(crate) mod decide;
+pub(crate) mod gaps;
 pub(crate) mod label;
 pub(crate) mod ledger;
 pub(crate) mod measure;

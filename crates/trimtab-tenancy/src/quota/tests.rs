@@ -39,6 +39,11 @@ fn register(model: &mut Model, name: &str, webhooks: &Value, now: Instant) {
     model.put_configuration(name.into(), Some(configuration), now);
 }
 
+/// Every probe arrives at once.
+fn notice(model: &mut Model, now: Instant) {
+    model.note_probes(&[].into(), now, now);
+}
+
 fn close_gaps(model: &mut Model, now: Instant) {
     let drain = model.coverage.drain(&pods());
     model.counts.get_mut(&pods()).unwrap().close_gaps(&[None], now, drain);
@@ -66,6 +71,7 @@ fn replica_with(limit: i64) -> Model {
     ]);
     register(&mut model, names::VALIDATING_WEBHOOKS, &ours, now);
     model.note_epoch("", now);
+    notice(&mut model, now);
     close_gaps(&mut model, now + LIFE);
     model
 }
@@ -301,6 +307,7 @@ fn a_newly_labelled_namespace_holds_its_tree_for_as_long_as_the_slowest_other_we
         start,
     );
     model.note_label(&"a".into(), Some("77"), start);
+    notice(&mut model, start);
     let outcomes = [10, 11].map(|seconds| {
         close_gaps(&mut model, start + Duration::from_secs(seconds));
         decide(&model, &mut Ledger::default(), &create("b", "x", "1", 1))
@@ -309,6 +316,50 @@ fn a_newly_labelled_namespace_holds_its_tree_for_as_long_as_the_slowest_other_we
         matches!(&outcomes, [Decision::Wait(why), Decision::Admit] if why.contains(r#""a""#)),
         "{outcomes:?}"
     );
+}
+
+#[test]
+fn a_gap_drains_only_from_when_a_probe_that_was_sent_after_it_has_arrived() {
+    let openers: [fn(&mut Model, Instant); 2] = [
+        |model, now| model.note_label(&"a".into(), Some("77"), now),
+        |model, now| model.note_epoch("new", now),
+    ];
+    for open in openers {
+        let (mut model, start) = (replica(), Instant::now());
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let admits_at = |model: &mut Model, seconds| {
+            close_gaps(model, at(seconds));
+            decide(model, &mut Ledger::default(), &create("b", "x", "1", 1)) == Decision::Admit
+        };
+        open(&mut model, at(1));
+        model.note_probes(&[].into(), at(0), at(1));
+        assert!(!admits_at(&mut model, 10));
+        let probed = model.namespaces_to_probe();
+        model.note_probes(&probed, at(10), at(10));
+        assert!(!admits_at(&mut model, 20));
+        notice(&mut model, at(20));
+        assert_eq!([21, 22].map(|seconds| admits_at(&mut model, seconds)), [false, true]);
+    }
+}
+
+#[test]
+fn a_replica_that_starts_probes_only_the_namespaces_that_may_have_been_labelled_last() {
+    // The label's value, and the namespace's version.
+    let probed = |labels: [(&str, u64); 3]| {
+        let mut model = replica();
+        for (name, (value, version)) in NAMESPACES.into_iter().zip(labels) {
+            let mut namespace = (**model.forest.namespace(name).unwrap()).clone();
+            namespace.metadata.labels.insert(names::label::QUOTA_ENFORCED.into(), value.into());
+            namespace.metadata.version = version;
+            model.forest.put(crate::model::Change::Namespace(name.into(), Some(namespace.into())));
+        }
+        model.note_epoch("new", Instant::now());
+        model.namespaces_to_probe().into_iter().collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(probed([("10", 11), ("20", 21), ("0", 30)]), "a");
+    assert_eq!(probed([("10", 40), ("20", 21), ("5", 6)]), "a org");
+    assert_eq!(probed([("10", 11), ("999", 21), ("yes", 12)]), "a b org");
+    assert!(NAMESPACES.contains(&&*probed([("0", 11), ("0", 21), ("0", 30)])));
 }
 
 #[test]
@@ -323,6 +374,7 @@ fn a_webhook_on_resizes_holds_only_a_namespace_that_has_a_pod() {
             model.counts.get_mut(&pods()).unwrap().put(&namespace.into(), &"old".into(), Some(pod));
         }
         model.note_label(&"a".into(), Some("77"), start);
+        notice(&mut model, start);
         [1, 2, 12].map(|seconds| {
             close_gaps(&mut model, start + Duration::from_secs(seconds));
             decide(&model, &mut Ledger::default(), &create("b", "x", "1", 1)) == Decision::Admit

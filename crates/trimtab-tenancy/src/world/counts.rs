@@ -19,7 +19,8 @@ use crate::model::objects::{GroupResource, Watch};
 use crate::model::{Key, Model, Name};
 use crate::plan::config::Found;
 use crate::quota::counts::{Counted, Counts};
-use crate::quota::coverage::{Configuration, Gaps};
+use crate::quota::coverage::Configuration;
+use crate::quota::gaps::Gaps;
 use crate::quota::usage::Usage;
 
 /// How often gaps are looked at while there are any.
@@ -85,7 +86,7 @@ impl World {
             sleep(POLL).await;
         }
         self.start_counts();
-        tokio::join!(self.follow_counted(), self.close_gaps(), self.await_first_count());
+        tokio::join!(self.follow_counted(), self.confirm_gaps(), self.close_gaps(), self.await_first_count());
     }
 
     /// Makes the counts that the limits need, with no watch yet, and drops the others.
@@ -184,7 +185,7 @@ impl World {
                     if let Some(counts) = model.counts.get_mut(&resource) {
                         // While it failed, writes under no limit were admitted and not reserved.
                         if before != Watch::Loading {
-                            counts.gaps.everywhere = Some(Instant::now());
+                            counts.gaps.open_everywhere(Instant::now());
                         }
                         counts.watch = watch;
                     }

@@ -5,6 +5,7 @@
 
 mod arrivals;
 mod counts;
+pub(crate) mod probe;
 mod resources;
 
 use std::collections::BTreeMap;

@@ -18,7 +18,7 @@ use trimtab_testkit::{eventually, eventually_within};
 use crate::counting::clear;
 use crate::harness::{OUR_NAMESPACE, Site};
 use crate::quotas::{OVER, burst, fills_to_twenty, pods_in};
-use crate::user::{HIERARCHIES, HRQS, Reply, User, namespace, quota, refused, validating};
+use crate::user::{HRQS, Reply, User, labelled, namespace, quota, refused, validating};
 
 /// For room that a failed request holds until its reservation expires.
 const EXPIRY: Duration = Duration::from_mins(2);
@@ -301,38 +301,43 @@ async fn what_the_first_release_left_for_its_quotas_is_cleared_away() {
     fills_to_twenty(&user, &names).await;
 }
 
-/// The API server's own watch of namespaces then ends, and it picks webhooks by labels that are seconds old.
+/// After a restart of etcd, the API server picks webhooks by labels and rules that are seconds old. An exemption that
+/// is added to our webhooks has the same effect, for as long as the test needs.
 #[tokio::test]
-async fn the_first_request_after_a_move_is_judged_though_etcd_has_just_restarted() {
-    let mut site = Site::bare().await;
-    site.install().await;
-    let (_replica, user) = (site.start().await, site.admin());
-    let guests: Vec<_> = (0..48).map(|index| format!("guest-{index}")).collect();
-    user.grow(&format!("full {}", guests.join(" "))).await;
-    user.limit("full", json!({"pods": "1"})).await;
-    user.pod("full", json!({})).await.unwrap();
-    // Nothing tells when that watch ends, so the moves are spread over the seconds of the restart.
-    let join = async |turn: u32, guest: &str| {
-        tokio::time::sleep(Duration::from_millis(250) * turn).await;
-        eventually("the move", || user.set_parent(guest, "full")).await;
-        eventually("a refusal by the quota webhook", || async {
-            let refusal = user.pod(guest, json!({})).await.expect_err("a pod was admitted into a full quota");
-            refusal.message.contains(r#""quota.hnc.x-k8s.io""#)
-        })
-        .await;
+async fn a_limit_or_a_move_waits_until_the_api_server_calls_the_quota_webhooks_and_holds_up_no_other() {
+    let (site, replica) = Site::running().await;
+    let user = site.admin();
+    user.grow("seen seen>seen-a hidden hidden>hidden-a hidden-guest").await;
+    user.limit("seen", json!({"pods": "1"})).await;
+    user.pod("seen", json!({})).await.unwrap();
+    let hide = async |names: &[&str], value: Value| {
+        for name in names {
+            user.patch(&namespace(name), labelled("hidden", value.clone())).await.unwrap();
+        }
     };
-    for round in guests.chunks(24) {
-        let moves = join_all((0..).zip(round).map(|(turn, guest)| join(turn, guest)));
-        tokio::join!(site.plane.restart_etcd(), moves);
+    let mut hooks = user.get(&validating()).await.unwrap()["webhooks"].as_array().unwrap().clone();
+    for hook in hooks.iter_mut().filter(|it| it["name"].as_str().unwrap().starts_with("quota")) {
+        let expressions = hook["namespaceSelector"]["matchExpressions"].as_array_mut().unwrap();
+        expressions.push(json!({"key": "hidden", "operator": "DoesNotExist"}));
     }
-    // That watch is rarely late enough to let a pod through, so the log must show that each move made sure of it.
-    eventually("a refused dry run in each namespace", || async {
-        let writes = site.writes_since(0);
-        let refusals = writes
-            .iter()
-            .filter(|it| it.verb == "create" && it.resource == HIERARCHIES && [403, 500].contains(&it.code));
-        let probed: Vec<_> = refusals.map(|it| &it.namespace).collect();
-        guests.iter().all(|guest| probed.contains(&guest))
-    })
-    .await;
+    user.patch(&validating(), json!({"webhooks": hooks})).await.unwrap();
+    hide(&["hidden", "hidden-guest", "seen-a"], json!("true")).await;
+    eventually("the exemption", || user.create("pods/seen-a/x?dryRun=All", plain_pod())).await;
+    hide(&["seen-a"], Value::Null).await;
+
+    user.put(&format!("{HRQS}/hidden/cap"), json!({"spec": {"hard": {"pods": "5"}}})).await.unwrap();
+    user.sees(&quota("hidden-a"), "/status/hard/pods", "5").await;
+    drop(replica);
+    let _replica = site.start().await;
+    let create = eventually("the create to be held", || async {
+        let reply = user.create("pods/hidden-a/x?dryRun=All", plain_pod()).await;
+        reply.is_err_and(|it| it.code == 503 && it.message.contains(r#""hidden" is under"#))
+    });
+    refused(tokio::join!(user.set_parent("hidden-guest", "seen"), create).0, 503, "has not noticed");
+    refused(user.pod("seen-a", json!({})).await, 403, OVER);
+
+    hide(&["hidden", "hidden-guest"], Value::Null).await;
+    user.set_parent("hidden-guest", "seen").await.unwrap();
+    refused(user.pod("hidden-guest", json!({})).await, 403, OVER);
+    user.pod("hidden-a", json!({})).await.unwrap();
 }

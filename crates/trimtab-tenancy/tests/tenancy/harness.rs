@@ -169,9 +169,14 @@ impl Site {
         User(self.plane.config_for_token(&self.token).try_into().unwrap())
     }
 
-    /// Our account's entries in the audit log, from its entry number `start` on.
+    /// Our account's entries in the audit log, from its entry number `start` on. Dry runs are left out.
     pub fn writes_since(&self, start: usize) -> Vec<AuditEntry> {
-        self.plane.audit().into_iter().skip(start).filter(|entry| entry.user == ACCOUNT).collect()
+        self.plane
+            .audit()
+            .into_iter()
+            .skip(start)
+            .filter(|it| it.user == ACCOUNT && !it.uri.contains("dryRun=All"))
+            .collect()
     }
 
     /// Suspends the plane's controller manager until the result is dropped.

@@ -34,6 +34,8 @@ pub(super) struct Spec {
     timeout_seconds: u64,
     side_effects: bool,
     pub(super) filters: Filters,
+    /// The label in its object selector whose value follows the configuration's rules.
+    pub(super) rules_label: Option<String>,
 }
 
 /// A webhook's rules, to change while running. Clones share them.
@@ -78,6 +80,7 @@ impl Webhook {
             timeout_seconds: 10,
             side_effects: false,
             filters: Filters::default(),
+            rules_label: None,
         };
         Self { handler, spec }
     }
@@ -167,6 +170,14 @@ impl Webhook {
     /// Has it called only if this selects the old or the new object.
     pub fn object_selector(mut self, selector: LabelSelector) -> Self {
         self.spec.filters.object_selector = selector;
+        self
+    }
+
+    /// Has it called only for objects whose label `key` has the value in its stored object selector. That value is
+    /// new whenever we change any rule of the configuration. So a dry run that carries it, and reaches this webhook,
+    /// shows that the API server has noticed those rules.
+    pub fn rules_version_label(mut self, key: &str) -> Self {
+        self.spec.rules_label = Some(key.to_owned());
         self
     }
 

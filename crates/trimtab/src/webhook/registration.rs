@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     filters::{self, Filters, Record},
     hook::Spec,
-    tokens::{Seed, Tokens, WebhookPath},
+    tokens::{self, Seed, Tokens, WebhookPath},
 };
 
 /// How the API server reaches one component.
@@ -113,6 +113,7 @@ impl Registration {
                         });
                     update(&mut webhooks[position], spec, &before, inputs);
                 }
+                version_rules(&mut webhooks, stored, specs, inputs.seed);
                 set_fields(&mut wanted, json!({ "webhooks": webhooks }));
                 let record: Record = specs.iter().map(|it| (it.name.clone(), it.filters.written())).collect();
                 let annotations = json!({ filters::annotation(component): json!(record).to_string() });
@@ -147,6 +148,21 @@ fn update(webhook: &mut Value, spec: &Spec, before: &Record, inputs: &Inputs<'_>
     let mut ours = spec.fields(&filters);
     ours["clientConfig"] = inputs.endpoint.client_config(&path, inputs.bundle, &webhook["clientConfig"]);
     set_fields(webhook, ours);
+}
+
+/// Gives each label that follows the rules a new value, if it has none or the rules differ from the stored ones.
+fn version_rules(webhooks: &mut [Value], stored: &Value, specs: &[Spec], seed: &Seed) {
+    let before = stored["webhooks"].as_array().into_iter().flatten().map(|it| &it["rules"]);
+    let have_changed = !before.eq(webhooks.iter().map(|it| &it["rules"]));
+    for webhook in webhooks {
+        let spec = specs.iter().find(|spec| webhook["name"] == *spec.name);
+        if let Some(key) = spec.and_then(|it| it.rules_label.as_ref())
+            && (have_changed || webhook["objectSelector"]["matchLabels"][key].is_null())
+        {
+            let labels = json!({ key: tokens::derive(seed, key) });
+            json_patch::merge(webhook, &json!({ "objectSelector": { "matchLabels": labels } }));
+        }
+    }
 }
 
 /// Whether a stored webhook is one that this component registered, perhaps in an earlier release.

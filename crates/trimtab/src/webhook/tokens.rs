@@ -143,7 +143,7 @@ impl Tokens {
             // If something keeps removing the token, a new one each time would cost the API server a new connection.
             None => known().filter(|(_, it)| !it.is_exposed).find_map(|(path, _)| path.token.as_deref()),
         };
-        reusable.map_or_else(|| derive(seed, route), str::to_owned)
+        reusable.map_or_else(|| format!("{TOKEN_PREFIX}{}", derive(seed, route)), str::to_owned)
     }
 }
 
@@ -152,12 +152,12 @@ fn is_token(segment: &str) -> bool {
     digits.len() == 2 * TOKEN_BYTES && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
-/// Each webhook has its own, so one that is quoted opens no other.
-fn derive(seed: &Seed, route: &str) -> String {
-    let hash = digest(&SHA256, &[seed, route.as_bytes()].concat());
-    hash.as_ref().iter().take(TOKEN_BYTES).fold(TOKEN_PREFIX.to_owned(), |mut token, byte| {
-        let _ = write!(token, "{byte:02x}");
-        token
+/// Random digits for one purpose, which tell nothing of those for another. So a quoted token opens no other webhook.
+pub(super) fn derive(seed: &Seed, purpose: &str) -> String {
+    let hash = digest(&SHA256, &[seed, purpose.as_bytes()].concat());
+    hash.as_ref().iter().take(TOKEN_BYTES).fold(String::new(), |mut digits, byte| {
+        let _ = write!(digits, "{byte:02x}");
+        digits
     })
 }
 
@@ -204,7 +204,7 @@ mod tests {
         tokens.set_stored(&stored(ONE), now);
         assert_eq!(tokens.wanted(ROUTE, Some(ONE), &SEED), ONE);
         assert_eq!(judge(&mut tokens, ONE, 1, now), Verdict::AdmitAndRotate);
-        assert_eq!(tokens.wanted(ROUTE, Some(ONE), &SEED), derive(&SEED, ROUTE));
+        assert_eq!(tokens.wanted(ROUTE, Some(ONE), &SEED), format!("{TOKEN_PREFIX}{}", derive(&SEED, ROUTE)));
 
         tokens.set_stored(&stored(TWO), now);
         let first_use = now + LIFETIME * 5;
@@ -221,6 +221,6 @@ mod tests {
         tokens.set_stored(&stored(""), now);
         assert_eq!(tokens.wanted(ROUTE, None, &SEED), ONE);
         tokens.set_stored(&stored(""), now + GRACE);
-        assert_eq!(tokens.wanted(ROUTE, None, &SEED), derive(&SEED, ROUTE));
+        assert_eq!(tokens.wanted(ROUTE, None, &SEED), format!("{TOKEN_PREFIX}{}", derive(&SEED, ROUTE)));
     }
 }
