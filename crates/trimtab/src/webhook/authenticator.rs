@@ -1,4 +1,4 @@
-//! Telling the API server's requests from others', by the [`Tokens`] of one stored configuration.
+//! Telling the API server's requests from others', by the [`Tokens`] and [`Callers`] of one stored configuration.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -6,19 +6,25 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 
-use super::tokens::{Tokens, Verdict, WebhookPath};
+use super::{
+    callers::Callers,
+    tokens::{Tokens, Verdict, WebhookPath},
+};
 use crate::Selection;
 
 /// Anybody can cause a read, so they are at least this far apart.
 const READ_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a review from an unknown address waits for its twin, which may have gone to another replica.
+const TWIN_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Authenticator {
     pub(super) tokens: Mutex<Tokens>,
-    /// Changes when a token is to be replaced.
-    pub(super) exposures: watch::Sender<()>,
+    pub(super) callers: watch::Sender<Callers>,
+    /// Changes when the configuration is to be written: for a token, an address or the twins.
+    pub(super) changes: watch::Sender<()>,
     configuration: Selection<Value>,
     /// Held during a read, which all the requests that wait for it then share.
     reads: tokio::sync::Mutex<Reads>,
@@ -32,17 +38,20 @@ struct Reads {
 }
 
 impl Authenticator {
-    pub(super) fn new(configuration: Selection<Value>) -> Self {
+    pub(super) fn new(configuration: Selection<Value>, callers: Callers) -> Self {
         Self {
             tokens: Mutex::default(),
-            exposures: watch::Sender::default(),
+            callers: watch::Sender::new(callers),
+            changes: watch::Sender::default(),
             configuration,
             reads: tokio::sync::Mutex::default(),
         }
     }
 
     pub(super) fn set_stored(&self, configuration: Option<&Value>) {
-        self.tokens.lock().set_stored(configuration.unwrap_or(&Value::Null), Instant::now());
+        let (configuration, now) = (configuration.unwrap_or(&Value::Null), Instant::now());
+        self.tokens.lock().set_stored(configuration, now);
+        self.callers.send_modify(|callers| callers.set_stored(configuration, now));
     }
 
     /// Whether the path is one that the API server has been given. `caller` is `None` for a trusted address.
@@ -55,15 +64,43 @@ impl Authenticator {
             verdict = judge();
         }
         if verdict == Verdict::AdmitAndRotate {
-            self.exposures.send_replace(());
+            self.changes.send_replace(());
         }
         verdict != Verdict::Unknown
+    }
+
+    /// Records the address from which a twin was called.
+    pub(super) fn learn(&self, address: IpAddr) {
+        if self.callers.send_if_modified(|callers| callers.learn(address)) {
+            self.changes.send_replace(());
+        }
+    }
+
+    /// Whether an API server has called from this address. If none has, the twins are registered to find out.
+    pub(super) async fn recognizes(&self, address: IpAddr) -> bool {
+        if self.callers.borrow().knows(address) {
+            return true;
+        }
+        let mut callers = self.callers.subscribe();
+        if timeout(TWIN_WAIT, callers.wait_for(|it| it.knows(address))).await.is_ok() {
+            return true;
+        }
+        // Our watch may be behind another replica's write.
+        self.read().await;
+        if self.callers.borrow().knows(address) {
+            return true;
+        }
+        if self.callers.send_if_modified(|callers| callers.doubt(Instant::now())) {
+            tracing::info!(%address, "checking whether a new caller of the webhooks is an API server");
+            self.changes.send_replace(());
+        }
+        false
     }
 
     /// The API server has given up on a call, and so has quoted this path to a user.
     pub(super) fn expose(&self, path: &WebhookPath) {
         if self.tokens.lock().expose(path) {
-            self.exposures.send_replace(());
+            self.changes.send_replace(());
         }
     }
 

@@ -54,6 +54,7 @@ pub(super) struct Keeper {
 
 impl Reconciler<String> for Keeper {
     async fn reconcile(&self, _: String, context: &Context) -> Result<Action, Failure> {
+        let began = Instant::now();
         let action = match &self.supply {
             Supply::Issued { issuer, secrets, key } => self.issue(issuer, secrets, key, context).await?,
             Supply::Mounted(bundle) => {
@@ -64,10 +65,10 @@ impl Reconciler<String> for Keeper {
                 Action::Done
             }
         };
-        let restore = self.targets.iter().filter_map(Target::next_restore).min();
-        Ok(match (action, restore.map(|due| due.saturating_duration_since(Instant::now()))) {
-            (Action::RequeueAfter(wait), Some(restore)) => Action::RequeueAfter(wait.min(restore)),
-            (Action::Done, Some(restore)) => Action::RequeueAfter(restore),
+        let change = self.targets.iter().filter_map(|target| target.next_change(began)).min();
+        Ok(match (action, change.map(|due| due.saturating_duration_since(Instant::now()))) {
+            (Action::RequeueAfter(wait), Some(change)) => Action::RequeueAfter(wait.min(change)),
+            (Action::Done, Some(change)) => Action::RequeueAfter(change),
             (action, None) => action,
         })
     }
@@ -90,8 +91,7 @@ impl Keeper {
         }
         let specs = self.targets.iter().flat_map(|target| target.registration.specs());
         let mut settings: Vec<_> = specs.map(|spec| changes(spec.rules.0.subscribe()).boxed()).collect();
-        settings
-            .extend(self.targets.iter().map(|it| changes(it.authenticator.exposures.subscribe()).boxed()));
+        settings.extend(self.targets.iter().map(|it| changes(it.authenticator.changes.subscribe()).boxed()));
         match &self.supply {
             Supply::Issued { secrets, .. } => watched.push((secrets.view(), None)),
             Supply::Mounted(bundle) => settings.push(changes(bundle.clone()).boxed()),

@@ -17,6 +17,7 @@
 //! ```
 
 mod authenticator;
+mod callers;
 mod certificate;
 mod filters;
 mod hook;

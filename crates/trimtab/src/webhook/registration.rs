@@ -3,8 +3,10 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
+    callers::{self, Callers},
     filters::{self, Filters, Record},
     hook::Spec,
     tokens::{self, Seed, Tokens, WebhookPath},
@@ -48,7 +50,11 @@ pub(super) fn path(component: &str, sort: &str, name: &str) -> String {
 
 impl Spec {
     pub(super) fn path(&self, component: &str) -> String {
-        path(component, if self.mutating { "mutate" } else { "validate" }, &self.segment)
+        path(component, self.sort(), &self.segment)
+    }
+
+    fn sort(&self) -> &'static str {
+        if self.mutating { "mutate" } else { "validate" }
     }
 }
 
@@ -71,12 +77,19 @@ pub(super) struct Inputs<'a> {
     /// The names of deleted webhooks that are not to be restored yet.
     pub(super) withheld: &'a [String],
     pub(super) tokens: &'a Tokens,
+    pub(super) callers: &'a Callers,
     pub(super) seed: &'a Seed,
+    pub(super) now: Instant,
 }
 
 impl Registration {
     pub(super) fn specs(&self) -> &[Spec] {
         if let Self::Webhooks { specs, .. } = self { specs } else { &[] }
+    }
+
+    /// The end of the path of its webhooks' [twins](callers).
+    pub(super) fn twin_route(&self, component: &str) -> String {
+        path(component, self.specs().first().map_or("convert", Spec::sort), callers::TWIN_SEGMENT)
     }
 
     /// The names of our webhooks that somebody has deleted. Those that a replica with other settings has removed are
@@ -100,6 +113,9 @@ impl Registration {
         match self {
             Self::Webhooks { specs, kept } => {
                 let mut webhooks = stored["webhooks"].as_array().cloned().unwrap_or_default();
+                let is_twin = |it: &mut Value| WebhookPath::of(it).route == inputs.callers.twin_route;
+                let twins: Vec<_> = webhooks.extract_if(.., is_twin).collect();
+                let rules: Vec<_> = webhooks.iter().map(|it| it["rules"].clone()).collect();
                 webhooks.retain(|it| {
                     let mut names = specs.iter().map(|spec| &spec.name).chain(kept);
                     !is_served_by(it, component) || names.any(|name| it["name"] == **name)
@@ -113,10 +129,14 @@ impl Registration {
                         });
                     update(&mut webhooks[position], spec, &before, inputs);
                 }
-                version_rules(&mut webhooks, stored, specs, inputs.seed);
+                version_rules(&mut webhooks, &rules, specs, inputs.seed);
+                if inputs.callers.wants_twins(inputs.now) {
+                    webhooks = with_twins(webhooks, twins.first(), specs, inputs);
+                }
                 set_fields(&mut wanted, json!({ "webhooks": webhooks }));
                 let record: Record = specs.iter().map(|it| (it.name.clone(), it.filters.written())).collect();
-                let annotations = json!({ filters::annotation(component): json!(record).to_string() });
+                let mut annotations = inputs.callers.annotations();
+                annotations[filters::annotation(component)] = json!(record).to_string().into();
                 json_patch::merge(&mut wanted, &json!({ "metadata": { "annotations": annotations } }));
             }
             Self::Conversion(name) => {
@@ -151,9 +171,8 @@ fn update(webhook: &mut Value, spec: &Spec, before: &Record, inputs: &Inputs<'_>
 }
 
 /// Gives each label that follows the rules a new value, if it has none or the rules differ from the stored ones.
-fn version_rules(webhooks: &mut [Value], stored: &Value, specs: &[Spec], seed: &Seed) {
-    let before = stored["webhooks"].as_array().into_iter().flatten().map(|it| &it["rules"]);
-    let have_changed = !before.eq(webhooks.iter().map(|it| &it["rules"]));
+fn version_rules(webhooks: &mut [Value], stored: &[Value], specs: &[Spec], seed: &Seed) {
+    let have_changed = !stored.iter().eq(webhooks.iter().map(|it| &it["rules"]));
     for webhook in webhooks {
         let spec = specs.iter().find(|spec| webhook["name"] == *spec.name);
         if let Some(key) = spec.and_then(|it| it.rules_label.as_ref())
@@ -163,6 +182,23 @@ fn version_rules(webhooks: &mut [Value], stored: &Value, specs: &[Spec], seed: &
             json_patch::merge(webhook, &json!({ "objectSelector": { "matchLabels": labels } }));
         }
     }
+}
+
+/// Puts a twin before each of our webhooks, since mutating ones are called in order. `stored` is any stored twin.
+fn with_twins(
+    webhooks: Vec<Value>,
+    stored: Option<&Value>,
+    specs: &[Spec],
+    inputs: &Inputs<'_>,
+) -> Vec<Value> {
+    let (route, token) = (&inputs.callers.twin_route, stored.and_then(|it| WebhookPath::of(it).token));
+    let path = format!("/{}{route}", inputs.tokens.wanted(route, token.as_deref(), inputs.seed));
+    let with_twin = |webhook: Value| {
+        let is_ours = specs.iter().any(|spec| webhook["name"] == *spec.name);
+        let client = || inputs.endpoint.client_config(&path, inputs.bundle, &webhook["clientConfig"]);
+        is_ours.then(|| callers::twin(&webhook, client())).into_iter().chain([webhook])
+    };
+    webhooks.into_iter().flat_map(with_twin).collect()
 }
 
 /// Whether a stored webhook is one that this component registered, perhaps in an earlier release.

@@ -146,6 +146,11 @@ impl Handler {
     }
 }
 
+/// Gives every request the same verdict, without reading it.
+pub(super) fn answering(verdict: Result<(), Refusal>) -> Handler {
+    Handler::admitting(move |_| verdict.clone().map(|()| async { Ok(json!({ "allowed": true })) }))
+}
+
 pub(super) fn validating<T, F, A>(validate: impl Fn(Request<T>) -> F + Send + Sync + 'static) -> Handler
 where
     T: kube::Resource + DeserializeOwned + Send + 'static,

@@ -2,17 +2,24 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
+use kube::core::Status;
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
 use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
+use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use super::{authenticator::Authenticator, keeper::Identity, review::Handler, tokens::WebhookPath};
+use super::{
+    authenticator::Authenticator,
+    keeper::Identity,
+    review::{self, Handler},
+    tokens::WebhookPath,
+};
 use crate::{
     Manager,
     observe::latency_histogram,
@@ -120,7 +127,10 @@ impl Drop for Unanswered<'_> {
 
 /// How a caller proves that it is the API server.
 pub(super) enum Proof {
+    /// By the token in the path, and by its address.
     Token(Arc<Authenticator>),
+    /// By a token that is never quoted, which also vouches for its address.
+    Twin(Arc<Authenticator>),
     ClientCertificate,
     /// A conversion only rewrites what its caller sends, and API servers present no certificate for one.
     None,
@@ -161,12 +171,32 @@ impl Router {
             Proof::Token(authenticator) if authenticator.admits(path, caller).await => {
                 Unanswered(Some((authenticator, path)))
             }
+            Proof::Twin(authenticator) if authenticator.admits(path, caller).await => {
+                authenticator.learn(peer.address);
+                Unanswered(None)
+            }
             Proof::ClientCertificate if peer.has_certificate => Unanswered(None),
             Proof::None => Unanswered(None),
             _ => return server::text(StatusCode::FORBIDDEN, "only the API server may call this webhook\n"),
         };
-        let reply = self.review(&route.handler, body).await;
+        let reply = match (&route.proof, caller) {
+            (Proof::Token(authenticator), Some(address)) if !authenticator.recognizes(address).await => {
+                self.ask_to_retry(body).await
+            }
+            _ => self.review(&route.handler, body).await,
+        };
         unanswered.0.take_if(|_| reply.status().is_success());
+        reply
+    }
+
+    /// Refuses as an overloaded API server does, so that clients try again. The twins are registered by then.
+    async fn ask_to_retry(&self, body: Incoming) -> Reply {
+        let message = "the webhook has not yet verified the address of this API server; try again shortly";
+        let mut status = Status::failure(message, "TooManyRequests").with_code(429);
+        status.details = serde_json::from_value(json!({ "retryAfterSeconds": 1 })).ok();
+        let mut reply = self.review(&review::answering(Err(status.into())), body).await;
+        // Behind a tunnel with several agents, the next connection may come from an address that is known.
+        reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         reply
     }
 

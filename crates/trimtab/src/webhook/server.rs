@@ -25,6 +25,7 @@ use super::{
     mounted::{self, Bundle},
     reachability::Check,
     registration::{self, Endpoint},
+    review,
     router::{Identities, Metrics, Proof, Route, Router},
     target::Target,
 };
@@ -36,7 +37,8 @@ use crate::{Cluster, ConfigError, Error, ErrorKind, Key, Manager, server};
 /// component's name, and the replicas share a self-issued certificate in the Secret `COMPONENT-webhook`.
 /// Components behind one host name share the first one's certificate.
 ///
-/// Only the API server is answered: each admission webhook's registered path begins with a random token.
+/// Only the API server is answered: each admission webhook's registered path begins with a random token, and the
+/// caller's address must be one that an API server has called from.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct WebhookServer {
@@ -98,8 +100,8 @@ impl WebhookServer {
     }
 
     /// Answers admission reviews only for a client whose certificate is signed by a CA in this PEM file, which is read
-    /// once. Use a CA that signs nothing else. Default: the token in the path is the proof, which needs no setting of
-    /// the API server's.
+    /// once. Use a CA that signs nothing else. Default: the token in the path and the caller's address are the proof,
+    /// which needs no setting of the API server's.
     pub fn client_ca(mut self, file: impl Into<PathBuf>) -> Self {
         self.client_ca = Some(file.into());
         self
@@ -166,7 +168,11 @@ impl Server {
         for (component, admission) in admissions {
             let endpoint = self.endpoint(manager.namespace(), &component);
             admission.webhooks.iter().try_for_each(Webhook::check)?;
-            let targets = Target::all(manager.cluster(), &component, &admission).map_err(invalid)?;
+            let is_trusted =
+                manager.trusts_loopback() && ["localhost", "127.0.0.1", "::1"].contains(&&*endpoint.host());
+            let expects_remote = self.clients.is_none() && !is_trusted;
+            let targets =
+                Target::all(manager.cluster(), &component, &admission, expects_remote).map_err(invalid)?;
             self.add_routes(&mut routes, &component, admission, &targets)?;
             match keepers.iter_mut().find(|keeper| keeper.endpoint == endpoint) {
                 Some(keeper) => keeper.targets.extend(targets),
@@ -226,11 +232,19 @@ impl Server {
         let conversions = admission.conversions.into_iter().map(|(resource, handler)| {
             (registration::path(component, "convert", resource.name()), Route { handler, proof: Proof::None })
         });
+        let twins = targets.iter().filter(|it| !it.registration.specs().is_empty()).map(|target| {
+            let route = Route {
+                handler: review::answering(Ok(())),
+                proof: Proof::Twin(target.authenticator.clone()),
+            };
+            (target.registration.twin_route(component), route)
+        });
         for (path, route) in webhooks.chain(conversions) {
             if routes.insert(path.clone(), route).is_some() {
                 return Err(ConfigError::new("webhooks", format!("two are named alike, at {path}")));
             }
         }
+        routes.extend(twins);
         Ok(())
     }
 

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Admission,
     authenticator::Authenticator,
+    callers::Callers,
     registration::{Endpoint, Inputs, Registration},
     tokens::Seed,
 };
@@ -45,7 +46,13 @@ pub(super) struct Pass<'a> {
 
 impl Target {
     /// Each is watched by its name alone, so the rights to it can be limited to that name.
-    pub(super) fn all(cluster: &Cluster, component: &str, admission: &Admission) -> crate::Result<Vec<Self>> {
+    /// `expects_remote` tells that the API server will call from an address that has to be checked.
+    pub(super) fn all(
+        cluster: &Cluster,
+        component: &str,
+        admission: &Admission,
+        expects_remote: bool,
+    ) -> crate::Result<Vec<Self>> {
         let configurations = [
             (false, ResourceType::of::<ValidatingWebhookConfiguration>(), &admission.validating_name),
             (true, ResourceType::of::<MutatingWebhookConfiguration>(), &admission.mutating_name),
@@ -60,22 +67,25 @@ impl Target {
             let name = converted.name();
             (ResourceType::of::<CustomResourceDefinition>(), name, Registration::Conversion(name.to_owned()))
         });
-        let target = |(resource, name, registration): (ResourceType, &str, _)| {
+        let target = |(resource, name, registration): (ResourceType, &str, Registration)| {
+            let callers = Callers::new(component, registration.twin_route(component), expects_remote);
             let select = || cluster.select_dynamic(resource.clone()).field("metadata.name", name).view();
             Ok(Self {
                 component: component.to_owned(),
                 objects: select().informer()?,
                 key: Key::cluster_scoped(name),
                 registration,
-                authenticator: Arc::new(Authenticator::new(select())),
+                authenticator: Arc::new(Authenticator::new(select(), callers)),
                 restores: Mutex::default(),
             })
         };
         configurations.chain(crds).map(target).collect()
     }
 
-    pub(super) fn next_restore(&self) -> Option<Instant> {
-        self.restores.lock().values().min().copied()
+    /// When, after `now`, time alone changes what is to be stored.
+    pub(super) fn next_change(&self, now: Instant) -> Option<Instant> {
+        let check_ends = self.authenticator.callers.borrow().check_ends(now);
+        self.restores.lock().values().copied().chain(check_ends).min()
     }
 
     /// Tells whether it is up to date. If not, we are stopping, or another replica's write will bring another run.
@@ -100,7 +110,9 @@ impl Target {
                 bundle: pass.bundle,
                 withheld: &withheld,
                 tokens: &self.authenticator.tokens.lock(),
+                callers: &self.authenticator.callers.borrow(),
                 seed: &seed,
+                now: Instant::now(),
             },
         );
         if stored.as_ref() == Some(&wanted) {

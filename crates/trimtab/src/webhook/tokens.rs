@@ -1,8 +1,8 @@
-//! Which request paths prove that the caller is the API server, as pure code.
+//! Which request paths the API server has been given, as pure code.
 //!
 //! The API server presents no credentials by default, so each stored webhook's path has a random token, which only
 //! readers of the configuration know. The API server quotes that path to a user whenever a call fails. So a token is
-//! replaced on any sign that it may have been quoted.
+//! replaced on any sign that it may have been quoted, and the caller's [address](super::callers) is checked too.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -49,7 +49,7 @@ impl WebhookPath {
         Self::parse(config["url"].as_str().or(config["service"]["path"].as_str()).unwrap_or_default())
     }
 
-    fn all_in(configuration: &Value) -> impl Iterator<Item = Self> {
+    pub(super) fn all_in(configuration: &Value) -> impl Iterator<Item = Self> {
         configuration["webhooks"].as_array().into_iter().flatten().map(Self::of)
     }
 }

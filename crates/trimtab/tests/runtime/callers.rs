@@ -13,7 +13,7 @@ use tokio::{
 };
 use trimtab::{
     prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType},
-    webhook::{Operation, Request, Webhook},
+    webhook::{Admission, Operation, Request, Webhook},
 };
 use trimtab_testkit::{ControlPlane, Fault, Match, eventually};
 
@@ -33,7 +33,8 @@ async fn connect_from_elsewhere(address: SocketAddr) -> TcpStream {
 impl Site {
     /// The path that the API server is told to call.
     pub async fn registered_path(&self) -> String {
-        let config = &self.configuration().await["webhooks"][0]["clientConfig"];
+        let configuration = self.configuration().await;
+        let config = &configuration["webhooks"].as_array().unwrap().last().unwrap()["clientConfig"];
         let url = config["url"].as_str().or(config["service"]["path"].as_str()).unwrap();
         url.parse::<http::Uri>().unwrap().path().to_owned()
     }
@@ -44,10 +45,14 @@ impl Site {
 
     /// The code of the reply to a review that does not come from the API server.
     async fn post(&self, replica: &Replica, path: &str) -> u16 {
+        self.forge(replica, path).await.0
+    }
+
+    async fn forge(&self, replica: &Replica, path: &str) -> (u16, String) {
         let stream = connect_from_elsewhere(replica.webhooks.unwrap()).await;
         let stream = handshake_over(stream, "127.0.0.1", &self.bundle().await).await.unwrap();
         let review = json!({ "apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": { "uid": "1" } });
-        exchange(stream, "POST", path, &review.to_string()).await.0
+        exchange(stream, "POST", path, &review.to_string()).await
     }
 }
 
@@ -67,6 +72,55 @@ async fn a_review_needs_the_registered_token_which_is_replaced_once_a_new_addres
         let verdict = site.verdict().await;
         assert!(verdict.contains("not that name"), "{verdict}");
         site.post(&replica, &first).await == 403
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_token_that_was_quoted_during_an_outage_is_of_no_use_from_another_address() {
+    let site = Site::new("address").await;
+    let start = async || {
+        let manager = site.manager(&site.cluster()).trust_loopback(false);
+        let manager = manager.webhook_server(loopback()).build().unwrap();
+        manager.main_component().serve(Admission::new().webhook(site.guard())).unwrap();
+        Replica::ready(manager).await
+    };
+    let callers = format!("callers.webhooks.trimtab.dev/{}", site.name);
+    let has = async |webhooks: usize, addresses: &str| {
+        eventually("the configuration", || async {
+            let stored = site.configuration().await;
+            stored["webhooks"].as_array().unwrap().len() == webhooks
+                && stored["metadata"]["annotations"][&callers] == addresses
+        })
+        .await;
+    };
+    let replica = start().await;
+    site.verdict_is("not that name").await;
+    has(2, "127.0.0.1").await;
+    replica.stop().await.unwrap();
+    site.verdict_is("/guard.example.com?").await;
+    let (error, quoted) = (site.verdict().await, site.registered_path().await);
+    assert!(!error.contains("caller-check"), "{error}");
+
+    let replica = start().await;
+    let (_, answer) = site.forge(&replica, &quoted).await;
+    assert!(answer.contains("has not yet verified") && answer.contains("429"), "{answer}");
+    let twin = quoted.replace("guard.example.com", "caller-check.trimtab.dev");
+    assert_eq!(site.post(&replica, &twin).await, 403);
+    has(1, "127.0.0.1").await;
+
+    // To the replica, the API server now has a new address. kubectl retries by itself.
+    let pointer = format!("/metadata/annotations/{}", callers.replace('/', "~1"));
+    site.edit(json!([{ "op": "replace", "path": pointer, "value": "10.0.0.1" }])).await;
+    eventually("the new address to be learnt", || async {
+        let mut kubectl = site.plane.kubectl();
+        let file = site.plane.dir().join("address.json");
+        std::fs::write(&file, json!(site.map("refused")).to_string()).unwrap();
+        kubectl.args(["create", "--dry-run=server", "--namespace", &site.name, "-f"]).arg(file);
+        let output = tokio::task::spawn_blocking(move || kubectl.output()).await.unwrap().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(error.contains("not that name"), "{error}");
+        site.configuration().await["metadata"]["annotations"][&callers] == "10.0.0.1,127.0.0.1"
     })
     .await;
 }

@@ -72,7 +72,8 @@ async fn replicas_that_issue_at_once_agree_on_one_certificate_for_the_service() 
     let path = site.registered_path().await;
     assert!(path.ends_with(&format!("/{}/validate/guard.example.com", site.name)));
     let service = json!({ "namespace": site.name, "name": "hooks", "path": path, "port": 443 });
-    assert_eq!(site.configuration().await["webhooks"][0]["clientConfig"]["service"], service);
+    // The first is its twin, since no API server has called yet.
+    assert_eq!(site.configuration().await["webhooks"][1]["clientConfig"]["service"], service);
 
     site.api::<Secret>().delete(&format!("{}-webhook", site.name), &DeleteParams::default()).await.unwrap();
     eventually("a new certificate for all", || async { agreed().await.filter(|leaf| *leaf != first) }).await;
