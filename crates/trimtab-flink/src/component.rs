@@ -9,10 +9,10 @@ use std::{
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::Value;
 use tokio::sync::watch;
-use trimtab::{Cluster, Component, ConfigError, Election, Key, Manager, ManagerBuilder, Probe, Startup};
+use trimtab::{Cluster, Component, Election, Key, Manager, ManagerBuilder, Probe, Startup};
 
 use crate::{
-    Listener, Mutator, Validator, admission,
+    Error, Listener, Mutator, Validator, admission,
     api::Kind,
     config::{options, settings::Settings},
     controller::{Shell, canary},
@@ -21,26 +21,6 @@ use crate::{
     plugins::Plugins,
     rest::Clients,
 };
-
-/// Why the component cannot start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The manager does not accept the component, or a file cannot be used.
-    #[error(transparent)]
-    Manager(#[from] ConfigError),
-    /// A request to the cluster failed.
-    #[error(transparent)]
-    Cluster(#[from] trimtab::Error),
-    /// A setting cannot work.
-    #[error("invalid Flink operator configuration: {0}")]
-    Configuration(String),
-    /// This CRD would drop a field that the state of jobs depends on.
-    #[error(
-        "the CRD {0} is older than the Flink Kubernetes Operator 1.10, and would drop a job's restore path; install ours over it"
-    )]
-    OldDefinition(String),
-}
 
 /// The Flink operator. Every replica must be given the same options.
 #[derive(Clone, Default)]

@@ -16,6 +16,7 @@ pub mod check;
 mod component;
 mod config;
 mod controller;
+mod error;
 mod files;
 pub mod install;
 mod jars;
@@ -29,6 +30,7 @@ mod stored_tests;
 mod validate;
 
 pub use self::{
-    component::{Error, Flink},
+    component::Flink,
+    error::Error,
     plugins::{Listener, Mutator, News, Validator},
 };

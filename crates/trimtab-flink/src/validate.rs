@@ -322,7 +322,7 @@ fn change(before: &Spec, spec: &Spec) -> Checked {
     require(before.job.is_some() == spec.job.is_some(), "spec.job", "cannot be added or removed")?;
     require(before.mode() == spec.mode(), "spec.mode", "cannot be changed")?;
     require(before.deployment_name == spec.deployment_name, "spec.deploymentName", "cannot be changed")?;
-    let redeploys = crate::plan::is_redeploy(before, spec);
+    let redeploys = crate::api::is_redeploy(before, spec);
     require(
         !redeploys || spec.initial_path().is_some(),
         "spec.job.savepointRedeployNonce",

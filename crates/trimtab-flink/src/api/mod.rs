@@ -1,6 +1,7 @@
 //! The kinds of `flink.apache.org`, as they are stored.
 
 pub mod crd;
+mod problem;
 mod recorded;
 mod snapshot;
 mod spec;
@@ -13,7 +14,13 @@ use kube::core::{ApiResource, DynamicResourceScope, GroupVersionKind, ObjectMeta
 use serde::{Deserialize, Serialize};
 use trimtab::{Key, ResourceType};
 
-pub use self::{recorded::Recorded, snapshot::*, spec::*, status::*};
+pub use self::{
+    problem::{Note, Problem, Reason},
+    recorded::Recorded,
+    snapshot::*,
+    spec::*,
+    status::*,
+};
 
 pub const GROUP: &str = "flink.apache.org";
 pub const API_VERSION: &str = "flink.apache.org/v1beta1";

@@ -12,6 +12,13 @@ pub struct Recorded {
     pub is_first: bool,
 }
 
+/// The order of the fields is fixed, since recorded specs are compared as text.
+#[derive(serde::Serialize)]
+struct Stored {
+    spec: Value,
+    resource_metadata: Value,
+}
+
 impl Recorded {
     /// Reads the present form, and the bare spec of the oldest releases.
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -27,6 +34,6 @@ impl Recorded {
         // The text then holds no field that the user did not write, so older Java operators can read it.
         drop_nulls(&mut spec);
         let about = json!({"apiVersion": API_VERSION, "firstDeployment": self.is_first});
-        format!(r#"{{"spec":{spec},"resource_metadata":{about}}}"#)
+        serde_json::to_string(&Stored { spec, resource_metadata: about }).unwrap_or_default()
     }
 }

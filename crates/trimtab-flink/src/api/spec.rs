@@ -242,3 +242,9 @@ impl Spec {
         spec
     }
 }
+
+/// Whether `new` asks to give up the present state for its `initialSavepointPath`.
+pub fn is_redeploy(old: &Spec, new: &Spec) -> bool {
+    let nonce = |spec: &Spec| spec.of_job(|job| job.savepoint_redeploy_nonce);
+    nonce(new).is_some() && nonce(new) != nonce(old)
+}

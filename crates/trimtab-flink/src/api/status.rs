@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Recorded, Strings};
+use super::{Reason, Recorded, Strings};
 
 /// Stands in for the restore path while the state is in HA data. No job can start from it, so none starts empty.
 pub const LAST_STATE: &str = "KUBERNETES_OPERATOR_LAST_STATE";
@@ -187,6 +187,10 @@ pub struct Taken {
 impl Status {
     pub fn phase(&self) -> Phase {
         self.reconciliation_status.state.unwrap_or(Phase::Upgrading)
+    }
+
+    pub fn error_reason(&self) -> Option<Reason> {
+        Reason::of_error(self.error.as_deref()?)
     }
 
     pub fn is_stable(&self) -> bool {

@@ -16,13 +16,13 @@ use self::{
     state::{Advice, Restart, Scaling, Waiting},
 };
 use crate::{
+    api::Note,
     config::{
         Conf,
         memory::Process,
         options,
         values::{Alignment, millis, whole},
     },
-    plan::Note,
 };
 
 /// Passes may come far more often than this many in a window.

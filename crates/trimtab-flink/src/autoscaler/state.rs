@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     api::{Spec, Strings},
+    config::effective::Effective,
     config::{
         Conf,
         file::yaml,
@@ -19,7 +20,6 @@ use crate::{
         options,
         values::{Bytes, Parse, pairs},
     },
-    plan::Design,
     rest::Number,
 };
 
@@ -139,8 +139,8 @@ impl Overrides {
     }
 
     /// The spec as it is to run. For an excluded vertex, the user's own override wins.
-    pub fn merged_into(&self, design: &Design) -> Spec {
-        let (mut spec, excluded) = (design.spec.clone(), design.conf.get(options::EXCLUDED_VERTICES));
+    pub fn merged_into(&self, spec: &Spec, effective: &Effective) -> Spec {
+        let (mut spec, excluded) = (spec.clone(), effective.get(options::EXCLUDED_VERTICES));
         if *self == Self::default() {
             return spec;
         }

@@ -25,7 +25,7 @@ struct Job {
     utilization: f64,
     /// The minute of each scaling, and the worker's parallelism after it.
     scalings: Vec<(i32, u32)>,
-    notes: Vec<&'static str>,
+    notes: Vec<String>,
     spoil: fn(&mut Sample, &mut Rng),
 }
 
@@ -92,7 +92,7 @@ impl Job {
             (self.spoil)(&mut sample, &mut self.random);
             let (state, time) = (&mut self.state, Timestamp::from_millisecond(now).unwrap());
             let verdict = state.advise(&self.conf, &self.graph, sample, time);
-            self.notes.extend(verdict.notes.iter().map(|it| it.reason));
+            self.notes.extend(verdict.notes.iter().map(|it| it.reason.clone()));
             if !verdict.changes.is_empty() {
                 state.apply(&self.conf, &self.graph, &verdict, time);
                 for vertex in &mut self.graph.vertices {
@@ -204,7 +204,7 @@ fn each_veto_stops_a_scaling_and_says_why() {
         let mut job = Job::new(0, &[(key, value)]);
         job.spoil = |sample, _| sample.global_metrics.extend([(rates::GC_PRESSURE.into(), 0.4)]);
         job.run(25, |_| 500.0);
-        assert_eq!((job.scalings.len(), job.notes.last()), (0, Some(&reason)), "{key}");
+        assert_eq!((job.scalings.len(), job.notes.last().map(String::as_str)), (0, Some(reason)), "{key}");
     }
     for (key, value, expected) in [
         ("vertex.exclude.ids", "worker", 1),
@@ -230,7 +230,8 @@ fn a_scale_up_that_did_not_help_is_not_repeated() {
     };
     job.run(40, |_| 5000.0);
     assert!(
-        job.notes.contains(&"IneffectiveScaling") && job.scalings.iter().all(|it| it.1 == job.scalings[0].1),
+        job.notes.iter().any(|it| it == "IneffectiveScaling")
+            && job.scalings.iter().all(|it| it.1 == job.scalings[0].1),
         "{:?}",
         job.scalings
     );

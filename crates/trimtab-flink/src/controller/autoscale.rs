@@ -12,7 +12,7 @@ use trimtab::{Context, Failure, Key, ResourceType};
 
 use super::{Shell, views::Data, workloads::Setback};
 use crate::{
-    api::{GROUP, JobState, Phase, Workload},
+    api::{GROUP, JobState, Note, Phase, Problem, Reason, Workload},
     autoscaler::{
         self, Figures, Graph, Overrides, Sample, State, Vertex, rates,
         room::{Room, addable_nodes},
@@ -25,7 +25,7 @@ use crate::{
         values::{Aggregator, millis},
     },
     metrics::Autoscaled,
-    plan::{Basis, Note, Problem, Seen, own_job},
+    plan::{Basis, Seen, own_job},
     rest::{JobDetails, Metric, Rest},
 };
 
@@ -73,7 +73,7 @@ impl Shell {
         }
         let unreadable = |cause| {
             Setback::Failed(Problem::new(
-                "AutoscalerError",
+                Reason::AutoscalerError,
                 format!("the ConfigMap {}: {cause}", stored.key().name()),
             ))
         };
@@ -132,7 +132,7 @@ impl Shell {
                 "it is not scaled, since the ConfigMap {} is that of another resource of its name",
                 key.name()
             );
-            return Err(Problem::new("AutoscalerError", why).into());
+            return Err(Problem::new(Reason::AutoscalerError, why).into());
         }
         let rest = self.rest(&basis.deployed.conf)?;
         let (details, now) = (rest.details(job).await?, Timestamp::now());

@@ -12,10 +12,10 @@ use trimtab::{Context, Failure, Key, ResourceType, Writes};
 
 use super::{Shell, views::Data, writes};
 use crate::{
-    api::{Kind, Trigger, Version, Workload},
+    api::{Kind, Note, Trigger, Version, Workload},
     config::{effective::Start, options, values::Propagation},
     jars, objects,
-    plan::{Basis, Child, ChildKind, ConfFile, Deed, Design, Done, Note},
+    plan::{Basis, Child, ChildKind, ConfFile, Deed, Design, Done},
     rest::Ask,
 };
 

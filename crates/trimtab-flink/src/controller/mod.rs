@@ -25,11 +25,11 @@ use trimtab::{
 
 use self::views::{ClusterState, Data, JobOfSnapshot, Labelled, PodView, Rollout};
 use crate::{
-    api::{Kind, Object, Snapshot, Workload},
+    api::{Kind, Note, Object, Snapshot, Workload},
     config::{effective::Effective, options, settings::Settings},
     metrics::Tally,
     objects::{OF_FLINK, OF_MANAGERS},
-    plan::{self, Memory, Note},
+    plan::{self, Memory},
     plugins::{Audience, News, Plugins},
     rest::{self, Clients, Rest},
 };
@@ -281,7 +281,7 @@ impl Shell {
                 self.0.clone()
             }
         }
-        let source = match note.reason {
+        let source = match note.reason.as_str() {
             "SavepointError" | "CheckpointError" | "SnapshotAbandoned" => "Snapshot",
             "JobStatusChanged" | "JobException" | "Missing" | "RestartUnhealthyJob" | "Scaling" => "Job",
             "Submit" | "SpecChanged" | "Suspended" | "Rollback" | "RecoverDeployment" => {
@@ -291,15 +291,15 @@ impl Shell {
         };
         let recorder = context.recorder().with_source(source);
         if note.is_warning {
-            recorder.warning(&About(object), note.reason, &note.text);
+            recorder.warning(&About(object), &note.reason, &note.text);
         } else {
-            recorder.normal(&About(object), note.reason, &note.text);
+            recorder.normal(&About(object), &note.reason, &note.text);
         }
         tracing::info!(reason = note.reason, "{}", note.text);
         self.audience.tell(|| News::Event {
             object: object.clone(),
             warning: note.is_warning,
-            reason: note.reason.into(),
+            reason: note.reason,
             message: note.text,
         });
     }

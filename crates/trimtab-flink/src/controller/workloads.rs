@@ -8,9 +8,9 @@ use trimtab::{Action, Context, Failure, Key, util::drop_nulls};
 
 use super::{Kept, MAX_STEPS, Shell, writes};
 use crate::{
-    api::{Kind, STARTED, Snapshot, Status, TRIGGER_TYPE, UpgradeMode, Workload},
+    api::{Kind, Note, Problem, Reason, STARTED, Snapshot, Status, TRIGGER_TYPE, UpgradeMode, Workload},
     config::{Conf, options},
-    plan::{self, Basis, Done, Given, Next, Note, Problem},
+    plan::{self, Basis, Done, Given, Next},
 };
 
 /// What a pass carries from step to step.
@@ -34,7 +34,7 @@ impl From<trimtab::Error> for Setback {
         if error.is_conflict() {
             Self::Conflict
         } else {
-            Self::Failed(Problem::new("Error", error.to_string()))
+            Self::Failed(Problem::new(Reason::Error, error.to_string()))
         }
     }
 }
@@ -153,7 +153,7 @@ impl Shell {
             Next::Release => return self.release(object, context).await,
             Next::Act(deed) => {
                 let acted = Box::pin(self.act(object, &basis, deed, context)).await;
-                progress.done = acted.map_err(|failure| failed("Error", &failure.to_string()))?;
+                progress.done = acted.map_err(|failure| failed(Reason::Error, &failure.to_string()))?;
             }
             Next::Fail(problem) => return Err(failed(problem.reason, &problem.message)),
             Next::Wait(_) if Box::pin(self.autoscale(object, &basis, &seen, context)).await => {}
@@ -196,7 +196,7 @@ impl Shell {
         let mut status = object.status.clone();
         status.error = Some(problem.to_json(self.settings().get(options::ERROR_LENGTH)));
         if status.error != object.status.error {
-            self.tell(context, &object.reference(), Note::warning(problem.reason, &problem.message));
+            self.tell(context, &object.reference(), problem.to_note());
         }
         plan::summarize(object, &mut status);
         self.save(context, object, status).await?;

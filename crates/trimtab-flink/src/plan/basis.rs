@@ -5,7 +5,7 @@ use super::{
     diff::{self, Change},
 };
 use crate::{
-    api::{Kind, ManagerState, Phase, Recorded, Spec, UpgradeMode, Version, Wanted, Workload},
+    api::{Kind, ManagerState, Phase, Reason, Recorded, Spec, UpgradeMode, Version, Wanted, Workload},
     autoscaler::Overrides,
     config::{effective::Effective, options, redact::redact, settings::Settings},
     validate,
@@ -80,7 +80,7 @@ fn version_of(object: &Workload, recorded: Option<&Recorded>) -> Option<Version>
 impl Basis {
     /// Fails if there is nothing that could be managed.
     pub fn new(object: &Workload, given: Given<'_>) -> Result<Self, Problem> {
-        let unreadable = |cause| Problem::new("Error", cause);
+        let unreadable = |cause| Problem::new(Reason::Error, cause);
         let (mut recorded, stable) =
             (object.status.recorded().map_err(unreadable)?, object.status.stable().map_err(unreadable)?);
         if let Some(recorded) = &mut recorded {
@@ -99,12 +99,14 @@ impl Basis {
                 "{whose}spec.flinkVersion {version} is older than {}, so nothing is done",
                 Version::OLDEST_SUPPORTED
             );
-            return Err(Problem::new("UnsupportedFlinkVersion", message));
+            return Err(Problem::new(Reason::UnsupportedFlinkVersion, message));
         }
         let checked =
             given.validate(object, recorded.as_ref().map(|it| &it.spec)).map_err(|it| it.to_string());
-        let invalid =
-            checked.err().or(given.refusal.map(String::from)).map(|it| Problem::new("ValidationError", it));
+        let invalid = checked
+            .err()
+            .or(given.refusal.map(String::from))
+            .map(|it| Problem::new(Reason::ValidationError, it));
         let design = |spec: Spec| {
             let missing = || {
                 format!(
@@ -112,7 +114,7 @@ impl Basis {
                     cluster_of(object).unwrap_or_default()
                 )
             };
-            let conf = given.conf(object, &spec).ok_or_else(|| Problem::new("Missing", missing()))?;
+            let conf = given.conf(object, &spec).ok_or_else(|| Problem::new(Reason::Missing, missing()))?;
             Ok::<_, Problem>(Design { spec, conf })
         };
         let mut target = design(match (&invalid, &recorded) {
@@ -125,9 +127,10 @@ impl Basis {
         if let Some(overrides) = given.overrides.filter(|_| is_scaled) {
             let is_tuned = object.kind == Kind::Deployment && target.conf.get(options::MEMORY_TUNING);
             let tuned = is_tuned
-                .then(|| overrides.merged_into(&target))
+                .then(|| overrides.merged_into(&target.spec, &target.conf))
                 .filter(|tuned| recorded.as_ref().is_some_and(|it| is_unchanged(object, &it.spec, tuned)));
-            target = design(tuned.unwrap_or_else(|| overrides.untuned().merged_into(&target)))?;
+            target =
+                design(tuned.unwrap_or_else(|| overrides.untuned().merged_into(&target.spec, &target.conf)))?;
         }
         // A recorded mode tells how the job got its state. Defaults follow the mode by which it is to keep it.
         let of_record = |spec: Spec| {

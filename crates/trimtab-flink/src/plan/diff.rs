@@ -61,12 +61,6 @@ pub fn between(old: &Spec, new: &Spec) -> Diff {
     diff
 }
 
-/// Whether `new` asks to give up the present state for its `initialSavepointPath`.
-pub fn is_redeploy(old: &Spec, new: &Spec) -> bool {
-    let nonce = |spec: &Spec| spec.of_job(|job| job.savepoint_redeploy_nonce);
-    nonce(new).is_some() && nonce(new) != nonce(old)
-}
-
 /// Every value that means something, by its path.
 fn leaves(spec: &Spec) -> BTreeMap<String, String> {
     fn walk(path: &str, value: &Value, leaves: &mut BTreeMap<String, String>) {

@@ -10,7 +10,7 @@
 
 use super::{ConfFile, Deed, MANUAL, Next, Note, Planner, Remains, start::drop_job_graph, stop::Cause};
 use crate::{
-    api::{JobState, LAST_STATE, ManagerState, Phase, UpgradeMode},
+    api::{JobState, LAST_STATE, ManagerState, Phase, Reason, UpgradeMode},
     config::{effective::Availability, file, options::CHECKPOINT_DIR},
     rest::{CheckpointPolicy, JobSummary},
 };
@@ -101,7 +101,7 @@ impl Planner<'_> {
         let Some(live) = &self.seen.live else { return Some(Next::Look) };
         is_sealed(live).then_some(())?;
         Some(if self.is_stateful() {
-            self.hold("RestoreFailed", self.explain_restart())
+            self.hold(Reason::RestoreFailed, self.explain_restart())
         } else {
             self.stop(&Cause::Failure)
         })

@@ -33,16 +33,16 @@ mod way;
 
 use std::time::Duration;
 
-use serde_json::json;
-
 pub use self::{
     basis::{Basis, Design, Given, cluster_of},
-    diff::is_redeploy,
     seen::*,
     summary::summarize,
 };
 use crate::{
-    api::{JobState, Lifecycle, Phase, Recorded, Snapshot, Spec, Status, Strings, Workload},
+    api::{
+        JobState, Lifecycle, Note, Phase, Problem, Reason, Recorded, Snapshot, Spec, Status, Strings,
+        Workload,
+    },
     config::{
         effective::{Availability, Start},
         options,
@@ -121,43 +121,6 @@ pub enum Deed {
     Dispose {
         path: String,
     },
-}
-
-/// Something wrong, for the status and an Event.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct Problem {
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Problem {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-
-    /// As `status.error` holds it.
-    pub fn to_json(&self, max_length: u32) -> String {
-        let message: String = self.message.chars().take(max_length as usize).collect();
-        json!({"type": self.reason, "message": message, "stackTrace": null, "additionalMetadata": {}, "throwableList": []}).to_string()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Note {
-    pub is_warning: bool,
-    pub reason: &'static str,
-    pub text: String,
-}
-
-impl Note {
-    pub fn normal(reason: &'static str, text: impl Into<String>) -> Self {
-        Self { is_warning: false, reason, text: text.into() }
-    }
-
-    pub fn warning(reason: &'static str, text: impl Into<String>) -> Self {
-        Self { is_warning: true, reason, text: text.into() }
-    }
 }
 
 struct Planner<'a> {
@@ -336,7 +299,7 @@ impl<'a> Planner<'a> {
             && self.status.job_is(JobState::Failed)
             && self.job().is_none_or(|job| self.has_restarted(job));
         if error != self.status.error.clone().filter(|it| !it.is_empty()) && !is_forgotten {
-            self.notes.extend(problem.map(|it| Note::warning(it.reason, it.message)));
+            self.notes.extend(problem.map(|it| it.to_note()));
             self.status.error = error;
         }
         Next::Wait(time.max(SHORTEST_INTERVAL))
@@ -355,7 +318,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Ends the pass with a reason why it cannot go on.
-    fn hold(&mut self, reason: &'static str, message: impl Into<String>) -> Next {
+    fn hold(&mut self, reason: Reason, message: impl Into<String>) -> Next {
         self.wait(self.progress_interval(), Some(Problem::new(reason, message)))
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Answers, Note, Planner, Problem};
 use crate::{
-    api::{JobState, LAST_STATE, ManagerState, Occasion, Phase, TaskManagers, spelled},
+    api::{JobState, LAST_STATE, ManagerState, Occasion, Phase, Reason, TaskManagers, spelled},
     config::{options, values::millis},
     rest::{Checkpoints, JobSummary, Latest},
 };
@@ -66,7 +66,7 @@ impl Planner<'_> {
                 self.trouble = manager
                     .trouble
                     .clone()
-                    .map(|it| Problem::new("Error", format!("the JobManager cannot run: {it}")));
+                    .map(|it| Problem::new(Reason::Error, format!("the JobManager cannot run: {it}")));
                 if self.trouble.is_some() { ManagerState::Error } else { ManagerState::Deploying }
             }
         };
@@ -109,7 +109,7 @@ impl Planner<'_> {
                         "Job Not Found: it ended before it ran, as when its state cannot be restored; \
                         the cause is in the log of the JobManager's previous container"
                     };
-                    self.trouble = Some(Problem::new("Missing", message));
+                    self.trouble = Some(Problem::new(Reason::Missing, message));
                 }
             }
         }
@@ -148,14 +148,16 @@ impl Planner<'_> {
         }
         if !self.status.job_is(job.state()) && !self.take_end(job) && answers.checkpoints.is_none() {
             self.set_job_state(JobState::Reconciling);
-            self.trouble =
-                Some(Problem::new("Error", "the job has ended, but Flink does not tell its checkpoints"));
+            self.trouble = Some(Problem::new(
+                Reason::Error,
+                "the job has ended, but Flink does not tell its checkpoints",
+            ));
         }
         if let Some(failure) = &answers.failure {
             self.trouble = Some(if self.has_met_seal() {
-                Problem::new("RestoreFailed", self.explain_restart())
+                Problem::new(Reason::RestoreFailed, self.explain_restart())
             } else {
-                Problem::new("JobException", failure.clone())
+                Problem::new(Reason::JobException, failure.clone())
             });
         }
         // After a restart, what happened before has been reported or is old news.

@@ -5,7 +5,10 @@ use super::{
     diff::{self, Change},
 };
 use crate::{
-    api::{JobState, LAST_STATE, ManagerState, Mode, Occasion, Phase, Recorded, Taken, UpgradeMode, Wanted},
+    api::{
+        JobState, LAST_STATE, ManagerState, Mode, Occasion, Phase, Reason, Recorded, Taken, UpgradeMode,
+        Wanted,
+    },
     config::{
         effective::{Availability, Start},
         options::JOB_ID,
@@ -196,7 +199,7 @@ impl Planner<'_> {
         };
         let is_intended = is_intended && recorded.is_some_and(|it| it.spec.upgrade_mode() == mode);
         if let Some(why) = recorded.is_none().then(|| self.forerunner(live)).flatten() {
-            return self.hold("RestoreFailed", why);
+            return self.hold(Reason::RestoreFailed, why);
         }
         let refusal = match (mode, path.as_deref()) {
             (UpgradeMode::Savepoint, None | Some(LAST_STATE)) => {
@@ -217,12 +220,12 @@ impl Planner<'_> {
             (UpgradeMode::LastState, _) if !self.next_reads_ha_data(goes_back) => {
                 let why =
                     "the job's state is in its HA data, so it must start with Kubernetes high availability";
-                return self.hold("RestoreFailed", why);
+                return self.hold(Reason::RestoreFailed, why);
             }
             _ => None,
         };
         if let Some(why) = refusal {
-            return self.hold("RestoreFailed", format!("{why}; {MANUAL}"));
+            return self.hold(Reason::RestoreFailed, format!("{why}; {MANUAL}"));
         }
         if let Some(next) = self.tear_down(self.has_job() && mode != UpgradeMode::LastState) {
             return next;

@@ -2,7 +2,10 @@
 
 use super::{Deed, Done, MANUAL, Next, Note, Planner, Problem, Remains, diff, way::Way};
 use crate::{
-    api::{JobState, LAST_STATE, ManagerState, Occasion, Phase, Trigger, UpgradeMode, Wanted},
+    api::{
+        JobState, LAST_STATE, ManagerState, Occasion, Phase, Reason, Trigger, UpgradeMode, Wanted,
+        is_redeploy,
+    },
     config::{
         effective::Availability,
         options::{self, SAVEPOINT_DIR},
@@ -30,12 +33,13 @@ impl Planner<'_> {
         let (mode, state) = match self.way(cause, live) {
             Way::Wait(until) => {
                 return self.hold(
-                    "UpgradePending",
+                    Reason::UpgradePending,
                     format!("the job cannot be stopped with its state until {until}"),
                 );
             }
             Way::Refuse(why) => {
-                let reason = if *cause == Cause::Recovery { "RestoreFailed" } else { "UpgradeFailed" };
+                let reason =
+                    if *cause == Cause::Recovery { Reason::RestoreFailed } else { Reason::UpgradeFailed };
                 return self.hold(reason, format!("{why}; {MANUAL}"));
             }
             Way::Savepoint => {
@@ -63,7 +67,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn is_redeploying(&self) -> bool {
-        self.basis.recorded.as_ref().is_some_and(|it| diff::is_redeploy(&it.spec, &self.target().spec))
+        self.basis.recorded.as_ref().is_some_and(|it| is_redeploy(&it.spec, &self.target().spec))
     }
 
     /// The running job's own, which its pods are known to reach.
@@ -167,7 +171,7 @@ impl Planner<'_> {
         };
         self.status.job_status.savepoint_info.trigger = Trigger::default();
         Some(Next::Fail(Problem::new(
-            "SavepointError",
+            Reason::SavepointError,
             format!("the job could not be stopped with a savepoint: {failure}"),
         )))
     }
@@ -203,7 +207,7 @@ impl Planner<'_> {
                 self.record_stop(phase, mode, JobState::Canceled)
             }
             None if is_late && self.live_job().is_none_or(|job| job.state() == JobState::Cancelling) => {
-                self.hold("UpgradePending", "the job has not ended since it was cancelled")
+                self.hold(Reason::UpgradePending, "the job has not ended since it was cancelled")
             }
             None => self.cancel().unwrap_or_else(|| self.wait_briefly()),
         }

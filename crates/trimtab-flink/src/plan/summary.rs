@@ -1,7 +1,6 @@
 //! The parts of a status that only sum up the rest.
 
-use super::MANUAL;
-use crate::api::{JobState, Kind, Lifecycle, ManagerState, Phase, Status, Workload, spelled};
+use crate::api::{JobState, Kind, Lifecycle, ManagerState, Phase, Reason, Status, Workload, spelled};
 
 pub fn summarize(object: &Workload, status: &mut Status) {
     status.lifecycle_state = Some(lifecycle(object, status));
@@ -29,11 +28,10 @@ pub fn summarize(object: &Workload, status: &mut Status) {
 }
 
 fn lifecycle(object: &Workload, status: &Status) -> Lifecycle {
-    let error = status.error.as_deref().unwrap_or_default();
     let Ok(Some(recorded)) = status.recorded() else {
         return match () {
             () if object.is_deleting() => Lifecycle::Deleting,
-            () if error.is_empty() => Lifecycle::Created,
+            () if status.error.as_deref().is_none_or(str::is_empty) => Lifecycle::Created,
             () => Lifecycle::Failed,
         };
     };
@@ -43,7 +41,11 @@ fn lifecycle(object: &Workload, status: &Status) -> Lifecycle {
         Phase::Upgrading => Lifecycle::Upgrading,
         Phase::RollingBack => Lifecycle::RollingBack,
         _ if recorded.spec.is_suspended() => Lifecycle::Suspended,
-        _ if status.job_is(JobState::Failed) || is_down && error.contains(MANUAL) => Lifecycle::Failed,
+        _ if status.job_is(JobState::Failed)
+            || is_down && status.error_reason().is_some_and(Reason::needs_manual_restore) =>
+        {
+            Lifecycle::Failed
+        }
         Phase::RolledBack => Lifecycle::RolledBack,
         Phase::Deployed if status.is_stable() => Lifecycle::Stable,
         Phase::Deployed => Lifecycle::Deployed,

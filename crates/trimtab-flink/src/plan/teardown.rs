@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Child, Deed, Next, Note, Planner, Pods};
 use crate::{
-    api::{JobState, Mode},
+    api::{JobState, Mode, Reason},
     config::{effective::Availability, options, values::millis},
 };
 
@@ -22,7 +22,7 @@ impl Planner<'_> {
         let doomed: Vec<Child> = match (&self.seen.manager, &live.task_managers) {
             (Some(manager), _) if manager.generation.is_none() => {
                 return Some(self.hold(
-                    "Error",
+                    Reason::Error,
                     format!(
                         "the Deployment {} was not made by an operator, so it is left alone",
                         manager.name
@@ -55,7 +55,10 @@ impl Planner<'_> {
         } else if self.has_torn_for(self.target().conf.get(options::CLEANUP_TIMEOUT))
             && !self.is_suspended_for_good()
         {
-            self.hold("CleanupFailed", "the old cluster is still there, and nothing starts until it has gone")
+            self.hold(
+                Reason::CleanupFailed,
+                "the old cluster is still there, and nothing starts until it has gone",
+            )
         } else {
             self.wait_briefly()
         })
@@ -115,7 +118,7 @@ impl Planner<'_> {
                 let why = format!(
                     "no savepoint can be taken until the JobManager answers; switch off {key} to go without"
                 );
-                return Some(self.hold("CleanupFailed", why));
+                return Some(self.hold(Reason::CleanupFailed, why));
             }
         }
         if !self.is_session_job() {
@@ -125,8 +128,9 @@ impl Planner<'_> {
         let may_return =
             !self.is_ready() && conf.availability() != Availability::None && !self.status.job_is_terminal();
         self.cancel().or_else(|| {
-            (may_run || may_return)
-                .then(|| self.hold("CleanupFailed", "the job cannot be cancelled until its cluster answers"))
+            (may_run || may_return).then(|| {
+                self.hold(Reason::CleanupFailed, "the job cannot be cancelled until its cluster answers")
+            })
         })
     }
 
@@ -148,6 +152,6 @@ impl Planner<'_> {
         } else {
             return None;
         };
-        Some(self.hold("CleanupFailed", why))
+        Some(self.hold(Reason::CleanupFailed, why))
     }
 }

@@ -6,7 +6,7 @@ use super::{
     stop::Cause,
 };
 use crate::{
-    api::{JobState, ManagerState, Mode, Phase, Recorded, UpgradeMode, Version, Wanted},
+    api::{JobState, ManagerState, Mode, Phase, Recorded, UpgradeMode, Version, Wanted, is_redeploy},
     config::{effective::Availability, options, values::millis},
 };
 
@@ -131,7 +131,7 @@ impl Planner<'_> {
             && self.has_lasted(conf.get(options::READINESS_TIMEOUT))
             && !stable.spec.is_suspended()
             && stable.spec.flink_version == recorded.spec.flink_version
-            && !diff::is_redeploy(&stable.spec, &recorded.spec)
+            && !is_redeploy(&stable.spec, &recorded.spec)
             && !self.is_session_job()
             && self.deployed().conf.availability() != Availability::Elsewhere
     }

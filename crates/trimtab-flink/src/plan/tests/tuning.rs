@@ -19,8 +19,8 @@ fn tuned_memory_applies_only_while_its_key_is_on_and_the_job_is_unchanged() {
     let is_tuned = |parallelism: &str, change: Value| {
         let mut case = Case::new("savepoint").settled().change(&json!({"spec": on}));
         let own = case.object.spec.clone();
-        case.object.spec =
-            Overrides::read(&stored("a:2")).unwrap().merged_into(&case.basis(None).unwrap().target);
+        let target = case.basis(None).unwrap().target;
+        case.object.spec = Overrides::read(&stored("a:2")).unwrap().merged_into(&target.spec, &target.conf);
         let mut case = case.settled();
         case.object.spec = serde_json::from_value(with(json!(own), &change)).unwrap();
         case.object.status.observed_generation = Some(if change == json!({}) { 2 } else { 1 });

@@ -121,7 +121,10 @@ fn the_task_managers_of_a_job_that_ended_long_ago_follow_its_job_manager() {
 fn a_job_on_a_cluster_that_is_too_old_is_not_touched() {
     let old = || Case::session_cluster().change(&json!({"spec": {"flinkVersion": "v1_14"}}));
     let refusal = |cluster: Case| Case::session_job(cluster).basis(None).err().map(|it| it.reason);
-    assert_eq!([refusal(old().settled()), refusal(old())], [Some("UnsupportedFlinkVersion"), None]);
+    assert_eq!(
+        [refusal(old().settled()), refusal(old())],
+        [Some(crate::api::Reason::UnsupportedFlinkVersion), None]
+    );
 }
 
 #[test]
