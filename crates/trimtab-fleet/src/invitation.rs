@@ -104,7 +104,7 @@ impl Invite {
         } else {
             let (id, secret) = (random_word(6)?, random_word(16)?);
             let token = json!({
-                "metadata": { "name": token_secret(&id).name(), "namespace": names::TOKEN_NAMESPACE, "labels": labels },
+                "metadata": { "name": names::token_secret(&id).name(), "namespace": names::TOKEN_NAMESPACE, "labels": labels },
                 "type": "bootstrap.kubernetes.io/token",
                 "stringData": {
                     "token-id": id,
@@ -127,10 +127,6 @@ impl Invite {
             token,
         })
     }
-}
-
-pub(crate) fn token_secret(id: &str) -> Key {
-    Key::new(names::TOKEN_NAMESPACE, &format!("bootstrap-token-{id}"))
 }
 
 /// Five bits a character, all of them within what a bootstrap token allows.

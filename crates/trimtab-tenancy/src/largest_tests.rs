@@ -13,12 +13,12 @@ use crate::admission::limit::check_size;
 use crate::admission::rules::{self, MAX_PAIRS, Write};
 use crate::api::names::annotation;
 use crate::controller::Queues;
+use crate::model::counts::Counted;
 use crate::model::facts::{Anchor, Hierarchy, Namespace};
 use crate::model::objects::{GroupResource, Object};
+use crate::model::usage::Usage;
 use crate::model::{Change, MAX_TERMS, Name};
 use crate::plan::tests::{Simulation, stored};
-use crate::quota::counts::Counted;
-use crate::quota::usage::Usage;
 
 /// What etcd takes by default.
 const MAX_OBJECT_BYTES: usize = 1536 << 10;

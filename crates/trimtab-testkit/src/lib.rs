@@ -22,6 +22,7 @@ mod nodes;
 mod pki;
 mod plane;
 mod process;
+mod progress;
 mod proxy;
 mod wait;
 
@@ -29,6 +30,7 @@ pub use binaries::Binaries;
 pub use error::Error;
 pub use kubeconfig::write_kubeconfig;
 pub use nodes::{Nodes, NodesBuilder};
-pub use plane::{AuditEntry, ControlPlane, ControlPlaneBuilder, Progress};
+pub use plane::{AuditEntry, ControlPlane, ControlPlaneBuilder};
+pub use progress::Progress;
 pub use proxy::{After, Chaos, ErrorReply, Fault, FaultProxy, Match, Request, Rule, Verb, Watches};
 pub use wait::{Attempt, eventually, eventually_within, missing_part};

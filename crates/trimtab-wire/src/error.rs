@@ -46,26 +46,11 @@ impl Error {
         path.insert_str(0, step);
         self
     }
-
-    /// Restates an error that `serde_json` met in `document`.
-    #[cold]
-    pub(crate) fn from_json(error: &serde_json::Error, document: &[u8]) -> Self {
-        let text = error.to_string();
-        let message = text.rsplit_once(" at line ").map_or(&*text, |(message, _)| message);
-        let cause =
-            if error.is_data() { without_content(message) } else { format!("invalid JSON: {message}") };
-        let earlier_lines =
-            document.split_inclusive(|&byte| byte == b'\n').take(error.line().saturating_sub(1));
-        let offset = earlier_lines.map(<[u8]>::len).sum::<usize>() + error.column();
-        crate::json::path_at(document, offset)
-            .iter()
-            .rfold(Self::new(cause), |error, step| error.within(step))
-    }
 }
 
 /// Keeps the parts of a serde message that come from the reader's type, and drops those that come
 /// from the data. Free text is dropped whole: nothing says what is in it.
-fn without_content(message: &str) -> String {
+pub(crate) fn without_content(message: &str) -> String {
     const FOUND: [&str; 8] =
         ["boolean", "integer", "floating point", "string", "byte array", "null", "sequence", "map"];
     const HARMLESS: [&str; 4] =

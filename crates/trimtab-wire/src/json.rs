@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::Error;
+use crate::error::{Error, without_content};
 
 pub(crate) fn malformed() -> Error {
     Error::new("the JSON is cut off or corrupt")
@@ -179,7 +179,7 @@ pub(crate) fn parse<'a, T: serde::Deserialize<'a>>(document: &'a [u8]) -> Result
 ///
 /// A map's keys are content, and JSON does not say what is a map. So `*` stands for any key that
 /// does not look like a field name, and for all keys in the maps that every user fills.
-pub(crate) fn path_at(document: &[u8], offset: usize) -> Vec<String> {
+fn path_at(document: &[u8], offset: usize) -> Vec<String> {
     const USERS_MAPS: [&str; 5] = ["data", "stringData", "binaryData", "labels", "annotations"];
     enum Step<'a> {
         Key(&'a [u8]),
@@ -222,4 +222,19 @@ pub(crate) fn path_at(document: &[u8], offset: usize) -> Vec<String> {
         });
     }
     path
+}
+
+impl Error {
+    /// Restates an error that `serde_json` met in `document`.
+    #[cold]
+    pub(crate) fn from_json(error: &serde_json::Error, document: &[u8]) -> Self {
+        let text = error.to_string();
+        let message = text.rsplit_once(" at line ").map_or(&*text, |(message, _)| message);
+        let cause =
+            if error.is_data() { without_content(message) } else { format!("invalid JSON: {message}") };
+        let earlier_lines =
+            document.split_inclusive(|&byte| byte == b'\n').take(error.line().saturating_sub(1));
+        let offset = earlier_lines.map(<[u8]>::len).sum::<usize>() + error.column();
+        path_at(document, offset).iter().rfold(Self::new(cause), |error, step| error.within(step))
+    }
 }

@@ -5,7 +5,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Assignment, Conditions, RolloutStatus, Strategy};
+use super::{
+    Assignment, Conditions, RolloutStatus, Status, Strategy,
+    names::{HEALTHY, INSTALLED, PROGRESSING, VALID},
+};
 
 pub(super) fn yes() -> bool {
     true
@@ -176,10 +179,40 @@ pub struct ControllerInstallationStatus {
     pub conditions: Conditions,
 }
 
+/// The worst comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Fault {
+    Invalid,
+    NotInstalled,
+    Unhealthy,
+    Progressing,
+}
+
 impl ControllerInstallation {
     /// Whether it is valid, installed, healthy and rolled out.
     pub fn is_ready(&self) -> bool {
-        crate::plan::rollup::fault_of(self).is_none()
+        self.fault().is_none()
+    }
+
+    pub(crate) fn fault(&self) -> Option<(Fault, &str)> {
+        let Some(conditions) = self.status.as_ref().map(|it| &it.conditions).filter(|it| !it.is_empty())
+        else {
+            return Some((Fault::NotInstalled, "its agent has not reported on it"));
+        };
+        let observed = self.status.as_ref().and_then(|it| it.observed_revision.as_deref());
+        if observed.is_some() && observed != self.revision() {
+            return Some((Fault::Progressing, "its agent has not reported on the new revision"));
+        }
+        let unless = |type_, good, fault| {
+            Some((fault, &*conditions.get(type_).filter(|it| it.status != good)?.message))
+        };
+        let is_incomplete =
+            [VALID, INSTALLED, HEALTHY, PROGRESSING].iter().any(|type_| conditions.get(type_).is_none());
+        unless(VALID, Status::True, Fault::Invalid)
+            .or_else(|| unless(INSTALLED, Status::True, Fault::NotInstalled))
+            .or_else(|| unless(HEALTHY, Status::True, Fault::Unhealthy))
+            .or(is_incomplete.then_some((Fault::Unhealthy, "some of its conditions are missing")))
+            .or_else(|| unless(PROGRESSING, Status::False, Fault::Progressing))
     }
 
     /// The revision that the member should run.

@@ -5,9 +5,10 @@ mod deployment;
 mod extension;
 pub mod names;
 mod rollout;
+pub(crate) mod rules;
 mod seed;
 
-pub(crate) use self::condition::bounded;
+pub(crate) use self::{condition::bounded, extension::Fault};
 pub use self::{
     condition::{Condition, Conditions, Status},
     deployment::{

@@ -96,3 +96,7 @@ pub(crate) fn revision(registration: &str, revision: &str) -> String {
 pub(crate) fn delivery(installation: &str) -> String {
     format!("trimtab-release-{installation}")
 }
+
+pub(crate) fn token_secret(id: &str) -> trimtab::Key {
+    trimtab::Key::new(TOKEN_NAMESPACE, &format!("bootstrap-token-{id}"))
+}

@@ -78,7 +78,7 @@ impl Skip {
 impl Strategy {
     /// The first mistake that the schema does not catch.
     pub fn check(&self) -> Result<(), String> {
-        crate::plan::rollout::check(self)
+        super::rules::Rules::of(self).map(drop)
     }
 }
 

@@ -5,39 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::api::{
-    Condition, ControllerInstallation, Status,
-    names::{EXTENSIONS_READY, HEALTHY, INSTALLED, PROGRESSING, VALID},
-};
-
-/// The worst comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Fault {
-    Invalid,
-    NotInstalled,
-    Unhealthy,
-    Progressing,
-}
-
-pub(crate) fn fault_of(installation: &ControllerInstallation) -> Option<(Fault, &str)> {
-    let Some(conditions) = installation.status.as_ref().map(|it| &it.conditions).filter(|it| !it.is_empty())
-    else {
-        return Some((Fault::NotInstalled, "its agent has not reported on it"));
-    };
-    let observed = installation.status.as_ref().and_then(|it| it.observed_revision.as_deref());
-    if observed.is_some() && observed != installation.revision() {
-        return Some((Fault::Progressing, "its agent has not reported on the new revision"));
-    }
-    let unless =
-        |type_, good, fault| Some((fault, &*conditions.get(type_).filter(|it| it.status != good)?.message));
-    let is_incomplete =
-        [VALID, INSTALLED, HEALTHY, PROGRESSING].iter().any(|type_| conditions.get(type_).is_none());
-    unless(VALID, Status::True, Fault::Invalid)
-        .or_else(|| unless(INSTALLED, Status::True, Fault::NotInstalled))
-        .or_else(|| unless(HEALTHY, Status::True, Fault::Unhealthy))
-        .or(is_incomplete.then_some((Fault::Unhealthy, "some of its conditions are missing")))
-        .or_else(|| unless(PROGRESSING, Status::False, Fault::Progressing))
-}
+use crate::api::{Condition, ControllerInstallation, Fault, Status, names::EXTENSIONS_READY};
 
 /// `errors` are those of the Seed's status. `remarks` are added to the message, and change nothing else.
 pub(crate) fn extensions_ready(
@@ -46,7 +14,7 @@ pub(crate) fn extensions_ready(
     remarks: &[String],
 ) -> Condition {
     let faults = installations.iter().filter_map(|it| {
-        let (fault, why) = fault_of(it)?;
+        let (fault, why) = it.fault()?;
         Some((it.name_any(), (fault, errors.get(&it.spec.registration_ref.name).map_or(why, String::as_str))))
     });
     let faults: Vec<_> = faults.collect();

@@ -14,8 +14,8 @@ use super::refusal::Refusal;
 use super::{Judge, Request, Verdict};
 use crate::model::MAX_TERMS;
 use crate::model::facts::Bounds;
+use crate::model::measure::Measure;
 use crate::model::objects::GroupResource;
-use crate::quota::measure::Measure;
 
 const KIND: &str = "HierarchicalResourceQuota";
 /// The most resources whose objects all limits together may count. Each takes a watch.

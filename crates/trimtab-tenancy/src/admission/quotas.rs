@@ -18,16 +18,16 @@ use trimtab::{Failure, Key, Manager};
 use super::refusal::Refusal;
 use super::{Judge, Request, Verdict, managed};
 use crate::api::names::{annotation, label, webhook};
+use crate::model::coverage::{create_rule, update_rule};
 use crate::model::facts::Move;
+use crate::model::measure::PODS;
 use crate::model::objects::GroupResource;
+use crate::model::usage::{self, Usage};
 use crate::model::{Model, Name};
-use crate::quota::coverage::{create_rule, update_rule};
 use crate::quota::decide::{Decision, Increase};
 use crate::quota::label::value_for;
 use crate::quota::ledger::Write;
-use crate::quota::measure::PODS;
 use crate::quota::round::Job;
-use crate::quota::usage::{self, Usage};
 use crate::world::probe;
 
 /// How long a request that does not fit waits for the watch to show a deletion that came just before it.

@@ -13,11 +13,11 @@ use super::refusal::Refusal;
 use super::{Judge, Request};
 use crate::api::AnchorState;
 use crate::api::names::{GROUP, VALIDATING_WEBHOOKS};
+use crate::model::coverage::{Configuration, create_rule, overlap};
 use crate::model::facts::{Anchor, Quota};
 use crate::model::objects::GroupResource;
 use crate::model::{Model, Wanted};
 use crate::plan::anchor::{is_ready, newborn, standing};
-use crate::quota::coverage::{Configuration, create_rule, overlap};
 
 const ANCHOR_COUNT: &str = "count/subnamespaceanchors.hnc.x-k8s.io";
 /// How long the reply waits for the copies and quotas. The API server allows 30 s.

@@ -47,10 +47,10 @@ impl QueueKey for Key {}
 
 /// In the order of [`CONTROLLERS`].
 #[derive(Clone, Default)]
-pub(crate) struct Queues([Queue<Key>; 7]);
+struct Queues([Queue<Key>; 7]);
 
 impl Queues {
-    pub fn add(&self, model: &Model, keys: impl IntoIterator<Item = Key>) {
+    fn add(&self, model: &Model, keys: impl IntoIterator<Item = Key>) {
         let [namespaces, hierarchies, anchors, quotas, limits, objects, config] = &self.0;
         // The objects of a namespace come together, and share the work of finding its labels.
         let mut last: Option<(Name, Place)> = None;
@@ -160,7 +160,7 @@ pub(crate) fn add(
         let (term, queues) = (Directing(world.clone()), queues.clone());
         async move {
             term.0.loaded.wait().await;
-            term.0.direct(Some(queues));
+            term.0.direct(Some(Box::new(move |model, keys| queues.add(model, keys))));
             std::future::pending().await
         }
     });

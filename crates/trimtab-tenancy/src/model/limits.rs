@@ -9,7 +9,7 @@ use super::facts::{Amounts, Bounds, Limit, Quota};
 use super::objects::GroupResource;
 use super::{Forest, Node, Pairs};
 use crate::api::names::{annotation, label};
-use crate::quota::measure::Measure;
+use crate::model::measure::Measure;
 use trimtab::Quantity;
 
 /// The most names in a quota's `hard`, and the most expressions and values in its scope selector. Each is looked

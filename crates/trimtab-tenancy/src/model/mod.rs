@@ -2,11 +2,15 @@
 //!
 //! Every replica holds one [`Model`]. Admission judges requests against it, and the leader plans from it.
 
+pub(crate) mod counts;
+pub(crate) mod coverage;
 mod dirty;
 pub(crate) mod facts;
 mod forest;
+pub(crate) mod gaps;
 mod inherit;
 mod limits;
+pub(crate) mod measure;
 pub(crate) mod objects;
 pub(crate) mod pod_security;
 mod restore;
@@ -14,6 +18,7 @@ pub(crate) mod selector;
 mod settings;
 #[cfg(test)]
 mod stored_tests;
+pub(crate) mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,8 +29,8 @@ pub(crate) use inherit::{Inherited, MetaKind};
 pub(crate) use limits::{MAX_TERMS, Wanted};
 pub(crate) use settings::Settings;
 
-use crate::quota::counts::Counts;
-use crate::quota::coverage::Coverage;
+use counts::Counts;
+use coverage::Coverage;
 use facts::Config;
 use objects::{GroupResource, Objects};
 

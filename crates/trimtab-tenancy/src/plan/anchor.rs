@@ -4,9 +4,9 @@ use super::{copy, finalizers, namespace};
 use crate::api::names::{annotation, finalizer, label, reason};
 use crate::api::{AnchorState, AnchorStatus};
 use crate::model::facts::Anchor;
+use crate::model::gaps::FROM_CREATION;
 use crate::model::pod_security::{self, Policy};
 use crate::model::{Forest, Inherited, Model, Node, Wanted};
-use crate::quota::label::FROM_CREATION;
 use trimtab::names::is_dns_label;
 
 #[derive(Debug, PartialEq)]

@@ -1,9 +1,9 @@
 //! The ResourceQuotas of a namespace, and the status of a hierarchical quota.
 
 use crate::model::facts::{Amounts, Limit, Usage};
+use crate::model::measure::Measure;
 use crate::model::objects::Watch;
 use crate::model::{Forest, Model, Name, Wanted};
-use crate::quota::measure::Measure;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Step {

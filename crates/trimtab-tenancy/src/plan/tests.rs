@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use super::{anchor, config, copy, hierarchy, namespace, quota};
 use crate::api::names::{annotation, label};
 use crate::api::{AnchorState, Mode};
+use crate::model::counts::Counts;
 use crate::model::facts::{Meta, Namespace, Quota};
+use crate::model::gaps::Gaps;
 use crate::model::objects::{GroupResource, Object, Objects, Place, Role, Watch};
 use crate::model::{Change, Key, Model, Name, Settings, Wanted};
-use crate::quota::counts::Counts;
-use crate::quota::gaps::Gaps;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 const NAMES: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "kube-system"];

@@ -12,8 +12,8 @@ use trimtab::Quantity;
 
 use super::decide::Batch;
 use super::ledger::{Effect, Entry, Ledger};
-use super::usage::{Scopes, Usage};
 use crate::model::objects::GroupResource;
+use crate::model::usage::{Scopes, Usage};
 use crate::model::{Model, Name};
 
 /// How long an allowance may be used, from before its swap was sent. Its holder hears of no move or limit meanwhile,

@@ -6,12 +6,12 @@ use std::fmt::Write as _;
 use trimtab::Quantity;
 
 use super::allowance::Allowance;
-use super::counts::Counts;
 use super::ledger::{Effect, Ledger, Room, Write};
-use super::measure::Measure;
-use super::usage::Usage;
+use crate::model::counts::Counts;
 use crate::model::facts::{Amounts, Bounds, Limit, Quota};
+use crate::model::measure::Measure;
 use crate::model::objects::{GroupResource, Watch};
+use crate::model::usage::Usage;
 use crate::model::{Model, Name, Node, Wanted};
 
 /// A request that may raise an object's usage.

@@ -11,8 +11,6 @@ use crate::model::facts::Namespace;
 use crate::model::{Forest, Model, Wanted};
 use crate::plan::namespace::Edits;
 
-/// The value on a namespace that has never been without the label.
-pub(crate) const FROM_CREATION: &str = "0";
 /// How long a namespace keeps the label for a move that is not stored. No request lasts that long.
 const HOLD: SignedDuration = SignedDuration::from_secs(40);
 

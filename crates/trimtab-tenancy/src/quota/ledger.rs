@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::allowance::Allowance;
-use super::usage::Usage;
 use crate::api::names::{self, GROUP};
 use crate::model::facts::{Meta, Version};
 use crate::model::objects::GroupResource;
+use crate::model::usage::Usage;
 use crate::model::{Model, Name};
 
 /// The API server abandons a request after 34 s. The rest is for a write that it had already sent to etcd, and

@@ -20,16 +20,11 @@
 //!    noticed, the requests that the webhook missed have ended, and the watch has caught up.
 
 pub(crate) mod allowance;
-pub(crate) mod counts;
-pub(crate) mod coverage;
 pub(crate) mod decide;
-pub(crate) mod gaps;
 pub(crate) mod label;
 pub(crate) mod ledger;
-pub(crate) mod measure;
 pub(crate) mod round;
 #[cfg(test)]
 mod stored_tests;
 #[cfg(test)]
 mod tests;
-pub(crate) mod usage;

@@ -10,15 +10,15 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::allowance::{Holder, TERM};
-use super::counts::Counted;
-use super::coverage::{create_rule, update_rule};
 use super::decide::{Batch, Decision, Increase};
 use super::ledger::{Ages, Effect, LIFE, Ledger, Write};
 use super::round::{self, Job, Next};
-use super::usage::Usage;
 use crate::api::names::{self, webhook};
+use crate::model::counts::Counted;
+use crate::model::coverage::{create_rule, update_rule};
 use crate::model::facts::{Bounds, Meta, Version};
 use crate::model::objects::GroupResource;
+use crate::model::usage::Usage;
 use crate::model::{Model, Name};
 use crate::plan::tests::Simulation;
 

@@ -14,14 +14,14 @@ use trimtab::{Events, Informer, ResourceType};
 
 use super::resources::{MAX_RETRY, POLL, Watched};
 use super::{Intake, World, drain, find, reached};
+use crate::model::counts::{Counted, Counts};
+use crate::model::coverage::Configuration;
 use crate::model::facts::Version;
+use crate::model::gaps::Gaps;
 use crate::model::objects::{GroupResource, Watch};
+use crate::model::usage::Usage;
 use crate::model::{Key, Model, Name};
 use crate::plan::config::Found;
-use crate::quota::counts::{Counted, Counts};
-use crate::quota::coverage::Configuration;
-use crate::quota::gaps::Gaps;
-use crate::quota::usage::Usage;
 
 /// How often gaps are looked at while there are any.
 const TICK: Duration = Duration::from_millis(200);

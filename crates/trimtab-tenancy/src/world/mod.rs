@@ -25,16 +25,19 @@ use trimtab::{Cached, Cluster, Event, Events, Informer, Kind, Queue, Result};
 
 use crate::api::names;
 use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
-use crate::controller::Queues;
+
+use crate::model::coverage::Configuration;
 use crate::model::facts::{Anchor, Config, Hierarchy, Limit, Namespace, Quota, Stored, Unread, Version};
 use crate::model::objects::{GroupResource, Object};
 use crate::model::{Change, Key, Model, Name, Settings};
-use crate::quota::coverage::Configuration;
 
 use arrivals::Arrivals;
 pub(crate) use resources::find;
 
 const HIERARCHY_CRD: &str = "hierarchyconfigurations.hnc.x-k8s.io";
+
+/// Hands changed keys to the leader's controllers.
+type Enqueue = Box<dyn Fn(&Model, Vec<Key>) + Send + Sync>;
 
 pub(crate) struct World {
     pub cluster: Cluster,
@@ -65,7 +68,7 @@ struct State {
     /// Every replica keeps the quota label, so that a limit does not wait for a leader.
     quota_labels: Queue<Key>,
     /// Where other work goes, while this replica leads.
-    queues: Option<Queues>,
+    queues: Option<Enqueue>,
     /// Counts the changes after which `config` may resolve differently.
     definitions: u64,
 }
@@ -295,7 +298,7 @@ impl World {
     }
 
     /// Sends all work there is to `queues`, and then each change's. `None` ends that.
-    pub fn direct(&self, queues: Option<Queues>) {
+    pub fn direct(&self, queues: Option<Enqueue>) {
         let mut state = self.state.lock();
         self.take_in(&mut state);
         state.queues = queues;
@@ -336,7 +339,7 @@ impl State {
             self.quota_labels.add(key.clone());
         }
         if let Some(queues) = &self.queues {
-            queues.add(&self.model, dirty);
+            queues(&self.model, dirty);
         }
     }
 

@@ -1,38 +1,13 @@
 //! The options of a control plane, and the command lines that follow from them.
 
-use std::{fmt, path::PathBuf};
+use std::path::PathBuf;
 
 use super::ControlPlane;
-use crate::{Binaries, Error};
+use crate::{Binaries, Error, Progress};
 
 /// etcd listens on sockets in a private folder: no other user can reach it, and there is no port to race
 /// for. It insists on the form `host:port`, and takes that as a file name in its working folder.
 pub(super) const ETCD_SOCKETS: [&str; 2] = ["client.sock:0", "peer.sock:0"];
-
-/// A step of starting that is about to begin. It displays as a short phrase for a person.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Progress {
-    /// Another process is installing the binaries.
-    WaitingForInstall,
-    /// The binaries are being installed with the named tool.
-    Installing(&'static str),
-    /// The named program is being downloaded.
-    Downloading(&'static str),
-    /// The named program is starting.
-    Starting(&'static str),
-}
-
-impl fmt::Display for Progress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::WaitingForInstall => f.write_str("waiting for another process to install Kubernetes"),
-            Self::Installing(tool) => write!(f, "installing Kubernetes and etcd with {tool}"),
-            Self::Downloading(program) => write!(f, "downloading {program}"),
-            Self::Starting(program) => write!(f, "starting {program}"),
-        }
-    }
-}
 
 /// Options for a [`ControlPlane`].
 #[must_use]

@@ -14,12 +14,12 @@ use kube::{Api, Client, Config};
 use parking_lot::Mutex;
 
 use super::{
-    ControlPlane, ControlPlaneBuilder, Progress, audit,
+    ControlPlane, ControlPlaneBuilder, audit,
     builder::ETCD_SOCKETS,
     folder::{self, Claim},
 };
 use crate::{
-    Attempt, Binaries, Error,
+    Attempt, Binaries, Error, Progress,
     binaries::{APISERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER},
     error::must,
     kubeconfig::{self, write_private},

@@ -26,10 +26,7 @@ use kube::{
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
-pub use self::{
-    audit::AuditEntry,
-    builder::{ControlPlaneBuilder, Progress},
-};
+pub use self::{audit::AuditEntry, builder::ControlPlaneBuilder};
 use crate::{
     Attempt, Binaries, Error,
     binaries::APISERVER,

@@ -20,7 +20,7 @@ use super::{BACKOFF, Fleet};
 use crate::{
     Error,
     api::names,
-    invitation::token_secret,
+    api::names::token_secret,
     kubeconfig::Lifetime,
     plan::{
         approval::{self, Verdict},

@@ -1,7 +1,6 @@
 //! Which members get a revision next. All that it knows is in the registration's status and the installations, so a
 //! hub that restarts decides as the last one would have.
 
-mod rules;
 #[cfg(test)]
 mod tests;
 
@@ -11,7 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::json;
 
-use self::rules::{Rules, WaveRules};
+use crate::api::rules::{Rules, WaveRules};
 use crate::api::{
     Assignment, ControllerInstallation, FailedMember, FailureReason, Phase, RolloutStatus, Status, Strategy,
     WaveStatus,
@@ -278,9 +277,4 @@ fn summary(wave: &WaveMembers<'_>, members: &[Member<'_>], target: &str) -> Wave
         done: count(wave.at(Stage::Done)),
         failed: count(wave.stages.iter().filter(|(_, it)| matches!(it, Stage::Failed(_)))),
     }
-}
-
-/// The first mistake in a strategy that its schema cannot see.
-pub(crate) fn check(strategy: &Strategy) -> Result<(), String> {
-    Rules::of(strategy).map(drop)
 }

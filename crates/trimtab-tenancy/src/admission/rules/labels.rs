@@ -5,9 +5,10 @@ use jiff::Timestamp;
 use super::namespace::new_parent;
 use crate::api::names::{annotation, label};
 use crate::model::facts::{Meta, Namespace};
+use crate::model::gaps::FROM_CREATION;
 use crate::model::pod_security::{self, Policy};
 use crate::model::{Forest, MetaKind, Pairs, Wanted};
-use crate::quota::label::{FROM_CREATION, value_for};
+use crate::quota::label::value_for;
 
 /// Gives a namespace the metadata that it should be stored with. `is_replacement` if it was written without
 /// reading `old`.

@@ -9,10 +9,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::label::FROM_CREATION;
 use crate::model::facts::{Namespace, Version};
 use crate::model::objects::GroupResource;
 use crate::model::{Model, Name, Node};
+
+/// The quota label's value on a namespace that has never been without the label.
+pub(crate) const FROM_CREATION: &str = "0";
 
 /// How long all namespaces wait for a probe in one. Each then gets a gap of its own, so that a namespace whose policy
 /// refuses probes holds up only its own quotas.

@@ -13,7 +13,7 @@ const MIN_HEALTHY_TIME: Duration = Duration::from_secs(20);
 const PROGRESS_DEADLINE: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy)]
-pub(super) enum Amount {
+pub(crate) enum Amount {
     Count(usize),
     Percent(usize),
 }
@@ -32,14 +32,14 @@ impl Amount {
         amount.ok_or_else(|| format!("{field} must be a number from {least}, or a percentage such as 25%"))
     }
 
-    pub(super) fn floor(self, of: usize) -> usize {
+    pub(crate) fn floor(self, of: usize) -> usize {
         match self {
             Self::Count(count) => count,
             Self::Percent(share) => of * share / 100,
         }
     }
 
-    pub(super) fn ceil(self, of: usize) -> usize {
+    pub(crate) fn ceil(self, of: usize) -> usize {
         match self {
             Self::Count(count) => count,
             Self::Percent(share) => (of * share).div_ceil(100),
@@ -53,26 +53,26 @@ fn time(given: Option<&String>, field: &str, default: Duration) -> Result<Durati
         .ok_or_else(|| format!("{field} must be a time such as 30s or 1h30m"))
 }
 
-pub(super) struct WaveRules {
-    pub(super) name: String,
-    pub(super) selector: Selector,
-    pub(super) max_concurrent: Amount,
-    pub(super) min_healthy_time: Duration,
+pub(crate) struct WaveRules {
+    pub(crate) name: String,
+    pub(crate) selector: Selector,
+    pub(crate) max_concurrent: Amount,
+    pub(crate) min_healthy_time: Duration,
 }
 
-pub(super) struct Rules {
+pub(crate) struct Rules {
     /// The last selects everybody.
-    pub(super) waves: Vec<WaveRules>,
+    pub(crate) waves: Vec<WaveRules>,
     /// Whether one member must be done before a second starts.
-    pub(super) has_canary: bool,
-    pub(super) max_failures: Amount,
-    pub(super) progress_deadline: Duration,
-    pub(super) is_paused: bool,
+    pub(crate) has_canary: bool,
+    pub(crate) max_failures: Amount,
+    pub(crate) progress_deadline: Duration,
+    pub(crate) is_paused: bool,
     skipped: Option<(String, BTreeSet<String>)>,
 }
 
 impl Rules {
-    pub(super) fn of(strategy: &Strategy) -> Result<Self, String> {
+    pub(crate) fn of(strategy: &Strategy) -> Result<Self, String> {
         Self::parse(strategy).map_err(|mistake| format!("spec.deployment.rollout.{mistake}"))
     }
 
@@ -127,7 +127,7 @@ impl Rules {
         })
     }
 
-    pub(super) fn skips(&self, target: &str, member: &str) -> bool {
+    pub(crate) fn skips(&self, target: &str, member: &str) -> bool {
         self.skipped
             .as_ref()
             .is_some_and(|(revision, members)| revision == target && members.contains(member))

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use trimtab::{PodResources, PodStatusResources};
 
 use super::{Scopes, Source, Timed, Usage};
-use crate::quota::measure::PODS;
+use crate::model::measure::PODS;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use trimtab::Quantity;
 
 use super::{Scopes, Source, Timed, Usage};
-use crate::quota::measure::{CLAIMS, DEVICE_CLASS, STORAGE_CLASS};
+use crate::model::measure::{CLAIMS, DEVICE_CLASS, STORAGE_CLASS};
 
 /// What a request for all devices of a class counts as: the most that one allocation can hold.
 const ALL_DEVICES: i64 = 32;
