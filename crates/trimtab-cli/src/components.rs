@@ -16,7 +16,7 @@ use trimtab_tenancy::{
     install,
 };
 
-use crate::{flags::Home, fleet, problem::is_missing_right};
+use crate::{flags::Home, fleet};
 
 /// The service account, and the start of the names of roles and Leases.
 pub const PROGRAM: &str = "trimtab";
@@ -189,16 +189,15 @@ impl fmt::Display for Component {
     }
 }
 
-/// The remedy for a run of `components` that ended with `failure`, if their configuration has one.
+/// The remedy for a run of `components` that lacked a permission, if their configuration has one.
 ///
 /// The Flink operator watches all namespaces unless it is told otherwise, and `install` may have granted it only some.
-pub fn remedy_for(components: &[Component], failure: &str) -> Option<&'static str> {
-    let is_of = |resource: &str| failure.contains(&format!("resource {resource:?}"));
+pub fn remedy_for(components: &[Component], missing: &trimtab::MissingPermission) -> Option<&'static str> {
     // Tenancy may be refused these too, when it is to copy them.
-    let is_flinks = failure.contains(r#"API group "flink.apache.org""#)
+    let is_flinks = missing.group == "flink.apache.org"
         || (!components.contains(&Component::Tenancy)
-            && ["deployments", "configmaps", "pods"].into_iter().any(is_of));
-    let is_too_wide = is_missing_right(failure) && failure.contains("at the cluster scope");
+            && ["deployments", "configmaps", "pods"].contains(&missing.resource.as_str()));
+    let is_too_wide = missing.namespace.is_none();
     (components.contains(&Component::Flink) && is_flinks && is_too_wide).then_some(
         "if Flink was installed with --flink-namespaces a,b, put `kubernetes.operator.watched.namespaces: a,b` in \
          DIR/config.yaml and pass --flink-conf-dir DIR; to watch all namespaces, install without that flag",
@@ -296,17 +295,21 @@ impl RunOptions {
 mod tests {
     use super::*;
 
-    fn refused(resource: &str, group: &str, place: &str) -> String {
-        format!(
-            r#"{resource} is forbidden: User "trimtab" cannot list resource "{resource}" in API group "{group}" {place} (403 Forbidden)"#
-        )
+    fn refused(resource: &str, group: &str, namespace: Option<&str>) -> trimtab::MissingPermission {
+        let namespace = namespace.map(Into::into);
+        trimtab::MissingPermission {
+            verb: "list".into(),
+            group: group.into(),
+            resource: resource.into(),
+            namespace,
+        }
     }
 
     #[test]
     fn flink_is_told_of_its_watched_namespaces_when_it_may_not_watch_all() {
         let (alone, both) = ([Component::Flink], [Component::Tenancy, Component::Flink]);
-        let snapshots = refused("flinkstatesnapshots", "flink.apache.org", "at the cluster scope");
-        let maps = refused("configmaps", "", "at the cluster scope");
+        let snapshots = refused("flinkstatesnapshots", "flink.apache.org", None);
+        let maps = refused("configmaps", "", None);
         for remedy in
             [remedy_for(&alone, &snapshots), remedy_for(&both, &snapshots), remedy_for(&alone, &maps)]
         {
@@ -315,7 +318,7 @@ mod tests {
             assert!(remedy.contains("--flink-conf-dir"), "{remedy}");
         }
 
-        let in_one = refused("flinkdeployments", "flink.apache.org", r#"in the namespace "team""#);
+        let in_one = refused("flinkdeployments", "flink.apache.org", Some("team"));
         assert_eq!(remedy_for(&alone, &in_one), None);
         assert_eq!(remedy_for(&both, &maps), None);
         assert_eq!(remedy_for(&[Component::Scheduler], &maps), None);

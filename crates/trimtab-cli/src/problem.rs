@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use trimtab::MissingPermission;
+
 use crate::terminal::{self, text::clean};
 
 /// The server's longest refusals list every rule of a role. Their start says enough.
@@ -39,7 +41,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
 fn line(error: &anyhow::Error) -> String {
     let mut line = clean(&causes(error.as_ref()));
     line.truncate(line.floor_char_boundary(MAX_LINE));
-    if is_missing_right(&line) && !error.is::<Remedied>() {
+    if is_missing_right(error) && !error.is::<Remedied>() {
         line.push_str("; ask a cluster administrator for this right");
     }
     line
@@ -52,9 +54,11 @@ pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
         .fold(error.to_string(), |all, text| if all.contains(&text) { all } else { format!("{all}: {text}") })
 }
 
-/// Whether a refusal is the authorizer's. Admission answers 403 too, and no right would help with that.
-pub fn is_missing_right(message: &str) -> bool {
-    message.contains("is forbidden: User ")
+fn is_missing_right(error: &anyhow::Error) -> bool {
+    error.chain().any(|cause| match cause.downcast_ref() {
+        Some(kube::Error::Api(status)) => MissingPermission::from_status(status).is_some(),
+        _ => cause.is::<MissingPermission>(),
+    })
 }
 
 /// A read's result, or `None` if the caller lacks the right to it.
@@ -71,8 +75,14 @@ mod tests {
 
     #[test]
     fn a_missing_right_gets_the_general_remedy_only_if_it_has_no_other() {
-        let cause = r#"pods is forbidden: User "a" cannot list resource "pods""#;
-        let general = line(&anyhow::Error::msg(cause));
+        let permission = MissingPermission {
+            verb: "list".into(),
+            group: String::new(),
+            resource: "pods".into(),
+            namespace: None,
+        };
+        let cause = &*permission.to_string();
+        let general = line(&permission.into());
         assert_eq!(general, format!("{cause}; ask a cluster administrator for this right"));
         let remedied = Remedied { cause: cause.into(), remedy: "set a key" };
         assert_eq!(line(&remedied.into()), format!("{cause}; set a key"));

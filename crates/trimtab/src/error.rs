@@ -4,6 +4,8 @@ use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
 
 use kube::core::Status;
 
+use crate::MissingPermission;
+
 /// A result whose error is the runtime's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -11,7 +13,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// Its text is one line that already includes the underlying causes.
 #[derive(Clone, Debug)]
-pub struct Error(Arc<(String, ErrorKind)>);
+pub struct Error(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    operation: String,
+    kind: ErrorKind,
+    permission: Option<MissingPermission>,
+}
 
 /// Why an operation failed.
 #[derive(Debug, thiserror::Error)]
@@ -54,12 +63,18 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(operation: impl Into<String>, kind: ErrorKind) -> Self {
-        Self(Arc::new((operation.into(), kind)))
+        let permission = match &kind {
+            ErrorKind::Api(status) => MissingPermission::from_status(status),
+            ErrorKind::NotSynced(Some(error)) => error.missing_permission().cloned(),
+            ErrorKind::Task(error) => find_cause(error.as_ref()).cloned(),
+            _ => None,
+        };
+        Self(Arc::new(Inner { operation: operation.into(), kind, permission }))
     }
 
     /// Why it failed.
     pub fn kind(&self) -> &ErrorKind {
-        &self.0.1
+        &self.0.kind
     }
 
     /// The server's answer, if it refused.
@@ -70,6 +85,12 @@ impl Error {
     /// The HTTP code, if the server refused.
     pub fn code(&self) -> Option<u16> {
         self.status().map(|status| status.code)
+    }
+
+    /// The permission to grant, if RBAC or another authorizer denied the request, or the watch behind an informer.
+    /// It is also this error's [`source`](StdError::source), so it can be found through any wrapper.
+    pub fn missing_permission(&self) -> Option<&MissingPermission> {
+        self.0.permission.as_ref()
     }
 
     /// Whether the server answered that there is no such object or resource.
@@ -119,11 +140,22 @@ impl ErrorKind {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.0.0, self.kind())
+        write!(f, "{}: {}", self.0.operation, self.kind())
     }
 }
 
-impl StdError for Error {}
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(self.missing_permission()?)
+    }
+}
+
+/// The first `E` among an error and its sources.
+pub(crate) fn find_cause<'a, E: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a E> {
+    std::iter::successors(Some(error), |&error| error.source())
+        .take(16)
+        .find_map(|error| error.downcast_ref())
+}
 
 /// An error and its sources on one line, without the repeats that wrappers add.
 pub(crate) fn chain(error: &(dyn StdError + 'static)) -> String {

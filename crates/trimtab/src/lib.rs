@@ -35,18 +35,22 @@
 //! A program chooses the Kubernetes release of its types, with a feature such as `latest` on its own
 //! `k8s-openapi` dependency.
 
+mod admission;
 mod cache;
+mod client;
 mod cluster;
 mod controller;
 pub mod crd;
 mod error;
 mod events;
+mod failure;
 pub mod install;
 mod key;
 mod lease;
 mod manager;
 pub mod names;
 mod observe;
+mod permission;
 mod pod;
 mod quantity;
 mod queue;
@@ -66,25 +70,25 @@ pub mod yaml;
 pub use prometheus_client;
 
 pub use self::{
-    cache::{Cached, Event, Events, Index, Informer, InformerStatus, Listing, Pretend, Scope},
-    cluster::{Cluster, ClusterBuilder, Clusters, Informers, Selection},
+    cache::{Cached, Event, Events, Index, InformerStatus, Listing, Pretend, Scope},
+    cluster::{Cluster, ClusterBuilder, Clusters, Informer, Informers, Selection},
     controller::{
-        Action, Changes, Cleanup, Context, Controller, Failure, ObjectKey, ObjectReconciler, Reconciler,
-        Source, predicate,
+        Action, Changes, Cleanup, Controller, ObjectKey, ObjectReconciler, Reconciler, Source, predicate,
     },
     error::{ConfigError, Error, ErrorKind, Result},
     events::{Recorder, Subject},
+    failure::Failure,
     key::{ClusterKey, Key, QueueKey},
     lease::{Election, Leadership, Term},
     manager::{
-        Component, ControllerHandle, Manager, ManagerBuilder, Probe, Startup, Waiting, shutdown_signal,
+        Component, Context, ControllerHandle, Manager, ManagerBuilder, Probe, Startup, Waiting,
+        shutdown_signal,
     },
-    observe::{
-        Canary, Cause, Change, ControllerStatus, Diagnostics, KeyStatus, LogFormat, Outcome, Run, init_logs,
-    },
+    observe::{Canary, ControllerStatus, Diagnostics, KeyStatus, LogFormat, Outcome, Run, init_logs},
+    permission::MissingPermission,
     pod::{PodResources, PodStatusResources},
     quantity::{Quantity, QuantityError},
-    queue::{Priority, Queue},
+    queue::{Cause, Change, Priority, Queue},
     reload::ConfigFile,
     resource::{Kind, ResourceType},
     selector::Selector,

@@ -15,38 +15,14 @@ pub fn backoff(first: Duration, failures: u32, longest: Duration) -> Duration {
 
 /// A duration as Go writes it: `30s`, `1h30m`, `12.5s`, `0`. A negative one, or one past Go's 292 years, is none.
 pub fn parse_duration(text: &str) -> Option<Duration> {
-    let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
-    if rest == "0" {
-        return Some(Duration::ZERO);
+    // kube also accepts an empty text, repeated signs and a last number without a unit. Go does not.
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if unsigned != "0" && (unsigned.starts_with(['+', '-']) || !unsigned.ends_with(char::is_alphabetic)) {
+        return None;
     }
-    let mut nanos = 0_u128;
-    loop {
-        let is_numeric = |it: char| it.is_ascii_digit() || it == '.';
-        let (number, tail) = rest.split_at(rest.find(|it| !is_numeric(it))?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let unit: u128 = match unit {
-            "ns" => 1,
-            "us" | "µs" | "μs" => 1000,
-            "ms" => 1_000_000,
-            "s" => 1_000_000_000,
-            "m" => 60_000_000_000,
-            "h" => 3_600_000_000_000,
-            _ => return None,
-        };
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
-            return None;
-        }
-        let whole: u64 = format!("0{whole}").parse().ok()?;
-        // Digits past the eighteenth are less than a nanosecond, even of hours.
-        let fraction: u128 = format!("{fraction:0<18.18}").parse().ok()?;
-        nanos = nanos.checked_add(u128::from(whole) * unit + fraction * unit / 10_u128.pow(18))?;
-        rest = tail;
-        if rest.is_empty() {
-            let nanos = i64::try_from(nanos).ok()?.unsigned_abs();
-            return (nanos == 0 || !text.starts_with('-')).then(|| Duration::from_nanos(nanos));
-        }
-    }
+    let duration = Duration::from(unsigned.parse::<kube::core::Duration>().ok()?);
+    let fits = i64::try_from(duration.as_nanos()).is_ok();
+    (fits && (duration.is_zero() || !text.starts_with('-'))).then_some(duration)
 }
 
 /// Up to `most` items with `separator` between them, and how many more there are: `a, b and 3 more`.
@@ -101,9 +77,24 @@ mod tests {
             good.map(millis),
             [0, 0, 5000, 5_400_000, 12_500, 30_000, 1000, 1, 9_223_369_200_000].map(Some)
         );
-        for bad in
-            ["", "5", "s", ".s", "1.2.3s", "-1s", "1d", "1 s", "1s5", "2562048h", "99999999999999999999h"]
-        {
+        for bad in [
+            "",
+            "+",
+            "--0s",
+            "1s0",
+            "1e3s",
+            "infs",
+            "5",
+            "s",
+            ".s",
+            "1.2.3s",
+            "-1s",
+            "1d",
+            "1 s",
+            "1s5",
+            "2562048h",
+            "99999999999999999999h",
+        ] {
             assert_eq!(millis(bad), None, "{bad}");
         }
     }

@@ -9,11 +9,7 @@ use trimtab::{Cluster, Key, Kind};
 use trimtab_tenancy::api::{AnchorState, HierarchyConfiguration, HierarchySpec, SubnamespaceAnchor};
 
 use super::{Session, read};
-use crate::{
-    flags::dns_label,
-    problem::{Verbatim, is_missing_right},
-    terminal::text::clean,
-};
+use crate::{flags::dns_label, problem::Verbatim, terminal::text::clean};
 
 /// How often a write is tried. The controller writes status to the same objects, and admission answers 503
 /// for a namespace that was made a moment ago.
@@ -177,7 +173,9 @@ async fn pause(attempts: &mut u32) {
 fn refused(action: &str, error: &trimtab::Error) -> Verbatim {
     let reason = error.status().map_or_else(|| error.to_string(), |status| status.message.clone());
     let remedy = match &reason {
-        reason if is_missing_right(reason) => "; ask an administrator of that namespace for this right",
+        _ if error.missing_permission().is_some() => {
+            "; ask an administrator of that namespace for this right"
+        }
         reason if reason.contains("failed calling webhook") => "; check that `trimtab run` is running",
         _ => "",
     };

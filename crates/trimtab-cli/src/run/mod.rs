@@ -103,9 +103,9 @@ impl Run {
             Ok(())
         });
         let Err(error) = manager.run_until(stop).await else { return Ok(()) };
-        let cause = error.to_string();
-        match remedy_for(&Component::parse_list(Some(&self.components))?, &cause) {
-            Some(remedy) => Err(Remedied { cause, remedy }.into()),
+        let components = Component::parse_list(Some(&self.components))?;
+        match error.missing_permission().and_then(|it| remedy_for(&components, it)) {
+            Some(remedy) => Err(Remedied { cause: error.to_string(), remedy }.into()),
             None => Err(error.into()),
         }
     }

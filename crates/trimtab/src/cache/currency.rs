@@ -9,7 +9,7 @@ impl Cache {
     /// Records the proof that the part shows all that the server had at `time`.
     pub(crate) fn confirm(&self, part: &Part, time: Instant) {
         // A barrier can outlast its write only by our misjudging a selector. It must not do so for ever.
-        let long_before = time.checked_sub(self.cluster.settings().read_wait);
+        let long_before = time.checked_sub(self.api.settings().read_wait);
         self.update(|state| {
             let Some(health) = state.health(part) else { return };
             health.confirm(time);
@@ -35,7 +35,7 @@ impl Cache {
     /// Whether a catch-up waits for the part, or a write of ours is overdue in it.
     pub(crate) fn needs_proof(&self, part: &Part, now: Instant) -> bool {
         let (asked, state) = (self.last_catch_up(), self.state.read());
-        let overdue = now.checked_sub(self.cluster.settings().read_wait);
+        let overdue = now.checked_sub(self.api.settings().read_wait);
         state.covering(part.namespace()).is_some_and(|health| health.confirmed_at < asked)
             || overdue.is_some_and(|time| state.barriers.holds_namespace(part.namespace(), time))
     }
@@ -59,7 +59,7 @@ impl Cache {
             let error = self.reach.error().map(|error| format!(": {error}")).unwrap_or_default();
             return Some(format!("its namespaces are not known yet{error}"));
         };
-        let stale_after = self.cluster.settings().stale_after;
+        let stale_after = self.api.settings().stale_after;
         let problem = |health: &Health| match health {
             Health { absent: true, .. } => absence_counts.then_some("the resource is not served"),
             Health { listed: false, .. } => Some("its first list is not complete"),

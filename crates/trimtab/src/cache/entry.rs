@@ -14,8 +14,8 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, de::DeserializeOwned};
 use trimtab_wire::{Encoding, Format, Header, Object, Packed, Packer};
 
-use super::ids::Ids;
-use crate::{Cluster, Error, ErrorKind, Key, ResourceType, Result, Selector, watch::Query};
+use super::{Query, ids::Ids};
+use crate::{Error, ErrorKind, Key, ResourceType, Result, Selector, client::ApiClient};
 
 /// What a cache does with `metadata.managedFields`. The reader that needs most decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +39,7 @@ impl Origin {
     /// The origin in `last`, which is replaced first if it does not fit.
     pub(crate) fn reuse<'a>(
         last: &'a mut Option<Arc<Self>>,
-        cluster: &Cluster,
+        api: &ApiClient,
         query: &Query,
         encoding: Encoding,
         managed_fields: ManagedFields,
@@ -48,8 +48,8 @@ impl Origin {
         Ok(match last {
             Some(origin) => origin,
             None => last.insert(Arc::new(Self {
-                format: query.format(encoding)?.for_minor(cluster.minor()),
-                cluster: cluster.settings().name.clone(),
+                format: query.format(encoding)?.for_minor(api.minor()),
+                cluster: api.settings().name.clone(),
                 resource: query.resource.clone(),
                 managed_fields,
             })),

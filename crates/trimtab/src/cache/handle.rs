@@ -3,11 +3,11 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Ask, Cache, ManagedFields, Pretend,
     health::{Health, is_told_to_wait},
-    registry::Running,
     shared::State,
     store::Store,
 };
@@ -36,10 +36,16 @@ pub(crate) enum Standing {
 
 /// What a read covers.
 #[derive(Clone, Copy)]
-pub(super) enum Span<'a> {
+pub(crate) enum Span<'a> {
     Key(&'a Key),
     Namespace(&'a str),
     All,
+}
+
+/// A cache and the task that owns its watches.
+pub(crate) struct Running {
+    pub(crate) cache: Arc<Cache>,
+    pub(crate) task: AbortOnDropHandle<()>,
 }
 
 /// An informer without its type. It keeps the cache running.
@@ -103,11 +109,11 @@ impl Handle {
             Span::Namespace(namespace) => format!("in namespace {namespace}"),
             Span::All => String::new(),
         };
-        Error::new(self.cache().cluster.describe(verb, &self.cache().query.resource, what), kind)
+        Error::new(self.cache().api.describe(verb, &self.cache().query.resource, what), kind)
     }
 
     /// Reads what the cache shows now.
-    pub(super) fn peek<R>(&self, span: Span<'_>, read: impl FnOnce(&Store) -> R) -> Result<R> {
+    pub(crate) fn peek<R>(&self, span: Span<'_>, read: impl FnOnce(&Store) -> R) -> Result<R> {
         let state = self.cache().state.read();
         match self.obstacle(&state, span) {
             None => Ok(read(&state.store)),
@@ -116,8 +122,8 @@ impl Handle {
     }
 
     /// Reads once `span` is synced and shows our earlier writes.
-    pub(super) async fn read<R>(&self, span: Span<'_>, read: impl Fn(&Store) -> R) -> Result<R> {
-        let limit = self.cache().cluster.settings().read_wait;
+    pub(crate) async fn read<R>(&self, span: Span<'_>, read: impl Fn(&Store) -> R) -> Result<R> {
+        let limit = self.cache().api.settings().read_wait;
         let mut asked = None;
         let attempt = |state: &State| {
             if let Some(obstacle) = self.obstacle(state, span) {
@@ -212,7 +218,7 @@ impl Handle {
         let Some(parts) = state.parts.as_ref().filter(|_| !state.stopped && state.pretend.is_none()) else {
             return Standing::Waiting;
         };
-        let stale_after = self.cache().cluster.settings().stale_after;
+        let stale_after = self.cache().api.settings().stale_after;
         let is_ready = |health: &Health| {
             self.needs.are_met_by(health)
                 && health.current_at.is_some_and(|time| now.saturating_duration_since(time) <= stale_after)
@@ -235,7 +241,7 @@ impl Handle {
     }
 
     /// With several namespaces, that of the one that is furthest behind.
-    pub(super) fn progress(&self) -> Option<u128> {
+    pub(crate) fn progress(&self) -> Option<u128> {
         self.cache().state.read().parts.as_ref()?.values().map(|health| health.progress).min()?
     }
 
@@ -257,7 +263,7 @@ impl Cache {
     pub(crate) fn status(&self) -> InformerStatus {
         let state = self.state.read();
         let parts = || state.parts.iter().flatten();
-        let stale_after = self.cluster.settings().stale_after;
+        let stale_after = self.api.settings().stale_after;
         let synced = state.parts.is_some()
             && state.pretend != Some(Pretend::Unsynced)
             && parts().all(|(_, health)| health.listed || health.absent);
@@ -285,7 +291,7 @@ impl Cache {
             .filter(|(_, text)| !text.is_empty())
             .map(|(name, text)| format!("{name} {text}"));
         InformerStatus {
-            cluster: self.cluster.name().to_owned(),
+            cluster: self.api.name().to_owned(),
             resource: self.query.resource.clone(),
             selection: selection.collect::<Vec<_>>().join("; "),
             objects: state.store.len(),

@@ -68,7 +68,7 @@ pub struct Index<T> {
 }
 
 impl<T> Index<T> {
-    pub(super) fn new<I>(handle: Handle, values: impl Fn(T) -> I + Send + Sync + 'static) -> Self
+    pub(crate) fn new<I>(handle: Handle, values: impl Fn(T) -> I + Send + Sync + 'static) -> Self
     where
         T: DeserializeOwned,
         I: IntoIterator<Item: AsRef<str>>,

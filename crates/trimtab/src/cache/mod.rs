@@ -1,8 +1,8 @@
-//! The cache: objects kept as packed wire bytes, and the informers that read them.
+//! The cache: objects kept as packed wire bytes.
 //!
 //! Watch tasks write to a [`Cache`], which guards a pure [`store`], the [`health`] of each watch and
 //! the [`barrier`]s of our own writes, and posts every change to each subscriber's [`mailbox`].
-//! An [`Informer`] is a typed [`Handle`] on a cache, and the [`Registry`] shares them.
+//! Readers hold a [`Handle`].
 
 mod barrier;
 mod currency;
@@ -12,10 +12,10 @@ mod handle;
 mod health;
 mod ids;
 mod index;
-mod informer;
+
 mod listing;
 mod mailbox;
-mod registry;
+mod query;
 mod scope;
 mod shared;
 mod store;
@@ -23,18 +23,17 @@ mod store;
 pub(crate) use self::{
     barrier::{Wait, Written, version_number},
     entry::{Entry, ManagedFields, Origin},
-    handle::{Handle, Needs, Standing},
-    registry::Registry,
-    scope::{Part, Reach},
+    handle::{Handle, Needs, Running, Span, Standing},
+    query::Query,
+    scope::{Part, Reach, parts_of},
     shared::{Ask, Asks, Cache, Prepared},
-    store::Slot,
+    store::{Slot, Store},
 };
 pub use self::{
     entry::Cached,
     events::{Event, Events},
     health::{InformerStatus, Pretend},
     index::Index,
-    informer::Informer,
     listing::Listing,
     scope::Scope,
 };

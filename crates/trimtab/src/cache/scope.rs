@@ -1,14 +1,12 @@
 //! Which namespaces are watched, as a value that may change while running.
 
-use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::core::PartialObjectMeta;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Handle;
-use crate::{Cluster, Error, Result};
+use crate::Error;
 
 /// What one watch covers: a namespace, or the whole cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +44,7 @@ impl fmt::Display for Part {
 /// The parts to watch, or `None` while a selector's namespaces are still being listed.
 pub(crate) type Parts = Option<BTreeSet<Part>>;
 
-fn parts_of(namespaces: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<Part> {
+pub(crate) fn parts_of(namespaces: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<Part> {
     let parts = namespaces.into_iter().map(|name| Part(name.as_ref().into()));
     parts.filter(|part| part.namespace().is_some()).collect()
 }
@@ -57,8 +55,8 @@ fn parts_of(namespaces: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<P
 /// disturb the others.
 #[derive(Clone)]
 pub struct Scope {
-    parts: watch::Sender<Parts>,
-    follower: Option<Arc<(Handle, AbortOnDropHandle<()>)>>,
+    pub(crate) parts: watch::Sender<Parts>,
+    pub(crate) follower: Option<Arc<(Handle, AbortOnDropHandle<()>)>>,
 }
 
 impl Scope {
@@ -70,30 +68,6 @@ impl Scope {
     /// These namespaces, which need not exist yet. With none, nothing is watched.
     pub fn namespaces(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self { parts: watch::Sender::new(Some(parts_of(names))), follower: None }
-    }
-
-    /// The namespaces that a label selector selects, as they come and go.
-    /// It needs the rights to list and watch namespaces.
-    pub fn labelled(cluster: &Cluster, selector: &str) -> Result<Self> {
-        let namespaces = cluster.select::<PartialObjectMeta<Namespace>>().labels(selector).informer()?;
-        let (parts, handle) = (watch::Sender::new(None), namespaces.handle().clone());
-        let publish = parts.clone();
-        let follower = cluster.runtime().spawn(async move {
-            let mut events = namespaces.subscribe();
-            if namespaces.wait_synced(Duration::MAX).await.is_err() {
-                return;
-            }
-            loop {
-                while events.try_recv().is_some() {}
-                if let Ok(selected) = namespaces.peek_all() {
-                    publish.send_replace(Some(parts_of(selected.keys().map(crate::Key::name))));
-                }
-                if events.recv().await.is_none() {
-                    return;
-                }
-            }
-        });
-        Ok(Self { parts, follower: Some(Arc::new((handle, AbortOnDropHandle::new(follower)))) })
     }
 
     /// Watches these namespaces from now on. A labelled scope overrides it at its next change.
@@ -138,7 +112,7 @@ impl Reach {
         }
     }
 
-    pub(super) fn changes(&self) -> Option<watch::Receiver<Parts>> {
+    pub(crate) fn changes(&self) -> Option<watch::Receiver<Parts>> {
         if let Self::Scope(scope) = self { Some(scope.parts.subscribe()) } else { None }
     }
 

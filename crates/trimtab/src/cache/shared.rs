@@ -13,7 +13,7 @@ use tokio::{
 use trimtab_wire::Packer;
 
 use super::{
-    Entry, ManagedFields, Origin, Part, Pretend, Reach, Slot, Wait, Written,
+    Entry, ManagedFields, Origin, Part, Pretend, Query, Reach, Slot, Wait, Written,
     barrier::Barriers,
     events::Subscriber,
     health::Health,
@@ -21,7 +21,7 @@ use super::{
     store::{Change, IndexId, Store},
     version_number,
 };
-use crate::{Cluster, Error, ErrorKind, Key, watch::Query};
+use crate::{Error, ErrorKind, Key, client::ApiClient};
 
 /// Something that every watch of a cache is told to do at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,9 +38,9 @@ pub(crate) struct Asks {
 }
 
 pub(crate) struct Cache {
-    pub(crate) cluster: Cluster,
+    pub(crate) api: ApiClient,
     pub(crate) query: Query,
-    pub(super) reach: Reach,
+    pub(crate) reach: Reach,
     /// Orders the writers, so that index functions run without blocking any reader. Taken before `state`.
     intake: Mutex<Intake>,
     pub(super) state: RwLock<State>,
@@ -152,11 +152,11 @@ impl State {
 }
 
 impl Cache {
-    pub(super) fn new(cluster: Cluster, query: Query, reach: Reach, managed_fields: ManagedFields) -> Self {
+    pub(crate) fn new(api: ApiClient, query: Query, reach: Reach, managed_fields: ManagedFields) -> Self {
         let intake =
             Intake { packer: query.packer(), scratch: Vec::new(), indexers: Vec::new(), next_index: 0 };
         Self {
-            cluster,
+            api,
             query,
             reach,
             intake: Mutex::new(intake),
@@ -191,7 +191,7 @@ impl Cache {
         *self.managed_fields.lock()
     }
 
-    pub(super) fn keep_managed_fields(&self, needed: ManagedFields) {
+    pub(crate) fn keep_managed_fields(&self, needed: ManagedFields) {
         let mut kept = self.managed_fields.lock();
         if needed > *kept {
             *kept = needed;
@@ -317,7 +317,7 @@ impl Cache {
         self.update(|state| {
             let Some(health) = state.health(part) else { return };
             if !health.absent {
-                tracing::info!(cluster = self.cluster.name(), resource = %self.query.resource, "the resource is not served");
+                tracing::info!(cluster = self.api.name(), resource = %self.query.resource, "the resource is not served");
             }
             *health = Health { absent: true, error: Some(error), ..Health::default() };
             health.confirm(now);
@@ -328,7 +328,7 @@ impl Cache {
         });
     }
 
-    pub(super) fn set_parts(&self, wanted: &BTreeSet<Part>) {
+    pub(crate) fn set_parts(&self, wanted: &BTreeSet<Part>) {
         self.update(|state| {
             let mut before = state.parts.take().unwrap_or_default();
             state.parts = Some(
@@ -397,11 +397,11 @@ impl Cache {
         self.state.write().subscribers.retain(|other| !Arc::ptr_eq(other, subscriber));
     }
 
-    pub(super) fn pretend(&self, fault: Option<Pretend>) {
+    pub(crate) fn pretend(&self, fault: Option<Pretend>) {
         self.update(|state| state.pretend = fault);
     }
 
-    pub(super) fn stop(&self) {
+    pub(crate) fn stop(&self) {
         self.update(|state| {
             state.stopped = true;
             state.change(|_, _| {});

@@ -12,9 +12,9 @@ const SECOND: Duration = Duration::from_secs(1);
 fn cache() -> Cache {
     let mut config = kube::Config::new("https://cluster.invalid".parse().unwrap());
     config.root_cert = Some(Vec::new());
-    let cluster = Cluster::builder(config).build().unwrap();
+    let api = ApiClient::new(config, crate::client::Settings::default()).unwrap();
     let cache =
-        Cache::new(cluster, Query::new(ResourceType::of::<ConfigMap>()), Reach::All, ManagedFields::Dropped);
+        Cache::new(api, Query::new(ResourceType::of::<ConfigMap>()), Reach::All, ManagedFields::Dropped);
     cache.set_parts(&BTreeSet::from([Part::all()]));
     cache
 }
@@ -57,7 +57,7 @@ async fn writes_are_not_remembered_while_reads_fail_for_want_of_a_first_list() {
 async fn a_write_that_is_shown_holds_no_read_once_the_one_before_it_is_given_up() {
     let (cache, key) = (cache(), Key::new("a", "b"));
     let first = wrote(&cache, &key, Wait::Version(10));
-    let later = first + cache.cluster.settings().read_wait + SECOND;
+    let later = first + cache.api.settings().read_wait + SECOND;
     cache.state.write().barriers.add(&key, Wait::Gone("u".into()), later);
     cache.confirm(&Part::all(), later);
     assert!(cache.state.read().barriers.is_empty());

@@ -82,14 +82,14 @@ impl Tables {
 }
 
 #[derive(Default)]
-pub(super) struct Store {
+pub(crate) struct Store {
     /// By namespace, which is empty for cluster-scoped objects.
     objects: HashMap<Box<str>, HashMap<Key, Slot>>,
     tables: Tables,
 }
 
 impl Store {
-    pub(super) fn get(&self, key: &Key) -> Option<&Slot> {
+    pub(crate) fn get(&self, key: &Key) -> Option<&Slot> {
         self.objects.get(key.namespace().unwrap_or_default())?.get(key)
     }
 
@@ -98,7 +98,7 @@ impl Store {
     }
 
     /// The entries of one namespace, or of all.
-    pub(super) fn entries(&self, namespace: Option<&str>) -> impl Iterator<Item = &Arc<Entry>> {
+    pub(crate) fn entries(&self, namespace: Option<&str>) -> impl Iterator<Item = &Arc<Entry>> {
         let one = namespace.and_then(|namespace| self.objects.get(namespace));
         let all = namespace.is_none().then(|| self.objects.values()).into_iter().flatten();
         one.into_iter().chain(all).flat_map(HashMap::values).map(|slot| &slot.entry)

@@ -1,61 +1,12 @@
-//! A cluster's settings and their defaults.
+//! The builder of a [`Cluster`].
 
 use std::{sync::Arc, time::Duration};
 
-use parking_lot::RwLock;
-
-use super::{
-    Cluster, Inner,
-    recovery::Recovery,
-    transport::{Keepalive, Transport},
+use super::{Cluster, Inner, Registry, child_sets::Sets};
+use crate::{
+    ConfigError,
+    client::{ApiClient, Keepalive, Settings},
 };
-use crate::{ConfigError, cache::Registry, observe::ClientMetrics, write::Sets};
-
-#[derive(Clone, Debug)]
-pub(crate) struct Settings {
-    pub(crate) name: Arc<str>,
-    /// The executable's name, unless one was chosen.
-    pub(crate) field_manager: String,
-    pub(crate) is_field_manager_chosen: bool,
-    pub(crate) request_timeout: Duration,
-    pub(crate) keepalive: Keepalive,
-    pub(crate) stale_after: Duration,
-    pub(crate) read_wait: Duration,
-    pub(crate) watch_backoff: (Duration, Duration),
-    pub(crate) page_size: u32,
-    pub(crate) streaming_lists: bool,
-    pub(crate) protobuf: bool,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let program =
-            std::env::current_exe().ok().and_then(|path| Some(path.file_stem()?.to_str()?.to_owned()));
-        Self {
-            name: "local".into(),
-            field_manager: program
-                .filter(|name| is_manager_name(name))
-                .unwrap_or_else(|| "trimtab".to_owned()),
-            is_field_manager_chosen: false,
-            request_timeout: Duration::from_secs(30),
-            keepalive: Keepalive { idle: Duration::from_secs(25), timeout: Duration::from_secs(15) },
-            stale_after: Duration::from_secs(90),
-            read_wait: Duration::from_secs(10),
-            watch_backoff: (Duration::from_millis(800), Duration::from_secs(30)),
-            page_size: 500,
-            streaming_lists: true,
-            protobuf: true,
-        }
-    }
-}
-
-impl Settings {
-    /// The silence after which a watch is reopened to confirm it. A third of the stale age leaves
-    /// room for one attempt to fail.
-    pub(crate) fn confirm_after(&self) -> Duration {
-        self.stale_after / 3
-    }
-}
 
 /// Describes a [`Cluster`].
 #[must_use]
@@ -144,61 +95,11 @@ impl ClusterBuilder {
     /// Checks the settings and reads the credentials. Nothing connects until it is used.
     /// The cluster's tasks will run on the tokio runtime that this is called in.
     pub fn build(self) -> Result<Cluster, ConfigError> {
-        let Self { config, settings } = self;
-        check(&settings)?;
-        let runtime = tokio::runtime::Handle::try_current()
-            .map_err(|_| ConfigError::new("place to build a cluster", "there is no tokio runtime"))?;
-        let user_agent = format!("{} trimtab/{}", settings.field_manager, env!("CARGO_PKG_VERSION"));
         Ok(Cluster(Arc::new(Inner {
-            user_agent: user_agent
-                .parse()
-                .map_err(|_| ConfigError::new("field manager", "it is not text"))?,
-            runtime,
-            transport: RwLock::new(Arc::new(Transport::new(config, settings.keepalive)?)),
+            api: ApiClient::new(self.config, self.settings)?,
             informers: Registry::default(),
             child_sets: Sets::default(),
-            recovery: Recovery::new(),
             program: Arc::default(),
-            minor: u32::MAX.into(),
-            minor_asked: tokio::sync::Mutex::default(),
-            warnings: parking_lot::Mutex::default(),
-            metrics: ClientMetrics::default(),
-            settings,
         })))
-    }
-}
-
-fn is_manager_name(name: &str) -> bool {
-    (1..=128).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic())
-}
-
-fn check(settings: &Settings) -> Result<(), ConfigError> {
-    const DAY: Duration = Duration::from_hours(24);
-    let Settings { keepalive, watch_backoff: (first, longest), .. } = *settings;
-    let spans = [
-        ("request timeout", settings.request_timeout),
-        ("keepalive", keepalive.idle),
-        ("keepalive", keepalive.timeout),
-        ("stale age", settings.stale_after),
-        ("read wait", settings.read_wait),
-        ("watch backoff", first),
-        ("watch backoff", longest),
-    ];
-    if let Some((setting, span)) = spans.into_iter().find(|(_, span)| span.is_zero() || *span > DAY) {
-        return Err(ConfigError::new(setting, format!("{span:?} is not above zero and within a day")));
-    }
-    let rules = [
-        (
-            is_manager_name(&settings.field_manager),
-            "field manager",
-            "it must be 1 to 128 visible ASCII characters",
-        ),
-        (settings.stale_after >= Duration::from_secs(3), "stale age", "it must be at least 3 s"),
-        (first <= longest, "watch backoff", "the first pause is longer than the longest"),
-        (settings.page_size > 0, "page size", "it must be at least 1"),
-    ];
-    match rules.into_iter().find(|(holds, ..)| !holds) {
-        Some((_, setting, problem)) => Err(ConfigError::new(setting, problem)),
-        None => Ok(()),
     }
 }

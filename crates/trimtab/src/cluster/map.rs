@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::Cluster;
-use crate::{Error, ErrorKind, Informer, Result, cache::Handle};
+use crate::{Error, ErrorKind, Informer, Result};
 
 /// Clusters by name. Clones share the map.
 ///
@@ -26,9 +26,9 @@ struct Map {
 }
 
 /// Each member's informer, or why it could not be opened.
-pub(crate) type Members = BTreeMap<String, Result<Handle>>;
+pub(crate) type Members = BTreeMap<String, Result<Informer<()>>>;
 
-type Open = dyn Fn(&Cluster) -> Result<Handle> + Send + Sync;
+type Open = dyn Fn(&Cluster) -> Result<Informer<()>> + Send + Sync;
 
 struct Follower {
     open: Box<Open>,
@@ -92,7 +92,7 @@ impl Clusters {
         open: impl Fn(&Cluster) -> Result<Informer<T>> + Send + Sync + 'static,
     ) -> Informers<T> {
         let follower = Arc::new(Follower {
-            open: Box::new(move |cluster| Ok(open(cluster)?.handle().clone())),
+            open: Box::new(move |cluster| Ok(open(cluster)?.view())),
             members: watch::Sender::default(),
         });
         let mut followers = self.0.followers.lock();
@@ -112,7 +112,7 @@ impl<T> Informers<T> {
     /// The informer of this cluster, or [`ErrorKind::OutOfScope`] if it is not a member.
     pub fn of(&self, cluster: &str) -> Result<Informer<T>> {
         match self.follower.members.borrow().get(cluster) {
-            Some(opened) => opened.clone().map(Informer::new),
+            Some(opened) => opened.clone().map(|it| it.view()),
             None => Err(Error::new(format!("read cluster {cluster}"), ErrorKind::OutOfScope)),
         }
     }

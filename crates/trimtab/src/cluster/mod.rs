@@ -1,68 +1,42 @@
 //! A connection to one cluster, and the informers that it shares.
 
-mod access;
 mod builder;
-mod cork;
+pub(crate) mod child_sets;
 mod discovery;
+mod informer;
 mod map;
-mod recovery;
-pub(crate) mod request;
-mod route;
+mod registry;
 mod select;
-mod socket;
-mod transport;
 
 use std::{
-    collections::HashSet,
     fmt,
-    sync::{Arc, OnceLock, atomic::AtomicU32},
+    sync::{Arc, OnceLock},
 };
 
 use kube::core::DynamicObject;
-use parking_lot::{Mutex, RwLock};
-use tokio::time::Instant;
 
-pub(crate) use self::builder::Settings;
 pub use self::{
     builder::ClusterBuilder,
+    informer::Informer,
     map::{Clusters, Informers},
     select::Selection,
 };
-use self::{
-    recovery::Recovery,
-    transport::{Lane, Transport},
-};
+use self::{child_sets::Sets, registry::Registry};
 use crate::{
-    ConfigError, Informer, InformerStatus, Kind, Pretend, ResourceType, Result, Writer,
-    cache::{Ask, Registry},
-    error::chain,
-    observe::ClientMetrics,
-    util,
-    write::Sets,
+    ConfigError, InformerStatus, Kind, Pretend, ResourceType, Result, cache::Ask, client::ApiClient,
+    error::chain, util,
 };
-
-/// How many different warnings are remembered as logged. Past that, the memory starts again.
-const MAX_WARNINGS: usize = 256;
 
 /// One Kubernetes cluster. Clones share connections and informers.
 #[derive(Clone)]
 pub struct Cluster(Arc<Inner>);
 
 struct Inner {
-    settings: Settings,
-    user_agent: http::HeaderValue,
-    runtime: tokio::runtime::Handle,
-    transport: RwLock<Arc<Transport>>,
+    api: ApiClient,
     informers: Registry,
     child_sets: Sets,
-    recovery: Recovery,
     /// The name of the first manager that was built on it.
     program: Arc<OnceLock<String>>,
-    /// The server's minor version, or `u32::MAX` if it has not told us.
-    minor: AtomicU32,
-    minor_asked: tokio::sync::Mutex<Option<Instant>>,
-    warnings: Mutex<HashSet<http::HeaderValue>>,
-    metrics: ClientMetrics,
 }
 
 impl Cluster {
@@ -87,17 +61,17 @@ impl Cluster {
 
     /// The name that errors, metrics and cluster maps know it by.
     pub fn name(&self) -> &str {
-        &self.0.settings.name
+        self.api().name()
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.
     pub fn default_namespace(&self) -> String {
-        self.transport().config.default_namespace.clone()
+        self.api().default_namespace()
     }
 
     /// The address and credentials in use, for another program that must act as we do. Keep them out of logs.
     pub fn config(&self) -> kube::Config {
-        self.transport().config.clone()
+        self.api().config()
     }
 
     /// The shared informer over every `K` in the cluster. [`select`](Self::select) has the options.
@@ -116,33 +90,16 @@ impl Cluster {
         Selection::new(self.clone(), resource)
     }
 
-    /// A writer for what every replica must write, and for programs with no leader. Controllers get
-    /// theirs from their [`Context`](crate::Context), which stops writing when the Lease is lost.
-    pub fn writer_without_lease(&self) -> Writer {
-        Writer::new(self.clone(), None)
-    }
-
     /// A kube client on this cluster's connections, for what the runtime does not cover, such as logs.
     /// Its calls have no deadline, retry or lease check, and reads do not wait for its writes.
     pub fn client(&self) -> kube::Client {
-        let cluster = self.clone();
-        let service = tower::service_fn(move |request| {
-            let connection = cluster.transport().connection(Lane::Shared);
-            async move { connection.send(request).await }
-        });
-        let _entered = self.0.runtime.enter();
-        kube::Client::new(service, self.default_namespace())
+        self.api().kube_client()
     }
 
     /// Uses new credentials or a new address from now on. Informers keep their objects and reconnect;
     /// at a new address they also list again.
     pub fn reconfigure(&self, config: kube::Config) -> Result<(), ConfigError> {
-        let moved = config.cluster_url != self.transport().config.cluster_url;
-        let transport = {
-            let _entered = self.0.runtime.enter();
-            Arc::new(Transport::new(config, self.0.settings.keepalive)?)
-        };
-        *self.0.transport.write() = transport;
+        let moved = self.api().reconfigure(config)?;
         for cache in self.informers().all() {
             cache.ask(if moved { Ask::Relist } else { Ask::CatchUp });
         }
@@ -158,7 +115,7 @@ impl Cluster {
     /// scopes and selectors. It starts none, so a status page can show what others watch and need no rights.
     /// They are [optional](Selection::optional).
     pub fn running_informers<T>(&self, resource: &str) -> Vec<Informer<T>> {
-        self.informers().handles(resource).into_iter().map(Informer::new).collect()
+        self.informers().handles(resource).into_iter().map(|it| Informer::new(self.clone(), it)).collect()
     }
 
     /// Makes the informers of a resource, named as in `pods` or `deployments.apps`, report a fault that
@@ -167,92 +124,26 @@ impl Cluster {
         self.informers().pretend(resource, fault);
     }
 
-    /// Stops every informer for good. A manager does this when its controllers have stopped.
-    pub fn stop_informers(&self) {
+    /// Stops every informer permanently.
+    pub(crate) fn stop_informers(&self) {
         self.informers().stop();
-        self.0.recovery.stop();
+        self.api().stop_recovery_checks();
     }
 
-    /// How an error names what it was doing.
-    pub(crate) fn describe(&self, verb: &str, resource: &ResourceType, what: impl fmt::Display) -> String {
-        let what = what.to_string();
-        let space = if what.is_empty() { "" } else { " " };
-        format!("{verb} {resource}{space}{what} in cluster {}", self.name())
-    }
-
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.0.settings
+    pub(crate) fn api(&self) -> &ApiClient {
+        &self.0.api
     }
 
     pub(crate) fn informers(&self) -> &Registry {
         &self.0.informers
     }
 
-    pub(crate) fn child_sets(&self) -> &Sets {
+    fn child_sets(&self) -> &Sets {
         &self.0.child_sets
     }
 
     pub(crate) fn program(&self) -> &Arc<OnceLock<String>> {
         &self.0.program
-    }
-
-    pub(crate) fn metrics(&self) -> &ClientMetrics {
-        &self.0.metrics
-    }
-
-    pub(crate) fn runtime(&self) -> &tokio::runtime::Handle {
-        &self.0.runtime
-    }
-
-    pub(crate) fn host(&self) -> String {
-        let transport = self.transport();
-        transport.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default()
-    }
-
-    fn user_agent(&self) -> &http::HeaderValue {
-        &self.0.user_agent
-    }
-
-    fn transport(&self) -> Arc<Transport> {
-        self.0.transport.read().clone()
-    }
-
-    /// Reads client certificates and plug-ins again. kube itself follows token files and CA bundles.
-    fn reload_credentials(&self) {
-        let old = self.transport();
-        if !old.claim_reload() {
-            return;
-        }
-        let (inner, keepalive) = (Arc::downgrade(&self.0), self.0.settings.keepalive);
-        self.0.runtime.spawn_blocking(move || {
-            match (Transport::new(old.config.clone(), keepalive), inner.upgrade()) {
-                (Ok(new), Some(inner)) => {
-                    let mut current = inner.transport.write();
-                    if Arc::ptr_eq(&current, &old) {
-                        *current = Arc::new(new);
-                    }
-                }
-                (Err(error), _) => tracing::warn!(%error, "the credentials could not be read again"),
-                (_, None) => {}
-            }
-        });
-    }
-
-    fn log_warnings(&self, headers: &http::HeaderMap) {
-        for warning in headers.get_all(http::header::WARNING) {
-            let mut seen = self.0.warnings.lock();
-            if seen.len() >= MAX_WARNINGS {
-                seen.clear();
-            }
-            if seen.insert(warning.clone()) {
-                let text = String::from_utf8_lossy(warning.as_bytes());
-                tracing::warn!(
-                    cluster = self.name(),
-                    "the server warns: {}",
-                    text.trim_start_matches("299 - ")
-                );
-            }
-        }
     }
 }
 

@@ -2,17 +2,19 @@
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
+use k8s_openapi::api::core::v1::Namespace;
+use kube::core::PartialObjectMeta;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 use trimtab_wire::Object;
 
-use super::{
-    Cluster,
-    request::{Call, MAX_ATTEMPTS, accept},
-};
+use super::Cluster;
 use crate::{
     Error, ErrorKind, Informer, Key, Listing, ResourceType, Result, Scope, Selector,
-    cache::{Entry, Handle, ManagedFields, Needs, Origin, Reach},
-    watch::{Pages, Query},
+    cache::{Entry, Handle, ManagedFields, Needs, Origin, Query, Reach, parts_of},
+    client::request::{Call, MAX_ATTEMPTS, accept},
+    watch::Pages,
 };
 
 /// A set of objects, read as `T`. Ends in [`informer`](Self::informer), [`get`](Self::get) or
@@ -96,7 +98,7 @@ impl<T> Selection<T> {
     }
 
     /// Fetches only metadata, as objects of the kind `PartialObjectMetadata`. Read them through a view,
-    /// or select [`PartialObjectMeta<K>`](kube::core::PartialObjectMeta), which implies this.
+    /// or select [`PartialObjectMeta<K>`](PartialObjectMeta), which implies this.
     /// It is a watch of its own, so it saves nothing if whole objects are cached too.
     pub fn metadata_only(mut self) -> Self {
         self.query.metadata_only = true;
@@ -127,10 +129,10 @@ impl<T> Selection<T> {
     /// one cache, whatever their views; it stops when its last handle is dropped.
     pub fn informer(self) -> Result<Informer<T>> {
         let opened = self.check().and_then(|reach| {
-            self.cluster.informers().open(&self.cluster, &self.query, reach, self.needs.managed_fields)
+            self.cluster.informers().open(self.cluster.api(), &self.query, reach, self.needs.managed_fields)
         });
         let running = opened.map_err(|kind| self.error("watch", "", kind))?;
-        Ok(Informer::new(Handle::new(running, self.needs)))
+        Ok(Informer::new(self.cluster, Handle::new(running, self.needs)))
     }
 
     /// Gets through the connection that is kept for Leases.
@@ -148,7 +150,7 @@ impl<T> Selection<T> {
     }
 
     fn error(&self, verb: &str, what: impl std::fmt::Display, kind: ErrorKind) -> Error {
-        Error::new(self.cluster.describe(verb, &self.query.resource, what), kind)
+        Error::new(self.cluster.api().describe(verb, &self.query.resource, what), kind)
     }
 }
 
@@ -171,7 +173,7 @@ impl<T: DeserializeOwned> Selection<T> {
             accept(trimtab_wire::Encoding::Json, self.query.metadata_only.then_some(Query::METADATA));
         let call = Call::get(self.query.resource.path(key.namespace(), &[key.name()])?, &accept);
         let call = call.on_lease_lane(self.lease_timeout);
-        let (encoding, body) = match self.cluster.send(&call).await {
+        let (encoding, body) = match self.cluster.api().send(&call).await {
             Err(error) if error.status().is_some_and(|status| status.code == 404) => return Ok(None),
             reply => reply?,
         };
@@ -193,16 +195,16 @@ impl<T: DeserializeOwned> Selection<T> {
         let (mut entries, mut scratch) = (Vec::new(), Vec::new());
         for part in self.check()?.parts().ok_or(ErrorKind::NotSynced(None))? {
             let (start, mut paged, mut protobuf) =
-                (entries.len(), true, self.query.may_use_protobuf(&self.cluster).await?);
+                (entries.len(), true, self.query.may_use_protobuf(self.cluster.api()).await?);
             let mut attempts = 1;
             loop {
                 let request =
-                    Pages { cluster: &self.cluster, query: &self.query, part: &part, protobuf, paged };
+                    Pages { api: self.cluster.api(), query: &self.query, part: &part, protobuf, paged };
                 let mut origin = None;
                 let listed = request.read(|encoding, bytes| {
                     let origin = Origin::reuse(
                         &mut origin,
-                        &self.cluster,
+                        self.cluster.api(),
                         &self.query,
                         encoding,
                         self.needs.managed_fields,
@@ -218,7 +220,7 @@ impl<T: DeserializeOwned> Selection<T> {
                     Err(error) => match error.retry_after() {
                         Some(pause)
                             if attempts < MAX_ATTEMPTS
-                                && pause <= self.cluster.settings().request_timeout =>
+                                && pause <= self.cluster.api().settings().request_timeout =>
                         {
                             attempts += 1;
                             tokio::time::sleep(pause).await;
@@ -230,5 +232,31 @@ impl<T: DeserializeOwned> Selection<T> {
             }
         }
         Ok(entries)
+    }
+}
+
+impl Scope {
+    /// The namespaces that a label selector selects, as they come and go.
+    /// It needs the rights to list and watch namespaces.
+    pub fn labelled(cluster: &Cluster, selector: &str) -> Result<Self> {
+        let namespaces = cluster.select::<PartialObjectMeta<Namespace>>().labels(selector).informer()?;
+        let (parts, handle) = (watch::Sender::new(None), namespaces.handle().clone());
+        let publish = parts.clone();
+        let follower = cluster.api().runtime().spawn(async move {
+            let mut events = namespaces.subscribe();
+            if namespaces.wait_synced(Duration::MAX).await.is_err() {
+                return;
+            }
+            loop {
+                while events.try_recv().is_some() {}
+                if let Ok(selected) = namespaces.peek_all() {
+                    publish.send_replace(Some(parts_of(selected.keys().map(Key::name))));
+                }
+                if events.recv().await.is_none() {
+                    return;
+                }
+            }
+        });
+        Ok(Self { parts, follower: Some(Arc::new((handle, AbortOnDropHandle::new(follower)))) })
     }
 }

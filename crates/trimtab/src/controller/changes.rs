@@ -7,8 +7,6 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde::Deserialize;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,8 +15,8 @@ use crate::{
     Cached, Cause, ClusterKey, Event, Events, Informer, Informers, Key, Priority, Queue, QueueKey,
     ResourceType, Source,
     cache::{Handle, version_number},
-    observe::Change,
-    queue::Add,
+    cluster::child_sets::Owners,
+    queue::{Add, Change},
 };
 
 /// A key that names an object: [`Key`] within one cluster, [`ClusterKey`] across a cluster map.
@@ -77,7 +75,7 @@ impl<T, O> Changes<T, O> {
             let (feed, router) = (feed.clone(), router.clone());
             async move {
                 match feed {
-                    Feed::One(handle) => router.follow(handle, queue).await,
+                    Feed::One(informer) => router.follow(informer.handle().clone(), queue).await,
                     Feed::Many(informers) => router.follow_members(informers, queue).await,
                 }
             }
@@ -88,7 +86,7 @@ impl<T, O> Changes<T, O> {
 impl<T> Informer<T> {
     /// Its events, to [filter](Changes::filter) before they wake a controller.
     pub fn changes(&self) -> Changes<T> {
-        Changes::new(Feed::One(self.handle().clone()))
+        Changes::new(Feed::One(self.view()))
     }
 }
 
@@ -135,9 +133,12 @@ impl<T: 'static, K: QueueKey> Router<T, K> {
         let mut followed = BTreeMap::<String, (Handle, AbortOnDropHandle<()>)>::new();
         loop {
             let now = members.borrow_and_update().clone();
-            followed
-                .retain(|name, (handle, _)| matches!(now.get(name), Some(Ok(same)) if same.is_same(handle)));
-            for (name, handle) in now.into_iter().filter_map(|(name, opened)| Some((name, opened.ok()?))) {
+            followed.retain(
+                |name, (handle, _)| matches!(now.get(name), Some(Ok(same)) if same.handle().is_same(handle)),
+            );
+            for (name, handle) in
+                now.into_iter().filter_map(|(name, opened)| Some((name, opened.ok()?.handle().clone())))
+            {
                 followed.entry(name).or_insert_with(|| {
                     let task = tokio::spawn(self.clone().follow(handle.clone(), queue.clone()));
                     (handle, AbortOnDropHandle::new(task))
@@ -193,14 +194,7 @@ impl<T: 'static, K: QueueKey> Router<T, K> {
 
 /// The key of the object that controls `child`, if it is of this resource, at any version.
 pub(super) fn controller_of<T>(child: &Cached<T>, resource: &ResourceType) -> Option<Key> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Owners {
-        owner_references: Option<Vec<OwnerReference>>,
-    }
-
-    let owners = child.metadata_as::<Owners>().ok()?.owner_references?;
-    let owner = owners.iter().find(|owner| owner.controller == Some(true))?;
+    let owner = child.metadata_as::<Owners>().ok()?.controller()?;
     let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
     let namespace = if resource.is_namespaced() { child.key().namespace()? } else { "" };
     (group == resource.api().group && owner.kind == resource.api().kind)

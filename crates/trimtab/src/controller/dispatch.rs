@@ -9,7 +9,9 @@ use tracing::Instrument;
 
 use super::{Controller, Gate, Reconcile};
 use crate::{
-    Action, Cause, Component, ConfigError, Context, Failure, Outcome, Priority, Queue, QueueKey, Source,
+    Action, Cause, Component, ConfigError, Context, ControllerHandle, Failure, Manager, Outcome, Priority,
+    Queue, QueueKey, Source,
+    manager::Runnable,
     observe::{Activity, Inspect},
     queue::{Add, Ending, Started},
     time, write,
@@ -18,33 +20,41 @@ use crate::{
 /// How often keys that the gate holds are looked at again.
 const GATE_POLL: Duration = Duration::from_millis(100);
 
-pub(crate) struct Dispatcher<K> {
+struct Dispatcher<K> {
     reconcile: Reconcile<K>,
     queue: Queue<K>,
     sources: Vec<Source<K>>,
-    pub(crate) gate: Gate,
+    gate: Gate,
     all_keys: Box<dyn Fn() -> Vec<K> + Send + Sync>,
     resync: Duration,
     drain: bool,
     activity: Arc<Activity<K>>,
 }
 
-impl<K: QueueKey> Dispatcher<K> {
-    pub(crate) fn new(controller: Controller<K>) -> Result<Self, ConfigError> {
-        controller.check()?;
-        let Controller { name, reconcile, queue, sources, all_keys, resync, drain, .. } = controller;
-        queue.state().open(controller.policy);
-        let gate = Gate { primary: controller.primary.get().cloned(), secondary: controller.secondary };
-        let activity = Arc::new(Activity::new(name, queue.clone(), controller.workers, controller.timeout));
-        Ok(Self { reconcile, queue, sources, gate, all_keys, resync, drain, activity })
+impl Manager {
+    /// Adds a controller to the [main component](Self::main_component).
+    pub fn add<K: QueueKey>(&self, controller: Controller<K>) -> Result<ControllerHandle, ConfigError> {
+        self.main_component().add(controller)
     }
+}
 
-    pub(crate) fn activity(&self) -> Arc<dyn Inspect> {
+impl Component {
+    /// Adds a controller. Its name must be unique among the manager's running controllers.
+    pub fn add<K: QueueKey>(&self, controller: Controller<K>) -> Result<ControllerHandle, ConfigError> {
+        self.start(Dispatcher::new(controller)?)
+    }
+}
+
+impl<K: QueueKey> Runnable for Dispatcher<K> {
+    fn activity(&self) -> Arc<dyn Inspect> {
         self.activity.clone()
     }
 
-    /// Runs through each of the component's terms as leader, until `stop` and the runs under way have ended.
-    pub(crate) async fn run(self, component: Component, stop: CancellationToken) {
+    async fn wait_synced(&self, limit: Duration, stop_on_error: bool) -> crate::Result<()> {
+        self.gate.wait_synced(limit, stop_on_error).await
+    }
+
+    async fn run(self, component: Component, stop: CancellationToken) {
         let leadership = component.leadership();
         while let Some(term) = stop.run_until_cancelled(leadership.acquired()).await {
             let mut runs = JoinSet::new();
@@ -56,6 +66,17 @@ impl<K: QueueKey> Dispatcher<K> {
             runs.shutdown().await;
             self.activity.abandon_runs();
         }
+    }
+}
+
+impl<K: QueueKey> Dispatcher<K> {
+    fn new(controller: Controller<K>) -> Result<Self, ConfigError> {
+        controller.check()?;
+        let Controller { name, reconcile, queue, sources, all_keys, resync, drain, .. } = controller;
+        queue.state().open(controller.policy);
+        let gate = Gate { primary: controller.primary.get().cloned(), secondary: controller.secondary };
+        let activity = Arc::new(Activity::new(name, queue.clone(), controller.workers, controller.timeout));
+        Ok(Self { reconcile, queue, sources, gate, all_keys, resync, drain, activity })
     }
 
     async fn lead(&self, component: &Component, stop: &CancellationToken, runs: &mut JoinSet<()>) {
@@ -69,7 +90,7 @@ impl<K: QueueKey> Dispatcher<K> {
         let mut random = fastrand::Rng::new();
         let mut resync_at = time::after(Instant::now(), time::jittered(self.resync, &mut random));
         let mut stopped = std::pin::pin!(stop.cancelled());
-        let (mut stopping, mut recoveries) = (false, component.writer().cluster().recoveries());
+        let (mut stopping, mut recoveries) = (false, component.writer().cluster().api().recoveries());
         loop {
             let now = Instant::now();
             if now >= resync_at {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::{
-    Informers, ObjectKey, QueueKey, ResourceType, Result,
+    Informer, Informers, ObjectKey, QueueKey, ResourceType, Result,
     cache::{Ask, Handle, Standing},
     queue::Verdict,
 };
@@ -13,21 +13,21 @@ use crate::{
 /// The informer behind a source: one, or one for each member of a cluster map.
 #[derive(Clone)]
 pub(crate) enum Feed {
-    One(Handle),
+    One(Informer<()>),
     Many(Informers<()>),
 }
 
 impl Feed {
     pub(super) fn resource(&self, cluster: &str) -> Option<ResourceType> {
         match self {
-            Self::One(handle) => Some(handle.cache().query.resource.clone()),
+            Self::One(informer) => Some(informer.resource().clone()),
             Self::Many(informers) => Some(informers.of(cluster).ok()?.resource().clone()),
         }
     }
 
     pub(super) fn keys<K: ObjectKey>(&self) -> Vec<K> {
         let keys = |handle: &Handle| {
-            let cluster = handle.cache().cluster.name();
+            let cluster = handle.cache().api.name();
             handle.keys().into_iter().map(|key| K::at(cluster, key)).collect::<Vec<_>>()
         };
         self.handles().iter().flat_map(keys).collect()
@@ -35,8 +35,10 @@ impl Feed {
 
     fn handles(&self) -> Vec<Handle> {
         match self {
-            Self::One(handle) => vec![handle.clone()],
-            Self::Many(informers) => informers.members().borrow().values().flatten().cloned().collect(),
+            Self::One(informer) => vec![informer.handle().clone()],
+            Self::Many(informers) => {
+                informers.members().borrow().values().flatten().map(|it| it.handle().clone()).collect()
+            }
         }
     }
 
@@ -48,11 +50,11 @@ impl Feed {
         now: Instant,
     ) -> Standing {
         match (self, cluster) {
-            (Self::One(handle), _) => handle.standing(namespace, since, now),
+            (Self::One(informer), _) => informer.handle().standing(namespace, since, now),
             // One lost member must not hold up work that belongs to none.
             (Self::Many(_), None) => Standing::Ready,
             (Self::Many(informers), Some(cluster)) => match informers.members().borrow().get(cluster) {
-                Some(Ok(handle)) => handle.standing(namespace, since, now),
+                Some(Ok(informer)) => informer.handle().standing(namespace, since, now),
                 Some(Err(_)) => Standing::Waiting,
                 None => Standing::OutOfScope,
             },
@@ -75,7 +77,7 @@ impl Gate {
     /// Waits for the first lists. The members of a cluster map come and go, and are not waited for.
     pub(crate) async fn wait_synced(&self, limit: Duration, stop_on_error: bool) -> Result<()> {
         let single =
-            self.feeds().filter_map(|feed| if let Feed::One(handle) = feed { Some(handle) } else { None });
+            self.feeds().filter_map(|feed| if let Feed::One(it) = feed { Some(it.handle()) } else { None });
         futures::future::try_join_all(single.map(|handle| handle.wait_synced(limit, stop_on_error)))
             .await
             .map(drop)

@@ -17,15 +17,17 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 
-use self::gate::Feed;
+use self::gate::{Feed, Gate};
 pub use self::{
     changes::{Changes, ObjectKey},
     objects::{Cleanup, ObjectReconciler},
-    reconciler::{Action, Context, Failure, Reconciler},
+    reconciler::{Action, Reconciler},
     source::Source,
 };
-pub(crate) use self::{dispatch::Dispatcher, gate::Gate};
-use crate::{Cached, ConfigError, Informer, Key, Queue, QueueKey, queue::Policy, time::Rate};
+
+use crate::{
+    Cached, ConfigError, Context, Failure, Informer, Key, Queue, QueueKey, queue::Policy, time::Rate,
+};
 
 type Reconcile<K> = Arc<dyn Fn(K, Context) -> BoxFuture<'static, Result<Action, Failure>> + Send + Sync>;
 
@@ -103,7 +105,7 @@ impl<K: QueueKey> Controller<K> {
 
     /// Names an informer that the reconciler reads but is not woken by, so that it waits for it too.
     pub fn reads<T>(mut self, informer: &Informer<T>) -> Self {
-        self.secondary.push(Feed::One(informer.handle().clone()));
+        self.secondary.push(Feed::One(informer.view()));
         self
     }
 

@@ -10,7 +10,7 @@ use std::{
 use serde::de::DeserializeOwned;
 
 use super::gate::Feed;
-use crate::{Action, Context, Failure, Informer, Key, Reconciler};
+use crate::{Action, Context, Failure, Key, Reconciler};
 
 /// Makes the world match one object. It is not called for an object that is gone.
 pub trait ObjectReconciler: Send + Sync + 'static {
@@ -77,10 +77,10 @@ pub(super) struct ByKey<R> {
 
 impl<R: ObjectReconciler> Reconciler for ByKey<R> {
     async fn reconcile(&self, key: Key, context: &Context) -> Result<Action, Failure> {
-        let Feed::One(handle) = &self.objects else {
+        let Feed::One(objects) = &self.objects else {
             return Err(Failure::terminal("a key names no cluster"));
         };
-        let objects = Informer::<R::Object>::new(handle.clone());
+        let objects = objects.view::<R::Object>();
         let Some(cached) = objects.cached(&key).await? else { return Ok(Action::Done) };
         let object = || cached.decode().map_err(Failure::terminal);
         let Some(finalizer) = R::FINALIZER else {

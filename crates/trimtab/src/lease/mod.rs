@@ -1,7 +1,6 @@
-//! Leader election through a Lease: [`state`] decides, [`elector`] acts, and [`Leadership`] tells the rest.
+//! Leader election through a Lease: [`state`] decides, the manager's elector acts, and [`Leadership`] reports.
 
-mod elector;
-mod state;
+pub(crate) mod state;
 
 use std::{
     sync::{
@@ -14,15 +13,14 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
-pub(crate) use self::elector::Elector;
 use crate::{ConfigError, Error, time};
 
 /// The timing of leader election.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Election {
     lease: Duration,
-    renew_deadline: Duration,
-    retry: Duration,
+    pub(crate) renew_deadline: Duration,
+    pub(crate) retry: Duration,
 }
 
 impl Default for Election {
@@ -93,13 +91,13 @@ pub(crate) enum Obstacle {
 
 /// The end of a term by both clocks. The monotonic one stands still while the machine is suspended.
 #[derive(Clone, Copy, Debug)]
-struct Deadline {
+pub(crate) struct Deadline {
     monotonic: Instant,
     wall: SystemTime,
 }
 
 impl Deadline {
-    fn after(delay: Duration) -> Self {
+    pub(crate) fn after(delay: Duration) -> Self {
         Self { monotonic: Instant::now() + delay, wall: SystemTime::now() + delay }
     }
 
@@ -176,6 +174,14 @@ impl Leadership {
         leads
     }
 
+    pub(crate) fn set_obstacle(&self, obstacle: Obstacle) {
+        *self.0.obstacle.lock() = obstacle;
+    }
+
+    pub(crate) fn count_slow_renewal(&self) {
+        self.0.slow_renewals.fetch_add(1, Ordering::Relaxed);
+    }
+
     pub(crate) fn refused_writes(&self) -> u64 {
         self.0.refused_writes.load(Ordering::Relaxed)
     }
@@ -185,7 +191,7 @@ impl Leadership {
     }
 
     /// Extends the present term. One that has run out is never revived: a new one begins.
-    fn hold(&self, number: u32, until: Deadline) {
+    pub(crate) fn hold(&self, number: u32, until: Deadline) {
         self.0.held.send_modify(|held| {
             let now = Instant::now();
             let running =

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::{Election, time};
 
-pub(super) struct Candidate {
+pub(crate) struct Candidate {
     identity: String,
     election: Election,
     /// The last record that existed, and when we first saw it so.
@@ -21,29 +21,29 @@ fn holder(record: &LeaseSpec) -> Option<&str> {
 }
 
 impl Candidate {
-    pub(super) fn new(identity: String, election: Election) -> Self {
+    pub(crate) fn new(identity: String, election: Election) -> Self {
         Self { identity, election, seen: None }
     }
 
     /// Takes in a record that was read or written. A deleted Lease leaves the last one standing, since
     /// its holder may not know yet.
-    pub(super) fn observe(&mut self, record: &LeaseSpec, now: Instant) {
+    pub(crate) fn observe(&mut self, record: &LeaseSpec, now: Instant) {
         if self.seen.as_ref().is_none_or(|(seen, _)| seen != record) {
             self.seen = Some((record.clone(), now));
         }
     }
 
-    pub(super) fn is_holder(&self) -> bool {
+    pub(crate) fn is_holder(&self) -> bool {
         self.holder() == Some(&self.identity)
     }
 
-    pub(super) fn holder(&self) -> Option<&str> {
+    pub(crate) fn holder(&self) -> Option<&str> {
         self.seen.as_ref().and_then(|(record, _)| holder(record))
     }
 
     /// The record to write, or `None` while another's lease stands. `leading` is whether our term is
     /// still running; if it is not, even our own record starts a new one.
-    pub(super) fn claim(&self, leading: bool, now: Instant, clock: Timestamp) -> Option<LeaseSpec> {
+    pub(crate) fn claim(&self, leading: bool, now: Instant, clock: Timestamp) -> Option<LeaseSpec> {
         let mut record = LeaseSpec { lease_transitions: Some(0), ..LeaseSpec::default() };
         if let Some((seen, since)) = &self.seen {
             let promised = seen.lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
@@ -68,7 +68,7 @@ impl Candidate {
     }
 
     /// The record that frees the Lease, or `None` if it is not ours to free.
-    pub(super) fn release(&self) -> Option<LeaseSpec> {
+    pub(crate) fn release(&self) -> Option<LeaseSpec> {
         let (record, _) = self.seen.as_ref().filter(|_| self.is_holder())?;
         Some(LeaseSpec { holder_identity: None, ..record.clone() })
     }

@@ -10,13 +10,12 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
-use super::{Core, Manager, Stage, StartWebhooks, probes::LeaseMetrics, scrapers::Scrapers, waiting};
+use super::{BindWebhooks, Core, Manager, Stage, probes::LeaseMetrics, scrapers::Scrapers, waiting};
 use crate::{
     Cluster, ConfigError, Diagnostics, Election, Recorder,
     names::is_dns_label,
     observe::{Checks, Exporter},
     server,
-    webhook::{self, WebhookServer},
 };
 
 /// What a manager does about a watch that does not sync at the start.
@@ -50,7 +49,7 @@ pub struct ManagerBuilder {
     cluster: Cluster,
     settings: Settings,
     probe_address: Option<SocketAddr>,
-    webhooks: Option<(WebhookServer, StartWebhooks)>,
+    pub(crate) webhooks: Option<BindWebhooks>,
 }
 
 impl ManagerBuilder {
@@ -137,24 +136,16 @@ impl ManagerBuilder {
         self
     }
 
-    /// Serves the components' webhooks so. Default: nowhere, and then no component may have any.
-    pub fn webhook_server(mut self, server: WebhookServer) -> Self {
-        self.webhooks = Some((server, Manager::start_webhooks));
-        self
-    }
-
     /// Checks the settings and opens the listening ports.
     pub fn build(self) -> Result<Manager, ConfigError> {
         let Self { cluster, mut settings, probe_address, webhooks } = self;
         check_name("manager name", &settings.name)?;
         check_name("namespace", &settings.namespace)?;
         settings.identity = format!("{}_{:016x}", settings.identity, fastrand::u64(..));
-        let runtime = cluster.runtime().clone();
+        let runtime = cluster.api().runtime().clone();
         let _entered = runtime.enter();
         let probes = probe_address.map(|address| server::bind("probe address", address)).transpose()?;
-        let webhooks = webhooks
-            .map(|(server, start)| webhook::Server::bind(server).map(|bound| (bound, start)))
-            .transpose()?;
+        let webhooks = webhooks.map(|bind| bind()).transpose()?;
 
         cluster.program().get_or_init(|| settings.name.clone());
         let aborted = CancellationToken::new();

@@ -9,14 +9,10 @@ use std::{
 use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
-use super::Core;
+use super::{Core, elector::Elector};
 use crate::{
-    ConfigError, Context, Controller, Election, Failure, Key, Leadership, QueueKey, Recorder, Startup,
-    Waiting, Writer,
-    controller::{Dispatcher, Gate},
-    lease::Elector,
-    util,
-    webhook::Admission,
+    ConfigError, Context, Election, Failure, Key, Leadership, Recorder, Startup, Waiting, Writer,
+    admission::Admission, observe::Inspect, util,
 };
 
 /// The first and the longest pause before a task that failed is started again.
@@ -36,6 +32,18 @@ struct Inner {
     leadership: Leadership,
     writer: Writer,
     recorder: Recorder,
+}
+
+/// A controller, as a component runs it.
+pub(crate) trait Runnable: Send + Sync + 'static {
+    fn activity(&self) -> Arc<dyn Inspect>;
+    fn wait_synced(
+        &self,
+        limit: Duration,
+        stop_on_error: bool,
+    ) -> impl Future<Output = crate::Result<()>> + Send;
+    /// Runs during each term as leader, until `stop` is cancelled and the reconciles in progress have ended.
+    fn run(self, component: Component, stop: CancellationToken) -> impl Future<Output = ()> + Send;
 }
 
 /// Stops one controller before its manager does. Dropping it leaves the controller running.
@@ -95,10 +103,8 @@ impl Component {
         Waiting::begin(&self.0.core, &self.0.name, what)
     }
 
-    /// Adds a controller. Its name must not be that of another that the manager is running.
-    pub fn add<K: QueueKey>(&self, controller: Controller<K>) -> Result<ControllerHandle, ConfigError> {
-        let (core, dispatcher) = (&self.0.core, Dispatcher::new(controller)?);
-        let activity = dispatcher.activity();
+    pub(crate) fn start(&self, controller: impl Runnable) -> Result<ControllerHandle, ConfigError> {
+        let (core, activity) = (&self.0.core, controller.activity());
         if !core.diagnostics.add_controller(&activity) {
             return Err(ConfigError::new("controller", format!("the name {} is taken", activity.name())));
         }
@@ -111,17 +117,17 @@ impl Component {
         core.spawn(&core.work, async move {
             let _stopped = stopped;
             if awaited {
-                component.sync(&dispatcher.gate, &stop).await;
+                component.sync(&controller, &stop).await;
             }
-            dispatcher.run(component, stop).await;
+            controller.run(component, stop).await;
         });
         Ok(handle)
     }
 
-    async fn sync(&self, gate: &Gate, stop: &CancellationToken) {
+    async fn sync(&self, controller: &impl Runnable, stop: &CancellationToken) {
         let core = &self.0.core;
         let synced =
-            gate.wait_synced(core.settings.sync_timeout, core.settings.startup == Startup::StopOnError);
+            controller.wait_synced(core.settings.sync_timeout, core.settings.startup == Startup::StopOnError);
         match stop.run_until_cancelled(synced).await {
             Some(Err(error)) => core.fail(error),
             _ => drop(core.unsynced.fetch_sub(1, Ordering::SeqCst)),
@@ -142,7 +148,7 @@ impl Component {
             loop {
                 let term = component.leadership().acquired().await;
                 let attempts = async {
-                    let (mut failures, mut recoveries) = (0, component.writer().cluster().recoveries());
+                    let (mut failures, mut recoveries) = (0, component.writer().cluster().api().recoveries());
                     while let Err(error) =
                         contained(async { task(Context { component: component.clone(), failures }).await })
                             .await

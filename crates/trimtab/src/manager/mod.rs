@@ -2,6 +2,8 @@
 
 mod builder;
 mod component;
+mod context;
+mod elector;
 mod probes;
 mod scrapers;
 mod waiting;
@@ -15,6 +17,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
@@ -26,18 +29,18 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-pub use self::probes::Probe;
+pub(crate) use self::component::Runnable;
 use self::{builder::Settings, scrapers::Scrapers};
 pub use self::{
     builder::{ManagerBuilder, Startup},
     component::{Component, ControllerHandle},
+    context::Context,
+    probes::Probe,
     waiting::Waiting,
 };
 use crate::{
-    Canary, Cluster, Clusters, ConfigError, Controller, Diagnostics, Election, Error, ErrorKind, Failure,
-    Leadership, QueueKey, Recorder, Result,
-    observe::Checks,
-    webhook::{self, Admission},
+    Canary, Cluster, Clusters, ConfigError, Diagnostics, Election, Error, ErrorKind, Failure, Leadership,
+    Recorder, Result, admission::Admission, observe::Checks,
 };
 
 /// Runs controllers on one cluster, with their elections, webhooks, probes and metrics.
@@ -47,12 +50,19 @@ pub struct Manager {
     core: Arc<Core>,
     main: OnceLock<Component>,
     probes: Option<(TcpListener, SocketAddr)>,
-    webhooks: Option<(webhook::Server, StartWebhooks)>,
+    webhooks: Option<(SocketAddr, StartWebhooks)>,
     _abort: DropGuard,
 }
 
-/// Only the setting of a webhook server names this function, so a program without one leaves its code out.
-type StartWebhooks = fn(&Manager, webhook::Server, Vec<(String, Admission)>) -> Result<(), ConfigError>;
+/// Opens the webhook port. The server is behind these closures, so a program without webhooks leaves its code out.
+type BindWebhooks = Box<dyn FnOnce() -> Result<(SocketAddr, StartWebhooks), ConfigError> + Send + Sync>;
+/// Takes each component's webhooks, and returns the task that serves them until the token is cancelled.
+pub(crate) type StartWebhooks = Box<
+    dyn FnOnce(&Manager, Admissions, CancellationToken) -> Result<BoxFuture<'static, ()>, ConfigError>
+        + Send
+        + Sync,
+>;
+type Admissions = Vec<(String, Admission)>;
 
 /// Tasks that stop together.
 struct Stage {
@@ -88,7 +98,7 @@ struct Core {
     liveness: Checks,
     readiness: Checks,
     leaderships: Arc<Mutex<Vec<(String, Leadership)>>>,
-    admissions: Mutex<Vec<(String, Admission)>>,
+    admissions: Mutex<Admissions>,
     /// How many of the controllers that were added before the start have yet to sync.
     unsynced: AtomicUsize,
     waits: Mutex<Vec<Weak<waiting::Declared>>>,
@@ -113,7 +123,7 @@ impl Core {
             started.cancelled().await;
             task.await;
         });
-        stage.tasks.spawn_on(task, self.cluster.runtime());
+        stage.tasks.spawn_on(task, self.cluster.api().runtime());
     }
 
     /// Stops the manager, which returns the first such error.
@@ -154,12 +164,7 @@ impl Manager {
 
     /// Where the webhooks are served.
     pub fn webhook_address(&self) -> Option<SocketAddr> {
-        self.webhooks.as_ref().map(|(server, _)| server.address())
-    }
-
-    /// Adds a controller to the [main component](Self::main_component).
-    pub fn add<K: QueueKey>(&self, controller: Controller<K>) -> Result<ControllerHandle, ConfigError> {
-        self.main_component().add(controller)
+        self.webhooks.as_ref().map(|(address, _)| *address)
     }
 
     /// The component of a program that has only one. Its Lease has the manager's name.
@@ -216,7 +221,7 @@ impl Manager {
         self.core.spawn(&self.core.tasks, async move {
             if let Some(Err(failure)) = core.tasks.stop.run_until_cancelled(component::contained(task)).await
             {
-                core.fail(Error::new(operation, ErrorKind::Task(failure.to_string().into())));
+                core.fail(Error::new(operation, ErrorKind::Task(failure.error)));
             }
         });
     }
@@ -370,25 +375,15 @@ impl Manager {
             });
         }
         if !admissions.is_empty() {
-            let (server, start) = self
+            let (_, start) = self
                 .webhooks
                 .take()
                 .ok_or_else(|| ConfigError::new("webhook address", "there are webhooks, but no address"))?;
-            start(self, server, admissions)?;
+            core.spawn(&core.webhooks, start(self, admissions, core.webhooks.stop.clone())?);
         }
         if let Some((listener, _)) = self.probes.take() {
             core.spawn(&core.probes, probes::serve(listener, core.clone(), Probe::All));
         }
-        Ok(())
-    }
-
-    fn start_webhooks(
-        &self,
-        server: webhook::Server,
-        admissions: Vec<(String, Admission)>,
-    ) -> Result<(), ConfigError> {
-        let stage = &self.core.webhooks;
-        self.core.spawn(stage, server.start(self, admissions, stage.stop.clone())?);
         Ok(())
     }
 }

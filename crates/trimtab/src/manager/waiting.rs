@@ -59,17 +59,17 @@ impl Core {
         };
         let has_started = self.started.is_cancelled();
         let readiness = if has_started {
-            self.readiness.run()
+            self.readiness.failures()
         } else {
-            Err("the program has not run the manager yet".to_owned())
+            vec!["the program has not run the manager yet".to_owned()]
         };
-        for line in readiness.err().unwrap_or_default().lines() {
-            add("readiness".to_owned(), line);
+        for failure in &readiness {
+            add("readiness".to_owned(), failure);
         }
         for cache in self.diagnostics.clusters().iter().flat_map(|cluster| cluster.informers().all()) {
             // Most informers of a resource that is not served are optional, and then hold up nothing.
             if let Some(cause) = cache.hold_up(!self.is_synced()) {
-                add(format!("informer {} in cluster {}", cache.query.resource, cache.cluster.name()), &cause);
+                add(format!("informer {} in cluster {}", cache.query.resource, cache.api.name()), &cause);
             }
         }
         for (component, leadership) in self.leaderships.lock().iter().filter(|_| has_started) {

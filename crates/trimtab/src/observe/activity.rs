@@ -6,12 +6,10 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::time::Instant;
 
-use super::{
-    latency_histogram,
-    runs::{HOT_RUNS, HOT_WINDOW, RunLog},
-};
+use super::runs::{HOT_RUNS, HOT_WINDOW, RunLog};
 use crate::{
     ControllerStatus, KeyStatus, Outcome, Priority, Queue, QueueKey, Run,
+    client::latency_histogram,
     queue::{Ending, Started},
 };
 

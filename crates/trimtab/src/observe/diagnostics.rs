@@ -95,7 +95,7 @@ impl Diagnostics {
 
     /// How many requests have been sent to those clusters.
     pub fn requests(&self) -> u64 {
-        self.clusters().iter().map(|cluster| cluster.metrics().total()).sum()
+        self.clusters().iter().map(|cluster| cluster.api().metrics().total()).sum()
     }
 
     /// Every controller.

@@ -1,6 +1,6 @@
 //! The named checks behind a probe, and the canary that feeds one.
 
-use std::{fmt::Write as _, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -15,16 +15,16 @@ impl Checks {
         self.0.lock().push((name.to_owned(), Arc::new(check)));
     }
 
+    /// Runs every check, and describes each that failed.
+    pub(crate) fn failures(&self) -> Vec<String> {
+        let checks = self.0.lock().clone();
+        checks.iter().filter_map(|(name, check)| Some(format!("{name}: {}", check().err()?))).collect()
+    }
+
     /// Runs every check. The error has a line for each that failed.
     pub(crate) fn run(&self) -> Result<(), String> {
-        let checks = self.0.lock().clone();
-        let mut failures = String::new();
-        for (name, check) in checks {
-            if let Err(reason) = check() {
-                let _ = writeln!(failures, "{name}: {reason}");
-            }
-        }
-        if failures.is_empty() { Ok(()) } else { Err(failures) }
+        let failures = self.failures();
+        if failures.is_empty() { Ok(()) } else { Err(failures.join("\n") + "\n") }
     }
 }
 

@@ -10,14 +10,8 @@ use prometheus_client::{
     metrics::{TypedMetric, counter::ConstCounter, gauge::ConstGauge, histogram::Histogram},
 };
 
-use super::{activity::Figures, client::MethodMetrics};
-use crate::{Diagnostics, InformerStatus};
-
-pub(crate) fn latency_histogram() -> Histogram {
-    Histogram::new([
-        0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0,
-    ])
-}
+use super::activity::Figures;
+use crate::{Diagnostics, InformerStatus, client::MethodMetrics};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -135,12 +129,8 @@ fn informers(out: &mut DescriptorEncoder<'_>, all: Vec<InformerStatus>) -> fmt::
         series.entry(labels).or_default().push(status);
     }
     for (name, help, read) in GAUGES {
-        family(
-            out,
-            name,
-            help,
-            series.iter().map(|(labels, all)| (labels.clone(), ConstGauge::new(read(all)))),
-        )?;
+        let rows = series.iter().map(|(labels, all)| (labels.clone(), ConstGauge::new(read(all))));
+        family(out, name, help, rows)?;
     }
     let relists = |all: &[InformerStatus]| ConstCounter::new(all.iter().map(|it| it.relists).sum::<u64>());
     let rows = series.iter().map(|(labels, all)| (labels.clone(), relists(all)));
@@ -159,21 +149,14 @@ fn clients(out: &mut DescriptorEncoder<'_>, diagnostics: &Diagnostics) -> fmt::R
     let mut rows = Vec::new();
     for cluster in diagnostics.clusters() {
         // Two members may be one server under two identities, so the host alone does not name a series.
-        let labels = vec![("cluster", cluster.name().to_owned()), ("host", cluster.host())];
-        rows.extend(
-            cluster
-                .metrics()
-                .methods()
-                .into_iter()
-                .map(|(method, it)| (labels.clone(), method.to_string(), it)),
-        );
+        let labels = vec![("cluster", cluster.name().to_owned()), ("host", cluster.api().host())];
+        for (method, it) in cluster.api().metrics().methods() {
+            rows.push((labels.clone(), method.to_string(), it));
+        }
     }
     let with = |labels: &Labels, more: &[(&'static str, &str)]| -> Labels {
-        labels
-            .iter()
-            .cloned()
-            .chain(more.iter().map(|(label, value)| (*label, (*value).to_owned())))
-            .collect()
+        let more = more.iter().map(|&(label, value)| (label, value.to_owned()));
+        labels.iter().cloned().chain(more).collect()
     };
     let requests = rows.iter().flat_map(|(labels, method, it)| {
         it.requests.iter().map(|(code, requests)| {
@@ -187,11 +170,7 @@ fn clients(out: &mut DescriptorEncoder<'_>, diagnostics: &Diagnostics) -> fmt::R
         .map(|(labels, verb, it)| (with(labels, &[("verb", verb)]), ConstCounter::new(it.retries)));
     family(out, "rest_client_request_retries", "Requests that were sent again.", retries)?;
     HISTOGRAMS.iter().try_for_each(|(name, help, read)| {
-        family(
-            out,
-            name,
-            help,
-            rows.iter().map(|(labels, verb, it)| (with(labels, &[("verb", verb)]), read(it))),
-        )
+        let rows = rows.iter().map(|(labels, verb, it)| (with(labels, &[("verb", verb)]), read(it)));
+        family(out, name, help, rows)
     })
 }

@@ -1,7 +1,7 @@
 //! Seeing what the runtime does: the record of runs, metrics, health checks and logs.
 
 mod activity;
-mod client;
+
 mod diagnostics;
 mod health;
 mod logs;
@@ -10,13 +10,12 @@ mod runs;
 
 pub(crate) use self::{
     activity::{Activity, Inspect},
-    client::ClientMetrics,
     health::Checks,
-    metrics::{Exporter, family, latency_histogram},
+    metrics::{Exporter, family},
 };
 pub use self::{
     diagnostics::{ControllerStatus, Diagnostics, KeyStatus},
     health::Canary,
     logs::{LogFormat, init_logs},
-    runs::{Cause, Change, Outcome, Run},
+    runs::{Outcome, Run},
 };

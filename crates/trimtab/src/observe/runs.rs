@@ -1,12 +1,12 @@
 //! The bounded record of runs: why each happened and how it ended. Nothing decides anything by it.
 
-use std::{collections::VecDeque, fmt, hash::BuildHasher, sync::Arc, time::Duration};
+use std::{collections::VecDeque, hash::BuildHasher, time::Duration};
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::{Key, QueueKey, ResourceType};
+use crate::{Cause, QueueKey};
 
 /// How many runs each controller remembers.
 const MAX_RUNS: usize = 1024;
@@ -15,63 +15,6 @@ const MAX_ERROR: usize = 1024;
 /// A key that runs this often within [`HOT_WINDOW`] draws a warning.
 pub(super) const HOT_RUNS: u32 = 100;
 pub(super) const HOT_WINDOW: Duration = Duration::from_secs(10);
-
-/// What put a key in the queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Cause {
-    /// An object changed.
-    #[non_exhaustive]
-    Event {
-        /// The object's resource.
-        resource: ResourceType,
-        /// The object's key.
-        key: Key,
-        /// What happened to it.
-        change: Change,
-    },
-    /// The [`Source`](crate::Source) of this name.
-    Source(Arc<str>),
-    /// A call on the [`Queue`](crate::Queue).
-    Added,
-    /// The periodic resync.
-    Resync,
-    /// The last run failed.
-    Retry,
-    /// The last run asked for it.
-    Requeue,
-}
-
-/// What happened to an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Change {
-    /// It was created, or first listed.
-    Added,
-    /// It changed.
-    Updated,
-    /// It was deleted, or left the selectors.
-    Deleted,
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Event { resource, key, change: Change::Added } => write!(f, "{resource} {key} was added"),
-            Self::Event { resource, key, change: Change::Updated } => {
-                write!(f, "{resource} {key} was updated")
-            }
-            Self::Event { resource, key, change: Change::Deleted } => {
-                write!(f, "{resource} {key} was deleted")
-            }
-            Self::Source(name) => write!(f, "the source {name} queued it"),
-            Self::Added => f.write_str("the program queued it"),
-            Self::Resync => f.write_str("a resync was due"),
-            Self::Retry => f.write_str("the last run failed"),
-            Self::Requeue => f.write_str("the last run asked for another"),
-        }
-    }
-}
 
 /// How a run ended.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! The work queue: a cloneable handle around the pure [`state`], which takes its turns from [`turns`].
 
+mod cause;
 mod item;
 mod state;
 mod turns;
@@ -9,8 +10,9 @@ use std::{fmt, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
+pub use self::cause::{Cause, Change};
 pub(crate) use self::state::{Add, Ending, Policy, QueueState, Started, Verdict};
-use crate::{Cause, QueueKey};
+use crate::QueueKey;
 
 /// Which waiting keys go first. A lower level still gets about one turn in eight, so it always advances.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,14 +5,17 @@ use std::time::Duration;
 use tokio::time::timeout;
 use trimtab_wire::{Encoding, ListDecoder, ListMeta};
 
-use super::Query;
-use crate::{Cluster, ErrorKind, cache::Part, cluster::request::Call};
+use crate::{
+    ErrorKind,
+    cache::{Part, Query},
+    client::{ApiClient, request::Call},
+};
 
 /// The longest that a whole list may take, however steadily it trickles.
 pub(super) const LIST_DEADLINE: Duration = Duration::from_mins(10);
 
 pub(crate) struct Pages<'a> {
-    pub(crate) cluster: &'a Cluster,
+    pub(crate) api: &'a ApiClient,
     pub(crate) query: &'a Query,
     pub(crate) part: &'a Part,
     pub(crate) protobuf: bool,
@@ -26,7 +29,7 @@ impl Pages<'_> {
         &self,
         mut item: impl FnMut(Encoding, &[u8]) -> Result<(), ErrorKind>,
     ) -> Result<String, ErrorKind> {
-        let limit = if self.paged { self.cluster.settings().page_size.to_string() } else { String::new() };
+        let limit = if self.paged { self.api.settings().page_size.to_string() } else { String::new() };
         let all = async {
             let mut token = String::new();
             loop {
@@ -51,10 +54,9 @@ impl Pages<'_> {
         item: &mut impl FnMut(Encoding, &[u8]) -> Result<(), ErrorKind>,
     ) -> Result<ListMeta, ErrorKind> {
         let accept = self.query.accept(self.protobuf, true);
-        let mut reply =
-            self.cluster.open(&Call::stream(self.query.uri(self.part, parameters)?, &accept)).await?;
+        let mut reply = self.api.open(&Call::stream(self.query.uri(self.part, parameters)?, &accept)).await?;
         let mut decoder = ListDecoder::new(reply.encoding);
-        let silence = self.cluster.settings().request_timeout;
+        let silence = self.api.settings().request_timeout;
         while let Some(chunk) =
             timeout(silence, reply.chunk()).await.map_err(|_| ErrorKind::Timeout(silence))??
         {

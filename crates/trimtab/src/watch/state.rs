@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::{ErrorKind, cache::Ask, cluster::Settings, time, util};
+use crate::{ErrorKind, cache::Ask, client::Settings, time, util};
 
 /// A watch that closes sooner than this with no events has failed.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     Error, ErrorKind,
     cache::{Ask, Asks, Cache, ManagedFields, Origin, Part, Prepared, version_number},
-    cluster::request::{Call, status_format},
+    client::request::{Call, status_format},
     time,
 };
 
@@ -36,8 +36,8 @@ const CLOSE_MARGIN: Duration = Duration::from_millis(700);
 pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
     let mut asks = cache.asks();
     let mut seen = *asks.borrow_and_update();
-    let mut recoveries = cache.cluster.recoveries();
-    let state = WatchState::new(cache.cluster.settings().clone(), fastrand::u64(..));
+    let mut recoveries = cache.api.recoveries();
+    let state = WatchState::new(cache.api.settings().clone(), fastrand::u64(..));
     let mut task = Task {
         cache,
         part,
@@ -120,10 +120,9 @@ impl Task {
             self.managed_fields = cache.managed_fields();
             self.catching_up = None;
         }
-        let protobuf = self.state.protobuf && cache.query.may_use_protobuf(&cache.cluster).await?;
+        let protobuf = self.state.protobuf && cache.query.may_use_protobuf(&cache.api).await?;
         let part = self.part.clone();
-        let pages =
-            |paged| Pages { cluster: &cache.cluster, query: &cache.query, part: &part, protobuf, paged };
+        let pages = |paged| Pages { api: &cache.api, query: &cache.query, part: &part, protobuf, paged };
         match step {
             Step::List { paged } => self.list(pages(*paged)).await,
             Step::Probe => self.probe(pages(true)).await,
@@ -139,7 +138,7 @@ impl Task {
             Err(error)
                 if Fault::from(&error).kind == FaultKind::Absent && !self.cache.is_absent(&self.part) =>
             {
-                let is_reached = self.cache.cluster.is_reached().await;
+                let is_reached = self.cache.api.is_reached().await;
                 Err(if is_reached { error } else { ErrorKind::Transport(Box::new(error)) })
             }
             ended => ended,
@@ -150,12 +149,12 @@ impl Task {
         let fault = Fault::from(&error);
         // A server that tells one watch to wait is up.
         if error.leaves_outcome_unknown() {
-            self.cache.cluster.suspect_outage();
+            self.cache.api.suspect_outage();
         }
         let listed = self.state.version().is_some();
-        let (cluster, resource) = (&self.cache.cluster, &self.cache.query.resource);
+        let (api, resource) = (&self.cache.api, &self.cache.query.resource);
         let error =
-            Error::new(cluster.describe(if listed { "watch" } else { "list" }, resource, &self.part), error);
+            Error::new(api.describe(if listed { "watch" } else { "list" }, resource, &self.part), error);
         match fault.kind {
             FaultKind::Absent => self.cache.absent(&self.part, error, sent),
             FaultKind::Expired => tracing::debug!(%error, "listing again"),
@@ -170,7 +169,7 @@ impl Task {
     fn prepare(&mut self, encoding: Encoding, bytes: &[u8]) -> Result<Prepared, ErrorKind> {
         let origin = Origin::reuse(
             &mut self.origin,
-            &self.cache.cluster,
+            &self.cache.api,
             &self.cache.query,
             encoding,
             self.managed_fields,
@@ -248,11 +247,11 @@ impl Task {
             }
         }
         let cache = self.cache.clone();
-        let (settings, accept) = (cache.cluster.settings(), cache.query.accept(protobuf, false));
+        let (settings, accept) = (cache.api.settings(), cache.query.accept(protobuf, false));
         let mut call = Call::stream(cache.query.uri(&self.part, &parameters)?, &accept);
         call.timeout = Some(settings.keepalive.timeout.min(settings.request_timeout));
         let sent = Instant::now();
-        let mut reply = cache.cluster.open(&call).await?;
+        let mut reply = cache.api.open(&call).await?;
 
         let mut stream =
             Stream { sent, encoding: reply.encoding, initial: from.is_none().then(Vec::new), changes: false };

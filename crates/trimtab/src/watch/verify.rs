@@ -4,17 +4,17 @@
 
 use trimtab_wire::{Encoding, Format, Object};
 
-use super::{Pages, Query};
+use super::Pages;
 use crate::{
     ErrorKind, Key,
-    cache::{Cache, Part},
+    cache::{Cache, Part, Query},
 };
 
 /// Whether `part` of `cache`, whose watch must be closed, holds exactly what the server does.
 pub(super) async fn is_current(cache: &Cache, part: &Part, protobuf: bool) -> Result<bool, ErrorKind> {
     let query = Query { metadata_only: true, ..cache.query.clone() };
-    let protobuf = protobuf && query.may_use_protobuf(&cache.cluster).await?;
-    let pages = Pages { cluster: &cache.cluster, query: &query, part, protobuf, paged: true };
+    let protobuf = protobuf && query.may_use_protobuf(&cache.api).await?;
+    let pages = Pages { api: &cache.api, query: &query, part, protobuf, paged: true };
     let (mut listed, mut held, mut formats) = (0, 0, None::<(Encoding, Format)>);
     let compare = |encoding, bytes: &[u8]| {
         formats.take_if(|(known, _)| *known != encoding);

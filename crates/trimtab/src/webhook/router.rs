@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Manager,
-    observe::latency_histogram,
+    client::latency_histogram,
     server::{self, Peer, Reply},
 };
 

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use k8s_openapi::api::core::v1::Secret;
 use rustls::{
     RootCertStore,
@@ -29,7 +30,9 @@ use super::{
     router::{Identities, Metrics, Proof, Route, Router},
     target::Target,
 };
-use crate::{Cluster, ConfigError, Error, ErrorKind, Key, Manager, server};
+use crate::{
+    Cluster, ConfigError, Error, ErrorKind, Key, Manager, ManagerBuilder, manager::StartWebhooks, server,
+};
 
 /// Where and how a manager serves webhooks.
 ///
@@ -126,8 +129,23 @@ impl WebhookServer {
     }
 }
 
+impl ManagerBuilder {
+    /// Serves the components' webhooks from this server. Default: none, and then no component may have webhooks.
+    pub fn webhook_server(mut self, server: WebhookServer) -> Self {
+        self.webhooks = Some(Box::new(move || {
+            let server = Server::bind(server)?;
+            let address = server.settings.address;
+            let start: StartWebhooks = Box::new(move |manager, admissions, stop| {
+                Ok(server.start(manager, admissions, stop)?.boxed())
+            });
+            Ok((address, start))
+        }));
+        self
+    }
+}
+
 /// A webhook server whose port is open.
-pub(crate) struct Server {
+struct Server {
     settings: WebhookServer,
     url: Option<Endpoint>,
     listener: TcpListener,
@@ -136,16 +154,12 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn bind(mut settings: WebhookServer) -> Result<Self, ConfigError> {
+    fn bind(mut settings: WebhookServer) -> Result<Self, ConfigError> {
         let (listener, address) = server::bind("webhook address", settings.address)?;
         settings.address = address;
         let url = settings.url.as_deref().map(|url| parse_url(url, address.port())).transpose()?;
         let clients = settings.client_ca.as_deref().map(client_verifier).transpose()?;
         Ok(Self { settings, url, listener, mounted_bundle: watch::Sender::default(), clients })
-    }
-
-    pub(crate) fn address(&self) -> SocketAddr {
-        self.settings.address
     }
 
     fn endpoint(&self, namespace: &str, component: &str) -> Endpoint {
@@ -156,7 +170,7 @@ impl Server {
     }
 
     /// Adds the keepers to `manager`, and returns the task that serves.
-    pub(crate) fn start(
+    fn start(
         self,
         manager: &Manager,
         admissions: Vec<(String, Admission)>,

@@ -1,13 +1,12 @@
 //! Server-side apply, and taking over fields that were written some other way.
 
-use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
 use kube::core::{DynamicObject, ObjectMeta};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::verbs::{APPLY_PATCH, MERGE_PATCH, Request};
-use crate::{ErrorKind, Key, Result, Writes};
+use crate::{Key, Result, Writes};
 
 impl<T: DeserializeOwned> Writes<T> {
     /// Makes `intent` all that our field manager wants of the object, creating it if need be.
@@ -32,7 +31,7 @@ impl<T: DeserializeOwned> Writes<T> {
 
     /// The executable's name, if this writes under the manager's name in its place.
     fn executable_name(&self) -> Option<&str> {
-        let executable = self.writer.cluster().settings().field_manager.as_str();
+        let executable = self.writer.cluster().api().settings().field_manager.as_str();
         let is_default = self.options.field_manager.is_none() && !self.options.dry_run;
         (is_default && self.manager() != executable).then_some(executable)
     }
@@ -43,7 +42,7 @@ impl<T: DeserializeOwned> Writes<T> {
         if ["creationTimestamp", "managedFields"].iter().any(|field| !body["metadata"][field].is_null()) {
             let problem =
                 "it was read from the server; apply a fresh object with only the fields that you own";
-            return Err(self.error("apply", &key, ErrorKind::Invalid(problem.to_owned())));
+            return Err(self.invalid("apply", &key, problem));
         }
         Ok((key, body))
     }
@@ -79,9 +78,7 @@ impl<T: DeserializeOwned> Writes<T> {
         let Some(entries) = adopt(entries, chosen, self.manager()) else { return Ok(()) };
         let mut body = json!({ "metadata": self.version_guard(VERB, metadata)? });
         json_patch::merge(&mut body, &json!({ "metadata": { "managedFields": entries } }));
-        self.send(Request { verb: VERB, method: Method::PATCH, key, content_type: MERGE_PATCH, body: &body })
-            .await
-            .map(drop)
+        self.send(Request::patch(VERB, key, MERGE_PATCH, &body)).await.map(drop)
     }
 }
 
@@ -115,7 +112,7 @@ impl Writes<()> {
 }
 
 fn apply_request<'a>(key: &'a Key, body: &'a Value) -> Request<'a> {
-    Request { verb: "apply", method: Method::PATCH, key, content_type: APPLY_PATCH, body }
+    Request::patch("apply", key, APPLY_PATCH, body)
 }
 
 fn is_apply_by(entry: &ManagedFieldsEntry, manager: &str) -> bool {

@@ -12,9 +12,11 @@ use serde_json::{Value, json};
 use super::{
     drift::{self, Difference, Spelling},
     record::{self, Mark, Record},
-    sets::{Owners, Set},
 };
-use crate::{Error, ErrorKind, Informer, Key, Kind, Result, Writer, Writes};
+use crate::{
+    Error, Informer, Key, Kind, Result, Writer, Writes,
+    cluster::child_sets::{Owners, Set},
+};
 
 /// How many mutated children each of two generations remembers. One forgotten costs one idle apply.
 const MAX_MUTATED: usize = 100_000;
@@ -62,7 +64,10 @@ impl<T: Serialize> Children<T> {
     /// Its cache then also keeps `managedFields`, unseen by other readers, so one that has synced lists again.
     pub fn new(informer: &Informer<T>) -> Self {
         let spelling = Spelling::of(informer.resource());
-        let set = Set::register(Informer::new(informer.handle().keeping_managed_fields()));
+        let set = Set::register(Informer::new(
+            informer.cluster().clone(),
+            informer.handle().keeping_managed_fields(),
+        ));
         Self { set, name: String::new(), adopts: false, spelling, mutated: Arc::default(), kind: PhantomData }
     }
 
@@ -100,8 +105,8 @@ impl<T: Serialize> Children<T> {
         let writes =
             through.on(informer.cluster()).of_type(informer.resource().clone()).with_managed_fields();
         let Some(reference) = owner.controller_owner_ref(&()) else {
-            let problem = "the owner has no uid, so it was not read from the server".to_owned();
-            return Err(writes.error("apply", &Key::of(owner), ErrorKind::Invalid(problem)));
+            let problem = "the owner has no uid, so it was not read from the server";
+            return Err(writes.invalid("apply", &Key::of(owner), problem));
         };
         let mut pass = Pass {
             children: self,
@@ -141,10 +146,6 @@ struct Pass<'a, T> {
 }
 
 impl<T> Pass<'_, T> {
-    fn refusal(&self, key: &Key, problem: String) -> Error {
-        self.writes.error("apply", key, ErrorKind::Invalid(problem))
-    }
-
     /// A child as it is applied: in its namespace, with its owner and its record.
     fn intent(&self, child: &impl Serialize) -> Result<(Key, Value)> {
         let (Self { writes, owner, .. }, home) = (self, self.owner_metadata.namespace.as_deref());
@@ -152,7 +153,7 @@ impl<T> Pass<'_, T> {
         let namespace = key.namespace().or(home).filter(|_| writes.resource.is_namespaced());
         if home.is_some() && namespace != home {
             let problem = format!("it is outside the namespace of its owner, {} {}", owner.kind, owner.name);
-            return Err(self.refusal(&key, problem));
+            return Err(self.writes.invalid("apply", &key, problem));
         }
         let mut owners = intent["metadata"]["ownerReferences"].as_array().cloned().unwrap_or_default();
         owners.retain(|other| other["uid"] != *owner.uid);
@@ -247,7 +248,7 @@ impl<T> Pass<'_, T> {
                 format!("it exists and is not a child of {kind} {name}; delete it, or choose another name")
             }
         };
-        Err(self.refusal(key, problem))
+        Err(self.writes.invalid("apply", key, problem))
     }
 
     /// Makes ours what was applied under another field manager, so that our apply removes what it omits.

@@ -8,7 +8,7 @@ use trimtab_wire::Object;
 use crate::{
     Cluster, Key, ResourceType,
     cache::{Wait, Written, version_number},
-    cluster::request::ANY_JSON,
+    client::request::ANY_JSON,
 };
 
 /// How many of one run's writes are remembered as its own.

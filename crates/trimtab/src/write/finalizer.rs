@@ -1,11 +1,10 @@
 //! Adding and removing one finalizer without disturbing the others.
 
-use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::verbs::{JSON_PATCH, MERGE_PATCH, Request};
-use crate::{ErrorKind, Key, Result, Target, Writes};
+use crate::{Key, Result, Target, Writes};
 
 impl<T: DeserializeOwned> Writes<T> {
     /// Adds a finalizer, and returns the object as stored. It fails if the object has changed or begun
@@ -15,7 +14,7 @@ impl<T: DeserializeOwned> Writes<T> {
         let metadata = self.metadata_of(VERB, object)?;
         let key = Key::from_metadata(&metadata);
         if metadata.deletion_timestamp.is_some() {
-            return Err(self.error(VERB, &key, ErrorKind::Invalid("it is being deleted".to_owned())));
+            return Err(self.invalid(VERB, &key, "it is being deleted"));
         }
         let mut finalizers = metadata.finalizers.clone().unwrap_or_default();
         if !finalizers.iter().any(|name| name == finalizer) {
@@ -23,14 +22,7 @@ impl<T: DeserializeOwned> Writes<T> {
         }
         let mut body = json!({ "metadata": self.version_guard(VERB, &metadata)? });
         json_patch::merge(&mut body, &json!({ "metadata": { "finalizers": finalizers } }));
-        self.exchange(Request {
-            verb: VERB,
-            method: Method::PATCH,
-            key: &key,
-            content_type: MERGE_PATCH,
-            body: &body,
-        })
-        .await
+        self.exchange(Request::patch(VERB, &key, MERGE_PATCH, &body)).await
     }
 
     /// Removes a finalizer, whoever added it and however. An object that is gone, or never had it, is
@@ -40,11 +32,7 @@ impl<T: DeserializeOwned> Writes<T> {
         let metadata = self.metadata_of(VERB, object)?;
         let key = Key::from_metadata(&metadata);
         let Some(uid) = &metadata.uid else {
-            return Err(self.error(
-                VERB,
-                &key,
-                ErrorKind::Invalid("it was not read from the server".to_owned()),
-            ));
+            return Err(self.invalid(VERB, &key, "it was not read from the server"));
         };
         let mut operations = vec![json!({ "op": "test", "path": "/metadata/uid", "value": uid })];
         let held = metadata.finalizers.as_deref().unwrap_or_default().iter().enumerate();
@@ -59,16 +47,7 @@ impl<T: DeserializeOwned> Writes<T> {
             return Ok(());
         }
         let body = operations.into();
-        match self
-            .send(Request {
-                verb: VERB,
-                method: Method::PATCH,
-                key: &key,
-                content_type: JSON_PATCH,
-                body: &body,
-            })
-            .await
-        {
+        match self.send(Request::patch(VERB, &key, JSON_PATCH, &body)).await {
             Err(error) if !error.is_not_found() => Err(error),
             _ => Ok(()),
         }

@@ -1,5 +1,6 @@
 //! Writing to a cluster: under a Lease, within a deadline, and telling the caches what to wait for.
 
+mod access;
 mod apply;
 mod children;
 pub mod conditions;
@@ -8,7 +9,7 @@ mod drift;
 mod expect;
 mod finalizer;
 mod record;
-mod sets;
+
 mod target;
 mod update;
 mod verbs;
@@ -18,7 +19,7 @@ use std::sync::{Arc, OnceLock};
 use kube::core::DynamicObject;
 
 pub use self::{children::Children, target::Target, verbs::Writes};
-pub(crate) use self::{diff::three_way, expect::recording_versions, sets::Sets};
+pub(crate) use self::{diff::three_way, expect::recording_versions};
 use crate::{Cluster, Kind, Leadership, ResourceType};
 
 /// The right to write to one cluster, for as long as a Lease is held. Cheap to clone.
@@ -32,6 +33,14 @@ pub struct Writer {
     lease: Option<Leadership>,
     /// The name of the manager on the cluster that it was made for.
     program: Arc<OnceLock<String>>,
+}
+
+impl Cluster {
+    /// A writer for what every replica must write, and for programs with no leader. Controllers get
+    /// theirs from their [`Context`](crate::Context), which stops writing when the Lease is lost.
+    pub fn writer_without_lease(&self) -> Writer {
+        Writer::new(self.clone(), None)
+    }
 }
 
 impl Writer {
@@ -68,7 +77,7 @@ impl Writer {
     /// The name to write under instead of the executable's, unless the cluster was given one.
     fn program(&self) -> Option<&str> {
         let program = self.program.get().or_else(|| self.cluster.program().get())?;
-        Some(program.as_str()).filter(|_| !self.cluster.settings().is_field_manager_chosen)
+        Some(program.as_str()).filter(|_| !self.cluster.api().settings().is_field_manager_chosen)
     }
 
     pub(crate) fn of_type<T>(&self, resource: ResourceType) -> Writes<T> {

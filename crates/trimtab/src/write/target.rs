@@ -4,7 +4,7 @@ use std::{any::Any, borrow::Cow};
 
 use kube::core::{DynamicObject, ObjectMeta};
 
-use crate::{Cached, Key, Result, watch::Query};
+use crate::{Cached, Key, Result, cache::Query};
 
 /// Something that names a stored object: the object itself, a [`Cached`] version of it, or a [`Key`].
 ///

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use http::Method;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -13,8 +12,8 @@ use super::{
     verbs::{MERGE_PATCH, Request},
 };
 use crate::{
-    ErrorKind, Key, Result, Writes,
-    cluster::request::{ANY_JSON, Call, JSON},
+    Key, Result, Writes,
+    client::request::{ANY_JSON, Call, JSON},
 };
 
 const VERB: &str = "update";
@@ -65,9 +64,7 @@ impl Writes<()> {
         let is_unchanged =
             || Object::new(&ANY_JSON, &reply).header().is_ok_and(|it| it.resource_version == version);
         match misdirected {
-            Some(problem) if is_unchanged() => {
-                Err(self.error(VERB, key, ErrorKind::Invalid(problem.to_owned())))
-            }
+            Some(problem) if is_unchanged() => Err(self.invalid(VERB, key, problem)),
             _ => Ok(reply),
         }
     }
@@ -99,7 +96,8 @@ impl Writes<()> {
         }
         // The status subresource serves the same object, but fewer roles may get it.
         let path: Vec<_> = [key.name()].into_iter().chain(subresource.filter(|it| *it != "status")).collect();
-        let get = async { cluster.send(&Call::get(self.resource.path(key.namespace(), &path)?, JSON)).await };
+        let get =
+            async { cluster.api().send(&Call::get(self.resource.path(key.namespace(), &path)?, JSON)).await };
         let reply = match get.await {
             Ok((_, reply)) => reply,
             // A dry run of an empty patch needs no permission that the update lacks.
@@ -113,5 +111,5 @@ impl Writes<()> {
 }
 
 fn merge_request<'a>(key: &'a Key, body: &'a Value) -> Request<'a> {
-    Request { verb: VERB, method: Method::PATCH, key, content_type: MERGE_PATCH, body }
+    Request::patch(VERB, key, MERGE_PATCH, body)
 }

@@ -15,7 +15,7 @@ use super::expect;
 use crate::{
     Error, ErrorKind, Key, ResourceType, Result, Target, Writer,
     cache::Wait,
-    cluster::request::{ANY_JSON, Call, JSON, with_query},
+    client::request::{ANY_JSON, Call, JSON, with_query},
 };
 
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -50,6 +50,21 @@ pub(super) struct Request<'a> {
     pub(super) key: &'a Key,
     pub(super) content_type: &'static str,
     pub(super) body: &'a Value,
+}
+
+impl<'a> Request<'a> {
+    fn json(verb: &'static str, method: Method, key: &'a Key, body: &'a Value) -> Self {
+        Self { verb, method, key, content_type: JSON, body }
+    }
+
+    pub(super) fn patch(
+        verb: &'static str,
+        key: &'a Key,
+        content_type: &'static str,
+        body: &'a Value,
+    ) -> Self {
+        Self { verb, method: Method::PATCH, key, content_type, body }
+    }
 }
 
 impl<T> Writes<T> {
@@ -113,7 +128,7 @@ impl<T> Writes<T> {
 
     pub(super) fn manager(&self) -> &str {
         let chosen = self.options.field_manager.as_deref().or_else(|| self.writer.program());
-        chosen.unwrap_or(&self.writer.cluster.settings().field_manager)
+        chosen.unwrap_or(&self.writer.cluster.api().settings().field_manager)
     }
 
     pub(super) fn view_as<V>(&self) -> Writes<V> {
@@ -130,7 +145,7 @@ impl<T> Writes<T> {
             }
             _ => return Ok(metadata),
         };
-        Err(self.error(verb, &Key::from_metadata(&metadata), ErrorKind::Invalid(problem)))
+        Err(self.invalid(verb, &Key::from_metadata(&metadata), problem))
     }
 
     pub(super) fn decode_reply<V: DeserializeOwned>(&self, verb: &str, key: &Key, reply: &[u8]) -> Result<V> {
@@ -144,14 +159,17 @@ impl<T> Writes<T> {
             Some(subresource) => format!("{key} ({subresource})"),
             None => key.to_string(),
         };
-        Error::new(self.writer.cluster.describe(verb, &self.resource, what), kind)
+        Error::new(self.writer.cluster.api().describe(verb, &self.resource, what), kind)
+    }
+
+    pub(super) fn invalid(&self, verb: &str, key: &Key, problem: impl Into<String>) -> Error {
+        self.error(verb, key, ErrorKind::Invalid(problem.into()))
     }
 
     /// An object as JSON, and its key.
     pub(super) fn encode(&self, verb: &str, object: &(impl Serialize + ?Sized)) -> Result<(Key, Value)> {
-        let invalid = |error: serde_json::Error| {
-            self.error(verb, &Key::cluster_scoped(""), ErrorKind::Invalid(error.to_string()))
-        };
+        let invalid =
+            |error: serde_json::Error| self.invalid(verb, &Key::cluster_scoped(""), error.to_string());
         let mut body = serde_json::to_value(object).map_err(invalid)?;
         let text = |field: &str| body["metadata"][field].as_str().unwrap_or_default();
         let key = Key::new(text("namespace"), text("name"));
@@ -177,8 +195,7 @@ impl<T> Writes<T> {
         // The server ignores the query of a delete that has a body.
         params.dry_run |= self.options.dry_run;
         let (_, body) = self.encode("delete", &params)?;
-        let request =
-            Request { verb: "delete", method: Method::DELETE, key: &key, content_type: JSON, body: &body };
+        let request = Request::json("delete", Method::DELETE, &key, &body);
         let is_replaced = |error: &Error| {
             only_uid && error.is_conflict() && error.status().is_some_and(|it| it.message.contains("UID in"))
         };
@@ -238,7 +255,7 @@ impl<T> Writes<T> {
         call.method = request.method.clone();
         call.body = Some((request.content_type, body.into()));
         call.lease = self.writer.lease.as_ref();
-        let (_, mut reply) = self.writer.cluster.send(&call).await?;
+        let (_, mut reply) = self.writer.cluster.api().send(&call).await?;
         if !self.options.managed_fields {
             trimtab_wire::drop_managed_fields(&mut reply);
         }
@@ -255,28 +272,14 @@ impl<T: DeserializeOwned> Writes<T> {
     /// Creates an object, and returns it as stored.
     pub async fn create(&self, object: &(impl Serialize + Sync)) -> Result<T> {
         let (key, body) = self.encode("create", object)?;
-        self.exchange(Request {
-            verb: "create",
-            method: Method::POST,
-            key: &key,
-            content_type: JSON,
-            body: &body,
-        })
-        .await
+        self.exchange(Request::json("create", Method::POST, &key, &body)).await
     }
 
     /// Replaces a whole object, if it is still at the version that `object` holds.
     /// Fields that its type lacks are lost, so prefer [`update`](Self::update) or [`apply`](Self::apply).
     pub async fn replace(&self, object: &(impl Serialize + Sync)) -> Result<T> {
         let (key, body) = self.encode("replace", object)?;
-        self.exchange(Request {
-            verb: "replace",
-            method: Method::PUT,
-            key: &key,
-            content_type: JSON,
-            body: &body,
-        })
-        .await
+        self.exchange(Request::json("replace", Method::PUT, &key, &body)).await
     }
 
     /// Sends a patch as it is, whatever version the object is at.
@@ -286,26 +289,17 @@ impl<T: DeserializeOwned> Writes<T> {
             Patch::Strategic(body) => (STRATEGIC_PATCH, serde_json::to_value(body)),
             Patch::Json(operations) => (JSON_PATCH, serde_json::to_value(operations)),
             Patch::Apply(body) => (APPLY_PATCH, serde_json::to_value(body)),
-            _ => {
-                return Err(self.error(
-                    "patch",
-                    key,
-                    ErrorKind::Invalid("this sort of patch is not supported".to_owned()),
-                ));
-            }
+            _ => return Err(self.invalid("patch", key, "unsupported patch type")),
         };
-        let body = body.map_err(|error| self.error("patch", key, ErrorKind::Invalid(error.to_string())))?;
-        self.exchange(Request { verb: "patch", method: Method::PATCH, key, content_type, body: &body }).await
+        let body = body.map_err(|error| self.invalid("patch", key, error.to_string()))?;
+        self.exchange(Request::patch("patch", key, content_type, &body)).await
     }
 
     /// The metadata that makes a merge patch fail unless the object is still at this version.
     pub(super) fn version_guard(&self, verb: &str, metadata: &ObjectMeta) -> Result<Value> {
-        let unread =
-            || ErrorKind::Invalid("it has no resourceVersion, so it was not read from the server".to_owned());
-        let version = metadata
-            .resource_version
-            .as_ref()
-            .ok_or_else(|| self.error(verb, &Key::from_metadata(metadata), unread()))?;
+        let problem = "metadata.resourceVersion is not set; read the object from the server first";
+        let unread = || self.invalid(verb, &Key::from_metadata(metadata), problem);
+        let version = metadata.resource_version.as_ref().ok_or_else(unread)?;
         Ok(serde_json::json!({ "resourceVersion": version }))
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::PartialObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab::{ErrorKind, Informer, Key};
+use trimtab::{ErrorKind, Informer, Key, Manager};
 use trimtab_testkit::eventually;
 
 use crate::support::{Rig, contents, lists, next, shows, synced, value_of, waiting, watches};
@@ -166,7 +166,8 @@ async fn every_view_shares_one_watch_which_stops_with_its_last_handle() {
     let again = synced(rig.maps()).await;
     let mut events = again.subscribe();
     waiting(&mut events);
-    rig.cluster.stop_informers();
+    let manager = Manager::builder("stops", &rig.cluster).election(None).build().unwrap();
+    manager.run_until(async {}).await.unwrap();
     assert!(events.recv().await.is_none());
     for error in [rig.maps().informer().unwrap_err(), again.list().await.unwrap_err()] {
         assert!(matches!(error.kind(), ErrorKind::Stopped));

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cluster, Inner, request::Call};
+use super::{ApiClient, Inner, request::Call};
 use crate::time::{self, Rate};
 
 const CHECK_PERIOD: Duration = Duration::from_millis(750);
@@ -48,10 +48,6 @@ impl Recovery {
         }
     }
 
-    pub(super) fn stop(&self) {
-        self.state.lock().checker = None;
-    }
-
     fn announce(&self) -> bool {
         let (mut state, now) = (self.state.lock(), Instant::now());
         let is_allowed = RECOVERIES.next(state.rested, now) <= now;
@@ -63,7 +59,11 @@ impl Recovery {
     }
 }
 
-impl Cluster {
+impl ApiClient {
+    pub(crate) fn stop_recovery_checks(&self) {
+        self.0.recovery.state.lock().checker = None;
+    }
+
     /// Changes each time that the server is back from an outage.
     pub(crate) fn recoveries(&self) -> watch::Receiver<()> {
         self.0.recovery.recovered.subscribe()
@@ -96,15 +96,15 @@ impl Cluster {
     }
 }
 
-async fn check_until_ready(cluster: Weak<Inner>) {
+async fn check_until_ready(api: Weak<Inner>) {
     let (mut random, mut last) = (fastrand::Rng::new(), None);
-    while let Some(cluster) = cluster.upgrade().map(Cluster).filter(Cluster::has_failing_watch) {
-        let answer = cluster.check().await;
+    while let Some(api) = api.upgrade().map(ApiClient).filter(ApiClient::has_failing_watch) {
+        let answer = api.check().await;
         match last {
             // The failure was the watch's own.
             None if answer != Answer::Down => return,
-            Some(last) if answer > last && cluster.0.recovery.announce() => {
-                tracing::info!(cluster = cluster.name(), "the API server answers again");
+            Some(last) if answer > last && api.0.recovery.announce() => {
+                tracing::info!(cluster = api.name(), "the API server answers again");
             }
             _ => {}
         }
@@ -112,7 +112,7 @@ async fn check_until_ready(cluster: Weak<Inner>) {
             return;
         }
         last = Some(answer);
-        drop(cluster);
+        drop(api);
         tokio::time::sleep(time::jittered(CHECK_PERIOD, &mut random)).await;
     }
 }

@@ -8,14 +8,11 @@ use std::{
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cache, Handle, ManagedFields, Needs, Part, Pretend, Reach};
-use crate::{Cluster, ErrorKind, watch::Query};
-
-/// A cache and the task that owns its watches.
-pub(crate) struct Running {
-    pub(super) cache: Arc<Cache>,
-    task: AbortOnDropHandle<()>,
-}
+use crate::{
+    ErrorKind,
+    cache::{Cache, Handle, ManagedFields, Needs, Part, Pretend, Query, Reach, Running},
+    client::ApiClient,
+};
 
 #[derive(Default)]
 pub(crate) struct Registry(Mutex<Inner>);
@@ -42,7 +39,7 @@ impl Inner {
 impl Registry {
     pub(crate) fn open(
         &self,
-        cluster: &Cluster,
+        api: &ApiClient,
         query: &Query,
         reach: Reach,
         managed_fields: ManagedFields,
@@ -58,12 +55,12 @@ impl Registry {
             running.cache.keep_managed_fields(managed_fields);
             return Ok(running);
         }
-        let cache = Arc::new(Cache::new(cluster.clone(), query.clone(), reach, managed_fields));
+        let cache = Arc::new(Cache::new(api.clone(), query.clone(), reach, managed_fields));
         cache.pretend(pretended);
         if let Some(parts) = cache.reach.parts() {
             cache.set_parts(&parts);
         }
-        let task = AbortOnDropHandle::new(cluster.runtime().spawn(follow_scope(cache.clone())));
+        let task = AbortOnDropHandle::new(api.runtime().spawn(follow_scope(cache.clone())));
         let running = Arc::new(Running { cache, task });
         inner.add(query.resource.name(), Arc::downgrade(&running));
         Ok(running)

@@ -6,8 +6,7 @@ use k8s_openapi::api::{
 };
 use serde_json::json;
 
-use super::Cluster;
-use crate::{Error, ErrorKind, Result};
+use crate::{Cluster, Error, ErrorKind, Result};
 
 impl Cluster {
     /// The name of the user that the server takes us for.

@@ -82,15 +82,15 @@ impl From<Error> for Refusal {
 type Respond = dyn Fn(Bytes) -> BoxFuture<'static, Result<Value, Refusal>> + Send + Sync;
 
 #[derive(Clone)]
-pub(super) struct Handler {
+pub(crate) struct Handler {
     respond: Arc<Respond>,
     /// The response's fields for a refusal, which differ between admission and conversion.
     refuse: fn(&Status) -> Value,
 }
 
-pub(super) struct Answer {
-    pub(super) review: Value,
-    pub(super) panicked: bool,
+pub(crate) struct Answer {
+    pub(crate) review: Value,
+    pub(crate) panicked: bool,
 }
 
 #[derive(Deserialize)]
@@ -108,7 +108,7 @@ fn request<R: DeserializeOwned>(body: &[u8]) -> Result<R, Refusal> {
 
 impl Handler {
     /// The answer to a review, or `None` if `body` is not one.
-    pub(super) async fn answer(&self, body: Bytes) -> Option<Answer> {
+    pub(crate) async fn answer(&self, body: Bytes) -> Option<Answer> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Envelope {
@@ -147,11 +147,11 @@ impl Handler {
 }
 
 /// Gives every request the same verdict, without reading it.
-pub(super) fn answering(verdict: Result<(), Refusal>) -> Handler {
+pub(crate) fn answering(verdict: Result<(), Refusal>) -> Handler {
     Handler::admitting(move |_| verdict.clone().map(|()| async { Ok(json!({ "allowed": true })) }))
 }
 
-pub(super) fn validating<T, F, A>(validate: impl Fn(Request<T>) -> F + Send + Sync + 'static) -> Handler
+pub(crate) fn validating<T, F, A>(validate: impl Fn(Request<T>) -> F + Send + Sync + 'static) -> Handler
 where
     T: kube::Resource + DeserializeOwned + Send + 'static,
     F: Future<Output = Result<A, Refusal>> + Send + 'static,
@@ -163,7 +163,7 @@ where
     })
 }
 
-pub(super) fn mutating<T, F>(mutate: impl Fn(Request<T>) -> F + Send + Sync + 'static) -> Handler
+pub(crate) fn mutating<T, F>(mutate: impl Fn(Request<T>) -> F + Send + Sync + 'static) -> Handler
 where
     T: kube::Resource + Serialize + DeserializeOwned + Send + 'static,
     F: Future<Output = Result<Option<T>, Refusal>> + Send + 'static,
@@ -192,7 +192,7 @@ where
     })
 }
 
-pub(super) fn converting(
+pub(crate) fn converting(
     convert: impl Fn(Value, &str) -> Result<Value, Failure> + Send + Sync + 'static,
 ) -> Handler {
     #[derive(Deserialize)]

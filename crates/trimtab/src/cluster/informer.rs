@@ -5,8 +5,10 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::{Entry, Handle, Standing, handle::Span, store::Store};
-use crate::{Cached, Cluster, Events, Index, InformerStatus, Key, Listing, ResourceType, Result};
+use crate::{
+    Cached, Cluster, Events, Index, InformerStatus, Key, Listing, ResourceType, Result,
+    cache::{Entry, Handle, Span, Standing, Store},
+};
 
 /// A live copy of a set of objects, read as `T`. Cheap to clone. Made by [`Cluster::select`].
 ///
@@ -14,6 +16,7 @@ use crate::{Cached, Cluster, Events, Index, InformerStatus, Key, Listing, Resour
 /// has its first list and shows every write that this process finished before the call. The `peek`
 /// reads never wait. Neither takes an object outside the watched namespaces for absent.
 pub struct Informer<T> {
+    cluster: Cluster,
     handle: Handle,
     view: PhantomData<fn() -> T>,
 }
@@ -27,8 +30,8 @@ fn all(namespace: Option<&str>) -> impl Fn(&Store) -> Vec<Arc<Entry>> {
 }
 
 impl<T> Informer<T> {
-    pub(crate) fn new(handle: Handle) -> Self {
-        Self { handle, view: PhantomData }
+    pub(crate) fn new(cluster: Cluster, handle: Handle) -> Self {
+        Self { cluster, handle, view: PhantomData }
     }
 
     pub(crate) fn handle(&self) -> &Handle {
@@ -37,12 +40,12 @@ impl<T> Informer<T> {
 
     /// The same cache, read as `V`.
     pub fn view<V>(&self) -> Informer<V> {
-        Informer::new(self.handle.clone())
+        Informer::new(self.cluster.clone(), self.handle.clone())
     }
 
     /// The cluster that it watches.
     pub fn cluster(&self) -> &Cluster {
-        &self.handle.cache().cluster
+        &self.cluster
     }
 
     /// The resource that it watches.

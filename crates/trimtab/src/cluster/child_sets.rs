@@ -23,26 +23,26 @@ const FIRST_SWEEP: usize = 1024;
 pub(crate) struct Sets(Mutex<Vec<Weak<Set>>>);
 
 #[derive(Deserialize)]
-pub(super) struct Owned {
+pub(crate) struct Owned {
     metadata: Owners,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Owners {
+pub(crate) struct Owners {
     owner_references: Option<Vec<OwnerReference>>,
 }
 
 impl Owners {
-    pub(super) fn controller(self) -> Option<OwnerReference> {
+    pub(crate) fn controller(self) -> Option<OwnerReference> {
         self.owner_references?.into_iter().find(|owner| owner.controller == Some(true))
     }
 }
 
-pub(super) struct Set {
-    pub(super) informer: Informer<()>,
+pub(crate) struct Set {
+    pub(crate) informer: Informer<()>,
     /// By the uid of the controlling owner.
-    pub(super) by_owner: Index<Owned>,
+    pub(crate) by_owner: Index<Owned>,
     claims: Mutex<Claims>,
 }
 
@@ -55,7 +55,7 @@ struct Claims {
 }
 
 impl Set {
-    pub(super) fn register(informer: Informer<()>) -> Arc<Self> {
+    pub(crate) fn register(informer: Informer<()>) -> Arc<Self> {
         let by_owner =
             informer.view().index(|child: Owned| child.metadata.controller().map(|owner| owner.uid));
         let set = Arc::new(Self { informer, by_owner, claims: Mutex::default() });
@@ -78,7 +78,7 @@ impl Set {
     }
 
     /// Claims `wanted`, before any of them is written.
-    pub(super) fn claim(&self, owner: &OwnerReference, wanted: &HashSet<Key>) {
+    pub(crate) fn claim(&self, owner: &OwnerReference, wanted: &HashSet<Key>) {
         let is_alone = self.siblings().is_empty();
         let mut claims = self.claims.lock();
         if !claims.owner_kinds.contains(&owner.kind) {
@@ -95,14 +95,14 @@ impl Set {
     }
 
     /// Gives up the claims on what has been pruned.
-    pub(super) fn keep_only(&self, owner: &OwnerReference, wanted: HashSet<Key>) {
+    pub(crate) fn keep_only(&self, owner: &OwnerReference, wanted: HashSet<Key>) {
         if let Some(children) = self.claims.lock().children.get_mut(&owner.uid) {
             *children = wanted;
         }
     }
 
     /// Whether this set may prune a child that it does not want, and that names no set.
-    pub(super) fn may_prune(&self, owner: &OwnerReference, child: &Key) -> bool {
+    pub(crate) fn may_prune(&self, owner: &OwnerReference, child: &Key) -> bool {
         let was_ours = self.claims(owner, child) == Some(true);
         self.siblings().iter().all(|other| match other.claims(owner, child) {
             Some(claimed) => !claimed,

@@ -12,25 +12,25 @@ use k8s_openapi::{
 use serde::{Deserialize, Serialize};
 
 /// The annotation's value: what we last wrote, by the webhook's name.
-pub(super) type Record = BTreeMap<String, Written>;
+pub(crate) type Record = BTreeMap<String, Written>;
 
-pub(super) fn annotation(component: &str) -> String {
+pub(crate) fn annotation(component: &str) -> String {
     format!("webhooks.trimtab.dev/{component}")
 }
 
 /// The fields of a webhook that narrow its rules.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Filters {
-    pub(super) namespace_selector: LabelSelector,
-    pub(super) object_selector: LabelSelector,
-    pub(super) match_conditions: Vec<MatchCondition>,
+pub(crate) struct Filters {
+    pub(crate) namespace_selector: LabelSelector,
+    pub(crate) object_selector: LabelSelector,
+    pub(crate) match_conditions: Vec<MatchCondition>,
 }
 
 /// Our entries in one webhook.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Written {
+pub(crate) struct Written {
     namespace_selector: LabelSelector,
     object_selector: LabelSelector,
     /// Their names.
@@ -38,7 +38,7 @@ pub(super) struct Written {
 }
 
 impl Filters {
-    pub(super) fn written(&self) -> Written {
+    pub(crate) fn written(&self) -> Written {
         Written {
             namespace_selector: merge(
                 &LabelSelector::default(),
@@ -55,7 +55,7 @@ impl Filters {
     }
 
     /// `stored` with these entries in place of those that we wrote `before`. Its order is kept.
-    pub(super) fn merged_into(&self, stored: Self, before: &Written) -> Self {
+    pub(crate) fn merged_into(&self, stored: Self, before: &Written) -> Self {
         let mut conditions = stored.match_conditions;
         let is_wanted = |name: &String| self.match_conditions.iter().any(|it| it.name == *name);
         conditions.retain(|it| is_wanted(&it.name) || !before.match_conditions.contains(&it.name));

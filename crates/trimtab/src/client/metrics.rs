@@ -6,16 +6,20 @@ use http::{Method, StatusCode};
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
-use super::latency_histogram;
+pub(crate) fn latency_histogram() -> Histogram {
+    Histogram::new([
+        0.0001, 0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0,
+    ])
+}
 
 #[derive(Clone)]
-pub(super) struct MethodMetrics {
+pub(crate) struct MethodMetrics {
     /// By status, or `None` for a request that got no answer.
-    pub(super) requests: BTreeMap<Option<StatusCode>, u64>,
-    pub(super) retries: u64,
-    pub(super) seconds: Histogram,
-    pub(super) request_bytes: Histogram,
-    pub(super) response_bytes: Histogram,
+    pub(crate) requests: BTreeMap<Option<StatusCode>, u64>,
+    pub(crate) retries: u64,
+    pub(crate) seconds: Histogram,
+    pub(crate) request_bytes: Histogram,
+    pub(crate) response_bytes: Histogram,
 }
 
 #[derive(Default)]
@@ -63,11 +67,11 @@ impl ClientMetrics {
         self.update(method, |metrics| metrics.retries += 1);
     }
 
-    pub(super) fn total(&self) -> u64 {
+    pub(crate) fn total(&self) -> u64 {
         self.0.lock().iter().flat_map(|(_, metrics)| metrics.requests.values()).sum()
     }
 
-    pub(super) fn methods(&self) -> Vec<(Method, MethodMetrics)> {
+    pub(crate) fn methods(&self) -> Vec<(Method, MethodMetrics)> {
         self.0.lock().clone()
     }
 }

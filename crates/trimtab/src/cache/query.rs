@@ -2,10 +2,11 @@
 
 use trimtab_wire::{Encoding, Format, Object, Packer};
 
+use super::Part;
 use crate::{
-    Cluster, ErrorKind, ResourceType, Selector,
-    cache::Part,
-    cluster::request::{accept, with_query},
+    ErrorKind, ResourceType, Selector,
+    client::ApiClient,
+    client::request::{accept, with_query},
     selector::FieldSelector,
 };
 
@@ -38,8 +39,8 @@ impl Query {
         accept(if protobuf { Encoding::Protobuf } else { Encoding::Json }, self.metadata_only.then_some(kind))
     }
 
-    pub(crate) async fn may_use_protobuf(&self, cluster: &Cluster) -> Result<bool, ErrorKind> {
-        Ok(self.format(Encoding::Protobuf).is_ok() && cluster.speaks_protobuf().await?)
+    pub(crate) async fn may_use_protobuf(&self, api: &ApiClient) -> Result<bool, ErrorKind> {
+        Ok(self.format(Encoding::Protobuf).is_ok() && api.speaks_protobuf().await?)
     }
 
     pub(crate) fn format(&self, encoding: Encoding) -> Result<Format, ErrorKind> {

@@ -19,28 +19,28 @@ use crate::{ConfigError, Kind, ResourceType, names::is_dns_subdomain};
 /// the handler is down.
 #[must_use]
 pub struct Webhook {
-    pub(super) handler: review::Handler,
-    pub(super) spec: Spec,
+    pub(crate) handler: review::Handler,
+    pub(crate) spec: Spec,
 }
 
 #[derive(Clone)]
-pub(super) struct Spec {
-    pub(super) name: String,
+pub(crate) struct Spec {
+    pub(crate) name: String,
     /// The last segment of its path.
-    pub(super) segment: String,
-    pub(super) mutating: bool,
-    pub(super) rules: Rules,
+    pub(crate) segment: String,
+    pub(crate) mutating: bool,
+    pub(crate) rules: Rules,
     fail_open: bool,
     timeout_seconds: u64,
     side_effects: bool,
-    pub(super) filters: Filters,
+    pub(crate) filters: Filters,
     /// The label in its object selector whose value follows the configuration's rules.
-    pub(super) rules_label: Option<String>,
+    pub(crate) rules_label: Option<String>,
 }
 
 /// A webhook's rules, to change while running. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub struct Rules(pub(super) watch::Sender<Option<Vec<RuleWithOperations>>>);
+pub struct Rules(pub(crate) watch::Sender<Option<Vec<RuleWithOperations>>>);
 
 impl Rules {
     /// Registers these rules in place of the present ones. Until a webhook has been given any, even an
@@ -86,7 +86,7 @@ impl Webhook {
     }
 
     /// The server would refuse a bad name too, but only in a log, while the replica never became ready.
-    pub(super) fn check(&self) -> Result<(), ConfigError> {
+    pub(crate) fn check(&self) -> Result<(), ConfigError> {
         let Spec { name, segment, .. } = &self.spec;
         if segment != name && !is_dns_subdomain(segment) {
             return Err(ConfigError::new("webhook path", format!("{segment:?} is not a domain name")));
@@ -194,7 +194,7 @@ impl Webhook {
 impl Spec {
     /// The fields that we own, spelled as the server stores them, so that comparing finds no false change.
     /// Null removes a field. `filters` are ours together with others'.
-    pub(super) fn fields(&self, filters: &Filters) -> Value {
+    pub(crate) fn fields(&self, filters: &Filters) -> Value {
         let or_null =
             |list: Value| if list.as_array().is_some_and(Vec::is_empty) { Value::Null } else { list };
         let mut fields = json!({

@@ -1,14 +1,15 @@
 //! The shell around election: reading and writing one Lease.
 
-use std::sync::atomic::Ordering;
-
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::core::ObjectMeta;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Deadline, Obstacle, state::Candidate};
-use crate::{Cluster, Election, Key, Leadership, Result, time};
+use crate::{
+    Cluster, Election, Key, Leadership, Result,
+    lease::{Deadline, Obstacle, state::Candidate},
+    time,
+};
 
 /// How often a release may lose to another write, such as a renewal of ours that was still on its way.
 const RELEASE_ATTEMPTS: u32 = 3;
@@ -57,7 +58,7 @@ impl Elector {
                 if !error.is_conflict() && !error.is_already_exists() {
                     tracing::warn!(%error, "leader election failed and will be retried");
                 }
-                *self.leadership.0.obstacle.lock() = Obstacle::Failed(error);
+                self.leadership.set_obstacle(Obstacle::Failed(error));
             }
             let term = self.leadership.term();
             match (std::mem::replace(&mut led, term.is_some()), term) {
@@ -89,7 +90,7 @@ impl Elector {
         if self.stored.is_some() && self.candidate.is_holder() {
             match self.claim().await {
                 Err(error) if error.is_conflict() || error.is_not_found() => {
-                    self.leadership.0.slow_renewals.fetch_add(1, Ordering::Relaxed);
+                    self.leadership.count_slow_renewal();
                 }
                 done => return done,
             }
@@ -134,7 +135,7 @@ impl Elector {
     }
 
     fn stand_by(&mut self) {
-        *self.leadership.0.obstacle.lock() = Obstacle::Held;
+        self.leadership.set_obstacle(Obstacle::Held);
         let holder = self.candidate.holder();
         if self.rival.as_deref() != holder {
             tracing::info!(lease = %self.key, holder, "waiting for the lease, which another replica holds");

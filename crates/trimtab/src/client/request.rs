@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use trimtab_wire::{Encoding, Format, Object};
 
 use super::{
-    Cluster,
+    ApiClient,
     transport::{Connection, Lane},
 };
 use crate::{ErrorKind, Leadership, time, util};
@@ -26,10 +26,10 @@ const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const MAX_BODY: usize = 16 << 20;
 /// How much of an error that is not a Status is quoted, in characters.
 const MAX_QUOTED: usize = 200;
-pub(super) const MAX_ATTEMPTS: u32 = 5;
+pub(crate) const MAX_ATTEMPTS: u32 = 5;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 
-/// A request. It is sent by [`Cluster::open`] or [`Cluster::send`].
+/// A request. It is sent by [`ApiClient::open`] or [`ApiClient::send`].
 pub(crate) struct Call<'a> {
     pub(crate) method: Method,
     /// The path and query.
@@ -112,7 +112,7 @@ impl Reply {
     }
 }
 
-impl Cluster {
+impl ApiClient {
     fn timeout_of(&self, call: &Call<'_>) -> Duration {
         call.timeout.unwrap_or(self.settings().request_timeout)
     }
@@ -157,7 +157,7 @@ impl Cluster {
             .header(header::ACCEPT, call.accept)
             // Compression would cost more CPU than the whole cache does.
             .header(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"))
-            .header(header::USER_AGENT, self.user_agent());
+            .header(header::USER_AGENT, &self.0.user_agent);
         if let Some((content_type, _)) = call.body {
             request = request.header(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
         }
