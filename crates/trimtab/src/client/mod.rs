@@ -1,6 +1,5 @@
 //! The HTTP client of one API server: connections, credentials, retries and request metrics.
 
-mod cork;
 mod metrics;
 mod recovery;
 pub(crate) mod request;

@@ -5,7 +5,7 @@ use http::{HeaderValue, Uri};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{
     client::legacy::connect::{
-        HttpConnector,
+        Connected, Connection, HttpConnector,
         proxy::{SocksV5, Tunnel},
     },
     rt::TokioIo,
@@ -21,6 +21,12 @@ use super::socket::Socket;
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+impl Connection for Box<dyn Stream> {
+    fn connected(&self) -> Connected {
+        Connected::new()
+    }
+}
 
 #[derive(Clone)]
 pub(super) enum Route {

@@ -25,7 +25,7 @@ use rustls::pki_types::ServerName;
 use tokio::time::Instant;
 use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
-use super::{cork::Cork, route::Route};
+use super::route::Route;
 use crate::{ConfigError, error::chain};
 
 /// API servers allow 100 streams on a connection, and hyper would queue the rest behind watches
@@ -140,8 +140,7 @@ fn dialer(config: &kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError>
     Ok(Box::new(move |lane| {
         let (route, tcp) = (route.clone(), tcp.clone());
         let connector = tower::service_fn(move |server| {
-            let connecting = route.clone().connect(tcp.clone(), server, lane == Lane::Watch);
-            connecting.map_ok(move |stream| TokioIo::new(Cork::new(stream, lane == Lane::Shared))).boxed()
+            route.clone().connect(tcp.clone(), server, lane == Lane::Watch).map_ok(TokioIo::new).boxed()
         });
         let mut https = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
         if let Some(name) = &server_name {
