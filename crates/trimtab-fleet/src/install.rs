@@ -19,7 +19,7 @@ use crate::{
         ControllerDeployment, ControllerInstallation, ControllerRegistration, Seed,
         names::{self, GROUP, LEASE_NAMESPACE},
     },
-    plan::rights::{self, CERTIFICATES, RBAC, SECRET_READER},
+    plan::permissions::{self, CERTIFICATES, RBAC, SECRET_READER},
 };
 
 const HUB: &str = "trimtab-fleet-hub";
@@ -56,7 +56,7 @@ pub fn hub_needs(namespace: &str) -> Needs {
         .with_role(&format!("{HUB}-heartbeats"), Some(LEASE_NAMESPACE), heartbeats)
 }
 
-/// What the agent needs in its member: every right, since a chart may hold anything.
+/// What the agent needs in its member: every permission, since a chart may contain anything.
 pub fn agent_needs() -> Needs {
     Needs::new().with_role("trimtab-fleet-agent", None, vec![rule(&["*"], &["*"], &["*"])])
 }
@@ -102,7 +102,7 @@ fn constrained(
     crd
 }
 
-/// The hub's rights in the whole cluster. It holds each right that it grants, and so needs no `escalate`.
+/// The hub's cluster-wide permissions. It has each one that it grants, so it needs no `escalate`.
 fn hub_rules() -> Vec<PolicyRule> {
     let mut rules = vec![
         rule(
@@ -116,7 +116,7 @@ fn hub_rules() -> Vec<PolicyRule> {
             &["patch"],
         ),
         rule(&["apps"], &["controllerrevisions"], &["get"]),
-        rights::to_label(),
+        permissions::to_label(),
         rule(&[""], &["namespaces", "secrets"], KEEP),
         rule(&[""], &["events"], &["create", "patch"]),
         rule(&[RBAC], &["clusterroles", "clusterrolebindings", "roles", "rolebindings"], KEEP),
@@ -125,7 +125,7 @@ fn hub_rules() -> Vec<PolicyRule> {
         rule(&["authorization.k8s.io"], &["subjectaccessreviews"], &["create"]),
         rule(&["apiregistration.k8s.io"], &["apiservices"], &["list"]),
     ];
-    rules.extend(rights::to_request_certificates());
+    rules.extend(permissions::to_request_certificates());
     rules.extend(named(rule(&[CERTIFICATES], &["signers"], &["approve"]), [names::SIGNER]));
     rules.extend(named(rule(&[""], &["configmaps"], &["get"]), ["cluster-identity"]));
     rules
@@ -140,7 +140,7 @@ fn hub_objects() -> Vec<Value> {
         object
     };
     let invited = json!({
-        "roleRef": rights::role_ref("ClusterRole", names::BOOTSTRAPPER_ROLE),
+        "roleRef": permissions::role_ref("ClusterRole", names::BOOTSTRAPPER_ROLE),
         "subjects": [{ "kind": "Group", "apiGroup": RBAC, "name": names::INVITED }],
     });
     let mut objects: Vec<_> = [names::GARDEN, LEASE_NAMESPACE]
@@ -152,15 +152,19 @@ fn hub_objects() -> Vec<Value> {
             SECRET_READER,
             json!({ "rules": [rule(&[""], &["secrets"], &["get", "list", "watch"])] }),
         ),
-        rbac("ClusterRole", names::BOOTSTRAPPER_ROLE, json!({ "rules": rights::to_request_certificates() })),
+        rbac(
+            "ClusterRole",
+            names::BOOTSTRAPPER_ROLE,
+            json!({ "rules": permissions::to_request_certificates() }),
+        ),
         rbac("ClusterRoleBinding", names::BOOTSTRAPPER_ROLE, invited),
     ]);
     objects.extend(admission_policy());
     objects
 }
 
-/// What roles cannot say. Above all, an agent that could change its installation's spec, or its Seed's labels, would be
-/// given other members' charts, values and pull secrets.
+/// Rules that RBAC cannot express. An agent that could change its installation's spec or its Seed's labels could obtain
+/// other members' charts, values and pull secrets.
 fn admission_policy() -> [Value; 2] {
     let (user, account) = (names::USER_PREFIX, format!("system:serviceaccount:{LEASE_NAMESPACE}:"));
     let on = |group: &str, resources: &[&str]| json!({ "apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": resources });

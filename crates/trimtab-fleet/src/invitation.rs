@@ -173,7 +173,7 @@ impl Invitation {
             word.strip_prefix(PREFIX).ok_or_else(|| format!("an invitation starts with {PREFIX:?}"))?;
         let decoded =
             BASE64_URL_SAFE_NO_PAD.decode(body).ok().and_then(|it| serde_json::from_slice(&it).ok());
-        decoded.ok_or_else(|| String::from("the invitation is damaged or cut short").into())
+        decoded.ok_or_else(|| String::from("the invitation is corrupt or truncated").into())
     }
 
     /// The configuration that an earlier join under this name stored in `member`.
@@ -214,7 +214,7 @@ impl Invitation {
         });
         json_patch::merge(&mut file, &json!({ "seedConfig": seed }));
         let merged = format!("{file:#}\n");
-        // The line would be one of a text that the user has never seen.
+        // The line number would refer to generated text.
         AgentConfig::parse(&merged).map_err(|mistake| mistake.cause)?;
         Ok(merged)
     }

@@ -80,13 +80,16 @@ impl Credentials {
     fn of(file: &Kubeconfig) -> Result<Self, String> {
         let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
         let context = context.and_then(|it| it.context.as_ref()).ok_or("it has no current context")?;
-        let cluster =
-            file.clusters.iter().find(|it| it.name == context.cluster).ok_or("it lacks its cluster")?;
+        let cluster = file
+            .clusters
+            .iter()
+            .find(|it| it.name == context.cluster)
+            .ok_or("its current context names no known cluster")?;
         let user = file
             .auth_infos
             .iter()
             .find(|it| Some(&it.name) == context.user.as_ref())
-            .ok_or("it lacks its user")?;
+            .ok_or("its current context names no known user")?;
         Ok(Self { cluster: json!(cluster.cluster), user: json!(user.auth_info) })
     }
 
@@ -158,7 +161,7 @@ impl Credentials {
         self.renew_at(validity).is_some_and(|time| time <= now)
     }
 
-    /// The point is drawn from the credentials, which are random, so that restarts do not draw it again and again.
+    /// The jitter is derived from the credentials, so that it is stable across restarts.
     pub(crate) fn renew_at(&self, validity: Validity) -> Option<Timestamp> {
         let Lifetime { start, end } = self.lifetime()?;
         let [earliest, latest] = [validity.earliest, validity.latest].map(|percent| 100 * i64::from(percent));

@@ -1,4 +1,4 @@
-//! The webhooks: the loop's rules, applied before a change is stored, and the labels that users select by.
+//! The webhooks: the reconciler's validation at admission, and the labels that users select by.
 
 use std::sync::Arc;
 
@@ -13,15 +13,15 @@ use crate::{
     api::{Kind, Snapshot, Workload},
     check,
     config::options,
-    controller::Shell,
-    plan::Given,
+    controller::Operator,
+    plan::Inputs,
     validate,
 };
 
 pub const WEBHOOKS: &str = "trimtab-flink";
 
-pub fn add(component: &Component, shell: &Arc<Shell>, identity: &str) -> Result<(), ConfigError> {
-    let (validating, mutating) = (shell.clone(), shell.clone());
+pub fn add(component: &Component, operator: &Arc<Operator>, identity: &str) -> Result<(), ConfigError> {
+    let (validating, mutating) = (operator.clone(), operator.clone());
     let hooks = [
         Webhook::validating("validate.flink.trimtab.dev", move |request| {
             validate(validating.clone(), request)
@@ -43,25 +43,25 @@ pub fn add(component: &Component, shell: &Arc<Shell>, identity: &str) -> Result<
 }
 
 /// The object of a request, if it is one that this operator manages.
-fn ours(shell: &Shell, request: &Request<DynamicObject>) -> Option<(Kind, Value)> {
+fn ours(operator: &Operator, request: &Request<DynamicObject>) -> Option<(Kind, Value)> {
     let object = request
         .object
         .as_ref()
-        .filter(|_| shell.scope.contains(request.namespace.as_deref().unwrap_or_default()))?;
-    let selector: Selector = shell.settings().get(options::LABEL_SELECTOR).parse().ok()?;
+        .filter(|_| operator.scope.contains(request.namespace.as_deref().unwrap_or_default()))?;
+    let selector: Selector = operator.settings().get(options::LABEL_SELECTOR).parse().ok()?;
     let kind = Kind::ALL.into_iter().find(|it| it.name() == request.kind.kind)?;
     selector.matches(&object.metadata.labels.clone().unwrap_or_default()).then(|| (kind, json!(object)))
 }
 
-async fn validate(shell: Arc<Shell>, request: Request<DynamicObject>) -> Result<Allowed, Refusal> {
-    let Some((kind, object)) = ours(&shell, &request) else { return Ok(().into()) };
+async fn validate(operator: Arc<Operator>, request: Request<DynamicObject>) -> Result<Allowed, Refusal> {
+    let Some((kind, object)) = ours(&operator, &request) else { return Ok(().into()) };
     let beside = |name: &str| {
         trimtab::names::is_dns_subdomain(name)
             .then(|| Key::new(request.namespace.as_deref().unwrap_or_default(), name))
     };
     // From the API server, since a job and its cluster are often applied together.
     let read = async |kind, name: Option<&str>| match name.and_then(beside) {
-        Some(key) => shell.live::<Workload>(kind).get(&key).await,
+        Some(key) => operator.live::<Workload>(kind).get(&key).await,
         None => Ok(None),
     };
     let mut warnings = Vec::new();
@@ -78,22 +78,22 @@ async fn validate(shell: Arc<Shell>, request: Request<DynamicObject>) -> Result<
             return Ok(().into());
         }
         let (settings, cluster) =
-            (shell.settings(), read(Kind::Deployment, workload.spec.deployment_name.as_deref()).await?);
-        let given = Given { settings: &settings, cluster: cluster.as_ref(), overrides: None, refusal: None };
+            (operator.settings(), read(Kind::Deployment, workload.spec.deployment_name.as_deref()).await?);
+        let given = Inputs { settings: &settings, cluster: cluster.as_ref(), overrides: None, refusal: None };
         let recorded = workload.status.recorded().ok().flatten();
         given.validate(&workload, recorded.as_ref().map(|it| &it.spec)).map_err(Refusal::invalid)?;
         warnings = check::warnings(&workload);
     }
-    shell.plugins.validate(&object).await.map_err(Refusal::invalid)?;
+    operator.plugins.validate(&object).await.map_err(Refusal::invalid)?;
     Ok(warnings.into_iter().fold(Allowed::from(()), Allowed::warn))
 }
 
 async fn mutate(
-    shell: Arc<Shell>,
+    operator: Arc<Operator>,
     request: Request<DynamicObject>,
 ) -> Result<Option<DynamicObject>, Refusal> {
-    let Some((kind, mut object)) = ours(&shell, &request) else { return Ok(None) };
-    for mutator in &shell.plugins.mutators {
+    let Some((kind, mut object)) = ours(&operator, &request) else { return Ok(None) };
+    for mutator in &operator.plugins.mutators {
         object = mutator.mutate(object).await.map_err(Refusal::invalid)?;
     }
     let labels = match kind {

@@ -13,7 +13,7 @@ use crate::{
     api::{Kind, Snapshot, Version, Workload},
     config::{Conf, options, settings::Settings},
     files::Files,
-    plan::Given,
+    plan::Inputs,
     validate,
 };
 
@@ -53,7 +53,7 @@ impl Checker {
         if !object.is_canary() {
             let recorded = object.status.recorded().ok().flatten();
             let given =
-                Given { settings: &self.0, cluster: cluster.as_ref(), overrides: None, refusal: None };
+                Inputs { settings: &self.0, cluster: cluster.as_ref(), overrides: None, refusal: None };
             given.validate(&object, recorded.as_ref().map(|it| &it.spec))?;
         }
         Ok(warnings(&object))

@@ -15,7 +15,7 @@ use crate::{
     Error, Listener, Mutator, Validator, admission,
     api::Kind,
     config::{options, settings::Settings},
-    controller::{Shell, canary},
+    controller::{Operator, canary},
     files::Files,
     metrics::{Metrics, RequestCount},
     plugins::Plugins,
@@ -119,12 +119,13 @@ impl Flink {
             .map_err(|cause| Error::Configuration(format!("the REST proxy: {cause}")))?;
         let (component, (current, followed)) =
             (component(manager, &settings)?, watch::channel(settings.clone()));
-        let shell = Arc::new(Shell::new(manager, followed, self.plugins, clients, self.watches_all_pods)?);
-        shell.add_controllers(&component)?;
+        let operator =
+            Arc::new(Operator::new(manager, followed, self.plugins, clients, self.watches_all_pods)?);
+        operator.add_controllers(&component)?;
         if !self.without_webhooks {
-            admission::add(&component, &shell, &manager.cluster().username().await?)?;
+            admission::add(&component, &operator, &manager.cluster().username().await?)?;
         }
-        let raising = shell.clone();
+        let raising = operator.clone();
         component.spawn("flink-canaries", move |context| {
             raising.forget_absent();
             canary::raise(raising.clone(), context)
@@ -139,16 +140,16 @@ impl Flink {
         }
         let leadership = component.leadership().clone();
         manager.register_collector(RequestCount(manager.diagnostics()));
-        manager.register_protected_collector(Metrics { tally: shell.tally.clone(), leadership });
+        manager.register_protected_collector(Metrics { tally: operator.tally.clone(), leadership });
         manager.register_metric(
             "trimtab_flink_news_dropped",
-            "News that a slow listener missed",
-            shell.audience.dropped.clone(),
+            "Notifications dropped for a slow listener",
+            operator.listeners.dropped.clone(),
         );
 
         warn_of_unhonoured(&settings);
         if settings.get(options::DYNAMIC_CONFIG) {
-            manager.spawn("flink-configuration", follow(self.files, current, shell));
+            manager.spawn("flink-configuration", follow(self.files, current, operator));
         }
         Ok(())
     }
@@ -199,7 +200,7 @@ fn warn_of_unhonoured(settings: &Settings) {
 async fn follow(
     mut files: Files,
     current: watch::Sender<Arc<Settings>>,
-    shell: Arc<Shell>,
+    operator: Arc<Operator>,
 ) -> Result<(), trimtab::Failure> {
     loop {
         files.changed().await;
@@ -208,8 +209,8 @@ async fn follow(
         if settings.get(options::DYNAMIC_NAMESPACES) {
             settings
                 .namespaces()
-                .map_or_else(|| shell.scope.set_all(), |names| shell.scope.set_namespaces(names));
-            shell.forget_absent();
+                .map_or_else(|| operator.scope.set_all(), |names| operator.scope.set_namespaces(names));
+            operator.forget_absent();
         }
         current.send_replace(Arc::new(settings));
     }

@@ -18,8 +18,7 @@ pub struct Files {
     layers: Vec<ConfigFile<Conf>>,
 }
 
-/// The file of a folder that is read. The Java operator's chart writes its defaults to both, and its user's keys to
-/// the one that it mounts.
+/// Chooses a folder's config file. The Java operator's chart writes defaults to both, and user keys to one.
 fn choose(folder: &Path) -> Result<&'static str, String> {
     let (shown, names) = (folder.display(), [file::LINES, file::YAML]);
     match names.map(|name| folder.join(name).exists()) {

@@ -1,4 +1,4 @@
-//! What a cluster needs before the component runs, and how to leave it.
+//! Installing and uninstalling the component.
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use crate::{
 
 const NAME: &str = "trimtab-flink";
 
-/// The kinds to define, and the rights to grant the component's service account.
+/// The CRDs, and the permissions of the component's service account.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Install {
@@ -28,15 +28,13 @@ impl Install {
         Self::default()
     }
 
-    /// Grants the rights over jobs only in these namespaces. Default: in all. With none, only what the operator cannot
-    /// start without is left.
+    /// Grants permissions on jobs only in these namespaces. Default: all. With none, only the minimum is granted.
     pub fn namespaces(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.namespaces = Some(names.into_iter().map(Into::into).collect());
         self
     }
 
-    /// What it needs to run in a manager that is named `trimtab` and lives in `namespace`. Of the definitions,
-    /// FlinkStateSnapshot's is optional.
+    /// What it needs in a manager named `trimtab` in `namespace`. The FlinkStateSnapshot CRD is optional.
     pub fn needs(&self, namespace: &str) -> Needs {
         // The configuration may choose the Lease's name.
         let any_lease = for_lease(NAME).into_iter().map(|rule| PolicyRule { resource_names: None, ..rule });
@@ -72,7 +70,7 @@ fn roles_for_tenants() -> [Value; 2] {
     [json!(aggregated(NAME, "view", rule(&[GROUP], &kinds, READ))), json!(aggregated(NAME, "edit", write))]
 }
 
-/// The rights that it needs in each watched namespace.
+/// The permissions that it needs in each watched namespace.
 fn job_rules() -> Vec<PolicyRule> {
     let parts = |part: &str| Kind::ALL.map(|kind| format!("{}/{part}", kind.plural()));
     let (statuses, finalizers) = (parts("status"), parts("finalizers"));
@@ -80,7 +78,7 @@ fn job_rules() -> Vec<PolicyRule> {
         rule(&[GROUP], &Kind::ALL.map(Kind::plural), &["get", "list", "watch", "patch"]),
         rule(&[GROUP], &[Kind::Snapshot.plural()], &["create", "delete"]),
         rule(&[GROUP], &statuses.each_ref().map(String::as_str), &["patch"]),
-        // Some clusters ask for these of whoever sets `blockOwnerDeletion`.
+        // `OwnerReferencesPermissionEnforcement` requires these to set `blockOwnerDeletion`.
         rule(&[GROUP], &finalizers.each_ref().map(String::as_str), &["update"]),
         rule(&["apps"], &["deployments/finalizers"], &["update"]),
         rule(&["apps"], &["deployments"], &["get", "list", "watch", "create", "patch", "delete"]),

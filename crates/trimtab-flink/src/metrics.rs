@@ -69,7 +69,6 @@ struct Figures {
     times: BTreeMap<(String, Kind, String), (u32, VecDeque<f32>)>,
 }
 
-/// What the passes have seen.
 #[derive(Clone, Default)]
 pub struct Tally(Arc<Mutex<Figures>>);
 

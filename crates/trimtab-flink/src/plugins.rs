@@ -16,11 +16,10 @@ use crate::{
 /// Two of them fit into the 10 s for which the API server waits for a webhook.
 const TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_REPLY: usize = 2 << 20;
-/// What a slow listener has not taken when this many wait is dropped, and counted.
+/// The length of each listener's queue. Further notifications are dropped and counted.
 const BACKLOG: usize = 1024;
 
-/// A rule for the three kinds, asked after the built-in ones: at admission, and for each new generation of a
-/// FlinkDeployment or FlinkSessionJob.
+/// Validates the three kinds after the built-in rules: at admission, and each new generation of a deployment or job.
 pub trait Validator: Send + Sync + 'static {
     /// Refuses `object` with a message for its user, or lets it pass.
     fn validate<'a>(&'a self, object: &'a Value) -> BoxFuture<'a, Result<(), String>>;
@@ -32,9 +31,9 @@ pub trait Mutator: Send + Sync + 'static {
     fn mutate(&self, object: Value) -> BoxFuture<'_, Result<Value, String>>;
 }
 
-/// Is told what happens, in order. It cannot hold up the operator.
+/// Receives Events and status changes in order. It cannot block the operator.
 pub trait Listener: Send + Sync + 'static {
-    /// Takes in one piece of news.
+    /// Handles one notification.
     fn notify<'a>(&'a self, news: &'a News) -> BoxFuture<'a, ()>;
 }
 
@@ -108,14 +107,13 @@ impl Plugins {
     }
 }
 
-/// The queues to the listeners.
 #[derive(Default)]
-pub struct Audience {
+pub struct Listeners {
     queues: Vec<mpsc::Sender<Arc<News>>>,
     pub dropped: Counter,
 }
 
-impl Audience {
+impl Listeners {
     pub fn start(manager: &trimtab::Manager, listeners: &[Arc<dyn Listener>]) -> Self {
         let start = |listener: &Arc<dyn Listener>| {
             let (listener, (queue, mut news)) = (listener.clone(), mpsc::channel::<Arc<News>>(BACKLOG));
@@ -130,7 +128,7 @@ impl Audience {
         Self { queues: listeners.iter().map(start).collect(), dropped: Counter::default() }
     }
 
-    pub fn tell(&self, news: impl FnOnce() -> News) {
+    pub fn emit(&self, news: impl FnOnce() -> News) {
         if !self.queues.is_empty() {
             let news = Arc::new(news());
             self.dropped.inc_by(
@@ -188,7 +186,7 @@ impl Listener for Endpoint {
     fn notify<'a>(&'a self, news: &'a News) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             if let Err(error) = self.post(&json!(news)).await {
-                tracing::warn!(error, "a listener missed some news");
+                tracing::warn!(error, "a notification to a listener was dropped");
             }
         })
     }

@@ -1,4 +1,4 @@
-//! The rules for specs. The loop, the webhook and `trimtab check` all ask here, so they agree.
+//! Spec validation, shared by the reconciler, the webhook and `trimtab check`.
 
 use std::{fmt, time::Duration};
 
@@ -30,7 +30,7 @@ const FORBIDDEN: [&str; 3] =
 const LOCAL_FILES: [&str; 3] =
     ["kubernetes.pod-template-file", "security.kerberos.krb5-conf.path", "env.hadoop.conf.dir"];
 
-/// A field that cannot work, and why.
+/// An invalid field, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Invalid {

@@ -87,15 +87,14 @@ impl Tenancy {
         self
     }
 
-    /// Manages only namespaces whose whole name matches. Default: all. The API server evaluates the pattern
-    /// too, so it must be valid RE2.
+    /// Manages only namespaces whose whole name matches. Default: all. It must be valid RE2, for the API server.
     pub fn included_namespace_regex(mut self, pattern: impl Into<String>) -> Self {
         self.included = Some(pattern.into());
         self
     }
 
-    /// Hands down the namespace labels whose whole key matches. Default: none. Such a label is removed from
-    /// any namespace that neither declares nor inherits it.
+    /// Propagates the namespace labels whose whole key matches. Default: none. Such a label is removed from any
+    /// namespace that neither declares nor inherits it.
     pub fn managed_namespace_label(mut self, pattern: impl Into<String>) -> Self {
         self.managed_labels.push(pattern.into());
         self
@@ -119,15 +118,13 @@ impl Tenancy {
         self
     }
 
-    /// Never copies objects with this label, given as `key=value`. Rancher's `cattle.io/creator=norman`
-    /// always counts.
+    /// Never copies objects with this `key=value` label. Rancher's `cattle.io/creator=norman` always counts.
     pub fn nopropagation_label(mut self, pair: impl Into<String>) -> Self {
         self.no_propagation_labels.push(pair.into());
         self
     }
 
-    /// Whether hierarchical quotas are enforced. Default: yes. Turning them off leaves the ResourceQuotas
-    /// that were made for them as they are.
+    /// Whether hierarchical quotas are enforced. Default: yes. Disabling them keeps their ResourceQuotas.
     pub fn quotas(mut self, enforce: bool) -> Self {
         self.quotas = enforce;
         self
@@ -211,7 +208,7 @@ impl Tenancy {
                 "excluded-namespace",
                 &self.excluded,
                 is_dns_label,
-                "no namespace can have this name",
+                "it is not a valid namespace name",
             )?,
             included: self.included.as_deref().map(|it| whole("included-namespace-regex", it)).transpose()?,
             managed_labels: key_patterns("managed-namespace-label", &self.managed_labels)?,
@@ -276,7 +273,7 @@ mod tests {
                 Tenancy::new().included_namespace_regex("a)|(b"),
                 r#"--included-namespace-regex "a)|(b": unopened group"#,
             ),
-            (Tenancy::new().excluded_namespace("a,b"), "no namespace can have this name"),
+            (Tenancy::new().excluded_namespace("a,b"), "it is not a valid namespace name"),
             (Tenancy::new().unpropagated_label("a=b"), "not a qualified name"),
             (Tenancy::new().nopropagation_label("key"), "key=value"),
         ];

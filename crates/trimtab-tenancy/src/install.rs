@@ -1,4 +1,4 @@
-//! What a cluster needs before the component runs, and how to leave it.
+//! Installing and uninstalling the component.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use k8s_openapi::api::rbac::v1::PolicyRule;
@@ -21,7 +21,7 @@ const ANCHORS: &str = "subnamespaceanchors";
 const CONFIGS: &str = "hncconfigurations";
 const LIMITS: &str = "hierarchicalresourcequotas";
 
-/// The objects to apply, and the rights to grant the component's service account.
+/// The objects to apply, and the permissions of the component's service account.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Install {
@@ -42,8 +42,8 @@ impl Install {
         self
     }
 
-    /// Grants the right to copy only roles, role bindings and these resources, each named as `secrets` or
-    /// `networkpolicies.networking.k8s.io`. Default: any resource, so that `config` may name any.
+    /// Grants permission to copy only roles, role bindings and these resources, each named as `secrets` or
+    /// `networkpolicies.networking.k8s.io`. Default: any resource.
     pub fn propagate_only(mut self, resources: impl IntoIterator<Item: Into<String>>) -> Self {
         self.propagated = Some(resources.into_iter().map(Into::into).collect());
         self
@@ -97,7 +97,7 @@ impl Install {
             rule(&["apps"], &["deployments", "replicasets", "statefulsets", "daemonsets"], READ),
             rule(&["batch"], &["jobs", "cronjobs"], READ),
             rule(&["resource.k8s.io"], &["resourceclaims"], READ),
-            // Others' timeouts tell how long a request can be under way.
+            // Other webhooks' timeouts bound how long a request can be in flight.
             rule(&["admissionregistration.k8s.io"], &["validatingwebhookconfigurations"], READ),
             // A copy grants what its source does, which may be more than we hold.
             rule(&[RBAC], &["roles", "rolebindings"], copy),

@@ -1,4 +1,4 @@
-//! Clears what HNC or an earlier release leaves in the way. On any other cluster this only reads.
+//! Removes leftovers of HNC or an earlier release. On any other cluster this only reads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,7 +24,7 @@ const HANDOVER: Duration = Duration::from_mins(1);
 /// The pause before removing them again, since a replica of the earlier release puts them back until it stops.
 const REPEAT: Duration = Duration::from_secs(2);
 
-/// Mends those of HNC's dead webhooks that registering ours cannot.
+/// Patches the leftover HNC webhooks that registering ours does not replace.
 pub(crate) async fn clear_webhooks(cluster: &Cluster, namespace: &str, quotas: bool) -> Result<()> {
     let key = Key::cluster_scoped(names::VALIDATING_WEBHOOKS);
     let stored = cluster.select::<ValidatingWebhookConfiguration>().get(&key).await?;
@@ -56,8 +56,7 @@ fn edit(hook: &ValidatingWebhook, namespace: &str, quotas: bool) -> Option<Value
         .then(|| json!({"name": hook.name, "$patch": "delete"}))
 }
 
-/// Removes the superseded quota webhooks once ours are in force, so that no request goes past both, and then the
-/// ledgers that they used.
+/// Removes the superseded quota webhooks and their ledgers, but only once ours are in force.
 pub(crate) async fn replace_quota_webhooks(
     context: Context,
     world: Arc<World>,

@@ -1,5 +1,4 @@
-//! Serde over the tree. Each method takes what `serde_json`'s takes and calls the visitor as it does,
-//! so that a type cannot tell the encodings apart.
+//! Serde over the tree. It behaves exactly as `serde_json` does, so a type cannot tell the encodings apart.
 
 use std::borrow::Cow;
 

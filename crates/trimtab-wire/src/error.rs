@@ -5,8 +5,7 @@ use std::fmt;
 
 /// Bytes that could not be framed, checked, decoded or unpacked.
 ///
-/// The message gives the cause and, where there is one, the path of the field. It never quotes a
-/// value, because the object may be a Secret.
+/// The message has the cause and the field's path. It never quotes a value, since the object may be a Secret.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Inner>);
 
@@ -18,8 +17,7 @@ struct Inner {
 }
 
 impl Error {
-    /// Whether the protobuf holds something that the schema table does not describe. The same
-    /// object can still be read as JSON.
+    /// Whether the protobuf has a field that the schema table lacks. The object can still be read as JSON.
     pub fn is_unknown_field(&self) -> bool {
         self.0.unknown_field
     }

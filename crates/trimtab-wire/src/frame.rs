@@ -12,8 +12,7 @@ pub use watch::{EventKind, WatchDecoder, WatchEvent};
 use crate::Error;
 use crate::json::{self, Scanner};
 
-/// The largest item or event that a decoder takes. The API server refuses requests over 3 MiB, and
-/// JSON's escapes can make text six times as long.
+/// The largest item or event. The API server stores up to 3 MiB, and JSON escapes can expand that six times.
 pub const MAX_OBJECT_BYTES: usize = 32 << 20;
 
 /// A buffer that has grown past this for one large object is cut back afterwards.
@@ -24,8 +23,7 @@ fn check_size(length: u64) -> Result<usize, Error> {
     length.ok_or_else(|| Error::new(format!("an object is over the limit of {} MiB", MAX_OBJECT_BYTES >> 20)))
 }
 
-/// Bytes that have arrived and are not yet consumed. It grows only by what arrives, never by a
-/// length that the bytes state.
+/// Received bytes that are not yet consumed. It never allocates by a length that the input declares.
 #[derive(Default)]
 struct Buffer {
     bytes: Vec<u8>,

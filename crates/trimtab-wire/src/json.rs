@@ -86,7 +86,6 @@ fn plain_run(bytes: &[u8]) -> usize {
     memchr::memchr2(b'"', b'\\', &bytes[skipped..]).map_or(bytes.len(), |length| skipped + length)
 }
 
-/// One member of an object.
 pub(crate) struct Member<'a> {
     pub key: Cow<'a, str>,
     pub value: &'a [u8],
@@ -130,8 +129,7 @@ impl<'a> Members<'a> {
     }
 }
 
-/// Cuts `metadata.managedFields` out of one object's JSON, and changes nothing else. Text that is not an
-/// object is left for its reader to refuse.
+/// Removes `metadata.managedFields` from one object's JSON. Malformed input is left unchanged.
 pub fn drop_managed_fields(object: &mut Vec<u8>) {
     if let Ok(Some(span)) = managed_fields_span(object) {
         object.drain(span);

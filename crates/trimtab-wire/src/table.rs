@@ -19,7 +19,6 @@ pub(crate) const OLDEST_MINOR: u32 = 33;
 
 static TEXT: &str = include_str!("table.txt");
 
-/// How many values a field holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arity {
     /// One, which Go sends even if it is zero.

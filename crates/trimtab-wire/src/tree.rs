@@ -233,8 +233,7 @@ impl<'a> Entries<'a> {
         matches!(self.source, Source::Map { .. })
     }
 
-    /// From now on, passes over a message's fields that are not in `names`. `left` of those in it
-    /// have not been read yet.
+    /// Skips a message's fields that are not in `names`, of which `left` are still unread.
     pub(crate) fn keep_only(&mut self, names: &'static [&'static str], left: usize) {
         if let Source::Message(fields) = &mut self.source {
             (fields.wanted, fields.wanted_left) = (Some(names), left);

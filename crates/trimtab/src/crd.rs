@@ -88,8 +88,7 @@ impl Definition {
         self
     }
 
-    /// Adds a column to `kubectl get`, of a type such as `string`, `integer` or `date`. The age is shown unasked
-    /// only while there is no other.
+    /// Adds a printer column, of a type such as `string` or `date`. The first one replaces the default Age column.
     pub fn column(mut self, title: &str, type_: &str, json_path: &str) -> Self {
         let column = CustomResourceColumnDefinition {
             name: title.into(),

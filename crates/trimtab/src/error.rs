@@ -26,14 +26,14 @@ struct Inner {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The server, or a proxy in front of it, refused.
+    /// The server, or a proxy in front of it, returned an error status.
     #[error("{} ({} {})", .0.message, .0.code, .0.reason)]
     Api(Box<Status>),
-    /// The connection failed. A write may or may not have landed.
+    /// The connection failed. A write may or may not have been stored.
     #[error("{}", chain(.0.as_ref()))]
     Transport(Box<dyn StdError + Send + Sync>),
-    /// No answer came in this time. A write may or may not have landed.
-    #[error("no answer within {0:?}")]
+    /// The request timed out. A write may or may not have been stored.
+    #[error("timed out after {0:?}")]
     Timeout(Duration),
     /// The object does not fit the reader's type, or the reply is malformed.
     #[error("{0}")]
@@ -47,8 +47,8 @@ pub enum ErrorKind {
     /// The informer has no complete list yet. Holds its last error, if it had one.
     #[error("not synced{}", .0.as_ref().map(|error| format!(": {error}")).unwrap_or_default())]
     NotSynced(Option<Error>),
-    /// The cache did not show this process's own writes in this time.
-    #[error("the cache has not shown our own write after {0:?}")]
+    /// This process's own writes did not become visible in the cache within this time.
+    #[error("an earlier write is still not visible in the cache after {0:?}")]
     Behind(Duration),
     /// The write was not sent, because its component does not hold its Lease.
     #[error("this replica does not hold the lease")]
@@ -98,7 +98,7 @@ impl Error {
         self.code() == Some(404)
     }
 
-    /// Whether a write lost to another: a precondition failed or another manager owns a field.
+    /// Whether it is a conflict: a precondition failed, or another manager owns a field.
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409) && !self.is_already_exists()
     }
@@ -122,12 +122,12 @@ impl ErrorKind {
             || self.status().is_some_and(|it| it.code >= 500)
     }
 
-    /// Whether a server that is down, starting or overloaded fails so.
+    /// Whether the error is typical of a server that is down, starting or overloaded.
     pub(crate) fn suggests_outage(&self) -> bool {
         self.leaves_outcome_unknown() || self.status().is_some_and(|it| it.code == 429)
     }
 
-    /// How long the server asked us to stay away, up to five minutes.
+    /// The server's `Retry-After`, up to five minutes.
     pub(crate) fn retry_after(&self) -> Option<Duration> {
         let seconds = self.status()?.details.as_ref()?.retry_after_seconds;
         (seconds > 0).then(|| Duration::from_secs(seconds.min(300).into()))
@@ -150,7 +150,6 @@ impl StdError for Error {
     }
 }
 
-/// The first `E` among an error and its sources.
 pub(crate) fn find_cause<'a, E: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a E> {
     std::iter::successors(Some(error), |&error| error.source())
         .take(16)
@@ -169,7 +168,7 @@ pub(crate) fn chain(error: &(dyn StdError + 'static)) -> String {
     line
 }
 
-/// A setting that cannot work, reported when the thing is built.
+/// An invalid setting, reported at construction.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("invalid {setting}: {problem}")]
 pub struct ConfigError {

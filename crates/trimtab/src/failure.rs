@@ -4,7 +4,7 @@ use std::{error::Error as StdError, fmt, time::Duration};
 
 use crate::error::{chain, find_cause};
 
-/// Why a run failed. Any error converts to it with `?`, and the key is then retried with backoff.
+/// A reconcile's error. Any error converts to it with `?`, and the key is then retried with backoff.
 pub struct Failure {
     pub(crate) error: Box<dyn StdError + Send + Sync>,
     pub(crate) terminal: bool,
@@ -12,7 +12,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A failure that trying again cannot mend. The key runs again only when something changes.
+    /// An error that is not retried. The key is reconciled again at its next event.
     pub fn terminal(error: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
         Self { error: error.into(), terminal: true, at_least: Duration::ZERO }
     }

@@ -1,4 +1,4 @@
-//! What a program needs in a cluster before it runs, and taking out what would block the cluster once it is gone.
+//! Installing a program's CRDs and RBAC, and removing its webhooks and finalizers on uninstall.
 
 use std::time::Duration;
 
@@ -22,20 +22,20 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 const PATIENCE: Duration = Duration::from_secs(10);
 const PARALLEL_PATCHES: usize = 8;
 
-/// The definitions, rights and other objects that a component needs.
+/// The CRDs, RBAC rules and other objects that a component needs.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 #[non_exhaustive]
 pub struct Needs {
-    /// The definitions of its kinds.
+    /// Its CRDs.
     pub crds: Vec<CustomResourceDefinition>,
     /// Whatever else is applied as it is, after the definitions and before the roles.
     pub objects: Vec<Value>,
-    /// The rights of its service account.
+    /// The permissions of its service account.
     pub roles: Vec<Role>,
 }
 
-/// Rights in one namespace, or in the whole cluster.
+/// A `Role` or `ClusterRole`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Role {
@@ -53,7 +53,7 @@ impl Needs {
         Self::default()
     }
 
-    /// Adds definitions.
+    /// Adds CRDs.
     pub fn with_crds(mut self, crds: impl IntoIterator<Item = CustomResourceDefinition>) -> Self {
         self.crds.extend(crds);
         self
@@ -119,8 +119,7 @@ pub async fn remove_finalizers(cluster: &Cluster, resource: &ResourceType, final
 
 /// Merges into the metadata of each object of a resource the patch that `edit` gives for it, if any.
 ///
-/// After a conflict, or a call to a webhook that is gone, it starts again, for up to 10 s. A resource that is not
-/// served has no objects.
+/// It retries for up to 10 s on a conflict or a failed webhook call. A resource that is not served is skipped.
 pub async fn patch_all(
     cluster: &Cluster,
     resource: &ResourceType,

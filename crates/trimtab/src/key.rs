@@ -116,8 +116,7 @@ impl Display for ClusterKey {
 
 /// What a controller can queue. Implement it, with an empty body if you like, to use your own keys.
 ///
-/// Keys of one cluster and namespace take turns with those of others, and wait only for the watches
-/// that cover them.
+/// The queue is fair between clusters and namespaces, and a key waits only for the watches that cover it.
 pub trait QueueKey: Clone + Eq + Hash + Display + Send + Sync + 'static {
     /// The namespace that this work belongs to, if any.
     fn namespace(&self) -> Option<&str> {

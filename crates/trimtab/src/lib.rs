@@ -32,8 +32,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A program chooses the Kubernetes release of its types, with a feature such as `latest` on its own
-//! `k8s-openapi` dependency.
+//! Choose the Kubernetes version of the types with a feature, such as `latest`, on your `k8s-openapi` dependency.
 
 mod admission;
 mod cache;

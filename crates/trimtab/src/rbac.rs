@@ -1,4 +1,4 @@
-//! Short ways to write the rights that a program needs.
+//! Helpers for a program's RBAC rules.
 
 use std::collections::BTreeSet;
 
@@ -22,7 +22,7 @@ pub fn rule(groups: &[&str], resources: &[&str], verbs: &[&str]) -> PolicyRule {
     }
 }
 
-/// `rule`, for the objects with these names only. The right to create cannot be narrowed so.
+/// `rule`, restricted to these `resourceNames`, which RBAC cannot apply to `create`.
 ///
 /// No names give no rule, since to the server an empty list of names means every name.
 pub fn named<'a>(rule: PolicyRule, names: impl IntoIterator<Item = &'a str>) -> Option<PolicyRule> {
@@ -43,7 +43,7 @@ pub fn aggregated(stem: &str, level: &str, rule: PolicyRule) -> ClusterRole {
     }
 }
 
-/// The right to make objects of a resource, and to keep those with these names.
+/// Permission to create objects of a resource, and to read and update those with these names.
 fn keeping(group: &str, resources: &[&str], names: &[&str]) -> Vec<PolicyRule> {
     let keep = rule(&[group], resources, &["get", "list", "watch", "update", "patch"]);
     [rule(&[group], resources, &["create"])].into_iter().chain(named(keep, names.iter().copied())).collect()
@@ -68,8 +68,7 @@ pub fn for_webhooks(configurations: &[&str]) -> Vec<PolicyRule> {
     rules
 }
 
-/// What a program with [protected metrics](crate::Manager::register_protected_collector) needs in the whole cluster to
-/// check its scrapers' tokens.
+/// The cluster-wide rules for [protected metrics](crate::Manager::register_protected_collector), to review tokens.
 pub fn for_metrics() -> Vec<PolicyRule> {
     vec![
         rule(&["authentication.k8s.io"], &["tokenreviews"], &["create"]),

@@ -45,8 +45,7 @@ impl Selector {
         })
     }
 
-    /// Checks every term, so that none can change the meaning of a query, and orders them, so that
-    /// two spellings of one selector share a watch.
+    /// Validates each term against injection, and sorts them so that equivalent selectors share a watch.
     fn from_terms(mut terms: Vec<Expression>) -> Result<Self, String> {
         for term in &terms {
             let (key, values): (_, Vec<_>) = match term {

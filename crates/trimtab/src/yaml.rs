@@ -16,8 +16,7 @@ use serde_saphyr::{
     DuplicateKeyPolicy, MessageFormatter, NonFiniteFloatPolicy, Options, UserMessageFormatter,
 };
 
-/// The parser's events are the values, the end of each list and map, and comments. A low limit on values leaves this
-/// much room for them all the same.
+/// The minimum budget of parser events, which include comments and the ends of lists and maps.
 const MIN_EVENTS: usize = 1_000_000;
 
 /// Reads YAML or JSON into any type, with aliases and merge keys resolved.
@@ -177,8 +176,7 @@ impl Error {
         Self { line: line.filter(|line| *line > 0), cause: UserMessageFormatter.format_message(error).into() }
     }
 
-    /// Blames a no-break space or a tab in `text`, where one is the likely cause. Neither can be seen, and the parser
-    /// notices them on another line.
+    /// Points at a no-break space or a tab in `text` if that is the likely cause. The parser reports another line.
     #[must_use]
     pub fn blame_whitespace(self, text: &str) -> Self {
         let line = self.line.unwrap_or(0);

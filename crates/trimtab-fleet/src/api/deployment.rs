@@ -177,7 +177,7 @@ pub fn import(object: &mut Value) -> Result<bool, String> {
     };
     if let Some(other) = helm.keys().find(|key| !["chart", "values", "ociRepository"].contains(&key.as_str()))
     {
-        return Err(refused(format!("providerConfig.{other} has no place in v1")));
+        return Err(refused(format!("providerConfig.{other} is not supported in v1")));
     }
     if let Some(chart) = helm.remove("chart") {
         helm.insert("rawChart".into(), chart);

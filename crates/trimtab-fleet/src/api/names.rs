@@ -68,7 +68,7 @@ pub(crate) fn is_seed_name(name: &str) -> bool {
 
 pub(crate) fn check_seed_name(name: &str) -> Result<(), String> {
     is_seed_name(name).then_some(()).ok_or_else(|| {
-        format!("{name:?} cannot name a Seed: use up to 58 lower-case letters, digits and inner dashes")
+        format!("{name:?} is not a valid Seed name: use up to 58 lower-case letters, digits and inner dashes")
     })
 }
 

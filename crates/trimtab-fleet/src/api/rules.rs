@@ -7,9 +7,9 @@ use trimtab::{Selector, util::parse_duration};
 
 use crate::api::Strategy;
 
-/// Four of an agent's looks at a new release, and time for a container to crash twice.
+/// Four of an agent's polls of a new release, and time for a container to crash twice.
 const MIN_HEALTHY_TIME: Duration = Duration::from_secs(20);
-/// That of a Deployment.
+/// A Deployment's default.
 const PROGRESS_DEADLINE: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Copy)]

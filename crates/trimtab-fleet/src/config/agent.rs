@@ -311,7 +311,7 @@ impl AgentConfig {
         Duration::from_secs(self.controllers.seed.lease_resync_seconds.unwrap_or(2).into())
     }
 
-    /// How long the heartbeat may stand still before liveness fails.
+    /// How long the heartbeat may stall before liveness fails.
     pub(crate) fn heartbeat_patience(&self) -> Duration {
         self.heartbeat() * self.controllers.seed.lease_resync_miss_threshold.unwrap_or(10).into()
     }
@@ -365,7 +365,7 @@ mod tests {
             ("controllers:\n  seed:\n    syncPeriod: soon", 5, "\"soon\" is not a time"),
             ("controllers:\n  seed:\n    leaseResyncSeconds: 0", 5, "at least 1"),
             ("resources:\n  reserved: {shoots: 1}", 4, "more shoots is reserved"),
-            ("seedConfig:\n  metadata: {name: a.b}", 3, "cannot name a Seed"),
+            ("seedConfig:\n  metadata: {name: a.b}", 3, "is not a valid Seed name"),
             ("seedConfig:\n  metadata: {name: a}\n  spec: {}", 3, "missing field `provider`"),
             ("gardenClientConnection:\n  kubeconfigValidity:\n    validity: 1m", 5, "at least 10m"),
         ] {

@@ -7,13 +7,13 @@ use serde::Deserialize;
 use super::{Mistake, Period, section};
 use crate::api::names::EXTENSIONS_READY;
 
-/// How often the hub looks, and how long it waits for a member.
+/// The hub's poll periods and timeouts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HubConfig {
     pub(crate) sync_period: Duration,
-    /// The silence after which a member is lost.
+    /// How long a member's Lease may go without renewal before the member counts as lost.
     pub(crate) monitor_period: Duration,
-    /// The silence after which the health of its extensions is no longer believed.
+    /// How long before the health of a lost member's extensions becomes unknown.
     pub(crate) stale_health_after: Duration,
     pub(crate) extensions_period: Duration,
     /// How long `ExtensionsReady` is `Progressing` on its way from `True` to `False`.

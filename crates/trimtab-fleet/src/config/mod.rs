@@ -16,7 +16,7 @@ pub use self::{agent::AgentConfig, hub::HubConfig};
 const PERIODS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_hours(10 * 365 * 24);
 
-/// A mistake in a file.
+/// An error in a configuration file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub struct Mistake {

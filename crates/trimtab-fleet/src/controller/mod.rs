@@ -32,11 +32,11 @@ pub(crate) async fn request_token(writer: &Writer, account: &Key, seconds: u64) 
     let reply = writer.of::<ServiceAccount>().subresource("token").view::<Value>().create(&request).await?;
     Ok(reply["status"]["token"]
         .as_str()
-        .ok_or_else(|| format!("the hub gave no token for {account}"))?
+        .ok_or_else(|| format!("the hub returned no token for {account}"))?
         .into())
 }
 
-/// What tells a cluster from any other: what its operator says, or else the uid of `kube-system`.
+/// The cluster's identity: the `cluster-identity` ConfigMap, or else the uid of `kube-system`.
 async fn cluster_identity(cluster: &Cluster) -> Result<String, Error> {
     const STATED: &str = "cluster-identity";
     let map = cluster.select::<ConfigMap>().get(&Key::new("kube-system", STATED)).await?;
@@ -49,7 +49,7 @@ async fn cluster_identity(cluster: &Cluster) -> Result<String, Error> {
         .ok_or_else(|| format!("the cluster {} has no kube-system", cluster.name()))?)
 }
 
-/// Like every write of status here, it is made under the version that was read, so nobody's conditions are lost.
+/// Written with a resourceVersion precondition, so that other writers' conditions are not lost.
 async fn set_on_seed(writer: &Writer, seed: &Seed, condition: Condition) -> Result<bool> {
     let mut changed = false;
     let set = |seed: &mut Seed| {

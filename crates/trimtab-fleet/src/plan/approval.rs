@@ -7,10 +7,10 @@ use crate::api::names::{self, AGENTS, INVITED, USER_PREFIX};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
-    /// It is for something else, and somebody else's to decide.
+    /// The request is not a member's, and is left to other approvers.
     NotOurs,
     Deny(String),
-    /// If the requester also holds the right to ask.
+    /// Approved if the requester also passes a `SubjectAccessReview`.
     Approve,
 }
 
@@ -36,14 +36,14 @@ pub(crate) fn judge(spec: &CertificateSigningRequestSpec) -> Verdict {
     let is_entitled = requester == names::user(seed)
         || invited_as(spec.groups.as_deref().unwrap_or_default()) == Some(seed);
     let rules = [
-        (names::is_seed_name(seed), format!("{seed:?} cannot name a Seed")),
+        (names::is_seed_name(seed), format!("{seed:?} is not a valid Seed name")),
         (
             groups == [Some(AGENTS)] && subject.iter_attributes().count() == 2,
             format!("the subject must be one common name and the organization {AGENTS}"),
         ),
         (
             request.certification_request_info.attributes().is_empty(),
-            "it must ask for no alternative names or other extensions".into(),
+            "the request must have no subject alternative names or other extensions".into(),
         ),
         (usages == names::USAGES, format!("the usages must be {}", names::USAGES.join(", "))),
         (is_entitled, format!("{requester} is neither the member {seed} nor invited as it")),

@@ -1,5 +1,4 @@
-//! Whether a chart takes Gardener's values. One that does not gets none, so that a closed schema holds, and a change of
-//! its Seed does not upgrade it.
+//! Whether a chart uses Gardener's values. Others get none, so strict schemas pass and Seed changes cause no upgrade.
 
 use std::io::{self, Read};
 

@@ -28,7 +28,7 @@ fn reaches(from: &ControllerInstallation, to: &str, all: &[ControllerInstallatio
 /// Why `own` cannot be installed or upgraded yet, given all the installations of its member.
 pub(crate) fn before_install(own: &ControllerInstallation, all: &[ControllerInstallation]) -> Option<String> {
     if reaches(own, name(own), all) {
-        return Some(format!("dependsOn leads back to {}. Remove one of its entries.", name(own)));
+        return Some(format!("dependsOn has a cycle through {}. Remove one of its entries.", name(own)));
     }
     own.spec.depends_on.iter().find_map(|needed| {
         let obstacle = match all.iter().find(|it| name(it) == needed.name && !is_deleting(it)) {

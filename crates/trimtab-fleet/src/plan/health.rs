@@ -8,7 +8,6 @@ use crate::api::{
     names::{HEALTHY, PROGRESSING},
 };
 
-/// What is wrong with an extension's objects.
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
     unhealthy: Vec<String>,

@@ -35,7 +35,7 @@ struct Constraint(Vec<VersionReq>);
 impl TryFrom<String> for Constraint {
     type Error = String;
 
-    /// Go's libraries also part terms with spaces, and take a bare version as exact where Cargo's takes a caret.
+    /// Go's semver libraries also split terms at spaces, and read a bare version as exact rather than as a caret range.
     fn try_from(text: String) -> Result<Self, String> {
         let alternative = |terms: &str| {
             let (mut all, mut operator) = (Vec::new(), String::new());

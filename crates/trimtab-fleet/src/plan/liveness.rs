@@ -1,7 +1,6 @@
 //! How long each member has been silent, on the hub's clock alone.
 //!
-//! A Lease's `renewTime` is only compared with its last value, so the agent's clock does not matter. Time in which
-//! the hub could not have heard anything does not count.
+//! `renewTime` is only compared with its last value, so clock skew does not matter. Hub outages do not count.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -12,14 +11,14 @@ use tokio::time::Instant;
 pub(crate) type Renewal = Option<Timestamp>;
 
 #[derive(Default)]
-pub(crate) struct Sightings {
+pub(crate) struct LastSeen {
     /// Each member's last renewal, and when it was first seen.
     members: HashMap<String, (Renewal, Instant)>,
     deaf_until: Option<Instant>,
 }
 
-impl Sightings {
-    /// Notes what a watch or a read showed. A Lease that vanishes is no sign of life.
+impl LastSeen {
+    /// Records an observed Lease. Its deletion does not count as a heartbeat.
     pub(crate) fn saw(&mut self, seed: &str, renewal: Renewal, now: Instant) {
         match self.members.get_mut(seed) {
             Some((last, _)) if renewal.is_none() || renewal == *last => {}

@@ -31,7 +31,6 @@ pub(crate) fn ownership(release: &Location) -> Value {
     })
 }
 
-/// Whether another release has taken the object over.
 pub(crate) fn is_foreign(stored: &Value, release: &Location) -> bool {
     let differs = |annotation, own: &str| {
         stored["metadata"]["annotations"][annotation].as_str().is_some_and(|it| it != own)
@@ -111,7 +110,6 @@ impl fmt::Display for Entry {
     }
 }
 
-/// Whether an object asks not to be repaired.
 pub(crate) fn is_ignored(object: &Value) -> bool {
     object["metadata"]["annotations"]["resources.gardener.cloud/ignore"] == "true"
 }

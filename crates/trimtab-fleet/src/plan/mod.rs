@@ -9,13 +9,13 @@ pub(crate) mod images;
 pub(crate) mod liveness;
 pub(crate) mod manifest;
 pub(crate) mod packed;
+pub(crate) mod permissions;
 pub(crate) mod placement;
 pub(crate) mod references;
 pub(crate) mod release;
 #[cfg(test)]
 mod release_tests;
 pub(crate) mod revision;
-pub(crate) mod rights;
 pub(crate) mod rollout;
 pub(crate) mod rollup;
 #[cfg(test)]

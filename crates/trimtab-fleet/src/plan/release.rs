@@ -12,7 +12,6 @@ use trimtab::Key;
 use super::packed;
 use crate::api::names::EXTENSION;
 
-/// A release's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Location {
     pub(crate) namespace: String,
@@ -30,7 +29,7 @@ pub(crate) enum State {
     Deployed,
     Superseded,
     Failed,
-    /// helm is at work on it, or was killed at it.
+    /// helm is running, or was killed.
     Pending,
     Uninstalling,
     Uninstalled,
@@ -69,7 +68,6 @@ impl Version {
         self.secret.labels.as_ref().and_then(|it| it.get(EXTENSION)).is_some_and(|it| it == registration)
     }
 
-    /// How long ago helm began it.
     pub(crate) fn age(&self, now: Timestamp) -> Duration {
         let began = self.secret.creation_timestamp.as_ref().map_or(now, |it| it.0);
         now.duration_since(began).try_into().unwrap_or_default()
@@ -155,12 +153,10 @@ impl Record {
         self.text("info", "/description")
     }
 
-    /// The chart's name and version.
     pub(crate) fn chart(&self) -> String {
         format!("{} {}", self.text("chart", "/metadata/name"), self.text("chart", "/metadata/version"))
     }
 
-    /// Whether it has a hook for one of these events.
     pub(crate) fn has_hook(&self, events: &[&str]) -> bool {
         let hooks = self.0.get("hooks").and_then(Value::as_array).into_iter().flatten();
         hooks

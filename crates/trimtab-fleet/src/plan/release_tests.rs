@@ -180,7 +180,7 @@ fn a_circle_of_dependencies_is_named_and_does_not_hold_up_a_removal() {
         installation(name, name, more)
     };
     let all = [needs("a", "b"), needs("b", "a"), needs("c", "a")];
-    assert!(dependencies::before_install(&all[0], &all).unwrap().contains("leads back to a"));
+    assert!(dependencies::before_install(&all[0], &all).unwrap().contains("has a cycle through a"));
     assert_eq!(
         all.each_ref().map(|it| dependencies::before_uninstall(it, &all)),
         [Some("c"), Some("c"), None]

@@ -29,7 +29,6 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    /// The names of the Secrets that a pull needs.
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &String> {
         let oci = self.oci_repository.iter().flat_map(|it| [&it.pull_secret_ref, &it.ca_bundle_secret_ref]);
         let https = self.repository.iter().flat_map(|it| [&it.pull_secret_ref, &it.ca_bundle_secret_ref]);
@@ -46,7 +45,6 @@ pub(crate) struct Values {
 }
 
 impl Values {
-    /// `message` without what came from Secrets.
     pub(crate) fn redact(&self, message: &str) -> String {
         let hidden = self.hidden.iter().filter(|it| it.len() >= SHORTEST_HIDDEN);
         let mut forms: Vec<_> = hidden
@@ -158,7 +156,7 @@ impl Revision {
         Ok(Self { source, values, overrides, deployment_hash: is_as_written.then(|| hash.clone()) })
     }
 
-    /// Every member can read it, so `salt` keeps them from testing guesses at a password.
+    /// Every member can read the hash, so `salt` prevents offline guessing of passwords.
     pub(crate) fn name(&self, salt: &str) -> String {
         super::hash(json!([salt, self]))[..10].into()
     }
@@ -173,7 +171,7 @@ impl Revision {
             overlay(&mut all, more.values.values.clone());
             hidden.extend(more.values.hidden.iter().cloned());
         }
-        // A password that an override replaces is not this member's to know.
+        // A member must not learn a password that its override replaces.
         let text = all.to_string();
         hidden.retain(|it| text.contains(json!(it).to_string().trim_matches('"')));
         Values { values: all, hidden }

@@ -33,8 +33,8 @@ pub(crate) fn extensions_ready(
     Condition::new(EXTENSIONS_READY, worst.is_none(), reason, sentences.join(". ") + ".")
 }
 
-/// Holds a fall from `True` at `Progressing` for `threshold`. Also returns how long that still lasts.
-pub(crate) fn softened(
+/// Reports `Progressing` for `threshold` before a change from `True` to `False`. Also returns the time left.
+pub(crate) fn with_threshold(
     mut new: Condition,
     old: Option<&Condition>,
     threshold: Option<Duration>,

@@ -13,10 +13,11 @@ use super::{
     approval::{Verdict, judge},
     health::Findings,
     images::ImageOverrides,
-    liveness::Sightings,
+    liveness::LastSeen,
     manifest::Entry,
+    permissions,
     placement::{Step, steps, wanted},
-    rights, rollup,
+    rollup,
 };
 use crate::api::{Condition, ControllerInstallation, ControllerRegistration, Seed, Status, names};
 
@@ -155,7 +156,8 @@ fn a_threshold_holds_a_fall_at_progressing_for_its_duration() {
     let seen = [(0, false), (1, true), (10, false), (69, false), (70, false), (71, false), (72, true)].map(
         |(second, holds)| {
             let (now, new) = (Timestamp::from_second(second).unwrap(), Condition::new("A", holds, "R", ""));
-            let (new, _) = rollup::softened(new, conditions.get("A"), Some(Duration::from_mins(1)), now);
+            let (new, _) =
+                rollup::with_threshold(new, conditions.get("A"), Some(Duration::from_mins(1)), now);
             conditions.set(new, now);
             conditions.status("A").unwrap()
         },
@@ -176,7 +178,7 @@ fn a_threshold_holds_a_fall_at_progressing_for_its_duration() {
 
 #[test]
 fn silence_is_counted_on_our_clock_and_only_while_we_could_hear() {
-    let (start, mut sightings) = (Instant::now(), Sightings::default());
+    let (start, mut sightings) = (Instant::now(), LastSeen::default());
     let (at, renewal) =
         (|second| start + Duration::from_secs(second), |second| Timestamp::from_second(second).ok());
     assert_eq!(sightings.silence("a", at(100)).as_secs(), 0);
@@ -238,7 +240,7 @@ fn only_a_member_s_exact_request_for_its_own_name_is_approved() {
 
 #[test]
 fn a_member_without_installations_may_touch_none_rather_than_all() {
-    let unnamed = rights::cluster_rules("a", &[], false)
+    let unnamed = permissions::cluster_rules("a", &[], false)
         .into_iter()
         .filter(|rule| rule.resource_names.as_ref().is_none_or(Vec::is_empty));
     let unnamed =
@@ -259,7 +261,7 @@ fn an_invitation_lasts_until_its_end_and_without_one_for_ever() {
     let now = Timestamp::from_second(60).unwrap();
     let ends = [Some("1970-01-01T00:03:00Z"), Some("1970-01-01T00:00:59Z"), None];
     assert_eq!(
-        ends.map(|end| rights::time_left(end, now)),
+        ends.map(|end| permissions::time_left(end, now)),
         [Some(Duration::from_mins(2)), None, Some(Duration::MAX)]
     );
 }
@@ -272,7 +274,7 @@ fn a_secret_is_copied_with_its_labels_and_annotations_unless_it_is_an_account_s_
             "labels": { names::ROLE: "default-domain", names::MEMBER: "b", "own": "label" },
             "annotations": { "own": "note", "kubectl.kubernetes.io/last-applied-configuration": "{}" },
         });
-        rights::copy_for("a", typed(json!({ "metadata": metadata }), more), false)
+        permissions::copy_for("a", typed(json!({ "metadata": metadata }), more), false)
     };
     assert_eq!(
         json!(copy(json!({})).unwrap().metadata),

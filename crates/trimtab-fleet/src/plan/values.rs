@@ -54,8 +54,7 @@ impl Inputs {
         Ok(Self { facts: facts(&values, &delivery.hub_identity, member)?, chart: (origin, values) })
     }
 
-    /// What the agent has helm record as a revision's description. It tells later whether that revision is still the
-    /// one wanted, and an upgrade or rollback by hand replaces it.
+    /// The description of a Helm revision, which identifies its inputs. A manual upgrade or rollback replaces it.
     pub(crate) fn description(&self, takes_facts: bool) -> String {
         format!("Trimtab {}", super::hash(json!([self.chart, takes_facts.then_some(&self.facts)])))
     }

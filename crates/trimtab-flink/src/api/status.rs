@@ -135,7 +135,7 @@ pub struct TaskManagers {
 pub struct Trigger {
     pub trigger_id: Option<String>,
     pub trigger_timestamp: Option<i64>,
-    pub trigger_type: Option<Occasion>,
+    pub trigger_type: Option<TriggerType>,
     pub format_type: Option<String>,
 }
 
@@ -148,7 +148,7 @@ impl Trigger {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
-pub enum Occasion {
+pub enum TriggerType {
     Manual,
     Periodic,
     Upgrade,
@@ -179,7 +179,7 @@ pub struct CheckpointInfo {
 pub struct Taken {
     pub time_stamp: Option<i64>,
     pub location: Option<String>,
-    pub trigger_type: Option<Occasion>,
+    pub trigger_type: Option<TriggerType>,
     pub format_type: Option<String>,
     pub trigger_nonce: Option<i64>,
 }

@@ -25,7 +25,7 @@ use crate::{
     },
 };
 
-/// Passes may come far more often than this many in a window.
+/// The most samples per metrics window, however often the job is reconciled.
 const MAX_SAMPLES: i64 = 60;
 
 #[derive(Clone, Debug, Default)]
@@ -78,7 +78,7 @@ impl Graph {
 }
 
 impl State {
-    /// Takes in a sample, and decides if the window is full. One with a gap in it changes nothing.
+    /// Adds a sample, and decides once the window is full. An incomplete sample is ignored.
     pub fn advise(&mut self, conf: &Conf, graph: &Graph, sample: Sample, now: Timestamp) -> Verdict {
         let mut verdict = Verdict::default();
         if graph.is_settling(conf, now)
@@ -176,7 +176,7 @@ impl State {
         gain.is_some_and(|gain| gain < conf.get(options::EFFECTIVENESS))
     }
 
-    /// Passes on advice to scale down only once it has stood for the whole interval, and then the highest of that time.
+    /// Delays a scale-down for the whole interval, and then uses the highest recommendation of that time.
     fn delay_scale_down(&mut self, conf: &Conf, vertex: &Vertex, advice: Option<Advice>) -> Option<Advice> {
         let waiting = &mut self.delayed.delayed_vertices;
         let Some(advice) = advice.filter(|it| it.parallelism < vertex.parallelism) else {
@@ -208,25 +208,25 @@ impl State {
         let is_over = conf.get(options::CPU_QUOTA).is_some_and(|quota| cpu * f64::from(after) > quota)
             || conf.get(options::MEMORY_QUOTA).is_some_and(|quota| memory.times(after.into()) > quota);
         if !conf.get(options::SCALING) {
-            Some(report(graph, verdict, "only advice is given"))
+            Some(report(graph, verdict, "scaling is disabled, so this is only a recommendation"))
         } else if conf.get(options::EXCLUDED_PERIODS).contain(now.as_millisecond()) {
             Some(report(graph, verdict, "this period is excluded"))
         } else if is_pressed {
             Some(Note::warning(
                 "MemoryPressure",
-                "the TaskManagers are short of memory, which scaling would not mend",
+                "the TaskManagers are under memory pressure, which scaling would not fix",
             ))
         } else {
             (after > before && is_over).then(|| {
                 Note::warning(
                     "ResourceQuotaReached",
-                    format!("{after} TaskManagers would pass the job's quota"),
+                    format!("{after} TaskManagers would exceed the job's quota"),
                 )
             })
         }
     }
 
-    /// Makes the changes of a verdict the overrides, and begins a new window.
+    /// Stores a decision's changes as overrides, and starts a new window.
     pub fn apply(&mut self, conf: &Conf, graph: &Graph, verdict: &Verdict, now: Timestamp) -> Note {
         let (most, oldest) = (
             conf.get(options::SCALINGS_KEPT).max(1) as usize,
@@ -295,7 +295,7 @@ fn advise(conf: &Conf, vertex: &Vertex, rates: &Rates, is_behind: bool, now: Tim
             + if catch_up > 0.0 { (rates.lag + rates.demand * restart) / catch_up } else { 0.0 }
     };
     let factor = match capacity(target, restart) / rates.true_rate {
-        // One that is busy and processes nothing is stuck, and tells nothing of what more tasks would do.
+        // A busy vertex that processes nothing is stuck, so its rates cannot predict the effect of scaling.
         factor if !factor.is_finite() => 1.0,
         factor => factor
             .min(1.0 + conf.get(options::SCALE_UP_FACTOR))
@@ -321,8 +321,7 @@ fn advise(conf: &Conf, vertex: &Vertex, rates: &Rates, is_behind: bool, now: Tim
     Advice { trigger_time: seconds(now), parallelism, outside_utilization_bound: is_outside }
 }
 
-/// The least parallelism from `wanted` at which the shares divide evenly, or at which no task gets more of them than
-/// `wanted` tasks would on average.
+/// The lowest parallelism from `wanted` that spreads the key groups or partitions without overloading a task.
 fn align(mode: Alignment, wanted: u32, shares: u32, most: u32) -> u32 {
     let fits = |tasks: &u32| match mode {
         Alignment::Off => true,

@@ -20,9 +20,9 @@ pub struct Rates {
     output: f64,
     /// What it would process if it were always busy. Infinite while it is never seen to be busy.
     pub true_rate: f64,
-    /// What arrives for it, counting what piles up before the sources.
+    /// Its input rate, including the growth of the sources' backlog.
     pub demand: f64,
-    /// Its share of that pile.
+    /// Its share of the backlog.
     pub lag: f64,
 }
 

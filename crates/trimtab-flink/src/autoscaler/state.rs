@@ -1,4 +1,4 @@
-//! What the autoscaler keeps, in the form of the Java operator's ConfigMap, so that either can go on from the other's.
+//! The autoscaler's state, in the Java operator's ConfigMap format so that either can take over.
 
 use std::{
     collections::BTreeMap,
@@ -28,7 +28,7 @@ const TUNING: &str = "configOverrides";
 const MAX_STORED: usize = 1_000_000;
 const MAX_UNPACKED: u64 = 16 << 20;
 
-/// Figures by the Java operator's names for them.
+/// Metrics, by the Java operator's names.
 pub type Figures = BTreeMap<String, f64>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -92,7 +92,7 @@ pub struct Delayed {
     pub delayed_vertices: BTreeMap<String, Waiting>,
 }
 
-/// Advice to scale a vertex down. Times are seconds since the epoch.
+/// A delayed scale-down of one vertex. Times are seconds since the epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Waiting {
@@ -122,7 +122,7 @@ fn by_vertex<'de, D: serde::Deserializer<'de>>(input: D) -> Result<BTreeMap<Stri
 }
 
 impl Overrides {
-    /// Unlike a history, these decide what runs, so it is an error that they cannot be read.
+    /// Unlike the histories, overrides decide what runs, so unreadable ones are an error.
     pub fn read(data: &Strings) -> Result<Self, String> {
         let parallelism = data.get(PARALLELISM).map(|it| Strings::parse(it)).transpose();
         let tuning = data

@@ -32,12 +32,11 @@ pub enum Availability {
     Elsewhere,
 }
 
-/// How one start of a job differs from another.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Start {
     pub job_id: Option<String>,
     pub path: Option<String>,
-    /// Keeps the results of earlier starts, which Flink would take for this one's, out of sight.
+    /// Isolates the job result store, so that Flink does not mistake an earlier start's result for this one's.
     pub unique: u128,
     /// Whether a standalone cluster's TaskManagers start paused, so that the job cannot run until it is sealed.
     pub pauses_task_managers: bool,
@@ -98,7 +97,7 @@ impl Effective {
         let mut this =
             Self { conf, version, mode: spec.mode(), cluster: name.into(), namespace: namespace.into() };
         this.add_job(name, spec);
-        // A native JobManager has the rights for it already.
+        // A native JobManager already has the permissions for it.
         if this.keeps_state(spec) && this.mode == Mode::Native && this.text("high-availability").is_none() {
             this.add_high_availability();
         }
@@ -125,7 +124,7 @@ impl Effective {
         spec.upgrade_mode() != UpgradeMode::Stateless && !self.is_set_to("execution.runtime-mode", "batch")
     }
 
-    /// That of a session job on this cluster.
+    /// The configuration of a session job on this cluster.
     pub fn of_session_job(&self, name: &str, spec: &Spec) -> Self {
         let mut this = self.clone();
         this.conf.overlay(&Conf::flatten(&spec.flink_configuration));

@@ -22,7 +22,7 @@ pub const OPERATOR: &str = "kubernetes.operator.";
 pub const AUTOSCALER: &str = "job.autoscaler.";
 /// How the autoscaler's keys began before it could run without Kubernetes.
 const OLD_AUTOSCALER: &str = "kubernetes.operator.job.autoscaler.";
-/// Nesting repeats a key's start for each key below it, so without this a small object could flatten to gigabytes.
+/// Flattening repeats each prefix, so without this limit a small object could expand to gigabytes.
 const MAX_KEY_BYTES: usize = 512;
 /// The most keys in one of the operator's files, which is more than a resource may have.
 const MAX_FILE_KEYS: usize = 10_000;
@@ -53,8 +53,7 @@ fn spellings(key: &str) -> [&str; 2] {
 pub struct Conf(Strings);
 
 impl Conf {
-    /// Nested objects are joined with dots, and the items of arrays with semicolons. It stops just past a limit,
-    /// which [`Self::excess`] then reports.
+    /// Joins nested keys with dots and array items with semicolons. It stops past a limit; see [`Self::excess`].
     pub fn flatten(value: &Value) -> Self {
         fn walk(key: &str, value: &Value, flat: &mut Strings) {
             match value {
@@ -81,7 +80,7 @@ impl Conf {
         Self(flat)
     }
 
-    /// What it has too much of, if anything.
+    /// The size limit that it exceeds, if any.
     pub fn excess(&self, max_keys: usize) -> Option<String> {
         if self.0.len() > max_keys {
             return Some(format!("has more than {max_keys} keys"));
@@ -190,7 +189,6 @@ pub fn is_operators(key: &str) -> bool {
     key.starts_with(OPERATOR) || key.starts_with(AUTOSCALER)
 }
 
-/// The spelling of a key that Flink prefers.
 pub fn preferred(key: &str) -> &str {
     spellings(key)[0]
 }

@@ -14,7 +14,7 @@ const MARKS: [&str; 11] =
 /// A shorter value is a flag or a number, and would blank out ordinary words.
 const SHORTEST: usize = 6;
 
-/// Credentials that we cannot know, such as those from a Secret, by what stands around them.
+/// Matches credentials that are not in the spec, such as a Secret's, by their context.
 #[expect(clippy::unwrap_used, reason = "the pattern is fixed, and tested")]
 static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
     let name = "passw(?:or)?d|pwd|secret|token|credentials?|authorization|(?:api|access|account|private|secret)[-_.]?key|sig(?:nature)?";

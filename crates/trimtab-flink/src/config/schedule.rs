@@ -1,4 +1,4 @@
-//! Values that name times: when periodic snapshots are due, and when the autoscaler must keep still. All in UTC.
+//! Schedules of periodic snapshots, and the autoscaler's excluded periods. All in UTC.
 
 use std::time::Duration;
 

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::api::Version;
 
-/// The packages of the JDK that Flink reaches into on Java 17. Our file hides the image's, which lists them.
+/// The JDK packages that Flink needs opened on Java 17. Our config file shadows the image's, which lists them.
 const EXPORTED: &str = "java.base/sun.net.util java.rmi/sun.rmi.registry jdk.compiler/com.sun.tools.javac.api \
     jdk.compiler/com.sun.tools.javac.file jdk.compiler/com.sun.tools.javac.parser jdk.compiler/com.sun.tools.javac.tree \
     jdk.compiler/com.sun.tools.javac.util java.security.jgss/sun.security.krb5";
@@ -80,7 +80,6 @@ impl Settings {
         Ok(prefixes.into_iter().map(|prefix| (prefix.clone(), self.under(&prefix))).collect())
     }
 
-    /// The keys that have no effect.
     pub fn unhonoured(&self) -> Vec<String> {
         let scoped = self.scoped().unwrap_or_default().into_iter().flat_map(|(prefix, layer)| {
             options::unhonoured(&layer, false).into_iter().map(move |key| format!("{prefix}{key}"))

@@ -167,8 +167,7 @@ fn split(text: &str, separator: char) -> Result<Vec<String>, String> {
     Ok(items)
 }
 
-/// A list or map in YAML's flow style, which Flink 2 also takes. Its items may be read so in turn, so aliases get
-/// little room to expand.
+/// A list or map in YAML's flow style, which Flink 2 accepts. Items may nest, so alias expansion is limited.
 fn collection(text: &str) -> Option<Value> {
     text.starts_with(['[', '{']).then(|| super::file::yaml_within(text, 2 * text.len()).ok())?
 }

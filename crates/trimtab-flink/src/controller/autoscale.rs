@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use trimtab::{Context, Failure, Key, ResourceType};
 
-use super::{Shell, views::Data, workloads::Setback};
+use super::{Operator, views::Data, workloads::StepError};
 use crate::{
     api::{GROUP, JobState, Note, Phase, Problem, Reason, Workload},
     autoscaler::{
@@ -25,7 +25,7 @@ use crate::{
         values::{Aggregator, millis},
     },
     metrics::Autoscaled,
-    plan::{Basis, Seen, own_job},
+    plan::{Basis, Observed, own_job},
     rest::{JobDetails, Metric, Rest},
 };
 
@@ -34,7 +34,7 @@ const MAX_VERTICES: usize = 1000;
 const BUSY: &str = "busyTimeMsPerSecond";
 const BACK_PRESSURE: &str = "backPressuredTimeMsPerSecond";
 
-/// The last look at the nodes. `None` within it means that we may not look.
+/// The last reading of the nodes' capacity. An inner `None` means permission was denied.
 #[derive(Default)]
 pub struct KnownRoom(Mutex<Option<(Instant, Option<Arc<Room>>)>>);
 
@@ -48,13 +48,13 @@ fn is_of_namesake(object: &Workload, map: &ObjectMeta) -> bool {
     owners.any(|it| it.api_version.starts_with(GROUP) && it.kind != object.kind.name())
 }
 
-impl Shell {
+impl Operator {
     /// What the autoscaler has decided so far. A new `autoscalerResetNonce` clears it.
     pub(super) async fn overrides(
         &self,
         object: &Workload,
         context: &Context,
-    ) -> Result<Option<Overrides>, Setback> {
+    ) -> Result<Option<Overrides>, StepError> {
         let Some(stored) =
             self.autoscalers.cached(&state_key(object)).await?.filter(|_| !object.is_deleting())
         else {
@@ -72,7 +72,7 @@ impl Shell {
             return Ok(None);
         }
         let unreadable = |cause| {
-            Setback::Failed(Problem::new(
+            StepError::Failed(Problem::new(
                 Reason::AutoscalerError,
                 format!("the ConfigMap {}: {cause}", stored.key().name()),
             ))
@@ -85,7 +85,7 @@ impl Shell {
         &self,
         object: &Workload,
         basis: &Basis,
-        seen: &Seen,
+        seen: &Observed,
         context: &Context,
     ) -> bool {
         let job = seen
@@ -101,7 +101,7 @@ impl Shell {
         let Some(job) = job.filter(|_| is_settled) else { return false };
         self.try_autoscale(object, basis, &job.id, context).await.unwrap_or_else(|failure| {
             self.tally.count(object, Autoscaled::Error);
-            self.tell(
+            self.emit(
                 context,
                 &object.reference(),
                 Note::warning("AutoscalerError", basis.redact(&failure.to_string())),
@@ -121,7 +121,7 @@ impl Shell {
         let stored = self.autoscalers.view::<ConfigMap>().get(&key).await?;
         let is_taken = stored.as_ref().is_some_and(|it| is_of_namesake(object, &it.metadata));
         if !conf.get(options::AUTOSCALING) {
-            // Switched on again, it must not bring back what it decided long ago.
+            // Re-enabling the autoscaler must not restore stale overrides.
             if let Some(stored) = stored.filter(|_| !is_taken) {
                 maps.delete(&stored).await?;
             }
@@ -129,7 +129,7 @@ impl Shell {
         }
         if is_taken {
             let why = format!(
-                "it is not scaled, since the ConfigMap {} is that of another resource of its name",
+                "the ConfigMap {} belongs to another resource of the same name, so autoscaling is off",
                 key.name()
             );
             return Err(Problem::new(Reason::AutoscalerError, why).into());
@@ -143,7 +143,7 @@ impl Shell {
         let mut graph = graph(&details, now)?;
         let mut data = stored.as_ref().and_then(|it| it.data.clone()).unwrap_or_default();
         let before = State::read(&data)?;
-        // Until the new slots are there, the job runs on as it was, and its samples would ask for the same again.
+        // Until the new slots arrive the job keeps its parallelism, so new samples would repeat the decision.
         let wanted = basis.deployed.conf.get(options::OVERRIDES);
         let is_short = |it: &Vertex| {
             wanted
@@ -190,7 +190,7 @@ impl Shell {
         if has_scaled || verdict.is_balanced {
             self.tally.count(object, if has_scaled { Autoscaled::Scaling } else { Autoscaled::Balanced });
         }
-        verdict.notes.into_iter().for_each(|note| self.tell(context, &object.reference(), note));
+        verdict.notes.into_iter().for_each(|note| self.emit(context, &object.reference(), note));
         Ok(has_scaled)
     }
 
@@ -205,7 +205,7 @@ impl Shell {
         } else {
             let room = match self.read_room().await {
                 Err(error) if matches!(error.code(), Some(403 | 404)) => {
-                    tracing::warn!(%error, "the autoscaler cannot see whether the cluster has room");
+                    tracing::warn!(%error, "the autoscaler cannot read the cluster's capacity");
                     None
                 }
                 room => Some(Arc::new(room?)),
@@ -304,7 +304,7 @@ async fn sample(rest: &Rest, job: &str, graph: &mut Graph, conf: &Conf) -> Resul
             Aggregator::Average => it.avg.0,
         };
         let pending = lag.map_or(Some(0.0), sum);
-        // An older source does not know its busy time. While it has a backlog, it is busy unless it is held back.
+        // Legacy sources report no busy time. With a backlog, one counts as busy unless it is backpressured.
         let inferred =
             || Some(1000.0 - find(BACK_PRESSURE)?.avg.0?).filter(|_| pending.is_some_and(|it| it > 0.0));
         // Not every source counts what it reads.

@@ -1,4 +1,4 @@
-//! Canaries: resources that deploy nothing, and whose changes prove that passes still run.
+//! Canaries: resources that deploy nothing, and whose updates prove that reconciles still run.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::{Canary, Context, Failure, Manager};
 
-use super::{Shell, writes};
+use super::{Operator, writes};
 use crate::{
     api::{CANARY, Kind, Workload},
     config::{
@@ -40,19 +40,19 @@ impl Canaries {
 }
 
 /// Raises the nonce of every canary in each period, for as long as this replica leads.
-pub async fn raise(shell: Arc<Shell>, context: Context) -> Result<(), Failure> {
+pub async fn raise(operator: Arc<Operator>, context: Context) -> Result<(), Failure> {
     let labelled = format!("{CANARY} in (true, True, TRUE)").parse()?;
     loop {
-        tokio::time::sleep(shell.canaries.period).await;
-        for (kind, canary) in KINDS.into_iter().zip(&shell.canaries.each) {
-            let listed = shell.workloads(kind).peek_all()?.matching(&labelled);
+        tokio::time::sleep(operator.canaries.period).await;
+        for (kind, canary) in KINDS.into_iter().zip(&operator.canaries.each) {
+            let listed = operator.workloads(kind).peek_all()?.matching(&labelled);
             let canaries: Vec<Workload> = listed
                 .iter()
                 .filter_map(|it| it.decode().ok())
                 .filter(|it: &Workload| !it.has_finalizer())
                 .collect();
             let Some(highest) = canaries.iter().map(|it| it.spec.restart_nonce.unwrap_or(0)).max() else {
-                // The last one may have gone before its pass.
+                // The last canary may have been deleted before it was reconciled.
                 canary.seen("");
                 continue;
             };

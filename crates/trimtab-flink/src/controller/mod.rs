@@ -1,9 +1,9 @@
-//! The shell around the plans: what is watched, what wakes a pass, and how its results are told.
+//! The controllers around the planner: their watches, status writes and Events.
 
 mod autoscale;
 pub mod canary;
-mod deeds;
-mod look;
+mod commands;
+mod observe;
 mod snapshots;
 mod views;
 mod workloads;
@@ -30,36 +30,36 @@ use crate::{
     metrics::Tally,
     objects::{OF_FLINK, OF_MANAGERS},
     plan::{self, Memory},
-    plugins::{Audience, News, Plugins},
+    plugins::{Listeners, News, Plugins},
     rest::{self, Clients, Rest},
 };
 
 /// What `reconcile.parallelism: -1` stands for.
 const MANY_WORKERS: usize = 4096;
-/// A pass that has not come to rest after this many steps lets others have their turn.
+/// A reconcile that needs more steps than this is requeued, so that other keys get a turn.
 const MAX_STEPS: usize = 32;
 /// A submission has a limit of its own, which must be the shorter.
 const PASS_TIMEOUT: Duration = Duration::from_hours(2);
 
-/// What is kept of a resource between passes.
+/// In-memory state of a resource between reconciles.
 #[derive(Clone, Default)]
-struct Kept {
+struct ResourceState {
     uid: Option<String>,
     plan: Memory,
-    /// The generation that the plug-ins have let pass.
+    /// The generation that the validator plug-ins have accepted.
     approved: Option<i64>,
     /// The generation whose unknown keys have been reported.
     warned: Option<i64>,
 }
 
-pub struct Shell {
+pub struct Operator {
     cluster: Cluster,
     pub settings: watch::Receiver<Arc<Settings>>,
     pub scope: Scope,
     /// Chooses our resources. It is read once, at the start.
     selector: Selector,
     pub plugins: Plugins,
-    pub audience: Audience,
+    pub listeners: Listeners,
     pub tally: Tally,
     clients: Clients,
     pub deployments: Informer<Workload>,
@@ -72,12 +72,12 @@ pub struct Shell {
     pods: Informer<Labelled>,
     pods_by_cluster: Index<PodView>,
     autoscalers: Informer<Data>,
-    kept: Mutex<HashMap<(Kind, Key), Kept>>,
+    kept: Mutex<HashMap<(Kind, Key), ResourceState>>,
     room: autoscale::KnownRoom,
     canaries: canary::Canaries,
 }
 
-impl Shell {
+impl Operator {
     pub fn new(
         manager: &trimtab::Manager,
         settings: watch::Receiver<Arc<Settings>>,
@@ -109,7 +109,7 @@ impl Shell {
                 .labels("component=autoscaler")
                 .view()
                 .informer()?,
-            audience: Audience::start(manager, &plugins.listeners),
+            listeners: Listeners::start(manager, &plugins.listeners),
             canaries: canary::Canaries::new(manager, &first),
             // The settings have checked it.
             selector: first.get(options::LABEL_SELECTOR).parse().unwrap_or_default(),
@@ -189,21 +189,22 @@ impl Shell {
     }
 
     fn controller(self: &Arc<Self>, kind: Kind) -> Controller {
-        let (shell, settings) = (self.clone(), self.settings());
+        let (operator, settings) = (self.clone(), self.settings());
         let controller = Controller::from_fn(kind.plural(), move |key: Key, context: Context| {
-            let shell = shell.clone();
+            let operator = operator.clone();
             async move {
                 let passed = if kind == Kind::Snapshot {
-                    shell.pass_snapshot(&key, &context).await
+                    operator.pass_snapshot(&key, &context).await
                 } else {
-                    shell.pass(kind, &key, &context).await
+                    operator.pass(kind, &key, &context).await
                 };
-                // Its namespace may have been let go meanwhile, and what it noted since would stay for good.
-                if !shell.scope.contains(key.namespace().unwrap_or_default()) {
-                    shell.forget_absent();
+                // Its namespace may have left the scope meanwhile, which would leak the state recorded since.
+                if !operator.scope.contains(key.namespace().unwrap_or_default()) {
+                    operator.forget_absent();
                 }
-                passed
-                    .map_err(|failure| failure.retry_after(shell.settings().retry_delay(context.failures())))
+                passed.map_err(|failure| {
+                    failure.retry_after(operator.settings().retry_delay(context.failures()))
+                })
             }
         });
         let workers = usize::try_from(settings.get(options::PARALLELISM)).unwrap_or(MANY_WORKERS);
@@ -231,7 +232,6 @@ impl Shell {
         self.cluster.select_dynamic(kind.resource()).view()
     }
 
-    /// The FlinkDeployment that a session job is on.
     async fn cluster_of(&self, job: &Workload, is_live: bool) -> trimtab::Result<Option<Workload>> {
         let name = plan::cluster_of(job)
             .filter(|it| job.kind == Kind::SessionJob && trimtab::names::is_dns_label(it));
@@ -264,7 +264,7 @@ impl Shell {
                 .status()
                 .update(object, |it| it.status = status)
                 .await?;
-            self.audience.tell(|| News::Status {
+            self.listeners.emit(|| News::Status {
                 object: object.reference(),
                 old: json!(object.status),
                 new: json!(saved.status),
@@ -274,7 +274,7 @@ impl Shell {
         Ok(())
     }
 
-    fn tell(&self, context: &Context, object: &ObjectReference, note: Note) {
+    fn emit(&self, context: &Context, object: &ObjectReference, note: Note) {
         struct About<'a>(&'a ObjectReference);
         impl Subject for About<'_> {
             fn reference(&self) -> ObjectReference {
@@ -296,7 +296,7 @@ impl Shell {
             recorder.normal(&About(object), &note.reason, &note.text);
         }
         tracing::info!(reason = note.reason, "{}", note.text);
-        self.audience.tell(|| News::Event {
+        self.listeners.emit(|| News::Event {
             object: object.clone(),
             warning: note.is_warning,
             reason: note.reason,
@@ -304,7 +304,7 @@ impl Shell {
         });
     }
 
-    /// Forgets the resources that went with no pass to see it: with their namespace, or under another leader.
+    /// Drops the state of resources that vanished without a reconcile: with their namespace, or under another leader.
     pub fn forget_absent(&self) {
         let is_there = |kind: Kind, key: &Key| {
             self.scope.contains(key.namespace().unwrap_or_default())

@@ -1,22 +1,22 @@
-//! One pass over a FlinkStateSnapshot.
+//! Reconciles a FlinkStateSnapshot.
 
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use trimtab::{Action, Context, Failure, Key};
 
-use super::{MAX_STEPS, Shell, writes};
+use super::{MAX_STEPS, Operator, writes};
 use crate::{
     api::{Kind, Snapshot, SnapshotState, Workload},
     config::{effective::Effective, options, redact::redact, settings::SHORTEST_INTERVAL},
     plan::{
-        Given,
-        snapshot::{Next, Seen, plan},
+        Inputs,
+        snapshot::{Next, Observed, plan},
     },
     rest::Operation,
 };
 
-impl Shell {
+impl Operator {
     pub(super) async fn pass_snapshot(&self, key: &Key, context: &Context) -> Result<Action, Failure> {
         let Some(mut snapshot) =
             self.snapshots.get(key).await?.filter(|it| !it.is_deleting() || it.has_finalizer())
@@ -41,7 +41,7 @@ impl Shell {
                 _ => None,
             };
             let now = jiff::Timestamp::now().as_millisecond();
-            let seen = Seen {
+            let seen = Observed {
                 now,
                 random: fastrand::u128(..),
                 job: job.as_ref().map(|(job, conf)| (job, conf)),
@@ -57,7 +57,7 @@ impl Shell {
                 .update(&snapshot, |it| it.metadata.labels.get_or_insert_default().extend(labels))
                 .await?;
             if let Some(note) = plan.note {
-                self.tell(context, &snapshot.reference(), note);
+                self.emit(context, &snapshot.reference(), note);
             }
             let conf = job.as_ref().map(|(_, conf)| conf);
             let rest = || self.rest_as_leader(conf.ok_or("its job is gone")?, context);
@@ -91,7 +91,7 @@ impl Shell {
         Ok(Action::RequeueAfter(Duration::ZERO))
     }
 
-    /// From the API server, since files may be deleted on its word.
+    /// A live read, since the result can cause files to be deleted.
     async fn job_of(&self, snapshot: &Snapshot) -> trimtab::Result<Option<(Workload, Effective)>> {
         let is_over = !snapshot.is_deleting()
             && !matches!(snapshot.state(), SnapshotState::TriggerPending | SnapshotState::InProgress);
@@ -107,7 +107,7 @@ impl Shell {
             return Ok(None);
         };
         let (settings, cluster) = (self.settings(), self.cluster_of(&job, false).await?);
-        let given = Given { settings: &settings, cluster: cluster.as_ref(), overrides: None, refusal: None };
+        let given = Inputs { settings: &settings, cluster: cluster.as_ref(), overrides: None, refusal: None };
         let conf = given
             .conf(&job, &job.status.deployed().ok().flatten().map_or_else(|| job.spec.clone(), |it| it.spec));
         Ok(conf.map(|conf| (job, conf)))

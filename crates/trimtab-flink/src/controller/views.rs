@@ -33,7 +33,7 @@ pub struct Meta {
 
 impl Meta {
     pub fn into_child(self, kind: ChildKind) -> Child {
-        Child { kind, name: self.name, uid: self.uid, is_leaving: self.deletion_timestamp.is_some() }
+        Child { kind, name: self.name, uid: self.uid, is_deleting: self.deletion_timestamp.is_some() }
     }
 
     pub fn is_manager(&self) -> bool {
@@ -41,7 +41,7 @@ impl Meta {
     }
 }
 
-/// The least of a pod that tells whether it is a JobManager. It is read of every pod when the watch is shared.
+/// The minimal view that identifies a JobManager pod. With a shared watch, every pod is decoded as this.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Labelled {
@@ -64,7 +64,6 @@ struct Marks {
 }
 
 impl Labelled {
-    /// The cluster whose JobManager it is.
     pub fn managed_cluster(self) -> Option<String> {
         let Marks { kind, component, app } = self.metadata.labels;
         app.filter(|_| component == "jobmanager" && [NATIVE, STANDALONE].contains(&kind.as_str()))
@@ -81,7 +80,6 @@ struct Condition {
     message: String,
 }
 
-/// A Deployment.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Rollout {
@@ -107,7 +105,7 @@ impl Rollout {
             kind: ChildKind::Deployment,
             name: name.clone(),
             uid: uid.clone(),
-            is_leaving: false,
+            is_deleting: false,
         })
     }
 
@@ -119,7 +117,7 @@ impl Rollout {
         Pods {
             generation: self.metadata.annotations.get(GENERATION).and_then(|it| it.parse().ok()),
             created: self.metadata.creation_timestamp.map_or(0, |it| it.0.as_millisecond()),
-            is_leaving: self.metadata.deletion_timestamp.is_some(),
+            is_deleting: self.metadata.deletion_timestamp.is_some(),
             replicas: self.spec.replicas,
             is_available,
             // That reason stays when the pods fail later.

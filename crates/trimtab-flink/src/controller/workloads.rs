@@ -1,4 +1,4 @@
-//! One pass over a FlinkDeployment or FlinkSessionJob: look, plan, save, act, and again until the plan rests.
+//! Reconciles a FlinkDeployment or FlinkSessionJob: observe, plan, save the status, act, and repeat.
 
 use std::time::Duration;
 
@@ -6,30 +6,28 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::{Action, Context, Failure, Key, util::drop_nulls};
 
-use super::{Kept, MAX_STEPS, Shell, writes};
+use super::{MAX_STEPS, Operator, ResourceState, writes};
 use crate::{
     api::{Kind, Note, Problem, Reason, STARTED, Snapshot, Status, TRIGGER_TYPE, UpgradeMode, Workload},
     config::{Conf, options},
-    plan::{self, Basis, Done, Given, Next},
+    plan::{self, Basis, Done, Inputs, Next},
 };
 
-/// What a pass carries from step to step.
 #[derive(Default)]
 struct Progress {
-    /// Once a step needs the API server's word, every later one of the pass has it.
+    /// Once a step needs live reads, all later steps of the reconcile use them.
     is_live: bool,
     done: Option<Done>,
     refusal: Option<String>,
 }
 
-/// Why a step did not end well.
-pub(super) enum Setback {
+pub(super) enum StepError {
     /// Somebody else changed the object, so the plan is made again.
     Conflict,
     Failed(Problem),
 }
 
-impl From<trimtab::Error> for Setback {
+impl From<trimtab::Error> for StepError {
     fn from(error: trimtab::Error) -> Self {
         if error.is_conflict() {
             Self::Conflict
@@ -39,7 +37,7 @@ impl From<trimtab::Error> for Setback {
     }
 }
 
-impl Shell {
+impl Operator {
     pub(super) async fn pass(&self, kind: Kind, key: &Key, context: &Context) -> Result<Action, Failure> {
         let Some(mut object) =
             self.workloads(kind).get(key).await?.filter(|it| !it.is_deleting() || it.has_finalizer())
@@ -54,18 +52,21 @@ impl Shell {
         }
         let kept =
             self.kept.lock().get(&(kind, key.clone())).filter(|it| it.uid == object.metadata.uid).cloned();
-        let mut kept = kept.unwrap_or_else(|| Kept { uid: object.metadata.uid.clone(), ..Kept::default() });
+        let mut kept = kept.unwrap_or_else(|| ResourceState {
+            uid: object.metadata.uid.clone(),
+            ..ResourceState::default()
+        });
         let (mut progress, mut outcome) = (Progress::default(), Ok(Action::RequeueAfter(Duration::ZERO)));
         for _ in 0..MAX_STEPS {
             match Box::pin(self.step(&mut object, &mut kept, &mut progress, context)).await {
                 Ok(None) => continue,
-                Err(Setback::Conflict) => {
+                Err(StepError::Conflict) => {
                     progress.is_live = true;
                     continue;
                 }
                 Ok(Some(action)) => outcome = Ok(action),
-                Err(Setback::Failed(problem)) => {
-                    // The failure itself is retried, so one in reporting it changes nothing.
+                Err(StepError::Failed(problem)) => {
+                    // The reconcile is retried anyway, so an error while reporting is ignored.
                     let _ = self.report(&mut object, &problem, context).await;
                     outcome = Err(problem.into());
                 }
@@ -80,10 +81,10 @@ impl Shell {
     async fn step(
         &self,
         object: &mut Workload,
-        kept: &mut Kept,
+        kept: &mut ResourceState,
         progress: &mut Progress,
         context: &Context,
-    ) -> Result<Option<Action>, Setback> {
+    ) -> Result<Option<Action>, StepError> {
         if progress.is_live {
             let stored = self.live::<Workload>(object.kind).get(&object.key()).await?;
             let Some(stored) = stored.filter(|it| it.metadata.uid == object.metadata.uid) else {
@@ -110,10 +111,10 @@ impl Shell {
                 .update(object, |it| it.metadata.annotations.get_or_insert_default().extend([mark]))
                 .await?;
         }
-        self.vet(object, kept, progress, context).await;
+        self.validate_once(object, kept, progress, context).await;
         let (settings, cluster) = (self.settings(), self.cluster_of(object, progress.is_live).await?);
         let overrides = self.overrides(object, context).await?;
-        let given = Given {
+        let given = Inputs {
             settings: &settings,
             cluster: cluster.as_ref(),
             overrides: overrides.as_ref(),
@@ -128,12 +129,12 @@ impl Shell {
                 return Ok(Some(Action::RequeueAfter(settings.get(options::RECONCILE_INTERVAL))));
             }
         };
-        let mut seen = self.look(object, &basis, progress.is_live).await?;
+        let mut seen = self.observe(object, &basis, progress.is_live).await?;
         seen.done = progress.done.take();
-        // A plan that is not saved tells nothing, so it must not be remembered to have.
+        // A copy, so that Events of a plan that is not saved are emitted again.
         let mut memory = kept.plan.clone();
         let plan = plan::plan(object, &basis, &seen, &mut memory);
-        if plan.next == Next::Look {
+        if plan.next == Next::ReadLive {
             (progress.is_live, progress.done) = (true, seen.done);
             return Ok(None);
         }
@@ -145,14 +146,14 @@ impl Shell {
         kept.plan = memory;
         self.tally.observe(object, seen.now);
         for note in plan.notes {
-            self.tell(context, &object.reference(), note);
+            self.emit(context, &object.reference(), note);
         }
-        let failed = |reason, message: &str| Setback::Failed(Problem::new(reason, basis.redact(message)));
+        let failed = |reason, message: &str| StepError::Failed(Problem::new(reason, basis.redact(message)));
         match plan.next {
-            Next::Look | Next::Again => {}
+            Next::ReadLive | Next::Again => {}
             Next::Release => return self.release(object, context).await,
-            Next::Act(deed) => {
-                let acted = Box::pin(self.act(object, &basis, deed, context)).await;
+            Next::Act(command) => {
+                let acted = Box::pin(self.act(object, &basis, command, context)).await;
                 progress.done = acted.map_err(|failure| failed(Reason::Error, &failure.to_string()))?;
             }
             Next::Fail(problem) => return Err(failed(problem.reason, &problem.message)),
@@ -162,13 +163,19 @@ impl Shell {
         Ok(None)
     }
 
-    /// Warns of keys without effect, and asks the plug-ins, once for each generation that they let pass.
-    async fn vet(&self, object: &Workload, kept: &mut Kept, progress: &mut Progress, context: &Context) {
+    /// Warns of unsupported keys and runs the validator plug-ins, once for each accepted generation.
+    async fn validate_once(
+        &self,
+        object: &Workload,
+        kept: &mut ResourceState,
+        progress: &mut Progress,
+        context: &Context,
+    ) {
         let generation = object.metadata.generation;
         if std::mem::replace(&mut kept.warned, generation) != generation {
             let keys = options::unhonoured(&Conf::flatten(&object.spec.flink_configuration), false);
             if !keys.is_empty() {
-                self.tell(
+                self.emit(
                     context,
                     &object.reference(),
                     Note::warning(
@@ -196,7 +203,7 @@ impl Shell {
         let mut status = object.status.clone();
         status.error = Some(problem.to_json(self.settings().get(options::ERROR_LENGTH)));
         if status.error != object.status.error {
-            self.tell(context, &object.reference(), problem.to_note());
+            self.emit(context, &object.reference(), problem.to_note());
         }
         plan::summarize(object, &mut status);
         self.save(context, object, status).await?;
@@ -204,7 +211,7 @@ impl Shell {
         Ok(())
     }
 
-    async fn release(&self, object: &Workload, context: &Context) -> Result<Option<Action>, Setback> {
+    async fn release(&self, object: &Workload, context: &Context) -> Result<Option<Action>, StepError> {
         writes::<IgnoredAny>(context, object.kind).remove_finalizer(object, &object.kind.finalizer()).await?;
         Ok(Some(Action::Done))
     }
@@ -215,7 +222,7 @@ async fn create_snapshot(snapshot: &Snapshot, context: &Context) -> trimtab::Res
     body["status"].take();
     drop_nulls(&mut body);
     match writes::<IgnoredAny>(context, Kind::Snapshot).create(&body).await {
-        // The job is down by now, and must not stay so for want of a record.
+        // The job is already stopped, and must not stay down because the snapshot object cannot be created.
         Err(error) if snapshot.label(TRIGGER_TYPE) == Some("UPGRADE") && !error.is_already_exists() => {
             tracing::warn!(%error, "an upgrade's savepoint is recorded only in its job's status");
             Ok(())

@@ -1,4 +1,4 @@
-//! The rule that keeps a tenant's `jarURI` from reaching what only the operator can reach.
+//! SSRF protection: keeps a tenant's `jarURI` away from addresses that only the operator can reach.
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
@@ -47,7 +47,7 @@ impl HostRule {
     }
 }
 
-/// The client connects to the very addresses that were checked, so a name cannot change its answer in between.
+/// The client connects to the addresses that were checked, which prevents DNS rebinding.
 impl Resolve for HostRule {
     fn resolve(&self, name: Name) -> Resolving {
         let rule = self.clone();

@@ -1,4 +1,4 @@
-//! Fetching a session job's jar into a file without a name, which goes with this process however that ends.
+//! Downloads a session job's jar to an unlinked temporary file, so that a crash leaves nothing behind.
 
 mod hosts;
 
@@ -30,7 +30,7 @@ pub async fn fetch(uri: Option<&str>, conf: &Effective, settings: &Settings) -> 
     let url = check_scheme(uri, settings)?;
     let shown = format!("{}://{}{}", url.scheme(), url.host_str().unwrap_or_default(), url.path());
     let mut headers = conf.get(options::JAR_HEADERS);
-    // A resource's own headers go wherever it says. The operator's are a credential that its author must not get.
+    // A resource's own headers go to any host. The operator's are credentials, which its author must not receive.
     let is_named =
         |host: &str| settings.get(options::JAR_ALLOWED_HOSTS).iter().any(|it| it.eq_ignore_ascii_case(host));
     let withholds = !headers.is_empty()

@@ -1,4 +1,4 @@
-//! What a cluster's pods say to Trimtab's scheduler, so that they get their room together.
+//! The annotations by which Trimtab's scheduler places a cluster's pods as a gang.
 
 use serde::Deserialize;
 use serde_json::{Value, json};

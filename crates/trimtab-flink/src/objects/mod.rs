@@ -33,7 +33,7 @@ pub const OF_MANAGERS: &str =
     "type in (flink-native-kubernetes, flink-standalone-kubernetes),component=jobmanager";
 pub const LOG_FILES: [&str; 2] = ["log4j-console.properties", "logback-console.xml"];
 
-/// Our file hides the image's, so without this nothing would be logged.
+/// Our ConfigMap shadows the image's files, so without this nothing would be logged.
 const LOG4J: &str = include_str!("log4j-console.properties");
 
 /// The Deployment of a standalone cluster's TaskManagers.
@@ -41,7 +41,6 @@ pub fn task_managers_name(cluster: &str) -> String {
     format!("{cluster}-taskmanager")
 }
 
-/// The ConfigMap of a cluster's configuration.
 pub fn config_map_name(cluster: &str) -> String {
     format!("flink-config-{cluster}")
 }

@@ -169,7 +169,7 @@ impl Blueprint<'_> {
         let conf = self.conf;
         let mut mount = |name: &str, path: &str, mut volume: Value| {
             let mounts = at(main_container(pod), &["volumeMounts"]);
-            // Scratch space gives way to whatever the user mounts there.
+            // The user's own mount at that path takes precedence.
             let is_taken = mounts.as_array().is_some_and(|all| all.iter().any(|it| it["mountPath"] == path));
             if !(is_taken && volume["emptyDir"].is_object()) {
                 put(mounts, "mountPath", &json!({"name": name, "mountPath": path}));

@@ -1,4 +1,4 @@
-//! The specs that a pass works from: the one that is wanted, and the one that is deployed.
+//! The specs that a reconcile works from: the desired one and the deployed one.
 
 use super::{
     Problem,
@@ -11,9 +11,8 @@ use crate::{
     validate,
 };
 
-/// A spec and its configuration.
 #[derive(Clone)]
-pub struct Design {
+pub struct Resolved {
     pub spec: Spec,
     pub conf: Effective,
 }
@@ -21,11 +20,11 @@ pub struct Design {
 pub struct Basis {
     /// The user's spec with the autoscaler's overrides, or the recorded one while the user's is invalid.
     /// The operator's own keys are read here, since they apply at once.
-    pub target: Design,
+    pub target: Resolved,
     /// What runs now, or ran last. Facts about the cluster are read here.
-    pub deployed: Design,
+    pub deployed: Resolved,
     /// What a rollback starts.
-    pub stable: Option<Design>,
+    pub stable: Option<Resolved>,
     pub recorded: Option<Recorded>,
     /// Why the user's spec is not the target.
     pub invalid: Option<Problem>,
@@ -33,9 +32,8 @@ pub struct Basis {
     pub session: Option<bool>,
 }
 
-/// What a pass is given besides its object.
 #[derive(Clone, Copy)]
-pub struct Given<'a> {
+pub struct Inputs<'a> {
     pub settings: &'a Settings,
     /// The FlinkDeployment that a session job names.
     pub cluster: Option<&'a Workload>,
@@ -44,7 +42,7 @@ pub struct Given<'a> {
     pub refusal: Option<&'a str>,
 }
 
-impl Given<'_> {
+impl Inputs<'_> {
     /// `None` for a session job whose cluster does not exist.
     pub fn conf(&self, object: &Workload, spec: &Spec) -> Option<Effective> {
         if object.kind == Kind::Deployment {
@@ -72,14 +70,14 @@ pub fn cluster_of(job: &Workload) -> Option<String> {
         .map_or_else(|| job.spec.deployment_name.clone(), |it| it.spec.deployment_name)
 }
 
-/// A version that is only asked for says nothing of what runs.
+/// The deployed version, which may differ from the spec's.
 fn version_of(object: &Workload, recorded: Option<&Recorded>) -> Option<Version> {
     recorded.map_or(object.spec.flink_version, |it| it.spec.flink_version)
 }
 
 impl Basis {
     /// Fails if there is nothing that could be managed.
-    pub fn new(object: &Workload, given: Given<'_>) -> Result<Self, Problem> {
+    pub fn new(object: &Workload, given: Inputs<'_>) -> Result<Self, Problem> {
         let unreadable = |cause| Problem::new(Reason::Error, cause);
         let (mut recorded, stable) =
             (object.status.recorded().map_err(unreadable)?, object.status.stable().map_err(unreadable)?);
@@ -107,7 +105,7 @@ impl Basis {
             .err()
             .or(given.refusal.map(String::from))
             .map(|it| Problem::new(Reason::ValidationError, it));
-        let design = |spec: Spec| {
+        let resolved = |spec: Spec| {
             let missing = || {
                 format!(
                     "spec.deploymentName names {}, which does not exist",
@@ -115,9 +113,9 @@ impl Basis {
                 )
             };
             let conf = given.conf(object, &spec).ok_or_else(|| Problem::new(Reason::Missing, missing()))?;
-            Ok::<_, Problem>(Design { spec, conf })
+            Ok::<_, Problem>(Resolved { spec, conf })
         };
-        let mut target = design(match (&invalid, &recorded) {
+        let mut target = resolved(match (&invalid, &recorded) {
             (None, _) => object.spec.clone(),
             (Some(_), Some(recorded)) => in_place_of_invalid(&recorded.spec, object),
             (Some(problem), None) => return Err(problem.clone()),
@@ -129,13 +127,14 @@ impl Basis {
             let tuned = is_tuned
                 .then(|| overrides.merged_into(&target.spec, &target.conf))
                 .filter(|tuned| recorded.as_ref().is_some_and(|it| is_unchanged(object, &it.spec, tuned)));
-            target =
-                design(tuned.unwrap_or_else(|| overrides.untuned().merged_into(&target.spec, &target.conf)))?;
+            target = resolved(
+                tuned.unwrap_or_else(|| overrides.untuned().merged_into(&target.spec, &target.conf)),
+            )?;
         }
-        // A recorded mode tells how the job got its state. Defaults follow the mode by which it is to keep it.
+        // A recorded mode says how the job was restored. Defaults must follow the target's upgrade mode.
         let of_record = |spec: Spec| {
-            let Design { conf, .. } = design(spec.with(Wanted::Running, target.spec.upgrade_mode()))?;
-            Ok::<_, Problem>(Design { spec, conf })
+            let Resolved { conf, .. } = resolved(spec.with(Wanted::Running, target.spec.upgrade_mode()))?;
+            Ok::<_, Problem>(Resolved { spec, conf })
         };
         let stable = stable.map(|it| of_record(it.spec)).transpose()?;
         let deployed = match (&stable, &recorded) {
@@ -147,14 +146,12 @@ impl Basis {
         Ok(Self { target, deployed, stable, recorded, invalid, session })
     }
 
-    /// `message` without credentials.
     pub fn redact(&self, message: &str) -> String {
         redact(message, [&self.target, &self.deployed].map(|it| (&it.spec, &it.conf.conf)))
     }
 }
 
-/// Whether the job is still the one that the Java operator tuned its memory for. We do not tune, so any other runs
-/// with the memory of its spec.
+/// Whether the Java operator's memory tuning still applies. We do not tune, so a changed job uses its spec's memory.
 fn is_unchanged(object: &Workload, recorded: &Spec, tuned: &Spec) -> bool {
     let requests = |spec: &Spec| {
         (
@@ -163,7 +160,7 @@ fn is_unchanged(object: &Workload, recorded: &Spec, tuned: &Spec) -> bool {
         )
     };
     match diff::between(recorded, tuned).change {
-        // An edit that shows nowhere is of the memory that the tuning overrides.
+        // A new generation with no visible diff changed the memory that the tuning overrides.
         Change::None => {
             object.status.observed_generation.is_none_or(|it| Some(it) == object.metadata.generation)
                 || requests(recorded) != requests(tuned)
@@ -172,14 +169,13 @@ fn is_unchanged(object: &Workload, recorded: &Spec, tuned: &Spec) -> bool {
     }
 }
 
-/// The recorded spec as a target. Its mode says `stateless` of any job that began empty, so that is believed only if
-/// the user says so too.
+/// The recorded spec as a target. Any job that began without state is recorded as `stateless`, so the user's mode wins.
 fn in_place_of_invalid(recorded: &Spec, object: &Workload) -> Spec {
     let mode = match (recorded.upgrade_mode(), object.spec.job.as_ref().map(|_| object.spec.upgrade_mode())) {
         (UpgradeMode::Stateless, wanted) => wanted.unwrap_or(UpgradeMode::Savepoint),
         (kept, _) => kept,
     };
-    // A job that was stopped on its way somewhere starts again as it was, unless it was meant to stop.
+    // A job that was stopped mid-upgrade restarts with its recorded spec, unless the user suspended it.
     let is_on_its_way = object.status.phase() != Phase::Deployed;
     let stays_down = recorded.is_suspended() && (!is_on_its_way || object.spec.is_suspended());
     recorded.with(if stays_down { Wanted::Suspended } else { Wanted::Running }, mode)

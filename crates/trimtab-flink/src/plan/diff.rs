@@ -9,7 +9,7 @@ use crate::{
     config::{self, Conf, options, values::pairs},
 };
 
-/// In rising order of disturbance.
+/// From the least to the most disruptive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Change {
     None,
@@ -26,7 +26,7 @@ const QUIET: [&str; 3] =
 
 pub struct Diff {
     pub change: Change,
-    /// The fields that disturb the job. Their values may be credentials, and so are not told.
+    /// The fields that need a rescale or a restart. Values are omitted, since they may be credentials.
     pub fields: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Keeping a new JobManager from running a stateful job again from where its deployment began.
+//! Prevents a restarted JobManager from rerunning a stateful job from its original restore point.
 //!
 //! With HA and checkpoints, Flink goes on from the newest one. Without either it would begin again from the same restore
 //! path. So once the job has begun, such a cluster is *sealed*: its ConfigMap gets a value at which the job's main method
@@ -8,7 +8,9 @@
 //! A standalone cluster has no HA by default. Its TaskManagers start only after the seal, so that its job cannot gather
 //! state while the operator is down, and then lose it.
 
-use super::{ConfFile, Deed, MANUAL, Next, Note, Planner, Remains, start::drop_job_graph, stop::Cause};
+use super::{
+    Command, ConfFile, LiveObjects, MANUAL, Next, Note, Planner, start::drop_job_graph, stop::Cause,
+};
 use crate::{
     api::{JobState, LAST_STATE, ManagerState, Phase, Reason, UpgradeMode},
     config::{effective::Availability, file, options::CHECKPOINT_DIR},
@@ -27,12 +29,12 @@ fn sealed(file: &ConfFile) -> ConfFile {
     ConfFile { text: lines.join("\n"), ..file.clone() }
 }
 
-fn is_sealed(live: &Remains) -> bool {
+fn is_sealed(live: &LiveObjects) -> bool {
     live.conf_file.as_ref().is_some_and(|it| it.text.contains(SEAL))
 }
 
 impl Planner<'_> {
-    /// Whether a new JobManager has taken the job up since its start time was saved.
+    /// Whether a new JobManager has restarted the job since its start time was saved.
     pub(super) fn has_restarted(&self, job: &JobSummary) -> bool {
         let saved = self.status.job_status.start_time.as_ref().and_then(|it| it.parse::<i64>().ok());
         // The Java operator keeps the start time of the deployment before, until it sees the new job.
@@ -41,7 +43,7 @@ impl Planner<'_> {
     }
 
     /// Whether the cluster runs with HA. Its recorded spec does not tell, since defaults may have changed since its start.
-    fn runs_with_ha(&self, live: &Remains) -> bool {
+    fn runs_with_ha(&self, live: &LiveObjects) -> bool {
         let read = live.conf_file.as_ref().and_then(|it| file::read(it.name, &it.text).ok());
         live.has_ha_data()
             || read.map_or_else(
@@ -51,7 +53,7 @@ impl Planner<'_> {
     }
 
     /// Whether a new JobManager would go on from the job's newest state. `None` if Flink has not told.
-    fn survives_failover(&self, live: &Remains) -> Option<bool> {
+    fn survives_failover(&self, live: &LiveObjects) -> Option<bool> {
         if self.is_session_job() || self.runs_with_ha(live) {
             self.policy().map(CheckpointPolicy::is_periodic)
         } else {
@@ -66,26 +68,26 @@ impl Planner<'_> {
         if self.memory.is_protected || !self.is_stateful() {
             return None;
         }
-        let Some(live) = &self.seen.live else { return Some(Next::Look) };
+        let Some(live) = &self.seen.live else { return Some(Next::ReadLive) };
         // The job result store keeps a job that has ended from being run again.
         let is_safe = job.state().is_terminal() && self.runs_with_ha(live) || self.survives_failover(live)?;
-        let deed = match &live.conf_file {
+        let command = match &live.conf_file {
             _ if is_safe => None,
-            Some(file) if !file.text.contains(SEAL) => Some(Deed::Rewrite(sealed(file))),
+            Some(file) if !file.text.contains(SEAL) => Some(Command::Rewrite(sealed(file))),
             _ => drop_job_graph(live),
         };
-        self.memory.is_protected = deed.is_none();
-        deed.map(Next::Act)
+        self.memory.is_protected = command.is_none();
+        command.map(Next::Act)
     }
 
     /// Call it once [`seal`](Self::seal) has nothing to do.
     pub(super) fn start_task_managers(&self) -> Option<Next> {
         let deployment = self.seen.paused_task_managers.clone()?;
         let may_run = self.live_job().is_some() && self.memory.is_protected || !self.is_stateful();
-        may_run.then_some(Next::Act(Deed::Unpause { deployment }))
+        may_run.then_some(Next::Act(Command::Unpause { deployment }))
     }
 
-    /// Whether the job failed since a new JobManager met the seal.
+    /// Whether the job failed because a new JobManager read the sealed configuration.
     pub(super) fn has_met_seal(&self) -> bool {
         self.seen.answers.as_ref().and_then(|it| it.failure.as_ref()).is_some_and(|it| it.contains(SEAL))
     }
@@ -98,7 +100,7 @@ impl Planner<'_> {
         {
             return None;
         }
-        let Some(live) = &self.seen.live else { return Some(Next::Look) };
+        let Some(live) = &self.seen.live else { return Some(Next::ReadLive) };
         is_sealed(live).then_some(())?;
         Some(if self.is_stateful() {
             self.hold(Reason::RestoreFailed, self.explain_restart())
@@ -122,7 +124,7 @@ impl Planner<'_> {
         if self.status.job_is_terminal() {
             return self.tear_down(false);
         }
-        let Some(live) = &self.seen.live else { return Some(Next::Look) };
+        let Some(live) = &self.seen.live else { return Some(Next::ReadLive) };
         let survives = self.survives_failover(live)?;
         if !survives && (self.object.status.has_run() || is_sealed(live)) {
             self.notes.push(Note::warning("RestoreFailed", self.explain_restart()));

@@ -15,7 +15,6 @@ pub struct Health {
 }
 
 impl Planner<'_> {
-    /// Why the job is unhealthy, if it is.
     pub(super) fn judge_health(&mut self) -> Option<String> {
         let (conf, now) = (&self.target().conf, self.seen.now);
         let (job, (restarts, checkpoints)) = (self.live_job()?, self.seen.answers.as_ref()?.counts?);

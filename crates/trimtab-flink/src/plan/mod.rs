@@ -1,11 +1,11 @@
 //! The next step for a FlinkDeployment or FlinkSessionJob, as a pure function of what was seen.
 //!
-//! A [`Plan`] is a status to save and then at most one [`Deed`]. The shell saves, acts, looks again and asks again.
-//! So intent precedes action, and a process that dies anywhere is as one that has just begun a pass.
+//! A [`Plan`] is a status to save and then at most one [`Command`]. The controller saves, acts, observes and plans
+//! again. Intent is stored before each action, so a crash at any point is safe.
 //!
 //! | The status says | Meaning | Decided in |
 //! |---|---|---|
-//! | the recorded job is `running` | it runs, or should | [`tend`] and [`failover`]; [`way`] and [`stop`] when it must end |
+//! | the recorded job is `running` | it runs, or should | [`deployed`] and [`failover`]; [`stop_method`] and [`stop`] when it must end |
 //! | the same, with an `UPGRADE` trigger | a stop with a savepoint is under way | [`stop`] |
 //! | recorded `suspended`, job `CANCELLING` | a cancel is under way | [`stop`] |
 //! | recorded `suspended`, job ended | its restore point is known; the old cluster may remain | [`teardown`], [`start`] |
@@ -14,27 +14,27 @@
 //! A session cluster has no job, so `UPGRADING` stands for stopped, and a `MISSING` JobManager for the last row.
 
 mod basis;
+mod deployed;
 mod diff;
 mod failover;
-mod forerunner;
 mod health;
+mod lost_status;
 mod observe;
 mod seen;
 pub mod snapshot;
 mod snapshots;
 mod start;
 mod stop;
+mod stop_method;
 mod summary;
 mod teardown;
-mod tend;
 #[cfg(test)]
 mod tests;
-mod way;
 
 use std::time::Duration;
 
 pub use self::{
-    basis::{Basis, Design, Given, cluster_of},
+    basis::{Basis, Inputs, Resolved, cluster_of},
     seen::*,
     summary::summarize,
 };
@@ -52,9 +52,9 @@ use crate::{
     rest::{Ask, CheckpointPolicy, Checkpoints, JobSummary},
 };
 
-/// How often a stop is looked at. The job is down from its end until we notice.
+/// The poll interval during a stop. It adds to the job's downtime.
 const SOON: Duration = Duration::from_secs(1);
-/// Ends the message of every problem that only a person can mend.
+/// The remedy for an error that needs a manual restore.
 const MANUAL: &str = "a manual restore is needed: set initialSavepointPath and a new savepointRedeployNonce";
 const NO_SNAPSHOT: &str =
     "the job has run but left no snapshot, and starts empty only with upgradeMode stateless";
@@ -63,18 +63,18 @@ pub struct Plan {
     /// To create before the status is saved, since that forgets them.
     pub snapshots: Vec<Snapshot>,
     pub status: Status,
-    /// To tell once it is saved.
+    /// Events to record once the status is saved.
     pub notes: Vec<Note>,
     pub next: Next,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Next {
-    /// Ask again, with everything read from the API server.
-    Look,
-    /// Ask again.
+    /// Plan again, from live reads.
+    ReadLive,
+    /// Plan again.
     Again,
-    Act(Deed),
+    Act(Command),
     /// Nothing is to be done for this long, unless something changes.
     Wait(Duration),
     /// Try again after a backoff.
@@ -84,7 +84,7 @@ pub enum Next {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Deed {
+pub enum Command {
     /// Create what is missing of the cluster, or submit the session job, from the recorded or the stable spec.
     Launch {
         stable: bool,
@@ -126,7 +126,7 @@ pub enum Deed {
 struct Planner<'a> {
     object: &'a Workload,
     basis: &'a Basis,
-    seen: &'a Seen,
+    seen: &'a Observed,
     memory: &'a mut Memory,
     status: Status,
     notes: Vec<Note>,
@@ -135,7 +135,7 @@ struct Planner<'a> {
     trouble: Option<Problem>,
 }
 
-pub fn plan(object: &Workload, basis: &Basis, seen: &Seen, memory: &mut Memory) -> Plan {
+pub fn plan(object: &Workload, basis: &Basis, seen: &Observed, memory: &mut Memory) -> Plan {
     let status = object.status.clone();
     let mut planner = Planner {
         object,
@@ -150,8 +150,8 @@ pub fn plan(object: &Workload, basis: &Basis, seen: &Seen, memory: &mut Memory) 
     planner.observe();
     let next = match &basis.recorded {
         _ if object.is_deleting() => planner.delete(),
-        Some(recorded) if !planner.is_stopped() => planner.tend(recorded),
-        _ => planner.go_on(),
+        Some(recorded) if !planner.is_stopped() => planner.plan_deployed(recorded),
+        _ => planner.plan_stopped(),
     };
     let Planner { mut status, mut notes, snapshots, .. } = planner;
     for note in notes.iter_mut().filter(|it| it.is_warning) {
@@ -174,11 +174,11 @@ pub fn own_job<'a>(object: &Workload, jobs: &'a [JobSummary]) -> Option<&'a JobS
 }
 
 impl<'a> Planner<'a> {
-    fn target(&self) -> &'a Design {
+    fn target(&self) -> &'a Resolved {
         &self.basis.target
     }
 
-    fn deployed(&self) -> &'a Design {
+    fn deployed(&self) -> &'a Resolved {
         &self.basis.deployed
     }
 
@@ -200,7 +200,6 @@ impl<'a> Planner<'a> {
         own_job(self.object, &self.seen.answers.as_ref()?.jobs)
     }
 
-    /// The job, if Flink says that it has not ended.
     fn live_job(&self) -> Option<&'a JobSummary> {
         self.job().filter(|job| !job.state().is_terminal())
     }
@@ -278,7 +277,7 @@ impl<'a> Planner<'a> {
         specs.last_stable_spec = specs.last_reconciled_spec.clone();
     }
 
-    /// The user's spec has been taken in.
+    /// Sets `observedGeneration`, unless the spec is invalid.
     fn accept_generation(&mut self) {
         if self.basis.invalid.is_none() {
             self.status.observed_generation = self.object.metadata.generation;
@@ -289,7 +288,7 @@ impl<'a> Planner<'a> {
         format!("{:032x}", self.seen.random)
     }
 
-    /// Ends the pass. The error is written only here, so that it does not come and go with each step.
+    /// Ends the reconcile. `status.error` is written only here, so that it does not flap between steps.
     fn wait(&mut self, time: Duration, problem: Option<Problem>) -> Next {
         let problem = self.basis.invalid.clone().or(problem).or(self.trouble.take());
         let problem = problem.map(|it| Problem::new(it.reason, self.basis.redact(&it.message)));
@@ -317,7 +316,7 @@ impl<'a> Planner<'a> {
         self.wait(self.progress_interval().min(SOON), None)
     }
 
-    /// Ends the pass with a reason why it cannot go on.
+    /// Ends the reconcile with the reason why it is blocked.
     fn hold(&mut self, reason: Reason, message: impl Into<String>) -> Next {
         self.wait(self.progress_interval(), Some(Problem::new(reason, message)))
     }

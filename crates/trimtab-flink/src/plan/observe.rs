@@ -2,7 +2,7 @@
 
 use super::{Answers, Note, Planner, Problem};
 use crate::{
-    api::{JobState, LAST_STATE, ManagerState, Occasion, Phase, Reason, TaskManagers, spelled},
+    api::{JobState, LAST_STATE, ManagerState, Phase, Reason, TaskManagers, TriggerType, spelled},
     config::{options, values::millis},
     rest::{Checkpoints, JobSummary, Latest},
 };
@@ -12,7 +12,7 @@ const CACHE_MARGIN: i64 = 200;
 
 impl Planner<'_> {
     pub(super) fn observe(&mut self) {
-        // Between two clusters the status is our note of how far we have come, and is not to be overwritten.
+        // Mid-upgrade the status records our progress, and must not be overwritten.
         if self.basis.recorded.is_none() || self.is_stopped() && self.is_in_transit() {
             return;
         }
@@ -29,7 +29,7 @@ impl Planner<'_> {
             self.observe_job();
         }
         let is_stopping =
-            self.status.job_status.savepoint_info.trigger.trigger_type == Some(Occasion::Upgrade);
+            self.status.job_status.savepoint_info.trigger.trigger_type == Some(TriggerType::Upgrade);
         let works = if self.has_job() {
             self.job().is_some()
                 && (self.status.job_is(JobState::Running)
@@ -49,7 +49,7 @@ impl Planner<'_> {
     }
 
     fn observe_manager(&mut self) {
-        let (now, manager) = (self.seen.now, self.seen.manager.as_ref().filter(|it| !it.is_leaving));
+        let (now, manager) = (self.seen.now, self.seen.manager.as_ref().filter(|it| !it.is_deleting));
         let since = self.memory.answering_since.take().unwrap_or(now);
         let state = match manager {
             None => ManagerState::Missing,
@@ -95,7 +95,7 @@ impl Planner<'_> {
     fn observe_job(&mut self) {
         let before = self.status.job_status.state;
         match self.job() {
-            Some(job) => self.take_in(job),
+            Some(job) => self.record_job(job),
             // Flink forgets a job some time after its end.
             None if self.status.job_is_terminal() => {}
             None => {
@@ -122,7 +122,7 @@ impl Planner<'_> {
         }
     }
 
-    fn take_in(&mut self, job: &JobSummary) {
+    fn record_job(&mut self, job: &JobSummary) {
         let has_restarted = self.has_restarted(job);
         // Whatever a new JobManager makes of a job that had ended, its restore point stays.
         if has_restarted && self.status.job_is_terminal() {
@@ -146,11 +146,11 @@ impl Planner<'_> {
                 self.is_stateful() && self.status.has_run() && self.status.restore_path().is_some();
             self.take_newest(job, checkpoints, is_stale);
         }
-        if !self.status.job_is(job.state()) && !self.take_end(job) && answers.checkpoints.is_none() {
+        if !self.status.job_is(job.state()) && !self.record_end(job) && answers.checkpoints.is_none() {
             self.set_job_state(JobState::Reconciling);
             self.trouble = Some(Problem::new(
                 Reason::Error,
-                "the job has ended, but Flink does not tell its checkpoints",
+                "the job has ended, but Flink does not report its checkpoints",
             ));
         }
         if let Some(failure) = &answers.failure {
@@ -160,7 +160,7 @@ impl Planner<'_> {
                 Problem::new(Reason::JobException, failure.clone())
             });
         }
-        // After a restart, what happened before has been reported or is old news.
+        // After an operator restart, earlier exceptions are not reported again.
         let newest = answers.exceptions.iter().map(|it| it.timestamp).max().unwrap_or_default();
         let reported = self.memory.last_exception.unwrap_or(newest);
         self.memory.last_exception = Some(newest.max(reported));
@@ -169,9 +169,8 @@ impl Planner<'_> {
         self.notes.extend(unreported.take(limit).map(|it| Note::warning("JobException", it.summary())));
     }
 
-    /// Takes in that a job has ended, together with its newest snapshot, or else not yet. Flink caches its
-    /// statistics, and older ones may name a checkpoint that has since been discarded.
-    pub(super) fn take_end(&mut self, job: &JobSummary) -> bool {
+    /// Records a job's end and its newest snapshot, once Flink's cached statistics cannot name a discarded checkpoint.
+    pub(super) fn record_end(&mut self, job: &JobSummary) -> bool {
         let conf = &self.deployed().conf;
         let cached_for =
             millis(conf.get(options::STATISTICS_CACHE).unwrap_or(conf.get(options::WEB_REFRESH)));
@@ -199,7 +198,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether the job has ended, and [`take_end`](Self::take_end) is still waiting.
+    /// Whether the job has ended, and [`record_end`](Self::record_end) is still waiting.
     pub(super) fn is_ending(&self) -> bool {
         self.job().is_some_and(|job| job.state().is_terminal()) && !self.status.job_is_terminal()
     }

@@ -1,4 +1,4 @@
-//! What the planner is told: the cluster's objects, Flink's answers, and what this process remembers.
+//! The planner's inputs: the cluster's objects, Flink's REST responses, and in-memory state.
 
 use crate::{
     api::Snapshot,
@@ -7,7 +7,7 @@ use crate::{
 
 /// Times are milliseconds since the epoch.
 #[derive(Clone, Debug, Default)]
-pub struct Seen {
+pub struct Observed {
     pub now: i64,
     /// The source of new ids.
     pub random: u128,
@@ -22,7 +22,7 @@ pub struct Seen {
     /// `None` if Flink was not asked, or did not answer.
     pub answers: Option<Answers>,
     /// Present once everything here has been read from the API server, and not from a cache.
-    pub live: Option<Remains>,
+    pub live: Option<LiveObjects>,
     /// The job's snapshots, or `None` if the kind is not served.
     pub snapshots: Option<Vec<Snapshot>>,
     /// The FlinkSessionJobs that name this cluster.
@@ -41,7 +41,6 @@ pub enum Done {
     NotRescaled,
 }
 
-/// A Deployment.
 #[derive(Clone, Debug, Default)]
 pub struct Pods {
     pub name: String,
@@ -49,7 +48,7 @@ pub struct Pods {
     /// From its annotation. One without was not made by an operator.
     pub generation: Option<i64>,
     pub created: i64,
-    pub is_leaving: bool,
+    pub is_deleting: bool,
     pub replicas: i64,
     pub is_available: bool,
     pub was_available: bool,
@@ -77,9 +76,8 @@ pub struct Answers {
     pub checkpoint: Option<Operation>,
 }
 
-/// All else that there is of a cluster.
 #[derive(Clone, Debug, Default)]
-pub struct Remains {
+pub struct LiveObjects {
     pub task_managers: Option<Pods>,
     pub manager_pods: usize,
     pub pods: usize,
@@ -109,7 +107,7 @@ pub struct Child {
     pub kind: ChildKind,
     pub name: String,
     pub uid: String,
-    pub is_leaving: bool,
+    pub is_deleting: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +117,6 @@ pub enum ChildKind {
     ConfigMap,
 }
 
-/// A ConfigMap of Flink's high availability.
 #[derive(Clone, Debug)]
 pub struct HaMap {
     pub map: Child,
@@ -129,7 +126,7 @@ pub struct HaMap {
 impl Pods {
     /// Whether a Service leads to one of them.
     pub fn is_up(&self) -> bool {
-        self.is_available && self.replicas > 0 && !self.is_leaving
+        self.is_available && self.replicas > 0 && !self.is_deleting
     }
 
     pub fn as_child(&self) -> Child {
@@ -137,18 +134,18 @@ impl Pods {
             kind: ChildKind::Deployment,
             name: self.name.clone(),
             uid: self.uid.clone(),
-            is_leaving: self.is_leaving,
+            is_deleting: self.is_deleting,
         }
     }
 }
 
-impl Remains {
+impl LiveObjects {
     fn job_maps(&self) -> impl Iterator<Item = &HaMap> {
         let is_a_jobs = |name: &str| {
             let id = name.strip_suffix("-config-map").and_then(|it| it.rsplit('-').next());
             id.is_some_and(crate::rest::is_id) || name.ends_with("-jobmanager-leader")
         };
-        self.ha.iter().filter(move |it| !it.map.is_leaving && is_a_jobs(&it.map.name))
+        self.ha.iter().filter(move |it| !it.map.is_deleting && is_a_jobs(&it.map.name))
     }
 
     /// The cluster's own ConfigMap holds no state, so it does not count.
@@ -161,7 +158,7 @@ impl Remains {
     }
 }
 
-/// What only delays or checks a decision, and so may be lost with the process.
+/// In-memory state that is safe to lose on a restart.
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
     /// Since when a JobManager that is not ready yet has answered.

@@ -19,7 +19,7 @@ use crate::{
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_hours(1);
 
-pub struct Seen<'a> {
+pub struct Observed<'a> {
     pub now: i64,
     pub random: u128,
     /// The job that it names, and that job's configuration.
@@ -67,7 +67,7 @@ fn stamp(now: i64) -> Option<String> {
     Timestamp::from_millisecond(now).ok().map(|it| it.to_string())
 }
 
-pub fn plan(snapshot: &Snapshot, seen: &Seen<'_>) -> Plan {
+pub fn plan(snapshot: &Snapshot, seen: &Observed<'_>) -> Plan {
     let mut plan = Plan { status: snapshot.status.clone(), note: None, next: Next::Done };
     let running = seen.job.filter(|(job, _)| job.status.job_is(JobState::Running));
     plan.next = match snapshot.state() {
@@ -80,7 +80,7 @@ pub fn plan(snapshot: &Snapshot, seen: &Seen<'_>) -> Plan {
 }
 
 impl Plan {
-    fn begin(&mut self, snapshot: &Snapshot, seen: &Seen<'_>, is_running: bool) -> Next {
+    fn begin(&mut self, snapshot: &Snapshot, seen: &Observed<'_>, is_running: bool) -> Next {
         if let Err(invalid) = validate::snapshot(snapshot, Some(seen.job.is_some())) {
             self.complain("ValidationError", invalid.to_string());
             return Next::Wait(Some(Duration::from_mins(1)));
@@ -106,7 +106,7 @@ impl Plan {
         Next::Again
     }
 
-    fn follow(&mut self, snapshot: &Snapshot, seen: &Seen<'_>, running: Option<&Effective>) -> Next {
+    fn follow(&mut self, snapshot: &Snapshot, seen: &Observed<'_>, running: Option<&Effective>) -> Next {
         match (&seen.operation, running) {
             (Some(Operation::Done(path)), _) => self.complete(path, seen.now),
             (Some(Operation::InProgress), _) | (None, Some(_)) => Next::Wait(None),
@@ -139,7 +139,7 @@ impl Plan {
         }
     }
 
-    fn delete(&mut self, snapshot: &Snapshot, seen: &Seen<'_>, is_running: bool) -> Next {
+    fn delete(&mut self, snapshot: &Snapshot, seen: &Observed<'_>, is_running: bool) -> Next {
         let disposes = snapshot.spec.savepoint.as_ref().is_some_and(|it| it.dispose_on_delete != Some(false));
         let Some(path) = snapshot.path().filter(|_| disposes && snapshot.state() == SnapshotState::Completed)
         else {
@@ -159,7 +159,7 @@ impl Plan {
             "CleanupFailed",
             format!("it is not disposed of while {obstacle}; set disposeOnDelete to false to keep the files"),
         );
-        // No change of the job wakes this snapshot, so a job that is on its way is looked at often.
+        // Changes of the job do not trigger this reconcile, so a starting job is polled.
         let is_on_its_way = !is_running
             && seen.job.is_some_and(|(job, _)| {
                 !job.status.job_is_terminal() && !job.status.job_is(JobState::Suspended)

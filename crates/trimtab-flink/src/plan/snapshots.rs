@@ -4,11 +4,11 @@
 
 use kube::core::ObjectMeta;
 
-use super::{Deed, Next, Note, Planner, snapshot::is_restore_point};
+use super::{Command, Next, Note, Planner, snapshot::is_restore_point};
 use crate::{
     api::{
-        API_VERSION, Empty, JobReference, JobState, Kind, Occasion, Recorded, SavepointSpec, Snapshot,
-        SnapshotSpec, SnapshotState, TRIGGER_TYPE, Taken, Trigger, Version, spelled,
+        API_VERSION, Empty, JobReference, JobState, Kind, Recorded, SavepointSpec, Snapshot, SnapshotSpec,
+        SnapshotState, TRIGGER_TYPE, Taken, Trigger, TriggerType, Version, spelled,
     },
     config::{options, values::millis},
     rest::{Ask, Operation},
@@ -16,7 +16,7 @@ use crate::{
 
 /// The longest part of a job's name that leaves room for the rest of a snapshot's.
 const STEM: usize = 200;
-/// The status must fit into etcd. The oldest entries give way, and their files stay.
+/// Bounds the status. The oldest entries are dropped, and their files are kept.
 const MAX_HISTORY: usize = 1000;
 /// On a snapshot that a nonce asked for: which request it answers.
 const REQUEST: &str = "trimtab.dev/snapshot-request";
@@ -31,7 +31,7 @@ impl<'a> Planner<'a> {
         if is_savepoint { &mut job.savepoint_info.trigger } else { &mut job.checkpoint_info.trigger }
     }
 
-    pub(super) fn new_trigger(&self, occasion: Occasion, is_savepoint: bool) -> Trigger {
+    pub(super) fn new_trigger(&self, occasion: TriggerType, is_savepoint: bool) -> Trigger {
         let conf = &self.target().conf;
         let format = if is_savepoint {
             conf.get(options::SAVEPOINT_FORMAT).word()
@@ -134,7 +134,7 @@ impl<'a> Planner<'a> {
                     } else {
                         Ask::Checkpoint { id, format }
                     };
-                    return Some(Next::Act(Deed::Ask { job: job.id.clone(), ask }));
+                    return Some(Next::Act(Command::Ask { job: job.id.clone(), ask }));
                 }
                 (Some(Operation::Unknown), None) => Some("the job is not running"),
                 (Some(Operation::Failed(cause)), _) => Some(cause.as_str()),
@@ -191,10 +191,10 @@ impl<'a> Planner<'a> {
             self.rewrite(|this| {
                 this.status.reconciliation_status.last_reconciled_spec = Some(changed.write());
             });
-            Occasion::Manual
+            TriggerType::Manual
         } else if target.conf.get(period).and_then(|it| it.next(since)).is_some_and(|due| due <= now) {
             *last = Some(now);
-            Occasion::Periodic
+            TriggerType::Periodic
         } else {
             return false;
         };
@@ -212,7 +212,7 @@ impl<'a> Planner<'a> {
             .unwrap_or_default()
     }
 
-    fn take(&mut self, occasion: Occasion, is_savepoint: bool, nonce: Option<i64>) {
+    fn take(&mut self, occasion: TriggerType, is_savepoint: bool, nonce: Option<i64>) {
         if !is_savepoint && self.deployed().conf.version < Version(1, 17) {
             self.notes.push(Note::warning(
                 "CheckpointError",
@@ -226,9 +226,8 @@ impl<'a> Planner<'a> {
             return;
         };
         let mut snapshot = self.new_snapshot(&trigger, is_savepoint, None);
-        if let Some(nonce) = nonce.filter(|_| occasion == Occasion::Manual) {
-            // The object is made before the nonce is saved as taken, so this may be a second attempt. A nonce that
-            // is used again is told from that by the saved generation, which has risen in between.
+        if let Some(nonce) = nonce.filter(|_| occasion == TriggerType::Manual) {
+            // This may be a retry, since the nonce is saved after the create. The generation identifies a reused nonce.
             let uid = self.object.metadata.uid.as_deref().unwrap_or_default();
             let generation = self.object.status.observed_generation.unwrap_or_default();
             let request = format!("{uid}/{generation}/{nonce}");
@@ -242,8 +241,7 @@ impl<'a> Planner<'a> {
         self.snapshots.push(snapshot);
     }
 
-    /// Of periodic and upgrade snapshots, the newest completed one always stays, and so does any that the job would
-    /// restore from.
+    /// The newest completed periodic or upgrade snapshot is kept, and so is any that the job would restore from.
     fn prune(&mut self) -> Option<Next> {
         let (conf, object) = (&self.target().conf, self.object);
         let (most, oldest) = (
@@ -263,21 +261,21 @@ impl<'a> Planner<'a> {
             ours.sort_by_key(|it| std::cmp::Reverse((it.created(), it.name().rsplit('-').next())));
             let newest = ours.iter().position(|it| it.state() == SnapshotState::Completed);
             let is_spare = |(rank, it): &(usize, &Snapshot)| {
-                // Age alone takes none that is yet to be taken, or a short one would leave no snapshot to complete.
+                // Pending snapshots are not pruned by age, or a short maximum age would let none complete.
                 (*rank >= most || it.created() < oldest && it.state() != SnapshotState::TriggerPending)
                     && Some(*rank) != newest
                     && it.state() != SnapshotState::InProgress
                     && !is_needed(it.path())
             };
             if let Some((_, spare)) = ours.into_iter().enumerate().rfind(is_spare) {
-                return Some(Next::Act(Deed::Prune { snapshot: spare.name().into() }));
+                return Some(Next::Act(Command::Prune { snapshot: spare.name().into() }));
             }
         }
         let history = self.status.job_status.savepoint_info.savepoint_history.as_mut()?;
         let spare: Vec<Taken> = history
             .iter()
             .rev()
-            .filter(|it| matches!(it.trigger_type, Some(Occasion::Periodic | Occasion::Upgrade)))
+            .filter(|it| matches!(it.trigger_type, Some(TriggerType::Periodic | TriggerType::Upgrade)))
             .enumerate()
             .skip(1)
             .filter(|(rank, it)| *rank >= most || it.time_stamp.is_some_and(|time| time < oldest))
@@ -287,7 +285,7 @@ impl<'a> Planner<'a> {
         if conf.get(options::DISPOSE_ON_DELETE)
             && let Some(path) = spare.iter().rev().find_map(|it| it.location.clone())
         {
-            return Some(Next::Act(Deed::Dispose { path }));
+            return Some(Next::Act(Command::Dispose { path }));
         }
         history.retain(|it| !spare.contains(it));
         None

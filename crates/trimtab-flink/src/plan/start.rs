@@ -1,12 +1,12 @@
 //! A spec that is stopped, or new: leaving it suspended, or starting the next from the recorded state.
 
 use super::{
-    Deed, Done, MANUAL, NO_SNAPSHOT, Next, Note, Planner, Remains,
+    Command, Done, LiveObjects, MANUAL, NO_SNAPSHOT, Next, Note, Planner,
     diff::{self, Change},
 };
 use crate::{
     api::{
-        JobState, LAST_STATE, ManagerState, Mode, Occasion, Phase, Reason, Recorded, Taken, UpgradeMode,
+        JobState, LAST_STATE, ManagerState, Mode, Phase, Reason, Recorded, Taken, TriggerType, UpgradeMode,
         Wanted,
     },
     config::{
@@ -15,21 +15,20 @@ use crate::{
     },
 };
 
-/// How a job gets its state.
 type Restore = (UpgradeMode, Option<String>);
 
 /// Makes the next JobManager run the job's main method in place of the stored graph. The checkpoints stay.
-pub fn drop_job_graph(live: &Remains) -> Option<Deed> {
+pub fn drop_job_graph(live: &LiveObjects) -> Option<Command> {
     let is_graph =
         |key: &&String| ["jobGraph-", "executionPlan-", "application-"].iter().any(|it| key.starts_with(it));
     live.ha.iter().find_map(|ha| {
         let keys: Vec<_> = ha.keys.iter().filter(is_graph).cloned().collect();
-        (!keys.is_empty()).then(|| Deed::DropKeys { map: ha.map.clone(), keys })
+        (!keys.is_empty()).then(|| Command::DropKeys { map: ha.map.clone(), keys })
     })
 }
 
 impl Planner<'_> {
-    pub(super) fn go_on(&mut self) -> Next {
+    pub(super) fn plan_stopped(&mut self) -> Next {
         let (recorded, suspends) = (self.basis.recorded.as_ref(), self.target().spec.is_suspended());
         match recorded {
             None if suspends => {
@@ -48,7 +47,7 @@ impl Planner<'_> {
             }
             _ => {}
         }
-        let Some(live) = &self.seen.live else { return Next::Look };
+        let Some(live) = &self.seen.live else { return Next::ReadLive };
         if let Some(recorded) = recorded {
             if self.status.job_is(JobState::Cancelling) {
                 return self.await_cancel(recorded.spec.upgrade_mode(), live);
@@ -87,9 +86,8 @@ impl Planner<'_> {
         if self.is_session_job() {
             (self.is_starting() && (is_launched || self.job().is_some())).then_some(())?;
         } else {
-            let manager = self.seen.manager.as_ref().filter(|it| !it.is_leaving && it.replicas > 0)?;
-            // A restart keeps the generation, so that alone may be the old cluster's. The Java operator saves its
-            // intent without our mark, but also before it creates the Deployment.
+            let manager = self.seen.manager.as_ref().filter(|it| !it.is_deleting && it.replicas > 0)?;
+            // A restart keeps the generation, so also require our saved intent, or a Deployment newer than the status.
             let is_newer = self
                 .status
                 .reconciliation_status
@@ -97,7 +95,7 @@ impl Planner<'_> {
                 .is_some_and(|it| manager.created > it);
             (manager.generation == self.status.observed_generation && (self.is_starting() || is_newer))
                 .then_some(())?;
-            // If the spec is being mended, perhaps since a child is refused, the cluster is replaced anyway.
+            // If the spec has changed again, as after a rejected child, the cluster is replaced anyway.
             if !is_launched && !self.has_changed(recorded) {
                 return Some(self.launch());
             }
@@ -154,7 +152,7 @@ impl Planner<'_> {
             job.savepoint_info.last_savepoint = path.clone().map(|path| Taken {
                 time_stamp: Some(self.seen.now),
                 location: Some(path),
-                trigger_type: Some(Occasion::Upgrade),
+                trigger_type: Some(TriggerType::Upgrade),
                 ..Taken::default()
             });
         }
@@ -176,12 +174,12 @@ impl Planner<'_> {
         removal.or_else(|| self.seal()).unwrap_or_else(|| self.rest())
     }
 
-    fn start(&mut self, live: &Remains) -> Next {
+    fn start(&mut self, live: &LiveObjects) -> Next {
         let (target, recorded) = (self.target(), self.basis.recorded.as_ref());
         let goes_back = self.status.phase() == Phase::RollingBack && self.basis.stable.is_some();
         // A rollback keeps the recorded spec, so it takes in a quiet change only once the job runs again.
         let tolerated = if goes_back { Change::Quiet } else { Change::None };
-        // An intent that is saved has already taken a redeployment in, which a stateless job may have too.
+        // A saved intent already accounts for a savepoint redeployment, even of a stateless job.
         let is_unchanged =
             recorded.is_some_and(|it| diff::between(&it.spec, &target.spec).change <= tolerated);
         let is_intended = self.is_starting() && is_unchanged;
@@ -198,7 +196,7 @@ impl Planner<'_> {
             restore => restore,
         };
         let is_intended = is_intended && recorded.is_some_and(|it| it.spec.upgrade_mode() == mode);
-        if let Some(why) = recorded.is_none().then(|| self.forerunner(live)).flatten() {
+        if let Some(why) = recorded.is_none().then(|| self.lost_status(live)).flatten() {
             return self.hold(Reason::RestoreFailed, why);
         }
         let refusal = match (mode, path.as_deref()) {
@@ -232,8 +230,8 @@ impl Planner<'_> {
         }
         if mode == UpgradeMode::LastState {
             // With its old job graph there, Flink would recover the old job and ignore the new spec.
-            if let Some(deed) = drop_job_graph(live) {
-                return Next::Act(deed);
+            if let Some(command) = drop_job_graph(live) {
+                return Next::Act(command);
             }
             path = live.has_ha_checkpoint().then(|| LAST_STATE.to_owned()).or(path);
         }
@@ -261,11 +259,11 @@ impl Planner<'_> {
             (_, Some(path)) => format!(" from {path}"),
             (_, None) => String::new(),
         };
-        self.notes.push(Note::normal("Submit", format!("it is being started{from}")));
+        self.notes.push(Note::normal("Submit", format!("starting the deployment{from}")));
         if !self.has_job() {
             return;
         }
-        // HA data is filed under the job's id. And a submission that is still under way must meet its own id again.
+        // HA data is keyed by the job's id, and a retried submission must reuse its id to be idempotent.
         let keeps_id = mode == UpgradeMode::LastState || self.is_session_job() && self.is_starting();
         let kept = self.status.job_status.job_id.clone().filter(|_| keeps_id);
         let fixed =
@@ -291,6 +289,6 @@ impl Planner<'_> {
                 && conf.keeps_state(&self.target().spec)
                 && conf.availability() == Availability::None,
         };
-        Next::Act(Deed::Launch { stable, start })
+        Next::Act(Command::Launch { stable, start })
     }
 }

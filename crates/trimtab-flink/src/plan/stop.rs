@@ -1,9 +1,11 @@
 //! Ending a job so that the next can start from its state.
 
-use super::{Deed, Done, MANUAL, Next, Note, Planner, Problem, Remains, diff, way::Way};
+use super::{
+    Command, Done, LiveObjects, MANUAL, Next, Note, Planner, Problem, diff, stop_method::StopMethod,
+};
 use crate::{
     api::{
-        JobState, LAST_STATE, ManagerState, Occasion, Phase, Reason, Trigger, UpgradeMode, Wanted,
+        JobState, LAST_STATE, ManagerState, Phase, Reason, Trigger, TriggerType, UpgradeMode, Wanted,
         is_redeploy,
     },
     config::{
@@ -25,43 +27,45 @@ pub enum Cause {
 
 impl Planner<'_> {
     pub(super) fn stop(&mut self, cause: &Cause) -> Next {
-        let Some(live) = &self.seen.live else { return Next::Look };
+        let Some(live) = &self.seen.live else { return Next::ReadLive };
         if *cause == Cause::Change && self.has_snapshot_under_way() {
             return self.wait_for_progress();
         }
         let ended = self.status.job_status.state.filter(|it| it.is_terminal()).unwrap_or(JobState::Finished);
-        let (mode, state) = match self.way(cause, live) {
-            Way::Wait(until) => {
+        let (mode, state) = match self.stop_method(cause, live) {
+            StopMethod::Wait(until) => {
                 return self.hold(
                     Reason::UpgradePending,
                     format!("the job cannot be stopped with its state until {until}"),
                 );
             }
-            Way::Refuse(why) => {
+            StopMethod::Refuse(why) => {
                 let reason =
                     if *cause == Cause::Recovery { Reason::RestoreFailed } else { Reason::UpgradeFailed };
                 return self.hold(reason, format!("{why}; {MANUAL}"));
             }
-            Way::Savepoint => {
+            StopMethod::Savepoint => {
                 self.announce(cause);
                 return self.begin_savepoint_stop();
             }
-            Way::Discard if self.is_redeploying() => {
-                // Should the request be withdrawn, no older path may be taken for the job's latest.
+            StopMethod::Discard if self.is_redeploying() => {
+                // If the redeployment is reverted, an older path must not be mistaken for the job's latest state.
                 self.status.job_status.upgrade_savepoint_path = Some(LAST_STATE.into());
                 (UpgradeMode::Savepoint, self.live_job().map_or(ended, |_| JobState::Cancelling))
             }
-            Way::Discard => (UpgradeMode::Stateless, self.live_job().map_or(ended, |_| JobState::Cancelling)),
-            Way::AsRecorded => (self.mode_of_path(), ended),
-            Way::Cancel => (UpgradeMode::Savepoint, JobState::Cancelling),
-            Way::KeepHaData => (UpgradeMode::LastState, JobState::Suspended),
+            StopMethod::Discard => {
+                (UpgradeMode::Stateless, self.live_job().map_or(ended, |_| JobState::Cancelling))
+            }
+            StopMethod::AsRecorded => (self.mode_of_path(), ended),
+            StopMethod::Cancel => (UpgradeMode::Savepoint, JobState::Cancelling),
+            StopMethod::KeepHaData => (UpgradeMode::LastState, JobState::Suspended),
         };
         self.announce(cause);
         let phase = if self.goes_back(cause) { Phase::RollingBack } else { Phase::Upgrading };
         self.record_stop(phase, mode, state)
     }
 
-    /// A restart of what a rollback put in place is of the stable spec again.
+    /// Whether the stable spec starts next: in a rollback, or in a restart after one.
     pub(super) fn goes_back(&self, cause: &Cause) -> bool {
         *cause == Cause::Rollback || *cause != Cause::Change && self.status.phase() == Phase::RolledBack
     }
@@ -75,7 +79,7 @@ impl Planner<'_> {
         self.deployed().conf.text(SAVEPOINT_DIR).or(self.target().conf.text(SAVEPOINT_DIR)).map(String::from)
     }
 
-    /// Without a path, [`way`](Self::way) lets only a job through that has no state to lose.
+    /// Without a path, [`stop_method`](Self::stop_method) lets only a job through that has no state to lose.
     fn mode_of_path(&self) -> UpgradeMode {
         self.status.restore_path().map_or(UpgradeMode::Stateless, |_| UpgradeMode::Savepoint)
     }
@@ -90,13 +94,15 @@ impl Planner<'_> {
                     .map(|it| diff::between(&it.spec, &self.target().spec).fields)
                     .unwrap_or_default();
                 fields.extend(self.target().spec.is_suspended().then(|| "spec.job.state".to_owned()));
-                Note::normal("SpecChanged", format!("these have changed: {}", fields.join(", ")))
+                Note::normal("SpecChanged", format!("changed fields: {}", fields.join(", ")))
             }
             Cause::Rollback => Note::warning(
                 "Rollback",
                 "the spec did not become stable in time, so the last stable one is restored",
             ),
-            Cause::Recovery => Note::warning("RecoverDeployment", "it has vanished, and is started again"),
+            Cause::Recovery => {
+                Note::warning("RecoverDeployment", "the deployment is missing, and is being recreated")
+            }
             Cause::Failure => Note::warning("RecoverDeployment", "the job has failed, and is started again"),
             Cause::Unhealthy(why) => {
                 Note::warning("RestartUnhealthyJob", format!("the job is restarted, since {why}"))
@@ -126,15 +132,15 @@ impl Planner<'_> {
     }
 
     pub(super) fn begin_savepoint_stop(&mut self) -> Next {
-        self.status.job_status.savepoint_info.trigger = self.new_trigger(Occasion::Upgrade, true);
+        self.status.job_status.savepoint_info.trigger = self.new_trigger(TriggerType::Upgrade, true);
         self.notes.push(Note::normal("Suspended", "the job is being stopped with a savepoint"));
         Next::Again
     }
 
-    /// Sees a stop through once its id is saved, whatever the spec has become: it may already have been sent.
+    /// Completes a stop whose trigger id is saved, even if the spec has changed, since it may have been sent.
     pub(super) fn await_savepoint_stop(&mut self) -> Option<Next> {
         let trigger = self.status.job_status.savepoint_info.trigger.clone();
-        let id = trigger.id().filter(|_| trigger.trigger_type == Some(Occasion::Upgrade))?;
+        let id = trigger.id().filter(|_| trigger.trigger_type == Some(TriggerType::Upgrade))?;
         let began = trigger.trigger_timestamp.unwrap_or_default();
         let is_late = self.seen.now.saturating_sub(began)
             > millis(self.deployed().conf.get(options::CHECKPOINT_TIMEOUT));
@@ -153,7 +159,7 @@ impl Planner<'_> {
                     format: trigger.format_type.clone(),
                     drain,
                 };
-                return Some(Next::Act(Deed::Ask { job: job.id.clone(), ask }));
+                return Some(Next::Act(Command::Ask { job: job.id.clone(), ask }));
             }
             (Some(Operation::Unknown), _) if self.is_ending() => return Some(self.wait_briefly()),
             // Flink has forgotten the request, and its statistics have given the savepoint.
@@ -164,7 +170,7 @@ impl Planner<'_> {
             }
             (Some(Operation::Unknown), _) => "the job is not running any more".to_owned(),
             (None, _) if self.seen.manager.is_none() && !self.is_session_job() => {
-                "the JobManager has vanished".to_owned()
+                "the JobManager Deployment no longer exists".to_owned()
             }
             _ if is_late => "it did not end within execution.checkpointing.timeout".to_owned(),
             _ => return Some(self.wait_briefly()),
@@ -176,15 +182,14 @@ impl Planner<'_> {
         )))
     }
 
-    /// Cancels a job that is running, and waits for it.
     pub(super) fn cancel(&mut self) -> Option<Next> {
         let job = self.live_job()?;
         let is_told = job.state() == JobState::Cancelling || self.seen.done == Some(Done::Cancelled);
-        Some(if is_told { self.wait_briefly() } else { Next::Act(Deed::Cancel { job: job.id.clone() }) })
+        Some(if is_told { self.wait_briefly() } else { Next::Act(Command::Cancel { job: job.id.clone() }) })
     }
 
-    /// Sees a cancel through, and records where it leaves the state.
-    pub(super) fn await_cancel(&mut self, mode: UpgradeMode, live: &Remains) -> Next {
+    /// Completes a cancel, and records where the job's state is.
+    pub(super) fn await_cancel(&mut self, mode: UpgradeMode, live: &LiveObjects) -> Next {
         let (phase, is_unwanted) =
             (self.status.phase(), mode == UpgradeMode::Stateless || self.is_redeploying());
         let is_late = self.has_lasted(self.target().conf.get(options::CANCEL_TIMEOUT));
@@ -194,7 +199,7 @@ impl Planner<'_> {
             self.is_ready() && self.job().is_none() || !self.is_session_job() && self.seen.manager.is_none();
         match self.job().filter(|job| job.state().is_terminal()) {
             Some(job) if is_unwanted => self.record_stop(phase, mode, job.state()),
-            Some(job) if self.take_end(job) => self.record_stop(phase, self.mode_of_path(), job.state()),
+            Some(job) if self.record_end(job) => self.record_stop(phase, self.mode_of_path(), job.state()),
             Some(_) => self.wait_briefly(),
             None if is_unwanted && (is_lost || is_late && can_be_removed) => {
                 self.record_stop(phase, mode, JobState::Canceled)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Child, Deed, Next, Note, Planner, Pods};
+use super::{Child, Command, Next, Note, Planner, Pods};
 use crate::{
     api::{JobState, Mode, Reason},
     config::{effective::Availability, options, values::millis},
@@ -12,28 +12,28 @@ use crate::{
 const MANAGER_GRACE: Duration = Duration::from_mins(1);
 
 impl Planner<'_> {
-    /// The next step towards nothing being left of the old job or cluster, or `None` once that is so.
-    /// The JobManager goes first, or it would see its TaskManagers die and count that as a failure of the job.
+    /// The next step in removing the old job or cluster, or `None` once it is gone. The JobManager is removed first, or
+    /// it would treat the loss of its TaskManagers as a job failure.
     pub(super) fn tear_down(&mut self, with_ha_data: bool) -> Option<Next> {
         if self.is_session_job() {
             return if self.is_ready() { self.cancel() } else { Some(self.wait_for_progress()) };
         }
-        let Some(live) = &self.seen.live else { return Some(Next::Look) };
-        let doomed: Vec<Child> = match (&self.seen.manager, &live.task_managers) {
+        let Some(live) = &self.seen.live else { return Some(Next::ReadLive) };
+        let to_delete: Vec<Child> = match (&self.seen.manager, &live.task_managers) {
             (Some(manager), _) if manager.generation.is_none() => {
                 return Some(self.hold(
                     Reason::Error,
                     format!(
-                        "the Deployment {} was not made by an operator, so it is left alone",
+                        "the Deployment {} was not created by a Flink operator, so it is not deleted",
                         manager.name
                     ),
                 ));
             }
-            (Some(manager), _) if self.deployed().conf.mode == Mode::Native && !manager.is_leaving => {
+            (Some(manager), _) if self.deployed().conf.mode == Mode::Native && !manager.is_deleting => {
                 if manager.replicas > 0 {
-                    return Some(Next::Act(Deed::Resize { deployment: manager.as_child(), replicas: 0 }));
+                    return Some(Next::Act(Command::Resize { deployment: manager.as_child(), replicas: 0 }));
                 }
-                if live.manager_pods > 0 && !self.has_torn_for(MANAGER_GRACE) {
+                if live.manager_pods > 0 && !self.teardown_lasted(MANAGER_GRACE) {
                     Vec::new()
                 } else {
                     vec![manager.as_child()]
@@ -49,16 +49,13 @@ impl Planner<'_> {
                     .filter(|it| !it.is_empty())?
             }
         };
-        let doomed: Vec<_> = doomed.into_iter().filter(|it| !it.is_leaving).collect();
-        Some(if !doomed.is_empty() {
-            Next::Act(Deed::Delete(doomed))
-        } else if self.has_torn_for(self.target().conf.get(options::CLEANUP_TIMEOUT))
+        let to_delete: Vec<_> = to_delete.into_iter().filter(|it| !it.is_deleting).collect();
+        Some(if !to_delete.is_empty() {
+            Next::Act(Command::Delete(to_delete))
+        } else if self.teardown_lasted(self.target().conf.get(options::CLEANUP_TIMEOUT))
             && !self.is_suspended_for_good()
         {
-            self.hold(
-                Reason::CleanupFailed,
-                "the old cluster is still there, and nothing starts until it has gone",
-            )
+            self.hold(Reason::CleanupFailed, "the old cluster is still terminating, which blocks the new one")
         } else {
             self.wait_briefly()
         })
@@ -68,7 +65,7 @@ impl Planner<'_> {
         !self.is_in_transit() && !self.object.is_deleting()
     }
 
-    fn has_torn_for(&self, time: Duration) -> bool {
+    fn teardown_lasted(&self, time: Duration) -> bool {
         let deleted = self.object.metadata.deletion_timestamp.as_ref().map(|it| it.0.as_millisecond());
         deleted.map_or_else(|| self.has_lasted(time), |since| self.seen.now - since >= millis(time))
     }
@@ -78,7 +75,7 @@ impl Planner<'_> {
             return Next::Release;
         }
         if self.seen.live.is_none() {
-            return Next::Look;
+            return Next::ReadLive;
         }
         let conf = &self.target().conf;
         if let Some(next) = if self.has_job() { self.end_job() } else { self.await_session_jobs() } {
@@ -90,9 +87,9 @@ impl Planner<'_> {
             return next;
         }
         if conf.availability() == Availability::Elsewhere && !self.is_session_job() {
-            self.notes.push(Note::warning("Cleanup", "whatever HA data is left in ZooKeeper is not removed"));
+            self.notes.push(Note::warning("Cleanup", "HA data in ZooKeeper is not deleted"));
         }
-        self.notes.push(Note::normal("Cleanup", "it has been removed"));
+        self.notes.push(Note::normal("Cleanup", "cleanup is complete"));
         Next::Release
     }
 
@@ -116,13 +113,17 @@ impl Planner<'_> {
             if may_run {
                 let key = options::SAVEPOINT_ON_DELETION.key;
                 let why = format!(
-                    "no savepoint can be taken until the JobManager answers; switch off {key} to go without"
+                    "no savepoint can be taken until the JobManager answers; set {key} to false to skip it"
                 );
                 return Some(self.hold(Reason::CleanupFailed, why));
             }
         }
         if !self.is_session_job() {
-            return if self.has_torn_for(conf.get(options::CANCEL_TIMEOUT)) { None } else { self.cancel() };
+            return if self.teardown_lasted(conf.get(options::CANCEL_TIMEOUT)) {
+                None
+            } else {
+                self.cancel()
+            };
         }
         // A cluster with HA brings its jobs back with it.
         let may_return =
@@ -148,7 +149,9 @@ impl Planner<'_> {
             format!("these jobs must be cancelled first: {}", others.join(", "))
         } else if waits_for_others && self.is_silent() {
             let key = options::BLOCK_ON_UNMANAGED_JOBS.key;
-            format!("its jobs are not known until the JobManager answers; switch off {key} to go on")
+            format!(
+                "its jobs are not known until the JobManager answers; set {key} to false to delete anyway"
+            )
         } else {
             return None;
         };

@@ -40,7 +40,7 @@ fn spec() -> Value {
 /// A stable, running job with HA data, whose spec has just changed.
 struct Case {
     object: Workload,
-    seen: Seen,
+    seen: Observed,
     /// That of a session job.
     cluster: Option<Workload>,
 }
@@ -59,9 +59,9 @@ impl Case {
             kind: ChildKind::ConfigMap,
             name: format!("a-{ID}-config-map"),
             uid: String::new(),
-            is_leaving: false,
+            is_deleting: false,
         };
-        let seen = Seen {
+        let seen = Observed {
             now: NOW,
             manager: Some(Pods {
                 generation: Some(1),
@@ -70,11 +70,11 @@ impl Case {
                 was_available: true,
                 ..Pods::default()
             }),
-            live: Some(Remains {
+            live: Some(LiveObjects {
                 ha: vec![HaMap { map, keys: vec!["checkpointID-1".into()] }],
-                ..Remains::default()
+                ..LiveObjects::default()
             }),
-            ..Seen::default()
+            ..Observed::default()
         };
         Self { object: serde_json::from_value(object).unwrap(), seen, cluster: None }
             .job("RUNNING", &json!({}))
@@ -115,7 +115,7 @@ impl Case {
     }
 
     fn without_ha_data(mut self) -> Self {
-        self.seen.live = Some(Remains::default());
+        self.seen.live = Some(LiveObjects::default());
         self
     }
 
@@ -126,7 +126,7 @@ impl Case {
 
     fn basis(&self, overrides: Option<&Overrides>) -> Result<Basis, Problem> {
         let (settings, cluster) = (Settings::default(), self.cluster.as_ref());
-        Basis::new(&self.object, Given { settings: &settings, cluster, overrides, refusal: None })
+        Basis::new(&self.object, Inputs { settings: &settings, cluster, overrides, refusal: None })
     }
 
     fn plan_with(&self, memory: &mut Memory) -> Plan {
@@ -205,7 +205,7 @@ fn a_job_is_stopped_by_the_first_row_that_matches() {
 fn nothing_is_stopped_on_the_word_of_a_cache() {
     let mut case = Case::new("stateless");
     case.seen.live = None;
-    assert_eq!(case.plan_with(&mut Memory::default()).next, Next::Look);
+    assert_eq!(case.plan_with(&mut Memory::default()).next, Next::ReadLive);
 }
 
 #[test]
@@ -240,19 +240,19 @@ fn an_ended_jobs_statistics_count_only_once_flinks_cache_has_expired() {
 fn a_restore_from_ha_data_keeps_the_id_and_cannot_start_empty() {
     let mut case = Case::new("last-state").down(None);
     case.seen.live.as_mut().unwrap().ha[0].keys.push(format!("executionPlan-{ID}"));
-    let mut deeds = Vec::new();
-    while deeds.len() < 2 {
+    let mut commands = Vec::new();
+    while commands.len() < 2 {
         let plan = case.plan_with(&mut Memory::default());
         case.object.status = plan.status;
-        if let Next::Act(deed) = plan.next {
-            deeds.push(deed);
+        if let Next::Act(command) = plan.next {
+            commands.push(command);
             case.seen.live.as_mut().unwrap().ha[0].keys.truncate(1);
         }
     }
-    assert!(matches!(&deeds[0], Deed::DropKeys { keys, .. } if keys.len() == 1));
+    assert!(matches!(&commands[0], Command::DropKeys { keys, .. } if keys.len() == 1));
     assert_eq!(
-        deeds[1],
-        Deed::Launch {
+        commands[1],
+        Command::Launch {
             stable: false,
             start: Start { job_id: Some(ID.into()), path: Some(LAST_STATE.into()), ..Start::default() }
         }

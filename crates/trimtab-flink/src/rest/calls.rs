@@ -101,7 +101,6 @@ impl Rest {
         Ok(Vec::deserialize(&reply["exceptionHistory"]["entries"]).unwrap_or_default())
     }
 
-    /// Why a job failed.
     pub async fn failure(&self, job: &str) -> Result<Option<String>, Error> {
         let reply: Value = self.get(&["jobs", job, "execution-result"]).await?;
         Ok(failure(&reply["job-execution-result"]).map(root_cause))
@@ -166,10 +165,7 @@ impl Rest {
                 details => details?.path().map(String::from),
             },
         };
-        Ok(path.map_or_else(
-            || Operation::Failed("Flink does not tell where it is stored".into()),
-            Operation::Done,
-        ))
+        Ok(path.map_or_else(|| Operation::Failed("Flink does not report its path".into()), Operation::Done))
     }
 
     /// Deletes a savepoint's files. That they are already gone is success.
@@ -205,8 +201,7 @@ impl Rest {
         self.send::<IgnoredAny>(self.request(Method::PUT, &path, &[]).json(&wanted)).await.map(drop)
     }
 
-    /// Uploads a jar, runs it with `run` as the request's body, and deletes it. Flink's answer that it already has a
-    /// job of this id is success.
+    /// Uploads a jar, runs it with `run` as the body, and deletes it. A duplicate job id counts as success.
     pub async fn submit(
         &self,
         jar: reqwest::Body,
@@ -223,7 +218,7 @@ impl Rest {
         let ran = self.post::<IgnoredAny>(&["jars", name, "run"], run, timeout).await;
         if let Err(error) = self.send::<IgnoredAny>(self.request(Method::DELETE, &["jars", name], &[])).await
         {
-            tracing::warn!(code = error.code(), "an uploaded jar stays on its JobManager");
+            tracing::warn!(code = error.code(), "cannot delete an uploaded jar from its JobManager");
         }
         match ran {
             Err(error) if !error.mentions("DuplicateJobSubmissionException") => Err(error),

@@ -14,7 +14,7 @@ use crate::config::{effective::Effective, options};
 
 /// The largest reply that is read.
 const MAX_REPLY: usize = 16 << 20;
-/// The calls of one pass share a connection, and a cluster at rest costs none. Each idle one holds 26 KiB.
+/// Short, so that connections are reused within a reconcile but not kept: each idle one holds 26 KiB.
 const IDLE: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +48,6 @@ pub fn is_id(text: &str) -> bool {
     text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The connections to all JobManagers.
 pub struct Clients {
     proxy: Option<reqwest::Proxy>,
     plain: Client,
@@ -62,7 +61,7 @@ impl Clients {
         Ok(Self { proxy, plain, secure: OnceLock::new() })
     }
 
-    /// A JobManager is a tenant's program, so it is not followed to any other address.
+    /// A JobManager runs tenant code, so its redirects are not followed.
     fn builder(proxy: Option<&reqwest::Proxy>) -> ClientBuilder {
         let builder =
             Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).pool_idle_timeout(IDLE);
@@ -87,7 +86,6 @@ impl Clients {
     }
 }
 
-/// One JobManager.
 #[derive(Clone)]
 pub struct Rest {
     client: Client,
@@ -133,13 +131,12 @@ impl Rest {
         }
         // An error page that is not Flink's comes from something in between, and says nothing about the job.
         match (reply.status(), serde_json::from_slice::<Errors>(&body)) {
-            (code, _) if code.is_success() => {
-                serde_json::from_slice(&body).map_err(|_| unanswered("the reply is not Flink's".into()))
-            }
+            (code, _) if code.is_success() => serde_json::from_slice(&body)
+                .map_err(|_| unanswered("the response is not from Flink's REST API".into())),
             (code, Ok(Errors { mut errors })) => {
                 Err(Error::Refused { call, code: code.as_u16(), trace: errors.pop().unwrap_or_default() })
             }
-            (code, Err(_)) => Err(unanswered(format!("the answer was {code}"))),
+            (code, Err(_)) => Err(unanswered(format!("the response was HTTP {code}"))),
         }
     }
 }

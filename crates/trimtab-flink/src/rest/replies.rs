@@ -149,7 +149,7 @@ pub fn root_cause(trace: &str) -> String {
     let cause = trace.lines().rev().find_map(|line| line.strip_prefix("Caused by: "));
     let first = || trace.lines().find(|line| !line.starts_with("<Exception on server side"));
     let line = cause.or_else(first).unwrap_or_default();
-    // A word that is cut may be part of a credential, which could no longer be recognised.
+    // A truncated word may be part of a credential, which redaction would then miss.
     let shortened = |(end, _)| line[..end].trim_end_matches(|it: char| !it.is_whitespace()).trim_end();
     line.char_indices().nth(MAX_CAUSE).map_or(line, shortened).to_owned()
 }

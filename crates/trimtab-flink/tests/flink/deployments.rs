@@ -42,7 +42,7 @@ async fn an_application_gets_its_objects_rests_without_a_write_and_leaves_nothin
         status["conditions"][0]["reason"]
     ]);
     assert_eq!(seen, json!(["1.20.0", "0.2", 1, "Running"]));
-    assert_eq!(site.until_event("app", "Submit").await, "it is being started");
+    assert_eq!(site.until_event("app", "Submit").await, "starting the deployment");
     let line = format!(
         r#"flink_k8soperator_namespace_Lifecycle_State_STABLE_Count{{resourcens="{}",resourcetype="FlinkDeployment"}} 1"#,
         site.namespace

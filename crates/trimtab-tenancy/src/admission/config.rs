@@ -83,7 +83,9 @@ impl Judge {
         let listed =
             match self.world.cluster.select_dynamic(ResourceType::new(kind.clone(), true)).list().await {
                 Err(error) if error.code() == Some(403) => {
-                    return Err(SUBJECT.forbidden(format_args!("tenancy may not read {resource}: {error}")));
+                    return Err(SUBJECT.forbidden(format_args!(
+                        "permission denied: tenancy cannot read {resource}: {error}"
+                    )));
                 }
                 listed => listed?,
             };

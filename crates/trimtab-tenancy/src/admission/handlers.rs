@@ -1,4 +1,4 @@
-//! The shell around the rules for trees and copies: reading a request, asking the server, carrying out a move.
+//! The webhook handlers for trees and copies: decoding requests, live reads, and preparing moves.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub(super) fn pair<T>(old: Option<T>, new: Option<T>) -> Result<Write<T>, Refusa
     }
 }
 
-/// The request's objects. A stored one that is malformed is read as far as it goes, so that it can be mended.
+/// The request's objects. A malformed stored object is decoded partially, so that it can still be fixed.
 pub(super) fn decode<Spec, Status>(request: &Request) -> Result<Write<Stored<Spec, Status>>, Refusal>
 where
     Spec: Default + DeserializeOwned,
@@ -148,13 +148,15 @@ impl Judge {
             && is_from_manifest(&request)
             && let Err(refusal) = self.create_subnamespace(anchor, &request).await
         {
-            tracing::debug!(cause = refusal.0.message, "a subnamespace is not made ahead of its anchor");
+            tracing::debug!(
+                cause = refusal.0.message,
+                "the subnamespace is not created until its anchor is stored"
+            );
         }
         Ok(())
     }
 
-    /// Judges by the model. Before it refuses, or permits what is not `routine`, it makes sure that the model
-    /// is up to date on the namespaces named.
+    /// Decides from the model. Before a denial, or a change that is not `routine`, it syncs the named namespaces.
     async fn judge_afresh<T>(
         &self,
         named: [Option<&str>; 2],
@@ -173,7 +175,7 @@ impl Judge {
         self.world.read(judge)
     }
 
-    /// Checks the caller's rights, and then prepares the quotas for the move.
+    /// Checks the caller's permissions, and then prepares the quotas for the move.
     async fn carry_out(&self, permit: Option<Permit>, request: &Request) -> Verdict {
         let Some(permit) = permit else { return Ok(()) };
         let cluster = &self.world.cluster;

@@ -13,7 +13,7 @@ use super::{Judge, Request, Verdict};
 use crate::model::objects::{GroupResource, RBAC};
 use crate::model::{Model, Node};
 
-/// How long a conflict between objects is given to turn out to be one that a client has just removed.
+/// How long to wait for the cache in case a client has just deleted the conflicting object.
 const SECOND_LOOK: Duration = Duration::from_millis(200);
 
 impl Judge {

@@ -24,7 +24,7 @@ impl Refusal {
         Self::new(401, "Unauthorized", message)
     }
 
-    /// A 403 whose message stands alone.
+    /// A 403 with no prefix on its message.
     pub fn denied(message: impl Display) -> Self {
         Self::new(403, "Forbidden", message)
     }
@@ -44,7 +44,7 @@ impl Refusal {
         Self::unavailable(format_args!("the present state of namespace {namespace:?} is not known yet"))
     }
 
-    /// Each cause is a field's path and what is wrong with it. No causes, no refusal.
+    /// Each cause is a field's path and its error. Without causes the request is allowed.
     pub fn unless_valid(kind: &str, name: &str, causes: Vec<(String, String)>) -> Result<(), Self> {
         if causes.is_empty() {
             return Ok(());

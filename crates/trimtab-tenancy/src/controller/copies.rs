@@ -6,7 +6,7 @@ use kube::api::DynamicObject;
 use serde::de::IgnoredAny;
 use trimtab::{Action, Cached, Context, Informer, Key};
 
-use super::{Outcome, Shell, is_deleting_crd, is_news, only_at, recorder};
+use super::{Controllers, Outcome, is_deleting_crd, is_news, only_at, recorder};
 use crate::api::HierarchyConfiguration;
 use crate::api::names::event;
 use crate::model::facts::Version;
@@ -15,7 +15,7 @@ use crate::model::selector::Selector;
 use crate::model::{Model, Name};
 use crate::plan::copy::{self, Step};
 
-/// The pause before another look, when the cache is stale or has moved on since the plan.
+/// The retry delay when the cache is stale or has changed since the plan.
 const AGAIN: Action = Action::RequeueAfter(Duration::from_millis(250));
 
 pub(super) struct Work {
@@ -61,7 +61,7 @@ fn version(object: Option<&Cached<DynamicObject>>) -> Option<Version> {
     object.map(|object| object.resource_version().parse().unwrap_or(0))
 }
 
-impl Shell {
+impl Controllers {
     pub(super) async fn object(
         &self,
         resource: &GroupResource,

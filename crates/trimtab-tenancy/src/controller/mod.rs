@@ -1,6 +1,6 @@
-//! The leader's shell: a controller for each sort of key, which reads the model, calls a plan and writes.
+//! The leader's controllers, one for each type of key. Each reads the model, plans and writes.
 //!
-//! Each run first waits for the cache to show our last write to its object, so no write is sent twice.
+//! Each reconcile first waits until our last write to its object is in the cache, so no write is sent twice.
 
 mod copies;
 mod quota_label;
@@ -31,8 +31,7 @@ use crate::world::World;
 
 type Outcome = Result<Action, Failure>;
 
-/// Each controller's name and workers, and in milliseconds how long its keys wait for changes to pause and at
-/// most. Those that wait write objects that sum up many others.
+/// Each controller's name, workers, and debounce (quiet time and maximum, in ms). Aggregating ones are debounced.
 const CONTROLLERS: [(&str, usize, u64, u64); 7] = [
     ("tenancy-namespaces", 4, 0, 0),
     ("tenancy-hierarchies", 4, 25, 500),
@@ -47,10 +46,10 @@ impl QueueKey for Key {}
 
 /// In the order of [`CONTROLLERS`].
 #[derive(Clone, Default)]
-struct Queues([Queue<Key>; 7]);
+pub(crate) struct Queues([Queue<Key>; 7]);
 
 impl Queues {
-    fn add(&self, model: &Model, keys: impl IntoIterator<Item = Key>) {
+    pub fn add(&self, model: &Model, keys: impl IntoIterator<Item = Key>) {
         let [namespaces, hierarchies, anchors, quotas, limits, objects, config] = &self.0;
         // The objects of a namespace come together, and share the work of finding its labels.
         let mut last: Option<(Name, Place)> = None;
@@ -62,7 +61,7 @@ impl Queues {
                 Key::QuotaLabel(_) => continue,
                 Key::Quotas(_) => quotas,
                 Key::Limit(..) => limits,
-                // These are the many, and nearly all are in order.
+                // Most keys are objects, and few need a write, so they are filtered before queueing.
                 Key::Object(resource, namespace, name) => {
                     last.take_if(|(last, _)| last != namespace);
                     let (_, place) =
@@ -74,7 +73,7 @@ impl Queues {
                 }
                 // A restore tool would skip the real one if ours were there.
                 Key::Config if model.config.is_none() && model.forest.is_restoring() => continue,
-                // Only its status can wait for a pause: until it exists, nobody can edit it.
+                // Creation is not debounced, since users cannot edit `config` until it exists.
                 Key::Config if model.config.is_none() => {
                     config.add_after(key, Duration::ZERO);
                     continue;
@@ -87,7 +86,7 @@ impl Queues {
 }
 
 #[derive(Clone)]
-struct Shell {
+struct Controllers {
     world: Arc<World>,
     /// Changed limits that are waiting to come into force.
     awaited_limits: Waits,
@@ -97,7 +96,7 @@ struct Shell {
     awaited_messages: Waits,
 }
 
-/// Since when the write to each object has been put off.
+/// When each object's write was first delayed.
 #[derive(Clone, Default)]
 struct Waits(Arc<Mutex<HashMap<trimtab::Key, Instant>>>);
 
@@ -112,7 +111,7 @@ impl Waits {
     }
 }
 
-impl Reconciler<Key> for Shell {
+impl Reconciler<Key> for Controllers {
     async fn reconcile(&self, key: Key, context: &Context) -> Outcome {
         self.world.loaded.wait().await;
         // Boxed, so that the common small runs do not each carry the state of the largest.
@@ -138,7 +137,7 @@ pub(crate) fn add(
     reservations: &Arc<Reservations>,
 ) -> Result<(), ConfigError> {
     quota_label::add(manager, world, reservations)?;
-    let shell = Shell {
+    let controllers = Controllers {
         world: world.clone(),
         awaited_limits: Waits::default(),
         awaited_children: Waits::default(),
@@ -146,18 +145,18 @@ pub(crate) fn add(
     };
     let queues = Queues::default();
     for ((name, workers, quiet, longest), queue) in CONTROLLERS.into_iter().zip(&queues.0) {
-        let controller = Controller::new(name, shell.clone())
+        let controller = Controller::new(name, controllers.clone())
             .with_queue(queue)
             .workers(workers)
             .debounce(Duration::from_millis(quiet), Duration::from_millis(longest))
-            // What stops a write is often outside our watches, such as another quota or webhook.
+            // A write is often blocked by something that we do not watch, such as another quota or webhook.
             .backoff(Duration::from_millis(20), Duration::from_mins(1));
         component.add(world.informers().iter().fold(controller, Controller::reads))?;
     }
 
     let world = world.clone();
     component.spawn("tenancy-queues", move |_| {
-        let (term, queues) = (Directing(world.clone()), queues.clone());
+        let (term, queues) = (QueueGuard(world.clone()), queues.clone());
         async move {
             term.0.loaded.wait().await;
             term.0.direct(Some(Box::new(move |model, keys| queues.add(model, keys))));
@@ -167,10 +166,10 @@ pub(crate) fn add(
     Ok(())
 }
 
-/// Stops the flow of work when the term ends, so that a standby's queues do not grow.
-struct Directing(Arc<World>);
+/// Stops queueing when leadership ends, so that a standby's queues do not grow.
+struct QueueGuard(Arc<World>);
 
-impl Drop for Directing {
+impl Drop for QueueGuard {
     fn drop(&mut self) {
         self.0.direct(None);
     }
@@ -212,7 +211,7 @@ async fn is_deleting_crd<K: Kind>(context: &Context) -> trimtab::Result<bool> {
     Ok(definition.is_none_or(|it| it.deletion_timestamp.is_some()))
 }
 
-/// Whether a failed write deserves an event. A lost race, or a namespace that has begun to go, does not.
+/// Whether a failed write should be an Event. Conflicts and terminating namespaces are not reported.
 fn is_news(error: &trimtab::Error) -> bool {
     let mut causes =
         error.status().and_then(|status| status.details.as_ref()).into_iter().flat_map(|it| &it.causes);

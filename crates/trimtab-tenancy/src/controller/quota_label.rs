@@ -34,7 +34,7 @@ impl Reconciler<Key> for Labeller {
             )
         };
         let mut planned = self.world.read(plan);
-        // Without the label nothing is judged, so only a replica that has missed no limit and no move removes it.
+        // Without the label no quota is enforced, so only a replica that has seen every limit and move removes it.
         if planned.0.labels.get(QUOTA_ENFORCED) == Some(&None) {
             self.reservations.catch_up().await?;
             planned = self.world.read(plan);

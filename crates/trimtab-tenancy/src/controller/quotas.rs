@@ -8,18 +8,17 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::{Action, Context, Key};
 
-use super::{Outcome, Shell, is_news, patch, recorder, replacing};
+use super::{Controllers, Outcome, is_news, patch, recorder, replacing};
 use crate::api::HierarchicalResourceQuota;
 use crate::api::names::{annotation, event};
 use crate::model::facts::{Limit, Quota};
 use crate::model::{Model, Wanted};
 use crate::plan::quota::{self, Step};
 
-/// Scripts wait for a limit to show in its status, which it does once it is enforced. It waits this much longer
-/// for its ResourceQuotas.
+/// Scripts wait for a limit's status, so once it is enforced the status waits this long for its ResourceQuotas.
 const PATIENCE: Duration = Duration::from_secs(8);
 
-impl Shell {
+impl Controllers {
     pub(super) async fn quotas(&self, namespace: &str, context: &Context) -> Outcome {
         let Some(informer) = &self.world.quotas else { return Ok(Action::Done) };
         informer.list_in(namespace).await?;
@@ -50,7 +49,7 @@ impl Shell {
         let (writes, namespace) =
             (context.write::<ResourceQuota>().view::<IgnoredAny>(), key.namespace().unwrap_or_default());
         let stored = self.world.read(|model| model.forest.quota(namespace, key.name()).cloned());
-        // By uid and not by version: under load the status changes faster than we could win a race with it.
+        // A uid precondition: under load the status changes too fast for a resourceVersion one to succeed.
         let uid = stored.as_ref().map(|it| it.metadata.uid.to_string());
         let wanted = match step {
             Step::Write(wanted) => wanted,
@@ -78,8 +77,7 @@ impl Shell {
             let created = context.write::<ResourceQuota>().view::<Quota>().create(&body).await?;
             body = json!({"metadata": {"uid": created.metadata.uid}});
         }
-        // The API server rewrites the status for each object that it admits, which is quicker with no record of
-        // managers. A create always starts one.
+        // Clears `managedFields`, which slows the status update that the API server makes for each admitted object.
         body["metadata"]["managedFields"] = json!([{}]);
         writes.patch(key, &Patch::Merge(body)).await.map(drop)
     }

@@ -9,7 +9,7 @@ use serde_json::json;
 use trimtab::names::is_dns_label;
 use trimtab::{Action, Context, Key};
 
-use super::{Outcome, Shell, is_deleting_crd, is_news, only_at, patch, replacing};
+use super::{Controllers, Outcome, is_deleting_crd, is_news, only_at, patch, replacing};
 use crate::api::names::{CONFIG, HIERARCHY, annotation, reason};
 use crate::api::{AnchorState, AnchorStatus, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
 use crate::model::facts::Anchor;
@@ -23,7 +23,7 @@ const SIBLINGS_WAIT: Duration = Duration::from_secs(1);
 const MESSAGE_PAUSE: Duration = Duration::from_secs(30);
 const MAX_MESSAGE_CHARS: usize = 1024;
 
-impl Shell {
+impl Controllers {
     pub(super) async fn namespace(&self, name: &str, context: &Context) -> Outcome {
         self.world.namespaces.cached(&Key::cluster_scoped(name)).await?;
         let (stored, mut edits) = self
@@ -133,7 +133,7 @@ impl Shell {
         Ok(Action::Done)
     }
 
-    /// Tells the anchor of a subnamespace that is not ready yet of the first write into it that fails.
+    /// Reports the first failed write into a subnamespace that is not ready on its anchor.
     pub(super) async fn report_setup(&self, namespace: &str, error: &trimtab::Error, context: &Context) {
         let anchor =
             self.world.read(|Model { forest, .. }| forest.anchor_of(forest.get(namespace)?).cloned());
@@ -157,7 +157,7 @@ impl Shell {
         if let Err(error) =
             patch::<SubnamespaceAnchor>(context, &anchor.metadata, json!({"status": status})).await
         {
-            tracing::debug!(%error, "the reason is not on the anchor yet");
+            tracing::debug!(%error, "cannot write the reason to the anchor's status");
         }
     }
 
@@ -194,7 +194,7 @@ fn placeholder() -> Pairs {
     [(annotation::PLACEHOLDER.into(), "true".into())].into()
 }
 
-/// If someone was quicker, their object's event brings the next run.
+/// If another client created it first, that event triggers the next reconcile.
 fn created(result: trimtab::Result<IgnoredAny>) -> Outcome {
     match result {
         Err(error) if !error.is_already_exists() => Err(error.into()),

@@ -1,7 +1,6 @@
 //! Applies a change to the model, and names the work that it may call for.
 //!
-//! A change to a namespace's shape touches its subtree. Any other touches a handful of keys, so that the
-//! cost of a run follows the work and not the size of the cluster.
+//! A structural change dirties the subtree, and any other only a few keys, so cost does not grow with the cluster.
 
 use std::fmt;
 use std::sync::Arc;
@@ -171,7 +170,6 @@ impl Model {
         dirty.push(Key::Config);
     }
 
-    /// Every key there is.
     pub fn touch_all(&self, dirty: &mut Vec<Key>) {
         for node in self.forest.nodes() {
             self.touch(node, dirty);
@@ -202,7 +200,7 @@ impl Model {
         dirty.push(Key::Config);
     }
 
-    /// All that depends on where one namespace stands.
+    /// Marks dirty all that depends on one namespace's position in its tree.
     fn touch(&self, node: &Node, dirty: &mut Vec<Key>) {
         let name = || node.name.clone();
         dirty.extend([

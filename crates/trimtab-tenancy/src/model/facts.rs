@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ScopeSelector;
@@ -10,11 +11,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use trimtab::Quantity;
 
-use super::{Name, Pairs};
 use crate::api::names::{self, annotation, label};
 use crate::api::{
     AnchorSpec, AnchorStatus, HierarchySpec, HierarchyStatus, HncConfigurationSpec, HncConfigurationStatus,
 };
+
+/// The name of a namespace or object. Names are copied into many keys and indexes, so they are shared.
+pub(crate) type Name = Arc<str>;
+
+/// Labels or annotations.
+pub(crate) type Pairs = BTreeMap<String, String>;
 
 /// A resourceVersion. Those of one resource are ordered.
 pub(crate) type Version = u64;
@@ -175,7 +181,6 @@ impl Limit {
         })
     }
 
-    /// The name, cut to fit a label.
     pub fn short_name(&self) -> &str {
         let name = &self.metadata.name;
         name.get(..63).unwrap_or(name).trim_end_matches(['-', '.'])

@@ -26,7 +26,7 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    /// Tells whether that is news. It goes back when etcd is restored.
+    /// Returns whether the version changed. It decreases when etcd is restored.
     pub fn reach(&mut self, version: Version) -> bool {
         self.latest = self.latest.min(version);
         std::mem::replace(&mut self.reached, version) != version
@@ -168,7 +168,6 @@ impl Forest {
         self.get(name)?.parent.as_ref()
     }
 
-    /// The anchor of a subnamespace.
     pub fn anchor_of(&self, node: &Node) -> Option<&Arc<Anchor>> {
         self.anchor(node.subnamespace_of()?, &node.name)
     }

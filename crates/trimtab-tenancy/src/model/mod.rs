@@ -24,6 +24,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(crate) use dirty::Key;
+pub(crate) use facts::{Name, Pairs};
 pub(crate) use forest::{Change, Forest, Halt, Node, Progress};
 pub(crate) use inherit::{Inherited, MetaKind};
 pub(crate) use limits::{MAX_TERMS, Wanted};
@@ -33,11 +34,6 @@ use counts::Counts;
 use coverage::Coverage;
 use facts::Config;
 use objects::{GroupResource, Objects};
-
-/// The name of a namespace or object. Names are copied into many keys and indexes, so they are shared.
-pub(crate) type Name = Arc<str>;
-/// Labels or annotations.
-pub(crate) type Pairs = BTreeMap<String, String>;
 
 /// The trees, and the objects that flow down them.
 #[derive(Default)]

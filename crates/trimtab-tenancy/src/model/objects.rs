@@ -109,7 +109,7 @@ impl Object {
         matches!(self.role, Role::Source(_))
     }
 
-    /// Whether it keeps a copy of the same name out of its namespace for good.
+    /// Whether it permanently blocks a copy of the same name in its namespace.
     pub fn blocks_copy(&self) -> bool {
         self.is_source() && !self.terminating
     }
@@ -191,12 +191,11 @@ pub(crate) enum Watch {
     Failing(String),
 }
 
-/// The objects of one resource.
 pub(crate) struct Objects {
     pub kind: ApiResource,
     pub mode: Mode,
     pub watch: Watch,
-    /// Why a watch that has loaded is out. It stays `Loaded`, so that copying resumes as soon as it can.
+    /// The error of a loaded watch. It stays `Loaded`, so that propagation resumes as soon as it recovers.
     pub outage: Option<String>,
     by_namespace: HashMap<Name, BTreeMap<Name, Object>>,
 }
@@ -216,7 +215,7 @@ impl Objects {
         self.watch == Watch::Loaded && self.outage.is_none()
     }
 
-    /// Records why a watch that has loaded is out, if it is, and tells whether that is news.
+    /// Records or clears the error of a loaded watch, and returns whether that changed.
     pub fn note_outage(&mut self, cause: impl FnOnce() -> Option<String>) -> bool {
         let outage = if self.watch == Watch::Loaded { cause() } else { None };
         let changed = self.outage != outage;
@@ -224,7 +223,6 @@ impl Objects {
         changed
     }
 
-    /// Why the resource cannot be watched.
     pub fn failure(&self) -> Option<&str> {
         match &self.watch {
             Watch::Failing(cause) => Some(cause.as_str()),
@@ -248,7 +246,7 @@ impl Objects {
         }
     }
 
-    /// The names for which a namespace holds or may be owed a copy.
+    /// The names of the copies that a namespace has or may need.
     pub fn names_at(&self, place: &Place) -> BTreeSet<&Name> {
         let levels = place.ancestry.iter().enumerate();
         let relevant = levels.flat_map(|(depth, node)| {

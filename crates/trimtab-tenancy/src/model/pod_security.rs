@@ -1,7 +1,6 @@
 //! The Pod Security labels of a subnamespace: its own, raised to those of its parent.
 //!
-//! An annotation records each label that was raised, so that the subnamespace gets its own value back when the
-//! parent is relaxed.
+//! An annotation records each raised label, so that its own value returns when the parent is relaxed.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +25,6 @@ pub(crate) fn keys() -> impl Iterator<Item = &'static str> {
     MODES.into_iter().flatten()
 }
 
-/// The Pod Security labels among `labels`.
 pub(crate) fn select(labels: &Pairs) -> Pairs {
     keys().filter_map(|key| Some((key.into(), labels.get(key)?.clone()))).collect()
 }

@@ -20,7 +20,7 @@ pub(crate) struct Settings {
     pub no_propagation_labels: Vec<(String, String)>,
     pub quotas: bool,
     pub fail_open: bool,
-    /// Keys the digests of objects, so that nobody can craft a copy that passes for its source.
+    /// The key of the digests, so that nobody can forge a copy whose digest matches its source's.
     pub hasher: RandomState,
 }
 

@@ -37,7 +37,6 @@ pub(crate) fn may_delete(forest: &Forest, node: &Node) -> bool {
     node.children.is_empty() || forest.allows_cascading(&node.name)
 }
 
-/// The anchor's finalizers, with or without ours.
 pub(crate) fn anchor_finalizers(anchor: &Anchor, held: bool) -> Vec<String> {
     let mut all = finalizers(&anchor.metadata, finalizer::ANCHOR, held);
     all.retain(|it| it != finalizer::NEW_ANCHOR);
@@ -101,7 +100,6 @@ fn status(model: &Model, anchor: &Anchor, holder: &Node, standing: AnchorState) 
     }
 }
 
-/// Whether a subnamespace holds all that it inherits.
 pub(crate) fn is_ready(model: &Model, child: &str) -> bool {
     let (forest, ancestry) = (&model.forest, model.forest.ancestry(child));
     forest.member(child).is_some_and(|node| {

@@ -6,13 +6,12 @@ use jiff::Timestamp;
 use kube::api::ApiResource;
 use trimtab::util::some_of;
 
-use super::{Trouble, conditions, hierarchy};
+use super::{Problem, conditions, hierarchy};
 use crate::api::names::condition::{ACTIVITIES_HALTED, BAD_CONFIGURATION, NAMESPACE_CONDITION, OUT_OF_SYNC};
 use crate::api::{HncConfigurationStatus, Mode, ResourceSpec, ResourceStatus};
 use crate::model::Model;
 use crate::model::objects::{GroupResource, Objects, Watch};
 
-/// What discovery says of a resource.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Found {
     Namespaced(ApiResource),
@@ -55,18 +54,18 @@ pub(crate) fn status(model: &Model, now: Timestamp) -> Option<HncConfigurationSt
     if model.resources.values().any(|objects| objects.watch == Watch::Loading) {
         return None;
     }
-    let mut troubles: Vec<_> =
+    let mut problems: Vec<_> =
         model.rejected.iter().map(|(reason, why)| (BAD_CONFIGURATION, *reason, why.clone())).collect();
     for (resource, objects) in &model.resources {
         if let Some(cause) = objects.failure() {
-            troubles.push((OUT_OF_SYNC, "Unknown", format!("{resource} cannot be watched: {cause}")));
+            problems.push((OUT_OF_SYNC, "Unknown", format!("{resource} cannot be watched: {cause}")));
         }
     }
-    troubles.extend(of_namespaces(model));
+    problems.extend(of_namespaces(model));
     let stored = model.config.as_ref().map(|config| &config.status);
     let wanted = HncConfigurationStatus {
         resources: model.resources.values().map(|objects| count(model, objects)).collect(),
-        conditions: conditions(stored.map_or(&[], |status| &status.conditions), troubles, now),
+        conditions: conditions(stored.map_or(&[], |status| &status.conditions), problems, now),
     };
     (stored != Some(&wanted)).then_some(wanted)
 }
@@ -88,10 +87,10 @@ fn count(model: &Model, objects: &Objects) -> ResourceStatus {
     }
 }
 
-fn of_namespaces(model: &Model) -> impl Iterator<Item = Trouble> {
+fn of_namespaces(model: &Model) -> impl Iterator<Item = Problem> {
     let mut troubled = [(ACTIVITIES_HALTED, Vec::new()), (BAD_CONFIGURATION, Vec::new())];
     for node in model.forest.nodes().filter(|node| node.is_member() && !node.is_terminating()) {
-        let own = hierarchy::troubles(model, node);
+        let own = hierarchy::problems(model, node);
         for (_, names) in
             troubled.iter_mut().filter(|(type_, _)| own.iter().any(|trouble| trouble.0 == *type_))
         {

@@ -17,7 +17,7 @@ pub(crate) enum Step {
 pub(crate) fn plan(objects: &Objects, place: &Place, name: &str) -> Option<Step> {
     let node = place.open().filter(|_| objects.is_active())?;
     let stored = objects.get(&node.name, name);
-    // Permissions that outlast the rest of a namespace's content can still be revoked at their source.
+    // RBAC copies that remain in a terminating namespace can still be revoked at their source.
     let is_lasting = node.keeps_rights() && objects.kind.group == RBAC && stored.is_some();
     if node.is_terminating() && !is_lasting {
         return None;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use trimtab::util::some_of;
 
-use super::{Trouble, anchor, conditions, finalizers};
+use super::{Problem, anchor, conditions, finalizers};
 use crate::api::names::condition::{ACTIVITIES_HALTED, BAD_CONFIGURATION};
 use crate::api::names::event::OBJECT_CONFLICT;
 use crate::api::names::finalizer::HAS_SUBNAMESPACE;
@@ -40,7 +40,7 @@ pub(crate) fn plan(model: &Model, name: &str, now: Timestamp) -> Option<Hierarch
         [wanted.spec.labels, wanted.spec.annotations] = forest.declared(node).map(<[_]>::to_vec);
         wanted.status = HierarchyStatus {
             children: node.children.iter().map(ToString::to_string).collect(),
-            conditions: conditions(&stored.status.conditions, troubles(model, node), now),
+            conditions: conditions(&stored.status.conditions, problems(model, node), now),
         };
     }
     (wanted != *stored).then_some(wanted)
@@ -55,7 +55,7 @@ pub(crate) fn awaits_children(forest: &Forest, name: &str, wanted: &Hierarchy) -
         && node.anchors.keys().any(|child| anchor::standing(forest, name, child) == AnchorState::Missing)
 }
 
-pub(super) fn troubles(model: &Model, node: &Node) -> Vec<Trouble> {
+pub(super) fn problems(model: &Model, node: &Node) -> Vec<Problem> {
     let forest = &model.forest;
     let mut all: Vec<_> =
         halt(forest, node).map(|(reason, why)| (ACTIVITIES_HALTED, reason, why)).into_iter().collect();
@@ -80,7 +80,7 @@ pub(super) fn troubles(model: &Model, node: &Node) -> Vec<Trouble> {
     all
 }
 
-fn conflicts(model: &Model, node: &Node) -> Option<Trouble> {
+fn conflicts(model: &Model, node: &Node) -> Option<Problem> {
     node.parent.as_ref()?;
     let (place, mut kept) = (Place::new(&model.forest, &node.name), Vec::new());
     for (resource, objects) in model.resources.iter().filter(|(_, objects)| objects.is_active()) {
@@ -98,7 +98,7 @@ fn conflicts(model: &Model, node: &Node) -> Option<Trouble> {
 
 fn halt(forest: &Forest, node: &Node) -> Option<(&'static str, String)> {
     if forest.deleting_crd {
-        return Some(("DeletingCRD", "the definition of this kind is being deleted".into()));
+        return Some(("DeletingCRD", "the CRD of this kind is being deleted".into()));
     }
     let (top, why) = forest.halt(&forest.ancestry(&node.name))?;
     let parent = top.parent.as_ref()?;
@@ -106,10 +106,8 @@ fn halt(forest: &Forest, node: &Node) -> Option<(&'static str, String)> {
         _ if top.name != node.name => {
             ("AncestorHaltActivities", format!("ancestor {:?} is halted", top.name))
         }
-        Halt::ParentMissing => {
-            ("ParentMissing", format!("there is no namespace {parent:?} to be the parent"))
-        }
+        Halt::ParentMissing => ("ParentMissing", format!("the parent namespace {parent:?} does not exist")),
         Halt::IllegalParent => ("IllegalParent", format!("the parent, {parent:?}, is not managed")),
-        Halt::InCycle => ("InCycle", format!("the parent, {parent:?}, leads back to this namespace")),
+        Halt::InCycle => ("InCycle", format!("the parent, {parent:?}, forms a cycle with this namespace")),
     })
 }

@@ -17,12 +17,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use crate::model::facts::Meta;
 
 /// A condition that is true: its type, reason and message.
-type Trouble = (&'static str, &'static str, String);
+type Problem = (&'static str, &'static str, String);
 
-/// The first trouble of each type. One that is already stored keeps its time.
-fn conditions(stored: &[Condition], troubles: Vec<Trouble>, now: Timestamp) -> Vec<Condition> {
+/// One condition for each type. A stored condition keeps its transition time.
+fn conditions(stored: &[Condition], problems: Vec<Problem>, now: Timestamp) -> Vec<Condition> {
     let mut all: Vec<Condition> = Vec::new();
-    for (type_, reason, message) in troubles {
+    for (type_, reason, message) in problems {
         if let Some(first) = all.iter_mut().find(|condition| condition.type_ == type_) {
             first.message = format!("{}; {message}", first.message);
             continue;
@@ -40,7 +40,6 @@ fn conditions(stored: &[Condition], troubles: Vec<Trouble>, now: Timestamp) -> V
     all
 }
 
-/// The object's finalizers, with or without ours.
 pub(crate) fn finalizers(meta: &Meta, ours: &str, wanted: bool) -> Vec<String> {
     let mut all = meta.finalizers.clone();
     if !wanted {

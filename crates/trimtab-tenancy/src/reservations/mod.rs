@@ -154,7 +154,7 @@ impl Reservations {
         Ok(())
     }
 
-    /// The newest version that is at hand. It is good enough to decide by, since the swap fails if there is a newer.
+    /// The newest known version. It is safe to decide from, since the compare-and-swap fails if it is stale.
     fn cached(&self) -> Option<Version> {
         let known = self.known.lock().clone()?;
         let watched = self.informer.as_ref().and_then(|it| it.peek(&self.key).ok().flatten());

@@ -14,7 +14,7 @@ use crate::quota::ledger::{Ages, Ledger};
 /// The pause between sweeps while the ledger has entries, and while it has none.
 const BUSY: Duration = Duration::from_millis(200);
 const IDLE: Duration = Duration::from_secs(1);
-/// How long a watch is behind the ledger before the version there is doubted.
+/// How long a watch may lag the ledger before the ledger's version is checked against the server.
 const LOST: Duration = Duration::from_mins(1);
 /// The longest that one sweep may take.
 const TIMEOUT: Duration = Duration::from_secs(20);

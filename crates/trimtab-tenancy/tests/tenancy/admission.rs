@@ -19,7 +19,7 @@ async fn malformed_and_impossible_requests_are_refused_with_their_codes() {
     refused(user.set_hierarchy("no", labels("free", "x")).await, 422, "matches no --managed-namespace-label");
     refused(user.set_hierarchy("no", labels("tier", "not valid")).await, 422, "not a label value");
     refused(user.set_parent("no-sub", "no-full").await, 409, "is a subnamespace");
-    refused(user.set_parent("no", "no-such").await, 403, "there is no namespace");
+    refused(user.set_parent("no", "no-such").await, 403, "the parent namespace \"no-such\" does not exist");
     refused(user.set_parent("no", "no-sub").await, 409, "its own ancestor");
     refused(user.set_parent("no", "no").await, 409, "its own ancestor");
 
@@ -46,7 +46,7 @@ async fn malformed_and_impossible_requests_are_refused_with_their_codes() {
         .patch(&namespace("no-external"), labelled(&label::tree_depth("no-org"), "1"))
         .await
         .unwrap();
-    refused(user.set_parent("no-external", "no").await, 403, "is placed by \"other\"");
+    refused(user.set_parent("no-external", "no").await, 403, "is managed by \"other\"");
     refused(user.create(&namespace("no-org"), json!({})).await, 409, "an ancestor in a tree of");
 
     let source = async |annotations: Value| {

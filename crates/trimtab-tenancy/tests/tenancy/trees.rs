@@ -67,7 +67,11 @@ async fn a_broken_link_halts_a_subtree_until_it_is_mended() {
     }
     user.sees_label(&namespace("halt-b"), &label::tree_depth("halt"), Value::Null).await;
     user.sees(CONFIG, reason, "ActivitiesHalted").await;
-    refused(user.set_hierarchy("halt-b", json!({"allowCascadingDeletion": true})).await, 403, "is halted");
+    refused(
+        user.set_hierarchy("halt-b", json!({"allowCascadingDeletion": true})).await,
+        403,
+        "has the condition ActivitiesHalted",
+    );
     unchecked.set_parent("halt-a", "halt-b").await.unwrap();
     user.sees(&hierarchy("halt-b"), reason, "InCycle").await;
     user.get("roles/halt-b/kept").await.unwrap();

@@ -32,7 +32,6 @@ const SIZE_LIMIT_BLOCKS: u64 = 1 << 20;
 
 pub(super) type Report<'a> = dyn Fn(Progress) + Send + Sync + 'a;
 
-/// The base URLs of the projects' releases.
 pub(super) struct Releases {
     pub(super) kubernetes: String,
     pub(super) etcd: String,
@@ -49,7 +48,6 @@ impl Releases {
     }
 }
 
-/// What is installed together.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Package {
     Kubernetes,

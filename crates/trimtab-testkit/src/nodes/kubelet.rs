@@ -27,8 +27,7 @@ use super::{
     pod::{self, Step},
 };
 
-/// Writes in flight for each controller: enough to hide the server's latency, and few enough to leave it
-/// room for the code under test.
+/// Concurrent writes per controller: enough to hide latency without starving the code under test.
 const WORKERS: usize = 16;
 const SYNC_LIMIT: Duration = Duration::from_mins(2);
 /// The longest pause after a failed write. A node that pauses much longer is taken for dead.

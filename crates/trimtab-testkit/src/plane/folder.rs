@@ -18,8 +18,7 @@ use crate::{
     process::{self, Group, Watchdog},
 };
 
-/// The file that marks a folder as ours, and what it must hold. A change of layout raises the number, and
-/// migrates the folders of every earlier one.
+/// The folder's marker file and its content. A new layout raises the number, and migrates older folders.
 const STAMP: &str = "trimtab-format";
 const FORMAT: &str = "1";
 const LOCK: &str = "trimtab-lock";

@@ -37,8 +37,7 @@ use crate::{
 
 /// A real etcd, kube-apiserver and kube-controller-manager, reachable only from this machine.
 ///
-/// They end with this value, or with this process however that ends. A plane belongs to no tokio runtime, so
-/// tests can share one.
+/// They stop when this is dropped or the process dies. A plane needs no tokio runtime, so tests can share one.
 pub struct ControlPlane {
     options: ControlPlaneBuilder,
     binaries: Binaries,
@@ -192,8 +191,7 @@ impl ControlPlane {
         }
     }
 
-    /// Every write so far, in the order that the server finished them. A client can have its answer a moment
-    /// before the entry is written.
+    /// Every write so far, in order of completion. An entry may appear shortly after its response.
     ///
     /// # Panics
     /// If the plane was started without [`audit_log`](ControlPlaneBuilder::audit_log).

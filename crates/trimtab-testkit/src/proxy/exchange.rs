@@ -92,7 +92,6 @@ impl Upstream {
     }
 }
 
-/// The client's side of a connection.
 #[derive(Clone, Copy)]
 pub(super) struct Peer {
     pub(super) connection: u64,

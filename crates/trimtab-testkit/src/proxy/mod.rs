@@ -103,8 +103,7 @@ impl FaultProxy {
         Watches(self.shared.watches(requests))
     }
 
-    /// Stops all traffic on the connections that are open now, pings included, with no FIN or RST.
-    /// New connections work.
+    /// Blackholes the open connections, pings included, with no FIN or RST. New connections work.
     pub fn freeze_connections(&self) {
         self.shared.set_connections(Flow::Frozen);
     }

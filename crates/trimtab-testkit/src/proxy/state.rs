@@ -132,8 +132,7 @@ pub(super) fn turn(valve: &Valve, to: Flow) {
     valve.send_if_modified(|flow| is_live(*flow) && std::mem::replace(flow, to) != to);
 }
 
-/// Lets a number of writes land. A write needs a permit and returns it if refused, so that not even
-/// concurrent writes overshoot.
+/// Allows a number of writes. Each takes a permit and returns it on failure, so concurrent ones cannot overshoot.
 pub(super) struct WriteStop {
     pub(super) counted: Match,
     pub(super) remaining: watch::Sender<usize>,

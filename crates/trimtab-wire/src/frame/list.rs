@@ -31,7 +31,6 @@ struct JsonMeta {
     r#continue: Option<String>,
 }
 
-/// What the decoder expects next.
 #[derive(Clone, Copy, Debug)]
 enum State {
     Json(Json),
@@ -66,7 +65,6 @@ enum Protobuf {
     List(u64),
 }
 
-/// What came of one step.
 enum Step<S> {
     NeedsBytes,
     Next(S),
@@ -80,8 +78,7 @@ struct Found {
     items: bool,
 }
 
-/// Cuts the body of a list into items, however its bytes are chunked. It holds one chunk and at most
-/// one unfinished item.
+/// Splits a list's body into items, however it is chunked. It buffers one chunk and one incomplete item.
 #[derive(Debug)]
 pub struct ListDecoder {
     state: State,

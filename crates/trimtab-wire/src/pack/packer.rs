@@ -13,8 +13,7 @@ use crate::proto::put_varint;
 /// LZ4 looks back no further than this, so a larger object gains nothing from a base.
 const WINDOW: usize = 64 << 10;
 
-/// With this many siblings a base is also kept plain. That costs each of them a small share, and
-/// saves most of the work of every read.
+/// With this many siblings a base is also kept uncompressed, which saves most of the work of a read.
 const PLAIN_FROM_SIBLINGS: usize = 12;
 
 /// A challenger for the kind's base is judged on this many objects.

@@ -1,4 +1,4 @@
-//! Our own writes that the cache has yet to show. Reads wait for them; only the watch fills the cache.
+//! Writes not yet visible in an informer's cache. Reads wait for them; only the watch fills the cache.
 
 use std::collections::BTreeMap;
 
@@ -6,27 +6,28 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 use trimtab_wire::Object;
 
-use super::{Entry, Part};
+use super::{Entry, Partition};
 use crate::Key;
 
-/// How many writes are remembered one by one. Only a watch that is down or far behind leaves so many.
+/// The most pending writes that are tracked singly. Only a watch that is down or far behind reaches it.
 pub(super) const MAX_WAITS: usize = 50_000;
 
-/// A resourceVersion as a number, which orders it within one resource of one cluster. Some aggregated
-/// APIs give none, and then whatever needs order is off.
+/// A resourceVersion as a number, ordered within one resource. `None` for the opaque ones of aggregated APIs.
 pub(crate) fn version_number(version: &str) -> Option<u128> {
     version.parse().ok().filter(|_| version.starts_with(|c: char| matches!(c, '1'..='9')))
 }
 
-/// What a write told us of an object.
+/// What a write's response says about an object.
 pub(crate) enum Written<'a> {
     /// The server stored this version.
-    Stored { object: Object<'a>, version: u128 },
-    /// Something else is certain.
+    Stored {
+        object: Object<'a>,
+        version: u128,
+    },
     Other(Wait),
 }
 
-/// What the cache must come to show of one object.
+/// The state of one object that a read waits for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Wait {
     /// This version or a later one.
@@ -37,9 +38,9 @@ pub(crate) enum Wait {
     Deleting(String),
     /// The object with this uid is gone.
     Gone(String),
-    /// Anything but this version, which the server has told us is old.
+    /// Any version but this one, which a conflict has shown to be stale.
     Superseded(String),
-    /// Whatever the server has now. Only a probe or a list can tell that the cache shows it.
+    /// The server's current state, which only a probe or a list can confirm.
     Confirmed,
 }
 
@@ -57,15 +58,13 @@ impl Wait {
     }
 }
 
-/// The writes to each key, oldest first. A later one counts only once those before it are shown:
-/// an object that is absent because its creation has not arrived is not yet deleted.
+/// Pending writes by key, released in order: an object whose creation has not arrived must not count as deleted.
 #[derive(Default)]
 pub(super) struct Barriers {
     waits: HashMap<Key, Vec<(Instant, Wait)>>,
     count: usize,
-    /// The parts whose waits were dropped for want of room, and when. Each stands for a
-    /// [`Wait::Confirmed`] before every write to the part.
-    collapsed: BTreeMap<Part, Instant>,
+    /// Partitions that overflowed, and when. Each acts as a [`Wait::Confirmed`] ahead of all its writes.
+    collapsed: BTreeMap<Partition, Instant>,
 }
 
 impl Barriers {
@@ -87,7 +86,7 @@ impl Barriers {
     }
 
     /// Replaces the waits of `part` by one, which holds all its reads until it is confirmed after `now`.
-    pub(super) fn collapse(&mut self, part: &Part, now: Instant) {
+    pub(super) fn collapse(&mut self, part: &Partition, now: Instant) {
         self.waits.retain(|key, _| !part.covers(key.namespace()));
         self.waits.shrink_to_fit();
         self.count = self.waits.values().map(Vec::len).sum();
@@ -127,7 +126,7 @@ impl Barriers {
         self.waits.keys().cloned().collect()
     }
 
-    /// Whether a read of `key` that began at `asked` must wait. Later writes hold it up only by a collapse.
+    /// Whether a read of `key` that began at `asked` must wait. Later writes block it only on overflow.
     pub(super) fn holds_key(&self, key: &Key, asked: Instant) -> bool {
         self.is_collapsed(key.namespace()) || self.waits.get(key).is_some_and(|waits| began_by(waits, asked))
     }

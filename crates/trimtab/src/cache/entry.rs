@@ -17,7 +17,7 @@ use trimtab_wire::{Encoding, Format, Header, Object, Packed, Packer};
 use super::{Query, ids::Ids};
 use crate::{Error, ErrorKind, Key, ResourceType, Result, Selector, client::ApiClient};
 
-/// What a cache does with `metadata.managedFields`. The reader that needs most decides.
+/// How a cache treats `metadata.managedFields`. The most demanding reader decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ManagedFields {
     #[default]
@@ -56,7 +56,6 @@ impl Origin {
         })
     }
 
-    /// Writes the bytes to store into `scratch`.
     pub(crate) fn normalize<'a>(
         &'a self,
         wire: &[u8],
@@ -135,7 +134,7 @@ impl Entry {
         read: impl FnOnce(Object<'_>) -> Result<R, trimtab_wire::Error>,
     ) -> Result<R> {
         let result = self.packed.with_bytes(|bytes| read(Object::new(&self.origin.format, bytes)));
-        result.flatten().map_err(|error| self.set_aside(ErrorKind::decode(error)))
+        result.flatten().map_err(|error| self.mark_undecodable(ErrorKind::decode(error)))
     }
 
     fn decode<T: DeserializeOwned>(&self) -> Result<T> {
@@ -149,17 +148,17 @@ impl Entry {
         })
     }
 
-    /// Unlike [`read`](Self::read), a failure does not set the object aside.
+    /// Unlike [`read`](Self::read), a failure does not mark the object undecodable.
     pub(super) fn to_value(&self) -> Option<serde_json::Value> {
         self.packed.with_bytes(|bytes| Object::new(&self.origin.format, bytes).decode().ok()).ok()?
     }
 
     /// Marks this version as one that some reader cannot use, and logs that once.
-    pub(crate) fn set_aside(&self, cause: ErrorKind) -> Error {
+    pub(crate) fn mark_undecodable(&self, cause: ErrorKind) -> Error {
         let Origin { cluster, resource, .. } = &*self.origin;
         let error = Error::new(format!("decode {resource} {} in cluster {cluster}", self.key), cause);
         if !self.undecodable.swap(true, Ordering::Relaxed) {
-            tracing::warn!(%error, "an object is set aside");
+            tracing::warn!(%error, "skipping an object that cannot be decoded");
         }
         error
     }
@@ -213,7 +212,7 @@ impl<T> Cached<T> {
 
     /// Whether its labels match, found without decoding the object.
     pub fn matches(&self, selector: &Selector) -> bool {
-        // What cannot be read matches, so that it shows as an error and not as an absence.
+        // An undecodable object matches, so that callers see an error rather than a missing object.
         self.entry.read(|object| Ok(selector.matches_by(|key| object.label(key).ok()?))).unwrap_or(true)
     }
 

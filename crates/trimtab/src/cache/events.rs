@@ -62,8 +62,7 @@ type Filter<T> = Box<dyn Fn(&Cached<T>) -> bool + Send + Sync>;
 
 /// Each current object as [`Event::Added`], then every change, with no gap, also across a relist.
 ///
-/// Changes to one object merge while they wait, so a slow receiver holds up nothing, and replaying
-/// what it receives always gives the cache's state.
+/// Pending changes to one object are merged, so a slow receiver blocks nothing and still converges on the cache.
 pub struct Events<T> {
     handle: Handle,
     subscriber: Arc<Subscriber>,
@@ -78,8 +77,7 @@ impl<T> Events<T> {
         Self { handle, subscriber, filter: None, ready: VecDeque::new(), initial: false }
     }
 
-    /// Reports only objects that pass `filter`. One that starts to pass is added, and one that stops
-    /// is deleted.
+    /// Reports only objects that pass `filter`. An object that starts or stops passing is added or deleted.
     #[must_use]
     pub fn only(mut self, filter: impl Fn(&Cached<T>) -> bool + Send + Sync + 'static) -> Self {
         self.filter = Some(Box::new(filter));
@@ -115,7 +113,6 @@ impl<T> Events<T> {
         self.ready.pop_front()
     }
 
-    /// Whether the last event came from the first listing.
     pub(crate) fn was_initial(&self) -> bool {
         self.initial
     }

@@ -1,4 +1,4 @@
-//! One reader's view of a cache's state: whether it may read, how long it must wait, and what it is told.
+//! One reader's access to a cache: whether a read is allowed, how long it waits, and its errors.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -6,35 +6,34 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Ask, Cache, ManagedFields, Pretend,
-    health::{Health, is_told_to_wait},
+    Cache, Command, ManagedFields, Pretend,
+    health::{Health, is_throttled},
     shared::State,
     store::Store,
 };
 use crate::{Error, ErrorKind, InformerStatus, Key, ResourceType, Result, time};
 
-/// What a reader asked of a cache that others may share.
+/// One reader's options on a shared cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Needs {
+pub(crate) struct ReadOptions {
     pub(crate) optional: bool,
     pub(crate) managed_fields: ManagedFields,
 }
 
-impl Needs {
+impl ReadOptions {
     fn are_met_by(self, health: &Health) -> bool {
         (health.listed && health.managed_fields >= self.managed_fields) || (health.absent && self.optional)
     }
 }
 
-/// Whether decisions may be based on a cache.
+/// Whether a cache is safe to reconcile from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum Readiness {
     Ready,
     Waiting,
     OutOfScope,
 }
 
-/// What a read covers.
 #[derive(Clone, Copy)]
 pub(crate) enum Span<'a> {
     Key(&'a Key),
@@ -42,7 +41,6 @@ pub(crate) enum Span<'a> {
     All,
 }
 
-/// A cache and the task that owns its watches.
 pub(crate) struct Running {
     pub(crate) cache: Arc<Cache>,
     pub(crate) task: AbortOnDropHandle<()>,
@@ -52,12 +50,12 @@ pub(crate) struct Running {
 #[derive(Clone)]
 pub(crate) struct Handle {
     running: Arc<Running>,
-    needs: Needs,
+    options: ReadOptions,
 }
 
 impl Handle {
-    pub(crate) fn new(running: Arc<Running>, needs: Needs) -> Self {
-        Self { running, needs }
+    pub(crate) fn new(running: Arc<Running>, options: ReadOptions) -> Self {
+        Self { running, options }
     }
 
     pub(crate) fn cache(&self) -> &Cache {
@@ -66,9 +64,9 @@ impl Handle {
 
     /// A handle whose reads wait until the cache keeps `managedFields`, which it does from now on.
     pub(crate) fn keeping_managed_fields(&self) -> Self {
-        let managed_fields = self.needs.managed_fields.max(ManagedFields::Hidden);
+        let managed_fields = self.options.managed_fields.max(ManagedFields::Hidden);
         self.cache().keep_managed_fields(managed_fields);
-        Self { running: self.running.clone(), needs: Needs { managed_fields, ..self.needs } }
+        Self { running: self.running.clone(), options: ReadOptions { managed_fields, ..self.options } }
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
@@ -86,9 +84,9 @@ impl Handle {
             return Some(ErrorKind::Stopped);
         }
         let Some(parts) = state.parts.as_ref().filter(|_| state.pretend != Some(Pretend::Unsynced)) else {
-            return Some(ErrorKind::NotSynced(self.cache().reach.error()));
+            return Some(ErrorKind::NotSynced(self.cache().scope.error()));
         };
-        let unmet = |health: &&Health| !self.needs.are_met_by(health);
+        let unmet = |health: &&Health| !self.options.are_met_by(health);
         let covering = match span {
             Span::Key(key) => state.covering(key.namespace()),
             Span::Namespace(namespace) => state.covering(Some(namespace)),
@@ -144,7 +142,7 @@ impl Handle {
         self.retry(limit, attempt, may_pass).await.map_err(|kind| self.error_in("read", span, kind))
     }
 
-    /// This version of an object with all its fields, if the cache holds it or, being our own write, gets it within `limit`.
+    /// This version of an object with all its fields. If it is our own write, waits up to `limit` for it.
     pub(crate) async fn whole(
         &self,
         resource: &ResourceType,
@@ -167,14 +165,14 @@ impl Handle {
     /// Waits for the first list of every namespace, through errors unless `stop_on_error`.
     pub(crate) async fn wait_synced(&self, limit: Duration, stop_on_error: bool) -> Result<()> {
         let attempt = |state: &State| self.obstacle(state, Span::All).map_or(Ok(()), Err);
-        let is_fatal = |error: &Error| stop_on_error && !is_told_to_wait(error);
+        let is_fatal = |error: &Error| stop_on_error && !is_throttled(error);
         let may_pass = |kind: &ErrorKind| matches!(kind, ErrorKind::NotSynced(error) if !error.as_ref().is_some_and(is_fatal));
         self.retry(limit, attempt, may_pass).await.map_err(|kind| self.error_in("sync", Span::All, kind))
     }
 
     pub(crate) async fn catch_up(&self, limit: Duration) -> Result<()> {
         let since = Some(Instant::now());
-        self.cache().ask(Ask::CatchUp);
+        self.cache().command(Command::CatchUp);
         let attempt = |state: &State| match self.obstacle(state, Span::All) {
             Some(obstacle) => Err(obstacle),
             None if state.parts.iter().flatten().all(|(_, health)| health.confirmed_at >= since) => Ok(()),
@@ -186,7 +184,7 @@ impl Handle {
             .map_err(|kind| self.error_in("catch up with", Span::All, kind))
     }
 
-    /// Tries again after each change, until `attempt` succeeds, fails for good or has had `limit`.
+    /// Retries after each change, until `attempt` succeeds, fails permanently or times out.
     async fn retry<R>(
         &self,
         limit: Duration,
@@ -196,7 +194,7 @@ impl Handle {
         let cache = self.cache();
         let mut deadline = None;
         loop {
-            // It counts wake-ups from its creation, so none is lost between the attempt and the wait.
+            // Created before the attempt, so that no wake-up is lost.
             let changed = pin!(cache.changed.notified());
             let result = attempt(&cache.state.read());
             let now = match result {
@@ -213,34 +211,39 @@ impl Handle {
     }
 
     /// Whether `namespace`, or else the whole scope, is synced, fresh and caught up as of `since`.
-    pub(crate) fn standing(&self, namespace: Option<&str>, since: Option<Instant>, now: Instant) -> Standing {
+    pub(crate) fn readiness(
+        &self,
+        namespace: Option<&str>,
+        since: Option<Instant>,
+        now: Instant,
+    ) -> Readiness {
         let state = self.cache().state.read();
         let Some(parts) = state.parts.as_ref().filter(|_| !state.stopped && state.pretend.is_none()) else {
-            return Standing::Waiting;
+            return Readiness::Waiting;
         };
         let stale_after = self.cache().api.settings().stale_after;
         let is_ready = |health: &Health| {
-            self.needs.are_met_by(health)
+            self.options.are_met_by(health)
                 && health.current_at.is_some_and(|time| now.saturating_duration_since(time) <= stale_after)
                 && health.confirmed_at >= since
         };
         let ready = match (state.covering(namespace), namespace) {
             (Some(health), _) => is_ready(health),
-            (None, Some(_)) => return Standing::OutOfScope,
+            (None, Some(_)) => return Readiness::OutOfScope,
             (None, None) => parts.values().all(is_ready),
         };
         drop(state);
         if ready {
-            return Standing::Ready;
+            return Readiness::Ready;
         }
         // A cache can join a controller, with its cluster, after the term began.
         if self.cache().last_catch_up() < since {
-            self.cache().ask(Ask::CatchUp);
+            self.cache().command(Command::CatchUp);
         }
-        Standing::Waiting
+        Readiness::Waiting
     }
 
-    /// With several namespaces, that of the one that is furthest behind.
+    /// The resourceVersion of the namespace that is furthest behind.
     pub(crate) fn progress(&self) -> Option<u128> {
         self.cache().state.read().parts.as_ref()?.values().map(|health| health.progress).min()?
     }
@@ -257,7 +260,7 @@ impl Cache {
             .iter()
             .flatten()
             .find_map(|(_, health)| health.error.clone())
-            .or_else(|| self.reach.error())
+            .or_else(|| self.scope.error())
     }
 
     pub(crate) fn status(&self) -> InformerStatus {

@@ -1,4 +1,4 @@
-//! How each watch of a cache is doing, and the report made from that.
+//! The health of each watch of a cache, and the status derived from it.
 
 use std::time::Duration;
 
@@ -7,7 +7,6 @@ use tokio::time::Instant;
 use super::ManagedFields;
 use crate::{Error, Key, ResourceType};
 
-/// The state of the watch on one part.
 #[derive(Default)]
 pub(super) struct Health {
     /// Whether the store holds a complete list.
@@ -17,18 +16,18 @@ pub(super) struct Health {
     pub(super) managed_fields: ManagedFields,
     /// The version up to which every event has been applied.
     pub(super) progress: Option<u128>,
-    /// The last time at which, by the server's events or its silence, we were current.
+    /// When the watch was last known or assumed to be current.
     pub(super) current_at: Option<Instant>,
     /// The last time for which a list or a version proves that nothing is missing.
     pub(super) confirmed_at: Option<Instant>,
-    /// The failure since which nothing has worked.
+    /// The last error, cleared by any success.
     pub(super) error: Option<Error>,
 }
 
 impl Health {
     /// Whether `error`, as this watch's next, is to be expected of a healthy server.
     pub(super) fn is_routine(&self, error: &Error) -> bool {
-        is_told_to_wait(error) && !self.error.as_ref().is_some_and(is_told_to_wait)
+        is_throttled(error) && !self.error.as_ref().is_some_and(is_throttled)
     }
 
     pub(super) fn confirm(&mut self, time: Instant) {
@@ -37,13 +36,12 @@ impl Health {
     }
 }
 
-/// Whether a watch's error only says "later". A healthy server answers 429 to the first list of a custom
-/// resource, while it fills its own cache.
-pub(super) fn is_told_to_wait(error: &Error) -> bool {
+/// A healthy server answers 429 to the first list of a custom resource, while it fills its watch cache.
+pub(super) fn is_throttled(error: &Error) -> bool {
     error.code() == Some(429)
 }
 
-/// A fault for an informer to report though it does not have it. See [`Cluster::pretend`](crate::Cluster::pretend).
+/// A simulated informer fault, for tests. See [`Cluster::pretend`](crate::Cluster::pretend).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pretend {
@@ -53,7 +51,7 @@ pub enum Pretend {
     Stale,
 }
 
-/// How an informer is doing. With several namespaces, the worst of them counts.
+/// An informer's status. With several namespaces, it is that of the least healthy.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct InformerStatus {

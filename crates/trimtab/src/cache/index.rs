@@ -12,7 +12,7 @@ use trimtab_wire::Object;
 use super::{
     Entry, Handle,
     handle::Span,
-    store::{Filing, IndexId},
+    store::{IndexEntry, IndexId},
 };
 use crate::{ErrorKind, Listing, Result};
 
@@ -22,7 +22,7 @@ type Values = dyn Fn(Object<'_>, &mut dyn FnMut(&str)) -> Result<(), trimtab_wir
 pub(super) struct Indexer(Box<Values>);
 
 impl Indexer {
-    pub(super) fn file(&self, id: IndexId, entry: &Entry, object: Object<'_>, filings: &mut Vec<Filing>) {
+    pub(super) fn file(&self, id: IndexId, entry: &Entry, object: Object<'_>, filings: &mut Vec<IndexEntry>) {
         let before = filings.len();
         let mut add = |value: &str| filings.push((id, Some(value.into())));
         let cause = match catch_unwind(AssertUnwindSafe(|| (self.0)(object, &mut add))) {
@@ -30,12 +30,12 @@ impl Indexer {
             Ok(Err(error)) => ErrorKind::decode(error),
             Err(_) => ErrorKind::Invalid("an index function panicked".to_owned()),
         };
-        entry.set_aside(cause);
+        entry.mark_undecodable(cause);
         filings.truncate(before);
         filings.push((id, None));
     }
 
-    pub(super) fn file_packed(&self, id: IndexId, entry: &Entry, filings: &mut Vec<Filing>) {
+    pub(super) fn file_packed(&self, id: IndexId, entry: &Entry, filings: &mut Vec<IndexEntry>) {
         let filed = entry.read(|object| {
             self.file(id, entry, object, filings);
             Ok(())
@@ -57,11 +57,9 @@ impl Drop for Registration {
     }
 }
 
-/// An informer's objects by value. Made by [`Informer::index`](crate::Informer::index), and kept up
-/// until its last clone is dropped.
+/// An informer's objects by value. Made by [`Informer::index`](crate::Informer::index), and removed when dropped.
 ///
-/// An object that the index's type could not decode might belong under any value, so every lookup
-/// includes it.
+/// An object that the index could not decode might match any value, so every lookup includes it.
 pub struct Index<T> {
     registration: Arc<Registration>,
     view: PhantomData<fn() -> T>,

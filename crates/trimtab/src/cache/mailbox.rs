@@ -15,7 +15,7 @@ const MAX_UNSEEN_DELETIONS: usize = 10_000;
 /// A mailbox that a burst grew beyond this gives the memory back once it is empty.
 const KEPT_CAPACITY: usize = 256;
 
-/// All that happened to one key since the subscriber last heard of it.
+/// The merged changes of one key that the subscriber has not received.
 #[derive(Default)]
 pub(super) struct Pending {
     /// The version that the subscriber last saw.
@@ -24,7 +24,7 @@ pub(super) struct Pending {
     pub(super) gone: Option<Arc<Entry>>,
     pub(super) current: Option<Arc<Entry>>,
     pub(super) left_scope: bool,
-    /// Whether this is only the first listing, and no news.
+    /// Whether it comes only from the initial list.
     pub(super) initial: bool,
 }
 
@@ -55,7 +55,7 @@ impl Mailbox {
         pending.initial &= first;
         match change {
             Change::Put { new, .. } => pending.current = Some(new),
-            // A second object of this name came and went unseen. The first one's removal says it all.
+            // A second object of this name was created and deleted unseen, so one deletion is reported.
             Change::Gone { .. } if pending.gone.is_some() => pending.current = None,
             Change::Gone { .. }
                 if pending.known.is_none() && self.unseen_deletions >= MAX_UNSEEN_DELETIONS =>

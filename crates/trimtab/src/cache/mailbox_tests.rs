@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use super::*;
 use crate::{
     Event,
-    cache::{Part, Slot, events::expand, store::Store},
+    cache::{Partition, Slot, events::expand, store::Store},
 };
 
 fn slot(name: u32, uid: u64, version: u64) -> Slot {
@@ -31,7 +31,7 @@ fn however_seldom_a_filtered_subscriber_looks_its_events_replay_to_the_store() {
             let (one, listed) = (object(name), (0..3).map(object).collect());
             let post = &mut |change| mailbox.post(change);
             match random.u8(0..10) {
-                0 => store.replace(&Part::all(), listed, false, post),
+                0 => store.replace(&Partition::all(), listed, false, post),
                 1..=3 => store.remove(&one.entry.key.clone(), Some(one.entry), false, post),
                 _ => store.put(one, false, post),
             }

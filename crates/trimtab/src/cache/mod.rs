@@ -5,9 +5,9 @@
 //! Readers hold a [`Handle`].
 
 mod barrier;
-mod currency;
 mod entry;
 mod events;
+mod freshness;
 mod handle;
 mod health;
 mod ids;
@@ -23,10 +23,10 @@ mod store;
 pub(crate) use self::{
     barrier::{Wait, Written, version_number},
     entry::{Entry, ManagedFields, Origin},
-    handle::{Handle, Needs, Running, Span, Standing},
+    handle::{Handle, ReadOptions, Readiness, Running, Span},
     query::Query,
-    scope::{Part, Reach, parts_of},
-    shared::{Ask, Asks, Cache, Prepared},
+    scope::{Partition, WatchScope, parts_of},
+    shared::{Cache, Command, Commands, Prepared},
     store::{Slot, Store},
 };
 pub use self::{

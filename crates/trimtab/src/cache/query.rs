@@ -2,7 +2,7 @@
 
 use trimtab_wire::{Encoding, Format, Object, Packer};
 
-use super::Part;
+use super::Partition;
 use crate::{
     ErrorKind, ResourceType, Selector,
     client::ApiClient,
@@ -25,7 +25,7 @@ impl Query {
         Self { resource, labels: Selector::default(), fields: FieldSelector::default(), metadata_only: false }
     }
 
-    pub(crate) fn uri(&self, part: &Part, parameters: &[(&str, &str)]) -> Result<String, ErrorKind> {
+    pub(crate) fn uri(&self, part: &Partition, parameters: &[(&str, &str)]) -> Result<String, ErrorKind> {
         let (labels, fields) = (self.labels.to_string(), self.fields.to_string());
         let selectors = [("labelSelector", &*labels), ("fieldSelector", &*fields)];
         Ok(with_query(
@@ -63,7 +63,7 @@ impl Query {
             && self.fields.matches_by(|path| object.field(path).ok()?)
     }
 
-    /// The size of a Secret packed against another would tell something of both.
+    /// Compressing one Secret against another would leak information through the size.
     pub(crate) fn packer(&self) -> Packer {
         if self.resource.is_secret() { Packer::unshared() } else { Packer::new() }
     }

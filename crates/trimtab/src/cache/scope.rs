@@ -10,10 +10,10 @@ use crate::Error;
 
 /// What one watch covers: a namespace, or the whole cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Part(Arc<str>);
+pub(crate) struct Partition(Arc<str>);
 
-impl Part {
-    /// The name under which the whole cluster is filed.
+impl Partition {
+    /// The name of the cluster-wide partition.
     pub(super) const ALL: &str = "";
 
     pub(crate) fn namespace(&self) -> Option<&str> {
@@ -29,30 +29,29 @@ impl Part {
     }
 }
 
-impl std::borrow::Borrow<str> for Part {
+impl std::borrow::Borrow<str> for Partition {
     fn borrow(&self) -> &str {
         &self.0
     }
 }
 
-impl fmt::Display for Part {
+impl fmt::Display for Partition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.namespace().map_or(Ok(()), |namespace| write!(f, "in namespace {namespace}"))
     }
 }
 
 /// The parts to watch, or `None` while a selector's namespaces are still being listed.
-pub(crate) type Parts = Option<BTreeSet<Part>>;
+pub(crate) type Parts = Option<BTreeSet<Partition>>;
 
-pub(crate) fn parts_of(namespaces: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<Part> {
-    let parts = namespaces.into_iter().map(|name| Part(name.as_ref().into()));
+pub(crate) fn parts_of(namespaces: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<Partition> {
+    let parts = namespaces.into_iter().map(|name| Partition(name.as_ref().into()));
     parts.filter(|part| part.namespace().is_some()).collect()
 }
 
 /// A set of namespaces that informers follow. Clones share the set.
 ///
-/// Each namespace has a watch of its own, so rights are needed only there, and one that fails does not
-/// disturb the others.
+/// Each namespace has its own watch, so permissions are needed only there, and failures are isolated.
 #[derive(Clone)]
 pub struct Scope {
     pub(crate) parts: watch::Sender<Parts>,
@@ -62,7 +61,7 @@ pub struct Scope {
 impl Scope {
     /// Every namespace, with one watch for the whole cluster.
     pub fn all() -> Self {
-        Self { parts: watch::Sender::new(Some([Part::all()].into())), follower: None }
+        Self { parts: watch::Sender::new(Some([Partition::all()].into())), follower: None }
     }
 
     /// These namespaces, which need not exist yet. With none, nothing is watched.
@@ -77,7 +76,7 @@ impl Scope {
 
     /// Watches every namespace from now on.
     pub fn set_all(&self) {
-        self.parts.send_replace(Some([Part::all()].into()));
+        self.parts.send_replace(Some([Partition::all()].into()));
     }
 
     /// Whether this namespace is in the scope now.
@@ -85,7 +84,7 @@ impl Scope {
         self.parts
             .borrow()
             .as_ref()
-            .is_some_and(|parts| parts.contains(Part::ALL) || parts.contains(namespace))
+            .is_some_and(|parts| parts.contains(Partition::ALL) || parts.contains(namespace))
     }
 }
 
@@ -97,16 +96,16 @@ impl fmt::Debug for Scope {
 
 /// The namespaces of a selection.
 #[derive(Clone, Debug)]
-pub(crate) enum Reach {
+pub(crate) enum WatchScope {
     All,
     One(Arc<str>),
     Scope(Scope),
 }
 
-impl Reach {
+impl WatchScope {
     pub(crate) fn parts(&self) -> Parts {
         match self {
-            Self::All => Some([Part::all()].into()),
+            Self::All => Some([Partition::all()].into()),
             Self::One(namespace) => Some(parts_of([namespace])),
             Self::Scope(scope) => scope.parts.borrow().clone(),
         }
@@ -123,7 +122,7 @@ impl Reach {
     }
 }
 
-impl PartialEq for Reach {
+impl PartialEq for WatchScope {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::All, Self::All) => true,

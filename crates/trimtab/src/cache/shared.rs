@@ -13,7 +13,7 @@ use tokio::{
 use trimtab_wire::Packer;
 
 use super::{
-    Entry, ManagedFields, Origin, Part, Pretend, Query, Reach, Slot, Wait, Written,
+    Entry, ManagedFields, Origin, Partition, Pretend, Query, Slot, Wait, WatchScope, Written,
     barrier::Barriers,
     events::Subscriber,
     health::Health,
@@ -23,16 +23,15 @@ use super::{
 };
 use crate::{Error, ErrorKind, Key, client::ApiClient};
 
-/// Something that every watch of a cache is told to do at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ask {
+pub(crate) enum Command {
     Relist,
     /// Reconnect, and make sure that nothing is missing.
     CatchUp,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Asks {
+pub(crate) struct Commands {
     pub(crate) relists: u64,
     last_catch_up: Option<Instant>,
 }
@@ -40,17 +39,17 @@ pub(crate) struct Asks {
 pub(crate) struct Cache {
     pub(crate) api: ApiClient,
     pub(crate) query: Query,
-    pub(crate) reach: Reach,
+    pub(crate) scope: WatchScope,
     /// Orders the writers, so that index functions run without blocking any reader. Taken before `state`.
-    intake: Mutex<Intake>,
+    ingest: Mutex<Ingest>,
     pub(super) state: RwLock<State>,
-    /// Wakes those who wait for a sync, an error or a barrier.
+    /// Wakes readers that wait for a sync, an error or a barrier.
     pub(super) changed: Notify,
-    asks: watch::Sender<Asks>,
+    commands: watch::Sender<Commands>,
     managed_fields: Mutex<ManagedFields>,
 }
 
-struct Intake {
+struct Ingest {
     packer: Packer,
     scratch: Vec<u8>,
     indexers: Vec<(IndexId, Indexer)>,
@@ -61,7 +60,7 @@ struct Intake {
 pub(super) struct State {
     pub(super) store: Store,
     /// `None` until the scope is known.
-    pub(super) parts: Option<BTreeMap<Part, Health>>,
+    pub(super) parts: Option<BTreeMap<Partition, Health>>,
     pub(super) barriers: Barriers,
     pub(super) pretend: Option<Pretend>,
     pub(super) stopped: bool,
@@ -69,7 +68,6 @@ pub(super) struct State {
     subscribers: Vec<Arc<Subscriber>>,
 }
 
-/// An object that is ready to be stored.
 pub(crate) struct Prepared {
     slot: Slot,
     /// Indexes from this one on were added after it was prepared.
@@ -82,7 +80,7 @@ impl Prepared {
     }
 }
 
-impl Intake {
+impl Ingest {
     fn finish(&self, Prepared { mut slot, next_index }: Prepared) -> Slot {
         if next_index < self.next_index {
             let mut filings = slot.filings.into_vec();
@@ -96,14 +94,13 @@ impl Intake {
 }
 
 impl State {
-    /// The watch that covers a namespace.
     pub(super) fn covering(&self, namespace: Option<&str>) -> Option<&Health> {
         let parts = self.parts.as_ref()?;
-        parts.get(Part::ALL).or_else(|| parts.get(namespace?))
+        parts.get(Partition::ALL).or_else(|| parts.get(namespace?))
     }
 
     /// `None` if the part has left the scope while its task was still running.
-    pub(super) fn health(&mut self, part: &Part) -> Option<&mut Health> {
+    pub(super) fn health(&mut self, part: &Partition) -> Option<&mut Health> {
         self.parts.as_mut()?.get_mut(part)
     }
 
@@ -130,7 +127,7 @@ impl State {
         }
     }
 
-    /// Makes room for a barrier, at the cost of the part that is furthest behind. Tells whether it had to.
+    /// On overflow, collapses the barriers of the partition that is furthest behind. Returns whether it did.
     fn make_room(&mut self, now: Instant) -> bool {
         let Some(oldest) = self.barriers.overflowing() else { return false };
         let mut parts = self.parts.iter().flat_map(BTreeMap::keys);
@@ -140,7 +137,7 @@ impl State {
     }
 
     /// Records an event or a bookmark, and tells whether the part is still watched.
-    fn heard(&mut self, part: &Part, version: &str, is_current: bool) -> bool {
+    fn heard(&mut self, part: &Partition, version: &str, is_current: bool) -> bool {
         let Some(health) = self.health(part) else { return false };
         health.progress = version_number(version).or(health.progress);
         health.error = None;
@@ -152,17 +149,22 @@ impl State {
 }
 
 impl Cache {
-    pub(crate) fn new(api: ApiClient, query: Query, reach: Reach, managed_fields: ManagedFields) -> Self {
-        let intake =
-            Intake { packer: query.packer(), scratch: Vec::new(), indexers: Vec::new(), next_index: 0 };
+    pub(crate) fn new(
+        api: ApiClient,
+        query: Query,
+        scope: WatchScope,
+        managed_fields: ManagedFields,
+    ) -> Self {
+        let ingest =
+            Ingest { packer: query.packer(), scratch: Vec::new(), indexers: Vec::new(), next_index: 0 };
         Self {
             api,
             query,
-            reach,
-            intake: Mutex::new(intake),
+            scope,
+            ingest: Mutex::new(ingest),
             state: RwLock::default(),
             changed: Notify::new(),
-            asks: watch::Sender::default(),
+            commands: watch::Sender::default(),
             managed_fields: Mutex::new(managed_fields),
         }
     }
@@ -172,19 +174,19 @@ impl Cache {
         self.changed.notify_waiters();
     }
 
-    pub(crate) fn ask(&self, ask: Ask) {
-        self.asks.send_modify(|asks| match ask {
-            Ask::Relist => asks.relists += 1,
-            Ask::CatchUp => asks.last_catch_up = Some(Instant::now()),
+    pub(crate) fn command(&self, command: Command) {
+        self.commands.send_modify(|commands| match command {
+            Command::Relist => commands.relists += 1,
+            Command::CatchUp => commands.last_catch_up = Some(Instant::now()),
         });
     }
 
     pub(super) fn last_catch_up(&self) -> Option<Instant> {
-        self.asks.borrow().last_catch_up
+        self.commands.borrow().last_catch_up
     }
 
-    pub(crate) fn asks(&self) -> watch::Receiver<Asks> {
-        self.asks.subscribe()
+    pub(crate) fn commands(&self) -> watch::Receiver<Commands> {
+        self.commands.subscribe()
     }
 
     pub(crate) fn managed_fields(&self) -> ManagedFields {
@@ -195,19 +197,18 @@ impl Cache {
         let mut kept = self.managed_fields.lock();
         if needed > *kept {
             *kept = needed;
-            self.ask(Ask::Relist);
+            self.command(Command::Relist);
         }
     }
 
-    /// Packs and indexes an object. In a list, one that has not changed keeps its stored entry, so a
-    /// relist neither doubles the memory nor raises an event.
+    /// Packs and indexes an object. A relist reuses unchanged entries, so it costs no memory and emits no event.
     pub(crate) fn prepare(
         &self,
         origin: &Arc<Origin>,
         wire: &[u8],
         in_list: bool,
     ) -> Result<Prepared, ErrorKind> {
-        let Intake { packer, scratch, indexers, next_index } = &mut *self.intake.lock();
+        let Ingest { packer, scratch, indexers, next_index } = &mut *self.ingest.lock();
         let stored = origin.normalize(wire, scratch)?;
         let header = &stored.header;
         let mut key = Key::new(&header.namespace, &header.name);
@@ -219,7 +220,7 @@ impl Cache {
             {
                 return Ok(Prepared { slot: slot.clone(), next_index: *next_index });
             }
-            // Every version shares one copy of the key with the store, the indexes and the queues.
+            // The store, the indexes and the queues share one allocation of the key.
             key = slot.entry.key.clone();
         }
         let entry = Entry::new(origin, key, &stored, packer);
@@ -233,14 +234,14 @@ impl Cache {
     /// Publishes, in one step, a complete list that was asked for at `sent`.
     pub(crate) fn replace(
         &self,
-        part: &Part,
+        part: &Partition,
         listed: Vec<Prepared>,
         version: &str,
         sent: Instant,
         managed_fields: ManagedFields,
     ) {
-        let intake = self.intake.lock();
-        let listed = listed.into_iter().map(|object| intake.finish(object)).collect();
+        let ingest = self.ingest.lock();
+        let listed = listed.into_iter().map(|object| ingest.finish(object)).collect();
         self.update(|state| {
             let Some(health) = state.health(part) else { return };
             let (initial, progress) = (!health.listed, version_number(version));
@@ -254,10 +255,9 @@ impl Cache {
         });
     }
 
-    /// Applies one watch event.
-    pub(crate) fn apply(&self, part: &Part, object: Prepared, deleted: bool, is_current: bool) {
-        let intake = self.intake.lock();
-        let slot = intake.finish(object);
+    pub(crate) fn apply(&self, part: &Partition, object: Prepared, deleted: bool, is_current: bool) {
+        let ingest = self.ingest.lock();
+        let slot = ingest.finish(object);
         let entry = slot.entry.clone();
         let mut state = self.state.write();
         if !state.heard(part, entry.version(), is_current) {
@@ -277,28 +277,28 @@ impl Cache {
     }
 
     /// Applies a bookmark.
-    pub(crate) fn advance(&self, part: &Part, version: &str, is_current: bool) {
+    pub(crate) fn advance(&self, part: &Partition, version: &str, is_current: bool) {
         self.update(|state| {
             state.heard(part, version, is_current);
             state.release_all();
         });
     }
 
-    fn is_routine(&self, part: &Part, error: &Error) -> bool {
+    fn is_routine(&self, part: &Partition, error: &Error) -> bool {
         self.state.read().covering(part.namespace()).is_some_and(|health| health.is_routine(error))
     }
 
-    pub(crate) fn failed(&self, part: &Part, error: Error) {
+    pub(crate) fn failed(&self, part: &Partition, error: Error) {
         if self.is_routine(part, &error) {
-            tracing::debug!(%error, "a watch was told to wait");
+            tracing::debug!(%error, "a watch was throttled");
         } else {
             tracing::warn!(%error, "a watch failed and will be retried");
         }
         self.update(|state| {
             if let Some(health) = state.health(part) {
                 health.error = Some(error);
-                // Reads fail until the first list, which will hold every write made so far. But while the resource
-                // counts as absent an optional informer answers, and so must still wait.
+                // Reads fail until the first list, which includes these writes. An optional informer of an absent
+                // resource does serve reads, so it keeps its barriers.
                 if !health.listed && !health.absent {
                     state.barriers.forget(|namespace, _| part.covers(namespace), Instant::now());
                 }
@@ -307,12 +307,12 @@ impl Cache {
     }
 
     /// Whether the server has said, since the part's last list, that it does not serve the resource.
-    pub(crate) fn is_absent(&self, part: &Part) -> bool {
+    pub(crate) fn is_absent(&self, part: &Partition) -> bool {
         self.state.read().covering(part.namespace()).is_some_and(|health| health.absent)
     }
 
     /// Records that the server, asked at `sent`, does not serve the resource, which then has no objects.
-    pub(crate) fn absent(&self, part: &Part, error: Error, sent: Instant) {
+    pub(crate) fn absent(&self, part: &Partition, error: Error, sent: Instant) {
         let now = Instant::now();
         self.update(|state| {
             let Some(health) = state.health(part) else { return };
@@ -328,7 +328,7 @@ impl Cache {
         });
     }
 
-    pub(crate) fn set_parts(&self, wanted: &BTreeSet<Part>) {
+    pub(crate) fn set_parts(&self, wanted: &BTreeSet<Partition>) {
         self.update(|state| {
             let mut before = state.parts.take().unwrap_or_default();
             state.parts = Some(
@@ -341,7 +341,7 @@ impl Cache {
         });
     }
 
-    /// Makes reads wait until the watch has shown a write of ours.
+    /// Makes reads wait until the watch has delivered this write.
     pub(crate) fn expect(&self, key: &Key, written: &Written<'_>) {
         let wait = match written {
             Written::Stored { object, version } if self.query.selects(*object) => Wait::Version(*version),
@@ -355,14 +355,14 @@ impl Cache {
             state.barriers.add(key, wait, now);
             state.release(key);
             if unconfirmed {
-                self.ask(Ask::CatchUp);
+                self.command(Command::CatchUp);
             }
         }
     }
 
     pub(super) fn add_index(&self, indexer: Indexer) -> IndexId {
-        let mut intake = self.intake.lock();
-        let id = intake.next_index;
+        let mut ingest = self.ingest.lock();
+        let id = ingest.next_index;
         let entries: Vec<_> = self.state.read().store.entries(None).cloned().collect();
         let file = |entry: Arc<Entry>| {
             let mut filings = Vec::new();
@@ -371,15 +371,15 @@ impl Cache {
         };
         let filed = entries.into_iter().map(file).collect();
         self.state.write().store.add_index(id, filed);
-        intake.indexers.push((id, indexer));
-        intake.next_index += 1;
+        ingest.indexers.push((id, indexer));
+        ingest.next_index += 1;
         id
     }
 
     pub(super) fn remove_index(&self, id: IndexId) {
         // The function may own other indexes, so it is dropped outside the lock.
         let _removed: Vec<_> =
-            self.intake.lock().indexers.extract_if(.., |(other, _)| *other == id).collect();
+            self.ingest.lock().indexers.extract_if(.., |(other, _)| *other == id).collect();
         self.state.write().store.remove_index(id);
     }
 

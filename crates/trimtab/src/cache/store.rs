@@ -4,20 +4,19 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Entry, Part};
+use super::{Entry, Partition};
 use crate::Key;
 
 /// Names an index. Ids count up and are never reused.
 pub(crate) type IndexId = u32;
 
-/// What an object is filed under in one index. `None` means that the index could not read it.
-pub(crate) type Filing = (IndexId, Option<Arc<str>>);
+/// An object's value in one index. `None` if the index could not decode it.
+pub(crate) type IndexEntry = (IndexId, Option<Arc<str>>);
 
-/// An entry with its index values.
 #[derive(Clone)]
 pub(crate) struct Slot {
     pub(crate) entry: Arc<Entry>,
-    pub(super) filings: Box<[Filing]>,
+    pub(super) filings: Box<[IndexEntry]>,
 }
 
 /// One change, as subscribers are told of it.
@@ -34,7 +33,6 @@ struct Table {
     unreadable: HashSet<Key>,
 }
 
-/// A table that once held much gives its memory back.
 fn is_sparse(length: usize, capacity: usize) -> bool {
     length < capacity / 4
 }
@@ -43,7 +41,7 @@ fn is_sparse(length: usize, capacity: usize) -> bool {
 struct Tables(HashMap<IndexId, Table>);
 
 impl Tables {
-    fn file(&mut self, key: &Key, filings: &mut [Filing]) {
+    fn file(&mut self, key: &Key, filings: &mut [IndexEntry]) {
         for (id, value) in filings {
             let Some(table) = self.0.get_mut(id) else { continue };
             let keys = match value {
@@ -59,7 +57,7 @@ impl Tables {
         }
     }
 
-    fn unfile(&mut self, key: &Key, filings: &[Filing]) {
+    fn unfile(&mut self, key: &Key, filings: &[IndexEntry]) {
         for (id, value) in filings {
             let Some(table) = self.0.get_mut(id) else { continue };
             match value {
@@ -97,7 +95,6 @@ impl Store {
         self.objects.values().map(HashMap::len).sum()
     }
 
-    /// The entries of one namespace, or of all.
     pub(crate) fn entries(&self, namespace: Option<&str>) -> impl Iterator<Item = &Arc<Entry>> {
         let one = namespace.and_then(|namespace| self.objects.get(namespace));
         let all = namespace.is_none().then(|| self.objects.values()).into_iter().flatten();
@@ -163,7 +160,7 @@ impl Store {
     /// Makes `part` hold exactly `listed`.
     pub(super) fn replace(
         &mut self,
-        part: &Part,
+        part: &Partition,
         listed: Vec<Slot>,
         initial: bool,
         emit: &mut impl FnMut(Change),
@@ -182,15 +179,15 @@ impl Store {
     }
 
     /// Forgets the objects of a part that is no longer watched.
-    pub(super) fn evict(&mut self, part: &Part, emit: &mut impl FnMut(Change)) {
+    pub(super) fn evict(&mut self, part: &Partition, emit: &mut impl FnMut(Change)) {
         let keys: Vec<Key> = self.entries(part.namespace()).map(|entry| entry.key.clone()).collect();
         for key in keys {
             self.remove(&key, None, true, emit);
         }
     }
 
-    /// Adds an index, given how each stored object is filed in it.
-    pub(super) fn add_index(&mut self, id: IndexId, filed: Vec<(Key, Vec<Filing>)>) {
+    /// Adds an index, given the entries of each stored object.
+    pub(super) fn add_index(&mut self, id: IndexId, filed: Vec<(Key, Vec<IndexEntry>)>) {
         self.tables.0.insert(id, Table::default());
         for (key, mut filings) in filed {
             if let Some(slot) =

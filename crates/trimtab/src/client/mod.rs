@@ -30,7 +30,7 @@ pub(crate) use self::{
 };
 use crate::{ConfigError, ResourceType};
 
-/// How many different warnings are remembered as logged. Past that, the memory starts again.
+/// How many distinct warnings are deduplicated before the set is cleared.
 const MAX_WARNINGS: usize = 256;
 
 /// Clones share connections.
@@ -53,13 +53,14 @@ struct Inner {
 impl ApiClient {
     pub(crate) fn new(config: kube::Config, settings: Settings) -> Result<Self, ConfigError> {
         settings::check(&settings)?;
-        let runtime = tokio::runtime::Handle::try_current()
-            .map_err(|_| ConfigError::new("place to build a cluster", "there is no tokio runtime"))?;
+        let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
+            ConfigError::new("async runtime", "a cluster must be built inside a tokio runtime")
+        })?;
         let user_agent = format!("{} trimtab/{}", settings.field_manager, env!("CARGO_PKG_VERSION"));
         Ok(Self(Arc::new(Inner {
             user_agent: user_agent
                 .parse()
-                .map_err(|_| ConfigError::new("field manager", "it is not text"))?,
+                .map_err(|_| ConfigError::new("field manager", "it is not a valid HTTP header value"))?,
             runtime,
             transport: RwLock::new(Arc::new(Transport::new(config, settings.keepalive)?)),
             recovery: Recovery::new(),
@@ -102,7 +103,7 @@ impl ApiClient {
         Ok(moved)
     }
 
-    /// How an error names what it was doing.
+    /// The operation, as an error names it.
     pub(crate) fn describe(&self, verb: &str, resource: &ResourceType, what: impl fmt::Display) -> String {
         let what = what.to_string();
         let space = if what.is_empty() { "" } else { " " };

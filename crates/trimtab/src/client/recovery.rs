@@ -1,6 +1,6 @@
-//! Noticing that the API server is back, so that nothing sleeps out a backoff that its outage caused.
+//! Detects the end of an API server outage, so that watches and reconciles in backoff retry at once.
 //!
-//! However many watches fail, one task asks `/readyz`, and tells them all when the answer improves.
+//! One task polls `/readyz` on behalf of all failing watches.
 
 use std::{
     sync::{Arc, Weak},
@@ -16,7 +16,7 @@ use crate::time::{self, Rate};
 
 const CHECK_PERIOD: Duration = Duration::from_millis(750);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
-/// A server that keeps coming and going is in trouble, and must be left the watches' backoff.
+/// Limits how often a flapping server can reset the watches' backoff.
 const RECOVERIES: Rate = Rate { burst: 4, interval: Duration::from_secs(30) };
 
 pub(super) struct Recovery {
@@ -34,7 +34,7 @@ struct State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Answer {
     Down,
-    /// A server that has yet to load its roles refuses the check, and so do some proxies for good.
+    /// A server that has not loaded its RBAC roles answers 403, and some proxies always do.
     Refused,
     Ready,
 }
@@ -69,7 +69,7 @@ impl ApiClient {
         self.0.recovery.recovered.subscribe()
     }
 
-    /// Takes note that a watch has failed as it would in an outage.
+    /// Starts polling for recovery, after a watch error that suggests an outage.
     pub(crate) fn suspect_outage(&self) {
         let mut state = self.0.recovery.state.lock();
         state.last_failure = Instant::now();
@@ -101,10 +101,10 @@ async fn check_until_ready(api: Weak<Inner>) {
     while let Some(api) = api.upgrade().map(ApiClient).filter(ApiClient::has_failing_watch) {
         let answer = api.check().await;
         match last {
-            // The failure was the watch's own.
+            // The server is up, so the error was specific to the watch.
             None if answer != Answer::Down => return,
             Some(last) if answer > last && api.0.recovery.announce() => {
-                tracing::info!(cluster = api.name(), "the API server answers again");
+                tracing::info!(cluster = api.name(), "the API server is reachable again");
             }
             _ => {}
         }

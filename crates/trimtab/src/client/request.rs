@@ -9,6 +9,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, header};
 use http_body_util::BodyExt;
 use kube::core::Status;
+use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 use trimtab_wire::{Encoding, Format, Object};
 
@@ -80,7 +81,6 @@ pub(crate) fn accept(encoding: Encoding, kind: Option<&str>) -> String {
     }
 }
 
-/// A reply whose body is still to be read.
 pub(crate) struct Reply {
     pub(crate) encoding: Encoding,
     body: hyper::body::Incoming,
@@ -192,8 +192,7 @@ impl ApiClient {
     }
 }
 
-/// How long to wait before trying again, if that is safe. A write that timed out or met a 5xx may
-/// have landed, so it is repeated only after a 429, which the server gives before doing anything.
+/// The backoff before a safe retry. After a timeout or a 5xx a write may be stored, so only a 429 is retried.
 fn retry_delay(method: &Method, error: &ErrorKind, attempts: u32) -> Option<Duration> {
     let safe = match error {
         ErrorKind::Api(status) if status.code == 429 => true,
@@ -232,20 +231,10 @@ fn refusal(code: http::StatusCode, headers: &HeaderMap, encoding: Encoding, body
     if let Some(seconds) =
         headers.get(header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.trim().parse().ok())
     {
-        let details = status.details.get_or_insert_with(no_details);
-        details.retry_after_seconds = details.retry_after_seconds.max(seconds);
+        match &mut status.details {
+            Some(details) => details.retry_after_seconds = details.retry_after_seconds.max(seconds),
+            None => status.details = serde_json::from_value(json!({ "retryAfterSeconds": seconds })).ok(),
+        }
     }
     status
-}
-
-fn no_details() -> kube::core::response::StatusDetails {
-    let none = String::new;
-    kube::core::response::StatusDetails {
-        name: none(),
-        group: none(),
-        kind: none(),
-        uid: none(),
-        causes: Vec::new(),
-        retry_after_seconds: 0,
-    }
 }

@@ -44,8 +44,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The silence after which a watch is reopened to confirm it. A third of the stale age leaves
-    /// room for one attempt to fail.
+    /// How long a watch may be idle before it is reopened. A third of the stale age allows one failed attempt.
     pub(crate) fn confirm_after(&self) -> Duration {
         self.stale_after / 3
     }
@@ -68,7 +67,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), ConfigError> {
         ("watch backoff", longest),
     ];
     if let Some((setting, span)) = spans.into_iter().find(|(_, span)| span.is_zero() || *span > DAY) {
-        return Err(ConfigError::new(setting, format!("{span:?} is not above zero and within a day")));
+        return Err(ConfigError::new(setting, format!("{span:?} must be above zero and at most 24 hours")));
     }
     let rules = [
         (
@@ -77,7 +76,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), ConfigError> {
             "it must be 1 to 128 visible ASCII characters",
         ),
         (settings.stale_after >= Duration::from_secs(3), "stale age", "it must be at least 3 s"),
-        (first <= longest, "watch backoff", "the first pause is longer than the longest"),
+        (first <= longest, "watch backoff", "the initial backoff exceeds the maximum"),
         (settings.page_size > 0, "page size", "it must be at least 1"),
     ];
     match rules.into_iter().find(|(holds, ..)| !holds) {

@@ -36,7 +36,7 @@ const POLL: Duration = Duration::from_millis(40);
 /// bytes alone show that it is busy, it goes back on the reactor with a small allowance in which to prove that.
 const POLLS: u32 = 50;
 const TRIAL: u32 = 16;
-/// The pause while a list pours in.
+/// The poll interval during a list.
 const BULK_POLL: Duration = Duration::from_millis(4);
 /// This much at one wake-up is taken for a list.
 const BULK: usize = 2 * BUFFER;
@@ -49,7 +49,7 @@ const FLOOD_POLL: Duration = Duration::from_millis(1);
 pub(super) struct Socket {
     /// `None` only if moving it on or off the reactor failed.
     stream: Option<Stream>,
-    /// When the allowance of wake-ups is whole again, if the socket is paced.
+    /// When the token bucket of wake-ups is full again, if the socket is paced.
     rested: Option<Instant>,
     /// Runs out when a polled stream is next to be read.
     pause: Pin<Box<Sleep>>,

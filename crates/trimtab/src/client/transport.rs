@@ -1,7 +1,6 @@
 //! Connections to one API server: HTTP/2 with pings, on kube's TLS and authentication.
 //!
-//! kube's own stack is not used, because it retries every verb for minutes, speaks only HTTP/1.1
-//! and never notices a silent peer.
+//! kube's own stack retries every verb for minutes, speaks only HTTP/1.1 and does not detect a dead peer.
 
 use std::{
     sync::{
@@ -28,13 +27,12 @@ use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 use super::route::Route;
 use crate::{ConfigError, error::chain};
 
-/// API servers allow 100 streams on a connection, and hyper would queue the rest behind watches
-/// that never end.
+/// API servers allow 100 streams per connection, and hyper would queue further requests behind the watches.
 const STREAMS_PER_CONNECTION: usize = 80;
 /// How far the server may run ahead of one reader. This much of a list is in memory at once.
 const STREAM_WINDOW: u32 = 512 * 1024;
 const CONNECTION_WINDOW: u32 = 8 * STREAM_WINDOW;
-/// Reading credentials may run a plug-in, so a refused identity does it no more often than this.
+/// The minimum time between credential reloads after a 401, since each may run an exec plug-in.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Which connections a request may use.
@@ -54,8 +52,7 @@ pub(crate) struct Keepalive {
     pub(crate) timeout: Duration,
 }
 
-/// One connection, which is opened on first use and again when it breaks. Each request in flight
-/// holds a reference to it.
+/// One connection, opened on first use and after a failure. Each request in flight holds a reference.
 pub(crate) struct Connection {
     service: Service,
     lane: Lane,
@@ -68,7 +65,7 @@ impl Connection {
         self.service.clone().oneshot(request).await
     }
 
-    /// Keeps new requests off a connection that may be dead. Those on it carry on.
+    /// Stops new requests from using a connection that may be dead. Requests in flight continue.
     pub(crate) fn retire(&self) {
         self.retired.store(true, Ordering::Relaxed);
     }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{ErrorKind, resource::join_path};
 
-/// How long the server's version is trusted. An upgrade within it shows as an unknown field.
+/// How long the server's version is cached. An earlier upgrade is detected by an unknown protobuf field.
 const VERSION_LIFETIME: Duration = Duration::from_mins(5);
 
 impl ApiClient {

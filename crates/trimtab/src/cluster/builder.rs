@@ -8,7 +8,7 @@ use crate::{
     client::{ApiClient, Keepalive, Settings},
 };
 
-/// Describes a [`Cluster`].
+/// Builds a [`Cluster`].
 #[must_use]
 pub struct ClusterBuilder {
     config: kube::Config,
@@ -37,8 +37,8 @@ impl ClusterBuilder {
         self
     }
 
-    /// The deadline of a get or a write, retries included, and the longest silence within a list.
-    /// Default: 30 s. Below the time that admission webhooks may take, writes land but seem to fail.
+    /// The timeout of a get or a write, retries included, and of an idle list. Default: 30 s. If it is shorter than the
+    /// admission webhooks' timeouts, a write may be reported as failed and still be stored.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.settings.request_timeout = timeout;
         self
@@ -65,15 +65,14 @@ impl ClusterBuilder {
         self
     }
 
-    /// The first and the longest pause of a failing watch. Default: 0.8 s and 30 s. Shorter pauses
-    /// press harder on a server that is already in trouble. The end of an outage ends the pause anyway.
+    /// The initial and maximum backoff of a failing watch. Default: 0.8 s and 30 s. Shorter ones add load to a
+    /// struggling server. Watches reconnect at once when an outage ends.
     pub fn watch_backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.settings.watch_backoff = (first, longest);
         self
     }
 
-    /// Objects in each page of a list. Default: 500. Pages are parsed as they arrive, so a larger one
-    /// costs the server memory, not us.
+    /// Objects per page of a list. Default: 500. Larger pages cost memory only in the API server.
     pub fn page_size(mut self, objects: u32) -> Self {
         self.settings.page_size = objects;
         self
@@ -85,8 +84,7 @@ impl ClusterBuilder {
         self
     }
 
-    /// Whether to ask for protobuf for built-in kinds. Default: yes. JSON gives the same data for
-    /// several times the CPU.
+    /// Whether to request protobuf for built-in kinds. Default: yes. JSON costs several times the CPU.
     pub fn protobuf(mut self, enabled: bool) -> Self {
         self.settings.protobuf = enabled;
         self

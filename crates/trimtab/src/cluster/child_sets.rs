@@ -18,7 +18,6 @@ use crate::{ErrorKind, Index, Informer, Key};
 /// How many owners a set remembers before it first looks for those that have no children left.
 const FIRST_SWEEP: usize = 1024;
 
-/// The live sets of one cluster.
 #[derive(Default)]
 pub(crate) struct Sets(Mutex<Vec<Weak<Set>>>);
 
@@ -66,7 +65,6 @@ impl Set {
         set
     }
 
-    /// The other sets of its resource.
     fn siblings(&self) -> Vec<Arc<Self>> {
         let mut all: Vec<_> =
             self.informer.cluster().child_sets().0.lock().iter().filter_map(Weak::upgrade).collect();

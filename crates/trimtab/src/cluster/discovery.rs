@@ -10,8 +10,8 @@ use super::Cluster;
 use crate::{Error, ErrorKind, Key, ResourceType, Result};
 
 impl Cluster {
-    /// Finds a resource by its group (empty for the core group) and plural, at the most preferred
-    /// version that serves it. Only that group is asked, so a broken aggregated API harms no other.
+    /// Finds a resource by group (empty for core) and plural, at its preferred version. Only that group is queried, so
+    /// a broken aggregated API does not affect it.
     pub async fn discover(&self, group: &str, plural: &str) -> Result<Option<ResourceType>> {
         let operation = || format!("discover {plural} of group {group:?} in cluster {}", self.name());
         self.find(group, plural).await.map_err(|kind| Error::new(operation(), kind))

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::{
     Cached, Cluster, Events, Index, InformerStatus, Key, Listing, ResourceType, Result,
-    cache::{Entry, Handle, Span, Standing, Store},
+    cache::{Entry, Handle, Readiness, Span, Store},
 };
 
 /// A live copy of a set of objects, read as `T`. Cheap to clone. Made by [`Cluster::select`].
@@ -91,7 +91,7 @@ impl<T> Informer<T> {
         self.handle.peek(Span::All, all(None)).map(Listing::new)
     }
 
-    /// Files every object, now and later, under the values that `values` gives for it.
+    /// Indexes every current and future object by the values that `values` returns for it.
     ///
     /// It runs for each change before the cache shows it. So keep it quick, give it a small
     /// [view](Self::view), and do not make an index from within it.
@@ -124,7 +124,7 @@ impl<T> Informer<T> {
 
     /// Whether it is ready to act on: synced, and known to be current within the stale age.
     pub fn is_fresh(&self) -> bool {
-        self.handle.standing(None, None, Instant::now()) == Standing::Ready
+        self.handle.readiness(None, None, Instant::now()) == Readiness::Ready
     }
 
     /// The resourceVersion up to which every change is in the cache and has been sent to subscribers.
@@ -133,7 +133,7 @@ impl<T> Informer<T> {
         self.handle.progress()
     }
 
-    /// How it is doing. This visits every object; [`is_fresh`](Self::is_fresh) is the quick check.
+    /// Its status. This visits every object; [`is_fresh`](Self::is_fresh) is the quick check.
     pub fn status(&self) -> InformerStatus {
         self.handle.cache().status()
     }

@@ -23,7 +23,7 @@ pub use self::{
 };
 use self::{child_sets::Sets, registry::Registry};
 use crate::{
-    ConfigError, InformerStatus, Kind, Pretend, ResourceType, Result, cache::Ask, client::ApiClient,
+    ConfigError, InformerStatus, Kind, Pretend, ResourceType, Result, cache::Command, client::ApiClient,
     error::chain, util,
 };
 
@@ -40,7 +40,7 @@ struct Inner {
 }
 
 impl Cluster {
-    /// Starts to describe a connection made with `config`.
+    /// A builder for a connection made with `config`.
     pub fn builder(config: kube::Config) -> ClusterBuilder {
         ClusterBuilder::new(config)
     }
@@ -79,13 +79,13 @@ impl Cluster {
         self.select::<K>().informer()
     }
 
-    /// Describes a set of `K`, to cache or to read straight from the server.
+    /// Selects objects of `K`, to cache or to read directly from the server.
     pub fn select<K: Kind>(&self) -> Selection<K> {
         let all = Selection::new(self.clone(), ResourceType::of::<K>());
         if K::metadata_api() { all.metadata_only() } else { all }
     }
 
-    /// Describes a set of objects of a resource known only at run time.
+    /// Selects objects of a resource known only at run time.
     pub fn select_dynamic(&self, resource: ResourceType) -> Selection<DynamicObject> {
         Selection::new(self.clone(), resource)
     }
@@ -96,35 +96,31 @@ impl Cluster {
         self.api().kube_client()
     }
 
-    /// Uses new credentials or a new address from now on. Informers keep their objects and reconnect;
-    /// at a new address they also list again.
+    /// Switches to new credentials or a new address. Informers reconnect, and relist if the address changed.
     pub fn reconfigure(&self, config: kube::Config) -> Result<(), ConfigError> {
         let moved = self.api().reconfigure(config)?;
         for cache in self.informers().all() {
-            cache.ask(if moved { Ask::Relist } else { Ask::CatchUp });
+            cache.command(if moved { Command::Relist } else { Command::CatchUp });
         }
         Ok(())
     }
 
-    /// How every running informer is doing.
+    /// The status of every running informer.
     pub fn informer_statuses(&self) -> Vec<InformerStatus> {
         self.informers().all().iter().map(|cache| cache.status()).collect()
     }
 
-    /// The informers that already run for a resource, named as in `pods` or `deployments.apps`, whatever their
-    /// scopes and selectors. It starts none, so a status page can show what others watch and need no rights.
-    /// They are [optional](Selection::optional).
+    /// The running informers of a resource such as `pods` or `deployments.apps`, as [optional](Selection::optional)
+    /// ones. It starts no watch, so a status page needs no permissions of its own.
     pub fn running_informers<T>(&self, resource: &str) -> Vec<Informer<T>> {
         self.informers().handles(resource).into_iter().map(|it| Informer::new(self.clone(), it)).collect()
     }
 
-    /// Makes the informers of a resource, named as in `pods` or `deployments.apps`, report a fault that
-    /// they do not have, to rehearse what follows from it. `None` ends that.
+    /// Simulates a fault in the informers of a resource such as `pods` or `deployments.apps`. `None` clears it.
     pub fn pretend(&self, resource: &str, fault: Option<Pretend>) {
         self.informers().pretend(resource, fault);
     }
 
-    /// Stops every informer permanently.
     pub(crate) fn stop_informers(&self) {
         self.informers().stop();
         self.api().stop_recovery_checks();

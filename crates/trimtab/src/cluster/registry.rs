@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     ErrorKind,
-    cache::{Cache, Handle, ManagedFields, Needs, Part, Pretend, Query, Reach, Running},
+    cache::{Cache, Handle, ManagedFields, Partition, Pretend, Query, ReadOptions, Running, WatchScope},
     client::ApiClient,
 };
 
@@ -41,7 +41,7 @@ impl Registry {
         &self,
         api: &ApiClient,
         query: &Query,
-        reach: Reach,
+        scope: WatchScope,
         managed_fields: ManagedFields,
     ) -> Result<Arc<Running>, ErrorKind> {
         let mut inner = self.0.lock();
@@ -51,13 +51,13 @@ impl Registry {
         let pretended = inner.pretended.get(query.resource.name()).copied();
         let mut alive =
             inner.running.get(query.resource.name()).into_iter().flatten().filter_map(Weak::upgrade);
-        if let Some(running) = alive.find(|it| it.cache.query == *query && it.cache.reach == reach) {
+        if let Some(running) = alive.find(|it| it.cache.query == *query && it.cache.scope == scope) {
             running.cache.keep_managed_fields(managed_fields);
             return Ok(running);
         }
-        let cache = Arc::new(Cache::new(api.clone(), query.clone(), reach, managed_fields));
+        let cache = Arc::new(Cache::new(api.clone(), query.clone(), scope, managed_fields));
         cache.pretend(pretended);
-        if let Some(parts) = cache.reach.parts() {
+        if let Some(parts) = cache.scope.parts() {
             cache.set_parts(&parts);
         }
         let task = AbortOnDropHandle::new(api.runtime().spawn(follow_scope(cache.clone())));
@@ -73,9 +73,9 @@ impl Registry {
 
     /// The same, as optional informers that keep their watches running.
     pub(crate) fn handles(&self, resource: &str) -> Vec<Handle> {
-        let (inner, needs) = (self.0.lock(), Needs { optional: true, ..Needs::default() });
+        let (inner, options) = (self.0.lock(), ReadOptions { optional: true, ..ReadOptions::default() });
         let running = inner.running.get(resource).into_iter().flatten().filter_map(Weak::upgrade);
-        running.map(|running| Handle::new(running, needs)).collect()
+        running.map(|running| Handle::new(running, options)).collect()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Cache>> {
@@ -106,10 +106,10 @@ fn caches<'a>(running: impl Iterator<Item = &'a Weak<Running>>) -> Vec<Arc<Cache
 
 /// Keeps one watch task running for each part of the cache's scope.
 async fn follow_scope(cache: Arc<Cache>) {
-    let mut changes = cache.reach.changes();
-    let mut watches = BTreeMap::<Part, AbortOnDropHandle<()>>::new();
+    let mut changes = cache.scope.changes();
+    let mut watches = BTreeMap::<Partition, AbortOnDropHandle<()>>::new();
     loop {
-        if let Some(parts) = cache.reach.parts() {
+        if let Some(parts) = cache.scope.parts() {
             watches.retain(|part, _| parts.contains(part));
             cache.set_parts(&parts);
             for part in parts {

@@ -12,13 +12,12 @@ use trimtab_wire::Object;
 use super::Cluster;
 use crate::{
     Error, ErrorKind, Informer, Key, Listing, ResourceType, Result, Scope, Selector,
-    cache::{Entry, Handle, ManagedFields, Needs, Origin, Query, Reach, parts_of},
+    cache::{Entry, Handle, ManagedFields, Origin, Query, ReadOptions, WatchScope, parts_of},
     client::request::{Call, MAX_ATTEMPTS, accept},
     watch::Pages,
 };
 
-/// A set of objects, read as `T`. Ends in [`informer`](Self::informer), [`get`](Self::get) or
-/// [`list`](Self::list).
+/// Objects to read as `T`, by [`informer`](Self::informer), [`get`](Self::get) or [`list`](Self::list).
 ///
 /// ```no_run
 /// # use k8s_openapi::api::core::v1::Pod;
@@ -36,8 +35,8 @@ use crate::{
 pub struct Selection<T> {
     cluster: Cluster,
     query: Query,
-    reach: Reach,
-    needs: Needs,
+    scope: WatchScope,
+    options: ReadOptions,
     problem: Option<String>,
     lease_timeout: Option<Duration>,
     view: PhantomData<fn() -> T>,
@@ -45,37 +44,34 @@ pub struct Selection<T> {
 
 impl<T> Selection<T> {
     pub(super) fn new(cluster: Cluster, resource: ResourceType) -> Self {
-        let (query, needs) = (Query::new(resource), Needs::default());
+        let (query, options) = (Query::new(resource), ReadOptions::default());
         Self {
             cluster,
             query,
-            reach: Reach::All,
-            needs,
+            scope: WatchScope::All,
+            options,
             problem: None,
             lease_timeout: None,
             view: PhantomData,
         }
     }
 
-    /// Only this namespace, which is then the only one where rights are needed.
-    /// A cluster-scoped resource ignores it.
+    /// Only this namespace, so no cluster-wide permission is needed. Ignored for a cluster-scoped resource.
     pub fn namespace(mut self, namespace: &str) -> Self {
         if namespace.is_empty() {
             self.problem = Some("the namespace is empty".to_owned());
         }
-        self.reach = Reach::One(namespace.into());
+        self.scope = WatchScope::One(namespace.into());
         self
     }
 
-    /// Only the namespaces of `scope`, as they come and go, with a watch for each.
-    /// A cluster-scoped resource ignores it.
+    /// Only the namespaces of `scope`, with a watch for each. Ignored for a cluster-scoped resource.
     pub fn scope(mut self, scope: &Scope) -> Self {
-        self.reach = Reach::Scope(scope.clone());
+        self.scope = WatchScope::Scope(scope.clone());
         self
     }
 
-    /// Only objects that this label selector, in `kubectl`'s syntax, selects. One that stops matching
-    /// is reported as deleted, and reads as absent.
+    /// Only objects that match this label selector. An object that stops matching is reported as deleted.
     pub fn labels(mut self, selector: &str) -> Self {
         match selector.parse::<Selector>() {
             Ok(selector) => self.query.labels = selector,
@@ -84,8 +80,7 @@ impl<T> Selection<T> {
         self
     }
 
-    /// Only objects whose field, such as `spec.nodeName`, has this value. The server supports a few
-    /// fields for each resource.
+    /// Adds a field selector, such as on `spec.nodeName`. The server supports a few fields of each resource.
     pub fn field(mut self, path: &str, value: &str) -> Self {
         self.query.fields.require(path, true, value);
         self
@@ -108,31 +103,31 @@ impl<T> Selection<T> {
     /// Keeps `metadata.managedFields`, which is otherwise dropped. It costs memory for every reader of
     /// the shared watch, and one more list if that watch has already started.
     pub fn with_managed_fields(mut self) -> Self {
-        self.needs.managed_fields = ManagedFields::Shown;
+        self.options.managed_fields = ManagedFields::Shown;
         self
     }
 
     /// Counts a resource that the server does not serve as synced and empty, instead of as an error.
     /// The informer follows the CRD's arrival and removal either way.
     pub fn optional(mut self) -> Self {
-        self.needs.optional = true;
+        self.options.optional = true;
         self
     }
 
     /// Reads the objects as `V`. A struct with a few fields decodes many times faster than a whole object.
     pub fn view<V: DeserializeOwned>(self) -> Selection<V> {
-        let Self { cluster, query, reach, needs, problem, lease_timeout, .. } = self;
-        Selection { cluster, query, reach, needs, problem, lease_timeout, view: PhantomData }
+        let Self { cluster, query, scope, options, problem, lease_timeout, .. } = self;
+        Selection { cluster, query, scope, options, problem, lease_timeout, view: PhantomData }
     }
 
     /// The informer for this set, started if it is not running. Equal selections share one watch and
     /// one cache, whatever their views; it stops when its last handle is dropped.
     pub fn informer(self) -> Result<Informer<T>> {
-        let opened = self.check().and_then(|reach| {
-            self.cluster.informers().open(self.cluster.api(), &self.query, reach, self.needs.managed_fields)
+        let opened = self.check().and_then(|scope| {
+            self.cluster.informers().open(self.cluster.api(), &self.query, scope, self.options.managed_fields)
         });
         let running = opened.map_err(|kind| self.error("watch", "", kind))?;
-        Ok(Informer::new(self.cluster, Handle::new(running, self.needs)))
+        Ok(Informer::new(self.cluster, Handle::new(running, self.options)))
     }
 
     /// Gets through the connection that is kept for Leases.
@@ -141,11 +136,11 @@ impl<T> Selection<T> {
         self
     }
 
-    fn check(&self) -> Result<Reach, ErrorKind> {
+    fn check(&self) -> Result<WatchScope, ErrorKind> {
         match &self.problem {
             Some(problem) => Err(ErrorKind::Invalid(problem.clone())),
-            None if self.query.resource.is_namespaced() => Ok(self.reach.clone()),
-            None => Ok(Reach::All),
+            None if self.query.resource.is_namespaced() => Ok(self.scope.clone()),
+            None => Ok(WatchScope::All),
         }
     }
 
@@ -179,7 +174,7 @@ impl<T: DeserializeOwned> Selection<T> {
         };
         let (format, mut bytes) = (self.query.format(encoding)?, Vec::new());
         Object::new(&format, &body)
-            .normalize(self.needs.managed_fields == ManagedFields::Shown, &mut bytes)
+            .normalize(self.options.managed_fields == ManagedFields::Shown, &mut bytes)
             .map_err(ErrorKind::decode)?;
         let object = Object::new(&format, &bytes);
         self.query.selects(object).then(|| object.decode().map_err(ErrorKind::decode)).transpose()
@@ -207,7 +202,7 @@ impl<T: DeserializeOwned> Selection<T> {
                         self.cluster.api(),
                         &self.query,
                         encoding,
-                        self.needs.managed_fields,
+                        self.options.managed_fields,
                     )?;
                     entries.push(Entry::pack(origin, bytes, &mut packer, &mut scratch)?);
                     Ok(())
@@ -216,7 +211,7 @@ impl<T: DeserializeOwned> Selection<T> {
                     Ok(_) => break,
                     Err(ErrorKind::Decode(_)) if protobuf => protobuf = false,
                     Err(ErrorKind::Api(status)) if status.code == 410 && paged => paged = false,
-                    Err(ErrorKind::Api(status)) if status.code == 404 && self.needs.optional => break,
+                    Err(ErrorKind::Api(status)) if status.code == 404 && self.options.optional => break,
                     Err(error) => match error.retry_after() {
                         Some(pause)
                             if attempts < MAX_ATTEMPTS
@@ -236,8 +231,7 @@ impl<T: DeserializeOwned> Selection<T> {
 }
 
 impl Scope {
-    /// The namespaces that a label selector selects, as they come and go.
-    /// It needs the rights to list and watch namespaces.
+    /// The namespaces that match a label selector, kept up to date. It needs permission to list and watch them.
     pub fn labelled(cluster: &Cluster, selector: &str) -> Result<Self> {
         let namespaces = cluster.select::<PartialObjectMeta<Namespace>>().labels(selector).informer()?;
         let (parts, handle) = (watch::Sender::new(None), namespaces.handle().clone());

@@ -165,10 +165,10 @@ impl<T: 'static, K: QueueKey> Router<T, K> {
                 return;
             }
         };
-        // Whatever the predicates say, a successor of the same name must not inherit the failures.
+        // Regardless of predicates, a re-created object must not inherit the backoff.
         if self.primary && change == Change::Deleted {
             (self.map)(object, keys);
-            keys.drain(..).for_each(|key| queue.state().forgive(&key));
+            keys.drain(..).for_each(|key| queue.state().forget(&key));
         }
         if !self.predicates.iter().all(|passes| passes(event)) {
             return;

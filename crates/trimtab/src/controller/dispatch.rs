@@ -140,7 +140,7 @@ impl<K: QueueKey> Dispatcher<K> {
         let (reconcile, activity) = (self.reconcile.clone(), self.activity.clone());
         let queue = self.queue.clone();
         let context = Context { component: component.clone(), failures: started.failures };
-        // At the highest level, or a log filtered to warnings would not say whose they are.
+        // At error level, so that warnings keep the controller and key under any log filter.
         let span = tracing::error_span!("reconcile", controller = &*activity.name, key = %started.key);
         activity.begin(&started, now);
         let run = async move {
@@ -158,11 +158,11 @@ impl<K: QueueKey> Dispatcher<K> {
                     failed(&failure, wrote)
                 }
                 Ok(Err(panic)) => {
-                    tracing::error!(panic = panic_message(&*panic), "the run panicked");
+                    tracing::error!(panic = panic_message(&*panic), "the reconcile panicked");
                     (Outcome::Panicked, Ending::Failed { wrote, at_least: Duration::ZERO, terminal: false })
                 }
                 Err(_) => {
-                    tracing::error!(timeout = ?activity.timeout, "the run timed out");
+                    tracing::error!(timeout = ?activity.timeout, "the reconcile timed out");
                     (Outcome::TimedOut, Ending::Failed { wrote, at_least: Duration::ZERO, terminal: false })
                 }
             };
@@ -175,9 +175,9 @@ impl<K: QueueKey> Dispatcher<K> {
 fn failed(failure: &Failure, wrote: Vec<u128>) -> (Outcome, Ending) {
     let (error, terminal) = (failure.to_string(), failure.terminal);
     if failure.api_error().is_some_and(crate::Error::is_conflict) {
-        tracing::debug!(error, "the run lost a race");
+        tracing::debug!(error, "the reconcile hit a conflict");
     } else {
-        tracing::error!(error, terminal, "the run failed");
+        tracing::error!(error, terminal, "the reconcile failed");
     }
     let asked = failure.api_error().and_then(|error| error.kind().retry_after()).unwrap_or_default();
     let at_least = asked.max(failure.at_least);

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::{
     Informer, Informers, ObjectKey, QueueKey, ResourceType, Result,
-    cache::{Ask, Handle, Standing},
+    cache::{Command, Handle, Readiness},
     queue::Verdict,
 };
 
@@ -42,27 +42,26 @@ impl Feed {
         }
     }
 
-    fn standing(
+    fn readiness(
         &self,
         cluster: Option<&str>,
         namespace: Option<&str>,
         since: Option<Instant>,
         now: Instant,
-    ) -> Standing {
+    ) -> Readiness {
         match (self, cluster) {
-            (Self::One(informer), _) => informer.handle().standing(namespace, since, now),
-            // One lost member must not hold up work that belongs to none.
-            (Self::Many(_), None) => Standing::Ready,
+            (Self::One(informer), _) => informer.handle().readiness(namespace, since, now),
+            // An unreachable cluster must not block keys that belong to no cluster.
+            (Self::Many(_), None) => Readiness::Ready,
             (Self::Many(informers), Some(cluster)) => match informers.members().borrow().get(cluster) {
-                Some(Ok(informer)) => informer.handle().standing(namespace, since, now),
-                Some(Err(_)) => Standing::Waiting,
-                None => Standing::OutOfScope,
+                Some(Ok(informer)) => informer.handle().readiness(namespace, since, now),
+                Some(Err(_)) => Readiness::Waiting,
+                None => Readiness::OutOfScope,
             },
         }
     }
 }
 
-/// Every informer that a controller declared.
 #[derive(Clone, Default)]
 pub(crate) struct Gate {
     pub(super) primary: Option<Feed>,
@@ -85,20 +84,20 @@ impl Gate {
 
     /// Makes every watch check that it has seen all that was written before now.
     pub(super) fn catch_up(&self) {
-        self.feeds().flat_map(Feed::handles).for_each(|handle| handle.cache().ask(Ask::CatchUp));
+        self.feeds().flat_map(Feed::handles).for_each(|handle| handle.cache().command(Command::CatchUp));
     }
 
     pub(super) fn judge<K: QueueKey>(&self, key: &K, since: Option<Instant>, now: Instant) -> Verdict {
-        let standing = |feed: &Feed, namespace| feed.standing(key.cluster(), namespace, since, now);
-        match self.primary.as_ref().map(|feed| standing(feed, key.namespace())) {
-            Some(Standing::OutOfScope) => return Verdict::Drop,
-            Some(Standing::Waiting) => return Verdict::Hold,
-            Some(Standing::Ready) | None => {}
+        let readiness = |feed: &Feed, namespace| feed.readiness(key.cluster(), namespace, since, now);
+        match self.primary.as_ref().map(|feed| readiness(feed, key.namespace())) {
+            Some(Readiness::OutOfScope) => return Verdict::Drop,
+            Some(Readiness::Waiting) => return Verdict::Hold,
+            Some(Readiness::Ready) | None => {}
         }
-        // An informer that does not cover the key's namespace is read for other ones, so all of it counts.
-        let waits = |feed| match standing(feed, key.namespace()) {
-            Standing::OutOfScope => standing(feed, None) == Standing::Waiting,
-            standing => standing == Standing::Waiting,
+        // An informer that does not cover the key's namespace must be ready in all that it does cover.
+        let waits = |feed| match readiness(feed, key.namespace()) {
+            Readiness::OutOfScope => readiness(feed, None) == Readiness::Waiting,
+            readiness => readiness == Readiness::Waiting,
         };
         if self.secondary.iter().any(waits) { Verdict::Hold } else { Verdict::Run }
     }

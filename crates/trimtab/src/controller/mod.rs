@@ -139,8 +139,8 @@ impl<K: QueueKey> Controller<K> {
         self
     }
 
-    /// The wait after a key's first failure, and the longest that doubling makes it. Default: 5 ms and
-    /// 1000 s. Someone else's change runs the key at once; the failed run's own writes do not.
+    /// The initial and maximum backoff of a failed key. Default: 5 ms and 1000 s. A change by another client retries
+    /// the key at once; the failed reconcile's own writes do not.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.policy.backoff = (first, longest);
         self
@@ -188,17 +188,20 @@ impl<K: QueueKey> Controller<K> {
                 self.needs_primary && self.primary.get().is_none(),
                 "`owns` needs `reconciles`, to know the owner's kind",
             ),
-            (self.workers == 0, "it has no workers"),
-            (max_attempts == 0 || rate.is_some_and(|rate| rate.burst == 0), "its limits allow no run"),
+            (self.workers == 0, "workers must be at least 1"),
+            (
+                max_attempts == 0 || rate.is_some_and(|rate| rate.burst == 0),
+                "max_attempts and rate_limit must be at least 1",
+            ),
             (
                 self.timeout.is_zero() || self.resync.is_zero(),
                 "its timeout and resync period must be above zero",
             ),
             (
                 backoff.0.is_zero() || backoff.0 > backoff.1,
-                "its first backoff must be above zero and within the longest",
+                "the initial backoff must be above zero and at most the maximum",
             ),
-            (debounce.0 > debounce.1, "its debounce's quiet time is past its longest wait"),
+            (debounce.0 > debounce.1, "the debounce's quiet time must not exceed its maximum"),
         ];
         match self.problem.or(problems.into_iter().find_map(|(found, problem)| found.then_some(problem))) {
             Some(problem) => Err(ConfigError::new("controller", format!("{}: {problem}", self.name))),

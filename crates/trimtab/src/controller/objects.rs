@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::gate::Feed;
 use crate::{Action, Context, Failure, Key, Reconciler};
 
-/// Makes the world match one object. It is not called for an object that is gone.
+/// Reconciles one object. It is not called for an object that no longer exists.
 pub trait ObjectReconciler: Send + Sync + 'static {
     /// The type that objects are read as. One that does not fit it is set aside until it changes.
     type Object: DeserializeOwned + Send + 'static;
@@ -42,7 +42,7 @@ pub trait ObjectReconciler: Send + Sync + 'static {
     }
 }
 
-/// The future of the default `cleanup`, which its type tells from a reconciler's own.
+/// The future of the default `cleanup`. Its type shows that a reconciler did not override the method.
 struct NoCleanup;
 
 impl Future for NoCleanup {

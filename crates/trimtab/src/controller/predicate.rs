@@ -24,8 +24,7 @@ pub fn changed<V: DeserializeOwned + PartialEq, T>(event: &Event<T>) -> bool {
     })
 }
 
-/// Passes an update that changes `metadata.generation`, which status and metadata do not.
-/// For a kind with no generation it passes every update.
+/// Passes an update that changes `metadata.generation`, and every update of a kind that has no generation.
 pub fn generation_changed<T>(event: &Event<T>) -> bool {
     passes(event, |old, new| new.generation().is_none() || old.generation() != new.generation())
 }

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use crate::{Context, Failure, Key};
 
-/// Makes the world match what is wanted for one key. The key's object may be absent.
+/// Reconciles one key. The key's object may not exist.
 pub trait Reconciler<K = Key>: Send + Sync + 'static {
     /// Runs once for any number of changes, and never twice at the same time for one key.
     /// It is cancelled, at any `await`, when it times out or the Lease is lost.
     fn reconcile(&self, key: K, context: &Context) -> impl Future<Output = Result<Action, Failure>> + Send;
 }
 
-/// What follows a run that succeeded.
+/// The result of a successful reconcile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {

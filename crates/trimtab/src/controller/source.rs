@@ -13,8 +13,7 @@ use crate::{Cause, Failure, Queue, QueueKey, queue::Add, time};
 /// The shortest period of a timer or a poll.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
-/// Something that queues keys while its controller runs. On a standby replica it waits.
-/// Its name is recorded as the cause of the runs.
+/// Queues keys while its controller runs, and so only on the leader. Its name is recorded as their cause.
 pub struct Source<K> {
     pub(super) start: Box<dyn Fn(Queue<K>) -> BoxFuture<'static, ()> + Send + Sync>,
 }

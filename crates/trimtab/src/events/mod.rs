@@ -112,7 +112,7 @@ impl Recorder {
         }
         // Reserving the room would hold all that is free meanwhile, and so drop everybody else's Events.
         loop {
-            // It counts wake-ups from its creation, so none is lost between the look and the wait.
+            // Created before the check, so that no wake-up is lost.
             let taken = self.taken.notified();
             if self.notices.capacity() >= BUFFER - AT_ONCE {
                 return;

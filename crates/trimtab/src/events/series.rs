@@ -93,7 +93,6 @@ impl<W> Record<W> {
     }
 }
 
-/// An Event to write through `via`.
 pub(super) struct Due<W> {
     pub(super) notice: Notice,
     pub(super) via: W,
@@ -104,7 +103,7 @@ pub(super) struct Due<W> {
 
 pub(super) struct Series<W> {
     records: HashMap<Notice, Record<W>>,
-    /// When each object's allowance is whole again.
+    /// When each object's token bucket is full again.
     allowances: HashMap<About, Instant>,
     /// The dirty records, by when each may be written and its serial.
     unwritten: BTreeMap<(Instant, i128), Notice>,
@@ -126,7 +125,7 @@ impl<W: Clone> Series<W> {
         }
     }
 
-    /// Takes in one occurrence. Returns false if it is dropped as part of a flood.
+    /// Records one occurrence. Returns false if the rate limit drops it.
     pub(super) fn record(&mut self, notice: Notice, via: W, now: Instant, clock: Timestamp) -> bool {
         if let Some(record) = self.records.get_mut(&notice).filter(|record| !record.is_over(now)) {
             (record.last, record.heard, record.count) = (clock, now, record.count.saturating_add(1));
@@ -163,7 +162,6 @@ impl<W: Clone> Series<W> {
         true
     }
 
-    /// Marks a series as having something to write.
     pub(super) fn mark(&mut self, notice: &Notice) {
         if let Some(record) = self.records.get_mut(notice).filter(|record| !record.dirty) {
             record.dirty = true;

@@ -35,11 +35,11 @@ impl Default for Election {
 }
 
 impl Election {
-    /// Others wait `lease` for a silent leader, which stops writing `renew_deadline` after its last
-    /// renewal and renews every `retry`.
+    /// client-go's `LeaseDuration`, `RenewDeadline` and `RetryPeriod`. The leader stops writing `renew_deadline` after
+    /// its last renewal.
     ///
-    /// Shorter times hand over sooner after a crash, and depose a leader over a shorter hiccup. The gap
-    /// between the first two is what a write already under way has in which to land.
+    /// Shorter times fail over faster, but lose leadership in shorter outages. Writes in flight have `lease -
+    /// renew_deadline` to complete.
     pub fn new(lease: Duration, renew_deadline: Duration, retry: Duration) -> Result<Self, ConfigError> {
         if lease > Duration::from_hours(24) || retry.is_zero() {
             return Err(ConfigError::new(
@@ -58,14 +58,13 @@ impl Election {
     }
 }
 
-/// One unbroken time as leader.
+/// One uninterrupted period as leader.
 ///
-/// Its number is higher than that of any earlier term of the same Lease. Kubernetes cannot refuse a
-/// deposed leader's write that is already on its way, but an outside system that is given the number can.
+/// Its number rises with each term of the Lease, and can serve an external system as a fencing token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term {
     number: u32,
-    /// Tells apart terms with one number, which a Lease that was deleted can give.
+    /// Distinguishes terms with the same number, as after the Lease was deleted.
     began: Instant,
 }
 
@@ -80,7 +79,6 @@ impl Term {
 #[derive(Clone, Debug)]
 pub struct Leadership(Arc<Shared>);
 
-/// Why a replica does not lead.
 #[derive(Clone, Debug)]
 pub(crate) enum Obstacle {
     Unanswered,
@@ -129,8 +127,7 @@ impl Leadership {
         }))
     }
 
-    /// The present term, if this replica leads. It reads the clocks, so it is right even in a process
-    /// or a machine that has just woken from a pause.
+    /// The current term, if this replica leads. It checks the clocks, so it is correct after a suspend.
     pub fn term(&self) -> Option<Term> {
         let (term, until) = (*self.0.held.borrow())?;
         until.is_none_or(Deadline::is_ahead).then_some(term)
@@ -190,7 +187,7 @@ impl Leadership {
         self.0.slow_renewals.load(Ordering::Relaxed)
     }
 
-    /// Extends the present term. One that has run out is never revived: a new one begins.
+    /// Extends the current term, or starts a new one if it has expired.
     pub(crate) fn hold(&self, number: u32, until: Deadline) {
         self.0.held.send_modify(|held| {
             let now = Instant::now();

@@ -25,8 +25,7 @@ impl Candidate {
         Self { identity, election, seen: None }
     }
 
-    /// Takes in a record that was read or written. A deleted Lease leaves the last one standing, since
-    /// its holder may not know yet.
+    /// Observes a record. If the Lease is deleted the last record is kept, since its holder may not know yet.
     pub(crate) fn observe(&mut self, record: &LeaseSpec, now: Instant) {
         if self.seen.as_ref().is_none_or(|(seen, _)| seen != record) {
             self.seen = Some((record.clone(), now));

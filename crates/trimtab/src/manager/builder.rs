@@ -18,7 +18,7 @@ use crate::{
     server,
 };
 
-/// What a manager does about a watch that does not sync at the start.
+/// What a manager does when an informer does not sync at startup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Startup {
@@ -43,7 +43,7 @@ pub(super) struct Settings {
     pub(super) trusts_loopback: bool,
 }
 
-/// Describes a [`Manager`].
+/// Builds a [`Manager`].
 #[must_use]
 pub struct ManagerBuilder {
     cluster: Cluster,
@@ -82,8 +82,7 @@ impl ManagerBuilder {
         self
     }
 
-    /// What Leases call this replica. Default: `HOSTNAME`. A random suffix is always added, so a
-    /// restarted process does not take its forerunner's Lease for its own.
+    /// The Lease's `holderIdentity`. Default: `HOSTNAME`. A random suffix makes it unique to this process.
     pub fn identity(mut self, name: &str) -> Self {
         name.clone_into(&mut self.settings.identity);
         self
@@ -109,8 +108,7 @@ impl ManagerBuilder {
         self
     }
 
-    /// How long runs may go on after SIGTERM. Default: 25 s, which leaves time to release the Leases
-    /// within a pod's usual 30 s.
+    /// How long reconciles may continue after SIGTERM. Default: 25 s, within a pod's default grace period.
     pub fn shutdown_grace(mut self, grace: Duration) -> Self {
         self.settings.shutdown_grace = grace;
         self
@@ -203,6 +201,6 @@ pub(super) fn check_name(setting: &'static str, name: &str) -> Result<(), Config
     }
     Err(ConfigError::new(
         setting,
-        format!("{name:?} is not up to 63 lower-case letters, digits and inner dashes"),
+        format!("{name:?} is not a DNS label: use up to 63 lower-case letters, digits and inner dashes"),
     ))
 }

@@ -15,11 +15,10 @@ use crate::{
     admission::Admission, observe::Inspect, util,
 };
 
-/// The first and the longest pause before a task that failed is started again.
+/// The initial and maximum backoff of a failed task.
 const TASK_BACKOFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(30));
 
-/// Controllers and tasks that run only on the replica that holds their Lease. Cheap to clone, and
-/// more can be added while the manager runs.
+/// Controllers and tasks that run only on the Lease's holder. Cheap to clone. More can be added at run time.
 ///
 /// A standby keeps its informers warm and serves its webhooks. Losing the Lease cancels the work at
 /// once, but not the process, which stands for election again.
@@ -54,8 +53,8 @@ pub struct ControllerHandle {
 }
 
 impl ControllerHandle {
-    /// Waits for the runs under way, and lets go of the controller's informers and name.
-    /// Do not await it within one of that controller's own runs.
+    /// Waits for running reconciles, and releases the controller's informers and name. Awaiting it in one of that
+    /// controller's own reconciles deadlocks.
     pub async fn stop(&self) {
         self.stop.cancel();
         self.stopped.cancelled().await;
@@ -142,7 +141,7 @@ impl Component {
         F: Future<Output = Result<(), Failure>> + Send + 'static,
     {
         let (component, name, core) = (self.clone(), name.to_owned(), &self.0.core);
-        // Each layer of futures below would copy a large one on the stack, which a debug build then overflows.
+        // Boxed, or the nested futures overflow the stack in a debug build.
         let task = move |context| Box::pin(task(context));
         let terms = async move {
             loop {
@@ -150,7 +149,7 @@ impl Component {
                 let attempts = async {
                     let (mut failures, mut recoveries) = (0, component.writer().cluster().api().recoveries());
                     while let Err(error) =
-                        contained(async { task(Context { component: component.clone(), failures }).await })
+                        catch_panic(async { task(Context { component: component.clone(), failures }).await })
                             .await
                     {
                         tracing::error!(task = name, %error, "a task failed and will be started again");
@@ -173,8 +172,7 @@ impl Component {
         );
     }
 
-    /// Serves these webhooks on every replica, and keeps them registered. Call it before the manager runs.
-    /// A second call adds to the first.
+    /// Serves and registers these webhooks on every replica. Call it, once or more, before the manager runs.
     pub fn serve(&self, mut admission: Admission) -> Result<(), ConfigError> {
         if self.0.core.started.is_cancelled() {
             return Err(ConfigError::new("webhooks", "the manager is already running"));
@@ -188,7 +186,6 @@ impl Component {
     }
 }
 
-/// Turns a panic into a failure.
-pub(super) async fn contained(task: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+pub(super) async fn catch_panic(task: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     AssertUnwindSafe(task).catch_unwind().await.unwrap_or_else(|_| Err("it panicked".into()))
 }

@@ -2,7 +2,7 @@
 
 use crate::{Cluster, Component, Kind, Recorder, Writer, Writes};
 
-/// What one run acts through. Cheap to clone.
+/// The cluster, writer and recorder of one reconcile. Cheap to clone.
 #[derive(Clone)]
 pub struct Context {
     pub(crate) component: Component,

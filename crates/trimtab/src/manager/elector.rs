@@ -11,7 +11,7 @@ use crate::{
     time,
 };
 
-/// How often a release may lose to another write, such as a renewal of ours that was still on its way.
+/// How often a release is tried on conflict, as with one of our own renewals still in flight.
 const RELEASE_ATTEMPTS: u32 = 3;
 
 pub(crate) struct Elector {
@@ -25,7 +25,7 @@ pub(crate) struct Elector {
     /// Whether we have ever sent a claim, and so may have something to release.
     claimed: bool,
     /// The other holder that was last logged.
-    rival: Option<String>,
+    other_holder: Option<String>,
 }
 
 impl Elector {
@@ -44,11 +44,11 @@ impl Elector {
             candidate: Candidate::new(identity, election),
             stored: None,
             claimed: false,
-            rival: None,
+            other_holder: None,
         }
     }
 
-    /// Contends and renews until `release`, and then frees the Lease. Dropped, it leaves the Lease to run out.
+    /// Acquires and renews the Lease until `release`, then releases it. If dropped, the Lease expires.
     pub(crate) async fn run(mut self, release: CancellationToken) {
         let (mut random, mut led) = (fastrand::Rng::new(), false);
         while !release.is_cancelled() {
@@ -68,7 +68,7 @@ impl Elector {
                 (true, None) => tracing::warn!(lease = %self.key, "this replica no longer leads"),
                 _ => {}
             }
-            // A standby only reads, and looks more often, so that a released Lease is soon taken.
+            // A standby only reads, and polls faster so that it soon acquires a released Lease.
             let pause =
                 time::jittered(if led { self.election.retry } else { self.election.retry / 2 }, &mut random);
             release.run_until_cancelled(tokio::time::sleep_until(began + pause)).await;
@@ -80,7 +80,7 @@ impl Elector {
         for attempt in 1.. {
             match self.release().await {
                 Err(error) if error.is_conflict() && attempt < RELEASE_ATTEMPTS => {}
-                Err(error) => return tracing::warn!(%error, "the lease was not released, and will run out"),
+                Err(error) => return tracing::warn!(%error, "cannot release the lease; it will expire"),
                 Ok(()) => return,
             }
         }
@@ -127,7 +127,7 @@ impl Elector {
         let number = record.lease_transitions.and_then(|count| count.try_into().ok()).unwrap_or(0);
         self.claimed = true;
         self.write(record).await?;
-        // A term that ran out meanwhile stays over, and the next claim gives its successor a new number.
+        // A term that expired meanwhile stays ended; the next claim starts a new one.
         if !leading || self.leadership.term().is_some() {
             self.leadership.hold(number, deadline);
         }
@@ -137,9 +137,9 @@ impl Elector {
     fn stand_by(&mut self) {
         self.leadership.set_obstacle(Obstacle::Held);
         let holder = self.candidate.holder();
-        if self.rival.as_deref() != holder {
+        if self.other_holder.as_deref() != holder {
             tracing::info!(lease = %self.key, holder, "waiting for the lease, which another replica holds");
-            self.rival = holder.map(str::to_owned);
+            self.other_holder = holder.map(str::to_owned);
         }
     }
 

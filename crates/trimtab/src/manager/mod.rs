@@ -64,11 +64,11 @@ pub(crate) type StartWebhooks = Box<
 >;
 type Admissions = Vec<(String, Admission)>;
 
-/// Tasks that stop together.
+/// A group of tasks that are shut down together.
 struct Stage {
-    /// Asks them to end.
+    /// Graceful.
     stop: CancellationToken,
-    /// Drops them where they stand.
+    /// Immediate.
     abort: CancellationToken,
     tasks: TaskTracker,
 }
@@ -142,7 +142,7 @@ impl Core {
 }
 
 impl Manager {
-    /// Starts to describe a manager. Its name begins the names of its Leases, Secrets and Services.
+    /// A builder for a manager. `name` prefixes the names of its Leases, Secrets and Services.
     pub fn builder(name: &str, cluster: &Cluster) -> ManagerBuilder {
         ManagerBuilder::new(name, cluster.clone())
     }
@@ -175,8 +175,7 @@ impl Manager {
         })
     }
 
-    /// A part of the program with a Lease of its own, `MANAGER-NAME`, so that parts can run in one
-    /// process or in several.
+    /// A component with its own Lease, `MANAGER-NAME`, so that components can run in one process or in several.
     pub fn component(&self, name: &str) -> Result<Component, ConfigError> {
         self.named_component(name, self.core.settings.election, None)
     }
@@ -219,7 +218,8 @@ impl Manager {
     pub fn spawn(&self, name: &str, task: impl Future<Output = Result<(), Failure>> + Send + 'static) {
         let (core, operation) = (self.core.clone(), format!("run the task {name}"));
         self.core.spawn(&self.core.tasks, async move {
-            if let Some(Err(failure)) = core.tasks.stop.run_until_cancelled(component::contained(task)).await
+            if let Some(Err(failure)) =
+                core.tasks.stop.run_until_cancelled(component::catch_panic(task)).await
             {
                 core.fail(Error::new(operation, ErrorKind::Task(failure.error)));
             }
@@ -267,7 +267,7 @@ impl Manager {
                 .max();
             let is_outage =
                 || diagnostics.informers().iter().any(|it| it.stale || it.error.is_some() && !it.absent);
-            // On a standby, or with a watch failing, the run is late through no fault of ours.
+            // A late reconcile is expected on a standby, or while a watch is failing.
             checked.check(|| elected == Some(false) || is_outage())
         });
         canary
@@ -344,7 +344,7 @@ impl Manager {
 
         let grace = core.settings.shutdown_grace;
         if tokio::time::timeout(grace, core.work.finish()).await.is_err() {
-            core.fail(Error::new("wait for the runs under way", ErrorKind::Timeout(grace)));
+            core.fail(Error::new("wait for running reconciles", ErrorKind::Timeout(grace)));
             for stage in [&core.work, &core.events, &core.leases] {
                 stage.abort.cancel();
             }

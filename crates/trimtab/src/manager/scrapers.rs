@@ -20,7 +20,7 @@ const ALLOWED_FOR: Duration = Duration::from_mins(1);
 const DENIED_FOR: Duration = Duration::from_secs(5);
 /// When the cache is full, denials make room first.
 const MAX_CACHED: usize = 256;
-/// Anybody can cause a review, so few run at once.
+/// Unauthenticated requests can trigger reviews, so their concurrency is limited.
 const MAX_REVIEWS: usize = 2;
 /// Below Prometheus' 10 s, so that the other series still arrive while the API server is down.
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(5);

@@ -12,13 +12,12 @@ use tokio::time::Instant;
 use super::Core;
 use crate::{lease::Obstacle, time, util};
 
-/// How many times the waits are looked at within the delay before a report.
-const LOOKS: u32 = 6;
+/// How many times the waits are polled within the delay before a report.
+const POLLS: u32 = 6;
 /// The time between two reports of one wait doubles up to this.
 const LONGEST_SILENCE: Duration = Duration::from_hours(1);
 
-/// Says what a component is waiting for, until it is dropped. Made by
-/// [`Component::waiting_for`](crate::Component::waiting_for).
+/// The guard of [`Component::waiting_for`](crate::Component::waiting_for). The wait ends when it is dropped.
 #[derive(Debug)]
 #[must_use = "the wait ends when this is dropped"]
 pub struct Waiting(Arc<Declared>);
@@ -45,7 +44,6 @@ impl Waiting {
     }
 }
 
-/// For each thing that is held up, the cause.
 type Waits = BTreeMap<String, String>;
 
 impl Core {
@@ -68,7 +66,7 @@ impl Core {
         }
         for cache in self.diagnostics.clusters().iter().flat_map(|cluster| cluster.informers().all()) {
             // Most informers of a resource that is not served are optional, and then hold up nothing.
-            if let Some(cause) = cache.hold_up(!self.is_synced()) {
+            if let Some(cause) = cache.wait_reason(!self.is_synced()) {
                 add(format!("informer {} in cluster {}", cache.query.resource, cache.api.name()), &cause);
             }
         }
@@ -97,7 +95,6 @@ impl Core {
     }
 }
 
-/// When each wait began and is next reported.
 struct Schedule {
     delay: Duration,
     subjects: HashMap<String, Reports>,
@@ -130,7 +127,7 @@ impl Schedule {
 /// Reports the waits for as long as there is a manager.
 pub(super) async fn report(core: Weak<Core>, delay: Duration) {
     let (mut schedule, mut now) = (Schedule { delay, subjects: HashMap::new() }, Instant::now());
-    let period = (delay / LOOKS).max(Duration::from_millis(1));
+    let period = (delay / POLLS).max(Duration::from_millis(1));
     while let Some(waits) = core.upgrade().map(|core| core.waits()) {
         for (subject, cause, lasted) in schedule.due(waits, now) {
             tracing::warn!(subject, cause, seconds = lasted.as_secs(), "still waiting");

@@ -26,8 +26,7 @@ pub(crate) struct Counts {
     pub(super) hot_loops: u64,
 }
 
-/// A controller's figures at one moment.
-pub(crate) struct Figures {
+pub(crate) struct Snapshot {
     pub(super) status: ControllerStatus,
     pub(super) counts: Counts,
     pub(super) depths: [usize; 3],
@@ -42,7 +41,7 @@ pub(crate) struct Figures {
 /// An [`Activity`] without its key type.
 pub(crate) trait Inspect: Send + Sync {
     fn name(&self) -> &str;
-    fn figures(&self) -> Figures;
+    fn snapshot(&self) -> Snapshot;
     fn key_status(&self, key: &str) -> Option<KeyStatus>;
 }
 
@@ -105,11 +104,10 @@ impl<K: QueueKey> Activity<K> {
             );
         }
         if self.queue.state().finish(key, ending, now) && retriable {
-            tracing::warn!("no attempts are left; the key will run at its next event");
+            tracing::warn!("max_attempts is reached; the key is retried at its next event");
         }
     }
 
-    /// Puts back the keys of runs that were cancelled.
     pub(crate) fn abandon_runs(&self) {
         self.state.lock().running.clear();
         self.queue.state().abandon_runs(Instant::now());
@@ -135,7 +133,7 @@ impl<K: QueueKey> Inspect for Activity<K> {
         &self.name
     }
 
-    fn figures(&self) -> Figures {
+    fn snapshot(&self) -> Snapshot {
         let queue = self.queue.state();
         let depths = [Priority::Low, Priority::Normal, Priority::High].map(|priority| queue.depth(priority));
         let (adds, retries) = (queue.adds, queue.retries);
@@ -143,7 +141,7 @@ impl<K: QueueKey> Inspect for Activity<K> {
         let state = self.state.lock();
         let (counts, ages) = (state.counts, state.running.values().map(Instant::elapsed));
         let longest_run = ages.clone().max().unwrap_or_default();
-        Figures {
+        Snapshot {
             status: ControllerStatus {
                 name: self.name.to_string(),
                 workers: self.workers,

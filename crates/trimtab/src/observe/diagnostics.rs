@@ -1,4 +1,4 @@
-//! A running manager's account of itself, for status pages and commands.
+//! The state of a running manager, for status pages and commands.
 
 use std::{
     sync::{Arc, Weak},
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::Inspect;
 use crate::{Cluster, Clusters, InformerStatus, Run};
 
-/// How a controller is doing.
+/// A controller's status.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ControllerStatus {
@@ -100,7 +100,7 @@ impl Diagnostics {
 
     /// Every controller.
     pub fn controllers(&self) -> Vec<ControllerStatus> {
-        self.inspect().iter().map(|controller| controller.figures().status).collect()
+        self.inspect().iter().map(|controller| controller.snapshot().status).collect()
     }
 
     /// What each controller knows of the key that displays as `key`, such as `namespace/name`.
@@ -110,6 +110,6 @@ impl Diagnostics {
 
     /// The controller whose run has outlasted twice its timeout, if one has.
     pub(crate) fn stuck(&self) -> Option<ControllerStatus> {
-        self.inspect().iter().map(|controller| controller.figures()).find(|it| it.stuck).map(|it| it.status)
+        self.inspect().iter().map(|controller| controller.snapshot()).find(|it| it.stuck).map(|it| it.status)
     }
 }

@@ -15,7 +15,6 @@ impl Checks {
         self.0.lock().push((name.to_owned(), Arc::new(check)));
     }
 
-    /// Runs every check, and describes each that failed.
     pub(crate) fn failures(&self) -> Vec<String> {
         let checks = self.0.lock().clone();
         checks.iter().filter_map(|(name, check)| Some(format!("{name}: {}", check().err()?))).collect()
@@ -36,11 +35,11 @@ impl Checks {
 #[derive(Clone, Debug)]
 pub struct Canary {
     within: Duration,
-    state: Arc<Mutex<Sightings>>,
+    state: Arc<Mutex<CanaryState>>,
 }
 
 #[derive(Debug, Default)]
-struct Sightings {
+struct CanaryState {
     /// The version that is awaited, and since when.
     expected: Option<(String, Instant)>,
     /// The run may come before the write's reply does.
@@ -63,10 +62,10 @@ impl Canary {
 
     /// A run has seen `token`. Any run shows that the reconciler is alive.
     pub fn seen(&self, token: &str) {
-        *self.state.lock() = Sightings { expected: None, last_seen: Some(token.to_owned()) };
+        *self.state.lock() = CanaryState { expected: None, last_seen: Some(token.to_owned()) };
     }
 
-    /// An overdue run that is `excused` gets its whole time again.
+    /// If `excused`, an overdue reconcile's deadline restarts.
     pub(crate) fn check(&self, excused: impl FnOnce() -> bool) -> Result<(), String> {
         match &mut self.state.lock().expected {
             Some((token, since)) if since.elapsed() > self.within => {

@@ -29,8 +29,7 @@ impl FromStr for LogFormat {
     }
 }
 
-/// Sends this process's logs to standard error. `filter` is a level, such as `info`, or directives as
-/// in `RUST_LOG`, which overrides it.
+/// Logs to standard error. `filter` is a level such as `info`, or directives; `RUST_LOG` overrides it.
 pub fn init_logs(format: LogFormat, filter: &str) -> Result<(), ConfigError> {
     let wanted = std::env::var("RUST_LOG").ok().filter(|set| !set.is_empty());
     let wanted = wanted.as_deref().unwrap_or(filter);

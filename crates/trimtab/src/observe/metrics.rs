@@ -10,7 +10,7 @@ use prometheus_client::{
     metrics::{TypedMetric, counter::ConstCounter, gauge::ConstGauge, histogram::Histogram},
 };
 
-use super::activity::Figures;
+use super::activity::Snapshot;
 use crate::{Diagnostics, InformerStatus, client::MethodMetrics};
 
 type Labels = Vec<(&'static str, String)>;
@@ -40,8 +40,8 @@ impl fmt::Debug for Exporter {
 
 impl Collector for Exporter {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let figures: Vec<_> = self.0.inspect().iter().map(|controller| controller.figures()).collect();
-        controllers(&mut out, &figures)?;
+        let snapshot: Vec<_> = self.0.inspect().iter().map(|controller| controller.snapshot()).collect();
+        controllers(&mut out, &snapshot)?;
         informers(&mut out, self.0.informers())?;
         clients(&mut out, &self.0)
     }
@@ -51,9 +51,9 @@ impl Collector for Exporter {
 type Column<T, V> = (&'static str, &'static str, fn(&T) -> V);
 
 #[rustfmt::skip]
-const COUNTERS: &[Column<Figures, u64>] = &[
+const COUNTERS: &[Column<Snapshot, u64>] = &[
     ("controller_runtime_reconcile_errors", "Runs that failed.", |it| it.counts.errors),
-    ("controller_runtime_terminal_reconcile_errors", "Runs that failed for good.", |it| it.counts.terminal_errors),
+    ("controller_runtime_terminal_reconcile_errors", "Runs that failed with a terminal error.", |it| it.counts.terminal_errors),
     ("controller_runtime_reconcile_panics", "Runs that panicked.", |it| it.counts.panics),
     ("controller_runtime_reconcile_timeouts", "Runs that timed out.", |it| it.counts.timeouts),
     ("trimtab_reconcile_hot_loops", "Times that one key ran 100 times in 10 s.", |it| it.counts.hot_loops),
@@ -61,20 +61,20 @@ const COUNTERS: &[Column<Figures, u64>] = &[
     ("workqueue_retries", "Retries that were scheduled.", |it| it.retries),
 ];
 #[rustfmt::skip]
-const GAUGES: &[Column<Figures, f64>] = &[
+const GAUGES: &[Column<Snapshot, f64>] = &[
     ("controller_runtime_max_concurrent_reconciles", "Workers.", |it| count(it.status.workers)),
     ("controller_runtime_active_workers", "Runs under way.", |it| count(it.status.running)),
     ("workqueue_unfinished_work_seconds", "Summed age of the runs under way.", |it| it.unfinished.as_secs_f64()),
     ("workqueue_longest_running_processor_seconds", "Age of the oldest run.", |it| it.status.longest_run.as_secs_f64()),
 ];
-const HISTOGRAMS: &[Column<Figures, Histogram>] = &[
+const HISTOGRAMS: &[Column<Snapshot, Histogram>] = &[
     ("controller_runtime_reconcile_time_seconds", "Length of runs.", |it| it.run_seconds.clone()),
     ("workqueue_work_duration_seconds", "Length of runs.", |it| it.run_seconds.clone()),
     ("workqueue_queue_duration_seconds", "Time from due to started.", |it| it.wait_seconds.clone()),
 ];
 
-fn controllers(out: &mut DescriptorEncoder<'_>, all: &[Figures]) -> fmt::Result {
-    let labels = |metric: &str, it: &Figures, extra: Option<(&'static str, &str)>| -> Labels {
+fn controllers(out: &mut DescriptorEncoder<'_>, all: &[Snapshot]) -> fmt::Result {
+    let labels = |metric: &str, it: &Snapshot, extra: Option<(&'static str, &str)>| -> Labels {
         let name = metric.starts_with("workqueue").then_some(("name", &*it.status.name));
         let labels = name.into_iter().chain([("controller", &*it.status.name)]).chain(extra);
         labels.map(|(label, value)| (label, value.to_owned())).collect()
@@ -120,7 +120,7 @@ fn informers(out: &mut DescriptorEncoder<'_>, all: Vec<InformerStatus>) -> fmt::
         }),
         ("trimtab_informer_synced", "1 while the watch holds a complete list.", |all| all.iter().all(|it| it.synced).into()),
         ("trimtab_informer_objects", "Cached objects.", |all| count(all.iter().map(|it| it.objects).sum())),
-        ("trimtab_informer_undecodable_objects", "Objects set aside.", |all| count(all.iter().map(|it| it.undecodable.len()).sum())),
+        ("trimtab_informer_undecodable_objects", "Objects that could not be decoded.", |all| count(all.iter().map(|it| it.undecodable.len()).sum())),
     ];
 
     let mut series = BTreeMap::<Labels, Vec<InformerStatus>>::new();

@@ -1,4 +1,4 @@
-//! The bounded record of runs: why each happened and how it ended. Nothing decides anything by it.
+//! A bounded history of reconciles, for diagnostics only.
 
 use std::{collections::VecDeque, hash::BuildHasher, time::Duration};
 

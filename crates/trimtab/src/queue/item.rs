@@ -28,14 +28,14 @@ pub(super) struct Item {
     pub(super) burst: Option<(Instant, Instant)>,
     /// The first cause of its next run.
     pub(super) cause: Option<Cause>,
-    /// Apart, since a first list queues every key and none of them needs it yet.
+    /// Boxed, since the initial list queues every key and none has a history yet.
     pub(super) history: Option<Box<History>>,
 }
 
-/// What a key has only once it has run, been put off, or been added for a second cause.
+/// The state of a key that has run, been delayed, or been added for a second cause.
 #[derive(Debug, Default)]
 pub(super) struct History {
-    /// The earliest time for which a run was asked ahead.
+    /// The earliest delayed requeue.
     pub(super) timer: Option<Instant>,
     pub(super) failures: u32,
     /// Whether an outage of the API server is among those failures.

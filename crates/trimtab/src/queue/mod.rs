@@ -23,14 +23,13 @@ pub enum Priority {
     /// Changes, retries and requeues.
     #[default]
     Normal,
-    /// Only what a program marks so.
+    /// Keys added by [`Queue::add_with_priority`].
     High,
 }
 
 /// A controller's queue of keys. It exists before the controller starts, and adding never blocks.
 ///
-/// A key that is added many times runs once, and never twice at the same time. The queue holds at most
-/// one record for each key.
+/// Keys are deduplicated, and one key is never reconciled twice at the same time.
 pub struct Queue<K>(Arc<Shared<K>>);
 
 struct Shared<K> {

@@ -15,12 +15,12 @@ use crate::{
     time::{self, Rate},
 };
 
-/// How many versions that arrive during a run are compared with its writes. More count as news.
+/// How many events during a reconcile are compared with its writes. Further ones count as external changes.
 const MAX_VERSIONS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {
-    /// The first and the longest wait after a failure.
+    /// The initial and maximum backoff.
     pub(crate) backoff: (Duration, Duration),
     pub(crate) max_attempts: u32,
     pub(crate) rate: Option<Rate>,
@@ -39,7 +39,6 @@ impl Default for Policy {
     }
 }
 
-/// A request to run a key.
 #[derive(Debug)]
 pub(crate) struct Add {
     pub(crate) delay: Option<Duration>,
@@ -63,7 +62,6 @@ pub(crate) enum Verdict {
     Drop,
 }
 
-/// How a run ended.
 #[derive(Debug)]
 pub(crate) enum Ending {
     Done,
@@ -139,7 +137,7 @@ impl<K: QueueKey> QueueState<K> {
     }
 
     /// Forgets a key's failures, because it now names another object.
-    pub(crate) fn forgive(&mut self, key: &K) {
+    pub(crate) fn forget(&mut self, key: &K) {
         if let Some(history) = self.items.get_mut(key).and_then(|item| item.history.as_mut()) {
             (history.failures, history.backoff) = (0, None);
         }
@@ -307,7 +305,6 @@ impl<K: QueueKey> QueueState<K> {
         self.draining = true;
     }
 
-    /// Puts back the keys whose runs were cancelled.
     pub(crate) fn abandon_runs(&mut self, now: Instant) {
         let running = self.items.iter().filter(|(_, item)| matches!(item.place, Place::Running { .. }));
         for key in running.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
@@ -320,7 +317,6 @@ impl<K: QueueKey> QueueState<K> {
         self.timed.first_key_value().map(|((time, _), _)| *time).filter(|_| !self.draining)
     }
 
-    /// How many keys of a priority are due.
     pub(crate) fn depth(&self, priority: Priority) -> usize {
         self.turns.len(priority)
     }

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use super::{Priority, Verdict};
 use crate::QueueKey;
 
-/// A level that has been passed over this often in a row goes next.
+/// A priority that has been skipped this often in a row goes next.
 const PATIENCE: u32 = 7;
 /// The most places in the line that one group holds. Its further keys join at the back as these are served, so a flood
 /// delays others by no more than this many runs. With a single place, every backlog would be served out of order, and

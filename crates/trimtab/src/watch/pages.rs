@@ -7,7 +7,7 @@ use trimtab_wire::{Encoding, ListDecoder, ListMeta};
 
 use crate::{
     ErrorKind,
-    cache::{Part, Query},
+    cache::{Partition, Query},
     client::{ApiClient, request::Call},
 };
 
@@ -17,14 +17,13 @@ pub(super) const LIST_DEADLINE: Duration = Duration::from_mins(10);
 pub(crate) struct Pages<'a> {
     pub(crate) api: &'a ApiClient,
     pub(crate) query: &'a Query,
-    pub(crate) part: &'a Part,
+    pub(crate) part: &'a Partition,
     pub(crate) protobuf: bool,
     pub(crate) paged: bool,
 }
 
 impl Pages<'_> {
-    /// Reads every item, and returns the list's version. No version is asked for, so the list is
-    /// never older than anything seen before, whichever server answers.
+    /// Reads every item, and returns the list's resourceVersion. It is a consistent read, on any API server.
     pub(crate) async fn read(
         &self,
         mut item: impl FnMut(Encoding, &[u8]) -> Result<(), ErrorKind>,
@@ -43,7 +42,6 @@ impl Pages<'_> {
         timeout(LIST_DEADLINE, all).await.map_err(|_| ErrorKind::Timeout(LIST_DEADLINE))?
     }
 
-    /// The version that the resource is at now.
     pub(super) async fn current_version(&self) -> Result<String, ErrorKind> {
         Ok(self.page(&[("limit", "1")], &mut |_, _| Ok(())).await?.resource_version)
     }
@@ -65,7 +63,7 @@ impl Pages<'_> {
                 item(reply.encoding, bytes)?;
             }
         }
-        // A list that is cut off is the connection's fault, and no reason to give up its encoding.
+        // A truncated list is a transport error, and must not cause a fallback to JSON.
         decoder.finish().map_err(|error| ErrorKind::Transport(Box::new(error)))
     }
 }

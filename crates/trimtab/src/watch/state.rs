@@ -4,25 +4,23 @@ use std::{ops::Range, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::{ErrorKind, cache::Ask, client::Settings, time, util};
+use crate::{ErrorKind, cache::Command, client::Settings, time, util};
 
 /// A watch that closes sooner than this with no events has failed.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
-/// Failures further apart than this do not add to each other's backoff.
-const CALM: Duration = Duration::from_mins(2);
+/// The backoff resets after this long without a failure.
+const BACKOFF_RESET: Duration = Duration::from_mins(2);
 /// The timeouts that watches ask for, in seconds, spread so that they do not all reopen together.
 const WATCH_SECONDS: Range<u64> = 300..600;
-/// The longest pause between looks for a resource that is not served.
+/// The maximum backoff while a resource is not served.
 const ABSENT_POLL: Duration = Duration::from_secs(10);
-/// How often a way of listing may break before a simpler one is used.
+/// How often a list method may fail before a simpler one is used.
 const TRIES: u32 = 2;
 /// When the server is back, the watches reconnect spread over this time.
 const RECOVERY_SPREAD: Duration = Duration::from_millis(750);
-/// A server that has restarted refuses old versions, and asks for patience while it fills its caches. So this many
-/// failures after its return bring only this pause.
+/// The count and delay of quick retries after a restart, while the server answers 410 or 429.
 const RECOVERY_RETRIES: (u32, Duration) = (4, Duration::from_millis(200));
 
-/// The next request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Step {
     /// A streaming list, which goes on as a watch for this many seconds.
@@ -42,12 +40,11 @@ pub(super) enum Step {
     },
 }
 
-/// How a request ended.
 #[derive(Debug)]
 pub(super) enum Outcome {
     /// A list or a probe succeeded, or a verification found the cache current.
     Done,
-    /// The watch fell silent short of the proof that somebody waits for.
+    /// The watch went idle before it reached the version that a catch-up needs.
     Unproven,
     /// A verification found that the cache lacks a change.
     Behind,
@@ -58,13 +55,13 @@ pub(super) enum Outcome {
         lasted: Duration,
         events: bool,
     },
-    /// Nothing came for so long that the watch must be confirmed.
+    /// The watch was idle for so long that it must be reopened.
     Quiet,
     /// The server took a streaming list for a plain watch, and will never mark its end.
     NoEndMarker,
     /// The server's version is older than ours: its storage was restored.
     Rewound,
-    Asked(Ask),
+    Interrupted(Command),
     Failed(Fault),
 }
 
@@ -111,30 +108,28 @@ fn is_version_too_large(status: &kube::core::Status) -> bool {
         || status.message.contains("Too large resource version")
 }
 
-/// Decides which asks cut one step short. A list under way is finished before a catch-up, or frequent
-/// asks would keep a long one from ever ending.
+/// Decides which commands interrupt a step. A catch-up waits for a list in progress, which might otherwise never end.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Deferral {
     /// When the step's list is sent, if it makes one.
     list_begins: Option<Instant>,
-    owed: bool,
+    deferred: bool,
 }
 
 impl Deferral {
-    /// Whether `ask` ends the step now. If not, it is owed.
-    pub(super) fn interrupts(&mut self, ask: Ask, now: Instant) -> bool {
-        let waits = ask == Ask::CatchUp && self.list_begins.is_some_and(|begins| now >= begins);
-        self.owed |= waits;
+    /// Whether `command` interrupts the step. If not, it is deferred.
+    pub(super) fn interrupts(&mut self, command: Command, now: Instant) -> bool {
+        let waits = command == Command::CatchUp && self.list_begins.is_some_and(|begins| now >= begins);
+        self.deferred |= waits;
         !waits
     }
 
     /// Whether a catch-up is due as soon as the list is published.
-    pub(super) fn is_owed(self) -> bool {
-        self.owed
+    pub(super) fn is_deferred(self) -> bool {
+        self.deferred
     }
 }
 
-/// Where the watch stands.
 #[derive(Debug)]
 enum Position {
     /// A list is needed. Counts the attempts of each sort that broke.
@@ -164,7 +159,7 @@ pub(super) struct WatchState {
     position: Position,
     /// Whether the last watch saw no change.
     quiet: bool,
-    /// Cleared for good once protobuf has held something that the schema table cannot read.
+    /// Cleared permanently once the server sends protobuf that the schema table cannot decode.
     pub(super) protobuf: bool,
     failures: u32,
     last_failure: Option<Instant>,
@@ -215,8 +210,7 @@ impl WatchState {
     }
 
     pub(super) fn step(&mut self) -> Step {
-        // A server sends a bookmark just before a watch times out. A quiet watch is therefore left to
-        // time out, rather than be cut, or its version would fall out of the server's history.
+        // A bookmark precedes a server-side timeout. An idle watch waits for that, or its version would expire.
         let confirm = self.settings.confirm_after().as_secs().max(1);
         let seconds =
             self.random.u64(if self.quiet { (confirm * 2).div_ceil(3)..confirm + 1 } else { WATCH_SECONDS });
@@ -233,14 +227,14 @@ impl WatchState {
         }
     }
 
-    /// How asks are met during the next step, whose request is sent at `begins`.
+    /// How commands are handled during the next step, whose request is sent at `begins`.
     pub(super) fn deferral(&self, begins: Instant) -> Deferral {
         let lists =
             matches!(self.position, Position::Unlisted { .. } | Position::At { next: Next::Verify, .. });
-        Deferral { list_begins: lists.then_some(begins), owed: false }
+        Deferral { list_begins: lists.then_some(begins), deferred: false }
     }
 
-    /// Takes in how `step` ended and what it put off, and returns the pause before the next.
+    /// Records the outcome of `step` and any deferred command, and returns the backoff before the next step.
     pub(super) fn ended(
         &mut self,
         step: &Step,
@@ -249,7 +243,7 @@ impl WatchState {
         now: Instant,
     ) -> Duration {
         let pause = self.follow(step, outcome, now);
-        if deferral.owed {
+        if deferral.deferred {
             self.catch_up();
         }
         pause
@@ -259,7 +253,7 @@ impl WatchState {
         self.forget_empty_version();
         match &mut self.position {
             Position::At { next, .. } => *next = Next::Probe,
-            // The list to come is newer than the ask.
+            // The coming list is a catch-up in itself.
             Position::Unlisted { .. } => {}
         }
     }
@@ -281,14 +275,14 @@ impl WatchState {
             (Outcome::Closed { events, .. }, _) => self.quiet &= !events,
             (Outcome::Quiet, _) => self.quiet = true,
             (Outcome::NoEndMarker, Position::Unlisted { broken_streams, .. }) => *broken_streams = TRIES,
-            (Outcome::Rewound | Outcome::Asked(Ask::Relist), _) => self.position = UNLISTED,
-            (Outcome::Asked(Ask::CatchUp), _) => self.catch_up(),
+            (Outcome::Rewound | Outcome::Interrupted(Command::Relist), _) => self.position = UNLISTED,
+            (Outcome::Interrupted(Command::CatchUp), _) => self.catch_up(),
             (Outcome::Recovered, _) => {
                 (self.failures, self.quick_retries) = (0, RECOVERY_RETRIES.0);
                 let asked = self.not_before.map(|time| time.saturating_duration_since(now));
                 return RECOVERY_SPREAD.mul_f64(self.random.f64()).max(asked.unwrap_or_default());
             }
-            // The watch was given the chance to bring the missing change, and is frozen.
+            // The reopened watch did not deliver the missing change, so it is stuck.
             (Outcome::Unproven, Position::At { version, .. })
                 if version.is_empty() || self.behind_at.as_ref() == Some(version) =>
             {
@@ -344,7 +338,7 @@ impl WatchState {
     }
 
     fn backoff(&mut self, now: Instant) -> Duration {
-        let calm = self.last_failure.is_none_or(|last| now.duration_since(last) >= CALM);
+        let calm = self.last_failure.is_none_or(|last| now.duration_since(last) >= BACKOFF_RESET);
         self.last_failure = Some(now);
         let (first, longest) = self.settings.watch_backoff;
         if self.quick_retries > 0 && !calm {

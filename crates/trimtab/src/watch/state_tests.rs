@@ -54,7 +54,9 @@ fn the_pause_doubles_from_800_ms_to_30_s_with_jitter_and_resets_after_two_calm_m
         assert!(pause <= full && pause >= full * 3 / 4 && pauses.insert(pause), "{pause:?} for {full:?}");
         now += pause;
     }
-    assert!(end(&mut state, &failed(FaultKind::Disconnected), now + CALM) <= Duration::from_millis(800));
+    assert!(
+        end(&mut state, &failed(FaultKind::Disconnected), now + BACKOFF_RESET) <= Duration::from_millis(800)
+    );
 }
 
 #[test]
@@ -91,7 +93,7 @@ fn a_list_with_no_version_is_never_resumed_from() {
         Outcome::Quiet,
         failed(FaultKind::Disconnected),
         Outcome::Closed { lasted: SECOND / 2, events: false },
-        Outcome::Asked(Ask::CatchUp),
+        Outcome::Interrupted(Command::CatchUp),
     ] {
         let mut state = state(1);
         state.reached("");
@@ -111,15 +113,15 @@ fn the_defaults_find_a_dead_connection_within_45_s_and_confirm_silence_after_30(
 #[test]
 fn only_a_catch_up_waits_and_only_for_a_list_that_is_under_way() {
     let now = Instant::now();
-    for (state, begins, ask, waits) in [
-        (state(1), now, Ask::CatchUp, true),
-        (state(1), now, Ask::Relist, false),
-        (state(1), now + SECOND, Ask::CatchUp, false),
-        (listed(1), now, Ask::CatchUp, false),
+    for (state, begins, command, waits) in [
+        (state(1), now, Command::CatchUp, true),
+        (state(1), now, Command::Relist, false),
+        (state(1), now + SECOND, Command::CatchUp, false),
+        (listed(1), now, Command::CatchUp, false),
     ] {
         let mut deferral = state.deferral(begins);
-        let interrupts = deferral.interrupts(ask, now);
-        assert_eq!((interrupts, deferral.is_owed()), (!waits, waits), "{ask:?} in {state:?}");
+        let interrupts = deferral.interrupts(command, now);
+        assert_eq!((interrupts, deferral.is_deferred()), (!waits, waits), "{command:?} in {state:?}");
     }
 }
 
@@ -127,7 +129,7 @@ fn only_a_catch_up_waits_and_only_for_a_list_that_is_under_way() {
 fn a_catch_up_that_waited_for_a_list_is_made_once_after_it() {
     let (mut state, now) = (state(1), Instant::now());
     let mut deferral = state.deferral(now);
-    deferral.interrupts(Ask::CatchUp, now);
+    deferral.interrupts(Command::CatchUp, now);
     state.reached("7");
     state.ended(&Step::List { paged: true }, &Outcome::Done, deferral, now);
     assert_eq!(state.step(), Step::Probe);
@@ -139,7 +141,7 @@ fn a_catch_up_that_waited_for_a_list_is_made_once_after_it() {
 fn a_catch_up_that_waited_for_a_list_that_failed_leaves_the_pause_and_needs_no_probe() {
     let (mut state, now) = (state(1), Instant::now());
     let (step, mut deferral) = (state.step(), state.deferral(now));
-    deferral.interrupts(Ask::CatchUp, now);
+    deferral.interrupts(Command::CatchUp, now);
     assert!(state.ended(&step, &failed(FaultKind::Disconnected), deferral, now) > Duration::ZERO);
     state.reached("7");
     assert!(timeout(&mut state) >= 300);

@@ -19,13 +19,12 @@ use super::{
 };
 use crate::{
     Error, ErrorKind,
-    cache::{Ask, Asks, Cache, ManagedFields, Origin, Part, Prepared, version_number},
+    cache::{Cache, Command, Commands, ManagedFields, Origin, Partition, Prepared, version_number},
     client::request::{Call, status_format},
     time,
 };
 
-/// A server sends a new watch its backlog, or its error, at once. This much silence suggests that
-/// there is neither.
+/// A new watch gets its backlog or its error at once, so after this much idle time it has neither.
 const SETTLE: Duration = Duration::from_millis(500);
 /// The silence after which a streaming list's end marker is no longer expected.
 const END_MARKER_WAIT: Duration = Duration::from_secs(10);
@@ -33,9 +32,9 @@ const END_MARKER_WAIT: Duration = Duration::from_secs(10);
 const CLOSE_MARGIN: Duration = Duration::from_millis(700);
 
 /// Keeps `part` of `cache` current until the future is dropped.
-pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
-    let mut asks = cache.asks();
-    let mut seen = *asks.borrow_and_update();
+pub(crate) async fn run(cache: Arc<Cache>, part: Partition) {
+    let mut commands = cache.commands();
+    let mut seen = *commands.borrow_and_update();
     let mut recoveries = cache.api.recoveries();
     let state = WatchState::new(cache.api.settings().clone(), fastrand::u64(..));
     let mut task = Task {
@@ -55,12 +54,12 @@ pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
         let asked = async {
             loop {
                 tokio::select! {
-                    ask = next_ask(&mut asks, &mut seen) => {
-                        if deferral.interrupts(ask, Instant::now()) {
-                            return ask;
+                    command = next_command(&mut commands, &mut seen) => {
+                        if deferral.interrupts(command, Instant::now()) {
+                            return command;
                         }
                     }
-                    () = published.cancelled(), if deferral.is_owed() => return Ask::CatchUp,
+                    () = published.cancelled(), if deferral.is_deferred() => return Command::CatchUp,
                 }
             }
         };
@@ -70,13 +69,13 @@ pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
             }
             recoveries.mark_unchanged();
             let ended = task.attempt(&step).await;
-            task.doubt_absence(ended).await
+            task.verify_not_found(ended).await
         };
         let outcome = tokio::select! {
             ended = attempt => ended.unwrap_or_else(|error| task.report(&step, begins, error)),
-            ask = asked => Outcome::Asked(ask),
+            command = asked => Outcome::Interrupted(command),
         };
-        if matches!(outcome, Outcome::Rewound | Outcome::Asked(Ask::Relist)) {
+        if matches!(outcome, Outcome::Rewound | Outcome::Interrupted(Command::Relist)) {
             // An equal version no longer means an equal object.
             task.origin = None;
         }
@@ -84,16 +83,16 @@ pub(crate) async fn run(cache: Arc<Cache>, part: Part) {
     }
 }
 
-async fn next_ask(asks: &mut watch::Receiver<Asks>, seen: &mut Asks) -> Ask {
+async fn next_command(commands: &mut watch::Receiver<Commands>, seen: &mut Commands) -> Command {
     // The cache holds the sender, and this task holds the cache.
-    let _ = asks.changed().await;
-    let before = std::mem::replace(seen, *asks.borrow_and_update());
-    if seen.relists == before.relists { Ask::CatchUp } else { Ask::Relist }
+    let _ = commands.changed().await;
+    let before = std::mem::replace(seen, *commands.borrow_and_update());
+    if seen.relists == before.relists { Command::CatchUp } else { Command::Relist }
 }
 
 struct Task {
     cache: Arc<Cache>,
-    part: Part,
+    part: Partition,
     state: WatchState,
     origin: Option<Arc<Origin>>,
     /// Whether the last list, and so the watch that follows it, keeps `managedFields`.
@@ -132,8 +131,8 @@ impl Task {
         }
     }
 
-    /// A 404 empties the cache, so it is believed only from the API server, and not from a proxy in front of it.
-    async fn doubt_absence(&self, ended: Result<Outcome, ErrorKind>) -> Result<Outcome, ErrorKind> {
+    /// A 404 empties the cache, so check that it came from the API server and not from a proxy.
+    async fn verify_not_found(&self, ended: Result<Outcome, ErrorKind>) -> Result<Outcome, ErrorKind> {
         match ended {
             Err(error)
                 if Fault::from(&error).kind == FaultKind::Absent && !self.cache.is_absent(&self.part) =>
@@ -147,7 +146,7 @@ impl Task {
 
     fn report(&self, step: &Step, sent: Instant, error: ErrorKind) -> Outcome {
         let fault = Fault::from(&error);
-        // A server that tells one watch to wait is up.
+        // A 429 is not an outage.
         if error.leaves_outcome_unknown() {
             self.cache.api.suspect_outage();
         }
@@ -199,7 +198,7 @@ impl Task {
             .zip(self.state.version().and_then(version_number))
             .is_some_and(|(theirs, ours)| theirs < ours)
         {
-            tracing::warn!(resource = %self.cache.query.resource, "the server's history went back; listing again");
+            tracing::warn!(resource = %self.cache.query.resource, "the server's resourceVersion went backwards; relisting");
             return Ok(Outcome::Rewound);
         }
         self.catching_up = Some((sent, theirs));

@@ -7,11 +7,11 @@ use trimtab_wire::{Encoding, Format, Object};
 use super::Pages;
 use crate::{
     ErrorKind, Key,
-    cache::{Cache, Part, Query},
+    cache::{Cache, Partition, Query},
 };
 
 /// Whether `part` of `cache`, whose watch must be closed, holds exactly what the server does.
-pub(super) async fn is_current(cache: &Cache, part: &Part, protobuf: bool) -> Result<bool, ErrorKind> {
+pub(super) async fn is_current(cache: &Cache, part: &Partition, protobuf: bool) -> Result<bool, ErrorKind> {
     let query = Query { metadata_only: true, ..cache.query.clone() };
     let protobuf = protobuf && query.may_use_protobuf(&cache.api).await?;
     let pages = Pages { api: &cache.api, query: &query, part, protobuf, paged: true };

@@ -1,4 +1,4 @@
-//! Asking the server who we are, and what somebody may do.
+//! Self-subject and subject access reviews.
 
 use k8s_openapi::api::{
     authentication::v1::{SelfSubjectReview, UserInfo},
@@ -9,24 +9,24 @@ use serde_json::json;
 use crate::{Cluster, Error, ErrorKind, Result};
 
 impl Cluster {
-    /// The name of the user that the server takes us for.
+    /// The username that the server authenticates us as.
     pub async fn username(&self) -> Result<String> {
         let reviews = self.writer_without_lease().of::<SelfSubjectReview>();
         let review = reviews.create(&SelfSubjectReview::default()).await?;
         review.status.and_then(|status| status.user_info?.username).ok_or_else(|| {
-            let operation = format!("learn our user in cluster {}", self.name());
-            Error::new(operation, ErrorKind::Invalid("the server names none".to_owned()))
+            let operation = format!("get the current user in cluster {}", self.name());
+            Error::new(operation, ErrorKind::Invalid("the SelfSubjectReview has no username".to_owned()))
         })
     }
 
-    /// Whether we hold a right.
+    /// Whether we have a permission, by a `SelfSubjectAccessReview`.
     pub async fn allows_us(&self, right: &ResourceAttributes) -> Result<bool> {
         let review = json!({"metadata": {}, "spec": {"resourceAttributes": right}});
         let review = self.writer_without_lease().of::<SelfSubjectAccessReview>().create(&review).await?;
         Ok(review.status.is_some_and(|status| status.allowed))
     }
 
-    /// Whether `user` holds a right. Asking needs the right to create `subjectaccessreviews`.
+    /// Whether `user` has a permission. This needs permission to create `subjectaccessreviews`.
     pub async fn allows(&self, user: &UserInfo, right: &ResourceAttributes) -> Result<bool> {
         let UserInfo { username, uid, groups, extra } = user;
         let spec = json!({"user": username, "uid": uid, "groups": groups, "extra": extra, "resourceAttributes": right});

@@ -9,7 +9,7 @@ use super::verbs::{APPLY_PATCH, MERGE_PATCH, Request};
 use crate::{Key, Result, Writes};
 
 impl<T: DeserializeOwned> Writes<T> {
-    /// Makes `intent` all that our field manager wants of the object, creating it if need be.
+    /// Server-side applies `intent`, creating the object if it does not exist.
     ///
     /// Nulls are left out, so an unset `Option` claims nothing. With `metadata.uid` set, a deleted
     /// object is not made again. An object that was read from the server is refused, since it would
@@ -51,9 +51,8 @@ impl<T: DeserializeOwned> Writes<T> {
         self.exchange(apply_request(key, body)).await
     }
 
-    /// Makes our next applies own, and so remove when they omit, the fields that these managers wrote by
-    /// any means. Name our own manager to take over what it wrote by create or update.
-    /// It reads the object from the server, and writes only if there is something to take over.
+    /// Transfers the fields of these managers to our apply, which then removes those that it omits. Name our own
+    /// manager to adopt what it wrote by create or update. It costs a get, and a patch if needed.
     pub async fn adopt_fields(&self, key: &Key, managers: &[&str]) -> Result<()> {
         let selection = self.writer.cluster().select_dynamic(self.resource.clone());
         let found = selection.metadata_only().with_managed_fields().get(key).await?;
@@ -104,7 +103,7 @@ impl Writes<()> {
         if !metadata.managed_fields.iter().flatten().any(is_earlier) {
             return Ok(reply);
         }
-        // An empty intent gives up every field, also behind a subresource, where `managedFields` cannot be patched.
+        // An empty apply releases every field, even on a subresource, where `managedFields` cannot be patched.
         let identity = json!({ "name": metadata.name, "namespace": metadata.namespace, "uid": metadata.uid });
         let (_, nothing) = self.intent(&json!({ "metadata": identity }))?;
         as_earlier().send(apply_request(key, &nothing)).await

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    drift::{self, Difference, Spelling},
+    drift::{self, Difference, Normalization},
     record::{self, Mark, Record},
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     cluster::child_sets::{Owners, Set},
 };
 
-/// How many mutated children each of two generations remembers. One forgotten costs one idle apply.
+/// The size of each of the two generations of [`Mutated`]. An evicted entry costs one no-op apply.
 const MAX_MUTATED: usize = 100_000;
 /// No object has this version. An apply that carries it creates the object, or else fails with a conflict.
 const CREATE_ONLY: &str = "1";
@@ -32,12 +32,12 @@ pub struct Children<T> {
     set: Arc<Set>,
     name: String,
     adopts: bool,
-    spelling: Spelling,
+    spelling: Normalization,
     mutated: Arc<Mutex<Mutated>>,
     kind: PhantomData<fn(T)>,
 }
 
-/// Hashes of the differences that were left right after an apply, which another apply would leave too.
+/// Hashes of the differences that admission causes, which another apply would not remove.
 #[derive(Default)]
 struct Mutated {
     hasher: std::hash::RandomState,
@@ -63,7 +63,7 @@ impl<T: Serialize> Children<T> {
     /// `informer` must cover every child, and be one that the controller [`owns`](crate::Controller::owns).
     /// Its cache then also keeps `managedFields`, unseen by other readers, so one that has synced lists again.
     pub fn new(informer: &Informer<T>) -> Self {
-        let spelling = Spelling::of(informer.resource());
+        let spelling = Normalization::of(informer.resource());
         let set = Set::register(Informer::new(
             informer.cluster().clone(),
             informer.handle().keeping_managed_fields(),
@@ -134,7 +134,6 @@ impl<T> Clone for Children<T> {
     }
 }
 
-/// One call of [`Children::apply`].
 struct Pass<'a, T> {
     children: &'a Children<T>,
     writes: Writes<Value>,
@@ -179,8 +178,7 @@ impl<T> Pass<'_, T> {
         Ok((Key::new(namespace.unwrap_or_default(), key.name()), intent))
     }
 
-    /// The cache may be behind, and a selector may hide a user's object from it. So each write holds only for the
-    /// object that was judged, and if that was the wrong one, the server's is judged.
+    /// The cache may be stale or filtered, so each write has a precondition, and is retried from a live read.
     async fn apply(&mut self, key: &Key, intent: &Value) -> Result<()> {
         let cached = self.children.set.informer.cached(key).await?;
         match self.converge(key, intent, cached.map(|it| it.with_managed_fields()).transpose()?).await {
@@ -251,7 +249,7 @@ impl<T> Pass<'_, T> {
         Err(self.writes.invalid("apply", key, problem))
     }
 
-    /// Makes ours what was applied under another field manager, so that our apply removes what it omits.
+    /// Takes over the fields of our earlier field managers, so that our apply removes what it omits.
     async fn take_over_fields(&mut self, metadata: &Value, mark: &Mark) -> Result<()> {
         let mut earlier = mark.managers(metadata, &self.owner.uid);
         earlier.retain(|manager| *manager != self.writes.manager());

@@ -38,8 +38,7 @@ pub fn new(
     }
 }
 
-/// Adds a condition or replaces the one of its type, and tells whether anything changed.
-/// `lastTransitionTime` moves only if the status does.
+/// Sets a condition, and returns whether anything changed. `lastTransitionTime` changes only with the status.
 pub fn set(conditions: &mut Vec<Condition>, mut condition: Condition) -> bool {
     let Some(old) = conditions.iter_mut().find(|old| old.type_ == condition.type_) else {
         conditions.push(condition);

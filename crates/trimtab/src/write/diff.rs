@@ -116,7 +116,9 @@ fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
         let scores =
             free.iter().enumerate().filter_map(|(slot, &old)| Some((likeness(old, new)?, Reverse(slot))));
         if let Some((score, Reverse(slot))) = scores.max()
-            && changed[turn + 1..].iter().all(|&rival| likeness(free[slot], rival) <= Some(score))
+            && changed[turn + 1..]
+                .iter()
+                .all(|&other_holder| likeness(free[slot], other_holder) <= Some(score))
         {
             found[new] = Some(free.remove(slot));
         }

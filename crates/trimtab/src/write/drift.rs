@@ -13,10 +13,9 @@ use crate::{Quantity, ResourceType, Writes};
 /// The metadata that identifies an object, and that nobody owns.
 const UNTRACKED: [&str; 5] = ["name", "namespace", "uid", "resourceVersion", "generation"];
 
-/// How the server stores the values of a kind.
+/// How the server normalizes the values of a kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Spelling {
-    /// As they were sent.
+pub(super) enum Normalization {
     Verbatim,
     /// Without `0`, `false`, `""` and `[]`.
     OmitsEmpty,
@@ -24,7 +23,7 @@ pub(super) enum Spelling {
     Canonical,
 }
 
-impl Spelling {
+impl Normalization {
     pub(super) fn of(resource: &ResourceType) -> Self {
         match trimtab_wire::Format::protobuf(&resource.api().api_version, &resource.api().kind) {
             None => Self::Verbatim,
@@ -42,7 +41,7 @@ impl<T> Writes<T> {
     /// a Secret must use `data`. A value that admission changes differs even right after an apply.
     /// For objects with an owner, [`Children`](crate::Children) does all of this.
     pub fn drift<'a>(&self, intent: &'a Value, stored: &'a Value) -> Vec<(&'a Value, &'a Value)> {
-        differences(intent, stored, self.manager(), Spelling::of(&self.resource))
+        differences(intent, stored, self.manager(), Normalization::of(&self.resource))
     }
 }
 
@@ -56,7 +55,7 @@ pub(super) fn differences<'a>(
     intent: &'a Value,
     stored: &'a Value,
     manager: &str,
-    spelling: Spelling,
+    spelling: Normalization,
 ) -> Vec<Difference<'a>> {
     let entries = stored["metadata"]["managedFields"].as_array().into_iter().flatten();
     let entries: Vec<_> = entries.filter(|entry| entry["subresource"].is_null()).collect();
@@ -109,7 +108,7 @@ fn is_whole(node: &Value) -> bool {
 }
 
 struct Walk<'a> {
-    spelling: Spelling,
+    spelling: Normalization,
     found: Vec<Difference<'a>>,
 }
 
@@ -128,7 +127,7 @@ impl<'a> Walk<'a> {
             Value::Object(_) => !owners.ours.is_null(),
             // An empty list of keyed items claims nothing.
             Value::Array(items) if items.is_empty() => {
-                stored.is_array() || self.spelling != Spelling::Verbatim
+                stored.is_array() || self.spelling != Normalization::Verbatim
             }
             Value::Array(items) => self.visit_items(items, stored, owners).is_some(),
             _ => false,
@@ -167,14 +166,14 @@ impl<'a> Walk<'a> {
             (Value::Array(wanted), Value::Array(stored)) => {
                 wanted.len() == stored.len() && wanted.iter().zip(stored).all(|(a, b)| self.agrees(a, b))
             }
-            (_, Value::Null) if self.spelling != Spelling::Verbatim => is_zero(wanted),
+            (_, Value::Null) if self.spelling != Normalization::Verbatim => is_zero(wanted),
             _ if wanted == stored => true,
             // JSON has one sort of number, and the server writes 1.0 as 1.
             (Value::Number(wanted), Value::Number(stored)) => {
                 wanted.is_f64() && wanted.as_f64() == stored.as_f64()
             }
             _ => {
-                self.spelling == Spelling::Canonical
+                self.spelling == Normalization::Canonical
                     && quantity(wanted).is_some_and(|wanted| Some(wanted) == quantity(stored))
             }
         }
@@ -244,7 +243,7 @@ mod tests {
 
     use super::*;
 
-    fn drifts(wanted: &Value, stored: &Value, ours: &Value, spelling: Spelling) -> bool {
+    fn drifts(wanted: &Value, stored: &Value, ours: &Value, spelling: Normalization) -> bool {
         let entry = json!({"manager": "us", "operation": "Apply", "fieldsV1": {"f:spec": ours}});
         let stored = json!({"metadata": {"managedFields": [entry]}, "spec": stored});
         !differences(&json!({"spec": wanted}), &stored, "us", spelling).is_empty()
@@ -252,7 +251,7 @@ mod tests {
 
     #[test]
     fn only_built_in_kinds_respell_and_secrets_only_omit() {
-        let spellings = [Spelling::Verbatim, Spelling::OmitsEmpty, Spelling::Canonical];
+        let spellings = [Normalization::Verbatim, Normalization::OmitsEmpty, Normalization::Canonical];
         for (wanted, stored, drift) in [
             (json!("1000m"), json!("1"), [true, true, false]),
             (json!(false), json!(null), [true, false, false]),
@@ -269,7 +268,7 @@ mod tests {
         let (wanted, ours) = (json!(["a", "b"]), json!({"v:\"a\"": {}, "v:\"b\"": {}}));
         let stored = [json!(["a", "theirs", "b"]), json!(["b", "a"]), json!(["a"]), json!(7)];
         assert_eq!(
-            stored.map(|it| drifts(&wanted, &it, &ours, Spelling::Verbatim)),
+            stored.map(|it| drifts(&wanted, &it, &ours, Normalization::Verbatim)),
             [false, true, true, true]
         );
     }
@@ -278,7 +277,7 @@ mod tests {
     fn a_field_set_that_makes_no_sense_is_drift() {
         for ours in [json!(null), json!(1), json!({"k:": {}}), json!({"k:1": {}}), json!({"nonsense": {}})] {
             assert!(
-                drifts(&json!([{"name": "a"}]), &json!([{"name": "a"}]), &ours, Spelling::Canonical),
+                drifts(&json!([{"name": "a"}]), &json!([{"name": "a"}]), &ours, Normalization::Canonical),
                 "{ours}"
             );
         }

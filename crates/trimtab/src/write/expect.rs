@@ -28,7 +28,7 @@ pub(super) fn wait_for(cluster: &Cluster, resource: &ResourceType, key: &Key, wa
     cluster.informers().of(resource.name()).iter().for_each(|cache| cache.expect(key, &written));
 }
 
-/// Takes in the reply to a create, update or patch.
+/// Makes the caches wait for the result of a create, update or patch.
 pub(super) fn stored(cluster: &Cluster, resource: &ResourceType, reply: &[u8]) {
     let (caches, object) = (cluster.informers().of(resource.name()), Object::new(&ANY_JSON, reply));
     let Some(header) = (!caches.is_empty()).then(|| object.header().ok()).flatten() else { return };
@@ -50,7 +50,7 @@ pub(super) fn stored(cluster: &Cluster, resource: &ResourceType, reply: &[u8]) {
     }
 }
 
-/// Whether nothing holds a terminating object any longer.
+/// Whether a terminating object has no finalizer or grace period left.
 fn is_released(object: Object<'_>, resource: &ResourceType) -> bool {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]

@@ -7,8 +7,8 @@ use super::verbs::{JSON_PATCH, MERGE_PATCH, Request};
 use crate::{Key, Result, Target, Writes};
 
 impl<T: DeserializeOwned> Writes<T> {
-    /// Adds a finalizer, and returns the object as stored. It fails if the object has changed or begun
-    /// to be deleted since it was read, so once it returns, outside effects are safe.
+    /// Adds a finalizer, and returns the stored object. It fails if the object has changed or is terminating, so
+    /// external side effects are safe once it returns.
     pub async fn add_finalizer(&self, object: &impl Target, finalizer: &str) -> Result<T> {
         const VERB: &str = "add a finalizer to";
         let metadata = self.metadata_of(VERB, object)?;
@@ -32,7 +32,11 @@ impl<T: DeserializeOwned> Writes<T> {
         let metadata = self.metadata_of(VERB, object)?;
         let key = Key::from_metadata(&metadata);
         let Some(uid) = &metadata.uid else {
-            return Err(self.invalid(VERB, &key, "it was not read from the server"));
+            return Err(self.invalid(
+                VERB,
+                &key,
+                "metadata.uid is not set; read the object from the server first",
+            ));
         };
         let mut operations = vec![json!({ "op": "test", "path": "/metadata/uid", "value": uid })];
         let held = metadata.finalizers.as_deref().unwrap_or_default().iter().enumerate();

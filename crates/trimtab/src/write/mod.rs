@@ -22,11 +22,10 @@ pub use self::{children::Children, target::Target, verbs::Writes};
 pub(crate) use self::{diff::three_way, expect::recording_versions};
 use crate::{Cluster, Kind, Leadership, ResourceType};
 
-/// The right to write to one cluster, for as long as a Lease is held. Cheap to clone.
+/// Writes to one cluster for as long as a Lease is held. Cheap to clone.
 ///
-/// After a write returns, the `async` reads of this cluster's informers wait until they show it.
-/// A write that may have landed is never sent again: the run fails, and its retry starts from what
-/// the cache then shows.
+/// After a write returns, the `async` reads of this cluster's informers wait until it is visible. A write with an
+/// unknown outcome is never resent: the reconcile fails, and is retried from the cache.
 #[derive(Clone, Debug)]
 pub struct Writer {
     cluster: Cluster,

@@ -24,8 +24,7 @@ impl<T: DeserializeOwned> Writes<T> {
     /// Stores what `change` does to a copy of `current`, unless that is nothing. It fails with a conflict if the
     /// object is no longer at `current`'s version.
     ///
-    /// Fields that `T` lacks are kept. In a list of objects that takes the stored version, which costs a request
-    /// unless an informer holds it.
+    /// Fields that `T` lacks are kept. Changing a list of objects costs a get, unless an informer has the object.
     pub async fn update(&self, current: &T, change: impl FnOnce(&mut T) + Send) -> Result<T>
     where
         T: Clone + Serialize + Send + Sync,

@@ -43,7 +43,6 @@ pub(super) struct Options {
     lease_timeout: Option<Duration>,
 }
 
-/// One request, before it is encoded.
 pub(super) struct Request<'a> {
     pub(super) verb: &'static str,
     pub(super) method: Method,
@@ -102,8 +101,7 @@ impl<T> Writes<T> {
         self
     }
 
-    /// Keeps `metadata.managedFields` in replies. As in reads, it is otherwise dropped, since it takes
-    /// longer to decode than the rest of most objects.
+    /// Keeps `metadata.managedFields` in responses. By default it is dropped, since it is slow to decode.
     pub fn with_managed_fields(mut self) -> Self {
         self.options.managed_fields = true;
         self
@@ -166,7 +164,6 @@ impl<T> Writes<T> {
         self.error(verb, key, ErrorKind::Invalid(problem.into()))
     }
 
-    /// An object as JSON, and its key.
     pub(super) fn encode(&self, verb: &str, object: &(impl Serialize + ?Sized)) -> Result<(Key, Value)> {
         let invalid =
             |error: serde_json::Error| self.invalid(verb, &Key::cluster_scoped(""), error.to_string());
@@ -239,7 +236,7 @@ impl<T> Writes<T> {
     async fn call(&self, request: &Request<'_>) -> Result<Vec<u8>, ErrorKind> {
         let Options { subresource, dry_run, yielding, lease_timeout, .. } = &self.options;
         if self.resource.is_namespaced() && request.key.namespace().is_none() {
-            return Err(ErrorKind::Invalid("it has no namespace".to_owned()));
+            return Err(ErrorKind::Invalid("metadata.namespace is not set".to_owned()));
         }
         let name =
             Some(request.key.name()).filter(|_| request.method != Method::POST || subresource.is_some());
@@ -310,7 +307,7 @@ impl<T> Clone for Writes<T> {
     }
 }
 
-/// The server quotes what it could not accept, which for a Secret may be its data.
+/// The server quotes invalid values, which may be a Secret's data.
 fn redact(kind: ErrorKind) -> ErrorKind {
     match kind {
         ErrorKind::Api(mut status) if matches!(status.code, 400 | 422 | 500) => {

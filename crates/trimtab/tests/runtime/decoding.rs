@@ -119,7 +119,9 @@ async fn a_secret_that_cannot_be_decoded_reaches_no_log_and_no_error() {
         let live = secrets().get(&rig.key("a")).await.unwrap_err();
         let told = format!("{written} {written:?} {cached} {cached:?} {live} {live:?} {}", logs.text());
         assert!(
-            told.contains("set aside") && !told.contains("aHVudGVy") && !told.contains("hunter2"),
+            told.contains("skipping an object that cannot be decoded")
+                && !told.contains("aHVudGVy")
+                && !told.contains("hunter2"),
             "{told}"
         );
     }

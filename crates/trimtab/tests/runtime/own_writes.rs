@@ -54,7 +54,7 @@ async fn a_run_that_comes_before_the_event_of_its_child_makes_no_second_one() {
     assert_eq!(rig.proxy.count(&Match::verb(Verb::Create)), 1);
     assert!(
         format!("{:?}", running.outcomes(&rig.key("parent")))
-            .contains("has not shown our own write after 100ms")
+            .contains("still not visible in the cache after 100ms")
     );
 }
 

@@ -59,7 +59,7 @@ async fn a_list_or_a_write_that_hangs_in_headers_or_body_ends_at_its_deadline() 
         rig.proxy.inject(&Match::any(), fault);
         let (maps, writer, map) = (rig.maps(), rig.cluster.writer_without_lease(), rig.map("a", "1"));
         let (list, write) = tokio::join!(maps.list(), writer.apply(&map));
-        assert_eq!(list.unwrap_err().to_string(), "list configmaps in cluster local: no answer within 1s");
+        assert_eq!(list.unwrap_err().to_string(), "list configmaps in cluster local: timed out after 1s");
         assert!(matches!(write.unwrap_err().kind(), ErrorKind::Timeout(SECOND)));
     }
 }
@@ -199,7 +199,7 @@ async fn discovery_finds_a_resource_while_another_group_is_broken() {
 async fn settings_and_names_that_cannot_work_are_refused_before_anything_is_sent() {
     let rig = Rig::new().await;
     let refusal = Cluster::builder(rig.proxy.config()).request_timeout(Duration::ZERO).build().unwrap_err();
-    assert_eq!(refusal.to_string(), "invalid request timeout: 0ns is not above zero and within a day");
+    assert_eq!(refusal.to_string(), "invalid request timeout: 0ns must be above zero and at most 24 hours");
     let refusal = rig.maps().labels("a b").informer().unwrap_err();
     assert_eq!(
         refusal.to_string(),

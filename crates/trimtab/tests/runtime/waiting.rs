@@ -41,7 +41,7 @@ async fn the_causes_of_not_being_ready_are_logged() {
     let _running = Running::start(manager);
     reported(&logs, "readiness", "model: it is loading; informers: not synced yet").await;
     reported(&logs, "informer configmaps in cluster local", "no role").await;
-    reported(&logs, "informer secrets in cluster local", "its first list is not complete").await;
+    reported(&logs, "informer secrets in cluster local", "the initial list has not finished").await;
     reported(&logs, "lease of test", "no etcd").await;
 }
 

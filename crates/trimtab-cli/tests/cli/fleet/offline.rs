@@ -87,7 +87,7 @@ async fn an_old_deployment_is_converted_to_one_that_fits() {
 
 #[tokio::test]
 async fn a_damaged_invitation_is_refused_and_not_quoted() {
-    let error = with_file("fleet join trimtab1.c2VjcmV0", "").await.failed(&["damaged or cut short"]);
+    let error = with_file("fleet join trimtab1.c2VjcmV0", "").await.failed(&["corrupt or truncated"]);
     assert!(!error.contains("c2VjcmV0"), "{error}");
     with_file("fleet join my.yaml", AGENT).await.failed_in_one_line(&["my.yaml: an invitation starts with"]);
 }
@@ -101,7 +101,7 @@ async fn a_hub_is_installed_and_uninstalled_and_does_not_start_where_another_ser
     finish(&mut trimtab("install --components fleet-hub", plane.kubeconfig())).await.ok();
     finish(&mut trimtab("fleet invite Not.Valid", plane.kubeconfig()))
         .await
-        .failed_in_one_line(&["cannot name a Seed"]);
+        .failed_in_one_line(&["is not a valid Seed name"]);
     finish(&mut trimtab("fleet invite brief --service-account --ttl 5m", plane.kubeconfig()))
         .await
         .failed_in_one_line(&["must last at least 10m"]);

@@ -22,7 +22,7 @@ use crate::{
 
 /// On the stored Secret, the digest of the bootstrap credentials that it was first made with.
 pub(super) const SPENT: &str = "trimtab.dev/spent-invitation";
-const SIGNING_PATIENCE: Duration = Duration::from_mins(15);
+const SIGNING_TIMEOUT: Duration = Duration::from_mins(15);
 const SIGNING_POLL: Duration = Duration::from_secs(2);
 /// Of a service account's token, unless the configuration says. The hub may give less.
 const TOKEN_SECONDS: u64 = 30 * 24 * 3600;
@@ -37,7 +37,7 @@ pub(super) fn watch_one<K: Kind>(cluster: &Cluster, key: &Key) -> trimtab::Resul
 
 /// The Secrets with the agent's own credentials, and with its invitation.
 #[derive(Clone)]
-pub(super) struct Desk {
+pub(super) struct CredentialStore {
     stored: (Key, Informer<Secret>),
     bootstrap: (Key, Informer<Secret>),
 }
@@ -58,7 +58,7 @@ async fn open((key, secrets): &(Key, Informer<Secret>)) -> Result<Option<(Secret
     Ok(Some((secret, credentials)))
 }
 
-impl Desk {
+impl CredentialStore {
     pub(super) fn watch(member: &Cluster, config: &AgentConfig) -> trimtab::Result<Self> {
         let watch = |key| watch_one(member, &key).map(|informer| (key, informer));
         Ok(Self { stored: watch(config.stored_secret())?, bootstrap: watch(config.bootstrap_secret())? })
@@ -86,7 +86,7 @@ impl Desk {
         Ok(Some(credentials))
     }
 
-    /// Stores `credentials`, and only then gives up the `invitation` that they were got with.
+    /// Stores `credentials`, and only then deletes the `invitation` that was used to get them.
     pub(super) async fn store(
         &self,
         writer: &Writer,
@@ -117,7 +117,7 @@ impl Desk {
 }
 
 pub(super) async fn connect(credentials: &Credentials) -> Result<Cluster, Error> {
-    // A connection that has died silently, or a watch that has failed, must be replaced well within the hub's patience.
+    // A dead connection or a failed watch must be replaced well before the hub considers the member lost.
     let brief = Duration::from_secs(5);
     Ok(Cluster::builder(credentials.config().await?)
         .name(HUB)
@@ -127,7 +127,7 @@ pub(super) async fn connect(credentials: &Credentials) -> Result<Cluster, Error>
         .build()?)
 }
 
-/// New credentials of the same sort as `present`, with which `hub` acts.
+/// Requests new credentials of the same type as `present`, which `hub` uses.
 pub(super) async fn renew(
     hub: &Writer,
     present: &Credentials,
@@ -151,8 +151,8 @@ pub(super) async fn renew(
         .create(&json!({ "metadata": { "name": name }, "spec": spec }))
         .await?;
     let late =
-        |_| format!("the request {name} was not signed within {SIGNING_PATIENCE:?}; is fleet-hub running?");
-    let certificate = timeout(SIGNING_PATIENCE, signed(hub.cluster(), &name)).await.map_err(late)??;
+        |_| format!("the request {name} was not signed within {SIGNING_TIMEOUT:?}; is fleet-hub running?");
+    let certificate = timeout(SIGNING_TIMEOUT, signed(hub.cluster(), &name)).await.map_err(late)??;
     Ok(present.with_certificate(&certificate, &key))
 }
 

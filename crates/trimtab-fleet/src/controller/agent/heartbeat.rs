@@ -19,18 +19,17 @@ use crate::{
     controller::set_on_seed,
 };
 
-/// What the probes say. Only a fault in the member or in this process fails liveness: restarting every agent does
-/// nothing for a hub that is down.
+/// The state behind the probes. Only local faults fail liveness, since a restart does not help when the hub is down.
 #[derive(Default)]
-pub(super) struct Pulse {
-    /// When the last attempt ended, and how long the next may take to.
+pub(super) struct HeartbeatState {
+    /// When the last attempt ended, and the timeout of the next.
     attempted: Option<(Instant, Duration)>,
     member_fault: Option<String>,
     hub_fault: Option<String>,
     is_refused: bool,
 }
 
-impl Pulse {
+impl HeartbeatState {
     pub(super) fn expected_within(patience: Duration) -> Self {
         Self { attempted: Some((Instant::now(), patience)), ..Self::default() }
     }
@@ -39,15 +38,14 @@ impl Pulse {
         self.hub_fault = Some(error.to_string());
     }
 
-    /// Whether the hub no longer takes our credentials, or has withdrawn our rights.
+    /// Whether the hub rejects our credentials, or has revoked our permissions.
     pub(super) fn is_refused(&self) -> bool {
         self.is_refused
     }
 
     pub(super) fn liveness(&self) -> Result<(), String> {
         let overdue = self.attempted.filter(|(last, patience)| last.elapsed() > *patience);
-        let stuck =
-            overdue.map(|(_, patience)| format!("the heartbeat has stood still for over {patience:?}"));
+        let stuck = overdue.map(|(_, patience)| format!("the heartbeat has stalled for over {patience:?}"));
         self.member_fault.clone().or(stuck).map_or(Ok(()), Err)
     }
 
@@ -74,11 +72,11 @@ impl Reconciler for Heartbeat {
             return Ok(Action::Done);
         };
         let (period, hub) = (session.config.heartbeat(), context.writer().on(&session.hub));
-        let (deadline, mut pulse) = (Instant::now() + period, Pulse::default());
+        let (deadline, mut pulse) = (Instant::now() + period, HeartbeatState::default());
 
         let (member, health) = (context.cluster().client(), http::Request::get("/healthz").body(Vec::new())?);
         pulse.member_fault =
-            within(period, "ask the member's /healthz", member.request_text(health)).await.err();
+            within(period, "get the member's /healthz", member.request_text(health)).await.err();
         if pulse.member_fault.is_none() {
             match timeout_at(deadline, renew(&hub, &session)).await {
                 Ok(Ok(_)) => {}

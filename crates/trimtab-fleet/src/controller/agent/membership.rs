@@ -15,8 +15,8 @@ use trimtab::{ClusterKey, Context, Events, Failure, Informer, Key, Waiting};
 
 use super::{
     HUB, SEED_FIELD, Session, Shared,
-    credentials::{self, Desk, connect, watch_one},
-    heartbeat::Pulse,
+    credentials::{self, CredentialStore, connect, watch_one},
+    heartbeat::HeartbeatState,
     is_refusal, seed,
 };
 use crate::{
@@ -30,7 +30,7 @@ use crate::{
     kubeconfig::Credentials,
 };
 
-/// How often the clock and a kubeconfig file are looked at, and a failure is tried again. Secrets are watched.
+/// The poll interval for expiry and for a kubeconfig file, and the retry interval. Secrets are watched.
 const LOOK: Duration = Duration::from_secs(5);
 /// The wait after a failed request for credentials doubles up to this, since each leaves an object on the hub.
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
@@ -38,11 +38,11 @@ const LONGEST_WAIT: Duration = Duration::from_mins(5);
 pub(super) async fn keep(shared: Arc<Shared>, context: Context) -> Result<(), Failure> {
     let joined = watch_one(context.cluster(), &Key::new(GARDEN, CONFIG_MAP))?;
     let changes = vec![joined.view().subscribe()];
-    let mut keeper = Keeper {
+    let mut keeper = Membership {
         shared,
         context,
         joined,
-        desk: None,
+        store: None,
         changes,
         said: String::new(),
         waiting: None,
@@ -70,8 +70,7 @@ fn backoff(failures: u32) -> Duration {
     trimtab::util::backoff(LOOK, failures, LONGEST_WAIT)
 }
 
-/// Credentials that are due as soon as they are issued, as by a clock that is ahead, count as a failure. Otherwise they
-/// would be renewed at every look.
+/// Credentials that are due on issue, as with clock skew, count as a failure, or they would be renewed in a loop.
 fn failures_after(before: u32, renewed: Option<&Credentials>, validity: Validity, now: Timestamp) -> u32 {
     if renewed.is_some_and(|it| !it.is_due(validity, now)) { 0 } else { before.saturating_add(1) }
 }
@@ -81,12 +80,12 @@ fn failures_until_stored(before: u32, error: Option<&Error>) -> u32 {
     if matches!(error, None | Some(Error::Refused(_))) { before.saturating_add(1) } else { 0 }
 }
 
-struct Keeper {
+struct Membership {
     shared: Arc<Shared>,
     context: Context,
     joined: Informer<ConfigMap>,
-    desk: Option<(AgentConfig, Desk)>,
-    /// Of the ConfigMap, and then of the desk's Secrets.
+    store: Option<(AgentConfig, CredentialStore)>,
+    /// Of the ConfigMap, and then of the credential Secrets.
     changes: Vec<Events<()>>,
     said: String,
     /// Held while this cluster is not a member.
@@ -95,14 +94,14 @@ struct Keeper {
     failures: u32,
 }
 
-/// Makes a session the agent's for as long as it lives, which may be cut short by the end of a term.
+/// Keeps a session active until this is dropped, as at the end of a leader's term.
 struct Active(Arc<Shared>, Arc<Session>);
 
 impl Active {
     fn begin(shared: &Arc<Shared>, session: Session) -> Self {
         let session = Arc::new(session);
         *shared.session.lock() = Some(session.clone());
-        *shared.pulse.lock() = Pulse::expected_within(session.config.heartbeat_patience());
+        *shared.pulse.lock() = HeartbeatState::expected_within(session.config.heartbeat_patience());
         shared.clusters.insert(session.hub.clone());
         shared.heartbeats.add(session.key());
         shared.seeds.add(ClusterKey::new(HUB, session.key()));
@@ -115,12 +114,12 @@ impl Drop for Active {
         self.1.ended.cancel();
         self.0.clusters.remove(HUB);
         *self.0.session.lock() = None;
-        *self.0.pulse.lock() = Pulse::default();
+        *self.0.pulse.lock() = HeartbeatState::default();
     }
 }
 
-impl Keeper {
-    /// Logs what stands in the way, unless that was the last thing said.
+impl Membership {
+    /// Logs why the agent is blocked, unless that repeats the last message.
     fn say(&mut self, obstacle: &str) {
         if self.said != obstacle {
             tracing::warn!("{obstacle}");
@@ -153,15 +152,15 @@ impl Keeper {
         Ok(Some(config))
     }
 
-    fn desk(&mut self, config: &AgentConfig) -> Result<Desk, Error> {
-        if let Some((_, desk)) = self.desk.as_ref().filter(|(of, _)| of == config) {
-            return Ok(desk.clone());
+    fn store(&mut self, config: &AgentConfig) -> Result<CredentialStore, Error> {
+        if let Some((_, store)) = self.store.as_ref().filter(|(of, _)| of == config) {
+            return Ok(store.clone());
         }
-        let desk = Desk::watch(self.context.cluster(), config)?;
+        let store = CredentialStore::watch(self.context.cluster(), config)?;
         self.changes.truncate(1);
-        self.changes.extend(desk.informers().map(|secrets| secrets.view().subscribe()));
-        self.desk = Some((config.clone(), desk.clone()));
-        Ok(desk)
+        self.changes.extend(store.informers().map(|secrets| secrets.view().subscribe()));
+        self.store = Some((config.clone(), store.clone()));
+        Ok(store)
     }
 
     /// Tries the stored credentials, then an invitation, then the configuration's kubeconfig.
@@ -174,13 +173,13 @@ impl Keeper {
             self.say(UNINVITED);
             return Ok(None);
         };
-        let (desk, writer) = (self.desk(&config)?, self.context.writer().clone());
+        let (store, writer) = (self.store(&config)?, self.context.writer().clone());
         let (invitation, has_left) =
-            (desk.invitation(&writer).await, self.shared.has_left.load(Ordering::SeqCst));
+            (store.invitation(&writer).await, self.shared.has_left.load(Ordering::SeqCst));
         let is_uninvited = matches!(invitation, Ok(None));
-        match desk.stored().await {
+        match store.stored().await {
             Ok(Some(stored)) if !has_left => match self
-                .register(&config, &seed, &desk, &stored.credentials)
+                .register(&config, &seed, &store, &stored.credentials)
                 .await
             {
                 Err(Error::Cluster(error)) if is_refusal(&error) => {
@@ -209,28 +208,28 @@ impl Keeper {
                 let renewal = credentials::renew(&hub, &invitation, seed.name(), config.validity());
                 let own = tokio::select! {
                     own = renewal => own,
-                    () = self.replaced(&desk, &invitation) => return Ok(None),
+                    () = self.replaced(&store, &invitation) => return Ok(None),
                 };
                 self.failures = failures_until_stored(self.failures, own.as_ref().err());
                 let own = own?;
-                desk.store(&writer, &own, Some(&invitation)).await?;
+                store.store(&writer, &own, Some(&invitation)).await?;
                 self.failures = 0;
                 self.shared.has_left.store(false, Ordering::SeqCst);
                 own
             }
             (None, Some(file)) if !has_left => Credentials::from_file(file)?,
             (None, _) => {
-                *self.shared.pulse.lock() = Pulse::default();
+                *self.shared.pulse.lock() = HeartbeatState::default();
                 self.say(UNINVITED);
                 return Ok(None);
             }
         };
-        self.register(&config, &seed, &desk, &credentials).await
+        self.register(&config, &seed, &store, &credentials).await
     }
 
     /// Resolves once `invitation` is no longer the one to use, so that a hub that never signs does not hold up another.
-    async fn replaced(&self, desk: &Desk, invitation: &Credentials) {
-        while !desk.invitation(self.context.writer()).await.is_ok_and(|now| now.as_ref() != Some(invitation))
+    async fn replaced(&self, store: &CredentialStore, invitation: &Credentials) {
+        while !store.invitation(self.context.writer()).await.is_ok_and(|now| now.as_ref() != Some(invitation))
         {
             sleep(LOOK).await;
         }
@@ -241,7 +240,7 @@ impl Keeper {
         &mut self,
         config: &AgentConfig,
         template: &SeedTemplate,
-        desk: &Desk,
+        store: &CredentialStore,
         credentials: &Credentials,
     ) -> Result<Option<Session>, Error> {
         self.waits_for("the hub to store its Seed");
@@ -277,7 +276,7 @@ impl Keeper {
             identity,
             config: config.clone(),
             hub,
-            desk: desk.clone(),
+            store: store.clone(),
             credentials: credentials.clone().into(),
             hub_selects_by_seed,
             ended: CancellationToken::new(),
@@ -306,12 +305,12 @@ impl Keeper {
     /// Follows the credentials, and renews them when that is due. Returns whether the session can go on.
     async fn look(&mut self, session: &Session, not_before: &mut Instant) -> Result<bool, Error> {
         let (config, writer) = (&session.config, self.context.writer().clone());
-        // Joining again finds out why, and whether an invitation can mend it.
+        // Joining again finds the cause, and whether an invitation can fix it.
         let is_refused = self.shared.pulse.lock().is_refused();
         if is_refused || self.configuration().await?.as_ref() != Some(config) {
             return Ok(false);
         }
-        let Some(stored) = session.desk.stored().await? else {
+        let Some(stored) = session.store.stored().await? else {
             let Some(file) = config.kubeconfig_file() else { return Ok(false) };
             return self.swap(session, Credentials::from_file(file)?).await.map(|()| true);
         };
@@ -324,7 +323,7 @@ impl Keeper {
         let rotation = async {
             let renewed =
                 credentials::renew(&hub, &stored.credentials, &session.name, config.validity()).await?;
-            session.desk.store(&writer, &renewed, None).await?;
+            session.store.store(&writer, &renewed, None).await?;
             self.swap(session, renewed).await
         };
         let outcome = rotation.await;

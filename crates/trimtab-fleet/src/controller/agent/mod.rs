@@ -24,7 +24,7 @@ use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use trimtab::{Cluster, ClusterKey, Clusters, ErrorKind, Informers, Key, Manager, Probe, Queue};
 
-use self::{credentials::Desk, heartbeat::Pulse, helm::Helm};
+use self::{credentials::CredentialStore, heartbeat::HeartbeatState, helm::Helm};
 use crate::{
     Error, ImageOverrides,
     api::{ControllerInstallation, Seed, names},
@@ -150,17 +150,16 @@ impl Agent {
     }
 }
 
-/// What the agent's loops share.
 struct Shared {
     options: Agent,
     clusters: Clusters,
     session: Arc<Mutex<Option<Arc<Session>>>>,
     seeds: Queue<ClusterKey>,
     heartbeats: Queue<Key>,
-    pulse: Mutex<Pulse>,
+    pulse: Mutex<HeartbeatState>,
     /// The Seed was deleted, and only a new invitation or a restart may make it again.
     has_left: AtomicBool,
-    /// Why the agent has stopped for good.
+    /// Why the agent has stopped permanently.
     fatal: SetOnce<String>,
 }
 
@@ -183,7 +182,7 @@ impl Shared {
     }
 }
 
-/// One unbroken time as a member.
+/// One uninterrupted period of membership.
 struct Session {
     name: String,
     /// That of the Seed.
@@ -191,7 +190,7 @@ struct Session {
     identity: String,
     config: AgentConfig,
     hub: Cluster,
-    desk: Desk,
+    store: CredentialStore,
     credentials: Mutex<Credentials>,
     /// Before Kubernetes 1.32 a hub may not, and then sends every member's installations.
     hub_selects_by_seed: bool,
@@ -204,7 +203,6 @@ impl Session {
     }
 }
 
-/// The agent's watches on the hub.
 #[derive(Clone)]
 struct Watches {
     seeds: Informers<Seed>,
@@ -250,11 +248,11 @@ async fn within<T>(
 /// The member's release, as it spells it and as a version.
 async fn kubernetes_version(member: &Cluster) -> Result<(String, semver::Version), String> {
     let client = member.client();
-    let text = within(Duration::from_secs(30), "ask the member's version", client.apiserver_version())
+    let text = within(Duration::from_secs(30), "get the member's version", client.apiserver_version())
         .await?
         .git_version;
     let version = crate::plan::kubernetes_release(&text)
-        .ok_or_else(|| format!("the member's version {text:?} is not one"))?;
+        .ok_or_else(|| format!("cannot parse the member's Kubernetes version {text:?}"))?;
     Ok((text, version))
 }
 

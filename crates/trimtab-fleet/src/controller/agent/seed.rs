@@ -1,4 +1,4 @@
-//! Reports what the member is in its Seed's status, and lets the Seed go once its extensions have.
+//! Reports the member's state in its Seed's status, and removes the Seed's finalizer once its extensions are gone.
 
 use std::{
     collections::BTreeMap,
@@ -47,7 +47,7 @@ pub(super) fn controller(shared: &Arc<Shared>, watches: &Watches) -> Controller<
         .backoff(Duration::from_millis(50), Duration::from_secs(15))
 }
 
-/// Stops the agent for good if `seed` stands for another cluster, whose extensions and heartbeat are not ours to fake.
+/// Stops the agent permanently if `seed` belongs to another cluster.
 pub(super) fn stops_if_foreign(shared: &Shared, seed: &Seed, identity: &str) -> bool {
     let theirs =
         seed.status.as_ref().and_then(|it| it.cluster_identity.as_ref()).filter(|it| *it != identity);
@@ -68,7 +68,6 @@ struct Reporter {
     agent: AgentIdentity,
 }
 
-/// One run's means of writing the Seed's status.
 struct Pass<'a> {
     session: &'a Session,
     seeds: Informer<Seed>,
@@ -182,7 +181,7 @@ impl Reporter {
     }
 
     async fn delete(&self, pass: &Pass<'_>, seed: &Seed, context: &Context) -> Result<(), Error> {
-        // From the server, since the finalizer must not go on a cache that is behind.
+        // A live read, so that the finalizer is not removed because of a stale cache.
         let session = pass.session;
         let mut installations = session.hub.select::<ControllerInstallation>();
         if session.hub_selects_by_seed {
@@ -195,14 +194,14 @@ impl Reporter {
             .map(ResourceExt::name_any)
             .collect();
         if !blockers.is_empty() {
-            let text = format!("Waiting for these installations to go: {}", plan::listed(&blockers));
+            let text = format!("Waiting for these installations to be deleted: {}", plan::listed(&blockers));
             context.recorder().with_writer(&pass.hub).normal(seed, "ResourceReferenced", &text);
             return Ok(pass.under_way(Operation::Delete, &text).await?);
         }
         pass.hub.of::<Seed>().remove_finalizer(seed, SEED_FINALIZER).await?;
         // Only now, or an agent that died in between could never finish. The hub withdraws the rights either way.
         self.leave(session);
-        Ok(session.desk.discard(context.writer()).await?)
+        Ok(session.store.discard(context.writer()).await?)
     }
 
     fn leave(&self, session: &Session) {

@@ -24,7 +24,7 @@ use crate::{
     kubeconfig::Lifetime,
     plan::{
         approval::{self, Verdict},
-        rights::CERTIFICATES,
+        permissions::CERTIFICATES,
     },
 };
 
@@ -78,7 +78,7 @@ impl ObjectReconciler for Approver {
             requester = request.spec.username,
             verdict = type_,
             why = message,
-            "a certificate was asked for"
+            "a certificate was requested"
         );
         status.conditions = Some(vec![CertificateSigningRequestCondition {
             type_: type_.into(),

@@ -14,9 +14,8 @@ use crate::{
     },
     controller::is_deleting,
     plan::{
-        packed,
+        packed, permissions,
         revision::{self, Delivery},
-        rights,
     },
 };
 
@@ -99,7 +98,7 @@ impl Deliveries {
                 self.copies.get(&Key::new(&names::seed_namespace(&name), &original.name_any())).await?;
             if copy.is_none_or(|it| it.type_ == original.type_) {
                 let is_named = pulled_with.contains(&original.name_any());
-                wanted.extend(rights::copy_for(&name, original, is_named));
+                wanted.extend(permissions::copy_for(&name, original, is_named));
             }
         }
         self.children.apply(writer, seed, wanted).await

@@ -54,21 +54,19 @@ impl Reconciler for Extensions {
         let Some(seed) = fleet.seeds.get(&key).await? else { return Ok(Action::Done) };
         let unserved =
             wanted.unserved.iter().map(|type_| format!("No registration serves the extension {type_:?}"));
-        let undecided = wanted
-            .undecided
-            .iter()
-            .map(|(name, why)| format!("The registration {name} is passed over: {why}"));
+        let undecided =
+            wanted.undecided.iter().map(|(name, why)| format!("The registration {name} is skipped: {why}"));
         let remarks: Vec<_> = unserved.chain(undecided).chain(self.mistakes(&installations)).collect();
         let errors = seed.status.as_ref().map(|it| it.extension_errors.clone()).unwrap_or_default();
         let found = rollup::extensions_ready(&installations, &errors, &remarks);
-        let (condition, left) = rollup::softened(
+        let (condition, left) = rollup::with_threshold(
             found,
             seed.condition(EXTENSIONS_READY),
             config.extensions_threshold,
             Timestamp::now(),
         );
         let is_news = match set_on_seed(context.writer(), &seed, condition).await {
-            // Letting go of a Seed that is being deleted can be the end of it.
+            // Removing the finalizer of a terminating Seed may delete it.
             Err(error) if error.is_not_found() => false,
             changed => changed?,
         };
@@ -105,7 +103,7 @@ impl Extensions {
             let name = &installation.spec.registration_ref.name;
             let registration = self.0.registrations.peek(&Key::cluster_scoped(name)).ok()??.shared().ok()?;
             (registration.status.as_ref()?.phase == Phase::Invalid)
-                .then(|| format!("The registration {name} has a mistake, which its status names"))
+                .then(|| format!("The registration {name} is invalid; see its status"))
         })
     }
 

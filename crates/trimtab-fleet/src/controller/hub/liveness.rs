@@ -1,4 +1,4 @@
-//! Notices a member that has fallen silent, and lets go of one that is gone for good.
+//! Detects members whose heartbeat has stopped, and releases deleted ones whose agent is gone.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use crate::{
         names::{self, AGENT_READY, BOOTSTRAPPED, LEASE_NAMESPACE},
     },
     controller::{is_deleting, set_on_installation, set_on_seed},
-    plan::liveness::{Renewal, Sightings},
+    plan::liveness::{LastSeen, Renewal},
 };
 
 pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error> {
@@ -54,11 +54,11 @@ impl Heartbeat {
 struct Monitor {
     fleet: Arc<Fleet>,
     leases: Informer<Heartbeat>,
-    sightings: Arc<Mutex<Sightings>>,
+    sightings: Arc<Mutex<LastSeen>>,
 }
 
 impl Monitor {
-    /// Dates each renewal as it arrives, and notes when none could have.
+    /// Timestamps each renewal on arrival, and records hub outages.
     async fn listen(self, context: Context) -> Result<(), Failure> {
         self.sightings.lock().was_deaf(Instant::now());
         let mut events = self.leases.subscribe();
@@ -70,8 +70,7 @@ impl Monitor {
                 }
             }
         };
-        // An outage that ends just before a deadline leaves the agents no time to be heard, and fails no verdict's
-        // read. One that slips between these reads is too short to matter.
+        // Detects an outage that ends just before a deadline, which leaves agents no time to renew.
         let pause = self.fleet.config.monitor_period / 4;
         let outages = async {
             loop {

@@ -1,5 +1,4 @@
-//! What the hub keeps for each name: rights while it has a Seed or an invitation, and a namespace with Secrets while
-//! it has a Seed.
+//! The hub's objects for each member: RBAC while it has a Seed or an invitation, and a namespace while it has a Seed.
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,7 +22,7 @@ use crate::{
         names::{self, GARDEN, LEASE_NAMESPACE, MEMBER, MEMBER_UID, ROLE},
     },
     controller::is_deleting,
-    plan::rights::{self, SECRET_READER, role_ref},
+    plan::permissions::{self, SECRET_READER, role_ref},
 };
 
 /// The bootstrap tokens that are invitations.
@@ -111,7 +110,7 @@ impl Reconciler for Members {
         let installations =
             if seed.is_some() { self.fleet.installations_of(&key).await? } else { Vec::new() };
         let invitations = self.invitations(name, seed.as_ref(), context).await?;
-        // A namespace that cannot be had must not keep the rights from being granted, or withdrawn.
+        // A failure with the namespace must not block granting or revoking permissions.
         let housed = self.house(name, seed.as_ref(), context).await;
         if seed.is_some() || invitations.next_end.is_some() {
             self.grant(name, &installations, invitations.allow_labels, matches!(housed, Ok(true)), context)
@@ -127,7 +126,6 @@ impl Reconciler for Members {
     }
 }
 
-/// A name's invitations that still stand.
 #[derive(Default)]
 struct Invitations {
     next_end: Option<Duration>,
@@ -153,7 +151,7 @@ impl Members {
         for token in self.tokens.list().await?.iter().filter(|it| it.label(MEMBER).as_deref() == Some(name)) {
             let token = token.decode()?;
             let end = token.data.as_ref().and_then(|data| str::from_utf8(&data.get("expiration")?.0).ok());
-            match rights::time_left(end, Timestamp::now()) {
+            match permissions::time_left(end, Timestamp::now()) {
                 Some(left) if tie(&token, seed, context).await? => standing.add(&token, left, true),
                 Some(_) => {}
                 None => context.write::<Secret>().delete(&token).await?,
@@ -161,7 +159,7 @@ impl Members {
         }
         if let Some(account) = self.accounts.get(&Key::new(LEASE_NAMESPACE, name)).await? {
             // Once there is a Seed, the account is its member's identity and lasts as long as the Seed does.
-            let left = rights::time_left(
+            let left = permissions::time_left(
                 account.annotations().get(names::EXPIRES).map(String::as_str),
                 Timestamp::now(),
             );
@@ -191,7 +189,7 @@ impl Members {
                 (None, None) => return Ok(false),
                 (None, Some(seed)) => {
                     let problem = format!(
-                        "the namespace {key} exists and is not this Seed's; delete it, or choose another name"
+                        "the namespace {key} exists and does not belong to this Seed; delete it, or choose another name"
                     );
                     context.recorder().warning(seed, "NamespaceTaken", &problem);
                     return Err(Failure::terminal(problem));
@@ -221,7 +219,7 @@ impl Members {
         context: &Context,
     ) -> trimtab::Result<()> {
         let (writer, name) = (context.writer(), names::user(seed));
-        let rules = Some(rights::cluster_rules(seed, installations, may_label));
+        let rules = Some(permissions::cluster_rules(seed, installations, may_label));
         let owner = match self.cluster_roles.get(&Key::cluster_scoped(&name)).await? {
             Some(role) if role.rules == rules => role,
             _ => {
@@ -236,10 +234,10 @@ impl Members {
         };
         let role = Role {
             metadata: metadata(seed, &name, Some(LEASE_NAMESPACE)),
-            rules: Some(rights::lease_rules(seed)),
+            rules: Some(permissions::lease_rules(seed)),
         };
         self.roles.apply(writer, &owner, [role]).await?;
-        let subjects = || Some(rights::subjects(seed));
+        let subjects = || Some(permissions::subjects(seed));
         let within = |namespace: &str, role_ref| RoleBinding {
             metadata: metadata(seed, &name, Some(namespace)),
             role_ref,
@@ -265,13 +263,12 @@ impl Members {
         self.cluster_bindings.apply(context.writer(), &owner, []).await?;
         self.bindings.apply(context.writer(), &owner, []).await?;
         self.roles.apply(context.writer(), &owner, []).await?;
-        tracing::info!(seed, "the member's rights are withdrawn");
+        tracing::info!(seed, "the member's permissions are revoked");
         context.write::<ClusterRole>().delete(&owner).await
     }
 }
 
-/// Ties an invitation to the first Seed that it meets, and deletes it once that has gone, so that a member that was
-/// removed cannot come back by itself. Returns whether it still stands.
+/// Binds an invitation to its first Seed, so that a removed member cannot rejoin. Returns false once it is deleted.
 async fn tie<K: Kind>(invitation: &K, seed: Option<&Seed>, context: &Context) -> trimtab::Result<bool> {
     match (invitation.annotations().get(MEMBER_UID), seed.and_then(Seed::uid)) {
         (None, Some(uid)) => {

@@ -25,10 +25,10 @@ use crate::{
     config::HubConfig,
 };
 
-/// Short enough that a member never waits long for a fault that has been mended.
+/// The maximum backoff, short so that members recover soon after a fault is fixed.
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(30));
 
-/// Approves joins, keeps each member's rights, places and rolls out extensions, and notices who is lost.
+/// Approves joins, manages members' RBAC, places and rolls out extensions, and detects lost members.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Hub {
@@ -41,7 +41,7 @@ impl Hub {
         Self::default()
     }
 
-    /// Other periods. A short monitor period finds a loss sooner, and takes a slow network for one.
+    /// Sets the periods. A short monitor period detects a loss sooner, but may mistake a slow network for one.
     pub fn config(mut self, config: HubConfig) -> Self {
         self.config = config;
         self
@@ -77,7 +77,6 @@ async fn refuse_beside_gardener(cluster: &Cluster) -> Result<(), Error> {
     Ok(())
 }
 
-/// The fleet's records.
 struct Fleet {
     config: HubConfig,
     seeds: Informer<Seed>,
@@ -124,7 +123,6 @@ fn all_of<T, K>(objects: &Informer<K>) -> impl Fn(&Cached<T>) -> Vec<Key> + use<
     move |_| objects.peek_all().map(|all| all.keys().cloned().collect()).unwrap_or_default()
 }
 
-/// The registration that a revision belongs to.
 fn extension_of<T>(revision: &Cached<T>) -> Option<Key> {
     revision.label(EXTENSION).map(|name| Key::cluster_scoped(&name))
 }

@@ -54,7 +54,6 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error
     Ok(())
 }
 
-/// What a rollout reads of a Seed.
 #[derive(Deserialize)]
 struct SeedFacts {
     metadata: Labels,

@@ -63,7 +63,7 @@ pub(crate) struct Member<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Waiting,
-    /// Neither given the target now nor waited for.
+    /// Skipped: it is not updated, and the rollout does not wait for it.
     Passed,
     Changing,
     Done,
@@ -84,7 +84,7 @@ impl Member<'_> {
         }
     }
 
-    /// Also dates a new spell of health. Returns the stage, and how long until time alone changes it.
+    /// Records when the member became healthy. Returns the stage, and the time until it changes without an event.
     fn judge(&mut self, target: &str, rules: &Rules, wave: &WaveRules, now: Timestamp) -> (Stage, Duration) {
         let left = |span: Duration, since: &MicroTime| {
             span.saturating_sub(now.duration_since(since.0).try_into().unwrap_or_default())
@@ -97,7 +97,7 @@ impl Member<'_> {
             return (if self.is_reachable { Stage::Waiting } else { Stage::Passed }, Duration::MAX);
         };
         let reason = match &self.report {
-            // The change may be what cut it off.
+            // The new revision may be what disconnected the member.
             _ if !self.is_reachable => FailureReason::Lost,
             Report::Failed(reason) => *reason,
             Report::NotReady if assignment.healthy_since.is_some() => FailureReason::TurnedUnhealthy,
@@ -124,8 +124,7 @@ pub(crate) struct Outcome {
     pub(crate) look_again: Option<Duration>,
 }
 
-/// Changes the assignments of `members`, who must be in the order of their names.
-/// `latest` is the deployment's revision, or its mistake.
+/// Updates the assignments of `members`, sorted by name. `latest` is the deployment's revision, or its error.
 pub(crate) fn advance(
     strategy: &Strategy,
     latest: Result<&str, String>,
@@ -246,7 +245,7 @@ fn spread(
             };
             let room = most.saturating_sub(wave.at(Stage::Changing).count());
             let mut waiting: Vec<_> = wave.at(Stage::Waiting).collect();
-            // First those that an abandoned revision has left behind, and then those whose health would tell.
+            // First the members on an abandoned revision, then the healthy ones, where a failure would be informative.
             waiting.sort_by_key(|&it| {
                 let Member { assignment, report, .. } = &members[it];
                 let is_stranded =

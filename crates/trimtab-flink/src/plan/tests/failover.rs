@@ -6,13 +6,13 @@ use super::{Case, state::checkpointed};
 use crate::{
     api::LAST_STATE,
     config::file,
-    plan::{Child, ChildKind, ConfFile, Deed, Memory, Next, Pods},
+    plan::{Child, ChildKind, Command, ConfFile, Memory, Next, Pods},
 };
 
 impl Case {
     fn with_file(mut self, name: &'static str, text: &str) -> Self {
         let map =
-            Child { kind: ChildKind::ConfigMap, name: String::new(), uid: String::new(), is_leaving: false };
+            Child { kind: ChildKind::ConfigMap, name: String::new(), uid: String::new(), is_deleting: false };
         self.seen.live.as_mut().unwrap().conf_file = Some(ConfFile { map, name, text: text.into() });
         self
     }
@@ -26,7 +26,7 @@ impl Case {
 
     fn rewritten(&self) -> Option<String> {
         match self.plan_with(&mut Memory::default()).next {
-            Next::Act(Deed::Rewrite(file)) => Some(file.text),
+            Next::Act(Command::Rewrite(file)) => Some(file.text),
             _ => None,
         }
     }
@@ -53,13 +53,17 @@ fn only_a_stateful_job_that_has_begun_without_ha_is_sealed_and_only_once() {
 #[test]
 fn paused_task_managers_start_only_after_the_seal_and_a_restart_after_that_is_held() {
     let paused = |mut case: Case| {
-        let deployment =
-            Child { kind: ChildKind::Deployment, name: String::new(), uid: String::new(), is_leaving: false };
+        let deployment = Child {
+            kind: ChildKind::Deployment,
+            name: String::new(),
+            uid: String::new(),
+            is_deleting: false,
+        };
         case.seen.paused_task_managers = Some(deployment);
         case
     };
     let starts = |case: Case| {
-        matches!(paused(case).plan_with(&mut Memory::default()).next, Next::Act(Deed::Unpause { .. }))
+        matches!(paused(case).plan_with(&mut Memory::default()).next, Next::Act(Command::Unpause { .. }))
     };
     let waiting = |mode| exposed(mode).job("CREATED", &json!({}));
     let sealed = paused(waiting("savepoint")).rewritten().unwrap();
@@ -81,7 +85,10 @@ fn a_job_with_ha_and_no_checkpoints_is_sealed_and_then_loses_its_graph() {
     case.seen.live.as_mut().unwrap().ha[0].keys.push("jobGraph-a".into());
     let sealed = case.rewritten().unwrap();
     let next = case.with_file(file::LINES, &sealed).plan_with(&mut Memory::default()).next;
-    assert!(matches!(&next, Next::Act(Deed::DropKeys { keys, .. }) if keys == &["jobGraph-a"]), "{next:?}");
+    assert!(
+        matches!(&next, Next::Act(Command::DropKeys { keys, .. }) if keys == &["jobGraph-a"]),
+        "{next:?}"
+    );
 }
 
 #[test]
@@ -90,7 +97,7 @@ fn a_job_that_is_run_again_from_old_state_is_removed_and_held() {
     for case in [exposed("savepoint").restarted("CREATED", &json!({})), with_ha().policy(i64::MAX, false)] {
         let case = case.stepped();
         let next = case.plan_with(&mut Memory::default()).next;
-        assert!(matches!(next, Next::Act(Deed::Resize { replicas: 0, .. })), "{next:?}");
+        assert!(matches!(next, Next::Act(Command::Resize { replicas: 0, .. })), "{next:?}");
         assert_eq!(case.down(None).outcome(), "RestoreFailed");
     }
 
@@ -108,7 +115,7 @@ fn a_job_that_had_ended_keeps_its_restore_point_and_is_not_run_again() {
     assert_eq!(ended().restarted("FAILED", &json!({})).stepped().object.status.restore_path(), Some("chk-7"));
     let plan = ended().restarted("RUNNING", &json!({})).plan_with(&mut Memory::default());
     assert_eq!(plan.status.restore_path(), Some("chk-7"));
-    assert!(matches!(plan.next, Next::Act(Deed::Resize { replicas: 0, .. })));
+    assert!(matches!(plan.next, Next::Act(Command::Resize { replicas: 0, .. })));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Case, ID};
 use crate::{
     api::{LAST_STATE, Recorded, Status, UpgradeMode, Wanted},
-    plan::{Deed, Memory, Next},
+    plan::{Command, Memory, Next},
 };
 
 pub(super) fn checkpointed() -> Value {
@@ -67,8 +67,8 @@ impl Case {
         for _ in 0..8 {
             let plan = case.plan_with(&mut Memory::default());
             match plan.next {
-                Next::Act(Deed::Launch { start, .. }) => return start.path.unwrap_or("empty".into()),
-                Next::Act(Deed::Delete(_)) => case = case.without_ha_data(),
+                Next::Act(Command::Launch { start, .. }) => return start.path.unwrap_or("empty".into()),
+                Next::Act(Command::Delete(_)) => case = case.without_ha_data(),
                 Next::Wait(_) => return case.outcome(),
                 _ => {}
             }

@@ -8,7 +8,7 @@ use super::{Case, ID, NOW};
 use crate::{
     api::{JobStatus, Kind, Recorded, Snapshot, UpgradeMode, Wanted},
     autoscaler::Overrides,
-    plan::{Deed, Memory, Next, Plan, Pods, Remains, snapshot},
+    plan::{Command, LiveObjects, Memory, Next, Plan, Pods, snapshot},
     rest::Operation,
 };
 
@@ -99,7 +99,7 @@ fn a_quiet_change_does_not_hold_up_a_rollback() {
     case.object.status = case.plan_with(&mut Memory::default()).status;
     let next = case.plan_with(&mut Memory::default()).next;
     assert!(
-        matches!(&next, Next::Act(Deed::Launch { stable: true, start }) if start.path.as_deref() == Some("sp-1")),
+        matches!(&next, Next::Act(Command::Launch { stable: true, start }) if start.path.as_deref() == Some("sp-1")),
         "{next:?}"
     );
 }
@@ -111,10 +111,10 @@ fn the_task_managers_of_a_job_that_ended_long_ago_follow_its_job_manager() {
     case.seen.live = None;
     assert!(matches!(case.plan_with(&mut Memory::default()).next, Next::Wait(_)));
     case.seen.has_task_managers = true;
-    assert_eq!(case.plan_with(&mut Memory::default()).next, Next::Look);
-    case.seen.live = Some(Remains { task_managers: Some(Pods::default()), ..Remains::default() });
+    assert_eq!(case.plan_with(&mut Memory::default()).next, Next::ReadLive);
+    case.seen.live = Some(LiveObjects { task_managers: Some(Pods::default()), ..LiveObjects::default() });
     let next = case.plan_with(&mut Memory::default()).next;
-    assert_eq!(next, Next::Act(Deed::Delete(vec![Pods::default().as_child()])));
+    assert_eq!(next, Next::Act(Command::Delete(vec![Pods::default().as_child()])));
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn the_history_keeps_manual_savepoints_and_loses_files_only_if_told_to() {
     let plan = case.plan_with(&mut Memory::default());
     assert_eq!((history(&plan), matches!(plan.next, Next::Wait(_))), (vec!["manual", "new"], true));
     let plan = case.key("savepoint.dispose-on-delete", "true").settled().plan_with(&mut Memory::default());
-    assert_eq!(plan.next, Next::Act(Deed::Dispose { path: "old".into() }));
+    assert_eq!(plan.next, Next::Act(Command::Dispose { path: "old".into() }));
 }
 
 #[test]
@@ -212,7 +212,8 @@ fn a_disposal_looks_again_soon_while_its_job_is_on_its_way() {
     for (state, wait) in [("RECONCILING", None), ("FINISHED", Some(Duration::from_mins(1)))] {
         let case = Case::new("savepoint").change(&json!({"status": {"jobStatus": {"state": state}}}));
         let conf = case.basis(None).unwrap().deployed.conf;
-        let seen = snapshot::Seen { now: NOW, random: 0, job: Some((&case.object, &conf)), operation: None };
+        let seen =
+            snapshot::Observed { now: NOW, random: 0, job: Some((&case.object, &conf)), operation: None };
         assert_eq!(snapshot::plan(&deleted, &seen).next, snapshot::Next::Wait(wait));
     }
 }

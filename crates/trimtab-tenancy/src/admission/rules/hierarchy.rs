@@ -11,7 +11,6 @@ use crate::model::{Change, Model};
 
 const SUBJECT: Subject = Subject("hierarchyconfigurations.hnc.x-k8s.io", HIERARCHY);
 
-/// The parent that an object names.
 pub(crate) fn parent(hierarchy: Option<&Hierarchy>) -> Option<&str> {
     hierarchy.map(|hierarchy| hierarchy.spec.parent.as_str()).filter(|parent| !parent.is_empty())
 }

@@ -1,4 +1,4 @@
-//! The labels and annotations that a namespace is given on the way in.
+//! The labels and annotations that mutating admission sets on a namespace.
 
 use jiff::Timestamp;
 
@@ -10,8 +10,7 @@ use crate::model::pod_security::{self, Policy};
 use crate::model::{Forest, MetaKind, Pairs, Wanted};
 use crate::quota::label::value_for;
 
-/// Gives a namespace the metadata that it should be stored with. `is_replacement` if it was written without
-/// reading `old`.
+/// Sets a namespace's managed metadata. `is_replacement` if it was written without reading `old`.
 pub(crate) fn label(
     forest: &Forest,
     old: Option<&Namespace>,
@@ -22,7 +21,7 @@ pub(crate) fn label(
     let name = new.metadata.name.clone();
     // A name that is yet to be generated cannot be judged; the controller labels that namespace.
     let managed = !name.is_empty() && forest.settings.manages(&name);
-    // Every managed namespace has this label. So a backup has it, and a manifest that lacks it knows nothing of us.
+    // Every managed namespace has this label, so it distinguishes a backup from a plain manifest.
     let own_depth = label::tree_depth(&name);
     let has_depth = |namespace: &Namespace| namespace.metadata.labels.contains_key(&own_depth);
     let replaced = old.filter(|old| managed && (is_replacement || (has_depth(old) && !has_depth(new))));

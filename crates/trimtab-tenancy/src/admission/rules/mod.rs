@@ -15,12 +15,11 @@ use crate::api::{KeyValue, Mode};
 use crate::model::objects::{GroupResource, Objects, Place};
 use crate::model::{Forest, MetaKind, Model, Name, Settings};
 
-/// The most labels, and the most annotations, that one namespace may hand down. Each goes to its whole subtree.
+/// The most labels, and the most annotations, that one namespace may propagate to its subtree.
 pub(crate) const MAX_PAIRS: usize = 256;
 /// All that Kubernetes lets the annotations of a namespace hold.
 pub(crate) const MAX_PAIR_BYTES: usize = 256 << 10;
 
-/// The object before and after a request.
 pub(crate) enum Write<T> {
     Create(T),
     Update { old: T, new: T },
@@ -85,7 +84,7 @@ fn refuse_conflicts(subject: Subject, mut conflicts: Vec<String>) -> Result<(), 
     )))
 }
 
-/// Refuses a change after which one more source in the subtree of `namespace` would keep a copy out.
+/// Denies a change that would add a propagation conflict in the subtree of `namespace`.
 ///
 /// A namespace that is being restored is exempt, since the order of a backup's objects is arbitrary.
 fn keep_sources(model: &Model, after: &Forest, namespace: &str, subject: Subject) -> Result<(), Refusal> {
@@ -102,7 +101,7 @@ fn keep_sources(model: &Model, after: &Forest, namespace: &str, subject: Subject
     refuse_conflicts(subject, all)
 }
 
-/// Refuses a switch to `mode` after which a source anywhere would keep a copy out.
+/// Denies a switch to `mode` that would cause a propagation conflict anywhere.
 pub(crate) fn keep_sources_in_mode(
     forest: &Forest,
     resource: &GroupResource,

@@ -7,13 +7,13 @@ use crate::model::{Change, Forest, Model, Name, Node, Wanted};
 /// The most namespaces on a path from a root. Each adds a label to all below it.
 pub(crate) const MAX_DEPTH: usize = 100;
 
-/// A move that the trees allow. What is left to do needs the API server.
+/// A move that the model allows, with the checks that still need the API server.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Permit {
     pub namespace: Name,
     pub from: Option<Name>,
     pub to: Option<Name>,
-    /// The namespaces of which the caller must be admin, each with the part that it plays.
+    /// The namespaces that the caller must administer, each with its role in the move.
     pub admin_of: Vec<(Name, &'static str)>,
     /// A parent that the model lacks, and that must be found not to exist.
     pub missing_parent: Option<Name>,
@@ -33,7 +33,7 @@ pub(super) fn judge(
     let above = to.map(|to| forest.ancestry(to)).unwrap_or_default();
     if let Some(to) = to {
         if above.is_empty() {
-            return Err(subject.forbidden(format_args!("there is no namespace {to:?} to be the parent")));
+            return Err(subject.forbidden(format_args!("the parent namespace {to:?} does not exist")));
         }
         if forest.reach(namespace).iter().any(|node| *node.name == *to) {
             return Err(subject
@@ -80,7 +80,7 @@ fn rights(old: &[&Node], new: &[&Node]) -> Vec<(Name, &'static str)> {
     needed.into_iter().filter_map(|(node, part)| Some((node?.name.clone(), part))).collect()
 }
 
-/// What stops any change to a namespace's place: it is under a halted one, or is external and wants a parent.
+/// Why a namespace cannot be moved at all: an ancestor is halted, or it is external and cannot have a parent.
 pub(super) fn check_movable(
     forest: &Forest,
     node: &Node,
@@ -90,13 +90,13 @@ pub(super) fn check_movable(
     let name = &node.name;
     if let Some((top, _)) = forest.halt(&forest.ancestry(name)).filter(|(top, _)| top.name != *name) {
         return Err(subject.forbidden(format_args!(
-            "ancestor {:?} of {name:?} is halted, and must be mended first",
+            "ancestor {:?} of {name:?} has the condition ActivitiesHalted; fix that first",
             top.name
         )));
     }
     match node.namespace.as_ref().and_then(|namespace| namespace.external_manager()) {
         Some(manager) if to.is_some() => Err(subject.forbidden(format_args!(
-            "namespace {name:?} is placed by {manager:?}, so it cannot have a parent"
+            "namespace {name:?} is managed by {manager:?}, so it cannot have a parent"
         ))),
         _ => Ok(()),
     }

@@ -66,9 +66,9 @@ pub(crate) fn judge(model: &Model, write: &Write<Namespace>) -> Result<Option<Pe
     let parent = forest.parent(name).filter(|_| old.is_some()).map(|parent| &**parent);
     let to = new_parent(forest, old, new);
     if let Some(parent) = to.or(parent).filter(|_| new.external_manager().is_some()) {
-        return Err(
-            subject.forbidden(format_args!("it is a child of {parent:?}, so no other system can place it"))
-        );
+        return Err(subject.forbidden(format_args!(
+            "it is a child of {parent:?}, so it cannot be managed by another system"
+        )));
     }
     match old {
         None => check_name_is_free(forest, name, subject)?,
@@ -122,7 +122,7 @@ fn check_handed_down(
         };
         if count(new) > MAX_PAIRS.max(old.map_or(0, count)) {
             return Err(subject.forbidden(format_args!(
-                "a namespace that another system places may hold at most {MAX_PAIRS} managed {}",
+                "an externally managed namespace may have at most {MAX_PAIRS} managed {}",
                 kind.field()
             )));
         }
@@ -182,8 +182,7 @@ pub(crate) fn warnings(forest: &Forest, write: &Write<Namespace>) -> Vec<String>
     edited.into_iter().map(warning).collect()
 }
 
-/// The webhook that labels a namespace fails open. A limit with no status promises nothing yet, and may be so
-/// new that it could not know of it.
+/// The labelling webhook fails open. A quota without a status is not enforced yet, and may have been unknown to it.
 fn check_marked(forest: &Forest, new: &Namespace, parent: &str) -> Result<(), Refusal> {
     let ancestry = forest.ancestry(parent);
     let limited =

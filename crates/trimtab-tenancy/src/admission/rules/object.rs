@@ -78,7 +78,7 @@ pub(crate) fn creates_copy(write: &Write<DynamicObject>) -> bool {
     matches!(write, Write::Create(new) if new.labels().contains_key(INHERITED_FROM))
 }
 
-/// Compares the keys that are ours to set, which a digest leaves out.
+/// Compares the keys that we manage, which the digest omits.
 fn has_same_marks(old: &DynamicObject, new: &DynamicObject) -> bool {
     fn ours(pairs: &Pairs) -> impl Iterator<Item = (&String, &String)> {
         pairs.iter().filter(|(key, _)| is_ours(key))
@@ -117,7 +117,7 @@ fn check_annotations(old: &Pairs, new: &Pairs) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The new object would keep out a copy that is on its way. One that has arrived makes the API server refuse.
+/// The new object would block a pending copy. If the copy exists, the API server rejects the create itself.
 fn check_not_shadowed(
     forest: &Forest,
     objects: &Objects,

@@ -1,4 +1,4 @@
-//! What a manifest or a backup cannot take from, or bring to, an object of our four kinds.
+//! Protects the finalizers and status of our four kinds from manifests and restores.
 
 use kube::api::{DynamicObject, ResourceExt};
 use serde_json::{Value, json};

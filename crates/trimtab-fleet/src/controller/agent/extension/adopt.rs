@@ -13,8 +13,8 @@ use trimtab::Key;
 use super::{
     super::helm,
     Pass,
+    failure::InstallFailure,
     objects::Objects,
-    setback::Setback,
     store::{Accepted, Note, Store},
 };
 use crate::{
@@ -45,7 +45,7 @@ struct Found {
 }
 
 impl Pass<'_> {
-    /// Notes where the objects are, and what the last agent said of them, before this one reports anything.
+    /// Records the objects' location and last reported state, before this agent reports anything.
     pub(super) async fn note_unadopted(&self, store: &mut Store<'_>) -> trimtab::Result<()> {
         let Some(unadopted) = store.unadopted.as_ref().filter(|_| store.note.is_none()) else {
             return Ok(());
@@ -73,14 +73,15 @@ impl Pass<'_> {
         &self,
         store: &mut Store<'_>,
         chart: Option<(&Delivery, &Inputs)>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), InstallFailure> {
         let (Some(unadopted), Some(note)) = (&store.unadopted, &store.note) else { return Ok(()) };
         let (release, member) = (&note.location, self.member.cluster());
         if store.history(release).await?.last().is_none() {
             let (mut record, mut description) = (Record::without_chart(release), None);
             if let Some((delivery, inputs)) = chart {
                 let chart = self.chart(delivery, inputs).await?;
-                record = self.helm.rehearse(member, release, &chart).await.map_err(Setback::unrendered)?;
+                record =
+                    self.helm.rehearse(member, release, &chart).await.map_err(InstallFailure::unrendered)?;
                 let is_applied =
                     delivery.deployment_hash.is_some() && delivery.deployment_hash == note.applied_deployment;
                 description = is_applied.then_some(chart.description);
@@ -89,7 +90,7 @@ impl Pass<'_> {
             let found = self.find(&unadopted.objects, &rendered).await?;
             let is_whole =
                 rendered.served.iter().all(|it| it.entry.runs_once() || found.entries.contains(&it.entry));
-            // Hooks were never run, and what they make may be what it lacks.
+            // Hooks were never run, so the objects that they create may be missing.
             let needs_hooks =
                 record.has_hook(&["pre-upgrade", "post-upgrade"]) && !found.findings.is_settled();
             record.set_manifest(&manifest::join(&found.applied));

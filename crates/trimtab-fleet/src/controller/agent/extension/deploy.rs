@@ -10,8 +10,8 @@ use trimtab::Key;
 use super::{
     super::{HUB, helm::Chart, kubernetes_version},
     Memory, Pass,
+    failure::InstallFailure,
     objects::Objects,
-    setback::Setback,
     store::{Accepted, Note, Store},
 };
 use crate::{
@@ -33,7 +33,7 @@ use crate::{
 const MAX_FAILED_INSTALLS: usize = 9;
 
 impl Pass<'_> {
-    pub(super) async fn inputs(&self, delivery: &Delivery) -> Result<Inputs, Setback> {
+    pub(super) async fn inputs(&self, delivery: &Delivery) -> Result<Inputs, InstallFailure> {
         let seed = async { self.watches.seeds.of(HUB)?.view::<Value>().get(&self.session.key()).await };
         self.inputs_with(delivery, seed.await).await
     }
@@ -42,11 +42,11 @@ impl Pass<'_> {
         &self,
         delivery: &Delivery,
         seed: trimtab::Result<Option<Value>>,
-    ) -> Result<Inputs, Setback> {
+    ) -> Result<Inputs, InstallFailure> {
         let name = &self.session.name;
-        let seed = seed.map_err(|error| Setback::unread("SeedReadError", &error))?;
+        let seed = seed.map_err(|error| InstallFailure::unread("SeedReadError", &error))?;
         let seed =
-            seed.ok_or_else(|| Setback::invalid("SeedNotFound", format!("There is no Seed {name}.")))?;
+            seed.ok_or_else(|| InstallFailure::invalid("SeedNotFound", format!("There is no Seed {name}.")))?;
         let (_, version) = kubernetes_version(self.member.cluster()).await.map_err(Error::from)?;
         let member =
             Member { seed: &seed, identity: &self.session.identity, version: &version, images: self.images };
@@ -60,7 +60,7 @@ impl Pass<'_> {
         delivery: &Delivery,
         inputs: &Inputs,
         memory: &mut Memory,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), InstallFailure> {
         let release = self.locate(store, &delivery.source).await?;
         if store.unadopted.is_some() {
             Box::pin(self.adopt(store, Some((delivery, inputs)))).await?;
@@ -75,9 +75,9 @@ impl Pass<'_> {
             return Ok(());
         }
         if let Some(obstacle) = dependencies::before_install(&self.installation, &self.siblings().await?) {
-            return Err(Setback::waiting("DependencyPending", obstacle));
+            return Err(InstallFailure::waiting("DependencyPending", obstacle));
         }
-        // The hub may have chosen this member by a label that our watch has yet to show.
+        // The hub may have selected this member by a label that is not in our cache yet.
         let seed = self.session.hub.select::<Seed>().view().get(&self.session.key()).await;
         let inputs = &self.inputs_with(delivery, seed).await?;
         if are_deployed(inputs) {
@@ -85,7 +85,7 @@ impl Pass<'_> {
         }
         let chart = self.chart(delivery, inputs).await?;
         if !memory.has_failed() {
-            let message = format!("helm is at work on the release {release}.");
+            let message = format!("helm is running on the release {release}.");
             self.report(
                 Some(&delivery.revision),
                 [Condition::new(INSTALLED, false, "InstallationPending", message)],
@@ -112,7 +112,7 @@ impl Pass<'_> {
         release: &Location,
         chart: &Chart,
         before: &History,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), InstallFailure> {
         let has_begun =
             async || store.history(release).await.map(|it| it.next_number() != before.next_number());
         let is_upgrade = before.is_installed();
@@ -134,18 +134,18 @@ impl Pass<'_> {
             error = too_slow => error,
         };
         if !has_begun().await? {
-            return Err(Setback::unrendered(error));
+            return Err(InstallFailure::unrendered(error));
         }
         self.settled_history(store, release).await?;
         let what = format!(
             "helm failed to {} the release {release}.",
             if is_upgrade { "upgrade" } else { "install" }
         );
-        Err(Setback::of_release(INSTALLATION_FAILED, &what, error))
+        Err(InstallFailure::of_release(INSTALLATION_FAILED, &what, error))
     }
 
     /// Where the release is, or is to be. One that exists does not move, since its data could not follow.
-    async fn locate(&self, store: &mut Store<'_>, source: &Source) -> Result<Location, Setback> {
+    async fn locate(&self, store: &mut Store<'_>, source: &Source) -> Result<Location, InstallFailure> {
         self.note_unadopted(store).await?;
         let (registration, present) = (self.registration(), store.location().cloned());
         let default = present.clone().unwrap_or_else(|| Location {
@@ -169,7 +169,7 @@ impl Pass<'_> {
                 let cause = format!(
                     "The release is {present}, and cannot move to {wanted}. Undo that, or first remove the extension from this member."
                 );
-                return Err(Setback::invalid("ReleaseCannotMove", cause));
+                return Err(InstallFailure::invalid("ReleaseCannotMove", cause));
             }
             _ => {}
         }
@@ -184,13 +184,12 @@ impl Pass<'_> {
         Ok(wanted)
     }
 
-    /// The release's history, once no helm is at work on it. A revision that a kill left pending is marked as failed,
-    /// which is what helm does when it is interrupted.
+    /// The release's history, once no helm runs on it. A revision left pending by a kill is marked failed.
     pub(super) async fn settled_history(
         &self,
         store: &Store<'_>,
         release: &Location,
-    ) -> Result<History, Setback> {
+    ) -> Result<History, InstallFailure> {
         let (history, registration) = (store.history(release).await?, self.registration());
         let Some(last) = history.last() else { return Ok(history) };
         if !last.belongs_to(registration) && last.state != State::Uninstalled {
@@ -198,16 +197,16 @@ impl Pass<'_> {
                 "The release {release} exists, and is not this extension's. To hand it over, label the Secret {} with {EXTENSION}={registration}.",
                 last.key()
             );
-            return Err(Setback::not_installed(INSTALLATION_FAILED, cause));
+            return Err(InstallFailure::not_installed(INSTALLATION_FAILED, cause));
         }
         if last.state != State::Pending {
             return Ok(history);
         }
         let is_ours = store.note.as_ref().is_some_and(|it| it.attempt == Some(last.number));
         if !is_ours && last.age(Timestamp::now()) < self.helm.longest_run() {
-            return Err(Setback::waiting(
+            return Err(InstallFailure::waiting(
                 "InstallationPending",
-                format!("Somebody else's helm is at work on the release {release}."),
+                format!("Another helm operation is in progress on the release {release}."),
             ));
         }
         tracing::warn!(%release, revision = last.number, "a revision was left pending, and is marked as failed");
@@ -215,7 +214,7 @@ impl Pass<'_> {
         Ok(store.history(release).await?)
     }
 
-    /// With helm's marks, so that a chart may also have this namespace among its objects.
+    /// With helm's ownership metadata, so that a chart may include this namespace.
     pub(super) async fn make_namespace(&self, release: &Location) -> trimtab::Result<()> {
         if self
             .member

@@ -1,13 +1,12 @@
 //! Keeps a Helm release for each of the member's installations, and reports in its conditions.
 //!
-//! A pass has helm act only if the release is not the revision that the hub delivered. Otherwise it reads the release's
-//! objects, and writes nothing unless one has drifted.
+//! helm runs only if the release differs from the hub's revision. Otherwise a reconcile only repairs drift.
 
 mod adopt;
 mod deploy;
+mod failure;
 mod objects;
 mod remove;
-mod setback;
 mod source;
 pub(super) mod store;
 
@@ -25,8 +24,8 @@ use trimtab::{
 };
 
 use self::{
+    failure::InstallFailure,
     objects::{Objects, OnDrift},
-    setback::Setback,
     store::{Accepted, Store},
 };
 use super::{HUB, Session, Shared, Watches, helm::Helm, is_refusal};
@@ -44,11 +43,11 @@ use crate::{
     },
 };
 
-/// How soon to look again at what is being removed, rolled out or waited for.
+/// The poll interval during a removal, a rollout or a wait.
 const POLL: Duration = Duration::from_secs(5);
-/// For how long a new revision is looked at that often, so that a rollout learns of an early crash.
+/// How long a new revision is polled at that interval, so that a rollout sees an early crash.
 const PROBATION: Duration = Duration::from_mins(2);
-/// How soon to try again at first, as while the hub has yet to grant the rights to a new installation.
+/// The initial backoff, as while the hub has not yet granted access to a new installation.
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 
 pub(super) fn controller(shared: &Arc<Shared>, watches: &Watches) -> Controller<ClusterKey> {
@@ -80,14 +79,13 @@ struct Installer {
     memories: Mutex<HashMap<Key, Memory>>,
 }
 
-/// What is kept between passes, and may be lost.
+/// In-memory state between reconciles, which is safe to lose.
 #[derive(Default)]
 struct Memory {
     revision: Option<Revision>,
     retry: Option<Retry>,
 }
 
-/// The last revision of the release, as read.
 struct Revision {
     /// The resourceVersion of its Secret.
     stored: Option<String>,
@@ -98,11 +96,11 @@ struct Revision {
 }
 
 struct Retry {
-    /// Tells when the attempt would be another one, which need not wait.
+    /// Identifies the inputs of the attempt. Changed inputs skip the backoff.
     attempt: String,
     failures: u32,
     not_before: Instant,
-    setback: Setback,
+    failure: InstallFailure,
 }
 
 impl Memory {
@@ -129,25 +127,25 @@ impl Memory {
     }
 
     fn has_failed(&self) -> bool {
-        self.retry.as_ref().is_some_and(|it| !it.setback.longest_retry.is_zero())
+        self.retry.as_ref().is_some_and(|it| !it.failure.longest_retry.is_zero())
     }
 
-    /// The setback of the same attempt, if it is too soon to repeat it.
-    fn too_soon(&mut self, attempt: &str) -> Option<Setback> {
+    /// The last failure, if the same attempt is still in backoff.
+    fn too_soon(&mut self, attempt: &str) -> Option<InstallFailure> {
         self.retry.take_if(|it| it.attempt != attempt);
-        self.retry.as_ref().filter(|it| Instant::now() < it.not_before).map(|it| it.setback.clone())
+        self.retry.as_ref().filter(|it| Instant::now() < it.not_before).map(|it| it.failure.clone())
     }
 
-    fn note(&mut self, attempt: String, setback: Option<&Setback>) {
+    fn note(&mut self, attempt: String, failure: Option<&InstallFailure>) {
         let failures =
-            self.retry.take().filter(|it| !it.setback.longest_retry.is_zero()).map_or(0, |it| it.failures);
-        self.retry = setback.map(|setback| {
-            let wait = trimtab::util::backoff(FIRST_RETRY, failures, setback.longest_retry);
+            self.retry.take().filter(|it| !it.failure.longest_retry.is_zero()).map_or(0, |it| it.failures);
+        self.retry = failure.map(|failure| {
+            let wait = trimtab::util::backoff(FIRST_RETRY, failures, failure.longest_retry);
             Retry {
                 attempt,
                 failures: failures + 1,
                 not_before: Instant::now() + wait,
-                setback: setback.clone(),
+                failure: failure.clone(),
             }
         });
     }
@@ -174,11 +172,10 @@ struct Pass<'a> {
     installation: ControllerInstallation,
 }
 
-/// How the release is doing.
 #[derive(Default)]
-struct Care {
+struct ReleaseHealth {
     conditions: Vec<Condition>,
-    setback: Option<Setback>,
+    failure: Option<InstallFailure>,
     is_at_rest: bool,
 }
 
@@ -272,18 +269,18 @@ impl Pass<'_> {
         let inputs = self.inputs(delivery).await;
         let attempt =
             format!("{} {:?}", delivery.revision, inputs.as_ref().ok().map(|it| it.description(true)));
-        let setback = if let Some(known) = memory.too_soon(&attempt) {
+        let failure = if let Some(known) = memory.too_soon(&attempt) {
             Some(known)
         } else {
             let outcome = async { Box::pin(self.deploy(&mut store, delivery, &inputs?, memory)).await }.await;
             memory.note(attempt, outcome.as_ref().err());
             outcome.err()
         };
-        let care = self.care_for(&mut store, memory).await.unwrap_or_else(|error| Care {
+        let care = self.care_for(&mut store, memory).await.unwrap_or_else(|error| ReleaseHealth {
             conditions: vec![Condition::new(HEALTHY, Status::Unknown, "StatusUnknown", error.to_string())],
-            ..Care::default()
+            ..ReleaseHealth::default()
         });
-        let setback = setback.or(care.setback);
+        let failure = failure.or(care.failure);
         let mut conditions = vec![
             Condition::new(VALID, true, "RegistrationValid", "Nothing is wrong with the chart."),
             Condition::new(
@@ -293,32 +290,32 @@ impl Pass<'_> {
                 "No revision of the release is deployed.",
             ),
         ];
-        for condition in care.conditions.into_iter().chain(setback.as_ref().map(|it| (*it.condition).clone()))
+        for condition in care.conditions.into_iter().chain(failure.as_ref().map(|it| (*it.condition).clone()))
         {
             conditions.retain(|it| it.type_ != condition.type_);
             conditions.push(condition);
         }
         self.report_error(
-            setback.as_ref().and_then(|it| it.error.as_deref()).map(|it| delivery.values.redact(it)),
+            failure.as_ref().and_then(|it| it.error.as_deref()).map(|it| delivery.values.redact(it)),
         )
         .await?;
         self.report(Some(&delivery.revision), conditions).await?;
         let period = self.session.config.care_period();
-        Ok(Action::RequeueAfter(memory.pause(if care.is_at_rest && setback.is_none() {
+        Ok(Action::RequeueAfter(memory.pause(if care.is_at_rest && failure.is_none() {
             period
         } else {
             period.min(POLL)
         })))
     }
 
-    /// Judges the last revision's objects, and repairs them if it is deployed.
-    async fn care_for(&self, store: &mut Store<'_>, memory: &mut Memory) -> Result<Care, Error> {
+    /// Checks the health of the last revision's objects, and repairs drift if it is deployed.
+    async fn care_for(&self, store: &mut Store<'_>, memory: &mut Memory) -> Result<ReleaseHealth, Error> {
         let Some(note) = store.note.clone().filter(|_| store.unadopted.is_none()) else {
-            return Ok(Care::default());
+            return Ok(ReleaseHealth::default());
         };
         let (release, history) = (&note.location, store.history(&note.location).await?);
         let Some(last) = history.last().filter(|it| it.belongs_to(self.registration())) else {
-            return Ok(Care::default());
+            return Ok(ReleaseHealth::default());
         };
         let (revision, uid) =
             (memory.revision(store, last, release).await?, last.secret.uid.clone().unwrap_or_default());
@@ -342,7 +339,11 @@ impl Pass<'_> {
             conditions.push(Condition::new(INSTALLED, true, "InstallationSuccessful", message));
         }
         let is_at_rest = findings.is_settled() && last.age(Timestamp::now()) > PROBATION;
-        Ok(Care { conditions, setback: failure.as_ref().map(Setback::unrepaired), is_at_rest })
+        Ok(ReleaseHealth {
+            conditions,
+            failure: failure.as_ref().map(InstallFailure::unrepaired),
+            is_at_rest,
+        })
     }
 
     async fn uninstall(&self, memory: &mut Memory) -> Result<Action, Failure> {
@@ -350,15 +351,15 @@ impl Pass<'_> {
         if memory.too_soon(ATTEMPT).is_some() {
             return Ok(Action::RequeueAfter(memory.pause(POLL)));
         }
-        let setback = Box::pin(self.remove(&mut self.store().await?)).await.err();
-        memory.note(ATTEMPT.into(), setback.as_ref());
+        let failure = Box::pin(self.remove(&mut self.store().await?)).await.err();
+        memory.note(ATTEMPT.into(), failure.as_ref());
         let delivery = self.delivery().await?;
-        let error = setback.as_ref().and_then(|it| it.error.clone());
+        let error = failure.as_ref().and_then(|it| it.error.clone());
         self.report_error(
             error.map(|it| delivery.map_or_else(|| it.clone(), |delivery| delivery.values.redact(&it))),
         )
         .await?;
-        if let Some(Setback { mut condition, .. }) = setback {
+        if let Some(InstallFailure { mut condition, .. }) = failure {
             condition.reason = if memory.has_failed() { "DeletionFailed" } else { "DeletionPending" }.into();
             self.report(None, [*condition]).await?;
             return Ok(Action::RequeueAfter(memory.pause(POLL.min(self.session.config.care_period()))));

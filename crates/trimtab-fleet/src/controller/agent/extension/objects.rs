@@ -1,4 +1,4 @@
-//! The objects of a release's revision in the member: found, judged, and repaired where they have drifted.
+//! The objects of a release in the member cluster: their health, and the repair of drift.
 
 use std::collections::BTreeMap;
 
@@ -83,7 +83,7 @@ impl Objects {
         Ok(objects)
     }
 
-    /// Gives their health, and the first repair that failed. `accepted` has a hash of the differences that are no drift.
+    /// Returns their health and the first failed repair. `accepted` hashes the differences that are not drift.
     pub(super) async fn care_for(
         &self,
         member: &Writer,
@@ -107,7 +107,10 @@ impl Objects {
                 if stored.is_none() || (is_new && on_drift == OnDrift::Repair) {
                     match object.writes(member).apply(&object.body).await {
                         Ok(applied) => {
-                            tracing::debug!(object = name, "an object is applied as its release has it");
+                            tracing::debug!(
+                                object = name,
+                                "repairing an object that has drifted from its release"
+                            );
                             drift = object.drift(member, stored.insert(applied));
                         }
                         Err(error) => (drift, failure) = (None, failure.or(Some(error))),

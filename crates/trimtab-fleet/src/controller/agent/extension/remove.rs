@@ -1,4 +1,4 @@
-//! Has helm uninstall an extension. What holds data stays, unless the registration names it for deletion.
+//! Uninstalls an extension. Objects that hold data are kept, unless the registration lists them for deletion.
 
 use std::collections::BTreeSet;
 
@@ -11,8 +11,8 @@ use trimtab::{Key, Kind, ResourceType};
 
 use super::{
     Pass,
+    failure::InstallFailure,
     objects::{Object, Objects},
-    setback::Setback,
     store::Store,
 };
 use crate::{
@@ -23,19 +23,18 @@ use crate::{
     },
 };
 
-fn wait_for(lingering: &[String]) -> Result<(), Setback> {
+fn wait_for(lingering: &[String]) -> Result<(), InstallFailure> {
     match lingering {
         [] => Ok(()),
-        some => Err(Setback::waiting(
+        some => Err(InstallFailure::waiting(
             "DeletionPending",
-            format!("Waiting for these to go: {}", plan::listed(some)),
+            format!("Waiting for the deletion of: {}", plan::listed(some)),
         )),
     }
 }
 
 impl Pass<'_> {
-    /// Takes the removal as far as it goes now.
-    pub(super) async fn remove(&self, store: &mut Store<'_>) -> Result<(), Setback> {
+    pub(super) async fn remove(&self, store: &mut Store<'_>) -> Result<(), InstallFailure> {
         if let Some(dependent) = dependencies::before_uninstall(&self.installation, &self.siblings().await?) {
             return wait_for(&[format!("the extension {dependent}")]);
         }
@@ -49,7 +48,7 @@ impl Pass<'_> {
             self.settled_history(store, &release).await?,
             self.installation.spec.delete_on_uninstall.clone().unwrap_or_default(),
         );
-        // Definitions go first, while the operator that releases their objects still runs.
+        // CRDs are deleted first, while the operator that removes their objects' finalizers still runs.
         self.delete::<CustomResourceDefinition>("", &named.custom_resource_definitions).await?;
         if let Some(last) = history.last().filter(|it| it.state != State::Uninstalled) {
             let text = manifest::join(
@@ -59,7 +58,7 @@ impl Pass<'_> {
             tracing::info!(%release, "helm uninstalls the release");
             let what = format!("helm failed to uninstall the release {release}.");
             let uninstalled = self.helm.uninstall(self.member.cluster(), &release).await;
-            uninstalled.map_err(|error| Setback::of_release("DeletionFailed", &what, error))?;
+            uninstalled.map_err(|error| InstallFailure::of_release("DeletionFailed", &what, error))?;
         }
         let lingering = removable(store, history.last().map_or(&[], std::slice::from_ref), &release).await?;
         wait_for(&lingering.iter().map(|it| it.entry.to_string()).collect::<Vec<_>>())?;
@@ -68,7 +67,7 @@ impl Pass<'_> {
         self.delete::<Namespace>("", &named.namespaces).await
     }
 
-    async fn delete<K: Kind>(&self, namespace: &str, names: &[String]) -> Result<(), Setback> {
+    async fn delete<K: Kind>(&self, namespace: &str, names: &[String]) -> Result<(), InstallFailure> {
         let mut lingering = Vec::new();
         for key in names.iter().map(|name| Key::new(namespace, name)) {
             let find =

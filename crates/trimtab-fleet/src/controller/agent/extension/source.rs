@@ -9,7 +9,7 @@ use trimtab::Key;
 use super::{
     super::helm::{Access, Chart},
     Pass,
-    setback::Setback,
+    failure::InstallFailure,
 };
 use crate::{
     api::{
@@ -18,14 +18,14 @@ use crate::{
     },
     plan::{
         archive,
+        permissions::{CA_BUNDLE, PULL_SECRET},
         revision::Delivery,
-        rights::{CA_BUNDLE, PULL_SECRET},
         values::{self, Inputs, Origin},
     },
 };
 
 impl Pass<'_> {
-    pub(super) async fn chart(&self, delivery: &Delivery, inputs: &Inputs) -> Result<Chart, Setback> {
+    pub(super) async fn chart(&self, delivery: &Delivery, inputs: &Inputs) -> Result<Chart, InstallFailure> {
         let archive = match values::origin(&delivery.source).map_err(|cause| self.misinformed(&cause))? {
             Origin::Archive => self.stored_chart(&delivery.revision).await?,
             Origin::Registry { url, access } => {
@@ -43,8 +43,9 @@ impl Pass<'_> {
                         .pull_from_registry(&url, Access { logins, authorities, ..Access::default() })
                         .await
                 };
-                pull.await
-                    .map_err(|cause| Setback::invalid("OCIChartCannotBePulled", format!("{url}: {cause}")))?
+                pull.await.map_err(|cause| {
+                    InstallFailure::invalid("OCIChartCannotBePulled", format!("{url}: {cause}"))
+                })?
             }
             Origin::Repository(source) => {
                 let pull = async {
@@ -67,7 +68,7 @@ impl Pass<'_> {
                         .await
                 };
                 pull.await.map_err(|cause| {
-                    Setback::invalid("ChartCannotBePulled", format!("{}: {cause}", source.url))
+                    InstallFailure::invalid("ChartCannotBePulled", format!("{}: {cause}", source.url))
                 })?
             }
         };
@@ -82,16 +83,17 @@ impl Pass<'_> {
         })
     }
 
-    pub(super) fn misinformed(&self, cause: &str) -> Setback {
+    pub(super) fn misinformed(&self, cause: &str) -> InstallFailure {
         let name = self.installation.spec.deployment_ref.as_ref().map_or("", |it| &it.name);
-        Setback::invalid("ChartInformationInvalid", format!("ControllerDeployment {name}: {cause}"))
+        InstallFailure::invalid("ChartInformationInvalid", format!("ControllerDeployment {name}: {cause}"))
     }
 
-    async fn stored_chart(&self, revision: &str) -> Result<Vec<u8>, Setback> {
+    async fn stored_chart(&self, revision: &str) -> Result<Vec<u8>, InstallFailure> {
         let key = Key::new(GARDEN, &names::revision(self.registration(), revision));
         let stored = self.session.hub.select::<ControllerRevision>().view::<Value>().get(&key).await;
-        let stored =
-            stored.map_err(|error| Setback::unread("RegistrationReadError", &error))?.unwrap_or_default();
+        let stored = stored
+            .map_err(|error| InstallFailure::unread("RegistrationReadError", &error))?
+            .unwrap_or_default();
         let chart = stored["data"]["rawChart"].as_str();
         let chart =
             chart.ok_or_else(|| self.misinformed(&format!("the hub has no ControllerRevision {key}")))?;

@@ -19,13 +19,13 @@ use crate::{
 
 pub(in super::super) const NOTE_KEY: &str = "release.json";
 
-/// It outlasts an uninstall, so that the extension comes back to the namespace with its data.
+/// It survives an uninstall, so that a reinstalled extension returns to the namespace that has its data.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(in super::super) struct Note {
     #[serde(flatten)]
     pub(super) location: Location,
-    /// The revision that the agent last had helm begin. If that one is pending, no helm is still at work on it.
+    /// The last revision that this agent started. If that one is pending, its helm process has died.
     pub(super) attempt: Option<u32>,
     #[serde(default)]
     pub(super) accepted: Accepted,

@@ -27,7 +27,7 @@ pub(super) struct Helm {
     pub(super) install_timeout: Duration,
 }
 
-/// What a registry or repository wants to see, and whom to trust for it.
+/// The credentials and CA bundle for a registry or repository.
 #[derive(Default)]
 pub(super) struct Access {
     /// The `auths` of a `.dockerconfigjson`. Its other keys name programs to run.
@@ -43,7 +43,7 @@ pub(super) struct Chart {
     pub(super) description: String,
 }
 
-/// What a pull needs of our environment, to find its way and whom to trust.
+/// The proxy and CA variables that a pull inherits.
 fn is_for_the_network(variable: &str) -> bool {
     ["HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_FILE", "SSL_CERT_DIR"]
         .iter()
@@ -113,8 +113,7 @@ impl Helm {
         let mut command = folder.command(|variable| has_plug_in && !variable.starts_with("HELM_"));
         command.args([verb, "--kubeconfig=kubeconfig", &format!("--namespace={}", release.namespace)]);
         command.arg(format!("--timeout={}ms", self.install_timeout.as_millis()));
-        // With this it logs before each write. If the agent has been killed, that broken pipe ends it, so it cannot
-        // work against the next agent.
+        // helm then logs before each write, so if the agent is killed it dies of the broken pipe, and cannot race.
         command.arg("--debug");
         Ok((folder, command))
     }

@@ -109,7 +109,7 @@ pub(super) async fn run(command: &mut Command, input: &str, limits: Limits) -> R
     if status.success() { Ok(output) } else { Err(format!("helm failed ({status}): {complaint}")) }
 }
 
-/// helm's or Go's error, out of its log. What follows an empty line is advice on flags, or a stack.
+/// Extracts helm's or Go's error from its log, without the usage advice or stack trace after it.
 async fn complaint(stderr: impl AsyncRead + Unpin) -> std::io::Result<String> {
     let (mut stderr, mut text) = (BufReader::new(stderr), Vec::new());
     while (&mut stderr).take(MAX_COMPLAINT).read_until(b'\n', &mut text).await? > 0 {

@@ -1,14 +1,14 @@
-//! What a cache knows of being current: by proof, which a catch-up needs, or by its watch's silence.
+//! A cache's freshness: confirmed against the server, or assumed while its watch is open and idle.
 
 use tokio::time::Instant;
 
-use super::{Cache, Part, Wait, health::Health};
+use super::{Cache, Partition, Wait, health::Health};
 use crate::Key;
 
 impl Cache {
-    /// Records the proof that the part shows all that the server had at `time`.
-    pub(crate) fn confirm(&self, part: &Part, time: Instant) {
-        // A barrier can outlast its write only by our misjudging a selector. It must not do so for ever.
+    /// Records that the partition holds everything that the server had at `time`.
+    pub(crate) fn confirm(&self, part: &Partition, time: Instant) {
+        // If we evaluate a selector differently from the server, a barrier's event never comes, so it expires.
         let long_before = time.checked_sub(self.api.settings().read_wait);
         self.update(|state| {
             let Some(health) = state.health(part) else { return };
@@ -22,8 +22,8 @@ impl Cache {
         });
     }
 
-    /// Records that a watch opened at `time` has had no backlog. That keeps the part fresh, and proves nothing.
-    pub(crate) fn assume_current(&self, part: &Part, time: Instant) {
+    /// Records that a watch opened at `time` had no backlog. That keeps the partition fresh, but does not confirm it.
+    pub(crate) fn assume_current(&self, part: &Partition, time: Instant) {
         self.update(|state| {
             if let Some(health) = state.health(part) {
                 health.current_at = health.current_at.max(Some(time));
@@ -32,8 +32,8 @@ impl Cache {
         });
     }
 
-    /// Whether a catch-up waits for the part, or a write of ours is overdue in it.
-    pub(crate) fn needs_proof(&self, part: &Part, now: Instant) -> bool {
+    /// Whether a catch-up is waiting for the partition, or one of our writes is overdue in it.
+    pub(crate) fn needs_proof(&self, part: &Partition, now: Instant) -> bool {
         let (asked, state) = (self.last_catch_up(), self.state.read());
         let overdue = now.checked_sub(self.api.settings().read_wait);
         state.covering(part.namespace()).is_some_and(|health| health.confirmed_at < asked)
@@ -48,21 +48,20 @@ impl Cache {
             .is_some_and(|slot| (slot.entry.uid(), slot.entry.version()) == (uid, version))
     }
 
-    pub(crate) fn count(&self, part: &Part) -> usize {
+    pub(crate) fn count(&self, part: &Partition) -> usize {
         self.state.read().store.entries(part.namespace()).count()
     }
 
-    /// Why the controllers that depend on it may be waiting, if they may.
-    pub(crate) fn hold_up(&self, absence_counts: bool) -> Option<String> {
+    pub(crate) fn wait_reason(&self, absence_counts: bool) -> Option<String> {
         let (asked, state) = (self.last_catch_up(), self.state.read());
         let Some(parts) = &state.parts else {
-            let error = self.reach.error().map(|error| format!(": {error}")).unwrap_or_default();
+            let error = self.scope.error().map(|error| format!(": {error}")).unwrap_or_default();
             return Some(format!("its namespaces are not known yet{error}"));
         };
         let stale_after = self.api.settings().stale_after;
         let problem = |health: &Health| match health {
             Health { absent: true, .. } => absence_counts.then_some("the resource is not served"),
-            Health { listed: false, .. } => Some("its first list is not complete"),
+            Health { listed: false, .. } => Some("the initial list has not finished"),
             _ if health.confirmed_at < asked => Some("it has not caught up with the server"),
             _ => health.current_at.filter(|time| time.elapsed() > stale_after).map(|_| "it is stale"),
         };

@@ -1,4 +1,4 @@
-//! Doing what a plan says. Each deed can be done twice with no harm.
+//! Executes a plan's command. Every command is idempotent.
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -10,12 +10,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use trimtab::{Context, Failure, Key, ResourceType, Writes};
 
-use super::{Shell, views::Data, writes};
+use super::{Operator, views::Data, writes};
 use crate::{
     api::{Kind, Note, Trigger, Version, Workload},
     config::{effective::Start, options, values::Propagation},
     jars, objects,
-    plan::{Basis, Child, ChildKind, ConfFile, Deed, Design, Done},
+    plan::{Basis, Child, ChildKind, Command, ConfFile, Done, Resolved},
     rest::Ask,
 };
 
@@ -28,7 +28,7 @@ fn writes_of(context: &Context, kind: ChildKind) -> Writes<IgnoredAny> {
     context.writer().of_dynamic(resource).view()
 }
 
-/// The uid keeps a write from reaching a successor of the same name.
+/// The uid precondition protects a re-created object of the same name.
 async fn patch(context: &Context, namespace: &str, child: &Child, mut change: Value) -> trimtab::Result<()> {
     change["metadata"] = json!({"uid": child.uid});
     writes_of(context, child.kind)
@@ -44,46 +44,45 @@ async fn create(context: &Context, kind: ChildKind, object: &Value) -> trimtab::
     }
 }
 
-impl Shell {
+impl Operator {
     pub(super) async fn act(
         &self,
         object: &mut Workload,
         basis: &Basis,
-        deed: Deed,
+        command: Command,
         context: &Context,
     ) -> Result<Option<Done>, Failure> {
         let (namespace, rest) = (object.namespace(), || self.rest_as_leader(&basis.deployed.conf, context));
-        match deed {
-            Deed::Launch { stable, start } => {
-                let design = basis.stable.as_ref().filter(|_| stable).unwrap_or(&basis.deployed);
+        match command {
+            Command::Launch { stable, start } => {
+                let resolved = basis.stable.as_ref().filter(|_| stable).unwrap_or(&basis.deployed);
                 if basis.session.is_some() {
-                    self.submit(design, &start, context).await?;
+                    self.submit(resolved, &start, context).await?;
                 } else {
-                    self.create_cluster(object, design, &start, context).await?;
+                    self.create_cluster(object, resolved, &start, context).await?;
                 }
                 return Ok(Some(Done::Launched));
             }
-            Deed::Cancel { job } => {
+            Command::Cancel { job } => {
                 rest()?.cancel(&job).await?;
                 return Ok(Some(Done::Cancelled));
             }
-            Deed::Rescale { job, parallelism } => {
+            Command::Rescale { job, parallelism } => {
                 let rescaled = rest()?.rescale(&job, &parallelism).await;
                 let Err(error) = rescaled else { return Ok(Some(Done::Rescaled)) };
-                self.tell(
+                self.emit(
                     context,
                     &object.reference(),
                     Note::warning(
                         "Scaling",
-                        basis
-                            .redact(&format!("it is restarted, since it cannot be scaled in place: {error}")),
+                        basis.redact(&format!("in-place scaling failed, so the job is restarted: {error}")),
                     ),
                 );
                 return Ok(Some(Done::NotRescaled));
             }
-            Deed::Ask { job, ask } => {
+            Command::Ask { job, ask } => {
                 let asked = rest()?.ask(&job, &ask).await;
-                // A request that Flink refuses outright would otherwise stay saved, and hold up every later change.
+                // A request that Flink rejects would otherwise stay in the status and block every later change.
                 if asked.as_ref().is_err_and(|error| ask.is_refused_by(error)) {
                     let mut status = object.status.clone();
                     if matches!(ask, Ask::Checkpoint { .. }) {
@@ -95,20 +94,20 @@ impl Shell {
                 }
                 asked?;
             }
-            Deed::Resize { deployment, replicas } => {
+            Command::Resize { deployment, replicas } => {
                 patch(context, namespace, &deployment, json!({"spec": {"replicas": replicas}})).await?;
             }
-            Deed::Unpause { deployment } => {
+            Command::Unpause { deployment } => {
                 patch(context, namespace, &deployment, json!({"spec": {"paused": null}})).await?;
             }
-            Deed::DropKeys { map, keys } => {
+            Command::DropKeys { map, keys } => {
                 let data: Value = keys.into_iter().map(|key| (key, Value::Null)).collect();
                 patch(context, namespace, &map, json!({"data": data})).await?;
             }
-            Deed::Rewrite(ConfFile { map, name, text }) => {
+            Command::Rewrite(ConfFile { map, name, text }) => {
                 patch(context, namespace, &map, json!({"data": {name: text}})).await?;
             }
-            Deed::Delete(children) => {
+            Command::Delete(children) => {
                 for Child { kind, name, uid, .. } in children {
                     let waits = kind == ChildKind::Deployment
                         && self.settings().get(options::DELETION_PROPAGATION) == Propagation::Foreground;
@@ -123,10 +122,10 @@ impl Shell {
                     writes_of(context, kind).delete_params(params).delete(&child).await?;
                 }
             }
-            Deed::Prune { snapshot } => {
+            Command::Prune { snapshot } => {
                 writes::<IgnoredAny>(context, Kind::Snapshot).delete(&Key::new(namespace, &snapshot)).await?;
             }
-            Deed::Dispose { path } => {
+            Command::Dispose { path } => {
                 rest()?.dispose(&path).await?;
                 let mut status = object.status.clone();
                 if let Some(history) = &mut status.job_status.savepoint_info.savepoint_history {
@@ -142,12 +141,12 @@ impl Shell {
     async fn create_cluster(
         &self,
         object: &Workload,
-        design: &Design,
+        resolved: &Resolved,
         start: &Start,
         context: &Context,
     ) -> Result<(), Failure> {
         let generation = object.status.observed_generation.unwrap_or_default();
-        let objects = objects::build(&design.spec, &design.conf, start, &object.as_owner(), generation);
+        let objects = objects::build(&resolved.spec, &resolved.conf, start, &object.as_owner(), generation);
         let manager = match context.write::<Deployment>().view::<Data>().create(&objects.job_manager).await {
             Err(error) if error.is_already_exists() => {
                 let ours = self
@@ -188,7 +187,7 @@ impl Shell {
 
     async fn submit(
         &self,
-        Design { spec, conf }: &Design,
+        Resolved { spec, conf }: &Resolved,
         start: &Start,
         context: &Context,
     ) -> Result<(), Failure> {

@@ -1,7 +1,7 @@
 //! A spec that is deployed: what change or fault, if any, calls for a restart.
 
 use super::{
-    Deed, Done, Next, Note, Planner,
+    Command, Done, Next, Note, Planner,
     diff::{self, Change},
     stop::Cause,
 };
@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl Planner<'_> {
-    pub(super) fn tend(&mut self, recorded: &Recorded) -> Next {
+    pub(super) fn plan_deployed(&mut self, recorded: &Recorded) -> Next {
         let under_way = self.check_failover().or_else(|| self.seal()).or_else(|| self.start_task_managers());
         if let Some(next) =
             under_way.or_else(|| self.await_savepoint_stop()).or_else(|| self.follow_triggers())
@@ -20,7 +20,7 @@ impl Planner<'_> {
         }
         let diff = diff::between(&recorded.spec, &self.target().spec);
         let stops = self.target().spec.is_suspended();
-        // A change that gives up the state need not wait to learn where that is.
+        // A change that discards the state need not wait for the final checkpoint's path.
         let is_stateless = self.target().spec.upgrade_mode() == UpgradeMode::Stateless;
         let discards = (diff.change > Change::Quiet || stops) && (is_stateless || self.is_redeploying());
         if self.is_ending() && !discards {
@@ -77,10 +77,10 @@ impl Planner<'_> {
             if self.has_job() && !old.conf.is_set_to("scheduler-mode", "reactive") {
                 return None;
             }
-            let Some(live) = &self.seen.live else { return Some(Next::Look) };
+            let Some(live) = &self.seen.live else { return Some(Next::ReadLive) };
             let (deployment, replicas) = (live.task_managers.as_ref()?, new.conf.task_managers(&new.spec));
             if deployment.replicas != replicas {
-                return Some(Next::Act(Deed::Resize { deployment: deployment.as_child(), replicas }));
+                return Some(Next::Act(Command::Resize { deployment: deployment.as_child(), replicas }));
             }
         } else {
             let parallelism = new.conf.get(options::OVERRIDES);
@@ -93,7 +93,7 @@ impl Planner<'_> {
                 return None;
             }
             if self.seen.done != Some(Done::Rescaled) {
-                return Some(Next::Act(Deed::Rescale { job: self.live_job()?.id.clone(), parallelism }));
+                return Some(Next::Act(Command::Rescale { job: self.live_job()?.id.clone(), parallelism }));
             }
         }
         self.record_in_place(recorded);

@@ -1,7 +1,6 @@
 //! What one member may do on the hub, and which of the hub's Secrets it gets.
 //!
-//! Nothing is granted to the agents' common group. A certificate cannot be revoked, so deleting one member's roles must
-//! leave it with nothing.
+//! The agents' common group gets nothing: certificates cannot be revoked, so deleting a member's roles must suffice.
 
 use std::time::Duration;
 
@@ -37,8 +36,8 @@ pub(crate) fn to_label() -> PolicyRule {
     rule(&[GROUP], &["seeds/labels"], &["update"])
 }
 
-/// `create` can be limited to a name because agents create by server-side apply, whose path holds it.
-/// Registrations and deployments are closed to members, since they hold other members' values.
+/// Agents create by server-side apply, so `create` can be limited by name. Members cannot read registrations or
+/// deployments, which hold other members' values.
 pub(crate) fn cluster_rules(
     seed: &str,
     installations: &[ControllerInstallation],

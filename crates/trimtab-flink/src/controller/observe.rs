@@ -1,4 +1,4 @@
-//! Gathering what the planner is told. A failed read of Kubernetes fails the pass, so it is never taken for absence.
+//! Reads the planner's inputs. A failed read of Kubernetes fails the reconcile, and never counts as absence.
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -8,25 +8,28 @@ use serde::de::DeserializeOwned;
 use trimtab::{Key, Result};
 
 use super::{
-    Shell, job_label,
+    Operator, job_label,
     views::{Data, PodView, Rollout},
 };
 use crate::{
     api::{JobState, Trigger, Workload},
     config::{file, options, values::whole},
     objects::{OF_FLINK, config_map_name, task_managers_name},
-    plan::{Answers, Basis, ChildKind, ConfFile, HaMap, Pods, Remains, Seen, own_job},
+    plan::{Answers, Basis, ChildKind, ConfFile, HaMap, LiveObjects, Observed, Pods, own_job},
     rest::{self, Operation, Rest},
 };
 
 /// A pod may miss its ConfigMap for a moment, since that is made after the Deployment.
 const MOUNT_PATIENCE_MS: i64 = 30_000;
 
-impl Shell {
-    pub(super) async fn look(&self, object: &Workload, basis: &Basis, is_live: bool) -> Result<Seen> {
+impl Operator {
+    pub(super) async fn observe(&self, object: &Workload, basis: &Basis, is_live: bool) -> Result<Observed> {
         let (namespace, name) = (object.namespace(), object.name());
-        let mut seen =
-            Seen { random: fastrand::u128(..), live: is_live.then(Remains::default), ..Seen::default() };
+        let mut seen = Observed {
+            random: fastrand::u128(..),
+            live: is_live.then(LiveObjects::default),
+            ..Observed::default()
+        };
         if basis.session.is_none() {
             self.look_at_cluster(object, &mut seen).await?;
         } else if object.is_deleting() {
@@ -74,7 +77,7 @@ impl Shell {
         Ok(seen)
     }
 
-    async fn look_at_cluster(&self, object: &Workload, seen: &mut Seen) -> Result<()> {
+    async fn look_at_cluster(&self, object: &Workload, seen: &mut Observed) -> Result<()> {
         let (namespace, name) = (object.namespace(), object.name());
         let (rollout, pods) = if let Some(remains) = &mut seen.live {
             // The Deployments first: a pod or ConfigMap that is absent after they are gone stays so.

@@ -1,6 +1,6 @@
 //! How a job is to be stopped, so that the next can start from its newest state.
 
-use super::{NO_SNAPSHOT, Planner, Remains, stop::Cause};
+use super::{LiveObjects, NO_SNAPSHOT, Planner, stop::Cause};
 use crate::{
     api::{JobState, LAST_STATE, ManagerState, UpgradeMode},
     config::{effective::Availability, options, values::millis},
@@ -8,7 +8,7 @@ use crate::{
 };
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum StopMethod {
     /// Its state is not wanted.
     Discard,
     /// It has ended, or never began, and the status has its restore point.
@@ -24,7 +24,7 @@ pub enum Way {
 
 impl Planner<'_> {
     /// The first row that matches decides.
-    pub(super) fn way(&self, cause: &Cause, live: &Remains) -> Way {
+    pub(super) fn stop_method(&self, cause: &Cause, live: &LiveObjects) -> StopMethod {
         let (new, old, status) = (self.target(), self.deployed(), &self.status);
         let mode = new.spec.upgrade_mode();
         let responds = !matches!(cause, Cause::Unhealthy(_));
@@ -46,10 +46,10 @@ impl Planner<'_> {
                 || self.never_began();
             return if is_clean || self.is_session_job() || old.conf.availability() != Availability::Elsewhere
             {
-                Way::Discard
+                StopMethod::Discard
             } else {
-                Way::Wait(
-                    "it can be cancelled, since its HA data is in ZooKeeper, from where we cannot remove it",
+                StopMethod::Wait(
+                    "it can be cancelled, since its HA data is in ZooKeeper, where the operator cannot delete it",
                 )
             };
         }
@@ -63,41 +63,41 @@ impl Planner<'_> {
                         && live.has_ha_checkpoint()
                         && !self.has_met_seal() =>
                 {
-                    Way::KeepHaData
+                    StopMethod::KeepHaData
                 }
-                Some(LAST_STATE) => Way::Refuse("the job has ended, and no checkpoint of it is known"),
-                None if self.status.has_run() && self.is_stateful() => Way::Refuse(NO_SNAPSHOT),
-                _ => Way::AsRecorded,
+                Some(LAST_STATE) => StopMethod::Refuse("the job has ended, and no checkpoint of it is known"),
+                None if self.status.has_run() && self.is_stateful() => StopMethod::Refuse(NO_SNAPSHOT),
+                _ => StopMethod::AsRecorded,
             };
         }
         if status.job_is(JobState::Cancelling) {
-            return Way::Wait("it has been cancelled");
+            return StopMethod::Wait("it has been cancelled");
         }
         let unsaved = self.unsaved_state(live);
         if can_save && (mode == UpgradeMode::Savepoint || changes_version || unsaved.is_some()) {
-            return Way::Savepoint;
+            return StopMethod::Savepoint;
         }
-        if let Some(way) = unsaved.filter(|_| self.live_job().is_some() || can_use_ha_data) {
-            return way;
+        if let Some(stop_method) = unsaved.filter(|_| self.live_job().is_some() || can_use_ha_data) {
+            return stop_method;
         }
         let may_fall_back =
             new.conf.get(options::LAST_STATE_FALLBACK) || changes_version || *cause != Cause::Change;
         if mode == UpgradeMode::LastState || may_fall_back {
             if let Some(is_coming) = self.lacks_recent_checkpoint().filter(|_| can_save) {
                 return if is_coming {
-                    Way::Wait("its pending checkpoint is complete")
+                    StopMethod::Wait("its pending checkpoint is complete")
                 } else {
-                    Way::Savepoint
+                    StopMethod::Savepoint
                 };
             }
             if can_cancel && (!can_use_ha_data || new.conf.get(options::CANCEL_FOR_LAST_STATE)) {
-                return Way::Cancel;
+                return StopMethod::Cancel;
             }
             if can_use_ha_data {
-                return Way::KeepHaData;
+                return StopMethod::KeepHaData;
             }
             if can_save {
-                return Way::Savepoint;
+                return StopMethod::Savepoint;
             }
         }
         let recorded_mode = self.basis.recorded.as_ref().map(|it| it.spec.upgrade_mode());
@@ -106,22 +106,24 @@ impl Planner<'_> {
             && recorded_mode != Some(UpgradeMode::LastState)
             && !live.has_ha_checkpoint()
         {
-            return Way::AsRecorded;
+            return StopMethod::AsRecorded;
         }
         if old.conf.availability() == Availability::Elsewhere && is_down {
-            Way::Refuse("the JobManager is down, and its HA data is in ZooKeeper, which we do not read")
+            StopMethod::Refuse(
+                "the JobManager is down, and its HA data is in ZooKeeper, which the operator cannot read",
+            )
         } else if is_down && !has_ha_data {
-            Way::Refuse("the JobManager is down, and there is no HA data to restore from")
+            StopMethod::Refuse("the JobManager is down, and there is no HA data to restore from")
         } else if is_missing && (self.is_session_job() || status.job_status.start_time.is_some()) {
-            Way::Refuse("Job Not Found")
+            StopMethod::Refuse("Job Not Found")
         } else if is_running && self.savepoint_folder().is_none() {
-            Way::Wait(
+            StopMethod::Wait(
                 "execution.checkpointing.savepoint-dir is set, since a cancel would not leave its checkpoint",
             )
         } else if responds {
-            Way::Wait("it is running")
+            StopMethod::Wait("it is running")
         } else {
-            Way::Wait("it has HA data, which the restart of an unhealthy job needs")
+            StopMethod::Wait("it has HA data, which the restart of an unhealthy job needs")
         }
     }
 
@@ -131,8 +133,7 @@ impl Planner<'_> {
         is_unseen && self.seen.manager.as_ref().is_some_and(|it| !it.was_available)
     }
 
-    /// Of an application that Flink does not list: whether it never got past its restore path. A restore that fails ends
-    /// the JobManager, and with HA the next one neither runs the job nor lists it.
+    /// Whether an unlisted application failed to restore, after which an HA JobManager no longer lists the job.
     fn was_not_restored(&self) -> bool {
         !self.is_session_job()
             && !self.status.has_run()
@@ -149,7 +150,7 @@ impl Planner<'_> {
     }
 
     /// What a stop without a savepoint must wait for, if the job has state that no checkpoint holds.
-    fn unsaved_state(&self, live: &Remains) -> Option<Way> {
+    fn unsaved_state(&self, live: &LiveObjects) -> Option<StopMethod> {
         let latest = self.checkpoints().map(|it| &it.latest);
         let has_completed = self.has_checkpointed() || latest.is_some_and(|it| it.completed.is_some());
         let has_snapshot = self.status.restore_path().is_some()
@@ -158,15 +159,17 @@ impl Planner<'_> {
         let may_run = self.status.job_is(JobState::Running) || self.is_silent() && self.status.has_run();
         Some(match self.policy().map(CheckpointPolicy::is_periodic) {
             _ if !self.is_stateful() => return None,
-            Some(false) if may_run => {
-                Way::Wait("execution.checkpointing.savepoint-dir is set, since it takes no checkpoints")
+            Some(false) if may_run => StopMethod::Wait(
+                "execution.checkpointing.savepoint-dir is set, since it takes no checkpoints",
+            ),
+            None if may_run && !has_completed => {
+                StopMethod::Wait("Flink reports whether checkpointing is enabled")
             }
-            None if may_run && !has_completed => Way::Wait("Flink tells whether it takes checkpoints"),
             _ if has_snapshot || !self.status.has_run() => return None,
-            _ if self.live_job().is_some() => {
-                Way::Wait("it has completed a checkpoint; to start it empty, set upgradeMode to stateless")
-            }
-            _ => Way::Refuse(NO_SNAPSHOT),
+            _ if self.live_job().is_some() => StopMethod::Wait(
+                "it has completed a checkpoint; to start it empty, set upgradeMode to stateless",
+            ),
+            _ => StopMethod::Refuse(NO_SNAPSHOT),
         })
     }
 

@@ -1,15 +1,15 @@
-//! Telling a new resource from one that has lost its status, as after a restore from a backup.
+//! Distinguishes a new resource from one that has lost its status, as after a restore from a backup.
 
 use ring::digest::{SHA256, digest};
 
-use super::{Planner, Remains};
+use super::{LiveObjects, Planner};
 use crate::{
     api::{STARTED, UpgradeMode},
     objects::OF_FLINK,
 };
 
 impl Planner<'_> {
-    /// The first half of each id of a session job. A job's code chooses its name, so only this tells whose it is.
+    /// The prefix of a session job's ids. The job's code chooses its name, so only this identifies its owner.
     fn id_prefix(&self) -> String {
         let hash = digest(&SHA256, format!("{}/{}", self.object.namespace(), self.object.name()).as_bytes());
         format!("{:016x}", hash.as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes))
@@ -24,7 +24,7 @@ impl Planner<'_> {
     }
 
     /// Why a resource with no record is not started as a new one.
-    pub(super) fn forerunner(&self, live: &Remains) -> Option<String> {
+    pub(super) fn lost_status(&self, live: &LiveObjects) -> Option<String> {
         let (prefix, name) = (self.id_prefix(), self.target().conf.text("pipeline.name"));
         let mut jobs = self.seen.answers.iter().flat_map(|it| &it.jobs).filter(|job| {
             self.is_session_job()

@@ -1,4 +1,4 @@
-//! Why a pass did not bring an extension to its revision, and what each reader may learn of that.
+//! Why an extension did not reach its revision, split into a public condition and a private error.
 
 use std::time::Duration;
 
@@ -17,15 +17,15 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_OF_A_RELEASE: Duration = Duration::from_mins(5);
 
 #[derive(Clone)]
-pub(super) struct Setback {
+pub(super) struct InstallFailure {
     pub(super) condition: Box<Condition>,
     /// For the Seed's status, which no other member can read. It is never logged.
     pub(super) error: Option<String>,
-    /// The wait before the next attempt doubles up to this.
+    /// The maximum backoff.
     pub(super) longest_retry: Duration,
 }
 
-impl Setback {
+impl InstallFailure {
     fn new(condition: Condition) -> Self {
         Self { condition: condition.into(), error: None, longest_retry: LONGEST_RETRY }
     }
@@ -47,7 +47,7 @@ impl Setback {
         Self::new(Condition::new(INSTALLED, false, reason, cause))
     }
 
-    /// What ends by itself, so that looking again is no retry.
+    /// A wait that is polled without backoff.
     pub(super) fn waiting(reason: &str, cause: impl AsRef<str>) -> Self {
         Self { longest_retry: Duration::ZERO, ..Self::not_installed(reason, cause) }
     }
@@ -57,7 +57,7 @@ impl Setback {
         if error.contains("exists and cannot be imported") {
             return Self::not_installed(
                 INSTALLATION_FAILED,
-                "An object of the chart exists, and is not this release's.",
+                "An object of the chart already exists, and does not belong to this release.",
             )
             .private(error);
         }
@@ -75,14 +75,14 @@ impl Setback {
 }
 
 /// A failure of the agent's own requests to the member.
-impl From<Error> for Setback {
+impl From<Error> for InstallFailure {
     fn from(error: Error) -> Self {
         Self::not_installed(INSTALLATION_FAILED, "The agent cannot manage the release.")
             .private(error.to_string())
     }
 }
 
-impl From<trimtab::Error> for Setback {
+impl From<trimtab::Error> for InstallFailure {
     fn from(error: trimtab::Error) -> Self {
         Error::from(error).into()
     }
