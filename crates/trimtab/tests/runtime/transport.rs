@@ -143,7 +143,11 @@ async fn a_forbidden_watch_says_so_and_recovers_once_it_is_allowed() {
     let cluster = quick(rig.plane.config_for("latecomer", &[])).build().unwrap();
     let maps = cluster.select::<ConfigMap>().namespace(&rig.namespace).informer().unwrap();
     eventually("an error", || async { maps.status().error }).await;
-    let error = maps.wait_synced(Duration::ZERO).await.unwrap_err().to_string();
+    let error = maps.wait_synced(Duration::ZERO).await.unwrap_err();
+    let missing = error.missing_permission().unwrap();
+    assert_eq!([&missing.verb, &missing.group, &missing.resource], ["list", "", "configmaps"]);
+    assert_eq!(missing.namespace.as_ref(), Some(&rig.namespace));
+    let error = error.to_string();
     assert!(error.starts_with("sync configmaps in cluster local: not synced: list configmaps"), "{error}");
     assert!(
         error.contains(r#"User "latecomer" cannot list"#) && error.ends_with("(403 Forbidden)"),
