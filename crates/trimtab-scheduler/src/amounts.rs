@@ -13,13 +13,18 @@ use serde::{
 };
 use trimtab::Quantity;
 
-use crate::work;
+use crate::{wait_reason::Shortage, work};
 
 /// One amount is at most 2^63, so no sum over a cluster can overflow this.
 pub type Amount = i128;
 
 /// A share of 1, in the fixed point that shares are compared in.
 pub const WHOLE: i64 = 1 << 30;
+
+/// The nearest amount that fits in 64 bits.
+pub fn saturate(amount: Amount) -> i64 {
+    i64::try_from(amount).unwrap_or(if amount < 0 { i64::MIN } else { i64::MAX })
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Resource {
@@ -64,6 +69,14 @@ impl Resource {
 
     pub fn amount_of(&self, quantity: Quantity) -> Amount {
         if *self == Self::Cpu { quantity.millis() } else { quantity.units() }.max(0).into()
+    }
+
+    pub fn shortage(&self, needed: Amount, maximum: Amount) -> Shortage {
+        Shortage {
+            resource: self.name().into(),
+            needed: self.show(needed).into(),
+            maximum: self.show(maximum).into(),
+        }
     }
 
     /// An amount as a person would write it: `500m`, `2`, `10Gi`.
@@ -248,6 +261,10 @@ impl<'de> Deserialize<'de> for Amounts {
 pub struct Bounds(pub BTreeMap<Resource, Amount>);
 
 impl Bounds {
+    pub fn iter(&self) -> impl Iterator<Item = (&Resource, Amount)> {
+        self.0.iter().map(|(resource, amount)| (resource, *amount))
+    }
+
     pub fn get(&self, resource: &Resource) -> Option<Amount> {
         self.0.get(resource).copied()
     }

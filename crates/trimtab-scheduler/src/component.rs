@@ -9,8 +9,8 @@ use crate::{
     controller::{
         self, Feeds, applications,
         configuration::{self, Follower},
-        desk::Desk,
         faults::Faults,
+        handle::CoreHandle,
         named_map::NamedMap,
         resizes::Resizes,
         watchdog::Watchdog,
@@ -99,9 +99,9 @@ impl Scheduler {
         });
 
         let feeds = Arc::new(Feeds::start(cluster, self.tenant_queues)?);
-        let desk = Desk::new(component.leadership().clone());
+        let handle = CoreHandle::new(component.leadership().clone());
         let map = NamedMap::watch(cluster, manager.namespace(), names::RESIZES)?;
-        let resizes = Resizes { desk: desk.clone(), feeds: feeds.clone(), map };
+        let resizes = Resizes { handle: handle.clone(), feeds: feeds.clone(), map };
         let options = admission::Options {
             takeover: self.takeover,
             tenant_queues: self.tenant_queues,
@@ -131,16 +131,16 @@ impl Scheduler {
         let watched = watchdog.clone();
         manager.liveness_check("scheduler", move || watched.check());
         let faults = self.fault_injection.then(|| Faults::new(cluster));
-        applications::add(&component, &desk)?;
+        applications::add(&component, &handle)?;
         if let Some(faults) = &faults {
             manager.spawn("scheduler-faults", faults.clone().run());
         }
-        let api = HttpApi::new(manager, desk.clone(), faults.clone());
+        let api = HttpApi::new(manager, handle.clone(), faults.clone());
         component.spawn("scheduler", move |context| {
             let term = controller::lead(
                 feeds.clone(),
                 config.clone(),
-                desk.clone(),
+                handle.clone(),
                 faults.clone(),
                 watchdog.clone(),
                 context,

@@ -1,31 +1,32 @@
 //! A batch scheduler with hierarchical queues, which takes the manifests and configuration of Apache YuniKorn.
 
+mod action;
 mod admission;
 mod amounts;
 pub mod api;
+pub mod board;
 #[doc(hidden)]
 pub mod check;
 mod component;
 mod config;
 mod controller;
+mod dialects;
 mod facts;
 mod http;
 pub mod install;
 mod limits;
 mod model;
 mod names;
-mod placeholder;
 mod publisher;
 #[doc(hidden)]
-pub mod refusal;
-#[doc(hidden)]
 pub mod rehearsal;
+#[cfg(test)]
+mod tests;
 mod text_set;
 mod time;
+pub mod wait_reason;
 mod work;
 
-#[doc(hidden)]
-pub use self::model::view::board;
 pub use self::{
     component::{Error, Scheduler},
     http::HttpApi,

@@ -8,9 +8,11 @@ use serde_json::Value;
 use trimtab::Key;
 
 use crate::{
+    action::{Outcome, Write},
     config::Config,
+    dialects::Core,
     facts::{Object, PodFacts, Window},
-    model::{Core, Deed, Input, Outcome},
+    model::Input,
     time::Time,
 };
 
@@ -64,7 +66,7 @@ impl Rehearsal {
         self.0.take_notices();
         let mut bindings = Vec::new();
         while let Some(action) = self.0.take_action() {
-            if let Deed::Bind { node, loan, .. } = &action.deed {
+            if let Write::Bind { node, loan, .. } = &action.write {
                 let loan = loan.as_ref().map(|loan| serde_json::json!(loan));
                 bindings.push(Binding { pod: action.pod.key.clone(), node: node.clone(), loan });
             }
@@ -75,6 +77,6 @@ impl Rehearsal {
 
     /// Checks that every account equals the sum of its pods.
     pub fn audit(&self) -> Result<(), String> {
-        self.0.audit()
+        self.0.state().audit()
     }
 }

@@ -6,30 +6,35 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::{Action, Component, Context, Controller, Failure, Informer, Key};
 
-use super::desk::{Desk, Unanswered};
+use super::handle::{CoreHandle, Unanswered};
 use crate::{
     api::{Application, ApplicationStatus},
     facts::{Object, Unread},
-    model::{AppState, Progress},
+    model::{queues::AppState, state::AppStatus},
 };
 
 type View = Object<Unread, ApplicationStatus>;
 
-pub fn add(component: &Component, desk: &Desk) -> Result<(), crate::Error> {
+pub fn add(component: &Component, handle: &CoreHandle) -> Result<(), crate::Error> {
     let all: Informer<View> =
         component.writer().cluster().select::<Application>().optional().view().informer()?;
-    let (cached, asked) = (all.clone(), desk.clone());
+    let (cached, asked) = (all.clone(), handle.clone());
     let run = move |key, context| reconcile(key, context, cached.clone(), asked.clone());
     component.add(
-        Controller::from_fn("scheduler-applications", run).with_queue(desk.progressed()).reconciles(&all),
+        Controller::from_fn("scheduler-applications", run).with_queue(handle.progressed()).reconciles(&all),
     )?;
     Ok(())
 }
 
-async fn reconcile(key: Key, context: Context, all: Informer<View>, desk: Desk) -> Result<Action, Failure> {
+async fn reconcile(
+    key: Key,
+    context: Context,
+    all: Informer<View>,
+    handle: CoreHandle,
+) -> Result<Action, Failure> {
     let Some(View { metadata, status, .. }) = all.get(&key).await? else { return Ok(Action::Done) };
     let asked = key.clone();
-    let progress = match desk.ask(move |core| core.progress(&asked, &metadata.uid)).await {
+    let progress = match handle.ask(move |core| core.state().app_status(&asked, &metadata.uid)).await {
         Ok(Some(progress)) => progress,
         // The core queues the key when it has read the resource.
         Ok(None) | Err(Unanswered::Standby | Unanswered::Starting) => return Ok(Action::Done),
@@ -53,7 +58,7 @@ async fn reconcile(key: Key, context: Context, all: Informer<View>, desk: Desk) 
 /// The status to write, if it differs. An earlier leader may have seen an application that this one has not.
 fn changed(
     before: &ApplicationStatus,
-    Progress { id, state, message }: Progress,
+    AppStatus { id, state, message }: AppStatus,
 ) -> Option<ApplicationStatus> {
     let (state, message) = match (state, before.state.as_str()) {
         (Some(state), _) => (state, message),
@@ -76,7 +81,7 @@ mod tests {
         let next = |before: &str, state| {
             let before =
                 ApplicationStatus { app_id: "a-b".into(), state: before.into(), ..Default::default() };
-            changed(&before, Progress { id: "a-b".into(), state, message: String::new() }).map(|it| it.state)
+            changed(&before, AppStatus { id: "a-b".into(), state, message: String::new() }).map(|it| it.state)
         };
         for (before, after) in [("", "New"), ("Running", "Completed"), ("Failing", "Failed")] {
             assert_eq!(next(before, None).as_deref(), Some(after));

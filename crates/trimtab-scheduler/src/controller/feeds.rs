@@ -151,7 +151,7 @@ impl Feeds {
                 storage(Stored::Claim(facts(it)))
             })?,
             feed(cluster.select_dynamic(resource_claims()).optional(), |it: Option<Object<_, _>>| {
-                storage(Stored::Devices(facts(it)))
+                Input::ResourceClaim(facts(it).map(Box::new))
             })?,
         ];
         if follows_tenants {

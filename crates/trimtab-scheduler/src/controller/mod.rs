@@ -2,9 +2,9 @@
 
 pub mod applications;
 pub mod configuration;
-pub mod desk;
 pub mod faults;
 mod feeds;
+pub mod handle;
 pub mod named_map;
 mod outbox;
 pub mod resizes;
@@ -20,9 +20,10 @@ use trimtab::{Context, Failure};
 
 pub use self::feeds::{Feeds, hierarchical_quotas};
 use self::{
-    configuration::Configs, desk::Desk, faults::Faults, outbox::Outbox, watchdog::Watchdog, writes::Hands,
+    configuration::Configs, faults::Faults, handle::CoreHandle, outbox::Outbox, watchdog::Watchdog,
+    writes::Executor,
 };
-use crate::{model::Core, time::Time};
+use crate::{dialects::Core, time::Time};
 
 /// How many events, or decisions, are dealt with before the rest get a turn.
 const BATCH: usize = 256;
@@ -57,7 +58,7 @@ impl Clock {
 pub async fn lead(
     feeds: Arc<Feeds>,
     mut configs: Configs,
-    desk: Desk,
+    handle: CoreHandle,
     faults: Option<Faults>,
     watchdog: Watchdog,
     context: Context,
@@ -74,8 +75,8 @@ pub async fn lead(
         core.apply(key, input);
     };
     let mut inputs = feeds.subscribe(load).ready_chunks(BATCH);
-    let mut outbox = Outbox::new(Hands::new(context, feeds.pods.clone(), faults));
-    let mut questions = desk.open();
+    let mut outbox = Outbox::new(Executor::new(context, feeds.pods.clone(), faults));
+    let mut questions = handle.open();
     let mut was_fresh = true;
     tracing::info!("scheduling");
     loop {
@@ -86,8 +87,8 @@ pub async fn lead(
         }
         core.pause_lending(!may_lend);
         let may_decide = is_fresh && core.backlog() < MAX_BACKLOG;
-        let has_more = may_decide && desk.decide(&mut core, BATCH);
-        desk.report(&mut core);
+        let has_more = may_decide && handle.decide(&mut core, BATCH);
+        handle.report(&mut core);
         let deadlines = [
             is_fresh.then(|| outbox.send(&mut core)).flatten(),
             core.next_deadline().filter(|_| may_decide).map(|at| clock.instant(at)),

@@ -7,10 +7,11 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered}
 use tokio::time::Instant;
 use trimtab::Key;
 
-use super::writes::Hands;
+use super::writes::Executor;
 use crate::{
+    action::{Action, Notice, Outcome, PodRef, Write},
+    dialects::Core,
     facts::Text,
-    model::{Action, Core, Deed, Notice, Outcome, PodRef},
 };
 
 /// Enough to keep an API server busy across its round trips to etcd.
@@ -34,7 +35,7 @@ enum Event {
 }
 
 pub struct Outbox {
-    hands: Hands,
+    executor: Executor,
     underway: FuturesUnordered<BoxFuture<'static, Report>>,
     writes: usize,
     explanations: usize,
@@ -47,9 +48,9 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(hands: Hands) -> Self {
+    pub fn new(executor: Executor) -> Self {
         Self {
-            hands,
+            executor,
             underway: FuturesUnordered::new(),
             writes: 0,
             explanations: 0,
@@ -71,7 +72,7 @@ impl Outbox {
                 }
             }
         }
-        let (now, settings) = (Instant::now(), &core.config().settings);
+        let (now, settings) = (Instant::now(), &core.state().config.settings);
         let interval = Duration::from_secs(1) / settings.qps.max(1);
         let burst = interval.saturating_mul(settings.burst.saturating_sub(1));
         loop {
@@ -91,10 +92,10 @@ impl Outbox {
             return false;
         }
         if let Some(action) = core.take_action() {
-            let (hands, config) = (self.hands.clone(), core.config().clone());
+            let (executor, config) = (self.executor.clone(), core.state().config.clone());
             self.writes += 1;
             self.underway.push(Box::pin(async move {
-                let outcome = hands.perform(&action, &config).await;
+                let outcome = executor.perform(&action, &config).await;
                 Report::Acted(Box::new(action), outcome)
             }));
             return true;
@@ -103,7 +104,11 @@ impl Outbox {
             && let Some(key) = self.unexplained.pop_front()
         {
             self.is_unexplained.remove(&key);
-            let Some(write) = core.why(&key).and_then(|why| self.hands.explain(&key, why)) else { continue };
+            let Some(write) =
+                core.state().wait_reason(&key).and_then(|why| self.executor.explain(&key, &why))
+            else {
+                continue;
+            };
             self.explanations += 1;
             self.underway.push(Box::pin(async move {
                 let again =
@@ -122,7 +127,7 @@ impl Outbox {
         if self.events.is_empty() || self.awaits_recorder {
             return false;
         }
-        let recorder = self.hands.recorder().clone();
+        let recorder = self.executor.recorder().clone();
         if recorder.room().now_or_never().is_none() {
             self.awaits_recorder = true;
             self.underway
@@ -167,12 +172,12 @@ impl Outbox {
         match report {
             Report::Acted(action, outcome) => {
                 self.writes -= 1;
-                let event = match (&action.deed, &outcome) {
-                    (Deed::Bind { node, .. }, Outcome::Done) => Some(Event::Scheduled(node.clone())),
-                    (Deed::Evict { message }, Outcome::Done) => {
+                let event = match (&action.write, &outcome) {
+                    (Write::Bind { node, .. }, Outcome::Done) => Some(Event::Scheduled(node.clone())),
+                    (Write::Preempt { message }, Outcome::Done) => {
                         Some(Event::Warning("Preempted", message.clone()))
                     }
-                    (Deed::Fail { reason, message }, Outcome::Done) => {
+                    (Write::Fail { reason, message, .. }, Outcome::Done) => {
                         Some(Event::Warning(reason, message.clone()))
                     }
                     (_, Outcome::Done) => None,

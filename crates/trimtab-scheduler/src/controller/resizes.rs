@@ -15,7 +15,7 @@ use trimtab::{Context, Failure, Writer, util::cut};
 
 use super::{
     Feeds,
-    desk::{Desk, Unanswered},
+    handle::{CoreHandle, Unanswered},
     named_map::NamedMap,
 };
 use crate::facts::Resize;
@@ -46,7 +46,7 @@ struct Entry {
 
 #[derive(Clone)]
 pub struct Resizes {
-    pub desk: Desk,
+    pub handle: CoreHandle,
     pub feeds: Arc<Feeds>,
     pub map: NamedMap,
 }
@@ -54,7 +54,7 @@ pub struct Resizes {
 impl Resizes {
     /// `id` is that of the admission review.
     pub async fn judge(&self, id: &str, resize: Resize) -> Verdict {
-        if !matches!(self.desk.line(), Err(Unanswered::Standby)) {
+        if !matches!(self.handle.line(), Err(Unanswered::Standby)) {
             return self.judge_here(resize).await;
         }
         let writer = self.map.informer.cluster().writer_without_lease();
@@ -77,9 +77,9 @@ impl Resizes {
         if !self.feeds.are_fresh() {
             return Verdict::Unavailable("the scheduler's watches of pods and nodes are behind".into());
         }
-        match self.desk.change(|core| core.judge_resize(resize)).await {
+        match self.handle.change(|core| core.judge_resize(resize)).await {
             Ok(Ok(())) => Verdict::Allowed,
-            Ok(Err(cause)) => Verdict::Refused(cut(&cause, MAX_CAUSE).into()),
+            Ok(Err(cause)) => Verdict::Refused(cut(&cause.to_string(), MAX_CAUSE).into()),
             Err(unanswered) => Verdict::Unavailable(unanswered.to_string()),
         }
     }

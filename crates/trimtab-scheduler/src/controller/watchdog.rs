@@ -13,9 +13,9 @@ const LONGEST_STEP: Duration = Duration::from_secs(10);
 pub struct Watchdog(Arc<Mutex<Option<Instant>>>);
 
 /// Ends the step, also if it panics.
-struct Step<'a>(&'a Watchdog);
+struct PreBindStep<'a>(&'a Watchdog);
 
-impl Drop for Step<'_> {
+impl Drop for PreBindStep<'_> {
     fn drop(&mut self) {
         *self.0.0.lock() = None;
     }
@@ -26,7 +26,7 @@ impl Watchdog {
     pub async fn watch<T>(self, task: impl Future<Output = T>) -> T {
         let mut task = pin!(task);
         poll_fn(|context| {
-            let _step = Step(&self);
+            let _step = PreBindStep(&self);
             self.next_step();
             task.as_mut().poll(context)
         })

@@ -9,17 +9,19 @@ use trimtab::{Context, Error, Informer, Key, Recorder, Result, Subject, Writes, 
 
 use super::{faults::Faults, feeds::resource_claims};
 use crate::{
+    action::{Action, GangWrite, Outcome, Placeholder, PodRef, PreBindStep, Write},
     config::Config,
+    dialects::yunikorn::placeholders,
     facts::{Loan, Lowered, PodFacts, PodView, Text},
-    model::{Action, Deed, Outcome, Placeholder, PodRef, Reason, Step},
-    names, placeholder,
+    names,
+    wait_reason::{self, WaitReason},
 };
 
 /// The most of a reason that goes into a condition, in bytes.
 const MAX_MESSAGE: usize = 2048;
 
 #[derive(Clone)]
-pub struct Hands {
+pub struct Executor {
     context: Context,
     pods: Informer<PodView>,
     faults: Option<Faults>,
@@ -60,12 +62,17 @@ fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
     json!({ "type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": now })
 }
 
+/// The condition that holds a wait reason as data.
+fn waited(reason: &WaitReason) -> Value {
+    condition(wait_reason::CONDITION, "True", reason.condition_reason(), &json!(reason).to_string())
+}
+
 fn requests(loan: &Loan, amount: fn(&Lowered) -> i64) -> Value {
     let each = loan.containers.iter().map(|(name, it)| json!({ "name": name, "resources": { "requests": { "cpu": format!("{}m", amount(it)) } } }));
     json!({ "containers": each.collect::<Value>() })
 }
 
-impl Hands {
+impl Executor {
     pub fn new(context: Context, pods: Informer<PodView>, faults: Option<Faults>) -> Self {
         Self { context, pods, faults }
     }
@@ -78,15 +85,19 @@ impl Hands {
         self.context.write::<Pod>().view()
     }
 
-    pub async fn perform(&self, Action { pod, deed, attempts }: &Action, config: &Config) -> Outcome {
+    pub async fn perform(&self, Action { pod, write, attempts }: &Action, config: &Config) -> Outcome {
         // The rarer ones are boxed, so that a binding's future stays small.
-        let result = match deed {
-            Deed::Bind { node, loan, .. } => return self.bind(pod, node, loan.as_ref(), *attempts).await,
-            Deed::Prepare { steps, .. } => Box::pin(self.prepare(pod, steps)).await,
-            Deed::Make(_) if self.faults.as_ref().is_some_and(Faults::strike_creation) => {
+        let result = match write {
+            Write::Bind { node, loan, .. } => return self.bind(pod, node, loan.as_ref(), *attempts).await,
+            Write::PreBind { steps, .. } => Box::pin(self.prepare(pod, steps)).await,
+            Write::Gang(GangWrite::CreatePlaceholder(_))
+                if self.faults.as_ref().is_some_and(Faults::strike_creation) =>
+            {
                 return Outcome::Refused("the fault POD_CREATE_ERROR is injected".into());
             }
-            Deed::Make(placeholder) => Box::pin(self.make(pod, placeholder, config)).await,
+            Write::Gang(GangWrite::CreatePlaceholder(placeholder)) => {
+                Box::pin(self.make(pod, placeholder, config)).await
+            }
             other => match Box::pin(self.change(pod, other)).await {
                 Err(error) if error.is_not_found() => Ok(()),
                 result => result,
@@ -95,16 +106,20 @@ impl Hands {
         result.map_or_else(|error| failure(&error), |()| Outcome::Done)
     }
 
-    async fn change(&self, pod: &PodRef, deed: &Deed) -> Result<()> {
-        match deed {
-            Deed::Restore => self.restore(pod).await,
-            Deed::Fail { reason, message } => {
-                self.set_status(pod, json!({ "phase": "Failed", "reason": reason, "message": message })).await
+    async fn change(&self, pod: &PodRef, write: &Write) -> Result<()> {
+        match write {
+            Write::Restore => self.restore(pod).await,
+            Write::Fail { reason, message, cause } => {
+                let mut status = json!({ "phase": "Failed", "reason": reason, "message": message });
+                if let Some(cause) = cause {
+                    status["conditions"] = json!([waited(cause)]);
+                }
+                self.set_status(pod, status).await
             }
-            Deed::Record(stage) => {
+            Write::Gang(GangWrite::Record(stage)) => {
                 self.set_condition(pod, condition(names::GANG_CONDITION, "True", stage.reason(), "")).await
             }
-            Deed::Evict { message } => {
+            Write::Preempt { message } => {
                 self.set_condition(
                     pod,
                     condition("DisruptionTarget", "True", "PreemptionByScheduler", message),
@@ -112,8 +127,10 @@ impl Hands {
                 .await?;
                 self.write().delete(&target(pod)).await
             }
-            Deed::Retire => self.write().delete(&target(pod)).await,
-            Deed::Bind { .. } | Deed::Prepare { .. } | Deed::Make(_) => Ok(()),
+            Write::Delete => self.write().delete(&target(pod)).await,
+            Write::Bind { .. } | Write::PreBind { .. } | Write::Gang(GangWrite::CreatePlaceholder(_)) => {
+                Ok(())
+            }
         }
     }
 
@@ -204,11 +221,11 @@ impl Hands {
         self.set_condition(pod, json!({ "type": names::LOAN_CONDITION, "$patch": "delete" })).await
     }
 
-    async fn prepare(&self, pod: &PodRef, steps: &[Step]) -> Result<()> {
+    async fn prepare(&self, pod: &PodRef, steps: &[PreBindStep]) -> Result<()> {
         let writer = self.context.writer();
         for step in steps {
             match step {
-                Step::SetAside { volume, version, claim, claim_uid } => {
+                PreBindStep::ReserveVolume { volume, version, claim, claim_uid } => {
                     let patch = Patch::Merge(json!({
                         "metadata": { "resourceVersion": version, "annotations": { "pv.kubernetes.io/bound-by-controller": "yes" } },
                         "spec": { "claimRef": {
@@ -222,13 +239,13 @@ impl Hands {
                         .patch(&Key::cluster_scoped(volume), &patch)
                         .await?
                 }
-                Step::Provision { claim, version, node } => {
+                PreBindStep::Provision { claim, version, node } => {
                     let metadata =
                         json!({ "resourceVersion": version, "annotations": { names::SELECTED_NODE: node } });
                     let patch = Patch::Merge(json!({ "metadata": metadata }));
                     writer.of::<PersistentVolumeClaim>().view::<IgnoredAny>().patch(claim, &patch).await?
                 }
-                Step::ReserveDevices { claim, claim_uid } => {
+                PreBindStep::ReserveDevices { claim, claim_uid } => {
                     let patch = Patch::Strategic(json!({
                         "metadata": { "uid": claim_uid },
                         "status": { "reservedFor": [{ "resource": "pods", "name": pod.key.name(), "uid": pod.uid }] },
@@ -261,44 +278,46 @@ impl Hands {
         };
         // The owner may be large, and each of its placeholders is made on the scheduling loop's thread.
         let manifest =
-            placeholder::manifest(placeholder, &*owner.view().shared()?, &config.settings.placeholder);
+            placeholders::pod::manifest(placeholder, &*owner.view().shared()?, &config.settings.placeholder);
         self.write().create(&manifest).await.map(drop)
     }
 
-    /// The write that tells a pod why it waits, unless it says so already. It gives whether to look at the pod again: a
-    /// reason that went back to the cached one while the write was under way has been taken as told.
+    /// The write that stores why a pod waits, unless its status says so already. Its result is whether to look at the pod
+    /// again: a reason that went back to the cached one while the write was under way has been taken as stored.
     pub fn explain(
         &self,
         key: &Key,
-        (reason, node): (Reason, Option<Text>),
+        reason: &WaitReason,
     ) -> Option<impl Future<Output = Result<bool>> + use<>> {
         let cached = self.pods.peek(key).ok()??;
         let pod = cached.decode().ok().filter(|it| it.spec.node_name.is_empty())?;
-        let message = cut(&reason.message, MAX_MESSAGE).to_owned();
-        let before = pod.status.condition("PodScheduled");
-        if before.is_some_and(|it| it.reason == reason.word() && it.message == message)
+        let node = if let WaitReason::NodeClearing { node } = reason { Some(node.clone()) } else { None };
+        let (word, message) = (reason.condition_reason(), cut(&reason.to_string(), MAX_MESSAGE).to_owned());
+        let (before, data) = (pod.status.condition("PodScheduled"), waited(reason));
+        if before.is_some_and(|it| it.reason == word && it.message == message)
+            && pod.status.condition(wait_reason::CONDITION).is_some_and(|it| data["message"] == *it.message)
             && pod.status.nominated_node_name == node.clone().unwrap_or_default()
         {
             return None;
         }
-        let mut condition = condition("PodScheduled", "False", reason.word(), &message);
-        let is_news = before.is_none_or(|it| it.reason != reason.word());
+        let mut condition = condition("PodScheduled", "False", word, &message);
+        let is_news = before.is_none_or(|it| it.reason != word);
         if let (Some(_), Some(fields)) = (before, condition.as_object_mut()) {
             fields.remove("lastTransitionTime");
         }
         let patch = Patch::Strategic(json!({
-            // Without the version, this could land after the binding and say that a running pod waits.
+            // Without the version, this could be stored after the binding and say that a running pod waits.
             "metadata": { "resourceVersion": cached.resource_version() },
-            "status": { "conditions": [condition], "nominatedNodeName": node },
+            "status": { "conditions": [condition, data], "nominatedNodeName": node },
         }));
-        let (hands, was_told) = (self.clone(), before.is_some());
+        let (executor, had_reason) = (self.clone(), before.is_some());
         Some(async move {
-            hands.write().status().patch(cached.key(), &patch).await?;
+            executor.write().status().patch(cached.key(), &patch).await?;
             if is_news && node.is_none() {
-                hands.recorder().warning(&cached, "FailedScheduling", &message);
+                executor.recorder().warning(&cached, "FailedScheduling", &message);
             }
             // This read waits until the cache has our write.
-            Ok(was_told && hands.pods.get(cached.key()).await?.is_some())
+            Ok(had_reason && executor.pods.get(cached.key()).await?.is_some())
         })
     }
 }

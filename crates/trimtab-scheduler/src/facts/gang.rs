@@ -35,7 +35,8 @@ impl Role {
         }
     }
 
-    pub fn is_placeholder(&self) -> bool {
+    /// Whether the pod runs no workload, and only holds room for one that does.
+    pub fn only_holds_room(&self) -> bool {
         matches!(self, Self::Placeholder(_))
     }
 }

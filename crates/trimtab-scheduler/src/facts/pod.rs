@@ -21,13 +21,13 @@ pub struct PodFacts {
     pub uid: Text,
     pub version: Text,
     pub footprint: Footprint,
-    pub standing: Standing,
+    pub bind_state: BindState,
     /// `None` for another scheduler's pod.
     pub submission: Option<Submission>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Standing {
+pub enum BindState {
     Bound {
         node: Text,
         since: Time,
@@ -194,21 +194,21 @@ impl PodFacts {
         }
         let (request, loan) = (request::of(spec, status), Loan::recorded(status));
         let borrowed = loan.as_ref().map_or(0, |loan| loan.cpus);
-        let standing = match (node, loan) {
+        let bind_state = match (node, loan) {
             (Some(node), _) => {
                 let scheduled = status.condition("PodScheduled").map(|it| it.last_transition_time);
-                Standing::Bound { node, since: scheduled.unwrap_or(metadata.creation_timestamp) }
+                BindState::Bound { node, since: scheduled.unwrap_or(metadata.creation_timestamp) }
             }
             (None, _) if !is_ours => {
-                Standing::Nominated { node: status.nominated_node_name.clone(), priority: spec.priority }
+                BindState::Nominated { node: status.nominated_node_name.clone(), priority: spec.priority }
             }
-            (None, Some(_)) => Standing::Lowered,
+            (None, Some(_)) => BindState::Lowered,
             (None, None) => match size::check(spec, &request, &metadata.annotations) {
-                Ok(()) => Standing::Unbound {
+                Ok(()) => BindState::Unbound {
                     demands: Box::new(Demands::read(&pod)),
                     nominated: !status.nominated_node_name.is_empty(),
                 },
-                Err(limit) => Standing::Oversized(limit),
+                Err(limit) => BindState::Oversized(limit),
             },
         };
         let claim = |volume: &VolumeSource| match (&volume.persistent_volume_claim, volume.ephemeral) {
@@ -228,7 +228,7 @@ impl PodFacts {
         disks.sort_unstable();
         Some(Self {
             key: Key::new(&metadata.namespace, &metadata.name),
-            standing,
+            bind_state,
             submission: is_ours.then(|| Submission::read(&pod)),
             footprint: Footprint {
                 request,

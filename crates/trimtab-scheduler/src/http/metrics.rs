@@ -14,11 +14,8 @@ use trimtab::{
 };
 
 use crate::{
-    controller::desk::{Desk, Unanswered},
-    model::{
-        Core,
-        view::{Figures, Kind},
-    },
+    controller::handle::{CoreHandle, Unanswered},
+    dialects::yunikorn::rest::{self, Figures, Kind},
 };
 
 const REFRESH: Duration = Duration::from_secs(5);
@@ -30,13 +27,13 @@ const TIMINGS: [(&str, &str); 2] = [
 
 #[derive(Clone)]
 pub struct Metrics {
-    desk: Desk,
+    handle: CoreHandle,
     latest: Arc<Mutex<Arc<Figures>>>,
 }
 
 impl Metrics {
-    pub fn new(desk: &Desk) -> Self {
-        Self { desk: desk.clone(), latest: Arc::default() }
+    pub fn new(handle: &CoreHandle) -> Self {
+        Self { handle: handle.clone(), latest: Arc::default() }
     }
 
     /// The series that name no queue.
@@ -50,7 +47,7 @@ impl Metrics {
     }
 
     async fn refresh(&self) -> Result<(), Unanswered> {
-        let figures = self.desk.ask(Core::figures).await?;
+        let figures = self.handle.ask(rest::figures).await?;
         *self.latest.lock() = Arc::new(figures);
         Ok(())
     }
@@ -96,9 +93,9 @@ fn is_total(name: &str) -> bool {
 
 impl Collector for Part {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let Metrics { desk, latest } = &self.metrics;
+        let Metrics { handle, latest } = &self.metrics;
         // A standby reports nothing, so that sums over replicas are right.
-        if desk.line().is_err() {
+        if handle.line().is_err() {
             return Ok(());
         }
         let figures = latest.lock().clone();
@@ -125,7 +122,7 @@ impl Collector for Part {
         if self.is_by_queue {
             return Ok(());
         }
-        for ((name, help), histogram) in TIMINGS.into_iter().zip(desk.timings()) {
+        for ((name, help), histogram) in TIMINGS.into_iter().zip(handle.timings()) {
             histogram.encode(out.encode_descriptor(name, help, None, MetricType::Histogram)?)?;
         }
         Ok(())

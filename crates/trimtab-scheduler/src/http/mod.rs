@@ -18,9 +18,10 @@ use trimtab::Manager;
 
 use self::{metrics::Metrics, reply::Reply};
 use crate::{
+    board::Board,
     config::Config,
-    controller::{desk::Desk, faults::Faults},
-    model::view::{Follower, Parameters, Refusal, board::Board, config_json},
+    controller::{faults::Faults, handle::CoreHandle},
+    dialects::yunikorn::rest::{self, Follower, HttpError, Parameters, config_json},
 };
 
 /// As long as a queue file may be.
@@ -39,7 +40,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub struct HttpApi(Arc<Shared>);
 
 struct Shared {
-    desk: Desk,
+    handle: CoreHandle,
     metrics: Metrics,
     faults: Option<Faults>,
     validations: Arc<Semaphore>,
@@ -55,13 +56,13 @@ impl fmt::Debug for HttpApi {
 }
 
 impl HttpApi {
-    pub(crate) fn new(manager: &Manager, desk: Desk, faults: Option<Faults>) -> Self {
-        let metrics = Metrics::new(&desk);
+    pub(crate) fn new(manager: &Manager, handle: CoreHandle, faults: Option<Faults>) -> Self {
+        let metrics = Metrics::new(&handle);
         manager.register_collector(metrics.totals());
         manager.register_protected_collector(metrics.by_queue());
         manager.spawn("scheduler-metrics", metrics.clone().run());
         let [validations, feeds] = [MAX_VALIDATIONS, MAX_FEEDS].map(|it| Arc::new(Semaphore::new(it)));
-        Self(Arc::new(Shared { desk, metrics, faults, validations, feeds, audit: Mutex::default() }))
+        Self(Arc::new(Shared { handle, metrics, faults, validations, feeds, audit: Mutex::default() }))
     }
 
     /// Whether a path is among those that belong to the scheduler.
@@ -88,14 +89,14 @@ impl HttpApi {
         };
         let result = match path[..] {
             _ if !allowed.split(", ").any(|it| head.method == it) => {
-                Err(Refusal(405, format!("this route takes {allowed}")))
+                Err(HttpError(405, format!("this route takes {allowed}")))
             }
             ["ws", "v1", "validate-conf"] => self.validate(body).await,
             ["api", "diagnostic", "fit", "actions"] => self.faults(&head, None, body).await,
             ["api", "diagnostic", "fit", "actions", id] => self.faults(&head, Some(id), body).await,
             ["ws", "v1", "config"] => self.config(&head).await,
             ["ws", "v1", "metrics"] => {
-                self.0.metrics.text().await.map(|it| reply::whole(OPEN_METRICS, it)).map_err(Refusal::from)
+                self.0.metrics.text().await.map(|it| reply::whole(OPEN_METRICS, it)).map_err(HttpError::from)
             }
             ["ws", "v1", "scheduler", "healthcheck"] => self.health().await,
             ["ws", "v1", "events", "stream"] => self.feed(parameters(&head)).await,
@@ -115,27 +116,28 @@ impl HttpApi {
         &self,
         read: impl FnOnce(Board<'_>) -> T + Send + 'static,
     ) -> io::Result<T> {
-        self.0.desk.ask(|core| read(Board(core))).await.map_err(io::Error::other)
+        self.0.handle.ask(|core| read(Board(core))).await.map_err(io::Error::other)
     }
 
-    async fn view(&self, path: Vec<String>, parameters: Parameters) -> Result<Reply, Refusal> {
-        let line = self.0.desk.line()?;
-        let asked = line
-            .ask(move |core| core.view(&path.iter().map(String::as_str).collect::<Vec<_>>(), &parameters));
+    async fn view(&self, path: Vec<String>, parameters: Parameters) -> Result<Reply, HttpError> {
+        let line = self.0.handle.line()?;
+        let asked = line.ask(move |core| {
+            rest::answer(core, &path.iter().map(String::as_str).collect::<Vec<_>>(), &parameters)
+        });
         let (first, rest) = asked.await??;
         Ok(reply::paged(line, first, rest))
     }
 
-    async fn feed(&self, parameters: Parameters) -> Result<Reply, Refusal> {
-        let (past, line) = (parameters.number("count")?.unwrap_or(0), self.0.desk.line()?);
-        let full = |_| Refusal(503, format!("{MAX_FEEDS} event streams are open already"));
+    async fn feed(&self, parameters: Parameters) -> Result<Reply, HttpError> {
+        let (past, line) = (parameters.number("count")?.unwrap_or(0), self.0.handle.line()?);
+        let full = |_| HttpError(503, format!("{MAX_FEEDS} event streams are open already"));
         let permit = self.0.feeds.clone().try_acquire_owned().map_err(full)?;
         let (first, follower) = line.ask(move |core| Follower::start(core, past)).await?;
         Ok(reply::feed(line, first, follower, permit))
     }
 
-    async fn config(&self, head: &Parts) -> Result<Reply, Refusal> {
-        let config = self.0.desk.ask(|core| core.config().clone()).await?;
+    async fn config(&self, head: &Parts) -> Result<Reply, HttpError> {
+        let config = self.0.handle.ask(|core| core.state().config.clone()).await?;
         Ok(if is_json(head.headers.get(header::ACCEPT)) {
             reply::json(&config_json(&config))
         } else {
@@ -143,13 +145,13 @@ impl HttpApi {
         })
     }
 
-    async fn health(&self) -> Result<Reply, Refusal> {
-        let (line, mut last) = (self.0.desk.line()?, self.0.audit.lock().await);
+    async fn health(&self) -> Result<Reply, HttpError> {
+        let (line, mut last) = (self.0.handle.line()?, self.0.audit.lock().await);
         let audit = match &*last {
             Some((until, audit)) if Instant::now() < *until => audit.clone(),
             _ => {
                 let timed = line.ask(|core| {
-                    let (start, audit) = (Instant::now(), core.audit());
+                    let (start, audit) = (Instant::now(), core.state().audit());
                     (start + start.elapsed() * AUDIT_REST, audit)
                 });
                 last.insert(timed.await?).1.clone()
@@ -158,11 +160,11 @@ impl HttpApi {
         Ok(reply::json(&health_json(&audit)))
     }
 
-    async fn validate<B>(&self, body: B) -> Result<Reply, Refusal>
+    async fn validate<B>(&self, body: B) -> Result<Reply, HttpError>
     where
         B: http_body::Body<Error: Into<Box<dyn Error + Send + Sync>>>,
     {
-        let failed = |error: &dyn Error| Refusal(500, format!("the file could not be checked: {error}"));
+        let failed = |error: &dyn Error| HttpError(500, format!("the file could not be checked: {error}"));
         let permit = self.0.validations.clone().acquire_owned().await.map_err(|it| failed(&it))?;
         let bytes = reply::read_body(body, MAX_CONFIG_BYTES).await?;
         let checked = tokio::task::spawn_blocking(move || {
@@ -176,24 +178,24 @@ impl HttpApi {
         }))
     }
 
-    async fn faults<B>(&self, head: &Parts, id: Option<&str>, body: B) -> Result<Reply, Refusal>
+    async fn faults<B>(&self, head: &Parts, id: Option<&str>, body: B) -> Result<Reply, HttpError>
     where
         B: http_body::Body<Error: Into<Box<dyn Error + Send + Sync>>>,
     {
-        let off = || Refusal(404, "fault injection is off; --scheduler-fault-injection turns it on".into());
+        let off = || HttpError(404, "fault injection is off; --scheduler-fault-injection turns it on".into());
         let faults = self.0.faults.as_ref().ok_or_else(off)?;
         match id {
             Some(id) if faults.remove(id) => {}
-            Some(id) => return Err(Refusal(404, format!("there is no fault {id:?}"))),
+            Some(id) => return Err(HttpError(404, format!("there is no fault {id:?}"))),
             None if head.method != Method::POST => return Ok(reply::json(&json!(faults.list()))),
             // A web page of another origin can post a form or plain text, but not this type.
             None if !is_json(head.headers.get(header::CONTENT_TYPE)) => {
-                return Err(Refusal(415, "send a fault with Content-Type: application/json".into()));
+                return Err(HttpError(415, "send a fault with Content-Type: application/json".into()));
             }
             None => {
                 let read = serde_json::from_slice(&reply::read_body(body, MAX_FAULT_BYTES).await?);
                 let added = read.map_err(|error| error.to_string()).and_then(|it| faults.add(it));
-                added.map_err(|cause| Refusal(400, cause))?;
+                added.map_err(|cause| HttpError(400, cause))?;
             }
         }
         Ok(reply::no_content())

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
-    controller::desk::{Line, Unanswered},
-    model::view::{Answer, Follower, Refusal},
+    controller::handle::{Line, Unanswered},
+    dialects::yunikorn::rest::{Answer, Follower, HttpError},
 };
 
 const JSON: &str = "application/json; charset=UTF-8";
@@ -21,22 +21,22 @@ const FEED_PAUSE: Duration = Duration::from_millis(200);
 
 pub type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
-impl From<Unanswered> for Refusal {
+impl From<Unanswered> for HttpError {
     fn from(cause: Unanswered) -> Self {
         Self(503, cause.to_string())
     }
 }
 
-pub async fn read_body<B>(body: B, limit: usize) -> Result<Bytes, Refusal>
+pub async fn read_body<B>(body: B, limit: usize) -> Result<Bytes, HttpError>
 where
     B: http_body::Body<Error: Into<Box<dyn Error + Send + Sync>>>,
 {
     match Limited::new(body, limit).collect().await {
         Ok(whole) => Ok(whole.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => {
-            Err(Refusal(413, format!("the body may have at most {limit} bytes")))
+            Err(HttpError(413, format!("the body may have at most {limit} bytes")))
         }
-        Err(error) => Err(Refusal(400, format!("the body cannot be read: {error}"))),
+        Err(error) => Err(HttpError(400, format!("the body cannot be read: {error}"))),
     }
 }
 
@@ -65,11 +65,11 @@ pub fn no_content() -> Reply {
     reply
 }
 
-fn error(Refusal(code, message): &Refusal) -> Value {
+fn error(HttpError(code, message): &HttpError) -> Value {
     json!({ "status_code": code, "message": message, "description": message })
 }
 
-pub fn refusal(refusal: &Refusal) -> Reply {
+pub fn refusal(refusal: &HttpError) -> Reply {
     let mut reply = json(&error(refusal));
     *reply.status_mut() = StatusCode::from_u16(refusal.0).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     reply
@@ -106,7 +106,7 @@ pub fn feed(line: Line, first: String, follower: Follower, permit: OwnedSemaphor
                 }
                 return Some((Ok(lines.into()), Some((line, follower, permit))));
             }
-            Ok((None, _)) => Refusal(410, "this reader fell behind by more events than are kept".into()),
+            Ok((None, _)) => HttpError(410, "this reader fell behind by more events than are kept".into()),
             Err(cause) => cause.into(),
         };
         Some((Ok(format!("{}\n", error(&refusal)).into()), None))

@@ -7,11 +7,12 @@ use std::{
 };
 
 use foldhash::HashMap;
-use slab::Slab;
 
-pub struct Interner<K, V> {
-    ids: HashMap<Arc<K>, usize>,
-    slots: Slab<Slot<K, V>>,
+use super::ids::{Id, Table};
+
+pub struct Interner<I, K, V> {
+    ids: HashMap<Arc<K>, I>,
+    slots: Table<I, Slot<K, V>>,
 }
 
 pub struct Slot<K, V> {
@@ -20,26 +21,26 @@ pub struct Slot<K, V> {
     uses: usize,
 }
 
-impl<K, V> Default for Interner<K, V> {
+impl<I, K, V> Default for Interner<I, K, V> {
     fn default() -> Self {
-        Self { ids: HashMap::default(), slots: Slab::new() }
+        Self { ids: HashMap::default(), slots: Table::default() }
     }
 }
 
-impl<K: Eq + Hash, V> Interner<K, V> {
+impl<I: Id, K: Eq + Hash, V> Interner<I, K, V> {
     /// The id of `key` if it is there, which counts as one more use.
-    pub fn reuse(&mut self, key: &K) -> Option<usize> {
+    pub fn reuse(&mut self, key: &K) -> Option<I> {
         let id = *self.ids.get(key)?;
         Some(self.retain(id))
     }
 
-    pub fn retain(&mut self, id: usize) -> usize {
+    pub fn retain(&mut self, id: I) -> I {
         self.slots[id].uses += 1;
         id
     }
 
     /// Adds a key that is not there, with one use.
-    pub fn insert(&mut self, key: K, value: V) -> usize {
+    pub fn insert(&mut self, key: K, value: V) -> I {
         let key = Arc::new(key);
         let id = self.slots.insert(Slot { key: key.clone(), value, uses: 1 });
         self.ids.insert(key, id);
@@ -47,7 +48,7 @@ impl<K: Eq + Hash, V> Interner<K, V> {
     }
 
     /// Ends one use. After the last, it gives the entry back.
-    pub fn release(&mut self, id: usize) -> Option<Slot<K, V>> {
+    pub fn release(&mut self, id: I) -> Option<Slot<K, V>> {
         self.slots[id].uses -= 1;
         (self.slots[id].uses == 0).then(|| {
             let slot = self.slots.remove(id);
@@ -56,25 +57,25 @@ impl<K: Eq + Hash, V> Interner<K, V> {
         })
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (usize, &Slot<K, V>)> {
+    pub fn iter(&self) -> impl Iterator<Item = (I, &Slot<K, V>)> {
         self.slots.iter()
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (usize, &mut Slot<K, V>)> {
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (I, &mut Slot<K, V>)> {
         self.slots.iter_mut()
     }
 }
 
-impl<K, V> Index<usize> for Interner<K, V> {
+impl<I: Id, K, V> Index<I> for Interner<I, K, V> {
     type Output = Slot<K, V>;
 
-    fn index(&self, id: usize) -> &Slot<K, V> {
+    fn index(&self, id: I) -> &Slot<K, V> {
         &self.slots[id]
     }
 }
 
-impl<K, V> IndexMut<usize> for Interner<K, V> {
-    fn index_mut(&mut self, id: usize) -> &mut Slot<K, V> {
+impl<I: Id, K, V> IndexMut<I> for Interner<I, K, V> {
+    fn index_mut(&mut self, id: I) -> &mut Slot<K, V> {
         &mut self.slots[id]
     }
 }

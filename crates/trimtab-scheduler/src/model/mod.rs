@@ -1,283 +1,210 @@
-//! The scheduler's core. Objects, outcomes and the time go in; writes come out. It does no I/O.
+//! The scheduler's core. Objects, outcomes and the time go in, and writes come out. It does no I/O.
 //!
-//! [`cluster`] has the nodes and [`queues`] the tenants. A pod comes in through [`pods`], waits in [`waiting`],
-//! gets a node in [`decide`], perhaps by way of [`gang`], [`preempt`] or [`lend`], and is seen through to its
-//! binding in [`binding`].
+//! ```text
+//! watch ─▶ input ─▶ state ─▶ schedule ─▶ plan ─▶ commit ─▶ binding ─▶ writes ─▶ outcomes
+//!                     ▲          │         │
+//!                     └── wake ◀─┘         └─ tries moves in a Txn, against the constraints
+//! ```
+//!
+//! Each layer uses only those before it: [`cluster`] and [`queues`]; [`constraints`]; [`state`]; [`plan`]; [`commit`];
+//! [`schedule`]. How users declare a gang is left to a [`Dialect`].
 
-mod action;
-mod apps;
-mod audit;
+mod admission;
 mod binding;
-mod cluster;
+pub mod cluster;
+pub mod commit;
+mod constraints;
 mod counts;
-mod decide;
-mod declared;
-mod directory;
-mod gang;
+mod dialect;
+pub mod history;
+pub mod ids;
+mod input;
+mod intake;
 mod interner;
-mod lend;
-mod pods;
-mod preempt;
-mod queues;
-mod records;
+mod outcomes;
+pub mod plan;
+pub mod queues;
 mod resize;
-mod tenants;
-#[cfg(test)]
-mod tests;
-pub mod view;
-mod waiting;
+pub mod schedule;
+pub mod state;
+pub mod wake;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
-use foldhash::HashMap;
-use slab::Slab;
 use trimtab::Key;
 
 pub use self::{
-    action::{Action, Deed, Notice, Outcome, Placeholder, PodRef, Reason},
-    cluster::{Step, StorageInput},
-    declared::Progress,
-    queues::AppState,
+    constraints::StorageInput,
+    dialect::{Arrival, Dialect},
+    input::Input,
 };
 use self::{
-    apps::Outsider,
-    binding::Underway,
-    cluster::Cluster,
-    declared::Declarations,
-    directory::Directory,
-    lend::Windows,
-    pods::Pod,
-    queues::{AppId, Origin, Queues},
-    records::Records,
-    waiting::Waiting,
+    history::History,
+    ids::ROOT,
+    state::{State, Timer},
 };
 use crate::{
+    action::{Action, Notice, Outcome},
     config::Config,
-    facts::{
-        BudgetFacts, Declaration, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts, ResizeHolds,
-        TenantTerms, Text, Window,
-    },
+    facts::{Resize, ResizeHolds},
     time::Time,
+    wait_reason::QueueLimit,
     work::Meter,
 };
 
-type PodId = usize;
-type GroupId = usize;
-
-/// An object as it now is, or `None` once it is gone or no longer matters.
-#[derive(Clone, Debug)]
-pub enum Input {
-    Pod(Option<Box<PodFacts>>),
-    Node(Option<Box<NodeFacts>>),
-    Namespace(Option<Box<NamespaceFacts>>),
-    /// Those of a namespace, from its root down.
-    Ancestors(Vec<Text>),
-    Quota(Option<Box<TenantTerms>>),
-    PriorityClass(Option<PriorityFacts>),
-    Budget(Option<BudgetFacts>),
-    Window(Option<Window>),
-    Declaration(Option<Box<Declaration>>),
-    Storage(Box<StorageInput>),
-}
-
-/// What to look at when its time comes. Each look checks for itself whether anything is due, so a timer whose
-/// subject has gone, or whose id has been given to another, does no harm.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    Group(GroupId),
-    Placement(PodId),
-    Outsider(Key),
-    Resize(Key),
-    App(AppId),
-    Gang(AppId),
-    Window(Text),
-    Retry,
-    Review,
-    Quotas,
-}
-
-pub struct Core {
-    now: Time,
-    config: Arc<Config>,
-    cluster: Cluster,
-    queues: Queues,
-    pods: Slab<Pod>,
-    directory: Directory,
-    /// By namespace and id, so that nobody gets into a queue by naming another tenant's application.
-    app_ids: HashMap<(Text, Text), AppId>,
-    /// Unbound pods that are in no application.
-    outsiders: BTreeMap<Key, Outsider>,
-    waiting: Waiting,
-    underway: Underway,
-    /// Applications whose gang or placeholders need a look.
-    untended: BTreeSet<AppId>,
-    /// Gangs that hold room and still lack some.
-    gathering: BTreeSet<AppId>,
-    /// Applications that an earlier leader had promised room, which they take before anybody's turn.
-    owed: BTreeSet<AppId>,
-    windows: Windows,
+/// All that the shell can do with the core. It may read the state, and changes it only through these methods.
+pub struct Core<D> {
+    state: State,
+    dialect: D,
     resizes: ResizeHolds,
-    namespaces: HashMap<Text, NamespaceFacts>,
-    priority_classes: HashMap<Text, PriorityFacts>,
-    budgets: BTreeMap<Key, BudgetFacts>,
-    timers: BTreeSet<(Time, Timer)>,
-    actions: VecDeque<Action>,
-    /// Those that concern placeholders which are only in our books.
-    unwritten: VecDeque<Action>,
-    notices: Vec<Notice>,
-    declarations: Declarations,
-    records: Records,
 }
 
-impl Core {
+impl<D: Dialect> Core<D> {
     /// Give it namespaces before pods, and pods oldest first, so that each application starts from its first pod.
     pub fn new(config: Arc<Config>, now: Time) -> Self {
-        let mut core = Self {
-            now,
-            config: config.clone(),
-            cluster: Cluster::default(),
-            queues: Queues::default(),
-            pods: Slab::new(),
-            directory: Directory::default(),
-            app_ids: HashMap::default(),
-            outsiders: BTreeMap::new(),
-            waiting: Waiting::default(),
-            underway: Underway::default(),
-            untended: BTreeSet::new(),
-            gathering: BTreeSet::new(),
-            owed: BTreeSet::new(),
-            windows: Windows::default(),
-            resizes: ResizeHolds::default(),
-            namespaces: HashMap::default(),
-            priority_classes: HashMap::default(),
-            budgets: BTreeMap::new(),
-            timers: BTreeSet::new(),
-            actions: VecDeque::new(),
-            unwritten: VecDeque::new(),
-            notices: Vec::new(),
-            declarations: Declarations::default(),
-            records: Records::new(now),
-        };
+        let state = State { now, history: History::new(now), ..State::default() };
+        let mut core = Self { state, dialect: D::default(), resizes: ResizeHolds::default() };
         core.configure(config);
         core
     }
 
-    pub fn config(&self) -> &Arc<Config> {
-        &self.config
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn dialect(&self) -> &D {
+        &self.dialect
     }
 
     pub fn configure(&mut self, config: Arc<Config>) {
-        self.cluster.configure(&config.partition);
-        self.queues.configure(&config.partition);
-        self.config = config;
-        self.resettle(|queues, app| {
-            queues.all[app.queue].origin == Origin::Recovery || queues.is_tenant(&app.submitter.namespace)
-        });
-        self.readmit(|_| true);
-        self.reconsider();
+        input::configure(&mut self.state, &mut self.dialect, config);
     }
 
     /// Moves the clock, which never goes back.
     pub fn advance(&mut self, now: Time) {
-        self.now = self.now.max(now);
-        self.note_time();
+        let state = &mut self.state;
+        state.now = state.now.max(now);
+        state.history.advance(state.now, &state.queues.all[ROOT].usage);
     }
 
     pub fn apply(&mut self, key: Key, input: Input) {
-        match input {
-            Input::Pod(facts) => self.observe_pod(key, facts),
-            Input::Node(facts) => {
-                let name = key.name().into();
-                let node = self.cluster.node_named(&name);
-                self.note_node(node, facts.as_deref());
-                if self.cluster.set_node(node, facts.map(|it| *it)) {
-                    self.choose_window(&name);
-                }
-                self.cluster.tidy(node);
+        input::apply(&mut self.state, &mut self.dialect, &mut self.resizes, key, input);
+    }
+
+    /// Stops or resumes new loans, for while the windows may be out of date.
+    pub fn pause_lending(&mut self, paused: bool) {
+        if std::mem::replace(&mut self.state.constraints.loans.is_paused, paused) && !paused {
+            self.state.backlog.wake_eager(&mut self.state.queues);
+        }
+    }
+
+    /// The error is the limit that the pod would pass.
+    pub fn judge_resize(&mut self, resize: Resize) -> Result<(), Box<QueueLimit>> {
+        resize::judge(&mut self.state, &mut self.resizes, resize)
+    }
+
+    /// Tries up to `limit` pods, or fewer if that is a step's work. Returns whether there may be more to do at once.
+    pub fn decide(&mut self, limit: usize) -> bool {
+        let meter = Meter::start();
+        while !meter.is_exhausted()
+            && let Some(timer) = self.state.timers.pop_due(self.state.now)
+        {
+            self.fire(timer);
+        }
+        let Self { state, dialect, .. } = self;
+        dialect.reconcile(state, &meter);
+        binding::resume_cleared(state);
+        schedule::promised(state, dialect);
+        for _ in 0..limit {
+            if !schedule::next(state, dialect) {
+                return meter.is_exhausted()
+                    || !state.changed_gangs.is_empty()
+                    || !state.outbox.in_memory.is_empty();
             }
-            Input::Namespace(facts) => {
-                let name = key.name().into();
-                self.cluster.label_namespace(&name, facts.as_ref().map(|it| &it.labels));
-                match facts {
-                    Some(facts) => self.namespaces.insert(name, *facts),
-                    None => self.namespaces.remove(&name),
-                };
-                self.readmit(|pod| pod.namespace() == Some(key.name()));
+            // One pod is tried whatever came before, so that a large gang's upkeep starves nobody.
+            if meter.is_exhausted() {
+                break;
             }
-            Input::Ancestors(ancestors) => self.set_ancestors(&key, ancestors),
-            Input::Quota(terms) => self.set_quota(&key, terms.map(|it| *it)),
-            Input::PriorityClass(Some(facts)) => drop(self.priority_classes.insert(key.name().into(), facts)),
-            Input::PriorityClass(None) => drop(self.priority_classes.remove(key.name())),
-            Input::Budget(Some(facts)) => drop(self.budgets.insert(key, facts)),
-            Input::Budget(None) => drop(self.budgets.remove(&key)),
-            Input::Window(window) => self.set_window(key, window),
-            Input::Declaration(facts) => self.declare(&key, facts.map(|it| *it)),
-            Input::Storage(input) => {
-                self.cluster.storage.apply(key, *input);
-                self.cluster.changes.storage = true;
-            }
+        }
+        true
+    }
+
+    fn fire(&mut self, timer: Timer) {
+        let Self { state, dialect, resizes } = self;
+        match timer {
+            Timer::Bucket(bucket) => state.backlog.wake([bucket], &mut state.queues),
+            Timer::Placement(pod) => binding::check_overdue(state, pod),
+            Timer::Excluded(key) => intake::readmit_one(state, dialect, &key),
+            Timer::Resize(key) => resize::expire(state, resizes, key),
+            Timer::App(app) if state.close_if_over(app) => dialect.close(state, app),
+            Timer::App(_) => {}
+            Timer::Gang(app) => state.changed_gangs.extend(state.queues.apps.get(app).map(|_| app)),
+            Timer::Window(node) => input::choose_window(state, &node),
+            Timer::Retry => state.outbox.release_retries(state.now),
+            Timer::Review => state.backlog.review(false, &mut state.queues),
+            Timer::Quotas => schedule::trim_queues(state),
         }
     }
 
     /// When [`decide`](Self::decide) next has something to do, if nothing else happens.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.first().map(|it| it.0)
+        self.state.timers.next_deadline()
     }
 
-    /// The oldest write that is still wanted. Report its outcome to [`done`](Self::done).
+    /// The oldest write that is still needed. Report its outcome to [`done`](Self::done).
     pub fn take_action(&mut self) -> Option<Action> {
-        while let Some(action) = self.actions.pop_front() {
-            if self.wants(&action) {
+        loop {
+            let action = self.state.outbox.actions.pop_front()?;
+            if outcomes::is_pending(&self.state, &self.dialect, &action) {
                 return Some(action);
             }
         }
-        None
     }
 
     /// How many actions have not been taken.
     pub fn backlog(&self) -> usize {
-        self.actions.len()
+        self.state.outbox.actions.len()
+    }
+
+    pub fn done(&mut self, action: Action, outcome: &Outcome) {
+        outcomes::done(&mut self.state, &mut self.dialect, action, outcome);
     }
 
     pub fn take_notices(&mut self) -> Vec<Notice> {
-        std::mem::take(&mut self.notices)
+        std::mem::take(&mut self.state.outbox.notices)
     }
 
-    fn act(&mut self, pod: PodRef, deed: Deed) {
-        let actions = if gang::is_unwritten(&pod, &deed) { &mut self.unwritten } else { &mut self.actions };
-        actions.push_back(Action { pod, deed, attempts: 0 });
+    /// The `Application` resources whose [status](State::app_status) may have changed.
+    pub fn take_changed_applications(&mut self) -> BTreeSet<Key> {
+        self.state.declarations.take_changed()
     }
 
-    fn set_timer(&mut self, at: Time, timer: Timer) {
-        self.timers.insert((at, timer));
-    }
-
-    /// For a time that may be years away, and a look that sets its timer again. It goes off within two hours, at a
-    /// full one, so that what has gone leaves no timer for long and what stays has only one.
-    fn set_far_timer(&mut self, at: Time, timer: Timer) {
-        const HOUR: i64 = 3_600_000;
-        self.set_timer(at.min(Time((self.now.0 / HOUR + 2).saturating_mul(HOUR))), timer);
-    }
-
-    fn fire_timers(&mut self, meter: &Meter) {
-        while !meter.is_exhausted()
-            && self.next_deadline().is_some_and(|at| at <= self.now)
-            && let Some((_, timer)) = self.timers.pop_first()
-        {
-            match timer {
-                Timer::Group(group) => self.wake(group),
-                Timer::Placement(pod) => self.check_overdue(pod),
-                Timer::Outsider(key) => self.readmit_one(&key),
-                Timer::Resize(key) => self.expire_resize(key),
-                Timer::App(app) | Timer::Gang(app) => self.check_app(app),
-                Timer::Window(node) => self.choose_window(&node),
-                Timer::Retry => self.release_retries(),
-                Timer::Review => self.review_waiting(false),
-                Timer::Quotas => self.trim_queues(),
-            }
-        }
+    /// The size of each table, once the classes that are kept on purpose have been released.
+    #[cfg(test)]
+    pub fn sizes(&mut self) -> Vec<(&'static str, usize)> {
+        let state = &mut self.state;
+        let own = [
+            ("excluded pods", state.excluded.len()),
+            ("namespaces", state.policies.namespaces.len()),
+            ("budgets", state.policies.budgets.len()),
+            ("changed gangs", state.changed_gangs.len()),
+            ("timers", state.timers.iter().count()),
+        ];
+        [
+            &state.cluster.leftovers()[..],
+            &state.constraints.nominations.sizes(),
+            &state.constraints.loans.sizes(),
+            &state.bindings.sizes(),
+            &state.outbox.sizes(),
+            &state.backlog.sizes(),
+            &state.queues.sizes(),
+            &state.queues.tenants.sizes(),
+            &state.pods.sizes(),
+            &state.declarations.sizes(),
+            &state.history.sizes(),
+            &self.resizes.sizes(),
+            &own,
+        ]
+        .concat()
     }
 }

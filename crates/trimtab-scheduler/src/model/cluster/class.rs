@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ClassId, Cluster, Pool, PoolKey, ShapeId, TermId};
+use super::{ClassId, Cluster, NodeId, Pool, PoolId, PoolKey, ShapeId, TermId};
 use crate::{
     amounts::Resource,
     facts::{Demands, Footprint, Term},
@@ -14,11 +14,11 @@ const KEPT: usize = 32;
 
 /// The terms are in the order of those in its [`Demands`].
 pub struct Class {
-    pub(super) pool: usize,
-    pub(super) affinity: Vec<TermId>,
-    pub(super) spread: Vec<TermId>,
-    pub(super) soft_spread: Vec<TermId>,
-    pub(super) preferences: Vec<TermId>,
+    pool: PoolId,
+    pub affinity: Vec<TermId>,
+    pub spread: Vec<TermId>,
+    pub soft_spread: Vec<TermId>,
+    pub preferences: Vec<TermId>,
 }
 
 impl Cluster {
@@ -47,7 +47,7 @@ impl Cluster {
         id
     }
 
-    fn acquire_pool(&mut self, shape: ShapeId, demands: &Demands) -> usize {
+    fn acquire_pool(&mut self, shape: ShapeId, demands: &Demands) -> PoolId {
         let requested = self.footprint(shape).request.iter().map(|it| it.0);
         let rare = requested.filter(|it| matches!(it, Resource::Other(_))).cloned().collect();
         let key = PoolKey { reach: demands.reach.clone(), rare };
@@ -56,7 +56,7 @@ impl Cluster {
         }
         let mut pool = Pool::default();
         let mut consider =
-            |id: &usize| pool.consider(&key, *id, &self.nodes[*id].name, self.nodes[*id].facts.as_ref());
+            |id: &NodeId| pool.consider(&key, *id, &self.nodes[*id].name, self.nodes[*id].facts.as_ref());
         match key.reach.only_node() {
             Some(name) => self.by_name.get(name).into_iter().for_each(&mut consider),
             None => self.by_name.values().for_each(&mut consider),
@@ -90,7 +90,15 @@ impl Cluster {
             ("classes", self.classes.iter().count()),
             ("pools", self.pools.iter().count()),
         ];
-        own.into_iter().chain(self.topology.sizes()).chain(self.nominations.sizes()).collect()
+        own.into_iter().chain(self.topology.sizes()).collect()
+    }
+
+    pub fn class(&self, id: ClassId) -> &Class {
+        &self.classes[id].value
+    }
+
+    pub fn pool(&self, class: &Class) -> &Pool {
+        &self.pools[class.pool].value
     }
 
     pub fn shape_of(&self, class: ClassId) -> ShapeId {
@@ -107,7 +115,7 @@ impl Cluster {
 
     /// The terms whose counts decide where its pods may go.
     pub fn required_terms(&self, id: ClassId) -> impl Iterator<Item = TermId> {
-        let (class, shape) = (&self.classes[id].value, &self.topology.shapes[self.shape_of(id)].value);
+        let (class, shape) = (self.class(id), self.shape(self.shape_of(id)));
         class.affinity.iter().chain(&class.spread).chain(&shape.repels).copied()
     }
 }

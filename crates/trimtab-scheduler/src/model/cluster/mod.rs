@@ -1,61 +1,51 @@
-//! The nodes and what is on them, kept up to date pod by pod. It knows nothing of queues.
+//! The nodes and the pods on them, with the indexes that make a search quick. It knows nothing of queues.
 
 mod class;
-mod fit;
-mod nominations;
+mod domains;
 mod pool;
 mod ranking;
-mod search;
-mod storage;
-mod topology;
 mod usage;
-mod volumes;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-
-use slab::Slab;
-use trimtab::Key;
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 pub use self::{
     class::Class,
-    fit::{Misfit, Probe},
-    storage::{Readiness, Step, Storage, StorageInput},
+    domains::{Domain, Shape},
+    pool::NodeSet,
 };
 use self::{
-    nominations::{Nominations, Nominee},
+    domains::{Tally, Topology},
     pool::{Pool, PoolKey},
-    ranking::{Ranked, Ranking},
-    topology::Topology,
+    ranking::{Ranked, Ranking, Room},
     usage::Unstated,
 };
-use super::{PodId, interner::Interner};
+use super::{
+    ids::{ClassId, NodeId, PodId, PoolId, ShapeId, Table, TermId},
+    interner::Interner,
+};
 use crate::{
-    amounts::{Amount, Amounts, Resource},
+    amounts::{Amount, Amounts, Resource, saturate},
     config::{NodeOrder, Partition},
     facts::{Demands, Footprint, Labels, NodeFacts, Text, Window},
     work,
 };
 
-pub type NodeId = usize;
-pub type ShapeId = usize;
-pub type TermId = usize;
-pub type ClassId = usize;
-
 #[derive(Default)]
 pub struct Cluster {
-    pub nodes: Slab<Node>,
+    pub nodes: Table<NodeId, Node>,
     pub by_name: BTreeMap<Text, NodeId>,
     /// What the nodes have in all.
     pub capacity: Amounts,
     /// The sum of what is free on each node.
     pub free: Amounts,
-    pub storage: Storage,
     /// What has happened that could help a waiting pod. Its reader takes it.
     pub changes: Changes,
-    nominations: Nominations,
     topology: Topology,
-    pools: Interner<PoolKey, Pool>,
-    classes: Interner<(ShapeId, Demands), Class>,
+    pools: Interner<PoolId, PoolKey, Pool>,
+    classes: Interner<ClassId, (ShapeId, Demands), Class>,
     recent_classes: VecDeque<ClassId>,
     ranking: Ranking,
     order: NodeOrder,
@@ -69,14 +59,15 @@ pub struct Changes {
     pub nodes: BTreeSet<NodeId>,
     /// These count other pods.
     pub terms: BTreeSet<TermId>,
-    pub storage: bool,
+    /// A claim, or a volume or device that one could use, has changed.
+    pub claims: bool,
     pub everything: bool,
 }
 
 #[derive(Default)]
 pub struct Node {
     pub name: Text,
-    /// `None` for a node that only its pods tell of.
+    /// `None` for a node that does not exist, though pods name it.
     pub facts: Option<NodeFacts>,
     pub residents: Vec<Resident>,
     pub used: Amounts,
@@ -87,7 +78,7 @@ pub struct Node {
     pub borrowed: i64,
     unstated: Unstated,
     /// Its place in the ranking.
-    score: i64,
+    pub score: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -104,10 +95,6 @@ impl Node {
     pub fn free(&self) -> impl Iterator<Item = (&Resource, Amount)> {
         self.facts.iter().flat_map(|facts| usage::free(&facts.allocatable, &self.used))
     }
-}
-
-fn clamp(amount: Amount) -> i64 {
-    i64::try_from(amount).unwrap_or(if amount < 0 { i64::MIN } else { i64::MAX })
 }
 
 impl Cluster {
@@ -133,8 +120,8 @@ impl Cluster {
         id
     }
 
-    /// Forgets a node of which nothing is left.
-    pub fn tidy(&mut self, id: NodeId) {
+    /// Forgets a node that does not exist, and that has no pod and no reservation.
+    pub fn prune(&mut self, id: NodeId) {
         let node = &self.nodes[id];
         if node.facts.is_none() && node.residents.is_empty() && node.reservation.is_none() {
             self.by_name.remove(&self.nodes.remove(id).name);
@@ -187,7 +174,7 @@ impl Cluster {
         let Some(NodeFacts { allocatable, .. }) = &node.facts else { return };
         let utilisation = usage::utilisation(allocatable, &node.used, node.unstated, &self.weights);
         let free = [Resource::Cpu, Resource::Memory, Resource::Pods]
-            .map(|it| clamp(allocatable.get(&it) - node.used.get(&it)));
+            .map(|it| saturate(allocatable.get(&it) - node.used.get(&it)));
         let room = [free[0], free[1], free[2], node.lendable()];
         node.score = if self.order == NodeOrder::Fair { utilisation } else { -utilisation };
         self.ranking.insert(Ranked { score: node.score, name: node.name.clone(), node: id, room });
@@ -205,8 +192,25 @@ impl Cluster {
         self.topology.release_shape(shape);
     }
 
-    pub fn footprint(&self, shape: ShapeId) -> &std::sync::Arc<Footprint> {
+    pub fn footprint(&self, shape: ShapeId) -> &Arc<Footprint> {
         &self.topology.shapes[shape].key
+    }
+
+    pub fn shape(&self, shape: ShapeId) -> &Shape {
+        &self.topology.shapes[shape].value
+    }
+
+    pub fn tally(&self, term: TermId) -> &Tally {
+        &self.topology.terms[term].value
+    }
+
+    pub fn topology_key(&self, term: TermId) -> &Text {
+        &self.topology.terms[term].key.key
+    }
+
+    /// Best first.
+    pub fn nodes_with_room(&self, need: Room) -> impl Iterator<Item = NodeId> {
+        self.ranking.with_room(need)
     }
 
     pub fn occupy(&mut self, id: NodeId, resident: Resident) {
@@ -226,7 +230,7 @@ impl Cluster {
     pub fn vacate(&mut self, id: NodeId, resident: Resident) {
         let footprint = self.footprint(resident.shape).clone();
         self.edit(id, |node| {
-            // A trial takes off the pods that it has just put on.
+            // A transaction removes the pods that it has just added.
             if let Some(at) = node.residents.iter().rposition(|it| it.pod == resident.pod) {
                 node.residents.remove(at);
             }
@@ -239,46 +243,20 @@ impl Cluster {
         });
         self.count(id, resident.shape, -1);
         self.changes.nodes.insert(id);
-        self.changes.storage |= !footprint.claims.is_empty();
+        self.changes.claims |= !footprint.claims.is_empty();
         self.changes.everything |= !footprint.anti_affinity.is_empty();
     }
 
     fn count(&mut self, node: NodeId, shape: ShapeId, sign: i32) {
         self.topology.count_pod(shape, node, &self.nodes[node], sign);
-        let shape = &self.topology.shapes[shape];
-        self.changes.terms.extend(&shape.value.matched_by);
-        work::spend(4 * shape.key.claims.len());
-        for claim in &shape.key.claims {
-            self.storage.in_use.add(claim.key.clone(), sign);
-        }
-    }
-
-    /// Holds room for another scheduler's pod, which has no nomination here yet.
-    pub fn nominate(&mut self, pod: Key, node: Text, priority: i32, footprint: Footprint) {
-        let shape = self.acquire_shape(footprint);
-        self.nominations.insert(node, Nominee { pod, priority, shape });
-    }
-
-    pub fn end_nomination(&mut self, pod: &Key) {
-        if let Some((node, shape)) = self.nominations.remove(pod) {
-            self.release_shape(shape);
-            self.changes.nodes.extend(self.by_name.get(&node));
-        }
-    }
-
-    /// Tries something out. `trial` must leave all as it found it, so that nothing counts as changed.
-    pub fn rehearse<T>(&mut self, trial: impl FnOnce(&mut Self) -> T) -> T {
-        let changes = std::mem::take(&mut self.changes);
-        let result = trial(self);
-        self.changes = changes;
-        result
+        self.changes.terms.extend(&self.topology.shapes[shape].value.matched_by);
     }
 
     pub fn reserve(&mut self, id: NodeId, class: Option<ClassId>) {
         self.nodes[id].reservation = class;
         if class.is_none() {
             self.changes.nodes.insert(id);
-            self.tidy(id);
+            self.prune(id);
         }
     }
 }

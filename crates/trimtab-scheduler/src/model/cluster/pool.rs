@@ -1,5 +1,5 @@
 //! The nodes that pods may use at all, by their selectors, tolerations and kinds of resource, and how much they
-//! like each. It is worked out once for all pods that ask the same, and again only for a node that changes.
+//! prefer each. It is computed once for all pods that ask the same, and again only for a node that changes.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -7,6 +7,7 @@ use super::NodeId;
 use crate::{
     amounts::Resource,
     facts::{NodeFacts, Reach, Text},
+    model::ids::Id,
     work,
 };
 
@@ -17,9 +18,9 @@ pub struct PoolKey {
     pub rare: Vec<Resource>,
 }
 
-/// The nodes by how much they are liked, most first.
+/// The nodes by preference, highest first.
 #[derive(Default)]
-pub struct Pool(BTreeMap<Reverse<i64>, Nodes>);
+pub struct Pool(BTreeMap<Reverse<i64>, NodeSet>);
 
 impl Pool {
     /// Takes in a node as it now is. `None` is a node that is gone.
@@ -41,7 +42,7 @@ impl Pool {
         }
     }
 
-    pub fn tiers(&self) -> impl Iterator<Item = &Nodes> {
+    pub fn tiers(&self) -> impl Iterator<Item = &NodeSet> {
         self.0.values()
     }
 
@@ -51,24 +52,26 @@ impl Pool {
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.tiers().flat_map(Nodes::iter)
+        self.tiers().flat_map(NodeSet::iter)
     }
 }
 
 /// A bit for each node.
 #[derive(Default)]
-pub struct Nodes {
+pub struct NodeSet {
     words: Vec<u64>,
     pub count: usize,
 }
 
-impl Nodes {
+impl NodeSet {
     pub fn contains(&self, node: NodeId) -> bool {
+        let node = node.index();
         self.words.get(node / 64).is_some_and(|word| word >> (node % 64) & 1 == 1)
     }
 
     fn set(&mut self, node: NodeId, member: bool) {
         if self.contains(node) != member {
+            let node = node.index();
             self.words.resize(self.words.len().max(node / 64 + 1), 0);
             self.words[node / 64] ^= 1 << (node % 64);
             self.count = if member { self.count + 1 } else { self.count - 1 };
@@ -79,7 +82,7 @@ impl Nodes {
         self.words.iter().enumerate().flat_map(|(at, word)| {
             let without_lowest = |word: &u64| Some(word & word.wrapping_sub(1));
             let remainders = std::iter::successors(Some(*word), without_lowest).take_while(|word| *word != 0);
-            remainders.map(move |word| at * 64 + word.trailing_zeros() as usize)
+            remainders.map(move |word| NodeId::new(at * 64 + word.trailing_zeros() as usize))
         })
     }
 }

@@ -100,27 +100,28 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+    use crate::model::ids::Id;
 
     #[test]
     fn it_gives_what_a_sorted_list_would() {
         let mut random = fastrand::Rng::with_seed(1);
         let (mut ranking, mut plain) = (Ranking::default(), BTreeMap::<NodeId, (i64, Room)>::new());
         for step in 0..20_000 {
-            let node = random.usize(..500);
+            let node = NodeId::new(random.usize(..500));
             if let Some((score, _)) = plain.remove(&node) {
-                ranking.remove(score, &node.to_string());
+                ranking.remove(score, &node.index().to_string());
             }
             // It fills and empties by turns, so that runs split and merge.
             if step / 4000 % 2 == 0 {
                 let (score, room) = (random.i64(..20) % 20, std::array::from_fn(|_| random.i64(-1..10)));
                 plain.insert(node, (score, room));
-                ranking.insert(Ranked { score, name: node.to_string().into(), node, room });
+                ranking.insert(Ranked { score, name: node.index().to_string().into(), node, room });
             }
             if step % 50 == 0 {
                 let need = std::array::from_fn(|_| random.i64(0..10));
                 let mut expected: Vec<_> =
                     plain.iter().filter(|(_, it)| holds(it.1, need)).map(|it| *it.0).collect();
-                expected.sort_by_key(|node| (plain[node].0, node.to_string()));
+                expected.sort_by_key(|node| (plain[node].0, node.index().to_string()));
                 assert_eq!(ranking.with_room(need).collect::<Vec<_>>(), expected, "step {step}");
             }
         }

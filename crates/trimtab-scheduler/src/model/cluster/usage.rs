@@ -1,8 +1,7 @@
 //! How full a node is, and how much room it has.
 
-use super::clamp;
 use crate::{
-    amounts::{Amount, Amounts, Resource, WHOLE},
+    amounts::{Amount, Amounts, Resource, WHOLE, saturate},
     work,
 };
 
@@ -48,7 +47,7 @@ pub fn utilisation(
             (used.get(resource).min(has) + unstated.assumed(resource)) * Amount::from(WHOLE) / has * weight;
         total += weight;
     }
-    clamp(sum / total.max(1))
+    saturate(sum / total.max(1))
 }
 
 /// What is free of each resource. A node whose pods use more than it has, as after it lost a device, has none.

@@ -7,7 +7,7 @@ use crate::{
     amounts::{Amount, Amounts, Bounds, Resource},
     config::{ANYONE, Limit},
     facts::Text,
-    refusal::{Cause, Refusal, Shortage},
+    wait_reason::{Account, LimitCause, QueueLimit},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,13 +30,19 @@ pub enum Charge {
 pub struct Exceeded {
     pub queue: QueueId,
     /// Whose limit within the queue it is, if not the queue's own.
-    subject: Option<String>,
+    account: Option<Account>,
     bound: Bound,
 }
 
 enum Bound {
     Applications(u64),
-    Resource(Resource, Amount),
+    Resource { resource: Resource, needed: Amount, maximum: Amount },
+}
+
+impl Bound {
+    fn of_resource((resource, maximum): (&Resource, Amount), request: &Amounts) -> Self {
+        Self::Resource { resource: resource.clone(), needed: request.get(resource), maximum }
+    }
 }
 
 fn shift(amounts: &mut Amounts, by: &Amounts, up: bool) {
@@ -69,10 +75,9 @@ impl Usage {
     fn passes(&self, max: &Bounds, max_apps: Option<u64>, request: &Amounts, is_new: bool) -> Option<Bound> {
         match max_apps.filter(|most| is_new && self.apps >= *most) {
             Some(most) => Some(Bound::Applications(most)),
-            None => max
-                .passed_by(&self.used, request)
-                .next()
-                .map(|(resource, most)| Bound::Resource(resource.clone(), most)),
+            None => {
+                max.passed_by(&self.used, request).next().map(|passed| Bound::of_resource(passed, request))
+            }
         }
     }
 }
@@ -80,9 +85,14 @@ impl Usage {
 impl Queues {
     /// Adds a pod's request to one account of its application and of every queue above, or takes it away.
     pub fn charge(&mut self, id: AppId, charge: Charge, request: &Amounts, up: bool) {
+        self.unranked.insert(id);
+        self.charge_tentatively(id, charge, request, up);
+    }
+
+    /// The same without changing the order, for a charge that is undone before the next pod's turn.
+    pub fn charge_tentatively(&mut self, id: AppId, charge: Charge, request: &Amounts, up: bool) {
         let app = &mut self.apps[id];
         let queue = app.queue;
-        self.unranked.insert(id);
         match charge {
             Charge::Pending(priority) => {
                 app.priorities.add(priority, if up { 1 } else { -1 });
@@ -161,48 +171,41 @@ impl Queues {
     ) -> Result<(), Exceeded> {
         let (app, none) = (&self.apps[id], Usage::default());
         for (id, queue) in self.path(app.queue) {
-            let refusal = |subject, bound| Err(Exceeded { queue: id, subject, bound });
+            let refusal = |account, bound| Err(Exceeded { queue: id, account, bound });
             if let Some(bound) =
                 queue.usage.passes(&Bounds::default(), queue.terms.max_applications, request, !app.counted)
             {
                 return refusal(None, bound);
             }
-            if let Some((resource, most)) =
+            if let Some(passed) =
                 queue.terms.max.passed_by(&queue.usage.used, request).find(|it| !waives(id, it.0))
             {
-                return refusal(None, Bound::Resource(resource.clone(), most));
+                return refusal(None, Bound::of_resource(passed, request));
             }
             let passes = |limit: Option<&Limit>, usage: Option<&Usage>| {
                 usage.unwrap_or(&none).passes(&limit?.max, limit?.max_applications, request, !app.counted)
             };
             let user = &*app.submitter.identity.user;
             if let Some(bound) = passes(queue.limits.of_user(user), queue.users.get(user)) {
-                return refusal(Some(format!("user {user}")), bound);
+                return refusal(Some(Account::User(user.into())), bound);
             }
             if let Some(group) = &app.group
                 && let Some(bound) = passes(queue.limits.of_group(group), queue.groups.get(group))
             {
-                return refusal(Some(format!("group {group}")), bound);
+                return refusal(Some(Account::Group(group.clone())), bound);
             }
         }
         Ok(())
     }
 
-    /// It leaves out the usage, which would have the message rewritten with every pod that comes or goes.
-    pub fn describe(&self, Exceeded { queue, subject, bound }: &Exceeded, request: &Amounts) -> Refusal {
-        let cause = match bound {
-            Bound::Applications(most) => Cause::Applications(*most),
-            Bound::Resource(resource, most) => {
-                let asked = request.get(resource);
-                let shortage = Shortage::new(resource, asked, *most);
-                if asked > *most { Cause::TooLarge(shortage) } else { Cause::NoRoom(shortage) }
+    pub fn describe(&self, Exceeded { queue, account, bound }: &Exceeded) -> QueueLimit {
+        let cause = match *bound {
+            Bound::Applications(most) => LimitCause::Applications(most),
+            Bound::Resource { ref resource, needed, maximum } => {
+                let shortage = resource.shortage(needed, maximum);
+                if needed > maximum { LimitCause::TooLarge(shortage) } else { LimitCause::NoRoom(shortage) }
             }
         };
-        Refusal {
-            queue: self.all[*queue].path.to_string(),
-            account: subject.clone(),
-            is_of_gang: false,
-            cause,
-        }
+        QueueLimit { queue: self.all[*queue].path.clone(), account: account.clone(), for_gang: false, cause }
     }
 }

@@ -6,7 +6,10 @@ use super::{Listing, QueueId, Submitter, Turn};
 use crate::{
     amounts::Amounts,
     facts::Text,
-    model::{GroupId, PodId, counts::Counts, gang::Gang, records::Notes},
+    model::{
+        counts::Counts,
+        ids::{BucketId, PodId},
+    },
     time::Time,
 };
 
@@ -57,15 +60,19 @@ pub struct App {
     pub queue: QueueId,
     /// The group that it is charged to, or `*` for the shared pool.
     pub group: Option<Text>,
-    pub gang: Option<Box<Gang>>,
+    /// Whether a dialect schedules it as a gang.
+    pub is_gang: bool,
     /// Never empty. The last is its state now.
     pub log: Vec<(Time, AppState)>,
     pub pods: BTreeSet<PodId>,
-    /// How many of those are placeholders.
-    pub placeholders: usize,
+    /// How many of those only hold room for others.
+    pub holds: usize,
     /// How many of the others are placed.
     pub running: usize,
-    pub notes: Notes,
+    /// The most that it has used.
+    pub peak: Amounts,
+    /// The last state that went into the journal.
+    pub journaled: Option<AppState>,
 
     /// Whether it counts against limits on running applications.
     pub counted: bool,
@@ -74,7 +81,7 @@ pub struct App {
     pub pending: Amounts,
     /// Those of its pending pods.
     pub(super) priorities: Counts<i32>,
-    pub(super) ready: BTreeMap<Turn, GroupId>,
+    pub(super) ready: BTreeMap<Turn, BucketId>,
     pub(super) listing: Listing,
 }
 
@@ -94,12 +101,13 @@ impl App {
             first_pod,
             queue,
             group: None,
-            gang: None,
+            is_gang: false,
             log: vec![(now, AppState::New)],
             pods: BTreeSet::new(),
-            placeholders: 0,
+            holds: 0,
             running: 0,
-            notes: Notes::default(),
+            peak: Amounts::default(),
+            journaled: None,
             counted: false,
             used: Amounts::default(),
             leaving: Amounts::default(),
@@ -115,13 +123,21 @@ impl App {
         self.priorities.greatest().copied()
     }
 
-    /// Its state, and since when.
-    pub fn state(&self) -> (Time, AppState) {
-        self.log.last().copied().unwrap_or((self.submitted, AppState::New))
+    pub fn state(&self) -> AppState {
+        self.log.last().map_or(AppState::New, |(_, state)| *state)
+    }
+
+    pub fn state_since(&self) -> Time {
+        self.log.last().map_or(self.submitted, |(since, _)| *since)
+    }
+
+    /// Whether it has a pod that does more than hold room.
+    pub fn has_workload(&self) -> bool {
+        self.pods.len() > self.holds
     }
 
     pub fn enter(&mut self, state: AppState, now: Time) {
-        if self.state().1 != state {
+        if self.state() != state {
             if self.log.len() == LOG {
                 self.log.remove(0);
             }

@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use slab::Slab;
+use foldhash::HashMap;
 
 pub use self::{
     accounts::{Charge, Exceeded, Usage},
@@ -27,21 +27,16 @@ use self::{
     tenants::Tenants,
 };
 use super::{
-    GroupId,
     counts::Counts,
-    records::{Change, Tally},
+    ids::{AppId, BucketId, QueueId, ROOT, Table},
 };
 use crate::{
-    amounts::Amounts,
+    amounts::{Amount, Amounts, Resource},
     config::{Acl, ApplicationOrder, Limits, Rule, Terms},
     facts::{NamespaceTerms, Text},
     time::Time,
 };
 
-pub type QueueId = usize;
-pub type AppId = usize;
-
-pub const ROOT: QueueId = 0;
 /// Where running applications go that no rule places.
 pub const RECOVERY: &str = "@recovery@";
 /// No queue is added on demand beyond this many in all.
@@ -49,12 +44,14 @@ const MAX_QUEUES: usize = 20_000;
 
 #[derive(Default)]
 pub struct Queues {
-    pub all: Slab<Queue>,
-    pub apps: Slab<App>,
+    pub all: Table<QueueId, Queue>,
+    pub apps: Table<AppId, App>,
+    /// The applications that take new pods, by namespace and id. So nobody gets into a queue by naming another tenant's.
+    pub open_apps: HashMap<(Text, Text), AppId>,
     pub rules: Vec<Rule>,
     pub tenants: Tenants,
     /// The queues that have come and gone, until the journal takes them.
-    pub changes: Vec<(Change, Text)>,
+    pub changes: Vec<QueueChange>,
     /// What the nodes have, which is the maximum of `root`.
     capacity: Amounts,
     /// Applications whose place in the order is out of date.
@@ -76,7 +73,7 @@ pub struct Queue {
     acls: [Acl; 2],
     /// What namespaces have set in place of the template's terms.
     from_namespace: NamespaceTerms,
-    /// What the file says, before any quota has had its word.
+    /// The terms in the queue file, before quotas lower them.
     configured: Terms,
     /// Its own name, if it is in a tenant's tree.
     pub tenant: Option<Text>,
@@ -86,11 +83,11 @@ pub struct Queue {
     pub usage: Usage,
     pub users: BTreeMap<Text, Usage>,
     pub groups: BTreeMap<Text, Usage>,
-    /// The part of its usage that is on its way out.
+    /// The part of its usage whose pods are being deleted.
     pub leaving: Amounts,
     pub pending: Amounts,
     /// Waiting pods that one of its limits holds.
-    pub held: BTreeSet<GroupId>,
+    pub held: BTreeSet<BucketId>,
     /// Since when it has been above its maximum, if that leads to preemption.
     pub over_since: Option<Time>,
     pub tally: Tally,
@@ -100,6 +97,21 @@ pub struct Queue {
     /// Those that have a pod to try.
     ready: BTreeSet<Rank>,
     listing: Listing,
+}
+
+/// Counts since the start, of the whole scheduler or of one leaf queue.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub allocated: u64,
+    pub released: u64,
+    pub completed: u64,
+    pub failed: u64,
+}
+
+pub struct QueueChange {
+    pub path: Text,
+    pub is_added: bool,
+    pub is_dynamic: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -136,6 +148,11 @@ impl Default for Policy {
 }
 
 impl Queue {
+    /// What it will use once the pods that are leaving have left.
+    pub fn staying(&self, resource: &Resource) -> Amount {
+        self.usage.used.get(resource) - self.leaving.get(resource)
+    }
+
     /// The highest among its pending pods, as seen from outside.
     pub fn priority(&self) -> Option<i64> {
         self.priorities.greatest().map(|it| self.adjust(*it))
@@ -150,10 +167,11 @@ impl Queue {
 
 impl Queues {
     #[cfg(test)]
-    pub fn sizes(&self) -> [(&'static str, usize); 5] {
-        let sum = |size: fn(&Queue) -> usize| self.all.iter().map(|it| size(it.1)).sum::<usize>();
+    pub fn sizes(&self) -> [(&'static str, usize); 6] {
+        let sum = |size: fn(&Queue) -> usize| self.all.values().map(size).sum::<usize>();
         [
             ("applications", self.apps.len()),
+            ("application ids", self.open_apps.len()),
             ("dynamic queues", sum(|it| usize::from(it.origin != Origin::Configured))),
             ("accounts", sum(|it| it.users.len() + it.groups.len())),
             ("places in the order", sum(|it| it.ready.len() + it.priorities.iter().count())),
@@ -167,7 +185,7 @@ impl Queues {
     }
 
     pub fn is_within(&self, queue: QueueId, ancestor: QueueId) -> bool {
-        self.path(queue).any(|it| it.0 == ancestor)
+        self.path(queue).any(|(id, _)| id == ancestor)
     }
 
     pub fn queue_of(&self, app: AppId) -> &Queue {

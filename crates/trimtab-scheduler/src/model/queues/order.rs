@@ -9,7 +9,7 @@ use crate::{
     amounts::{Amount, Amounts, Resource, WHOLE},
     config::ApplicationOrder,
     facts::Text,
-    model::GroupId,
+    model::ids::BucketId,
     time::Time,
 };
 
@@ -25,7 +25,7 @@ pub(super) enum Child {
     App(AppId),
 }
 
-/// How a child stands in its parent's books.
+/// A child's entries in its parent.
 #[derive(Default, PartialEq, Eq)]
 pub(super) struct Listing {
     priority: Option<i64>,
@@ -54,13 +54,18 @@ impl Queue {
 }
 
 impl Queues {
-    pub fn offer(&mut self, app: AppId, turn: Turn, group: GroupId) {
-        self.apps[app].ready.insert(turn, group);
+    pub fn offer(&mut self, app: AppId, turn: Turn, bucket: BucketId) {
+        self.apps[app].ready.insert(turn, bucket);
         self.unranked.insert(app);
     }
 
     pub fn withdraw(&mut self, app: AppId, turn: &Turn) {
         self.apps[app].ready.remove(turn);
+        self.unranked.insert(app);
+    }
+
+    /// Has the application's place in the order computed again.
+    pub fn reorder(&mut self, app: AppId) {
         self.unranked.insert(app);
     }
 
@@ -72,7 +77,7 @@ impl Queues {
     }
 
     /// The pods to try next.
-    pub fn next(&mut self) -> Option<GroupId> {
+    pub fn next(&mut self) -> Option<BucketId> {
         while let Some(app) = self.unranked.pop_first() {
             let listing = self.listing_of_app(app);
             self.relist(app, listing);

@@ -1,10 +1,9 @@
 //! How queues come and go: from the configuration, on demand, and when they are empty.
 
-use super::{App, AppId, Origin, Policy, Queue, QueueId, Queues, ROOT};
+use super::{App, AppId, Origin, Policy, Queue, QueueChange, QueueId, Queues, ROOT};
 use crate::{
     config::{Partition, PreemptionPolicy, QueueConfig, Terms},
     facts::{NamespaceTerms, lower},
-    model::records::Change,
     work,
 };
 
@@ -15,7 +14,7 @@ impl Queues {
             self.all.insert(Queue { path: "root".into(), ..Queue::default() });
         }
         // Limits decide which group an application is charged to, and policies its place in the order.
-        let apps: Vec<_> = self.apps.iter().map(|it| it.0).collect();
+        let apps = self.apps.ids();
         for app in &apps {
             self.detach(*app);
         }
@@ -28,7 +27,7 @@ impl Queues {
         for app in apps {
             self.attach(app);
         }
-        for id in self.all.iter().map(|it| it.0).collect::<Vec<_>>() {
+        for id in self.all.ids() {
             self.prune(id);
         }
     }
@@ -55,8 +54,8 @@ impl Queues {
         let path = format!("{}.{name}", self.all[parent].path).into();
         let id = self.all.insert(Queue { path, parent: Some(parent), origin, ..Queue::default() });
         self.all[parent].children.insert(name.into(), id);
-        self.changes
-            .push((Change::QueueAdded { dynamic: origin != Origin::Configured }, self.all[id].path.clone()));
+        let path = self.all[id].path.clone();
+        self.changes.push(QueueChange { path, is_added: true, is_dynamic: origin != Origin::Configured });
         id
     }
 
@@ -125,10 +124,8 @@ impl Queues {
             && queue.apps.is_empty()
             && queue.children.is_empty()
         {
-            self.changes.push((
-                Change::QueueRemoved { dynamic: queue.origin != Origin::Draining },
-                queue.path.clone(),
-            ));
+            let is_dynamic = queue.origin != Origin::Draining;
+            self.changes.push(QueueChange { path: queue.path.clone(), is_added: false, is_dynamic });
             let path = self.all.remove(id).path;
             let above = &mut self.all[parent];
             above.children.remove(&path[above.path.len() + 1..]);
@@ -140,6 +137,14 @@ impl Queues {
         let id = self.apps.insert(app);
         self.attach(id);
         id
+    }
+
+    /// Lets the next pod with this application's id start a new one.
+    pub fn close_to_newcomers(&mut self, id: AppId) {
+        let key = (self.apps[id].submitter.namespace.clone(), self.apps[id].id.clone());
+        if self.open_apps.get(&key) == Some(&id) {
+            self.open_apps.remove(&key);
+        }
     }
 
     /// Removes an application that has no pods.

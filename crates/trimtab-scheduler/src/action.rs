@@ -1,0 +1,101 @@
+//! The writes that the core asks for, and their outcomes.
+
+use std::sync::Arc;
+
+use trimtab::Key;
+
+use crate::{
+    facts::{GangSpec, GangStage, Loan, Text},
+    wait_reason::WaitReason,
+};
+
+/// One pod, and not a later one of the same name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodRef {
+    pub key: Key,
+    pub uid: Text,
+}
+
+/// A write about one pod. Each is safe to repeat, and the core retries it until it has had its effect.
+#[derive(Clone, Debug)]
+pub struct Action {
+    pub pod: PodRef,
+    pub write: Write,
+    /// How many times it has been tried before.
+    pub attempts: u8,
+}
+
+#[derive(Clone, Debug)]
+pub enum Write {
+    /// The ticket tells one placement of the pod from another.
+    PreBind {
+        ticket: u64,
+        steps: Vec<PreBindStep>,
+    },
+    Bind {
+        ticket: u64,
+        node: Text,
+        loan: Option<Loan>,
+    },
+    /// Restore the requests that were lowered for a loan.
+    Restore,
+    /// Set the phase to `Failed`. `cause` is the message as data, if `trimtab why` can tell more from it.
+    Fail {
+        reason: &'static str,
+        message: Text,
+        cause: Option<Arc<WaitReason>>,
+    },
+    Preempt {
+        message: Text,
+    },
+    Delete,
+    /// A write of a gang's dialect. The pod is the gang's leader.
+    Gang(GangWrite),
+}
+
+#[derive(Clone, Debug)]
+pub enum GangWrite {
+    CreatePlaceholder(Box<Placeholder>),
+    Record(GangStage),
+}
+
+#[derive(Clone, Debug)]
+pub struct Placeholder {
+    pub key: Key,
+    pub application: Text,
+    pub gang: Arc<GangSpec>,
+    /// The index of its task group.
+    pub group: usize,
+}
+
+/// A write that must come before a binding. One with a version succeeds only if the object is still at that version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PreBindStep {
+    ReserveVolume { volume: Text, version: Text, claim: Key, claim_uid: Text },
+    Provision { claim: Key, version: Text, node: Text },
+    ReserveDevices { claim: Key, claim_uid: Text },
+}
+
+/// Each failure has the API server's error.
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    /// The write was stored, or its object has changed and the watch will show how.
+    Done,
+    /// The write was certainly not stored.
+    Refused(String),
+    /// The pod's requests could not be lowered, so it must not borrow.
+    NoLoan(String),
+    Unclear(String),
+}
+
+/// Something for people to read. No decision waits for it.
+#[derive(Clone, Debug)]
+pub enum Notice {
+    /// The pod's wait reason may have changed.
+    Waiting(Key),
+    Warning {
+        pod: PodRef,
+        reason: &'static str,
+        note: String,
+    },
+}

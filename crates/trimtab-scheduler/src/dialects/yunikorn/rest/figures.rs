@@ -1,0 +1,171 @@
+//! The core's numbers at one moment, under the names of YuniKorn's metrics.
+
+use std::collections::BTreeMap;
+
+use super::{View, nodes::tenth};
+use crate::{
+    amounts::{Amount, saturate},
+    facts::Text,
+    model::{
+        ids::{AppId, QueueId},
+        queues::AppState,
+    },
+};
+
+/// Each queue has some twenty series, so only this many get any.
+const MAX_QUEUES: usize = 2000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Gauge,
+    /// Its samples' names end in `_total`.
+    Counter,
+    /// A counter whose name cannot be declared as one in the text format.
+    Untyped,
+}
+
+type Labels = Vec<(&'static str, Text)>;
+
+pub struct Family {
+    pub kind: Kind,
+    pub help: &'static str,
+    pub series: BTreeMap<Labels, i64>,
+}
+
+/// By name.
+#[derive(Default)]
+pub struct Figures(pub BTreeMap<String, Family>);
+
+impl Figures {
+    fn family(&mut self, name: &str, kind: Kind, help: &'static str) -> &mut Family {
+        let name = name.replace(|it: char| !it.is_ascii_alphanumeric() && it != ':', "_");
+        self.0.entry(name).or_insert_with(|| Family { kind, help, series: BTreeMap::new() })
+    }
+}
+
+impl Family {
+    /// Two queues or resources whose names differ only in punctuation share a metric's name, and add up.
+    fn add(&mut self, labels: &[(&'static str, &str)], value: impl TryInto<Amount>) -> &mut Self {
+        let sum = self
+            .series
+            .entry(labels.iter().map(|(key, text)| (*key, Text::from(*text))).collect())
+            .or_default();
+        *sum = sum.saturating_add(saturate(value.try_into().unwrap_or(Amount::MAX)));
+        self
+    }
+}
+
+impl View<'_> {
+    pub(super) fn figures(&self) -> Figures {
+        let (mut all, records) = (Figures::default(), &self.history);
+        let rejected = records.rejected.numbers().end;
+        all.family(
+            "yunikorn_scheduler_container_allocation_attempt",
+            Kind::Counter,
+            "Pods, by what became of them.",
+        )
+        .add(&[("state", "allocated")], records.tally.allocated)
+        .add(&[("state", "released")], records.tally.released)
+        .add(&[("state", "rejected")], records.rejected_pods);
+        all.family("yunikorn_scheduler_application_submission", Kind::Counter, "Applications that arrived.")
+            .add(&[("result", "new")], records.opened)
+            .add(&[("result", "new")], rejected)
+            .add(&[("result", "accepted")], records.opened)
+            .add(&[("result", "rejected")], rejected);
+        let apps = all.family("yunikorn_scheduler_application_total", Kind::Gauge, "Applications, by state.");
+        for (state, count) in self.count_states(self.queues.apps.iter().map(|it| it.0)) {
+            apps.add(&[("state", state.as_str())], count);
+        }
+        apps.add(&[("state", "completed")], records.tally.completed)
+            .add(&[("state", "failed")], records.tally.failed)
+            .add(&[("state", "rejected")], rejected);
+        all.family("yunikorn_event_total_created", Kind::Gauge, "Events put in the journal.")
+            .add(&[], records.journal.events.numbers().end);
+        all.family("trimtab_scheduler_queues", Kind::Gauge, "Queues, also those that have no series.")
+            .add(&[], self.queues.all.len());
+        self.add_nodes(&mut all);
+        for (id, _) in self.queues.all.iter().take(MAX_QUEUES) {
+            self.add_queue(id, &mut all);
+        }
+        all
+    }
+
+    fn count_states(&self, apps: impl Iterator<Item = AppId>) -> impl Iterator<Item = (String, usize)> {
+        let mut counts = AppState::ACTIVE.map(|state| (state, 0));
+        for state in apps.map(|it| self.queues.apps[it].state()) {
+            for (_, count) in counts.iter_mut().filter(|it| it.0 == state) {
+                *count += 1;
+            }
+        }
+        counts.into_iter().map(|(state, count)| (state.name().to_lowercase(), count))
+    }
+
+    fn add_nodes(&self, all: &mut Figures) {
+        let (mut tenths, mut nodes) = (BTreeMap::<_, [usize; 10]>::new(), [0_usize; 2]);
+        let (mut lendable, mut borrowed): (Amount, Amount) = (0, 0);
+        for node in self.cluster.nodes.values() {
+            borrowed += Amount::from(node.borrowed);
+            let Some(facts) = &node.facts else { continue };
+            lendable += node.window.as_ref().map_or(0, |it| Amount::from(it.cpus));
+            nodes[usize::from(facts.cordoned)] += 1;
+            for (resource, has) in facts.allocatable.iter() {
+                tenths.entry(resource).or_default()[tenth(node.used.get(resource), has)] += 1;
+            }
+        }
+        all.family("yunikorn_scheduler_node", Kind::Gauge, "Nodes. A cordoned one is draining.")
+            .add(&[("state", "active")], nodes[0])
+            .add(&[("state", "draining")], nodes[1]);
+        all.family("trimtab_scheduler_lendable_cpus", Kind::Gauge, "CPUs in open windows, lent or not.")
+            .add(&[], lendable);
+        all.family("trimtab_scheduler_borrowed_cpus", Kind::Gauge, "CPUs that pods have borrowed.")
+            .add(&[], borrowed);
+        for (resource, counts) in tenths {
+            let name = format!("yunikorn_scheduler_{}_node_usage_total", resource.configured_name());
+            let family = all.family(&name, Kind::Gauge, "Nodes, by how much of the resource is requested.");
+            for (at, count) in counts.into_iter().enumerate() {
+                let range = if at == 0 { "[0,10%]".to_owned() } else { format!("({at}0%,{}0%]", at + 1) };
+                family.add(&[("range", range.as_str())], count);
+            }
+        }
+    }
+
+    fn add_queue(&self, id: QueueId, all: &mut Figures) {
+        let (queue, max) = (&self.queues.all[id], self.max_of(id));
+        let name = ("queue", &*queue.path);
+        let resources = all.family("yunikorn_queue_resource", Kind::Gauge, "Resources of each queue.");
+        for (state, bounds) in [("max", &max), ("guaranteed", &queue.terms.guaranteed)] {
+            for (resource, amount) in bounds.iter() {
+                resources.add(&[name, ("resource", resource.configured_name()), ("state", state)], amount);
+            }
+        }
+        for (state, amounts) in
+            [("allocated", &queue.usage.used), ("pending", &queue.pending), ("preempting", &queue.leaving)]
+        {
+            // The usual three stay at zero when there is none, so that a chart has no gap.
+            let usual = ["vcore", "memory", "pods"].map(|it| (it, 0));
+            for (resource, amount) in amounts.iter().map(|it| (it.0.configured_name(), it.1)).chain(usual) {
+                resources.add(&[name, ("resource", resource), ("state", state)], amount);
+            }
+        }
+        if let Some(most) = queue.terms.max_applications {
+            resources.add(&[name, ("resource", "apps"), ("state", "maxRunningApps")], most);
+        }
+        if queue.is_parent {
+            return;
+        }
+        let apps = all.family("yunikorn_queue_app", Kind::Gauge, "Active applications of each leaf queue.");
+        for (state, count) in self.count_states(queue.apps.iter().copied()) {
+            apps.add(&[name, ("state", state.as_str())], count);
+        }
+        all.family("yunikorn_queue_app_total", Kind::Untyped, "Applications that ended in each leaf queue.")
+            .add(&[name, ("state", "completed")], queue.tally.completed)
+            .add(&[name, ("state", "failed")], queue.tally.failed);
+        all.family(
+            &format!("yunikorn_{}_queue_container", queue.path),
+            Kind::Untyped,
+            "Pods of one leaf queue.",
+        )
+        .add(&[("state", "allocated")], queue.tally.allocated)
+        .add(&[("state", "released")], queue.tally.released);
+    }
+}

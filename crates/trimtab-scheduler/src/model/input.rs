@@ -1,0 +1,150 @@
+//! Applies the watch events of every kind of object, and a new configuration, to the state.
+
+use std::sync::Arc;
+
+use trimtab::Key;
+
+use super::{
+    Dialect,
+    constraints::StorageInput,
+    intake::{self, readmit},
+    queues::{App, Origin, Queues},
+    state::{State, Timer},
+};
+use crate::{
+    config::Config,
+    facts::{
+        BudgetFacts, Declaration, DeviceClaim, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts,
+        ResizeHolds, TenantTerms, Text, Window,
+    },
+};
+
+/// An object as it now is, or `None` once it is gone or no longer matters.
+#[derive(Clone, Debug)]
+pub enum Input {
+    Pod(Option<Box<PodFacts>>),
+    Node(Option<Box<NodeFacts>>),
+    Namespace(Option<Box<NamespaceFacts>>),
+    /// Those of a namespace, from its root down.
+    Ancestors(Vec<Text>),
+    Quota(Option<Box<TenantTerms>>),
+    PriorityClass(Option<PriorityFacts>),
+    Budget(Option<BudgetFacts>),
+    Window(Option<Window>),
+    Declaration(Option<Box<Declaration>>),
+    Storage(Box<StorageInput>),
+    ResourceClaim(Option<Box<DeviceClaim>>),
+}
+
+pub fn apply(
+    state: &mut State,
+    dialect: &mut impl Dialect,
+    resizes: &mut ResizeHolds,
+    key: Key,
+    input: Input,
+) {
+    let policies = &mut state.policies;
+    match input {
+        Input::Pod(facts) => intake::observe(state, dialect, resizes, key, facts),
+        Input::Node(facts) => {
+            let name = key.name().into();
+            let node = state.cluster.node_named(&name);
+            state.history.node_changing(&state.cluster.nodes[node], facts.as_deref());
+            if state.cluster.set_node(node, facts.map(|it| *it)) {
+                choose_window(state, &name);
+            }
+            state.cluster.prune(node);
+        }
+        Input::Namespace(facts) => {
+            let name = key.name().into();
+            state.cluster.label_namespace(&name, facts.as_ref().map(|it| &it.labels));
+            match facts {
+                Some(facts) => policies.namespaces.insert(name, *facts),
+                None => policies.namespaces.remove(&name),
+            };
+            readmit(state, dialect, |pod| pod.namespace() == Some(key.name()));
+        }
+        Input::Ancestors(ancestors) => {
+            let affected = state.queues.tenants.set_ancestors(&key.name().into(), ancestors);
+            if !affected.is_empty() {
+                if requeue(state, |_, app| affected.contains(&app.submitter.namespace)) {
+                    review_queues(state);
+                }
+                readmit(state, dialect, |pod| affected.iter().any(|it| pod.namespace() == Some(it)));
+            }
+        }
+        Input::Quota(terms) => {
+            let namespace = key.namespace().unwrap_or_default().into();
+            if state.queues.tenants.set_quota(&namespace, key.name(), terms.map(|it| *it)) {
+                state.queues.restate(&namespace);
+                requeue(state, |_, app| app.submitter.namespace == namespace);
+                readmit(state, dialect, |pod| pod.namespace() == key.namespace());
+                review_queues(state);
+            }
+        }
+        Input::PriorityClass(Some(facts)) => drop(policies.priority_classes.insert(key.name().into(), facts)),
+        Input::PriorityClass(None) => drop(policies.priority_classes.remove(key.name())),
+        Input::Budget(Some(facts)) => drop(policies.budgets.insert(key, facts)),
+        Input::Budget(None) => drop(policies.budgets.remove(&key)),
+        Input::Window(window) => {
+            state.constraints.loans.set_window(key, window).for_each(|node| choose_window(state, &node));
+        }
+        Input::Declaration(facts) => {
+            if state.declarations.set(&key, facts.map(|it| *it)) {
+                readmit(state, dialect, |pod| pod.namespace() == key.namespace());
+            }
+        }
+        Input::Storage(input) => {
+            state.constraints.volumes.apply(key, *input);
+            state.cluster.changes.claims = true;
+        }
+        Input::ResourceClaim(claim) => {
+            state.constraints.devices.set_claim(key, claim.map(|it| *it));
+            state.cluster.changes.claims = true;
+        }
+    }
+}
+
+pub fn configure(state: &mut State, dialect: &mut impl Dialect, config: Arc<Config>) {
+    state.cluster.configure(&config.partition);
+    state.queues.configure(&config.partition);
+    state.config = config;
+    requeue(state, |queues, app| {
+        queues.all[app.queue].origin == Origin::Recovery || queues.is_tenant(&app.submitter.namespace)
+    });
+    readmit(state, dialect, |_| true);
+    review_queues(state);
+}
+
+/// Gives a node the window that counts now.
+pub fn choose_window(state: &mut State, name: &Text) {
+    let Some(&node) = state.cluster.by_name.get(name) else { return };
+    let uid = state.cluster.nodes[node].facts.as_ref().map(|it| &it.uid);
+    let (open, next_change) = state.constraints.loans.window_at(name, uid, state.now);
+    state.cluster.set_window(node, open);
+    if let Some(at) = next_change {
+        state.timers.set_distant(at, Timer::Window(name.clone()), state.now);
+    }
+}
+
+/// Moves the chosen applications to the queue that they would get now, if there is one. Returns whether it chose any.
+fn requeue(State { queues, policies, .. }: &mut State, is_chosen: impl Fn(&Queues, &App) -> bool) -> bool {
+    let chosen = queues.apps.iter().filter(|(_, app)| is_chosen(queues, app));
+    let chosen: Vec<_> = chosen.map(|(id, app)| (id, app.submitter.clone())).collect();
+    for (app, submitter) in &chosen {
+        if let Ok(queue) = queues.place(submitter) {
+            queues.relocate(*app, queue);
+            if let Some(namespace) = policies.namespaces.get(&submitter.namespace) {
+                queues.take_terms(queue, &namespace.terms);
+            }
+        }
+    }
+    !chosen.is_empty()
+}
+
+/// Has everything that depends on the queues' terms computed again.
+fn review_queues(state: &mut State) {
+    state.history.take_queue_changes(&mut state.queues);
+    state.backlog.review(true, &mut state.queues);
+    state.timers.set(state.now, Timer::Quotas);
+}

@@ -1,0 +1,130 @@
+//! Applies a pod's watch events to the state.
+
+use trimtab::Key;
+
+use super::{
+    Dialect, admission,
+    ids::PodId,
+    state::{Stage, State},
+};
+use crate::{
+    action::PodRef,
+    facts::{BindState, Demands, PodFacts, ResizeHolds},
+};
+
+/// `None` is a pod that is gone, or that no longer matters.
+pub fn observe(
+    state: &mut State,
+    dialect: &mut impl Dialect,
+    resizes: &mut ResizeHolds,
+    key: Key,
+    facts: Option<Box<PodFacts>>,
+) {
+    if let Some((node, shape)) = state.constraints.nominations.remove(&key) {
+        state.cluster.release_shape(shape);
+        state.cluster.changes.nodes.extend(state.cluster.by_name.get(&node));
+    }
+    let Some(mut facts) = facts else { return set_pod(state, dialect, &key, None) };
+    if matches!(facts.bind_state, BindState::Bound { .. } | BindState::Nominated { .. }) {
+        cut_to_limits(state, &mut facts);
+    }
+    resizes.apply_to(&mut facts);
+    if let BindState::Nominated { node, priority } = facts.bind_state {
+        set_pod(state, dialect, &key, None);
+        let shape = state.cluster.acquire_shape(facts.footprint);
+        state.constraints.nominations.insert(key, node, priority, shape);
+    } else {
+        set_pod(state, dialect, &key, Some(facts));
+    }
+}
+
+fn cut_to_limits(state: &mut State, facts: &mut PodFacts) {
+    let passed = facts
+        .footprint
+        .cut_to_limits(|it| state.cluster.capacity.get(it) > 0, |it| state.constraints.volumes.has_claim(it));
+    if let Some(limit) = passed.filter(|_| state.pods.find(&facts.key).is_none()) {
+        let pod = PodRef { key: facts.key.clone(), uid: facts.uid.clone() };
+        state.outbox.warn(
+            pod,
+            "TooLarge",
+            format!("it has {limit}, so not all of them count when other pods are placed"),
+        );
+    }
+}
+
+pub fn set_pod(state: &mut State, dialect: &mut impl Dialect, key: &Key, facts: Option<Box<PodFacts>>) {
+    if facts.as_ref().is_none_or(|it| matches!(it.bind_state, BindState::Bound { .. })) {
+        state.bindings.forget_failures(key);
+    }
+    let known = state.pods.find(key);
+    let facts = match (known, facts) {
+        (Some(id), Some(facts)) if state.pods[id].uid == facts.uid => match update(state, id, facts) {
+            None => return,
+            unschedulable => unschedulable,
+        },
+        (_, facts) => facts,
+    };
+    if let Some(id) = known {
+        dialect.note_removed(id, &state.remove(id));
+    }
+    let before = state.excluded.remove(key);
+    if let Some(facts) = facts {
+        admission::admit(state, dialect, facts, before.as_ref());
+    }
+}
+
+/// Gives the facts back if the pod must leave its application.
+fn update(state: &mut State, id: PodId, facts: Box<PodFacts>) -> Option<Box<PodFacts>> {
+    let (pod, cluster) = (&mut state.pods[id], &state.cluster);
+    if let (Some(member), Some(submission)) = (&mut pod.member, &facts.submission) {
+        member.spared = submission.spared;
+    }
+    let is_same = **cluster.footprint(pod.shape) == facts.footprint;
+    match (&mut pod.stage, &facts.bind_state) {
+        (Stage::Bound(node), BindState::Bound { node: name, .. })
+            if is_same && cluster.nodes[*node].name == *name => {}
+        (Stage::Placed(it), BindState::Bound { node, .. })
+            if is_same && cluster.nodes[it.node].name == *node =>
+        {
+            state.confirm_binding(id);
+        }
+        // The binding may be stored at any moment, so the room stays held whatever else has changed.
+        (Stage::Placed(it), BindState::Unbound { .. } | BindState::Lowered | BindState::Oversized(_))
+            if it.is_sent() =>
+        {
+            it.newer = Some(facts);
+        }
+        (Stage::Placed(it), BindState::Unbound { demands, .. })
+            if is_same && *cluster.demands(it.class) == **demands => {}
+        (Stage::Waiting(bucket), BindState::Unbound { demands, .. })
+            if is_same && are_alike(cluster.demands(state.backlog[*bucket].class), demands) => {}
+        (Stage::Detached, BindState::Unbound { .. }) => {}
+        (_, BindState::Lowered | BindState::Oversized(_)) => return Some(facts),
+        _ => state.reattach(id, facts.footprint, facts.bind_state),
+    }
+    None
+}
+
+/// A pod that was refused a loan waits without its right to one.
+fn are_alike(waiting: &Demands, seen: &Demands) -> bool {
+    waiting == seen
+        || (waiting.borrowing.is_none() && *waiting == Demands { borrowing: None, ..seen.clone() })
+}
+
+/// Tries again, oldest first, the chosen pods that have no queue.
+pub fn readmit(state: &mut State, dialect: &mut impl Dialect, is_chosen: impl Fn(&Key) -> bool) {
+    let chosen = state.excluded.iter().filter(|(key, _)| is_chosen(key));
+    let mut pods: Vec<_> = chosen
+        .filter_map(|(key, it)| Some((it.cause.retried()?.submission.as_ref()?.created, key.clone())))
+        .collect();
+    pods.sort();
+    for (_, key) in pods {
+        readmit_one(state, dialect, &key);
+    }
+}
+
+pub fn readmit_one(state: &mut State, dialect: &mut impl Dialect, key: &Key) {
+    if let Some(facts) = state.excluded.get(key).and_then(|it| it.cause.retried()) {
+        set_pod(state, dialect, key, Some(Box::new(facts.clone())));
+    }
+}

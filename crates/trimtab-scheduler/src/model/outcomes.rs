@@ -1,0 +1,78 @@
+//! Which writes are still needed, and what follows from their outcomes.
+
+use std::time::Duration;
+
+use super::{
+    Dialect, binding,
+    ids::PodId,
+    intake,
+    state::{Exclusion, Progress, Stage, State, Timer},
+};
+use crate::{
+    action::{Action, Outcome, Write},
+    time::backoff,
+    wait_reason::Failure,
+};
+
+/// How long after a successful write we check that it has had its effect.
+const CONFIRMATION: Duration = Duration::from_secs(10);
+
+/// Whether an action has yet to have its effect.
+pub fn is_pending(state: &State, dialect: &impl Dialect, Action { pod, write, .. }: &Action) -> bool {
+    let id = || state.pods.find_exact(pod);
+    match write {
+        Write::PreBind { ticket, .. } | Write::Bind { ticket, .. } => {
+            id().is_some_and(|id| matches!(&state.pods[id].stage, Stage::Placed(it) if it.ticket == *ticket))
+        }
+        Write::Restore => matches!(state.exclusion(pod), Some(Exclusion::Restoring(_))),
+        Write::Fail { .. } => matches!(state.exclusion(pod), Some(Exclusion::Failing)),
+        Write::Preempt { .. } | Write::Delete => {
+            id().is_some_and(|id| state.is_leaving(id) && !state.footprint(id).terminating)
+        }
+        Write::Gang(write) => id().is_some_and(|id| dialect.is_pending(state, id, write)),
+    }
+}
+
+/// An action that is not finished is sent again later, if it is still pending then.
+pub fn done(state: &mut State, dialect: &mut impl Dialect, mut action: Action, outcome: &Outcome) {
+    if !is_pending(state, dialect, &action) {
+        return;
+    }
+    match (&action.write, state.pods.find_exact(&action.pod), outcome) {
+        (Write::PreBind { .. }, Some(id), Outcome::Done) => return binding::bind_when_ready(state, id),
+        (Write::Bind { .. }, _, Outcome::Done) => return,
+        (Write::Bind { .. }, Some(id), Outcome::Refused(error)) if dialect.keeps_room(state, id) => {
+            if let Some(placement) = state.pods.placement(id) {
+                placement.progress = Progress::Sent(Some(error.as_str().into()));
+            }
+            state.outbox.note_waiting(action.pod.key.clone());
+        }
+        // Pre-bind steps succeed only at the versions that we saw, so one that is stored late takes nothing from another pod.
+        (Write::PreBind { .. }, Some(id), Outcome::Refused(error) | Outcome::Unclear(error))
+        | (Write::Bind { .. }, Some(id), Outcome::Refused(error)) => {
+            return give_up(state, dialect, id, error, false);
+        }
+        (Write::Bind { .. }, Some(id), Outcome::NoLoan(error)) => {
+            return give_up(state, dialect, id, error, true);
+        }
+        (Write::Gang(write), Some(id), _) if dialect.done(state, id, write, outcome) => return,
+        (Write::Restore, _, Outcome::Refused(error)) => {
+            state.exclude(action.pod.clone(), Exclusion::Restoring(Some(error.as_str().into())));
+        }
+        _ => {}
+    }
+    action.attempts = action.attempts.saturating_add(1);
+    let pause = backoff(action.attempts);
+    let at = state.now + if matches!(outcome, Outcome::Done) { pause.max(CONFIRMATION) } else { pause };
+    state.outbox.retry_at(at, action);
+    state.timers.set(at, Timer::Retry);
+}
+
+/// Takes the pod's node away, and applies any change to the pod that was put off while its binding was under way.
+fn give_up(state: &mut State, dialect: &mut impl Dialect, id: PodId, error: &str, forbids_loan: bool) {
+    let newer = state.pods.placement(id).and_then(|it| it.newer.take());
+    binding::back_off(state, id, Failure::WriteFailed { error: error.into() }, forbids_loan);
+    if let Some(facts) = newer {
+        intake::set_pod(state, dialect, &facts.key.clone(), Some(facts));
+    }
+}

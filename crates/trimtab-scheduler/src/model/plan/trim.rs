@@ -1,0 +1,40 @@
+//! Evicting pods until a queue is within a maximum that was lowered.
+
+use super::{Eviction, EvictionCause, Plan, victims};
+use crate::{
+    amounts::Resource,
+    facts::Text,
+    model::{ids::QueueId, queues::Queue, state::Txn},
+};
+
+/// The resources of which a queue will still use more than its maximum.
+pub fn excess(queue: &Queue) -> impl Iterator<Item = &Resource> {
+    queue
+        .terms
+        .max
+        .iter()
+        .filter(|&(resource, max)| queue.staying(resource) > max)
+        .map(|(resource, _)| resource)
+}
+
+pub fn plan(mut txn: Txn<'_>, id: QueueId) -> Plan {
+    let queues = &txn.queues;
+    let apps = queues
+        .apps
+        .values()
+        .filter(|app| queues.is_within(app.queue, id) && !queues.all[app.queue].policy.shielded);
+    let mut candidates: Vec<_> = apps.flat_map(|app| app.pods.iter().map(|pod| (*pod, app.queue))).collect();
+    candidates.retain(|&(pod, _)| victims::is_evictable(&txn, pod) && !txn.is_leaving(pod));
+    candidates
+        .sort_by_cached_key(|&(pod, _)| (victims::breaks_budget(&txn, pod, &[]), victims::order(&txn, pod)));
+    let message = Text::from(format!("preempted because queue {} is above its maximum", queues.all[id].path));
+    for (pod, leaf) in candidates {
+        let helps = excess(&txn.queues.all[id]).any(|resource| txn.footprint(pod).request.get(resource) > 0);
+        let path: Vec<_> = txn.queues.path(leaf).map(|(id, _)| id).collect();
+        if helps && victims::keeps_guarantees(&txn, pod, &path) {
+            txn.evict(pod);
+        }
+    }
+    let evict = |&pod| Eviction { pod, cause: EvictionCause::Preempted(message.clone()) };
+    Plan { evictions: txn.evicted().iter().map(evict).collect(), ..Plan::default() }
+}

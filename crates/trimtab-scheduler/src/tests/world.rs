@@ -1,0 +1,493 @@
+//! Nodes and pods as an API server would hold them, which takes the core's writes and tells it of each change.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use trimtab::{Key, Quantity};
+
+use crate::{
+    action::{Action, GangWrite, Notice, Outcome, Write},
+    config::Config,
+    dialects::{Core, yunikorn::placeholders},
+    facts::{Loan, Object, PodFacts, Window},
+    model::{Input, StorageInput},
+    names,
+    time::Time,
+};
+
+pub const NAMESPACE: &str = "work";
+pub const GPU: &str = "example.com/gpu";
+/// A queue file in which anybody may make any queue by asking for it.
+pub const OPEN: &str = "partitions: [{name: default, placementrules: [{name: provided, create: true}], queues: [{name: root, submitacl: '*'}]}]";
+
+/// A queue file with these queues below a root that is open to all.
+pub fn queues(children: &str) -> String {
+    format!("partitions: [{{name: default, queues: [{{name: root, submitacl: '*', queues: [{children}]}}]}}]")
+}
+
+#[derive(Clone)]
+pub struct Thing(pub Value);
+
+pub fn node(name: &str, cpus: i64) -> Thing {
+    Thing(json!({
+        "kind": "Node",
+        "metadata": { "name": name, "uid": name, "labels": { "host": name } },
+        "status": { "allocatable": { "cpu": cpus.to_string(), "memory": "64Gi", "pods": "110" } },
+    }))
+}
+
+/// A pod that is an application of its own, in `root.default`.
+pub fn pod(name: &str, millis: i64) -> Thing {
+    Thing(json!({
+        "kind": "Pod",
+        "metadata": { "namespace": NAMESPACE, "name": name, "labels": { "applicationId": name, "queue": "root.default" } },
+        "spec": {
+            "schedulerName": "trimtab",
+            "containers": [{ "name": "main", "resources": { "requests": { "cpu": format!("{millis}m"), "memory": "1Gi" } } }],
+        },
+    }))
+}
+
+impl Thing {
+    pub fn with(mut self, path: &[&str], value: impl serde::Serialize) -> Self {
+        *path.iter().fold(&mut self.0, |at, step| if at.is_array() { &mut at[0] } else { &mut at[*step] }) =
+            json!(value);
+        self
+    }
+
+    pub fn label(self, key: &str, value: &str) -> Self {
+        self.with(&["metadata", "labels", key], value)
+    }
+
+    pub fn annotation(self, key: &str, value: &str) -> Self {
+        self.with(&["metadata", "annotations", key], value)
+    }
+
+    pub fn spec(self, field: &str, value: impl serde::Serialize) -> Self {
+        self.with(&["spec", field], value)
+    }
+
+    pub fn queue(self, path: &str) -> Self {
+        self.label("queue", path)
+    }
+
+    pub fn app(self, id: &str) -> Self {
+        self.label("applicationId", id)
+    }
+
+    pub fn user(self, name: &str, groups: &[&str]) -> Self {
+        self.annotation(names::USER_INFO, &json!({ "user": name, "groups": groups }).to_string())
+    }
+
+    pub fn request(self, resource: &str, amount: &str) -> Self {
+        self.with(&["spec", "containers", "0", "resources", "requests", resource], amount)
+    }
+
+    pub fn text(&self, pointer: &str) -> &str {
+        self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    pub fn node(&self) -> &str {
+        self.0["spec"]["nodeName"].as_str().unwrap_or_default()
+    }
+
+    pub fn labelled(&self, key: &str) -> &str {
+        self.0["metadata"]["labels"][key].as_str().unwrap_or_default()
+    }
+
+    pub fn annotated(&self, key: &str) -> &str {
+        self.0["metadata"]["annotations"][key].as_str().unwrap_or_default()
+    }
+
+    /// What a pod asks for or a node has, in thousandths.
+    pub fn amount(&self, resource: &str) -> i64 {
+        let listed = &self.0["spec"]["containers"][0]["resources"]["requests"];
+        let listed = if listed.is_null() { &self.0["status"]["allocatable"] } else { listed };
+        match listed[resource].as_str() {
+            Some(text) => text.parse::<Quantity>().unwrap().millis(),
+            None => 1000 * i64::from(resource == "pods"),
+        }
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        !self.annotated(names::PLACEHOLDER).is_empty()
+    }
+
+    pub fn is_failed(&self) -> bool {
+        self.0["status"]["phase"] == "Failed"
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        !self.0["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.node().is_empty() && !self.is_failed()
+    }
+
+    fn condition(self, kind: &str, reason: &str, message: &str, at: &str) -> Self {
+        let mut conditions = self.0["status"]["conditions"].as_array().cloned().unwrap_or_default();
+        conditions.retain(|it| it["type"] != kind);
+        if !reason.is_empty() {
+            conditions.push(json!({ "type": kind, "status": "True", "reason": reason, "message": message, "lastTransitionTime": at }));
+        }
+        self.with(&["status", "conditions"], conditions)
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(self.text("/metadata/namespace"), self.name())
+    }
+
+    pub fn input(&self, is_there: bool) -> (Key, Input) {
+        let object = Some(&self.0).filter(|_| is_there);
+        let stored = |input| Input::Storage(Box::new(input));
+        let input = match self.text("/kind") {
+            "Pod" => Input::Pod(
+                object.and_then(|it| PodFacts::read(Object::deserialize(it).unwrap())).map(Box::new),
+            ),
+            "Node" => Input::Node(object.map(|it| Box::new(Object::deserialize(it).unwrap().into()))),
+            "Namespace" => {
+                Input::Namespace(object.map(|it| Box::new(Object::deserialize(it).unwrap().into())))
+            }
+            "Ancestors" => Input::Ancestors(
+                object.map_or_else(Vec::new, |it| serde_json::from_value(it["spec"].clone()).unwrap()),
+            ),
+            "Application" => {
+                Input::Declaration(object.map(|it| Box::new(Object::deserialize(it).unwrap().into())))
+            }
+            "Quota" => Input::Quota(object.map(|it| Box::new(Object::deserialize(it).unwrap().into()))),
+            "PodDisruptionBudget" => Input::Budget(object.map(|it| Object::deserialize(it).unwrap().into())),
+            "PersistentVolume" => {
+                stored(StorageInput::Volume(object.map(|it| Object::deserialize(it).unwrap().into())))
+            }
+            "PersistentVolumeClaim" => {
+                stored(StorageInput::Claim(object.map(|it| Object::deserialize(it).unwrap().into())))
+            }
+            "ResourceClaim" => {
+                Input::ResourceClaim(object.map(|it| Box::new(Object::deserialize(it).unwrap().into())))
+            }
+            "StorageClass" => {
+                stored(StorageInput::Class(object.map(|it| Deserialize::deserialize(it).unwrap())))
+            }
+            _ => Input::Window(object.and_then(|it| Window::read(Object::deserialize(it).unwrap()))),
+        };
+        (self.key(), input)
+    }
+}
+
+/// Looks at the world just before a write lands.
+pub type Watcher = fn(&World, &Action);
+
+pub struct World {
+    pub core: Core,
+    pub now: i64,
+    pub pods: BTreeMap<String, Thing>,
+    pub nodes: BTreeMap<String, Thing>,
+    others: BTreeMap<Key, Thing>,
+    /// Every write that landed: what it did, and to which pod.
+    pub log: Vec<(&'static str, String)>,
+    pub warnings: Vec<&'static str>,
+    pub watcher: Watcher,
+    /// With this, writes land in any order or fail, and watches lag.
+    pub chaos: Option<fastrand::Rng>,
+    /// The scheduler is killed, and started again, once this many more writes have landed.
+    pub kill_after: Option<usize>,
+    /// As under a quota: no placeholder is made while there are this many pods.
+    pub most_pods: usize,
+    unseen: VecDeque<(Key, Input)>,
+    serial: u64,
+}
+
+impl World {
+    pub fn new(queues: &str, nodes: impl IntoIterator<Item = Thing>) -> Self {
+        let mut world = Self {
+            core: Core::new(Arc::new(Config::from_queue_text(queues).unwrap()), Time(0)),
+            now: 0,
+            pods: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            others: BTreeMap::new(),
+            log: Vec::new(),
+            warnings: Vec::new(),
+            watcher: |_, _| (),
+            chaos: None,
+            kill_after: None,
+            most_pods: usize::MAX,
+            unseen: VecDeque::new(),
+            serial: 0,
+        };
+        world.add([Thing(json!({ "kind": "Namespace", "metadata": { "name": NAMESPACE } }))]);
+        world.add(nodes);
+        world
+    }
+
+    fn timestamp(&self) -> String {
+        Timestamp::from_millisecond(self.now).unwrap().to_string()
+    }
+
+    /// Makes or changes an object, and lets the scheduler hear of it later.
+    pub fn put(&mut self, mut thing: Thing) {
+        if thing.text("/metadata/uid").is_empty() {
+            self.serial += 1;
+            // Each is a little younger than the last.
+            self.now += 1;
+            thing = thing
+                .with(&["metadata", "uid"], self.serial.to_string())
+                .with(&["metadata", "creationTimestamp"], self.timestamp());
+        }
+        self.unseen.push_back(thing.input(true));
+        match thing.text("/kind") {
+            "Pod" => self.pods.insert(thing.name().into(), thing),
+            "Node" => self.nodes.insert(thing.name().into(), thing),
+            _ => self.others.insert(thing.key(), thing),
+        };
+    }
+
+    /// Makes or changes objects, and lets the scheduler do all that it will.
+    pub fn add(&mut self, things: impl IntoIterator<Item = Thing>) {
+        for thing in things {
+            self.put(thing);
+        }
+        self.settle();
+    }
+
+    fn forget(&mut self, name: &str) {
+        let gone = self.pods.remove(name).or_else(|| self.nodes.remove(name));
+        let gone = gone.or_else(|| self.others.remove(&Key::new("default", name)));
+        let gone = gone.or_else(|| self.others.remove(&Key::new("", name))).unwrap();
+        self.unseen.push_back(gone.input(false));
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.forget(name);
+        self.settle();
+    }
+
+    /// As [`remove`](Self::remove), for an object of any kind and namespace.
+    pub fn delete(&mut self, thing: &Thing) {
+        match thing.text("/kind") {
+            "Pod" => self.pods.remove(thing.name()),
+            "Node" => self.nodes.remove(thing.name()),
+            _ => self.others.remove(&thing.key()),
+        };
+        self.unseen.push_back(thing.input(false));
+        self.settle();
+    }
+
+    /// The core's tables that are not empty, with their sizes.
+    pub fn leftovers(&mut self) -> Vec<(&'static str, usize)> {
+        let mut left = self.core.sizes();
+        left.extend(self.core.dialect().sizes());
+        left.retain(|it| it.1 > 0);
+        left
+    }
+
+    /// Ends the grace period of every terminating pod, and returns them.
+    pub fn reap(&mut self) -> Vec<Thing> {
+        let ending: Vec<_> = self.pods.values().filter(|it| it.is_terminating()).cloned().collect();
+        for pod in &ending {
+            self.forget(pod.name());
+        }
+        self.settle();
+        ending
+    }
+
+    pub fn configure(&mut self, queues: &str) {
+        self.core.configure(Arc::new(Config::from_queue_text(queues).unwrap()));
+        self.settle();
+    }
+
+    /// Lets time pass, stopping at each of the core's deadlines.
+    pub fn pass(&mut self, seconds: i64) {
+        let end = self.now + 1000 * seconds;
+        while self.now < end {
+            self.now = self.core.next_deadline().map_or(end, |it| it.0.clamp(self.now + 1, end));
+            self.settle();
+        }
+    }
+
+    pub fn restart(&mut self) {
+        self.core = Core::new(self.core.state().config.clone(), Time(self.now));
+        let mut pods: Vec<_> = self.pods.values().collect();
+        pods.sort_by_key(|it| it.text("/metadata/creationTimestamp").parse::<Timestamp>().unwrap());
+        self.unseen =
+            self.others.values().chain(self.nodes.values()).chain(pods).map(|it| it.input(true)).collect();
+        self.deliver(usize::MAX);
+    }
+
+    fn deliver(&mut self, most: usize) {
+        for (key, input) in self.unseen.drain(..most.min(self.unseen.len())) {
+            self.core.apply(key, input);
+        }
+    }
+
+    fn roll(&mut self, sides: usize) -> Option<usize> {
+        self.chaos.as_mut().map(|it| it.usize(..sides))
+    }
+
+    /// Runs the scheduler until it has nothing to do at this time.
+    pub fn settle(&mut self) {
+        self.core.advance(Time(self.now));
+        self.deliver(usize::MAX);
+        let mut underway = Vec::new();
+        for _ in 0..100_000 {
+            let batch = self.roll(4).map_or(1000, |it| it + 1);
+            let has_more = self.core.decide(batch);
+            underway.extend(std::iter::from_fn(|| self.core.take_action()));
+            let warning =
+                |notice| if let Notice::Warning { reason, .. } = notice { Some(reason) } else { None };
+            self.warnings.extend(self.core.take_notices().into_iter().filter_map(warning));
+            if !has_more && underway.is_empty() && self.unseen.is_empty() {
+                return self.core.state().audit().unwrap();
+            }
+            if !underway.is_empty() {
+                let action = underway.remove(self.roll(underway.len()).unwrap_or(0));
+                let outcome = self.attempt(&action);
+                if self.kill_after.take_if(|left| *left == 0).is_some() {
+                    underway.clear();
+                    self.restart();
+                    continue;
+                }
+                let early = self.roll(3).unwrap_or(0);
+                self.deliver(early);
+                self.core.done(action, &outcome);
+            }
+            let late = self.roll(3).unwrap_or(usize::MAX);
+            self.deliver(late);
+        }
+        panic!("the scheduler does not come to rest");
+    }
+
+    fn attempt(&mut self, action: &Action) -> Outcome {
+        if matches!(action.write, Write::Gang(GangWrite::CreatePlaceholder(_)))
+            && self.pods.len() >= self.most_pods
+        {
+            return Outcome::Refused("exceeded quota".into());
+        }
+        let is_open = self.pods.get(action.pod.key.name()).is_some_and(Thing::is_waiting);
+        match self.roll(12) {
+            Some(0) if is_open => Outcome::Refused("refused".into()),
+            Some(1) => Outcome::Unclear("lost on the way there".into()),
+            fate => {
+                self.land(action);
+                if fate == Some(2) { Outcome::Unclear("lost on the way back".into()) } else { Outcome::Done }
+            }
+        }
+    }
+
+    fn land(&mut self, action: &Action) {
+        let found =
+            self.pods.get(action.pod.key.name()).filter(|it| it.text("/metadata/uid") == &*action.pod.uid);
+        let Some(pod) = found.cloned() else { return };
+        let (now, mut subject) = (self.timestamp(), pod.name().to_owned());
+        let (verb, changed) = match &action.write {
+            Write::Bind { .. } if !pod.is_waiting() => return,
+            Write::Bind { node, loan, .. } => {
+                let pod = loan.iter().fold(pod, |pod, loan| lowered(pod, loan, &now));
+                if loan.is_some() {
+                    self.put(pod.clone());
+                    self.count_write();
+                    if self.kill_after == Some(0) {
+                        return;
+                    }
+                }
+                ("bind", Some(pod.spec("nodeName", node).condition("PodScheduled", "Bound", "", &now)))
+            }
+            Write::Restore => {
+                let Some(loan) = Loan::recorded(&Deserialize::deserialize(&pod.0["status"]).unwrap()) else {
+                    return;
+                };
+                let pod = pod.request("cpu", &format!("{}m", loan.containers["main"].from));
+                ("restore", Some(pod.condition(names::LOAN_CONDITION, "", "", &now)))
+            }
+            Write::Fail { reason, message, .. } => (
+                "fail",
+                Some(
+                    pod.with(&["status"], json!({ "phase": "Failed", "reason": reason, "message": message })),
+                ),
+            ),
+            Write::Preempt { .. } if pod.is_terminating() => return,
+            Write::Preempt { .. } => ("evict", Some(pod.with(&["metadata", "deletionTimestamp"], &now))),
+            Write::Delete => ("retire", None),
+            Write::Gang(GangWrite::CreatePlaceholder(it)) if self.pods.contains_key(it.key.name()) => return,
+            Write::Gang(GangWrite::CreatePlaceholder(it)) => {
+                let owner = serde_json::from_value(pod.with(&["apiVersion"], "v1").0).unwrap();
+                let made =
+                    placeholders::pod::manifest(it, &owner, &self.core.state().config.settings.placeholder);
+                subject = it.key.name().into();
+                ("make", Some(Thing(made).with(&["kind"], "Pod")))
+            }
+            Write::Gang(GangWrite::Record(stage)) => {
+                ("record", Some(pod.condition(names::GANG_CONDITION, stage.reason(), "", &now)))
+            }
+            Write::PreBind { .. } => panic!("this world has no volumes"),
+        };
+        (self.watcher)(self, action);
+        match changed {
+            Some(pod) => self.put(pod),
+            None => self.forget(&subject),
+        }
+        self.log.push((verb, subject));
+        self.count_write();
+    }
+
+    fn count_write(&mut self) {
+        self.kill_after = self.kill_after.map(|left| left.saturating_sub(1));
+    }
+
+    /// The pods that this has been done to, in order.
+    pub fn did(&self, verb: &str) -> Vec<&str> {
+        self.log.iter().filter(|it| it.0 == verb).map(|it| &*it.1).collect()
+    }
+
+    pub fn node_of(&self, pod: &str) -> &str {
+        self.pods[pod].node()
+    }
+
+    pub fn bound(&self) -> impl Iterator<Item = &Thing> {
+        self.pods.values().filter(|it| !it.node().is_empty())
+    }
+
+    /// The reason and message of a waiting pod.
+    pub fn why(&self, pod: &str) -> String {
+        let reason = self.core.state().wait_reason(&self.pods[pod].key());
+        let reason = reason.unwrap_or_else(|| panic!("{pod} has no reason to wait"));
+        format!("{}: {reason}", reason.condition_reason())
+    }
+
+    pub fn queue_of(&self, pod: &str) -> &str {
+        let state = self.core.state();
+        &state
+            .queues
+            .queue_of(state.pods[state.pods.find(&self.pods[pod].key()).unwrap()].app().unwrap())
+            .path
+    }
+
+    /// Panics if binding this pod would put its node over what it has.
+    pub fn assert_room(&self, action: &Action) {
+        let Write::Bind { node, .. } = &action.write else { return };
+        let pod = &self.pods[action.pod.key.name()];
+        for resource in ["cpu", "memory", "pods", GPU].into_iter().filter(|it| pod.amount(it) > 0) {
+            let used: i64 =
+                self.bound().filter(|it| it.node() == &**node).map(|it| it.amount(resource)).sum();
+            assert!(
+                used + pod.amount(resource) <= self.nodes[&**node].amount(resource),
+                "{} overfills {node} with {resource}",
+                pod.name()
+            );
+        }
+    }
+}
+
+fn lowered(pod: Thing, loan: &Loan, now: &str) -> Thing {
+    let pod = pod.request("cpu", &format!("{}m", loan.containers["main"].to));
+    pod.condition(names::LOAN_CONDITION, "Borrowed", &json!(loan).to_string(), now)
+}

@@ -1,0 +1,336 @@
+//! Why the scheduler has not bound a pod.
+//!
+//! The scheduler stores a [`WaitReason`] as JSON in the pod's condition [`CONDITION`], and writes its sentence to
+//! `PodScheduled`. Programs read the JSON, and never the sentence.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+type Text = Arc<str>;
+
+/// The type of the condition whose message is the pod's latest [`WaitReason`]. It stays after the pod is bound.
+pub const CONDITION: &str = "trimtab.dev/Waited";
+
+/// Why a pod waits. It displays as a sentence about the pod.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all_fields = "camelCase")]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum WaitReason {
+    /// None of the cluster's `nodes` takes the pod. `others` counts those whose cause is not among `misfits`.
+    NoNodeFits { nodes: usize, misfits: Vec<Misfits>, others: usize },
+    /// A volume claim keeps the pod off every node.
+    VolumeClaim { claim: Text, problem: ClaimProblem },
+    /// A resource claim keeps the pod off every node.
+    ResourceClaim { claim: Text, problem: ClaimProblem },
+    /// No claim has been made yet for this entry of `spec.resourceClaims`.
+    ResourceClaimMissing { entry: Text },
+    /// A limit of a queue has no room.
+    QueueLimit(Box<QueueLimit>),
+    /// The application has running pods, and no placement rule gives it a queue.
+    NoQueue,
+    /// The application is rejected.
+    Rejected { rejection: Rejection },
+    /// The pod passes one of the scheduler's size limits, such as `more than 64 taints`.
+    TooLarge { limit: Text },
+    /// All nodes together have less of a resource free than the gang needs.
+    GangExceedsCluster { resource: Text, needed: Text },
+    /// Only part of the gang fits, and another gang already holds part of its room.
+    GangDoesNotFit,
+    /// The gang must be placed in parts, and another gang already holds part of its room.
+    GangTooLarge,
+    /// The pod waits for its gang's placeholders, which wait because of `cause`.
+    Placeholders { cause: Option<Arc<Self>> },
+    /// The API server refused to create a placeholder.
+    PlaceholderRefused { error: Text },
+    /// The pod is a placeholder that is about to be deleted.
+    PlaceholderUnneeded,
+    /// The pod has a node, and waits for other pods to leave it.
+    NodeClearing { node: Text },
+    /// The pod has a node, and waits for a volume claim to be bound.
+    VolumeBinding { claim: Text, node: Text },
+    /// An attempt failed, and the pod is in backoff.
+    Backoff { cause: Failure },
+    /// The API server refused to restore the CPU requests that were lowered for a loan.
+    RestoreRefused { error: Text },
+}
+
+/// The nodes that fail for one cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Misfits {
+    /// How many they are.
+    pub nodes: usize,
+    /// The name of the constraint, such as `resources`.
+    pub constraint: Text,
+    /// What is wrong with them, such as `short of cpu`.
+    pub cause: Text,
+}
+
+/// What is wrong with a claim. It displays as the rest of a sentence that begins with the claim's name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ClaimProblem {
+    #[error("does not exist")]
+    NotFound,
+    #[error("is being deleted")]
+    Deleting,
+    #[error("was not made for this pod")]
+    NotOwned,
+    #[error("has lost its volume")]
+    Lost,
+    #[error("is ReadWriteOncePod, and another pod has it")]
+    InUse,
+    #[error("is bound to a volume that does not exist")]
+    VolumeNotFound,
+    #[error("is not bound yet")]
+    Unbound,
+    #[error("is not allocated, and this scheduler does not allocate devices")]
+    Unallocated,
+    #[error("has as many users as it can")]
+    FullyReserved,
+    #[error("has {0}")]
+    TooLarge(Text),
+    #[error("is bound to a volume with {0}")]
+    VolumeTooLarge(Text),
+    #[error("has a storage class with {0}")]
+    ClassTooLarge(Text),
+    #[error("has an allocation with {0}")]
+    AllocationTooLarge(Text),
+}
+
+/// Why a pod lost the node that was chosen for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum Failure {
+    #[error("{error}")]
+    WriteFailed { error: Text },
+    #[error("its volume claim {claim} was not bound for node {node}")]
+    VolumeElsewhere { claim: Text, node: Text },
+    #[error("its volume claim {claim} was not bound in time")]
+    VolumeTimeout { claim: Text },
+    #[error("the node that was cleared for it has changed")]
+    NodeChanged,
+    #[error("the pods that were to make room for it have not gone")]
+    NodeNotCleared,
+}
+
+/// Why an application is rejected.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Rejection {
+    /// No queue accepts it.
+    #[error("{0}")]
+    NoQueue(Text),
+    /// Its gang is too large for the scheduler, or its queue cannot run gangs.
+    #[error("{0}")]
+    Gang(Text),
+    /// Its gang is above a queue's maximum.
+    #[error("{0}")]
+    QueueLimit(Box<QueueLimit>),
+}
+
+/// A limit of a queue that refuses a pod or a gang. It leaves out the usage, which changes with every pod.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueLimit {
+    /// The queue's path.
+    pub queue: Text,
+    /// Whose limit within the queue it is, if not the queue's own.
+    pub account: Option<Account>,
+    /// Whether the request is that of a whole gang.
+    pub for_gang: bool,
+    /// What is limited.
+    pub cause: LimitCause,
+}
+
+/// Who has a limit of their own within a queue.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "camelCase")]
+pub enum Account {
+    /// A user, by name.
+    #[error("user {0}")]
+    User(Text),
+    /// A group, by name. `*` is the pool of the groups that have no limit of their own.
+    #[error("group {0}")]
+    Group(Text),
+}
+
+/// How a request passes a limit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum LimitCause {
+    /// This many applications may run, and do.
+    Applications(u64),
+    /// The request would fit if less were in use.
+    NoRoom(Shortage),
+    /// The request alone is above the maximum.
+    TooLarge(Shortage),
+    /// The gang is above the maximum, and is rejected instead of kept waiting.
+    GangRejected(Shortage),
+}
+
+/// A request for one resource, and the maximum.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shortage {
+    /// The resource's name in Kubernetes.
+    pub resource: Text,
+    /// A Kubernetes quantity.
+    pub needed: Text,
+    /// A Kubernetes quantity.
+    pub maximum: Text,
+}
+
+impl WaitReason {
+    /// Whether more nodes could help, which is what a cluster autoscaler wants to know.
+    pub fn lacks_nodes(&self) -> bool {
+        matches!(
+            self,
+            Self::NoNodeFits { .. }
+                | Self::VolumeClaim { .. }
+                | Self::ResourceClaim { .. }
+                | Self::ResourceClaimMissing { .. }
+                | Self::GangExceedsCluster { .. }
+                | Self::GangDoesNotFit
+        )
+    }
+
+    /// The reason of the `PodScheduled` condition.
+    pub fn condition_reason(&self) -> &'static str {
+        if self.lacks_nodes() { "Unschedulable" } else { "SchedulingSkipped" }
+    }
+
+    /// The limit that holds the pod, its gang or its application.
+    pub fn queue_limit(&self) -> Option<&QueueLimit> {
+        match self {
+            Self::QueueLimit(limit) | Self::Rejected { rejection: Rejection::QueueLimit(limit) } => {
+                Some(limit)
+            }
+            Self::Placeholders { cause } => cause.as_ref()?.queue_limit(),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for WaitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoNodeFits { nodes: 0, .. } => write!(f, "the cluster has no nodes"),
+            Self::NoNodeFits { nodes, misfits, others } => {
+                let mut causes: Vec<_> =
+                    misfits.iter().map(|it| format!("{} {}", it.nodes, it.cause)).collect();
+                causes.extend((*others > 0).then(|| format!("{others} for other reasons")));
+                write!(f, "0/{nodes} nodes are available: {}", causes.join(", "))
+            }
+            Self::VolumeClaim { claim, problem } => write!(f, "its volume claim {claim} {problem}"),
+            Self::ResourceClaim { claim, problem } => write!(f, "its resource claim {claim} {problem}"),
+            Self::ResourceClaimMissing { entry } => {
+                write!(f, "no resource claim has been made for {entry} yet")
+            }
+            Self::QueueLimit(limit) => limit.fmt(f),
+            Self::NoQueue => {
+                write!(
+                    f,
+                    "no placement rule takes its application, whose running pods are in root.@recovery@"
+                )
+            }
+            Self::Rejected { rejection } => write!(f, "its application is rejected: {rejection}"),
+            Self::TooLarge { limit } => write!(f, "it has {limit}"),
+            Self::GangExceedsCluster { resource, needed } => {
+                write!(f, "the gang needs {needed} {resource} in all, which the nodes do not have free")
+            }
+            Self::GangDoesNotFit => {
+                write!(f, "the gang does not fit whole, and another is already gathering")
+            }
+            Self::GangTooLarge => {
+                write!(f, "the gang is too large to be placed in one step, and another is already gathering")
+            }
+            Self::Placeholders { cause: None } => write!(f, "it waits for the placeholders of its gang"),
+            Self::Placeholders { cause: Some(cause) } => {
+                write!(f, "it waits for the placeholders of its gang: {cause}")
+            }
+            Self::PlaceholderRefused { error } => write!(f, "one cannot be made: {error}"),
+            Self::PlaceholderUnneeded => write!(f, "its gang no longer needs it"),
+            Self::NodeClearing { node } => write!(f, "it waits for other pods to leave node {node}"),
+            Self::VolumeBinding { claim, node } => {
+                write!(f, "it waits for its volume claim {claim} to be bound for node {node}")
+            }
+            Self::Backoff { cause } => write!(f, "it will be tried again: {cause}"),
+            Self::RestoreRefused { error } => {
+                write!(f, "its CPU requests were lowered for a loan, and cannot be put back: {error}")
+            }
+        }
+    }
+}
+
+impl Shortage {
+    fn name_in_queue_file(&self) -> &str {
+        if &*self.resource == "cpu" { "vcore" } else { &self.resource }
+    }
+}
+
+impl fmt::Display for QueueLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { queue, account, for_gang, cause } = self;
+        let gang = if *for_gang { "for the whole gang, " } else { "" };
+        let whose =
+            account.as_ref().map_or_else(|| format!("queue {queue}"), |it| format!("{it} in queue {queue}"));
+        match cause {
+            LimitCause::Applications(most) => {
+                write!(f, "{gang}{whose} is at its limit of {most} running applications")
+            }
+            LimitCause::NoRoom(it @ Shortage { needed, maximum, .. }) => {
+                let name = it.name_in_queue_file();
+                write!(
+                    f,
+                    "{gang}{whose} has no room for {needed} more {name} within its maximum of {maximum}"
+                )
+            }
+            LimitCause::TooLarge(it @ Shortage { needed, maximum, .. }) => {
+                let name = it.name_in_queue_file();
+                write!(
+                    f,
+                    "{gang}{whose} has a maximum of {maximum} {name}, which is less than the {needed} requested"
+                )
+            }
+            LimitCause::GangRejected(it @ Shortage { needed, maximum, .. }) => {
+                write!(
+                    f,
+                    "the gang needs {needed} {}, and {whose} has a maximum of {maximum}",
+                    it.name_in_queue_file()
+                )
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Add samples, and never edit one.
+    #[test]
+    fn a_stored_reason_is_read_whole_and_written_alike() {
+        let samples = [
+            (
+                r#"{"reason":"Placeholders","cause":{"reason":"QueueLimit","queue":"root.a","account":{"user":"Zoë Ann"},"forGang":true,"cause":{"noRoom":{"resource":"cpu","needed":"1500m","maximum":"2"}}}}"#,
+                "it waits for the placeholders of its gang: for the whole gang, user Zoë Ann in queue root.a has no room \
+                 for 1500m more vcore within its maximum of 2",
+                true,
+            ),
+            (
+                r#"{"reason":"Rejected","rejection":{"QueueLimit":{"queue":"root.b","account":null,"forGang":true,"cause":{"gangRejected":{"resource":"memory","needed":"6Gi","maximum":"4Gi"}}}}}"#,
+                "its application is rejected: the gang needs 6Gi memory, and queue root.b has a maximum of 4Gi",
+                true,
+            ),
+            (
+                r#"{"reason":"NoNodeFits","nodes":5,"misfits":[{"nodes":3,"constraint":"resources","cause":"short of cpu"}],"others":2}"#,
+                "0/5 nodes are available: 3 short of cpu, 2 for other reasons",
+                false,
+            ),
+        ];
+        for (stored, sentence, is_limit) in samples {
+            let reason: WaitReason = serde_json::from_str(stored).unwrap();
+            assert_eq!(serde_json::to_string(&reason).unwrap(), stored);
+            assert_eq!((&*reason.to_string(), reason.queue_limit().is_some()), (sentence, is_limit));
+        }
+    }
+}
