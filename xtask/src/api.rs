@@ -10,9 +10,11 @@ use serde_json::Value;
 
 use crate::command::{cargo, make_folder, output, read, write};
 
-const CRATES: [&str; 8] = [
+const CRATES: [&str; 10] = [
     "trimtab",
+    "trimtab-api",
     "trimtab-cli",
+    "trimtab-console",
     "trimtab-fleet",
     "trimtab-flink",
     "trimtab-scheduler",

@@ -1,294 +1,126 @@
-//! The components of this binary: their names, their flags, and what each needs from a cluster.
+//! The components of this binary, and their flags.
 
-use std::fmt;
+use std::any::Any;
 
-use anyhow::{Result, bail};
-use clap::Args;
-use k8s_openapi::{
-    api::core::v1::ConfigMap, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
-use serde_json::json;
-use trimtab::{Cluster, Key, Manager, install::Needs};
-use trimtab_scheduler::{HttpApi, Publisher, Scheduler, check::MAPS};
-use trimtab_tenancy::{
-    Tenancy,
-    api::{HncConfiguration, names},
-    install,
-};
+use anyhow::{Context, Result, bail};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+pub use trimtab_console::registration::PROGRAM;
+use trimtab_console::registration::{Descriptor, FlagGroup, Process, Registration};
 
-use crate::{flags::Home, fleet, problem::is_missing_right};
-
-/// The service account, and the start of the names of roles and Leases.
-pub const PROGRAM: &str = "trimtab";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Component {
-    Tenancy,
-    Scheduler,
-    Flink,
-    FleetHub,
-    FleetAgent,
+/// In the order in which they are installed, started and listed.
+fn registrations() -> Vec<Box<dyn Registration>> {
+    vec![
+        Box::<trimtab_tenancy::TenancyRegistration>::default(),
+        Box::<trimtab_scheduler::SchedulerRegistration>::default(),
+        Box::<trimtab_flink::FlinkRegistration>::default(),
+        Box::<trimtab_fleet::HubRegistration>::default(),
+        Box::<trimtab_fleet::AgentRegistration>::default(),
+    ]
 }
 
-impl Component {
-    pub const ALL: [Self; 5] =
-        [Self::Tenancy, Self::Scheduler, Self::Flink, Self::FleetHub, Self::FleetAgent];
+pub type Component<'a> = &'a dyn Registration;
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Tenancy => "tenancy",
-            Self::Scheduler => "scheduler",
-            Self::Flink => "flink",
-            Self::FleetHub => "fleet-hub",
-            Self::FleetAgent => "fleet-agent",
+/// Every component, with the flags that it was given.
+pub struct Components(Vec<Box<dyn Registration>>);
+
+impl Components {
+    pub fn new() -> Self {
+        Self(registrations())
+    }
+
+    pub fn with<const GROUP: usize>(mut self, flags: &ComponentFlags<GROUP>) -> Result<Self> {
+        for group in self.0.iter_mut().filter_map(|it| it.flags(GROUPS[GROUP])) {
+            group.read(&flags.0)?;
         }
+        Ok(self)
     }
 
-    /// Those of the fleet have no webhooks, and no demo.
-    pub fn is_of_fleet(self) -> bool {
-        matches!(self, Self::FleetHub | Self::FleetAgent)
+    pub fn all(&self) -> Vec<Component<'_>> {
+        self.0.iter().map(Box::as_ref).collect()
     }
 
-    /// The name of its roles, their bindings and its Lease.
-    pub fn full_name(self) -> String {
-        format!("{PROGRAM}-{self}")
+    pub fn descriptors(&self) -> Vec<Descriptor> {
+        self.0.iter().map(|it| it.descriptor()).collect()
     }
 
     /// The components in a list with commas, each once. No list means all of them.
-    pub fn parse_list(list: Option<&str>) -> Result<Vec<Self>> {
-        let Some(list) = list else { return Ok(Self::ALL.into()) };
-        let names: Vec<_> = list.split(',').map(str::trim).collect();
-        if let Some(unknown) = names.iter().find(|name| Self::ALL.iter().all(|known| known.name() != **name))
-        {
-            bail!(
-                "there is no component {unknown:?}; --components takes: {}",
-                Self::ALL.map(Self::name).join(", ")
-            );
+    pub fn select(&self, list: Option<&str>) -> Result<Vec<Component<'_>>> {
+        let Some(list) = list else { return Ok(self.all()) };
+        let (wanted, known): (Vec<_>, _) = (list.split(',').map(str::trim).collect(), names(&self.all()));
+        if let Some(unknown) = wanted.iter().find(|name| !known.contains(name)) {
+            bail!("there is no component {unknown:?}; --components takes: {}", known.join(", "));
         }
-        Ok(Self::ALL.into_iter().filter(|component| names.contains(&component.name())).collect())
+        Ok(self.all().into_iter().filter(|it| wanted.contains(&it.descriptor().name)).collect())
     }
 
-    pub fn needs(self, home: &Home, choices: &InstallChoices) -> Needs {
-        match self {
-            Self::Tenancy => {
-                let mut install = install::Install::new().tenants_edit_quotas(choices.tenants_edit_quotas);
-                if let Some(resources) = &choices.propagate_only {
-                    install = install.propagate_only(resources.iter().filter(|name| !name.is_empty()));
-                }
-                install.needs(&home.namespace)
-            }
-            Self::Scheduler => trimtab_scheduler::install::Install::new()
-                .applications(choices.application_crd)
-                .publish_windows(home.publish_idle_cpus)
-                .config_namespace(home.config_namespace())
-                .needs(&home.namespace),
-            Self::Flink => {
-                use trimtab_flink::install::Install;
-                choices
-                    .flink_namespaces
-                    .iter()
-                    .fold(Install::new(), Install::namespaces)
-                    .needs(&home.namespace)
-            }
-            Self::FleetHub => trimtab_fleet::install::hub_needs(&home.namespace),
-            Self::FleetAgent => trimtab_fleet::install::agent_needs(),
-        }
+    pub fn get<T: Registration>(&self) -> Result<&T> {
+        self.0
+            .iter()
+            .find_map(|it| (it.as_ref() as &dyn Any).downcast_ref())
+            .context("a component is not registered")
     }
 
-    /// What a run needs, whatever the choices of its installation. A watch that lacks its rights reports that itself.
-    pub fn least_needs(self, home: &Home) -> Needs {
-        let (propagate_only, flink_namespaces) = (Some(Vec::new()), Some(Vec::new()));
-        self.needs(home, &InstallChoices { propagate_only, flink_namespaces, ..InstallChoices::default() })
+    pub fn get_mut<T: Registration>(&mut self) -> Result<&mut T> {
+        self.0
+            .iter_mut()
+            .find_map(|it| (it.as_mut() as &mut dyn Any).downcast_mut())
+            .context("a component is not registered")
     }
 
-    /// The kinds that every installation of it defines.
-    pub fn crds(self) -> Vec<CustomResourceDefinition> {
-        self.least_needs(&Home::in_namespace(PROGRAM)).crds
-    }
-
-    /// What follows `trimtab install --components`, to meet those needs.
-    pub fn to_install(self, home: &Home) -> &'static str {
-        match self {
-            Self::Scheduler if home.publish_idle_cpus => "scheduler --publish-idle-cpus",
-            _ => self.name(),
-        }
-    }
-
-    /// Returns its routes for the console, if it has any. `all` are the components of this process, in any order.
-    pub async fn add_to(
-        self,
-        manager: &Manager,
-        home: &Home,
-        options: &RunOptions,
-        all: &[Self],
-        leader_elect: bool,
-    ) -> Result<Option<HttpApi>> {
-        match self {
-            Self::Flink => {
-                // The scheduler watches every pod, and that one watch then serves both.
-                let flink = options.flink.open().await?.watch_all_pods(all.contains(&Self::Scheduler));
-                Ok(flink.add_to(manager).await.map(|()| None)?)
-            }
-            Self::FleetHub => Ok(options.fleet.hub()?.add_to(manager).await.map(|()| None)?),
-            Self::FleetAgent => {
-                let company = fleet::Company { leader_elect, others: all.len() > 1 };
-                Ok(options.fleet.agent(company)?.add_to(manager).await.map(|()| None)?)
-            }
-            Self::Tenancy => Ok(options.tenancy().add_to(manager).await.map(|()| None)?),
-            Self::Scheduler => {
-                let mut scheduler = Scheduler::new()
-                    .tenant_queues(options.tenant_queues == Some(true))
-                    .takeover(options.scheduler_takeover)
-                    .fault_injection(options.scheduler_fault_injection);
-                if home.publish_idle_cpus {
-                    scheduler = scheduler.publish_windows(Publisher::new());
-                }
-                Ok(Some(scheduler.config_namespace(home.config_namespace()).add_to(manager).await?))
-            }
-        }
-    }
-
-    /// Succeeds once the API server calls this run's webhooks. It takes a moment to notice their registration,
-    /// and until then calls none, or those of an earlier run. `cluster` must act as somebody else than the run.
-    pub async fn is_consulted(self, cluster: &Cluster, home: &Home) -> Result<()> {
-        let writer = cluster.writer_without_lease();
-        let rehearsal = match self {
-            // The fleet has none. Flink's fail closed, and the loop applies the same rules, so nothing
-            // depends on their being called.
-            Self::Flink | Self::FleetHub | Self::FleetAgent => return Ok(()),
-            Self::Tenancy => {
-                writer.of::<HncConfiguration>().dry_run().delete(&Key::cluster_scoped(names::CONFIG)).await
-            }
-            Self::Scheduler => {
-                let metadata = json!({ "name": MAPS[1], "namespace": home.config_namespace() });
-                let bad = json!({ "metadata": metadata, "data": { "kubernetes.qps": "none" } });
-                writer.of::<ConfigMap>().dry_run().create(&bad).await.map(drop)
-            }
-        };
-        match rehearsal {
-            Err(refusal) if refusal.code() == Some(403) => Ok(()),
-            Err(error) => Err(error.into()),
-            Ok(()) => bail!("the API server does not call them yet"),
-        }
-    }
-
-    pub async fn uninstall(self, cluster: &Cluster, namespace: &str) -> Result<()> {
-        match self {
-            Self::Tenancy => Ok(install::uninstall(cluster, namespace).await?),
-            Self::Scheduler => Ok(trimtab_scheduler::install::uninstall(cluster).await?),
-            Self::Flink => Ok(trimtab_flink::install::uninstall(cluster).await?),
-            Self::FleetHub => Ok(trimtab_fleet::install::uninstall_hub(cluster).await?),
-            Self::FleetAgent => Ok(()),
-        }
+    /// Rejects flags that cannot work, even those of a component that will not run.
+    pub fn validate(&self) -> Result<()> {
+        self.0.iter().try_for_each(|it| it.validate())
     }
 }
 
-impl fmt::Display for Component {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
+pub fn names(components: &[Component<'_>]) -> Vec<&'static str> {
+    components.iter().map(|it| it.descriptor().name).collect()
 }
 
-/// The remedy for a run of `components` that ended with `failure`, if their configuration has one.
-///
-/// The Flink operator watches all namespaces unless it is told otherwise, and `install` may have granted it only some.
-pub fn remedy_for(components: &[Component], failure: &str) -> Option<&'static str> {
-    let is_of = |resource: &str| failure.contains(&format!("resource {resource:?}"));
-    // Tenancy may be refused these too, when it is to copy them.
-    let is_flinks = failure.contains(r#"API group "flink.apache.org""#)
-        || (!components.contains(&Component::Tenancy)
-            && ["deployments", "configmaps", "pods"].into_iter().any(is_of));
-    let is_too_wide = is_missing_right(failure) && failure.contains("at the cluster scope");
-    (components.contains(&Component::Flink) && is_flinks && is_too_wide).then_some(
-        "if Flink was installed with --flink-namespaces a,b, put `kubernetes.operator.watched.namespaces: a,b` in \
-         DIR/config.yaml and pass --flink-conf-dir DIR; to watch all namespaces, install without that flag",
+/// The help of `--components`.
+pub fn help(verb: &str) -> String {
+    format!(
+        "The components to {verb}, with commas between them: {}",
+        names(&Components::new().all()).join(", ")
     )
 }
 
-#[derive(Args, Default)]
-#[command(next_help_heading = "Tenancy")]
-pub struct InstallChoices {
-    /// Let the roles edit and admin write hierarchical quotas, as HNC does, and so lift them
-    #[arg(long, env = "TRIMTAB_TENANTS_EDIT_QUOTAS")]
-    tenants_edit_quotas: bool,
-    /// Grant the right to copy only roles, role bindings and these, such as secrets,limitranges [default: any]
-    #[arg(long, env = "TRIMTAB_PROPAGATE_ONLY", value_delimiter = ',', value_name = "RESOURCES")]
-    propagate_only: Option<Vec<String>>,
-    /// Define the optional kind Application, which gives an application its queue and task groups
-    #[arg(long, env = "TRIMTAB_APPLICATION_CRD", help_heading = "Scheduler")]
-    application_crd: bool,
-    /// Grant the Flink operator its rights only in these namespaces, which must exist [default: in all]
-    #[arg(long, env = "TRIMTAB_FLINK_NAMESPACES", value_delimiter = ',', value_name = "NAMES")]
-    #[arg(value_parser = crate::flags::dns_label, help_heading = "Flink")]
-    flink_namespaces: Option<Vec<String>>,
+/// Advice for a run of `components` that has ended for lack of a permission.
+pub fn remedy_for(components: &[Component<'_>], forbidden: &str) -> Option<&'static str> {
+    let process = Process { components: names(components), leader_elect: false };
+    components.iter().find_map(|it| it.remedy(forbidden, &process))
 }
 
-/// Patterns are never split at commas, which they may contain.
-#[derive(Args)]
-#[command(next_help_heading = "Tenancy")]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
-pub struct RunOptions {
-    /// Leave this namespace unmanaged, besides ours and the system's; repeatable
-    #[arg(long, env = "TRIMTAB_EXCLUDED_NAMESPACE", value_delimiter = ',', value_name = "NAME")]
-    excluded_namespace: Vec<String>,
-    /// Manage only the namespaces whose whole name matches
-    #[arg(long, env = "TRIMTAB_INCLUDED_NAMESPACE_REGEX", value_name = "REGEX")]
-    included_namespace_regex: Option<String>,
-    /// Hand down the namespace labels whose whole key matches; repeatable
-    #[arg(long, env = "TRIMTAB_MANAGED_NAMESPACE_LABEL", value_name = "REGEX")]
-    managed_namespace_label: Vec<String>,
-    /// Hand down the namespace annotations whose whole key matches; repeatable
-    #[arg(long, env = "TRIMTAB_MANAGED_NAMESPACE_ANNOTATION", value_name = "REGEX")]
-    managed_namespace_annotation: Vec<String>,
-    /// Leave this label off copies; repeatable
-    #[arg(long, env = "TRIMTAB_UNPROPAGATED_LABEL", value_delimiter = ',', value_name = "KEY")]
-    unpropagated_label: Vec<String>,
-    /// Leave this annotation off copies; repeatable
-    #[arg(long, env = "TRIMTAB_UNPROPAGATED_ANNOTATION", value_delimiter = ',', value_name = "KEY")]
-    unpropagated_annotation: Vec<String>,
-    /// Never copy objects with this label; repeatable
-    #[arg(long, env = "TRIMTAB_NOPROPAGATION_LABEL", value_delimiter = ',', value_name = "KEY=VALUE")]
-    nopropagation_label: Vec<String>,
-    /// Enforce hierarchical quotas
-    #[arg(long, env = "TRIMTAB_ENABLE_HRQ", default_value = "true", action = clap::ArgAction::Set)]
-    #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    pub enable_hrq: bool,
-    /// While no replica answers, let usage rise past hierarchical quotas instead of refusing it
-    #[arg(long, env = "TRIMTAB_HRQ_FAIL_OPEN")]
-    hrq_fail_open: bool,
-    /// Derive queues from the namespace tree and its quotas [default: false, but true in `up`]
-    #[arg(long, env = "TRIMTAB_TENANT_QUEUES", help_heading = "Scheduler")]
-    #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    pub tenant_queues: Option<bool>,
-    /// Also schedule new pods that name another scheduler, outside kube-system and our namespace
-    #[arg(long, env = "TRIMTAB_SCHEDULER_TAKEOVER", help_heading = "Scheduler")]
-    scheduler_takeover: bool,
-    /// Let anybody who reaches the console inject faults, which stop scheduling; for rehearsals
-    #[arg(long, env = "TRIMTAB_SCHEDULER_FAULT_INJECTION", help_heading = "Scheduler")]
-    scheduler_fault_injection: bool,
-    #[command(flatten)]
-    pub flink: crate::flink::Options,
-    #[command(flatten)]
-    pub fleet: fleet::Options,
-}
+const GROUPS: [FlagGroup; 4] = [FlagGroup::Shared, FlagGroup::Install, FlagGroup::Run, FlagGroup::Check];
+pub type SharedFlags = ComponentFlags<0>;
+pub type InstallFlags = ComponentFlags<1>;
+pub type RunFlags = ComponentFlags<2>;
+pub type CheckFlags = ComponentFlags<3>;
 
-impl RunOptions {
-    /// Finds the values that cannot work, without touching a cluster.
-    pub fn check(&self) -> Result<()> {
-        self.fleet.check()?;
-        Ok(self.tenancy().check()?)
+/// All components' flags of one of the [`GROUPS`], to flatten into a command.
+pub struct ComponentFlags<const GROUP: usize>(ArgMatches);
+
+impl<const GROUP: usize> Args for ComponentFlags<GROUP> {
+    fn augment_args(command: Command) -> Command {
+        registrations()
+            .iter_mut()
+            .filter_map(|it| it.flags(GROUPS[GROUP]))
+            .fold(command, |command, it| it.add_to(command))
     }
 
-    fn tenancy(&self) -> Tenancy {
-        let mut tenancy = Tenancy::new().quotas(self.enable_hrq).fail_open(self.hrq_fail_open);
-        tenancy = self.excluded_namespace.iter().fold(tenancy, Tenancy::excluded_namespace);
-        tenancy = self.included_namespace_regex.iter().fold(tenancy, Tenancy::included_namespace_regex);
-        tenancy = self.managed_namespace_label.iter().fold(tenancy, Tenancy::managed_namespace_label);
-        tenancy =
-            self.managed_namespace_annotation.iter().fold(tenancy, Tenancy::managed_namespace_annotation);
-        tenancy = self.unpropagated_label.iter().fold(tenancy, Tenancy::unpropagated_label);
-        tenancy = self.unpropagated_annotation.iter().fold(tenancy, Tenancy::unpropagated_annotation);
-        self.nopropagation_label.iter().fold(tenancy, Tenancy::nopropagation_label)
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<const GROUP: usize> FromArgMatches for ComponentFlags<GROUP> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(matches.clone()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0.clone_from(matches);
+        Ok(())
     }
 }
 
@@ -304,7 +136,9 @@ mod tests {
 
     #[test]
     fn flink_is_told_of_its_watched_namespaces_when_it_may_not_watch_all() {
-        let (alone, both) = ([Component::Flink], [Component::Tenancy, Component::Flink]);
+        let all = Components::new();
+        let [alone, both, other] =
+            ["flink", "tenancy,flink", "scheduler"].map(|it| all.select(Some(it)).unwrap());
         let snapshots = refused("flinkstatesnapshots", "flink.apache.org", "at the cluster scope");
         let maps = refused("configmaps", "", "at the cluster scope");
         for remedy in
@@ -318,6 +152,6 @@ mod tests {
         let in_one = refused("flinkdeployments", "flink.apache.org", r#"in the namespace "team""#);
         assert_eq!(remedy_for(&alone, &in_one), None);
         assert_eq!(remedy_for(&both, &maps), None);
-        assert_eq!(remedy_for(&[Component::Scheduler], &maps), None);
+        assert_eq!(remedy_for(&other, &maps), None);
     }
 }

@@ -10,8 +10,7 @@ use kube::{
     config::{self, AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use trimtab::{Cluster, ClusterBuilder};
-
-use crate::{problem::causes, reader::Reader};
+use trimtab_console::{reader::Reader, text::causes};
 
 /// How long the first request may take, unless `--request-timeout` says otherwise.
 const FIRST_ANSWER: Duration = Duration::from_secs(10);

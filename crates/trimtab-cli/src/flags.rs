@@ -4,29 +4,17 @@ use std::{net::SocketAddr, time::Duration};
 
 use clap::Args;
 use trimtab::LogFormat;
+pub use trimtab_console::registration::dns_label;
+
+use crate::components::SharedFlags;
 
 #[derive(Args)]
 pub struct Home {
     /// The namespace of Trimtab's service account, Leases and certificates
     #[arg(short, long, env = "TRIMTAB_NAMESPACE", default_value = "trimtab-system", value_parser = dns_label)]
     pub namespace: String,
-    /// The namespace of the ConfigMaps yunikorn-configs and yunikorn-defaults [default: --namespace]
-    #[arg(long, env = "TRIMTAB_SCHEDULER_CONFIG_NAMESPACE", value_name = "NAME", value_parser = dns_label)]
-    #[arg(help_heading = "Scheduler")]
-    scheduler_config_namespace: Option<String>,
-    /// Offer the CPUs of idle services for lending, from the usage in metrics.k8s.io; for install and run alike
-    #[arg(long, env = "TRIMTAB_PUBLISH_IDLE_CPUS", help_heading = "Scheduler")]
-    pub publish_idle_cpus: bool,
-}
-
-impl Home {
-    pub fn in_namespace(namespace: &str) -> Self {
-        Self { namespace: namespace.into(), scheduler_config_namespace: None, publish_idle_cpus: false }
-    }
-
-    pub fn config_namespace(&self) -> &str {
-        self.scheduler_config_namespace.as_ref().unwrap_or(&self.namespace)
-    }
+    #[command(flatten)]
+    pub shared: SharedFlags,
 }
 
 #[derive(Args)]
@@ -38,13 +26,6 @@ pub struct Logs {
     /// The least that is logged: error, warn, info, debug or trace
     #[arg(long, env = "TRIMTAB_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
     pub log_level: tracing::Level,
-}
-
-pub fn dns_label(name: &str) -> Result<String, &'static str> {
-    if trimtab::names::is_dns_label(name) {
-        return Ok(name.into());
-    }
-    Err("a namespace's name is up to 63 lower-case letters, digits and inner dashes")
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -18,7 +18,7 @@ use serde_json::json;
 use trimtab::{Cluster, Key, ResourceType};
 
 use crate::{
-    components::{Component, InstallChoices, PROGRAM},
+    components::{self, Component, Components, InstallFlags, PROGRAM},
     connection::Connection,
     flags::Home,
     leader,
@@ -31,8 +31,7 @@ const AS_ADMINISTRATOR: &str = "pass the --kubeconfig of a cluster administrator
 
 #[derive(Args)]
 pub struct Install {
-    /// The components to install, with commas between them: tenancy, scheduler, flink, fleet-hub, fleet-agent
-    #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
+    #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST", help = components::help("install"))]
     components: String,
     /// Print the objects as YAML, and touch no cluster
     #[arg(long, env = "TRIMTAB_DRY_RUN")]
@@ -43,15 +42,16 @@ pub struct Install {
     #[command(flatten)]
     home: Home,
     #[command(flatten)]
-    choices: InstallChoices,
+    flags: InstallFlags,
     #[command(flatten)]
     connection: Connection,
 }
 
 impl Install {
     pub async fn execute(self) -> Result<()> {
-        let components = Component::parse_list(Some(&self.components))?;
-        let manifests = manifests(&components, &self.home, &self.choices)?;
+        let all = Components::new().with(&self.home.shared)?.with(&self.flags)?;
+        let components = all.select(Some(&self.components))?;
+        let manifests = manifests(&components, &self.home.namespace)?;
         if self.dry_run && self.output == Output::Json {
             let items: Vec<_> = manifests.iter().map(|it| &it.object).collect();
             return terminal::print_json(&json!({ "apiVersion": "v1", "kind": "List", "items": items }));
@@ -73,9 +73,9 @@ impl Install {
 }
 
 /// The release that has granted one of `components` its rights. Our bindings would take them from its service account.
-pub async fn helm_release(cluster: &Cluster, components: &[Component]) -> Result<Option<String>> {
+pub async fn helm_release(cluster: &Cluster, components: &[Component<'_>]) -> Result<Option<String>> {
     for component in components {
-        let key = Key::cluster_scoped(&component.full_name());
+        let key = Key::cluster_scoped(&component.descriptor().full_name());
         let binding = cluster.select::<ClusterRoleBinding>().get(&key).await?;
         if let Some(release) =
             binding.and_then(|it| it.metadata.annotations?.remove("meta.helm.sh/release-name"))
@@ -95,8 +95,7 @@ pub async fn require_rights(cluster: &Cluster, manifests: &[Manifest]) -> Result
 
 /// The objects of an installation, in the order to apply them. Each component has roles of its own, so
 /// installing one takes nothing from another.
-pub fn manifests(components: &[Component], home: &Home, choices: &InstallChoices) -> Result<Vec<Manifest>> {
-    let (namespace, config_namespace) = (home.namespace.as_str(), home.config_namespace());
+pub fn manifests(components: &[Component<'_>], namespace: &str) -> Result<Vec<Manifest>> {
     let labels = json!({ "app.kubernetes.io/part-of": PROGRAM });
     let metadata = |name: &str, namespace: Option<&str>| json!({ "name": name, "namespace": namespace, "labels": labels });
     let mut objects = vec![
@@ -104,13 +103,8 @@ pub fn manifests(components: &[Component], home: &Home, choices: &InstallChoices
         json!({ "apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata(PROGRAM, Some(namespace)) }),
     ];
     for component in components {
-        let needs = component.needs(home, choices);
+        let needs = component.needs(namespace);
         objects.extend(needs.crds.iter().map(|crd| json!(crd)).chain(needs.objects.clone()));
-        if *component == Component::Scheduler && config_namespace != namespace {
-            objects.push(
-                json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata(config_namespace, None) }),
-            );
-        }
         for mut grant in needs.grants(namespace, PROGRAM) {
             grant["metadata"]["labels"] = labels.clone();
             objects.push(grant);
@@ -159,8 +153,8 @@ pub struct Uninstall {
 
 impl Uninstall {
     pub async fn execute(self) -> Result<()> {
-        let (components, namespace) =
-            (Component::parse_list(self.components.as_deref())?, &self.home.namespace);
+        let all = Components::new().with(&self.home.shared)?;
+        let (components, namespace) = (all.select(self.components.as_deref())?, &self.home.namespace);
         let cluster = self.connection.open(&[], |cluster| cluster).await?;
         if self.helm_hook {
             return hook::uninstall(&cluster, namespace, &components).await;
@@ -172,34 +166,17 @@ impl Uninstall {
         ];
         rights::require(&cluster, &needed, AS_ADMINISTRATOR).await?;
         let leases = cluster.select::<Lease>().namespace(namespace).list().await?.decode()?;
-        for &component in &components {
-            if let Some(holder) = leader::live_holder(component, &leases, Timestamp::now()) {
+        for component in components.iter().map(|it| it.descriptor()) {
+            if let Some(holder) = leader::live_holder(&component, &leases, Timestamp::now()) {
                 bail!(
-                    "{component} is still running as {holder}, and would put everything back; stop it first"
+                    "{} is still running as {holder}, and would put everything back; stop it first",
+                    component.name
                 );
             }
         }
         for component in components {
-            remove(&cluster, namespace, component).await?;
+            terminal::note(component.uninstall(&cluster, namespace).await?);
         }
         Ok(())
     }
-}
-
-async fn remove(cluster: &Cluster, namespace: &str, component: Component) -> Result<()> {
-    component.uninstall(cluster, namespace).await?;
-    terminal::note(match component {
-        Component::Tenancy => {
-            "removed the webhooks and finalizers of tenancy; its CRDs, roles and objects are still there"
-        }
-        Component::Flink => {
-            "removed the webhooks and finalizers of flink; its CRDs, roles and objects are still there, and jobs run on"
-        }
-        Component::Scheduler => "removed the webhooks of scheduler; its roles and ConfigMaps are still there",
-        Component::FleetHub => {
-            "removed the finalizers of fleet-hub; its CRDs, roles and objects are still there"
-        }
-        Component::FleetAgent => "fleet-agent has nothing to remove; to leave a fleet, delete the Seed",
-    });
-    Ok(())
 }

@@ -2,7 +2,9 @@
 
 use std::process::ExitCode;
 
-use crate::terminal::{self, text::clean};
+use trimtab_console::text::{causes, clean};
+
+use crate::terminal::{self, ReaderGone};
 
 /// The server's longest refusals list every rule of a role. Their start says enough.
 const MAX_LINE: usize = 2000;
@@ -19,11 +21,6 @@ pub struct Remedied {
     pub cause: String,
     pub remedy: &'static str,
 }
-
-/// Whoever read our output has gone, as `head` does. That is not a failure.
-#[derive(Debug, thiserror::Error)]
-#[error("standard output was closed")]
-pub struct ReaderGone;
 
 pub fn report(error: &anyhow::Error) -> ExitCode {
     if error.is::<ReaderGone>() {
@@ -43,13 +40,6 @@ fn line(error: &anyhow::Error) -> String {
         line.push_str("; ask a cluster administrator for this right");
     }
     line
-}
-
-/// An error and its sources, without the repeats that wrappers add.
-pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let texts = std::iter::successors(error.source(), |&error| error.source()).map(ToString::to_string);
-    texts
-        .fold(error.to_string(), |all, text| if all.contains(&text) { all } else { format!("{all}: {text}") })
 }
 
 /// Whether a refusal is the authorizer's. Admission answers 403 too, and no right would help with that.

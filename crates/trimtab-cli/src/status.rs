@@ -5,19 +5,19 @@ use clap::Args;
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
+use trimtab_console::{
+    diagnostics::{Controller, Watch},
+    reader::Gaps,
+    text::{causes, span},
+    why::ConsoleClient,
+};
 
 use crate::{
-    components::Component,
+    components::Components,
     connection::Connection,
     flags::dns_label,
-    leader::{self, Dialer, Leader, Line, Reach},
-    problem::causes,
-    reader::Gaps,
-    run::diagnostics::{Watch, Workload},
-    terminal::{
-        Output,
-        text::{Columns, span},
-    },
+    leader::{self, ConsoleFlags, Dialer, Leader, LeaderClient},
+    terminal::{Output, text::Columns},
 };
 
 #[derive(Args)]
@@ -29,7 +29,7 @@ pub struct Status {
     #[arg(short, long, env = "TRIMTAB_OUTPUT", value_enum, default_value_t, value_name = "FORMAT")]
     output: Output,
     #[command(flatten)]
-    reach: Reach,
+    reach: ConsoleFlags,
     #[command(flatten)]
     connection: Connection,
 }
@@ -48,7 +48,7 @@ struct Process {
     name: String,
     leads: Vec<&'static str>,
     unreachable: Option<String>,
-    controllers: Vec<Workload>,
+    controllers: Vec<Controller>,
     watches: Vec<Watch>,
 }
 
@@ -56,7 +56,7 @@ impl Status {
     pub async fn execute(self) -> Result<()> {
         let (reader, config) = self.connection.open_reader().await?;
         let (dialer, namespace) = (self.reach.dialer(config), &self.namespace);
-        let found = leader::find(&reader, namespace, &Component::ALL).await;
+        let found = leader::find(&reader, namespace, &Components::new().descriptors()).await;
         ensure!(
             dialer.given().is_some() || found.as_ref().is_none_or(|leaders| !leaders.is_empty()),
             "no component has run in namespace {namespace:?}; start `trimtab run`, or name its namespace with -n"
@@ -70,23 +70,23 @@ impl Status {
 
 /// Asks each replica once, however many components it leads.
 async fn visit(dialer: &Dialer, leaders: &[Leader]) -> Vec<Process> {
-    if let Some(line) = dialer.given() {
-        return vec![Process::read("the process at --console".into(), Vec::new(), Ok(line)).await];
+    if let Some(client) = dialer.given() {
+        return vec![Process::read("the process at --console".into(), Vec::new(), Ok(client)).await];
     }
     let visits = leaders.iter().enumerate().filter_map(|(index, leader)| {
         let is_first = leaders[..index].iter().all(|it| it.at != leader.at);
         let at = leader.at.as_ref().filter(|_| is_first)?;
         let leads = leaders.iter().filter(|it| it.at == leader.at).map(|it| it.component).collect();
-        Some(Process::read(at.to_string(), leads, dialer.line_to(leader)))
+        Some(Process::read(at.to_string(), leads, dialer.client_for(leader)))
     });
     join_all(visits).await
 }
 
 impl Process {
-    async fn read(name: String, leads: Vec<&'static str>, line: Result<Line>) -> Self {
+    async fn read(name: String, leads: Vec<&'static str>, client: Result<LeaderClient>) -> Self {
         let read = async {
-            let line = line?;
-            tokio::try_join!(line.get("/diagnostics/controllers"), line.get("/diagnostics/informers"))
+            let client: &(dyn ConsoleClient + 'static) = &client?;
+            tokio::try_join!(client.get("/diagnostics/controllers"), client.get("/diagnostics/informers"))
         };
         let mut process = Self { name, leads, ..Self::default() };
         match read.await {
@@ -174,13 +174,18 @@ mod tests {
             error: error.map(Into::into),
             ..Watch::default()
         };
-        let busy =
-            Workload { workers: 4, running: 4, depth: 31, longest_run_seconds: 9.5, ..Workload::default() };
+        let busy = Controller {
+            workers: 4,
+            running: 4,
+            depth: 31,
+            longest_run_seconds: 9.5,
+            ..Controller::default()
+        };
         let process = Process {
             name: "pod ours/a".into(),
             leads: vec!["tenancy"],
             unreachable: None,
-            controllers: vec![Workload { name: "tenancy-copies".into(), ..busy }],
+            controllers: vec![Controller { name: "tenancy-copies".into(), ..busy }],
             watches: vec![watch("namespaces", 1.2, None), watch("secrets", 300.0, Some("refused"))],
         };
         let expected = "

@@ -163,9 +163,6 @@ impl Invitation {
     }
 
     /// Whether `text` is meant as an invitation, and so must not be quoted.
-    ///
-    /// It serves the `trimtab` binary, and is no promise.
-    #[doc(hidden)]
     pub fn is_meant_by(text: &str) -> bool {
         text.trim_start().starts_with(PREFIX)
     }

@@ -5,17 +5,23 @@
 //! dials out. An [`Invitation`] brings the two together.
 
 pub mod api;
+mod check;
 pub mod config;
 mod controller;
 pub mod install;
 mod invitation;
 mod kubeconfig;
+mod pages;
 mod plan;
+mod registration;
+mod why;
 
 pub use self::{
     controller::{agent::Agent, hub::Hub},
     invitation::{Invitation, Invite},
+    pages::liveness,
     plan::images::ImageOverrides,
+    registration::{AgentRegistration, HubRegistration},
 };
 
 /// Why a component could not start, or a command could not be carried out.

@@ -1,6 +1,4 @@
 //! The operator's rules, without a cluster.
-//!
-//! It is for the `trimtab` binary. It is not part of the crate's interface, and may change in any release.
 
 use std::path::Path;
 

@@ -131,7 +131,11 @@ impl Flink {
     }
 
     /// Adds the component `flink` to a manager that is not running yet.
-    pub async fn add_to(mut self, manager: &Manager) -> Result<(), Error> {
+    pub async fn add_to(self, manager: &Manager) -> Result<(), Error> {
+        self.start(manager).await.map(drop)
+    }
+
+    pub(crate) async fn start(mut self, manager: &Manager) -> Result<Arc<Shell>, Error> {
         let settings = Arc::new(self.files.settings()?);
         check_definitions(manager.cluster()).await?;
         self.plugins.add_endpoints(&settings).map_err(Error::Configuration)?;
@@ -168,9 +172,9 @@ impl Flink {
 
         warn_of_unhonoured(&settings);
         if settings.get(options::DYNAMIC_CONFIG) {
-            manager.spawn("flink-configuration", follow(self.files, current, shell));
+            manager.spawn("flink-configuration", follow(self.files, current, shell.clone()));
         }
-        Ok(())
+        Ok(shell)
     }
 }
 

@@ -11,7 +11,6 @@
 mod admission;
 mod api;
 mod autoscaler;
-#[doc(hidden)]
 pub mod check;
 mod component;
 mod config;
@@ -21,14 +20,18 @@ pub mod install;
 mod jars;
 mod metrics;
 mod objects;
+mod pages;
 mod plan;
 mod plugins;
+mod registration;
 mod rest;
 #[cfg(test)]
 mod stored_tests;
 mod validate;
+mod why;
 
 pub use self::{
     component::{Error, Flink},
     plugins::{Listener, Mutator, News, Validator},
+    registration::FlinkRegistration,
 };

@@ -85,7 +85,7 @@ impl Scheduler {
     /// Returns its HTTP routes, for the caller to serve if it likes.
     pub async fn add_to(self, manager: &Manager) -> Result<HttpApi, Error> {
         let config_namespace = self.config_namespace.unwrap_or_else(|| manager.namespace().into());
-        let (cluster, component) = (manager.cluster(), manager.component("scheduler")?);
+        let (cluster, component) = (manager.cluster(), manager.component(trimtab_api::SCHEDULER)?);
         let identity = cluster.username().await?;
         let (current, config) = tokio::sync::watch::channel(None);
         // A bad configuration is reported at start-up too, when nobody leads yet.

@@ -3,8 +3,7 @@
 mod admission;
 mod amounts;
 pub mod api;
-#[doc(hidden)]
-pub mod check;
+mod check;
 mod component;
 mod config;
 mod controller;
@@ -14,20 +13,22 @@ pub mod install;
 mod limits;
 mod model;
 mod names;
+mod pages;
 mod placeholder;
 mod publisher;
-#[doc(hidden)]
-pub mod refusal;
+mod refusal;
+mod registration;
 #[doc(hidden)]
 pub mod rehearsal;
 mod text_set;
 mod time;
+mod why;
 mod work;
 
-#[doc(hidden)]
-pub use self::model::view::board;
+use self::model::view::board;
 pub use self::{
     component::{Error, Scheduler},
     http::HttpApi,
     publisher::Publisher,
+    registration::SchedulerRegistration,
 };

@@ -1,15 +1,15 @@
 //! The labels, annotations and other names that users' manifests rely on.
 
 use trimtab::util::cut;
+pub use trimtab_api::{
+    hnc::names::label::TREE_DEPTH_SUFFIX as DEPTH_ENDING,
+    pod::{APP_ID, LEGACY_APP_ID, SPARK_APP_ID},
+};
 
 /// The values of `spec.schedulerName` that we answer to.
 pub const SCHEDULERS: [&str; 2] = ["trimtab", "yunikorn"];
 
 pub const PREFIX: &str = "yunikorn.apache.org/";
-/// A label or an annotation.
-pub const APP_ID: &str = "yunikorn.apache.org/app-id";
-pub const LEGACY_APP_ID: &str = "applicationId";
-pub const SPARK_APP_ID: &str = "spark-app-selector";
 /// A label or an annotation.
 pub const QUEUE: &str = "yunikorn.apache.org/queue";
 pub const LEGACY_QUEUE: &str = "queue";
@@ -27,8 +27,6 @@ pub const NAMESPACE_APPLICATIONS: &str = "yunikorn.apache.org/namespace.maxApps"
 pub const NAMESPACE_CPU: &str = "yunikorn.apache.org/namespace.max.cpu";
 pub const NAMESPACE_MEMORY: &str = "yunikorn.apache.org/namespace.max.memory";
 
-/// Ends the label by which a namespace names each of its ancestors.
-pub const DEPTH_ENDING: &str = ".tree.hnc.x-k8s.io/depth";
 /// Starts the annotations on a hierarchical quota that give the terms of its namespace's queue.
 pub const QUEUE_TERMS: &str = "trimtab.dev/queue-";
 pub const QUEUE_MAX: &str = "trimtab.dev/queue-max";

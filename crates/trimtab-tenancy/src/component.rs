@@ -15,6 +15,8 @@ use trimtab::names::{is_dns_label, is_label_key, is_label_value};
 
 /// The most memory that one compiled pattern may take.
 const MAX_PATTERN_BYTES: usize = 1 << 20;
+const ALWAYS_EXCLUDED: [&str; 4] = ["kube-system", "kube-public", "kube-node-lease", "hnc-system"];
+const NEVER_PROPAGATED: &str = "cattle.io/creator=norman";
 
 /// Why the component cannot start.
 #[derive(Debug, thiserror::Error)]
@@ -41,35 +43,55 @@ pub enum Error {
     Cluster(#[from] trimtab::Error),
 }
 
-/// The tenancy component. Every replica must be given the same options.
-#[derive(Clone, Debug)]
+/// The tenancy component. Every replica must be given the same options, which are also its flags.
+// Patterns are never split at commas, which they may contain.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Tenancy", about = None, long_about = None)]
+#[group(skip)]
 #[must_use]
 pub struct Tenancy {
-    excluded: Vec<String>,
-    included: Option<String>,
-    managed_labels: Vec<String>,
-    managed_annotations: Vec<String>,
-    unpropagated_labels: Vec<String>,
-    unpropagated_annotations: Vec<String>,
-    no_propagation_labels: Vec<String>,
-    quotas: bool,
-    fail_open: bool,
+    /// Leave this namespace unmanaged, besides ours and the system's; repeatable
+    #[arg(long, env = "TRIMTAB_EXCLUDED_NAMESPACE", value_delimiter = ',', value_name = "NAME")]
+    excluded_namespace: Vec<String>,
+    /// Manage only the namespaces whose whole name matches
+    #[arg(long, env = "TRIMTAB_INCLUDED_NAMESPACE_REGEX", value_name = "REGEX")]
+    included_namespace_regex: Option<String>,
+    /// Hand down the namespace labels whose whole key matches; repeatable
+    #[arg(long, env = "TRIMTAB_MANAGED_NAMESPACE_LABEL", value_name = "REGEX")]
+    managed_namespace_label: Vec<String>,
+    /// Hand down the namespace annotations whose whole key matches; repeatable
+    #[arg(long, env = "TRIMTAB_MANAGED_NAMESPACE_ANNOTATION", value_name = "REGEX")]
+    managed_namespace_annotation: Vec<String>,
+    /// Leave this label off copies; repeatable
+    #[arg(long, env = "TRIMTAB_UNPROPAGATED_LABEL", value_delimiter = ',', value_name = "KEY")]
+    unpropagated_label: Vec<String>,
+    /// Leave this annotation off copies; repeatable
+    #[arg(long, env = "TRIMTAB_UNPROPAGATED_ANNOTATION", value_delimiter = ',', value_name = "KEY")]
+    unpropagated_annotation: Vec<String>,
+    /// Never copy objects with this label; repeatable
+    #[arg(long, env = "TRIMTAB_NOPROPAGATION_LABEL", value_delimiter = ',', value_name = "KEY=VALUE")]
+    nopropagation_label: Vec<String>,
+    /// Enforce hierarchical quotas
+    #[arg(long, env = "TRIMTAB_ENABLE_HRQ", default_value = "true", action = clap::ArgAction::Set)]
+    #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    pub(crate) enable_hrq: bool,
+    /// While no replica answers, let usage rise past hierarchical quotas instead of refusing it
+    #[arg(long, env = "TRIMTAB_HRQ_FAIL_OPEN")]
+    hrq_fail_open: bool,
 }
 
 impl Default for Tenancy {
     fn default() -> Self {
         Self {
-            excluded: ["kube-system", "kube-public", "kube-node-lease", "hnc-system"]
-                .map(String::from)
-                .into(),
-            included: None,
-            managed_labels: Vec::new(),
-            managed_annotations: Vec::new(),
-            unpropagated_labels: Vec::new(),
-            unpropagated_annotations: Vec::new(),
-            no_propagation_labels: vec!["cattle.io/creator=norman".into()],
-            quotas: true,
-            fail_open: false,
+            excluded_namespace: Vec::new(),
+            included_namespace_regex: None,
+            managed_namespace_label: Vec::new(),
+            managed_namespace_annotation: Vec::new(),
+            unpropagated_label: Vec::new(),
+            unpropagated_annotation: Vec::new(),
+            nopropagation_label: Vec::new(),
+            enable_hrq: true,
+            hrq_fail_open: false,
         }
     }
 }
@@ -83,60 +105,60 @@ impl Tenancy {
     /// Leaves one more namespace unmanaged. The manager's own, `kube-system`, `kube-public`,
     /// `kube-node-lease` and `hnc-system` always are.
     pub fn excluded_namespace(mut self, name: impl Into<String>) -> Self {
-        self.excluded.push(name.into());
+        self.excluded_namespace.push(name.into());
         self
     }
 
     /// Manages only namespaces whose whole name matches. Default: all. The API server evaluates the pattern
     /// too, so it must be valid RE2.
     pub fn included_namespace_regex(mut self, pattern: impl Into<String>) -> Self {
-        self.included = Some(pattern.into());
+        self.included_namespace_regex = Some(pattern.into());
         self
     }
 
     /// Hands down the namespace labels whose whole key matches. Default: none. Such a label is removed from
     /// any namespace that neither declares nor inherits it.
     pub fn managed_namespace_label(mut self, pattern: impl Into<String>) -> Self {
-        self.managed_labels.push(pattern.into());
+        self.managed_namespace_label.push(pattern.into());
         self
     }
 
     /// The same for annotations.
     pub fn managed_namespace_annotation(mut self, pattern: impl Into<String>) -> Self {
-        self.managed_annotations.push(pattern.into());
+        self.managed_namespace_annotation.push(pattern.into());
         self
     }
 
     /// Leaves the label with this key off copies, and lets others set it on them. Default: none.
     pub fn unpropagated_label(mut self, key: impl Into<String>) -> Self {
-        self.unpropagated_labels.push(key.into());
+        self.unpropagated_label.push(key.into());
         self
     }
 
     /// The same for an annotation.
     pub fn unpropagated_annotation(mut self, key: impl Into<String>) -> Self {
-        self.unpropagated_annotations.push(key.into());
+        self.unpropagated_annotation.push(key.into());
         self
     }
 
     /// Never copies objects with this label, given as `key=value`. Rancher's `cattle.io/creator=norman`
     /// always counts.
     pub fn nopropagation_label(mut self, pair: impl Into<String>) -> Self {
-        self.no_propagation_labels.push(pair.into());
+        self.nopropagation_label.push(pair.into());
         self
     }
 
     /// Whether hierarchical quotas are enforced. Default: yes. Turning them off leaves the ResourceQuotas
     /// that were made for them as they are.
     pub fn quotas(mut self, enforce: bool) -> Self {
-        self.quotas = enforce;
+        self.enable_hrq = enforce;
         self
     }
 
     /// Whether usage may rise while no replica answers. Default: no. If it may, each namespace is then bound
     /// only by its own ResourceQuota, so a subtree can pass its limit.
     pub fn fail_open(mut self, open: bool) -> Self {
-        self.fail_open = open;
+        self.hrq_fail_open = open;
         self
     }
 
@@ -149,6 +171,10 @@ impl Tenancy {
     ///
     /// Requests from the user that the manager runs as skip the checks, so give it an account of its own.
     pub async fn add_to(self, manager: &Manager) -> Result<(), Error> {
+        self.start(manager).await.map(drop)
+    }
+
+    pub(crate) async fn start(self, manager: &Manager) -> Result<Arc<World>, Error> {
         let (cluster, namespace) = (manager.cluster(), manager.namespace());
         let settings = Arc::new(self.excluded_namespace(namespace).settings()?);
         for resource in [
@@ -166,7 +192,7 @@ impl Tenancy {
         tracing::info!(user = identity, "requests by this user skip tenancy's checks");
         takeover::clear_webhooks(cluster, namespace, settings.quotas).await?;
 
-        let component = manager.component("tenancy")?;
+        let component = manager.component(trimtab_api::TENANCY)?;
         let world = Arc::new(World::new(cluster, settings)?);
         let reservations = Reservations::add_to(manager, &world)?;
         admission::add(manager, &component, &world, &reservations, &identity)?;
@@ -182,11 +208,12 @@ impl Tenancy {
             checked.counting.get().ok_or("usage under hierarchical quotas is not counted yet")?;
             Ok(())
         });
+        let running = world.clone();
         manager.spawn("tenancy-model", async move {
-            world.run().await;
+            running.run().await;
             Ok(())
         });
-        Ok(())
+        Ok(world)
     }
 
     fn settings(&self) -> Result<Settings, Error> {
@@ -209,28 +236,39 @@ impl Tenancy {
         Ok(Settings {
             excluded: each(
                 "excluded-namespace",
-                &self.excluded,
+                &[&ALWAYS_EXCLUDED.map(String::from), &self.excluded_namespace[..]].concat(),
                 is_dns_label,
                 "no namespace can have this name",
             )?,
-            included: self.included.as_deref().map(|it| whole("included-namespace-regex", it)).transpose()?,
-            managed_labels: key_patterns("managed-namespace-label", &self.managed_labels)?,
-            managed_annotations: key_patterns("managed-namespace-annotation", &self.managed_annotations)?,
+            included: self
+                .included_namespace_regex
+                .as_deref()
+                .map(|it| whole("included-namespace-regex", it))
+                .transpose()?,
+            managed_labels: key_patterns("managed-namespace-label", &self.managed_namespace_label)?,
+            managed_annotations: key_patterns(
+                "managed-namespace-annotation",
+                &self.managed_namespace_annotation,
+            )?,
             unpropagated_labels: each(
                 "unpropagated-label",
-                &self.unpropagated_labels,
+                &self.unpropagated_label,
                 is_label_key,
                 not_a_key,
             )?,
             unpropagated_annotations: each(
                 "unpropagated-annotation",
-                &self.unpropagated_annotations,
+                &self.unpropagated_annotation,
                 is_label_key,
                 not_a_key,
             )?,
-            no_propagation_labels: self.no_propagation_labels.iter().map(pair).collect::<Result<_, _>>()?,
-            quotas: self.quotas,
-            fail_open: self.fail_open,
+            no_propagation_labels: [NEVER_PROPAGATED.into()]
+                .iter()
+                .chain(&self.nopropagation_label)
+                .map(pair)
+                .collect::<Result<_, _>>()?,
+            quotas: self.enable_hrq,
+            fail_open: self.hrq_fail_open,
             ..Settings::default()
         })
     }

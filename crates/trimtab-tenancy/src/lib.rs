@@ -13,17 +13,25 @@
 //! `reservations` keeps their ledger.
 
 mod admission;
-pub mod api;
 mod component;
 mod controller;
 pub mod install;
 #[cfg(test)]
 mod largest_tests;
 mod model;
+mod pages;
 mod plan;
 mod quota;
+mod registration;
 mod reservations;
 mod takeover;
+pub mod tree;
+mod why;
 mod world;
 
-pub use component::{Error, Tenancy};
+pub use trimtab_api::hnc as api;
+
+pub use self::{
+    component::{Error, Tenancy},
+    registration::TenancyRegistration,
+};

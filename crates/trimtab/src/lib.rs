@@ -88,5 +88,6 @@ pub use self::{
     reload::ConfigFile,
     resource::{Kind, ResourceType},
     selector::Selector,
+    server::HttpServer,
     write::{Children, Target, Writer, Writes, conditions},
 };

@@ -1,23 +1,31 @@
-//! The HTTP server behind the probes and the webhooks: accepting, limits and a graceful end.
+//! The HTTP server behind the probes, the webhooks and the console: accepting, limits and a graceful end.
 
 use std::{
     convert::Infallible,
+    error::Error,
+    io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     pin::pin,
+    sync::Arc,
     time::Duration,
 };
 
 use bytes::Bytes;
-use futures::{FutureExt, future::Map};
+use futures::{FutureExt, TryFutureExt, future::Map};
 use http::{Request, Response, StatusCode, header};
-use http_body_util::Full;
-use hyper::{body::Incoming, server::conn::http1, service::Service};
+use http_body_util::{BodyExt, Either, Full};
+use hyper::{
+    body::{Body, Incoming},
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::{conn::auto, graceful::GracefulConnection},
 };
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Notify,
     task::JoinSet,
     time::timeout,
 };
@@ -72,12 +80,75 @@ pub(crate) fn bind(
     setting: &'static str,
     address: SocketAddr,
 ) -> Result<(TcpListener, SocketAddr), ConfigError> {
-    let bound = std::net::TcpListener::bind(address).and_then(|listener| {
+    let failed = |error| ConfigError::new(setting, format!("cannot listen on {address}: {error}"));
+    HttpServer::bind(address).map(|server| (server.listener, server.address)).map_err(failed)
+}
+
+/// A plain HTTP/1 server for routes of your own, such as a status page.
+///
+/// It holds at most 64 connections, each for one request whose head is at most 64 KiB. It closes a connection that
+/// takes 10 s to be answered or, if the body is streamed, to accept the next frame.
+#[derive(Debug)]
+pub struct HttpServer {
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+impl HttpServer {
+    const MAX_CONNECTIONS: usize = 64;
+    /// It also bounds how much of a response is buffered for a slow reader.
+    const MAX_BUFFER: usize = 64 << 10;
+    const STALL_TIMEOUT: Duration = Duration::from_secs(10);
+
+    /// Opens the port. Call it within a Tokio runtime.
+    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+        let listener = std::net::TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
-        let address = listener.local_addr()?;
-        Ok((TcpListener::from_std(listener)?, address))
-    });
-    bound.map_err(|error| ConfigError::new(setting, format!("cannot listen on {address}: {error}")))
+        Ok(Self { address: listener.local_addr()?, listener: TcpListener::from_std(listener)? })
+    }
+
+    /// The bound address, which tells the port if 0 was asked for.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves requests until the future is dropped, which closes every connection.
+    pub async fn serve<H, F, B>(self, handle: H)
+    where
+        H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Result<Response<B>, Infallible>> + Send + 'static,
+        B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    {
+        let mut server = http1::Builder::new();
+        server.keep_alive(false).max_buf_size(Self::MAX_BUFFER);
+        accept(self.listener, Self::MAX_CONNECTIONS, &CancellationToken::new(), |stream, _| {
+            let (handle, progress) = (handle.clone(), Arc::new(Notify::new()));
+            let progressed = progress.clone();
+            let service = service_fn(move |request| {
+                let progress = progress.clone();
+                let report = move |frame| {
+                    progress.notify_one();
+                    frame
+                };
+                // Mapping a body would hide its length, and one whose length is known is a single frame.
+                let observe = |body: B| match body.size_hint().exact() {
+                    Some(_) => Either::Left(body),
+                    None => Either::Right(body.map_frame(report)),
+                };
+                handle(request).map_ok(|response| response.map(observe))
+            });
+            let connection = server.serve_connection(TokioIo::new(stream), service);
+            async move {
+                let stalled =
+                    async { while timeout(Self::STALL_TIMEOUT, progressed.notified()).await.is_ok() {} };
+                tokio::select! {
+                    _ = connection => {}
+                    () = stalled => {}
+                }
+            }
+        })
+        .await;
+    }
 }
 
 /// Answers plain HTTP/1 requests with `handle` until `stop`.
@@ -90,7 +161,7 @@ where
 {
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-    accept(listener, &stop, |stream, peer| {
+    accept(listener, MAX_CONNECTIONS, &stop, |stream, peer| {
         let (service, spoke) = service(handle.clone(), Peer::at(peer));
         converse(server.serve_connection(TokioIo::new(stream), service), spoke, stop.clone())
     })
@@ -110,7 +181,7 @@ pub(crate) async fn serve_tls<H, F>(
     let mut server = auto::Builder::new(TokioExecutor::new());
     server.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     server.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30));
-    accept(listener, &stop, |stream, peer| {
+    accept(listener, MAX_CONNECTIONS, &stop, |stream, peer| {
         let (server, handshake, stop) = (server.clone(), tls.accept(stream), stop.clone());
         let handle = handle.clone();
         async move {
@@ -129,8 +200,12 @@ pub(crate) async fn serve_tls<H, F>(
 }
 
 /// Runs a task for each connection until `stop`, and then gives them a little time to end.
-async fn accept<T>(listener: TcpListener, stop: &CancellationToken, task: impl Fn(TcpStream, SocketAddr) -> T)
-where
+async fn accept<T>(
+    listener: TcpListener,
+    limit: usize,
+    stop: &CancellationToken,
+    task: impl Fn(TcpStream, SocketAddr) -> T,
+) where
     T: Future<Output = ()> + Send + 'static,
 {
     let mut connections = JoinSet::new();
@@ -138,7 +213,7 @@ where
         let accepted = tokio::select! {
             () = stop.cancelled() => break,
             Some(_) = connections.join_next() => continue,
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
+            accepted = listener.accept(), if connections.len() < limit => accepted,
         };
         let (stream, peer) = match accepted {
             Ok(accepted) => accepted,

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use proptest::{collection::vec, prelude::*, sample::Index};
 use trimtab_fleet::config::manifests;
 
-use super::{Checker, Rules, Verdict, file, text};
+use super::{Components, Rules, Verdict, file, rules, text};
 
 const GOOD: [&str; 7] = [
     include_str!("../../../../examples/scheduler/queues.yaml"),
@@ -132,7 +132,7 @@ fn edited(mut bytes: Vec<u8>, edit: &Edit) -> Vec<u8> {
 }
 
 thread_local! {
-    static RULES: RefCell<Rules> = RefCell::new(Rules::new(Checker::new()));
+    static RULES: RefCell<Rules> = RefCell::new(tokio::runtime::Runtime::new().unwrap().block_on(rules(&Components::new())).unwrap());
 }
 
 fn judge(text: &str) -> Vec<(Verdict, Option<usize>, String)> {

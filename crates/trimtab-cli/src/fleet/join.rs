@@ -9,15 +9,10 @@ use std::{
 use anyhow::{Context, Result};
 use clap::Args;
 use trimtab::names::{is_label_key, is_label_value};
-use trimtab_fleet::{Invitation, Invite, config};
+use trimtab_console::check;
+use trimtab_fleet::{AgentRegistration, Invitation, Invite, config};
 
-use crate::{
-    check,
-    components::{Component, InstallChoices},
-    connection::Connection,
-    flags::{Home, dns_label},
-    install, terminal,
-};
+use crate::{connection::Connection, flags::dns_label, install, terminal};
 
 #[derive(Args)]
 pub struct InviteArgs {
@@ -101,10 +96,10 @@ impl Join {
             Some(given) => given,
             None => invitation.configure(invitation.earlier(&member).await?.as_deref(), place, &labels)?,
         };
-        let home = Home::in_namespace(&self.namespace);
-        let mut manifests = install::manifests(&[Component::FleetAgent], &home, &InstallChoices::default())?;
+        let agent = AgentRegistration::default();
+        let mut manifests = install::manifests(&[&agent], &self.namespace)?;
         install::require_rights(&member, &manifests).await?;
-        if install::helm_release(&member, &[Component::FleetAgent]).await?.is_some() {
+        if install::helm_release(&member, &[&agent]).await?.is_some() {
             manifests.clear();
         }
         invitation.accept(&member, &configuration).await?;

@@ -9,12 +9,11 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde::Serialize;
 use trimtab::Cluster;
-use trimtab_fleet::api::{ControllerInstallation, Seed, Status, names};
+use trimtab_console::text::age;
+use trimtab_fleet::api::{ControllerInstallation, Seed, names};
+use trimtab_fleet::liveness;
 
-use crate::terminal::{
-    self,
-    text::{Columns, age},
-};
+use crate::terminal::{self, text::Columns};
 
 #[derive(Args)]
 pub struct List {
@@ -88,15 +87,6 @@ fn last_write(lease: Lease) -> Option<Timestamp> {
 }
 
 /// The status of a member's agent in one word.
-pub fn liveness(ready: Option<Status>) -> &'static str {
-    match ready {
-        None => "Pending",
-        Some(Status::True) => "Ready",
-        Some(Status::Unknown) => "Unknown",
-        Some(_) => "NotReady",
-    }
-}
-
 fn status_of(seed: &Seed) -> String {
     let status = liveness(seed.condition(names::AGENT_READY).map(|it| it.status));
     format!("{status}{}", if seed.metadata.deletion_timestamp.is_some() { ",Leaving" } else { "" })

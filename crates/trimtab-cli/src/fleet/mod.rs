@@ -1,8 +1,7 @@
-//! `trimtab fleet`, and the flags of the fleet's two components.
+//! `trimtab fleet`.
 
 mod join;
 mod list;
-mod options;
 mod rollout;
 
 use std::path::PathBuf;
@@ -11,13 +10,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use trimtab::Cluster;
-use trimtab_fleet::{api, config};
+use trimtab_console::{Registration, check};
+use trimtab_fleet::{HubRegistration, api, config};
 
-pub use self::{
-    list::liveness,
-    options::{Company, Options},
-};
-use crate::{check, components::Component, connection::Connection, terminal};
+use crate::{connection::Connection, terminal};
 
 #[derive(Args)]
 pub struct Fleet {
@@ -58,7 +54,8 @@ impl Fleet {
 }
 
 async fn open_hub(connection: &Connection) -> Result<Cluster> {
-    connection.open(&[(Component::FleetHub.name(), Component::FleetHub.crds())], |cluster| cluster).await
+    let hub = HubRegistration::default();
+    connection.open(&[(hub.descriptor().name, hub.crds())], |cluster| cluster).await
 }
 
 fn import(files: &[PathBuf]) -> Result<()> {

@@ -7,15 +7,13 @@ use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::ResourceExt;
 use serde::Serialize;
+use trimtab_console::text::age;
 use trimtab_tenancy::api::{AnchorState, HierarchyConfiguration, SubnamespaceAnchor, names};
 
 use super::{Session, forest::condition_line, read};
 use crate::{
     problem::if_allowed,
-    terminal::{
-        self,
-        text::{Columns, age},
-    },
+    terminal::{self, text::Columns},
 };
 
 pub(super) async fn execute(session: &Session, name: &str) -> Result<()> {

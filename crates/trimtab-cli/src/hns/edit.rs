@@ -6,13 +6,13 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 use trimtab::{Cluster, Key, Kind};
+use trimtab_console::text::clean;
 use trimtab_tenancy::api::{AnchorState, HierarchyConfiguration, HierarchySpec, SubnamespaceAnchor};
 
 use super::{Session, read};
 use crate::{
     flags::dns_label,
     problem::{Verbatim, is_missing_right},
-    terminal::text::clean,
 };
 
 /// How often a write is tried. The controller writes status to the same objects, and admission answers 503

@@ -7,15 +7,13 @@ use clap::Args;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use trimtab::{Cached, Cluster, Event, ResourceType, Scope, Selection};
+use trimtab_console::text::age;
 use trimtab_tenancy::api::names::label;
 
 use super::{Output, Session, forest::Row, read};
 use crate::{
     rights::{self, Right},
-    terminal::{
-        self,
-        text::{Columns, age},
-    },
+    terminal::{self, text::Columns},
 };
 
 /// How often a watch looks for new and departed namespaces, if the caller may not watch namespaces.

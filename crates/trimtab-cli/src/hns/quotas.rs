@@ -7,13 +7,11 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::ResourceExt;
 use serde_json::json;
 use trimtab::{Cached, Key};
+use trimtab_console::text::age;
 use trimtab_tenancy::api::{HierarchicalResourceQuota, names};
 
 use super::{Session, read, usage};
-use crate::{
-    problem::Verbatim,
-    terminal::text::{Columns, age},
-};
+use crate::{problem::Verbatim, terminal::text::Columns};
 
 #[derive(Args)]
 pub struct Hrq {

@@ -14,17 +14,16 @@ use crate::{components::Component, manifest::settle, terminal};
 
 /// Stops and uninstalls those of `components` that the chart has run. The webhooks and finalizers of any other may
 /// belong to the program that it stands in for.
-pub async fn uninstall(cluster: &Cluster, namespace: &str, components: &[Component]) -> Result<()> {
+pub async fn uninstall(cluster: &Cluster, namespace: &str, components: &[Component<'_>]) -> Result<()> {
     let writer = cluster.writer_without_lease();
-    let marker = |it: Component| Key::new(namespace, &format!("{}-installed", it.full_name()));
-    let label = |it: Component| format!("runs.trimtab.dev/{it}");
+    let marker = |it: Component| Key::new(namespace, &format!("{}-installed", it.descriptor().full_name()));
+    let label = |it: Component| format!("runs.trimtab.dev/{}", it.descriptor().name);
 
     let mut found = Vec::new();
     for &component in components {
-        // The agent is only stopped, so it needs no marker.
-        let needs_marker = component != Component::FleetAgent;
+        let (name, needs_marker) = (component.descriptor().name, !component.descriptor().leaves_nothing);
         if needs_marker && cluster.select::<ConfigMap>().get(&marker(component)).await?.is_none() {
-            terminal::note(&format!("the chart has left nothing of {component}"));
+            terminal::note(&format!("the chart has left nothing of {name}"));
             continue;
         }
         found.push(component);
@@ -35,9 +34,10 @@ pub async fn uninstall(cluster: &Cluster, namespace: &str, components: &[Compone
         }
     }
     for &component in &found {
-        terminal::note(&format!("waiting for the pods of {component} to stop"));
+        let name = component.descriptor().name;
+        terminal::note(&format!("waiting for the pods of {name} to stop"));
         // A standby holds no Lease, and would register the webhooks again.
-        settle(&format!("the pods of {component} to stop"), async || {
+        settle(&format!("the pods of {name} to stop"), async || {
             let pods = cluster.select::<Pod>().namespace(namespace).labels(&label(component));
             let pods = pods.field_not("status.phase", "Failed").field_not("status.phase", "Succeeded");
             match pods.list().await?.decode()?.first() {
@@ -51,9 +51,8 @@ pub async fn uninstall(cluster: &Cluster, namespace: &str, components: &[Compone
     }
     // Only once all have stopped: an agent would put back the finalizers that its hub has lost.
     for component in found {
-        super::remove(cluster, namespace, component)
-            .await
-            .with_context(|| format!("cannot remove {component}"))?;
+        let done = component.uninstall(cluster, namespace).await;
+        terminal::note(done.with_context(|| format!("cannot remove {}", component.descriptor().name))?);
         writer.of::<ConfigMap>().delete(&marker(component)).await?;
     }
     Ok(())

@@ -3,13 +3,13 @@
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
 
-use super::whereabouts::Whereabouts;
+use super::location::Location;
 
 #[test]
 fn a_stored_lease_tells_where_the_leader_is() {
     let console = "127.0.0.1:9080".parse().unwrap();
-    let place = Whereabouts { host: "a".into(), console, pod_namespace: Some("ours".into()) };
-    assert_eq!(Whereabouts::of_holder("a_127.0.0.1:9080_ours_0f").as_ref(), Some(&place));
+    let place = Location { host: "a".into(), console, pod_namespace: Some("ours".into()) };
+    assert_eq!(Location::of_holder("a_127.0.0.1:9080_ours_0f").as_ref(), Some(&place));
 
     let record = r#"{"after":"2027-01-15T08:00:00Z","at":{"console":"127.0.0.1:9080","host":"a","podNamespace":"ours"}}"#;
     let lease: Lease = serde_json::from_value(json!({
@@ -17,5 +17,5 @@ fn a_stored_lease_tells_where_the_leader_is() {
         "spec": { "renewTime": "2027-01-15T08:00:00.000000Z" },
     }))
     .unwrap();
-    assert_eq!(Whereabouts::of_unelected(&lease), Some(place));
+    assert_eq!(Location::of_unelected(&lease), Some(place));
 }

@@ -1,26 +1,24 @@
 //! `trimtab run`: the checks before the start, and the manager that `up` shares.
 
 mod account;
-pub mod console;
-pub mod diagnostics;
 
 use std::{net::SocketAddr, path::PathBuf, pin::pin, sync::OnceLock, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use k8s_openapi::api::core::v1::Namespace;
 use tokio::sync::watch;
 use trimtab::{Cluster, Election, Key, Manager, ManagerBuilder, webhook::WebhookServer};
+use trimtab_console::{Console, Password, registration::Process};
 
-use self::console::{Console, Password};
 use crate::{
     check_webhooks::WebhookAddress,
-    components::{Component, PROGRAM, RunOptions, remedy_for},
+    components::{self, Component, Components, PROGRAM, RunFlags, remedy_for},
     connection::Connection,
     flags::{self, Home, Logs},
-    leader::Whereabouts,
-    problem::{Remedied, if_allowed},
+    leader::Location,
+    problem::{Remedied, if_allowed, is_missing_right},
     rights::{self, Right},
 };
 
@@ -29,8 +27,7 @@ const SLOW_START: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Run {
-    /// The components to run, with commas between them: tenancy, scheduler, flink, fleet-hub, fleet-agent
-    #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST")]
+    #[arg(long, env = "TRIMTAB_COMPONENTS", value_name = "LIST", help = components::help("run"))]
     components: String,
     #[command(flatten)]
     home: Home,
@@ -68,7 +65,7 @@ pub struct Run {
     #[arg(long, env = "TRIMTAB_WEBHOOK_CLIENT_CA", value_name = "FILE")]
     webhook_client_ca: Option<PathBuf>,
     #[command(flatten)]
-    options: RunOptions,
+    flags: RunFlags,
     #[command(flatten)]
     logs: Logs,
     #[command(flatten)]
@@ -76,13 +73,16 @@ pub struct Run {
 }
 
 impl Run {
-    /// Whether one thread serves it: the Flink operator alone spends its time waiting for JobManagers.
+    /// Whether one thread is enough.
     pub fn is_light(&self) -> bool {
-        Component::parse_list(Some(&self.components)).is_ok_and(|it| it == [Component::Flink])
+        Components::new()
+            .select(Some(&self.components))
+            .is_ok_and(|it| matches!(it[..], [only] if only.descriptor().single_threaded))
     }
 
     pub async fn execute(self) -> Result<()> {
         let mut stop = pin!(trimtab::shutdown_signal().context("cannot listen for signals")?);
+        let all = Components::new().with(&self.home.shared)?.with(&self.flags)?;
         let phase = watch::Sender::new("the kubeconfig's credentials and the API server's first answers");
         let report = async {
             tokio::time::sleep(SLOW_START).await;
@@ -92,7 +92,7 @@ impl Run {
         };
         let manager = tokio::select! {
             () = &mut stop => return Ok(()),
-            manager = self.start(&phase) => manager?,
+            manager = self.start(&all, &phase) => manager?,
             () = report => return Ok(()),
         };
         let (ready, probes, webhooks) = (manager.ready(), manager.probe_address(), manager.webhook_address());
@@ -104,7 +104,7 @@ impl Run {
         });
         let Err(error) = manager.run_until(stop).await else { return Ok(()) };
         let cause = error.to_string();
-        match remedy_for(&Component::parse_list(Some(&self.components))?, &cause) {
+        match remedy_for(&all.select(Some(&self.components))?, &cause).filter(|_| is_missing_right(&cause)) {
             Some(remedy) => Err(Remedied { cause, remedy }.into()),
             None => Err(error.into()),
         }
@@ -118,22 +118,19 @@ impl Run {
             .clone()?)
     }
 
-    async fn start(&self, phase: &watch::Sender<&'static str>) -> Result<Manager> {
-        let (components, namespace) = (Component::parse_list(Some(&self.components))?, &self.home.namespace);
-        self.options.check()?;
+    async fn start(&self, all: &Components, phase: &watch::Sender<&'static str>) -> Result<Manager> {
+        let (components, namespace) = (all.select(Some(&self.components))?, &self.home.namespace);
+        all.validate()?;
         ensure!(
             self.trust_loopback || self.console_password_file.is_some(),
             "--trust-loopback=false needs --console-password-file, or the console would stay open"
         );
-        let crds: Vec<_> = components
+        let arguments: Vec<_> = components.iter().map(|it| it.install_arguments(namespace)).collect();
+        let crds = arguments
             .iter()
-            .map(|it| {
-                let mut crds = it.least_needs(&self.home).crds;
-                crds.retain(|crd| crd.spec.names.kind != crate::flink::OPTIONAL_KIND);
-                (it.to_install(&self.home), crds)
-            })
-            .filter(|(_, crds)| !crds.is_empty())
-            .collect();
+            .zip(&components)
+            .map(|(arguments, it)| (&**arguments, it.least_needs(namespace).crds));
+        let crds: Vec<_> = crds.filter(|(_, crds)| !crds.is_empty()).collect();
         let mut cluster = self.connection.open(&crds, |cluster| cluster).await?;
         let found = if_allowed(cluster.select::<Namespace>().get(&Key::cluster_scoped(namespace)).await)?;
         if matches!(found, Some(None)) {
@@ -142,31 +139,26 @@ impl Run {
             );
         }
         phase.send_replace("the API server to review our identity and permissions");
-        // The fleet has no webhooks for its user to skip.
-        if !components.iter().all(|it| it.is_of_fleet()) {
+        // Only webhooks treat our own user differently.
+        if components.iter().any(|it| it.descriptor().webhooks.is_some()) {
             cluster = account::act_as_service_account(&self.connection, cluster, namespace).await?;
         }
-        check_rights(&cluster, &components, &self.home).await?;
+        check_rights(&cluster, &components, namespace).await?;
         let mut builder = Manager::builder(PROGRAM, &cluster)
             .namespace(namespace)
             .election(self.leader_elect.then(Election::default))
             .shutdown_delay(self.shutdown_delay.unwrap_or_default())
             .trust_loopback(self.trust_loopback)
             .probe_address(self.probe_address);
-        if components
-            .iter()
-            .any(|it| !it.is_of_fleet() && (*it != Component::Flink || self.options.flink.flink_webhooks))
-        {
+        if components.iter().any(|it| it.descriptor().webhooks == Some(true)) {
             builder = builder.webhook_server(self.webhook_server()?);
         }
-        let mut console = Console::bind(self.console_address, &self.console_host).await?;
-        if let Some(file) = &self.console_password_file {
-            console.require(Password::open(file).await?);
-        }
-        builder = builder.identity(&Whereabouts::here(&cluster, console.address()).identity());
+        let password = OptionFuture::from(self.console_password_file.as_deref().map(Password::open)).await;
+        let console = bind_console(self.console_address, &self.console_host, password.transpose()?)?;
+        builder = builder.identity(&Location::here(&cluster, console.address()).identity());
         self.init_logs()?;
         phase.send_replace("the components to be set up");
-        assemble(builder, &components, &self.home, &self.options, self.leader_elect, console).await
+        assemble(builder, all, &components, self.leader_elect, console).await
     }
 
     fn webhook_server(&self) -> Result<WebhookServer> {
@@ -176,49 +168,59 @@ impl Run {
 }
 
 /// Fails unless `cluster` acts with the rights that `install` grants.
-pub async fn check_rights(cluster: &Cluster, components: &[Component], home: &Home) -> Result<()> {
-    let namespace = &home.namespace;
+pub async fn check_rights(cluster: &Cluster, components: &[Component<'_>], namespace: &str) -> Result<()> {
     for component in components {
-        let roles = component.least_needs(home).roles;
+        let roles = component.least_needs(namespace).roles;
         let needed: Vec<_> =
             roles.iter().flat_map(|role| Right::granted_by(&role.rules, role.namespace.as_deref())).collect();
-        let flag = match home.config_namespace() {
-            other if other != namespace && *component == Component::Scheduler => {
-                format!(" --scheduler-config-namespace {other}")
-            }
-            _ => String::new(),
-        };
-        let component = component.to_install(home);
+        let arguments = component.install_arguments(namespace);
         let remedy = format!(
-            "run `trimtab install --components {component}{flag}`, and act as its service account {namespace}/{PROGRAM}"
+            "run `trimtab install --components {arguments}`, and act as its service account {namespace}/{PROGRAM}"
         );
         rights::require(cluster, &needed, &remedy).await?;
     }
     Ok(())
 }
 
-/// A manager with the components and the console added.
+pub fn bind_console(address: SocketAddr, hosts: &[String], password: Option<Password>) -> Result<Console> {
+    let taken = |error| anyhow!("cannot listen on {address}: {error}; choose another --console-address");
+    Console::bind(address, hosts, password).map_err(taken)
+}
+
+/// A manager with `components` and the console added. The console also names the rest of `all`.
 pub async fn assemble(
     mut builder: ManagerBuilder,
-    components: &[Component],
-    home: &Home,
-    options: &RunOptions,
+    all: &Components,
+    components: &[Component<'_>],
     leader_elect: bool,
     console: Console,
 ) -> Result<Manager> {
-    if components.contains(&Component::Flink) {
-        builder = options.flink.open().await?.configure(builder, components.len() == 1)?;
-    }
-    let manager = builder.build()?;
-    let mut scheduler = None;
+    let process = Process { components: components::names(components), leader_elect };
     for component in components {
-        scheduler = component.add_to(&manager, home, options, components, leader_elect).await?.or(scheduler);
+        builder = component.configure(builder, &process).await?;
+    }
+    let (manager, mut shown) = (builder.build()?, Vec::new());
+    for component in all.all() {
+        let descriptor = component.descriptor();
+        let runs_here = process.components.contains(&descriptor.name);
+        let backend = if runs_here { component.start(&manager, &process).await? } else { None };
+        let leadership =
+            manager.leaderships().into_iter().find(|it| it.0 == descriptor.full_name()).map(|it| it.1);
+        shown.push(trimtab_console::Component {
+            name: descriptor.name,
+            section: descriptor.console,
+            leadership,
+            backend,
+        });
     }
     if !leader_elect {
-        let here = Whereabouts::here(manager.cluster(), console.address());
-        join_all(components.iter().map(|&it| here.record(manager.cluster(), &home.namespace, it))).await;
+        let here = Location::here(manager.cluster(), console.address());
+        join_all(
+            components.iter().map(|it| here.record(manager.cluster(), manager.namespace(), it.descriptor())),
+        )
+        .await;
     }
     tracing::info!(console = %console.address(), "serving diagnostics");
-    console.add_to(&manager, components, scheduler);
+    console.add_to(&manager, shown);
     Ok(manager)
 }

@@ -8,8 +8,12 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde::Serialize;
+use trimtab_console::text::{clean, clean_json};
 
-use crate::problem::ReaderGone;
+/// Whoever read our output has gone, as `head` does. That is not a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct ReaderGone;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Output {
@@ -30,16 +34,16 @@ impl Output {
 
 /// Prints lines of results. Whatever in them came from a cluster stays text.
 pub fn print(lines: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
-    write(&lines.into_iter().map(|line| text::clean(line.as_ref()) + "\n").collect::<String>())
+    write(&lines.into_iter().map(|line| clean(line.as_ref()) + "\n").collect::<String>())
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    write(&(text::clean_json(&serde_json::to_string_pretty(value)?) + "\n"))
+    write(&(clean_json(&serde_json::to_string_pretty(value)?) + "\n"))
 }
 
 /// Prints a line for a person, on standard error.
 pub fn note(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", text::clean(line));
+    let _ = writeln!(io::stderr(), "{}", clean(line));
 }
 
 /// Prints text that is all our own, as it is.

@@ -8,8 +8,9 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use parking_lot::Mutex;
+use trimtab_console::text::clean;
 
-use super::{note, text::clean};
+use super::note;
 
 /// Shows one step at a time. Clones show the same one.
 #[derive(Clone, Default)]

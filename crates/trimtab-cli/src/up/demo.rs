@@ -9,8 +9,7 @@ use trimtab_scheduler::api::OpportunisticResource;
 
 use super::folder::COMMANDS;
 use crate::{
-    components::Component,
-    flags::Home,
+    components::{Component, names},
     install,
     manifest::{Manifest, settle},
     terminal::{
@@ -79,14 +78,13 @@ impl Demo {
     pub async fn load_once(
         &self,
         cluster: &Cluster,
-        home: &Home,
+        config_namespace: &str,
         dir: &Path,
         steps: &Steps,
     ) -> Result<Vec<String>> {
-        let at_home = |text: &str| text.replace("trimtab-system", home.config_namespace());
-        let manifests = Manifest::parse_all(
-            &self.yaml.replace("trimtab-system", &format!("{:?}", home.config_namespace())),
-        )?;
+        let at_home = |text: &str| text.replace("trimtab-system", config_namespace);
+        let manifests =
+            Manifest::parse_all(&self.yaml.replace("trimtab-system", &format!("{config_namespace:?}")))?;
         let (namespace, marker) = (manifests.first().context("it is empty")?, dir.join(self.marker));
         let mut is_users = marker.exists();
         for queues in manifests.iter().filter(|manifest| manifest.kind() == "ConfigMap") {
@@ -162,7 +160,7 @@ pub fn welcome(
     headline: String,
     places: &[(&str, String)],
     dir: &Path,
-    components: &[Component],
+    components: &[Component<'_>],
     tours: &[String],
 ) -> Vec<String> {
     let word = |name| shell_word(&dir.join(name).to_string_lossy());
@@ -176,7 +174,9 @@ pub fn welcome(
     lines.extend_from_slice(tours);
     if tours.is_empty() {
         lines.extend(["", "  kubectl get nodes"].map(String::from));
-        lines.extend(components.contains(&Component::Tenancy).then(|| "  kubectl hns tree -A".into()));
+        lines.extend(
+            names(components).contains(&trimtab_api::TENANCY).then(|| "  kubectl hns tree -A".into()),
+        );
     }
     lines.extend(
         ["", "Ctrl-C stops the cluster, and the next `trimtab up` carries on from its state."]

@@ -10,8 +10,9 @@ use futures::{
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 use trimtab::{Cluster, Key, Manager};
+use trimtab_console::{Registration, registration::Process};
 use trimtab_fleet::{
-    Invite,
+    AgentRegistration, Invite,
     api::{Seed, Status, names},
     config::AgentConfig,
 };
@@ -19,9 +20,8 @@ use trimtab_testkit::{ControlPlane, Nodes};
 
 use super::{NODE_GRACE, TOKEN_LIFETIME, Up, with_log_tail};
 use crate::{
-    components::{Component, PROGRAM},
+    components::PROGRAM,
     connection::cluster_builder,
-    fleet::Company,
     install,
     manifest::settle,
     run,
@@ -39,6 +39,7 @@ impl Members {
     pub async fn start(
         &self,
         up: &Up,
+        agent: &AgentRegistration,
         hub: &ControlPlane,
         admin: &Cluster,
         steps: &Steps,
@@ -53,8 +54,8 @@ impl Members {
             let plane =
                 Arc::new(builder.controller_manager_arg(NODE_GRACE).start().await.map_err(with_log_tail)?);
             self.0.lock().push(plane.clone());
-            join(up, &name, &plane, hub, admin).await?;
-            running.push(agent(up, plane).await?);
+            join(up, agent, &name, &plane, hub, admin).await?;
+            running.push(start_agent(up, agent, plane).await?);
             members.push(name);
         }
         let mut running = try_join_all(running).map(|ended| ended.map(drop)).boxed_local();
@@ -95,26 +96,34 @@ impl Members {
 }
 
 /// Anew at each start, since the hub may have had to take another port.
-async fn join(up: &Up, name: &str, plane: &ControlPlane, hub: &ControlPlane, admin: &Cluster) -> Result<()> {
+async fn join(
+    up: &Up,
+    agent: &AgentRegistration,
+    name: &str,
+    plane: &ControlPlane,
+    hub: &ControlPlane,
+    admin: &Cluster,
+) -> Result<()> {
     let member = cluster_builder(plane.config()).build()?;
-    install::apply(&member, &install::manifests(&[Component::FleetAgent], &up.home, &up.choices)?, |_| ())
-        .await?;
+    install::apply(&member, &install::manifests(&[agent], &up.home.namespace)?, |_| ()).await?;
     member.writer_without_lease().of::<Secret>().delete(&AgentConfig::default().stored_secret()).await?;
     let invitation = Invite::new(name, &hub.config()).issue(admin).await?;
     let configuration = invitation.configure(None, (Some("local"), Some("loopback")), &[].into())?;
     Ok(invitation.accept(&member, &configuration).await?)
 }
 
-async fn agent(up: &Up, plane: Arc<ControlPlane>) -> Result<Running> {
+async fn start_agent(up: &Up, agent: &AgentRegistration, plane: Arc<ControlPlane>) -> Result<Running> {
     let nodes = Nodes::builder(1).place_pods(true).start(plane.config()).await?;
     let token = plane.token(&up.home.namespace, PROGRAM, TOKEN_LIFETIME).await?;
     let cluster = cluster_builder(plane.config_for_token(&token)).build()?;
     settle("the agent's role to hold", async || {
-        run::check_rights(&cluster, &[Component::FleetAgent], &up.home).await
+        run::check_rights(&cluster, &[agent], &up.home.namespace).await
     })
     .await?;
     let manager = Manager::builder(PROGRAM, &cluster).election(None).build()?;
-    up.options.fleet.agent(Company { leader_elect: false, others: false })?.add_to(&manager).await?;
+    agent
+        .start(&manager, &Process { components: vec![agent.descriptor().name], leader_elect: false })
+        .await?;
     let running = async move {
         let _nodes = nodes;
         tokio::select! {

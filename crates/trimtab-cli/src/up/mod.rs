@@ -6,21 +6,27 @@ mod members;
 
 use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use tokio::net::TcpSocket;
 use trimtab::{Cluster, Manager, webhook::WebhookServer};
+use trimtab_api::{SCHEDULER, TENANCY};
+use trimtab_console::{Console, Registration};
+use trimtab_fleet::{AgentRegistration, HubRegistration};
+use trimtab_flink::FlinkRegistration;
+use trimtab_scheduler::SchedulerRegistration;
+use trimtab_tenancy::TenancyRegistration;
 use trimtab_testkit::{Binaries, ControlPlane, Nodes};
 
 use self::members::Members;
 use crate::{
-    components::{Component, InstallChoices, PROGRAM, RunOptions},
+    components::{Component, Components, InstallFlags, PROGRAM, RunFlags, names},
     connection::cluster_builder,
     flags::{self, Home, Logs},
     install,
     manifest::settle,
     problem::Verbatim,
-    run::{self, console::Console},
+    run,
     terminal::{self, progress::Steps},
 };
 
@@ -60,49 +66,50 @@ pub struct Up {
     #[arg(value_name = "ADDRESS", value_parser = flags::address)]
     probe_address: SocketAddr,
     #[command(flatten)]
-    choices: InstallChoices,
+    install: InstallFlags,
     #[command(flatten)]
-    options: RunOptions,
+    run: RunFlags,
     #[command(flatten)]
     logs: Logs,
 }
 
 impl Up {
-    pub async fn execute(mut self) -> Result<()> {
-        self.options.tenant_queues.get_or_insert(true);
+    pub async fn execute(self) -> Result<()> {
+        let mut all = Components::new().with(&self.home.shared)?.with(&self.install)?.with(&self.run)?;
+        all.get_mut::<SchedulerRegistration>()?.prefer_tenant_queues();
         // No JobManager runs on a simulated node, and its name must not be looked up beyond this machine. A port that
         // is held but not listened on refuses every call.
         let nowhere = TcpSocket::new_v4()?;
         nowhere.bind(([127, 0, 0, 1], 0).into())?;
-        self.options.flink.flink_rest_proxy.get_or_insert(format!("http://{}", nowhere.local_addr()?));
+        all.get_mut::<FlinkRegistration>()?.default_rest_proxy(format!("http://{}", nowhere.local_addr()?));
         let steps = Steps::default();
-        let outcome = self.supervise(&steps).await;
+        let outcome = self.supervise(all, &steps).await;
         steps.abandon();
         outcome
     }
 
-    fn components(&self) -> Result<Vec<Component>> {
-        let mut chosen = Component::parse_list(self.components.as_deref())?;
-        chosen.retain(|it| self.components.is_some() || !it.is_of_fleet());
-        if self.members > 0 && !chosen.contains(&Component::FleetHub) {
-            chosen.push(Component::FleetHub);
+    fn chosen<'a>(&self, all: &'a Components) -> Result<Vec<Component<'a>>> {
+        let mut chosen = all.select(self.components.as_deref())?;
+        chosen.retain(|it| self.components.is_some() || !it.descriptor().opt_in);
+        let hub = all.get::<HubRegistration>()?;
+        if self.members > 0 && !names(&chosen).contains(&hub.descriptor().name) {
+            chosen.push(hub);
         }
         Ok(chosen)
     }
 
     /// Whatever ends this, a signal or a failure, drops every future that owns a process, which kills it.
-    async fn supervise(&mut self, steps: &Steps) -> Result<()> {
+    async fn supervise(&self, mut all: Components, steps: &Steps) -> Result<()> {
         let signal = || trimtab::shutdown_signal().context("cannot listen for signals");
         let mut stop = pin!(signal()?);
-        let (components, members) = (self.components()?, Members::default());
-        self.options.check()?;
-        let console = Console::bind(self.console_address, &[]).await?;
-        if self.options.fleet.helm.is_none()
-            && (self.members > 0 || components.contains(&Component::FleetAgent))
-        {
+        let (chosen, members) = (names(&self.chosen(&all)?), Members::default());
+        all.validate()?;
+        let console = run::bind_console(self.console_address, &[], None)?;
+        let agent = all.get_mut::<AgentRegistration>()?;
+        if agent.helm().is_none() && (self.members > 0 || chosen.contains(&agent.descriptor().name)) {
             tokio::select! {
                 () = &mut stop => return Ok(()),
-                helm = Binaries::helm(|step| steps.begin(&step.to_string())) => self.options.fleet.helm = Some(helm?),
+                helm = Binaries::helm(|step| steps.begin(&step.to_string())) => agent.set_helm(helm?),
             }
         }
         let progress = steps.clone();
@@ -121,7 +128,7 @@ impl Up {
             biased;
             () = &mut stop => Ok(()),
             error = plane.failed() => Err(with_log_tail(error)),
-            outcome = Box::pin(self.serve(&plane, &members, &components, console, steps)) => outcome,
+            outcome = Box::pin(self.serve(&plane, &members, &all, console, steps)) => outcome,
         };
         steps.interrupt();
         let again = signal()?;
@@ -138,15 +145,16 @@ impl Up {
         &self,
         plane: &ControlPlane,
         members: &Members,
-        components: &[Component],
+        all: &Components,
         console: Console,
         steps: &Steps,
     ) -> Result<()> {
+        let components = &self.chosen(all)?;
         folder::log_to(plane.dir(), &self.logs)?;
         folder::link_commands(
             plane.dir(),
             &plane.binaries().kubectl,
-            self.options.fleet.helm.as_deref().filter(|it| it.is_absolute()),
+            all.get::<AgentRegistration>()?.helm().filter(|it| it.is_absolute()),
         )?;
         let (admin, namespace) = (cluster_builder(plane.config()).build()?, &self.home.namespace);
 
@@ -156,14 +164,14 @@ impl Up {
         let nodes = Nodes::builder(count).heartbeat(heartbeat).place_pods(true);
         let _nodes = nodes.on_progress(move |done| progress.count(done, count)).start(plane.config()).await?;
 
-        let names = components.iter().map(|it| it.name()).collect::<Vec<_>>().join(", ");
+        let names = names(components).join(", ");
         steps.begin(&format!("installing {names}"));
-        install::apply(&admin, &install::manifests(components, &self.home, &self.choices)?, |_| ()).await?;
+        install::apply(&admin, &install::manifests(components, namespace)?, |_| ()).await?;
 
         steps.begin(&format!("starting {names}"));
         let token = plane.token(namespace, PROGRAM, TOKEN_LIFETIME).await?;
         let cluster = cluster_builder(plane.config_for_token(&token)).build()?;
-        settle("the new roles to hold", async || run::check_rights(&cluster, components, &self.home).await)
+        settle("the new roles to hold", async || run::check_rights(&cluster, components, namespace).await)
             .await?;
         // The folder's lock already rules out a second replica.
         let builder = Manager::builder(PROGRAM, &cluster)
@@ -172,7 +180,7 @@ impl Up {
             .probe_address(self.probe_address)
             .webhook_server(WebhookServer::new(([127, 0, 0, 1], 0).into()).url("https://127.0.0.1:0"));
         let console_address = console.address();
-        let manager = run::assemble(builder, components, &self.home, &self.options, false, console).await?;
+        let manager = run::assemble(builder, all, components, false, console).await?;
         let links = [
             ("console", format!("http://{console_address}/")),
             ("metrics", format!("http://{}/metrics", manager.probe_address().unwrap_or(self.probe_address))),
@@ -182,8 +190,8 @@ impl Up {
         let announce = async {
             let late = || format!("{names} did not become ready; see {}/trimtab.log", links[2].1);
             tokio::time::timeout(Duration::from_mins(3), ready).await.with_context(late)?;
-            let mut tours = self.prepare(&admin, plane, components, steps).await?;
-            let agents = Box::pin(members.start(self, plane, &admin, steps)).await?;
+            let mut tours = self.prepare(&admin, plane, all, steps).await?;
+            let agents = Box::pin(members.start(self, all.get()?, plane, &admin, steps)).await?;
             tours.extend(members.tour());
             steps.finish();
             let headline = format!(
@@ -205,22 +213,30 @@ impl Up {
         &self,
         admin: &Cluster,
         plane: &ControlPlane,
-        components: &[Component],
+        all: &Components,
         steps: &Steps,
     ) -> Result<Vec<String>> {
-        for component in components {
-            settle(&format!("the webhooks of {component}"), async || {
-                component.is_consulted(admin, &self.home).await
+        let (components, namespace) = (self.chosen(all)?, &self.home.namespace);
+        for component in &components {
+            // The API server takes a moment to notice new webhooks. Until then it calls none, or an earlier run's.
+            settle(&format!("the webhooks of {}", component.descriptor().name), async || {
+                match component.probe_webhooks(admin, namespace).await {
+                    Some(Ok(())) => bail!("the API server does not call them yet"),
+                    Some(Err(error)) if error.code() != Some(403) => Err(error.into()),
+                    _ => Ok(()),
+                }
             })
             .await?;
         }
-        let tenancy = components.contains(&Component::Tenancy) && self.options.enable_hrq;
-        let scheduler = components.contains(&Component::Scheduler) && self.nodes > 0;
-        let both = tenancy && scheduler && self.options.tenant_queues == Some(true);
+        let (names, queues) = (names(&components), all.get::<SchedulerRegistration>()?);
+        let tenancy = names.contains(&TENANCY) && all.get::<TenancyRegistration>()?.enforces_quotas();
+        let scheduler = names.contains(&SCHEDULER) && self.nodes > 0;
+        let both = tenancy && scheduler && queues.has_tenant_queues();
         let mut tours = Vec::new();
         for (demo, can_show) in [(demo::TREE, tenancy), (demo::QUEUES, scheduler), (demo::TENANTS, both)] {
             if can_show && !self.no_demo {
-                let tour = demo.load_once(admin, &self.home, plane.dir(), steps).await;
+                let tour =
+                    demo.load_once(admin, queues.config_namespace(namespace), plane.dir(), steps).await;
                 tours.extend(tour.context("cannot load the demo (--no-demo skips it)")?);
             }
         }

@@ -3,19 +3,15 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use trimtab::{Cause, Quantity};
-
-use super::{
-    explain::{Finding, Hold, Warning},
-    history::{History, NamedRun},
-    limit::Limit,
-    target::{Kind, Target},
-    usage::User,
-};
-use crate::{
-    components::Component,
+use trimtab_api::{limit::Limit, usage::NamespaceUsage};
+use trimtab_console::{
     reader::Gaps,
-    terminal::text::{Columns, age, span},
+    text::{age, span},
+    why::{Finding, Hold, Target, Warning},
 };
+
+use super::history::{History, NamedRun};
+use crate::terminal::text::Columns;
 
 /// How many of each are put in words. JSON has them all.
 const MAX_USERS: usize = 8;
@@ -65,7 +61,7 @@ impl Answer {
     ) -> Self {
         let summary = summary(target, finding.holds.first(), saw_everything);
         Self {
-            kind: format!("{:?}", target.kind),
+            kind: target.kind.name.into(),
             namespace: target.key.namespace().map(Into::into),
             name: target.key.name().into(),
             held: !finding.holds.is_empty(),
@@ -111,7 +107,7 @@ fn summary(target: &Target, first: Option<&Hold>, saw_everything: bool) -> Strin
     let Some(hold @ Hold { object, what, .. }) = first else {
         return format!("Nothing {}holds {target}.", if saw_everything { "" } else { "that you can see " });
     };
-    let is_quota = matches!(target.kind, Kind::ResourceQuota | Kind::HierarchicalResourceQuota);
+    let is_quota = target.kind.name.ends_with("ResourceQuota");
     match (hold.limits.first(), *object == target.short()) {
         (Some(limit), true) if is_quota => format!("{target} is full, with {}.", limit.fullness()),
         (Some(limit), false) if is_quota => format!("{target} is held: {}.", limit.summary(object)),
@@ -162,7 +158,7 @@ fn add_limit(rows: &mut Rows, limit: &Limit) {
     );
     rows.add("Declared in", limit.declared.clone());
 
-    let share = |User { namespace, amount, workloads }: &User| {
+    let share = |NamespaceUsage { namespace, amount, workloads }: &NamespaceUsage| {
         let workloads: Vec<_> = workloads.iter().map(|it| format!("{} ({})", it.name, it.amount)).collect();
         let colon = if workloads.is_empty() { "" } else { ": " };
         format!("{amount} in {namespace}{colon}{}", shortened(workloads, MAX_WORKLOADS).join(", "))
@@ -185,17 +181,16 @@ fn add_history(rows: &mut Rows, history: &History, now: Timestamp) {
     if let Some(cause) = &history.unreachable {
         return rows.add("No history", [cause.clone()]);
     }
-    if history.component == Component::Scheduler.name() {
+    if history.is_of_pod {
         let Some(it) = &history.application else {
             return rows.add("Application", ["none that the scheduler is working on".into()]);
         };
-        return rows.add("Application", [format!("{} is {} in queue {}", it.id, it.state, it.queue_name)]);
+        return rows.add("Application", [format!("{} is {} in queue {}", it.id, it.state, it.queue)]);
     }
     let woken = history.runs.first().map(|NamedRun { controller, run }| {
         let mut causes = run.causes.join(", and ");
-        if history.component == Component::Tenancy.name() {
-            // It queues a key by hand whenever its model of the key's tree changes.
-            causes = causes.replace(&Cause::Added.to_string(), "something in its namespace tree changed");
+        if let Some(enqueued) = history.enqueued {
+            causes = causes.replace(&Cause::Added.to_string(), enqueued);
         }
         format!("{} ago, because {causes} ({controller})", age(Some(run.ended), now))
     });
@@ -217,8 +212,9 @@ fn add_history(rows: &mut Rows, history: &History, now: Timestamp) {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use trimtab_api::usage::Workload;
 
-    use super::{super::usage::Workload, *};
+    use super::{super::tests::parse, *};
 
     fn second(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
@@ -226,7 +222,7 @@ mod tests {
 
     fn words(finding: Finding, history: Option<History>, closed: &[&str]) -> String {
         let gaps = Gaps { closed: closed.iter().map(|&it| it.into()).collect(), ..Gaps::default() };
-        let target = Target::new(Kind::FlinkDeployment, "shop", "second");
+        let target = Target::new(parse("flinkdep/a", None).unwrap().0, "shop", "second");
         Answer::new(&target, finding, true, Vec::new(), history, gaps).lines(second(100)).join("\n")
     }
 
@@ -236,7 +232,7 @@ mod tests {
         let mut hold =
             Hold::new("deployment/second", "cannot create its pods").quoting(refusal).since(Some(second(10)));
         let workloads = vec![Workload { name: "flinkdeployment/first".into(), amount: 1.into() }];
-        hold.limits[0].users = vec![User { namespace: "shop".into(), amount: 1.into(), workloads }];
+        hold.limits[0].users = vec![NamespaceUsage { namespace: "shop".into(), amount: 1.into(), workloads }];
         let expected = format!(
             "\
 flinkdeployment/second in shop is held: it needs 2 cpu, and hrq/cap in acme has 3 of its maximum of 4 in use.

@@ -1,58 +1,28 @@
 //! What only the leader remembers of an object: its runs, or for a pod its application.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
-use serde::{Deserialize, Serialize};
-use trimtab::Quantity;
-
-use super::{
-    limit::APPLICATIONS,
-    usage::{Occupant, flink_cluster},
+use serde::Serialize;
+use trimtab_console::{
+    diagnostics::{KeyRecord, PastRun, Watch},
+    text::causes,
+    why::{Application, ConsoleClient, Subject},
 };
+
 use crate::{
     components::Component,
-    leader::{self, Dialer, Leader, Line},
-    problem::causes,
-    reader::Reader,
-    run::diagnostics::{PastRun, Record, Watch},
+    leader::{Dialer, Leader, LeaderClient},
 };
 
 /// How many runs an answer holds.
 const MAX_RUNS: usize = 10;
 
-/// The component that looks after an object, and how it knows that object.
-pub struct Governor {
-    component: Component,
-    subject: Subject,
-}
-
-enum Subject {
-    Key { controllers: Vec<String>, key: String },
-    Pod { namespace: String, uid: String },
-}
-
-impl Governor {
-    pub fn of_key(component: Component, controllers: &[&str], key: &str) -> Self {
-        let controllers = controllers.iter().map(|&it| it.into()).collect();
-        Self { component, subject: Subject::Key { controllers, key: key.into() } }
-    }
-
-    pub fn of_pod(pod: &Pod) -> Self {
-        let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
-        Self { component: Component::Scheduler, subject: Subject::Pod { namespace, uid } }
-    }
-}
-
-/// The leaders that can tell of an object.
-pub struct Witness {
-    governor: Governor,
-    leader: Option<Leader>,
-    line: Result<Line>,
-    scheduler: Option<Line>,
+/// The components' leaders, and the way to their consoles.
+pub struct Leaders<'a> {
+    pub dialer: Dialer,
+    /// Where their Leases are.
+    pub namespace: &'a str,
+    pub found: Vec<Leader>,
 }
 
 #[derive(Default, Serialize)]
@@ -70,6 +40,11 @@ pub struct History {
     /// The leader's watches that are not current. Decisions that need them wait.
     pub troubled_watches: Vec<String>,
     pub application: Option<Application>,
+    #[serde(skip)]
+    pub is_of_pod: bool,
+    /// Why the component adds the key to a queue itself.
+    #[serde(skip)]
+    pub enqueued: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -87,28 +62,22 @@ pub struct LastError {
     pub overcome: bool,
 }
 
-impl Witness {
-    /// `None` for a caller who may not learn where the leader is.
-    pub async fn find(reader: &Reader, dialer: &Dialer, namespace: &str, governor: Governor) -> Option<Self> {
-        if let Some(line) = dialer.given() {
-            return Some(Self { governor, leader: None, line: Ok(line), scheduler: dialer.given() });
-        }
-        let leaders = leader::find(reader, namespace, &[governor.component, Component::Scheduler]).await?;
-        let of = |component: Component| leaders.iter().find(|it| it.component == component.name());
-        let never_ran = || format!("it has not run in namespace {namespace}; see --trimtab-namespace");
-        let line = |component| dialer.line_to(of(component).with_context(never_ran)?);
-        let (leader, scheduler) = (of(governor.component).cloned(), line(Component::Scheduler).ok());
-        Some(Self { line: line(governor.component), governor, leader, scheduler })
+impl Leaders<'_> {
+    fn of(&self, component: &str) -> Option<&Leader> {
+        self.found.iter().find(|it| it.component == component)
     }
 
-    pub fn scheduler(&self) -> Option<&Line> {
-        self.scheduler.as_ref()
+    pub fn client_for(&self, component: &str) -> Result<LeaderClient> {
+        let never_ran = || format!("it has not run in namespace {}; see --trimtab-namespace", self.namespace);
+        self.dialer
+            .given()
+            .map_or_else(|| self.dialer.client_for(self.of(component).with_context(never_ran)?), Ok)
     }
 
-    pub async fn history(self) -> History {
-        let Self { governor, leader, line, .. } = self;
-        let mut history = History { component: governor.component.name(), leader, ..History::default() };
-        if let Err(error) = async { history.read(&line?, &governor.subject).await }.await {
+    pub async fn history(&self, component: Component<'_>, subject: &Subject) -> History {
+        let name = component.descriptor().name;
+        let mut history = History { component: name, leader: self.of(name).cloned(), ..History::default() };
+        if let Err(error) = async { history.read(component, &self.client_for(name)?, subject).await }.await {
             history.unreachable = Some(causes(error.as_ref()));
         }
         history
@@ -116,101 +85,45 @@ impl Witness {
 }
 
 impl History {
-    async fn read(&mut self, line: &Line, subject: &Subject) -> Result<()> {
-        let watches: Vec<Watch> = line.get("/diagnostics/informers").await?;
+    async fn read(
+        &mut self,
+        component: Component<'_>,
+        client: &(dyn ConsoleClient + 'static),
+        subject: &Subject,
+    ) -> Result<()> {
+        let watches: Vec<Watch> = client.get("/diagnostics/informers").await?;
         self.troubled_watches =
             watches.iter().filter_map(|it| Some(format!("{} is {}", it.resource, it.trouble()?))).collect();
         match subject {
-            Subject::Key { controllers, key } => {
+            Subject::Key { controllers, key, enqueued } => {
+                self.enqueued = *enqueued;
                 let key: String = form_urlencoded::byte_serialize(key.as_bytes()).collect();
-                let mut records: Vec<Record> = line.get(&format!("/diagnostics/runs?key={key}")).await?;
+                let mut records: Vec<KeyRecord> = client.get(&format!("/diagnostics/runs?key={key}")).await?;
                 // Objects of other kinds may have the same key.
-                records.retain(|it| controllers.contains(&it.controller));
+                records.retain(|it| controllers.contains(&it.controller.as_str()));
                 self.take_in(records);
             }
             Subject::Pod { namespace, uid } => {
-                let has_it =
-                    |it: &Application| it.requests.iter().chain(&it.allocations).any(|it| it.key == *uid);
-                self.application = Application::active(line, Some(namespace)).await?.into_iter().find(has_it);
+                (self.application, self.is_of_pod) =
+                    (component.application(client, namespace, uid).await?, true);
             }
         }
         Ok(())
     }
 
-    pub(super) fn take_in(&mut self, records: Vec<Record>) {
-        let error = |record: &Record| {
+    pub(super) fn take_in(&mut self, records: Vec<KeyRecord>) {
+        let error = |record: &KeyRecord| {
             let (later, run) = record.runs.iter().rev().enumerate().find(|it| it.1.failure().is_some())?;
             Some(LastError { ended: run.ended, error: run.failure()?.into(), overcome: later > 0 })
         };
         self.last_error = records.iter().filter_map(error).max_by_key(|it| (!it.overcome, it.ended));
         self.running_seconds = records.iter().filter_map(|it| it.running_seconds).reduce(f64::max);
         self.next_run_seconds = records.iter().filter_map(|it| it.next_run_seconds).reduce(f64::min);
-        for Record { controller, runs, .. } in records {
+        for KeyRecord { controller, runs, .. } in records {
             self.runs
                 .extend(runs.into_iter().rev().map(|run| NamedRun { controller: controller.clone(), run }));
         }
         self.runs.sort_by_key(|it| std::cmp::Reverse(it.run.ended));
         self.runs.truncate(MAX_RUNS);
     }
-}
-
-/// As the scheduler's routes show it.
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Application {
-    #[serde(rename(deserialize = "applicationID"))]
-    pub id: String,
-    #[serde(rename(serialize = "queue"))]
-    pub queue_name: String,
-    #[serde(rename(deserialize = "applicationState"))]
-    pub state: String,
-    #[serde(skip_serializing)]
-    namespace: String,
-    #[serde(skip_serializing)]
-    requests: Vec<Allocation>,
-    #[serde(skip_serializing)]
-    allocations: Vec<Allocation>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Allocation {
-    /// The pod's uid.
-    #[serde(rename = "allocationKey")]
-    key: String,
-    #[serde(rename = "allocationTags")]
-    tags: BTreeMap<String, String>,
-    resource: BTreeMap<String, i64>,
-}
-
-impl Application {
-    /// `namespace` must be a namespace's name.
-    pub async fn active(scheduler: &Line, namespace: Option<&str>) -> Result<Vec<Self>> {
-        let query = namespace.map(|it| format!("?namespace={it}")).unwrap_or_default();
-        scheduler.get(&format!("/ws/v1/partition/default/applications/active{query}")).await
-    }
-
-    pub fn occupants(&self, resource: &str) -> Vec<Occupant> {
-        let occupant = |pod: &Allocation| {
-            let amount = match resource {
-                APPLICATIONS => 1.into(),
-                "cpu" => Quantity::from_millis(*pod.resource.get("vcore")?),
-                other => in_bytes_if_round(*pod.resource.get(other)?),
-            };
-            Some(Occupant {
-                namespace: self.namespace.clone(),
-                owner: format!("pod/{}", pod.tags.get("kubernetes.io/meta/podName")?),
-                application: Some(self.id.clone()),
-                flink_cluster: flink_cluster(|key| pod.tags.get(&format!("kubernetes.io/label/{key}"))),
-                amount,
-            })
-        };
-        self.allocations.iter().filter_map(occupant).collect()
-    }
-}
-
-/// The routes give plain numbers, and `2Gi` reads better than 2147483648.
-fn in_bytes_if_round(amount: i64) -> Quantity {
-    const MEBI: i64 = 1 << 20;
-    format!("{}Mi", amount / MEBI).parse().ok().filter(|_| amount % MEBI == 0).unwrap_or(amount.into())
 }

@@ -247,7 +247,10 @@ async fn anchors(scene: &Scene) {
 
 async fn a_seed(scene: &Scene) {
     scene.admin("seed/east", &["seed/east has never heard from its agent.", "(fleet-"]).await;
-    scene.run("why seed/east --as ann").await.failed_in_one_line(&["seed/east is closed to you"]);
+    scene
+        .run("why seed/east --as ann")
+        .await
+        .failed_in_one_line(&["permission denied: you cannot get seed/east"]);
 }
 
 async fn status(scene: &Scene) {
@@ -286,7 +289,7 @@ async fn mistakes(scene: &Scene) {
         ("why web", "write KIND/NAME"),
         ("why hrq/none -n shop", "hierarchicalresourcequota/none in shop does not exist"),
         ("why pod/none", "pod/none in default does not exist"),
-        ("why pod/rival-pod -n rival-a --as ann", "is closed to you"),
+        ("why pod/rival-pod -n rival-a --as ann", "permission denied: you cannot get pod/rival-pod"),
         ("status -n shop", r#"no component has run in namespace "shop""#),
     ];
     for (line, words) in cases {

@@ -160,9 +160,6 @@ impl ControllerDeployment {
 }
 
 /// Rewrites a `ControllerDeployment` of `v1beta1` as one of `v1`, and returns whether `object` was one.
-///
-/// It serves the `trimtab` binary, and is no promise.
-#[doc(hidden)]
 pub fn import(object: &mut Value) -> Result<bool, String> {
     if object["apiVersion"] != format!("{GROUP}/v1beta1") || object["kind"] != "ControllerDeployment" {
         return Ok(false);

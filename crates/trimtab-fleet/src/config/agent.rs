@@ -180,10 +180,8 @@ fn mistake_at(text: &str, key: &str, cause: String) -> Mistake {
 
 impl AgentConfig {
     /// The `kind` of the file.
-    ///
-    /// It serves the `trimtab` binary, and is no promise.
-    #[doc(hidden)]
-    pub const KIND: &str = "GardenletConfiguration";
+    pub(crate) const KIND: &str = "GardenletConfiguration";
+    pub(crate) const DEFAULT_LEASE: &str = "gardenlet-leader-election";
     pub(crate) const API_VERSION: &str = "gardenlet.config.gardener.cloud/v1alpha1";
 
     /// Reads the file's text.
@@ -236,10 +234,7 @@ impl AgentConfig {
     }
 
     /// The name of its Seed, if it has a `seedConfig`.
-    ///
-    /// It serves the `trimtab` binary, and is no promise.
-    #[doc(hidden)]
-    pub fn seed_name(&self) -> Option<&str> {
+    pub(crate) fn seed_name(&self) -> Option<&str> {
         self.seed_config.as_ref().map(SeedTemplate::name)
     }
 
@@ -257,7 +252,7 @@ impl AgentConfig {
         let LeaderElection { resource_namespace: namespace, resource_name: name, .. } = &self.leader_election;
         Key::new(
             namespace.as_deref().unwrap_or(names::GARDEN),
-            name.as_deref().unwrap_or("gardenlet-leader-election"),
+            name.as_deref().unwrap_or(Self::DEFAULT_LEASE),
         )
     }
 
@@ -277,9 +272,6 @@ impl AgentConfig {
     }
 
     /// The Secret in the member that holds the agent's credentials for the hub.
-    ///
-    /// It serves the `trimtab` binary, and is no promise.
-    #[doc(hidden)]
     pub fn stored_secret(&self) -> Key {
         SecretRef::key_or(self.garden_client_connection.kubeconfig_secret.as_ref(), "gardenlet-kubeconfig")
     }

@@ -65,10 +65,7 @@ struct Threshold {
 
 impl HubConfig {
     /// The `kind` of the file.
-    ///
-    /// It serves the `trimtab` binary, and is no promise.
-    #[doc(hidden)]
-    pub const KIND: &str = "ControllerManagerConfiguration";
+    pub(crate) const KIND: &str = "ControllerManagerConfiguration";
 
     /// Reads the file's text.
     pub fn parse(text: &str) -> Result<Self, Mistake> {

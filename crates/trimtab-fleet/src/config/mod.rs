@@ -66,9 +66,6 @@ pub(crate) fn documents(text: &str) -> Result<Vec<Value>, Mistake> {
 }
 
 /// The objects of a stream of YAML or JSON documents, with each `List` replaced by its items.
-///
-/// It serves the `trimtab` binary, and is no promise.
-#[doc(hidden)]
 pub fn manifests(text: &str) -> Result<Vec<Value>, Mistake> {
     let mut objects = Vec::new();
     for mut document in documents(text)? {
@@ -96,9 +93,6 @@ fn expect_type(found: (&str, &str), version: &str, kind: &str) -> Result<(), Str
 }
 
 /// Reads a span of time as Go writes it, such as `30s` or `1h30m`.
-///
-/// It serves the `trimtab` binary, and is no promise.
-#[doc(hidden)]
 pub fn period(text: &str) -> Result<Duration, String> {
     trimtab::util::parse_duration(text)
         .filter(|span| PERIODS.contains(span))

@@ -108,10 +108,7 @@ impl HttpApi {
 
     /// Takes rows from the scheduler, which decides nothing while `read` runs. The error says in plain words why
     /// this replica cannot answer: it is a standby, or starting, or too busy.
-    ///
-    /// It is for the `trimtab` binary. It is not part of the crate's interface, and may change in any release.
-    #[doc(hidden)]
-    pub async fn read<T: Send + 'static>(
+    pub(crate) async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(Board<'_>) -> T + Send + 'static,
     ) -> io::Result<T> {

@@ -154,13 +154,6 @@ impl Cluster {
         self.informers().all().iter().map(|cache| cache.status()).collect()
     }
 
-    /// The informers that already run for a resource, named as in `pods` or `deployments.apps`, whatever their
-    /// scopes and selectors. It starts none, so a status page can show what others watch and need no rights.
-    /// They are [optional](Selection::optional).
-    pub fn running_informers<T>(&self, resource: &str) -> Vec<Informer<T>> {
-        self.informers().handles(resource).into_iter().map(Informer::new).collect()
-    }
-
     /// Makes the informers of a resource, named as in `pods` or `deployments.apps`, report a fault that
     /// they do not have, to rehearse what follows from it. `None` ends that.
     pub fn pretend(&self, resource: &str, fault: Option<Pretend>) {

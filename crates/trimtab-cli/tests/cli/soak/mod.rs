@@ -31,7 +31,7 @@ use tokio::time::Instant;
 use self::site::Site;
 use crate::replicas::PATIENCE;
 
-/// The default length in seconds. Such a run shares its machine with the other tests, so its load has half the pace.
+/// The default length in seconds. Such a run is meant for a small CI machine, so its load has half the pace.
 const SHORT: u64 = 120;
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -41,6 +41,7 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "takes minutes; see docs/soak.md"]
 async fn limits_and_objects_hold_through_faults() {
     let (seed, length) = (setting("TRIMTAB_SOAK_SEED", 1), setting("TRIMTAB_SOAK_SECONDS", SHORT));
     println!("seed {seed}, for {length} s");

@@ -1,0 +1,11 @@
+//! The kinds, names and rules that more than one of Trimtab's components needs. Nothing here does I/O.
+
+pub mod hnc;
+pub mod limit;
+pub mod pod;
+pub mod usage;
+
+/// The name of the tenancy component.
+pub const TENANCY: &str = "tenancy";
+/// The name of the scheduler component.
+pub const SCHEDULER: &str = "scheduler";

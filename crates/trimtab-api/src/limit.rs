@@ -1,0 +1,259 @@
+//! A limit of a queue or a quota that blocks something.
+
+use std::{collections::BTreeMap, fmt};
+
+use k8s_openapi::{api::core::v1::ResourceQuota, apimachinery::pkg::api::resource};
+use kube::ResourceExt;
+use regex::Regex;
+use serde::Serialize;
+use trimtab::Quantity;
+
+use crate::{
+    hnc::{HierarchicalResourceQuota, names::label},
+    usage::{APPLICATIONS, NamespaceUsage},
+};
+
+/// Of the resources in one refusal, this many are followed.
+const MAX_RESOURCES: usize = 4;
+
+/// What declares a limit.
+#[expect(missing_docs, reason = "the names say enough")]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind")]
+pub enum Owner {
+    /// `account` is the user or group whose limit within the queue it is.
+    Queue {
+        queue: String,
+        account: Option<String>,
+    },
+    HierarchicalResourceQuota {
+        namespace: String,
+        name: String,
+    },
+    /// In the namespace of whatever it holds.
+    ResourceQuota {
+        name: String,
+    },
+}
+
+/// The limit on one resource.
+#[expect(missing_docs, reason = "the names say enough")]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Limit {
+    #[serde(flatten)]
+    pub owner: Owner,
+    pub resource: String,
+    pub maximum: Quantity,
+    /// How much more was asked for, if anything was.
+    pub needed: Option<Quantity>,
+    /// Whether that is the sum over a gang.
+    pub for_gang: bool,
+    /// Absent if some of it is hidden from the caller.
+    pub used: Option<Quantity>,
+    pub declared: Option<String>,
+    /// Those that the caller may see, largest first.
+    pub users: Vec<NamespaceUsage>,
+}
+
+impl Limit {
+    /// A limit whose usage is not known.
+    pub fn new(owner: Owner, resource: &str, maximum: Quantity) -> Self {
+        let (resource, users) = (resource.into(), Vec::new());
+        Self { owner, resource, maximum, needed: None, for_gang: false, used: None, declared: None, users }
+    }
+
+    /// Whether all of it is in use. A limit of zero that nothing uses is a ban, and does not count.
+    pub fn is_full(&self) -> bool {
+        self.used.is_some_and(|used| used >= self.maximum && !used.is_zero())
+    }
+
+    /// Whether the request alone is above the maximum.
+    pub fn can_never_fit(&self) -> bool {
+        self.needed.is_some_and(|needed| needed > self.maximum)
+    }
+
+    /// Whether what was refused would be taken now.
+    pub fn has_room(&self) -> bool {
+        self.needed.zip(self.used).is_some_and(|(needed, used)| used + needed <= self.maximum)
+    }
+
+    /// The cause, in one clause about `who`.
+    pub fn summary(&self, who: &str) -> String {
+        let Self { owner, maximum, .. } = self;
+        let who = if self.for_gang { "its gang" } else { who };
+        let Some(needed) = self.needed else { return format!("{owner} is full, with {}", self.fullness()) };
+        let room = match self.used {
+            _ if self.can_never_fit() => format!("which is above the maximum of {maximum} of {owner}"),
+            _ if self.has_room() => format!("which {owner} had no room for, and has now"),
+            Some(used) => format!("and {owner} has {used} of its maximum of {maximum} in use"),
+            None => format!("and {owner} has no room within its maximum of {maximum}"),
+        };
+        format!("{who} needs {}, {room}", self.amount(needed))
+    }
+
+    /// Such as `4 of 4 pods in use`.
+    pub fn fullness(&self) -> String {
+        format!("{} of {} in use", self.used.unwrap_or(self.maximum), self.amount(self.maximum))
+    }
+
+    /// With the resource's name.
+    pub fn amount(&self, amount: Quantity) -> String {
+        let is_one = amount == 1.into() && ["pods", APPLICATIONS].contains(&self.resource.as_str());
+        format!("{amount} {}", if is_one { self.resource.trim_end_matches('s') } else { &self.resource })
+    }
+
+    /// What the user can do about it.
+    pub fn remedy(&self) -> &'static str {
+        if self.can_never_fit() {
+            "ask for less, or have the limit raised; it would not fit even if nothing else ran"
+        } else if self.has_room() {
+            "wait for the next attempt"
+        } else {
+            "free some of what is in use, or have the limit raised"
+        }
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Queue { queue, account: None } => write!(f, "queue {queue}"),
+            Self::Queue { queue, account: Some(account) } => write!(f, "{account} in queue {queue}"),
+            Self::HierarchicalResourceQuota { namespace, name } => write!(f, "hrq/{name} in {namespace}"),
+            Self::ResourceQuota { name } => write!(f, "quota/{name}"),
+        }
+    }
+}
+
+impl Owner {
+    /// The component that knows where the limit is declared and who uses it.
+    pub fn component(&self) -> &'static str {
+        if matches!(self, Self::Queue { .. }) { crate::SCHEDULER } else { crate::TENANCY }
+    }
+}
+
+/// The amount of one resource in a quota's `hard` or `used`.
+pub fn figure(figures: Option<&Figures>, resource: &str) -> Option<Quantity> {
+    figures?.get(resource)?.try_into().ok()
+}
+
+type Figures = BTreeMap<String, resource::Quantity>;
+
+/// A `ResourceQuota` or a `HierarchicalResourceQuota`.
+#[expect(missing_docs, reason = "the names say enough")]
+pub struct Quota {
+    /// As kubectl names it.
+    pub object: String,
+    pub uid: Option<String>,
+    pub owner: Owner,
+    pub limits: Vec<Limit>,
+}
+
+impl Quota {
+    fn new(
+        object: String,
+        uid: Option<String>,
+        owner: Owner,
+        hard: Option<&Figures>,
+        used: Option<&Figures>,
+    ) -> Self {
+        let limits = hard.into_iter().flatten().filter_map(|(resource, hard)| {
+            Some(Limit {
+                used: figure(used, resource),
+                ..Limit::new(owner.clone(), resource, hard.try_into().ok()?)
+            })
+        });
+        Self { object, uid, limits: limits.collect(), owner }
+    }
+
+    /// The limits that [are full](Limit::is_full).
+    pub fn full(&self) -> impl Iterator<Item = Limit> {
+        self.limits.iter().filter(|it| it.is_full()).cloned()
+    }
+}
+
+impl From<&ResourceQuota> for Quota {
+    fn from(quota: &ResourceQuota) -> Self {
+        let (name, hard) = (quota.name_any(), quota.spec.as_ref().and_then(|it| it.hard.as_ref()));
+        let used = quota.status.as_ref().and_then(|it| it.used.as_ref());
+        Self::new(format!("resourcequota/{name}"), quota.uid(), Owner::ResourceQuota { name }, hard, used)
+    }
+}
+
+impl From<&HierarchicalResourceQuota> for Quota {
+    fn from(quota: &HierarchicalResourceQuota) -> Self {
+        let (namespace, name) = (quota.namespace().unwrap_or_default(), quota.name_any());
+        let object = format!("hierarchicalresourcequota/{name}");
+        let owner = Owner::HierarchicalResourceQuota { namespace, name };
+        Self::new(object, quota.uid(), owner, Some(&quota.spec.hard), Some(&quota.status.used))
+    }
+}
+
+/// Whether tenancy maintains this quota, to count usage for the hierarchical quotas above its namespace.
+pub fn is_derived(quota: &ResourceQuota) -> bool {
+    quota.labels().contains_key(label::HRQ)
+}
+
+/// The limits in an "exceeded quota" error. Other controllers pass it on as text, in Events and conditions.
+///
+/// HNC's form repeats `requested: …, used: …, limited: …` for each resource, and Kubernetes lists them in each part.
+pub fn exceeded_in(message: &str) -> Option<Vec<Limit>> {
+    const REFUSAL: &str = concat!(
+        r#"exceeded (?:hierarchical quota in namespace "(?<namespace>[a-z0-9-]+)": "(?<hrq>[a-z0-9.-]+)""#,
+        "|quota: (?<quota>[a-z0-9.-]+))(?<figures>, requested: .*)"
+    );
+    let found = Regex::new(REFUSAL).ok()?.captures(message)?;
+    let part = |name| found.name(name).map(|it| it.as_str().to_owned());
+    let owner = match part("quota") {
+        Some(name) => Owner::ResourceQuota { name },
+        None => Owner::HierarchicalResourceQuota { namespace: part("namespace")?, name: part("hrq")? },
+    };
+    let (figures, mut amounts) = (part("figures")?, BTreeMap::new());
+    for (column, list) in figures.split(", ").filter_map(|it| it.split_once(": ")) {
+        let list = list.split(' ').next().unwrap_or_default();
+        for (resource, amount) in list.split(',').filter_map(|it| it.split_once('=')) {
+            amounts.extend(amount.parse::<Quantity>().map(|amount| ((column, resource), amount)));
+        }
+    }
+    let limits = amounts.iter().filter(|it| it.0.0 == "limited").map(|(&(_, resource), &maximum)| Limit {
+        needed: amounts.get(&("requested", resource)).copied(),
+        used: amounts.get(&("used", resource)).copied(),
+        ..Limit::new(owner.clone(), resource, maximum)
+    });
+    Some(limits.take(MAX_RESOURCES).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn told(message: &str) -> Vec<String> {
+        exceeded_in(message).unwrap_or_default().iter().map(|it| it.summary("it")).collect()
+    }
+
+    #[test]
+    fn both_sorts_of_quota_name_every_resource_that_is_short() {
+        let ours = r#"denied the request: exceeded hierarchical quota in namespace "acme": "cap", requested: cpu=2, used: cpu=3, limited: cpu=4, requested: pods=1, used: pods=4, limited: pods=4 (403 Forbidden)"#;
+        let plain = "exceeded quota: cap, requested: cpu=2,pods=1, used: cpu=3,pods=4, limited: cpu=4,pods=4";
+        for (message, owner) in [(ours, "hrq/cap in acme"), (plain, "quota/cap")] {
+            let expected = [
+                format!("it needs 2 cpu, and {owner} has 3 of its maximum of 4 in use"),
+                format!("it needs 1 pod, and {owner} has 4 of its maximum of 4 in use"),
+            ];
+            assert_eq!(told(message), expected);
+        }
+    }
+
+    #[test]
+    fn other_messages_name_none() {
+        let others = [
+            "0/4 nodes are available: 3 short of cpu",
+            "exceeded quota: a, requested: =, limited: pods=many",
+            r#"exceeded hierarchical quota in namespace "../a": "b", requested: pods=1, limited: pods=1"#,
+        ];
+        for message in others {
+            assert_eq!(told(message), [""; 0]);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! The labels and annotations that say which workload a pod belongs to.
+
+/// The label or annotation that names a pod's application.
+pub const APP_ID: &str = "yunikorn.apache.org/app-id";
+/// An older label for the same.
+pub const LEGACY_APP_ID: &str = "applicationId";
+/// Spark's label for the same.
+pub const SPARK_APP_ID: &str = "spark-app-selector";
+
+/// The application that a pod names, given lookups of its labels and annotations. An empty value is ignored.
+pub fn application<'a, T: AsRef<str>>(
+    label: impl Fn(&str) -> Option<&'a T>,
+    annotation: impl Fn(&str) -> Option<&'a T>,
+) -> Option<&'a T> {
+    let places = [label(APP_ID), annotation(APP_ID), label(LEGACY_APP_ID), label(SPARK_APP_ID)];
+    places.into_iter().flatten().find(|id| !id.as_ref().is_empty())
+}
+
+/// The Flink cluster of a pod with these labels.
+pub fn flink_cluster<'a>(label: impl Fn(&str) -> Option<&'a String>) -> Option<String> {
+    label("app").filter(|_| label("type").is_some_and(|it| it.starts_with("flink-"))).cloned()
+}

@@ -1,0 +1,124 @@
+//! Where a replica's console is, as a few words that its Leases carry.
+//!
+//! An elected leader's words are the start of its `holderIdentity`, so they change with the holder and cost no
+//! write. Without an election they are an annotation on the same Lease, written once at the start.
+
+use std::{env, fmt, net::SocketAddr, time::Duration};
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{ResourceExt, core::ObjectMeta};
+use serde::{Deserialize, Serialize};
+use trimtab::{
+    Cluster, Key,
+    names::{is_dns_label, is_dns_subdomain},
+};
+use trimtab_console::registration::Descriptor;
+
+const UNELECTED: &str = "trimtab.dev/unelected-leader";
+/// Commands work without the record, so a start is not held up for long.
+const ATTEMPTS: usize = 3;
+const PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Location {
+    /// The name of the pod, or outside a cluster that of the machine.
+    pub host: String,
+    pub console: SocketAddr,
+    pub pod_namespace: Option<String>,
+}
+
+/// The annotation's value.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Unelected {
+    at: Location,
+    /// The Lease's `renewTime` when this was written. Any election since then has changed it.
+    after: Option<Timestamp>,
+}
+
+impl Location {
+    pub fn here(cluster: &Cluster, console: SocketAddr) -> Self {
+        let variable = |name| env::var(name).ok().filter(|value| is_dns_subdomain(value));
+        // A pod may also work on another cluster than its own, as `up` does in a CI job.
+        let own = variable("POD_NAMESPACE").filter(|namespace| *namespace == cluster.default_namespace());
+        match variable("POD_NAME").zip(own) {
+            Some((host, namespace)) => Self { host, console, pod_namespace: Some(namespace) },
+            None => Self {
+                host: variable("HOSTNAME").unwrap_or_else(|| "localhost".into()),
+                console,
+                pod_namespace: None,
+            },
+        }
+    }
+
+    /// For [`trimtab::ManagerBuilder::identity`], which adds `_` and a random number.
+    pub fn identity(&self) -> String {
+        format!("{}_{}_{}", self.host, self.console, self.pod_namespace.as_deref().unwrap_or_default())
+    }
+
+    pub(super) fn of_holder(holder: &str) -> Option<Self> {
+        // A later release may add parts.
+        let [host, console, namespace, _, ..] = holder.split('_').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let pod_namespace = Some(namespace.to_owned()).filter(|it| !it.is_empty());
+        Self { host: host.into(), console: console.parse().ok()?, pod_namespace }.checked()
+    }
+
+    /// Whoever has run without an election since this Lease was last held.
+    pub(super) fn of_unelected(lease: &Lease) -> Option<Self> {
+        let record: Unelected = serde_json::from_str(lease.annotations().get(UNELECTED)?).ok()?;
+        (record.after == renewed(lease)).then_some(record.at)?.checked()
+    }
+
+    /// The names become parts of a URL.
+    fn checked(self) -> Option<Self> {
+        (is_dns_subdomain(&self.host) && self.pod_namespace.as_deref().is_none_or(is_dns_label))
+            .then_some(self)
+    }
+
+    /// Records that this replica runs `component` without an election.
+    pub async fn record(&self, cluster: &Cluster, namespace: &str, component: Descriptor) {
+        let key = Key::new(namespace, &component.full_name());
+        for attempt in 1..=ATTEMPTS {
+            match self.write(cluster, &key).await {
+                Ok(()) => return,
+                Err(_) if attempt < ATTEMPTS => tokio::time::sleep(PAUSE).await,
+                Err(error) => tracing::warn!(%error, "`trimtab why` and `status` will need --console"),
+            }
+        }
+    }
+
+    async fn write(&self, cluster: &Cluster, key: &Key) -> trimtab::Result<()> {
+        let leases = cluster.writer_without_lease().of::<Lease>();
+        match cluster.select::<Lease>().get(key).await? {
+            Some(lease) if Self::of_unelected(&lease).as_ref() == Some(self) => Ok(()),
+            Some(lease) => leases.replace(&self.noted_on(lease)).await.map(drop),
+            None => {
+                let (namespace, name) = (key.namespace().map(Into::into), Some(key.name().into()));
+                let metadata = ObjectMeta { namespace, name, ..ObjectMeta::default() };
+                leases.create(&self.noted_on(Lease { metadata, spec: None })).await.map(drop)
+            }
+        }
+    }
+
+    pub(super) fn noted_on(&self, mut lease: Lease) -> Lease {
+        let record = serde_json::json!(Unelected { at: self.clone(), after: renewed(&lease) });
+        lease.annotations_mut().insert(UNELECTED.into(), record.to_string());
+        lease
+    }
+}
+
+pub(super) fn renewed(lease: &Lease) -> Option<Timestamp> {
+    Some(lease.spec.as_ref()?.renew_time.as_ref()?.0)
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.pod_namespace {
+            Some(namespace) => write!(f, "pod {namespace}/{}", self.host),
+            None => write!(f, "the process at {} on {}", self.console, self.host),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Checks files without a cluster: against the CRDs' schemas, and then by each component's own rules.
+
+pub mod schema;
+pub mod text;
+pub mod yaml;
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+use self::{text::Document, yaml::Node};
+
+/// A component's rules. Each method gives `None` for a document that it leaves to others.
+pub trait Checker {
+    /// Warnings about the checker's own configuration.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Checks a document that has neither an `apiVersion` nor a `kind`.
+    fn configuration(&self, _document: &Document<'_>, _root: &Node) -> Option<Vec<Finding>> {
+        None
+    }
+
+    /// Shows the checker all documents of a file, before any of them is checked.
+    fn begin_file(&mut self, _roots: &[&Node]) {}
+
+    /// Checks an object. One that no checker takes is checked against its schema alone.
+    fn manifest(&self, manifest: &Manifest<'_>) -> Option<Vec<Finding>>;
+}
+
+/// One object in a file.
+#[expect(missing_docs, reason = "the names say enough")]
+pub struct Manifest<'a> {
+    pub document: &'a Document<'a>,
+    pub node: &'a Node,
+    pub api_version: &'a str,
+    pub group: &'a str,
+    pub kind: &'a str,
+    pub name: &'a str,
+    /// The kind and name, for messages.
+    pub title: String,
+    /// Those of all components.
+    pub crds: &'a [CustomResourceDefinition],
+}
+
+impl Manifest<'_> {
+    /// Checks it against its schema, if it is of one of our kinds.
+    pub fn check_schema(&self) -> Option<Vec<Finding>> {
+        let crd =
+            self.crds.iter().find(|it| it.spec.group == self.group && it.spec.names.kind == self.kind)?;
+        Some(schema::check(self.node, &self.title, crd))
+    }
+}
+
+/// How a document has fared.
+#[expect(missing_docs, reason = "the names say enough")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Valid,
+    Unchecked,
+    Warning,
+    Mistake,
+}
+
+/// One line of the report.
+#[expect(missing_docs, reason = "the names say enough")]
+pub struct Finding {
+    pub verdict: Verdict,
+    /// Within the document, from 1.
+    pub line: Option<usize>,
+    pub text: String,
+}
+
+impl Verdict {
+    /// A finding with this verdict.
+    pub fn on(self, line: impl Into<Option<usize>>, text: impl Into<String>) -> Finding {
+        Finding { verdict: self, line: line.into(), text: text.into() }
+    }
+}
+
+/// The text of a file that a user wrote, in whichever encoding; `-` is standard input.
+pub fn read(path: &Path) -> Result<String> {
+    text::read(path).map_err(|mistake| anyhow!("{}: {}", path.display(), mistake.text))
+}
+
+/// As [`read`], for a file of one YAML document. What is wrong with its YAML is told as `check` tells it.
+pub fn read_yaml(path: &Path) -> Result<String> {
+    let text = read(path)?;
+    if let Err(Finding { line, text: cause, .. }) = yaml::Reader::default().parse(&text) {
+        bail!("{}: {}{cause}", path.display(), line.map_or(String::new(), |it| format!("line {it}: ")));
+    }
+    Ok(text)
+}
+
+/// What documents are checked against.
+#[derive(Default)]
+#[expect(missing_docs, reason = "the names say enough")]
+pub struct Rules {
+    pub crds: Vec<CustomResourceDefinition>,
+    pub checkers: Vec<Box<dyn Checker>>,
+}
+
+/// Checks every document of a file. The findings have the file's line numbers.
+pub fn file(text: &str, rules: &mut Rules) -> Vec<Finding> {
+    let mut all = Vec::new();
+    let reader = yaml::Reader::default();
+    let documents = text::documents(text).into_iter().take_while(|_| !reader.is_spent());
+    let parsed: Vec<_> = documents.map(|it| (reader.parse(it.text), it)).collect();
+    let roots: Vec<_> = parsed.iter().filter_map(|(root, _)| root.as_ref().ok()?.as_ref()).collect();
+    for checker in &mut rules.checkers {
+        checker.begin_file(&roots);
+    }
+    for (root, document) in parsed {
+        let findings = match root {
+            Ok(Some(root)) => dispatch(&document, &root, rules),
+            Ok(None) => Vec::new(),
+            Err(mistake) => vec![mistake],
+        };
+        all.extend(
+            findings
+                .into_iter()
+                .map(|it| Finding { line: it.line.map(|line| line + document.lines_before), ..it }),
+        );
+    }
+    if all.is_empty() {
+        all.push(Verdict::Unchecked.on(None, "it is empty"));
+    }
+    all
+}
+
+fn dispatch(document: &Document<'_>, root: &Node, rules: &Rules) -> Vec<Finding> {
+    if root.get("kind").is_some() || root.get("apiVersion").is_some() {
+        return object(document, root, rules);
+    }
+    let unknown = "this is neither a queue file, which has `partitions:`, nor a manifest";
+    let findings = rules.checkers.iter().find_map(|it| it.configuration(document, root));
+    findings.unwrap_or_else(|| vec![Verdict::Mistake.on(root.line, unknown)])
+}
+
+fn object(document: &Document<'_>, node: &Node, rules: &Rules) -> Vec<Finding> {
+    let (Some(api_version), Some(kind)) = (node.text_of("apiVersion"), node.text_of("kind")) else {
+        return vec![Verdict::Mistake.on(node.line, "a manifest needs an apiVersion and a kind")];
+    };
+    if let (true, Some(items)) = (kind.ends_with("List"), node.get("items")) {
+        return items.items().iter().flat_map(|item| object(document, item, rules)).collect();
+    }
+    let name = node.get("metadata").and_then(|it| it.text_of("name")).unwrap_or_default();
+    let title = format!("{kind} {name}").trim_end().to_owned();
+    let (group, crds) = (api_version.split('/').next().unwrap_or_default(), &rules.crds);
+    let manifest = Manifest { document, node, api_version, group, kind, name, title, crds };
+    let (title, by_rules) = (&manifest.title, rules.checkers.iter().find_map(|it| it.manifest(&manifest)));
+    if let Some(findings) = by_rules.or_else(|| manifest.check_schema()) {
+        findings
+    } else if crds.iter().any(|it| it.spec.group == group) {
+        vec![Verdict::Mistake.on(node.line, format!("{group} has no kind {kind}"))]
+    } else if let Some(crd) = crds.iter().find(|it| it.spec.names.kind == kind) {
+        vec![
+            Verdict::Unchecked
+                .on(node.line, format!("{title} is of {api_version}; ours is of {}", crd.spec.group)),
+        ]
+    } else {
+        vec![Verdict::Unchecked.on(node.line, format!("{title} is not of our kinds"))]
+    }
+}

@@ -1,0 +1,136 @@
+//! A manager's diagnostics as JSON, in the shapes that `why` and `status` read back.
+#![expect(missing_docs, reason = "each field is documented on the runtime's type that it is copied from")]
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use trimtab::{ControllerStatus, InformerStatus, KeyStatus, Outcome, Run};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Watch {
+    pub cluster: String,
+    pub resource: String,
+    pub selection: String,
+    pub objects: usize,
+    pub synced: bool,
+    pub absent: bool,
+    pub age_seconds: Option<f64>,
+    pub stale: bool,
+    pub error: Option<String>,
+    pub relists: u64,
+    pub undecodable: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Controller {
+    pub name: String,
+    pub workers: usize,
+    pub running: usize,
+    pub depth: usize,
+    pub runs: u64,
+    pub failures: u64,
+    pub longest_run_seconds: f64,
+}
+
+/// What one controller remembers of one key.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct KeyRecord {
+    pub controller: String,
+    pub running_seconds: Option<f64>,
+    pub next_run_seconds: Option<f64>,
+    /// Oldest first.
+    pub runs: Vec<PastRun>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PastRun {
+    pub causes: Vec<String>,
+    pub ended: Timestamp,
+    pub duration_seconds: f64,
+    pub outcome: String,
+    pub error: Option<String>,
+}
+
+impl Watch {
+    /// What is wrong with it, if anything is.
+    pub fn trouble(&self) -> Option<String> {
+        let error = self.error.as_ref().filter(|_| !self.absent);
+        let state = match error {
+            _ if !self.synced => "not synced",
+            _ if self.stale => "stale",
+            Some(_) => "failing",
+            None => return None,
+        };
+        Some(error.map_or_else(|| state.into(), |error| format!("{state}: {error}")))
+    }
+}
+
+impl PastRun {
+    pub fn failure(&self) -> Option<&str> {
+        match self.outcome.as_str() {
+            "Panicked" => Some("it panicked"),
+            "TimedOut" => Some("it timed out"),
+            _ => self.error.as_deref(),
+        }
+    }
+}
+
+pub(crate) fn informer(it: &InformerStatus) -> Value {
+    json!(Watch {
+        cluster: it.cluster.clone(),
+        resource: it.resource.to_string(),
+        selection: it.selection.clone(),
+        objects: it.objects,
+        synced: it.synced,
+        absent: it.absent,
+        age_seconds: it.age.map(|age| age.as_secs_f64()),
+        stale: it.stale,
+        error: it.error.as_ref().map(ToString::to_string),
+        relists: it.relists,
+        undecodable: it.undecodable.iter().map(ToString::to_string).collect(),
+    })
+}
+
+pub(crate) fn controller(it: &ControllerStatus) -> Value {
+    json!(Controller {
+        name: it.name.clone(),
+        workers: it.workers,
+        running: it.running,
+        depth: it.depth,
+        runs: it.runs,
+        failures: it.failures,
+        longest_run_seconds: it.longest_run.as_secs_f64(),
+    })
+}
+
+pub(crate) fn key_status(it: &KeyStatus) -> Value {
+    json!(KeyRecord {
+        controller: it.controller.clone(),
+        running_seconds: it.running.map(|time| time.as_secs_f64()),
+        next_run_seconds: it.next_run.map(|time| time.as_secs_f64()),
+        runs: it.runs.iter().map(run).collect(),
+    })
+}
+
+fn run(it: &Run) -> PastRun {
+    let (outcome, error) = match &it.outcome {
+        Outcome::Done => ("Done", None),
+        Outcome::Requeued(_) => ("Requeued", None),
+        Outcome::Failed(error) => ("Failed", Some(error)),
+        Outcome::FailedForGood(error) => ("FailedForGood", Some(error)),
+        Outcome::Panicked => ("Panicked", None),
+        Outcome::TimedOut => ("TimedOut", None),
+        _ => ("Unknown", None),
+    };
+    PastRun {
+        causes: it.causes.iter().map(ToString::to_string).collect(),
+        ended: it.ended,
+        duration_seconds: it.duration.as_secs_f64(),
+        outcome: outcome.into(),
+        error: error.cloned(),
+    }
+}

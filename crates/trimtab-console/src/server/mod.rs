@@ -1,0 +1,211 @@
+//! The console's routes: the web page and its data, a manager's diagnostics, and the components' own routes.
+
+mod assets;
+mod health;
+mod pages;
+mod password;
+mod scrub;
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
+
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::{RawQuery, Request, State},
+    http::{HeaderValue, Method, StatusCode, header, uri::Authority},
+    middleware::{Next, from_fn, from_fn_with_state},
+    response::{IntoResponse, Response},
+    routing::{any, get},
+};
+use serde_json::{Value, json};
+use tower::ServiceExt;
+use trimtab::{HttpServer, Manager};
+
+pub use self::{pages::Component, password::Password};
+use self::{
+    pages::{HEALTH, Pages},
+    scrub::scrub,
+};
+use crate::{
+    diagnostics::{controller, informer, key_status},
+    page::{BadRequest, OVERVIEW, Query},
+    text::clean_json,
+};
+
+const PATHS: [&str; 3] =
+    ["/diagnostics/informers", "/diagnostics/controllers", "/diagnostics/runs?key=NAMESPACE/NAME"];
+
+/// A console whose port is open.
+pub struct Console {
+    server: HttpServer,
+    access: Access,
+}
+
+struct Access {
+    hosts: Vec<String>,
+    password: Option<Password>,
+}
+
+impl Console {
+    /// `hosts` are the names that it answers to, besides `localhost` and IP addresses. Without a password, it
+    /// answers anybody who can connect.
+    pub fn bind(address: SocketAddr, hosts: &[String], password: Option<Password>) -> io::Result<Self> {
+        Ok(Self { server: HttpServer::bind(address)?, access: Access { hosts: hosts.into(), password } })
+    }
+
+    /// The bound address, which tells the port if 0 was asked for.
+    pub fn address(&self) -> SocketAddr {
+        self.server.address()
+    }
+
+    /// Serves for as long as `manager` runs. With no components, it shows the manager's watches and controllers.
+    pub fn add_to(self, manager: &Manager, components: Vec<Component>) {
+        let pages = Pages { diagnostics: manager.diagnostics(), components, rendering: Arc::default() };
+        let router = router(Arc::new(pages)).layer(from_fn_with_state(Arc::new(self.access), authorize));
+        manager.spawn("console", async move {
+            self.server.serve(move |request| router.clone().oneshot(request)).await;
+            Ok(())
+        });
+    }
+}
+
+type Shared = State<Arc<Pages>>;
+
+fn router(pages: Arc<Pages>) -> Router {
+    let unknown = "there is no such path; / is the console, and /diagnostics lists more";
+    let mut router = Router::new()
+        .route("/diagnostics", get(paths))
+        .route(
+            "/diagnostics/informers",
+            get(async |it: Shared| data(it.diagnostics.informers().iter().map(informer).collect())),
+        )
+        .route(
+            "/diagnostics/controllers",
+            get(async |it: Shared| data(it.diagnostics.controllers().iter().map(controller).collect())),
+        )
+        .route("/diagnostics/runs", get(runs))
+        .fallback(async move || error(StatusCode::NOT_FOUND, unknown));
+    let of_components =
+        pages.components.iter().flat_map(|it| it.section.pages.iter().map(|page| (it.name, page)));
+    for name in of_components.clone().map(|(_, page)| page.name).chain([OVERVIEW, HEALTH]) {
+        router =
+            router.route(&format!("/api/console/{name}"), get(move |pages, query| page(pages, name, query)));
+    }
+    for (path, content_type, content) in assets::all(of_components) {
+        router =
+            router.route(&path, get(move || async move { reply(StatusCode::OK, content_type, content) }));
+    }
+    // The layer covers only the routes above. A component decides which methods its own routes take.
+    router = router.layer(from_fn(read_only));
+    for Component { name, section, backend, .. } in &pages.components {
+        let (name, backend) = (*name, backend.clone());
+        let handler = any(move |request| async move {
+            let absent = format!("this path is the {name}'s, which is not among --components");
+            let Some(backend) = backend else { return error(StatusCode::NOT_FOUND, &absent) };
+            backend.respond(request).await
+        });
+        router = section.routes.iter().fold(router, |router, path| router.route(path, handler.clone()));
+    }
+    router.with_state(pages)
+}
+
+async fn authorize(State(access): State<Arc<Access>>, request: Request, next: Next) -> Response {
+    if !is_our_host(request.headers().get(header::HOST), &access.hosts) {
+        error(StatusCode::FORBIDDEN, "this host name is not allowed; use an IP address, or --console-host")
+    } else if access.password.as_ref().is_some_and(|it| !it.is_given_in(request.headers())) {
+        let refusal =
+            reply(StatusCode::UNAUTHORIZED, "text/plain", "the console needs its password\n".into());
+        ([(header::WWW_AUTHENTICATE, r#"Basic realm="Trimtab""#)], refusal).into_response()
+    } else {
+        next.run(request).await
+    }
+}
+
+async fn read_only(request: Request, next: Next) -> Response {
+    if ![Method::GET, Method::HEAD].contains(request.method()) {
+        return error(StatusCode::METHOD_NOT_ALLOWED, "the console is read-only");
+    }
+    next.run(request).await
+}
+
+async fn page(State(pages): Shared, name: &'static str, RawQuery(query): RawQuery) -> Response {
+    let answer = match Query::parse(&query.unwrap_or_default()) {
+        Ok(query) => pages.answer(name, query).await,
+        Err(bad) => Some(Err(bad)),
+    };
+    match answer {
+        Some(Ok(body)) => data(body),
+        Some(Err(BadRequest(message))) => error(StatusCode::BAD_REQUEST, &message),
+        None => error(StatusCode::SERVICE_UNAVAILABLE, "the process is stopping"),
+    }
+}
+
+async fn paths(pages: Shared) -> Response {
+    let running = pages.components.iter().filter(|it| it.backend.is_some());
+    data(
+        json!({ "paths": PATHS.iter().chain(running.flat_map(|it| it.section.listed_paths)).collect::<Vec<_>>() }),
+    )
+}
+
+async fn runs(pages: Shared, RawQuery(query): RawQuery) -> Response {
+    match form_urlencoded::parse(query.unwrap_or_default().as_bytes()).find(|(name, _)| name == "key") {
+        Some((_, key)) => data(pages.diagnostics.key(&key).iter().map(key_status).collect()),
+        None => error(StatusCode::BAD_REQUEST, "add ?key=NAMESPACE/NAME, or ?key=NAME"),
+    }
+}
+
+fn data(mut body: Value) -> Response {
+    scrub(&mut body);
+    json_reply(StatusCode::OK, &body)
+}
+
+fn error(status: StatusCode, message: &str) -> Response {
+    json_reply(status, &json!({ "error": message }))
+}
+
+fn json_reply(status: StatusCode, body: &Value) -> Response {
+    reply(status, "application/json", clean_json(&format!("{body:#}\n")).into())
+}
+
+fn reply(status: StatusCode, content_type: &'static str, body: Bytes) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, assets::POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::ALLOW, "GET, HEAD"),
+    ];
+    (status, headers, Body::from(body)).into_response()
+}
+
+/// A web page can point a name of its own at loopback and then read from us (DNS rebinding), but the
+/// browser still sends that name as the host.
+fn is_our_host(header: Option<&HeaderValue>, hosts: &[String]) -> bool {
+    let Some(authority) = header.and_then(|value| Authority::try_from(value.as_bytes()).ok()) else {
+        return false;
+    };
+    let host = authority.host();
+    host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+        || hosts.iter().map(String::as_str).chain(["localhost"]).any(|ours| ours.eq_ignore_ascii_case(host))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_addresses_and_listed_names_are_our_host() {
+        let allows = |host| is_our_host(Some(&HeaderValue::from_static(host)), &["console.example".into()]);
+        for host in ["127.0.0.1:9080", "[::1]:9080", "LOCALHOST", "console.example:80"] {
+            assert!(allows(host), "{host}");
+        }
+        for host in ["other.example", "127.0.0.1.other.example", "localhost.other.example:9080", "", "a b"] {
+            assert!(!allows(host), "{host}");
+        }
+        assert!(!is_our_host(None, &[]));
+    }
+}

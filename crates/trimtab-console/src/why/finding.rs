@@ -1,0 +1,171 @@
+//! What blocks an object: the findings that components report, and the Events that add to them. No I/O.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::Serialize;
+use trimtab_api::limit::{Limit, exceeded_in};
+
+const MAX_HOLDS: usize = 8;
+/// In characters.
+const MAX_MESSAGE: usize = 1000;
+
+/// Finds the limits that a message of any component names.
+pub type LimitsIn<'a> = &'a dyn Fn(&str) -> Vec<Limit>;
+
+/// The explanation of one object.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    /// The object's state, whether or not it is blocked.
+    pub state: String,
+    /// The deepest cause first.
+    pub holds: Vec<Hold>,
+}
+
+/// One thing that blocks an object.
+#[expect(missing_docs, reason = "the names say enough")]
+#[must_use]
+#[derive(Debug, Default, Serialize)]
+pub struct Hold {
+    /// As kubectl names it.
+    pub object: String,
+    /// What is the matter with it: the rest of a sentence that starts with the object.
+    pub what: String,
+    /// In the cluster's own words.
+    pub message: Option<String>,
+    pub since: Option<Timestamp>,
+    /// How many more objects are held in the same way.
+    pub alike: usize,
+    pub limits: Vec<Limit>,
+    pub remedy: Option<String>,
+    /// Whose Events may tell more.
+    #[serde(skip)]
+    pub uid: Option<String>,
+}
+
+/// An Event.
+#[expect(missing_docs, reason = "the names say enough")]
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Warning {
+    pub object: String,
+    pub reason: String,
+    pub message: String,
+    pub last_seen: Option<Timestamp>,
+}
+
+fn bounded(message: &str) -> String {
+    format!("{:.MAX_MESSAGE$}", message.trim())
+}
+
+impl Finding {
+    /// Holds that say the same become one, and those that name a limit come first.
+    pub fn new(state: impl Into<String>, found: impl IntoIterator<Item = Hold>) -> Self {
+        let mut found: Vec<_> = found.into_iter().collect();
+        found.sort_by_key(|hold| hold.limits.is_empty());
+        let mut holds = Vec::<Hold>::new();
+        for hold in found {
+            let says_the_same = |it: &&mut Hold| {
+                it.what == hold.what
+                    && it.limits == hold.limits
+                    && (it.message == hold.message || !it.limits.is_empty())
+            };
+            if let Some(same) = holds.iter_mut().find(says_the_same) {
+                same.alike += usize::from(same.object != hold.object);
+            } else if holds.len() < MAX_HOLDS {
+                holds.push(hold);
+            }
+        }
+        Self { state: state.into(), holds }
+    }
+
+    /// Whether a hold already tells what `message` does.
+    pub fn quotes(&self, message: &str) -> bool {
+        let repeats = |quoted: &str| quoted.contains(message) || message.contains(quoted);
+        self.holds
+            .iter()
+            .any(|hold| hold.what.ends_with(message) || hold.message.as_deref().is_some_and(repeats))
+    }
+}
+
+impl fmt::Display for Hold {
+    /// The sentence, and the summary of its first limit.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.object, self.what)?;
+        self.limits.first().map_or(Ok(()), |limit| write!(f, ": {}", limit.summary("it")))
+    }
+}
+
+#[expect(missing_docs, reason = "the names say enough")]
+impl Hold {
+    pub fn new(object: impl Into<String>, what: impl Into<String>) -> Self {
+        Self { object: object.into(), what: what.into(), ..Self::default() }
+    }
+
+    pub fn on(kind: &str, metadata: &ObjectMeta, what: impl Into<String>) -> Self {
+        let object = format!("{kind}/{}", metadata.name.as_deref().unwrap_or_default());
+        Self { uid: metadata.uid.clone(), ..Self::new(object, what) }
+    }
+
+    /// The hold on an object that is being deleted, if it is.
+    pub fn of_deletion(kind: &str, metadata: &ObjectMeta) -> Option<Self> {
+        metadata.deletion_timestamp.as_ref()?;
+        let hold = Self::on(kind, metadata, "is being deleted");
+        Some(match metadata.finalizers.as_deref() {
+            None | Some([]) => hold,
+            Some(finalizers) => {
+                hold.quoting(&format!("it stays until these finalizers go: {}", finalizers.join(", ")))
+            }
+        })
+    }
+
+    /// Adds the message, and the limits of any quota that it names.
+    pub fn quoting(self, message: &str) -> Self {
+        let message = Some(bounded(message)).filter(|it| !it.is_empty());
+        Self { limits: message.as_deref().and_then(exceeded_in).unwrap_or_default(), message, ..self }
+    }
+
+    /// Adds the limits that a component finds in the quoted message.
+    pub fn with_limits(mut self, limits_in: LimitsIn<'_>) -> Self {
+        self.limits.extend(self.message.iter().flat_map(|message| limits_in(message)));
+        self
+    }
+
+    pub fn since(self, since: Option<Timestamp>) -> Self {
+        Self { since, ..self }
+    }
+
+    pub fn remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+}
+
+impl Warning {
+    /// Takes the fields that are shown, with their lengths bounded.
+    pub fn of(event: &Event) -> Self {
+        let text = |text: &Option<String>| bounded(text.as_deref().unwrap_or_default());
+        let times = [
+            event.series.as_ref().and_then(|it| Some(it.last_observed_time.as_ref()?.0)),
+            event.last_timestamp.as_ref().map(|it| it.0),
+            event.event_time.as_ref().map(|it| it.0),
+        ];
+        let about = &event.involved_object;
+        Self {
+            object: format!("{}/{}", text(&about.kind).to_lowercase(), text(&about.name)),
+            reason: text(&event.reason),
+            message: text(&event.message),
+            last_seen: times.into_iter().flatten().max(),
+        }
+    }
+}
+
+/// When the object was created.
+pub fn created(metadata: &ObjectMeta) -> Option<Timestamp> {
+    metadata.creation_timestamp.as_ref().map(|it| it.0)
+}
+
+/// `REASON: MESSAGE`, or whichever of them there is.
+pub fn reasoned(reason: Option<&str>, message: Option<&str>) -> String {
+    [reason, message].into_iter().flatten().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,101 @@
+//! What holds a pod, on its way from a gate through the scheduler to being ready.
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec, PodStatus};
+use kube::ResourceExt;
+
+use super::finding::{Hold, LimitsIn, created, reasoned};
+
+/// Its `status.phase`.
+pub fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|it| it.phase.as_deref()).unwrap_or("Pending")
+}
+
+/// `None` if the pod is ready or has succeeded.
+pub fn hold(pod: &Pod, limits_in: LimitsIn<'_>) -> Option<Hold> {
+    let (spec, status) = (pod.spec.clone().unwrap_or_default(), pod.status.clone().unwrap_or_default());
+    let hold = Hold::of_deletion("pod", &pod.metadata).or_else(|| match phase(pod) {
+        "Succeeded" => None,
+        "Failed" => Some(failed(pod, &status)),
+        _ if spec.node_name.is_none() => Some(unplaced(pod, &spec, &status)),
+        _ => unready(pod, &status),
+    });
+    hold.map(|hold| hold.with_limits(limits_in))
+}
+
+fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    status.init_container_statuses.iter().chain(&status.container_statuses).flatten()
+}
+
+fn failed(pod: &Pod, status: &PodStatus) -> Hold {
+    let exit = containers(status).find_map(|it| {
+        let end = it.state.as_ref()?.terminated.as_ref().filter(|end| end.exit_code != 0)?;
+        Some(reasoned(
+            Some(&format!("container {} exited with {}", it.name, end.exit_code)),
+            end.reason.as_deref(),
+        ))
+    });
+    let message = reasoned(status.reason.as_deref(), status.message.as_deref().or(exit.as_deref()));
+    Hold::on("pod", &pod.metadata, "has failed, and will not be tried again").quoting(&message)
+}
+
+fn unplaced(pod: &Pod, spec: &PodSpec, status: &PodStatus) -> Hold {
+    let hold = |what: &str| Hold::on("pod", &pod.metadata, what).since(created(&pod.metadata));
+    let gates: Vec<_> = spec.scheduling_gates.iter().flatten().map(|it| it.name.as_str()).collect();
+    if !gates.is_empty() {
+        return hold("is kept from the scheduler by its scheduling gates")
+            .quoting(&gates.join(", "))
+            .remedy("whoever set a gate must remove it from spec.schedulingGates");
+    }
+    let Some(condition) = status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled") else {
+        let scheduler = spec.scheduler_name.as_deref().unwrap_or_default();
+        return hold(&format!("has not been processed by the scheduler {scheduler:?}"))
+            .remedy("if this lasts, check that a scheduler of that name is running");
+    };
+    let message = condition.message.as_deref().unwrap_or_default();
+    match (&status.nominated_node_name, condition.reason.as_deref()) {
+        (Some(node), _) if !node.is_empty() => hold(&format!("waits for room to be cleared on node {node}")),
+        (_, Some("Unschedulable")) => {
+            hold("fits no node").remedy("add or free a node that suits it, or ask for less")
+        }
+        _ => hold("waits to be scheduled"),
+    }
+    .quoting(message)
+}
+
+fn unready(pod: &Pod, status: &PodStatus) -> Option<Hold> {
+    let ready = status.conditions.iter().flatten().find(|it| it.type_ == "Ready");
+    if ready.is_some_and(|it| it.status == "True") {
+        return None;
+    }
+    let since = ready.and_then(|it| it.last_transition_time.as_ref()).map(|it| it.0);
+    let hold = |what: &str| Hold::on("pod", &pod.metadata, what).since(since.or(created(&pod.metadata)));
+    let waiting = containers(status).find_map(|container| {
+        let state = container.state.as_ref()?.waiting.as_ref()?;
+        // These only wait for an init container.
+        (state.reason.as_deref() != Some("PodInitializing")).then_some((container, state))
+    });
+    let Some((ContainerStatus { name, last_state, .. }, state)) = waiting else {
+        let what = if phase(pod) == "Running" {
+            "runs, and is not ready"
+        } else {
+            "has a node, and has not started"
+        };
+        return Some(hold(what).quoting(ready.and_then(|it| it.message.as_deref()).unwrap_or_default()));
+    };
+    let message = reasoned(state.reason.as_deref(), state.message.as_deref());
+    Some(
+        match last_state.as_ref().and_then(|it| it.terminated.as_ref()) {
+            Some(end) => {
+                let (exit, namespace) =
+                    (format!("exit code {}", end.exit_code), pod.namespace().unwrap_or_default());
+                hold(&format!(
+                    "keeps losing its container {name} ({})",
+                    reasoned(end.reason.as_deref(), Some(&exit))
+                ))
+                .remedy(format!("read `kubectl logs {} -n {namespace} -c {name} --previous`", pod.name_any()))
+            }
+            None => hold(&format!("has not started its container {name}")),
+        }
+        .quoting(&message),
+    )
+}

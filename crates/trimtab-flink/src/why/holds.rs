@@ -1,0 +1,234 @@
+//! What holds a Flink snapshot, job or cluster, down to its pods and the limits on them.
+
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Pod, ResourceQuota},
+};
+use kube::{ResourceExt, core::ObjectMeta};
+use serde::Deserialize;
+use trimtab_api::{
+    hnc::HierarchicalResourceQuota,
+    limit::{Quota, exceeded_in, is_derived},
+};
+use trimtab_console::why::{Finding, Hold, LimitsIn, Target, created, pod};
+
+use super::{DEPLOYMENT, SESSION_JOB, SNAPSHOT};
+
+/// The fields that matter here, of any of the three kinds.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Object {
+    metadata: ObjectMeta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    job: Option<Job>,
+    mode: Option<String>,
+    deployment_name: Option<String>,
+    job_reference: Option<Reference>,
+}
+
+#[derive(Default, Deserialize)]
+struct Job {
+    state: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    kind: Option<String>,
+    name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    lifecycle_state: Option<String>,
+    #[serde(rename = "jobManagerDeploymentStatus")]
+    manager: Option<String>,
+    #[serde(rename = "jobStatus")]
+    job: Option<Job>,
+    /// A snapshot's.
+    state: Option<String>,
+    error: Option<String>,
+}
+
+/// What is known of the last object in a chain.
+#[derive(Default)]
+pub struct Facts {
+    /// What it waits for, if that does not exist.
+    pub missing: Option<Target>,
+    pub deployments: Vec<Deployment>,
+    pub pods: Vec<Pod>,
+    pub quotas: Vec<ResourceQuota>,
+    pub hierarchical: Vec<HierarchicalResourceQuota>,
+}
+
+impl Object {
+    fn job_state(&self) -> Option<&str> {
+        self.status.job.as_ref()?.state.as_deref()
+    }
+
+    /// `None` for a session cluster or a snapshot.
+    fn wanted(&self) -> Option<&str> {
+        self.spec.job.as_ref().map(|it| it.state.as_deref().unwrap_or("running"))
+    }
+
+    /// Whether it is where its spec wants it.
+    fn is_settled(&self) -> bool {
+        match (self.status.lifecycle_state.as_deref(), self.wanted()) {
+            (Some("SUSPENDED" | "CREATED"), Some("suspended")) => true,
+            (Some("STABLE" | "DEPLOYED"), Some("running")) => {
+                matches!(self.job_state(), Some("RUNNING" | "FINISHED"))
+            }
+            (Some("STABLE" | "DEPLOYED"), None) => self.status.manager.as_deref() == Some("READY"),
+            _ => self.status.state.as_deref() == Some("COMPLETED"),
+        }
+    }
+
+    /// The object that must work before this one can. Each is of a later kind, so a chain has at most three.
+    pub fn waits_for(&self, own: &Target) -> Option<Target> {
+        let (kind, name) = match own.kind {
+            _ if self.is_settled()
+                || matches!(self.status.state.as_deref(), Some("FAILED" | "ABANDONED")) =>
+            {
+                return None;
+            }
+            SESSION_JOB => (DEPLOYMENT, self.spec.deployment_name.as_ref()?),
+            SNAPSHOT => {
+                let job = self.spec.job_reference.as_ref()?;
+                let is_session_job = job.kind.as_deref() == Some("FlinkSessionJob");
+                (if is_session_job { SESSION_JOB } else { DEPLOYMENT }, job.name.as_ref()?)
+            }
+            _ => return None,
+        };
+        Some(Target::new(kind, own.key.namespace()?, name))
+    }
+
+    /// A native JobManager creates its TaskManagers itself, and a refusal shows nowhere but in its log.
+    pub fn may_lack_task_managers(&self, pods: &[Pod]) -> bool {
+        let is_worker = |pod: &Pod| pod.labels().get("component").is_some_and(|it| it == "taskmanager");
+        self.spec.mode.as_deref() != Some("standalone")
+            && self.status.manager.as_deref() == Some("READY")
+            && matches!(self.job_state(), Some("CREATED" | "RESTARTING"))
+            && !pods.iter().any(|pod| is_worker(pod) && pod::hold(pod, &|_| Vec::new()).is_some())
+    }
+
+    fn state(&self) -> String {
+        let Status { lifecycle_state, manager, state, .. } = &self.status;
+        let parts = [
+            lifecycle_state.clone().or(state.clone()),
+            manager.as_ref().map(|it| format!("the JobManager is {it}")),
+            self.job_state().map(|it| format!("the job is {it}")),
+            self.wanted().filter(|it| *it != "running").map(|it| format!("its spec wants the job {it}")),
+        ];
+        let state = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        if state.is_empty() { "no status".into() } else { state }
+    }
+
+    /// A job's error is JSON, and a snapshot's is plain text.
+    fn error(&self) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Problem {
+            message: String,
+        }
+
+        let text = self.status.error.as_ref().filter(|it| !it.is_empty())?;
+        Some(serde_json::from_str::<Problem>(text).map_or_else(|_| text.clone(), |it| it.message))
+    }
+
+    /// What to say when nothing more telling has been found.
+    fn unsettled(&self, kind: &str) -> Hold {
+        let hold = |what: &str| Hold::on(kind, &self.metadata, what);
+        match self.status.lifecycle_state.as_deref().or(self.status.state.as_deref()) {
+            None => hold("has not been seen by the Flink operator")
+                .since(created(&self.metadata))
+                .remedy("if this lasts, check that flink runs and watches this namespace: `trimtab status`"),
+            Some("UPGRADING") => hold("is being upgraded"),
+            Some("ROLLING_BACK") => hold("is being rolled back"),
+            Some("ROLLED_BACK") => hold("was rolled back, and does not run its spec").remedy("mend the spec"),
+            Some("FAILED") => hold("has failed"),
+            Some("ABANDONED") => hold("was abandoned"),
+            Some("TRIGGER_PENDING") => hold("has not been triggered yet"),
+            Some("IN_PROGRESS") => hold("is being taken by Flink"),
+            _ if self.status.manager.as_deref().is_some_and(|it| it != "READY") => {
+                hold("waits for its JobManager to answer the operator")
+            }
+            _ => hold("waits for its job to reach the state that its spec asks for"),
+        }
+    }
+}
+
+/// `chain` is the object that was asked about, and then each that the one before waits for.
+pub fn explain(chain: &[(Target, Object)], facts: &Facts, limits_in: LimitsIn<'_>) -> Finding {
+    let state = chain.first().map(|it| it.1.state()).unwrap_or_default();
+    let below =
+        chain.last().map(|(target, object)| below(target, object, facts, limits_in)).unwrap_or_default();
+    let mut finding = Finding::new(state, below);
+    for (target, object) in chain.iter().rev() {
+        let kind = target.kind.to_string();
+        // The operator repeats in its error what a pod or a Deployment says.
+        let error = object.error().filter(|it| !finding.quotes(it));
+        let failed = |error: String| {
+            let what = format!(
+                "has an error: {:.120}",
+                error.lines().next().unwrap_or_default().trim_end_matches('.')
+            );
+            let hold = Hold::on(&kind, &object.metadata, &what);
+            if what.ends_with(&error) {
+                Hold { limits: exceeded_in(&error).unwrap_or_else(|| limits_in(&error)), ..hold }
+            } else {
+                hold.quoting(&error).with_limits(limits_in)
+            }
+        };
+        finding.holds.extend(error.map(failed));
+        finding.holds.extend(Hold::of_deletion(&kind, &object.metadata));
+        if finding.holds.is_empty() && !object.is_settled() {
+            finding.holds.push(object.unsettled(&kind));
+        }
+    }
+    finding
+}
+
+fn below(target: &Target, object: &Object, facts: &Facts, limits_in: LimitsIn<'_>) -> Vec<Hold> {
+    let missing = facts.missing.iter().map(|it| Hold::new(it.short(), "does not exist"));
+    // Pods that have failed or are going tell why only while the cluster does not work.
+    let is_past = |pod: &Pod| pod::phase(pod) == "Failed" || pod.metadata.deletion_timestamp.is_some();
+    let mut pods: Vec<_> = facts.pods.iter().filter(|pod| !is_past(pod) || !object.is_settled()).collect();
+    pods.sort_by_key(|pod| (is_past(pod), pod.labels().get("component").cloned(), created(&pod.metadata)));
+    let refused = facts.deployments.iter().filter_map(refusal);
+    let mut holds: Vec<_> =
+        missing.chain(refused).chain(pods.into_iter().filter_map(|it| pod::hold(it, limits_in))).collect();
+    if holds.is_empty() && object.may_lack_task_managers(&facts.pods) {
+        let plain = facts.quotas.iter().filter(|it| !is_derived(it)).map(Quota::from);
+        let quotas: Vec<_> = plain.chain(facts.hierarchical.iter().map(Quota::from)).collect();
+        let is_of_pods = |name: &str| ["pods", "cpu", "memory"].iter().any(|it| name.ends_with(it));
+        let (name, namespace) = (target.key.name(), target.key.namespace().unwrap_or_default());
+        let log = format!(
+            "if its JobManager was refused pods, only `kubectl logs deployment/{name} -n {namespace}` tells"
+        );
+        holds.push(Hold {
+            limits: quotas.iter().flat_map(Quota::full).filter(|it| is_of_pods(&it.resource)).collect(),
+            ..Hold::on(
+                "flinkdeployment",
+                &object.metadata,
+                "waits for TaskManagers, or for its tasks to start",
+            )
+            .quoting(&log)
+        });
+    }
+    holds
+}
+
+/// A Deployment repeats this condition of its replica sets.
+fn refusal(deployment: &Deployment) -> Option<Hold> {
+    let mut conditions = deployment.status.as_ref()?.conditions.iter().flatten();
+    let failure = conditions
+        .find(|it| it.type_.as_deref() == Some("ReplicaFailure") && it.status.as_deref() == Some("True"))?;
+    let hold = Hold::on("deployment", &deployment.metadata, "cannot create its pods");
+    let since = failure.last_transition_time.as_ref().map(|it| it.0);
+    Some(hold.quoting(failure.message.as_deref().unwrap_or_default()).since(since))
+}

@@ -1,0 +1,59 @@
+//! Flink's part of `trimtab why`: reads a resource and what it waits for, and leaves the judging to `holds`.
+
+mod holds;
+#[cfg(test)]
+mod tests;
+
+use anyhow::Result;
+use trimtab_console::{
+    reader::{Query, Seen},
+    why::{Explanation, Inquiry, Kind, Subject},
+};
+
+use crate::{
+    api::{self, GROUP},
+    objects::OF_FLINK,
+};
+
+const DEPLOYMENT: Kind = Kind {
+    group: GROUP,
+    version: "v1beta1",
+    name: "FlinkDeployment",
+    short_name: "flinkdep",
+    namespaced: true,
+};
+const SESSION_JOB: Kind = Kind { name: "FlinkSessionJob", short_name: "sessionjob", ..DEPLOYMENT };
+const SNAPSHOT: Kind = Kind { name: "FlinkStateSnapshot", short_name: "flinksnp", ..DEPLOYMENT };
+pub const KINDS: [Kind; 3] = [DEPLOYMENT, SESSION_JOB, SNAPSHOT];
+
+/// A snapshot waits for its job, a session job for its cluster, and a cluster for its pods.
+pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
+    let Inquiry { reader, target, limits_in, .. } = *inquiry;
+    let mut chain = vec![(target.clone(), inquiry.fetch::<holds::Object>().await?)];
+    let mut facts = holds::Facts::default();
+    while let Some(next) = chain.last().and_then(|(target, object)| object.waits_for(target)) {
+        match reader.get_as(&next.kind.resource(), &next.key).await {
+            Seen::Found(object) => chain.push((next, object)),
+            Seen::Absent => {
+                facts.missing = Some(next);
+                break;
+            }
+            Seen::Unknown => break,
+        }
+    }
+    if let Some((cluster, object)) = chain.last().filter(|it| it.0.kind == DEPLOYMENT) {
+        let selector = format!("app={},{OF_FLINK}", cluster.key.name());
+        let namespace = cluster.key.namespace().unwrap_or_default();
+        let its = || Query::within(namespace).labels(&selector);
+        (facts.deployments, facts.pods) = tokio::join!(reader.list(its()), reader.list(its()));
+        if object.may_lack_task_managers(&facts.pods) {
+            (facts.quotas, facts.hierarchical) =
+                tokio::join!(reader.list(Query::within(namespace)), inquiry.hierarchical_quotas());
+        }
+    }
+    let controllers =
+        api::Kind::ALL.into_iter().filter(|it| it.name() == target.kind.name).map(api::Kind::plural);
+    let subject =
+        Subject::Key { controllers: controllers.collect(), key: target.key.to_string(), enqueued: None };
+    Ok((holds::explain(&chain, &facts, limits_in), Some(subject)))
+}

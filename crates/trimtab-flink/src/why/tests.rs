@@ -1,0 +1,92 @@
+//! The holds of each kind, from objects as the server gives them.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use trimtab_api::{
+    hnc::HierarchicalResourceQuota,
+    limit::{Limit, Owner},
+};
+use trimtab_console::why::{Finding, Target};
+
+use super::*;
+
+const FULL_QUEUE: &str = "the queue is full";
+
+/// Stands in for the scheduler.
+fn limits_in(message: &str) -> Vec<Limit> {
+    let limit = Limit::new(Owner::Queue { queue: "root.a".into(), account: None }, "cpu", 4.into());
+    Vec::from_iter((message == FULL_QUEUE).then_some(Limit {
+        needed: Some(3.into()),
+        for_gang: true,
+        ..limit
+    }))
+}
+
+fn object<T: DeserializeOwned>(name: &str, mut rest: Value) -> T {
+    (rest["metadata"]["name"], rest["metadata"]["namespace"]) = (json!(name), json!("shop"));
+    serde_json::from_value(rest).unwrap()
+}
+
+fn told(finding: &Finding) -> Vec<String> {
+    finding.holds.iter().map(ToString::to_string).collect()
+}
+
+fn waiting(reason: &str, message: &str) -> Value {
+    let condition =
+        json!({ "type": "PodScheduled", "status": "False", "reason": reason, "message": message });
+    json!({ "status": { "conditions": [condition] } })
+}
+
+fn hrq(namespace: &str, hard: &[(&str, &str)], used: Value) -> HierarchicalResourceQuota {
+    let mut quota = HierarchicalResourceQuota::new(namespace, "cap", hard);
+    quota.status.used = serde_json::from_value(used).unwrap();
+    quota
+}
+
+fn cluster(manager: &str, job: &str, error: &str) -> (Target, holds::Object) {
+    let status = json!({
+        "lifecycleState": "DEPLOYED", "jobManagerDeploymentStatus": manager, "jobStatus": { "state": job }, "error": error,
+    });
+    (Target::new(DEPLOYMENT, "shop", "c"), object("c", json!({ "spec": { "job": {} }, "status": status })))
+}
+
+#[test]
+fn a_session_job_is_followed_through_its_cluster_to_the_queue_of_its_pods() {
+    let own = Target::new(SESSION_JOB, "shop", "j");
+    let job: holds::Object = object("j", json!({ "spec": { "deploymentName": "c", "job": {} } }));
+    assert_eq!(job.waits_for(&own).unwrap().short(), "flinkdeployment/c");
+    let pods = ["a", "b", "c"].map(|name| object(name, waiting("SchedulingSkipped", FULL_QUEUE))).into();
+    let facts = holds::Facts { pods, ..Default::default() };
+    let finding = holds::explain(&[(own, job), cluster("DEPLOYING", "RECONCILING", "")], &facts, &limits_in);
+    let cause = "its gang needs 3 cpu, and queue root.a has no room within its maximum of 4";
+    assert_eq!(
+        (told(&finding), finding.holds[0].alike),
+        (vec![format!("pod/a waits to be scheduled: {cause}")], 2)
+    );
+}
+
+#[test]
+fn a_running_job_is_held_by_its_error_and_not_by_old_pods() {
+    let pods = vec![object("old", json!({ "status": { "phase": "Failed" } }))];
+    let facts = holds::Facts { pods, ..Default::default() };
+    assert!(holds::explain(&[cluster("READY", "RUNNING", "")], &facts, &limits_in).holds.is_empty());
+    let finding = holds::explain(
+        &[cluster("READY", "RUNNING", r#"{"type":"Error","message":"bad spec"}"#)],
+        &facts,
+        &limits_in,
+    );
+    assert_eq!(told(&finding), ["flinkdeployment/c has an error: bad spec"]);
+}
+
+#[test]
+fn a_job_without_task_managers_is_shown_the_quota_that_is_full() {
+    let hierarchical =
+        vec![hrq("acme", &[("pods", "4"), ("secrets", "1")], json!({ "pods": "4", "secrets": "1" }))];
+    let finding = holds::explain(
+        &[cluster("READY", "CREATED", "")],
+        &holds::Facts { hierarchical, ..Default::default() },
+        &limits_in,
+    );
+    let limits: Vec<_> = finding.holds[0].limits.iter().map(|it| it.summary("it")).collect();
+    assert_eq!(limits, ["hrq/cap in acme is full, with 4 of 4 pods in use"]);
+}

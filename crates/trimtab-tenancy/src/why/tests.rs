@@ -1,0 +1,79 @@
+//! The holds of quotas and anchors, from objects as the server gives them.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+
+const NOW: Timestamp = Timestamp::constant(10_000, 0);
+
+fn object<T: DeserializeOwned>(name: &str, mut rest: Value) -> T {
+    (rest["metadata"]["name"], rest["metadata"]["namespace"]) = (json!(name), json!("shop"));
+    serde_json::from_value(rest).unwrap()
+}
+
+fn told(finding: &Finding) -> Vec<String> {
+    finding.holds.iter().map(ToString::to_string).collect()
+}
+
+fn hrq(namespace: &str, hard: &[(&str, &str)], used: Value) -> HierarchicalResourceQuota {
+    let mut quota = HierarchicalResourceQuota::new(namespace, "cap", hard);
+    quota.status.used = serde_json::from_value(used).unwrap();
+    quota
+}
+
+#[test]
+fn a_quota_with_room_is_held_by_a_full_one_above_and_not_by_a_ban() {
+    let own = hrq("shop", &[("pods", "9"), ("services", "0")], json!({ "pods": "1", "services": "0" }));
+    let over = [own.clone(), hrq("acme", &[("pods", "4")], json!({ "pods": "4" }))];
+    let under = |over: &[_]| {
+        quota::explain(&(&own).into(), &quota::Surroundings { over: over.into(), ..Default::default() })
+    };
+    assert!(under(&over[..1]).holds.is_empty());
+    let finding = under(&over);
+    assert_eq!(finding.state, "pods 1/9, services 0/0");
+    assert!(
+        told(&finding)[0].ends_with("is full: hrq/cap in acme is full, with 4 of 4 pods in use"),
+        "{finding:?}"
+    );
+}
+
+#[test]
+fn a_refusal_holds_only_while_it_is_recent_and_would_be_repeated() {
+    let holds = |used: &str, seen| {
+        let refusal = Warning {
+            object: "replicaset/web".into(),
+            reason: "FailedCreate".into(),
+            message: "exceeded quota: hrq.hnc.x-k8s.io, requested: cpu=2, used: cpu=3, limited: cpu=4".into(),
+            last_seen: Timestamp::from_second(seen).ok(),
+        };
+        let around = quota::Surroundings { refusals: vec![refusal], now: NOW, ..Default::default() };
+        told(&quota::explain(&(&hrq("shop", &[("cpu", "4")], json!({ "cpu": used }))).into(), &around))
+    };
+    let cause = "it needs 2 cpu, and hrq/cap in shop has 4 of its maximum of 4 in use";
+    assert_eq!(holds("4", 9_990), [format!("replicaset/web cannot create its pods: {cause}")]);
+    assert!(holds("2", 9_990).is_empty());
+    assert!(holds("3", 1).is_empty());
+}
+
+#[test]
+fn an_anchor_names_the_owner_of_its_name_only_to_those_who_may_read_it() {
+    let anchor = |state: &str| object("child", json!({ "status": { "status": state } }));
+    let with = |field: &str, key: &str| {
+        Seen::Found(object("child", json!({ "metadata": { field: { key: "rival" } } })))
+    };
+    let cases = [
+        ("Conflict", with("annotations", "hnc.x-k8s.io/subnamespace-of"), "taken by a subnamespace of rival"),
+        ("Conflict", Seen::Unknown, "taken by another namespace"),
+        ("Missing", Seen::Absent, "waits for its namespace to be created"),
+    ];
+    for (state, child, ending) in cases {
+        let told = told(&anchor::explain(&anchor(state), &child, None));
+        assert!(told[0].ends_with(ending), "{told:?}");
+    }
+    let status =
+        json!({ "status": "Missing", "reason": "CreationRefused", "message": "that name is reserved" });
+    let refused = anchor::explain(&object("child", json!({ "status": status })), &Seen::Absent, None);
+    assert!(told(&refused)[0].contains("refuses to create it"));
+    assert!(anchor::explain(&anchor("Ok"), &Seen::Unknown, None).holds.is_empty());
+}
