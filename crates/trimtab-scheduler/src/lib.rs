@@ -4,9 +4,8 @@ mod action;
 mod admission;
 mod amounts;
 pub mod api;
-pub mod board;
-#[doc(hidden)]
-pub mod check;
+mod board;
+mod check;
 mod component;
 mod config;
 mod controller;
@@ -17,18 +16,21 @@ pub mod install;
 mod limits;
 mod model;
 mod names;
+mod pages;
 mod publisher;
+mod registration;
 #[doc(hidden)]
 pub mod rehearsal;
 #[cfg(test)]
 mod tests;
 mod text_set;
 mod time;
-pub mod wait_reason;
+mod why;
 mod work;
 
 pub use self::{
     component::{Error, Scheduler},
     http::HttpApi,
     publisher::Publisher,
+    registration::SchedulerRegistration,
 };

@@ -6,10 +6,11 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 use trimtab::{Cluster, Key, Kind};
+use trimtab_console::text::clean;
 use trimtab_tenancy::api::{AnchorState, HierarchyConfiguration, HierarchySpec, SubnamespaceAnchor};
 
 use super::{Session, read};
-use crate::{flags::dns_label, problem::Verbatim, terminal::text::clean};
+use crate::{flags::dns_label, problem::Verbatim};
 
 /// How often a write is tried. The controller writes status to the same objects, and admission answers 503
 /// for a namespace that was made a moment ago.

@@ -110,12 +110,6 @@ impl Cluster {
         self.informers().all().iter().map(|cache| cache.status()).collect()
     }
 
-    /// The running informers of a resource such as `pods` or `deployments.apps`, as [optional](Selection::optional)
-    /// ones. It starts no watch, so a status page needs no permissions of its own.
-    pub fn running_informers<T>(&self, resource: &str) -> Vec<Informer<T>> {
-        self.informers().handles(resource).into_iter().map(|it| Informer::new(self.clone(), it)).collect()
-    }
-
     /// Simulates a fault in the informers of a resource such as `pods` or `deployments.apps`. `None` clears it.
     pub fn pretend(&self, resource: &str, fault: Option<Pretend>) {
         self.informers().pretend(resource, fault);
