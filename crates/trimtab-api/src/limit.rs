@@ -4,17 +4,14 @@ use std::{collections::BTreeMap, fmt};
 
 use k8s_openapi::{api::core::v1::ResourceQuota, apimachinery::pkg::api::resource};
 use kube::ResourceExt;
-use regex::Regex;
 use serde::Serialize;
 use trimtab::Quantity;
 
 use crate::{
     hnc::{HierarchicalResourceQuota, names::label},
     usage::{APPLICATIONS, NamespaceUsage},
+    wait_reason::{LimitCause, QueueLimit},
 };
-
-/// Of the resources in one refusal, this many are followed.
-const MAX_RESOURCES: usize = 4;
 
 /// What declares a limit.
 #[expect(missing_docs, reason = "the names say enough")]
@@ -61,6 +58,19 @@ impl Limit {
     pub fn new(owner: Owner, resource: &str, maximum: Quantity) -> Self {
         let (resource, users) = (resource.into(), Vec::new());
         Self { owner, resource, maximum, needed: None, for_gang: false, used: None, declared: None, users }
+    }
+
+    /// The limit that the scheduler reports. `None` if an amount is no quantity.
+    pub fn of_queue(limit: &QueueLimit) -> Option<Self> {
+        let account = limit.account.as_ref().map(ToString::to_string);
+        let owner = Owner::Queue { queue: limit.queue.to_string(), account };
+        let found = match &limit.cause {
+            LimitCause::Applications(most) => Self::new(owner, APPLICATIONS, i64::try_from(*most).ok()?.into()),
+            LimitCause::NoRoom(it) | LimitCause::TooLarge(it) | LimitCause::GangRejected(it) => {
+                Self { needed: it.needed.parse().ok(), ..Self::new(owner, &it.resource, it.maximum.parse().ok()?) }
+            }
+        };
+        Some(Self { for_gang: limit.for_gang, ..found })
     }
 
     /// Whether all of it is in use. A limit of zero that nothing uses is a ban, and does not count.
@@ -195,65 +205,35 @@ pub fn is_derived(quota: &ResourceQuota) -> bool {
     quota.labels().contains_key(label::HRQ)
 }
 
-/// The limits in an "exceeded quota" error. Other controllers pass it on as text, in Events and conditions.
-///
-/// HNC's form repeats `requested: …, used: …, limited: …` for each resource, and Kubernetes lists them in each part.
-pub fn exceeded_in(message: &str) -> Option<Vec<Limit>> {
-    const REFUSAL: &str = concat!(
-        r#"exceeded (?:hierarchical quota in namespace "(?<namespace>[a-z0-9-]+)": "(?<hrq>[a-z0-9.-]+)""#,
-        "|quota: (?<quota>[a-z0-9.-]+))(?<figures>, requested: .*)"
-    );
-    let found = Regex::new(REFUSAL).ok()?.captures(message)?;
-    let part = |name| found.name(name).map(|it| it.as_str().to_owned());
-    let owner = match part("quota") {
-        Some(name) => Owner::ResourceQuota { name },
-        None => Owner::HierarchicalResourceQuota { namespace: part("namespace")?, name: part("hrq")? },
-    };
-    let (figures, mut amounts) = (part("figures")?, BTreeMap::new());
-    for (column, list) in figures.split(", ").filter_map(|it| it.split_once(": ")) {
-        let list = list.split(' ').next().unwrap_or_default();
-        for (resource, amount) in list.split(',').filter_map(|it| it.split_once('=')) {
-            amounts.extend(amount.parse::<Quantity>().map(|amount| ((column, resource), amount)));
-        }
-    }
-    let limits = amounts.iter().filter(|it| it.0.0 == "limited").map(|(&(_, resource), &maximum)| Limit {
-        needed: amounts.get(&("requested", resource)).copied(),
-        used: amounts.get(&("used", resource)).copied(),
-        ..Limit::new(owner.clone(), resource, maximum)
-    });
-    Some(limits.take(MAX_RESOURCES).collect())
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
-    fn told(message: &str) -> Vec<String> {
-        exceeded_in(message).unwrap_or_default().iter().map(|it| it.summary("it")).collect()
-    }
-
     #[test]
-    fn both_sorts_of_quota_name_every_resource_that_is_short() {
-        let ours = r#"denied the request: exceeded hierarchical quota in namespace "acme": "cap", requested: cpu=2, used: cpu=3, limited: cpu=4, requested: pods=1, used: pods=4, limited: pods=4 (403 Forbidden)"#;
-        let plain = "exceeded quota: cap, requested: cpu=2,pods=1, used: cpu=3,pods=4, limited: cpu=4,pods=4";
-        for (message, owner) in [(ours, "hrq/cap in acme"), (plain, "quota/cap")] {
-            let expected = [
-                format!("it needs 2 cpu, and {owner} has 3 of its maximum of 4 in use"),
-                format!("it needs 1 pod, and {owner} has 4 of its maximum of 4 in use"),
-            ];
-            assert_eq!(told(message), expected);
-        }
-    }
-
-    #[test]
-    fn other_messages_name_none() {
-        let others = [
-            "0/4 nodes are available: 3 short of cpu",
-            "exceeded quota: a, requested: =, limited: pods=many",
-            r#"exceeded hierarchical quota in namespace "../a": "b", requested: pods=1, limited: pods=1"#,
+    fn each_refusal_of_a_queue_names_its_limit() {
+        let short = |resource, needed, maximum| json!({ "resource": resource, "needed": needed, "maximum": maximum });
+        let cases = [
+            (
+                json!({ "queue": "root.a", "forGang": true, "cause": { "noRoom": short("cpu", "1500m", "2") } }),
+                "its gang needs 1500m cpu, and queue root.a has no room within its maximum of 2",
+            ),
+            (
+                json!({ "queue": "root.a._self", "forGang": true, "cause": { "gangRejected": short("memory", "6Gi", "4Gi") } }),
+                "its gang needs 6Gi memory, which is above the maximum of 4Gi of queue root.a._self",
+            ),
+            (
+                json!({ "queue": "root.b", "account": { "user": "ci" }, "forGang": false, "cause": { "tooLarge": short("example.com/gpu", "2", "1") } }),
+                "it needs 2 example.com/gpu, which is above the maximum of 1 of user ci in queue root.b",
+            ),
+            (
+                json!({ "queue": "root.b", "forGang": false, "cause": { "applications": 3 } }),
+                "queue root.b is full, with 3 of 3 applications in use",
+            ),
         ];
-        for message in others {
-            assert_eq!(told(message), [""; 0]);
+        for (stored, summary) in cases {
+            assert_eq!(Limit::of_queue(&serde_json::from_value(stored).unwrap()).unwrap().summary("it"), summary);
         }
     }
 }

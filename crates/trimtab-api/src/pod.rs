@@ -6,6 +6,10 @@ pub const APP_ID: &str = "yunikorn.apache.org/app-id";
 pub const LEGACY_APP_ID: &str = "applicationId";
 /// Spark's label for the same.
 pub const SPARK_APP_ID: &str = "spark-app-selector";
+/// The label or annotation by which a pod asks for a queue.
+pub const QUEUE: &str = "yunikorn.apache.org/queue";
+/// An older label for the same.
+pub const LEGACY_QUEUE: &str = "queue";
 
 /// The application that a pod names, given lookups of its labels and annotations. An empty value is ignored.
 pub fn application<'a, T: AsRef<str>>(
@@ -14,6 +18,14 @@ pub fn application<'a, T: AsRef<str>>(
 ) -> Option<&'a T> {
     let places = [label(APP_ID), annotation(APP_ID), label(LEGACY_APP_ID), label(SPARK_APP_ID)];
     places.into_iter().flatten().find(|id| !id.as_ref().is_empty())
+}
+
+/// The queue that a pod asks for, found in the same way. A placement rule may still put the pod elsewhere.
+pub fn requested_queue<'a, T: AsRef<str>>(
+    label: impl Fn(&str) -> Option<&'a T>,
+    annotation: impl Fn(&str) -> Option<&'a T>,
+) -> Option<&'a T> {
+    [label(QUEUE), annotation(QUEUE), label(LEGACY_QUEUE)].into_iter().flatten().find(|it| !it.as_ref().is_empty())
 }
 
 /// The Flink cluster of a pod with these labels.

@@ -5,6 +5,7 @@
 
 use std::{fmt, sync::Arc};
 
+use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 
 type Text = Arc<str>;
@@ -180,6 +181,12 @@ pub struct Shortage {
 }
 
 impl WaitReason {
+    /// The latest reason that the scheduler has stored in the pod.
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let condition = pod.status.as_ref()?.conditions.iter().flatten().find(|it| it.type_ == CONDITION)?;
+        serde_json::from_str(condition.message.as_ref()?).ok()
+    }
+
     /// Whether more nodes could help, which is what a cluster autoscaler wants to know.
     pub fn lacks_nodes(&self) -> bool {
         matches!(

@@ -84,11 +84,6 @@ pub trait Registration: Any {
         anyhow::bail!("cannot explain {}", inquiry.target)
     }
 
-    /// Its limits that a message names.
-    fn limits_in(&self, message: &str) -> Vec<Limit> {
-        Vec::new()
-    }
-
     /// Fills in where one of its limits is declared, and who uses it.
     async fn trace(
         &self,

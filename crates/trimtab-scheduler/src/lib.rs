@@ -28,6 +28,8 @@ mod time;
 mod why;
 mod work;
 
+use trimtab_api::wait_reason;
+
 pub use self::{
     component::{Error, Scheduler},
     http::HttpApi,

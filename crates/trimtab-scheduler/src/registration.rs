@@ -175,10 +175,6 @@ impl Registration for SchedulerRegistration {
         Ok(why::explain(&inquiry.fetch().await?))
     }
 
-    fn limits_in(&self, message: &str) -> Vec<Limit> {
-        why::limits_in(message)
-    }
-
     async fn trace(
         &self,
         inquiry: &Inquiry<'_>,

@@ -229,8 +229,8 @@ mod tests {
     #[test]
     fn a_tenant_learns_the_limit_their_part_of_it_and_what_is_closed() {
         let refusal = r#"exceeded hierarchical quota in namespace "acme": "cap", requested: cpu=2, used: cpu=3, limited: cpu=4"#;
-        let mut hold =
-            Hold::new("deployment/second", "cannot create its pods").quoting(refusal).since(Some(second(10)));
+        let data = r#"{"namespace":"acme","quota":"cap","resources":{"cpu":{"requested":"2","used":"3","limited":"4"}}}"#;
+        let mut hold = Hold::new("deployment/second", "cannot create its pods").quoting(&format!("{refusal} trimtab.dev/exceeded={data}")).since(Some(second(10)));
         let workloads = vec![Workload { name: "flinkdeployment/first".into(), amount: 1.into() }];
         hold.limits[0].users = vec![NamespaceUsage { namespace: "shop".into(), amount: 1.into(), workloads }];
         let expected = format!(

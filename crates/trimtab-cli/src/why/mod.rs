@@ -59,9 +59,8 @@ impl Why {
             .iter()
             .find(|it| it.descriptor().kinds.contains(&kind))
             .context("no component has that kind")?;
-        let limits_in = &|message: &str| all.iter().flat_map(|it| it.limits_in(message)).collect();
         let inquiry =
-            Inquiry { reader: &reader, target: &target, component: owner.descriptor().name, limits_in };
+            Inquiry { reader: &reader, target: &target, component: owner.descriptor().name };
         let (mut finding, subject) = owner.explain(&inquiry).await?;
         let warnings = why::warnings(&reader, &target, &finding).await;
         let saw_everything = !reader.has_gaps();

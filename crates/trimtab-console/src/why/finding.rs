@@ -5,14 +5,11 @@ use std::fmt;
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Serialize;
-use trimtab_api::limit::{Limit, exceeded_in};
+use trimtab_api::{exceeded::Exceeded, limit::Limit};
 
 const MAX_HOLDS: usize = 8;
 /// In characters.
 const MAX_MESSAGE: usize = 1000;
-
-/// Finds the limits that a message of any component names.
-pub type LimitsIn<'a> = &'a dyn Fn(&str) -> Vec<Limit>;
 
 /// The explanation of one object.
 #[derive(Debug, Serialize)]
@@ -82,6 +79,7 @@ impl Finding {
 
     /// Whether a hold already tells what `message` does.
     pub fn quotes(&self, message: &str) -> bool {
+        let message = &*Exceeded::split(message).0;
         let repeats = |quoted: &str| quoted.contains(message) || message.contains(quoted);
         self.holds
             .iter()
@@ -122,14 +120,8 @@ impl Hold {
 
     /// Adds the message, and the limits of any quota that it names.
     pub fn quoting(self, message: &str) -> Self {
-        let message = Some(bounded(message)).filter(|it| !it.is_empty());
-        Self { limits: message.as_deref().and_then(exceeded_in).unwrap_or_default(), message, ..self }
-    }
-
-    /// Adds the limits that a component finds in the quoted message.
-    pub fn with_limits(mut self, limits_in: LimitsIn<'_>) -> Self {
-        self.limits.extend(self.message.iter().flat_map(|message| limits_in(message)));
-        self
+        let (text, limits) = Exceeded::split(message);
+        Self { limits, message: Some(bounded(&text)).filter(|it| !it.is_empty()), ..self }
     }
 
     pub fn since(self, since: Option<Timestamp>) -> Self {
@@ -154,7 +146,7 @@ impl Warning {
         Self {
             object: format!("{}/{}", text(&about.kind).to_lowercase(), text(&about.name)),
             reason: text(&event.reason),
-            message: text(&event.message),
+            message: bounded(&Exceeded::split(event.message.as_deref().unwrap_or_default()).0),
             last_seen: times.into_iter().flatten().max(),
         }
     }

@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::Event;
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
-    finding::{Finding, Hold, LimitsIn, Warning, created, reasoned},
+    finding::{Finding, Hold, Warning, created, reasoned},
     target::{Kind, Target, parse},
 };
 use crate::reader::{Query, Reader};
@@ -32,7 +32,6 @@ pub struct Inquiry<'a> {
     pub target: &'a Target,
     /// The component that explains the target's kind.
     pub component: &'static str,
-    pub limits_in: LimitsIn<'a>,
 }
 
 /// A finding, and what to ask the component's leader, if the component manages the object.

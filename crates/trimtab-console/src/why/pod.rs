@@ -2,8 +2,9 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec, PodStatus};
 use kube::ResourceExt;
+use trimtab_api::{limit::Limit, wait_reason::WaitReason};
 
-use super::finding::{Hold, LimitsIn, created, reasoned};
+use super::finding::{Hold, created, reasoned};
 
 /// Its `status.phase`.
 pub fn phase(pod: &Pod) -> &str {
@@ -11,15 +12,14 @@ pub fn phase(pod: &Pod) -> &str {
 }
 
 /// `None` if the pod is ready or has succeeded.
-pub fn hold(pod: &Pod, limits_in: LimitsIn<'_>) -> Option<Hold> {
+pub fn hold(pod: &Pod) -> Option<Hold> {
     let (spec, status) = (pod.spec.clone().unwrap_or_default(), pod.status.clone().unwrap_or_default());
-    let hold = Hold::of_deletion("pod", &pod.metadata).or_else(|| match phase(pod) {
+    Hold::of_deletion("pod", &pod.metadata).or_else(|| match phase(pod) {
         "Succeeded" => None,
         "Failed" => Some(failed(pod, &status)),
         _ if spec.node_name.is_none() => Some(unplaced(pod, &spec, &status)),
         _ => unready(pod, &status),
-    });
-    hold.map(|hold| hold.with_limits(limits_in))
+    })
 }
 
 fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
@@ -52,14 +52,16 @@ fn unplaced(pod: &Pod, spec: &PodSpec, status: &PodStatus) -> Hold {
             .remedy("if this lasts, check that a scheduler of that name is running");
     };
     let message = condition.message.as_deref().unwrap_or_default();
-    match (&status.nominated_node_name, condition.reason.as_deref()) {
+    let mut hold = match (&status.nominated_node_name, condition.reason.as_deref()) {
         (Some(node), _) if !node.is_empty() => hold(&format!("waits for room to be cleared on node {node}")),
         (_, Some("Unschedulable")) => {
             hold("fits no node").remedy("add or free a node that suits it, or ask for less")
         }
         _ => hold("waits to be scheduled"),
     }
-    .quoting(message)
+    .quoting(message);
+    hold.limits.extend(WaitReason::of(pod).and_then(|it| Limit::of_queue(it.queue_limit()?)));
+    hold
 }
 
 fn unready(pod: &Pod, status: &PodStatus) -> Option<Hold> {

@@ -157,17 +157,16 @@ impl Registration for FlinkRegistration {
     }
 
     /// The operator watches all namespaces unless it is told otherwise, and `install` may have granted it only some.
-    fn remedy(&self, forbidden: &str, process: &Process) -> Option<&'static str> {
-        let is_of = |resource: &str| forbidden.contains(&format!("resource {resource:?}"));
+    /// The operator watches all namespaces unless it is told otherwise, and `install` may have granted it only some.
+    fn remedy(&self, missing: &trimtab::MissingPermission, process: &Process) -> Option<&'static str> {
         // Tenancy may be refused these too, when it is to copy them.
-        let is_flinks = forbidden.contains(&format!("API group {GROUP:?}"))
+        let is_flinks = missing.group == GROUP
             || (!process.components.contains(&TENANCY)
-                && ["deployments", "configmaps", "pods"].into_iter().any(is_of));
-        let is_too_wide = forbidden.contains("at the cluster scope");
-        (is_flinks && is_too_wide).then_some(
-        "if Flink was installed with --flink-namespaces a,b, put `kubernetes.operator.watched.namespaces: a,b` in \
-         DIR/config.yaml and pass --flink-conf-dir DIR; to watch all namespaces, install without that flag",
-    )
+                && ["deployments", "configmaps", "pods"].contains(&missing.resource.as_str()));
+        (is_flinks && missing.namespace.is_none()).then_some(
+            "if Flink was installed with --flink-namespaces a,b, put `kubernetes.operator.watched.namespaces: a,b` in \
+             DIR/config.yaml and pass --flink-conf-dir DIR; to watch all namespaces, install without that flag",
+        )
     }
 
     async fn checker(&self) -> Result<Option<Box<dyn check::Checker>>> {

@@ -7,10 +7,11 @@ use k8s_openapi::api::{
 use kube::{ResourceExt, core::ObjectMeta};
 use serde::Deserialize;
 use trimtab_api::{
+    exceeded::Exceeded,
     hnc::HierarchicalResourceQuota,
-    limit::{Quota, exceeded_in, is_derived},
+    limit::{Quota, is_derived},
 };
-use trimtab_console::why::{Finding, Hold, LimitsIn, Target, created, pod};
+use trimtab_console::why::{Finding, Hold, Target, created, pod};
 
 use super::{DEPLOYMENT, SESSION_JOB, SNAPSHOT};
 
@@ -163,26 +164,20 @@ impl Object {
 }
 
 /// `chain` is the object that was asked about, and then each that the one before waits for.
-pub fn explain(chain: &[(Target, Object)], facts: &Facts, limits_in: LimitsIn<'_>) -> Finding {
+pub fn explain(chain: &[(Target, Object)], facts: &Facts) -> Finding {
     let state = chain.first().map(|it| it.1.state()).unwrap_or_default();
     let below =
-        chain.last().map(|(target, object)| below(target, object, facts, limits_in)).unwrap_or_default();
+        chain.last().map(|(target, object)| below(target, object, facts)).unwrap_or_default();
     let mut finding = Finding::new(state, below);
     for (target, object) in chain.iter().rev() {
         let kind = target.kind.to_string();
         // The operator repeats in its error what a pod or a Deployment says.
         let error = object.error().filter(|it| !finding.quotes(it));
         let failed = |error: String| {
-            let what = format!(
-                "has an error: {:.120}",
-                error.lines().next().unwrap_or_default().trim_end_matches('.')
-            );
-            let hold = Hold::on(&kind, &object.metadata, &what);
-            if what.ends_with(&error) {
-                Hold { limits: exceeded_in(&error).unwrap_or_else(|| limits_in(&error)), ..hold }
-            } else {
-                hold.quoting(&error).with_limits(limits_in)
-            }
+            let first = Exceeded::split(&error).0;
+            let what = format!("has an error: {:.120}", first.lines().next().unwrap_or_default().trim_end_matches('.'));
+            let hold = Hold::on(&kind, &object.metadata, &what).quoting(&error);
+            Hold { message: hold.message.filter(|it| !what.ends_with(it)), ..hold }
         };
         finding.holds.extend(error.map(failed));
         finding.holds.extend(Hold::of_deletion(&kind, &object.metadata));
@@ -193,7 +188,7 @@ pub fn explain(chain: &[(Target, Object)], facts: &Facts, limits_in: LimitsIn<'_
     finding
 }
 
-fn below(target: &Target, object: &Object, facts: &Facts, limits_in: LimitsIn<'_>) -> Vec<Hold> {
+fn below(target: &Target, object: &Object, facts: &Facts) -> Vec<Hold> {
     let missing = facts.missing.iter().map(|it| Hold::new(it.short(), "does not exist"));
     // Pods that have failed or are going tell why only while the cluster does not work.
     let is_past = |pod: &Pod| pod::phase(pod) == "Failed" || pod.metadata.deletion_timestamp.is_some();
@@ -201,7 +196,7 @@ fn below(target: &Target, object: &Object, facts: &Facts, limits_in: LimitsIn<'_
     pods.sort_by_key(|pod| (is_past(pod), pod.labels().get("component").cloned(), created(&pod.metadata)));
     let refused = facts.deployments.iter().filter_map(refusal);
     let mut holds: Vec<_> =
-        missing.chain(refused).chain(pods.into_iter().filter_map(|it| pod::hold(it, limits_in))).collect();
+        missing.chain(refused).chain(pods.into_iter().filter_map(pod::hold)).collect();
     if holds.is_empty() && object.may_lack_task_managers(&facts.pods) {
         let plain = facts.quotas.iter().filter(|it| !is_derived(it)).map(Quota::from);
         let quotas: Vec<_> = plain.chain(facts.hierarchical.iter().map(Quota::from)).collect();

@@ -28,7 +28,7 @@ pub const KINDS: [Kind; 3] = [DEPLOYMENT, SESSION_JOB, SNAPSHOT];
 
 /// A snapshot waits for its job, a session job for its cluster, and a cluster for its pods.
 pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
-    let Inquiry { reader, target, limits_in, .. } = *inquiry;
+    let Inquiry { reader, target, .. } = *inquiry;
     let mut chain = vec![(target.clone(), inquiry.fetch::<holds::Object>().await?)];
     let mut facts = holds::Facts::default();
     while let Some(next) = chain.last().and_then(|(target, object)| object.waits_for(target)) {
@@ -55,5 +55,5 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
         api::Kind::ALL.into_iter().filter(|it| it.name() == target.kind.name).map(api::Kind::plural);
     let subject =
         Subject::Key { controllers: controllers.collect(), key: target.key.to_string(), enqueued: None };
-    Ok((holds::explain(&chain, &facts, limits_in), Some(subject)))
+    Ok((holds::explain(&chain, &facts), Some(subject)))
 }

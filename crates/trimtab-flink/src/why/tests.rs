@@ -4,23 +4,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use trimtab_api::{
     hnc::HierarchicalResourceQuota,
-    limit::{Limit, Owner},
+    wait_reason::CONDITION,
 };
 use trimtab_console::why::{Finding, Target};
 
 use super::*;
-
-const FULL_QUEUE: &str = "the queue is full";
-
-/// Stands in for the scheduler.
-fn limits_in(message: &str) -> Vec<Limit> {
-    let limit = Limit::new(Owner::Queue { queue: "root.a".into(), account: None }, "cpu", 4.into());
-    Vec::from_iter((message == FULL_QUEUE).then_some(Limit {
-        needed: Some(3.into()),
-        for_gang: true,
-        ..limit
-    }))
-}
 
 fn object<T: DeserializeOwned>(name: &str, mut rest: Value) -> T {
     (rest["metadata"]["name"], rest["metadata"]["namespace"]) = (json!(name), json!("shop"));
@@ -31,10 +19,14 @@ fn told(finding: &Finding) -> Vec<String> {
     finding.holds.iter().map(ToString::to_string).collect()
 }
 
-fn waiting(reason: &str, message: &str) -> Value {
-    let condition =
-        json!({ "type": "PodScheduled", "status": "False", "reason": reason, "message": message });
-    json!({ "status": { "conditions": [condition] } })
+fn waiting_for_its_queue() -> Value {
+    let cause = json!({ "noRoom": { "resource": "cpu", "needed": "3", "maximum": "4" } });
+    let reason = json!({ "reason": "QueueLimit", "queue": "root.a", "forGang": true, "cause": cause });
+    let conditions = json!([
+        { "type": "PodScheduled", "status": "False", "reason": "SchedulingSkipped", "message": "the queue is full" },
+        { "type": CONDITION, "status": "True", "message": reason.to_string() },
+    ]);
+    json!({ "status": { "conditions": conditions } })
 }
 
 fn hrq(namespace: &str, hard: &[(&str, &str)], used: Value) -> HierarchicalResourceQuota {
@@ -55,9 +47,9 @@ fn a_session_job_is_followed_through_its_cluster_to_the_queue_of_its_pods() {
     let own = Target::new(SESSION_JOB, "shop", "j");
     let job: holds::Object = object("j", json!({ "spec": { "deploymentName": "c", "job": {} } }));
     assert_eq!(job.waits_for(&own).unwrap().short(), "flinkdeployment/c");
-    let pods = ["a", "b", "c"].map(|name| object(name, waiting("SchedulingSkipped", FULL_QUEUE))).into();
+    let pods = ["a", "b", "c"].map(|name| object(name, waiting_for_its_queue())).into();
     let facts = holds::Facts { pods, ..Default::default() };
-    let finding = holds::explain(&[(own, job), cluster("DEPLOYING", "RECONCILING", "")], &facts, &limits_in);
+    let finding = holds::explain(&[(own, job), cluster("DEPLOYING", "RECONCILING", "")], &facts);
     let cause = "its gang needs 3 cpu, and queue root.a has no room within its maximum of 4";
     assert_eq!(
         (told(&finding), finding.holds[0].alike),
@@ -69,11 +61,10 @@ fn a_session_job_is_followed_through_its_cluster_to_the_queue_of_its_pods() {
 fn a_running_job_is_held_by_its_error_and_not_by_old_pods() {
     let pods = vec![object("old", json!({ "status": { "phase": "Failed" } }))];
     let facts = holds::Facts { pods, ..Default::default() };
-    assert!(holds::explain(&[cluster("READY", "RUNNING", "")], &facts, &limits_in).holds.is_empty());
+    assert!(holds::explain(&[cluster("READY", "RUNNING", "")], &facts).holds.is_empty());
     let finding = holds::explain(
         &[cluster("READY", "RUNNING", r#"{"type":"Error","message":"bad spec"}"#)],
         &facts,
-        &limits_in,
     );
     assert_eq!(told(&finding), ["flinkdeployment/c has an error: bad spec"]);
 }
@@ -85,7 +76,6 @@ fn a_job_without_task_managers_is_shown_the_quota_that_is_full() {
     let finding = holds::explain(
         &[cluster("READY", "CREATED", "")],
         &holds::Facts { hierarchical, ..Default::default() },
-        &limits_in,
     );
     let limits: Vec<_> = finding.holds[0].limits.iter().map(|it| it.summary("it")).collect();
     assert_eq!(limits, ["hrq/cap in acme is full, with 4 of 4 pods in use"]);

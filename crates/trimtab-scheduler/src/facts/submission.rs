@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use trimtab::util::cut;
+use trimtab_api::pod::{application, requested_queue};
 
 use super::{GangStage, GangText, Labels, Meta, PodView, Role, Text, non_empty};
 use crate::{
@@ -35,21 +36,10 @@ pub struct Submission {
 impl Submission {
     pub(super) fn read(pod: &PodView) -> Self {
         let Meta { labels, annotations, .. } = &pod.metadata;
-        let first = |places: &[(&Labels, &str)]| {
-            places.iter().find_map(|(map, key)| non_empty(map.get(key)?.clone()))
-        };
+        let (label, annotation) = (|key: &str| labels.get(key), |key: &str| annotations.get(key));
         Self {
-            application: first(&[
-                (labels, names::APP_ID),
-                (annotations, names::APP_ID),
-                (labels, names::LEGACY_APP_ID),
-                (labels, names::SPARK_APP_ID),
-            ]),
-            queue: first(&[
-                (labels, names::QUEUE),
-                (annotations, names::QUEUE),
-                (labels, names::LEGACY_QUEUE),
-            ]),
+            application: application(label, annotation).cloned(),
+            queue: requested_queue(label, annotation).cloned(),
             user_info: annotations.get(names::USER_INFO).cloned(),
             created: pod.metadata.creation_timestamp,
             priority: pod.spec.priority,

@@ -1,7 +1,6 @@
 //! The scheduler's part of `trimtab why`: pods, and the limits of queues.
 
 mod declared;
-mod limit;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -24,7 +23,6 @@ use trimtab_console::{
 
 use self::usage::Application;
 pub use self::{
-    limit::limits_in,
     usage::{application_of, is_within},
 };
 
@@ -41,7 +39,7 @@ pub fn explain(pod: &Pod) -> Explanation {
     };
     let subject =
         Subject::Pod { namespace: pod.namespace().unwrap_or_default(), uid: pod.uid().unwrap_or_default() };
-    let finding = Finding::new(format!("{}{place}", phase(pod)), hold(pod, &limits_in));
+    let finding = Finding::new(format!("{}{place}", phase(pod)), hold(pod));
     (finding, usage::is_ours_to_schedule(pod).then_some(subject))
 }
 

@@ -115,13 +115,14 @@ fn increase_of(request: Request) -> Result<Option<Increase>, String> {
 
 impl Judge {
     async fn counted_object(self: Arc<Self>, request: Request) -> Verdict {
+        let user = request.user_info.username.clone().unwrap_or_default();
         let increase = increase_of(request).map_err(Refusal::bad_request)?;
         let Some(increase) = increase.filter(|it| self.world.settings.manages(&it.write.namespace)) else {
             return Ok(());
         };
         self.refuse_duplicate(&increase.write).await?;
         let increase = Arc::new(increase);
-        self.until_decided(|patient| Job::Decide { increase: increase.clone(), patient }).await
+        self.until_decided(&user, |patient| Job::Decide { increase: increase.clone(), patient }).await
     }
 
     /// The API server would refuse it too, but only after we had reserved room for it.
@@ -135,7 +136,7 @@ impl Judge {
         Ok(())
     }
 
-    async fn until_decided(&self, job: impl Fn(bool) -> Job) -> Verdict {
+    async fn until_decided(&self, user: &str, job: impl Fn(bool) -> Job) -> Verdict {
         let (began, mut pause, mut seat) = (Instant::now(), Duration::from_millis(10), None);
         let mut is_patient = true;
         loop {
@@ -147,9 +148,8 @@ impl Judge {
             match decision {
                 Decision::Admit => return Ok(()),
                 Decision::Exceeded(_) if age < SECOND_LOOK => pause = pause.max(SECOND_LOOK / 3),
-                Decision::Exceeded(message) | Decision::Refuse(message) => {
-                    return Err(Refusal::denied(message));
-                }
+                Decision::Exceeded(exceeded) => return Err(Refusal::denied(exceeded.message_for(user))),
+                Decision::Refuse(message) => return Err(Refusal::denied(message)),
                 Decision::Wait(cause) if !may_wait => return Err(Refusal::unavailable(cause)),
                 Decision::Wait(_) | Decision::Disputed => is_patient &= may_wait,
             }
@@ -161,7 +161,7 @@ impl Judge {
     /// Tells every replica of a write that changes which limits apply in the trees of `namespaces`.
     pub(super) async fn announce(&self, request: &Request, namespaces: Vec<Name>) -> Verdict {
         let write = write_of(request);
-        self.until_decided(|_| Job::Announce { write: write.clone(), namespaces: namespaces.clone() })
+        self.until_decided("", |_| Job::Announce { write: write.clone(), namespaces: namespaces.clone() })
             .await?;
         self.reservations.outlast_allowances().await;
         Ok(())

@@ -1,9 +1,9 @@
 //! Whether a write fits every limit above it. Writes are decided one after another, and share one swap of the ledger.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt::Write as _;
 
 use trimtab::Quantity;
+use trimtab_api::exceeded::{Exceeded, Shortfall};
 
 use super::allowance::Allowance;
 use super::ledger::{Effect, Ledger, Room, Write};
@@ -29,8 +29,7 @@ pub(crate) struct Increase {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Decision {
     Admit,
-    /// It does not fit. This is the whole message.
-    Exceeded(String),
+    Exceeded(Exceeded),
     /// It is refused whatever the usage, with this message.
     Refuse(String),
     /// It cannot be decided yet, for this reason.
@@ -202,16 +201,12 @@ impl<'a> Batch<'a> {
         let allowances = self.ledger.allowances.iter().filter(|it| {
             it.resource == *resource && it.namespaces.iter().any(|name| subtree.names.contains(&**name))
         });
-        let (mut over, mut is_lent) = (String::new(), false);
+        let (mut over, mut is_lent) = (BTreeMap::new(), false);
         for Raised { name, key, requested, hard } in raised {
             let after = used_after(&self.ledger, counts, &subtree.names, bounds, &key, increase);
             is_lent |= after + allowances.clone().map(|it| it.usage.under(bounds, &key)).sum() > hard;
             if after > hard {
-                let used = after - requested;
-                let _ = write!(
-                    over,
-                    ", requested: {name}={requested}, used: {name}={used}, limited: {name}={hard}"
-                );
+                over.insert(name.to_string(), Shortfall { requested, used: after - requested, limited: hard });
             }
         }
         if over.is_empty() && is_lent {
@@ -219,11 +214,7 @@ impl<'a> Batch<'a> {
                 "another replica holds the room that is left in the hierarchical quota of namespace {namespace:?}"
             )));
         }
-        (!over.is_empty()).then(|| {
-            Decision::Exceeded(format!(
-                "exceeded hierarchical quota in namespace {namespace:?}: {name:?}{over}"
-            ))
-        })
+        (!over.is_empty()).then(|| Decision::Exceeded(Exceeded { namespace: Some(namespace.to_string()), quota: name.to_string(), resources: over }))
     }
 
     /// The API server checks ResourceQuotas after all webhooks, and tells us nothing of the result. So what one would
@@ -240,25 +231,18 @@ impl<'a> Batch<'a> {
             return Some(refusal);
         }
         let here = HashSet::from([&*increase.write.namespace]);
-        let (mut columns, mut is_full_to_us) = ([const { Vec::new() }; 3], false);
+        let (mut over, mut is_full_to_us) = (BTreeMap::new(), false);
         for Raised { name, key, requested, hard } in increase.raised(bounds, &status.hard) {
             is_full_to_us |= used_after(&self.ledger, counts, &here, bounds, &key, increase) > hard;
             let used = status.used.get(name).copied().unwrap_or_default();
             if used + requested > hard {
-                for (column, amount) in columns.iter_mut().zip([requested, used, hard]) {
-                    column.push(format!("{name}={amount}"));
-                }
+                over.insert(name.to_string(), Shortfall { requested, used, limited: hard });
             }
         }
-        let [requested, used, limited] = columns.map(|column| column.join(","));
-        if patient && is_full_to_us == requested.is_empty() {
+        if patient && is_full_to_us == over.is_empty() {
             return Some(Decision::Disputed);
         }
-        (!requested.is_empty()).then(|| {
-            Decision::Exceeded(format!(
-                "exceeded quota: {quota}, requested: {requested}, used: {used}, limited: {limited}"
-            ))
-        })
+        (!over.is_empty()).then(|| Decision::Exceeded(Exceeded { namespace: None, quota: quota.to_string(), resources: over }))
     }
 }
 

@@ -290,7 +290,8 @@ fn a_retry_takes_no_more_room_and_a_dry_run_none() {
         assert_eq!(decide(&model, &mut ledger, &increase), Decision::Admit);
     }
     let message = r#"exceeded hierarchical quota in namespace "org": "cap", requested: cpu=10, used: cpu=7, limited: cpu=10"#;
-    assert_eq!(decide(&model, &mut ledger, &rehearsal), Decision::Exceeded(message.into()));
+    let decision = decide(&model, &mut ledger, &rehearsal);
+    assert!(matches!(&decision, Decision::Exceeded(it) if it.to_string() == message), "{decision:?}");
 }
 
 #[test]
