@@ -62,7 +62,8 @@ impl Exceeded {
         let [requested, used, limited] = [requested, used, rest.split(' ').next()?]
             .map(|list| list.split(',').filter_map(|it| it.split_once('=')).collect::<BTreeMap<_, _>>());
         let resources = limited.keys().filter_map(|name| {
-            let [requested, used, limited] = [&requested, &used, &limited].map(|it| it.get(name)?.parse().ok());
+            let [requested, used, limited] =
+                [&requested, &used, &limited].map(|it| it.get(name)?.parse().ok());
             Some(((*name).into(), Shortfall { requested: requested?, used: used?, limited: limited? }))
         });
         Some(Self { namespace: None, quota: quota.into(), resources: resources.collect() })
@@ -73,7 +74,9 @@ impl Exceeded {
         let name = Some(self.quota).filter(|it| names::is_dns_subdomain(it))?;
         let owner = match self.namespace {
             None => Owner::ResourceQuota { name },
-            Some(namespace) if names::is_dns_label(&namespace) => Owner::HierarchicalResourceQuota { namespace, name },
+            Some(namespace) if names::is_dns_label(&namespace) => {
+                Owner::HierarchicalResourceQuota { namespace, name }
+            }
             Some(_) => return None,
         };
         let limits = self.resources.into_iter().take(MAX_RESOURCES).map(|(resource, it)| Limit {
@@ -90,10 +93,18 @@ impl fmt::Display for Exceeded {
         let Self { namespace, quota, resources } = self;
         let Some(namespace) = namespace else {
             let column = |figure: fn(&Shortfall) -> Quantity| {
-                resources.iter().map(|(name, it)| format!("{name}={}", figure(it))).collect::<Vec<_>>().join(",")
+                resources
+                    .iter()
+                    .map(|(name, it)| format!("{name}={}", figure(it)))
+                    .collect::<Vec<_>>()
+                    .join(",")
             };
-            let (requested, used, limited) = (column(|it| it.requested), column(|it| it.used), column(|it| it.limited));
-            return write!(f, "exceeded quota: {quota}, requested: {requested}, used: {used}, limited: {limited}");
+            let (requested, used, limited) =
+                (column(|it| it.requested), column(|it| it.used), column(|it| it.limited));
+            return write!(
+                f,
+                "exceeded quota: {quota}, requested: {requested}, used: {used}, limited: {limited}"
+            );
         };
         write!(f, "exceeded hierarchical quota in namespace {namespace:?}: {quota:?}")?;
         resources.iter().try_for_each(|(name, Shortfall { requested, used, limited })| {

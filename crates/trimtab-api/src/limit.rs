@@ -65,10 +65,13 @@ impl Limit {
         let account = limit.account.as_ref().map(ToString::to_string);
         let owner = Owner::Queue { queue: limit.queue.to_string(), account };
         let found = match &limit.cause {
-            LimitCause::Applications(most) => Self::new(owner, APPLICATIONS, i64::try_from(*most).ok()?.into()),
-            LimitCause::NoRoom(it) | LimitCause::TooLarge(it) | LimitCause::GangRejected(it) => {
-                Self { needed: it.needed.parse().ok(), ..Self::new(owner, &it.resource, it.maximum.parse().ok()?) }
+            LimitCause::Applications(most) => {
+                Self::new(owner, APPLICATIONS, i64::try_from(*most).ok()?.into())
             }
+            LimitCause::NoRoom(it) | LimitCause::TooLarge(it) | LimitCause::GangRejected(it) => Self {
+                needed: it.needed.parse().ok(),
+                ..Self::new(owner, &it.resource, it.maximum.parse().ok()?)
+            },
         };
         Some(Self { for_gang: limit.for_gang, ..found })
     }
@@ -213,7 +216,8 @@ mod tests {
 
     #[test]
     fn each_refusal_of_a_queue_names_its_limit() {
-        let short = |resource, needed, maximum| json!({ "resource": resource, "needed": needed, "maximum": maximum });
+        let short =
+            |resource, needed, maximum| json!({ "resource": resource, "needed": needed, "maximum": maximum });
         let cases = [
             (
                 json!({ "queue": "root.a", "forGang": true, "cause": { "noRoom": short("cpu", "1500m", "2") } }),
@@ -233,7 +237,10 @@ mod tests {
             ),
         ];
         for (stored, summary) in cases {
-            assert_eq!(Limit::of_queue(&serde_json::from_value(stored).unwrap()).unwrap().summary("it"), summary);
+            assert_eq!(
+                Limit::of_queue(&serde_json::from_value(stored).unwrap()).unwrap().summary("it"),
+                summary
+            );
         }
     }
 }

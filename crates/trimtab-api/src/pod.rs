@@ -25,7 +25,10 @@ pub fn requested_queue<'a, T: AsRef<str>>(
     label: impl Fn(&str) -> Option<&'a T>,
     annotation: impl Fn(&str) -> Option<&'a T>,
 ) -> Option<&'a T> {
-    [label(QUEUE), annotation(QUEUE), label(LEGACY_QUEUE)].into_iter().flatten().find(|it| !it.as_ref().is_empty())
+    [label(QUEUE), annotation(QUEUE), label(LEGACY_QUEUE)]
+        .into_iter()
+        .flatten()
+        .find(|it| !it.as_ref().is_empty())
 }
 
 /// The Flink cluster of a pod with these labels.

@@ -8,11 +8,15 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     amounts::{Amount, Amounts, Resource, saturate},
-    dialects::{Core, yunikorn::placeholders::Phase},
+    dialects::{
+        Core,
+        yunikorn::placeholders::{Gangs, Phase},
+    },
     model::{
         history::Finished,
         ids::{AppId, PodId, QueueId, ROOT},
         queues::{App, Origin},
+        state::State,
     },
 };
 
@@ -21,18 +25,18 @@ const MAX_LISTED: usize = 16;
 
 /// What [`HttpApi::read`](crate::HttpApi::read) lends. Each method takes time in proportion to what it covers.
 #[derive(Clone, Copy)]
-pub struct Board<'c>(pub(crate) &'c Core);
+pub struct Board<'c> {
+    state: &'c State,
+    gangs: &'c Gangs,
+}
 
 /// Amounts under their names in Kubernetes: `cpu` in thousandths, and all else in whole units.
 #[derive(Clone, Debug, Default)]
 pub struct Resources(Vec<(Resource, i64)>);
 
-/// One queue.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct QueueRow {
-    /// Its full name.
     pub path: Arc<str>,
     /// How far below `root` it is.
     pub depth: usize,
@@ -40,11 +44,8 @@ pub struct QueueRow {
     pub draining: bool,
     /// The applications that run in it and below it.
     pub applications: u64,
-    /// What their pods take.
     pub used: Resources,
-    /// What waiting pods ask for.
     pub pending: Resources,
-    /// Its own guarantee.
     pub guaranteed: Resources,
     /// Its own maximum. That of `root` is what the nodes have.
     pub max: Resources,
@@ -55,15 +56,10 @@ pub struct QueueRow {
 /// One application, active or remembered.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct AppRow {
-    /// Its id, which its pods chose.
     pub id: Arc<str>,
-    /// The namespace of its pods.
     pub namespace: Arc<str>,
-    /// The full name of its queue.
     pub queue: Arc<str>,
-    /// Who submitted it.
     pub user: String,
     /// Its state, as YuniKorn names it.
     pub state: &'static str,
@@ -71,7 +67,6 @@ pub struct AppRow {
     pub gang: Option<&'static str>,
     /// When its first pod was made.
     pub submitted: i64,
-    /// When it ended, if it has.
     pub ended: Option<i64>,
     /// How many of its pods are bound, without placeholders.
     pub bound: usize,
@@ -83,14 +78,10 @@ pub struct AppRow {
     pub why: Option<Arc<str>>,
 }
 
-/// One node.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct NodeRow {
-    /// Its name.
     pub name: Arc<str>,
-    /// Whether it takes no new pods.
     pub cordoned: bool,
     /// The keys of its taints.
     pub taints: Vec<Arc<str>>,
@@ -102,18 +93,13 @@ pub struct NodeRow {
     pub offered: i64,
     /// The whole CPUs that pods have borrowed on it.
     pub lent: i64,
-    /// When its window closes.
     pub window_ends: Option<i64>,
 }
 
-/// One pod.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct PodRow {
-    /// Its namespace.
     pub namespace: Arc<str>,
-    /// Its name.
     pub name: String,
     /// The id of its application, unless it is another scheduler's.
     pub application: Option<Arc<str>>,
@@ -121,11 +107,9 @@ pub struct PodRow {
     pub node: Option<Arc<str>>,
     /// Whether it only holds room for a gang.
     pub placeholder: bool,
-    /// What it requests.
     pub request: Resources,
     /// The whole CPUs that it has borrowed.
     pub borrowed: i64,
-    /// Why it waits.
     pub why: Option<Arc<str>>,
 }
 
@@ -150,21 +134,24 @@ impl Serialize for Resources {
     }
 }
 
-impl Board<'_> {
+impl<'c> Board<'c> {
+    pub fn of(core: &'c Core) -> Self {
+        Self { state: core.state(), gangs: core.dialect() }
+    }
+
     /// Every queue, each followed by those below it.
     pub fn queues(self) -> Vec<QueueRow> {
-        let (mut rows, mut pending) = (Vec::with_capacity(self.0.state().queues.all.len()), vec![(ROOT, 0)]);
+        let (mut rows, mut pending) = (Vec::with_capacity(self.state.queues.all.len()), vec![(ROOT, 0)]);
         while let Some((id, depth)) = pending.pop() {
-            pending.extend(
-                self.0.state().queues.all[id].children.values().rev().map(|child| (*child, depth + 1)),
-            );
+            pending
+                .extend(self.state.queues.all[id].children.values().rev().map(|child| (*child, depth + 1)));
             rows.push(self.queue(id, depth));
         }
         rows
     }
 
     fn queue(self, id: QueueId, depth: usize) -> QueueRow {
-        let (queues, mut ceiling) = (&self.0.state().queues, Resources::of(&self.0.state().cluster.capacity));
+        let (queues, mut ceiling) = (&self.state.queues, Resources::of(&self.state.cluster.capacity));
         for (_, above) in queues.path(id) {
             for (resource, least) in &mut ceiling.0 {
                 *least = above.terms.max.get(resource).map_or(*least, |max| saturate(max).min(*least));
@@ -179,16 +166,15 @@ impl Board<'_> {
             used: Resources::of(&queue.usage.used),
             pending: Resources::of(&queue.pending),
             guaranteed: Resources::new(queue.terms.guaranteed.iter()),
-            max: Resources::new(self.0.state().max_of(id).iter()),
+            max: Resources::new(self.state.max_of(id).iter()),
             ceiling,
         }
     }
 
     /// The active applications, and then those whose end or rejection is remembered.
     pub fn applications(self) -> Vec<AppRow> {
-        let finished = self.0.state().history.ended.iter().chain(self.0.state().history.rejected.iter());
-        self.0
-            .state()
+        let finished = self.state.history.ended.iter().chain(self.state.history.rejected.iter());
+        self.state
             .queues
             .apps
             .iter()
@@ -198,22 +184,22 @@ impl Board<'_> {
     }
 
     fn active(self, id: AppId, app: &App) -> AppRow {
-        let pods = || app.pods.iter().map(|id| &self.0.state().pods[*id]);
+        let pods = || app.pods.iter().map(|id| &self.state.pods[*id]);
         let unbound = || pods().filter(|pod| !pod.is_bound());
         let waiting = unbound().filter(|pod| !pod.is_hold()).count();
         // A gang's members only wait for its placeholders, which know the cause.
         let first_reason = |of_placeholder| {
             unbound()
                 .filter(|pod| pod.is_hold() == of_placeholder)
-                .find_map(|pod| self.0.state().wait_reason(&pod.key))
+                .find_map(|pod| self.state.wait_reason(&pod.key))
         };
         AppRow {
             id: app.id.clone(),
             namespace: app.submitter.namespace.clone(),
-            queue: self.0.state().queues.all[app.queue].path.clone(),
+            queue: self.state.queues.all[app.queue].path.clone(),
             user: app.submitter.identity.user.clone(),
             state: app.state().name(),
-            gang: self.0.dialect().get(id).map(|gang| match gang.phase {
+            gang: self.gangs.get(id).map(|gang| match gang.phase {
                 Phase::Forming | Phase::Recording(_) => "Forming",
                 Phase::Running => "Formed",
                 Phase::Over => "Dissolved",
@@ -229,7 +215,7 @@ impl Board<'_> {
 
     /// Every node, by name.
     pub fn nodes(self) -> Vec<NodeRow> {
-        let nodes = self.0.state().cluster.by_name.values().map(|id| &self.0.state().cluster.nodes[*id]);
+        let nodes = self.state.cluster.by_name.values().map(|id| &self.state.cluster.nodes[*id]);
         let rows = nodes.filter_map(|node| {
             let facts = node.facts.as_ref()?;
             Some(NodeRow {
@@ -248,29 +234,29 @@ impl Board<'_> {
 
     /// The pods of an active application, and none for any other.
     pub fn pods_of(self, namespace: &str, id: &str) -> Vec<PodRow> {
-        let apps = self.0.state().queues.apps.values();
+        let apps = self.state.queues.apps.values();
         let named = apps.filter(|app| *app.id == *id && *app.submitter.namespace == *namespace);
         named.flat_map(|app| &app.pods).map(|pod| self.pod(*pod)).collect()
     }
 
     /// The pods that count on a node.
     pub fn pods_on(self, node: &str) -> Vec<PodRow> {
-        let node = self.0.state().cluster.by_name.get(node).map(|id| &self.0.state().cluster.nodes[*id]);
+        let node = self.state.cluster.by_name.get(node).map(|id| &self.state.cluster.nodes[*id]);
         node.iter().flat_map(|it| &it.residents).map(|it| self.pod(it.pod)).collect()
     }
 
     fn pod(self, id: PodId) -> PodRow {
-        let (pod, footprint) = (&self.0.state().pods[id], self.0.state().footprint(id));
+        let (pod, footprint) = (&self.state.pods[id], self.state.footprint(id));
         let bound_to = pod.node().filter(|_| pod.is_bound());
         PodRow {
             namespace: footprint.namespace.clone(),
             name: pod.key.name().to_owned(),
-            application: pod.member.as_ref().map(|it| self.0.state().queues.apps[it.app].id.clone()),
-            node: bound_to.map(|node| self.0.state().cluster.nodes[node].name.clone()),
+            application: pod.member.as_ref().map(|it| self.state.queues.apps[it.app].id.clone()),
+            node: bound_to.map(|node| self.state.cluster.nodes[node].name.clone()),
             placeholder: pod.is_hold(),
             request: Resources::of(&footprint.request),
             borrowed: footprint.borrowed,
-            why: self.0.state().wait_reason(&pod.key).map(|it| it.to_string().into()),
+            why: self.state.wait_reason(&pod.key).map(|it| it.to_string().into()),
         }
     }
 }

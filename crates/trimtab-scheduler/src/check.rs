@@ -11,7 +11,7 @@ use trimtab_console::check::{
 
 use crate::{
     config::{Config, MAPS, Problem},
-    facts::TenantTerms,
+    facts::{TenantTerms, TermProblem},
 };
 
 pub struct QueueChecker;
@@ -146,14 +146,8 @@ fn report<T>(
 fn quota_terms(quota: &Node, title: &str) -> Option<Finding> {
     let annotations = quota.get("metadata")?.get("annotations")?;
     let pairs = annotations.entries().iter().filter_map(|it| Some((it.key.as_str(), it.value.text()?)));
-    let cause = quota_annotations(pairs).err()?;
-    let entry = annotations.entries().iter().find(|it| cause.starts_with(&format!("annotation {}:", it.key)));
-    Some(Verdict::Mistake.on(entry.map(|it| it.line), format!("{title}: {cause}")))
-}
-
-/// Checks the annotations by which a hierarchical quota gives the terms of its namespace's queue.
-pub fn quota_annotations<'a>(
-    annotations: impl IntoIterator<Item = (&'a str, &'a str)>,
-) -> Result<(), String> {
-    TenantTerms::annotated(annotations).problem.map_or(Ok(()), Err)
+    let problem = TenantTerms::annotated(pairs).problem?;
+    let is_it = |it: &&Entry| matches!(&problem, TermProblem::Annotation { key, .. } if *key == it.key);
+    let line = annotations.entries().iter().find(is_it).map(|it| it.line);
+    Some(Verdict::Mistake.on(line, format!("{title}: {problem}")))
 }

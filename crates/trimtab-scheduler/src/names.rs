@@ -3,16 +3,13 @@
 use trimtab::util::cut;
 pub use trimtab_api::{
     hnc::names::label::TREE_DEPTH_SUFFIX as DEPTH_ENDING,
-    pod::{APP_ID, LEGACY_APP_ID, SPARK_APP_ID},
+    pod::{APP_ID, LEGACY_APP_ID, LEGACY_QUEUE, QUEUE},
 };
 
 /// The values of `spec.schedulerName` that we answer to.
 pub const SCHEDULERS: [&str; 2] = ["trimtab", "yunikorn"];
 
 pub const PREFIX: &str = "yunikorn.apache.org/";
-/// A label or an annotation.
-pub const QUEUE: &str = "yunikorn.apache.org/queue";
-pub const LEGACY_QUEUE: &str = "queue";
 pub const USER_INFO: &str = "yunikorn.apache.org/user.info";
 pub const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
 /// Annotations on a namespace, which overrule the webhook's filters.

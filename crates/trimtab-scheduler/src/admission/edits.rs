@@ -23,10 +23,10 @@ pub(super) fn judge(
     };
     let mut warnings = match merged(Some(new), other) {
         Ok(config) => config.warnings,
-        // When both are wrong, one must be mended first.
+        // When both are wrong, one must be fixed first.
         Err(theirs) if theirs.map != Some(MAPS[edited]) && merged(old, other).is_err() => {
             merged(Some(new), None)?;
-            vec![format!("this does not take effect until another mistake is mended: {theirs}")]
+            vec![format!("this does not take effect until another mistake is fixed: {theirs}")]
         }
         Err(problem) => return Err(problem),
     };

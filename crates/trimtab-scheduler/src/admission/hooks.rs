@@ -29,6 +29,7 @@ use super::Shell;
 use crate::{
     config::MAPS,
     controller::configuration::Configs,
+    facts::TenantTerms,
     names::{self, QUEUE_TERMS, SCHEDULERS, USER_INFO},
 };
 
@@ -183,9 +184,11 @@ fn quota_terms() -> Webhook {
     let judge = |request: Request<DynamicObject>| {
         let [new, old] = [request.object, request.old_object].map(|quota| {
             let annotations = quota.and_then(|it| it.metadata.annotations).unwrap_or_default();
-            crate::check::quota_annotations(annotations.iter().map(|(key, value)| (&**key, &**value)))
+            TenantTerms::annotated(annotations.iter().map(|(key, value)| (&**key, &**value))).problem
         });
-        std::future::ready(if new == old { Ok(()) } else { new.map_err(Refusal::forbidden) })
+        std::future::ready(
+            new.filter(|it| Some(it) != old.as_ref()).map(Refusal::forbidden).map_or(Ok(()), Err),
+        )
     };
     Webhook::validating(&name("quotas"), judge)
         .rule(Rules::rule(&crate::controller::hierarchical_quotas(), None, [Create, Update]))

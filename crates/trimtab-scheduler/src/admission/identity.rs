@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     config::{AdmissionSettings, Config, NamespaceFilter},
     facts::{self, UserInfo},
-    names::{self, ALLOW_PREEMPTION, APP_ID, LEGACY_APP_ID, SCHEDULERS, SPARK_APP_ID, USER_INFO},
+    names::{self, ALLOW_PREEMPTION, APP_ID, LEGACY_APP_ID, SCHEDULERS, USER_INFO},
 };
 
 type Map = BTreeMap<String, String>;
@@ -83,13 +83,7 @@ impl<'a> Template<'a> {
 
     fn has_app_id(&self) -> bool {
         let Metadata { labels, annotations } = &self.metadata;
-        let ids = [
-            labels.get(APP_ID),
-            annotations.get(APP_ID),
-            labels.get(LEGACY_APP_ID),
-            labels.get(SPARK_APP_ID),
-        ];
-        ids.into_iter().flatten().any(|id| !id.is_empty())
+        trimtab_api::pod::application(|key| labels.get(key), |key| annotations.get(key)).is_some()
     }
 }
 
@@ -217,7 +211,7 @@ fn identity_to_add(submission: &Submission<'_>, around: &Surroundings<'_>) -> Re
         (Some(stated), _) => check_stated(stated, user, groups, settings).map(|()| None),
         // Replacing a workload with its original manifest neither changes its owner nor restarts its pods.
         (None, Some(old)) => Ok(old.cloned()),
-        // Its workload has no identity, and the controller's own would lend it that account's rights.
+        // Its workload has no identity, and the controller's own would lend it that account's permissions.
         (None, None) if is_system && template.is_copied => Ok(None),
         (None, None) => Ok(Some(own)),
     }

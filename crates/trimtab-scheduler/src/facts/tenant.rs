@@ -30,8 +30,16 @@ pub struct TenantTerms {
     pub max: Bounds,
     pub guaranteed: Bounds,
     pub weight: Option<NonZeroU16>,
-    /// The first annotation that could not be read, and why. The others still hold.
-    pub problem: Option<String>,
+    /// The first thing that could not be read. The other terms still hold.
+    pub problem: Option<TermProblem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TermProblem {
+    #[error("annotation {key}: {cause}")]
+    Annotation { key: String, cause: String },
+    #[error("it limits {RESOURCES}, and the rest do not bound its queue")]
+    TooManyResources,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,9 +71,7 @@ impl From<Object<QuotaSpec>> for TenantTerms {
         // CPU, memory and pods sort first, and the quota itself still refuses pods by the rest.
         if let Some(first_past) = terms.max.0.keys().nth(RESOURCES.most).cloned() {
             terms.max.0.split_off(&first_past);
-            terms
-                .problem
-                .get_or_insert_with(|| format!("it limits {RESOURCES}, and the rest do not bound its queue"));
+            terms.problem.get_or_insert(TermProblem::TooManyResources);
         }
         terms
     }
@@ -82,12 +88,15 @@ impl TenantTerms {
                     .map_err(|_| format!("it must be a whole number from 1 to {}", u16::MAX)),
                 _ => Err(format!("it is not {QUEUE_MAX}, {QUEUE_GUARANTEED} or {QUEUE_WEIGHT}")),
             };
-            terms.problem = terms.problem.or(read.err().map(|cause| format!("annotation {key}: {cause}")));
+            terms.problem =
+                terms.problem.or(read.err().map(|cause| TermProblem::Annotation { key: key.into(), cause }));
         }
         let mut due = terms.guaranteed.0.iter();
         let above = due.find(|(it, due)| terms.max.get(it).is_some_and(|max| **due > max));
-        let above =
-            above.map(|it| format!("annotation {QUEUE_GUARANTEED}: {} is above {QUEUE_MAX}", it.0.name()));
+        let above = above.map(|it| TermProblem::Annotation {
+            key: QUEUE_GUARANTEED.into(),
+            cause: format!("{} is above {QUEUE_MAX}", it.0.name()),
+        });
         Self { problem: terms.problem.or(above), ..terms }
     }
 

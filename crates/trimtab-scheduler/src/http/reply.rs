@@ -1,14 +1,19 @@
 //! Reading a request's body, and the forms of a reply: whole, page by page, or a live feed.
 
-use std::{error::Error, io, time::Duration};
+use std::{
+    io::{self, BufWriter, Write},
+    time::Duration,
+};
 
-use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
-use http::{HeaderValue, Response, StatusCode, header};
-use http_body::Frame;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody, combinators::UnsyncBoxBody};
+use axum::{
+    body::{Body, Bytes},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use futures::{StreamExt, stream};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::{Value, json};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 use crate::{
     controller::handle::{Line, Unanswered},
@@ -19,18 +24,20 @@ const JSON: &str = "application/json; charset=UTF-8";
 /// How often a feed that has caught up looks for more.
 const FEED_PAUSE: Duration = Duration::from_millis(200);
 
-pub type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
-
 impl From<Unanswered> for HttpError {
     fn from(cause: Unanswered) -> Self {
         Self(503, cause.to_string())
     }
 }
 
-pub async fn read_body<B>(body: B, limit: usize) -> Result<Bytes, HttpError>
-where
-    B: http_body::Body<Error: Into<Box<dyn Error + Send + Sync>>>,
-{
+impl IntoResponse for HttpError {
+    fn into_response(self) -> Response {
+        (StatusCode::from_u16(self.0).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), json(&error(&self)))
+            .into_response()
+    }
+}
+
+pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, HttpError> {
     match Limited::new(body, limit).collect().await {
         Ok(whole) => Ok(whole.to_bytes()),
         Err(error) if error.is::<LengthLimitError>() => {
@@ -40,63 +47,78 @@ where
     }
 }
 
-fn reply(content_type: &'static str, body: UnsyncBoxBody<Bytes, io::Error>) -> Reply {
-    let mut reply = Response::new(body);
+pub fn with_type(content_type: &'static str, body: impl Into<Body>) -> Response {
     let headers = [
         (header::CONTENT_TYPE, content_type),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    reply.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    reply
+    (headers, body.into()).into_response()
 }
 
-pub fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
-    reply(content_type, Full::new(body.into()).map_err(|never| match never {}).boxed_unsync())
-}
-
-pub fn json(value: &Value) -> Reply {
-    whole(JSON, format!("{value}\n"))
-}
-
-pub fn no_content() -> Reply {
-    let mut reply = whole(JSON, "");
-    *reply.status_mut() = StatusCode::NO_CONTENT;
-    reply
+pub fn json(value: &Value) -> Response {
+    with_type(JSON, format!("{value}\n"))
 }
 
 fn error(HttpError(code, message): &HttpError) -> Value {
     json!({ "status_code": code, "message": message, "description": message })
 }
 
-pub fn refusal(refusal: &HttpError) -> Reply {
-    let mut reply = json(&error(refusal));
-    *reply.status_mut() = StatusCode::from_u16(refusal.0).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    reply
-}
-
-fn streamed(first: Bytes, rest: impl Stream<Item = Result<Bytes, Unanswered>> + Send + 'static) -> Reply {
-    let frames = stream::iter([Ok(first)]).chain(rest).map_ok(Frame::data).map_err(io::Error::other);
-    reply(JSON, StreamBody::new(frames).boxed_unsync())
-}
-
-/// The next page is made only when the reader has taken the last. If the term ends, the body ends in an error.
-pub fn paged(line: Line, first: Vec<u8>, rest: Answer) -> Reply {
-    if rest.is_whole() {
-        return whole(JSON, first);
+pub fn whole(answer: Answer) -> Response {
+    let mut text = Vec::new();
+    match answer.write(&mut text, |_| None) {
+        Ok(()) => with_type(JSON, text),
+        Err(error) => HttpError(500, error.to_string()).into_response(),
     }
-    let pages = stream::try_unfold((line, rest), |(line, mut rest)| async move {
-        if rest.is_whole() {
-            return Ok(None);
-        }
-        let (page, rest) = line.ask(move |core| (rest.page(core), rest)).await?;
-        Ok(Some((page.into(), (line, rest))))
+}
+
+/// What the thread that serializes a long answer asks of the response's body.
+enum Step {
+    Send(Bytes),
+    ReadPage(Answer, oneshot::Sender<Answer>),
+}
+
+struct Output<'a>(&'a mpsc::Sender<Step>);
+
+impl Write for Output<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent = self.0.blocking_send(Step::Send(Bytes::copy_from_slice(bytes)));
+        sent.map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The next page is read only when the client has taken the last. If the term ends, the body ends in an error.
+pub fn paged(line: Line, answer: Answer) -> Response {
+    let (sender, steps) = mpsc::channel(1);
+    // serde cannot pause, so it gets a thread. That ends at its next step once the body is dropped.
+    tokio::task::spawn_blocking(move || {
+        answer.write(BufWriter::with_capacity(64 << 10, Output(&sender)), |list| {
+            let (reply, page) = oneshot::channel();
+            sender.blocking_send(Step::ReadPage(list, reply)).ok()?;
+            page.blocking_recv().ok()
+        })
     });
-    streamed(first.into(), pages)
+    let frames = stream::try_unfold((line, steps), async |(line, mut steps)| {
+        let bytes = match steps.recv().await {
+            None => return Ok::<_, Unanswered>(None),
+            Some(Step::Send(bytes)) => bytes,
+            Some(Step::ReadPage(mut list, reply)) => {
+                let (_, list) = line.ask(|core| (list.read_page(core), list)).await?;
+                let _ = reply.send(list);
+                Bytes::new()
+            }
+        };
+        Ok(Some((bytes, (line, steps))))
+    });
+    with_type(JSON, Body::from_stream(frames))
 }
 
 /// It gives an empty frame while nothing happens, and an error object as its last line.
-pub fn feed(line: Line, first: String, follower: Follower, permit: OwnedSemaphorePermit) -> Reply {
+pub fn feed(line: Line, first: String, follower: Follower, permit: OwnedSemaphorePermit) -> Response {
     let lines = stream::unfold(Some((line, follower, permit)), |state| async move {
         let (line, mut follower, permit) = state?;
         let refusal = match line.ask(move |core| (follower.lines(core), follower)).await {
@@ -104,12 +126,12 @@ pub fn feed(line: Line, first: String, follower: Follower, permit: OwnedSemaphor
                 if lines.is_empty() {
                     tokio::time::sleep(FEED_PAUSE).await;
                 }
-                return Some((Ok(lines.into()), Some((line, follower, permit))));
+                return Some((lines, Some((line, follower, permit))));
             }
             Ok((None, _)) => HttpError(410, "this reader fell behind by more events than are kept".into()),
             Err(cause) => cause.into(),
         };
-        Some((Ok(format!("{}\n", error(&refusal)).into()), None))
+        Some((format!("{}\n", error(&refusal)), None))
     });
-    streamed(first.into(), lines)
+    with_type(JSON, Body::from_stream(stream::iter([first]).chain(lines).map(io::Result::Ok)))
 }

@@ -6,7 +6,7 @@ mod rows;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use axum::{body::Body, extract::Request, response::Response};
+use axum::{extract::Request, response::Response};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -89,6 +89,6 @@ impl Backend for Pages {
     }
 
     async fn respond(&self, request: Request) -> Response {
-        self.api.answer(request).await.map(Body::new)
+        self.api.answer(request).await
     }
 }

@@ -58,7 +58,7 @@ fn the_first_source_of_an_id_that_is_not_empty_wins() {
         facts.submission.unwrap().application("work", "uid", false).to_string()
     };
     let none = pod("p", 1).app("").label(names::APP_ID, "");
-    let spark = none.clone().label(names::SPARK_APP_ID, "spark");
+    let spark = none.clone().label(trimtab_api::pod::SPARK_APP_ID, "spark");
     let legacy = spark.clone().app("legacy");
     let annotated = legacy.clone().annotation(names::APP_ID, "annotated");
     let labelled = annotated.clone().label(names::APP_ID, "labelled");

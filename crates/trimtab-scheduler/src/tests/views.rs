@@ -1,5 +1,8 @@
 //! The routes' answers, the journal and the `Application` resource, on a core that is fed by hand.
 
+use std::io;
+
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab::Key;
@@ -16,7 +19,7 @@ const GI: i64 = 1 << 30;
 const DAY: i64 = 24 * 60 * 60;
 
 /// A path that does not start with `/` is within the partition.
-fn begin(world: &World, route: &str) -> Result<(Vec<u8>, Answer), HttpError> {
+fn begin(world: &World, route: &str) -> Result<Answer, HttpError> {
     let route =
         route.strip_prefix('/').map_or_else(|| format!("ws/v1/partition/default/{route}"), String::from);
     let (path, query) = route.split_once('?').unwrap_or((&route, ""));
@@ -25,10 +28,12 @@ fn begin(world: &World, route: &str) -> Result<(Vec<u8>, Answer), HttpError> {
 }
 
 fn get(world: &World, route: &str) -> Value {
-    let (mut text, mut rest) = begin(world, route).unwrap();
-    while !rest.is_whole() {
-        text.extend(rest.page(&world.core));
-    }
+    let mut text = Vec::new();
+    let read_page = |mut list: Answer| {
+        list.read_page(&world.core);
+        Some(list)
+    };
+    begin(world, route).unwrap().write(&mut text, read_page).unwrap();
     serde_json::from_slice(&text).unwrap()
 }
 
@@ -389,25 +394,40 @@ fn the_journal_keeps_the_latest_and_a_follower_that_fell_behind_is_told() {
     assert_eq!(follower.lines(&world.core), None);
 }
 
+struct Shared<'a>(&'a Mutex<Vec<u8>>);
+
+impl io::Write for Shared<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 #[test]
 fn a_long_answer_comes_in_small_pages_and_stays_whole_while_the_core_changes() {
     let mut world = World::new(OPEN, (0..10).map(|at| node(&format!("n{at}"), 100)));
     world.add((0..1000).map(|at| pod(&format!("p{at}"), 100).app("big").request("memory", "1Mi")));
     assert_eq!(get(&world, "application/big")["allocations"].as_array().unwrap().len(), 1000);
-    let (mut text, mut rest) = begin(&world, "/debug/fullstatedump").unwrap();
-    let mut pages = 1;
-    while !rest.is_whole() {
-        let page = rest.page(&world.core);
-        assert!(page.len() < 128 << 10, "{}", page.len());
-        text.extend(page);
-        pages += 1;
-        if pages == 3 {
-            // Another application takes the place in the books of the one that is half written.
+    let (answer, mut pages) = (begin(&world, "/debug/fullstatedump").unwrap(), 0);
+    let (text, mut written) = (Mutex::new(Vec::new()), 0);
+    let read_page = |mut list: Answer| {
+        let length = text.lock().len();
+        assert!(length - written < 128 << 10, "{}", length - written);
+        (pages, written) = (pages + 1, length);
+        if pages == 4 {
+            // Another application takes the id of the one that is half written.
             (0..1000).for_each(|at| world.remove(&format!("p{at}")));
             world.pass(30);
             world.add((0..600).map(|at| pod(&format!("q{at}"), 100).app("next").request("memory", "1Mi")));
         }
-    }
+        list.read_page(&world.core);
+        Some(list)
+    };
+    answer.write(Shared(&text), read_page).unwrap();
+    let text = text.into_inner();
     let dump: Value = serde_json::from_slice(&text).unwrap();
     let owners = column(&dump["applications"][0]["allocations"], "applicationId");
     assert!(pages > 4 && owners.as_array().unwrap().iter().all(|it| it == "big"), "{pages} {owners}");

@@ -22,9 +22,7 @@ use trimtab_console::{
 };
 
 use self::usage::Application;
-pub use self::{
-    usage::{application_of, is_within},
-};
+pub use self::usage::{application_of, is_within};
 
 pub const KINDS: [Kind; 1] = [Kind::of::<Pod>("po")];
 

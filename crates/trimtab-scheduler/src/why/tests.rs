@@ -25,19 +25,16 @@ fn a_pod_is_held_at_each_step_of_its_way() {
         placed(json!({ "containerStatuses": [{ "name": "c", "state": state, "lastState": last }] }))
     };
     let cases = [
-        (
-            json!({ "spec": { "schedulingGates": [{ "name": "g" }] } }),
-            "is kept from the scheduler by its scheduling gates",
-        ),
+        (json!({ "spec": { "schedulingGates": [{ "name": "g" }] } }), "is blocked by its scheduling gates"),
         (json!({ "spec": { "schedulerName": "typo" } }), r#"has not been processed by the scheduler "typo""#),
-        (waiting("Unschedulable", "0/3 nodes are available"), "fits no node"),
-        (placed(json!({})), "has a node, and has not started"),
+        (waiting("Unschedulable", "0/3 nodes are available"), "does not fit on any node"),
+        (placed(json!({})), "is scheduled but has not started"),
         (container(json!({})), "has not started its container c"),
         (
             container(json!({ "terminated": { "exitCode": 137, "reason": "OOMKilled" } })),
-            "keeps losing its container c (OOMKilled: exit code 137)",
+            "keeps restarting its container c (OOMKilled: exit code 137)",
         ),
-        (placed(json!({ "phase": "Running" })), "runs, and is not ready"),
+        (placed(json!({ "phase": "Running" })), "is running but not ready"),
         (placed(json!({ "phase": "Failed" })), "has failed, and will not be tried again"),
     ];
     for (pod, what) in cases {

@@ -8,12 +8,12 @@ use kube::ResourceExt;
 use serde::Deserialize;
 use trimtab::Quantity;
 use trimtab_api::{
-    pod::flink_cluster,
+    pod::{flink_cluster, requested_queue},
     usage::{APPLICATIONS, PodUsage},
 };
 use trimtab_console::why::{self, ConsoleClient};
 
-use crate::names::{LEGACY_QUEUE, QUEUE, SCHEDULERS};
+use crate::{model::queues::Queues, names::SCHEDULERS};
 
 pub fn is_ours_to_schedule(pod: &Pod) -> bool {
     pod.spec
@@ -29,13 +29,8 @@ pub fn is_within(path: &str, queue: &str) -> bool {
 
 /// Whether the pod asks for `queue` or one below it. A placement rule may still put it elsewhere.
 pub fn asks_for(pod: &Pod, queue: &str) -> bool {
-    let asked = pod
-        .labels()
-        .get(QUEUE)
-        .or(pod.annotations().get(QUEUE))
-        .or(pod.labels().get(LEGACY_QUEUE))
-        .map(|it| it.to_lowercase());
-    asked.is_some_and(|it| is_within(&it, queue) || is_within(&format!("root.{it}"), queue))
+    let requested = requested_queue(|key| pod.labels().get(key), |key| pod.annotations().get(key));
+    requested.and_then(|it| Queues::provided(it)).is_some_and(|it| is_within(&it, queue))
 }
 
 pub async fn application_of(
@@ -120,6 +115,9 @@ mod tests {
             serde_json::from_value(json!({ "metadata": { "labels": { "queue": queue } } })).unwrap()
         };
         let asks = |queue| asks_for(&pod(queue), "root.a");
-        assert_eq!(["root.a", "A.b", "root.ab", "root"].map(asks), [true, true, false, false]);
+        assert_eq!(
+            ["root.a", "A", "root.A.b", "a.b", "root.ab", "root"].map(asks),
+            [true, true, true, false, false, false]
+        );
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
+use axum::body::Bytes;
 use http::{Request, header};
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};

@@ -37,6 +37,12 @@ impl<T, const MOST: usize> Ring<T, MOST> {
         self.items.get(number.checked_sub(self.first)?)
     }
 
+    /// The oldest item from the cursor's number on. The cursor moves past it.
+    pub fn advance(&self, cursor: &mut usize) -> Option<&T> {
+        *cursor = self.first.max(*cursor) + 1;
+        self.get(*cursor - 1)
+    }
+
     pub fn get_mut(&mut self, number: usize) -> Option<&mut T> {
         self.items.get_mut(number.checked_sub(self.first)?)
     }

@@ -4,7 +4,7 @@ use trimtab::util::cut;
 
 use super::{MAX_QUEUES, Origin, QueueId, Queues, RECOVERY, ROOT};
 use crate::{
-    config::{Identity, MAX_DEPTH, Rule, Source, is_queue_name},
+    config::{Filter, Identity, MAX_DEPTH, Rule, Source, is_queue_name},
     facts::Text,
     work,
 };
@@ -24,6 +24,19 @@ pub struct Submitter {
 }
 
 impl Queues {
+    /// The queue that the rule `provided` gives a pod that asks for `requested`, for callers that cannot read the rules.
+    pub fn provided(requested: &str) -> Option<String> {
+        let rule = Rule { source: Source::Provided, create: true, parent: None, filter: Filter::default() };
+        let identity = Identity { user: String::new(), groups: Vec::new() };
+        let who = Submitter {
+            identity,
+            namespace: "".into(),
+            requested: Some(requested.into()),
+            parent_queue: None,
+        };
+        Self::default().yielded(&rule, &who).ok()?
+    }
+
     /// The queue for an application, which is made if need be, or why there is none.
     pub fn place(&mut self, who: &Submitter) -> Result<QueueId, String> {
         if self.is_tenant(&who.namespace) {

@@ -1,7 +1,9 @@
 //! The pod that stands in for one member of a gang.
 
 use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use serde_json::{Value, json};
+use trimtab_api::pod::requested_queue;
 
 use crate::{action::Placeholder, config, names};
 
@@ -25,7 +27,7 @@ pub fn outline(Placeholder { key, application, gang, group }: &Placeholder) -> V
     let group = &gang.groups[*group];
     let (mut labels, mut annotations) =
         (group.labels.clone().unwrap_or_default(), group.annotations.clone().unwrap_or_default());
-    // The task group is a tenant's text, and this pod is made with our rights: it must not choose a user or a queue.
+    // The task group is a tenant's text, and this pod is made with our permissions: it must not choose a user or a queue.
     for map in [&mut labels, &mut annotations] {
         map.retain(|key, _| !key.starts_with(names::PREFIX) && key != names::LEGACY_QUEUE);
     }
@@ -46,9 +48,8 @@ pub fn outline(Placeholder { key, application, gang, group }: &Placeholder) -> V
 /// It carries all that its application is made from, so that a scheduler that meets it first does the same.
 pub fn manifest(placeholder: &Placeholder, owner: &Pod, settings: &config::Placeholder) -> Value {
     let (gang, meta, spec) = (&placeholder.gang.text, &owner.metadata, owner.spec.as_ref());
-    let [labelled, annotated] = [&meta.labels, &meta.annotations]
-        .map(|map| move |key| map.as_ref()?.get(key).filter(|it| !it.is_empty()));
-    let queue = labelled(names::QUEUE).or(annotated(names::QUEUE)).or(labelled(names::LEGACY_QUEUE));
+    let annotated = |key: &str| owner.annotations().get(key).filter(|it| !it.is_empty());
+    let queue = requested_queue(|key| owner.labels().get(key), annotated);
     let rest = json!({
         "metadata": {
             "annotations": {

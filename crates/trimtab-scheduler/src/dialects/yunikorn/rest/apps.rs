@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::{HttpError, PARTITION, Page, Parameters, View, amounts, lean, listed, nanos};
+use super::{Answer, HttpError, PARTITION, Parameters, Source, View, amounts, lean, listed, nanos};
 use crate::{
     amounts::Resource,
     dialects::yunikorn::placeholders::Gang,
     facts::{Role, TaskGroup, Text},
     model::{
-        history::{Finished, Ring},
+        history::{Finished, History, Ring},
         ids::{AppId, Id, PodId, QueueId},
         queues::{App, AppState, Submitter},
         state::{Departure, Stage},
@@ -40,8 +40,9 @@ impl Selection {
         Ok(Self { queue, state, namespace: parameters.given("namespace").map(Text::from) })
     }
 
-    pub fn write(self, page: &mut Page) {
-        page.each(AppId::first(), move |core, from: AppId, page| {
+    pub fn source(self) -> Source {
+        let mut from = AppId::first();
+        Box::new(move |core, items| {
             let id = match &self.queue {
                 Some(path) => *core.queues.all[core.queues.find(path)?].apps.range(from..).next()?,
                 None => core.queues.apps.first_from(from)?,
@@ -50,38 +51,27 @@ impl Selection {
             if self.state.is_none_or(|it| it == app.state())
                 && self.namespace.as_ref().is_none_or(|it| *it == app.submitter.namespace)
             {
-                core.write_app(id, page);
+                items.push(core.show_app(id));
             }
-            Some(id.next())
-        });
+            from = id.next();
+            Some(())
+        })
     }
 }
 
 /// Lists the records of applications that have ended, or only those of one queue, which may have gone too.
-pub(super) fn write_ended(queue: Option<Text>, page: &mut Page) {
-    page.each(0, move |core, number, page| {
-        write_finished(&core.history.ended, queue.as_deref(), number, page)
-    });
-}
-
-pub(super) fn write_rejected(queue: Option<Text>, page: &mut Page) {
-    page.each(0, move |core, number, page| {
-        write_finished(&core.history.rejected, queue.as_deref(), number, page)
-    });
-}
-
-fn write_finished<const MOST: usize>(
-    all: &Ring<Finished, MOST>,
-    queue: Option<&str>,
-    number: usize,
-    page: &mut Page,
-) -> Option<usize> {
-    let number = number.max(all.numbers().start);
-    let app = all.get(number)?;
-    if queue.is_none_or(|it| it.eq_ignore_ascii_case(&app.queue)) {
-        page.value(show_finished(app));
-    }
-    Some(number + 1)
+pub(super) fn finished<const MOST: usize>(
+    all: fn(&History) -> &Ring<Finished, MOST>,
+    queue: Option<Text>,
+) -> Source {
+    let mut next = 0;
+    Box::new(move |core, items| {
+        let app = all(&core.history).advance(&mut next)?;
+        if queue.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(&app.queue)) {
+            items.push(show_finished(app).into());
+        }
+        Some(())
+    })
 }
 
 fn show_finished(app: &Finished) -> Value {
@@ -176,7 +166,7 @@ impl View<'_> {
         latest.map(show_finished).ok_or_else(|| HttpError::missing("Application", id))
     }
 
-    pub(super) fn write_app(&self, id: AppId, page: &mut Page) {
+    pub(super) fn show_app(&self, id: AppId) -> Answer {
         let app = &self.queues.apps[id];
         let is_ours = |class| {
             self.backlog
@@ -185,13 +175,13 @@ impl View<'_> {
                 .is_some_and(|it| it.app == id)
         };
         let classes = self.backlog.classes.iter().take(if app.pending.pods > 0 { usize::MAX } else { 0 });
-        page.looked_at(classes.len());
+        self.spend(2 * classes.len());
         let reserved = classes.filter_map(|(class, it)| it.reserved.filter(|_| is_ours(*class)));
         let reservations: Vec<_> = reserved.map(|node| &self.cluster.nodes[node].name).collect();
         let gang = self.gangs.get(id).into_iter();
         let placeholders =
             gang.flat_map(|gang| gang.spec.groups.iter().map(|group| placeholder_data(gang, group)));
-        page.open(merged(
+        let plain = merged(
             outline(&app.id, &app.submitter, &self.queues.queue_of(id).path, app.submitted, &app.log),
             json!({
                 "usedResource": amounts(&app.used),
@@ -202,21 +192,22 @@ impl View<'_> {
                 "reservations": reservations,
                 "maxRequestPriority": app.priority().unwrap_or(i32::MIN),
             }),
-        ));
-        for (field, are_placed) in [("requests", false), ("allocations", true)] {
-            let first_pod = app.first_pod.clone();
-            page.field(field).list(PodId::first(), move |core, from: PodId, page| {
+        );
+        let pods = |are_placed: bool| {
+            let (first_pod, mut from) = (app.first_pod.clone(), PodId::first());
+            Answer::list(move |core, items| {
                 let app = core.queues.apps.get(id).filter(|it| it.first_pod == first_pod)?;
                 let pod = *app.pods.range(from..).next()?;
                 match core.pods[pod].stage {
-                    Stage::Waiting(_) if !are_placed => page.value(core.show_pod(pod)),
-                    Stage::Placed(_) | Stage::Bound(_) if are_placed => page.value(core.show_pod(pod)),
+                    Stage::Waiting(_) if !are_placed => items.push(core.show_pod(pod).into()),
+                    Stage::Placed(_) | Stage::Bound(_) if are_placed => items.push(core.show_pod(pod).into()),
                     _ => {}
                 }
-                Some(pod.next())
-            });
-        }
-        page.close();
+                from = pod.next();
+                Some(())
+            })
+        };
+        Answer::object(plain, [("requests", pods(false)), ("allocations", pods(true))])
     }
 
     /// As a request if it waits, and else as an allocation.

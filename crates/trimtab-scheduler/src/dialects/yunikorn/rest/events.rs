@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Core, HttpError, Page, Parameters, View, lean, nanos};
+use super::{Answer, Core, HttpError, Parameters, View, lean, nanos};
 use crate::amounts::saturate;
 use crate::model::{
     history::{Change, Event},
@@ -100,20 +100,19 @@ impl View<'_> {
         format!("{:08x}-{:04x}-7000-8000-000000000000", (millis >> 16) & 0xffff_ffff, millis & 0xffff)
     }
 
-    pub(super) fn write_events(&self, parameters: &Parameters, page: &mut Page) -> Result<(), HttpError> {
+    pub(super) fn show_events(&self, parameters: &Parameters) -> Result<Answer, HttpError> {
         let kept = self.history.journal.events.numbers();
         let start = parameters.number("start")?.unwrap_or(kept.start);
         let count = parameters.number("count")?.unwrap_or(MAX_BATCH).min(MAX_BATCH);
         if count == 0 {
             return Err(HttpError(400, "count must be above 0".into()));
         }
-        page.open(json!({ "InstanceUUID": self.instance(), "LowestID": kept.start, "HighestID": kept.end.saturating_sub(1) }));
-        let end = start.saturating_add(count).min(kept.end);
-        page.field("EventRecords").list(start, move |core, number: usize, page| {
-            page.value(show(core.history.journal.events.get(number).filter(|_| number < end)?));
-            Some(number + 1)
+        let plain = json!({ "InstanceUUID": self.instance(), "LowestID": kept.start, "HighestID": kept.end.saturating_sub(1) });
+        let mut numbers = start..start.saturating_add(count).min(kept.end);
+        let records = Answer::list(move |core, items| {
+            items.push(show(core.history.journal.events.get(numbers.next()?)?).into());
+            Some(())
         });
-        page.close();
-        Ok(())
+        Ok(Answer::object(plain, [("EventRecords", records)]))
     }
 }

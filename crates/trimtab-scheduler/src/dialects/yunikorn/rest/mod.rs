@@ -1,30 +1,31 @@
 //! The core's state in the shapes of YuniKorn's REST interface. This file has the routes; nothing here changes it.
 
+mod answer;
 mod apps;
 mod config;
 mod events;
 mod figures;
 mod nodes;
-mod page;
 mod queues;
 
 use std::{
+    cell::Cell,
     collections::BTreeMap,
     ops::{Bound, Deref},
 };
 
 use serde_json::{Value, json};
 
-use self::{
-    apps::Selection,
-    page::{Page, lean},
-    queues::Holder,
-};
 pub use self::{
+    answer::Answer,
     config::config_json,
     events::Follower,
     figures::{Figures, Kind},
-    page::Answer,
+};
+use self::{
+    answer::{Source, lean},
+    apps::Selection,
+    queues::Holder,
 };
 use super::placeholders::Gangs;
 use crate::{
@@ -67,8 +68,7 @@ impl Parameters {
     }
 }
 
-/// The first page of the answer to a path, and the rest of it.
-pub fn answer(core: &Core, path: &[&str], parameters: &Parameters) -> Result<(Vec<u8>, Answer), HttpError> {
+pub fn answer(core: &Core, path: &[&str], parameters: &Parameters) -> Result<Answer, HttpError> {
     View::of(core).answer(path, parameters)
 }
 
@@ -82,6 +82,8 @@ type Core = crate::model::Core<Gangs>;
 struct View<'c> {
     state: &'c State,
     gangs: &'c Gangs,
+    /// Of the page so far.
+    cost: Cell<usize>,
 }
 
 impl Deref for View<'_> {
@@ -94,70 +96,69 @@ impl Deref for View<'_> {
 
 impl<'c> View<'c> {
     fn of(core: &'c Core) -> Self {
-        Self { state: core.state(), gangs: core.dialect() }
+        Self { state: core.state(), gangs: core.dialect(), cost: Cell::new(0) }
     }
 
-    fn answer(&self, path: &[&str], parameters: &Parameters) -> Result<(Vec<u8>, Answer), HttpError> {
-        let mut page = Page::default();
-        match path {
-            ["ws", "v1", "clusters"] => page.value(self.show_clusters()),
-            ["ws", "v1", "partitions"] => page.value(self.show_partitions()),
-            ["ws", "v1", "partition", PARTITION, rest @ ..] => {
-                self.view_partition(rest, parameters, &mut page)?;
-            }
+    /// Adds to the page's cost, and returns the sum.
+    fn spend(&self, cost: usize) -> usize {
+        self.cost.update(|it| it + cost);
+        self.cost.get()
+    }
+
+    fn answer(&self, path: &[&str], parameters: &Parameters) -> Result<Answer, HttpError> {
+        Ok(match path {
+            ["ws", "v1", "clusters"] => self.show_clusters().into(),
+            ["ws", "v1", "partitions"] => self.show_partitions().into(),
+            ["ws", "v1", "partition", PARTITION, rest @ ..] => self.in_partition(rest, parameters)?,
             ["ws", "v1", "partition", other, ..] => return Err(HttpError::missing("Partition", other)),
-            ["ws", "v1", "events", "batch"] => self.write_events(parameters, &mut page)?,
-            ["ws", "v1", "history", "apps"] => write_history(&mut page, applications_in),
-            ["ws", "v1", "history", "containers"] => write_history(&mut page, containers_in),
-            ["ws", "v1", "scheduler", "node-utilizations"] => page.value(self.show_utilizations()),
-            ["api", "diagnostic", "opportunistic", "cpus"] => nodes::write_windows(&mut page),
-            ["debug", "fullstatedump"] | ["ws", "v1", "fullstatedump"] => self.write_dump(&mut page),
+            ["ws", "v1", "events", "batch"] => self.show_events(parameters)?,
+            ["ws", "v1", "history", "apps"] => history(applications_in),
+            ["ws", "v1", "history", "containers"] => history(containers_in),
+            ["ws", "v1", "scheduler", "node-utilizations"] => self.show_utilizations().into(),
+            ["api", "diagnostic", "opportunistic", "cpus"] => nodes::windows(),
+            ["debug", "fullstatedump"] | ["ws", "v1", "fullstatedump"] => self.show_dump(),
             _ => return Err(HttpError::missing("Route", &path.join("/"))),
-        }
-        let mut answer = Answer::default();
-        Ok((answer.fill(self, page), answer))
+        })
     }
 
-    fn view_partition(
-        &self,
-        path: &[&str],
-        parameters: &Parameters,
-        page: &mut Page,
-    ) -> Result<(), HttpError> {
-        let in_queue = |name: &str| self.queue_named(name).map(|id| Some(self.queues.all[id].path.clone()));
-        let mut active =
-            |queue| Selection::new(queue, parameters).map(|it| page.array(|page| it.write(page)));
-        let is = |state: &str, word: &str| state.eq_ignore_ascii_case(word);
-        match path {
-            ["applications", state] if is(state, "active") => active(None)?,
-            ["queue", queue, "applications"] => active(in_queue(queue)?)?,
-            ["queue", queue, "applications", state] if is(state, "active") => active(in_queue(queue)?)?,
-            ["applications", state] => write_records(state, None, page)?,
-            ["queue", queue, "applications", state] => write_records(state, Some(Text::from(*queue)), page)?,
+    fn in_partition(&self, path: &[&str], parameters: &Parameters) -> Result<Answer, HttpError> {
+        let applications = |queue: Option<&str>, state: &str| {
+            let source = match &*state.to_ascii_lowercase() {
+                "active" => {
+                    let id = queue.map(|it| self.queue_named(it)).transpose()?;
+                    Selection::new(id.map(|it| self.queues.all[it].path.clone()), parameters)?.source()
+                }
+                "completed" => apps::finished(|it| &it.ended, queue.map(Text::from)),
+                "rejected" => apps::finished(|it| &it.rejected, queue.map(Text::from)),
+                _ => return Err(HttpError(400, "the state must be active, rejected or completed".into())),
+            };
+            Ok(Answer::chain([source]))
+        };
+        Ok(match path {
+            ["applications", state] => applications(None, state)?,
+            ["queue", queue, "applications"] => applications(Some(queue), "active")?,
+            ["queue", queue, "applications", state] => applications(Some(queue), state)?,
             ["application", id] => match self.app_named(id, None, parameters) {
-                Err(HttpError(404, _)) => page.value(self.show_record(id, parameters)?),
-                found => self.write_app(found?, page),
+                Err(HttpError(404, _)) => self.show_record(id, parameters)?.into(),
+                found => self.show_app(found?),
             },
             ["queue", queue, "application", id] => {
-                self.write_app(self.app_named(id, Some(self.queue_named(queue)?), parameters)?, page);
+                self.show_app(self.app_named(id, Some(self.queue_named(queue)?), parameters)?)
             }
-            ["placementrules"] => page.value(self.show_rules()),
-            ["queues"] => self.write_queue(ROOT, true, page),
-            ["queue", name] => {
-                self.write_queue(self.queue_named(name)?, parameters.0.contains_key("subtree"), page);
-            }
-            ["nodes"] => nodes::write_all(page),
+            ["placementrules"] => self.show_rules().into(),
+            ["queues"] => self.show_queue(ROOT, true),
+            ["queue", name] => self.show_queue(self.queue_named(name)?, parameters.0.contains_key("subtree")),
+            ["nodes"] => nodes::all(),
             ["node", name] => {
                 let node = self.cluster.by_name.get(*name).and_then(|id| self.show_node(*id));
-                page.value(node.ok_or_else(|| HttpError::missing("Node", name))?);
+                node.ok_or_else(|| HttpError::missing("Node", name))?.into()
             }
-            ["usage", "users"] => Holder::User.write_all(page),
-            ["usage", "groups"] => Holder::Group.write_all(page),
-            ["usage", "user", name] => page.value(Holder::User.show(self, name)?),
-            ["usage", "group", name] => page.value(Holder::Group.show(self, name)?),
+            ["usage", "users"] => Holder::User.all(),
+            ["usage", "groups"] => Holder::Group.all(),
+            ["usage", "user", name] => Holder::User.show(self, name)?.into(),
+            ["usage", "group", name] => Holder::Group.show(self, name)?.into(),
             _ => return Err(HttpError::missing("Route", &path.join("/"))),
-        }
-        Ok(())
+        })
     }
 
     fn queue_named(&self, name: &str) -> Result<QueueId, HttpError> {
@@ -207,46 +208,34 @@ impl<'c> View<'c> {
         self.config.partition.rules.iter().map(config::rule_in_force).collect()
     }
 
-    fn write_dump(&self, page: &mut Page) {
-        page.open(json!({
+    fn show_dump(&self) -> Answer {
+        let plain = json!({
             "timestamp": nanos(self.now),
             "partitions": self.show_partitions(),
             "clusterInfo": self.show_clusters(),
             "config": config_json(&self.config),
             "placementRules": [{ "partition": PARTITION, "rules": self.show_rules() }],
-        }));
-        page.field("queues").array(|page| self.write_queue(ROOT, true, page));
-        page.field("applications").array(|page| {
-            Selection::default().write(page);
-            apps::write_ended(None, page);
-            apps::write_rejected(None, page);
         });
-        page.field("nodes").array(|page| {
-            page.open(json!({ "partitionName": PARTITION }));
-            nodes::write_all(page.field("nodesInfo"));
-            page.close();
-        });
-        write_history(page.field("appHistory"), applications_in);
-        write_history(page.field("containerHistory"), containers_in);
-        page.close();
+        let (ended, rejected) =
+            (apps::finished(|it| &it.ended, None), apps::finished(|it| &it.rejected, None));
+        let nodes = Answer::object(json!({ "partitionName": PARTITION }), [("nodesInfo", nodes::all())]);
+        let lists = [
+            ("queues", self.show_queue(ROOT, true).in_array()),
+            ("applications", Answer::chain([Selection::default().source(), ended, rejected])),
+            ("nodes", nodes.in_array()),
+            ("appHistory", history(applications_in)),
+            ("containerHistory", history(containers_in)),
+        ];
+        Answer::object(plain, lists)
     }
 }
 
-fn write_records(state: &str, queue: Option<Text>, page: &mut Page) -> Result<(), HttpError> {
-    match state.to_ascii_lowercase().as_str() {
-        "completed" => page.array(|page| apps::write_ended(queue, page)),
-        "rejected" => page.array(|page| apps::write_rejected(queue, page)),
-        _ => return Err(HttpError(400, "the state must be active, rejected or completed".into())),
-    }
-    Ok(())
-}
-
-fn write_history(page: &mut Page, show: fn(&Sample) -> Value) {
-    page.list(0, move |core, number: usize, page| {
-        let number = number.max(core.history.samples.numbers().start);
-        page.value(show(core.history.samples.get(number)?));
-        Some(number + 1)
-    });
+fn history(show: fn(&Sample) -> Value) -> Answer {
+    let mut next = 0;
+    Answer::list(move |core, items| {
+        items.push(show(core.history.samples.advance(&mut next)?).into());
+        Some(())
+    })
 }
 
 fn applications_in(sample: &Sample) -> Value {
@@ -257,9 +246,10 @@ fn containers_in(sample: &Sample) -> Value {
     json!({ "timestamp": nanos(sample.at), "totalContainers": sample.pods.to_string() })
 }
 
-/// The first entry after the name that a cursor holds.
-fn after<'m, T>(map: &'m BTreeMap<Text, T>, cursor: Option<&str>) -> Option<(&'m Text, &'m T)> {
-    map.range::<str, _>((cursor.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next()
+/// The first entry after the name that the cursor holds. The cursor moves to it.
+fn advance<'m, T>(map: &'m BTreeMap<Text, T>, cursor: &mut Option<Text>) -> Option<(&'m Text, &'m T)> {
+    let start = cursor.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
+    map.range::<str, _>((start, Bound::Unbounded)).next().inspect(|it| *cursor = Some(it.0.clone()))
 }
 
 fn node_order(order: NodeOrder) -> &'static str {

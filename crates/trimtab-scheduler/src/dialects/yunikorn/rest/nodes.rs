@@ -4,34 +4,29 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{PARTITION, Page, View, after, amounts, lean, listed, percent, percentages};
+use super::{Answer, PARTITION, View, advance, amounts, lean, listed, percent, percentages};
 use crate::{
     amounts::{Amount, Amounts},
     facts::Text,
     model::{cluster::Node, ids::NodeId},
 };
 
-fn write_each(page: &mut Page, show: fn(&View<'_>, NodeId) -> Option<Value>) {
-    page.list(None, move |core, cursor: Option<Text>, page| {
-        let (name, id) = after(&core.cluster.by_name, cursor.as_deref())?;
-        if let Some(shown) = show(core, *id) {
-            page.value(shown);
-        }
-        Some(Some(name.clone()))
-    });
+fn each(show: fn(&View<'_>, NodeId) -> Option<Value>) -> Answer {
+    let mut cursor = None;
+    Answer::list(move |core, items| {
+        items.extend(show(core, *advance(&core.cluster.by_name, &mut cursor)?.1).map(Answer::from));
+        Some(())
+    })
 }
 
-fn show_node(core: &View<'_>, id: NodeId) -> Option<Value> {
-    core.show_node(id)
-}
-
-pub(super) fn write_all(page: &mut Page) {
-    write_each(page, show_node);
+#[expect(clippy::redundant_closure_for_method_calls, reason = "the method would fix the lifetime")]
+pub(super) fn all() -> Answer {
+    each(|core, id| core.show_node(id))
 }
 
 /// The nodes that have an open window, or still have borrowers.
-pub(super) fn write_windows(page: &mut Page) {
-    write_each(page, |core, id| {
+pub(super) fn windows() -> Answer {
+    each(|core, id| {
         let node = Some(&core.cluster.nodes[id]).filter(|it| it.window.is_some() || it.borrowed > 0)?;
         let window = node
             .window
@@ -40,7 +35,7 @@ pub(super) fn write_windows(page: &mut Page) {
         Some(
             json!({ "node": node.name, "window": window, "borrowed": node.borrowed, "available": node.lendable().max(0) }),
         )
-    });
+    })
 }
 
 /// Which tenth a usage is in. Each includes its upper end.

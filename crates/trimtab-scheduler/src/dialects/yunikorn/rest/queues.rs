@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{HttpError, PARTITION, Page, View, after, amounts, bounds, lean, listed, percentages};
+use super::{Answer, HttpError, PARTITION, View, advance, amounts, bounds, lean, listed, percentages};
 use crate::{
     amounts::Bounds,
     config::{ApplicationOrder, PreemptionPolicy},
@@ -44,7 +44,7 @@ impl View<'_> {
         headroom
     }
 
-    pub(super) fn write_queue(&self, id: QueueId, with_subtree: bool, page: &mut Page) {
+    pub(super) fn show_queue(&self, id: QueueId, with_subtree: bool) -> Answer {
         let (queue, max) = (&self.queues.all[id], self.max_of(id));
         let (terms, policy) = (&queue.terms, &queue.policy);
         let mut properties = BTreeMap::new();
@@ -63,7 +63,7 @@ impl View<'_> {
             }))
         });
         let is_fifo = !queue.is_parent && policy.order == ApplicationOrder::Fifo;
-        page.open(json!({
+        let plain = json!({
             "queuename": queue.path,
             "status": if queue.origin == Origin::Draining { "Draining" } else { "Active" },
             "partition": PARTITION,
@@ -91,17 +91,17 @@ impl View<'_> {
             "quotaPreemptionDelay": duration(policy.quota_preemption_delay),
             "isPriorityFence": terms.properties.priority_fence,
             "priorityOffset": terms.properties.priority_offset,
-        }));
-        if with_subtree && !queue.children.is_empty() {
-            let path = queue.path.clone();
-            page.field("children").list(None, move |core, cursor: Option<Text>, page| {
-                let (name, child) =
-                    after(&core.queues.all[core.queues.find(&path)?].children, cursor.as_deref())?;
-                core.write_queue(*child, true, page);
-                Some(Some(name.clone()))
-            });
+        });
+        if !with_subtree || queue.children.is_empty() {
+            return plain.into();
         }
-        page.close();
+        let (path, mut cursor) = (queue.path.clone(), None);
+        let children = Answer::list(move |core, items| {
+            let (_, child) = advance(&core.queues.all[core.queues.find(&path)?].children, &mut cursor)?;
+            items.push(core.show_queue(*child, true));
+            Some(())
+        });
+        Answer::object(plain, [("children", children)])
     }
 }
 
@@ -126,13 +126,14 @@ impl Holder {
             }
     }
 
-    pub fn write_all(self, page: &mut Page) {
-        page.list(None, move |core, cursor: Option<Text>, page| {
-            let (name, _) = after(self.accounts(&core.queues.all[ROOT]), cursor.as_deref())?;
-            page.looked_at(core.queues.all.len() + core.queues.apps.len());
-            page.value(self.show(core, name).ok()?);
-            Some(Some(name.clone()))
-        });
+    pub fn all(self) -> Answer {
+        let mut cursor = None;
+        Answer::list(move |core, items| {
+            let (name, _) = advance(self.accounts(&core.queues.all[ROOT]), &mut cursor)?;
+            core.spend(2 * (core.queues.all.len() + core.queues.apps.len()));
+            items.push(self.show(core, name).ok()?.into());
+            Some(())
+        })
     }
 
     pub fn show(self, core: &View<'_>, name: &str) -> Result<Value, HttpError> {
