@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::core::DynamicObject;
 use serde_json::{Value, json};
 use trimtab::{
-    Component, ConfigError, Key, Selector,
+    Component, ConfigError, Selector,
     webhook::{Admission, Allowed, Operation, Refusal, Request, Rules, Webhook},
 };
 
@@ -14,7 +14,6 @@ use crate::{
     check,
     config::options,
     controller::Operator,
-    plan::Inputs,
     validate,
 };
 
@@ -55,21 +54,13 @@ fn ours(operator: &Operator, request: &Request<DynamicObject>) -> Option<(Kind, 
 
 async fn validate(operator: Arc<Operator>, request: Request<DynamicObject>) -> Result<Allowed, Refusal> {
     let Some((kind, object)) = ours(&operator, &request) else { return Ok(().into()) };
-    let beside = |name: &str| {
-        trimtab::names::is_dns_subdomain(name)
-            .then(|| Key::new(request.namespace.as_deref().unwrap_or_default(), name))
-    };
-    // From the API server, since a job and its cluster are often applied together.
-    let read = async |kind, name: Option<&str>| match name.and_then(beside) {
-        Some(key) => operator.live::<Workload>(kind).get(&key).await,
-        None => Ok(None),
-    };
+    let namespace = request.namespace.as_deref().unwrap_or_default();
     let mut warnings = Vec::new();
     if kind == Kind::Snapshot {
         let snapshot: Snapshot = check::decode(&object).map_err(Refusal::invalid)?;
-        let job = snapshot.spec.job_reference.as_ref().filter(|it| it.kind != Kind::Snapshot);
-        let exists =
-            read(job.map(|it| it.kind).unwrap_or_default(), job.map(|it| it.name.as_str())).await?.is_some();
+        let job = snapshot.job_reference().cloned().unwrap_or_default();
+        // Live reads, here and below, since a job and its cluster are often applied together.
+        let exists = operator.get_live(job.kind, namespace, &job.name).await?.is_some();
         validate::snapshot(&snapshot, (request.operation == Operation::Create).then_some(exists))
             .map_err(Refusal::invalid)?;
     } else {
@@ -77,12 +68,10 @@ async fn validate(operator: Arc<Operator>, request: Request<DynamicObject>) -> R
         if workload.is_canary() {
             return Ok(().into());
         }
-        let (settings, cluster) =
-            (operator.settings(), read(Kind::Deployment, workload.spec.deployment_name.as_deref()).await?);
-        let given = Inputs { settings: &settings, cluster: cluster.as_ref(), overrides: None, refusal: None };
-        let recorded = workload.status.recorded().ok().flatten();
-        given.validate(&workload, recorded.as_ref().map(|it| &it.spec)).map_err(Refusal::invalid)?;
-        warnings = check::warnings(&workload);
+        let cluster = workload.spec.deployment_name.as_deref().unwrap_or_default();
+        let cluster = operator.get_live(Kind::Deployment, namespace, cluster).await?;
+        warnings =
+            check::workload(&workload, &operator.settings(), cluster.as_ref()).map_err(Refusal::invalid)?;
     }
     operator.plugins.validate(&object).await.map_err(Refusal::invalid)?;
     Ok(warnings.into_iter().fold(Allowed::from(()), Allowed::warn))
@@ -103,7 +92,7 @@ async fn mutate(
                 object["spec"]["deploymentName"].as_str().filter(|it| trimtab::names::is_label_value(it));
             cluster.map(|cluster| [("target.session".to_owned(), cluster.to_owned())].into())
         }
-        Kind::Snapshot => check::decode::<Snapshot>(&object).ok().map(|it| it.wanted_labels()),
+        Kind::Snapshot => check::decode::<Snapshot>(&object).ok().map(|it| it.desired_labels()),
     };
     let mut object: DynamicObject = check::decode(&object).map_err(Refusal::invalid)?;
     if let Some(labels) = labels {

@@ -144,14 +144,14 @@ impl Flink {
         }
         let leadership = component.leadership().clone();
         manager.register_collector(RequestCount(manager.diagnostics()));
-        manager.register_protected_collector(Metrics { tally: operator.tally.clone(), leadership });
+        manager.register_protected_collector(Metrics { statistics: operator.statistics.clone(), leadership });
         manager.register_metric(
             "trimtab_flink_news_dropped",
             "Notifications dropped for a slow listener",
             operator.listeners.dropped.clone(),
         );
 
-        warn_of_unhonoured(&settings);
+        warn_of_unsupported_keys(&settings);
         if settings.get(options::DYNAMIC_CONFIG) {
             manager.spawn("flink-configuration", follow(self.files, current, operator.clone()));
         }
@@ -195,8 +195,8 @@ async fn check_definitions(cluster: &Cluster) -> Result<(), Error> {
     Ok(())
 }
 
-fn warn_of_unhonoured(settings: &Settings) {
-    for key in settings.unhonoured() {
+fn warn_of_unsupported_keys(settings: &Settings) {
+    for key in settings.unsupported_keys() {
         tracing::warn!(key, "this key of the Flink operator's configuration has no effect");
     }
 }
@@ -209,7 +209,7 @@ async fn follow(
     loop {
         files.changed().await;
         let settings = files.settings()?;
-        warn_of_unhonoured(&settings);
+        warn_of_unsupported_keys(&settings);
         if settings.get(options::DYNAMIC_NAMESPACES) {
             settings
                 .namespaces()

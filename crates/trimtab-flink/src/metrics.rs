@@ -16,7 +16,7 @@ use trimtab::{
     },
 };
 
-use crate::api::{Kind, Lifecycle, ManagerState, Workload, spelled};
+use crate::api::{Kind, Lifecycle, ManagerState, Workload, json_name};
 
 const HELP: &str = "As in the Flink Kubernetes Operator.";
 /// Quantiles are of this many of the latest times.
@@ -51,10 +51,10 @@ pub enum Autoscaled {
     Balanced,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Resource {
     state: Option<(Lifecycle, i64)>,
-    /// When the timing of transitions from each state began, since the last state of rest.
+    /// When the timing of transitions from each state began, since it was last stable, suspended or rolled back.
     marks: Vec<(Lifecycle, i64)>,
     manager: Option<ManagerState>,
     version: Option<String>,
@@ -62,17 +62,17 @@ struct Resource {
     autoscaled: Option<[u32; 3]>,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Figures {
     resources: BTreeMap<(Kind, Key), Resource>,
     /// By the metric's name, kind and namespace: how many times there were, and the latest in seconds.
     times: BTreeMap<(String, Kind, String), (u32, VecDeque<f32>)>,
 }
 
-#[derive(Clone, Default)]
-pub struct Tally(Arc<Mutex<Figures>>);
+#[derive(Clone, Debug, Default)]
+pub struct Statistics(Arc<Mutex<Figures>>);
 
-impl Tally {
+impl Statistics {
     pub fn observe(&self, object: &Workload, now: i64) {
         let Figures { resources, times } = &mut *self.0.lock();
         let (resource, status) = (resources.entry((object.kind, object.key())).or_default(), &object.status);
@@ -96,7 +96,7 @@ impl Tally {
             latest.truncate(SAMPLES - 1);
             latest.push_front(jiff::SignedDuration::from_millis(now - since).as_secs_f32());
         };
-        record(format!("Lifecycle_State_{}_TimeSeconds", spelled(before)), since);
+        record(format!("Lifecycle_State_{}_TimeSeconds", json_name(before)), since);
         if resource.marks.iter().all(|it| it.0 != before) {
             resource.marks.push((before, if before == Lifecycle::Deployed { since } else { now }));
         }
@@ -112,12 +112,8 @@ impl Tally {
 
     pub fn count(&self, object: &Workload, what: Autoscaled) {
         let mut figures = self.0.lock();
-        let counts = figures
-            .resources
-            .entry((object.kind, object.key()))
-            .or_default()
-            .autoscaled
-            .get_or_insert_default();
+        let resource = figures.resources.entry((object.kind, object.key())).or_default();
+        let counts = resource.autoscaled.get_or_insert_default();
         counts[what as usize] = counts[what as usize].saturating_add(1);
     }
 
@@ -131,8 +127,9 @@ impl Tally {
 }
 
 /// The series of each namespace.
+#[derive(Debug)]
 pub struct Metrics {
-    pub tally: Tally,
+    pub statistics: Statistics,
     pub leadership: Leadership,
 }
 
@@ -149,8 +146,8 @@ fn series(figures: &Figures) -> Series {
                 .entry(labels)
                 .or_default() += value;
         };
-    let states = STATES.map(|it| (it, format!("Lifecycle_State_{}_Count", spelled(it))));
-    let manager_states = MANAGER_STATES.map(|it| (it, format!("JmDeploymentStatus_{}_Count", spelled(it))));
+    let states = STATES.map(|it| (it, format!("Lifecycle_State_{}_Count", json_name(it))));
+    let manager_states = MANAGER_STATES.map(|it| (it, format!("JmDeploymentStatus_{}_Count", json_name(it))));
     for ((kind, key), resource) in &figures.resources {
         let mut add =
             |name: String, more, value| add(name, *kind, key.namespace().unwrap_or_default(), more, value);
@@ -166,11 +163,8 @@ fn series(figures: &Figures) -> Series {
             for (state, name) in &manager_states {
                 add(name.clone(), None, (resource.manager.unwrap_or(ManagerState::Missing) == *state).into());
             }
-            add(
-                format!("FlinkVersion_{}_Count", resource.version.as_deref().unwrap_or("UNKNOWN")),
-                None,
-                1.0,
-            );
+            let version = resource.version.as_deref().unwrap_or("UNKNOWN");
+            add(format!("FlinkVersion_{version}_Count"), None, 1.0);
             for (name, value) in ["Cpu", "Memory", "StateSize"].into_iter().zip(resource.usage) {
                 add(format!("ResourceUsage_{name}"), None, value);
             }
@@ -188,16 +182,10 @@ fn series(figures: &Figures) -> Series {
     all
 }
 
-impl fmt::Debug for Metrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Metrics")
-    }
-}
-
 impl Collector for Metrics {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         // A standby reports no resources, so that sums over replicas are right.
-        let all = self.leadership.term().map(|_| series(&self.tally.0.lock())).unwrap_or_default();
+        let all = self.leadership.term().map(|_| series(&self.statistics.0.lock())).unwrap_or_default();
         for (name, family) in all {
             let mut encoder = out.encode_descriptor(&name, HELP, None, MetricType::Gauge)?;
             for (labels, value) in family {
@@ -220,11 +208,7 @@ impl fmt::Debug for RequestCount {
 impl Collector for RequestCount {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         let name = "flink_k8soperator_KubeClient_HttpRequest_Count";
-        ConstGauge::new(self.0.requests()).encode(out.encode_descriptor(
-            name,
-            HELP,
-            None,
-            MetricType::Gauge,
-        )?)
+        let encoder = out.encode_descriptor(name, HELP, None, MetricType::Gauge)?;
+        ConstGauge::new(self.0.requests()).encode(encoder)
     }
 }

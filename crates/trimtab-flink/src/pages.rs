@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use trimtab::{Cached, Informer};
 use trimtab_console::page::{Backend, Group, Order, Page, PageError, Query, Row, Section, blocking, word};
 
-use crate::api::{CANARY, Kind};
+use crate::api::{CANARY, Kind, view};
 
 pub const SECTION: Section = Section {
     pages: &[Page { name: "flink", title: "Flink", script: include_str!("../web/pages/flink.js") }],
@@ -27,47 +27,8 @@ pub struct Pages {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Workload {
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    flink_version: Option<String>,
-    deployment_name: Option<String>,
-    job: Option<JobSpec>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct JobSpec {
-    parallelism: Option<i64>,
-    upgrade_mode: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[expect(clippy::struct_field_names, reason = "the stored names")]
-struct Status {
-    lifecycle_state: Option<String>,
-    job_manager_deployment_status: Option<String>,
-    job_status: Option<JobStatus>,
-    task_manager: Option<TaskManagers>,
-    /// JSON, in a string.
-    error: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct JobStatus {
-    state: Option<String>,
-    start_time: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct TaskManagers {
-    replicas: Option<i64>,
+    spec: view::Spec,
+    status: view::Status,
 }
 
 #[derive(Deserialize)]
@@ -120,7 +81,7 @@ impl Job {
         let unreadable = decoded.is_none().then(|| "Unreadable".to_owned());
         let Workload { spec, status } = decoded.unwrap_or_default();
         let (is_session, job) = (unreadable.is_none() && spec.job.is_none(), spec.job.unwrap_or_default());
-        let (running, plain) = (status.job_status.unwrap_or_default(), |it: Option<String>| word(&it?));
+        let (running, plain) = (status.job.unwrap_or_default(), |it: Option<String>| word(&it?));
         let error = status.error.filter(|it| !it.is_empty()).map(|text| {
             let named = serde_json::from_str::<Error>(&text).ok().and_then(|it| word(&it.r#type));
             named.unwrap_or_else(|| "Error".into())
@@ -134,7 +95,7 @@ impl Job {
             version: plain(spec.flink_version),
             lifecycle: plain(status.lifecycle_state),
             state: plain(running.state),
-            manager: plain(status.job_manager_deployment_status),
+            manager: plain(status.manager),
             parallelism: job.parallelism,
             task_managers: status.task_manager.and_then(|it| it.replicas),
             upgrade_mode: plain(job.upgrade_mode),

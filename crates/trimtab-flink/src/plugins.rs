@@ -147,7 +147,7 @@ struct Endpoint {
 impl Endpoint {
     /// The body of a reply with a 2xx code. That of a 4xx is the refusal.
     async fn post(&self, body: &Value) -> Result<Vec<u8>, String> {
-        let failed = |error| format!("{} does not answer: {}", self.key, describe(error));
+        let failed = |error| format!("{}: the request failed: {}", self.key, describe(error));
         let mut reply = self.client.post(self.url.clone()).json(body).send().await.map_err(failed)?;
         let mut body = Vec::new();
         while let Some(chunk) = reply.chunk().await.map_err(failed)?.filter(|_| body.len() < MAX_REPLY) {
@@ -158,7 +158,7 @@ impl Endpoint {
             code if code.is_client_error() && !body.is_empty() => {
                 Err(String::from_utf8_lossy(&body).chars().take(1000).collect())
             }
-            code => Err(format!("{} answers {code}", self.key)),
+            code => Err(format!("{} returned HTTP {code}", self.key)),
         }
     }
 }
@@ -176,7 +176,7 @@ impl Mutator for Endpoint {
             if body.is_empty() {
                 Ok(object)
             } else {
-                serde_json::from_slice(&body).map_err(|_| format!("{} answers no JSON", self.key))
+                serde_json::from_slice(&body).map_err(|_| format!("{} returned invalid JSON", self.key))
             }
         })
     }

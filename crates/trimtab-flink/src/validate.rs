@@ -1,6 +1,6 @@
 //! Spec validation, shared by the reconciler, the webhook and `trimtab check`.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde::Deserialize;
@@ -10,7 +10,7 @@ use crate::{
     api::{Job, Kind, Mode, Snapshot, Spec, Strings, UpgradeMode, Version, Workload},
     config::{
         self, Conf,
-        effective::{Availability, Effective, Start, amount, measure},
+        effective::{Effective, Start, amount, measure},
         file::lost_in_lines,
         memory::Process,
         options::{self, CHECKPOINT_DIR, SAVEPOINT_DIR},
@@ -30,31 +30,40 @@ const FORBIDDEN: [&str; 3] =
 const LOCAL_FILES: [&str; 3] =
     ["kubernetes.pod-template-file", "security.kerberos.krb5-conf.path", "env.hadoop.conf.dir"];
 
-/// An invalid field, and why.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A field that is invalid or deserves a warning, and why.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field} {cause}")]
 #[non_exhaustive]
-pub struct Invalid {
+pub struct FieldError {
     /// Its path, such as `spec.job.parallelism`. A key of the configuration is spelled out in full.
     pub field: String,
     /// What is wrong with it.
     pub cause: String,
 }
 
-impl fmt::Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.field, self.cause)
+impl FieldError {
+    pub(crate) fn new(field: impl Into<String>, cause: impl Into<String>) -> Self {
+        Self { field: field.into(), cause: cause.into() }
     }
 }
 
-impl std::error::Error for Invalid {}
+type Checked = Result<(), FieldError>;
 
-type Checked = Result<(), Invalid>;
-
-pub fn require(holds: bool, field: impl Into<String>, cause: impl Into<String>) -> Checked {
-    if holds { Ok(()) } else { Err(Invalid { field: field.into(), cause: cause.into() }) }
+fn require(holds: bool, field: impl Into<String>, cause: impl Into<String>) -> Checked {
+    reject(field, (!holds).then_some(cause))
 }
 
-fn key(key: &str) -> String {
+/// Fails if there is a cause.
+fn reject(field: impl Into<String>, cause: Option<impl Into<String>>) -> Checked {
+    cause.map_or(Ok(()), |cause| Err(FieldError::new(field, cause)))
+}
+
+fn parallelism(field: &str, value: i64) -> Checked {
+    require((1..=MAX_PARALLELISM).contains(&value), field, format!("must be from 1 to {MAX_PARALLELISM}"))
+}
+
+/// The field of a configuration key.
+pub fn key(key: &str) -> String {
     format!("spec.flinkConfiguration.{key}")
 }
 
@@ -63,14 +72,12 @@ fn key(key: &str) -> String {
 pub fn workload(object: &Workload, conf: Option<&Effective>, before: Option<&Spec>) -> Checked {
     let spec = &object.spec;
     let own = Conf::flatten(&spec.flink_configuration);
-    if let Some(cause) = own.excess(MAX_KEYS) {
-        require(false, "spec.flinkConfiguration", cause)?;
-    }
+    reject("spec.flinkConfiguration", own.excess(MAX_KEYS))?;
     for forbidden in FORBIDDEN {
         require(own.text(forbidden).is_none(), key(forbidden), "is set by the operator")?;
     }
     if let Some((name, cause)) = options::first_malformed(conf.map_or(&own, |it| &it.conf)) {
-        require(false, key(name), cause)?;
+        return Err(FieldError::new(key(name), cause));
     }
     if object.kind == Kind::SessionJob {
         let cluster = spec.deployment_name.as_deref().unwrap_or_default();
@@ -80,13 +87,9 @@ pub fn workload(object: &Workload, conf: Option<&Effective>, before: Option<&Spe
         cluster(object, conf)?;
     }
     if let Some(job) = &spec.job {
-        let has_replicas = spec.task_manager.as_ref().is_some_and(|it| it.replicas.is_some());
-        let fits = (1..=MAX_PARALLELISM).contains(&job.parallelism.unwrap_or(0));
-        require(
-            fits || has_replicas,
-            "spec.job.parallelism",
-            format!("must be from 1 to {MAX_PARALLELISM}"),
-        )?;
+        if spec.task_manager.as_ref().is_none_or(|it| it.replicas.is_none()) {
+            parallelism("spec.job.parallelism", job.parallelism.unwrap_or(0))?;
+        }
         conf.map_or(Ok(()), |conf| state(job, conf).and_then(|()| autoscaler(conf)))?;
     }
     before.map_or(Ok(()), |before| change(before, spec))
@@ -101,13 +104,9 @@ fn cluster(object: &Workload, conf: &Effective) -> Checked {
     require(spec.flink_version.is_some(), "spec.flinkVersion", "is missing")?;
     let oldest = Version::OLDEST_SUPPORTED;
     require(conf.version >= oldest, "spec.flinkVersion", format!("must be {oldest} or later"))?;
-    require(
-        spec.service_account.as_ref().is_some_and(|it| !it.is_empty()),
-        "spec.serviceAccount",
-        "is missing",
-    )?;
-    let has_template =
-        spec.ingress.as_ref().is_none_or(|it| it.template.as_ref().is_some_and(|it| !it.is_empty()));
+    let is_set = |text: &Option<String>| text.as_ref().is_some_and(|it| !it.is_empty());
+    require(is_set(&spec.service_account), "spec.serviceAccount", "is missing")?;
+    let has_template = spec.ingress.as_ref().is_none_or(|it| is_set(&it.template));
     require(has_template, "spec.ingress.template", "is missing")?;
     for file in spec.log_configuration.iter().flat_map(Strings::keys) {
         let cause = format!("is neither {}", LOG_FILES.join(" nor "));
@@ -118,12 +117,8 @@ fn cluster(object: &Workload, conf: &Effective) -> Checked {
         role(spec, process, conf)?;
     }
     require(conf.get(options::SLOTS) > 0, key(options::SLOTS.key), "must be at least 1")?;
-    let has_ha = conf.availability() != Availability::None;
-    require(
-        has_ha || conf.get(options::MANAGER_REPLICAS) == 1,
-        "spec.jobManager.replicas",
-        "above 1 needs high availability",
-    )?;
+    let (has_ha, replicas) = (conf.has_ha(), conf.get(options::MANAGER_REPLICAS));
+    require(has_ha || replicas == 1, "spec.jobManager.replicas", "above 1 needs high availability")?;
     require(has_ha || !conf.get(options::ROLLBACK), key(options::ROLLBACK.key), "needs high availability")?;
     let recovers = conf.get(options::RECOVERY) || !conf.get(options::HEALTH_CHECK);
     require(recovers, key(options::HEALTH_CHECK.key), format!("needs {}", options::RECOVERY.key))?;
@@ -151,18 +146,13 @@ fn pod_template(field: &str, pod: &Value) -> Checked {
     // The error quotes the value, which may be a credential.
     let error = Option::<PodTemplateSpec>::deserialize(&pod).err().map(|it| it.to_string());
     let expected = error.as_ref().map(|it| it.rsplit_once("expected ").map_or("another type", |it| it.1));
-    require(
-        error.is_none(),
-        field,
-        format!("is not a pod: one field must be {}", expected.unwrap_or_default()),
-    )
+    reject(field, expected.map(|it| format!("is not a pod: one field must be {it}")))
 }
 
 fn role(spec: &Spec, process: Process, conf: &Effective) -> Checked {
     let field = |rest: &str| format!("{}.{rest}", process.field());
     if let Some(role) = process.role(spec) {
-        let fits = role.replicas.is_none_or(|it| (1..=MAX_PARALLELISM).contains(&it));
-        require(fits, field("replicas"), format!("must be from 1 to {MAX_PARALLELISM}"))?;
+        parallelism(&field("replicas"), role.replicas.unwrap_or(1))?;
         pod_template(&field("podTemplate"), &role.pod_template)?;
         let positive = |resource: &str, text: &str| measure(resource, text).is_some_and(|it| it > 0.0);
         if let Some(old) = &role.resource {
@@ -204,19 +194,13 @@ fn role(spec: &Spec, process: Process, conf: &Effective) -> Checked {
 
 fn local_files(conf: &Effective) -> Checked {
     let remedy = "needs a file on the operator's disk; mount it with a pod template";
-    let ships_keytab = conf.text("security.kerberos.login.keytab").is_some()
-        && !conf.is_set_to("kubernetes.decorator.kerberos-mount.enabled", "false");
-    require(
-        !ships_keytab,
-        key("security.kerberos.login.keytab"),
-        format!("{remedy}, and set kubernetes.decorator.kerberos-mount.enabled to false"),
-    )?;
+    let (keytab, mount) = ("security.kerberos.login.keytab", "kubernetes.decorator.kerberos-mount.enabled");
+    let mounts_kerberos = !conf.is_set_to(mount, "false");
+    let ships_keytab = mounts_kerberos && conf.text(keytab).is_some();
+    require(!ships_keytab, key(keytab), format!("{remedy}, and set {mount} to false"))?;
     let uploads = "kubernetes.artifacts.local-upload-enabled";
     require(!conf.is_set_to(uploads, "true"), key(uploads), remedy)?;
-    let is_shipped = |name: &str| {
-        !name.starts_with("security.")
-            || !conf.is_set_to("kubernetes.decorator.kerberos-mount.enabled", "false")
-    };
+    let is_shipped = |name: &str| mounts_kerberos || !name.starts_with("security.");
     conf.iter().try_for_each(|(name, _)| {
         require(!(LOCAL_FILES.iter().any(|it| name.starts_with(it)) && is_shipped(name)), key(name), remedy)
     })
@@ -234,14 +218,10 @@ fn file_text(spec: &Spec, conf: &Effective) -> Checked {
             ("initialSavepointPath", &job.initial_savepoint_path),
         ];
         for (field, text) in args.chain(named.map(|(field, text)| (field.to_owned(), text.as_ref()))) {
-            let cause = text.and_then(|text| lost(text));
-            require(cause.is_none(), format!("spec.job.{field}"), cause.unwrap_or_default())?;
+            reject(format!("spec.job.{field}"), text.and_then(|text| lost(text)))?;
         }
-        require(
-            job.jar_uri.is_some() || conf.mode == Mode::Standalone || job.entry_class.is_some(),
-            "spec.job.jarURI",
-            "is missing",
-        )?;
+        let has_main = job.jar_uri.is_some() || conf.mode == Mode::Standalone || job.entry_class.is_some();
+        require(has_main, "spec.job.jarURI", "is missing")?;
     }
     for (name, value) in conf.to_start(spec, &Start::default()).0.iter() {
         let is_odd = name.is_empty() || name.contains(char::is_whitespace) || lost_in_lines(name).is_some();
@@ -254,8 +234,7 @@ fn file_text(spec: &Spec, conf: &Effective) -> Checked {
         let value = value.trim_end_matches('\n');
         let trimmed =
             (is_lines && value != value.trim()).then_some("has a space at one end, which Flink 1 drops");
-        let cause = lost(value).or(trimmed);
-        require(cause.is_none(), key(name), cause.unwrap_or_default())?;
+        reject(key(name), lost(value).or(trimmed))?;
     }
     Ok(())
 }
@@ -263,11 +242,8 @@ fn file_text(spec: &Spec, conf: &Effective) -> Checked {
 fn state(job: &Job, conf: &Effective) -> Checked {
     let mode = job.upgrade_mode.unwrap_or_default();
     let needs = |folder: &str| format!("needs {} in the configuration", config::preferred(folder));
-    require(
-        mode == UpgradeMode::Stateless || conf.text(CHECKPOINT_DIR).is_some(),
-        "spec.job.upgradeMode",
-        needs(CHECKPOINT_DIR),
-    )?;
+    let can_checkpoint = mode == UpgradeMode::Stateless || conf.text(CHECKPOINT_DIR).is_some();
+    require(can_checkpoint, "spec.job.upgradeMode", needs(CHECKPOINT_DIR))?;
     let is_periodic =
         conf.get(options::PERIODIC_SAVEPOINTS).is_some_and(|it| !matches!(it, Period::Every(Duration::ZERO)));
     let savers = [
@@ -287,34 +263,21 @@ fn autoscaler(conf: &Effective) -> Checked {
     if !conf.get(options::AUTOSCALING) {
         return Ok(());
     }
+    let check = |name: &str, holds: bool, cause: &str| require(holds, key(name), cause);
     let target = conf.get(options::TARGET_UTILIZATION);
-    require(
-        target > 0.0 && target <= 1.0,
-        key(options::TARGET_UTILIZATION.key),
-        "must be above 0 and at most 1",
-    )?;
+    check(options::TARGET_UTILIZATION.key, target > 0.0 && target <= 1.0, "must be above 0 and at most 1")?;
     for ratio in [options::SCALE_DOWN_FACTOR, options::UTILIZATION_BOUNDARY] {
-        require(conf.get(ratio) <= 1.0, key(ratio.key), "must be from 0 to 1")?;
+        check(ratio.key, conf.get(ratio) <= 1.0, "must be from 0 to 1")?;
     }
     let (min, max) = (options::MIN_UTILIZATION, options::MAX_UTILIZATION);
-    require(conf.get(min).is_none_or(|it| it <= target), key(min.key), "must not be above the target")?;
-    require(
-        conf.get(max).is_none_or(|it| (target..=1.0).contains(&it)),
-        key(max.key),
-        "must be from the target to 1",
-    )?;
-    let range = 1..=conf.get(options::MAX_PARALLELISM);
-    require(
-        range.contains(&conf.get(options::MIN_PARALLELISM)),
-        key(options::MIN_PARALLELISM.key),
-        "must be from 1 to the maximum",
-    )?;
-    let is_long = conf.get(options::METRICS_WINDOW) >= conf.get(options::RECONCILE_INTERVAL);
-    require(
-        is_long,
-        key(options::METRICS_WINDOW.key),
-        format!("must not be shorter than {}", options::RECONCILE_INTERVAL.key),
-    )
+    check(min.key, conf.get(min).is_none_or(|it| it <= target), "must not be above the target")?;
+    let reaches_target = conf.get(max).is_none_or(|it| (target..=1.0).contains(&it));
+    check(max.key, reaches_target, "must be from the target to 1")?;
+    let (min, max) = (options::MIN_PARALLELISM, options::MAX_PARALLELISM);
+    check(min.key, (1..=conf.get(max)).contains(&conf.get(min)), "must be from 1 to the maximum")?;
+    let (window, interval) = (options::METRICS_WINDOW, options::RECONCILE_INTERVAL);
+    let cause = format!("must not be shorter than {}", interval.key);
+    check(window.key, conf.get(window) >= conf.get(interval), &cause)
 }
 
 /// `before` is the recorded spec, whose upgrade mode tells how the state is kept now.
@@ -361,7 +324,7 @@ pub fn snapshot(snapshot: &Snapshot, job_exists: Option<bool>) -> Checked {
             "is needed with alreadyExists",
         );
     }
-    let job = spec.job_reference.as_ref().filter(|it| it.kind != Kind::Snapshot && !it.name.is_empty());
-    require(job.is_some(), "spec.jobReference", "must name a FlinkDeployment or a FlinkSessionJob")?;
+    let names_job = snapshot.job_reference().is_some_and(|it| !it.name.is_empty());
+    require(names_job, "spec.jobReference", "must name a FlinkDeployment or a FlinkSessionJob")?;
     require(job_exists != Some(false), "spec.jobReference", "names a job that does not exist")
 }

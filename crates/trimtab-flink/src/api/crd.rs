@@ -11,38 +11,35 @@ use super::{Kind, SnapshotSpec, SnapshotStatus, Spec, Status};
 
 const SESSION_JOB_SPEC: [&str; 4] = ["deploymentName", "job", "flinkConfiguration", "restartNonce"];
 const CLUSTER_STATUS: [&str; 4] = ["clusterInfo", "taskManager", "jobManagerDeploymentStatus", "conditions"];
+const JOB_COLUMNS: &[(&str, &str)] =
+    &[("Job Status", ".status.jobStatus.state"), ("Lifecycle State", ".status.lifecycleState")];
+const SNAPSHOT_COLUMNS: &[(&str, &str)] = &[
+    ("Path", ".status.path"),
+    ("Result Timestamp", ".status.resultTimestamp"),
+    ("Snapshot State", ".status.state"),
+];
 
 pub fn of(kind: Kind) -> CustomResourceDefinition {
-    let define = |spec, status| {
-        Definition::new(&kind.resource(), crd::object([("spec", spec), ("status", status)]))
-            .status_subresource()
+    let (spec, status) = match kind {
+        Kind::Deployment => (schema::<Spec>(|field| field != "deploymentName"), schema::<Status>(|_| true)),
+        Kind::SessionJob => (
+            schema::<Spec>(|field| SESSION_JOB_SPEC.contains(&field)),
+            schema::<Status>(|field| !CLUSTER_STATUS.contains(&field)),
+        ),
+        Kind::Snapshot => (schema::<SnapshotSpec>(|_| true), schema::<SnapshotStatus>(|_| true)),
     };
-    let workload = |spec, status| {
-        let definition = define(spec, status).column("Job Status", "string", ".status.jobStatus.state");
-        definition.column("Lifecycle State", "string", ".status.lifecycleState")
-    };
-    let definition = match kind {
-        Kind::Deployment => {
-            workload(schema::<Spec>(|field| field != "deploymentName"), schema::<Status>(|_| true))
-                .short_name("flinkdep")
-                .scale_subresource(CustomResourceSubresourceScale {
-                    spec_replicas_path: ".spec.taskManager.replicas".into(),
-                    status_replicas_path: ".status.taskManager.replicas".into(),
-                    label_selector_path: Some(".status.taskManager.labelSelector".into()),
-                })
-        }
-        Kind::SessionJob => {
-            let spec = schema::<Spec>(|field| SESSION_JOB_SPEC.contains(&field));
-            let status = schema::<Status>(|field| !CLUSTER_STATUS.contains(&field));
-            workload(spec, status).short_name("sessionjob")
-        }
-        Kind::Snapshot => define(schema::<SnapshotSpec>(|_| true), schema::<SnapshotStatus>(|_| true))
-            .short_name("flinksnp")
-            .column("Path", "string", ".status.path")
-            .column("Result Timestamp", "string", ".status.resultTimestamp")
-            .column("Snapshot State", "string", ".status.state"),
-    };
-    definition.build()
+    let mut definition = Definition::new(&kind.resource(), crd::object([("spec", spec), ("status", status)]));
+    if kind == Kind::Deployment {
+        definition = definition.scale_subresource(CustomResourceSubresourceScale {
+            spec_replicas_path: ".spec.taskManager.replicas".into(),
+            status_replicas_path: ".status.taskManager.replicas".into(),
+            label_selector_path: Some(".status.taskManager.labelSelector".into()),
+        });
+    }
+    for (title, path) in if kind == Kind::Snapshot { SNAPSHOT_COLUMNS } else { JOB_COLUMNS } {
+        definition = definition.column(title, "string", path);
+    }
+    definition.short_name(kind.short_name()).status_subresource().build()
 }
 
 /// The schema of `T`, with only the fields that `keep` passes.

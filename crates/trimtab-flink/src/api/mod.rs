@@ -6,13 +6,14 @@ mod recorded;
 mod snapshot;
 mod spec;
 mod status;
+pub mod view;
 
 use std::{borrow::Cow, sync::LazyLock};
 
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::core::{ApiResource, DynamicResourceScope, GroupVersionKind, ObjectMeta};
 use serde::{Deserialize, Serialize};
-use trimtab::{Key, ResourceType};
+use trimtab::{Key, ResourceType, Subject};
 
 pub use self::{
     problem::{Note, Problem, Reason},
@@ -44,12 +45,16 @@ pub enum Kind {
 impl Kind {
     pub const ALL: [Self; 3] = [Self::Deployment, Self::SessionJob, Self::Snapshot];
 
-    pub fn name(self) -> &'static str {
+    pub const fn name(self) -> &'static str {
         ["FlinkDeployment", "FlinkSessionJob", "FlinkStateSnapshot"][self as usize]
     }
 
     pub fn plural(self) -> &'static str {
         ["flinkdeployments", "flinksessionjobs", "flinkstatesnapshots"][self as usize]
+    }
+
+    pub const fn short_name(self) -> &'static str {
+        ["flinkdep", "sessionjob", "flinksnp"][self as usize]
     }
 
     pub fn finalizer(self) -> String {
@@ -78,7 +83,7 @@ pub struct Object<S, T> {
     pub status: T,
 }
 
-/// A FlinkDeployment or a FlinkSessionJob. They share their job's life, and so one type.
+/// A FlinkDeployment or a FlinkSessionJob. Their jobs have the same lifecycle, so they share one type.
 pub type Workload = Object<Spec, Status>;
 pub type Snapshot = Object<SnapshotSpec, SnapshotStatus>;
 
@@ -121,10 +126,6 @@ impl<S, T> Object<S, T> {
         self.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_millisecond())
     }
 
-    pub fn reference(&self) -> ObjectReference {
-        kube::Resource::object_ref(self, self.kind.resource().api())
-    }
-
     /// Not a controller's reference, as with the Java operator.
     pub fn as_owner(&self) -> OwnerReference {
         OwnerReference {
@@ -135,6 +136,12 @@ impl<S, T> Object<S, T> {
             controller: Some(false),
             block_owner_deletion: Some(true),
         }
+    }
+}
+
+impl<S, T> Subject for Object<S, T> {
+    fn reference(&self) -> ObjectReference {
+        kube::Resource::object_ref(self, self.kind.resource().api())
     }
 }
 
@@ -167,7 +174,7 @@ impl<S, T> kube::Resource for Object<S, T> {
     }
 }
 
-/// How an enum's value is spelled in JSON.
-pub fn spelled(value: impl Serialize) -> String {
+/// The name of an enum's variant in JSON.
+pub fn json_name(value: impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|it| it.as_str().map(String::from)).unwrap_or_default()
 }

@@ -26,11 +26,6 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// `None` for an error that the Java operator wrote, whose type is a Java class.
-    pub(super) fn of_error(json: &str) -> Option<Self> {
-        Self::deserialize(&serde_json::from_str::<serde_json::Value>(json).ok()?["type"]).ok()
-    }
-
     /// Whether only the user can say which state the job should start from.
     pub fn needs_manual_restore(self) -> bool {
         matches!(self, Self::UpgradeFailed | Self::RestoreFailed)
@@ -57,7 +52,7 @@ impl Problem {
     }
 
     pub fn to_note(&self) -> Note {
-        Note::warning(&super::spelled(self.reason), &self.message)
+        Note::warning(&super::json_name(self.reason), &self.message)
     }
 }
 

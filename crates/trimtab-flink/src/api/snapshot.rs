@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use trimtab::Selector;
 
-use super::{Kind, Snapshot, Strings, Workload, spelled};
+use super::{Kind, Snapshot, Strings, Workload, json_name};
 
 pub const TRIGGER_TYPE: &str = "snapshot.trigger-type";
 
@@ -82,6 +82,11 @@ impl Snapshot {
         self.spec.savepoint.is_some()
     }
 
+    /// The FlinkDeployment or FlinkSessionJob that it names.
+    pub fn job_reference(&self) -> Option<&JobReference> {
+        self.spec.job_reference.as_ref().filter(|it| it.kind != Kind::Snapshot)
+    }
+
     /// The path of a savepoint that this object only records.
     pub fn existing_path(&self) -> Option<&str> {
         self.spec.savepoint.as_ref().filter(|it| it.already_exists == Some(true))?.path.as_deref()
@@ -108,12 +113,12 @@ impl Snapshot {
     }
 
     /// The labels that it should have, by which users select snapshots.
-    pub fn wanted_labels(&self) -> Strings {
+    pub fn desired_labels(&self) -> Strings {
         let job = self.spec.job_reference.as_ref();
         let labels = [
             ("snapshot.type", Some(if self.is_savepoint() { "SAVEPOINT" } else { "CHECKPOINT" }.to_owned())),
             (TRIGGER_TYPE, Some(self.label(TRIGGER_TYPE).unwrap_or("MANUAL").to_owned())),
-            ("snapshot.state", Some(spelled(self.state()))),
+            ("snapshot.state", Some(json_name(self.state()))),
             ("job-reference.kind", job.map(|job| job.kind.name().to_owned())),
             ("job-reference.name", job.map(|job| job.name.clone())),
         ];

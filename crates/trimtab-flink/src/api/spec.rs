@@ -57,7 +57,7 @@ pub struct Job {
     /// The arguments of the main class.
     pub args: Option<Vec<String>>,
     /// Whether it should run. Default: running.
-    pub state: Option<Wanted>,
+    pub state: Option<Desired>,
     /// Change it to take a savepoint.
     pub savepoint_trigger_nonce: Option<i64>,
     /// Where the first deployment, and each savepoint redeployment, starts from.
@@ -76,7 +76,7 @@ pub struct Job {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Wanted {
+pub enum Desired {
     Running,
     Suspended,
 }
@@ -220,8 +220,12 @@ impl Spec {
         self.job.as_ref().and_then(|job| job.upgrade_mode).unwrap_or_default()
     }
 
+    pub fn is_stateless(&self) -> bool {
+        self.upgrade_mode() == UpgradeMode::Stateless
+    }
+
     pub fn is_suspended(&self) -> bool {
-        self.job.as_ref().is_some_and(|job| job.state == Some(Wanted::Suspended))
+        self.job.as_ref().is_some_and(|job| job.state == Some(Desired::Suspended))
     }
 
     /// A field of the job, if there is a job.
@@ -234,7 +238,7 @@ impl Spec {
     }
 
     /// The same, with the job in this state and mode.
-    pub fn with(&self, state: Wanted, mode: UpgradeMode) -> Self {
+    pub fn with(&self, state: Desired, mode: UpgradeMode) -> Self {
         let mut spec = self.clone();
         if let Some(job) = &mut spec.job {
             (job.state, job.upgrade_mode) = (Some(state), Some(mode));

@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Reason, Recorded, Strings};
+use super::{Reason, Recorded, Spec, Strings};
 
 /// Stands in for the restore path while the state is in HA data. No job can start from it, so none starts empty.
 pub const LAST_STATE: &str = "KUBERNETES_OPERATOR_LAST_STATE";
@@ -160,8 +160,8 @@ pub enum TriggerType {
 pub struct SavepointInfo {
     #[serde(flatten)]
     pub trigger: Trigger,
-    pub last_savepoint: Option<Taken>,
-    pub savepoint_history: Option<Vec<Taken>>,
+    pub last_savepoint: Option<SnapshotRecord>,
+    pub savepoint_history: Option<Vec<SnapshotRecord>>,
     pub last_periodic_savepoint_timestamp: Option<i64>,
 }
 
@@ -170,13 +170,13 @@ pub struct SavepointInfo {
 pub struct CheckpointInfo {
     #[serde(flatten)]
     pub trigger: Trigger,
-    pub last_checkpoint: Option<Taken>,
+    pub last_checkpoint: Option<SnapshotRecord>,
     pub last_periodic_checkpoint_timestamp: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Taken {
+pub struct SnapshotRecord {
     pub time_stamp: Option<i64>,
     pub location: Option<String>,
     pub trigger_type: Option<TriggerType>,
@@ -189,8 +189,10 @@ impl Status {
         self.reconciliation_status.state.unwrap_or(Phase::Upgrading)
     }
 
+    /// `None` for an error that the Java operator wrote, whose type is a Java class.
     pub fn error_reason(&self) -> Option<Reason> {
-        Reason::of_error(self.error.as_deref()?)
+        let error: serde_json::Value = serde_json::from_str(self.error.as_deref()?).ok()?;
+        Reason::deserialize(&error["type"]).ok()
     }
 
     pub fn is_stable(&self) -> bool {
@@ -215,10 +217,24 @@ impl Status {
         self.job_manager_deployment_status.unwrap_or(ManagerState::Missing) == state
     }
 
+    pub fn manager_is_down(&self) -> bool {
+        self.manager_is(ManagerState::Missing) || self.manager_is(ManagerState::Error)
+    }
+
+    pub fn trigger(&mut self, is_savepoint: bool) -> &mut Trigger {
+        let job = &mut self.job_status;
+        if is_savepoint { &mut job.savepoint_info.trigger } else { &mut job.checkpoint_info.trigger }
+    }
+
     /// The path that the job was or will be started from. The Java operator kept it in `savepointInfo` up to 1.9.
     pub fn restore_path(&self) -> Option<&str> {
         let older = || self.job_status.savepoint_info.last_savepoint.as_ref()?.location.as_deref();
         self.job_status.upgrade_savepoint_path.as_deref().or_else(older).filter(|path| !path.is_empty())
+    }
+
+    /// The recorded spec, or `None` if there is none or it cannot be read.
+    pub fn recorded_spec(&self) -> Option<Spec> {
+        Some(self.recorded().ok()??.spec)
     }
 
     pub fn recorded(&self) -> Result<Option<Recorded>, String> {

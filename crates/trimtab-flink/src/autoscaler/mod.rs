@@ -1,7 +1,7 @@
 //! The autoscaler's decisions: a job's graph, one more sample and the time in; new parallelisms out.
 
+pub mod capacity;
 pub mod rates;
-pub mod room;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -66,8 +66,13 @@ impl Graph {
         now.as_millisecond() < self.running_since.saturating_add(millis(conf.get(options::STABILIZATION)))
     }
 
+    /// How many more TaskManagers it needs with these changes than now.
+    pub fn added_task_managers(&self, changes: &BTreeMap<String, u32>, conf: &Conf) -> u32 {
+        self.task_managers(changes, conf).saturating_sub(self.task_managers(&BTreeMap::new(), conf))
+    }
+
     /// The TaskManagers that it needs with these changes.
-    pub fn task_managers(&self, changes: &BTreeMap<String, u32>, conf: &Conf) -> u32 {
+    fn task_managers(&self, changes: &BTreeMap<String, u32>, conf: &Conf) -> u32 {
         let mut groups = BTreeMap::<&str, u32>::new();
         for vertex in &self.vertices {
             let widest = groups.entry(&vertex.slot_group).or_default();
@@ -82,7 +87,7 @@ impl State {
     pub fn advise(&mut self, conf: &Conf, graph: &Graph, sample: Sample, now: Timestamp) -> Verdict {
         let mut verdict = Verdict::default();
         if graph.is_settling(conf, now)
-            || !rates::is_whole(graph, &sample)
+            || !rates::is_complete(graph, &sample)
             || !self.collect(conf, graph, sample, now)
         {
             return verdict;
@@ -92,20 +97,14 @@ impl State {
         let is_behind = rates.values().any(|it| it.lag > 0.0 && it.lag > it.input * threshold);
         let (excluded, mut is_outside) = (conf.get(options::EXCLUDED_VERTICES), false);
         self.delayed.delayed_vertices.retain(|id, _| rates.contains_key(id));
-        for (vertex, rates) in graph
-            .vertices
-            .iter()
-            .filter(|it| !excluded.contains(&it.id))
-            .filter_map(|it| Some((it, rates.get(&it.id)?)))
-        {
+        for vertex in graph.vertices.iter().filter(|it| !excluded.contains(&it.id)) {
+            let Some(rates) = rates.get(&vertex.id) else { continue };
             let mut advice = Some(advise(conf, vertex, rates, is_behind, now));
             if advice.is_some_and(|it| it.parallelism > vertex.parallelism)
                 && self.was_ineffective(conf, vertex, rates)
             {
-                verdict.notes.push(Note::warning(
-                    "IneffectiveScaling",
-                    format!("the last scale-up of {} did not help", vertex.id),
-                ));
+                let message = format!("the last scale-up of {} did not help", vertex.id);
+                verdict.notes.push(Note::warning("IneffectiveScaling", message));
                 advice = advice.filter(|_| !conf.get(options::DETECT_INEFFECTIVE));
             }
             if let Some(advice) =
@@ -131,9 +130,8 @@ impl State {
         let window = millis(conf.get(options::METRICS_WINDOW));
         // Counters begin again with each restart of the job.
         let goes_on = |earlier: &Sample| {
-            let count =
-                |sample: &Sample, id: &str| sample.vertex_metrics.get(id)?.get(rates::RECORDS_IN).copied();
-            rates::is_whole(graph, earlier)
+            let count = |sample: &Sample, id: &str| sample.get(id, rates::RECORDS_IN);
+            rates::is_complete(graph, earlier)
                 && graph.vertices.iter().all(|it| count(earlier, &it.id) <= count(&sample, &it.id))
         };
         let start = now.as_millisecond() - window;
@@ -141,11 +139,8 @@ impl State {
         self.samples.retain(|time, earlier| {
             (oldest..=now.as_millisecond()).contains(&time.as_millisecond()) && goes_on(earlier)
         });
-        if self
-            .samples
-            .last_key_value()
-            .is_some_and(|(last, _)| now.as_millisecond() - last.as_millisecond() < window / MAX_SAMPLES)
-        {
+        let last = self.samples.keys().next_back();
+        if last.is_some_and(|last| now.as_millisecond() - last.as_millisecond() < window / MAX_SAMPLES) {
             return false;
         }
         self.samples.insert(now, sample);
@@ -161,19 +156,15 @@ impl State {
     }
 
     fn was_ineffective(&self, conf: &Conf, vertex: &Vertex, rates: &Rates) -> bool {
-        let last = self.scalings.get(&vertex.id).and_then(|it| it.values().next_back());
-        let gain = last
-            .filter(|it| {
-                it.new_parallelism == vertex.parallelism && it.new_parallelism > it.current_parallelism
-            })
-            .and_then(|it| {
-                let before = it.metrics.get("TRUE_PROCESSING_RATE")?.get("average")?;
-                Some(
-                    (rates.true_rate - before)
-                        / (it.metrics.get("EXPECTED_PROCESSING_RATE")?.get("current")? - before),
-                )
-            });
-        gain.is_some_and(|gain| gain < conf.get(options::EFFECTIVENESS))
+        let gain = || {
+            let last = self.scalings.get(&vertex.id)?.values().next_back()?;
+            let before = last.metrics.get("TRUE_PROCESSING_RATE")?.get("average")?;
+            let expected = last.metrics.get("EXPECTED_PROCESSING_RATE")?.get("current")?;
+            let scaled_up =
+                last.new_parallelism == vertex.parallelism && last.new_parallelism > last.current_parallelism;
+            scaled_up.then(|| (rates.true_rate - before) / (expected - before))
+        };
+        gain().is_some_and(|gain| gain < conf.get(options::EFFECTIVENESS))
     }
 
     /// Delays a scale-down for the whole interval, and then uses the highest recommendation of that time.
@@ -184,10 +175,8 @@ impl State {
             return advice;
         };
         let fresh = || Waiting { first_trigger_time: advice.trigger_time, ..Waiting::default() };
-        let (waiting, since) = (
-            waiting.entry(vertex.id.clone()).or_insert_with(fresh),
-            advice.trigger_time - conf.get(options::SCALE_DOWN_INTERVAL).as_secs_f64(),
-        );
+        let waiting = waiting.entry(vertex.id.clone()).or_insert_with(fresh);
+        let since = advice.trigger_time - conf.get(options::SCALE_DOWN_INTERVAL).as_secs_f64();
         waiting
             .recommended_parallelisms
             .retain(|it| it.trigger_time >= since && it.parallelism > advice.parallelism);
@@ -197,12 +186,11 @@ impl State {
 
     fn veto(&self, conf: &Conf, graph: &Graph, verdict: &Verdict, now: Timestamp) -> Option<Note> {
         let global = |name| self.samples.values().filter_map(move |it| it.global_metrics.get(name).copied());
-        let is_pressed = global(rates::GC_PRESSURE)
+        let is_under_pressure = global(rates::GC_PRESSURE)
             .next_back()
             .is_some_and(|it| it > conf.get(options::GC_PRESSURE))
             || rates::mean(global(rates::HEAP_USAGE)).is_some_and(|it| it > conf.get(options::HEAP_USAGE));
-        let (before, after) =
-            (graph.task_managers(&BTreeMap::new(), conf), graph.task_managers(&verdict.changes, conf));
+        let after = graph.task_managers(&verdict.changes, conf);
         let (cpu, memory) =
             (Process::TaskManager.cpu(conf), Process::TaskManager.memory(conf).unwrap_or_default());
         let is_over = conf.get(options::CPU_QUOTA).is_some_and(|quota| cpu * f64::from(after) > quota)
@@ -211,27 +199,21 @@ impl State {
             Some(report(graph, verdict, "scaling is disabled, so this is only a recommendation"))
         } else if conf.get(options::EXCLUDED_PERIODS).contain(now.as_millisecond()) {
             Some(report(graph, verdict, "this period is excluded"))
-        } else if is_pressed {
-            Some(Note::warning(
-                "MemoryPressure",
-                "the TaskManagers are under memory pressure, which scaling would not fix",
-            ))
+        } else if is_under_pressure {
+            let message = "the TaskManagers are under memory pressure, which scaling would not fix";
+            Some(Note::warning("MemoryPressure", message))
+        } else if is_over && graph.added_task_managers(&verdict.changes, conf) > 0 {
+            let message = format!("{after} TaskManagers would exceed the job's quota");
+            Some(Note::warning("ResourceQuotaReached", message))
         } else {
-            (after > before && is_over).then(|| {
-                Note::warning(
-                    "ResourceQuotaReached",
-                    format!("{after} TaskManagers would exceed the job's quota"),
-                )
-            })
+            None
         }
     }
 
     /// Stores a decision's changes as overrides, and starts a new window.
     pub fn apply(&mut self, conf: &Conf, graph: &Graph, verdict: &Verdict, now: Timestamp) -> Note {
-        let (most, oldest) = (
-            conf.get(options::SCALINGS_KEPT).max(1) as usize,
-            now.as_millisecond() - millis(conf.get(options::SCALINGS_AGE)),
-        );
+        let most = conf.get(options::SCALINGS_KEPT).max(1) as usize;
+        let oldest = now.as_millisecond() - millis(conf.get(options::SCALINGS_AGE));
         self.overrides = self.overrides.untuned();
         for vertex in &graph.vertices {
             let new = verdict.changes.get(&vertex.id).copied();

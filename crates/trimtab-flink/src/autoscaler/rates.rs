@@ -32,15 +32,9 @@ pub fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 /// Whether a sample has all that [`evaluate`] reads.
-pub fn is_whole(graph: &Graph, sample: &Sample) -> bool {
+pub fn is_complete(graph: &Graph, sample: &Sample) -> bool {
     graph.vertices.iter().all(|vertex| {
-        let has = |name| {
-            sample
-                .vertex_metrics
-                .get(&vertex.id)
-                .and_then(|it| it.get(name))
-                .is_some_and(|it| it.is_finite() && *it >= 0.0)
-        };
+        let has = |name| sample.get(&vertex.id, name).is_some_and(|it| it.is_finite() && it >= 0.0);
         [LOAD, RECORDS_IN, RECORDS_OUT, LAG].into_iter().all(has)
     })
 }
@@ -50,7 +44,7 @@ pub fn evaluate(graph: &Graph, samples: &BTreeMap<Timestamp, Sample>) -> Option<
     let seconds = Some(to.duration_since(*from).as_secs_f64()).filter(|it| *it > 0.0)?;
     let mut all = BTreeMap::<String, Rates>::new();
     for vertex in &graph.vertices {
-        let read = |sample: &Sample, name: &str| sample.vertex_metrics.get(&vertex.id)?.get(name).copied();
+        let read = |sample: &Sample, name: &str| sample.get(&vertex.id, name);
         let slope = |name| Some((read(last, name)? - read(first, name)?) / seconds);
         let (input, load) = (slope(RECORDS_IN)?, mean(samples.values().filter_map(|it| read(it, LOAD)))?);
         let true_rate = if load > 0.0 { input / load.min(1.0) } else { f64::INFINITY };

@@ -12,7 +12,6 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     api::{Spec, Strings},
-    config::effective::Effective,
     config::{
         Conf,
         file::yaml,
@@ -121,6 +120,12 @@ fn by_vertex<'de, D: serde::Deserializer<'de>>(input: D) -> Result<BTreeMap<Stri
     Ok(BTreeMap::<String, _>::deserialize(input)?.into_iter().map(|(name, it)| (name, known(it))).collect())
 }
 
+impl Sample {
+    pub fn get(&self, vertex: &str, metric: &str) -> Option<f64> {
+        self.vertex_metrics.get(vertex)?.get(metric).copied()
+    }
+}
+
 impl Overrides {
     /// Unlike the histories, overrides decide what runs, so unreadable ones are an error.
     pub fn read(data: &Strings) -> Result<Self, String> {
@@ -139,7 +144,7 @@ impl Overrides {
     }
 
     /// The spec as it is to run. For an excluded vertex, the user's own override wins.
-    pub fn merged_into(&self, spec: &Spec, effective: &Effective) -> Spec {
+    pub fn merged_into(&self, spec: &Spec, effective: &Conf) -> Spec {
         let (mut spec, excluded) = (spec.clone(), effective.get(options::EXCLUDED_VERTICES));
         if *self == Self::default() {
             return spec;

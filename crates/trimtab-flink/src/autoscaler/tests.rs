@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use fastrand::Rng;
 
 use super::{
-    room::{Room, addable_nodes},
+    capacity::{Capacity, addable_nodes},
     *,
 };
 use crate::api::Strings;
@@ -275,7 +275,7 @@ fn state_in_the_java_operators_yaml_is_read() {
 
 #[test]
 fn new_task_managers_must_each_fit_a_node_that_exists_or_can_be_added() {
-    let mut room = Room { nodes: vec![([4.0, 8.0], [2.5, 1.0]), ([8.0, 8.0], [1.0, 5.0])], addable: 0 };
+    let mut room = Capacity { nodes: vec![([4.0, 8.0], [2.5, 1.0]), ([8.0, 8.0], [1.0, 5.0])], addable: 0 };
     assert_eq!([2, 3].map(|count| room.fits(count, [1.0, 2.0])), [true, false]);
     let prose = "Health: Healthy (cloudProviderTarget=2 (minSize=1, maxSize=3))\nScaleUp: NoActivity (cloudProviderTarget=2)";
     room.addable = addable_nodes(prose);

@@ -6,13 +6,13 @@ use serde_json::Value;
 use trimtab::Quantity;
 
 use super::{
-    Conf, is_operators,
+    Conf, is_operator_key,
     memory::Process,
     options::{self, CHECKPOINT_DIR, JOB_ID, RESTORE_PATH, RETENTION},
     settings::Settings,
     values::{Bytes, whole},
 };
-use crate::api::{Job, Mode, Role, Spec, UpgradeMode, Version};
+use crate::api::{Job, Mode, Role, Spec, Version};
 
 const HA_FOLDER: &str = "high-availability.storageDir";
 const NEVER_WRITTEN: [&str; 5] = [
@@ -22,15 +22,6 @@ const NEVER_WRITTEN: [&str; 5] = [
     "taskmanager.bind-host",
     "taskmanager.host",
 ];
-
-/// Where a cluster keeps what it needs to survive its JobManager.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Availability {
-    None,
-    Kubernetes,
-    /// ZooKeeper, or a class of the user's. We can neither read nor remove that data.
-    Elsewhere,
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Start {
@@ -110,10 +101,8 @@ impl Effective {
         let folder = format!("{}/ha/{}", folder.trim_end_matches('/'), self.namespace);
         self.conf.set_default(HA_FOLDER, folder);
         if self.version < Version(1, 17) {
-            self.conf.set(
-                "high-availability",
-                "org.apache.flink.kubernetes.highavailability.KubernetesHaServicesFactory",
-            );
+            let factory = "org.apache.flink.kubernetes.highavailability.KubernetesHaServicesFactory";
+            self.conf.set("high-availability", factory);
         } else {
             self.conf.set("high-availability.type", "kubernetes");
         }
@@ -121,7 +110,7 @@ impl Effective {
 
     /// Whether the job of this spec has state to carry from one start to the next.
     pub fn keeps_state(&self, spec: &Spec) -> bool {
-        spec.upgrade_mode() != UpgradeMode::Stateless && !self.is_set_to("execution.runtime-mode", "batch")
+        !spec.is_stateless() && !self.is_set_to("execution.runtime-mode", "batch")
     }
 
     /// The configuration of a session job on this cluster.
@@ -154,7 +143,7 @@ impl Effective {
     }
 
     pub fn has_internal_service(&self) -> bool {
-        self.mode == Mode::Standalone || self.availability() == Availability::None
+        self.mode == Mode::Standalone || !self.has_ha()
     }
 
     /// The replicas of a standalone cluster's TaskManagers.
@@ -179,36 +168,33 @@ impl Effective {
     /// What the cluster's file holds: plain values, and lists.
     pub fn to_start(&self, spec: &Spec, start: &Start) -> (Conf, BTreeMap<&'static str, Vec<String>>) {
         let (mut conf, mut lists) = (self.conf.clone(), BTreeMap::new());
-        conf.retain(|key| !is_operators(key) && !NEVER_WRITTEN.contains(&key));
-        let rest_port = self.get(options::REST_PORT);
-        for (key, port) in
-            [("blob.server.port", 6124), ("taskmanager.rpc.port", 6122), ("rest.bind-port", rest_port)]
-        {
+        conf.retain(|key| !is_operator_key(key) && !NEVER_WRITTEN.contains(&key));
+        let mut ports = vec![
+            ("blob.server.port", 6124),
+            ("taskmanager.rpc.port", 6122),
+            ("rest.bind-port", self.get(options::REST_PORT)),
+        ];
+        if self.has_ha() {
+            conf.set("high-availability.cluster-id", &self.cluster);
+            ports.push(("high-availability.jobmanager.port", self.get(options::RPC_PORT)));
+        }
+        for (key, port) in ports {
             if conf.text(key).is_none_or(|it| it == "0") {
                 conf.set(key, port);
-            }
-        }
-        if self.availability() != Availability::None {
-            conf.set("high-availability.cluster-id", &self.cluster);
-            if conf.text("high-availability.jobmanager.port").is_none_or(|it| it == "0") {
-                conf.set("high-availability.jobmanager.port", self.get(options::RPC_PORT));
             }
         }
         if self.has_internal_service() {
             conf.set("jobmanager.rpc.address", format!("{}.{}", self.cluster, self.namespace));
         }
+        let kind = if spec.job.is_some() { "Application" } else { "Session" };
         if self.mode == Mode::Native {
-            let kind = if spec.job.is_some() { "Application" } else { "Session" };
             conf.set("execution.target", format!("kubernetes-{}", kind.to_lowercase()));
             conf.set("internal.cluster.execution-mode", "NORMAL");
             let class = format!("org.apache.flink.kubernetes.entrypoint.Kubernetes{kind}ClusterEntrypoint");
             conf.set("kubernetes.internal.jobmanager.entrypoint.class", class);
         } else {
             conf.set("execution.target", "remote");
-            conf.set(
-                "kubernetes.internal.cluster-mode",
-                if spec.job.is_some() { "APPLICATION" } else { "SESSION" },
-            );
+            conf.set("kubernetes.internal.cluster-mode", kind.to_uppercase());
             conf.set("kubernetes.internal.taskmanager.replicas", self.task_managers(spec));
         }
         if let Some(job) = &spec.job {
@@ -265,7 +251,7 @@ impl Effective {
         for key in ["pipeline.name", RETENTION, options::CHECKPOINT_INTERVAL.key] {
             conf.set_if_some(key, self.text(key));
         }
-        conf.retain(|key| !is_operators(key));
+        conf.retain(|key| !is_operator_key(key));
         conf.remove(RESTORE_PATH);
         conf
     }

@@ -105,11 +105,8 @@ pub fn write(version: Version, conf: &Conf, lists: &BTreeMap<&str, Vec<String>>)
         // Flink's shell scripts look for bare keys.
         let is_plain = key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"$._-".contains(&byte));
         if !value.is_empty() {
-            let _ = writeln!(
-                text,
-                "{}: {value}",
-                if is_plain && key.contains('.') { key.to_owned() } else { scalar(key) }
-            );
+            let key = if is_plain && key.contains('.') { key.to_owned() } else { scalar(key) };
+            let _ = writeln!(text, "{key}: {value}");
         }
     }
     (if is_yaml { YAML } else { LINES }, text)

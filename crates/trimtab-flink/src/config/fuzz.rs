@@ -81,7 +81,7 @@ proptest! {
         for name in [file::YAML, file::LINES] {
             match file::read(name, &text).and_then(|conf| Settings::new(&conf)) {
                 Ok(settings) => {
-                    drop((settings.unhonoured(), settings.retry_delay(failures)));
+                    drop((settings.unsupported_keys(), settings.retry_delay(failures)));
                     prop_assert_eq!(options::first_malformed(&settings.defaults("n", Version(1, 20))), None);
                 }
                 Err(cause) => prop_assert!(!cause.is_empty()),

@@ -15,11 +15,11 @@ pub mod values;
 
 use serde_json::Value;
 
-use self::{effective::Availability, options::Opt, values::Parse};
+use self::{options::Opt, values::Parse};
 use crate::api::Strings;
 
-pub const OPERATOR: &str = "kubernetes.operator.";
-pub const AUTOSCALER: &str = "job.autoscaler.";
+const OPERATOR: &str = "kubernetes.operator.";
+const AUTOSCALER: &str = "job.autoscaler.";
 /// How the autoscaler's keys began before it could run without Kubernetes.
 const OLD_AUTOSCALER: &str = "kubernetes.operator.job.autoscaler.";
 /// Flattening repeats each prefix, so without this limit a small object could expand to gigabytes.
@@ -47,6 +47,15 @@ fn spellings(key: &str) -> [&str; 2] {
     ALIASES.iter().find(|(new, old)| key == *new || key == *old).map_or([key, key], |&(new, old)| [new, old])
 }
 
+/// Where a cluster keeps what it needs to survive its JobManager.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Availability {
+    None,
+    Kubernetes,
+    /// ZooKeeper, or a class of the user's. We can neither read nor remove that data.
+    External,
+}
+
 /// Its values may be credentials, so it has no `Debug` outside tests.
 #[derive(Clone, Default, PartialEq, Eq)]
 #[cfg_attr(test, derive(Debug))]
@@ -62,11 +71,8 @@ impl Conf {
                 _ if key.len() > MAX_KEY_BYTES => drop(flat.insert(key.into(), String::new())),
                 Value::Object(fields) => {
                     for (name, field) in fields {
-                        walk(
-                            &if key.is_empty() { name.clone() } else { format!("{key}.{name}") },
-                            field,
-                            flat,
-                        );
+                        let key = if key.is_empty() { name.clone() } else { format!("{key}.{name}") };
+                        walk(&key, field, flat);
                     }
                 }
                 Value::Array(items) => {
@@ -164,8 +170,12 @@ impl Conf {
             Some(kind) if kind == "kubernetes" || kind.ends_with(".kuberneteshaservicesfactory") => {
                 Availability::Kubernetes
             }
-            Some(_) => Availability::Elsewhere,
+            Some(_) => Availability::External,
         }
+    }
+
+    pub fn has_ha(&self) -> bool {
+        self.availability() != Availability::None
     }
 
     pub fn to_json(&self) -> Value {
@@ -185,7 +195,7 @@ pub fn text(value: &Value) -> String {
 }
 
 /// Whether the key is for the operator alone, and so reaches no cluster and restarts nothing.
-pub fn is_operators(key: &str) -> bool {
+pub fn is_operator_key(key: &str) -> bool {
     key.starts_with(OPERATOR) || key.starts_with(AUTOSCALER)
 }
 

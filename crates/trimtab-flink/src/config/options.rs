@@ -3,7 +3,7 @@
 use std::{marker::PhantomData, time::Duration};
 
 use super::{
-    Conf, is_operators,
+    Conf, is_operator_key,
     schedule::{Period, Spans},
     values::{
         Aggregator, Alignment, Bytes, CheckpointType, Parse, Propagation, SavepointFormat, ServiceType,
@@ -35,7 +35,7 @@ macro_rules! options {
     };
 }
 
-options! { OF_THE_PROCESS, "kubernetes.operator.":
+options! { PROCESS_KEYS, "kubernetes.operator.":
     WATCHED_NAMESPACES: String = "watched.namespaces", "JOSDK_ALL_NAMESPACES";
     DYNAMIC_NAMESPACES: bool = "dynamic.namespaces.enabled", "false";
     DYNAMIC_CONFIG: bool = "dynamic.config.enabled", "true";
@@ -70,7 +70,7 @@ options! { OF_THE_PROCESS, "kubernetes.operator.":
     JAR_CA_FILE: String = "user.artifacts.ca-file", "";
 }
 
-options! { OF_A_RESOURCE, "kubernetes.operator.":
+options! { RESOURCE_KEYS, "kubernetes.operator.":
     RECONCILE_INTERVAL: Duration = "reconcile.interval", "1 min";
     PROGRESS_INTERVAL: Duration = "observer.progress-check.interval", "10 s";
     REST_READY_DELAY: Duration = "observer.rest-ready.delay", "10 s";
@@ -113,7 +113,7 @@ options! { OF_A_RESOURCE, "kubernetes.operator.":
     EXCEPTION_EVENTS: u32 = "events.exceptions.limit-per-reconciliation", "10";
 }
 
-options! { OF_THE_AUTOSCALER, "job.autoscaler.":
+options! { AUTOSCALER_KEYS, "job.autoscaler.":
     AUTOSCALING: bool = "enabled", "false";
     SCALING: bool = "scaling.enabled", "true";
     STABILIZATION: Duration = "stabilization.interval", "5 min";
@@ -145,7 +145,7 @@ options! { OF_THE_AUTOSCALER, "job.autoscaler.":
     SCALINGS_AGE: Duration = "history.max.age", "1 d";
 }
 
-options! { OF_FLINK, "":
+options! { FLINK_KEYS, "":
     SLOTS: u32 = "taskmanager.numberOfTaskSlots", "1";
     DEFAULT_PARALLELISM: i32 = "parallelism.default", "1";
     OVERRIDES: Strings = "pipeline.jobvertex-parallelism-overrides", "";
@@ -177,13 +177,13 @@ pub const DEFAULTS: &str = "kubernetes.operator.default-configuration.";
 pub const JAR_STORE: &str = "kubernetes.operator.user.artifacts.store.";
 
 /// The file is always read within a second, so any interval is met.
-const MET_ANYWAY: [&str; 2] = [
+const ALWAYS_SATISFIED: [&str; 2] = [
     "kubernetes.operator.dynamic.config.check.interval",
     "kubernetes.operator.metrics.reporter.prom.factory.class",
 ];
 
 pub(super) fn known() -> impl Iterator<Item = &'static Known> {
-    [OF_THE_PROCESS, OF_A_RESOURCE, OF_THE_AUTOSCALER, OF_FLINK].into_iter().flatten()
+    [PROCESS_KEYS, RESOURCE_KEYS, AUTOSCALER_KEYS, FLINK_KEYS].into_iter().flatten()
 }
 
 /// The first key whose value is not of its type, and why.
@@ -192,14 +192,16 @@ pub fn first_malformed(conf: &Conf) -> Option<(&'static str, String)> {
 }
 
 /// The operator's keys in `conf` that have no effect: in the operator's file, or else in a resource.
-pub fn unhonoured(conf: &Conf, in_file: bool) -> Vec<String> {
-    let is_honoured = |key: &str| {
+pub fn unsupported_keys(conf: &Conf, in_file: bool) -> Vec<String> {
+    let is_supported = |key: &str| {
         let is_in = |table: &[Known]| table.iter().any(|known| known.0 == super::preferred(key));
         let is_endpoint = key.starts_with(PLUGINS) && key.rsplit('.').next() == Some("url");
-        let of_the_file =
-            is_in(OF_THE_PROCESS) || MET_ANYWAY.contains(&key) || is_endpoint || key.starts_with(JAR_STORE);
-        is_in(OF_A_RESOURCE)
-            || is_in(OF_THE_AUTOSCALER)
+        let of_the_file = is_in(PROCESS_KEYS)
+            || ALWAYS_SATISFIED.contains(&key)
+            || is_endpoint
+            || key.starts_with(JAR_STORE);
+        is_in(RESOURCE_KEYS)
+            || is_in(AUTOSCALER_KEYS)
             || in_file && (of_the_file || key.starts_with(DEFAULTS))
     };
     let mut renamed = Conf::default();
@@ -207,7 +209,7 @@ pub fn unhonoured(conf: &Conf, in_file: bool) -> Vec<String> {
     renamed
         .iter()
         .map(|(key, _)| key)
-        .filter(|key| is_operators(key) && !is_honoured(key))
+        .filter(|key| is_operator_key(key) && !is_supported(key))
         .map(String::from)
         .collect()
 }

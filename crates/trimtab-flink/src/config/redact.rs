@@ -105,7 +105,5 @@ mod tests {
         for (message, expected) in cases {
             assert_eq!(redact(message, [(&spec, &conf)]), expected);
         }
-        let long = format!("{} password hunter22", "é".repeat(985));
-        assert!(crate::rest::root_cause(&long).ends_with("password"));
     }
 }

@@ -72,7 +72,7 @@ impl Settings {
                 }
                 _ => {
                     return Err(format!(
-                        "{DEFAULTS}{key} must go on with namespace.NAME.KEY or flink-version.v1_20.KEY"
+                        "{DEFAULTS}{key} must continue with namespace.NAME.KEY or flink-version.v1_20.KEY"
                     ));
                 }
             }
@@ -80,11 +80,11 @@ impl Settings {
         Ok(prefixes.into_iter().map(|prefix| (prefix.clone(), self.under(&prefix))).collect())
     }
 
-    pub fn unhonoured(&self) -> Vec<String> {
+    pub fn unsupported_keys(&self) -> Vec<String> {
         let scoped = self.scoped().unwrap_or_default().into_iter().flat_map(|(prefix, layer)| {
-            options::unhonoured(&layer, false).into_iter().map(move |key| format!("{prefix}{key}"))
+            options::unsupported_keys(&layer, false).into_iter().map(move |key| format!("{prefix}{key}"))
         });
-        options::unhonoured(self, true).into_iter().chain(scoped).collect()
+        options::unsupported_keys(self, true).into_iter().chain(scoped).collect()
     }
 
     /// The watched namespaces, or `None` for all.

@@ -51,7 +51,7 @@ fn later_layers_win_in_either_spelling() {
     assert_eq!(values, ["file", "namespace", "range", "exact", "x;1", "spec"]);
     assert!(
         written.text(options::RESTORE_PATH).is_none()
-            && written.iter().all(|(key, _)| !super::is_operators(key))
+            && written.iter().all(|(key, _)| !super::is_operator_key(key))
     );
 }
 
@@ -86,7 +86,7 @@ fn retries_grow_and_then_fall_back_to_the_usual_interval() {
         [0, 1, 14, 15, u32::MAX].map(|failures| settings.retry_delay(failures).as_millis()),
         [5000, 7500, 20_000, 60_000, 60_000]
     );
-    assert_eq!(settings.unhonoured(), ["kubernetes.operator.colour"]);
+    assert_eq!(settings.unsupported_keys(), ["kubernetes.operator.colour"]);
 }
 
 #[test]
@@ -137,12 +137,11 @@ fn the_deepest_nesting_fits_the_stack_of_a_usual_thread() {
 }
 
 fn application(change: &serde_json::Value) -> Conf {
-    let mut spec = json!({
+    let spec = json!({
         "flinkVersion": "v2_2", "job": {"upgradeMode": "savepoint"},
         "flinkConfiguration": {"state.checkpoints.dir": "s3://b/c/"},
     });
-    crate::objects::template::merge(&mut spec, change, false);
-    let spec: Spec = serde_json::from_value(spec).unwrap();
+    let spec: Spec = serde_json::from_value(flink_rig::with(spec, change.clone())).unwrap();
     let start = Start { unique: 10, ..Start::default() };
     Effective::of_cluster(&Settings::default(), "n", "a", &spec).to_start(&spec, &start).0
 }

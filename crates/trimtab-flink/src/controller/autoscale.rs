@@ -1,4 +1,4 @@
-//! The autoscaler's shell: its ConfigMap, a job's metrics, and the nodes' room.
+//! The autoscaler's I/O: its ConfigMap, a job's metrics, and the nodes' free capacity.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,10 +12,11 @@ use trimtab::{Context, Failure, Key, ResourceType};
 
 use super::{Operator, views::Data, workloads::StepError};
 use crate::{
-    api::{GROUP, JobState, Note, Phase, Problem, Reason, Workload},
+    api::{GROUP, JobState, Note, Phase, Problem, Reason, Spec, Workload},
     autoscaler::{
-        self, Figures, Graph, Overrides, Sample, State, Vertex, rates,
-        room::{Room, addable_nodes},
+        self, Figures, Graph, Overrides, Sample, State, Vertex,
+        capacity::{Capacity, addable_nodes},
+        rates,
     },
     config::{
         Conf,
@@ -25,25 +26,25 @@ use crate::{
         values::{Aggregator, millis},
     },
     metrics::Autoscaled,
-    plan::{Basis, Observed, own_job},
+    plan::{Basis, Observed},
     rest::{JobDetails, Metric, Rest},
 };
 
-/// Each costs two calls in every pass.
+/// Each costs two calls in every reconcile.
 const MAX_VERTICES: usize = 1000;
 const BUSY: &str = "busyTimeMsPerSecond";
 const BACK_PRESSURE: &str = "backPressuredTimeMsPerSecond";
 
 /// The last reading of the nodes' capacity. An inner `None` means permission was denied.
 #[derive(Default)]
-pub struct KnownRoom(Mutex<Option<(Instant, Option<Arc<Room>>)>>);
+pub struct CapacityCache(Mutex<Option<(Instant, Option<Arc<Capacity>>)>>);
 
 fn state_key(object: &Workload) -> Key {
     Key::new(object.namespace(), &format!("autoscaler-{}", object.name()))
 }
 
 /// A FlinkDeployment and a FlinkSessionJob of one name have one [`state_key`], and its first writer keeps it.
-fn is_of_namesake(object: &Workload, map: &ObjectMeta) -> bool {
+fn is_owned_by_other_kind(object: &Workload, map: &ObjectMeta) -> bool {
     let mut owners = map.owner_references.iter().flatten();
     owners.any(|it| it.api_version.starts_with(GROUP) && it.kind != object.kind.name())
 }
@@ -60,24 +61,19 @@ impl Operator {
         else {
             return Ok(None);
         };
-        if is_of_namesake(object, &stored.metadata()?) {
+        if is_owned_by_other_kind(object, &stored.metadata()?) {
             return Ok(None);
         }
-        let nonce = object.spec.of_job(|job| job.autoscaler_reset_nonce);
-        let recorded = object.status.recorded().ok().flatten();
-        if nonce.is_some()
-            && recorded.is_some_and(|it| it.spec.of_job(|job| job.autoscaler_reset_nonce) != nonce)
-        {
+        let nonce_of = |spec: &Spec| spec.of_job(|job| job.autoscaler_reset_nonce);
+        let nonce = nonce_of(&object.spec);
+        if nonce.is_some() && object.status.recorded_spec().is_some_and(|it| nonce_of(&it) != nonce) {
             context.write::<ConfigMap>().delete(&stored).await?;
             return Ok(None);
         }
-        let unreadable = |cause| {
-            StepError::Failed(Problem::new(
-                Reason::AutoscalerError,
-                format!("the ConfigMap {}: {cause}", stored.key().name()),
-            ))
-        };
-        Overrides::read(&stored.decode()?.data).map(Some).map_err(unreadable)
+        Overrides::read(&stored.decode()?.data).map(Some).map_err(|cause| {
+            let message = format!("the ConfigMap {}: {cause}", stored.key().name());
+            StepError::Failed(Problem::new(Reason::AutoscalerError, message))
+        })
     }
 
     /// Takes a sample of a job that runs as it should. Returns whether the overrides have changed.
@@ -88,11 +84,7 @@ impl Operator {
         seen: &Observed,
         context: &Context,
     ) -> bool {
-        let job = seen
-            .answers
-            .as_ref()
-            .and_then(|it| own_job(object, &it.jobs))
-            .filter(|job| job.state() == JobState::Running);
+        let job = seen.job(object).filter(|job| job.state() == JobState::Running);
         let is_settled = object.status.phase() == Phase::Deployed
             && basis.invalid.is_none()
             && !object.is_deleting()
@@ -100,12 +92,8 @@ impl Operator {
             && !basis.deployed.spec.is_suspended();
         let Some(job) = job.filter(|_| is_settled) else { return false };
         self.try_autoscale(object, basis, &job.id, context).await.unwrap_or_else(|failure| {
-            self.tally.count(object, Autoscaled::Error);
-            self.emit(
-                context,
-                &object.reference(),
-                Note::warning("AutoscalerError", basis.redact(&failure.to_string())),
-            );
+            self.statistics.count(object, Autoscaled::Error);
+            self.emit(context, object, Note::warning("AutoscalerError", basis.redact(&failure.to_string())));
             false
         })
     }
@@ -119,7 +107,7 @@ impl Operator {
     ) -> Result<bool, Failure> {
         let (conf, key, maps) = (&basis.target.conf, state_key(object), context.write::<ConfigMap>());
         let stored = self.autoscalers.view::<ConfigMap>().get(&key).await?;
-        let is_taken = stored.as_ref().is_some_and(|it| is_of_namesake(object, &it.metadata));
+        let is_taken = stored.as_ref().is_some_and(|it| is_owned_by_other_kind(object, &it.metadata));
         if !conf.get(options::AUTOSCALING) {
             // Re-enabling the autoscaler must not restore stale overrides.
             if let Some(stored) = stored.filter(|_| !is_taken) {
@@ -145,11 +133,9 @@ impl Operator {
         let before = State::read(&data)?;
         // Until the new slots arrive the job keeps its parallelism, so new samples would repeat the decision.
         let wanted = basis.deployed.conf.get(options::OVERRIDES);
-        let is_short = |it: &Vertex| {
-            wanted
-                .get(&it.id)
-                .and_then(|it| it.parse::<u32>().ok())
-                .is_some_and(|to| to.min(it.max_parallelism) != it.parallelism)
+        let is_short = |vertex: &Vertex| {
+            let target = wanted.get(&vertex.id).and_then(|it| it.parse::<u32>().ok());
+            target.is_some_and(|it| it.min(vertex.max_parallelism) != vertex.parallelism)
         };
         let decided =
             before.tracking.scaling_records.last_key_value().map_or(0, |(time, _)| time.as_millisecond());
@@ -161,15 +147,10 @@ impl Operator {
         let sample = sample(&rest, job, &mut graph, conf).await?;
         let mut state = before.clone();
         let mut verdict = state.advise(conf, &graph, sample, now);
-        let more = graph
-            .task_managers(&verdict.changes, conf)
-            .saturating_sub(graph.task_managers(&BTreeMap::new(), conf));
+        let more = graph.added_task_managers(&verdict.changes, conf);
         if more > 0 && !self.has_room(more, conf).await? {
-            verdict.notes.push(autoscaler::report(
-                &graph,
-                &verdict,
-                &format!("the cluster has no room for {more} more TaskManagers"),
-            ));
+            let outcome = format!("the cluster has no room for {more} more TaskManagers");
+            verdict.notes.push(autoscaler::report(&graph, &verdict, &outcome));
         } else if !verdict.changes.is_empty() {
             let note = state.apply(conf, &graph, &verdict, now);
             verdict.notes.push(note);
@@ -188,9 +169,10 @@ impl Operator {
         }
         let has_scaled = state.overrides != before.overrides;
         if has_scaled || verdict.is_balanced {
-            self.tally.count(object, if has_scaled { Autoscaled::Scaling } else { Autoscaled::Balanced });
+            let outcome = if has_scaled { Autoscaled::Scaling } else { Autoscaled::Balanced };
+            self.statistics.count(object, outcome);
         }
-        verdict.notes.into_iter().for_each(|note| self.emit(context, &object.reference(), note));
+        verdict.notes.into_iter().for_each(|note| self.emit(context, object, note));
         Ok(has_scaled)
     }
 
@@ -199,26 +181,26 @@ impl Operator {
         if refresh.is_zero() {
             return Ok(true);
         }
-        let known = self.room.0.lock().clone().filter(|(since, _)| since.elapsed() < refresh);
-        let room = if let Some((_, room)) = known {
-            room
+        let known = self.capacity.0.lock().clone().filter(|(since, _)| since.elapsed() < refresh);
+        let capacity = if let Some((_, capacity)) = known {
+            capacity
         } else {
-            let room = match self.read_room().await {
+            let capacity = match self.read_capacity().await {
                 Err(error) if matches!(error.code(), Some(403 | 404)) => {
                     tracing::warn!(%error, "the autoscaler cannot read the cluster's capacity");
                     None
                 }
-                room => Some(Arc::new(room?)),
+                capacity => Some(Arc::new(capacity?)),
             };
-            *self.room.0.lock() = Some((Instant::now(), room.clone()));
-            room
+            *self.capacity.0.lock() = Some((Instant::now(), capacity.clone()));
+            capacity
         };
         let each =
             [Process::TaskManager.cpu(conf), Process::TaskManager.memory(conf).unwrap_or_default().as_f64()];
-        Ok(room.is_none_or(|room| room.fits(count, each)))
+        Ok(capacity.is_none_or(|capacity| capacity.fits(count, each)))
     }
 
-    async fn read_room(&self) -> trimtab::Result<Room> {
+    async fn read_capacity(&self) -> trimtab::Result<Capacity> {
         let size = |amounts: &Value| {
             ["cpu", "memory"]
                 .map(|name| amounts[name].as_str().and_then(|it| measure(name, it)).unwrap_or(0.0))
@@ -231,22 +213,19 @@ impl Operator {
         for node in usage.view::<Value>().list().await? {
             used.insert(node.key().clone(), size(&node.decode()?["usage"]));
         }
-        let mut room = Room::default();
+        let mut capacity = Capacity::default();
         for cached in self.cluster.select::<Node>().view::<Value>().list().await? {
             if let (Some(used), node) = (used.get(cached.key()), cached.decode()?)
                 && node["spec"]["unschedulable"] != true
             {
-                room.nodes.push((size(&node["status"]["allocatable"]), *used));
+                capacity.nodes.push((size(&node["status"]["allocatable"]), *used));
             }
         }
-        let status = self
-            .cluster
-            .select::<ConfigMap>()
-            .view::<Data>()
-            .get(&Key::new("kube-system", "cluster-autoscaler-status"))
-            .await?;
-        room.addable = status.and_then(|it| it.data.get("status").map(|it| addable_nodes(it))).unwrap_or(0);
-        Ok(room)
+        let key = Key::new("kube-system", "cluster-autoscaler-status");
+        let status = self.cluster.select::<ConfigMap>().view::<Data>().get(&key).await?;
+        capacity.addable =
+            status.and_then(|it| it.data.get("status").map(|it| addable_nodes(it))).unwrap_or(0);
+        Ok(capacity)
     }
 }
 
@@ -340,18 +319,18 @@ fn known<const N: usize>(figures: [(&str, Option<f64>); N]) -> Figures {
 
 #[cfg(test)]
 mod tests {
-    use super::{ObjectMeta, Workload, is_of_namesake};
+    use super::{ObjectMeta, Workload, is_owned_by_other_kind};
     use crate::api::Kind;
 
     #[test]
     fn an_application_and_a_session_job_of_one_name_do_not_share_their_state() {
         let both = [Kind::Deployment, Kind::SessionJob].map(|kind| Workload { kind, ..Workload::default() });
         for object in &both {
-            assert!(!is_of_namesake(object, &ObjectMeta::default()));
+            assert!(!is_owned_by_other_kind(object, &ObjectMeta::default()));
             for owner in &both {
                 let map =
                     ObjectMeta { owner_references: Some(vec![owner.as_owner()]), ..ObjectMeta::default() };
-                assert_eq!(is_of_namesake(object, &map), owner.kind != object.kind);
+                assert_eq!(is_owned_by_other_kind(object, &map), owner.kind != object.kind);
             }
         }
     }

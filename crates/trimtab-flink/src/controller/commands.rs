@@ -16,7 +16,7 @@ use crate::{
     config::{effective::Start, options, values::Propagation},
     jars, objects,
     plan::{Basis, Child, ChildKind, Command, ConfFile, Done, Resolved},
-    rest::Ask,
+    rest::Request,
 };
 
 fn writes_of(context: &Context, kind: ChildKind) -> Writes<IgnoredAny> {
@@ -63,41 +63,32 @@ impl Operator {
                 }
                 return Ok(Some(Done::Launched));
             }
-            Command::Cancel { job } => {
+            Command::CancelJob(job) => {
                 rest()?.cancel(&job).await?;
                 return Ok(Some(Done::Cancelled));
             }
             Command::Rescale { job, parallelism } => {
-                let rescaled = rest()?.rescale(&job, &parallelism).await;
-                let Err(error) = rescaled else { return Ok(Some(Done::Rescaled)) };
-                self.emit(
-                    context,
-                    &object.reference(),
-                    Note::warning(
-                        "Scaling",
-                        basis.redact(&format!("in-place scaling failed, so the job is restarted: {error}")),
-                    ),
-                );
+                let Err(error) = rest()?.rescale(&job, &parallelism).await else {
+                    return Ok(Some(Done::Rescaled));
+                };
+                let message = format!("in-place scaling failed, so the job is restarted: {error}");
+                self.emit(context, object, Note::warning("Scaling", basis.redact(&message)));
                 return Ok(Some(Done::NotRescaled));
             }
-            Command::Ask { job, ask } => {
-                let asked = rest()?.ask(&job, &ask).await;
+            Command::Request { job, request } => {
+                let result = rest()?.trigger(&job, &request).await;
                 // A request that Flink rejects would otherwise stay in the status and block every later change.
-                if asked.as_ref().is_err_and(|error| ask.is_refused_by(error)) {
+                if result.as_ref().is_err_and(|error| request.is_refused_by(error)) {
                     let mut status = object.status.clone();
-                    if matches!(ask, Ask::Checkpoint { .. }) {
-                        status.job_status.checkpoint_info.trigger = Trigger::default();
-                    } else {
-                        status.job_status.savepoint_info.trigger = Trigger::default();
-                    }
+                    *status.trigger(!matches!(request, Request::Checkpoint { .. })) = Trigger::default();
                     self.save(context, object, status).await?;
                 }
-                asked?;
+                result?;
             }
             Command::Resize { deployment, replicas } => {
                 patch(context, namespace, &deployment, json!({"spec": {"replicas": replicas}})).await?;
             }
-            Command::Unpause { deployment } => {
+            Command::Unpause(deployment) => {
                 patch(context, namespace, &deployment, json!({"spec": {"paused": null}})).await?;
             }
             Command::DropKeys { map, keys } => {
@@ -117,15 +108,15 @@ impl Operator {
                         uid: Some(uid),
                         ..ObjectMeta::default()
                     };
-                    let child = DynamicObject { types: None, metadata, data: serde_json::Value::Null };
+                    let child = DynamicObject { types: None, metadata, data: Value::Null };
                     let params = if waits { DeleteParams::foreground() } else { DeleteParams::background() };
                     writes_of(context, kind).delete_params(params).delete(&child).await?;
                 }
             }
-            Command::Prune { snapshot } => {
+            Command::DeleteSnapshot(snapshot) => {
                 writes::<IgnoredAny>(context, Kind::Snapshot).delete(&Key::new(namespace, &snapshot)).await?;
             }
-            Command::Dispose { path } => {
+            Command::Dispose(path) => {
                 rest()?.dispose(&path).await?;
                 let mut status = object.status.clone();
                 if let Some(history) = &mut status.job_status.savepoint_info.savepoint_history {
@@ -149,13 +140,8 @@ impl Operator {
         let objects = objects::build(&resolved.spec, &resolved.conf, start, &object.as_owner(), generation);
         let manager = match context.write::<Deployment>().view::<Data>().create(&objects.job_manager).await {
             Err(error) if error.is_already_exists() => {
-                let ours = self
-                    .cluster
-                    .select::<Deployment>()
-                    .labels(objects::OF_MANAGERS)
-                    .view::<Data>()
-                    .get(&object.key())
-                    .await?;
+                let managers = self.cluster.select::<Deployment>().labels(objects::MANAGER_SELECTOR);
+                let ours = managers.view::<Data>().get(&object.key()).await?;
                 ours.ok_or_else(|| {
                     format!("the Deployment {} exists, and is not a JobManager's", object.name())
                 })?

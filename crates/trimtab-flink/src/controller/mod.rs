@@ -12,7 +12,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ConfigMap, ObjectReference, Pod},
+    core::v1::{ConfigMap, Pod},
 };
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
@@ -20,15 +20,15 @@ use serde_json::json;
 use tokio::sync::watch;
 use trimtab::{
     Cached, Cluster, Component, ConfigError, Context, Controller, Event, Failure, Index, Informer, Key,
-    Scope, Selection, Selector, Subject, Writes, predicate,
+    Scope, Selector, Subject, Writes, predicate,
 };
 
 use self::views::{ClusterState, Data, JobOfSnapshot, Labelled, PodView, Rollout};
 use crate::{
     api::{Kind, Note, Object, Snapshot, Workload},
     config::{effective::Effective, options, settings::Settings},
-    metrics::Tally,
-    objects::{OF_FLINK, OF_MANAGERS},
+    metrics::Statistics,
+    objects::{FLINK_SELECTOR, MANAGER_SELECTOR},
     plan::{self, Memory},
     plugins::{Listeners, News, Plugins},
     rest::{self, Clients, Rest},
@@ -39,7 +39,7 @@ const MANY_WORKERS: usize = 4096;
 /// A reconcile that needs more steps than this is requeued, so that other keys get a turn.
 const MAX_STEPS: usize = 32;
 /// A submission has a limit of its own, which must be the shorter.
-const PASS_TIMEOUT: Duration = Duration::from_hours(2);
+const RECONCILE_TIMEOUT: Duration = Duration::from_hours(2);
 
 /// In-memory state of a resource between reconciles.
 #[derive(Clone, Default)]
@@ -60,7 +60,7 @@ pub struct Operator {
     selector: Selector,
     pub plugins: Plugins,
     pub listeners: Listeners,
-    pub tally: Tally,
+    pub statistics: Statistics,
     clients: Clients,
     pub deployments: Informer<Workload>,
     pub session_jobs: Informer<Workload>,
@@ -68,12 +68,12 @@ pub struct Operator {
     snapshots_by_job: Index<Snapshot>,
     jobs_by_cluster: Index<Workload>,
     rollouts: Informer<Rollout>,
-    /// Those of JobManagers, and perhaps all others.
+    /// JobManager pods, or every pod if the watch is shared.
     pods: Informer<Labelled>,
     pods_by_cluster: Index<PodView>,
     autoscalers: Informer<Data>,
     kept: Mutex<HashMap<(Kind, Key), ResourceState>>,
-    room: autoscale::KnownRoom,
+    capacity: autoscale::CapacityCache,
     canaries: canary::Canaries,
 }
 
@@ -93,7 +93,8 @@ impl Operator {
         let session_jobs = ours(Kind::SessionJob).view::<Workload>().informer()?;
         let snapshots = ours(Kind::Snapshot).optional().view::<Snapshot>().informer()?;
         let pods = cluster.select::<Pod>().view::<Labelled>();
-        let pods = if watches_all_pods { pods } else { pods.scope(&scope).labels(OF_MANAGERS) }.informer()?;
+        let pods =
+            if watches_all_pods { pods } else { pods.scope(&scope).labels(MANAGER_SELECTOR) }.informer()?;
         Ok(Self {
             deployments: ours(Kind::Deployment).view().informer()?,
             snapshots_by_job: snapshots
@@ -101,7 +102,12 @@ impl Operator {
                 .index(|it| it.spec.job_reference.map(|job| job_label(job.kind, &job.name)))
                 .view(),
             jobs_by_cluster: session_jobs.index(|job| plan::cluster_of(&job)),
-            rollouts: cluster.select::<Deployment>().scope(&scope).labels(OF_FLINK).view().informer()?,
+            rollouts: cluster
+                .select::<Deployment>()
+                .scope(&scope)
+                .labels(FLINK_SELECTOR)
+                .view()
+                .informer()?,
             pods_by_cluster: pods.index(Labelled::managed_cluster).view(),
             autoscalers: cluster
                 .select::<ConfigMap>()
@@ -113,9 +119,9 @@ impl Operator {
             canaries: canary::Canaries::new(manager, &first),
             // The settings have checked it.
             selector: first.get(options::LABEL_SELECTOR).parse().unwrap_or_default(),
-            tally: Tally::default(),
+            statistics: Statistics::default(),
             kept: Mutex::default(),
-            room: autoscale::KnownRoom::default(),
+            capacity: autoscale::CapacityCache::default(),
             session_jobs,
             snapshots,
             pods,
@@ -128,55 +134,47 @@ impl Operator {
     }
 
     pub fn add_controllers(self: &Arc<Self>, component: &Component) -> Result<(), ConfigError> {
-        // Our own status writes wake nothing. A deletion raises the generation.
-        fn asked<T>(event: &Event<T>) -> bool {
+        // Our own status writes trigger no reconcile. A deletion raises the generation.
+        fn is_user_change<T>(event: &Event<T>) -> bool {
             predicate::generation_changed(event) || predicate::labels_changed(event)
         }
-        fn beside<T>(object: &Cached<T>, name: Option<String>) -> Option<Key> {
+        fn sibling<T>(object: &Cached<T>, name: Option<String>) -> Option<Key> {
             Some(Key::new(object.key().namespace()?, &name?))
         }
         let of_snapshots = |kind| {
             move |snapshot: &Cached<Snapshot>| {
-                let job = snapshot
-                    .view::<JobOfSnapshot>()
-                    .decode()
-                    .ok()?
-                    .spec
-                    .job_reference
-                    .filter(|it| it.kind == kind)?;
-                beside(snapshot, Some(job.name))
+                let job = snapshot.view::<JobOfSnapshot>().decode().ok()?.spec.job_reference?;
+                sibling(snapshot, (job.kind == kind).then_some(job.name))
             }
         };
         let scope = self.scope.clone();
-        let has_gone = |event: &Event<Workload>| matches!(event, Event::Deleted(_));
+        let is_deleted = |event: &Event<Workload>| matches!(event, Event::Deleted(_));
         let deployments = self
             .controller(Kind::Deployment)
-            .reconciles(self.deployments.changes().filter(asked))
-            .watches(&self.rollouts, |it| beside(it, it.label("app")))
+            .reconciles(self.deployments.changes().filter(is_user_change))
+            .watches(&self.rollouts, |it| sibling(it, it.label("app")))
             .watches(&self.pods, move |pod| {
-                let cluster = beside(pod, pod.decode().ok()?.managed_cluster())?;
+                let cluster = sibling(pod, pod.decode().ok()?.managed_cluster())?;
                 scope.contains(cluster.namespace()?).then_some(cluster)
             })
-            .watches(self.session_jobs.changes().filter(has_gone), |job| {
-                beside(job, plan::cluster_of(&job.decode().ok()?))
+            .watches(self.session_jobs.changes().filter(is_deleted), |job| {
+                sibling(job, plan::cluster_of(&job.decode().ok()?))
             })
             .watches(&self.snapshots, of_snapshots(Kind::Deployment))
             .reads(&self.autoscalers);
         let jobs = self.jobs_by_cluster.clone();
+        let jobs_on = move |cluster: &Cached<Workload>| {
+            let named = jobs.peek(cluster.key().name());
+            named
+                .keys()
+                .filter(|job| job.namespace() == cluster.key().namespace())
+                .cloned()
+                .collect::<Vec<_>>()
+        };
         let session_jobs = self
             .controller(Kind::SessionJob)
-            .reconciles(self.session_jobs.changes().filter(asked))
-            .watches(
-                self.deployments.changes().filter(predicate::changed::<ClusterState, _>),
-                move |cluster| {
-                    let named = jobs.peek(cluster.key().name());
-                    named
-                        .keys()
-                        .filter(|job| job.namespace() == cluster.key().namespace())
-                        .cloned()
-                        .collect::<Vec<_>>()
-                },
-            )
+            .reconciles(self.session_jobs.changes().filter(is_user_change))
+            .watches(self.deployments.changes().filter(predicate::changed::<ClusterState, _>), jobs_on)
             .watches(&self.snapshots, of_snapshots(Kind::SessionJob))
             .reads(&self.rollouts)
             .reads(&self.autoscalers);
@@ -193,25 +191,25 @@ impl Operator {
         let controller = Controller::from_fn(kind.plural(), move |key: Key, context: Context| {
             let operator = operator.clone();
             async move {
-                let passed = if kind == Kind::Snapshot {
-                    operator.pass_snapshot(&key, &context).await
+                let result = if kind == Kind::Snapshot {
+                    operator.reconcile_snapshot(&key, &context).await
                 } else {
-                    operator.pass(kind, &key, &context).await
+                    operator.reconcile_workload(kind, &key, &context).await
                 };
                 // Its namespace may have left the scope meanwhile, which would leak the state recorded since.
                 if !operator.scope.contains(key.namespace().unwrap_or_default()) {
                     operator.forget_absent();
                 }
-                passed.map_err(|failure| {
+                result.map_err(|failure| {
                     failure.retry_after(operator.settings().retry_delay(context.failures()))
                 })
             }
         });
         let workers = usize::try_from(settings.get(options::PARALLELISM)).unwrap_or(MANY_WORKERS);
-        // Each failure brings its own delay.
+        // The backoff is negligible, since each failure sets its own retry delay.
         let controller = controller
             .workers(workers)
-            .timeout(PASS_TIMEOUT)
+            .timeout(RECONCILE_TIMEOUT)
             .backoff(Duration::from_millis(5), Duration::from_millis(50));
         match settings.get(options::RATE_LIMIT) {
             0 => controller,
@@ -227,9 +225,17 @@ impl Operator {
         if kind == Kind::SessionJob { &self.session_jobs } else { &self.deployments }
     }
 
-    /// Reads from the API server.
-    pub fn live<T: DeserializeOwned>(&self, kind: Kind) -> Selection<T> {
-        self.cluster.select_dynamic(kind.resource()).view()
+    /// Reads from the API server. An invalid name is not found.
+    pub async fn get_live(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+    ) -> trimtab::Result<Option<Workload>> {
+        if !trimtab::names::is_dns_subdomain(name) {
+            return Ok(None);
+        }
+        self.cluster.select_dynamic(kind.resource()).view().get(&Key::new(namespace, name)).await
     }
 
     async fn cluster_of(&self, job: &Workload, is_live: bool) -> trimtab::Result<Option<Workload>> {
@@ -239,7 +245,7 @@ impl Operator {
         // The label selector may hide it from the cache.
         match self.deployments.get(&key).await? {
             Some(cluster) if !is_live => Ok(Some(cluster)),
-            _ => self.live(Kind::Deployment).get(&key).await,
+            _ => self.get_live(Kind::Deployment, job.namespace(), key.name()).await,
         }
     }
 
@@ -274,13 +280,7 @@ impl Operator {
         Ok(())
     }
 
-    fn emit(&self, context: &Context, object: &ObjectReference, note: Note) {
-        struct About<'a>(&'a ObjectReference);
-        impl Subject for About<'_> {
-            fn reference(&self) -> ObjectReference {
-                self.0.clone()
-            }
-        }
+    fn emit(&self, context: &Context, object: &impl Subject, note: Note) {
         let source = match note.reason.as_str() {
             "SavepointError" | "CheckpointError" | "SnapshotAbandoned" => "Snapshot",
             "JobStatusChanged" | "JobException" | "Missing" | "RestartUnhealthyJob" | "Scaling" => "Job",
@@ -291,13 +291,13 @@ impl Operator {
         };
         let recorder = context.recorder().with_source(source);
         if note.is_warning {
-            recorder.warning(&About(object), &note.reason, &note.text);
+            recorder.warning(object, &note.reason, &note.text);
         } else {
-            recorder.normal(&About(object), &note.reason, &note.text);
+            recorder.normal(object, &note.reason, &note.text);
         }
         tracing::info!(reason = note.reason, "{}", note.text);
         self.listeners.emit(|| News::Event {
-            object: object.clone(),
+            object: object.reference(),
             warning: note.is_warning,
             reason: note.reason,
             message: note.text,
@@ -311,7 +311,7 @@ impl Operator {
                 && !matches!(self.workloads(kind).peek(key), Ok(None))
         };
         self.kept.lock().retain(|(kind, key), _| is_there(*kind, key));
-        self.tally.retain(is_there);
+        self.statistics.retain(is_there);
     }
 }
 

@@ -14,13 +14,13 @@ use super::{
 use crate::{
     api::{JobState, Trigger, Workload},
     config::{file, options, values::whole},
-    objects::{OF_FLINK, config_map_name, task_managers_name},
-    plan::{Answers, Basis, ChildKind, ConfFile, HaMap, LiveObjects, Observed, Pods, own_job},
+    objects::{FLINK_SELECTOR, config_map_name, task_managers_name},
+    plan::{Basis, ChildKind, ConfFile, HaMap, LiveObjects, Observed, Pods, Responses, own_job},
     rest::{self, Operation, Rest},
 };
 
 /// A pod may miss its ConfigMap for a moment, since that is made after the Deployment.
-const MOUNT_PATIENCE_MS: i64 = 30_000;
+const MOUNT_GRACE_MS: i64 = 30_000;
 
 impl Operator {
     pub(super) async fn observe(&self, object: &Workload, basis: &Basis, is_live: bool) -> Result<Observed> {
@@ -31,7 +31,7 @@ impl Operator {
             ..Observed::default()
         };
         if basis.session.is_none() {
-            self.look_at_cluster(object, &mut seen).await?;
+            self.observe_cluster(object, &mut seen).await?;
         } else if object.is_deleting() {
             let rollout = self.rollouts.get(&Key::new(namespace, &basis.deployed.conf.cluster)).await?;
             seen.host = rollout.filter(|it| it.metadata.is_manager()).map(|it| it.with(&[]));
@@ -51,21 +51,25 @@ impl Operator {
             seen.snapshots = is_served.then(|| snapshots.iter().filter_map(|it| it.decode().ok()).collect());
         }
         if basis.session.is_some() || seen.manager.as_ref().is_some_and(Pods::is_up) {
-            let answers = async { ask(&self.rest(&basis.deployed.conf)?, object, basis, is_live).await };
-            seen.answers = answers
-                .await
-                .inspect_err(|error| {
-                    tracing::warn!(error = basis.redact(&error.to_string()), "a JobManager does not answer");
-                })
-                .ok();
+            let responses =
+                async { query_flink(&self.rest(&basis.deployed.conf)?, object, basis, is_live).await };
+            match responses.await {
+                Ok(responses) => seen.responses = Some(responses),
+                Err(error) => {
+                    tracing::warn!(
+                        error = basis.redact(&error.to_string()),
+                        "a request to a JobManager failed"
+                    );
+                }
+            }
         }
         let lacks_checkpoints =
-            seen.answers.as_ref().and_then(|it| it.policy).is_some_and(|it| !it.is_periodic());
+            seen.responses.as_ref().and_then(|it| it.policy).is_some_and(|it| !it.is_periodic());
         if let Some(live) = seen.live.as_mut().filter(|_| basis.session.is_some() && lacks_checkpoints) {
             let maps = self.list::<ConfigMap, Data>(namespace, &basis.deployed.conf.cluster).await?;
             let id = object.status.job_status.job_id.as_deref();
             let of_the_job = |Data { metadata, data }| HaMap {
-                map: metadata.into_child(ChildKind::ConfigMap),
+                map: metadata.child(ChildKind::ConfigMap),
                 keys: data
                     .into_keys()
                     .filter(|key: &String| id.is_some_and(|id| key.ends_with(id)))
@@ -77,64 +81,60 @@ impl Operator {
         Ok(seen)
     }
 
-    async fn look_at_cluster(&self, object: &Workload, seen: &mut Observed) -> Result<()> {
+    async fn observe_cluster(&self, object: &Workload, seen: &mut Observed) -> Result<()> {
         let (namespace, name) = (object.namespace(), object.name());
-        let (rollout, pods) = if let Some(remains) = &mut seen.live {
+        let (rollout, pods) = if let Some(live) = &mut seen.live {
             // The Deployments first: a pod or ConfigMap that is absent after they are gone stays so.
             let rollouts = self.list::<Deployment, Rollout>(namespace, name).await?;
             let (mut managers, others): (Vec<_>, Vec<_>) =
                 rollouts.into_iter().partition(|it| it.metadata.is_manager());
             let mut pods = self.list::<Pod, PodView>(namespace, name).await?;
-            remains.pods = pods.len();
+            live.pods = pods.len();
             pods.retain(|pod| pod.metadata.is_manager());
-            remains.manager_pods = pods.len();
+            live.manager_pods = pods.len();
             seen.paused_task_managers = others.first().and_then(Rollout::if_paused);
-            remains.task_managers = others.into_iter().next().map(|it| it.with(&[]));
-            seen.has_task_managers = remains.task_managers.is_some();
+            live.task_managers = others.into_iter().next().map(|it| it.with(&[]));
+            seen.has_task_managers = live.task_managers.is_some();
             let (maps, services) = futures::try_join!(
                 self.list::<ConfigMap, Data>(namespace, name),
                 self.list::<Service, Data>(namespace, name)
             )?;
-            remains.children =
-                services.into_iter().map(|it| it.metadata.into_child(ChildKind::Service)).collect();
+            live.children = services.into_iter().map(|it| it.metadata.child(ChildKind::Service)).collect();
             for Data { metadata, mut data } in maps {
-                let map = metadata.into_child(ChildKind::ConfigMap);
-                if map.name == config_map_name(object.name()) {
+                let map = metadata.child(ChildKind::ConfigMap);
+                if map.name == config_map_name(name) {
                     let file = [file::LINES, file::YAML]
                         .into_iter()
                         .find_map(|name| Some((name, data.remove(name)?)));
-                    remains.conf_file = file.map(|(name, text)| ConfFile { map: map.clone(), name, text });
+                    live.conf_file = file.map(|(name, text)| ConfFile { map: map.clone(), name, text });
                 }
                 if map.name.ends_with("-config-map") || map.name.ends_with("-leader") {
-                    remains.ha.push(HaMap { map, keys: data.into_keys().collect() });
+                    live.ha.push(HaMap { map, keys: data.into_keys().collect() });
                 } else {
-                    remains.children.push(map);
+                    live.children.push(map);
                 }
             }
             (managers.pop(), pods)
         } else {
-            let key = Key::new(object.namespace(), &task_managers_name(object.name()));
+            let key = Key::new(namespace, &task_managers_name(name));
             let workers = self.rollouts.cached(&key).await?;
             // It may be the JobManager of a cluster with that name.
-            let workers = workers.filter(|it| it.label("app").as_deref() == Some(object.name()));
+            let workers = workers.filter(|it| it.label("app").as_deref() == Some(name));
             seen.has_task_managers = workers.is_some();
             seen.paused_task_managers =
                 workers.map(|it| it.decode()).transpose()?.and_then(|it| it.if_paused());
             let rollout = self.rollouts.get(&object.key()).await?.filter(|it| it.metadata.is_manager());
-            (rollout, self.pods_by_cluster.get_in(object.namespace(), object.name()).await?.decode()?)
+            (rollout, self.pods_by_cluster.get_in(namespace, name).await?.decode()?)
         };
         seen.manager = rollout.map(|it| it.with(&pods));
         let now = jiff::Timestamp::now().as_millisecond();
         if let (Some(manager), Some(pod)) =
-            (&mut seen.manager, pods.iter().find(|it| it.lacks_sandbox() && it.age(now) > MOUNT_PATIENCE_MS))
+            (&mut seen.manager, pods.iter().find(|it| it.lacks_sandbox() && it.age(now) > MOUNT_GRACE_MS))
         {
-            let events = self
-                .cluster
-                .select::<Event>()
-                .namespace(object.namespace())
-                .field("involvedObject.uid", &pod.metadata.uid);
+            let events = self.cluster.select::<Event>().namespace(namespace);
+            let events = events.field("involvedObject.uid", &pod.metadata.uid);
             let failures = events.field("reason", "FailedMount").list().await?.decode()?;
-            manager.trouble = manager.trouble.take().or(failures.into_iter().find_map(|it| it.message));
+            manager.problem = manager.problem.take().or(failures.into_iter().find_map(|it| it.message));
         }
         Ok(())
     }
@@ -145,47 +145,53 @@ impl Operator {
         namespace: &str,
         cluster: &str,
     ) -> Result<Vec<V>> {
-        let labels = format!("{OF_FLINK},app={cluster}");
+        let labels = format!("{FLINK_SELECTOR},app={cluster}");
         self.cluster.select::<K>().namespace(namespace).labels(&labels).view::<V>().list().await?.decode()
     }
 }
 
 /// Fails if the jobs are not known. Any other answer that is missing is left out.
-async fn ask(rest: &Rest, object: &Workload, basis: &Basis, is_live: bool) -> Result<Answers, rest::Error> {
+async fn query_flink(
+    rest: &Rest,
+    object: &Workload,
+    basis: &Basis,
+    is_live: bool,
+) -> Result<Responses, rest::Error> {
     let status = &object.status.job_status;
     // Before the jobs, so that a stop that is seen to be complete is never paired with an older view of its job.
-    let mut answers = Answers {
+    let mut responses = Responses {
         savepoint: operation(rest, status.job_id.as_deref(), &status.savepoint_info.trigger, true).await?,
         checkpoint: operation(rest, status.job_id.as_deref(), &status.checkpoint_info.trigger, false).await?,
         jobs: rest.jobs().await?,
-        ..Answers::default()
+        ..Responses::default()
     };
     if basis.session.is_none() {
         if object.status.cluster_info.as_ref().is_none_or(|it| !it.contains_key("flink-version")) {
-            answers.about = rest.about().await.ok();
+            responses.about = rest.about().await.ok();
         }
-        answers.task_managers = rest.task_managers().await.ok();
+        responses.task_managers = rest.task_managers().await.ok();
     }
-    let Some(job) = own_job(object, &answers.jobs).filter(|job| job.state() != JobState::Initializing) else {
-        return Ok(answers);
+    let Some(job) = own_job(object, &responses.jobs).filter(|job| job.state() != JobState::Initializing)
+    else {
+        return Ok(responses);
     };
-    answers.checkpoints = rest.checkpoints(&job.id).await.ok();
-    answers.exceptions = rest.exceptions(&job.id).await.unwrap_or_default();
+    responses.checkpoints = rest.checkpoints(&job.id).await.ok();
+    responses.exceptions = rest.exceptions(&job.id).await.unwrap_or_default();
     if job.state() == JobState::Failed {
-        answers.failure = rest.failure(&job.id).await.ok().flatten();
+        responses.failure = rest.failure(&job.id).await.ok().flatten();
     }
     let checks_health = basis.session.is_none() && basis.target.conf.get(options::HEALTH_CHECK);
     if is_live || checks_health {
-        answers.policy = rest.checkpoint_policy(&job.id).await.ok();
+        responses.policy = rest.checkpoint_policy(&job.id).await.ok();
     }
     if checks_health {
         let names = ["numRestarts", "numberOfCompletedCheckpoints"];
         let metrics = rest.metrics(&["jobs", &job.id], &names).await.unwrap_or_default();
         let [restarts, checkpoints] =
             names.map(|name| metrics.iter().find(|it| it.id == name)?.value.0.map(whole));
-        answers.counts = restarts.map(|restarts| (restarts, checkpoints.unwrap_or(0)));
+        responses.counts = restarts.map(|restarts| (restarts, checkpoints.unwrap_or(0)));
     }
-    Ok(answers)
+    Ok(responses)
 }
 
 async fn operation(

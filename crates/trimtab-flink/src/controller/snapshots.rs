@@ -17,7 +17,7 @@ use crate::{
 };
 
 impl Operator {
-    pub(super) async fn pass_snapshot(&self, key: &Key, context: &Context) -> Result<Action, Failure> {
+    pub(super) async fn reconcile_snapshot(&self, key: &Key, context: &Context) -> Result<Action, Failure> {
         let Some(mut snapshot) =
             self.snapshots.get(key).await?.filter(|it| !it.is_deleting() || it.has_finalizer())
         else {
@@ -52,12 +52,12 @@ impl Operator {
             };
             let plan = plan(&snapshot, &seen);
             self.save(context, &mut snapshot, plan.status).await?;
-            let labels = snapshot.wanted_labels();
+            let labels = snapshot.desired_labels();
             snapshot = writes
                 .update(&snapshot, |it| it.metadata.labels.get_or_insert_default().extend(labels))
                 .await?;
             if let Some(note) = plan.note {
-                self.emit(context, &snapshot.reference(), note);
+                self.emit(context, &snapshot, note);
             }
             let conf = job.as_ref().map(|(_, conf)| conf);
             let rest = || self.rest_as_leader(conf.ok_or("its job is gone")?, context);
@@ -65,17 +65,15 @@ impl Operator {
                 Next::Again => continue,
                 Next::Done => return Ok(Action::Done),
                 Next::Wait(time) => {
-                    let usual = conf.map_or_else(
-                        || self.settings().get(options::PROGRESS_INTERVAL),
-                        |it| it.get(options::PROGRESS_INTERVAL),
-                    );
+                    let settings = self.settings();
+                    let usual = conf.map_or(&**settings, |it| &it.conf).get(options::PROGRESS_INTERVAL);
                     return Ok(Action::RequeueAfter(time.unwrap_or(usual).max(SHORTEST_INTERVAL)));
                 }
-                Next::Ask(ask) => {
+                Next::Request(request) => {
                     let rest = rest()?;
-                    match rest.ask(&id, &ask).await {
+                    match rest.trigger(&id, &request).await {
                         Err(error) if error.code().is_some() => refusal = Some(error.to_string()),
-                        asked => asked?,
+                        result => result?,
                     }
                     continue;
                 }
@@ -95,21 +93,11 @@ impl Operator {
     async fn job_of(&self, snapshot: &Snapshot) -> trimtab::Result<Option<(Workload, Effective)>> {
         let is_over = !snapshot.is_deleting()
             && !matches!(snapshot.state(), SnapshotState::TriggerPending | SnapshotState::InProgress);
-        let named = snapshot
-            .spec
-            .job_reference
-            .as_ref()
-            .filter(|it| it.kind != Kind::Snapshot && trimtab::names::is_dns_subdomain(&it.name));
-        let Some(named) = named.filter(|_| !is_over) else { return Ok(None) };
-        let Some(job) =
-            self.live::<Workload>(named.kind).get(&Key::new(snapshot.namespace(), &named.name)).await?
-        else {
+        let Some(named) = snapshot.job_reference().filter(|_| !is_over) else { return Ok(None) };
+        let Some(job) = self.get_live(named.kind, snapshot.namespace(), &named.name).await? else {
             return Ok(None);
         };
         let (settings, cluster) = (self.settings(), self.cluster_of(&job, false).await?);
-        let given = Inputs { settings: &settings, cluster: cluster.as_ref(), overrides: None, refusal: None };
-        let conf = given
-            .conf(&job, &job.status.deployed().ok().flatten().map_or_else(|| job.spec.clone(), |it| it.spec));
-        Ok(conf.map(|conf| (job, conf)))
+        Ok(Inputs::new(&settings, cluster.as_ref()).deployed_conf(&job).map(|conf| (job, conf)))
     }
 }

@@ -23,17 +23,18 @@ const STUCK: [&str; 7] = [
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
-    pub name: String,
+    name: String,
     pub uid: String,
-    pub labels: Strings,
+    labels: Strings,
     annotations: Strings,
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
 }
 
 impl Meta {
-    pub fn into_child(self, kind: ChildKind) -> Child {
-        Child { kind, name: self.name, uid: self.uid, is_deleting: self.deletion_timestamp.is_some() }
+    pub fn child(&self, kind: ChildKind) -> Child {
+        let is_deleting = self.deletion_timestamp.is_some();
+        Child { kind, name: self.name.clone(), uid: self.uid.clone(), is_deleting }
     }
 
     pub fn is_manager(&self) -> bool {
@@ -100,13 +101,7 @@ struct Replicas {
 
 impl Rollout {
     pub fn if_paused(&self) -> Option<Child> {
-        let Meta { name, uid, .. } = &self.metadata;
-        self.spec.paused.then(|| Child {
-            kind: ChildKind::Deployment,
-            name: name.clone(),
-            uid: uid.clone(),
-            is_deleting: false,
-        })
+        self.spec.paused.then(|| self.metadata.child(ChildKind::Deployment))
     }
 
     pub fn with(self, pods: &[PodView]) -> Pods {
@@ -115,19 +110,17 @@ impl Rollout {
         let is_available = self.status.available_replicas > 0;
         let containers = pods.iter().flat_map(|pod| &pod.status.container_statuses);
         Pods {
+            child: self.metadata.child(ChildKind::Deployment),
             generation: self.metadata.annotations.get(GENERATION).and_then(|it| it.parse().ok()),
             created: self.metadata.creation_timestamp.map_or(0, |it| it.0.as_millisecond()),
-            is_deleting: self.metadata.deletion_timestamp.is_some(),
             replicas: self.spec.replicas,
             is_available,
             // That reason stays when the pods fail later.
             was_available: is_available || conditions.iter().any(|it| it.reason == "NewReplicaSetAvailable"),
             restarts: containers.map(|it| it.restart_count).max().unwrap_or(0),
-            trouble: refused
+            problem: refused
                 .map(|it| format!("{}: {}", it.reason, it.message))
-                .or_else(|| pods.iter().find_map(PodView::trouble)),
-            name: self.metadata.name,
-            uid: self.metadata.uid,
+                .or_else(|| pods.iter().find_map(PodView::problem)),
         }
     }
 }
@@ -163,7 +156,7 @@ struct ContainerState {
 }
 
 impl PodView {
-    fn trouble(&self) -> Option<String> {
+    fn problem(&self) -> Option<String> {
         let mut containers =
             self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
         containers.find_map(|container| {

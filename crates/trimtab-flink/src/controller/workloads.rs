@@ -8,7 +8,7 @@ use trimtab::{Action, Context, Failure, Key, util::drop_nulls};
 
 use super::{MAX_STEPS, Operator, ResourceState, writes};
 use crate::{
-    api::{Kind, Note, Problem, Reason, STARTED, Snapshot, Status, TRIGGER_TYPE, UpgradeMode, Workload},
+    api::{Kind, Note, Problem, Reason, STARTED, Snapshot, Status, TRIGGER_TYPE, Workload},
     config::{Conf, options},
     plan::{self, Basis, Done, Inputs, Next},
 };
@@ -38,12 +38,17 @@ impl From<trimtab::Error> for StepError {
 }
 
 impl Operator {
-    pub(super) async fn pass(&self, kind: Kind, key: &Key, context: &Context) -> Result<Action, Failure> {
+    pub(super) async fn reconcile_workload(
+        &self,
+        kind: Kind,
+        key: &Key,
+        context: &Context,
+    ) -> Result<Action, Failure> {
         let Some(mut object) =
             self.workloads(kind).get(key).await?.filter(|it| !it.is_deleting() || it.has_finalizer())
         else {
             self.kept.lock().remove(&(kind, key.clone()));
-            self.tally.retain(|other, its| (other, its) != (kind, key));
+            self.statistics.retain(|other, its| (other, its) != (kind, key));
             return Ok(Action::Done);
         };
         if object.is_canary() && !object.has_finalizer() {
@@ -86,15 +91,14 @@ impl Operator {
         context: &Context,
     ) -> Result<Option<Action>, StepError> {
         if progress.is_live {
-            let stored = self.live::<Workload>(object.kind).get(&object.key()).await?;
+            let stored = self.get_live(object.kind, object.namespace(), object.name()).await?;
             let Some(stored) = stored.filter(|it| it.metadata.uid == object.metadata.uid) else {
                 return Ok(Some(Action::Done));
             };
             *object = stored;
         }
         // A status comes before the finalizer, so a finalizer with no status is from a backup.
-        let (is_stateful, has_status) =
-            (object.spec.upgrade_mode() != UpgradeMode::Stateless, object.status != Status::default());
+        let (is_stateful, has_status) = (!object.spec.is_stateless(), object.status != Status::default());
         let is_restored = object.has_finalizer() && !has_status;
         if !object.has_finalizer() && !object.is_deleting() {
             if is_stateful && !has_status {
@@ -144,9 +148,9 @@ impl Operator {
         }
         self.save(context, object, plan.status).await?;
         kept.plan = memory;
-        self.tally.observe(object, seen.now);
+        self.statistics.observe(object, seen.now);
         for note in plan.notes {
-            self.emit(context, &object.reference(), note);
+            self.emit(context, object, note);
         }
         let failed = |reason, message: &str| StepError::Failed(Problem::new(reason, basis.redact(message)));
         match plan.next {
@@ -173,16 +177,10 @@ impl Operator {
     ) {
         let generation = object.metadata.generation;
         if std::mem::replace(&mut kept.warned, generation) != generation {
-            let keys = options::unhonoured(&Conf::flatten(&object.spec.flink_configuration), false);
+            let keys = options::unsupported_keys(&Conf::flatten(&object.spec.flink_configuration), false);
             if !keys.is_empty() {
-                self.emit(
-                    context,
-                    &object.reference(),
-                    Note::warning(
-                        "UnsupportedKey",
-                        format!("these keys have no effect: {}", keys.join(", ")),
-                    ),
-                );
+                let message = format!("these keys have no effect: {}", keys.join(", "));
+                self.emit(context, object, Note::warning("UnsupportedKey", message));
             }
         }
         let is_settled = kept.approved == generation || object.status.observed_generation == generation;
@@ -203,11 +201,11 @@ impl Operator {
         let mut status = object.status.clone();
         status.error = Some(problem.to_json(self.settings().get(options::ERROR_LENGTH)));
         if status.error != object.status.error {
-            self.emit(context, &object.reference(), problem.to_note());
+            self.emit(context, object, problem.to_note());
         }
         plan::summarize(object, &mut status);
         self.save(context, object, status).await?;
-        self.tally.observe(object, jiff::Timestamp::now().as_millisecond());
+        self.statistics.observe(object, jiff::Timestamp::now().as_millisecond());
         Ok(())
     }
 

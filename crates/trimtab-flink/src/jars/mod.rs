@@ -104,10 +104,10 @@ async fn download(mut url: Url, headers: &Strings, settings: &Settings) -> Resul
 
 /// The store's address and credentials are the operator's: the usual variables, and then its own keys.
 async fn read_store(url: &Url, settings: &Settings) -> Result<Chunks, String> {
-    let is_the_stores = |name: &str| ["AWS_", "GOOGLE_", "AZURE_"].iter().any(|it| name.starts_with(it));
+    let is_store_variable = |name: &str| ["AWS_", "GOOGLE_", "AZURE_"].iter().any(|it| name.starts_with(it));
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let mut options: Vec<_> = variables.filter(|(name, _)| is_the_stores(name)).collect();
+    let mut options: Vec<_> = variables.filter(|(name, _)| is_store_variable(name)).collect();
     options.extend(
         settings.under(options::JAR_STORE).iter().map(|(key, value)| (key.to_owned(), value.to_owned())),
     );

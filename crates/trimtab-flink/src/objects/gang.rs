@@ -28,7 +28,7 @@ impl Blueprint<'_> {
     /// `None` unless it is asked for, or if the templates have their own plans for scheduling.
     pub(super) fn gang(&self, uid: &str) -> Option<Gang> {
         let pods = self.conf.get(options::GANG).then(|| Process::BOTH.map(|it| self.pod(it)))?;
-        let has_plans = |pod: &Value| {
+        let has_own_scheduling = |pod: &Value| {
             pod["spec"]["schedulerName"].as_str().is_some_and(|it| !SCHEDULERS.contains(&it))
                 || !pod["metadata"]["annotations"][GROUPS].is_null()
         };
@@ -48,7 +48,7 @@ impl Blueprint<'_> {
         });
         let mut groups: Value = groups.collect();
         drop_nulls(&mut groups);
-        (!pods.iter().any(has_plans)).then(|| Gang {
+        (!pods.iter().any(has_own_scheduling)).then(|| Gang {
             application: format!("{}-{}-{}", self.conf.cluster, cut(uid, 5), self.generation),
             groups: groups.to_string(),
         })

@@ -20,7 +20,7 @@ use crate::{
         effective::{Effective, Start},
         file,
         memory::Process,
-        options,
+        options::{self, Opt},
         values::ServiceType,
     },
 };
@@ -28,13 +28,14 @@ use crate::{
 pub const NATIVE: &str = "flink-native-kubernetes";
 pub const STANDALONE: &str = "flink-standalone-kubernetes";
 /// Selects the objects of every cluster.
-pub const OF_FLINK: &str = "type in (flink-native-kubernetes, flink-standalone-kubernetes)";
-pub const OF_MANAGERS: &str =
+pub const FLINK_SELECTOR: &str = "type in (flink-native-kubernetes, flink-standalone-kubernetes)";
+pub const MANAGER_SELECTOR: &str =
     "type in (flink-native-kubernetes, flink-standalone-kubernetes),component=jobmanager";
 pub const LOG_FILES: [&str; 2] = ["log4j-console.properties", "logback-console.xml"];
 
 /// Our ConfigMap shadows the image's files, so without this nothing would be logged.
 const LOG4J: &str = include_str!("log4j-console.properties");
+const TEMPLATE_DIR: &str = "/opt/flink/pod-template";
 
 /// The Deployment of a standalone cluster's TaskManagers.
 pub fn task_managers_name(cluster: &str) -> String {
@@ -107,10 +108,6 @@ impl Blueprint<'_> {
         labels
     }
 
-    fn config_map_name(&self) -> String {
-        config_map_name(&self.conf.cluster)
-    }
-
     fn template_map_name(&self) -> String {
         format!("pod-template-{}", self.conf.cluster)
     }
@@ -130,12 +127,12 @@ impl Blueprint<'_> {
     }
 
     fn services(&self) -> Vec<Value> {
-        let service = |name: &str, annotations: Strings, kind: ServiceType, ports: Vec<Value>| {
+        let service = |name: &str, annotations: Opt<Strings>, kind: ServiceType, ports: Vec<Value>| {
             let is_headless = kind == ServiceType::Headless;
             json!({
                 "apiVersion": "v1",
                 "kind": "Service",
-                "metadata": {"name": name, "labels": self.common_labels(), "annotations": annotations},
+                "metadata": {"name": name, "labels": self.common_labels(), "annotations": self.conf.get(annotations)},
                 "spec": {
                     "type": if is_headless { "ClusterIP" } else { kind.word() },
                     "clusterIP": is_headless.then_some("None"),
@@ -148,17 +145,13 @@ impl Blueprint<'_> {
         let rest =
             vec![json!({"name": "rest", "port": conf.get(options::REST_PORT), "targetPort": ports[0].1})];
         let name = format!("{}-rest", conf.cluster);
-        let mut services = vec![service(
-            &name,
-            conf.get(options::REST_ANNOTATIONS),
-            conf.get(options::REST_SERVICE_TYPE),
-            rest,
-        )];
+        let kind = conf.get(options::REST_SERVICE_TYPE);
+        let mut services = vec![service(&name, options::REST_ANNOTATIONS, kind, rest)];
         if conf.has_internal_service() {
             let ports = ports[1..].iter().map(|(name, port)| json!({"name": name, "port": port})).collect();
             services.push(service(
                 &conf.cluster,
-                conf.get(options::INTERNAL_ANNOTATIONS),
+                options::INTERNAL_ANNOTATIONS,
                 ServiceType::Headless,
                 ports,
             ));
@@ -170,11 +163,8 @@ impl Blueprint<'_> {
     fn task_manager_template(&self) -> Option<Value> {
         let mut pod = self.template(Process::TaskManager);
         (self.conf.mode == Mode::Native && pod.is_object()).then(|| {
-            template::merge(
-                &mut pod,
-                &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": {}}),
-                false,
-            );
+            let skeleton = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": {}});
+            template::merge(&mut pod, &skeleton, false);
             pod
         })
     }
@@ -184,20 +174,15 @@ impl Blueprint<'_> {
         let (mut conf, mut maps) = (self.file.clone(), Vec::new());
         if let Some(pod) = self.task_manager_template() {
             // The JobManager loads the mounted template only if this key is set.
-            conf.set(
-                "kubernetes.pod-template-file.taskmanager",
-                "/opt/flink/pod-template/taskmanager-pod-template.yaml",
-            );
-            maps.push(map(
-                self.template_map_name(),
-                json!({"taskmanager-pod-template.yaml": format!("{pod:#}\n")}),
-            ));
+            let file = "taskmanager-pod-template.yaml";
+            conf.set("kubernetes.pod-template-file.taskmanager", format!("{TEMPLATE_DIR}/{file}"));
+            maps.push(map(self.template_map_name(), json!({file: format!("{pod:#}\n")})));
         }
         let (name, text) = file::write(self.conf.version, &conf, lists);
         let own = self.spec.log_configuration.clone().filter(|it| !it.is_empty());
         let mut data = own.unwrap_or_else(|| [(LOG_FILES[0].into(), LOG4J.into())].into());
         data.insert(name.into(), text);
-        maps.push(map(self.config_map_name(), json!(data)));
+        maps.push(map(config_map_name(&self.conf.cluster), json!(data)));
         maps
     }
 

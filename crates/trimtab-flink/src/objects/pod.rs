@@ -95,7 +95,7 @@ impl Blueprint<'_> {
         merge(container, &ours, false);
         *at(container, &["command"]) =
             json!([conf.text("kubernetes.entry.path").unwrap_or("/docker-entrypoint.sh")]);
-        *at(container, &["args"]) = json!(self.arguments(process));
+        *at(container, &["args"]) = self.arguments(process);
         for (name, port) in self.ports(process).into_iter().filter(|_| !conf.get(options::HOST_NETWORK)) {
             put(at(container, &["ports"]), "name", &json!({"name": name, "containerPort": port}));
         }
@@ -116,32 +116,31 @@ impl Blueprint<'_> {
         }
     }
 
-    fn arguments(&self, process: Process) -> Vec<String> {
-        let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();
+    fn arguments(&self, process: Process) -> Value {
         if self.conf.mode == Mode::Native {
             let [target, more] = ["execution.target", "kubernetes.jobmanager.entrypoint.args"]
                 .map(|key| self.file.text(key).unwrap_or_default());
-            return words(&["bash", "-c", &format!("kubernetes-jobmanager.sh {target} {more}")]);
+            return json!(["bash", "-c", format!("kubernetes-jobmanager.sh {target} {more}")]);
         }
         if process == Process::TaskManager {
-            return words(&["taskmanager"]);
+            return json!(["taskmanager"]);
         }
         let job = self.spec.job.as_ref();
-        let mut arguments = words(&[if job.is_some() { "standalone-job" } else { "jobmanager" }]);
+        let mut arguments = vec![if job.is_some() { "standalone-job" } else { "jobmanager" }];
         if let Some(class) = job.and_then(|job| job.entry_class.as_deref()) {
-            arguments.extend(words(&["--job-classname", class]));
+            arguments.extend(["--job-classname", class]);
         }
         if job.is_some_and(|job| job.allow_non_restored_state == Some(true)) {
-            arguments.push("--allowNonRestoredState".into());
+            arguments.push("--allowNonRestoredState");
         }
         if let Some(path) = job.and(self.file.text(options::RESTORE_PATH)) {
-            arguments.extend(words(&["--fromSavepoint", path]));
+            arguments.extend(["--fromSavepoint", path]);
         }
-        if self.conf.availability() != crate::config::effective::Availability::None {
-            arguments.extend(words(&["-D", "jobmanager.rpc.address=$(_POD_IP_ADDRESS)"]));
+        if self.conf.has_ha() {
+            arguments.extend(["-D", "jobmanager.rpc.address=$(_POD_IP_ADDRESS)"]);
         }
-        arguments.extend(job.and_then(|job| job.args.clone()).unwrap_or_default());
-        arguments
+        arguments.extend(job.iter().flat_map(|job| job.args.iter().flatten()).map(String::as_str));
+        json!(arguments)
     }
 
     fn variables(&self, process: Process) -> Vec<Value> {
@@ -179,7 +178,7 @@ impl Blueprint<'_> {
         };
         let map = |name: &str| json!({"configMap": {"name": name}});
         let folder = conf.text("kubernetes.flink.conf.dir").unwrap_or("/opt/flink/conf");
-        mount("flink-config-volume", folder, map(&self.config_map_name()));
+        mount("flink-config-volume", folder, map(&super::config_map_name(&conf.cluster)));
         for (secret, path) in conf.get(options::SECRETS) {
             mount(&format!("{secret}-volume"), &path, json!({"secret": {"secretName": secret}}));
         }
@@ -192,7 +191,7 @@ impl Blueprint<'_> {
         let artifacts = conf.text("user.artifacts.base-dir").unwrap_or("/opt/flink/artifacts");
         mount("user-artifacts-volume", artifacts, json!({"emptyDir": {}}));
         if self.task_manager_template().is_some() {
-            mount("pod-template-volume", "/opt/flink/pod-template", map(&self.template_map_name()));
+            mount("pod-template-volume", super::TEMPLATE_DIR, map(&self.template_map_name()));
         }
         let jar = self.spec.of_job(|job| job.jar_uri.as_deref());
         // An empty folder would hide a jar that the image has there.

@@ -8,7 +8,7 @@ use crate::{
     config::{Conf, effective::amount, memory::Process, options},
 };
 
-pub const MAIN_CONTAINER: &str = "flink-main-container";
+const MAIN_CONTAINER: &str = "flink-main-container";
 
 /// A process's template laid over the common one, with the resources that Flink's keys cannot express.
 pub fn of(spec: &Spec, process: Process, conf: &Conf) -> Value {

@@ -13,13 +13,8 @@ fn objects(change: &Value) -> Objects {
     template::merge(&mut spec, change, false);
     let spec: Spec = serde_json::from_value(spec).unwrap();
     let start = Start { path: Some("file:/sp".into()), ..Start::default() };
-    build(
-        &spec,
-        &Effective::of_cluster(&Settings::default(), "n", "a", &spec),
-        &start,
-        &OwnerReference::default(),
-        7,
-    )
+    let conf = Effective::of_cluster(&Settings::default(), "n", "a", &spec);
+    build(&spec, &conf, &start, &OwnerReference::default(), 7)
 }
 
 fn names(list: &Value) -> Vec<&str> {

@@ -5,7 +5,7 @@ use super::{
     diff::{self, Change},
 };
 use crate::{
-    api::{Kind, ManagerState, Phase, Reason, Recorded, Spec, UpgradeMode, Version, Wanted, Workload},
+    api::{Desired, Kind, ManagerState, Phase, Reason, Recorded, Spec, UpgradeMode, Version, Workload},
     autoscaler::Overrides,
     config::{effective::Effective, options, redact::redact, settings::Settings},
     validate,
@@ -42,20 +42,27 @@ pub struct Inputs<'a> {
     pub refusal: Option<&'a str>,
 }
 
-impl Inputs<'_> {
+impl<'a> Inputs<'a> {
+    pub fn new(settings: &'a Settings, cluster: Option<&'a Workload>) -> Self {
+        Self { settings, cluster, overrides: None, refusal: None }
+    }
+
     /// `None` for a session job whose cluster does not exist.
-    pub fn conf(&self, object: &Workload, spec: &Spec) -> Option<Effective> {
+    fn conf(&self, object: &Workload, spec: &Spec) -> Option<Effective> {
         if object.kind == Kind::Deployment {
             return Some(Effective::of_cluster(self.settings, object.namespace(), object.name(), spec));
         }
-        let cluster = self.cluster?;
-        let deployed = cluster.status.deployed().ok().flatten();
-        let of_cluster = self.conf(cluster, deployed.as_ref().map_or(&cluster.spec, |it| &it.spec))?;
-        Some(of_cluster.of_session_job(object.name(), spec))
+        Some(self.deployed_conf(self.cluster?)?.of_session_job(object.name(), spec))
+    }
+
+    /// The configuration of the deployed spec, or of the user's if none is deployed.
+    pub fn deployed_conf(&self, object: &Workload) -> Option<Effective> {
+        let deployed = object.status.deployed().ok().flatten();
+        self.conf(object, deployed.as_ref().map_or(&object.spec, |it| &it.spec))
     }
 
     /// The built-in rules.
-    pub fn validate(&self, object: &Workload, before: Option<&Spec>) -> Result<(), validate::Invalid> {
+    pub fn validate(&self, object: &Workload, before: Option<&Spec>) -> Result<(), validate::FieldError> {
         self.cluster.map_or(Ok(()), validate::session_cluster)?;
         validate::workload(object, self.conf(object, &object.spec).as_ref(), before)
     }
@@ -63,16 +70,7 @@ impl Inputs<'_> {
 
 /// The name of the cluster that a session job is on, whatever its spec has been changed to.
 pub fn cluster_of(job: &Workload) -> Option<String> {
-    job.status
-        .recorded()
-        .ok()
-        .flatten()
-        .map_or_else(|| job.spec.deployment_name.clone(), |it| it.spec.deployment_name)
-}
-
-/// The deployed version, which may differ from the spec's.
-fn version_of(object: &Workload, recorded: Option<&Recorded>) -> Option<Version> {
-    recorded.map_or(object.spec.flink_version, |it| it.spec.flink_version)
+    job.status.recorded_spec().map_or_else(|| job.spec.deployment_name.clone(), |it| it.deployment_name)
 }
 
 impl Basis {
@@ -86,31 +84,27 @@ impl Basis {
             recorded.is_first &= object.status.job_status.start_time.is_none()
                 && recorded.spec.upgrade_mode() != UpgradeMode::LastState;
         }
+        let before = recorded.as_ref().map(|it| &it.spec);
+        // The deployed version, which may differ from the spec's.
         let (whose, version) = match given.cluster {
-            Some(cluster) => {
-                ("its cluster's ", version_of(cluster, cluster.status.recorded().ok().flatten().as_ref()))
+            Some(it) => {
+                ("its cluster's ", it.status.recorded_spec().as_ref().unwrap_or(&it.spec).flink_version)
             }
-            None => ("", version_of(object, recorded.as_ref())),
+            None => ("", before.unwrap_or(&object.spec).flink_version),
         };
-        if let Some(version) = version.filter(|it| *it < Version::OLDEST_SUPPORTED) {
-            let message = format!(
-                "{whose}spec.flinkVersion {version} is older than {}, so nothing is done",
-                Version::OLDEST_SUPPORTED
-            );
+        let oldest = Version::OLDEST_SUPPORTED;
+        if let Some(version) = version.filter(|it| *it < oldest) {
+            let message =
+                format!("{whose}spec.flinkVersion {version} is older than {oldest}, so nothing is done");
             return Err(Problem::new(Reason::UnsupportedFlinkVersion, message));
         }
-        let checked =
-            given.validate(object, recorded.as_ref().map(|it| &it.spec)).map_err(|it| it.to_string());
-        let invalid = checked
-            .err()
-            .or(given.refusal.map(String::from))
-            .map(|it| Problem::new(Reason::ValidationError, it));
+        let invalid = given.validate(object, before).err().map(|it| it.to_string());
+        let invalid =
+            invalid.or(given.refusal.map(String::from)).map(|it| Problem::new(Reason::ValidationError, it));
         let resolved = |spec: Spec| {
             let missing = || {
-                format!(
-                    "spec.deploymentName names {}, which does not exist",
-                    cluster_of(object).unwrap_or_default()
-                )
+                let cluster = cluster_of(object).unwrap_or_default();
+                format!("spec.deploymentName names {cluster}, which does not exist")
             };
             let conf = given.conf(object, &spec).ok_or_else(|| Problem::new(Reason::Missing, missing()))?;
             Ok::<_, Problem>(Resolved { spec, conf })
@@ -126,14 +120,14 @@ impl Basis {
             let is_tuned = object.kind == Kind::Deployment && target.conf.get(options::MEMORY_TUNING);
             let tuned = is_tuned
                 .then(|| overrides.merged_into(&target.spec, &target.conf))
-                .filter(|tuned| recorded.as_ref().is_some_and(|it| is_unchanged(object, &it.spec, tuned)));
+                .filter(|tuned| before.is_some_and(|it| is_unchanged(object, it, tuned)));
             target = resolved(
                 tuned.unwrap_or_else(|| overrides.untuned().merged_into(&target.spec, &target.conf)),
             )?;
         }
         // A recorded mode says how the job was restored. Defaults must follow the target's upgrade mode.
         let of_record = |spec: Spec| {
-            let Resolved { conf, .. } = resolved(spec.with(Wanted::Running, target.spec.upgrade_mode()))?;
+            let Resolved { conf, .. } = resolved(spec.with(Desired::Running, target.spec.upgrade_mode()))?;
             Ok::<_, Problem>(Resolved { spec, conf })
         };
         let stable = stable.map(|it| of_record(it.spec)).transpose()?;
@@ -154,10 +148,8 @@ impl Basis {
 /// Whether the Java operator's memory tuning still applies. We do not tune, so a changed job uses its spec's memory.
 fn is_unchanged(object: &Workload, recorded: &Spec, tuned: &Spec) -> bool {
     let requests = |spec: &Spec| {
-        (
-            spec.is_suspended(),
-            spec.of_job(|job| Some((job.savepoint_trigger_nonce, job.checkpoint_trigger_nonce))),
-        )
+        let nonces = spec.of_job(|job| Some((job.savepoint_trigger_nonce, job.checkpoint_trigger_nonce)));
+        (spec.is_suspended(), nonces)
     };
     match diff::between(recorded, tuned).change {
         // A new generation with no visible diff changed the memory that the tuning overrides.
@@ -176,7 +168,7 @@ fn in_place_of_invalid(recorded: &Spec, object: &Workload) -> Spec {
         (kept, _) => kept,
     };
     // A job that was stopped mid-upgrade restarts with its recorded spec, unless the user suspended it.
-    let is_on_its_way = object.status.phase() != Phase::Deployed;
-    let stays_down = recorded.is_suspended() && (!is_on_its_way || object.spec.is_suspended());
-    recorded.with(if stays_down { Wanted::Suspended } else { Wanted::Running }, mode)
+    let is_in_transit = object.status.phase() != Phase::Deployed;
+    let stays_down = recorded.is_suspended() && (!is_in_transit || object.spec.is_suspended());
+    recorded.with(if stays_down { Desired::Suspended } else { Desired::Running }, mode)
 }

@@ -1,13 +1,9 @@
 //! A spec that is deployed: what change or fault, if any, calls for a restart.
 
-use super::{
-    Command, Done, Next, Note, Planner,
-    diff::{self, Change},
-    stop::Cause,
-};
+use super::{Command, Done, Next, Note, Planner, diff::Change, stop::Cause};
 use crate::{
-    api::{JobState, ManagerState, Mode, Phase, Recorded, UpgradeMode, Version, Wanted, is_redeploy},
-    config::{effective::Availability, options, values::millis},
+    api::{Desired, JobState, ManagerState, Mode, Phase, Recorded, Version, is_redeploy},
+    config::{Availability, options, values::millis},
 };
 
 impl Planner<'_> {
@@ -18,11 +14,11 @@ impl Planner<'_> {
         {
             return next;
         }
-        let diff = diff::between(&recorded.spec, &self.target().spec);
+        let diff = self.diff(recorded);
         let stops = self.target().spec.is_suspended();
         // A change that discards the state need not wait for the final checkpoint's path.
-        let is_stateless = self.target().spec.upgrade_mode() == UpgradeMode::Stateless;
-        let discards = (diff.change > Change::Quiet || stops) && (is_stateless || self.is_redeploying());
+        let is_changed = diff.change > Change::Quiet || stops;
+        let discards = is_changed && (self.target().spec.is_stateless() || self.is_redeploying());
         if self.is_ending() && !discards {
             return self.wait_briefly();
         }
@@ -32,7 +28,7 @@ impl Planner<'_> {
         {
             return next;
         }
-        if diff.change > Change::Quiet || stops {
+        if is_changed {
             return self.stop(&Cause::Change);
         }
         self.accept_generation();
@@ -48,14 +44,10 @@ impl Planner<'_> {
         {
             return next;
         }
-        let is_up = if self.has_job() {
-            self.status.job_is(JobState::Running) && self.is_ready()
-        } else {
-            self.is_ready()
-        };
+        let is_up = self.is_ready() && (!self.has_job() || self.status.job_is(JobState::Running));
         if is_up || self.status.job_is_terminal() {
-            self.rest()
-        } else if self.seen.paused_task_managers.is_some() && self.seen.answers.is_some() {
+            self.idle()
+        } else if self.seen.paused_task_managers.is_some() && self.seen.responses.is_some() {
             self.wait_briefly()
         } else {
             self.wait_for_progress()
@@ -63,7 +55,7 @@ impl Planner<'_> {
     }
 
     fn record_in_place(&mut self, recorded: &Recorded) {
-        let spec = self.target().spec.with(Wanted::Running, recorded.spec.upgrade_mode());
+        let spec = self.target().spec.with(Desired::Running, recorded.spec.upgrade_mode());
         self.rewrite(|this| this.record(spec, recorded.is_first));
     }
 
@@ -80,7 +72,7 @@ impl Planner<'_> {
             let Some(live) = &self.seen.live else { return Some(Next::ReadLive) };
             let (deployment, replicas) = (live.task_managers.as_ref()?, new.conf.task_managers(&new.spec));
             if deployment.replicas != replicas {
-                return Some(Next::Act(Command::Resize { deployment: deployment.as_child(), replicas }));
+                return Some(Next::Act(Command::Resize { deployment: deployment.child.clone(), replicas }));
             }
         } else {
             let parallelism = new.conf.get(options::OVERRIDES);
@@ -103,8 +95,7 @@ impl Planner<'_> {
     }
 
     fn fault(&mut self, recorded: &Recorded) -> Option<Cause> {
-        let (conf, is_stateless) =
-            (&self.target().conf, self.target().spec.upgrade_mode() == UpgradeMode::Stateless);
+        let (conf, is_stateless) = (&self.target().conf, self.target().spec.is_stateless());
         let is_gone = if self.is_session_job() {
             is_stateless && self.is_ready() && self.job().is_none()
         } else {
@@ -115,11 +106,11 @@ impl Planner<'_> {
         } else if is_gone && !self.status.job_is_terminal() {
             Some(Cause::Recovery)
         } else if self.status.job_is(JobState::Failed)
-            && (conf.get(options::RESTART_FAILED) || is_stateless && self.has_met_seal())
+            && (conf.get(options::RESTART_FAILED) || is_stateless && self.failed_on_seal())
         {
             Some(Cause::Failure)
         } else {
-            self.judge_health().map(Cause::Unhealthy)
+            self.check_health().map(Cause::Unhealthy)
         }
     }
 
@@ -133,14 +124,13 @@ impl Planner<'_> {
             && stable.spec.flink_version == recorded.spec.flink_version
             && !is_redeploy(&stable.spec, &recorded.spec)
             && !self.is_session_job()
-            && self.deployed().conf.availability() != Availability::Elsewhere
+            && self.deployed().conf.availability() != Availability::External
     }
 
     /// Removes the JobManager of a job that ended long ago, or whose removal has begun. Its restore point is in the status.
     pub(super) fn retire_manager(&mut self) -> Option<Next> {
         let ended = self.status.job_status.update_time.as_ref()?.parse::<i64>().ok()?;
-        let is_due = self.seen.now.saturating_sub(ended)
-            >= millis(self.target().conf.get(options::SHUTDOWN_TTL))
+        let is_due = self.seen.now.saturating_sub(ended) >= millis(self.option(options::SHUTDOWN_TTL))
             || self.seen.manager.as_ref().is_some_and(|it| it.replicas == 0);
         let remains = self.seen.manager.is_some() || self.seen.has_task_managers;
         if is_due && remains && self.status.job_is_terminal() { self.tear_down(false) } else { None }

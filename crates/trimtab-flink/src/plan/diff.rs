@@ -38,7 +38,7 @@ pub fn between(old: &Spec, new: &Spec) -> Diff {
     let mut diff = Diff { change: Change::None, fields: Vec::new() };
     for field in changed.chain(added) {
         let change = match (field.strip_prefix(CONF), new.mode()) {
-            (Some(key), _) if config::is_operators(key) || key == options::DEFAULT_PARALLELISM.key => {
+            (Some(key), _) if config::is_operator_key(key) || key == options::DEFAULT_PARALLELISM.key => {
                 Change::Quiet
             }
             (Some(key), Mode::Native) if key == options::OVERRIDES.key => Change::Scale,

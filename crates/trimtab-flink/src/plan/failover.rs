@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{JobState, LAST_STATE, ManagerState, Phase, Reason, UpgradeMode},
-    config::{effective::Availability, file, options::CHECKPOINT_DIR},
+    config::{Availability, file, options::CHECKPOINT_DIR},
     rest::{CheckpointPolicy, JobSummary},
 };
 
@@ -47,12 +47,12 @@ impl Planner<'_> {
         let read = live.conf_file.as_ref().and_then(|it| file::read(it.name, &it.text).ok());
         live.has_ha_data()
             || read.map_or_else(
-                || self.deployed().conf.availability() == Availability::Elsewhere,
-                |conf| conf.availability() != Availability::None,
+                || self.deployed().conf.availability() == Availability::External,
+                |conf| conf.has_ha(),
             )
     }
 
-    /// Whether a new JobManager would go on from the job's newest state. `None` if Flink has not told.
+    /// Whether a new JobManager would go on from the job's newest state. `None` if Flink has not reported it.
     fn survives_failover(&self, live: &LiveObjects) -> Option<bool> {
         if self.is_session_job() || self.runs_with_ha(live) {
             self.policy().map(CheckpointPolicy::is_periodic)
@@ -84,15 +84,15 @@ impl Planner<'_> {
     pub(super) fn start_task_managers(&self) -> Option<Next> {
         let deployment = self.seen.paused_task_managers.clone()?;
         let may_run = self.live_job().is_some() && self.memory.is_protected || !self.is_stateful();
-        may_run.then_some(Next::Act(Command::Unpause { deployment }))
+        may_run.then_some(Next::Act(Command::Unpause(deployment)))
     }
 
     /// Whether the job failed because a new JobManager read the sealed configuration.
-    pub(super) fn has_met_seal(&self) -> bool {
-        self.seen.answers.as_ref().and_then(|it| it.failure.as_ref()).is_some_and(|it| it.contains(SEAL))
+    pub(super) fn failed_on_seal(&self) -> bool {
+        self.seen.responses.as_ref().and_then(|it| it.failure.as_ref()).is_some_and(|it| it.contains(SEAL))
     }
 
-    /// The same where a main method that fails ends the JobManager, as in clusters of older Java operators.
+    /// Detects the seal where a failing main method ends the JobManager, as in clusters of older Java operators.
     pub(super) fn check_crash(&mut self) -> Option<Next> {
         let status = &self.status;
         if !(self.has_job() && status.manager_is(ManagerState::Error) && status.has_run())

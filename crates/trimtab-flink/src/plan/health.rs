@@ -15,9 +15,9 @@ pub struct Health {
 }
 
 impl Planner<'_> {
-    pub(super) fn judge_health(&mut self) -> Option<String> {
+    pub(super) fn check_health(&mut self) -> Option<String> {
         let (conf, now) = (&self.target().conf, self.seen.now);
-        let (job, (restarts, checkpoints)) = (self.live_job()?, self.seen.answers.as_ref()?.counts?);
+        let (job, (restarts, checkpoints)) = (self.live_job()?, self.seen.responses.as_ref()?.counts?);
         let fresh =
             Health { started: job.started, restarts: (restarts, now), checkpoints: (checkpoints, now) };
         let mut health = self

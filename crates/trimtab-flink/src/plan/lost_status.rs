@@ -3,10 +3,7 @@
 use ring::digest::{SHA256, digest};
 
 use super::{LiveObjects, Planner};
-use crate::{
-    api::{STARTED, UpgradeMode},
-    objects::OF_FLINK,
-};
+use crate::{api::STARTED, objects::FLINK_SELECTOR};
 
 impl Planner<'_> {
     /// The prefix of a session job's ids. The job's code chooses its name, so only this identifies its owner.
@@ -26,7 +23,7 @@ impl Planner<'_> {
     /// Why a resource with no record is not started as a new one.
     pub(super) fn lost_status(&self, live: &LiveObjects) -> Option<String> {
         let (prefix, name) = (self.id_prefix(), self.target().conf.text("pipeline.name"));
-        let mut jobs = self.seen.answers.iter().flat_map(|it| &it.jobs).filter(|job| {
+        let mut jobs = self.seen.responses.iter().flat_map(|it| &it.jobs).filter(|job| {
             self.is_session_job()
                 && !job.state().is_terminal()
                 && !self.seen.session_job_ids.contains(&job.id)
@@ -38,12 +35,12 @@ impl Planner<'_> {
                 job.id
             ));
         }
-        if self.target().spec.upgrade_mode() == UpgradeMode::Stateless {
+        if self.target().spec.is_stateless() {
             None
         } else if self.seen.manager.is_some() || live.has_ha_checkpoint() {
             Some(format!(
                 "a cluster or HA data of this name exists, but no status says how to take over its state; set \
-                initialSavepointPath to its newest snapshot, and then delete the Deployments and ConfigMaps labelled app={},{OF_FLINK}",
+                initialSavepointPath to its newest snapshot, and then delete the Deployments and ConfigMaps labelled app={},{FLINK_SELECTOR}",
                 self.object.name()
             ))
         } else {

@@ -44,12 +44,13 @@ use crate::{
         Workload,
     },
     config::{
-        effective::{Availability, Start},
-        options,
+        Availability,
+        effective::Start,
+        options::{self, Opt},
         settings::SHORTEST_INTERVAL,
-        values::millis,
+        values::{Parse, millis},
     },
-    rest::{Ask, CheckpointPolicy, Checkpoints, JobSummary},
+    rest::{CheckpointPolicy, Checkpoints, JobSummary, Request},
 };
 
 /// The poll interval during a stop. It adds to the job's downtime.
@@ -90,13 +91,11 @@ pub enum Command {
         stable: bool,
         start: Start,
     },
-    Ask {
+    Request {
         job: String,
-        ask: Ask,
+        request: Request,
     },
-    Cancel {
-        job: String,
-    },
+    CancelJob(String),
     Rescale {
         job: String,
         parallelism: Strings,
@@ -105,22 +104,16 @@ pub enum Command {
         deployment: Child,
         replicas: i64,
     },
-    Unpause {
-        deployment: Child,
-    },
+    Unpause(Child),
     Delete(Vec<Child>),
     DropKeys {
         map: Child,
         keys: Vec<String>,
     },
     Rewrite(ConfFile),
-    Prune {
-        snapshot: String,
-    },
+    DeleteSnapshot(String),
     /// Dispose of a savepoint that is in the status's history, and then take it out of there.
-    Dispose {
-        path: String,
-    },
+    Dispose(String),
 }
 
 struct Planner<'a> {
@@ -131,8 +124,8 @@ struct Planner<'a> {
     status: Status,
     notes: Vec<Note>,
     snapshots: Vec<Snapshot>,
-    /// What observing found wrong.
-    trouble: Option<Problem>,
+    /// The problem found while observing.
+    problem: Option<Problem>,
 }
 
 pub fn plan(object: &Workload, basis: &Basis, seen: &Observed, memory: &mut Memory) -> Plan {
@@ -145,7 +138,7 @@ pub fn plan(object: &Workload, basis: &Basis, seen: &Observed, memory: &mut Memo
         status,
         notes: Vec::new(),
         snapshots: Vec::new(),
-        trouble: None,
+        problem: None,
     };
     planner.observe();
     let next = match &basis.recorded {
@@ -182,9 +175,22 @@ impl<'a> Planner<'a> {
         &self.basis.deployed
     }
 
+    fn recorded(&self) -> Option<&'a Recorded> {
+        self.basis.recorded.as_ref()
+    }
+
+    /// One of the operator's own options, which apply at once.
+    fn option<T: Parse + Default>(&self, option: Opt<T>) -> T {
+        self.target().conf.get(option)
+    }
+
+    fn diff(&self, recorded: &Recorded) -> diff::Diff {
+        diff::between(&recorded.spec, &self.target().spec)
+    }
+
     /// Whether the spec that starts next would look for HA data in ConfigMaps.
-    fn next_reads_ha_data(&self, goes_back: bool) -> bool {
-        let next = self.basis.stable.as_ref().filter(|_| goes_back).unwrap_or(self.target());
+    fn next_reads_ha_data(&self, rolls_back: bool) -> bool {
+        let next = self.basis.stable.as_ref().filter(|_| rolls_back).unwrap_or(self.target());
         next.conf.availability() == Availability::Kubernetes
     }
 
@@ -197,7 +203,7 @@ impl<'a> Planner<'a> {
     }
 
     fn job(&self) -> Option<&'a JobSummary> {
-        own_job(self.object, &self.seen.answers.as_ref()?.jobs)
+        self.seen.job(self.object)
     }
 
     fn live_job(&self) -> Option<&'a JobSummary> {
@@ -205,11 +211,11 @@ impl<'a> Planner<'a> {
     }
 
     fn checkpoints(&self) -> Option<&'a Checkpoints> {
-        self.seen.answers.as_ref()?.checkpoints.as_ref()
+        self.seen.responses.as_ref()?.checkpoints.as_ref()
     }
 
     fn policy(&self) -> Option<CheckpointPolicy> {
-        self.seen.answers.as_ref()?.policy
+        self.seen.responses.as_ref()?.policy
     }
 
     /// Whether the job has state that the user wants kept. A batch job has none, whatever its mode.
@@ -230,13 +236,11 @@ impl<'a> Planner<'a> {
 
     /// Whether the recorded spec no longer runs, or does not yet.
     fn is_stopped(&self) -> bool {
-        self.basis
-            .recorded
-            .as_ref()
+        self.recorded()
             .is_none_or(|it| if self.has_job() { it.spec.is_suspended() } else { self.is_in_transit() })
     }
 
-    /// How long ago the phase began.
+    /// Whether the phase began at least this long ago.
     fn has_lasted(&self, time: Duration) -> bool {
         let since = self.status.reconciliation_status.reconciliation_timestamp;
         since.is_some_and(|since| self.seen.now.saturating_sub(since) >= millis(time))
@@ -255,7 +259,7 @@ impl<'a> Planner<'a> {
 
     /// Records a spec. Its trigger nonces stay as they were, since each is recorded when its snapshot is taken.
     fn record(&mut self, mut spec: Spec, is_first: bool) {
-        let before = self.basis.recorded.as_ref().and_then(|it| it.spec.job.as_ref());
+        let before = self.recorded().and_then(|it| it.spec.job.as_ref());
         if let (Some(job), Some(before)) = (&mut spec.job, before) {
             job.savepoint_trigger_nonce = before.savepoint_trigger_nonce;
             job.checkpoint_trigger_nonce = before.checkpoint_trigger_nonce;
@@ -290,9 +294,9 @@ impl<'a> Planner<'a> {
 
     /// Ends the reconcile. `status.error` is written only here, so that it does not flap between steps.
     fn wait(&mut self, time: Duration, problem: Option<Problem>) -> Next {
-        let problem = self.basis.invalid.clone().or(problem).or(self.trouble.take());
+        let problem = self.basis.invalid.clone().or(problem).or(self.problem.take());
         let problem = problem.map(|it| Problem::new(it.reason, self.basis.redact(&it.message)));
-        let error = problem.as_ref().map(|it| it.to_json(self.target().conf.get(options::ERROR_LENGTH)));
+        let error = problem.as_ref().map(|it| it.to_json(self.option(options::ERROR_LENGTH)));
         // Why a job failed can be asked only while its JobManager is there.
         let is_forgotten = error.is_none()
             && self.status.job_is(JobState::Failed)
@@ -304,24 +308,20 @@ impl<'a> Planner<'a> {
         Next::Wait(time.max(SHORTEST_INTERVAL))
     }
 
-    fn progress_interval(&self) -> Duration {
-        self.target().conf.get(options::PROGRESS_INTERVAL)
-    }
-
     fn wait_for_progress(&mut self) -> Next {
-        self.wait(self.progress_interval(), None)
+        self.wait(self.option(options::PROGRESS_INTERVAL), None)
     }
 
     fn wait_briefly(&mut self) -> Next {
-        self.wait(self.progress_interval().min(SOON), None)
+        self.wait(self.option(options::PROGRESS_INTERVAL).min(SOON), None)
     }
 
     /// Ends the reconcile with the reason why it is blocked.
     fn hold(&mut self, reason: Reason, message: impl Into<String>) -> Next {
-        self.wait(self.progress_interval(), Some(Problem::new(reason, message)))
+        self.wait(self.option(options::PROGRESS_INTERVAL), Some(Problem::new(reason, message)))
     }
 
-    fn rest(&mut self) -> Next {
-        self.wait(self.target().conf.get(options::RECONCILE_INTERVAL), None)
+    fn idle(&mut self) -> Next {
+        self.wait(self.option(options::RECONCILE_INTERVAL), None)
     }
 }

@@ -1,10 +1,10 @@
 //! Bringing the status up to date with what was seen. Nothing is decided here.
 
-use super::{Answers, Note, Planner, Problem};
+use super::{Note, Planner, Problem, Responses};
 use crate::{
-    api::{JobState, LAST_STATE, ManagerState, Phase, Reason, TaskManagers, TriggerType, spelled},
+    api::{JobState, LAST_STATE, ManagerState, Phase, Reason, TaskManagers, TriggerType, json_name},
     config::{options, values::millis},
-    rest::{Checkpoints, JobSummary, Latest},
+    rest::{Checkpoints, JobSummary, Latest, root_cause},
 };
 
 /// On top of the time for which Flink caches its statistics.
@@ -22,8 +22,8 @@ impl Planner<'_> {
         if self.is_stopped() {
             return;
         }
-        if let Some(answers) = self.seen.answers.as_ref().filter(|_| !self.is_session_job()) {
-            self.observe_cluster(answers);
+        if let Some(responses) = self.seen.responses.as_ref().filter(|_| !self.is_session_job()) {
+            self.observe_cluster(responses);
         }
         if self.has_job() {
             self.observe_job();
@@ -44,18 +44,18 @@ impl Planner<'_> {
 
     /// Whether Flink answers, and has had time to recover its jobs.
     pub(super) fn is_ready(&self) -> bool {
-        self.seen.answers.is_some()
+        self.seen.responses.is_some()
             && self.basis.session.unwrap_or(self.status.manager_is(ManagerState::Ready))
     }
 
     fn observe_manager(&mut self) {
-        let (now, manager) = (self.seen.now, self.seen.manager.as_ref().filter(|it| !it.is_deleting));
+        let (now, manager) = (self.seen.now, self.seen.manager.as_ref().filter(|it| !it.child.is_deleting));
         let since = self.memory.answering_since.take().unwrap_or(now);
         let state = match manager {
             None => ManagerState::Missing,
-            Some(_) if self.seen.answers.is_some() => {
+            Some(_) if self.seen.responses.is_some() => {
                 self.memory.answering_since = Some(since);
-                let has_settled = now - since >= millis(self.target().conf.get(options::REST_READY_DELAY));
+                let has_settled = now - since >= millis(self.option(options::REST_READY_DELAY));
                 if has_settled || self.status.manager_is(ManagerState::Ready) {
                     ManagerState::Ready
                 } else {
@@ -63,31 +63,29 @@ impl Planner<'_> {
                 }
             }
             Some(manager) => {
-                self.trouble = manager
-                    .trouble
-                    .clone()
-                    .map(|it| Problem::new(Reason::Error, format!("the JobManager cannot run: {it}")));
-                if self.trouble.is_some() { ManagerState::Error } else { ManagerState::Deploying }
+                let cause = manager.problem.as_ref().map(|it| format!("the JobManager cannot run: {it}"));
+                self.problem = cause.map(|it| Problem::new(Reason::Error, it));
+                if self.problem.is_some() { ManagerState::Error } else { ManagerState::Deploying }
             }
         };
         self.status.job_manager_deployment_status = Some(state);
     }
 
-    fn observe_cluster(&mut self, answers: &Answers) {
+    fn observe_cluster(&mut self, responses: &Responses) {
         let conf = &self.deployed().conf;
         let info = self.status.cluster_info.get_or_insert_default();
-        if let Some(about) = &answers.about {
+        if let Some(about) = &responses.about {
             info.insert("flink-version".into(), about.version.clone());
             info.insert("flink-revision".into(), about.revision.clone());
         }
-        if let Some(count) = answers.task_managers {
+        if let Some(count) = responses.task_managers {
             let (cpu, memory) = conf.size(count);
             info.insert("total-cpu".into(), format!("{cpu:?}"));
             info.insert("total-memory".into(), memory.to_string());
             let label_selector = Some(format!("component=taskmanager,app={}", conf.cluster));
             self.status.task_manager = Some(TaskManagers { label_selector, replicas: Some(count.into()) });
         }
-        if let Some(newest) = answers.checkpoints.as_ref().and_then(|it| it.latest.completed.as_ref()) {
+        if let Some(newest) = responses.checkpoints.as_ref().and_then(|it| it.latest.completed.as_ref()) {
             info.insert("state-size".into(), newest.state_size.to_string());
         }
     }
@@ -109,16 +107,14 @@ impl Planner<'_> {
                         "Job Not Found: it ended before it ran, as when its state cannot be restored; \
                         the cause is in the log of the JobManager's previous container"
                     };
-                    self.trouble = Some(Problem::new(Reason::Missing, message));
+                    self.problem = Some(Problem::new(Reason::Missing, message));
                 }
             }
         }
         if let Some(state) = self.status.job_status.state.filter(|state| before != Some(*state)) {
-            let before = before.map_or_else(|| "nothing".to_owned(), spelled);
-            self.notes.push(Note::normal(
-                "JobStatusChanged",
-                format!("the job went from {before} to {}", spelled(state)),
-            ));
+            let before = before.map_or_else(|| "nothing".to_owned(), json_name);
+            let message = format!("the job went from {before} to {}", json_name(state));
+            self.notes.push(Note::normal("JobStatusChanged", message));
         }
     }
 
@@ -137,36 +133,35 @@ impl Planner<'_> {
             self.memory.ended_since = None;
             self.set_job_state(job.state());
         }
-        let Some(answers) = &self.seen.answers else { return };
+        let Some(responses) = &self.seen.responses else { return };
         // The Java operator saves an end even if it found no snapshot, and keeps the path that the job began with.
         let is_inherited = self.status.job_is_terminal() && self.memory.ended_since.is_none();
-        if let Some(checkpoints) = answers.checkpoints.as_ref().filter(|_| is_inherited) {
+        if let Some(checkpoints) = responses.checkpoints.as_ref().filter(|_| is_inherited) {
             self.memory.ended_since = Some(self.seen.now);
             let is_stale =
                 self.is_stateful() && self.status.has_run() && self.status.restore_path().is_some();
             self.take_newest(job, checkpoints, is_stale);
         }
-        if !self.status.job_is(job.state()) && !self.record_end(job) && answers.checkpoints.is_none() {
+        if !self.status.job_is(job.state()) && !self.record_end(job) && responses.checkpoints.is_none() {
             self.set_job_state(JobState::Reconciling);
-            self.trouble = Some(Problem::new(
-                Reason::Error,
-                "the job has ended, but Flink does not report its checkpoints",
-            ));
+            let message = "the job has ended, but Flink does not report its checkpoints";
+            self.problem = Some(Problem::new(Reason::Error, message));
         }
-        if let Some(failure) = &answers.failure {
-            self.trouble = Some(if self.has_met_seal() {
+        if let Some(failure) = &responses.failure {
+            self.problem = Some(if self.failed_on_seal() {
                 Problem::new(Reason::RestoreFailed, self.explain_restart())
             } else {
                 Problem::new(Reason::JobException, failure.clone())
             });
         }
         // After an operator restart, earlier exceptions are not reported again.
-        let newest = answers.exceptions.iter().map(|it| it.timestamp).max().unwrap_or_default();
+        let newest = responses.exceptions.iter().map(|it| it.timestamp).max().unwrap_or_default();
         let reported = self.memory.last_exception.unwrap_or(newest);
         self.memory.last_exception = Some(newest.max(reported));
-        let unreported = answers.exceptions.iter().filter(|it| it.timestamp > reported);
-        let limit = self.target().conf.get(options::EXCEPTION_EVENTS) as usize;
-        self.notes.extend(unreported.take(limit).map(|it| Note::warning("JobException", it.summary())));
+        let unreported = responses.exceptions.iter().filter(|it| it.timestamp > reported);
+        let limit = self.option(options::EXCEPTION_EVENTS) as usize;
+        let causes = unreported.take(limit).map(|it| root_cause(&it.stacktrace));
+        self.notes.extend(causes.map(|it| Note::warning("JobException", it)));
     }
 
     /// Records a job's end and its newest snapshot, once Flink's cached statistics cannot name a discarded checkpoint.

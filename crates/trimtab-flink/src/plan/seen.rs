@@ -1,7 +1,7 @@
 //! The planner's inputs: the cluster's objects, Flink's REST responses, and in-memory state.
 
 use crate::{
-    api::Snapshot,
+    api::{Snapshot, Workload},
     rest::{About, CheckpointPolicy, Checkpoints, Exception, JobSummary, Operation},
 };
 
@@ -13,14 +13,14 @@ pub struct Observed {
     pub random: u128,
     /// The JobManager's Deployment.
     pub manager: Option<Pods>,
-    /// The same of a session job's cluster, while the job is being deleted.
+    /// The JobManager's Deployment of a session job's cluster, while the job is being deleted.
     pub host: Option<Pods>,
     /// Whether a standalone cluster's TaskManagers have a Deployment.
     pub has_task_managers: bool,
     /// That Deployment, while it is paused.
     pub paused_task_managers: Option<Child>,
     /// `None` if Flink was not asked, or did not answer.
-    pub answers: Option<Answers>,
+    pub responses: Option<Responses>,
     /// Present once everything here has been read from the API server, and not from a cache.
     pub live: Option<LiveObjects>,
     /// The job's snapshots, or `None` if the kind is not served.
@@ -43,29 +43,27 @@ pub enum Done {
 
 #[derive(Clone, Debug, Default)]
 pub struct Pods {
-    pub name: String,
-    pub uid: String,
+    pub child: Child,
     /// From its annotation. One without was not made by an operator.
     pub generation: Option<i64>,
     pub created: i64,
-    pub is_deleting: bool,
     pub replicas: i64,
     pub is_available: bool,
     pub was_available: bool,
     /// The most restarts of any of its containers.
     pub restarts: u32,
     /// Why its pods cannot run.
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Answers {
+pub struct Responses {
     pub jobs: Vec<JobSummary>,
     pub about: Option<About>,
     pub task_managers: Option<u32>,
     /// These and the rest are of the resource's own job.
     pub checkpoints: Option<Checkpoints>,
-    /// Asked only in a live look, or for the health check.
+    /// Requested only with live reads, or for the health check.
     pub policy: Option<CheckpointPolicy>,
     pub failure: Option<String>,
     pub exceptions: Vec<Exception>,
@@ -102,7 +100,7 @@ impl std::fmt::Debug for ConfFile {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Child {
     pub kind: ChildKind,
     pub name: String,
@@ -110,8 +108,9 @@ pub struct Child {
     pub is_deleting: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ChildKind {
+    #[default]
     Deployment,
     Service,
     ConfigMap,
@@ -123,29 +122,27 @@ pub struct HaMap {
     pub keys: Vec<String>,
 }
 
+impl Observed {
+    /// The resource's own job, if Flink has listed it.
+    pub fn job(&self, object: &Workload) -> Option<&JobSummary> {
+        super::own_job(object, &self.responses.as_ref()?.jobs)
+    }
+}
+
 impl Pods {
     /// Whether a Service leads to one of them.
     pub fn is_up(&self) -> bool {
-        self.is_available && self.replicas > 0 && !self.is_deleting
-    }
-
-    pub fn as_child(&self) -> Child {
-        Child {
-            kind: ChildKind::Deployment,
-            name: self.name.clone(),
-            uid: self.uid.clone(),
-            is_deleting: self.is_deleting,
-        }
+        self.is_available && self.replicas > 0 && !self.child.is_deleting
     }
 }
 
 impl LiveObjects {
     fn job_maps(&self) -> impl Iterator<Item = &HaMap> {
-        let is_a_jobs = |name: &str| {
+        let belongs_to_job = |name: &str| {
             let id = name.strip_suffix("-config-map").and_then(|it| it.rsplit('-').next());
             id.is_some_and(crate::rest::is_id) || name.ends_with("-jobmanager-leader")
         };
-        self.ha.iter().filter(move |it| !it.map.is_deleting && is_a_jobs(&it.map.name))
+        self.ha.iter().filter(move |it| !it.map.is_deleting && belongs_to_job(&it.map.name))
     }
 
     /// The cluster's own ConfigMap holds no state, so it does not count.

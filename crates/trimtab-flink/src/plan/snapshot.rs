@@ -12,7 +12,7 @@ use crate::{
         options::{self, SAVEPOINT_DIR},
         values::millis,
     },
-    rest::{Ask, Operation},
+    rest::{Operation, Request},
     validate,
 };
 
@@ -31,11 +31,11 @@ pub struct Observed<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Next {
     Again,
-    Ask(Ask),
+    Request(Request),
     /// Dispose of this savepoint, and then remove the finalizer.
     Dispose(String),
     Release,
-    /// Look again after this time, or else after the usual one for work under way.
+    /// Requeue after this time, or else after the progress-check interval.
     Wait(Option<Duration>),
     Done,
 }
@@ -63,6 +63,11 @@ pub fn is_restore_point(job: &Workload, path: &str) -> bool {
         .any(|other| parts(other) == parts(path))
 }
 
+/// The reason of the Event about a failed snapshot.
+pub fn error_reason(is_savepoint: bool) -> &'static str {
+    if is_savepoint { "SavepointError" } else { "CheckpointError" }
+}
+
 fn stamp(now: i64) -> Option<String> {
     Timestamp::from_millisecond(now).ok().map(|it| it.to_string())
 }
@@ -82,7 +87,7 @@ pub fn plan(snapshot: &Snapshot, seen: &Observed<'_>) -> Plan {
 impl Plan {
     fn begin(&mut self, snapshot: &Snapshot, seen: &Observed<'_>, is_running: bool) -> Next {
         if let Err(invalid) = validate::snapshot(snapshot, Some(seen.job.is_some())) {
-            self.complain("ValidationError", invalid.to_string());
+            self.set_error("ValidationError", invalid.to_string());
             return Next::Wait(Some(Duration::from_mins(1)));
         }
         if let Some(path) = snapshot.existing_path() {
@@ -113,15 +118,16 @@ impl Plan {
             (_, None) => self.abandon(seen.now),
             (Some(Operation::Unknown), Some(conf)) => {
                 let id = self.status.trigger_id.clone().unwrap_or_default();
-                Next::Ask(match &snapshot.spec.savepoint {
-                    Some(savepoint) => Ask::Savepoint {
+                Next::Request(match &snapshot.spec.savepoint {
+                    Some(savepoint) => Request::Savepoint {
                         id,
                         folder: savepoint.path.clone().or(conf.text(SAVEPOINT_DIR).map(String::from)),
                         format: savepoint.format_type.clone().filter(|it| it != "UNKNOWN"),
                     },
-                    None => {
-                        Ask::Checkpoint { id, format: Some(conf.get(options::CHECKPOINT_TYPE).word().into()) }
-                    }
+                    None => Request::Checkpoint {
+                        id,
+                        format: Some(conf.get(options::CHECKPOINT_TYPE).word().into()),
+                    },
                 })
             }
             (Some(Operation::Failed(cause)), Some(_)) => {
@@ -130,10 +136,7 @@ impl Plan {
                 self.status.state =
                     Some(if gives_up { SnapshotState::Failed } else { SnapshotState::TriggerPending });
                 (self.status.failures, self.status.result_timestamp) = (Some(failures), stamp(seen.now));
-                self.complain(
-                    if snapshot.is_savepoint() { "SavepointError" } else { "CheckpointError" },
-                    cause.clone(),
-                );
+                self.set_error(error_reason(snapshot.is_savepoint()), cause.clone());
                 Next::Again
             }
         }
@@ -155,16 +158,16 @@ impl Plan {
             Some(_) if !is_running => "its job is not running",
             Some(_) => return Next::Dispose(path.into()),
         };
-        self.complain(
+        self.set_error(
             "CleanupFailed",
             format!("it is not disposed of while {obstacle}; set disposeOnDelete to false to keep the files"),
         );
         // Changes of the job do not trigger this reconcile, so a starting job is polled.
-        let is_on_its_way = !is_running
+        let is_starting = !is_running
             && seen.job.is_some_and(|(job, _)| {
                 !job.status.job_is_terminal() && !job.status.job_is(JobState::Suspended)
             });
-        Next::Wait((!is_on_its_way).then_some(Duration::from_mins(1)))
+        Next::Wait((!is_starting).then_some(Duration::from_mins(1)))
     }
 
     fn complete(&mut self, path: &str, now: i64) -> Next {
@@ -175,11 +178,11 @@ impl Plan {
 
     fn abandon(&mut self, now: i64) -> Next {
         (self.status.state, self.status.result_timestamp) = (Some(SnapshotState::Abandoned), stamp(now));
-        self.complain("SnapshotAbandoned", "the job is not running".into());
+        self.set_error("SnapshotAbandoned", "the job is not running".into());
         Next::Again
     }
 
-    fn complain(&mut self, reason: &'static str, message: String) {
+    fn set_error(&mut self, reason: &'static str, message: String) {
         if self.status.error.replace(message.clone()).as_ref() != Some(&message) {
             self.note = Some(Note::warning(reason, message));
         }

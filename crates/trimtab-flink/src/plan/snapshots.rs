@@ -4,14 +4,17 @@
 
 use kube::core::ObjectMeta;
 
-use super::{Command, Next, Note, Planner, snapshot::is_restore_point};
+use super::{
+    Command, Next, Note, Planner,
+    snapshot::{error_reason, is_restore_point},
+};
 use crate::{
     api::{
-        API_VERSION, Empty, JobReference, JobState, Kind, Recorded, SavepointSpec, Snapshot, SnapshotSpec,
-        SnapshotState, TRIGGER_TYPE, Taken, Trigger, TriggerType, Version, spelled,
+        API_VERSION, Empty, JobReference, JobState, Kind, Recorded, SavepointSpec, Snapshot, SnapshotRecord,
+        SnapshotSpec, SnapshotState, TRIGGER_TYPE, Trigger, TriggerType, Version, json_name,
     },
     config::{options, values::millis},
-    rest::{Ask, Operation},
+    rest::{Operation, Request},
 };
 
 /// The longest part of a job's name that leaves room for the rest of a snapshot's.
@@ -23,12 +26,7 @@ const REQUEST: &str = "trimtab.dev/snapshot-request";
 
 impl<'a> Planner<'a> {
     fn resources(&self) -> Option<&'a [Snapshot]> {
-        self.seen.snapshots.as_deref().filter(|_| self.target().conf.get(options::SNAPSHOT_RESOURCES))
-    }
-
-    fn trigger(&mut self, is_savepoint: bool) -> &mut Trigger {
-        let job = &mut self.status.job_status;
-        if is_savepoint { &mut job.savepoint_info.trigger } else { &mut job.checkpoint_info.trigger }
+        self.seen.snapshots.as_deref().filter(|_| self.option(options::SNAPSHOT_RESOURCES))
     }
 
     pub(super) fn new_trigger(&self, occasion: TriggerType, is_savepoint: bool) -> Trigger {
@@ -51,9 +49,7 @@ impl<'a> Planner<'a> {
         let mut resources = self.seen.snapshots.iter().flatten();
         let is_taking = self.status.job_status.savepoint_info.trigger.id().is_some()
             || resources.any(|it| it.is_savepoint() && it.state() == SnapshotState::InProgress);
-        is_taking
-            && self.status.job_is(JobState::Running)
-            && !self.target().conf.get(options::IGNORE_PENDING_SAVEPOINT)
+        is_taking && self.status.job_is(JobState::Running) && !self.option(options::IGNORE_PENDING_SAVEPOINT)
     }
 
     pub(super) fn keep_upgrade_savepoint(&mut self, path: &str, trigger: &Trigger) {
@@ -65,18 +61,14 @@ impl<'a> Planner<'a> {
 
     /// The name follows from the trigger, so one that is saved makes no second object.
     fn new_snapshot(&self, trigger: &Trigger, is_savepoint: bool, existing: Option<&str>) -> Snapshot {
-        let (occasion, kind) =
-            (spelled(trigger.trigger_type), if is_savepoint { "savepoint" } else { "checkpoint" });
-        let stem: String = self.object.name().chars().take(STEM).collect();
-        let name = format!(
-            "{stem}-{kind}-{}-{}",
-            occasion.to_lowercase(),
-            trigger.trigger_timestamp.unwrap_or_default()
-        );
+        let occasion = json_name(trigger.trigger_type);
+        let kind = if is_savepoint { "savepoint" } else { "checkpoint" };
+        let (job, time) = (self.object.name(), trigger.trigger_timestamp.unwrap_or_default());
+        let name = format!("{job:.STEM$}-{kind}-{}-{time}", occasion.to_lowercase());
         let savepoint = SavepointSpec {
             path: existing.map(String::from),
             format_type: trigger.format_type.clone(),
-            dispose_on_delete: Some(self.target().conf.get(options::DISPOSE_ON_DELETE)),
+            dispose_on_delete: Some(self.option(options::DISPOSE_ON_DELETE)),
             already_exists: Some(existing.is_some()),
         };
         let mut snapshot = Snapshot {
@@ -96,12 +88,12 @@ impl<'a> Planner<'a> {
             },
             ..Snapshot::default()
         };
-        snapshot.metadata.labels = Some(snapshot.wanted_labels());
+        snapshot.metadata.labels = Some(snapshot.desired_labels());
         snapshot
     }
 
     fn remember(&mut self, trigger: &Trigger, is_savepoint: bool, path: &str) {
-        let taken = Taken {
+        let taken = SnapshotRecord {
             time_stamp: trigger.trigger_timestamp,
             location: is_savepoint.then(|| path.to_owned()),
             trigger_type: trigger.trigger_type,
@@ -121,20 +113,20 @@ impl<'a> Planner<'a> {
 
     /// Sends, and takes the results of, the requests that are saved in the status.
     pub(super) fn follow_triggers(&mut self) -> Option<Next> {
-        let answers = self.seen.answers.as_ref()?;
-        for (is_savepoint, operation) in [(true, &answers.savepoint), (false, &answers.checkpoint)] {
-            let trigger = self.trigger(is_savepoint).clone();
+        let responses = self.seen.responses.as_ref()?;
+        for (is_savepoint, operation) in [(true, &responses.savepoint), (false, &responses.checkpoint)] {
+            let trigger = self.status.trigger(is_savepoint).clone();
             let Some(id) = trigger.id().map(String::from) else { continue };
             let failure = match (operation, self.job().filter(|job| job.state() == JobState::Running)) {
                 (None | Some(Operation::InProgress), _) => continue,
                 (Some(Operation::Unknown), Some(job)) => {
                     let format = trigger.format_type.clone();
-                    let ask = if is_savepoint {
-                        Ask::Savepoint { id, folder: self.savepoint_folder(), format }
+                    let request = if is_savepoint {
+                        Request::Savepoint { id, folder: self.savepoint_folder(), format }
                     } else {
-                        Ask::Checkpoint { id, format }
+                        Request::Checkpoint { id, format }
                     };
-                    return Some(Next::Act(Command::Ask { job: job.id.clone(), ask }));
+                    return Some(Next::Act(Command::Request { job: job.id.clone(), request }));
                 }
                 (Some(Operation::Unknown), None) => Some("the job is not running"),
                 (Some(Operation::Failed(cause)), _) => Some(cause.as_str()),
@@ -143,10 +135,8 @@ impl<'a> Planner<'a> {
                     None
                 }
             };
-            self.notes.extend(failure.map(|cause| {
-                Note::warning(if is_savepoint { "SavepointError" } else { "CheckpointError" }, cause)
-            }));
-            *self.trigger(is_savepoint) = Trigger::default();
+            self.notes.extend(failure.map(|cause| Note::warning(error_reason(is_savepoint), cause)));
+            *self.status.trigger(is_savepoint) = Trigger::default();
         }
         None
     }
@@ -156,34 +146,27 @@ impl<'a> Planner<'a> {
         if [true, false].into_iter().any(|is_savepoint| self.take_if_due(recorded, is_savepoint)) {
             return Some(Next::Again);
         }
-        let is_taking = self.trigger(true).id().is_some() || self.trigger(false).id().is_some();
+        let is_taking = self.status.trigger(true).id().is_some() || self.status.trigger(false).id().is_some();
         self.prune().or_else(|| is_taking.then(|| self.wait_for_progress()))
     }
 
     fn take_if_due(&mut self, recorded: &Recorded, is_savepoint: bool) -> bool {
         let (target, now, mut changed) = (self.target(), self.seen.now, recorded.clone());
         let (Some(wanted), Some(job)) = (&target.spec.job, &mut changed.spec.job) else { return false };
-        if self.trigger(is_savepoint).id().is_some() {
+        if self.status.trigger(is_savepoint).id().is_some() {
             return false;
         }
         let began = self.object.created().max(self.last_periodic(is_savepoint));
         let status = &mut self.status.job_status;
-        let (nonce, taken, period, last) = if is_savepoint {
-            let last = &mut status.savepoint_info.last_periodic_savepoint_timestamp;
-            (
-                wanted.savepoint_trigger_nonce,
-                &mut job.savepoint_trigger_nonce,
-                options::PERIODIC_SAVEPOINTS,
-                last,
-            )
+        let (nonce, taken) = if is_savepoint {
+            (wanted.savepoint_trigger_nonce, &mut job.savepoint_trigger_nonce)
         } else {
-            let last = &mut status.checkpoint_info.last_periodic_checkpoint_timestamp;
-            (
-                wanted.checkpoint_trigger_nonce,
-                &mut job.checkpoint_trigger_nonce,
-                options::PERIODIC_CHECKPOINTS,
-                last,
-            )
+            (wanted.checkpoint_trigger_nonce, &mut job.checkpoint_trigger_nonce)
+        };
+        let (period, last) = if is_savepoint {
+            (options::PERIODIC_SAVEPOINTS, &mut status.savepoint_info.last_periodic_savepoint_timestamp)
+        } else {
+            (options::PERIODIC_CHECKPOINTS, &mut status.checkpoint_info.last_periodic_checkpoint_timestamp)
         };
         let since = last.unwrap_or_default().max(began);
         let occasion = if nonce.is_some() && nonce != *taken {
@@ -214,15 +197,13 @@ impl<'a> Planner<'a> {
 
     fn take(&mut self, occasion: TriggerType, is_savepoint: bool, nonce: Option<i64>) {
         if !is_savepoint && self.deployed().conf.version < Version(1, 17) {
-            self.notes.push(Note::warning(
-                "CheckpointError",
-                "Flink takes a checkpoint on request only since 1.17",
-            ));
+            let message = "Flink takes a checkpoint on request only since 1.17";
+            self.notes.push(Note::warning("CheckpointError", message));
             return;
         }
         let trigger = self.new_trigger(occasion, is_savepoint);
         let Some(resources) = self.resources() else {
-            *self.trigger(is_savepoint) = trigger;
+            *self.status.trigger(is_savepoint) = trigger;
             return;
         };
         let mut snapshot = self.new_snapshot(&trigger, is_savepoint, None);
@@ -244,10 +225,8 @@ impl<'a> Planner<'a> {
     /// The newest completed periodic or upgrade snapshot is kept, and so is any that the job would restore from.
     fn prune(&mut self) -> Option<Next> {
         let (conf, object) = (&self.target().conf, self.object);
-        let (most, oldest) = (
-            conf.get(options::HISTORY_COUNT) as usize,
-            self.seen.now - millis(conf.get(options::HISTORY_AGE)),
-        );
+        let most = conf.get(options::HISTORY_COUNT) as usize;
+        let oldest = self.seen.now - millis(conf.get(options::HISTORY_AGE));
         let is_needed = |path: Option<&str>| path.is_some_and(|path| is_restore_point(object, path));
         conf.get(options::PRUNE).then_some(())?;
         for is_savepoint in [true, false] {
@@ -268,11 +247,11 @@ impl<'a> Planner<'a> {
                     && !is_needed(it.path())
             };
             if let Some((_, spare)) = ours.into_iter().enumerate().rfind(is_spare) {
-                return Some(Next::Act(Command::Prune { snapshot: spare.name().into() }));
+                return Some(Next::Act(Command::DeleteSnapshot(spare.name().into())));
             }
         }
         let history = self.status.job_status.savepoint_info.savepoint_history.as_mut()?;
-        let spare: Vec<Taken> = history
+        let spare: Vec<SnapshotRecord> = history
             .iter()
             .rev()
             .filter(|it| matches!(it.trigger_type, Some(TriggerType::Periodic | TriggerType::Upgrade)))
@@ -285,7 +264,7 @@ impl<'a> Planner<'a> {
         if conf.get(options::DISPOSE_ON_DELETE)
             && let Some(path) = spare.iter().rev().find_map(|it| it.location.clone())
         {
-            return Some(Next::Act(Command::Dispose { path }));
+            return Some(Next::Act(Command::Dispose(path)));
         }
         history.retain(|it| !spare.contains(it));
         None

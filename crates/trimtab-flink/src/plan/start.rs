@@ -1,21 +1,13 @@
 //! A spec that is stopped, or new: leaving it suspended, or starting the next from the recorded state.
 
-use super::{
-    Command, Done, LiveObjects, MANUAL, NO_SNAPSHOT, Next, Note, Planner,
-    diff::{self, Change},
-};
+use super::{Command, Done, LiveObjects, MANUAL, NO_SNAPSHOT, Next, Note, Planner, diff::Change};
 use crate::{
     api::{
-        JobState, LAST_STATE, ManagerState, Mode, Phase, Reason, Recorded, Taken, TriggerType, UpgradeMode,
-        Wanted,
+        Desired, JobState, LAST_STATE, ManagerState, Mode, Phase, Reason, Recorded, SnapshotRecord,
+        TriggerType, UpgradeMode,
     },
-    config::{
-        effective::{Availability, Start},
-        options::JOB_ID,
-    },
+    config::{effective::Start, options::JOB_ID},
 };
-
-type Restore = (UpgradeMode, Option<String>);
 
 /// Makes the next JobManager run the job's main method in place of the stored graph. The checkpoints stay.
 pub fn drop_job_graph(live: &LiveObjects) -> Option<Command> {
@@ -29,11 +21,11 @@ pub fn drop_job_graph(live: &LiveObjects) -> Option<Command> {
 
 impl Planner<'_> {
     pub(super) fn plan_stopped(&mut self) -> Next {
-        let (recorded, suspends) = (self.basis.recorded.as_ref(), self.target().spec.is_suspended());
+        let (recorded, suspends) = (self.recorded(), self.target().spec.is_suspended());
         match recorded {
             None if suspends => {
                 self.accept_generation();
-                return self.rest();
+                return self.idle();
             }
             Some(recorded)
                 if suspends && !self.is_in_transit() && !self.status.job_is(JobState::Cancelling) =>
@@ -66,8 +58,7 @@ impl Planner<'_> {
     }
 
     fn has_changed(&self, recorded: &Recorded) -> bool {
-        self.target().spec.is_suspended()
-            || diff::between(&recorded.spec, &self.target().spec).change > Change::Quiet
+        self.target().spec.is_suspended() || self.diff(recorded).change > Change::Quiet
     }
 
     /// Whether the intent to start is saved, and so the start may have happened.
@@ -86,13 +77,10 @@ impl Planner<'_> {
         if self.is_session_job() {
             (self.is_starting() && (is_launched || self.job().is_some())).then_some(())?;
         } else {
-            let manager = self.seen.manager.as_ref().filter(|it| !it.is_deleting && it.replicas > 0)?;
+            let manager = self.seen.manager.as_ref().filter(|it| !it.child.is_deleting && it.replicas > 0)?;
             // A restart keeps the generation, so also require our saved intent, or a Deployment newer than the status.
-            let is_newer = self
-                .status
-                .reconciliation_status
-                .reconciliation_timestamp
-                .is_some_and(|it| manager.created > it);
+            let saved = self.status.reconciliation_status.reconciliation_timestamp;
+            let is_newer = saved.is_some_and(|it| manager.created > it);
             (manager.generation == self.status.observed_generation && (self.is_starting() || is_newer))
                 .then_some(())?;
             // If the spec has changed again, as after a rejected child, the cluster is replaced anyway.
@@ -101,18 +89,15 @@ impl Planner<'_> {
             }
             self.status.job_manager_deployment_status = Some(ManagerState::Deploying);
         }
-        self.record(recorded.spec.with(Wanted::Running, recorded.spec.upgrade_mode()), recorded.is_first);
-        self.enter(if self.status.phase() == Phase::RollingBack {
-            Phase::RolledBack
-        } else {
-            Phase::Deployed
-        });
+        self.record(recorded.spec.with(Desired::Running, recorded.spec.upgrade_mode()), recorded.is_first);
+        let rolls_back = self.status.phase() == Phase::RollingBack;
+        self.enter(if rolls_back { Phase::RolledBack } else { Phase::Deployed });
         *self.memory = super::Memory { last_exception: Some(0), ..super::Memory::default() };
         Some(Next::Again)
     }
 
     /// Where the next job's state comes from, unless it is to have none.
-    fn restore_point(&self) -> Restore {
+    fn restore_point(&self) -> (UpgradeMode, Option<String>) {
         let initial = self.target().spec.initial_path().map(String::from);
         match &self.basis.recorded {
             Some(recorded) if !recorded.is_first && !self.is_redeploying() => {
@@ -149,45 +134,44 @@ impl Planner<'_> {
         let job = &mut self.status.job_status;
         // A Java operator before 1.10 would resume it from here, or else empty.
         if job.savepoint_info.last_savepoint.as_ref().and_then(|it| it.location.as_ref()) != path.as_ref() {
-            job.savepoint_info.last_savepoint = path.clone().map(|path| Taken {
+            job.savepoint_info.last_savepoint = path.clone().map(|path| SnapshotRecord {
                 time_stamp: Some(self.seen.now),
                 location: Some(path),
                 trigger_type: Some(TriggerType::Upgrade),
-                ..Taken::default()
+                ..SnapshotRecord::default()
             });
         }
         job.upgrade_savepoint_path = path;
-        self.record(self.target().spec.with(Wanted::Suspended, mode), recorded.is_first);
+        self.record(self.target().spec.with(Desired::Suspended, mode), recorded.is_first);
         self.mark_stable();
         self.accept_generation();
     }
 
     fn stay_suspended(&mut self, recorded: &Recorded) -> Next {
         self.accept_generation();
-        if diff::between(&recorded.spec, &self.target().spec).change != Change::None {
+        if self.diff(recorded).change != Change::None {
             self.record_suspended(recorded);
         }
         // Without HA, a JobManager that restarted before it was sealed runs its job again.
         let runs_again =
             self.live_job().is_some() || self.seen.manager.as_ref().is_some_and(|it| it.replicas == 0);
         let removal = if runs_again { self.tear_down(false) } else { self.retire_manager() };
-        removal.or_else(|| self.seal()).unwrap_or_else(|| self.rest())
+        removal.or_else(|| self.seal()).unwrap_or_else(|| self.idle())
     }
 
     fn start(&mut self, live: &LiveObjects) -> Next {
-        let (target, recorded) = (self.target(), self.basis.recorded.as_ref());
-        let goes_back = self.status.phase() == Phase::RollingBack && self.basis.stable.is_some();
+        let (target, recorded) = (self.target(), self.recorded());
+        let rolls_back = self.status.phase() == Phase::RollingBack && self.basis.stable.is_some();
         // A rollback keeps the recorded spec, so it takes in a quiet change only once the job runs again.
-        let tolerated = if goes_back { Change::Quiet } else { Change::None };
+        let tolerated = if rolls_back { Change::Quiet } else { Change::None };
         // A saved intent already accounts for a savepoint redeployment, even of a stateless job.
-        let is_unchanged =
-            recorded.is_some_and(|it| diff::between(&it.spec, &target.spec).change <= tolerated);
+        let is_unchanged = recorded.is_some_and(|it| self.diff(it).change <= tolerated);
         let is_intended = self.is_starting() && is_unchanged;
         let is_initial = recorded.is_none_or(|it| it.is_first) || self.is_redeploying();
         let (mode, mut path) = match self.restore_point() {
             (UpgradeMode::Stateless, _) => (UpgradeMode::Stateless, None),
             (kept, _)
-                if target.spec.upgrade_mode() == UpgradeMode::Stateless
+                if target.spec.is_stateless()
                     && !is_initial
                     && (!is_intended || kept == UpgradeMode::LastState) =>
             {
@@ -215,7 +199,7 @@ impl Planner<'_> {
             {
                 Some(NO_SNAPSHOT)
             }
-            (UpgradeMode::LastState, _) if !self.next_reads_ha_data(goes_back) => {
+            (UpgradeMode::LastState, _) if !self.next_reads_ha_data(rolls_back) => {
                 let why =
                     "the job's state is in its HA data, so it must start with Kubernetes high availability";
                 return self.hold(Reason::RestoreFailed, why);
@@ -241,14 +225,14 @@ impl Planner<'_> {
         {
             return self.launch();
         }
-        let spec = recorded.filter(|_| goes_back).map_or(&target.spec, |it| &it.spec);
-        self.record(spec.with(Wanted::Suspended, mode), recorded.is_none_or(|it| it.is_first));
-        self.intend(mode, path);
-        self.enter(if goes_back { Phase::RollingBack } else { Phase::Upgrading });
+        let spec = recorded.filter(|_| rolls_back).map_or(&target.spec, |it| &it.spec);
+        self.record(spec.with(Desired::Suspended, mode), recorded.is_none_or(|it| it.is_first));
+        self.record_start(mode, path);
+        self.enter(if rolls_back { Phase::RollingBack } else { Phase::Upgrading });
         Next::Again
     }
 
-    fn intend(&mut self, mode: UpgradeMode, path: Option<String>) {
+    fn record_start(&mut self, mode: UpgradeMode, path: Option<String>) {
         self.accept_generation();
         if !self.is_session_job() {
             self.status.job_manager_deployment_status = Some(ManagerState::Missing);
@@ -277,17 +261,14 @@ impl Planner<'_> {
     }
 
     fn launch(&self) -> Next {
-        let has_state =
-            self.basis.recorded.as_ref().is_some_and(|it| it.spec.upgrade_mode() != UpgradeMode::Stateless);
+        let has_state = self.recorded().is_some_and(|it| !it.spec.is_stateless());
         let stable = self.status.phase() == Phase::RollingBack;
         let conf = &self.basis.stable.as_ref().filter(|_| stable).unwrap_or(self.deployed()).conf;
         let start = Start {
             job_id: self.status.job_status.job_id.clone(),
             path: self.status.restore_path().filter(|_| has_state).map(String::from),
             unique: self.seen.random,
-            pauses_task_managers: self.has_job()
-                && conf.keeps_state(&self.target().spec)
-                && conf.availability() == Availability::None,
+            pauses_task_managers: self.has_job() && conf.keeps_state(&self.target().spec) && !conf.has_ha(),
         };
         Next::Act(Command::Launch { stable, start })
     }

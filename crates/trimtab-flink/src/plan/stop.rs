@@ -1,19 +1,17 @@
 //! Ending a job so that the next can start from its state.
 
-use super::{
-    Command, Done, LiveObjects, MANUAL, Next, Note, Planner, Problem, diff, stop_method::StopMethod,
-};
+use super::{Command, Done, LiveObjects, MANUAL, Next, Note, Planner, Problem, stop_method::StopMethod};
 use crate::{
     api::{
-        JobState, LAST_STATE, ManagerState, Phase, Reason, Trigger, TriggerType, UpgradeMode, Wanted,
+        Desired, JobState, LAST_STATE, ManagerState, Phase, Reason, Trigger, TriggerType, UpgradeMode,
         is_redeploy,
     },
     config::{
-        effective::Availability,
+        Availability,
         options::{self, SAVEPOINT_DIR},
         values::millis,
     },
-    rest::{Ask, Operation},
+    rest::{Operation, Request},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,12 +30,11 @@ impl Planner<'_> {
             return self.wait_for_progress();
         }
         let ended = self.status.job_status.state.filter(|it| it.is_terminal()).unwrap_or(JobState::Finished);
+        let discarded = self.live_job().map_or(ended, |_| JobState::Cancelling);
         let (mode, state) = match self.stop_method(cause, live) {
             StopMethod::Wait(until) => {
-                return self.hold(
-                    Reason::UpgradePending,
-                    format!("the job cannot be stopped with its state until {until}"),
-                );
+                let message = format!("the job cannot be stopped with its state until {until}");
+                return self.hold(Reason::UpgradePending, message);
             }
             StopMethod::Refuse(why) => {
                 let reason =
@@ -51,27 +48,25 @@ impl Planner<'_> {
             StopMethod::Discard if self.is_redeploying() => {
                 // If the redeployment is reverted, an older path must not be mistaken for the job's latest state.
                 self.status.job_status.upgrade_savepoint_path = Some(LAST_STATE.into());
-                (UpgradeMode::Savepoint, self.live_job().map_or(ended, |_| JobState::Cancelling))
+                (UpgradeMode::Savepoint, discarded)
             }
-            StopMethod::Discard => {
-                (UpgradeMode::Stateless, self.live_job().map_or(ended, |_| JobState::Cancelling))
-            }
+            StopMethod::Discard => (UpgradeMode::Stateless, discarded),
             StopMethod::AsRecorded => (self.mode_of_path(), ended),
             StopMethod::Cancel => (UpgradeMode::Savepoint, JobState::Cancelling),
             StopMethod::KeepHaData => (UpgradeMode::LastState, JobState::Suspended),
         };
         self.announce(cause);
-        let phase = if self.goes_back(cause) { Phase::RollingBack } else { Phase::Upgrading };
+        let phase = if self.rolls_back(cause) { Phase::RollingBack } else { Phase::Upgrading };
         self.record_stop(phase, mode, state)
     }
 
     /// Whether the stable spec starts next: in a rollback, or in a restart after one.
-    pub(super) fn goes_back(&self, cause: &Cause) -> bool {
+    pub(super) fn rolls_back(&self, cause: &Cause) -> bool {
         *cause == Cause::Rollback || *cause != Cause::Change && self.status.phase() == Phase::RolledBack
     }
 
     pub(super) fn is_redeploying(&self) -> bool {
-        self.basis.recorded.as_ref().is_some_and(|it| is_redeploy(&it.spec, &self.target().spec))
+        self.recorded().is_some_and(|it| is_redeploy(&it.spec, &self.target().spec))
     }
 
     /// The running job's own, which its pods are known to reach.
@@ -87,12 +82,7 @@ impl Planner<'_> {
     fn announce(&mut self, cause: &Cause) {
         self.notes.push(match cause {
             Cause::Change => {
-                let mut fields = self
-                    .basis
-                    .recorded
-                    .as_ref()
-                    .map(|it| diff::between(&it.spec, &self.target().spec).fields)
-                    .unwrap_or_default();
+                let mut fields = self.recorded().map(|it| self.diff(it).fields).unwrap_or_default();
                 fields.extend(self.target().spec.is_suspended().then(|| "spec.job.state".to_owned()));
                 Note::normal("SpecChanged", format!("changed fields: {}", fields.join(", ")))
             }
@@ -118,7 +108,7 @@ impl Planner<'_> {
         }
         if let Some(recorded) = &self.basis.recorded {
             let is_first = recorded.is_first && mode != UpgradeMode::LastState && self.never_began();
-            self.record(recorded.spec.with(Wanted::Suspended, mode), is_first);
+            self.record(recorded.spec.with(Desired::Suspended, mode), is_first);
         }
         if self.has_job() {
             self.set_job_state(state);
@@ -144,7 +134,7 @@ impl Planner<'_> {
         let began = trigger.trigger_timestamp.unwrap_or_default();
         let is_late = self.seen.now.saturating_sub(began)
             > millis(self.deployed().conf.get(options::CHECKPOINT_TIMEOUT));
-        let failure = match (self.seen.answers.as_ref().and_then(|it| it.savepoint.clone()), self.job()) {
+        let failure = match (self.seen.responses.as_ref().and_then(|it| it.savepoint.clone()), self.job()) {
             (Some(Operation::Done(path)), _) => {
                 self.keep_upgrade_savepoint(&path, &trigger);
                 self.status.job_status.upgrade_savepoint_path = Some(path);
@@ -152,14 +142,14 @@ impl Planner<'_> {
             }
             (Some(Operation::Failed(cause)), _) => cause,
             (Some(Operation::Unknown), Some(job)) if job.state() == JobState::Running => {
-                let drain = self.object.is_deleting() && self.target().conf.get(options::DRAIN_ON_DELETION);
-                let ask = Ask::Stop {
+                let drain = self.object.is_deleting() && self.option(options::DRAIN_ON_DELETION);
+                let request = Request::Stop {
                     id: id.into(),
                     folder: self.savepoint_folder(),
                     format: trigger.format_type.clone(),
                     drain,
                 };
-                return Some(Next::Act(Command::Ask { job: job.id.clone(), ask }));
+                return Some(Next::Act(Command::Request { job: job.id.clone(), request }));
             }
             (Some(Operation::Unknown), _) if self.is_ending() => return Some(self.wait_briefly()),
             // Flink has forgotten the request, and its statistics have given the savepoint.
@@ -176,25 +166,23 @@ impl Planner<'_> {
             _ => return Some(self.wait_briefly()),
         };
         self.status.job_status.savepoint_info.trigger = Trigger::default();
-        Some(Next::Fail(Problem::new(
-            Reason::SavepointError,
-            format!("the job could not be stopped with a savepoint: {failure}"),
-        )))
+        let message = format!("the job could not be stopped with a savepoint: {failure}");
+        Some(Next::Fail(Problem::new(Reason::SavepointError, message)))
     }
 
     pub(super) fn cancel(&mut self) -> Option<Next> {
         let job = self.live_job()?;
-        let is_told = job.state() == JobState::Cancelling || self.seen.done == Some(Done::Cancelled);
-        Some(if is_told { self.wait_briefly() } else { Next::Act(Command::Cancel { job: job.id.clone() }) })
+        let is_requested = job.state() == JobState::Cancelling || self.seen.done == Some(Done::Cancelled);
+        Some(if is_requested { self.wait_briefly() } else { Next::Act(Command::CancelJob(job.id.clone())) })
     }
 
     /// Completes a cancel, and records where the job's state is.
     pub(super) fn await_cancel(&mut self, mode: UpgradeMode, live: &LiveObjects) -> Next {
         let (phase, is_unwanted) =
             (self.status.phase(), mode == UpgradeMode::Stateless || self.is_redeploying());
-        let is_late = self.has_lasted(self.target().conf.get(options::CANCEL_TIMEOUT));
+        let is_late = self.has_lasted(self.option(options::CANCEL_TIMEOUT));
         let can_be_removed =
-            !self.is_session_job() && self.deployed().conf.availability() != Availability::Elsewhere;
+            !self.is_session_job() && self.deployed().conf.availability() != Availability::External;
         let is_lost =
             self.is_ready() && self.job().is_none() || !self.is_session_job() && self.seen.manager.is_none();
         match self.job().filter(|job| job.state().is_terminal()) {

@@ -2,8 +2,8 @@
 
 use super::{LiveObjects, NO_SNAPSHOT, Planner, stop::Cause};
 use crate::{
-    api::{JobState, LAST_STATE, ManagerState, UpgradeMode},
-    config::{effective::Availability, options, values::millis},
+    api::{JobState, LAST_STATE, UpgradeMode},
+    config::{Availability, options, values::millis},
     rest::{CheckpointPolicy, Checkpoints},
 };
 
@@ -35,17 +35,15 @@ impl Planner<'_> {
         let changes_version = old.conf.version != new.conf.version;
         // Another version of Flink may not read the HA data.
         let can_use_ha_data =
-            has_ha_data && !changes_version && self.next_reads_ha_data(self.goes_back(cause));
-        let is_down = !self.is_session_job()
-            && (status.manager_is(ManagerState::Missing) || status.manager_is(ManagerState::Error));
+            has_ha_data && !changes_version && self.next_reads_ha_data(self.rolls_back(cause));
+        let is_down = !self.is_session_job() && status.manager_is_down();
 
         if !self.has_job() || mode == UpgradeMode::Stateless || self.is_redeploying() {
             let is_clean = !self.has_job()
                 || self.live_job().is_some()
                 || status.job_is_terminal()
                 || self.never_began();
-            return if is_clean || self.is_session_job() || old.conf.availability() != Availability::Elsewhere
-            {
+            return if is_clean || self.is_session_job() || old.conf.availability() != Availability::External {
                 StopMethod::Discard
             } else {
                 StopMethod::Wait(
@@ -61,7 +59,7 @@ impl Planner<'_> {
                     if status.job_is(JobState::Failed)
                         && can_use_ha_data
                         && live.has_ha_checkpoint()
-                        && !self.has_met_seal() =>
+                        && !self.failed_on_seal() =>
                 {
                     StopMethod::KeepHaData
                 }
@@ -100,7 +98,7 @@ impl Planner<'_> {
                 return StopMethod::Savepoint;
             }
         }
-        let recorded_mode = self.basis.recorded.as_ref().map(|it| it.spec.upgrade_mode());
+        let recorded_mode = self.recorded().map(|it| it.spec.upgrade_mode());
         let is_missing = self.is_ready() && self.job().is_none();
         if (self.never_began() || is_missing && self.was_not_restored())
             && recorded_mode != Some(UpgradeMode::LastState)
@@ -108,7 +106,7 @@ impl Planner<'_> {
         {
             return StopMethod::AsRecorded;
         }
-        if old.conf.availability() == Availability::Elsewhere && is_down {
+        if old.conf.availability() == Availability::External && is_down {
             StopMethod::Refuse(
                 "the JobManager is down, and its HA data is in ZooKeeper, which the operator cannot read",
             )
@@ -156,7 +154,8 @@ impl Planner<'_> {
         let has_snapshot = self.status.restore_path().is_some()
             || live.has_ha_checkpoint()
             || latest.is_some_and(|it| it.completed.is_some() || it.restored.is_some());
-        let may_run = self.status.job_is(JobState::Running) || self.is_silent() && self.status.has_run();
+        let may_run =
+            self.status.job_is(JobState::Running) || self.is_unresponsive() && self.status.has_run();
         Some(match self.policy().map(CheckpointPolicy::is_periodic) {
             _ if !self.is_stateful() => return None,
             Some(false) if may_run => StopMethod::Wait(
@@ -175,8 +174,8 @@ impl Planner<'_> {
 
     /// If the newest checkpoint is too old, whether a recent one is under way.
     fn lacks_recent_checkpoint(&self) -> Option<bool> {
-        let oldest = self.seen.now - millis(self.target().conf.get(options::MAX_CHECKPOINT_AGE)?);
-        let checkpoints = self.seen.answers.as_ref()?.checkpoints.as_ref();
+        let oldest = self.seen.now - millis(self.option(options::MAX_CHECKPOINT_AGE)?);
+        let checkpoints = self.seen.responses.as_ref()?.checkpoints.as_ref();
         let newest = checkpoints
             .and_then(|it| it.latest.completed.as_ref())
             .map_or(self.job()?.started, |it| it.trigger_timestamp);

@@ -1,6 +1,6 @@
 //! The parts of a status that only sum up the rest.
 
-use crate::api::{JobState, Kind, Lifecycle, ManagerState, Phase, Reason, Status, Workload, spelled};
+use crate::api::{JobState, Kind, Lifecycle, ManagerState, Phase, Reason, Status, Workload, json_name};
 
 pub fn summarize(object: &Workload, status: &mut Status) {
     status.lifecycle_state = Some(lifecycle(object, status));
@@ -8,7 +8,7 @@ pub fn summarize(object: &Workload, status: &mut Status) {
         return;
     }
     let (is_running, reason, message) = if object.spec.job.is_some() {
-        let state = spelled(status.job_status.state.unwrap_or(JobState::Reconciling));
+        let state = json_name(status.job_status.state.unwrap_or(JobState::Reconciling));
         let reason: String = state.chars().take(1).chain(state.to_lowercase().chars().skip(1)).collect();
         (status.job_is(JobState::Running), reason, format!("the job is {state}"))
     } else {
@@ -20,7 +20,7 @@ pub fn summarize(object: &Workload, status: &mut Status) {
             ManagerState::Ready => "JobManagerReady",
             ManagerState::Error => "Error",
         };
-        (state == ManagerState::Ready, reason.to_owned(), format!("the JobManager is {}", spelled(state)))
+        (state == ManagerState::Ready, reason.to_owned(), format!("the JobManager is {}", json_name(state)))
     };
     let mut condition = trimtab::conditions::new(object, "Running", is_running, &reason, &message);
     condition.observed_generation = status.observed_generation;
@@ -28,24 +28,20 @@ pub fn summarize(object: &Workload, status: &mut Status) {
 }
 
 fn lifecycle(object: &Workload, status: &Status) -> Lifecycle {
-    let Ok(Some(recorded)) = status.recorded() else {
-        return match () {
-            () if object.is_deleting() => Lifecycle::Deleting,
-            () if status.error.as_deref().is_none_or(str::is_empty) => Lifecycle::Created,
-            () => Lifecycle::Failed,
-        };
+    if object.is_deleting() {
+        return Lifecycle::Deleting;
+    }
+    let Some(recorded) = status.recorded_spec() else {
+        let has_error = status.error.as_ref().is_some_and(|it| !it.is_empty());
+        return if has_error { Lifecycle::Failed } else { Lifecycle::Created };
     };
-    let is_down = status.manager_is(ManagerState::Missing) || status.manager_is(ManagerState::Error);
+    let needs_restore =
+        status.manager_is_down() && status.error_reason().is_some_and(Reason::needs_manual_restore);
     match status.phase() {
-        _ if object.is_deleting() => Lifecycle::Deleting,
         Phase::Upgrading => Lifecycle::Upgrading,
         Phase::RollingBack => Lifecycle::RollingBack,
-        _ if recorded.spec.is_suspended() => Lifecycle::Suspended,
-        _ if status.job_is(JobState::Failed)
-            || is_down && status.error_reason().is_some_and(Reason::needs_manual_restore) =>
-        {
-            Lifecycle::Failed
-        }
+        _ if recorded.is_suspended() => Lifecycle::Suspended,
+        _ if status.job_is(JobState::Failed) || needs_restore => Lifecycle::Failed,
         Phase::RolledBack => Lifecycle::RolledBack,
         Phase::Deployed if status.is_stable() => Lifecycle::Stable,
         Phase::Deployed => Lifecycle::Deployed,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Child, Command, Next, Note, Planner, Pods};
 use crate::{
     api::{JobState, Mode, Reason},
-    config::{effective::Availability, options, values::millis},
+    config::{Availability, options, values::millis},
 };
 
 /// How long a JobManager may take to go by itself before its Deployment, and so its TaskManagers, are deleted.
@@ -21,27 +21,28 @@ impl Planner<'_> {
         let Some(live) = &self.seen.live else { return Some(Next::ReadLive) };
         let to_delete: Vec<Child> = match (&self.seen.manager, &live.task_managers) {
             (Some(manager), _) if manager.generation.is_none() => {
-                return Some(self.hold(
-                    Reason::Error,
-                    format!(
-                        "the Deployment {} was not created by a Flink operator, so it is not deleted",
-                        manager.name
-                    ),
-                ));
+                let name = &manager.child.name;
+                let why = format!(
+                    "the Deployment {name} was not created by a Flink operator, so it is not deleted"
+                );
+                return Some(self.hold(Reason::Error, why));
             }
-            (Some(manager), _) if self.deployed().conf.mode == Mode::Native && !manager.is_deleting => {
+            (Some(manager), _) if self.deployed().conf.mode == Mode::Native && !manager.child.is_deleting => {
                 if manager.replicas > 0 {
-                    return Some(Next::Act(Command::Resize { deployment: manager.as_child(), replicas: 0 }));
+                    return Some(Next::Act(Command::Resize {
+                        deployment: manager.child.clone(),
+                        replicas: 0,
+                    }));
                 }
                 if live.manager_pods > 0 && !self.teardown_lasted(MANAGER_GRACE) {
                     Vec::new()
                 } else {
-                    vec![manager.as_child()]
+                    vec![manager.child.clone()]
                 }
             }
-            (Some(manager), _) => vec![manager.as_child()],
+            (Some(manager), _) => vec![manager.child.clone()],
             (None, _) if live.manager_pods > 0 => Vec::new(),
-            (None, Some(task_managers)) => vec![task_managers.as_child()],
+            (None, Some(task_managers)) => vec![task_managers.child.clone()],
             (None, None) if live.pods > 0 => Vec::new(),
             (None, None) => {
                 let ha = live.ha.iter().filter(|_| with_ha_data).map(|it| &it.map);
@@ -52,8 +53,7 @@ impl Planner<'_> {
         let to_delete: Vec<_> = to_delete.into_iter().filter(|it| !it.is_deleting).collect();
         Some(if !to_delete.is_empty() {
             Next::Act(Command::Delete(to_delete))
-        } else if self.teardown_lasted(self.target().conf.get(options::CLEANUP_TIMEOUT))
-            && !self.is_suspended_for_good()
+        } else if self.teardown_lasted(self.option(options::CLEANUP_TIMEOUT)) && !self.is_suspended_for_good()
         {
             self.hold(Reason::CleanupFailed, "the old cluster is still terminating, which blocks the new one")
         } else {
@@ -86,7 +86,7 @@ impl Planner<'_> {
         {
             return next;
         }
-        if conf.availability() == Availability::Elsewhere && !self.is_session_job() {
+        if conf.availability() == Availability::External && !self.is_session_job() {
             self.notes.push(Note::warning("Cleanup", "HA data in ZooKeeper is not deleted"));
         }
         self.notes.push(Note::normal("Cleanup", "cleanup is complete"));
@@ -94,9 +94,9 @@ impl Planner<'_> {
     }
 
     /// Whether the JobManager runs but did not answer this time, so that its jobs are unknown.
-    pub(super) fn is_silent(&self) -> bool {
+    pub(super) fn is_unresponsive(&self) -> bool {
         let is_up = self.seen.manager.as_ref().or(self.seen.host.as_ref()).is_some_and(Pods::is_up);
-        self.seen.answers.is_none() && (is_up || self.basis.session == Some(true))
+        self.seen.responses.is_none() && (is_up || self.basis.session == Some(true))
     }
 
     fn end_job(&mut self) -> Option<Next> {
@@ -105,7 +105,7 @@ impl Planner<'_> {
         }
         let conf = &self.target().conf;
         let is_running = self.live_job().is_some() && self.status.job_is(JobState::Running);
-        let may_run = self.is_silent() && !self.status.job_is_terminal();
+        let may_run = self.is_unresponsive() && !self.status.job_is_terminal();
         if conf.get(options::SAVEPOINT_ON_DELETION) && self.savepoint_folder().is_some() {
             if is_running {
                 return Some(self.begin_savepoint_stop());
@@ -119,15 +119,11 @@ impl Planner<'_> {
             }
         }
         if !self.is_session_job() {
-            return if self.teardown_lasted(conf.get(options::CANCEL_TIMEOUT)) {
-                None
-            } else {
-                self.cancel()
-            };
+            let is_late = self.teardown_lasted(conf.get(options::CANCEL_TIMEOUT));
+            return if is_late { None } else { self.cancel() };
         }
         // A cluster with HA brings its jobs back with it.
-        let may_return =
-            !self.is_ready() && conf.availability() != Availability::None && !self.status.job_is_terminal();
+        let may_return = !self.is_ready() && conf.has_ha() && !self.status.job_is_terminal();
         self.cancel().or_else(|| {
             (may_run || may_return).then(|| {
                 self.hold(Reason::CleanupFailed, "the job cannot be cancelled until its cluster answers")
@@ -137,7 +133,7 @@ impl Planner<'_> {
 
     fn await_session_jobs(&mut self) -> Option<Next> {
         let (conf, managed) = (&self.target().conf, &self.seen.session_jobs);
-        let jobs = self.seen.answers.iter().flat_map(|it| &it.jobs);
+        let jobs = self.seen.responses.iter().flat_map(|it| &it.jobs);
         let others: Vec<_> = jobs
             .filter(|job| !job.state().is_terminal() && !self.seen.session_job_ids.contains(&job.id))
             .map(|job| job.id.as_str())
@@ -147,7 +143,7 @@ impl Planner<'_> {
             format!("these FlinkSessionJobs must be deleted first: {}", managed.join(", "))
         } else if waits_for_others && !others.is_empty() {
             format!("these jobs must be cancelled first: {}", others.join(", "))
-        } else if waits_for_others && self.is_silent() {
+        } else if waits_for_others && self.is_unresponsive() {
             let key = options::BLOCK_ON_UNMANAGED_JOBS.key;
             format!(
                 "its jobs are not known until the JobManager answers; set {key} to false to delete anyway"

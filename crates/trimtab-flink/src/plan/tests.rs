@@ -55,12 +55,8 @@ impl Case {
         });
         let wanted = with(spec(), &json!({"restartNonce": 1, "job": {"upgradeMode": mode}}));
         let object = json!({"metadata": {"name": "a", "namespace": "n", "generation": 2}, "spec": wanted, "status": status});
-        let map = Child {
-            kind: ChildKind::ConfigMap,
-            name: format!("a-{ID}-config-map"),
-            uid: String::new(),
-            is_deleting: false,
-        };
+        let map =
+            Child { kind: ChildKind::ConfigMap, name: format!("a-{ID}-config-map"), ..Child::default() };
         let seen = Observed {
             now: NOW,
             manager: Some(Pods {
@@ -76,28 +72,40 @@ impl Case {
             }),
             ..Observed::default()
         };
-        Self { object: serde_json::from_value(object).unwrap(), seen, cluster: None }
-            .job("RUNNING", &json!({}))
+        Self { object: serde_json::from_value(object).unwrap(), seen, cluster: None }.job_in("RUNNING")
     }
 
     fn job(mut self, state: &str, checkpoints: &Value) -> Self {
         let job =
             serde_json::from_value(json!({"jid": ID, "name": "a", "state": state, "start-time": 1})).unwrap();
         let checkpoints = serde_json::from_value(checkpoints.clone()).ok();
-        self.seen.answers = Some(Answers { jobs: vec![job], checkpoints, ..Answers::default() });
+        self.seen.responses = Some(Responses { jobs: vec![job], checkpoints, ..Responses::default() });
         self.policy(1000, false)
+    }
+
+    /// With empty checkpoint statistics.
+    fn job_in(self, state: &str) -> Self {
+        self.job(state, &json!({}))
+    }
+
+    fn flink(&mut self) -> &mut Responses {
+        self.seen.responses.as_mut().unwrap()
+    }
+
+    fn live(&mut self) -> &mut LiveObjects {
+        self.seen.live.as_mut().unwrap()
     }
 
     fn policy(mut self, interval: i64, deletes_on_cancellation: bool) -> Self {
         let retention = json!({"enabled": true, "delete_on_cancellation": deletes_on_cancellation});
         let policy = serde_json::from_value(json!({"interval": interval, "externalization": retention}));
-        self.seen.answers.as_mut().unwrap().policy = Some(policy.unwrap());
+        self.flink().policy = Some(policy.unwrap());
         self
     }
 
     /// The same after a step.
     fn stepped(mut self) -> Self {
-        self.object.status = self.plan_with(&mut Memory::default()).status;
+        self.object.status = self.plan().status;
         self
     }
 
@@ -106,12 +114,20 @@ impl Case {
         self
     }
 
+    fn spec(self, change: &Value) -> Self {
+        self.change(&json!({"spec": change}))
+    }
+
+    fn status(self, change: &Value) -> Self {
+        self.change(&json!({"status": change}))
+    }
+
     fn key(self, key: &str, value: &str) -> Self {
-        self.change(&json!({"spec": {"flinkConfiguration": {format!("kubernetes.operator.{key}"): value}}}))
+        self.spec(&json!({"flinkConfiguration": {format!("kubernetes.operator.{key}"): value}}))
     }
 
     fn without_ha(self) -> Self {
-        self.change(&json!({"spec": {"flinkConfiguration": {"high-availability.type": "none"}}}))
+        self.spec(&json!({"flinkConfiguration": {"high-availability.type": "none"}}))
     }
 
     fn without_ha_data(mut self) -> Self {
@@ -120,7 +136,7 @@ impl Case {
     }
 
     fn down(mut self, manager: Option<Pods>) -> Self {
-        (self.seen.manager, self.seen.answers) = (manager, None);
+        (self.seen.manager, self.seen.responses) = (manager, None);
         self
     }
 
@@ -129,14 +145,18 @@ impl Case {
         Basis::new(&self.object, Inputs { settings: &settings, cluster, overrides, refusal: None })
     }
 
+    fn plan(&self) -> Plan {
+        self.plan_with(&mut Memory::default())
+    }
+
     fn plan_with(&self, memory: &mut Memory) -> Plan {
         plan(&self.object, &self.basis(None).unwrap(), &self.seen, memory)
     }
 
     /// What the plan comes to, in a word or two.
     fn outcome(&self) -> String {
-        let Plan { status, .. } = self.plan_with(&mut Memory::default());
-        let recorded = status.recorded().unwrap().unwrap().spec;
+        let Plan { status, .. } = self.plan();
+        let recorded = status.recorded_spec().unwrap();
         match (&status.error, recorded.upgrade_mode()) {
             (Some(error), _) => {
                 serde_json::from_str::<Value>(error).unwrap()["type"].as_str().unwrap().into()
@@ -150,6 +170,13 @@ impl Case {
     }
 }
 
+#[track_caller]
+fn assert_outcomes(cases: Vec<(Case, &str)>) {
+    let (outcomes, expected): (Vec<_>, Vec<_>) =
+        cases.into_iter().map(|(case, it)| (case.outcome(), it)).unzip();
+    assert_eq!(outcomes, expected);
+}
+
 #[test]
 fn a_job_is_stopped_by_the_first_row_that_matches() {
     let at =
@@ -159,18 +186,18 @@ fn a_job_is_stopped_by_the_first_row_that_matches() {
     let pending =
         with(latest.clone(), &json!({"history": [{"status": "IN_PROGRESS", "trigger_timestamp": NOW}]}));
     let crashing = |was_available| {
-        Some(Pods { generation: Some(1), was_available, trouble: Some("crash".into()), ..Pods::default() })
+        Some(Pods { generation: Some(1), was_available, problem: Some("crash".into()), ..Pods::default() })
     };
     let unstable = json!({"status": {"jobStatus": {"upgradeSavepointPath": "sp-2"}, "reconciliationStatus": {"lastStableSpec": "{}"}}});
     let (newer, age) =
         (json!({"spec": {"flinkVersion": "v2_2"}}), "job.upgrade.last-state.max.allowed.checkpoint.age");
     let (savepoint, last_state) = (|| Case::new("savepoint"), || Case::new("last-state"));
-    let cases = vec![
+    assert_outcomes(vec![
         (Case::new("stateless"), "cancel, Stateless"),
         (Case::new("stateless").down(None), "Stateless"),
         (savepoint().job("FINISHED", &latest), "from sp-8"),
         (last_state().job("FAILED", &in_memory).without_ha_data(), "UpgradeFailed"),
-        (savepoint().job("FAILED", &json!({})), "UpgradeFailed"),
+        (savepoint().job_in("FAILED"), "UpgradeFailed"),
         (savepoint().job("FAILED", &Value::Null), "Error"),
         (savepoint().job("CANCELLING", &latest), "UpgradePending"),
         (savepoint(), "savepoint"),
@@ -196,16 +223,14 @@ fn a_job_is_stopped_by_the_first_row_that_matches() {
         (savepoint().change(&unstable).without_ha_data().down(crashing(true)), "UpgradeFailed"),
         (savepoint().without_ha_data().down(crashing(false)), "UpgradeFailed"),
         (savepoint().without_ha_data().down(None), "UpgradeFailed"),
-    ];
-    let outcomes: Vec<_> = cases.iter().map(|it| it.0.outcome()).collect();
-    assert_eq!(outcomes, cases.iter().map(|it| it.1).collect::<Vec<_>>());
+    ]);
 }
 
 #[test]
-fn nothing_is_stopped_on_the_word_of_a_cache() {
+fn nothing_is_stopped_without_a_live_read() {
     let mut case = Case::new("stateless");
     case.seen.live = None;
-    assert_eq!(case.plan_with(&mut Memory::default()).next, Next::ReadLive);
+    assert_eq!(case.plan().next, Next::ReadLive);
 }
 
 #[test]
@@ -217,7 +242,7 @@ fn a_stop_whose_answer_was_lost_is_recovered_even_if_the_change_was_withdrawn() 
         let latest = json!({"latest": {"savepoint": {"id": 8, "external_path": "sp-8"}}});
         let mut case = Case::new("savepoint").job("FINISHED", &latest).change(&trigger);
         case.object.spec.restart_nonce = None;
-        case.seen.answers.as_mut().unwrap().savepoint = Some(operation);
+        case.flink().savepoint = Some(operation);
         assert_eq!(case.outcome(), expected);
     }
 }
@@ -239,31 +264,26 @@ fn an_ended_jobs_statistics_count_only_once_flinks_cache_has_expired() {
 #[test]
 fn a_restore_from_ha_data_keeps_the_id_and_cannot_start_empty() {
     let mut case = Case::new("last-state").down(None);
-    case.seen.live.as_mut().unwrap().ha[0].keys.push(format!("executionPlan-{ID}"));
+    case.live().ha[0].keys.push(format!("executionPlan-{ID}"));
     let mut commands = Vec::new();
     while commands.len() < 2 {
-        let plan = case.plan_with(&mut Memory::default());
+        let plan = case.plan();
         case.object.status = plan.status;
         if let Next::Act(command) = plan.next {
             commands.push(command);
-            case.seen.live.as_mut().unwrap().ha[0].keys.truncate(1);
+            case.live().ha[0].keys.truncate(1);
         }
     }
     assert!(matches!(&commands[0], Command::DropKeys { keys, .. } if keys.len() == 1));
-    assert_eq!(
-        commands[1],
-        Command::Launch {
-            stable: false,
-            start: Start { job_id: Some(ID.into()), path: Some(LAST_STATE.into()), ..Start::default() }
-        }
-    );
+    let start = Start { job_id: Some(ID.into()), path: Some(LAST_STATE.into()), ..Start::default() };
+    assert_eq!(commands[1], Command::Launch { stable: false, start });
 }
 
 #[test]
-fn a_stateful_job_that_has_lost_its_status_is_not_started_over_its_forerunner() {
+fn a_stateful_job_that_has_lost_its_status_is_not_started_over_its_predecessor() {
     let mut case = Case::new("last-state");
     case.object.status = Status::default();
-    let plan = case.plan_with(&mut Memory::default());
+    let plan = case.plan();
     assert!(matches!(plan.next, Next::Wait(_)) && plan.status.error.unwrap().contains("no status says how"));
 }
 

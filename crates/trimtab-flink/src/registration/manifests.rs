@@ -7,7 +7,7 @@ use trimtab_console::check::{self, Finding, Manifest, Verdict, yaml::Node};
 
 use crate::{
     api::{GROUP, Kind},
-    check::Checker,
+    check::{Checker, FieldError},
 };
 
 pub struct ManifestChecker {
@@ -19,7 +19,7 @@ pub struct ManifestChecker {
 impl check::Checker for ManifestChecker {
     fn warnings(&self) -> Vec<String> {
         let warning = |key| format!("{key} has no effect in the Flink operator's configuration");
-        self.rules.unhonoured().into_iter().map(warning).collect()
+        self.rules.unsupported_keys().into_iter().map(warning).collect()
     }
 
     fn begin_file(&mut self, roots: &[&Node]) {
@@ -37,36 +37,29 @@ impl check::Checker for ManifestChecker {
     fn manifest(&self, manifest: &Manifest<'_>) -> Option<Vec<Finding>> {
         let fits =
             manifest.group == GROUP && manifest.check_schema()?.iter().all(|it| it.verdict == Verdict::Valid);
-        fits.then(|| check(&self.rules, manifest.node, &manifest.title, &self.clusters))
+        fits.then(|| self.findings(manifest.node, &manifest.title))
     }
 }
 
-/// `object` fits its schema. `clusters` are those of its file, among which a session job's may be.
-fn check(
-    checker: &Checker,
-    object: &Node,
-    title: &str,
-    clusters: &BTreeMap<String, Vec<Value>>,
-) -> Vec<Finding> {
-    let mut manifest = object.to_json();
-    if manifest["metadata"]["name"].is_null() {
-        // The API server adds five characters to a `generateName`.
-        manifest["metadata"]["name"] =
-            format!("{}xxxxx", manifest["metadata"]["generateName"].as_str().unwrap_or_default()).into();
-    }
-    let named = manifest["spec"]["deploymentName"].as_str().and_then(|name| clusters.get(name));
-    match checker.check(&manifest, named.map_or(&[], Vec::as_slice)) {
-        Err(invalid) => {
-            vec![Verdict::Mistake.on(line_of(object, &invalid.field), format!("{title}: {invalid}"))]
+impl ManifestChecker {
+    /// `object` must fit its schema.
+    fn findings(&self, object: &Node, title: &str) -> Vec<Finding> {
+        let mut manifest = object.to_json();
+        if manifest["metadata"]["name"].is_null() {
+            // The API server adds five characters to a `generateName`.
+            manifest["metadata"]["name"] =
+                format!("{}xxxxx", manifest["metadata"]["generateName"].as_str().unwrap_or_default()).into();
         }
-        Ok(warnings) => {
-            let on_its_line = |text: &String| {
-                Verdict::Warning.on(
-                    line_of(object, text.split(' ').next().unwrap_or_default()),
-                    format!("{title}: {text}"),
-                )
-            };
-            warnings.iter().map(on_its_line).chain([Verdict::Valid.on(object.line, title)]).collect()
+        let clusters = manifest["spec"]["deploymentName"].as_str().and_then(|name| self.clusters.get(name));
+        let finding = |verdict: Verdict, it: &FieldError| {
+            verdict.on(line_of(object, &it.field), format!("{title}: {it}"))
+        };
+        match self.rules.check(&manifest, clusters.map_or(&[], Vec::as_slice)) {
+            Err(invalid) => vec![finding(Verdict::Mistake, &invalid)],
+            Ok(warnings) => {
+                let warnings = warnings.iter().map(|it| finding(Verdict::Warning, it));
+                warnings.chain([Verdict::Valid.on(object.line, title)]).collect()
+            }
         }
     }
 }

@@ -91,12 +91,9 @@ impl FlinkRegistration {
     }
 
     async fn operator(&self) -> Result<Flink> {
-        let flink = self.run.flink_rest_proxy.iter().fold(Flink::new(), Flink::rest_proxy);
-        Ok(flink
-            .gangs(self.run.flink_gangs)
-            .webhooks(self.run.flink_webhooks)
-            .folders(&self.run.folders.all())
-            .await?)
+        let flink = Flink::new().gangs(self.run.flink_gangs).webhooks(self.run.flink_webhooks);
+        let flink = self.run.flink_rest_proxy.iter().fold(flink, Flink::rest_proxy);
+        Ok(flink.folders(&self.run.folders.all()).await?)
     }
 }
 
@@ -157,13 +154,12 @@ impl Registration for FlinkRegistration {
     }
 
     /// The operator watches all namespaces unless it is told otherwise, and `install` may have granted it only some.
-    /// The operator watches all namespaces unless it is told otherwise, and `install` may have granted it only some.
     fn remedy(&self, missing: &trimtab::MissingPermission, process: &Process) -> Option<&'static str> {
-        // Tenancy may be refused these too, when it is to copy them.
-        let is_flinks = missing.group == GROUP
+        // Tenancy may be denied these too, when it propagates them.
+        let is_for_flink = missing.group == GROUP
             || (!process.components.contains(&TENANCY)
                 && ["deployments", "configmaps", "pods"].contains(&missing.resource.as_str()));
-        (is_flinks && missing.namespace.is_none()).then_some(
+        (is_for_flink && missing.namespace.is_none()).then_some(
             "if Flink was installed with --flink-namespaces a,b, put `kubernetes.operator.watched.namespaces: a,b` in \
              DIR/config.yaml and pass --flink-conf-dir DIR; to watch all namespaces, install without that flag",
         )

@@ -17,13 +17,13 @@ const DISPOSAL_POLL: Duration = Duration::from_millis(200);
 
 /// A request for a snapshot. Flink does it once for each id, so it can be sent again.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ask {
+pub enum Request {
     Stop { id: String, folder: Option<String>, format: Option<String>, drain: bool },
     Savepoint { id: String, folder: Option<String>, format: Option<String> },
     Checkpoint { id: String, format: Option<String> },
 }
 
-impl Ask {
+impl Request {
     /// Whether Flink would refuse it again, however often it were sent.
     pub fn is_refused_by(&self, error: &Error) -> bool {
         match error.code() {
@@ -36,7 +36,7 @@ impl Ask {
 }
 
 /// Flink answers 404 both for a job that takes no checkpoints and for one that it does not know. Only the first has none.
-fn or_none_taken(answer: Result<Checkpoints, Error>) -> Result<Checkpoints, Error> {
+fn empty_if_disabled(answer: Result<Checkpoints, Error>) -> Result<Checkpoints, Error> {
     match answer {
         Err(error) if error.mentions("Checkpointing has not been enabled") => {
             Ok(Checkpoints { is_unsupported: true, ..Checkpoints::default() })
@@ -89,7 +89,7 @@ impl Rest {
     }
 
     pub async fn checkpoints(&self, job: &str) -> Result<Checkpoints, Error> {
-        or_none_taken(self.get(&["jobs", job, "checkpoints"]).await)
+        empty_if_disabled(self.get(&["jobs", job, "checkpoints"]).await)
     }
 
     pub async fn checkpoint_policy(&self, job: &str) -> Result<CheckpointPolicy, Error> {
@@ -119,26 +119,24 @@ impl Rest {
 
     /// A job that is missing or has ended needs no cancelling.
     pub async fn cancel(&self, job: &str) -> Result<(), Error> {
-        match self
-            .send::<IgnoredAny>(self.request(Method::PATCH, &["jobs", job], &[("mode", "cancel")]))
-            .await
-        {
+        let request = self.request(Method::PATCH, &["jobs", job], &[("mode", "cancel")]);
+        match self.send::<IgnoredAny>(request).await {
             Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
             _ => Ok(()),
         }
     }
 
-    pub async fn ask(&self, job: &str, ask: &Ask) -> Result<(), Error> {
-        let (path, body) = match ask {
-            Ask::Stop { id, folder, format, drain } => (
+    pub async fn trigger(&self, job: &str, request: &Request) -> Result<(), Error> {
+        let (path, body) = match request {
+            Request::Stop { id, folder, format, drain } => (
                 "stop",
                 json!({"triggerId": id, "targetDirectory": folder, "formatType": format, "drain": drain}),
             ),
-            Ask::Savepoint { id, folder, format } => (
+            Request::Savepoint { id, folder, format } => (
                 "savepoints",
                 json!({"triggerId": id, "target-directory": folder, "formatType": format, "cancel-job": false}),
             ),
-            Ask::Checkpoint { id, format } => {
+            Request::Checkpoint { id, format } => {
                 ("checkpoints", json!({"triggerId": id, "checkpointType": format}))
             }
         };
@@ -146,12 +144,11 @@ impl Rest {
     }
 
     pub async fn operation(&self, job: &str, id: &str, is_savepoint: bool) -> Result<Operation, Error> {
-        let reply: Value =
-            match self.get(&["jobs", job, if is_savepoint { "savepoints" } else { "checkpoints" }, id]).await
-            {
-                Err(error) if error.code() == Some(404) => return Ok(Operation::Unknown),
-                other => other?,
-            };
+        let kind = if is_savepoint { "savepoints" } else { "checkpoints" };
+        let reply: Value = match self.get(&["jobs", job, kind, id]).await {
+            Err(error) if error.code() == Some(404) => return Ok(Operation::Unknown),
+            other => other?,
+        };
         let result = &reply["operation"];
         let path = match (failure(result), result["checkpointId"].as_i64()) {
             _ if !is_complete(&reply) => return Ok(Operation::InProgress),
@@ -184,7 +181,7 @@ impl Rest {
                 _ => return Ok(()),
             }
         }
-        Err(Error::Unanswered { call, cause: "it has not ended yet".into() })
+        Err(Error::NoResponse { call, cause: "timed out".into() })
     }
 
     /// Tells the adaptive scheduler the parallelism of these vertices.
@@ -229,14 +226,20 @@ impl Rest {
 
 #[cfg(test)]
 mod tests {
-    use super::{Ask, Error, or_none_taken};
+    use super::{Error, Request, empty_if_disabled, root_cause};
 
     fn refused(code: u16, trace: &str) -> Error {
         Error::Refused { call: String::new(), code, trace: trace.into() }
     }
 
     fn from_a_proxy() -> Error {
-        Error::Unanswered { call: String::new(), cause: "the answer was 404 Not Found".into() }
+        Error::NoResponse { call: String::new(), cause: "the answer was 404 Not Found".into() }
+    }
+
+    #[test]
+    fn a_long_cause_is_cut_between_words_so_that_no_credential_is_split() {
+        let long = format!("{} password hunter22", "é".repeat(985));
+        assert!(root_cause(&long).ends_with("password"));
     }
 
     #[test]
@@ -246,18 +249,18 @@ mod tests {
             refused(404, "FlinkJobNotFoundException: Could not find Flink job"),
             from_a_proxy(),
         ];
-        let has_none = errors.map(|error| or_none_taken(Err(error)).ok().map(|it| it.newest().is_none()));
+        let has_none = errors.map(|error| empty_if_disabled(Err(error)).ok().map(|it| it.newest().is_none()));
         assert_eq!(has_none, [Some(true), None, None]);
     }
 
     #[test]
     fn a_404_ends_a_request_for_a_checkpoint_but_never_one_for_a_savepoint() {
         let errors = [refused(400, ""), refused(404, ""), refused(405, ""), refused(500, ""), from_a_proxy()];
-        let ends = |ask: Ask| errors.each_ref().map(|error| ask.is_refused_by(error));
-        let checkpoint = Ask::Checkpoint { id: String::new(), format: None };
+        let ends = |request: Request| errors.each_ref().map(|error| request.is_refused_by(error));
+        let checkpoint = Request::Checkpoint { id: String::new(), format: None };
         assert_eq!(ends(checkpoint), [true, true, true, false, false]);
-        let savepoint = Ask::Savepoint { id: String::new(), folder: None, format: None };
-        let stop = Ask::Stop { id: String::new(), folder: None, format: None, drain: false };
+        let savepoint = Request::Savepoint { id: String::new(), folder: None, format: None };
+        let stop = Request::Stop { id: String::new(), folder: None, format: None, drain: false };
         assert_eq!([savepoint, stop].map(ends), [[true, false, false, false, false]; 2]);
     }
 }

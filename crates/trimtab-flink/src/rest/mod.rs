@@ -9,7 +9,7 @@ use std::{sync::OnceLock, time::Duration};
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Url};
 use serde::de::DeserializeOwned;
 
-pub use self::{calls::Ask, replies::*};
+pub use self::{calls::Request, replies::*};
 use crate::config::{effective::Effective, options};
 
 /// The largest reply that is read.
@@ -21,7 +21,7 @@ const IDLE: Duration = Duration::from_millis(200);
 pub enum Error {
     /// The request may or may not have arrived.
     #[error("{call}: {cause}")]
-    Unanswered { call: String, cause: String },
+    NoResponse { call: String, cause: String },
     #[error("{call}: Flink answered {code}: {}", root_cause(trace))]
     Refused { call: String, code: u16, trace: String },
 }
@@ -69,7 +69,7 @@ impl Clients {
     }
 
     pub fn to(&self, conf: &Effective, timeout: Duration) -> Result<Rest, Error> {
-        let unusable = |cause: String| Error::Unanswered { call: format!("reach {}", conf.cluster), cause };
+        let unusable = |cause: String| Error::NoResponse { call: format!("reach {}", conf.cluster), cause };
         let (scheme, client) = match (conf.get(options::REST_TLS), self.secure.get()) {
             (false, _) => ("http", &self.plain),
             (true, Some(client)) => ("https", client),
@@ -119,24 +119,24 @@ impl Rest {
         let call = request
             .as_ref()
             .map_or_else(|_| self.base.to_string(), |it| format!("{} {}", it.method(), it.url()));
-        let unanswered = |cause: String| Error::Unanswered { call: call.clone(), cause };
-        let failed = |error| unanswered(describe(error));
+        let no_response = |cause: String| Error::NoResponse { call: call.clone(), cause };
+        let failed = |error| no_response(describe(error));
         let mut reply = self.client.execute(request.map_err(failed)?).await.map_err(failed)?;
         let mut body = Vec::new();
         while let Some(chunk) = reply.chunk().await.map_err(failed)? {
             body.extend_from_slice(&chunk);
             if body.len() > MAX_REPLY {
-                return Err(unanswered("the reply is larger than 16 MiB".into()));
+                return Err(no_response("the reply is larger than 16 MiB".into()));
             }
         }
         // An error page that is not Flink's comes from something in between, and says nothing about the job.
         match (reply.status(), serde_json::from_slice::<Errors>(&body)) {
             (code, _) if code.is_success() => serde_json::from_slice(&body)
-                .map_err(|_| unanswered("the response is not from Flink's REST API".into())),
+                .map_err(|_| no_response("the response is not from Flink's REST API".into())),
             (code, Ok(Errors { mut errors })) => {
                 Err(Error::Refused { call, code: code.as_u16(), trace: errors.pop().unwrap_or_default() })
             }
-            (code, Err(_)) => Err(unanswered(format!("the response was HTTP {code}"))),
+            (code, Err(_)) => Err(no_response(format!("the response was HTTP {code}"))),
         }
     }
 }

@@ -119,12 +119,6 @@ pub struct Exception {
     pub stacktrace: String,
 }
 
-impl Exception {
-    pub fn summary(&self) -> String {
-        root_cause(&self.stacktrace)
-    }
-}
-
 /// What became of a request for a savepoint or checkpoint.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Operation {

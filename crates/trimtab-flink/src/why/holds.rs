@@ -1,10 +1,10 @@
-//! What holds a Flink snapshot, job or cluster, down to its pods and the limits on them.
+//! What blocks a Flink snapshot, job or cluster, down to its pods and the limits on them.
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Pod, ResourceQuota},
 };
-use kube::{ResourceExt, core::ObjectMeta};
+use kube::ResourceExt;
 use serde::Deserialize;
 use trimtab_api::{
     exceeded::Exceeded,
@@ -14,48 +14,9 @@ use trimtab_api::{
 use trimtab_console::why::{Finding, Hold, Target, created, pod};
 
 use super::{DEPLOYMENT, SESSION_JOB, SNAPSHOT};
+use crate::api::{self, view};
 
-/// The fields that matter here, of any of the three kinds.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Object {
-    metadata: ObjectMeta,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    job: Option<Job>,
-    mode: Option<String>,
-    deployment_name: Option<String>,
-    job_reference: Option<Reference>,
-}
-
-#[derive(Default, Deserialize)]
-struct Job {
-    state: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Reference {
-    kind: Option<String>,
-    name: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    lifecycle_state: Option<String>,
-    #[serde(rename = "jobManagerDeploymentStatus")]
-    manager: Option<String>,
-    #[serde(rename = "jobStatus")]
-    job: Option<Job>,
-    /// A snapshot's.
-    state: Option<String>,
-    error: Option<String>,
-}
+pub type Object = api::Object<view::Spec, view::Status>;
 
 /// What is known of the last object in a chain.
 #[derive(Default)]
@@ -78,7 +39,7 @@ impl Object {
         self.spec.job.as_ref().map(|it| it.state.as_deref().unwrap_or("running"))
     }
 
-    /// Whether it is where its spec wants it.
+    /// Whether it has reached its desired state.
     fn is_settled(&self) -> bool {
         match (self.status.lifecycle_state.as_deref(), self.wanted()) {
             (Some("SUSPENDED" | "CREATED"), Some("suspended")) => true,
@@ -92,16 +53,14 @@ impl Object {
 
     /// The object that must work before this one can. Each is of a later kind, so a chain has at most three.
     pub fn waits_for(&self, own: &Target) -> Option<Target> {
+        if self.is_settled() || matches!(self.status.state.as_deref(), Some("FAILED" | "ABANDONED")) {
+            return None;
+        }
         let (kind, name) = match own.kind {
-            _ if self.is_settled()
-                || matches!(self.status.state.as_deref(), Some("FAILED" | "ABANDONED")) =>
-            {
-                return None;
-            }
             SESSION_JOB => (DEPLOYMENT, self.spec.deployment_name.as_ref()?),
             SNAPSHOT => {
                 let job = self.spec.job_reference.as_ref()?;
-                let is_session_job = job.kind.as_deref() == Some("FlinkSessionJob");
+                let is_session_job = job.kind.as_deref() == Some(SESSION_JOB.name);
                 (if is_session_job { SESSION_JOB } else { DEPLOYMENT }, job.name.as_ref()?)
             }
             _ => return None,
@@ -115,11 +74,11 @@ impl Object {
         self.spec.mode.as_deref() != Some("standalone")
             && self.status.manager.as_deref() == Some("READY")
             && matches!(self.job_state(), Some("CREATED" | "RESTARTING"))
-            && !pods.iter().any(|pod| is_worker(pod) && pod::hold(pod, &|_| Vec::new()).is_some())
+            && !pods.iter().any(|pod| is_worker(pod) && pod::hold(pod).is_some())
     }
 
     fn state(&self) -> String {
-        let Status { lifecycle_state, manager, state, .. } = &self.status;
+        let view::Status { lifecycle_state, manager, state, .. } = &self.status;
         let parts = [
             lifecycle_state.clone().or(state.clone()),
             manager.as_ref().map(|it| format!("the JobManager is {it}")),
@@ -141,7 +100,7 @@ impl Object {
         Some(serde_json::from_str::<Problem>(text).map_or_else(|_| text.clone(), |it| it.message))
     }
 
-    /// What to say when nothing more telling has been found.
+    /// The fallback when no more specific cause was found.
     fn unsettled(&self, kind: &str) -> Hold {
         let hold = |what: &str| Hold::on(kind, &self.metadata, what);
         match self.status.lifecycle_state.as_deref().or(self.status.state.as_deref()) {
@@ -150,7 +109,7 @@ impl Object {
                 .remedy("if this lasts, check that flink runs and watches this namespace: `trimtab status`"),
             Some("UPGRADING") => hold("is being upgraded"),
             Some("ROLLING_BACK") => hold("is being rolled back"),
-            Some("ROLLED_BACK") => hold("was rolled back, and does not run its spec").remedy("mend the spec"),
+            Some("ROLLED_BACK") => hold("was rolled back, and does not run its spec").remedy("fix the spec"),
             Some("FAILED") => hold("has failed"),
             Some("ABANDONED") => hold("was abandoned"),
             Some("TRIGGER_PENDING") => hold("has not been triggered yet"),
@@ -166,16 +125,16 @@ impl Object {
 /// `chain` is the object that was asked about, and then each that the one before waits for.
 pub fn explain(chain: &[(Target, Object)], facts: &Facts) -> Finding {
     let state = chain.first().map(|it| it.1.state()).unwrap_or_default();
-    let below =
-        chain.last().map(|(target, object)| below(target, object, facts)).unwrap_or_default();
+    let below = chain.last().map(|(_, object)| holds_below(object, facts)).unwrap_or_default();
     let mut finding = Finding::new(state, below);
     for (target, object) in chain.iter().rev() {
         let kind = target.kind.to_string();
         // The operator repeats in its error what a pod or a Deployment says.
         let error = object.error().filter(|it| !finding.quotes(it));
         let failed = |error: String| {
-            let first = Exceeded::split(&error).0;
-            let what = format!("has an error: {:.120}", first.lines().next().unwrap_or_default().trim_end_matches('.'));
+            let text = Exceeded::split(&error).0;
+            let first_line = text.lines().next().unwrap_or_default().trim_end_matches('.');
+            let what = format!("has an error: {first_line:.120}");
             let hold = Hold::on(&kind, &object.metadata, &what).quoting(&error);
             Hold { message: hold.message.filter(|it| !what.ends_with(it)), ..hold }
         };
@@ -188,32 +147,25 @@ pub fn explain(chain: &[(Target, Object)], facts: &Facts) -> Finding {
     finding
 }
 
-fn below(target: &Target, object: &Object, facts: &Facts) -> Vec<Hold> {
+fn holds_below(object: &Object, facts: &Facts) -> Vec<Hold> {
     let missing = facts.missing.iter().map(|it| Hold::new(it.short(), "does not exist"));
-    // Pods that have failed or are going tell why only while the cluster does not work.
+    // Failed and terminating pods are relevant only while the cluster does not work.
     let is_past = |pod: &Pod| pod::phase(pod) == "Failed" || pod.metadata.deletion_timestamp.is_some();
     let mut pods: Vec<_> = facts.pods.iter().filter(|pod| !is_past(pod) || !object.is_settled()).collect();
     pods.sort_by_key(|pod| (is_past(pod), pod.labels().get("component").cloned(), created(&pod.metadata)));
     let refused = facts.deployments.iter().filter_map(refusal);
-    let mut holds: Vec<_> =
-        missing.chain(refused).chain(pods.into_iter().filter_map(pod::hold)).collect();
+    let mut holds: Vec<_> = missing.chain(refused).chain(pods.into_iter().filter_map(pod::hold)).collect();
     if holds.is_empty() && object.may_lack_task_managers(&facts.pods) {
         let plain = facts.quotas.iter().filter(|it| !is_derived(it)).map(Quota::from);
         let quotas: Vec<_> = plain.chain(facts.hierarchical.iter().map(Quota::from)).collect();
         let is_of_pods = |name: &str| ["pods", "cpu", "memory"].iter().any(|it| name.ends_with(it));
-        let (name, namespace) = (target.key.name(), target.key.namespace().unwrap_or_default());
+        let (name, namespace) = (object.name(), object.namespace());
         let log = format!(
-            "if its JobManager was refused pods, only `kubectl logs deployment/{name} -n {namespace}` tells"
+            "if pod creation was denied, the error is only in `kubectl logs deployment/{name} -n {namespace}`"
         );
-        holds.push(Hold {
-            limits: quotas.iter().flat_map(Quota::full).filter(|it| is_of_pods(&it.resource)).collect(),
-            ..Hold::on(
-                "flinkdeployment",
-                &object.metadata,
-                "waits for TaskManagers, or for its tasks to start",
-            )
-            .quoting(&log)
-        });
+        let limits = quotas.iter().flat_map(Quota::full).filter(|it| is_of_pods(&it.resource)).collect();
+        let what = "waits for TaskManagers, or for its tasks to start";
+        holds.push(Hold { limits, ..Hold::on("flinkdeployment", &object.metadata, what).quoting(&log) });
     }
     holds
 }

@@ -1,4 +1,4 @@
-//! Flink's part of `trimtab why`: reads a resource and what it waits for, and leaves the judging to `holds`.
+//! Flink's part of `trimtab why`: reads a resource and what it waits for, and passes them to `holds`.
 
 mod holds;
 #[cfg(test)]
@@ -12,18 +12,22 @@ use trimtab_console::{
 
 use crate::{
     api::{self, GROUP},
-    objects::OF_FLINK,
+    objects::FLINK_SELECTOR,
 };
 
-const DEPLOYMENT: Kind = Kind {
-    group: GROUP,
-    version: "v1beta1",
-    name: "FlinkDeployment",
-    short_name: "flinkdep",
-    namespaced: true,
-};
-const SESSION_JOB: Kind = Kind { name: "FlinkSessionJob", short_name: "sessionjob", ..DEPLOYMENT };
-const SNAPSHOT: Kind = Kind { name: "FlinkStateSnapshot", short_name: "flinksnp", ..DEPLOYMENT };
+const fn kind(kind: api::Kind) -> Kind {
+    Kind {
+        group: GROUP,
+        version: "v1beta1",
+        name: kind.name(),
+        short_name: kind.short_name(),
+        namespaced: true,
+    }
+}
+
+const DEPLOYMENT: Kind = kind(api::Kind::Deployment);
+const SESSION_JOB: Kind = kind(api::Kind::SessionJob);
+const SNAPSHOT: Kind = kind(api::Kind::Snapshot);
 pub const KINDS: [Kind; 3] = [DEPLOYMENT, SESSION_JOB, SNAPSHOT];
 
 /// A snapshot waits for its job, a session job for its cluster, and a cluster for its pods.
@@ -42,7 +46,7 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
         }
     }
     if let Some((cluster, object)) = chain.last().filter(|it| it.0.kind == DEPLOYMENT) {
-        let selector = format!("app={},{OF_FLINK}", cluster.key.name());
+        let selector = format!("app={},{FLINK_SELECTOR}", cluster.key.name());
         let namespace = cluster.key.namespace().unwrap_or_default();
         let its = || Query::within(namespace).labels(&selector);
         (facts.deployments, facts.pods) = tokio::join!(reader.list(its()), reader.list(its()));

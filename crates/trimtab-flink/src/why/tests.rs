@@ -2,10 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use trimtab_api::{
-    hnc::HierarchicalResourceQuota,
-    wait_reason::CONDITION,
-};
+use trimtab_api::{hnc::HierarchicalResourceQuota, wait_reason::CONDITION};
 use trimtab_console::why::{Finding, Target};
 
 use super::*;
@@ -27,12 +24,6 @@ fn waiting_for_its_queue() -> Value {
         { "type": CONDITION, "status": "True", "message": reason.to_string() },
     ]);
     json!({ "status": { "conditions": conditions } })
-}
-
-fn hrq(namespace: &str, hard: &[(&str, &str)], used: Value) -> HierarchicalResourceQuota {
-    let mut quota = HierarchicalResourceQuota::new(namespace, "cap", hard);
-    quota.status.used = serde_json::from_value(used).unwrap();
-    quota
 }
 
 fn cluster(manager: &str, job: &str, error: &str) -> (Target, holds::Object) {
@@ -62,21 +53,17 @@ fn a_running_job_is_held_by_its_error_and_not_by_old_pods() {
     let pods = vec![object("old", json!({ "status": { "phase": "Failed" } }))];
     let facts = holds::Facts { pods, ..Default::default() };
     assert!(holds::explain(&[cluster("READY", "RUNNING", "")], &facts).holds.is_empty());
-    let finding = holds::explain(
-        &[cluster("READY", "RUNNING", r#"{"type":"Error","message":"bad spec"}"#)],
-        &facts,
-    );
+    let finding =
+        holds::explain(&[cluster("READY", "RUNNING", r#"{"type":"Error","message":"bad spec"}"#)], &facts);
     assert_eq!(told(&finding), ["flinkdeployment/c has an error: bad spec"]);
 }
 
 #[test]
 fn a_job_without_task_managers_is_shown_the_quota_that_is_full() {
-    let hierarchical =
-        vec![hrq("acme", &[("pods", "4"), ("secrets", "1")], json!({ "pods": "4", "secrets": "1" }))];
-    let finding = holds::explain(
-        &[cluster("READY", "CREATED", "")],
-        &holds::Facts { hierarchical, ..Default::default() },
-    );
+    let mut quota = HierarchicalResourceQuota::new("acme", "cap", &[("pods", "4"), ("secrets", "1")]);
+    quota.status.used = serde_json::from_value(json!({ "pods": "4", "secrets": "1" })).unwrap();
+    let facts = holds::Facts { hierarchical: vec![quota], ..Default::default() };
+    let finding = holds::explain(&[cluster("READY", "CREATED", "")], &facts);
     let limits: Vec<_> = finding.holds[0].limits.iter().map(|it| it.summary("it")).collect();
     assert_eq!(limits, ["hrq/cap in acme is full, with 4 of 4 pods in use"]);
 }

@@ -73,7 +73,7 @@ async fn admission_and_the_offline_check_name_the_same_field() {
     ];
     for (change, field) in cases {
         let spec = with(without_ha(application("savepoint")), change);
-        let invalid = Checker::new()
+        let invalid = Checker::default()
             .check(&json!({"kind": "FlinkDeployment", "metadata": {"name": "app"}, "spec": spec}), &[])
             .unwrap_err();
         let refusal = user.try_create(APP, json!({"spec": spec})).await.unwrap_err();

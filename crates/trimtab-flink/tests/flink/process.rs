@@ -192,7 +192,7 @@ async fn a_file_that_cannot_work_is_refused_with_its_name_and_key() {
 #[tokio::test]
 async fn of_two_files_the_one_with_the_users_keys_is_read_or_the_start_is_refused() {
     // As the Java operator's chart writes them: its defaults, and then what its values add to that file.
-    let unhonoured = async |lines: &str, yaml: &str| {
+    let unsupported = async |lines: &str, yaml: &str| {
         let folder = tempfile::tempdir().unwrap();
         for (name, own) in [("flink-conf.yaml", lines), ("config.yaml", yaml)] {
             let text = format!(
@@ -201,12 +201,12 @@ async fn of_two_files_the_one_with_the_users_keys_is_read_or_the_start_is_refuse
             std::fs::write(folder.path().join(name), text).unwrap();
         }
         let checker = trimtab_flink::check::Checker::with_folders(&[folder.path()]).await;
-        checker.map(|it| it.unhonoured().concat()).map_err(|error| error.to_string())
+        checker.map(|it| it.unsupported_keys().concat()).map_err(|error| error.to_string())
     };
     let (lines, yaml) = ("parallelism.default: 2\nkubernetes.operator.a: 1", "kubernetes.operator:\n  b: 1");
-    assert_eq!(unhonoured("", "").await.unwrap(), "");
-    assert_eq!(unhonoured(lines, "").await.unwrap(), "kubernetes.operator.a");
-    assert_eq!(unhonoured("# none", yaml).await.unwrap(), "kubernetes.operator.b");
-    let refusal = unhonoured(lines, yaml).await.unwrap_err();
+    assert_eq!(unsupported("", "").await.unwrap(), "");
+    assert_eq!(unsupported(lines, "").await.unwrap(), "kubernetes.operator.a");
+    assert_eq!(unsupported("# none", yaml).await.unwrap(), "kubernetes.operator.b");
+    let refusal = unsupported(lines, yaml).await.unwrap_err();
     assert!(refusal.contains("both flink-conf.yaml and config.yaml"), "{refusal}");
 }

@@ -6,26 +6,25 @@ use super::{Case, state::checkpointed};
 use crate::{
     api::LAST_STATE,
     config::file,
-    plan::{Child, ChildKind, Command, ConfFile, Memory, Next, Pods},
+    plan::{Child, ChildKind, Command, ConfFile, Next, Pods},
 };
 
 impl Case {
     fn with_file(mut self, name: &'static str, text: &str) -> Self {
-        let map =
-            Child { kind: ChildKind::ConfigMap, name: String::new(), uid: String::new(), is_deleting: false };
-        self.seen.live.as_mut().unwrap().conf_file = Some(ConfFile { map, name, text: text.into() });
+        let map = Child { kind: ChildKind::ConfigMap, ..Child::default() };
+        self.live().conf_file = Some(ConfFile { map, name, text: text.into() });
         self
     }
 
     /// Its job as a new JobManager has it.
     fn restarted(self, state: &str, checkpoints: &Value) -> Self {
         let mut case = self.job(state, checkpoints);
-        case.seen.answers.as_mut().unwrap().jobs[0].started = 2;
+        case.flink().jobs[0].started = 2;
         case
     }
 
     fn rewritten(&self) -> Option<String> {
-        match self.plan_with(&mut Memory::default()).next {
+        match self.plan().next {
             Next::Act(Command::Rewrite(file)) => Some(file.text),
             _ => None,
         }
@@ -43,7 +42,7 @@ fn only_a_stateful_job_that_has_begun_without_ha_is_sealed_and_only_once() {
     let left_alone = [
         exposed("savepoint").with_file(file::LINES, &sealed).rewritten(),
         exposed("savepoint").with_file(file::YAML, "high-availability:\n  type: zookeeper").rewritten(),
-        exposed("savepoint").job("CREATED", &json!({})).rewritten(),
+        exposed("savepoint").job_in("CREATED").rewritten(),
         exposed("stateless").rewritten(),
         Case::new("savepoint").settled().with_file(file::LINES, "a: 1").rewritten(),
     ];
@@ -53,38 +52,28 @@ fn only_a_stateful_job_that_has_begun_without_ha_is_sealed_and_only_once() {
 #[test]
 fn paused_task_managers_start_only_after_the_seal_and_a_restart_after_that_is_held() {
     let paused = |mut case: Case| {
-        let deployment = Child {
-            kind: ChildKind::Deployment,
-            name: String::new(),
-            uid: String::new(),
-            is_deleting: false,
-        };
-        case.seen.paused_task_managers = Some(deployment);
+        case.seen.paused_task_managers = Some(Child::default());
         case
     };
-    let starts = |case: Case| {
-        matches!(paused(case).plan_with(&mut Memory::default()).next, Next::Act(Command::Unpause { .. }))
-    };
-    let waiting = |mode| exposed(mode).job("CREATED", &json!({}));
+    let starts = |case: Case| matches!(paused(case).plan().next, Next::Act(Command::Unpause(_)));
+    let waiting = |mode| exposed(mode).job_in("CREATED");
     let sealed = paused(waiting("savepoint")).rewritten().unwrap();
-    let mut unanswered = waiting("savepoint");
-    unanswered.seen.answers = None;
-    assert!(!starts(unanswered) && !starts(waiting("savepoint")));
+    assert!(!starts(waiting("savepoint").silent()) && !starts(waiting("savepoint")));
     assert!(starts(waiting("savepoint").with_file(file::LINES, &sealed)) && starts(waiting("stateless")));
 
     let mut never_seen_running =
         exposed("savepoint").with_file(file::LINES, &sealed).restarted("RUNNING", &json!({}));
     never_seen_running.object.status.reconciliation_status.last_stable_spec = None;
-    let status = never_seen_running.plan_with(&mut Memory::default()).status;
+    let status = never_seen_running.plan().status;
     assert_eq!(status.restore_path(), Some(LAST_STATE));
 }
 
 #[test]
 fn a_job_with_ha_and_no_checkpoints_is_sealed_and_then_loses_its_graph() {
     let mut case = Case::new("savepoint").settled().policy(i64::MAX, false).with_file(file::LINES, "a: 1");
-    case.seen.live.as_mut().unwrap().ha[0].keys.push("jobGraph-a".into());
+    case.live().ha[0].keys.push("jobGraph-a".into());
     let sealed = case.rewritten().unwrap();
-    let next = case.with_file(file::LINES, &sealed).plan_with(&mut Memory::default()).next;
+    let next = case.with_file(file::LINES, &sealed).plan().next;
     assert!(
         matches!(&next, Next::Act(Command::DropKeys { keys, .. }) if keys == &["jobGraph-a"]),
         "{next:?}"
@@ -96,7 +85,7 @@ fn a_job_that_is_run_again_from_old_state_is_removed_and_held() {
     let with_ha = || Case::new("savepoint").settled().restarted("RUNNING", &checkpointed());
     for case in [exposed("savepoint").restarted("CREATED", &json!({})), with_ha().policy(i64::MAX, false)] {
         let case = case.stepped();
-        let next = case.plan_with(&mut Memory::default()).next;
+        let next = case.plan().next;
         assert!(matches!(next, Next::Act(Command::Resize { replicas: 0, .. })), "{next:?}");
         assert_eq!(case.down(None).outcome(), "RestoreFailed");
     }
@@ -113,7 +102,7 @@ fn a_job_that_is_run_again_from_old_state_is_removed_and_held() {
 fn a_job_that_had_ended_keeps_its_restore_point_and_is_not_run_again() {
     let ended = || exposed("savepoint").job("FAILED", &checkpointed()).stepped();
     assert_eq!(ended().restarted("FAILED", &json!({})).stepped().object.status.restore_path(), Some("chk-7"));
-    let plan = ended().restarted("RUNNING", &json!({})).plan_with(&mut Memory::default());
+    let plan = ended().restarted("RUNNING", &json!({})).plan();
     assert_eq!(plan.status.restore_path(), Some("chk-7"));
     assert!(matches!(plan.next, Next::Act(Command::Resize { replicas: 0, .. })));
 }
@@ -132,7 +121,7 @@ fn statistics_that_a_new_job_manager_lacks_are_missed_by_a_new_operator_too() {
 #[test]
 fn a_job_that_has_become_stateless_is_started_again_when_it_meets_the_seal() {
     let mut case = exposed("stateless").restarted("FAILED", &json!({}));
-    case.seen.answers.as_mut().unwrap().failure = exposed("savepoint").rewritten();
+    case.flink().failure = exposed("savepoint").rewritten();
     assert_eq!(case.outcome(), "Stateless");
 }
 
@@ -140,7 +129,7 @@ fn a_job_that_has_become_stateless_is_started_again_when_it_meets_the_seal() {
 fn a_job_manager_that_the_seal_ends_holds_a_stateful_job_and_restarts_a_stateless_one() {
     let sealed = exposed("savepoint").rewritten().unwrap();
     let crashing =
-        |case: Case| case.down(Some(Pods { trouble: Some("crash".into()), ..Pods::default() })).outcome();
+        |case: Case| case.down(Some(Pods { problem: Some("crash".into()), ..Pods::default() })).outcome();
     let outcomes = [
         crashing(exposed("savepoint").with_file(file::LINES, &sealed)),
         crashing(exposed("stateless").with_file(file::LINES, &sealed)),

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Case, ID};
+use super::{Case, ID, assert_outcomes};
 use crate::{
-    api::{LAST_STATE, Recorded, Status, UpgradeMode, Wanted},
-    plan::{Command, Memory, Next},
+    api::{Desired, LAST_STATE, Recorded, Status, UpgradeMode},
+    plan::{Command, Next},
 };
 
 pub(super) fn checkpointed() -> Value {
@@ -17,8 +17,8 @@ fn a_job_whose_checkpoints_flink_has_forgotten_does_not_start_from_before_them()
     let outcomes = ["0", "100"].map(|size| {
         let status =
             json!({"clusterInfo": {"state-size": size}, "jobStatus": {"upgradeSavepointPath": "sp-1"}});
-        let case = Case::new("savepoint").change(&json!({"status": status}));
-        case.job("FAILED", &json!({})).without_ha_data().outcome()
+        let case = Case::new("savepoint").status(&status);
+        case.job_in("FAILED").without_ha_data().outcome()
     });
     assert_eq!(outcomes, ["from sp-1", "UpgradeFailed"]);
 }
@@ -28,18 +28,15 @@ fn state_is_not_left_in_ha_data_for_a_spec_that_would_not_read_it() {
     let running = || Case::new("last-state").job("RUNNING", &checkpointed());
     assert_eq!([running().outcome(), running().without_ha().outcome()], ["LastState", "cancel, Savepoint"]);
 
-    let mut stopped = Case::new("last-state").down(None);
-    stopped.object.status = stopped.plan_with(&mut Memory::default()).status;
+    let stopped = Case::new("last-state").down(None).stepped();
     assert_eq!(stopped.outcome(), "LastState");
     assert_eq!(stopped.without_ha().outcome(), "RestoreFailed");
 }
 
 #[test]
-fn a_start_from_ha_data_that_failed_is_mended_from_the_same_data() {
-    let ended = |state: &str| {
-        let status = json!({"status": {"jobStatus": {"upgradeSavepointPath": LAST_STATE}}});
-        Case::new("last-state").change(&status).job(state, &json!({}))
-    };
+fn a_start_from_ha_data_that_failed_is_retried_from_the_same_data() {
+    let status = json!({"jobStatus": {"upgradeSavepointPath": LAST_STATE}});
+    let ended = |state: &str| Case::new("last-state").status(&status).job_in(state);
     let outcomes =
         [ended("FAILED").outcome(), ended("FAILED").without_ha_data().outcome(), ended("CANCELED").outcome()];
     assert_eq!(outcomes, ["LastState", "UpgradeFailed", "UpgradeFailed"]);
@@ -49,23 +46,23 @@ impl Case {
     fn without_savepoint_folder(self) -> Self {
         let mut case = self.settled();
         case.object.spec.flink_configuration["state"].as_object_mut().unwrap().remove("savepoints.dir");
-        case.settled().change(&json!({"spec": {"restartNonce": 1}}))
+        case.settled().spec(&json!({"restartNonce": 1}))
     }
 
     fn without_ha_checkpoint(mut self) -> Self {
-        self.seen.live.as_mut().unwrap().ha[0].keys.clear();
+        self.live().ha[0].keys.clear();
         self
     }
 
     fn never_stable(self) -> Self {
-        self.change(&json!({"status": {"reconciliationStatus": {"lastStableSpec": "{}"}}}))
+        self.status(&json!({"reconciliationStatus": {"lastStableSpec": "{}"}}))
     }
 
     /// What it comes to once its cluster has gone: the path that it starts from, or the reason why it is held.
     fn start(self) -> String {
         let mut case = self.down(None);
         for _ in 0..8 {
-            let plan = case.plan_with(&mut Memory::default());
+            let plan = case.plan();
             match plan.next {
                 Next::Act(Command::Launch { start, .. }) => return start.path.unwrap_or("empty".into()),
                 Next::Act(Command::Delete(_)) => case = case.without_ha_data(),
@@ -83,24 +80,20 @@ fn state_that_no_checkpoint_holds_is_saved_or_waited_for_even_under_last_state()
     let young = || Case::new("last-state").without_ha_checkpoint();
     let restored = json!({"latest": {"restored": {"id": 1, "external_path": "sp-1"}}});
     let without_checkpoints = || Case::new("last-state").job("RUNNING", &restored).policy(i64::MAX, false);
-    let mut silent = Case::new("last-state");
-    silent.seen.answers = None;
     let mut batch = young().without_savepoint_folder();
-    batch.seen.answers.as_mut().unwrap().checkpoints.as_mut().unwrap().is_unsupported = true;
-    let cases = vec![
+    batch.flink().checkpoints.as_mut().unwrap().is_unsupported = true;
+    assert_outcomes(vec![
         (without_checkpoints(), "savepoint"),
         (without_checkpoints().without_savepoint_folder(), "UpgradePending"),
         (young(), "savepoint"),
         (young().without_savepoint_folder(), "UpgradePending"),
-        (young().job("RESTARTING", &json!({})), "UpgradePending"),
+        (young().job_in("RESTARTING"), "UpgradePending"),
         (young().down(None), "UpgradeFailed"),
-        (silent, "UpgradePending"),
+        (Case::new("last-state").silent(), "UpgradePending"),
         (young().job("RUNNING", &restored), "LastState"),
-        (young().never_stable().job("CREATED", &json!({})), "LastState"),
+        (young().never_stable().job_in("CREATED"), "LastState"),
         (batch, "LastState"),
-    ];
-    let outcomes: Vec<_> = cases.iter().map(|it| it.0.outcome()).collect();
-    assert_eq!(outcomes, cases.iter().map(|it| it.1).collect::<Vec<_>>());
+    ]);
 }
 
 #[test]
@@ -108,7 +101,7 @@ fn a_restore_that_failed_is_tried_again_and_a_finished_job_has_no_checkpoint_lef
     let missing = || {
         let from = json!({"status": {"jobStatus": {"upgradeSavepointPath": "sp-1"}}});
         let mut case = Case::new("savepoint").without_ha_data().change(&from);
-        case.seen.answers.as_mut().unwrap().jobs.clear();
+        case.flink().jobs.clear();
         case
     };
     assert_eq!([missing().never_stable().outcome(), missing().outcome()], ["from sp-1", "UpgradeFailed"]);
@@ -117,8 +110,7 @@ fn a_restore_that_failed_is_tried_again_and_a_finished_job_has_no_checkpoint_lef
 
 #[test]
 fn a_job_that_has_never_run_starts_empty_again() {
-    let unborn =
-        |state| Case::new("last-state").without_ha_checkpoint().never_stable().job(state, &json!({}));
+    let unborn = |state| Case::new("last-state").without_ha_checkpoint().never_stable().job_in(state);
     assert_eq!(["CREATED", "FAILED"].map(|state| unborn(state).stepped().start()), ["empty", "empty"]);
 }
 
@@ -128,7 +120,7 @@ fn a_job_is_cancelled_for_its_checkpoint_only_if_flink_says_that_it_stays() {
     let in_memory =
         json!({"latest": {"completed": {"external_path": "<checkpoint-not-externally-addressable>"}}});
     let mut unknown = running(&checkpointed());
-    unknown.seen.answers.as_mut().unwrap().policy = None;
+    unknown.flink().policy = None;
     let outcomes = [
         running(&checkpointed()).outcome(),
         running(&checkpointed()).policy(1000, true).outcome(),
@@ -142,12 +134,12 @@ fn a_job_is_cancelled_for_its_checkpoint_only_if_flink_says_that_it_stays() {
 #[test]
 fn what_the_java_operator_suspended_in_its_first_deployment_is_no_first_deployment() {
     let suspended = |mode, job: Value| {
-        let case =
-            Case::new("savepoint").change(&json!({"spec": {"job": {"initialSavepointPath": "initial"}}}));
-        let first = Recorded { spec: case.object.spec.with(Wanted::Suspended, mode), is_first: true }.write();
+        let case = Case::new("savepoint").spec(&json!({"job": {"initialSavepointPath": "initial"}}));
+        let first =
+            Recorded { spec: case.object.spec.with(Desired::Suspended, mode), is_first: true }.write();
         let specs = json!({"lastReconciledSpec": first, "lastStableSpec": first});
-        case.change(&json!({"status": {"jobStatus": {"state": "FINISHED"}, "reconciliationStatus": specs}}))
-            .change(&json!({"status": {"jobStatus": job}}))
+        case.status(&json!({"jobStatus": {"state": "FINISHED"}, "reconciliationStatus": specs}))
+            .status(&json!({"jobStatus": job}))
     };
     let older = json!({"savepointInfo": {"lastSavepoint": {"location": "sp-1"}}});
     let mut unseen = suspended(UpgradeMode::Savepoint, json!({}));
@@ -181,7 +173,7 @@ fn an_end_that_the_java_operator_saved_is_checked_against_the_statistics() {
 fn a_resource_without_a_status_starts_only_if_nothing_tells_of_an_earlier_job() {
     let is_held = |mut case: Case, change: Value| {
         case.object.status = Status::default();
-        case.change(&change).plan_with(&mut Memory::default()).status.error.is_some()
+        case.change(&change).plan().status.error.is_some()
     };
     let marked = |name: &str| json!({"metadata": {"annotations": {"trimtab.dev/started": name}}});
     let alone = |mode| Case::new(mode).down(None).without_ha_data();
@@ -194,18 +186,18 @@ fn a_resource_without_a_status_starts_only_if_nothing_tells_of_an_earlier_job() 
 
     // The first half of the id is from the SHA-256 of `n/a`.
     let ours = "a683c5c5349f6f7f0000000000000000";
-    let beside = |id: &str, name: &str, state: &str| {
-        let mut case = Case::session_job(Case::session_cluster()).job(state, &json!({}));
-        let job = &mut case.seen.answers.as_mut().unwrap().jobs[0];
+    let with_job = |id: &str, name: &str, state: &str| {
+        let mut case = Case::session_job(Case::session_cluster()).job_in(state);
+        let job = &mut case.flink().jobs[0];
         (job.id, job.name) = (id.into(), name.into());
         case
     };
-    let mut claimed = beside(ID, "a", "RUNNING");
+    let mut claimed = with_job(ID, "a", "RUNNING");
     claimed.seen.session_job_ids.push(ID.into());
-    assert!(is_held(beside(ID, "a", "RUNNING"), json!({})));
-    assert!(is_held(beside(ours, "named in code", "RESTARTING"), json!({})));
-    assert!(!is_held(beside(ID, "another", "RUNNING"), json!({})));
-    assert!(!is_held(beside(ours, "a", "CANCELED"), json!({})));
+    assert!(is_held(with_job(ID, "a", "RUNNING"), json!({})));
+    assert!(is_held(with_job(ours, "named in code", "RESTARTING"), json!({})));
+    assert!(!is_held(with_job(ID, "another", "RUNNING"), json!({})));
+    assert!(!is_held(with_job(ours, "a", "CANCELED"), json!({})));
     assert!(!is_held(claimed, json!({})));
 }
 
@@ -213,9 +205,7 @@ fn a_resource_without_a_status_starts_only_if_nothing_tells_of_an_earlier_job() 
 fn checkpoints_that_cannot_be_read_hold_up_only_a_change_that_needs_them() {
     let ended = |mode: &str| Case::new(mode).job("FAILED", &Value::Null);
     let redeploy = json!({"spec": {"job": {"savepointRedeployNonce": 1, "initialSavepointPath": "sp-1"}}});
-    let is_stopped = |case: Case| {
-        case.plan_with(&mut Memory::default()).status.recorded().unwrap().unwrap().spec.is_suspended()
-    };
+    let is_stopped = |case: Case| case.plan().status.recorded().unwrap().unwrap().spec.is_suspended();
     assert!(!is_stopped(ended("savepoint")));
     assert!(is_stopped(ended("savepoint").change(&redeploy)));
     assert!(is_stopped(ended("stateless")));

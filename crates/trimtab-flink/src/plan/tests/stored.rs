@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Case;
 use crate::{
     api::{Lifecycle, ManagerState, Snapshot},
-    plan::{Memory, summarize},
+    plan::summarize,
 };
 
 #[test]
@@ -19,20 +19,19 @@ fn a_stored_snapshot_still_answers_its_request() {
         "spec": {"savepoint": {}},
     }))
     .unwrap();
-    let mut case =
-        Case::new("savepoint").settled().change(&json!({"spec": {"job": {"savepointTriggerNonce": 7}}}));
+    let mut case = Case::new("savepoint").settled().spec(&json!({"job": {"savepointTriggerNonce": 7}}));
     case.object.metadata.uid = Some("uid-1".into());
     case.object.status.observed_generation = Some(3);
 
     case.seen.snapshots = Some(Vec::new());
-    let made = case.plan_with(&mut Memory::default()).snapshots;
+    let made = case.plan().snapshots;
     assert_eq!(
         (made[0].name(), &made[0].metadata.annotations),
         (stored.name(), &stored.metadata.annotations)
     );
 
     case.seen.snapshots = Some(vec![stored]);
-    assert_eq!(case.plan_with(&mut Memory::default()).snapshots.len(), 0);
+    assert_eq!(case.plan().snapshots.len(), 0);
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn stored(parallelism: &str) -> Strings {
 fn tuned_memory_applies_only_while_its_key_is_on_and_the_job_is_unchanged() {
     let on = json!({"flinkConfiguration": {"job.autoscaler.enabled": true, "job.autoscaler.memory.tuning.enabled": true}});
     let is_tuned = |parallelism: &str, change: Value| {
-        let mut case = Case::new("savepoint").settled().change(&json!({"spec": on}));
+        let mut case = Case::new("savepoint").settled().spec(&on);
         let own = case.object.spec.clone();
         let target = case.basis(None).unwrap().target;
         case.object.spec = Overrides::read(&stored("a:2")).unwrap().merged_into(&target.spec, &target.conf);

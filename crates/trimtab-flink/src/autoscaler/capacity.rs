@@ -6,14 +6,14 @@ use crate::config::values::whole;
 pub type Size = [f64; 2];
 
 #[derive(Clone, Debug, Default)]
-pub struct Room {
+pub struct Capacity {
     /// What each node has, and what is in use on it.
     pub nodes: Vec<(Size, Size)>,
     /// How many nodes the cluster autoscaler may still add.
     pub addable: u32,
 }
 
-impl Room {
+impl Capacity {
     /// A node that is added is taken to be like the smallest that there is.
     pub fn fits(&self, count: u32, each: Size) -> bool {
         let held_by = |free: Size| whole((free[0] / each[0]).min(free[1] / each[1])).min(count.into());
