@@ -18,7 +18,7 @@ use crate::{
     api::names::{self, CONFIG_KEY, CONFIG_MAP, GARDEN, INVITED, KUBECONFIG_KEY},
     config::{self, AgentConfig},
     controller::{ensure_namespace, request_token},
-    kubeconfig::Credentials,
+    kubeconfig::{Credentials, pem_bundle},
 };
 
 /// Begins every invitation, and changes with its format.
@@ -30,10 +30,8 @@ const SHORTEST_TOKEN: Duration = Duration::from_mins(10);
 /// Describes an [`Invitation`].
 #[must_use]
 pub struct Invite {
-    name: String,
-    server: String,
-    authorities: Vec<Vec<u8>>,
-    server_name: Option<String>,
+    /// Without its token.
+    invitation: Invitation,
     lifetime: Duration,
     service_account: bool,
     labels: bool,
@@ -42,20 +40,19 @@ pub struct Invite {
 impl Invite {
     /// For the member `name`, to the hub that `hub` reaches. None of its credentials are passed on.
     pub fn new(name: &str, hub: &kube::Config) -> Self {
-        Self {
+        let invitation = Invitation {
             name: name.into(),
             server: hub.cluster_url.to_string().trim_end_matches('/').into(),
-            authorities: hub.root_cert.clone().unwrap_or_default(),
             server_name: hub.tls_server_name.clone(),
-            lifetime: Duration::from_hours(24),
-            service_account: false,
-            labels: true,
-        }
+            authorities: pem_bundle(hub.root_cert.as_deref().unwrap_or_default()),
+            token: String::new(),
+        };
+        Self { invitation, lifetime: Duration::from_hours(24), service_account: false, labels: true }
     }
 
     /// The hub's URL as the member sees it. Default: ours.
     pub fn server(mut self, url: &str) -> Self {
-        url.clone_into(&mut self.server);
+        url.clone_into(&mut self.invitation.server);
         self
     }
 
@@ -81,7 +78,7 @@ impl Invite {
 
     /// Stores the token, or the service account, on the hub.
     pub async fn issue(self, hub: &Cluster) -> Result<Invitation, Error> {
-        let Self { name, server, server_name, lifetime, .. } = &self;
+        let Self { invitation: Invitation { name, server, .. }, lifetime, .. } = &self;
         names::check_seed_name(name)?;
         if !server.parse().is_ok_and(|url: http::Uri| url.scheme_str() == Some("https")) {
             return Err(format!("the hub's address {server:?} is not an https URL").into());
@@ -117,15 +114,7 @@ impl Invite {
             writer.of::<Secret>().create(&token).await?;
             format!("{id}.{secret}")
         };
-        let pem = |der: &Vec<u8>| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()));
-        let authorities = self.authorities.iter().map(pem).collect();
-        Ok(Invitation {
-            name: name.clone(),
-            server: server.clone(),
-            server_name: server_name.clone(),
-            authorities,
-            token,
-        })
+        Ok(Invitation { token, ..self.invitation })
     }
 }
 

@@ -31,15 +31,18 @@ impl Lifetime {
     pub(crate) fn of_certificate(pem: &[u8]) -> Option<Self> {
         let (_, pem) = x509_parser::pem::parse_x509_pem(pem).ok()?;
         let certificate = pem.parse_x509().ok()?;
-        Self::between(
-            certificate.validity().not_before.timestamp(),
-            certificate.validity().not_after.timestamp(),
-        )
+        let validity = certificate.validity();
+        Self::between(validity.not_before.timestamp(), validity.not_after.timestamp())
     }
 
     fn between(start: i64, end: i64) -> Option<Self> {
         Some(Self { start: Timestamp::from_second(start).ok()?, end: Timestamp::from_second(end).ok()? })
     }
+}
+
+/// Certificates in DER, as one PEM file.
+pub(crate) fn pem_bundle(certificates: &[Vec<u8>]) -> String {
+    certificates.iter().map(|der| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()))).collect()
 }
 
 #[derive(Deserialize)]
@@ -80,16 +83,10 @@ impl Credentials {
     fn of(file: &Kubeconfig) -> Result<Self, String> {
         let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
         let context = context.and_then(|it| it.context.as_ref()).ok_or("it has no current context")?;
-        let cluster = file
-            .clusters
-            .iter()
-            .find(|it| it.name == context.cluster)
-            .ok_or("its current context names no known cluster")?;
-        let user = file
-            .auth_infos
-            .iter()
-            .find(|it| Some(&it.name) == context.user.as_ref())
-            .ok_or("its current context names no known user")?;
+        let cluster = file.clusters.iter().find(|it| it.name == context.cluster);
+        let cluster = cluster.ok_or("its current context names no known cluster")?;
+        let user = file.auth_infos.iter().find(|it| Some(&it.name) == context.user.as_ref());
+        let user = user.ok_or("its current context names no known user")?;
         Ok(Self { cluster: json!(cluster.cluster), user: json!(user.auth_info) })
     }
 

@@ -11,7 +11,7 @@ use trimtab_console::page::{
 };
 
 use crate::api::{
-    self, ControllerInstallation, ControllerRegistration, FailedMember, Phase, SeedStatus, Status,
+    self, ControllerInstallation, ControllerRegistration, FailedMember, Phase, Provider, SeedStatus, Status,
     WaveStatus, names,
 };
 
@@ -34,12 +34,6 @@ struct Seed {
 #[derive(Default, Deserialize)]
 struct Spec {
     provider: Provider,
-}
-
-#[derive(Default, Deserialize)]
-struct Provider {
-    r#type: String,
-    region: String,
 }
 
 #[derive(Serialize)]
@@ -112,7 +106,7 @@ pub fn liveness(ready: Option<Status>) -> &'static str {
     }
 }
 
-/// Those that are not complete come first.
+/// Incomplete rollouts come first.
 fn rollouts(pages: &Pages) -> Result<Vec<Rollout>, PageError> {
     let rollout = |registration: Cached<ControllerRegistration>| {
         let status = registration.decode().ok()?.status?;
@@ -161,7 +155,7 @@ impl Member {
             reason: ready.filter(|it| it.status != Status::True).and_then(|it| word(&it.reason)),
             since: ready.and_then(|it| Some(it.last_transition_time.as_ref()?.0.as_millisecond())),
             leaving: object.is_deleting(),
-            provider: spec.provider.r#type,
+            provider: spec.provider.type_,
             region: spec.provider.region,
             kubernetes: status.kubernetes_version,
             agent: status.gardener.map(|it| it.version),

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Assignment, Conditions, RolloutStatus, Status, Strategy,
+    Assignment, Condition, Conditions, RolloutStatus, Status, Strategy,
     names::{HEALTHY, INSTALLED, PROGRESSING, VALID},
 };
 
@@ -188,6 +188,14 @@ pub(crate) enum Fault {
     Progressing,
 }
 
+/// The status that each condition has when an installation is ready, and the fault if it has another.
+const READY: [(&str, Status, Fault); 4] = [
+    (VALID, Status::True, Fault::Invalid),
+    (INSTALLED, Status::True, Fault::NotInstalled),
+    (HEALTHY, Status::True, Fault::Unhealthy),
+    (PROGRESSING, Status::False, Fault::Progressing),
+];
+
 impl ControllerInstallation {
     /// Whether it is valid, installed, healthy and rolled out.
     pub fn is_ready(&self) -> bool {
@@ -203,16 +211,18 @@ impl ControllerInstallation {
         if observed.is_some() && observed != self.revision() {
             return Some((Fault::Progressing, "its agent has not reported on the new revision"));
         }
-        let unless = |type_, good, fault| {
-            Some((fault, &*conditions.get(type_).filter(|it| it.status != good)?.message))
-        };
-        let is_incomplete =
-            [VALID, INSTALLED, HEALTHY, PROGRESSING].iter().any(|type_| conditions.get(type_).is_none());
-        unless(VALID, Status::True, Fault::Invalid)
-            .or_else(|| unless(INSTALLED, Status::True, Fault::NotInstalled))
-            .or_else(|| unless(HEALTHY, Status::True, Fault::Unhealthy))
-            .or(is_incomplete.then_some((Fault::Unhealthy, "some of its conditions are missing")))
-            .or_else(|| unless(PROGRESSING, Status::False, Fault::Progressing))
+        let found = self.failed_condition().map(|(fault, it)| (fault, &*it.message));
+        let is_incomplete = READY.iter().any(|(type_, ..)| conditions.get(type_).is_none());
+        let missing = is_incomplete.then_some((Fault::Unhealthy, "some of its conditions are missing"));
+        found.into_iter().chain(missing).min_by_key(|(fault, _)| *fault)
+    }
+
+    /// The worst of the conditions that the agent has reported.
+    pub(crate) fn failed_condition(&self) -> Option<(Fault, &Condition)> {
+        let conditions = &self.status.as_ref()?.conditions;
+        READY.into_iter().find_map(|(type_, good, fault)| {
+            Some((fault, conditions.get(type_).filter(|it| it.status != good)?))
+        })
     }
 
     /// The revision that the member should run.

@@ -8,7 +8,7 @@ pub const GARDEN: &str = "garden";
 pub const LEASE_NAMESPACE: &str = "gardener-system-seed-lease";
 /// The ConfigMap in [`GARDEN`] in which joining stores the agent's configuration.
 pub(crate) const CONFIG_MAP: &str = "gardenlet-config";
-/// The condition of a Seed that says whether its agent is heard from.
+/// The condition of a Seed that says whether its agent sends heartbeats.
 pub const AGENT_READY: &str = "GardenletReady";
 /// The condition of a Seed that sums up its installations.
 pub const EXTENSIONS_READY: &str = "ExtensionsReady";
@@ -30,6 +30,8 @@ pub(crate) const REQUIRED: &str = "Required";
 
 /// The reason of `Installed` when helm, or a repair, has failed.
 pub(crate) const INSTALLATION_FAILED: &str = "InstallationFailed";
+/// Its reason while the rollout or helm has yet to finish.
+pub(crate) const INSTALLATION_PENDING: &str = "InstallationPending";
 
 pub(crate) const SEED_FINALIZER: &str = "gardener";
 pub(crate) const REGISTRATION_FINALIZER: &str = "core.gardener.cloud/controllerregistration";

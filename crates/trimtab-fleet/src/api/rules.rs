@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::{apis::meta::v1::LabelSelector, util::intstr::IntOrString};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use trimtab::{Selector, util::parse_duration};
 
-use crate::api::Strategy;
+use crate::api::{Strategy, Wave};
 
 /// Four of an agent's polls of a new release, and time for a container to crash twice.
 const MIN_HEALTHY_TIME: Duration = Duration::from_secs(20);
@@ -60,8 +60,21 @@ pub(crate) struct WaveRules {
     pub(crate) min_healthy_time: Duration,
 }
 
+impl WaveRules {
+    /// The amount and the time are the defaults.
+    fn parse(wave: &Wave, amount: Amount, span: Duration) -> Result<Self, String> {
+        let selector = Selector::try_from(wave.seed_selector.clone());
+        Ok(Self {
+            name: wave.name.clone(),
+            selector: selector.map_err(|error| format!("seedSelector: {error}"))?,
+            max_concurrent: Amount::parse(wave.max_concurrent.as_ref(), "maxConcurrent", 1, amount)?,
+            min_healthy_time: time(wave.min_healthy_time.as_ref(), "minHealthyTime", span)?,
+        })
+    }
+}
+
 pub(crate) struct Rules {
-    /// The last selects everybody.
+    /// The last selects every member.
     pub(crate) waves: Vec<WaveRules>,
     /// Whether one member must be done before a second starts.
     pub(crate) has_canary: bool,
@@ -77,41 +90,18 @@ impl Rules {
     }
 
     fn parse(strategy: &Strategy) -> Result<Self, String> {
-        let selector = |given: LabelSelector| {
-            Selector::try_from(given).map_err(|error| format!("seedSelector: {error}"))
-        };
-        let rest = WaveRules {
+        let rest = Wave {
             name: if strategy.waves.is_empty() { "all" } else { "rest" }.into(),
-            selector: selector(LabelSelector::default())?,
-            max_concurrent: Amount::parse(
-                strategy.max_concurrent.as_ref(),
-                "maxConcurrent",
-                1,
-                Amount::Percent(25),
-            )?,
-            min_healthy_time: time(strategy.min_healthy_time.as_ref(), "minHealthyTime", MIN_HEALTHY_TIME)?,
+            max_concurrent: strategy.max_concurrent.clone(),
+            min_healthy_time: strategy.min_healthy_time.clone(),
+            ..Wave::default()
         };
-        let wave = |wave: &crate::api::Wave| {
-            Ok(WaveRules {
-                name: wave.name.clone(),
-                selector: selector(wave.seed_selector.clone())?,
-                max_concurrent: Amount::parse(
-                    wave.max_concurrent.as_ref(),
-                    "maxConcurrent",
-                    1,
-                    rest.max_concurrent,
-                )?,
-                min_healthy_time: time(
-                    wave.min_healthy_time.as_ref(),
-                    "minHealthyTime",
-                    rest.min_healthy_time,
-                )?,
-            })
-        };
-        let waves = strategy.waves.iter().enumerate();
-        let waves =
-            waves.map(|(at, it)| wave(it).map_err(|mistake: String| format!("waves[{at}].{mistake}")));
-        let mut waves = waves.collect::<Result<Vec<_>, _>>()?;
+        let rest = WaveRules::parse(&rest, Amount::Percent(25), MIN_HEALTHY_TIME)?;
+        let mut waves = Vec::new();
+        for (at, wave) in strategy.waves.iter().enumerate() {
+            let rules = WaveRules::parse(wave, rest.max_concurrent, rest.min_healthy_time);
+            waves.push(rules.map_err(|mistake| format!("waves[{at}].{mistake}"))?);
+        }
         waves.push(rest);
         Ok(Self {
             waves,

@@ -1,4 +1,4 @@
-//! The shells around the plans, and the few requests that the hub, the agent and the commands have in common.
+//! The hub and the agent, which carry out the plans, and the requests that they and the commands share.
 
 pub(crate) mod agent;
 pub(crate) mod hub;
@@ -30,10 +30,8 @@ pub(crate) async fn request_token(writer: &Writer, account: &Key, seconds: u64) 
         "spec": { "expirationSeconds": seconds },
     });
     let reply = writer.of::<ServiceAccount>().subresource("token").view::<Value>().create(&request).await?;
-    Ok(reply["status"]["token"]
-        .as_str()
-        .ok_or_else(|| format!("the hub returned no token for {account}"))?
-        .into())
+    let token = reply["status"]["token"].as_str();
+    Ok(token.ok_or_else(|| format!("the hub returned no token for {account}"))?.into())
 }
 
 /// The cluster's identity: the `cluster-identity` ConfigMap, or else the uid of `kube-system`.
@@ -78,8 +76,4 @@ async fn set_on_installation(
 
 fn holds(object: &impl ResourceExt, finalizer: &str) -> bool {
     object.finalizers().iter().any(|held| held == finalizer)
-}
-
-fn is_deleting(object: &impl ResourceExt) -> bool {
-    object.meta().deletion_timestamp.is_some()
 }

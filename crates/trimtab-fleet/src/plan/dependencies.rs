@@ -2,16 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use kube::Resource;
-
+use super::is_deleting;
 use crate::api::ControllerInstallation;
 
 fn name(installation: &ControllerInstallation) -> &str {
     &installation.spec.registration_ref.name
-}
-
-fn is_deleting(installation: &ControllerInstallation) -> bool {
-    installation.meta().deletion_timestamp.is_some()
 }
 
 /// Whether `from` depends on the registration `to`, directly or through others.
@@ -31,7 +26,7 @@ pub(crate) fn before_install(own: &ControllerInstallation, all: &[ControllerInst
         return Some(format!("dependsOn has a cycle through {}. Remove one of its entries.", name(own)));
     }
     own.spec.depends_on.iter().find_map(|needed| {
-        let obstacle = match all.iter().find(|it| name(it) == needed.name && !is_deleting(it)) {
+        let obstacle = match all.iter().find(|it| name(it) == needed.name && !is_deleting(*it)) {
             None => "is not placed on this member",
             Some(found) if found.is_ready() => return None,
             Some(_) => "is not ready",
@@ -45,6 +40,6 @@ pub(crate) fn before_uninstall<'a>(
     own: &ControllerInstallation,
     all: &'a [ControllerInstallation],
 ) -> Option<&'a str> {
-    let mut leaving = all.iter().filter(|it| is_deleting(it));
+    let mut leaving = all.iter().filter(|it| is_deleting(*it));
     leaving.find(|it| reaches(it, name(own), all) && !reaches(own, name(it), all)).map(name)
 }

@@ -14,7 +14,7 @@ pub(crate) type Renewal = Option<Timestamp>;
 pub(crate) struct LastSeen {
     /// Each member's last renewal, and when it was first seen.
     members: HashMap<String, (Renewal, Instant)>,
-    deaf_until: Option<Instant>,
+    outage_until: Option<Instant>,
 }
 
 impl LastSeen {
@@ -27,15 +27,15 @@ impl LastSeen {
         }
     }
 
-    /// Notes that the hub was not leading, or its API server not answering, up to `now`.
-    pub(crate) fn was_deaf(&mut self, now: Instant) {
-        self.deaf_until = Some(now);
+    /// Records that the hub was not leading, or its API server not answering, up to `now`.
+    pub(crate) fn note_outage(&mut self, now: Instant) {
+        self.outage_until = Some(now);
     }
 
     pub(crate) fn silence(&mut self, seed: &str, now: Instant) -> Duration {
         self.saw(seed, None, now);
         let heard = self.members.get(seed).map(|(_, seen)| *seen);
-        now.saturating_duration_since(heard.max(self.deaf_until).unwrap_or(now))
+        now.saturating_duration_since(heard.max(self.outage_until).unwrap_or(now))
     }
 
     pub(crate) fn forget(&mut self, seed: &str) {

@@ -25,6 +25,10 @@ pub(crate) mod values;
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
+pub(crate) fn is_deleting(object: &impl kube::Resource) -> bool {
+    object.meta().deletion_timestamp.is_some()
+}
+
 /// The first 64 bits of the SHA-256 of `bytes`.
 pub(crate) fn fingerprint(bytes: impl AsRef<[u8]>) -> u64 {
     digest(&SHA256, bytes.as_ref()).as_ref().iter().take(8).fold(0, |all, byte| all << 8 | u64::from(*byte))

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 use trimtab::{Selector, util::cut};
 
+use super::is_deleting;
 use crate::api::{
     ControllerInstallation, ControllerInstallationSpec, ControllerRegistration, Placement, Policy, Seed,
 };
@@ -24,10 +25,10 @@ pub(crate) struct Wanted {
 
 pub(crate) fn wanted(seed: &Seed, registrations: &[&ControllerRegistration]) -> Wanted {
     let mut wanted = Wanted::default();
-    if seed.meta().deletion_timestamp.is_some() {
+    if is_deleting(seed) {
         return wanted;
     }
-    let live: Vec<_> = registrations.iter().filter(|it| it.meta().deletion_timestamp.is_none()).collect();
+    let live: Vec<_> = registrations.iter().copied().filter(|it| !is_deleting(*it)).collect();
     let served = || live.iter().flat_map(|it| &it.spec.resources);
     let named = |disabled| {
         let all = seed.spec.extensions.iter().flatten();
@@ -101,7 +102,7 @@ pub(crate) fn steps<'a>(wanted: &'a Wanted, existing: &'a [ControllerInstallatio
     let mut oldest_first: Vec<_> = existing.iter().collect();
     oldest_first.sort_by_key(|it| seniority(it));
     let (mut steps, mut kept) = (Vec::new(), BTreeSet::new());
-    for installation in oldest_first.into_iter().filter(|it| it.meta().deletion_timestamp.is_none()) {
+    for installation in oldest_first.into_iter().filter(|it| !is_deleting(*it)) {
         let registration = &installation.spec.registration_ref.name;
         match wanted.deployments.get(registration) {
             Some(deployment) if kept.insert(registration) => {

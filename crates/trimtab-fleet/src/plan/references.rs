@@ -24,15 +24,11 @@ struct ResourceRef {
 }
 
 pub(super) struct Resolver<'a> {
-    resources: &'a [Opaque],
-    lookup: &'a Lookup<'a>,
+    pub(super) resources: &'a [Opaque],
+    pub(super) lookup: &'a Lookup<'a>,
 }
 
-impl<'a> Resolver<'a> {
-    pub(super) fn new(resources: &'a [Opaque], lookup: &'a Lookup<'a>) -> Self {
-        Self { resources, lookup }
-    }
-
+impl Resolver<'_> {
     pub(super) fn values(&self, files: &[ValuesSource], inline: Option<&Opaque>) -> Result<Values, String> {
         let (mut values, mut hidden) = (json!({}), BTreeSet::new());
         for (at, source) in files.iter().enumerate() {

@@ -126,7 +126,7 @@ impl Revision {
     pub(crate) fn of(digested: &Digested, lookup: &Lookup<'_>) -> Result<Self, String> {
         let Digested { deployment, chart_hash, hash } = digested;
         let helm = deployment.helm.clone().unwrap_or_default();
-        let resolver = Resolver::new(deployment.resources.as_deref().unwrap_or_default(), lookup);
+        let resolver = Resolver { resources: deployment.resources.as_deref().unwrap_or_default(), lookup };
         let values =
             resolver.values(&helm.values_from, helm.values.as_ref()).map_err(|it| format!("helm.{it}"))?;
         let mut overrides = Vec::new();

@@ -152,6 +152,7 @@ fn the_worst_fault_decides_and_its_offenders_are_named_in_order() {
 
 #[test]
 fn a_threshold_holds_a_fall_at_progressing_for_its_duration() {
+    use Status::{False, Progressing, True};
     let mut conditions = crate::api::Conditions::default();
     let seen = [(0, false), (1, true), (10, false), (69, false), (70, false), (71, false), (72, true)].map(
         |(second, holds)| {
@@ -162,35 +163,24 @@ fn a_threshold_holds_a_fall_at_progressing_for_its_duration() {
             conditions.status("A").unwrap()
         },
     );
-    assert_eq!(
-        seen,
-        [
-            Status::False,
-            Status::True,
-            Status::Progressing,
-            Status::Progressing,
-            Status::False,
-            Status::False,
-            Status::True
-        ]
-    );
+    assert_eq!(seen, [False, True, Progressing, Progressing, False, False, True]);
 }
 
 #[test]
 fn silence_is_counted_on_our_clock_and_only_while_we_could_hear() {
-    let (start, mut sightings) = (Instant::now(), LastSeen::default());
+    let (start, mut last_seen) = (Instant::now(), LastSeen::default());
     let (at, renewal) =
         (|second| start + Duration::from_secs(second), |second| Timestamp::from_second(second).ok());
-    assert_eq!(sightings.silence("a", at(100)).as_secs(), 0);
-    sightings.saw("a", renewal(9000), at(110));
-    sightings.saw("a", renewal(9000), at(120));
-    sightings.saw("a", None, at(125));
-    assert_eq!(sightings.silence("a", at(130)).as_secs(), 20);
+    assert_eq!(last_seen.silence("a", at(100)).as_secs(), 0);
+    last_seen.saw("a", renewal(9000), at(110));
+    last_seen.saw("a", renewal(9000), at(120));
+    last_seen.saw("a", None, at(125));
+    assert_eq!(last_seen.silence("a", at(130)).as_secs(), 20);
     // The agent's clock is set back.
-    sightings.saw("a", renewal(5), at(131));
-    assert_eq!(sightings.silence("a", at(140)).as_secs(), 9);
-    sightings.was_deaf(at(200));
-    assert_eq!(sightings.silence("a", at(203)).as_secs(), 3);
+    last_seen.saw("a", renewal(5), at(131));
+    assert_eq!(last_seen.silence("a", at(140)).as_secs(), 9);
+    last_seen.note_outage(at(200));
+    assert_eq!(last_seen.silence("a", at(203)).as_secs(), 3);
 }
 
 #[test]

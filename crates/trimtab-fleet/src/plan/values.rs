@@ -33,8 +33,10 @@ fn seen_by_charts(seed: &Value) -> Value {
 
 /// All that decides what helm installs. It has no `Debug`, so that it cannot reach a log.
 pub(crate) struct Inputs {
-    /// The source and the revision's values for this member.
-    chart: (Value, Value),
+    /// Where the chart comes from.
+    origin: Value,
+    /// The revision's values for this member.
+    values: Value,
     /// What goes under `gardener`.
     facts: Value,
 }
@@ -51,12 +53,13 @@ impl Inputs {
             oci_repository.as_ref().map(|it| oci_url(it).ok()),
             repository.as_ref().map(|it| [&it.url, &it.chart, &it.version]),
         ]);
-        Ok(Self { facts: facts(&values, &delivery.hub_identity, member)?, chart: (origin, values) })
+        Ok(Self { facts: facts(&values, &delivery.hub_identity, member)?, origin, values })
     }
 
     /// The description of a Helm revision, which identifies its inputs. A manual upgrade or rollback replaces it.
     pub(crate) fn description(&self, takes_facts: bool) -> String {
-        format!("Trimtab {}", super::hash(json!([self.chart, takes_facts.then_some(&self.facts)])))
+        let chart = [&self.origin, &self.values];
+        format!("Trimtab {}", super::hash(json!([chart, takes_facts.then_some(&self.facts)])))
     }
 
     pub(crate) fn are_described_by(&self, description: &str) -> bool {
@@ -65,13 +68,12 @@ impl Inputs {
 
     /// Whether the deployment's own values use Gardener's, as through a chart's `tpl`.
     pub(crate) fn mention_facts(&self) -> bool {
-        let values = &self.chart.1;
-        !values["gardener"].is_null() || archive::reads_values_gardener(&values.to_string())
+        !self.values["gardener"].is_null() || archive::reads_values_gardener(&self.values.to_string())
     }
 
     /// The agent's version is no part of the description, so a new agent upgrades no release.
     pub(crate) fn values(&self, takes_facts: bool) -> Value {
-        let mut values = self.chart.1.clone();
+        let mut values = self.values.clone();
         if takes_facts {
             json_patch::merge(&mut values, &json!({ "gardener": self.facts }));
             json_patch::merge(&mut values, &json!({ "gardener": { "version": env!("CARGO_PKG_VERSION") } }));

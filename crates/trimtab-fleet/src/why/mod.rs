@@ -37,6 +37,6 @@ async fn explain_seed(inquiry: &Inquiry<'_>) -> Result<Finding> {
     let its = Query::everywhere().fields(&format!("spec.seedRef.name={}", target.key.name()));
     let key = Key::new(LEASE_NAMESPACE, target.key.name());
     let (installations, heartbeat) = tokio::join!(reader.list(its), reader.get::<Lease>(&key));
-    let heard = heartbeat.found().and_then(|lease| Some(lease.spec?.renew_time?.0));
-    Ok(seed::explain(&own, &installations, heard, Timestamp::now()))
+    let last_heartbeat = heartbeat.found().and_then(|lease| Some(lease.spec?.renew_time?.0));
+    Ok(seed::explain(&own, &installations, last_heartbeat, Timestamp::now()))
 }

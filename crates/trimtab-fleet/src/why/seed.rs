@@ -8,15 +8,13 @@ use trimtab_console::{
 };
 
 use crate::api::{
-    Condition, ControllerInstallation, OperationState, Seed, Status,
-    names::{AGENT_READY, EXTENSIONS_READY},
+    Condition, ControllerInstallation, Fault, OperationState, Seed, Status,
+    names::{AGENT_READY, BOOTSTRAPPED, EXTENSIONS_READY, INSTALLATION_PENDING, INSTALLED},
 };
-
-/// `heard` is the time of its last heartbeat.
 pub fn explain(
     seed: &Seed,
     installations: &[ControllerInstallation],
-    heard: Option<Timestamp>,
+    last_heartbeat: Option<Timestamp>,
     now: Timestamp,
 ) -> Finding {
     let hold = |what: &str| Hold::on("seed", &seed.metadata, what);
@@ -25,57 +23,58 @@ pub fn explain(
     let agent = match seed.condition(AGENT_READY) {
         None => Some(hold("has never heard from its agent").since(created(&seed.metadata))),
         Some(it) if it.status == Status::True => None,
-        Some(it) if it.status == Status::Unknown => Some(told_by(hold("has lost its agent's heartbeat"), it)),
-        Some(it) => Some(told_by(hold("has an agent that is not ready"), it)),
+        Some(it) if it.status == Status::Unknown => {
+            Some(with_condition(hold("has lost its agent's heartbeat"), it))
+        }
+        Some(it) => Some(with_condition(hold("has an agent that is not ready"), it)),
     };
     holds.extend(
         agent.map(|it| it.remedy("check that fleet-agent runs in the member and can reach this hub")),
     );
-    holds.extend(failing("Bootstrapped").map(|it| told_by(hold("is not bootstrapped"), it)));
+    holds.extend(failing(BOOTSTRAPPED).map(|it| with_condition(hold("is not bootstrapped"), it)));
     let operation = seed.status.as_ref().and_then(|it| it.last_operation.as_ref());
     let failed = operation.filter(|it| it.state == OperationState::Error);
     holds.extend(failed.map(|it| hold("had an error in its agent's last pass").quoting(&it.description)));
     let extensions: Vec<_> = installations.iter().filter_map(|it| extension(it, seed)).collect();
     let summed_up = failing(EXTENSIONS_READY).filter(|_| extensions.is_empty());
-    holds.extend(summed_up.map(|it| told_by(hold("has extensions that are not ready"), it)));
+    holds.extend(summed_up.map(|it| with_condition(hold("has extensions that are not ready"), it)));
     holds.extend(extensions.into_iter().chain(Hold::of_deletion("seed", &seed.metadata)));
 
-    let heartbeat =
-        heard.map_or("no heartbeat seen".into(), |_| format!("last heartbeat {} ago", age(heard, now)));
+    let heartbeat = last_heartbeat
+        .map_or("no heartbeat seen".into(), |_| format!("last heartbeat {} ago", age(last_heartbeat, now)));
     let ready = installations.iter().filter(|it| it.is_ready()).count();
     Finding::new(format!("{heartbeat}; {ready} of {} extensions ready", installations.len()), holds)
 }
 
-fn told_by(hold: Hold, condition: &Condition) -> Hold {
+fn with_condition(hold: Hold, condition: &Condition) -> Hold {
     let since = condition.last_transition_time.as_ref().map(|it| it.0);
     hold.quoting(&reasoned(Some(&condition.reason), Some(&condition.message))).since(since)
 }
 
 fn extension(installation: &ControllerInstallation, seed: &Seed) -> Option<Hold> {
-    const FAULTS: [(&str, Status, &str); 4] = [
-        ("Valid", Status::True, "is not valid"),
-        ("Installed", Status::True, "is not installed"),
-        ("Healthy", Status::True, "is not healthy"),
-        ("Progressing", Status::False, "is still rolling out"),
-    ];
     let hold = |what| Hold::new(format!("controllerinstallation/{}", installation.name_any()), what);
     let registration = &installation.spec.registration_ref.name;
     let error = seed.status.as_ref().and_then(|it| it.extension_errors.get(registration));
     let with_error = |hold: Hold| error.into_iter().fold(hold, |hold, error| hold.quoting(error));
-    let installed = installation.status.as_ref().and_then(|it| it.conditions.get("Installed"));
+    let installed = installation.status.as_ref().and_then(|it| it.conditions.get(INSTALLED));
     if installation.metadata.deletion_timestamp.is_some() {
         let progress = installed.filter(|it| it.status != Status::True);
         return Some(with_error(
-            progress.into_iter().fold(hold("waits for the agent to remove it"), told_by),
+            progress.into_iter().fold(hold("waits for the agent to remove it"), with_condition),
         ));
     }
-    if installation.revision().is_none() && installed.is_none_or(|it| it.reason == "InstallationPending") {
+    if installation.revision().is_none() && installed.is_none_or(|it| it.reason == INSTALLATION_PENDING) {
         let remedy = format!("run `trimtab why ctrlreg/{registration}` to see where that stands");
         return Some(hold("waits for its turn in the rollout").remedy(remedy));
     }
-    let fault = FAULTS.into_iter().find_map(|(type_, good, what)| {
-        let condition = installation.status.as_ref()?.conditions.get(type_).filter(|it| it.status != good)?;
-        Some(with_error(told_by(hold(what), condition)))
+    let fault = installation.failed_condition().map(|(fault, condition)| {
+        let what = match fault {
+            Fault::Invalid => "is not valid",
+            Fault::NotInstalled => "is not installed",
+            Fault::Unhealthy => "is not healthy",
+            Fault::Progressing => "is still rolling out",
+        };
+        with_error(with_condition(hold(what), condition))
     });
     fault.or_else(|| (!installation.is_ready()).then(|| hold("has no full report from the agent")))
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 use trimtab::{Cluster, Informer, Key, Kind, Writer};
 
-use super::HUB;
+use super::state::{HUB, is_refusal};
 use crate::{
     Error,
     api::names::{self, KUBECONFIG_KEY, OPERATION},
@@ -28,11 +28,8 @@ const SIGNING_POLL: Duration = Duration::from_secs(2);
 const TOKEN_SECONDS: u64 = 30 * 24 * 3600;
 
 pub(super) fn watch_one<K: Kind>(cluster: &Cluster, key: &Key) -> trimtab::Result<Informer<K>> {
-    cluster
-        .select::<K>()
-        .namespace(key.namespace().unwrap_or_default())
-        .field("metadata.name", key.name())
-        .informer()
+    let namespace = key.namespace().unwrap_or_default();
+    cluster.select::<K>().namespace(namespace).field("metadata.name", key.name()).informer()
 }
 
 /// The Secrets with the agent's own credentials, and with its invitation.
@@ -173,19 +170,15 @@ async fn signed(hub: &Cluster, name: &Key) -> Result<Vec<u8>, Error> {
         pause = SIGNING_POLL.min(2 * pause);
         let request = match hub.select::<CertificateSigningRequest>().get(name).await {
             Ok(found) => found.ok_or_else(|| format!("the request {name} was deleted"))?,
-            Err(error) if super::is_refusal(&error) => return Err(error.into()),
+            Err(error) if is_refusal(&error) => return Err(error.into()),
             Err(_) => continue,
         };
         let status = request.status.unwrap_or_default();
         if let Some(end) =
             status.conditions.iter().flatten().find(|it| ["Denied", "Failed"].contains(&&*it.type_))
         {
-            return Err(format!(
-                "the request {name} is {}: {}",
-                end.type_,
-                end.message.as_deref().unwrap_or_default()
-            )
-            .into());
+            let message = end.message.as_deref().unwrap_or_default();
+            return Err(format!("the request {name} is {}: {message}", end.type_).into());
         }
         if let Some(certificate) = status.certificate {
             return Ok(certificate.0);

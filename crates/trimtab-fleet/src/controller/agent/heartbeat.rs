@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 use trimtab::{Action, Context, Controller, Failure, Key, Reconciler, Writer};
 
-use super::{HUB, Session, Shared, Watches, is_refusal, within};
+use super::state::{HUB, Session, Shared, Watches, is_refusal, within};
 use crate::{
     api::{
         Condition, Seed,
@@ -26,7 +26,8 @@ pub(super) struct HeartbeatState {
     attempted: Option<(Instant, Duration)>,
     member_fault: Option<String>,
     hub_fault: Option<String>,
-    is_refused: bool,
+    /// Whether the hub rejects our credentials, or has revoked our permissions.
+    pub(super) is_refused: bool,
 }
 
 impl HeartbeatState {
@@ -36,11 +37,6 @@ impl HeartbeatState {
 
     pub(super) fn hub_failed(&mut self, error: &impl Display) {
         self.hub_fault = Some(error.to_string());
-    }
-
-    /// Whether the hub rejects our credentials, or has revoked our permissions.
-    pub(super) fn is_refused(&self) -> bool {
-        self.is_refused
     }
 
     pub(super) fn liveness(&self) -> Result<(), String> {
@@ -72,24 +68,24 @@ impl Reconciler for Heartbeat {
             return Ok(Action::Done);
         };
         let (period, hub) = (session.config.heartbeat(), context.writer().on(&session.hub));
-        let (deadline, mut pulse) = (Instant::now() + period, HeartbeatState::default());
+        let (deadline, mut state) = (Instant::now() + period, HeartbeatState::default());
 
         let (member, health) = (context.cluster().client(), http::Request::get("/healthz").body(Vec::new())?);
-        pulse.member_fault =
+        state.member_fault =
             within(period, "get the member's /healthz", member.request_text(health)).await.err();
-        if pulse.member_fault.is_none() {
+        if state.member_fault.is_none() {
             match timeout_at(deadline, renew(&hub, &session)).await {
                 Ok(Ok(_)) => {}
                 Ok(Err(error)) => {
-                    (pulse.is_refused, pulse.hub_fault) = (is_refusal(&error), Some(error.to_string()));
+                    (state.is_refused, state.hub_fault) = (is_refusal(&error), Some(error.to_string()));
                 }
-                Err(_) => pulse.hub_failed(&format!("the hub did not renew the Lease within {period:?}")),
+                Err(_) => state.hub_failed(&format!("the hub did not renew the Lease within {period:?}")),
             }
         }
-        let fault = pulse.member_fault.clone().or_else(|| pulse.hub_fault.clone());
-        pulse.attempted = Some((Instant::now(), session.config.heartbeat_patience() + period));
+        let fault = state.member_fault.clone().or_else(|| state.hub_fault.clone());
+        state.attempted = Some((Instant::now(), session.config.heartbeat_patience() + period));
         if !session.ended.is_cancelled() {
-            *self.shared.pulse.lock() = pulse;
+            *self.shared.probes.lock() = state;
         }
         if let Some(fault) = fault {
             return Err(fault.into());
@@ -105,12 +101,8 @@ impl Reconciler for Heartbeat {
 impl Heartbeat {
     async fn announce(&self, hub: &Writer, key: &Key) -> trimtab::Result<()> {
         if let Some(seed) = self.watches.seeds.of(HUB)?.get(key).await? {
-            set_on_seed(
-                hub,
-                &seed,
-                Condition::new(AGENT_READY, true, AGENT_READY, "The agent renews its Lease."),
-            )
-            .await?;
+            let ready = Condition::new(AGENT_READY, true, AGENT_READY, "The agent renews its Lease.");
+            set_on_seed(hub, &seed, ready).await?;
         }
         Ok(())
     }

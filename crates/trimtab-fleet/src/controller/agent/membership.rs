@@ -14,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 use trimtab::{ClusterKey, Context, Events, Failure, Informer, Key, Waiting};
 
 use super::{
-    HUB, SEED_FIELD, Session, Shared,
     credentials::{self, CredentialStore, connect, watch_one},
     heartbeat::HeartbeatState,
-    is_refusal, seed,
+    seed,
+    state::{HUB, SEED_FIELD, Session, Shared, is_refusal},
 };
 use crate::{
     Error,
@@ -26,12 +26,13 @@ use crate::{
         names::{CONFIG_KEY, CONFIG_MAP, GARDEN, ROLE},
     },
     config::{AgentConfig, SeedTemplate, Validity},
-    controller::{cluster_identity, is_deleting},
+    controller::cluster_identity,
     kubeconfig::Credentials,
+    plan::is_deleting,
 };
 
 /// The poll interval for expiry and for a kubeconfig file, and the retry interval. Secrets are watched.
-const LOOK: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_secs(5);
 /// The wait after a failed request for credentials doubles up to this, since each leaves an object on the hub.
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
 
@@ -44,20 +45,20 @@ pub(super) async fn keep(shared: Arc<Shared>, context: Context) -> Result<(), Fa
         joined,
         store: None,
         changes,
-        said: String::new(),
+        last_warning: String::new(),
         waiting: None,
         failures: 0,
     };
     while !keeper.shared.fatal.initialized() {
         match Box::pin(keeper.join()).await {
-            Ok(Some(session)) => Box::pin(keeper.stay(session)).await,
+            Ok(Some(session)) => Box::pin(keeper.run_session(session)).await,
             Ok(None) => {
                 keeper.waits_for("an invitation from `trimtab fleet join`");
-                keeper.wait(LOOK).await;
+                keeper.wait(POLL).await;
             }
             Err(error) => {
-                keeper.shared.pulse.lock().hub_failed(&error);
-                keeper.say(&format!("cannot join the hub: {error}"));
+                keeper.shared.probes.lock().hub_failed(&error);
+                keeper.warn_once(&format!("cannot join the hub: {error}"));
                 keeper.waits_for(&format!("its next attempt to join the hub, after: {error}"));
                 keeper.wait(backoff(keeper.failures)).await;
             }
@@ -67,7 +68,7 @@ pub(super) async fn keep(shared: Arc<Shared>, context: Context) -> Result<(), Fa
 }
 
 fn backoff(failures: u32) -> Duration {
-    trimtab::util::backoff(LOOK, failures, LONGEST_WAIT)
+    trimtab::util::backoff(POLL, failures, LONGEST_WAIT)
 }
 
 /// Credentials that are due on issue, as with clock skew, count as a failure, or they would be renewed in a loop.
@@ -75,7 +76,7 @@ fn failures_after(before: u32, renewed: Option<&Credentials>, validity: Validity
     if renewed.is_some_and(|it| !it.is_due(validity, now)) { 0 } else { before.saturating_add(1) }
 }
 
-/// Only a join that has left a request on the hub is slowed down. So has one that got credentials and cannot store them.
+/// Only a join that left a request on the hub backs off: one that was denied, or cannot store its credentials.
 fn failures_until_stored(before: u32, error: Option<&Error>) -> u32 {
     if matches!(error, None | Some(Error::Refused(_))) { before.saturating_add(1) } else { 0 }
 }
@@ -87,7 +88,7 @@ struct Membership {
     store: Option<(AgentConfig, CredentialStore)>,
     /// Of the ConfigMap, and then of the credential Secrets.
     changes: Vec<Events<()>>,
-    said: String,
+    last_warning: String,
     /// Held while this cluster is not a member.
     waiting: Option<Waiting>,
     /// Requests for credentials that have failed in a row.
@@ -101,7 +102,7 @@ impl Active {
     fn begin(shared: &Arc<Shared>, session: Session) -> Self {
         let session = Arc::new(session);
         *shared.session.lock() = Some(session.clone());
-        *shared.pulse.lock() = HeartbeatState::expected_within(session.config.heartbeat_patience());
+        *shared.probes.lock() = HeartbeatState::expected_within(session.config.heartbeat_patience());
         shared.clusters.insert(session.hub.clone());
         shared.heartbeats.add(session.key());
         shared.seeds.add(ClusterKey::new(HUB, session.key()));
@@ -114,16 +115,16 @@ impl Drop for Active {
         self.1.ended.cancel();
         self.0.clusters.remove(HUB);
         *self.0.session.lock() = None;
-        *self.0.pulse.lock() = HeartbeatState::default();
+        *self.0.probes.lock() = HeartbeatState::default();
     }
 }
 
 impl Membership {
     /// Logs why the agent is blocked, unless that repeats the last message.
-    fn say(&mut self, obstacle: &str) {
-        if self.said != obstacle {
+    fn warn_once(&mut self, obstacle: &str) {
+        if self.last_warning != obstacle {
             tracing::warn!("{obstacle}");
-            obstacle.clone_into(&mut self.said);
+            obstacle.clone_into(&mut self.last_warning);
         }
     }
 
@@ -137,7 +138,7 @@ impl Membership {
     }
 
     async fn configuration(&self) -> Result<Option<AgentConfig>, Error> {
-        let given = self.shared.options.config.as_ref();
+        let given = self.shared.config.as_ref();
         if given.is_some_and(|config| config.seed_config.is_some()) {
             return Ok(given.cloned());
         }
@@ -170,7 +171,7 @@ impl Membership {
         let Some((seed, config)) =
             self.configuration().await?.and_then(|it| Some((it.seed_config.clone()?, it)))
         else {
-            self.say(UNINVITED);
+            self.warn_once(UNINVITED);
             return Ok(None);
         };
         let (store, writer) = (self.store(&config)?, self.context.writer().clone());
@@ -191,7 +192,7 @@ impl Membership {
                     if is_uninvited {
                         return Err(format!("{cause}; invite this member again, and join").into());
                     }
-                    self.say(&format!("{cause}; using the invitation"));
+                    self.warn_once(&format!("{cause}; using the invitation"));
                 }
                 outcome => return outcome,
             },
@@ -219,8 +220,8 @@ impl Membership {
             }
             (None, Some(file)) if !has_left => Credentials::from_file(file)?,
             (None, _) => {
-                *self.shared.pulse.lock() = HeartbeatState::default();
-                self.say(UNINVITED);
+                *self.shared.probes.lock() = HeartbeatState::default();
+                self.warn_once(UNINVITED);
                 return Ok(None);
             }
         };
@@ -231,7 +232,7 @@ impl Membership {
     async fn replaced(&self, store: &CredentialStore, invitation: &Credentials) {
         while !store.invitation(self.context.writer()).await.is_ok_and(|now| now.as_ref() != Some(invitation))
         {
-            sleep(LOOK).await;
+            sleep(POLL).await;
         }
     }
 
@@ -283,38 +284,42 @@ impl Membership {
         }))
     }
 
-    async fn stay(&mut self, session: Session) {
+    async fn run_session(&mut self, session: Session) {
         tracing::info!(seed = session.name, "this cluster is a member");
-        self.said.clear();
+        self.last_warning.clear();
         self.waiting = None;
         let Active(_, session) = &Active::begin(&self.shared, session);
         let mut not_before = Instant::now();
         let upkeep = async {
             loop {
-                match Box::pin(self.look(session, &mut not_before)).await {
+                match Box::pin(self.maintain_credentials(session, &mut not_before)).await {
                     Ok(true) => {}
                     Ok(false) => return,
-                    Err(error) => self.say(&error.to_string()),
+                    Err(error) => self.warn_once(&error.to_string()),
                 }
-                self.wait(LOOK).await;
+                self.wait(POLL).await;
             }
         };
         session.ended.run_until_cancelled(upkeep).await;
     }
 
     /// Follows the credentials, and renews them when that is due. Returns whether the session can go on.
-    async fn look(&mut self, session: &Session, not_before: &mut Instant) -> Result<bool, Error> {
+    async fn maintain_credentials(
+        &mut self,
+        session: &Session,
+        not_before: &mut Instant,
+    ) -> Result<bool, Error> {
         let (config, writer) = (&session.config, self.context.writer().clone());
         // Joining again finds the cause, and whether an invitation can fix it.
-        let is_refused = self.shared.pulse.lock().is_refused();
+        let is_refused = self.shared.probes.lock().is_refused;
         if is_refused || self.configuration().await?.as_ref() != Some(config) {
             return Ok(false);
         }
         let Some(stored) = session.store.stored().await? else {
             let Some(file) = config.kubeconfig_file() else { return Ok(false) };
-            return self.swap(session, Credentials::from_file(file)?).await.map(|()| true);
+            return self.use_credentials(session, Credentials::from_file(file)?).await.map(|()| true);
         };
-        self.swap(session, stored.credentials.clone()).await?;
+        self.use_credentials(session, stored.credentials.clone()).await?;
         let is_due = stored.credentials.is_due(config.validity(), Timestamp::now());
         if !(is_due || stored.asks_for_renewal) || Instant::now() < *not_before {
             return Ok(true);
@@ -324,28 +329,22 @@ impl Membership {
             let renewed =
                 credentials::renew(&hub, &stored.credentials, &session.name, config.validity()).await?;
             session.store.store(&writer, &renewed, None).await?;
-            self.swap(session, renewed).await
+            self.use_credentials(session, renewed).await
         };
         let outcome = rotation.await;
         let renewed = outcome.is_ok().then(|| session.credentials.lock().clone());
         self.failures = failures_after(self.failures, renewed.as_ref(), config.validity(), Timestamp::now());
         *not_before = Instant::now() + backoff(self.failures);
-        if let Err(error) = &outcome {
-            let mut seed = Seed::new(&session.name, crate::api::SeedSpec::default());
-            seed.metadata.uid = Some(session.uid.clone());
-            self.context.recorder().with_writer(&hub).warning(
-                &seed,
-                "GardenletCertificateRotationFailed",
-                &error.to_string(),
-            );
-        }
-        outcome
-            .map(|()| true)
-            .map_err(|error| format!("cannot renew the credentials for the hub: {error}").into())
+        let Err(error) = outcome else { return Ok(true) };
+        let mut seed = Seed::new(&session.name, crate::api::SeedSpec::default());
+        seed.metadata.uid = Some(session.uid.clone());
+        let recorder = self.context.recorder().with_writer(&hub);
+        recorder.warning(&seed, "GardenletCertificateRotationFailed", &error.to_string());
+        Err(format!("cannot renew the credentials for the hub: {error}").into())
     }
 
     /// Uses other credentials from now on. Requests under way finish, and watches keep their objects.
-    async fn swap(&self, session: &Session, credentials: Credentials) -> Result<(), Error> {
+    async fn use_credentials(&self, session: &Session, credentials: Credentials) -> Result<(), Error> {
         if *session.credentials.lock() != credentials {
             session.hub.reconfigure(credentials.config().await?)?;
             let until = credentials.lifetime().map(|it| tracing::field::display(it.end));

@@ -15,15 +15,15 @@ use trimtab::{
     Writer, predicate::generation_changed,
 };
 
-use super::{HUB, Session, Shared, Watches, kubernetes_version};
+use super::state::{HUB, SEED_FIELD, Session, Shared, Watches, kubernetes_version};
 use crate::{
     Error,
     api::{
         AgentIdentity, Condition, ControllerInstallation, Operation, OperationState, Seed, SeedStatus,
         names::{self, BOOTSTRAPPED, SEED_FINALIZER},
     },
-    controller::{ensure_namespace, holds, is_deleting},
-    plan,
+    controller::{ensure_namespace, holds},
+    plan::{self, is_deleting},
 };
 
 /// The first release with aggregated discovery, by which a chart's kinds are found.
@@ -132,11 +132,8 @@ impl Reconciler<ClusterKey> for Reporter {
         let namespace = Key::cluster_scoped(&names::seed_namespace(&session.name));
         let found = session.hub.select::<Namespace>().get(&namespace).await?;
         if !found.is_some_and(|it| it.owner_references().iter().any(|owner| owner.uid == session.uid)) {
-            pass.under_way(
-                Operation::Reconcile,
-                &format!("Waiting for the hub to make the namespace {namespace}."),
-            )
-            .await?;
+            let text = format!("Waiting for the hub to make the namespace {namespace}.");
+            pass.under_way(Operation::Reconcile, &text).await?;
             return Ok(Action::RequeueAfter(NAMESPACE_POLL));
         }
         if !holds(&seed, SEED_FINALIZER) {
@@ -185,14 +182,11 @@ impl Reporter {
         let session = pass.session;
         let mut installations = session.hub.select::<ControllerInstallation>();
         if session.hub_selects_by_seed {
-            installations = installations.field(super::SEED_FIELD, &session.name);
+            installations = installations.field(SEED_FIELD, &session.name);
         }
         let all = installations.list().await?.decode()?;
-        let blockers: Vec<_> = all
-            .iter()
-            .filter(|it| it.spec.seed_ref.name == session.name)
-            .map(ResourceExt::name_any)
-            .collect();
+        let own = all.iter().filter(|it| it.spec.seed_ref.name == session.name);
+        let blockers: Vec<_> = own.map(ResourceExt::name_any).collect();
         if !blockers.is_empty() {
             let text = format!("Waiting for these installations to be deleted: {}", plan::listed(&blockers));
             context.recorder().with_writer(&pass.hub).normal(seed, "ResourceReferenced", &text);

@@ -12,37 +12,21 @@ use crate::{
         ControllerInstallation, Seed,
         names::{self, EXTENSION, MEMBER},
     },
-    controller::is_deleting,
     plan::{
-        packed, permissions,
+        is_deleting, packed, permissions,
         revision::{self, Delivery},
     },
 };
 
 pub(super) struct Deliveries {
-    fleet: Arc<Fleet>,
-    hub_identity: String,
-    originals: Informer<Secret>,
-    copies: Informer<Secret>,
-    children: Children<Secret>,
+    pub(super) fleet: Arc<Fleet>,
+    pub(super) hub_identity: String,
+    pub(super) originals: Informer<Secret>,
+    pub(super) copies: Informer<Secret>,
+    pub(super) children: Children<Secret>,
 }
 
 impl Deliveries {
-    pub(super) fn new(
-        fleet: &Arc<Fleet>,
-        hub_identity: &str,
-        originals: &Informer<Secret>,
-        copies: &Informer<Secret>,
-    ) -> Self {
-        Self {
-            fleet: fleet.clone(),
-            hub_identity: hub_identity.into(),
-            originals: originals.clone(),
-            copies: copies.clone(),
-            children: Children::new(copies),
-        }
-    }
-
     pub(super) async fn keep(
         &self,
         seed: &Seed,

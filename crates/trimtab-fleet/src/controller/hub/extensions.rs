@@ -16,9 +16,9 @@ use crate::{
         ControllerInstallation, ControllerInstallationSpec, Phase, Seed,
         names::{self, EXTENSIONS_READY, REGISTRATION_FINALIZER},
     },
-    controller::{holds, is_deleting, set_on_seed},
+    controller::{holds, set_on_seed},
     plan::{
-        self,
+        self, is_deleting,
         placement::{self, Step, Wanted},
         rollup,
     },
@@ -114,12 +114,8 @@ impl Extensions {
     ) -> trimtab::Result<ControllerInstallationSpec> {
         let registration =
             self.0.registrations.cached(&Key::cluster_scoped(&spec.registration_ref.name)).await?;
-        if let Some(placement) = registration
-            .map(|it| it.shared())
-            .transpose()?
-            .as_ref()
-            .and_then(|it| it.spec.deployment.as_ref())
-        {
+        let registration = registration.map(|it| it.shared()).transpose()?;
+        if let Some(placement) = registration.as_ref().and_then(|it| it.spec.deployment.as_ref()) {
             placement::copy_terms(placement, &mut spec);
         }
         Ok(spec)

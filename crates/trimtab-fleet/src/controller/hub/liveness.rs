@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -16,14 +16,17 @@ use crate::{
         Condition, ControllerInstallation, Seed, Status,
         names::{self, AGENT_READY, BOOTSTRAPPED, LEASE_NAMESPACE},
     },
-    controller::{is_deleting, set_on_installation, set_on_seed},
-    plan::liveness::{LastSeen, Renewal},
+    controller::{set_on_installation, set_on_seed},
+    plan::{
+        is_deleting,
+        liveness::{LastSeen, Renewal},
+    },
 };
 
 pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error> {
     let leases =
         component.writer().cluster().select::<Lease>().namespace(LEASE_NAMESPACE).view().informer()?;
-    let monitor = Monitor { fleet: fleet.clone(), leases, sightings: Arc::default() };
+    let monitor = Monitor { fleet: fleet.clone(), leases, last_seen: Arc::default() };
     let listener = monitor.clone();
     component.spawn("fleet-heartbeats", move |context| listener.clone().listen(context));
     // The Leases' watch is not waited for: every verdict rests on a read from the server.
@@ -35,13 +38,7 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error
 
 #[derive(Deserialize)]
 struct Heartbeat {
-    spec: Option<Renewed>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Renewed {
-    renew_time: Option<MicroTime>,
+    spec: Option<LeaseSpec>,
 }
 
 impl Heartbeat {
@@ -54,19 +51,19 @@ impl Heartbeat {
 struct Monitor {
     fleet: Arc<Fleet>,
     leases: Informer<Heartbeat>,
-    sightings: Arc<Mutex<LastSeen>>,
+    last_seen: Arc<Mutex<LastSeen>>,
 }
 
 impl Monitor {
     /// Timestamps each renewal on arrival, and records hub outages.
     async fn listen(self, context: Context) -> Result<(), Failure> {
-        self.sightings.lock().was_deaf(Instant::now());
+        self.last_seen.lock().note_outage(Instant::now());
         let mut events = self.leases.subscribe();
         let renewals = async {
             while let Some(event) = events.recv().await {
                 if let Event::Added(lease) | Event::Updated { new: lease, .. } = event {
                     let renewal = lease.decode().ok().and_then(Heartbeat::renewal);
-                    self.sightings.lock().saw(lease.key().name(), renewal, Instant::now());
+                    self.last_seen.lock().saw(lease.key().name(), renewal, Instant::now());
                 }
             }
         };
@@ -76,7 +73,7 @@ impl Monitor {
             loop {
                 sleep(pause).await;
                 if !matches!(timeout(pause, read("any", &context)).await, Ok(Ok(_))) {
-                    self.sightings.lock().was_deaf(Instant::now());
+                    self.last_seen.lock().note_outage(Instant::now());
                 }
             }
         };
@@ -87,10 +84,10 @@ impl Monitor {
     }
 
     fn silence(&self, seed: &Key) -> Duration {
-        self.sightings.lock().silence(seed.name(), Instant::now())
+        self.last_seen.lock().silence(seed.name(), Instant::now())
     }
 
-    async fn mourn(&self, seed: &Seed, silence: Duration, context: &Context) -> trimtab::Result<()> {
+    async fn mark_lost(&self, seed: &Seed, silence: Duration, context: &Context) -> trimtab::Result<()> {
         let (config, writer) = (self.fleet.config, context.writer());
         let installations = self.fleet.installations_of(&Key::of(seed)).await?;
         if is_deleting(seed) && seed.annotations().get(names::FORCE_DELETION).is_some_and(|it| it == "true") {
@@ -133,15 +130,15 @@ impl Reconciler for Monitor {
     async fn reconcile(&self, key: Key, context: &Context) -> Result<Action, Failure> {
         let config = self.fleet.config;
         let Some(seed) = self.fleet.seeds.cached(&key).await? else {
-            self.sightings.lock().forget(key.name());
+            self.last_seen.lock().forget(key.name());
             return Ok(Action::Done);
         };
         let is_due = self.silence(&key) >= config.monitor_period;
         if is_due {
             let renewal = read(key.name(), context)
                 .await
-                .inspect_err(|_| self.sightings.lock().was_deaf(Instant::now()))?;
-            self.sightings.lock().saw(key.name(), renewal, Instant::now());
+                .inspect_err(|_| self.last_seen.lock().note_outage(Instant::now()))?;
+            self.last_seen.lock().saw(key.name(), renewal, Instant::now());
         }
         let silence = self.silence(&key);
         // The verdict follows a read, or else the next run.
@@ -150,7 +147,7 @@ impl Reconciler for Monitor {
                 config.monitor_period.saturating_sub(silence).min(config.sync_period),
             ));
         }
-        self.mourn(&seed.decode()?, silence, context).await?;
+        self.mark_lost(&seed.decode()?, silence, context).await?;
         Ok(Action::RequeueAfter(config.sync_period))
     }
 }

@@ -21,8 +21,10 @@ use crate::{
         ControllerInstallation, Seed,
         names::{self, GARDEN, LEASE_NAMESPACE, MEMBER, MEMBER_UID, ROLE},
     },
-    controller::is_deleting,
-    plan::permissions::{self, SECRET_READER, role_ref},
+    plan::{
+        is_deleting,
+        permissions::{self, SECRET_READER, role_ref},
+    },
 };
 
 /// The bootstrap tokens that are invitations.
@@ -48,8 +50,13 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>, identity: String) -
     let originals = cluster.select::<Secret>().namespace(GARDEN).labels(ROLE).informer()?;
     let members = Members {
         fleet: fleet.clone(),
-        deliveries: Deliveries::new(fleet, &identity, &originals, &copies),
-        identity,
+        deliveries: Deliveries {
+            fleet: fleet.clone(),
+            hub_identity: identity,
+            originals: originals.clone(),
+            copies: copies.clone(),
+            children: Children::new(&copies),
+        },
         cluster_roles: cluster_roles.clone(),
         cluster_bindings: Children::new(&cluster_bindings),
         roles: Children::new(&roles),
@@ -78,7 +85,6 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>, identity: String) -
 
 struct Members {
     fleet: Arc<Fleet>,
-    identity: String,
     /// Each owns the rest of its member's roles and bindings, which exist before the Seed does.
     cluster_roles: Informer<ClusterRole>,
     cluster_bindings: Children<ClusterRoleBinding>,
@@ -111,17 +117,17 @@ impl Reconciler for Members {
             if seed.is_some() { self.fleet.installations_of(&key).await? } else { Vec::new() };
         let invitations = self.invitations(name, seed.as_ref(), context).await?;
         // A failure with the namespace must not block granting or revoking permissions.
-        let housed = self.house(name, seed.as_ref(), context).await;
+        let namespace = self.ensure_namespace(name, seed.as_ref(), context).await;
+        let has_namespace = matches!(namespace, Ok(true));
         if seed.is_some() || invitations.next_end.is_some() {
-            self.grant(name, &installations, invitations.allow_labels, matches!(housed, Ok(true)), context)
-                .await?;
+            self.grant(name, &installations, invitations.allow_labels, has_namespace, context).await?;
         } else {
-            self.withdraw(name, context).await?;
+            self.revoke(name, context).await?;
         }
-        if let Some(seed) = seed.as_ref().filter(|_| matches!(housed, Ok(true))) {
+        if let Some(seed) = seed.as_ref().filter(|_| has_namespace) {
             self.deliveries.keep(seed, &installations, context.writer()).await?;
         }
-        housed?;
+        namespace?;
         Ok(invitations.next_end.map_or(Action::Done, Action::RequeueAfter))
     }
 }
@@ -147,37 +153,37 @@ impl Members {
         seed: Option<&Seed>,
         context: &Context,
     ) -> Result<Invitations, Failure> {
-        let mut standing = Invitations::default();
+        let mut remaining = Invitations::default();
         for token in self.tokens.list().await?.iter().filter(|it| it.label(MEMBER).as_deref() == Some(name)) {
             let token = token.decode()?;
             let end = token.data.as_ref().and_then(|data| str::from_utf8(&data.get("expiration")?.0).ok());
             match permissions::time_left(end, Timestamp::now()) {
-                Some(left) if tie(&token, seed, context).await? => standing.add(&token, left, true),
+                Some(left) if bind_to_seed(&token, seed, context).await? => remaining.add(&token, left, true),
                 Some(_) => {}
                 None => context.write::<Secret>().delete(&token).await?,
             }
         }
         if let Some(account) = self.accounts.get(&Key::new(LEASE_NAMESPACE, name)).await? {
             // Once there is a Seed, the account is its member's identity and lasts as long as the Seed does.
-            let left = permissions::time_left(
-                account.annotations().get(names::EXPIRES).map(String::as_str),
-                Timestamp::now(),
-            );
+            let end = account.annotations().get(names::EXPIRES);
+            let left = permissions::time_left(end.map(String::as_str), Timestamp::now());
             if left.is_none() && seed.is_none() {
                 context.write::<ServiceAccount>().delete(&account).await?;
-            } else if tie(&account, seed, context).await? {
-                standing.add(
-                    &account,
-                    left.unwrap_or(Duration::MAX),
-                    left.is_some_and(|it| it != Duration::MAX),
-                );
+            } else if bind_to_seed(&account, seed, context).await? {
+                let is_unexpired = left.is_some_and(|it| it != Duration::MAX);
+                remaining.add(&account, left.unwrap_or(Duration::MAX), is_unexpired);
             }
         }
-        Ok(standing)
+        Ok(remaining)
     }
 
     /// Keeps the Seed's namespace, and returns whether it is there to be used.
-    async fn house(&self, name: &str, seed: Option<&Seed>, context: &Context) -> Result<bool, Failure> {
+    async fn ensure_namespace(
+        &self,
+        name: &str,
+        seed: Option<&Seed>,
+        context: &Context,
+    ) -> Result<bool, Failure> {
         let key = Key::cluster_scoped(&names::seed_namespace(name));
         if let Some(found) = self.namespaces.get(&key).await? {
             let mut owners = found.owner_references().iter();
@@ -205,7 +211,7 @@ impl Members {
         let Some(seed) = seed.filter(|seed| !is_deleting(*seed)) else { return Ok(false) };
         let mut namespace = Namespace { metadata: metadata(name, key.name(), None), ..Namespace::default() };
         namespace.labels_mut().insert(ROLE.into(), "seed".into());
-        namespace.annotations_mut().insert(names::HUB_IDENTITY.into(), self.identity.clone());
+        namespace.annotations_mut().insert(names::HUB_IDENTITY.into(), self.deliveries.hub_identity.clone());
         self.own_namespaces.apply(context.writer(), seed, [namespace]).await?;
         Ok(true)
     }
@@ -215,7 +221,7 @@ impl Members {
         seed: &str,
         installations: &[ControllerInstallation],
         may_label: bool,
-        is_housed: bool,
+        has_namespace: bool,
         context: &Context,
     ) -> trimtab::Result<()> {
         let (writer, name) = (context.writer(), names::user(seed));
@@ -223,13 +229,8 @@ impl Members {
         let owner = match self.cluster_roles.get(&Key::cluster_scoped(&name)).await? {
             Some(role) if role.rules == rules => role,
             _ => {
-                writer
-                    .apply(&ClusterRole {
-                        metadata: metadata(seed, &name, None),
-                        rules,
-                        aggregation_rule: None,
-                    })
-                    .await?
+                let metadata = metadata(seed, &name, None);
+                writer.apply(&ClusterRole { metadata, rules, aggregation_rule: None }).await?
             }
         };
         let role = Role {
@@ -245,7 +246,8 @@ impl Members {
         };
         let mut bindings = vec![within(LEASE_NAMESPACE, role_ref("Role", &name))];
         bindings.extend(
-            is_housed.then(|| within(&names::seed_namespace(seed), role_ref("ClusterRole", SECRET_READER))),
+            has_namespace
+                .then(|| within(&names::seed_namespace(seed), role_ref("ClusterRole", SECRET_READER))),
         );
         self.bindings.apply(writer, &owner, bindings).await?;
         // Last, so that an agent that can make its Seed can also renew its Lease.
@@ -256,7 +258,7 @@ impl Members {
     }
 
     /// The garbage collector would do the same, but not at once.
-    async fn withdraw(&self, seed: &str, context: &Context) -> trimtab::Result<()> {
+    async fn revoke(&self, seed: &str, context: &Context) -> trimtab::Result<()> {
         let Some(owner) = self.cluster_roles.get(&Key::cluster_scoped(&names::user(seed))).await? else {
             return Ok(());
         };
@@ -269,7 +271,11 @@ impl Members {
 }
 
 /// Binds an invitation to its first Seed, so that a removed member cannot rejoin. Returns false once it is deleted.
-async fn tie<K: Kind>(invitation: &K, seed: Option<&Seed>, context: &Context) -> trimtab::Result<bool> {
+async fn bind_to_seed<K: Kind>(
+    invitation: &K,
+    seed: Option<&Seed>,
+    context: &Context,
+) -> trimtab::Result<bool> {
     match (invitation.annotations().get(MEMBER_UID), seed.and_then(Seed::uid)) {
         (None, Some(uid)) => {
             let mark = |it: &mut K| drop(it.annotations_mut().insert(MEMBER_UID.into(), uid));

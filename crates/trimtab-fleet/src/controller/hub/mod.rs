@@ -25,7 +25,7 @@ use crate::{
     config::HubConfig,
 };
 
-/// The maximum backoff, short so that members recover soon after a fault is fixed.
+/// The first and the maximum backoff, short so that members recover soon after a fault is fixed.
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(30));
 
 /// Approves joins, manages members' RBAC, places and rolls out extensions, and detects lost members.
@@ -65,11 +65,8 @@ impl Hub {
 
 async fn refuse_beside_gardener(cluster: &Cluster) -> Result<(), Error> {
     for api in cluster.select::<APIService>().list().await? {
-        if api
-            .decode()?
-            .spec
-            .is_some_and(|spec| spec.group.as_deref() == Some(GROUP) && spec.service.is_some())
-        {
+        let spec = api.decode()?.spec.unwrap_or_default();
+        if spec.group.as_deref() == Some(GROUP) && spec.service.is_some() {
             let name = api.key();
             return Err(format!("the APIService {name} serves {GROUP} here, as Gardener does; choose another cluster as the hub").into());
         }

@@ -25,7 +25,7 @@ use crate::{
     },
 };
 
-/// What a Secret holds.
+/// The most that a Secret holds.
 const MAX_PACKED: usize = 1 << 20;
 
 /// A revision's Secret, unpacked once for all members.
@@ -43,7 +43,8 @@ pub(super) struct Revisions {
     pub(super) secrets: Informer<Secret>,
     pub(super) charts: Informer<ControllerRevision>,
     /// What values may refer to.
-    pub(super) sources: (Informer<Secret>, Informer<ConfigMap>),
+    pub(super) source_secrets: Informer<Secret>,
+    pub(super) source_maps: Informer<ConfigMap>,
 }
 
 impl Revisions {
@@ -55,7 +56,8 @@ impl Revisions {
         Ok(Self {
             secrets: in_garden(cluster, EXTENSION).informer()?,
             charts: in_garden(cluster, EXTENSION).metadata_only().informer()?,
-            sources: (in_garden(cluster, &role).informer()?, in_garden(cluster, &role).informer()?),
+            source_secrets: in_garden(cluster, &role).informer()?,
+            source_maps: in_garden(cluster, &role).informer()?,
         })
     }
 
@@ -70,17 +72,17 @@ impl Revisions {
 
     fn source(&self, kind: SourceKind, name: &str, key: &str) -> Option<Vec<u8>> {
         let object = Key::new(GARDEN, name);
-        match kind {
+        Some(match kind {
             SourceKind::Secret => {
-                Some(self.sources.0.peek(&object).ok()??.shared().ok()?.data.as_ref()?.get(key)?.0.clone())
+                self.source_secrets.peek(&object).ok()??.shared().ok()?.data.as_ref()?.get(key)?.0.clone()
             }
-            SourceKind::ConfigMap => Some(
-                self.sources.1.peek(&object).ok()??.shared().ok()?.data.as_ref()?.get(key)?.clone().into(),
-            ),
-        }
+            SourceKind::ConfigMap => {
+                self.source_maps.peek(&object).ok()??.shared().ok()?.data.as_ref()?.get(key)?.clone().into()
+            }
+        })
     }
 
-    /// Stores the deployment as it is now, unless it is stored. Gives its revision and the name of that, or its mistake.
+    /// Stores the deployment's present revision, if it is new. Returns its name and content, or why it is invalid.
     pub(super) async fn record(
         &self,
         writer: &Writer,
@@ -92,7 +94,7 @@ impl Revisions {
             .and_then(|it| Revision::of(&it, &|kind, name, key| self.source(kind, name, key)))
         {
             Ok(revision) => revision,
-            mistake => return Ok(mistake.map(|it| (String::new(), it))),
+            Err(mistake) => return Ok(Err(mistake)),
         };
         let name = revision.name(&owner.uid().unwrap_or_default());
         let key = Key::new(GARDEN, &names::revision(&owner.name_any(), &name));

@@ -17,9 +17,9 @@ use crate::{
     api::{
         Conditions, ControllerInstallation, ControllerRegistration, Placement, Status, names::AGENT_READY,
     },
-    controller::is_deleting,
     plan::{
         adoption::DEPLOYMENT_HASH,
+        is_deleting,
         revision::Revision,
         rollout::{self, Member, Report},
     },
@@ -46,8 +46,8 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error
             by_seed.peek(seed.key().name()).iter().filter_map(registration_of).collect::<Vec<_>>()
         })
         .watches(fleet.deployments.changes().filter(generation_changed), super::all_of(&fleet.registrations))
-        .watches(&revisions.sources.0, super::all_of(&fleet.registrations))
-        .watches(&revisions.sources.1, super::all_of(&fleet.registrations))
+        .watches(&revisions.source_secrets, super::all_of(&fleet.registrations))
+        .watches(&revisions.source_maps, super::all_of(&fleet.registrations))
         .watches(&revisions.secrets, super::extension_of)
         .watches(&revisions.charts, super::extension_of);
     component.add(controller.debounce(DEBOUNCE.0, DEBOUNCE.1).backoff(BACKOFF.0, BACKOFF.1))?;
@@ -177,6 +177,6 @@ impl Reconciler for Rollouts {
         let assigned = members.iter().filter_map(|it| Some(&it.assignment.as_ref()?.revision));
         let kept = named.chain(assigned).map(String::as_str).collect();
         self.0.revisions.keep_only(context.writer(), key.name(), &kept).await?;
-        Ok(outcome.look_again.map_or(Action::Done, Action::RequeueAfter))
+        Ok(outcome.requeue_after.map_or(Action::Done, Action::RequeueAfter))
     }
 }

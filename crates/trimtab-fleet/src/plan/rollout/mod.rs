@@ -63,8 +63,8 @@ pub(crate) struct Member<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Waiting,
-    /// Skipped: it is not updated, and the rollout does not wait for it.
-    Passed,
+    /// Skipped by name, or unreachable: it is not updated, and the rollout does not wait for it.
+    Skipped,
     Changing,
     Done,
     Failed(FailureReason),
@@ -94,7 +94,7 @@ impl Member<'_> {
             left => (Stage::Changing, left),
         };
         let Some(assignment) = self.assignment.as_mut().filter(|it| it.revision == target) else {
-            return (if self.is_reachable { Stage::Waiting } else { Stage::Passed }, Duration::MAX);
+            return (if self.is_reachable { Stage::Waiting } else { Stage::Skipped }, Duration::MAX);
         };
         let reason = match &self.report {
             // The new revision may be what disconnected the member.
@@ -121,7 +121,7 @@ impl Member<'_> {
 pub(crate) struct Outcome {
     pub(crate) status: RolloutStatus,
     /// When time alone may change the outcome.
-    pub(crate) look_again: Option<Duration>,
+    pub(crate) requeue_after: Option<Duration>,
 }
 
 /// Updates the assignments of `members`, sorted by name. `latest` is the deployment's revision, or its error.
@@ -146,10 +146,10 @@ pub(crate) fn advance(
             status.stable.get_or_insert_with(|| latest.into());
         }
     }
-    let (target, mut look_again) = (status.target.clone().unwrap_or_default(), None);
+    let (target, mut requeue_after) = (status.target.clone().unwrap_or_default(), None);
     let rules = latest.and_then(|_| Rules::of(strategy));
     if let Some(rules) = rules.as_ref().ok().filter(|_| status.stable != status.target) {
-        look_again = spread(&target, rules, &mut status, members, now);
+        requeue_after = spread(&target, rules, &mut status, members, now);
     }
     // The stable revision has proved itself, so a return to it is not staged.
     let is_complete = status.stable.is_some() && status.stable == status.target;
@@ -166,7 +166,7 @@ pub(crate) fn advance(
         (status.phase, status.waves, status.failed) = (Phase::Complete, Vec::new(), Vec::new());
         status.message = format!("Every member has been {back} revision {target}.");
     }
-    Outcome { status, look_again }
+    Outcome { status, requeue_after }
 }
 
 fn count(items: impl Iterator) -> u32 {
@@ -186,9 +186,10 @@ impl WaveMembers<'_> {
 
     /// A wave of which no member can be reached has proved nothing.
     fn is_over(&self, is_last: bool, is_skipped: impl Fn(usize) -> bool) -> bool {
-        let is_unheard = self.stages.iter().all(|&(it, stage)| stage == Stage::Passed && !is_skipped(it));
+        let is_unreachable =
+            self.stages.iter().all(|&(it, stage)| stage == Stage::Skipped && !is_skipped(it));
         self.stages.iter().all(|(_, stage)| !matches!(stage, Stage::Waiting | Stage::Changing))
-            && (is_last || !is_unheard || self.stages.is_empty())
+            && (is_last || !is_unreachable || self.stages.is_empty())
     }
 }
 
@@ -209,7 +210,7 @@ fn spread(
             continue;
         };
         let (stage, left) = member.judge(target, rules, wave.rules, now);
-        let stage = if skipped[index] && stage != Stage::Done { Stage::Passed } else { stage };
+        let stage = if skipped[index] && stage != Stage::Done { Stage::Skipped } else { stage };
         if let Stage::Failed(reason) = stage {
             failed.push(FailedMember { member: member.name.into(), reason });
         }
@@ -256,8 +257,8 @@ fn spread(
                 members[index].assign(target, now);
                 soonest = soonest.min(rules.progress_deadline);
             }
-            let is_unheard = wave.at(Stage::Passed).count() == wave.stages.len();
-            let obstacle = if is_unheard { ", of which no member can be reached" } else { "" };
+            let is_unreachable = wave.at(Stage::Skipped).count() == wave.stages.len();
+            let obstacle = if is_unreachable { ", of which no member can be reached" } else { "" };
             (Phase::Progressing, format!("Revision {target} is in the wave {:?}{obstacle}.", wave.rules.name))
         }
     };

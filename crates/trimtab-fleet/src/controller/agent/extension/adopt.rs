@@ -15,7 +15,7 @@ use super::{
     Pass,
     failure::InstallFailure,
     objects::Objects,
-    store::{Accepted, Note, Store},
+    store::{Note, Store},
 };
 use crate::{
     Error,
@@ -54,18 +54,9 @@ impl Pass<'_> {
         let has_succeeded = status.is_some_and(|it| {
             it.status(INSTALLED) == Some(Status::True) && it.status(VALID) != Some(Status::False)
         });
-        let note = Note {
-            location: Location { namespace: unadopted.namespace.clone(), name: self.registration().into() },
-            attempt: None,
-            accepted: Accepted::default(),
-            applied_deployment: self
-                .installation
-                .labels()
-                .get(DEPLOYMENT_HASH)
-                .filter(|_| has_succeeded)
-                .cloned(),
-        };
-        store.save(note).await
+        let location = Location { namespace: unadopted.namespace.clone(), name: self.registration().into() };
+        let applied = self.installation.labels().get(DEPLOYMENT_HASH).filter(|_| has_succeeded);
+        store.save(Note { applied_deployment: applied.cloned(), ..Note::new(location) }).await
     }
 
     /// With no chart, the release serves only to be uninstalled.
@@ -81,7 +72,7 @@ impl Pass<'_> {
             if let Some((delivery, inputs)) = chart {
                 let chart = self.chart(delivery, inputs).await?;
                 record =
-                    self.helm.rehearse(member, release, &chart).await.map_err(InstallFailure::unrendered)?;
+                    self.helm.dry_run(member, release, &chart).await.map_err(InstallFailure::unrendered)?;
                 let is_applied =
                     delivery.deployment_hash.is_some() && delivery.deployment_hash == note.applied_deployment;
                 description = is_applied.then_some(chart.description);
@@ -125,11 +116,9 @@ impl Pass<'_> {
         let templated: BTreeSet<_> = rendered.served.iter().map(|it| &it.entry).collect();
         // The others that hold data are the extension's namespace and its `crds`, which are no part of a release.
         for entry in inventory.iter().filter(|it| !it.holds_data() || templated.contains(it)) {
-            let chosen = rendered.served.iter().find(|it| it.entry == *entry).map(|it| it.resource.clone());
-            let resource = if chosen.is_some() {
-                chosen
-            } else {
-                member.discover(&entry.group, &entry.resource).await?
+            let resource = match rendered.served.iter().find(|it| it.entry == *entry) {
+                Some(object) => Some(object.resource.clone()),
+                None => member.discover(&entry.group, &entry.resource).await?,
             };
             let Some(resource) = resource else { continue };
             let stored = member

@@ -8,17 +8,20 @@ use tokio::time::sleep;
 use trimtab::Key;
 
 use super::{
-    super::{HUB, helm::Chart, kubernetes_version},
+    super::{
+        helm::Chart,
+        state::{HUB, kubernetes_version},
+    },
     Memory, Pass,
-    failure::InstallFailure,
+    failure::{InstallFailure, pending},
     objects::Objects,
-    store::{Accepted, Note, Store},
+    store::{Note, Store},
 };
 use crate::{
     Error,
     api::{
-        Condition, Seed,
-        names::{self, EXTENSION, INSTALLATION_FAILED, INSTALLED},
+        Seed,
+        names::{self, EXTENSION, INSTALLATION_FAILED, INSTALLATION_PENDING},
     },
     plan::{
         dependencies,
@@ -51,7 +54,7 @@ impl Pass<'_> {
         let member =
             Member { seed: &seed, identity: &self.session.identity, version: &version, images: self.images };
         Inputs::new(delivery, self.registration(), &member)
-            .map_err(|cause| self.misinformed("its values cannot be used.").private(cause))
+            .map_err(|cause| self.invalid_deployment("its values cannot be used.").private(cause))
     }
 
     pub(super) async fn deploy(
@@ -86,11 +89,7 @@ impl Pass<'_> {
         let chart = self.chart(delivery, inputs).await?;
         if !memory.has_failed() {
             let message = format!("helm is running on the release {release}.");
-            self.report(
-                Some(&delivery.revision),
-                [Condition::new(INSTALLED, false, "InstallationPending", message)],
-            )
-            .await?;
+            self.report(Some(&delivery.revision), [pending(message)]).await?;
         }
         if let Some(last) = history.last().filter(|it| it.state == State::Uninstalling) {
             // helm would refuse the name.
@@ -116,7 +115,8 @@ impl Pass<'_> {
         let has_begun =
             async || store.history(release).await.map(|it| it.next_number() != before.next_number());
         let is_upgrade = before.is_installed();
-        tracing::info!(%release, "helm {} the release", if is_upgrade { "upgrades" } else { "installs" });
+        let verb = if is_upgrade { "upgrade" } else { "install" };
+        tracing::info!(%release, "helm {verb}s the release");
         let helm = self.helm.deploy(self.member.cluster(), (release, self.registration()), chart, is_upgrade);
         // helm records a revision once it has rendered the chart, and only its hooks may take long.
         let too_slow = async {
@@ -137,10 +137,7 @@ impl Pass<'_> {
             return Err(InstallFailure::unrendered(error));
         }
         self.settled_history(store, release).await?;
-        let what = format!(
-            "helm failed to {} the release {release}.",
-            if is_upgrade { "upgrade" } else { "install" }
-        );
+        let what = format!("helm failed to {verb} the release {release}.");
         Err(InstallFailure::of_release(INSTALLATION_FAILED, &what, error))
     }
 
@@ -173,14 +170,7 @@ impl Pass<'_> {
             }
             _ => {}
         }
-        store
-            .save(Note {
-                location: wanted.clone(),
-                attempt: None,
-                accepted: Accepted::default(),
-                applied_deployment: None,
-            })
-            .await?;
+        store.save(Note::new(wanted.clone())).await?;
         Ok(wanted)
     }
 
@@ -205,7 +195,7 @@ impl Pass<'_> {
         let is_ours = store.note.as_ref().is_some_and(|it| it.attempt == Some(last.number));
         if !is_ours && last.age(Timestamp::now()) < self.helm.longest_run() {
             return Err(InstallFailure::waiting(
-                "InstallationPending",
+                INSTALLATION_PENDING,
                 format!("Another helm operation is in progress on the release {release}."),
             ));
         }
@@ -216,14 +206,8 @@ impl Pass<'_> {
 
     /// With helm's ownership metadata, so that a chart may include this namespace.
     pub(super) async fn make_namespace(&self, release: &Location) -> trimtab::Result<()> {
-        if self
-            .member
-            .cluster()
-            .select::<Namespace>()
-            .get(&Key::cluster_scoped(&release.namespace))
-            .await?
-            .is_none()
-        {
+        let key = Key::cluster_scoped(&release.namespace);
+        if self.member.cluster().select::<Namespace>().get(&key).await?.is_none() {
             let labels = json!({ names::ROLE: "extension", names::REGISTRATION_NAME: self.registration() });
             let mut metadata = json!({ "name": release.namespace, "labels": labels });
             json_patch::merge(&mut metadata, &manifest::ownership(release));

@@ -6,7 +6,7 @@ use crate::{
     Error,
     api::{
         Condition, Status,
-        names::{INSTALLATION_FAILED, INSTALLED, VALID},
+        names::{INSTALLATION_FAILED, INSTALLATION_PENDING, INSTALLED, VALID},
     },
 };
 
@@ -23,6 +23,11 @@ pub(super) struct InstallFailure {
     pub(super) error: Option<String>,
     /// The maximum backoff.
     pub(super) longest_retry: Duration,
+}
+
+/// The condition `Installed` while the rollout or helm has yet to finish.
+pub(super) fn pending(message: impl AsRef<str>) -> Condition {
+    Condition::new(INSTALLED, false, INSTALLATION_PENDING, message)
 }
 
 impl InstallFailure {

@@ -24,20 +24,23 @@ use trimtab::{
 };
 
 use self::{
-    failure::InstallFailure,
+    failure::{InstallFailure, pending},
     objects::{Objects, OnDrift},
     store::{Accepted, Store},
 };
-use super::{HUB, Session, Shared, Watches, helm::Helm, is_refusal};
+use super::{
+    helm::Helm,
+    state::{HUB, Session, Shared, Watches, is_refusal},
+};
 use crate::{
     Error, ImageOverrides,
     api::{
         Condition, ControllerInstallation, Seed, Status, bounded,
         names::{self, HEALTHY, INSTALLATION_FAILED, INSTALLATION_FINALIZER, INSTALLED, REQUIRED, VALID},
     },
-    controller::{holds, is_deleting, set_on_installation},
+    controller::{holds, set_on_installation},
     plan::{
-        packed, placement,
+        is_deleting, packed, placement,
         release::{Location, State, Version},
         revision::{self, Delivery},
     },
@@ -68,7 +71,7 @@ pub(super) fn controller(shared: &Arc<Shared>, watches: &Watches) -> Controller<
         .watches(watches.deliveries.changes(), owner)
         .watches(seeds, move |_| every_installation().map(|it| ClusterKey::new(HUB, it.key().clone())))
         .workers(5)
-        .timeout(Duration::from_mins(5) + 2 * shared.options.helm.longest_run())
+        .timeout(Duration::from_mins(5) + 2 * shared.helm.longest_run())
         .backoff(Duration::from_millis(250), Duration::from_secs(30))
 }
 
@@ -131,7 +134,7 @@ impl Memory {
     }
 
     /// The last failure, if the same attempt is still in backoff.
-    fn too_soon(&mut self, attempt: &str) -> Option<InstallFailure> {
+    fn in_backoff(&mut self, attempt: &str) -> Option<InstallFailure> {
         self.retry.take_if(|it| it.attempt != attempt);
         self.retry.as_ref().filter(|it| Instant::now() < it.not_before).map(|it| it.failure.clone())
     }
@@ -186,11 +189,11 @@ impl Reconciler<ClusterKey> for Installer {
             (self.watches.installations.of(HUB)?, self.memories.lock().remove(key).unwrap_or_default());
         let found = installations.get(key).await?.filter(|it| it.spec.seed_ref.name == session.name);
         let Some(installation) = found else { return Ok(Action::Done) };
-        let (options, member) = (&self.shared.options, context.writer());
+        let member = context.writer();
         let pass = Pass {
             session: &session,
-            helm: &options.helm,
-            images: &options.images,
+            helm: &self.shared.helm,
+            images: &self.shared.images,
             watches: &self.watches,
             member,
             hub: member.on(&session.hub),
@@ -238,13 +241,7 @@ impl Pass<'_> {
         }
         let Some(delivery) = self.delivery().await? else {
             if self.installation.status.as_ref().is_none_or(|it| it.conditions.is_empty()) {
-                let pending = Condition::new(
-                    INSTALLED,
-                    false,
-                    "InstallationPending",
-                    "The rollout has not reached this member.",
-                );
-                self.report(None, [pending]).await?;
+                self.report(None, [pending("The rollout has not reached this member.")]).await?;
             }
             return Ok(Action::Done);
         };
@@ -269,47 +266,41 @@ impl Pass<'_> {
         let inputs = self.inputs(delivery).await;
         let attempt =
             format!("{} {:?}", delivery.revision, inputs.as_ref().ok().map(|it| it.description(true)));
-        let failure = if let Some(known) = memory.too_soon(&attempt) {
+        let failure = if let Some(known) = memory.in_backoff(&attempt) {
             Some(known)
         } else {
             let outcome = async { Box::pin(self.deploy(&mut store, delivery, &inputs?, memory)).await }.await;
             memory.note(attempt, outcome.as_ref().err());
             outcome.err()
         };
-        let care = self.care_for(&mut store, memory).await.unwrap_or_else(|error| ReleaseHealth {
+        let health = self.check_and_repair(&mut store, memory).await.unwrap_or_else(|error| ReleaseHealth {
             conditions: vec![Condition::new(HEALTHY, Status::Unknown, "StatusUnknown", error.to_string())],
             ..ReleaseHealth::default()
         });
-        let failure = failure.or(care.failure);
+        let failure = failure.or(health.failure);
         let mut conditions = vec![
             Condition::new(VALID, true, "RegistrationValid", "Nothing is wrong with the chart."),
-            Condition::new(
-                INSTALLED,
-                false,
-                "InstallationPending",
-                "No revision of the release is deployed.",
-            ),
+            pending("No revision of the release is deployed."),
         ];
-        for condition in care.conditions.into_iter().chain(failure.as_ref().map(|it| (*it.condition).clone()))
+        for condition in
+            health.conditions.into_iter().chain(failure.as_ref().map(|it| (*it.condition).clone()))
         {
             conditions.retain(|it| it.type_ != condition.type_);
             conditions.push(condition);
         }
-        self.report_error(
-            failure.as_ref().and_then(|it| it.error.as_deref()).map(|it| delivery.values.redact(it)),
-        )
-        .await?;
+        self.report_error(failure.as_ref(), Some(delivery)).await?;
         self.report(Some(&delivery.revision), conditions).await?;
         let period = self.session.config.care_period();
-        Ok(Action::RequeueAfter(memory.pause(if care.is_at_rest && failure.is_none() {
-            period
-        } else {
-            period.min(POLL)
-        })))
+        let usual = if health.is_at_rest && failure.is_none() { period } else { period.min(POLL) };
+        Ok(Action::RequeueAfter(memory.pause(usual)))
     }
 
     /// Checks the health of the last revision's objects, and repairs drift if it is deployed.
-    async fn care_for(&self, store: &mut Store<'_>, memory: &mut Memory) -> Result<ReleaseHealth, Error> {
+    async fn check_and_repair(
+        &self,
+        store: &mut Store<'_>,
+        memory: &mut Memory,
+    ) -> Result<ReleaseHealth, Error> {
         let Some(note) = store.note.clone().filter(|_| store.unadopted.is_none()) else {
             return Ok(ReleaseHealth::default());
         };
@@ -328,7 +319,7 @@ impl Pass<'_> {
         let mut accepted =
             if is_new { Accepted { revision: uid, ..Accepted::default() } } else { note.accepted };
         let (findings, failure) =
-            revision.objects.care_for(self.member, on_drift, &mut accepted.objects).await?;
+            revision.objects.check_and_repair(self.member, on_drift, &mut accepted.objects).await?;
         let mut conditions = Vec::from(findings.conditions());
         if last.state == State::Deployed {
             store.amend(|note| note.accepted = accepted).await?;
@@ -339,36 +330,25 @@ impl Pass<'_> {
             conditions.push(Condition::new(INSTALLED, true, "InstallationSuccessful", message));
         }
         let is_at_rest = findings.is_settled() && last.age(Timestamp::now()) > PROBATION;
-        Ok(ReleaseHealth {
-            conditions,
-            failure: failure.as_ref().map(InstallFailure::unrepaired),
-            is_at_rest,
-        })
+        let failure = failure.as_ref().map(InstallFailure::unrepaired);
+        Ok(ReleaseHealth { conditions, failure, is_at_rest })
     }
 
     async fn uninstall(&self, memory: &mut Memory) -> Result<Action, Failure> {
         const ATTEMPT: &str = "uninstall";
-        if memory.too_soon(ATTEMPT).is_some() {
+        if memory.in_backoff(ATTEMPT).is_some() {
             return Ok(Action::RequeueAfter(memory.pause(POLL)));
         }
         let failure = Box::pin(self.remove(&mut self.store().await?)).await.err();
         memory.note(ATTEMPT.into(), failure.as_ref());
-        let delivery = self.delivery().await?;
-        let error = failure.as_ref().and_then(|it| it.error.clone());
-        self.report_error(
-            error.map(|it| delivery.map_or_else(|| it.clone(), |delivery| delivery.values.redact(&it))),
-        )
-        .await?;
+        self.report_error(failure.as_ref(), self.delivery().await?.as_ref()).await?;
         if let Some(InstallFailure { mut condition, .. }) = failure {
             condition.reason = if memory.has_failed() { "DeletionFailed" } else { "DeletionPending" }.into();
             self.report(None, [*condition]).await?;
             return Ok(Action::RequeueAfter(memory.pause(POLL.min(self.session.config.care_period()))));
         }
-        self.report(
-            None,
-            [Condition::new(INSTALLED, false, "DeletionSuccessful", "The release is uninstalled.")],
-        )
-        .await?;
+        let removed = Condition::new(INSTALLED, false, "DeletionSuccessful", "The release is uninstalled.");
+        self.report(None, [removed]).await?;
         self.release_finalizer().await?;
         Ok(Action::Done)
     }
@@ -402,7 +382,13 @@ impl Pass<'_> {
     }
 
     /// Keeps this extension's entry in the Seed's `extensionErrors`.
-    async fn report_error(&self, error: Option<String>) -> trimtab::Result<()> {
+    async fn report_error(
+        &self,
+        failure: Option<&InstallFailure>,
+        delivery: Option<&Delivery>,
+    ) -> trimtab::Result<()> {
+        let redact = |error: &String| delivery.map_or_else(|| error.clone(), |it| it.values.redact(error));
+        let error = failure.and_then(|it| it.error.as_ref()).map(redact);
         let (key, error) = (self.session.key(), error.as_deref().map(bounded));
         let status =
             self.watches.seeds.of(HUB)?.get(&key).await?.and_then(|it| it.status).unwrap_or_default();
@@ -410,7 +396,7 @@ impl Pass<'_> {
             if error.is_some() {
                 tracing::warn!(
                     extension = self.registration(),
-                    "it has failed; the Seed's status.extensionErrors has the error"
+                    "the extension has failed; the Seed's status.extensionErrors has the error"
                 );
             }
             let patch = json!({ "status": { "extensionErrors": { self.registration(): error } } });

@@ -84,7 +84,7 @@ impl Objects {
     }
 
     /// Returns their health and the first failed repair. `accepted` hashes the differences that are not drift.
-    pub(super) async fn care_for(
+    pub(super) async fn check_and_repair(
         &self,
         member: &Writer,
         on_drift: OnDrift,

@@ -6,14 +6,10 @@ use kube::ResourceExt;
 use serde_json::Value;
 use trimtab::Key;
 
-use super::{
-    super::helm::{Access, Chart},
-    Pass,
-    failure::InstallFailure,
-};
+use super::{super::helm::Chart, Pass, failure::InstallFailure};
 use crate::{
     api::{
-        Reference,
+        ChartRepository, OciRepository, Reference,
         names::{self, GARDEN},
     },
     plan::{
@@ -26,55 +22,21 @@ use crate::{
 
 impl Pass<'_> {
     pub(super) async fn chart(&self, delivery: &Delivery, inputs: &Inputs) -> Result<Chart, InstallFailure> {
-        let archive = match values::origin(&delivery.source).map_err(|cause| self.misinformed(&cause))? {
+        let origin = values::origin(&delivery.source).map_err(|cause| self.invalid_deployment(&cause))?;
+        let archive = match origin {
             Origin::Archive => self.stored_chart(&delivery.revision).await?,
             Origin::Registry { url, access } => {
-                let pull = async {
-                    let logins = self
-                        .secret(access.pull_secret_ref.as_ref(), PULL_SECRET, ".dockerconfigjson")
-                        .await?;
-                    let logins = logins.map(|file| serde_json::from_slice::<Value>(&file)).transpose();
-                    let logins = logins
-                        .map_err(|_| "the pull secret is not JSON")?
-                        .and_then(|it| it.get("auths").cloned());
-                    let authorities =
-                        self.secret(access.ca_bundle_secret_ref.as_ref(), CA_BUNDLE, "bundle.crt").await?;
-                    self.helm
-                        .pull_from_registry(&url, Access { logins, authorities, ..Access::default() })
-                        .await
-                };
-                pull.await.map_err(|cause| {
+                self.pull_from_registry(&url, access).await.map_err(|cause| {
                     InstallFailure::invalid("OCIChartCannotBePulled", format!("{url}: {cause}"))
                 })?
             }
-            Origin::Repository(source) => {
-                let pull = async {
-                    let login = async |key| {
-                        let content = self.secret(source.pull_secret_ref.as_ref(), PULL_SECRET, key).await?;
-                        Ok::<_, String>(
-                            content.map(|it| {
-                                String::from_utf8_lossy(&it).trim_end_matches(['\r', '\n']).to_owned()
-                            }),
-                        )
-                    };
-                    let user_and_password = login("username").await?.zip(login("password").await?);
-                    let authorities =
-                        self.secret(source.ca_bundle_secret_ref.as_ref(), CA_BUNDLE, "bundle.crt").await?;
-                    self.helm
-                        .pull_from_repository(
-                            source,
-                            Access { user_and_password, authorities, ..Access::default() },
-                        )
-                        .await
-                };
-                pull.await.map_err(|cause| {
-                    InstallFailure::invalid("ChartCannotBePulled", format!("{}: {cause}", source.url))
-                })?
-            }
+            Origin::Repository(source) => self.pull_from_repository(source).await.map_err(|cause| {
+                InstallFailure::invalid("ChartCannotBePulled", format!("{}: {cause}", source.url))
+            })?,
         };
         let searched =
             tokio::task::spawn_blocking(move || (archive::takes_gardener(&archive), archive)).await;
-        let (takes_facts, archive) = searched.map_err(|error| self.misinformed(&error.to_string()))?;
+        let (takes_facts, archive) = searched.map_err(|error| self.invalid_deployment(&error.to_string()))?;
         let takes_facts = takes_facts || inputs.mention_facts();
         Ok(Chart {
             archive,
@@ -83,7 +45,24 @@ impl Pass<'_> {
         })
     }
 
-    pub(super) fn misinformed(&self, cause: &str) -> InstallFailure {
+    async fn pull_from_registry(&self, url: &str, source: &OciRepository) -> Result<Vec<u8>, String> {
+        let file = self.secret(source.pull_secret_ref.as_ref(), PULL_SECRET, ".dockerconfigjson").await?;
+        let file = file.map(|it| serde_json::from_slice::<Value>(&it)).transpose();
+        let file = file.map_err(|_| "the pull secret is not JSON")?.unwrap_or_default();
+        let authorities = self.secret(source.ca_bundle_secret_ref.as_ref(), CA_BUNDLE, "bundle.crt").await?;
+        // The file's other keys name programs to run.
+        self.helm.pull_from_registry(url, &file["auths"], authorities).await
+    }
+
+    async fn pull_from_repository(&self, source: &ChartRepository) -> Result<Vec<u8>, String> {
+        let line = |it: Vec<u8>| String::from_utf8_lossy(&it).trim_end_matches(['\r', '\n']).to_owned();
+        let user = self.secret(source.pull_secret_ref.as_ref(), PULL_SECRET, "username").await?.map(line);
+        let password = self.secret(source.pull_secret_ref.as_ref(), PULL_SECRET, "password").await?.map(line);
+        let authorities = self.secret(source.ca_bundle_secret_ref.as_ref(), CA_BUNDLE, "bundle.crt").await?;
+        self.helm.pull_from_repository(source, user.zip(password), authorities).await
+    }
+
+    pub(super) fn invalid_deployment(&self, cause: &str) -> InstallFailure {
         let name = self.installation.spec.deployment_ref.as_ref().map_or("", |it| &it.name);
         InstallFailure::invalid("ChartInformationInvalid", format!("ControllerDeployment {name}: {cause}"))
     }
@@ -95,11 +74,11 @@ impl Pass<'_> {
             .map_err(|error| InstallFailure::unread("RegistrationReadError", &error))?
             .unwrap_or_default();
         let chart = stored["data"]["rawChart"].as_str();
-        let chart =
-            chart.ok_or_else(|| self.misinformed(&format!("the hub has no ControllerRevision {key}")))?;
+        let chart = chart
+            .ok_or_else(|| self.invalid_deployment(&format!("the hub has no ControllerRevision {key}")))?;
         BASE64_STANDARD
             .decode(chart.split_whitespace().collect::<String>())
-            .map_err(|error| self.misinformed(&format!("helm.rawChart is not base64: {error}")))
+            .map_err(|error| self.invalid_deployment(&format!("helm.rawChart is not base64: {error}")))
     }
 
     /// A key of a Secret that the hub has copied to the Seed's namespace.

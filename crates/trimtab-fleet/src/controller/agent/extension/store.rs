@@ -33,7 +33,13 @@ pub(in super::super) struct Note {
     pub(super) applied_deployment: Option<String>,
 }
 
-/// Differences from a revision's manifest that are no drift, because a hook or admission made them.
+impl Note {
+    pub(super) fn new(location: Location) -> Self {
+        Self { location, attempt: None, accepted: Accepted::default(), applied_deployment: None }
+    }
+}
+
+/// Differences from a revision's manifest that are not drift, because a hook or admission made them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Accepted {
     /// The uid of the revision's Secret.
@@ -42,7 +48,7 @@ pub(super) struct Accepted {
     pub(super) objects: BTreeMap<String, String>,
 }
 
-/// Objects that release 0.1.0 applied, and that are no Helm release yet.
+/// Objects that release 0.1.0 applied, and that are not a Helm release yet.
 pub(super) struct Unadopted {
     /// Also the name of the ConfigMap that lists them.
     pub(super) namespace: String,
@@ -121,13 +127,8 @@ impl<'a> Store<'a> {
 
     pub(super) async fn read(&self, version: &Version) -> Result<Record, Error> {
         let key = version.key();
-        let stored = self
-            .member
-            .cluster()
-            .select::<Secret>()
-            .get(&key)
-            .await?
-            .and_then(|it| it.data?.remove(Record::KEY));
+        let secret = self.member.cluster().select::<Secret>().get(&key).await?;
+        let stored = secret.and_then(|it| it.data?.remove(Record::KEY));
         let record = Record::decode(&stored.ok_or_else(|| format!("helm's Secret {key} is gone"))?.0);
         Ok(record.map_err(|cause| format!("helm's Secret {key} cannot be read: {cause}"))?)
     }

@@ -12,7 +12,7 @@ use trimtab::Cluster;
 use self::process::{Folder, Limits, at_most, run};
 use crate::{
     api::{ChartRepository, names::EXTENSION},
-    kubeconfig::Credentials,
+    kubeconfig::{Credentials, pem_bundle},
     plan::release::{Location, Record},
 };
 
@@ -27,13 +27,14 @@ pub(super) struct Helm {
     pub(super) install_timeout: Duration,
 }
 
-/// The credentials and CA bundle for a registry or repository.
-#[derive(Default)]
-pub(super) struct Access {
-    /// The `auths` of a `.dockerconfigjson`. Its other keys name programs to run.
-    pub(super) logins: Option<Value>,
-    pub(super) user_and_password: Option<(String, String)>,
-    pub(super) authorities: Option<Vec<u8>>,
+impl Default for Helm {
+    fn default() -> Self {
+        Self {
+            program: "helm".into(),
+            chart_timeout: Duration::from_secs(30),
+            install_timeout: Duration::from_mins(10),
+        }
+    }
 }
 
 pub(super) struct Chart {
@@ -64,15 +65,18 @@ impl Helm {
         self.install_timeout + 2 * self.chart_timeout
     }
 
-    pub(super) async fn pull_from_registry(&self, url: &str, access: Access) -> Result<Vec<u8>, String> {
+    /// `logins` are the `auths` of a `.dockerconfigjson`.
+    pub(super) async fn pull_from_registry(
+        &self,
+        url: &str,
+        logins: &Value,
+        authorities: Option<Vec<u8>>,
+    ) -> Result<Vec<u8>, String> {
         let folder = Folder::new(&self.program)?;
         let mut command = folder.command(is_for_the_network);
         command.args(["pull", "--registry-config=logins.json"]);
-        folder.write("logins.json", json!({ "auths": access.logins }).to_string()).await?;
-        if let Some(authorities) = access.authorities {
-            folder.write("authorities.crt", authorities).await?;
-            command.arg("--ca-file=authorities.crt");
-        }
+        folder.write("logins.json", json!({ "auths": logins }).to_string()).await?;
+        trust(&folder, &mut command, authorities).await?;
         run(command.args(["--", url]), "", self.for_a_chart()).await?;
         pulled(&folder).await
     }
@@ -80,18 +84,16 @@ impl Helm {
     pub(super) async fn pull_from_repository(
         &self,
         source: &ChartRepository,
-        access: Access,
+        login: Option<(String, String)>,
+        authorities: Option<Vec<u8>>,
     ) -> Result<Vec<u8>, String> {
         let folder = Folder::new(&self.program)?;
         let command = || folder.command(is_for_the_network);
         let mut add = command();
         add.args(["repo", "add"]);
-        let (user, password) = access.user_and_password.unzip();
+        let (user, password) = login.unzip();
         add.args(user.into_iter().flat_map(|user| [format!("--username={user}"), "--password-stdin".into()]));
-        if let Some(authorities) = access.authorities {
-            folder.write("authorities.crt", authorities).await?;
-            add.arg("--ca-file=authorities.crt");
-        }
+        trust(&folder, &mut add, authorities).await?;
         run(add.args(["--", "source", &source.url]), &password.unwrap_or_default(), self.for_a_chart())
             .await?;
         let (version, chart) = (format!("--version={}", source.version), format!("source/{}", source.chart));
@@ -149,7 +151,7 @@ impl Helm {
     }
 
     /// The record that an install over existing objects would make. It writes nothing.
-    pub(super) async fn rehearse(
+    pub(super) async fn dry_run(
         &self,
         member: &Cluster,
         release: &Location,
@@ -169,6 +171,12 @@ impl Helm {
     }
 }
 
+async fn trust(folder: &Folder, command: &mut Command, authorities: Option<Vec<u8>>) -> Result<(), String> {
+    let Some(authorities) = authorities else { return Ok(()) };
+    command.arg("--ca-file=authorities.crt");
+    folder.write("authorities.crt", authorities).await
+}
+
 async fn pulled(folder: &Folder) -> Result<Vec<u8>, String> {
     let archive = async {
         let mut files = fs::read_dir(folder.path()).await?;
@@ -183,9 +191,7 @@ async fn pulled(folder: &Folder) -> Result<Vec<u8>, String> {
 }
 
 fn kubeconfig(config: &kube::Config) -> String {
-    let pem = |der: &Vec<u8>| pem::encode(&pem::Pem::new("CERTIFICATE", der.clone()));
-    let authorities =
-        config.root_cert.as_ref().map(|all| BASE64_STANDARD.encode(all.iter().map(pem).collect::<String>()));
+    let authorities = config.root_cert.as_deref().map(|all| BASE64_STANDARD.encode(pem_bundle(all)));
     let file = config.root_cert_file.as_ref().and_then(|it| std::path::absolute(it).ok());
     let is_checked = !config.accept_invalid_certs;
     let cluster = json!({

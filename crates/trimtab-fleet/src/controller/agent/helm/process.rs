@@ -22,7 +22,7 @@ use tokio::{
 
 /// A rendered release, with its chart, as JSON.
 const MAX_OUTPUT: u64 = 64 << 20;
-const MAX_COMPLAINT: u64 = 4096;
+const MAX_ERROR_TEXT: u64 = 4096;
 
 /// One helm's folder, which goes when this is dropped.
 pub(super) struct Folder {
@@ -101,20 +101,20 @@ pub(super) async fn run(command: &mut Command, input: &str, limits: Limits) -> R
             None => Ok(Vec::new()),
         }
     };
-    let all = async { tokio::try_join!(feed, output, complaint(stderr), child.wait()) };
+    let all = async { tokio::try_join!(feed, output, error_text(stderr), child.wait()) };
     let ended = timeout(limits.time, all)
         .await
         .map_err(|_| format!("helm did not finish within {:?}", limits.time))?;
-    let ((), output, complaint, status) = ended.map_err(|error| error.to_string())?;
-    if status.success() { Ok(output) } else { Err(format!("helm failed ({status}): {complaint}")) }
+    let ((), output, error_text, status) = ended.map_err(|error| error.to_string())?;
+    if status.success() { Ok(output) } else { Err(format!("helm failed ({status}): {error_text}")) }
 }
 
 /// Extracts helm's or Go's error from its log, without the usage advice or stack trace after it.
-async fn complaint(stderr: impl AsyncRead + Unpin) -> std::io::Result<String> {
+async fn error_text(stderr: impl AsyncRead + Unpin) -> std::io::Result<String> {
     let (mut stderr, mut text) = (BufReader::new(stderr), Vec::new());
-    while (&mut stderr).take(MAX_COMPLAINT).read_until(b'\n', &mut text).await? > 0 {
+    while (&mut stderr).take(MAX_ERROR_TEXT).read_until(b'\n', &mut text).await? > 0 {
         if ["Error:", "fatal error:", "panic:"].iter().any(|start| text.starts_with(start.as_bytes())) {
-            (&mut stderr).take(MAX_COMPLAINT - text.len() as u64).read_to_end(&mut text).await?;
+            (&mut stderr).take(MAX_ERROR_TEXT - text.len() as u64).read_to_end(&mut text).await?;
             tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await?;
             break;
         }
@@ -178,6 +178,6 @@ mod tests {
     #[tokio::test]
     async fn the_error_is_found_after_a_long_log() {
         let log = format!("level=DEBUG {}\nError: it is\n  wrong\n\nUse --debug\n", "x".repeat(100_000));
-        assert_eq!(complaint(log.as_bytes()).await.unwrap(), "Error: it is wrong");
+        assert_eq!(error_text(log.as_bytes()).await.unwrap(), "Error: it is wrong");
     }
 }
