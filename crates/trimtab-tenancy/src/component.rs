@@ -180,10 +180,9 @@ impl Tenancy {
             ResourceType::of::<HncConfiguration>(),
             ResourceType::of::<HierarchicalResourceQuota>(),
         ] {
-            cluster
-                .definition_of(&resource)
-                .await?
-                .ok_or_else(|| Error::NotInstalled(resource.to_string()))?;
+            if cluster.definition_of(&resource).await?.is_none() {
+                return Err(Error::NotInstalled(resource.to_string()));
+            }
         }
         let identity = cluster.username().await?;
         tracing::info!(user = identity, "requests by this user skip tenancy's checks");
@@ -229,41 +228,26 @@ impl Tenancy {
             }
             _ => Err(invalid("nopropagation-label", text, "write a label as key=value")),
         };
-        let not_a_key = "it is not a qualified name";
+        let keys = |flag, values: &[String]| each(flag, values, is_label_key, "it is not a qualified name");
+        let excluded = [&ALWAYS_EXCLUDED.map(String::from), &self.excluded_namespace[..]].concat();
+        let included = self.included_namespace_regex.as_deref();
+        let never_propagated = [&[NEVER_PROPAGATED.to_owned()], &self.nopropagation_label[..]].concat();
         Ok(Settings {
             excluded: each(
                 "excluded-namespace",
-                &[&ALWAYS_EXCLUDED.map(String::from), &self.excluded_namespace[..]].concat(),
+                &excluded,
                 is_dns_label,
                 "it is not a valid namespace name",
             )?,
-            included: self
-                .included_namespace_regex
-                .as_deref()
-                .map(|it| whole("included-namespace-regex", it))
-                .transpose()?,
+            included: included.map(|it| whole("included-namespace-regex", it)).transpose()?,
             managed_labels: key_patterns("managed-namespace-label", &self.managed_namespace_label)?,
             managed_annotations: key_patterns(
                 "managed-namespace-annotation",
                 &self.managed_namespace_annotation,
             )?,
-            unpropagated_labels: each(
-                "unpropagated-label",
-                &self.unpropagated_label,
-                is_label_key,
-                not_a_key,
-            )?,
-            unpropagated_annotations: each(
-                "unpropagated-annotation",
-                &self.unpropagated_annotation,
-                is_label_key,
-                not_a_key,
-            )?,
-            no_propagation_labels: [NEVER_PROPAGATED.into()]
-                .iter()
-                .chain(&self.nopropagation_label)
-                .map(pair)
-                .collect::<Result<_, _>>()?,
+            unpropagated_labels: keys("unpropagated-label", &self.unpropagated_label)?,
+            unpropagated_annotations: keys("unpropagated-annotation", &self.unpropagated_annotation)?,
+            no_propagation_labels: never_propagated.iter().map(pair).collect::<Result<_, _>>()?,
             quotas: self.enable_hrq,
             fail_open: self.hrq_fail_open,
             ..Settings::default()
@@ -286,10 +270,8 @@ fn whole(flag: &'static str, pattern: &str) -> Result<Regex, Error> {
 
 fn key_pattern(flag: &'static str, pattern: &str) -> Result<Regex, Error> {
     let compiled = whole(flag, pattern)?;
-    match [names::GROUP, label::INCLUDED, annotation::SUBNAMESPACE_OF]
-        .into_iter()
-        .find(|ours| compiled.is_match(ours))
-    {
+    let reserved = [names::GROUP, label::INCLUDED, annotation::SUBNAMESPACE_OF];
+    match reserved.into_iter().find(|ours| compiled.is_match(ours)) {
         Some(ours) => Err(invalid(flag, pattern, &format!("it matches {ours}, which is reserved"))),
         None => Ok(compiled),
     }

@@ -22,11 +22,17 @@ const CONFIGS: &str = "hncconfigurations";
 const LIMITS: &str = "hierarchicalresourcequotas";
 
 /// The objects to apply, and the permissions of the component's service account.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Tenancy", about = None, long_about = None)]
+#[group(skip)]
 #[must_use]
 pub struct Install {
+    /// Let the roles edit and admin write hierarchical quotas, as HNC does, and so lift them
+    #[arg(long, env = "TRIMTAB_TENANTS_EDIT_QUOTAS")]
     tenants_edit_quotas: bool,
-    propagated: Option<Vec<String>>,
+    /// Grant the right to copy only roles, role bindings and these, such as secrets,limitranges [default: any]
+    #[arg(long, env = "TRIMTAB_PROPAGATE_ONLY", value_delimiter = ',', value_name = "RESOURCES")]
+    propagate_only: Option<Vec<String>>,
 }
 
 impl Install {
@@ -45,7 +51,7 @@ impl Install {
     /// Grants permission to copy only roles, role bindings and these resources, each named as `secrets` or
     /// `networkpolicies.networking.k8s.io`. Default: any resource.
     pub fn propagate_only(mut self, resources: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.propagated = Some(resources.into_iter().map(Into::into).collect());
+        self.propagate_only = Some(resources.into_iter().map(Into::into).collect());
         self
     }
 
@@ -112,7 +118,8 @@ impl Install {
         ));
         rules.extend(for_webhooks(&[names::MUTATING_WEBHOOKS, names::VALIDATING_WEBHOOKS]));
         let any = ["*.*".to_owned()];
-        rules.extend(self.propagated.as_deref().unwrap_or(&any).iter().map(|name| {
+        let propagated = self.propagate_only.as_deref().unwrap_or(&any);
+        rules.extend(propagated.iter().filter(|name| !name.is_empty()).map(|name| {
             let GroupResource { group, resource } = name.clone().into();
             rule(&[&group], &[&resource], copy)
         }));

@@ -76,8 +76,7 @@ impl Trial {
             simulation.secret(ROOT, &format!("source-{source}"), Some(selective));
         }
         simulation.limit(ROOT, &json!({"hard": {"pods": 9}}));
-        let spec = json!({"spec": {}});
-        simulation.apply(Change::Anchor(ROOT.into(), "sub".into(), Some(stored(ROOT, "sub", spec))));
+        simulation.anchor(ROOT, "sub", json!({"spec": {}}));
         simulation.settle(&mut Rng::with_seed(0));
         Self { simulation, shape, keys: (0..entries).map(|index| format!("{index:0width$}")).collect() }
     }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use trimtab::{Cached, Informer, Quantity};
+use trimtab::{Cached, Quantity};
 use trimtab_console::page::{
     Backend, Group, OVERVIEW, OVERVIEW_ROWS, Page, PageError, Query, Row, Section, blocking, keep_subtree,
 };
@@ -57,36 +57,26 @@ struct Limit {
     scoped: bool,
 }
 
-pub struct Pages {
-    namespaces: Informer<()>,
-    hierarchies: Informer<()>,
-    quotas: Option<Informer<()>>,
-}
-
-impl Pages {
-    pub fn new(world: &World) -> Self {
-        let quotas = world.limits.as_ref().map(Informer::view);
-        Self { namespaces: world.namespaces.view(), hierarchies: world.hierarchies.view(), quotas }
-    }
-}
+pub struct Pages(pub Arc<World>);
 
 #[async_trait]
 impl Backend for Pages {
     async fn render(self: Arc<Self>, page: &'static str, query: Query) -> Result<Value, PageError> {
         blocking(move || {
-            if page == OVERVIEW { overview(read(&self)?, &query) } else { tenants(read(&self)?, &query) }
+            let rows = read(&self.0)?;
+            if page == OVERVIEW { overview(rows, &query) } else { tenants(rows, &query) }
         })
         .await
     }
 }
 
 /// Every namespace that tenancy manages, each followed by those below it. Trees come before lone namespaces.
-fn read(pages: &Pages) -> Result<Vec<Tenant>, PageError> {
-    let managed = pages.namespaces.peek_all()?.into_iter().filter(|it| it.label(label::INCLUDED).is_some());
+fn read(world: &World) -> Result<Vec<Tenant>, PageError> {
+    let managed = world.namespaces.peek_all()?.into_iter().filter(|it| it.label(label::INCLUDED).is_some());
     let mut places: Forest = managed.map(|it| (it.key().name().to_owned(), Place::default())).collect();
     let (mut limits, mut problems) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
     let home = |object: &Cached<()>| object.key().namespace().unwrap_or_default().to_owned();
-    for object in pages.hierarchies.peek_all()? {
+    for object in world.hierarchies.view().peek_all()? {
         let Some(place) = places.get_mut(&home(&object)) else { continue };
         match object.view::<Stored<HierarchySpec, HierarchyStatus>>().decode() {
             Ok(Stored { spec, status }) => {
@@ -97,7 +87,7 @@ fn read(pages: &Pages) -> Result<Vec<Tenant>, PageError> {
             Err(_) => problems.entry(home(&object)).or_default().push("Its hierarchy cannot be read".into()),
         }
     }
-    for object in pages.quotas.as_ref().map(Informer::peek_all).transpose()?.into_iter().flatten() {
+    for object in world.limits.as_ref().map(|it| it.view().peek_all()).transpose()?.into_iter().flatten() {
         let name = object.key().name();
         match object.view().decode().ok().and_then(|quota| limits_of(name, &quota)) {
             Some(found) => limits.entry(home(&object)).or_default().extend(found),

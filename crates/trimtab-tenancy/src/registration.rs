@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use clap::Args;
 use trimtab::{Cluster, Key, Manager, install::Needs};
 use trimtab_api::{TENANCY, limit::Limit};
 use trimtab_console::{
@@ -24,20 +23,8 @@ use crate::{
 /// Registers tenancy.
 #[derive(Default)]
 pub struct TenancyRegistration {
-    install: InstallFlags,
+    install: Install,
     run: Tenancy,
-}
-
-#[derive(Args, Default)]
-#[command(next_help_heading = "Tenancy")]
-#[group(skip)]
-struct InstallFlags {
-    /// Let the roles edit and admin write hierarchical quotas, as HNC does, and so lift them
-    #[arg(long, env = "TRIMTAB_TENANTS_EDIT_QUOTAS")]
-    tenants_edit_quotas: bool,
-    /// Grant the right to copy only roles, role bindings and these, such as secrets,limitranges [default: any]
-    #[arg(long, env = "TRIMTAB_PROPAGATE_ONLY", value_delimiter = ',', value_name = "RESOURCES")]
-    propagate_only: Option<Vec<String>>,
 }
 
 impl TenancyRegistration {
@@ -72,11 +59,7 @@ impl Registration for TenancyRegistration {
     }
 
     fn needs(&self, namespace: &str) -> Needs {
-        let mut install = Install::new().tenants_edit_quotas(self.install.tenants_edit_quotas);
-        if let Some(resources) = &self.install.propagate_only {
-            install = install.propagate_only(resources.iter().filter(|name| !name.is_empty()));
-        }
-        install.needs(namespace)
+        self.install.needs(namespace)
     }
 
     fn least_needs(&self, namespace: &str) -> Needs {
@@ -89,7 +72,7 @@ impl Registration for TenancyRegistration {
     }
 
     async fn start(&self, manager: &Manager, _: &Process) -> Result<Option<Arc<dyn Backend>>> {
-        Ok(Some(Arc::new(Pages::new(&*self.run.clone().start(manager).await?))))
+        Ok(Some(Arc::new(Pages(self.run.clone().start(manager).await?))))
     }
 
     async fn probe_webhooks(&self, cluster: &Cluster, _: &str) -> Option<trimtab::Result<()>> {

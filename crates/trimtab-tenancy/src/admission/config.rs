@@ -7,7 +7,7 @@ use trimtab::ResourceType;
 
 use super::handlers::decode;
 use super::refusal::{Refusal, Subject};
-use super::rules::{Write, keep_sources_in_mode};
+use super::rules::{Write, check_conflicts_in_mode};
 use super::{Judge, Request, Verdict};
 use crate::api::Mode;
 use crate::api::names::CONFIG;
@@ -45,19 +45,13 @@ impl Judge {
                     found => found.usable().map_err(|(_, why)| why),
                 }
             };
+            let was_copied = before.get(&resource).is_some_and(|&old| old == mode || old == Mode::Propagate);
             match usable {
                 Err(why) => causes.push((
                     format!("spec.resources[{position}]"),
                     format!("Invalid value: {resource} {why}"),
                 )),
-                Ok(kind)
-                    if mode.copies()
-                        && !before
-                            .get(&resource)
-                            .is_some_and(|&old| old == mode || old == Mode::Propagate) =>
-                {
-                    widened.push((resource, kind, mode));
-                }
+                Ok(kind) if mode.copies() && !was_copied => widened.push((resource, kind, mode)),
                 Ok(_) => {}
             }
         }
@@ -65,7 +59,7 @@ impl Judge {
         for (resource, kind, mode) in widened {
             let objects = self.list(&resource, kind, mode).await?;
             self.world
-                .read(|model| keep_sources_in_mode(&model.forest, &resource, &objects, mode, SUBJECT))?;
+                .read(|model| check_conflicts_in_mode(&model.forest, &resource, &objects, mode, SUBJECT))?;
         }
         if write.before().is_none() && !request.dry_run {
             self.make_room_for_config().await?;
@@ -80,15 +74,13 @@ impl Judge {
         kind: ApiResource,
         mode: Mode,
     ) -> Result<Objects, Refusal> {
-        let listed =
-            match self.world.cluster.select_dynamic(ResourceType::new(kind.clone(), true)).list().await {
-                Err(error) if error.code() == Some(403) => {
-                    return Err(SUBJECT.forbidden(format_args!(
-                        "permission denied: tenancy cannot read {resource}: {error}"
-                    )));
-                }
-                listed => listed?,
-            };
+        let all = self.world.cluster.select_dynamic(ResourceType::new(kind.clone(), true));
+        let listed = all.list().await.map_err(|error| match error.code() {
+            Some(403) => {
+                SUBJECT.forbidden(format!("permission denied: tenancy cannot read {resource}: {error}"))
+            }
+            _ => error.into(),
+        })?;
         let mut objects = Objects::new(kind, mode);
         for object in listed {
             let (key, facts) = (object.key(), world::facts(&self.world.settings, resource, &object));

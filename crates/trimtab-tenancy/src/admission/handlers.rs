@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::DynamicObject;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::Key;
 use trimtab::webhook::{self, Allowed};
 
 use super::refusal::Refusal;
 use super::rules::moves::Permit;
+use super::rules::namespace::new_parent;
 use super::rules::preserve::{is_from_manifest, is_replacement};
 use super::rules::{self, Write};
-use super::{Judge, Request, Verdict};
+use super::{Judge, Request, Verdict, permission};
 use crate::api::names::{self, finalizer};
-use crate::model::facts::{Anchor, Config, Hierarchy, Move, Namespace, Stored};
+use crate::model::facts::{Anchor, Config, Hierarchy, Move, Namespace, Part, Stored};
 use crate::model::{Model, Node};
 use trimtab::names::is_dns_label;
 
@@ -31,11 +31,9 @@ pub(super) fn pair<T>(old: Option<T>, new: Option<T>) -> Result<Write<T>, Refusa
 }
 
 /// The request's objects. A malformed stored object is decoded partially, so that it can still be fixed.
-pub(super) fn decode<Spec, Status>(request: &Request) -> Result<Write<Stored<Spec, Status>>, Refusal>
-where
-    Spec: Default + DeserializeOwned,
-    Status: Default + DeserializeOwned,
-{
+pub(super) fn decode<Spec: Part, Status: Part>(
+    request: &Request,
+) -> Result<Write<Stored<Spec, Status>>, Refusal> {
     let new = request.object.as_ref().map(|new| json!(new));
     if let Some(Err(error)) = new.as_ref().and_then(|new| new.get("spec")).map(Spec::deserialize) {
         return Err(Refusal::bad_request(format_args!("the spec cannot be read: {error}")));
@@ -54,9 +52,7 @@ impl Judge {
         let write: Write<Namespace> = decode(&request)?;
         // The validating webhook refuses whatever must not pass unlabelled.
         let (Ok(()), Some(mut object)) = (self.ready().await, request.object) else { return Ok(None) };
-        let parent = self
-            .world
-            .read(|model| rules::namespace::new_parent(&model.forest, write.before(), write.latest()));
+        let parent = self.world.read(|model| new_parent(&model.forest, write.before(), write.latest()));
         // The validating webhook catches up with the parent, and must not find limits that were missed here.
         if let Some(parent) = parent.filter(|name| is_dns_label(name)) {
             let _ = tokio::join!(self.world.catch_up_with(parent), self.reservations.catch_up());
@@ -106,9 +102,9 @@ impl Judge {
     pub(super) async fn namespace(self: Arc<Self>, request: Request) -> Result<Allowed, Refusal> {
         let write: Write<Namespace> = decode(&request)?;
         let named = [Some(&*write.latest().metadata.name), write.latest().subnamespace_of()];
-        let permit =
-            self.judge_afresh(named, |model| rules::namespace::judge(model, &write), Option::is_none).await?;
-        self.carry_out(permit, &request).await?;
+        let judge = |model: &Model| rules::namespace::judge(model, &write);
+        let permit = self.judge_with_sync(named, judge, Option::is_none).await?;
+        self.authorize_move(permit, &request).await?;
         // The backup may hold `config`, which a restore tool skips if ours is there.
         if matches!(&write, Write::Create(new) if new.is_restoring())
             && !request.dry_run
@@ -125,8 +121,8 @@ impl Judge {
         let named = [Some(&*write.latest().metadata.namespace), rules::hierarchy::parent(write.after())];
         let from_manifest = is_from_manifest(&request);
         let judge = |model: &Model| rules::hierarchy::judge(model, &write, from_manifest);
-        let permit = self.judge_afresh(named, judge, Option::is_none).await?;
-        self.carry_out(permit, &request).await?;
+        let permit = self.judge_with_sync(named, judge, Option::is_none).await?;
+        self.authorize_move(permit, &request).await?;
         match &write {
             Write::Create(new) if !request.dry_run => {
                 self.make_room_for_hierarchy(&new.metadata.namespace).await
@@ -139,7 +135,7 @@ impl Judge {
         let write: Write<Anchor> = decode(&request)?;
         let named =
             [&write.latest().metadata.name, &write.latest().metadata.namespace].map(|name| Some(&**name));
-        self.judge_afresh(named, |model| rules::anchor::judge(model, &write), |()| true).await?;
+        self.judge_with_sync(named, |model| rules::anchor::judge(model, &write), |()| true).await?;
         // Without its finalizer, the anchor could be deleted and leave the namespace behind. If this fails, the
         // leader tries once the anchor is stored, and reports on it.
         if let Write::Create(anchor) = &write
@@ -157,7 +153,7 @@ impl Judge {
     }
 
     /// Decides from the model. Before a denial, or a change that is not `routine`, it syncs the named namespaces.
-    async fn judge_afresh<T>(
+    async fn judge_with_sync<T>(
         &self,
         named: [Option<&str>; 2],
         judge: impl Fn(&Model) -> Result<T, Refusal>,
@@ -176,18 +172,14 @@ impl Judge {
     }
 
     /// Checks the caller's permissions, and then prepares the quotas for the move.
-    async fn carry_out(&self, permit: Option<Permit>, request: &Request) -> Verdict {
+    async fn authorize_move(&self, permit: Option<Permit>, request: &Request) -> Verdict {
         let Some(permit) = permit else { return Ok(()) };
         let cluster = &self.world.cluster;
-        if let Some(parent) = permit.missing_parent.filter(|name| is_dns_label(name))
-            && cluster
-                .select::<core::Namespace>()
-                .view::<IgnoredAny>()
-                .get(&Key::cluster_scoped(&parent))
-                .await?
-                .is_some()
-        {
-            return Err(Refusal::not_known_yet(&parent));
+        if let Some(parent) = permit.missing_parent.filter(|name| is_dns_label(name)) {
+            let namespaces = cluster.select::<core::Namespace>().view::<IgnoredAny>();
+            if namespaces.get(&Key::cluster_scoped(&parent)).await?.is_some() {
+                return Err(Refusal::not_known_yet(&parent));
+            }
         }
         for (namespace, part) in &permit.admin_of {
             if !self.is_admin(request, namespace).await? {
@@ -209,30 +201,9 @@ impl Judge {
         }
     }
 
-    /// Whether the sender may create objects of a resource throughout the cluster.
-    pub(super) async fn may_create_anywhere(
-        &self,
-        request: &Request,
-        group: &str,
-        resource: &str,
-    ) -> trimtab::Result<bool> {
-        let right = ResourceAttributes {
-            verb: Some("create".into()),
-            group: Some(group.into()),
-            resource: Some(resource.into()),
-            ..Default::default()
-        };
-        self.world.cluster.allows(&request.user_info, &right).await
-    }
-
     async fn is_admin(&self, request: &Request, namespace: &str) -> trimtab::Result<bool> {
-        let right = ResourceAttributes {
-            namespace: Some(namespace.into()),
-            verb: Some("update".into()),
-            group: Some(names::GROUP.into()),
-            resource: Some("hierarchyconfigurations".into()),
-            ..Default::default()
-        };
+        let mut right = permission("update", names::GROUP, "hierarchyconfigurations");
+        right.namespace = Some(namespace.into());
         self.world.cluster.allows(&request.user_info, &right).await
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use k8s_openapi::api::core::v1::ResourceQuota;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -11,7 +10,7 @@ use serde_json::{Value, json};
 use trimtab::rbac::READ;
 
 use super::refusal::Refusal;
-use super::{Judge, Request, Verdict};
+use super::{Judge, Request, Verdict, permission};
 use crate::model::MAX_TERMS;
 use crate::model::facts::Bounds;
 use crate::model::measure::Measure;
@@ -80,12 +79,7 @@ impl Judge {
         }
         for resource in &added {
             for &verb in READ {
-                let right = ResourceAttributes {
-                    verb: Some(verb.into()),
-                    group: Some(resource.group.clone()),
-                    resource: Some(resource.resource.clone()),
-                    ..Default::default()
-                };
+                let right = permission(verb, &resource.group, &resource.resource);
                 if !self.world.cluster.allows_us(&right).await? {
                     return invalid(format!(
                         "tenancy cannot count {resource}; grant its service account get, list and watch on them"

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::api::{ApiResource, DynamicObject};
@@ -88,8 +89,9 @@ pub(crate) fn add(
         waiting: Semaphore::new(MAX_WAITING),
     });
     let not_us = trimtab::webhook::not_sent_by(identity);
-    // A move labels each namespace that it brings under a quota, which for a large subtree takes a while.
-    let moving = |hook: Webhook| hook.with_side_effects().timeout(Duration::from_secs(30));
+    // These handlers write. A move labels each namespace that it brings under a quota, which for a large subtree
+    // takes a while.
+    let writing = |hook: Webhook| hook.with_side_effects().timeout(Duration::from_secs(30));
 
     let labeller = judge.clone();
     let label = Webhook::mutating("namespacelabel.hnc.x-k8s.io", move |request| {
@@ -108,21 +110,15 @@ pub(crate) fn add(
     let mut checked = vec![
         label.on::<Namespace>([Create, Update]).fail_open().namespace_selector(managed(settings, None)),
         preserve.fail_open(),
-        moving(judge.webhook("namespaces", Judge::namespace))
+        writing(judge.webhook("namespaces", Judge::namespace))
             .on::<Namespace>([Create, Update, Delete])
             .condition("managed-or-claiming-to-be", &is_managed_or_claims_to_be(settings)),
-        moving(judge.webhook("hierarchyconfigurations", Judge::hierarchy))
+        writing(judge.webhook("hierarchyconfigurations", Judge::hierarchy))
             .on::<HierarchyConfiguration>([Create, Update, Delete]),
-        judge
-            .webhook("subnamespaceanchors", Judge::anchor)
-            .on::<SubnamespaceAnchor>([Create, Update, Delete])
-            .with_side_effects()
-            .timeout(Duration::from_secs(30)),
-        judge
-            .webhook("hncconfigurations", Judge::config)
-            .on::<HncConfiguration>([Create, Update, Delete])
-            .with_side_effects()
-            .timeout(Duration::from_secs(30)),
+        writing(judge.webhook("subnamespaceanchors", Judge::anchor))
+            .on::<SubnamespaceAnchor>([Create, Update, Delete]),
+        writing(judge.webhook("hncconfigurations", Judge::config))
+            .on::<HncConfiguration>([Create, Update, Delete]),
         objects.namespace_selector(managed(settings, Some(label::INCLUDED))),
     ];
 
@@ -138,6 +134,12 @@ pub(crate) fn add(
     component.serve(checked.fold(admission, Admission::webhook))?;
     manager.spawn("tenancy-webhook-rules", follow_model(world.clone(), object_rules));
     Ok(())
+}
+
+/// A permission throughout the cluster.
+fn permission(verb: &str, group: &str, resource: &str) -> ResourceAttributes {
+    let [verb, group, resource] = [verb, group, resource].map(|it| Some(it.into()));
+    ResourceAttributes { verb, group, resource, ..ResourceAttributes::default() }
 }
 
 /// The namespaces that are not excluded by name, and that carry `label`.
@@ -186,12 +188,8 @@ async fn follow_model(world: Arc<World>, objects: Rules) -> Result<(), trimtab::
         let basis = |model: &Model| Some(model.resources_changes);
         registered = world.read_until(Duration::from_hours(24), basis, |now| *now != registered).await;
         objects.set(world.read(|model| {
-            model
-                .resources
-                .values()
-                .filter(|objects| objects.mode.copies())
-                .map(|it| rule(&it.kind))
-                .collect()
+            let copied = model.resources.values().filter(|objects| objects.mode.copies());
+            copied.map(|it| rule(&it.kind)).collect()
         }));
     }
 }

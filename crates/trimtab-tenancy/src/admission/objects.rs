@@ -9,7 +9,7 @@ use trimtab::Key;
 use super::handlers::pair;
 use super::refusal::Refusal;
 use super::rules::{self, Write};
-use super::{Judge, Request, Verdict};
+use super::{Judge, Request, Verdict, permission};
 use crate::model::objects::{GroupResource, RBAC};
 use crate::model::{Model, Node};
 
@@ -25,14 +25,13 @@ impl Judge {
 
         // The namespace controller deletes by collection, so with no name. Revoking one binding still works.
         if resource.group == RBAC && matches!(write, Write::Delete(_)) && request.name.is_empty() {
-            self.keep_rights_until_last(&namespace).await?;
+            self.check_rbac_goes_last(&namespace).await?;
         }
         if rules::object::creates_copy(&write) {
             // A backup holds copies, and may restore one before its source. The leader then corrects it.
+            let right = permission("create", &resource.group, &resource.resource);
             return match self.world.read(judge) {
-                Err(_) if self.may_create_anywhere(&request, &resource.group, &resource.resource).await? => {
-                    Ok(())
-                }
+                Err(_) if self.world.cluster.allows(&request.user_info, &right).await? => Ok(()),
                 verdict => verdict,
             };
         }
@@ -42,8 +41,8 @@ impl Judge {
     }
 
     /// Refuses until the namespace controller has reported that nothing else is left. It retries by itself.
-    async fn keep_rights_until_last(&self, namespace: &str) -> Verdict {
-        if !self.world.read(|model| model.forest.member(namespace).is_some_and(Node::keeps_rights)) {
+    async fn check_rbac_goes_last(&self, namespace: &str) -> Verdict {
+        if !self.world.read(|model| model.forest.member(namespace).is_some_and(Node::keeps_rbac)) {
             return Ok(());
         }
         let stored = self.world.cluster.select::<Namespace>().get(&Key::cluster_scoped(namespace)).await?;

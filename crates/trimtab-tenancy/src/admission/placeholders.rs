@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kube::api::Patch;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::{Key, Kind};
 
@@ -12,7 +12,7 @@ use super::{Judge, Verdict};
 use crate::api::names::{CONFIG, HIERARCHY, finalizer};
 use crate::api::{HierarchyConfiguration, HncConfiguration};
 use crate::controller::only_at;
-use crate::model::facts::{Config, Hierarchy, Stored};
+use crate::model::facts::{Config, Hierarchy, Part, Stored};
 use crate::model::{Model, Node};
 use crate::plan::finalizers;
 
@@ -34,15 +34,11 @@ impl Judge {
         self.make_room::<HncConfiguration, _, _>(Key::cluster_scoped(CONFIG), Config::is_placeholder).await
     }
 
-    async fn make_room<K: Kind, Spec, Status>(
+    async fn make_room<K: Kind, Spec: Part, Status: Part>(
         &self,
         key: Key,
         is_placeholder: impl Fn(&Stored<Spec, Status>) -> bool,
-    ) -> Verdict
-    where
-        Spec: Default + DeserializeOwned,
-        Status: Default + DeserializeOwned,
-    {
+    ) -> Verdict {
         let (cluster, arrivals) = (&self.world.cluster, &self.world.arrivals);
         let namespace = key.namespace().unwrap_or_default();
         let writes = || cluster.writer_without_lease().of::<K>().view::<IgnoredAny>();

@@ -10,14 +10,14 @@ use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
 use serde::de::IgnoredAny;
 
 use super::refusal::Refusal;
-use super::{Judge, Request};
+use super::{Judge, Request, permission};
 use crate::api::AnchorState;
 use crate::api::names::{GROUP, VALIDATING_WEBHOOKS};
 use crate::model::coverage::{Configuration, create_rule, overlap};
 use crate::model::facts::{Anchor, Quota};
 use crate::model::objects::GroupResource;
 use crate::model::{Model, Wanted};
-use crate::plan::anchor::{is_ready, newborn, standing};
+use crate::plan::anchor::{is_ready, name_state, new_namespace};
 
 const ANCHOR_COUNT: &str = "count/subnamespaceanchors.hnc.x-k8s.io";
 /// How long the reply waits for the copies and quotas. The API server allows 30 s.
@@ -36,11 +36,11 @@ impl Judge {
         self.reservations.catch_up().await?;
         let plan = |Model { forest, .. }: &Model| {
             let ancestry = forest.ancestry(parent);
-            let is_new = standing(forest, parent, child) == AnchorState::Missing
+            let is_new = name_state(forest, parent, child) == AnchorState::Missing
                 && forest.anchor(parent, child).is_none();
             let is_counted = Wanted::limits(&ancestry).any(|it| it.spec.hard.contains_key(ANCHOR_COUNT));
             (is_new && !is_counted && !ancestry.is_empty() && !forest.deleting_crd)
-                .then(|| newborn(forest, anchor).manifest(child))
+                .then(|| new_namespace(forest, anchor).manifest(child))
         };
         if let Some(namespace) = self.world.read(plan) {
             let writer = self.world.cluster.writer_without_lease();
@@ -67,6 +67,7 @@ impl Judge {
             is_judged_by_others |=
                 *metadata.name != *VALIDATING_WEBHOOKS && rules.any(|rule| overlap(rule, &anchors));
         }
-        Ok(!is_judged_by_others || self.may_create_anywhere(request, "", "namespaces").await?)
+        let right = permission("create", "", "namespaces");
+        Ok(!is_judged_by_others || cluster.allows(&request.user_info, &right).await?)
     }
 }

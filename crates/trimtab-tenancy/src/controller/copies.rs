@@ -6,7 +6,7 @@ use kube::api::DynamicObject;
 use serde::de::IgnoredAny;
 use trimtab::{Action, Cached, Context, Informer, Key};
 
-use super::{Controllers, Outcome, is_deleting_crd, is_news, only_at, recorder};
+use super::{Controllers, Outcome, deserves_event, is_deleting_crd, only_at, recorder};
 use crate::api::HierarchyConfiguration;
 use crate::api::names::event;
 use crate::model::facts::Version;
@@ -110,7 +110,7 @@ impl Controllers {
         };
         match written {
             Err(error) if error.is_already_exists() => return Ok(AGAIN),
-            Err(ref error) if is_news(error) => {
+            Err(ref error) if deserves_event(error) => {
                 self.report_setup(namespace, error, context).await;
                 for (subject, reason) in [(source, event::CANNOT_PROPAGATE), (stored, event::CANNOT_UPDATE)] {
                     if let Some(subject) = subject {

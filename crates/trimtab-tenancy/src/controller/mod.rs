@@ -159,7 +159,7 @@ pub(crate) fn add(
         let (term, queues) = (QueueGuard(world.clone()), queues.clone());
         async move {
             term.0.loaded.wait().await;
-            term.0.direct(Some(Box::new(move |model, keys| queues.add(model, keys))));
+            term.0.set_queues(Some(Box::new(move |model, keys| queues.add(model, keys))));
             std::future::pending().await
         }
     });
@@ -171,7 +171,7 @@ struct QueueGuard(Arc<World>);
 
 impl Drop for QueueGuard {
     fn drop(&mut self) {
-        self.0.direct(None);
+        self.0.set_queues(None);
     }
 }
 
@@ -212,7 +212,7 @@ async fn is_deleting_crd<K: Kind>(context: &Context) -> trimtab::Result<bool> {
 }
 
 /// Whether a failed write should be an Event. Conflicts and terminating namespaces are not reported.
-fn is_news(error: &trimtab::Error) -> bool {
+fn deserves_event(error: &trimtab::Error) -> bool {
     let mut causes =
         error.status().and_then(|status| status.details.as_ref()).into_iter().flat_map(|it| &it.causes);
     !matches!(error.code(), Some(404 | 409)) && !causes.any(|cause| cause.reason == "NamespaceTerminating")

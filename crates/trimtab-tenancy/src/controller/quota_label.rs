@@ -27,11 +27,8 @@ impl Reconciler<Key> for Labeller {
         self.world.namespaces.cached(&trimtab::Key::cluster_scoped(name)).await?;
         let plan = |model: &Model| {
             let (forest, now) = (&model.forest, Timestamp::now());
-            (
-                label::plan(model, name, now),
-                forest.namespace(name).cloned(),
-                label::awaited_move(forest, name, now),
-            )
+            let held = label::awaited_move(forest, name, now);
+            (label::plan(model, name, now), forest.namespace(name).cloned(), held)
         };
         let mut planned = self.world.read(plan);
         // Without the label no quota is enforced, so only a replica that has seen every limit and move removes it.

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::{Action, Context, Key};
 
-use super::{Controllers, Outcome, is_news, patch, recorder, replacing};
+use super::{Controllers, Outcome, deserves_event, patch, recorder, replacing};
 use crate::api::HierarchicalResourceQuota;
 use crate::api::names::{annotation, event};
 use crate::model::facts::{Limit, Quota};
@@ -28,14 +28,12 @@ impl Controllers {
             let Err(error) = self.write_quota(&Key::new(namespace, &name), step, context).await else {
                 continue;
             };
-            let above = self
-                .world
-                .read(|model| Wanted::limits(&model.forest.ancestry(namespace)).cloned().collect::<Vec<_>>());
-            let is_taken = self.world.read(|model| {
-                model.forest.get(namespace).is_some_and(|it| it.plain_quotas.contains_key(&name))
+            let (above, is_taken) = self.world.read(|Model { forest, .. }| {
+                let above: Vec<_> = Wanted::limits(&forest.ancestry(namespace)).cloned().collect();
+                (above, forest.get(namespace).is_some_and(|it| it.plain_quotas.contains_key(&name)))
             });
             for limit in
-                above.iter().filter(|limit| *limit.quota_name() == *name && (is_taken || is_news(&error)))
+                above.iter().filter(|it| *it.quota_name() == *name && (is_taken || deserves_event(&error)))
             {
                 warn(context, limit, event::CANNOT_WRITE_QUOTA, &error.to_string());
             }
@@ -87,10 +85,9 @@ impl Controllers {
         let key = Key::new(namespace, name);
         informer.cached(&key).await?;
         let find = |model: &Model| model.forest.get(namespace)?.limits.get(name).cloned();
-        if let Some((limit, trouble)) = self
-            .world
-            .read(|model| find(model).and_then(|it| Some((it.clone(), quota::trouble(model, &it)?))))
-        {
+        let trouble =
+            |model: &Model| find(model).and_then(|it| Some((quota::count_failure(model, &it)?, it)));
+        if let Some((trouble, limit)) = self.world.read(trouble) {
             warn(context, &limit, event::CANNOT_COUNT, &trouble);
         }
         let planned = self.world.read(|model| {

@@ -9,7 +9,7 @@ use serde_json::json;
 use trimtab::names::is_dns_label;
 use trimtab::{Action, Context, Key};
 
-use super::{Controllers, Outcome, is_deleting_crd, is_news, only_at, patch, replacing};
+use super::{Controllers, Outcome, deserves_event, is_deleting_crd, only_at, patch, replacing};
 use crate::api::names::{CONFIG, HIERARCHY, annotation, reason};
 use crate::api::{AnchorState, AnchorStatus, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
 use crate::model::facts::Anchor;
@@ -146,7 +146,7 @@ impl Controllers {
         let message: String = error.to_string().chars().take(MAX_MESSAGE_CHARS).collect();
         let status = AnchorStatus::from(AnchorState::Missing).because(reason, &message);
         let key = Key::new(&anchor.metadata.namespace, &anchor.metadata.name);
-        if !is_news(error)
+        if !deserves_event(error)
             || status == anchor.status
             || (anchor.status.reason == reason && self.awaited_messages.left(&key, MESSAGE_PAUSE).is_some())
         {
@@ -167,12 +167,8 @@ impl Controllers {
         {
             None => {}
             Some((status, Some(stored))) => {
-                patch::<HncConfiguration>(
-                    context,
-                    &stored.metadata,
-                    json!({"status": replacing(&stored.status, &status)}),
-                )
-                .await?;
+                let status = replacing(&stored.status, &status);
+                patch::<HncConfiguration>(context, &stored.metadata, json!({"status": status})).await?;
             }
             Some(_) if self.world.read(|model| model.forest.is_restoring()) => {}
             Some(_) if is_deleting_crd::<HncConfiguration>(context).await? => {}

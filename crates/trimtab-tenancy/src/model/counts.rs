@@ -45,6 +45,7 @@ impl InNamespace {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Counts {
     pub watch: Watch,
     pub progress: Progress,
@@ -61,16 +62,7 @@ pub(crate) struct Counts {
 
 impl Counts {
     pub fn new(gaps: Gaps) -> Self {
-        Self {
-            watch: Watch::Loading,
-            progress: Progress::default(),
-            gaps,
-            by_namespace: HashMap::new(),
-            usages: HashSet::new(),
-            ending: BTreeSet::new(),
-            gone: VecDeque::new(),
-            gone_set: HashSet::new(),
-        }
+        Self { gaps, ..Self::default() }
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Counted> {

@@ -74,34 +74,25 @@ impl Model {
     }
 
     pub fn apply(&mut self, change: Change, dirty: &mut Vec<Key>) {
-        match &change {
+        match change.clone() {
             Change::Namespace(name, _) => {
-                let name = name.clone();
                 // Its anchors come by another watch, which may have been ahead.
                 let is_new = self.forest.namespace(&name).is_none();
                 let was_restoring = self.forest.get(&name).is_some_and(Node::is_restoring);
                 self.reshape(&name, change, dirty);
-                if let Some(node) = self.forest.get(&name) {
-                    self.touch(node, dirty);
-                    if is_new
-                        || was_restoring
-                        || node.namespace.as_ref().is_none_or(|it| it.metadata.terminating)
-                        || node.is_external()
-                    {
-                        dirty.extend(
-                            node.anchors.keys().map(|child| Key::Anchor(name.clone(), child.clone())),
-                        );
-                    }
+                let Some(node) = self.forest.get(&name) else { return };
+                self.touch(node, dirty);
+                let is_leaving = node.namespace.is_none() || node.is_terminating();
+                if is_new || was_restoring || is_leaving || node.is_external() {
+                    dirty.extend(node.anchors.keys().map(|child| Key::Anchor(name.clone(), child.clone())));
                 }
             }
             Change::Hierarchy(name, _) => {
-                let name = name.clone();
                 self.reshape(&name, change, dirty);
                 self.touch_unready_anchor(&name, dirty);
                 dirty.push(Key::Hierarchy(name));
             }
             Change::Anchor(parent, child, _) => {
-                let (parent, child) = (parent.clone(), child.clone());
                 self.reshape(&child, change, dirty);
                 if self.forest.get(&parent).is_none_or(|node| node.anchors.len() <= 1) {
                     dirty.push(Key::Hierarchy(parent.clone()));
@@ -109,7 +100,6 @@ impl Model {
                 dirty.extend([Key::Hierarchy(child.clone()), Key::Anchor(parent, child), Key::Config]);
             }
             Change::Limit(namespace, name, _) => {
-                let (namespace, name) = (namespace.clone(), name.clone());
                 let before = self.bounds(&namespace, &name);
                 self.forest.put(change);
                 if self.bounds(&namespace, &name) != before {
@@ -121,7 +111,6 @@ impl Model {
                 dirty.push(Key::Limit(namespace, name));
             }
             Change::Quota(namespace, name, _) => {
-                let (namespace, name) = (namespace.clone(), name.clone());
                 // Usage changes with every pod, and no plan reads it.
                 let terms = |forest: &Forest| {
                     let node = forest.get(&namespace)?;

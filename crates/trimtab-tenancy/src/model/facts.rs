@@ -85,7 +85,12 @@ pub(crate) struct Stored<Spec: Default, Status: Default> {
     pub status: Status,
 }
 
-impl<Spec: Default + DeserializeOwned, Status: Default + DeserializeOwned> Stored<Spec, Status> {
+/// A spec or a status.
+pub(crate) trait Part: Default + DeserializeOwned + Send + 'static {}
+
+impl<T: Default + DeserializeOwned + Send + 'static> Part for T {}
+
+impl<Spec: Part, Status: Part> Stored<Spec, Status> {
     /// The parts that can be read, with the others empty.
     pub fn salvage(object: &serde_json::Value) -> Self {
         Self {
@@ -199,8 +204,16 @@ pub(crate) struct Move {
 impl Move {
     /// What is left of `span`, counted from the move.
     pub fn remaining(&self, span: SignedDuration, now: Timestamp) -> Option<std::time::Duration> {
-        let age = now.duration_since(self.at);
-        // A time far ahead comes from a wrong clock, and must not hold anything for that long.
-        (age.abs() < span).then(|| (span - age).unsigned_abs())
+        time_left(self.at, span, now)
     }
+}
+
+pub(super) fn time_left(
+    start: Timestamp,
+    span: SignedDuration,
+    now: Timestamp,
+) -> Option<std::time::Duration> {
+    let age = now.duration_since(start);
+    // A time far ahead comes from a wrong clock, and must not hold anything for that long.
+    (age.abs() < span).then(|| (span - age).unsigned_abs())
 }

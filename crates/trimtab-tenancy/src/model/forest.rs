@@ -76,7 +76,7 @@ impl Node {
 
     /// Whether it is a terminating subnamespace, or parent of some. Its tenants keep their permissions until the
     /// rest of its content is gone, since they may have finalizers to clear.
-    pub fn keeps_rights(&self) -> bool {
+    pub fn keeps_rbac(&self) -> bool {
         self.is_terminating() && (self.subnamespace_of().is_some() || !self.anchors.is_empty())
     }
 
@@ -274,11 +274,8 @@ impl Forest {
         match change {
             Change::Namespace(name, new) => {
                 self.position.namespaces.note(new.as_ref().map(|it| it.metadata.version));
-                mark(
-                    &mut self.externals,
-                    &name,
-                    new.as_ref().is_some_and(|it| it.external_manager().is_some()),
-                );
+                let is_external = new.as_ref().is_some_and(|it| it.external_manager().is_some());
+                mark(&mut self.externals, &name, is_external);
                 let is_restoring =
                     new.as_ref().is_some_and(|it| it.is_restoring() && !it.metadata.terminating);
                 mark(&mut self.restoring, &name, is_restoring);

@@ -92,7 +92,7 @@ impl Object {
             None => Role::Source(Selector::of(object.annotations())),
         };
         let [labels, annotations] =
-            MetaKind::BOTH.map(|kind| travelling(settings, kind, object).collect::<Vec<_>>());
+            MetaKind::BOTH.map(|kind| propagated_pairs(settings, kind, object).collect::<Vec<_>>());
         Self {
             version: object.metadata.resource_version.as_deref().and_then(|it| it.parse().ok()).unwrap_or(0),
             digest: settings.hasher.hash_one((
@@ -172,7 +172,7 @@ pub(crate) fn follows_source(settings: &Settings, kind: MetaKind, key: &str) -> 
     !(is_ours(key) || withheld.contains(key) || (kind == MetaKind::Label && key == label::APP_MANAGED_BY))
 }
 
-pub(crate) fn travelling<'a>(
+pub(crate) fn propagated_pairs<'a>(
     settings: &'a Settings,
     kind: MetaKind,
     object: &'a DynamicObject,
@@ -183,8 +183,9 @@ pub(crate) fn travelling<'a>(
 }
 
 /// How far the watch of a resource has come.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Watch {
+    #[default]
     Loading,
     Loaded,
     /// It has never been listed, for this reason.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::facts::{Config, Hierarchy, Namespace};
+use super::facts::{Config, Hierarchy, Namespace, time_left};
 use super::{Forest, Node};
 use crate::api::names::annotation;
 use crate::api::{HierarchySpec, HncConfigurationSpec};
@@ -22,8 +22,7 @@ impl Namespace {
 
     /// How much longer it keeps that annotation.
     pub fn restore_time_left(&self, now: Timestamp) -> Option<Duration> {
-        let age = now.duration_since(self.metadata.annotation(annotation::RESTORING)?.parse().ok()?);
-        (age.abs() < WINDOW).then(|| (WINDOW - age).unsigned_abs())
+        time_left(self.metadata.annotation(annotation::RESTORING)?.parse().ok()?, WINDOW, now)
     }
 }
 

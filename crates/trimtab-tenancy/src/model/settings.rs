@@ -32,10 +32,7 @@ impl Settings {
 
     /// Whether namespaces hold this key only by declaring or inheriting it.
     pub fn manages_key(&self, kind: MetaKind, key: &str) -> bool {
-        let patterns = match kind {
-            MetaKind::Label => &self.managed_labels,
-            MetaKind::Annotation => &self.managed_annotations,
-        };
+        let patterns = kind.pick(&self.managed_labels, &self.managed_annotations);
         // The API server would put its own label back as often as we removed it.
         patterns.iter().any(|pattern| pattern.is_match(key))
             && !is_ours(key)

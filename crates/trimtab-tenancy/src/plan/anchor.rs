@@ -21,7 +21,7 @@ pub(crate) enum Step {
 }
 
 /// Whether the name is taken, and by whom. `Ok` here does not yet mean ready.
-pub(crate) fn standing(forest: &Forest, parent: &str, child: &str) -> AnchorState {
+pub(crate) fn name_state(forest: &Forest, parent: &str, child: &str) -> AnchorState {
     match forest.member(child) {
         _ if !forest.settings.manages(parent) || !forest.settings.manages(child) || !is_dns_label(child) => {
             AnchorState::Forbidden
@@ -46,8 +46,8 @@ pub(crate) fn anchor_finalizers(anchor: &Anchor, held: bool) -> Vec<String> {
 pub(crate) fn plan(model: &Model, parent: &str, child: &str) -> Option<Step> {
     let forest = &model.forest;
     let anchor = forest.anchor(parent, child)?;
-    let holder = forest.get(parent).filter(|node| node.namespace.is_some())?;
-    let standing = standing(forest, parent, child);
+    let parent_node = forest.get(parent).filter(|node| node.namespace.is_some())?;
+    let actual = name_state(forest, parent, child);
     let update = |held: bool, status: AnchorStatus| {
         let finalizers = anchor_finalizers(anchor, held);
         (finalizers != anchor.metadata.finalizers || status != anchor.status)
@@ -55,7 +55,7 @@ pub(crate) fn plan(model: &Model, parent: &str, child: &str) -> Option<Step> {
     };
 
     if anchor.metadata.terminating {
-        let ours = standing == AnchorState::Ok
+        let ours = actual == AnchorState::Ok
             && [finalizer::ANCHOR, finalizer::NEW_ANCHOR].iter().any(|it| anchor.metadata.has_finalizer(it))
             && !forest.deleting_crd;
         return match forest.member(child).filter(|_| ours) {
@@ -65,23 +65,25 @@ pub(crate) fn plan(model: &Model, parent: &str, child: &str) -> Option<Step> {
         };
     }
 
-    let status = status(model, anchor, holder, standing);
+    let status = status(model, anchor, parent_node, actual);
     let is_wanted = status.state == Some(AnchorState::Missing) && status.reason != reason::AWAITING_RESTORE;
     // The finalizer comes first: an anchor deleted without it would leave its namespace behind.
-    update(standing != AnchorState::Forbidden, status).or_else(|| {
-        let create =
-            is_wanted && standing == AnchorState::Missing && !holder.is_terminating() && !forest.deleting_crd;
-        create.then(|| Step::CreateNamespace(newborn(forest, anchor)))
+    update(actual != AnchorState::Forbidden, status).or_else(|| {
+        let create = is_wanted
+            && actual == AnchorState::Missing
+            && !parent_node.is_terminating()
+            && !forest.deleting_crd;
+        create.then(|| Step::CreateNamespace(new_namespace(forest, anchor)))
     })
 }
 
-fn status(model: &Model, anchor: &Anchor, holder: &Node, standing: AnchorState) -> AnchorStatus {
+fn status(model: &Model, anchor: &Anchor, parent_node: &Node, actual: AnchorState) -> AnchorStatus {
     let stored = &anchor.status;
     let missing = |lasts: bool| {
         let missing = AnchorStatus::from(AnchorState::Missing);
         if lasts { missing.because(&stored.reason, &stored.message) } else { missing }
     };
-    match (standing, stored.state) {
+    match (actual, stored.state) {
         // Whoever deleted the namespace did not ask for another, least of all under a different parent.
         (AnchorState::Missing, Some(AnchorState::Ok | AnchorState::Conflict)) => {
             AnchorStatus::from(AnchorState::Conflict).because(
@@ -91,12 +93,12 @@ fn status(model: &Model, anchor: &Anchor, holder: &Node, standing: AnchorState) 
         }
         (AnchorState::Missing, _) => missing(
             stored.reason == reason::CREATION_REFUSED
-                || (stored.reason == reason::AWAITING_RESTORE && holder.is_restoring()),
+                || (stored.reason == reason::AWAITING_RESTORE && parent_node.is_restoring()),
         ),
-        (AnchorState::Ok, state) if state != Some(standing) && !is_ready(model, &anchor.metadata.name) => {
+        (AnchorState::Ok, state) if state != Some(actual) && !is_ready(model, &anchor.metadata.name) => {
             missing(stored.reason == reason::SETUP_REFUSED)
         }
-        _ => standing.into(),
+        _ => actual.into(),
     }
 }
 
@@ -112,17 +114,13 @@ pub(crate) fn is_ready(model: &Model, child: &str) -> bool {
 }
 
 /// The metadata with which an anchor's namespace is created.
-pub(crate) fn newborn(forest: &Forest, anchor: &Anchor) -> Inherited {
+pub(crate) fn new_namespace(forest: &Forest, anchor: &Anchor) -> Inherited {
     let ancestry = forest.ancestry(&anchor.metadata.namespace);
     let mut meta = Inherited::included();
     meta.declare(&forest.settings, &anchor.metadata.name, 0, [&anchor.spec.labels, &anchor.spec.annotations]);
     meta.inherit(forest, &ancestry, 1);
-    Policy::under(
-        &forest.settings,
-        pod_security::select(&meta.labels),
-        &forest.pod_security(&ancestry).labels,
-    )
-    .apply_to(&mut meta.labels, &mut meta.annotations);
+    let (own, floor) = (pod_security::select(&meta.labels), forest.pod_security(&ancestry).labels);
+    Policy::under(&forest.settings, own, &floor).apply_to(&mut meta.labels, &mut meta.annotations);
     meta.annotations.insert(annotation::SUBNAMESPACE_OF.into(), anchor.metadata.namespace.to_string());
     if Wanted::are_any(&ancestry) {
         meta.labels.insert(label::QUOTA_ENFORCED.into(), FROM_CREATION.into());

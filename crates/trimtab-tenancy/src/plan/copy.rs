@@ -4,7 +4,7 @@ use kube::api::{DynamicObject, ObjectMeta};
 
 use crate::api::Mode;
 use crate::api::names::{self, label};
-use crate::model::objects::{Objects, Place, RBAC, Role, Watch, content, follows_source, travelling};
+use crate::model::objects::{Objects, Place, RBAC, Role, Watch, content, follows_source, propagated_pairs};
 use crate::model::{MetaKind, Model, Name, Settings};
 
 #[derive(Debug, PartialEq)]
@@ -18,7 +18,7 @@ pub(crate) fn plan(objects: &Objects, place: &Place, name: &str) -> Option<Step>
     let node = place.open().filter(|_| objects.is_active())?;
     let stored = objects.get(&node.name, name);
     // RBAC copies that remain in a terminating namespace can still be revoked at their source.
-    let is_lasting = node.keeps_rights() && objects.kind.group == RBAC && stored.is_some();
+    let is_lasting = node.keeps_rbac() && objects.kind.group == RBAC && stored.is_some();
     if node.is_terminating() && !is_lasting {
         return None;
     }
@@ -66,7 +66,9 @@ pub(crate) fn render(
     for kind in MetaKind::BOTH {
         let pairs = kind.pick(&mut metadata.labels, &mut metadata.annotations).get_or_insert_default();
         pairs.retain(|key, _| !follows_source(settings, kind, key));
-        pairs.extend(travelling(settings, kind, source).map(|(key, value)| (key.clone(), value.clone())));
+        pairs.extend(
+            propagated_pairs(settings, kind, source).map(|(key, value)| (key.clone(), value.clone())),
+        );
     }
     metadata.labels.get_or_insert_default().extend([
         (label::INHERITED_FROM.into(), source.metadata.namespace.clone().unwrap_or_default()),

@@ -52,7 +52,7 @@ pub(crate) fn awaits_children(forest: &Forest, name: &str, wanted: &Hierarchy) -
     let mut without_new = wanted.clone();
     without_new.status.children.retain(|child| stored.status.children.binary_search(child).is_ok());
     without_new == **stored
-        && node.anchors.keys().any(|child| anchor::standing(forest, name, child) == AnchorState::Missing)
+        && node.anchors.keys().any(|child| anchor::name_state(forest, name, child) == AnchorState::Missing)
 }
 
 pub(super) fn problems(model: &Model, node: &Node) -> Vec<Problem> {

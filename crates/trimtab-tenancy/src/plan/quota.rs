@@ -49,7 +49,7 @@ pub(crate) fn is_mirrored(forest: &Forest, limit: &Limit) -> bool {
 }
 
 /// Why some of what the limit names cannot be counted.
-pub(crate) fn trouble(model: &Model, limit: &Limit) -> Option<String> {
+pub(crate) fn count_failure(model: &Model, limit: &Limit) -> Option<String> {
     limit.spec.hard.keys().find_map(|name| match &model.counts.get(&Measure::of(name)?.resource)?.watch {
         Watch::Failing(cause) => Some(format!("{name} cannot be counted, so none is admitted: {cause}")),
         Watch::Loading | Watch::Loaded => None,

@@ -60,30 +60,30 @@ impl Simulation {
 
     /// Makes a namespace, under `parent` unless that is empty.
     pub fn add(&mut self, name: &str, parent: &str) {
-        self.apply(Change::Namespace(name.into(), Some(stored("", name, json!({})))));
-        self.apply(Change::Hierarchy(
-            name.into(),
-            Some(stored(name, "hierarchy", json!({"spec": {"parent": parent}}))),
-        ));
+        self.namespace(name, json!({}));
+        self.hierarchy(name, Some(json!({"spec": {"parent": parent}})));
+    }
+
+    fn namespace(&mut self, name: &str, body: Value) {
+        self.apply(Change::Namespace(name.into(), Some(stored("", name, body))));
+    }
+
+    fn hierarchy(&mut self, namespace: &str, body: Option<Value>) {
+        self.apply(Change::Hierarchy(namespace.into(), body.map(|it| stored(namespace, "hierarchy", it))));
+    }
+
+    pub fn anchor(&mut self, parent: &str, child: &str, body: Value) {
+        self.apply(Change::Anchor(parent.into(), child.into(), Some(stored(parent, child, body))));
     }
 
     pub fn limit(&mut self, namespace: &str, spec: &Value) {
-        self.apply(Change::Limit(
-            namespace.into(),
-            "cap".into(),
-            Some(stored(namespace, "cap", json!({"spec": spec}))),
-        ));
+        let limit = stored(namespace, "cap", json!({"spec": spec}));
+        self.apply(Change::Limit(namespace.into(), "cap".into(), Some(limit)));
     }
 
     pub fn secret(&mut self, namespace: &str, name: &str, body: Option<Value>) {
-        let facts = |body| {
-            Object::of(
-                &self.model.forest.settings,
-                &self.secrets,
-                &stored::<DynamicObject>(namespace, name, body),
-            )
-        };
-        let object = body.map(facts);
+        let object = body.map(|body| stored::<DynamicObject>(namespace, name, body));
+        let object = object.map(|it| Object::of(&self.model.forest.settings, &self.secrets, &it));
         self.model.apply_object(&self.secrets, [&namespace.into(), &name.into()], object, &mut self.dirty);
     }
 
@@ -97,16 +97,9 @@ impl Simulation {
             1 | 2 => self.add(name, other),
             3 => {
                 let spec = json!({"spec": {"labels": tier, "allowCascadingDeletion": rng.bool()}});
-                self.apply(Change::Hierarchy(
-                    name.into(),
-                    rng.bool().then(|| stored(name, "hierarchy", spec)),
-                ));
+                self.hierarchy(name, rng.bool().then_some(spec));
             }
-            4 => self.apply(Change::Anchor(
-                name.into(),
-                other.into(),
-                Some(stored(name, other, json!({"spec": {"labels": tier}}))),
-            )),
+            4 => self.anchor(name, other, json!({"spec": {"labels": tier}})),
             5 => {
                 let anchors = self.model.forest.get(name).unwrap().anchors.clone();
                 if let Some((child, mut anchor)) = anchors.into_iter().next() {
@@ -128,7 +121,7 @@ impl Simulation {
                 if rng.bool() {
                     meta["metadata"]["annotations"][annotation::RESTORING] = NOW.to_string().into();
                 }
-                self.apply(Change::Namespace(name.into(), Some(stored("", name, meta))));
+                self.namespace(name, meta);
             }
             7 => {
                 let scope = json!({"matchExpressions": [{"scopeName": "BestEffort", "operator": "Exists"}]});
@@ -299,7 +292,7 @@ fn a_subnamespace_is_born_labelled_and_is_ok_only_when_filled() {
     simulation.limit("a", &json!({"hard": {"pods": "5"}}));
     simulation.secret("a", "s", Some(json!({})));
     simulation.settle(&mut rng);
-    simulation.apply(Change::Anchor("a".into(), "b".into(), Some(stored("a", "b", json!({})))));
+    simulation.anchor("a", "b", json!({}));
     let anchor = Key::Anchor("a".into(), "b".into());
     let state = |simulation: &mut Simulation| {
         while simulation.act(&anchor).is_some() {}
@@ -329,7 +322,7 @@ fn descendants_of_an_external_namespace_inherit_its_tree_and_its_managed_keys() 
     });
     simulation.add("b", "a");
     simulation.add("a", "ignored");
-    simulation.apply(Change::Namespace("a".into(), Some(stored("", "a", json!({"metadata": metadata})))));
+    simulation.namespace("a", json!({"metadata": metadata}));
     simulation.settle(&mut Rng::with_seed(0));
     let expected = json!({
         label::INCLUDED: "true",
@@ -344,7 +337,7 @@ fn descendants_of_an_external_namespace_inherit_its_tree_and_its_managed_keys() 
 #[test]
 fn an_anchor_that_is_seen_before_its_parent_gets_its_namespace() {
     let (mut simulation, mut rng) = (Simulation::new(), Rng::with_seed(0));
-    simulation.apply(Change::Anchor("a".into(), "b".into(), Some(stored("a", "b", json!({})))));
+    simulation.anchor("a", "b", json!({}));
     simulation.settle(&mut rng);
     simulation.add("a", "");
     simulation.settle(&mut rng);
@@ -358,8 +351,7 @@ fn config_is_looked_at_when_a_child_becomes_or_stops_being_a_subnamespace() {
     simulation.add("b", "a");
     for annotations in [json!({annotation::SUBNAMESPACE_OF: "a"}), json!({})] {
         simulation.dirty.clear();
-        let namespace = stored("", "b", json!({"metadata": {"annotations": annotations}}));
-        simulation.apply(Change::Namespace("b".into(), Some(namespace)));
+        simulation.namespace("b", json!({"metadata": {"annotations": annotations}}));
         assert!(simulation.dirty.contains(&Key::Config));
     }
 }

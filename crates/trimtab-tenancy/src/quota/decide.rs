@@ -206,7 +206,10 @@ impl<'a> Batch<'a> {
             let after = used_after(&self.ledger, counts, &subtree.names, bounds, &key, increase);
             is_lent |= after + allowances.clone().map(|it| it.usage.under(bounds, &key)).sum() > hard;
             if after > hard {
-                over.insert(name.to_string(), Shortfall { requested, used: after - requested, limited: hard });
+                over.insert(
+                    name.to_string(),
+                    Shortfall { requested, used: after - requested, limited: hard },
+                );
             }
         }
         if over.is_empty() && is_lent {
@@ -214,7 +217,13 @@ impl<'a> Batch<'a> {
                 "another replica holds the room that is left in the hierarchical quota of namespace {namespace:?}"
             )));
         }
-        (!over.is_empty()).then(|| Decision::Exceeded(Exceeded { namespace: Some(namespace.to_string()), quota: name.to_string(), resources: over }))
+        (!over.is_empty()).then(|| {
+            Decision::Exceeded(Exceeded {
+                namespace: Some(namespace.to_string()),
+                quota: name.to_string(),
+                resources: over,
+            })
+        })
     }
 
     /// The API server checks ResourceQuotas after all webhooks, and tells us nothing of the result. So what one would
@@ -242,7 +251,9 @@ impl<'a> Batch<'a> {
         if patient && is_full_to_us == over.is_empty() {
             return Some(Decision::Disputed);
         }
-        (!over.is_empty()).then(|| Decision::Exceeded(Exceeded { namespace: None, quota: quota.to_string(), resources: over }))
+        (!over.is_empty()).then(|| {
+            Decision::Exceeded(Exceeded { namespace: None, quota: quota.to_string(), resources: over })
+        })
     }
 }
 

@@ -35,7 +35,7 @@ impl Arrivals {
         self.0.lock().creating.contains(namespace)
     }
 
-    /// Leave to create the object, or else how long to wait.
+    /// A guard to hold while creating the object, or else how long to wait.
     pub fn begin_create(&self, namespace: &str) -> Result<Creating, Duration> {
         let mut state = self.0.lock();
         let until = state.expected_until.get(namespace);

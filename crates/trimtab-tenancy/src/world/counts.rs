@@ -92,7 +92,7 @@ impl World {
     /// Makes the counts that the limits need, with no watch yet, and drops the others.
     fn start_counts(&self) {
         let state = &mut *self.state.lock();
-        self.take_in(state);
+        self.apply_events(state);
         let needed = state.model.forest.counted_resources();
         state.counted.retain(|resource, _| needed.contains(resource));
         state.model.counts.retain(|resource, _| needed.contains(resource));

@@ -1,6 +1,6 @@
 //! The watches, and the model that they feed.
 //!
-//! Every read first takes in what the caches have to tell. So the model is never behind a cache, and waiting
+//! Every read first applies the informers' pending events. So the model is never behind a cache, and waiting
 //! for a cache to show one of our writes is enough for the model to show it too.
 
 mod arrivals;
@@ -21,13 +21,15 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::{Instant, timeout_at};
-use trimtab::{Cached, Cluster, Event, Events, Informer, Kind, Queue, Result};
+use trimtab::{Cached, Cluster, Event, Events, Informer, Kind, Queue, Result, Selection};
 
 use crate::api::names;
 use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
 
 use crate::model::coverage::Configuration;
-use crate::model::facts::{Anchor, Config, Hierarchy, Limit, Namespace, Quota, Stored, Unread, Version};
+use crate::model::facts::{
+    Anchor, Config, Hierarchy, Limit, Namespace, Part, Quota, Stored, Unread, Version,
+};
 use crate::model::objects::{GroupResource, Object};
 use crate::model::{Change, Key, Model, Name, Settings};
 
@@ -60,6 +62,7 @@ pub(crate) struct World {
     pub counting: SetOnce<()>,
 }
 
+#[derive(Default)]
 struct State {
     model: Model,
     feeds: Vec<Feed>,
@@ -93,40 +96,25 @@ impl World {
         fn named<K: Kind, V: DeserializeOwned>(cluster: &Cluster, name: &str) -> Result<Informer<V>> {
             cluster.select::<K>().field("metadata.name", name).optional().view().informer()
         }
+        fn for_quotas<V>(settings: &Settings, all: Selection<V>) -> Result<Option<Informer<V>>> {
+            settings.quotas.then(|| all.informer()).transpose()
+        }
         let mut model = Model::new(settings.clone());
         // Until the CRD is seen. Our kinds are optional so that finalizers are released while they go.
         model.forest.deleting_crd = true;
-        let state = State {
-            model,
-            feeds: Vec::new(),
-            objects: BTreeMap::new(),
-            counted: BTreeMap::new(),
-            quota_labels: Queue::default(),
-            queues: None,
-            definitions: 0,
-        };
         Ok(Self {
             namespaces: cluster.select::<core::Namespace>().view().informer()?,
             hierarchies: named::<HierarchyConfiguration, _>(cluster, names::HIERARCHY)?,
             anchors: cluster.select::<SubnamespaceAnchor>().optional().view().informer()?,
             config: named::<HncConfiguration, _>(cluster, names::CONFIG)?,
-            limits: settings
-                .quotas
-                .then(|| cluster.select::<HierarchicalResourceQuota>().optional().view().informer())
-                .transpose()?,
-            quotas: settings
-                .quotas
-                .then(|| cluster.select::<core::ResourceQuota>().view().informer())
-                .transpose()?,
-            webhooks: settings
-                .quotas
-                .then(|| cluster.select::<ValidatingWebhookConfiguration>().view().informer())
-                .transpose()?,
+            limits: for_quotas(&settings, cluster.select::<HierarchicalResourceQuota>().optional().view())?,
+            quotas: for_quotas(&settings, cluster.select::<core::ResourceQuota>().view())?,
+            webhooks: for_quotas(&settings, cluster.select::<ValidatingWebhookConfiguration>().view())?,
             crds: cluster.select::<CustomResourceDefinition>().metadata_only().view().informer()?,
             cluster: cluster.clone(),
             settings,
             arrivals: Arrivals::default(),
-            state: Mutex::new(state),
+            state: Mutex::new(State { model, ..State::default() }),
             changed: Notify::new(),
             loaded: SetOnce::new(),
             counting: SetOnce::new(),
@@ -189,15 +177,11 @@ impl World {
     }
 
     /// Adds a feed, and returns a second subscription whose events say when to read the first.
-    fn feed<Spec, Status>(
+    fn feed<Spec: Part, Status: Part>(
         &self,
         informer: &Informer<Stored<Spec, Status>>,
         apply: impl Fn(&mut Intake, Name, Name, Option<Arc<Stored<Spec, Status>>>) + Send + 'static,
-    ) -> Events<()>
-    where
-        Spec: Default + DeserializeOwned + Send + 'static,
-        Status: Default + DeserializeOwned + Send + 'static,
-    {
+    ) -> Events<()> {
         let mut events = informer.subscribe();
         self.state.lock().feeds.push(Box::new(move |intake| {
             drain(&mut events, |namespace, name, object| {
@@ -230,21 +214,21 @@ impl World {
             .collect()
     }
 
-    /// Whether those are all listed and current.
+    /// Whether every watch of the trees and quotas is synced and current.
     pub fn is_fresh(&self) -> bool {
         self.informers().iter().all(Informer::is_fresh)
     }
 
     pub fn read<R>(&self, read: impl FnOnce(&Model) -> R) -> R {
         let mut state = self.state.lock();
-        self.take_in(&mut state);
+        self.apply_events(&mut state);
         read(&state.model)
     }
 
-    /// Changes the model by what no watch tells. `change` names the work that this calls for.
+    /// Applies a change that comes from no watch. `change` adds the keys to reconcile.
     pub fn update(&self, change: impl FnOnce(&mut Model, &mut Vec<Key>)) {
         let (mut state, mut dirty) = (self.state.lock(), Vec::new());
-        self.take_in(&mut state);
+        self.apply_events(&mut state);
         change(&mut state.model, &mut dirty);
         state.enqueue(dirty);
         self.changed.notify_waiters();
@@ -297,15 +281,15 @@ impl World {
         Ok(self.wait(Duration::from_secs(2), covers).await)
     }
 
-    /// Sends all work there is to `queues`, and then each change's. `None` ends that.
-    pub fn direct(&self, queues: Option<Enqueue>) {
+    /// Queues every key, and from then on the keys that each change affects. `None` stops queueing.
+    pub fn set_queues(&self, queues: Option<Enqueue>) {
         let mut state = self.state.lock();
-        self.take_in(&mut state);
+        self.apply_events(&mut state);
         state.queues = queues;
         state.touch_all();
     }
 
-    fn take_in(&self, state: &mut State) {
+    fn apply_events(&self, state: &mut State) {
         // Taken first: every event up to here is then waiting in a feed.
         let position = &mut state.model.forest.position;
         let mut changed = position.namespaces.reach(reached(&self.namespaces))
@@ -370,11 +354,7 @@ fn drain<T>(events: &mut Events<T>, mut apply: impl FnMut(Name, Name, Option<&Ca
 }
 
 /// The object, with whichever of its spec and status can be read. A malformed one must not pass for absent.
-fn salvage<Spec, Status>(object: &Cached<Stored<Spec, Status>>) -> Stored<Spec, Status>
-where
-    Spec: Default + DeserializeOwned,
-    Status: Default + DeserializeOwned,
-{
+fn salvage<Spec: Part, Status: Part>(object: &Cached<Stored<Spec, Status>>) -> Stored<Spec, Status> {
     object.decode().unwrap_or_else(|error| {
         tracing::warn!(%error, "part of an object is malformed, and is taken as empty");
         Stored::salvage(&object.view().decode().unwrap_or_default())

@@ -69,11 +69,9 @@ impl World {
         loop {
             let (definitions, entries) = {
                 let mut state = self.state.lock();
-                self.take_in(&mut state);
-                (
-                    state.definitions,
-                    state.model.config.as_ref().map(|it| it.spec.resources.clone()).unwrap_or_default(),
-                )
+                self.apply_events(&mut state);
+                let entries = state.model.config.as_ref().map(|it| it.spec.resources.clone());
+                (state.definitions, entries.unwrap_or_default())
             };
             let (modes, repeated) = modes(&entries);
             let mut found = BTreeMap::new();
@@ -82,11 +80,8 @@ impl World {
                 found.insert(resource, (mode, kind));
             }
             let repeated = repeated.iter().filter_map(|&position| entries.get(position));
-            self.put_in_force(
-                found,
-                repeated.map(|it| GroupResource::new(&it.group, &it.resource)).collect(),
-                &mut pumps,
-            );
+            let repeated = repeated.map(|it| GroupResource::new(&it.group, &it.resource)).collect();
+            self.put_in_force(found, repeated, &mut pumps);
             while pumps.try_join_next().is_some() {}
 
             let is_outdated = || self.state.lock().definitions != definitions;
@@ -220,7 +215,7 @@ impl World {
             Some((resource.clone(), watched.informer.is_fresh().then_some(Watch::Loaded).or_else(failing)?))
         });
         let news: Vec<_> = news.collect();
-        self.take_in(state);
+        self.apply_events(state);
         for (resource, watch) in news {
             if let Some(objects) =
                 state.model.resources.get_mut(&resource).filter(|objects| objects.watch != watch)

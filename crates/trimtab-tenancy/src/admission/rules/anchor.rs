@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::moves::{MAX_DEPTH, too_deep};
-use super::{Write, illegal_pairs, keep_sources};
+use super::{Write, check_conflicts, illegal_pairs};
 use crate::admission::refusal::{Refusal, Subject};
 use crate::api::AnchorState;
 use crate::api::names::finalizer;
 use crate::model::facts::Anchor;
 use crate::model::{Change, Model, Node};
-use crate::plan::anchor::{may_delete, standing};
+use crate::plan::anchor::{may_delete, name_state};
 use trimtab::names::is_dns_label;
 
 pub(crate) fn judge(model: &Model, write: &Write<Anchor>) -> Result<(), Refusal> {
@@ -17,11 +17,11 @@ pub(crate) fn judge(model: &Model, write: &Write<Anchor>) -> Result<(), Refusal>
     let anchor = write.latest();
     let (parent, child) = (&anchor.metadata.namespace, &anchor.metadata.name);
     let subject = Subject("subnamespaceanchors.hnc.x-k8s.io", child);
-    let standing = standing(forest, parent, child);
+    let state = name_state(forest, parent, child);
 
     if write.after().is_none() {
         // Once the parent is terminating, a refusal would only leave it stuck.
-        let guarded = standing == AnchorState::Ok && !forest.get(parent).is_some_and(Node::is_terminating);
+        let guarded = state == AnchorState::Ok && !forest.get(parent).is_some_and(Node::is_terminating);
         if guarded
             && forest.member(child).is_some_and(|node| !node.is_terminating() && !may_delete(forest, node))
         {
@@ -42,7 +42,7 @@ pub(crate) fn judge(model: &Model, write: &Write<Anchor>) -> Result<(), Refusal>
         Refusal::unless_valid("SubnamespaceAnchor", child, causes)?;
     }
 
-    match (write.before(), standing) {
+    match (write.before(), state) {
         (None, AnchorState::Forbidden) => {
             let unmanaged = if forest.settings.manages(parent) { child } else { parent };
             Err(subject.forbidden(format_args!("the namespace name {unmanaged:?} is not managed")))
@@ -55,7 +55,7 @@ pub(crate) fn judge(model: &Model, write: &Write<Anchor>) -> Result<(), Refusal>
         }
         (old, AnchorState::Ok) if old.is_none_or(|old| old.spec.labels != anchor.spec.labels) => {
             let change = Change::Anchor(parent.clone(), child.clone(), Some(Arc::new(anchor.clone())));
-            keep_sources(model, &forest.what_if(child, None, change), child, subject)
+            check_conflicts(model, &forest.what_if(child, None, change), child, subject)
         }
         _ => Ok(()),
     }

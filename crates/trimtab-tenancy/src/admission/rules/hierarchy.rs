@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::moves::{self, Permit};
-use super::{Write, illegal_pairs, keep_sources};
+use super::{Write, check_conflicts, illegal_pairs};
 use crate::admission::refusal::{Refusal, Subject};
 use crate::api::names::HIERARCHY;
 use crate::model::facts::Hierarchy;
@@ -53,7 +53,7 @@ pub(crate) fn judge(
     let change = Change::Hierarchy(name.clone(), write.after().cloned().map(Arc::new));
     if node.parent.as_deref() == to {
         if write.after().map(|new| &new.spec.labels[..]).unwrap_or_default() != forest.declared(node)[0] {
-            keep_sources(model, &forest.what_if(name, None, change), name, SUBJECT)?;
+            check_conflicts(model, &forest.what_if(name, None, change), name, SUBJECT)?;
         }
         return Ok(None);
     }

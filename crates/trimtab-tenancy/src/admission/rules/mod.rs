@@ -51,22 +51,22 @@ impl<T> Write<T> {
 
 /// The field and the objection for each declared pair that is not allowed.
 fn illegal_pairs(settings: &Settings, lists: [&[KeyValue]; 2]) -> Vec<(String, String)> {
+    let mut causes = Vec::new();
     for (kind, list) in MetaKind::BOTH.into_iter().zip(lists) {
+        let field = format!("spec.{}", kind.field());
         let bytes: usize = list.iter().map(|pair| pair.key.len() + pair.value.len()).sum();
         if list.len() > MAX_PAIRS || bytes > MAX_PAIR_BYTES {
             let why = format!("Too long: at most {MAX_PAIRS} entries, of {MAX_PAIR_BYTES} bytes in all");
-            return vec![(format!("spec.{}", kind.field()), why)];
+            return vec![(field, why)];
+        }
+        for pair in list {
+            let objection = settings.objection(kind, pair);
+            causes.extend(
+                objection.map(|why| (field.clone(), format!("Invalid value: {:?}: {why}", pair.key))),
+            );
         }
     }
-    let pairs = MetaKind::BOTH
-        .into_iter()
-        .zip(lists)
-        .flat_map(|(kind, list)| list.iter().map(move |pair| (kind, pair)));
-    let cause = |(kind, pair): (MetaKind, &KeyValue)| {
-        let why = settings.objection(kind, pair)?;
-        Some((format!("spec.{}", kind.field()), format!("Invalid value: {:?}: {why}", pair.key)))
-    };
-    pairs.filter_map(cause).collect()
+    causes
 }
 
 fn describe(resource: &GroupResource, namespace: &str, (name, from): (&Name, &Name)) -> String {
@@ -87,7 +87,7 @@ fn refuse_conflicts(subject: Subject, mut conflicts: Vec<String>) -> Result<(), 
 /// Denies a change that would add a propagation conflict in the subtree of `namespace`.
 ///
 /// A namespace that is being restored is exempt, since the order of a backup's objects is arbitrary.
-fn keep_sources(model: &Model, after: &Forest, namespace: &str, subject: Subject) -> Result<(), Refusal> {
+fn check_conflicts(model: &Model, after: &Forest, namespace: &str, subject: Subject) -> Result<(), Refusal> {
     let mut all = Vec::new();
     for node in after.subtree(namespace).into_iter().filter(|node| !node.is_restoring()) {
         let (before, place) = (Place::new(&model.forest, &node.name), Place::new(after, &node.name));
@@ -102,7 +102,7 @@ fn keep_sources(model: &Model, after: &Forest, namespace: &str, subject: Subject
 }
 
 /// Denies a switch to `mode` that would cause a propagation conflict anywhere.
-pub(crate) fn keep_sources_in_mode(
+pub(crate) fn check_conflicts_in_mode(
     forest: &Forest,
     resource: &GroupResource,
     objects: &Objects,

@@ -1,6 +1,6 @@
 //! What a change of parent needs, whether a `hierarchy` object or an annotation asks for it.
 
-use super::keep_sources;
+use super::check_conflicts;
 use crate::admission::refusal::{Refusal, Subject};
 use crate::model::{Change, Forest, Model, Name, Node, Wanted};
 
@@ -52,7 +52,7 @@ pub(super) fn judge(
             hold.push(node.name.clone());
         }
     }
-    keep_sources(model, &after, namespace, subject)?;
+    check_conflicts(model, &after, namespace, subject)?;
 
     let from = forest.parent(namespace).cloned();
     Ok(Permit {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::moves::{self, Permit};
-use super::{MAX_PAIRS, Write, hierarchy, keep_sources};
+use super::{MAX_PAIRS, Write, check_conflicts, hierarchy};
 use crate::admission::refusal::{Refusal, Subject};
 use crate::api::names::label;
 use crate::model::facts::Namespace;
@@ -80,7 +80,7 @@ pub(crate) fn judge(model: &Model, write: &Write<Namespace>) -> Result<Option<Pe
     let change = Change::Namespace(name.clone(), Some(Arc::new(new.clone())));
     let Some(to) = to else {
         if old.is_some_and(|old| old.metadata.labels != new.metadata.labels) {
-            keep_sources(model, &forest.what_if(name, None, change), name, subject)?;
+            check_conflicts(model, &forest.what_if(name, None, change), name, subject)?;
         }
         return Ok(None);
     };

@@ -60,10 +60,7 @@ pub(crate) fn judge(
             Err(subject.forbidden(format_args!("it is a copy: change its source in namespace {from:?}")))
         }
         (Write::Create(new) | Write::Update { new, .. }, _) => {
-            check_annotations(
-                write.before().map_or(&Pairs::new(), ResourceExt::annotations),
-                new.annotations(),
-            )?;
+            check_annotations(write.before().map(ResourceExt::annotations), new.annotations())?;
             let Some(objects) = objects else { return Ok(()) };
             if write.before().is_none() {
                 check_not_shadowed(forest, objects, namespace, subject)?;
@@ -88,7 +85,7 @@ fn has_same_marks(old: &DynamicObject, new: &DynamicObject) -> bool {
         && ours(old.annotations()).eq(ours(new.annotations()))
 }
 
-fn check_annotations(old: &Pairs, new: &Pairs) -> Result<(), Refusal> {
+fn check_annotations(old: Option<&Pairs>, new: &Pairs) -> Result<(), Refusal> {
     let is_reserved =
         |key: &&String| key.split_once('/').is_some_and(|(prefix, _)| prefix.ends_with(".hnc.x-k8s.io"));
     if let Some(key) = new.keys().filter(is_reserved).find(|key| !ANNOTATIONS.contains(&key.as_str())) {
@@ -97,18 +94,16 @@ fn check_annotations(old: &Pairs, new: &Pairs) -> Result<(), Refusal> {
             ANNOTATIONS.join(", ")
         )));
     }
-    let mut changed = ANNOTATIONS.into_iter().filter(|&key| old.get(key) != new.get(key)).peekable();
-    if changed.peek().is_none() {
-        return Ok(());
-    }
-    for key in changed {
+    let is_changed = |key: &&str| old.and_then(|it| it.get(*key)) != new.get(*key);
+    let changed: Vec<_> = ANNOTATIONS.into_iter().filter(is_changed).collect();
+    for &key in &changed {
         if let Some(Selector::Malformed(why)) = new.get(key).map(|text| Selector::parse(key, text)) {
             return Err(Refusal::bad_request(why));
         }
     }
     let present: Vec<_> =
         ANNOTATIONS.into_iter().filter(|&key| new.get(key).is_some_and(|text| !text.is_empty())).collect();
-    if present.len() > 1 {
+    if !changed.is_empty() && present.len() > 1 {
         return Err(Refusal::bad_request(format_args!(
             "an object has at most one selector, and this has {}",
             present.join(", ")

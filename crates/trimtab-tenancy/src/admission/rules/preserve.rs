@@ -2,15 +2,15 @@
 
 use kube::api::{DynamicObject, ResourceExt};
 use serde_json::{Value, json};
+use trimtab::webhook::Request;
 
-use crate::admission::Request;
 use crate::api::names::{annotation, finalizer, reason};
 use crate::api::{AnchorState, AnchorStatus};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Whether a new object comes from a file, in which more objects may follow.
-pub(crate) fn is_from_manifest(request: &Request) -> bool {
+pub(crate) fn is_from_manifest(request: &Request<DynamicObject>) -> bool {
     let Some(object) = &request.object else { return false };
     let manager = request.options.as_ref().and_then(|options| options.0["fieldManager"].as_str());
     // A server-side apply always names its manager, and leaves no entry if it sets no field.
