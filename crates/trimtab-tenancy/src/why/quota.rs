@@ -14,7 +14,7 @@ use crate::api::{
 /// A replica set that is refused tries again within 1,000 s, so an older refusal has been given up or overcome.
 const REFUSAL_LIFE: SignedDuration = SignedDuration::from_mins(20);
 
-/// What there is to know besides the quota itquota.
+/// What there is to know besides the quota itself.
 #[derive(Default)]
 pub struct Surroundings {
     /// The hierarchical quotas that bind the namespace, as far as they could be read.
@@ -45,7 +45,7 @@ fn refused(quota: &Quota, refusal: &Warning, above: &[Quota], around: &Surroundi
             around.some_are_forbidden && matches!(old.owner, Owner::HierarchicalResourceQuota { .. });
         above.iter().chain([quota]).find_map(|it| revisit(it, &old)).or(is_unseen.then_some(old))
     };
-    hold.limits = hold.limits.into_iter().filter_map(as_now).filter(|it| !it.has_room()).collect();
+    hold.limits = refusal.limits.iter().cloned().filter_map(as_now).filter(|it| !it.has_room()).collect();
     (!hold.limits.is_empty()).then_some(hold)
 }
 

@@ -41,12 +41,12 @@ fn a_quota_with_room_is_held_by_a_full_one_above_and_not_by_a_ban() {
 #[test]
 fn a_refusal_holds_only_while_it_is_recent_and_would_be_repeated() {
     let holds = |used: &str, seen| {
-        let refusal = Warning {
-            object: "replicaset/web".into(),
-            reason: "FailedCreate".into(),
-            message: "exceeded quota: hrq.hnc.x-k8s.io, requested: cpu=2, used: cpu=3, limited: cpu=4".into(),
-            last_seen: Timestamp::from_second(seen).ok(),
-        };
+        let event = json!({
+            "involvedObject": { "kind": "ReplicaSet", "name": "web" },
+            "message": "exceeded quota: hrq.hnc.x-k8s.io, requested: cpu=2, used: cpu=3, limited: cpu=4",
+            "lastTimestamp": Timestamp::from_second(seen).unwrap(),
+        });
+        let refusal = Warning::of(&object("e", event));
         let around = quota::Surroundings { refusals: vec![refusal], now: NOW, ..Default::default() };
         told(&quota::explain(&(&hrq("shop", &[("cpu", "4")], json!({ "cpu": used }))).into(), &around))
     };
