@@ -50,6 +50,9 @@ pub struct Warning {
     pub reason: String,
     pub message: String,
     pub last_seen: Option<Timestamp>,
+    /// Those of a quota that the message names.
+    #[serde(skip)]
+    pub limits: Vec<Limit>,
 }
 
 fn bounded(message: &str) -> String {
@@ -142,11 +145,13 @@ impl Warning {
             event.last_timestamp.as_ref().map(|it| it.0),
             event.event_time.as_ref().map(|it| it.0),
         ];
+        let (message, limits) = Exceeded::split(event.message.as_deref().unwrap_or_default());
         let about = &event.involved_object;
         Self {
             object: format!("{}/{}", text(&about.kind).to_lowercase(), text(&about.name)),
             reason: text(&event.reason),
-            message: bounded(&Exceeded::split(event.message.as_deref().unwrap_or_default()).0),
+            message: bounded(&message),
+            limits,
             last_seen: times.into_iter().flatten().max(),
         }
     }
