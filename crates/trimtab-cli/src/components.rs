@@ -131,12 +131,7 @@ mod tests {
 
     fn refused(resource: &str, group: &str, namespace: Option<&str>) -> MissingPermission {
         let namespace = namespace.map(Into::into);
-        MissingPermission {
-            verb: "list".into(),
-            group: group.into(),
-            resource: resource.into(),
-            namespace,
-        }
+        MissingPermission { verb: "list".into(), group: group.into(), resource: resource.into(), namespace }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! From kubectl's connection flags and a kubeconfig to a cluster that is known to answer.
 
-use std::{env, fmt::Write, path::PathBuf, time::Duration};
+use std::{env, mem, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
@@ -13,10 +13,10 @@ use trimtab::{Cluster, ClusterBuilder};
 use trimtab_console::{reader::Reader, text::causes};
 
 /// How long the first request may take, unless `--request-timeout` says otherwise.
-const FIRST_ANSWER: Duration = Duration::from_secs(10);
-const LATER_ANSWERS: Duration = Duration::from_secs(30);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The runtime takes no longer timeout.
-const LONGEST_ANSWER: Duration = Duration::from_hours(24);
+const MAX_TIMEOUT: Duration = Duration::from_hours(24);
 const NO_KUBECONFIG: &str =
     "pass --kubeconfig FILE, set KUBECONFIG, or start a local cluster with `trimtab up`";
 
@@ -93,8 +93,8 @@ pub struct Connection {
 fn timeout(text: &str) -> Result<Duration, &'static str> {
     let with_unit = || trimtab::util::parse_duration(text);
     match text.parse().map(Duration::from_secs).ok().or_else(with_unit) {
-        Some(Duration::ZERO) => Ok(LONGEST_ANSWER),
-        Some(limit) => Ok(limit.min(LONGEST_ANSWER)),
+        Some(Duration::ZERO) => Ok(MAX_TIMEOUT),
+        Some(limit) => Ok(limit.min(MAX_TIMEOUT)),
         None => Err("write it as 5s, 2m or 1h"),
     }
 }
@@ -136,7 +136,7 @@ impl Connection {
         Ok(cluster)
     }
 
-    /// A cluster with these settings, which has not been asked anything yet.
+    /// Builds a cluster with these settings, and sends no request.
     pub fn build(
         &self,
         config: Config,
@@ -149,37 +149,31 @@ impl Connection {
         builder.build().map_err(|error| anyhow!("{error}; check the kubeconfig's credentials"))
     }
 
-    /// Whether the settings are the pod's own, for want of any others.
+    /// Whether the pod's service account is used, because there is no kubeconfig and no `--server`.
     pub fn is_in_cluster(&self) -> Result<bool> {
         Ok(self.files()?.is_empty() && self.server.is_none())
     }
 
-    /// Connects for a command that only looks. Also gives the settings, for connections of another sort.
-    pub async fn open_reader(&self) -> Result<(Reader, Config)> {
+    /// Connects for a read-only command.
+    pub async fn open_reader(&self) -> Result<Reader> {
         let cluster = self.open(&[], |cluster| cluster).await?;
-        Ok((Reader::new(cluster, self.request_timeout.unwrap_or(LATER_ANSWERS)), self.config().await?))
+        Ok(Reader::new(cluster, self.request_timeout.unwrap_or(DEFAULT_TIMEOUT)))
     }
 
     /// The plurals of an API version. It is asked for once, so that a dead server is reported at once.
     async fn served(&self, cluster: &Cluster, server: &str, api_version: &str) -> Result<Vec<String>> {
-        let (client, limit) = (cluster.client(), self.request_timeout.unwrap_or(FIRST_ANSWER));
+        let (client, limit) = (cluster.client(), self.request_timeout.unwrap_or(FIRST_TIMEOUT));
         let cause = match tokio::time::timeout(limit, client.list_api_group_resources(api_version)).await {
             Ok(Ok(list)) => return Ok(list.resources.into_iter().map(|resource| resource.name).collect()),
             Ok(Err(kube::Error::Api(status))) => match status.code {
                 404 => return Ok(Vec::new()),
                 401 => bail!("{server} refused the credentials; log in again, or pass another --kubeconfig"),
                 403 => {
-                    bail!("{server} refused us: {}; check the kubeconfig's user, and --as", status.message)
+                    bail!("{server} denied access: {}; check the kubeconfig's user, and --as", status.message)
                 }
                 code => format!("it answered {code}, {:.200}", status.message),
             },
-            Ok(Err(error)) => {
-                let first: &dyn std::error::Error = &error;
-                std::iter::successors(Some(first), |&error| error.source())
-                    .last()
-                    .unwrap_or(first)
-                    .to_string()
-            }
+            Ok(Err(error)) => anyhow!(error).root_cause().to_string(),
             Err(_) => format!("no answer within {limit:?}"),
         };
         let remedy =
@@ -189,7 +183,7 @@ impl Connection {
         )
     }
 
-    pub async fn config(&self) -> Result<Config> {
+    async fn config(&self) -> Result<Config> {
         if self.is_in_cluster()? {
             let mut config =
                 Config::incluster().map_err(|_| anyhow!("no kubeconfig was found; {NO_KUBECONFIG}"))?;
@@ -221,7 +215,7 @@ impl Connection {
         Ok(found)
     }
 
-    /// The chosen context of `all`, with the flags laid over it.
+    /// The chosen context of `all`, overridden by the flags.
     async fn resolve(&self, all: &Kubeconfig) -> Result<Config> {
         let contexts = || all.contexts.iter().map(|it| (&it.name, &it.context));
         let context = match self.context.as_ref().or(all.current_context.as_ref()).filter(|it| !it.is_empty())
@@ -287,17 +281,13 @@ impl Connection {
 
     fn override_user(&self, user: &mut AuthInfo) {
         if let Some(token) = &self.token {
-            let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } =
-                user.clone();
-            let token = Some(token.as_str().into());
-            *user = AuthInfo {
-                token,
-                impersonate,
-                impersonate_uid,
-                impersonate_groups,
-                impersonate_user_extra,
-                ..AuthInfo::default()
-            };
+            // The token replaces all other credentials. Impersonation stays.
+            let old = mem::take(user);
+            user.token = Some(token.as_str().into());
+            user.impersonate = old.impersonate;
+            user.impersonate_uid = old.impersonate_uid;
+            user.impersonate_groups = old.impersonate_groups;
+            user.impersonate_user_extra = old.impersonate_user_extra;
         }
         if let Some(file) = &self.client_certificate {
             (user.client_certificate, user.client_certificate_data) = (Some(file.clone()), None);
@@ -325,10 +315,8 @@ fn named<'a, T: Clone + Default + 'a>(
 }
 
 fn choices<'a, T>(entries: impl Iterator<Item = (&'a String, T)>) -> String {
-    entries.enumerate().fold(String::new(), |mut text, (at, (name, _))| {
-        let _ = write!(text, "{} {name}", if at == 0 { ", one of:" } else { "," });
-        text
-    })
+    let names: Vec<_> = entries.map(|(name, _)| name.as_str()).collect();
+    if names.is_empty() { String::new() } else { format!(", one of: {}", names.join(", ")) }
 }
 
 fn unreadable(file: &std::path::Path, error: &KubeconfigError) -> anyhow::Error {

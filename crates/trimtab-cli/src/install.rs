@@ -23,7 +23,7 @@ use crate::{
     flags::Home,
     leader,
     manifest::{Manifest, settle},
-    rights::{self, Right},
+    permissions::{self, Permission},
     terminal::{self, Output},
 };
 
@@ -57,22 +57,25 @@ impl Install {
             return terminal::print_json(&json!({ "apiVersion": "v1", "kind": "List", "items": items }));
         }
         if self.dry_run {
-            let documents = manifests.iter().map(Manifest::yaml).collect::<Result<Vec<_>>>()?;
+            let documents = manifests
+                .iter()
+                .map(|it| serde_saphyr::to_string(&it.object))
+                .collect::<Result<Vec<_>, _>>()?;
             return terminal::print(
                 documents.iter().flat_map(|document| ["---"].into_iter().chain(document.lines())),
             );
         }
         let cluster = self.connection.open(&[], |cluster| cluster).await?;
-        require_rights(&cluster, &manifests).await?;
+        require_permissions(&cluster, &manifests).await?;
         if let Some(release) = helm_release(&cluster, &components).await? {
             bail!("the Helm release {release} has installed Trimtab here; change it with `helm upgrade`");
         }
-        // A reader that has gone is no reason to stop half way.
+        // A closed standard output must not stop the installation half way.
         apply(&cluster, &manifests, |manifest| drop(terminal::print([format!("{manifest} applied")]))).await
     }
 }
 
-/// The release that has granted one of `components` its rights. Our bindings would take them from its service account.
+/// The release that has granted one of `components` its permissions. Our bindings would take them from its service account.
 pub async fn helm_release(cluster: &Cluster, components: &[Component<'_>]) -> Result<Option<String>> {
     for component in components {
         let key = Key::cluster_scoped(&component.descriptor().full_name());
@@ -87,10 +90,12 @@ pub async fn helm_release(cluster: &Cluster, components: &[Component<'_>]) -> Re
 }
 
 /// Fails unless we may apply all of `manifests`.
-pub async fn require_rights(cluster: &Cluster, manifests: &[Manifest]) -> Result<()> {
-    let rights =
-        |it: &Manifest| ["create", "patch"].map(|verb| Right::to(verb, &it.resource, it.key.namespace()));
-    rights::require(cluster, &manifests.iter().flat_map(rights).collect::<Vec<_>>(), AS_ADMINISTRATOR).await
+pub async fn require_permissions(cluster: &Cluster, manifests: &[Manifest]) -> Result<()> {
+    let needed = |it: &Manifest| {
+        ["create", "patch"].map(|verb| Permission::to(verb, &it.resource, it.key.namespace()))
+    };
+    permissions::require(cluster, &manifests.iter().flat_map(needed).collect::<Vec<_>>(), AS_ADMINISTRATOR)
+        .await
 }
 
 /// The objects of an installation, in the order to apply them. Each component has roles of its own, so
@@ -160,11 +165,11 @@ impl Uninstall {
             return hook::uninstall(&cluster, namespace, &components).await;
         }
         let needed = [
-            Right::to("delete", &ResourceType::of::<ValidatingWebhookConfiguration>(), None),
-            Right::to("delete", &ResourceType::of::<MutatingWebhookConfiguration>(), None),
-            Right::to("patch", &ResourceType::of::<Namespace>(), None),
+            Permission::to("delete", &ResourceType::of::<ValidatingWebhookConfiguration>(), None),
+            Permission::to("delete", &ResourceType::of::<MutatingWebhookConfiguration>(), None),
+            Permission::to("patch", &ResourceType::of::<Namespace>(), None),
         ];
-        rights::require(&cluster, &needed, AS_ADMINISTRATOR).await?;
+        permissions::require(&cluster, &needed, AS_ADMINISTRATOR).await?;
         let leases = cluster.select::<Lease>().namespace(namespace).list().await?.decode()?;
         for component in components.iter().map(|it| it.descriptor()) {
             if let Some(holder) = leader::live_holder(&component, &leases, Timestamp::now()) {

@@ -10,8 +10,8 @@ mod hns;
 mod install;
 mod leader;
 mod manifest;
+mod permissions;
 mod problem;
-mod rights;
 mod run;
 mod status;
 mod switches;
@@ -41,7 +41,7 @@ enum Trimtab {
     Check(check::Check),
     /// Test whether the API server can reach webhooks at an address
     CheckWebhooks(check_webhooks::CheckWebhooks),
-    /// Tell what holds up a pod, a quota, an anchor, a Flink job or a Seed
+    /// Explain what blocks a pod, a quota, an anchor, a Flink job or a Seed
     Why(why::Why),
     /// Show who leads each component, each watch's age and each controller's queue
     Status(status::Status),
@@ -69,8 +69,9 @@ pub fn trimtab() -> ExitCode {
     if std::env::args_os().next().is_some_and(|program| Path::new(&program).ends_with("kubectl-hns")) {
         return kubectl_hns();
     }
-    let is_light = |command: &Trimtab| matches!(command, Trimtab::Run(run) if run.is_light());
-    execute(is_light, async |command| match command {
+    let is_single_threaded =
+        |command: &Trimtab| matches!(command, Trimtab::Run(run) if run.is_single_threaded());
+    execute(is_single_threaded, async |command| match command {
         Trimtab::Up(up) => Box::pin(up.execute()).await,
         Trimtab::Install(install) => install.execute().await,
         Trimtab::Uninstall(uninstall) => uninstall.execute().await,
@@ -98,7 +99,10 @@ pub fn kubectl_hns() -> ExitCode {
 }
 
 /// Every failure exits with 1, a mistyped flag too, as with kubectl.
-fn execute<P: Parser>(is_light: fn(&P) -> bool, command: impl AsyncFnOnce(P) -> Result<()>) -> ExitCode {
+fn execute<P: Parser>(
+    is_single_threaded: fn(&P) -> bool,
+    command: impl AsyncFnOnce(P) -> Result<()>,
+) -> ExitCode {
     let mut definition = switches::accept_values(P::command());
     let parsed = definition.try_get_matches_from_mut(std::env::args_os());
     let arguments = match parsed
@@ -111,9 +115,9 @@ fn execute<P: Parser>(is_light: fn(&P) -> bool, command: impl AsyncFnOnce(P) -> 
             return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    let outcome = runtime(is_light(&arguments)).map_err(Into::into).and_then(|runtime| {
+    let outcome = runtime(is_single_threaded(&arguments)).map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command(arguments));
-        // A name lookup that hangs cannot be cancelled, and must not hold up the exit.
+        // A name lookup that hangs cannot be cancelled, and must not delay the exit.
         runtime.shutdown_background();
         outcome
     });
@@ -121,10 +125,11 @@ fn execute<P: Parser>(is_light: fn(&P) -> bool, command: impl AsyncFnOnce(P) -> 
 }
 
 /// The allocator keeps a heap for each thread, so a command that mostly waits gets one, and none gets many.
-fn runtime(is_light: bool) -> std::io::Result<Runtime> {
+fn runtime(is_single_threaded: bool) -> std::io::Result<Runtime> {
     const MAX_THREADS: usize = 4;
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-    let mut builder = if is_light { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let mut builder =
+        if is_single_threaded { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     builder.worker_threads(threads).enable_all().build()
 }
 

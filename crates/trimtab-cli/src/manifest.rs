@@ -34,10 +34,6 @@ impl Manifest {
         serde_saphyr::from_multiple::<serde_json::Value>(yaml)?.iter().map(Self::new).collect()
     }
 
-    pub fn yaml(&self) -> Result<String> {
-        Ok(serde_saphyr::to_string(&self.object)?)
-    }
-
     pub fn kind(&self) -> &str {
         &self.resource.api().kind
     }

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use trimtab::MissingPermission;
 use trimtab_console::text::{causes, clean};
 
-use crate::terminal::{self, ReaderGone};
+use crate::terminal::{self, OutputClosed};
 
-/// The server's longest refusals list every rule of a role. Their start says enough.
+/// The API server's longest errors list every rule of a role, and only their start is useful.
 const MAX_LINE: usize = 2000;
 
 /// A message of a fixed form, or of several lines, that is printed with nothing added.
@@ -24,7 +24,7 @@ pub struct Remedied {
 }
 
 pub fn report(error: &anyhow::Error) -> ExitCode {
-    if error.is::<ReaderGone>() {
+    if error.is::<OutputClosed>() {
         return ExitCode::SUCCESS;
     }
     match error.downcast_ref() {
@@ -37,20 +37,20 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
 fn line(error: &anyhow::Error) -> String {
     let mut line = clean(&causes(error.as_ref()));
     line.truncate(line.floor_char_boundary(MAX_LINE));
-    if is_missing_right(error) && !error.is::<Remedied>() {
-        line.push_str("; ask a cluster administrator for this right");
+    if lacks_permission(error) && !error.is::<Remedied>() {
+        line.push_str("; ask a cluster administrator for this permission");
     }
     line
 }
 
-fn is_missing_right(error: &anyhow::Error) -> bool {
+fn lacks_permission(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| match cause.downcast_ref() {
         Some(kube::Error::Api(status)) => MissingPermission::from_status(status).is_some(),
         _ => cause.is::<MissingPermission>(),
     })
 }
 
-/// A read's result, or `None` if the caller lacks the right to it.
+/// A read's result, or `None` if the caller lacks the permission.
 pub fn if_allowed<T>(read: trimtab::Result<T>) -> trimtab::Result<Option<T>> {
     match read {
         Err(error) if error.code() == Some(403) => Ok(None),
@@ -63,7 +63,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_missing_right_gets_the_general_remedy_only_if_it_has_no_other() {
+    fn a_missing_permission_gets_the_general_remedy_only_if_it_has_no_other() {
         let permission = MissingPermission {
             verb: "list".into(),
             group: String::new(),
@@ -72,7 +72,7 @@ mod tests {
         };
         let cause = &*permission.to_string();
         let general = line(&permission.into());
-        assert_eq!(general, format!("{cause}; ask a cluster administrator for this right"));
+        assert_eq!(general, format!("{cause}; ask a cluster administrator for this permission"));
         let remedied = Remedied { cause: cause.into(), remedy: "set a key" };
         assert_eq!(line(&remedied.into()), format!("{cause}; set a key"));
     }

@@ -4,10 +4,11 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use futures::future::join_all;
 use jiff::Timestamp;
+use kube::Config;
 use serde::Serialize;
 use trimtab_console::{
     diagnostics::{Controller, Watch},
-    reader::Gaps,
+    reader::{Forbidden, Gaps},
     text::{causes, span},
     why::ConsoleClient,
 };
@@ -16,8 +17,8 @@ use crate::{
     components::Components,
     connection::Connection,
     flags::dns_label,
-    leader::{self, ConsoleFlags, Dialer, Leader, LeaderClient},
-    terminal::{Output, text::Columns},
+    leader::{self, ConsoleFlags, Leader, LeaderClient},
+    terminal::{Output, text::table},
 };
 
 #[derive(Args)]
@@ -29,7 +30,7 @@ pub struct Status {
     #[arg(short, long, env = "TRIMTAB_OUTPUT", value_enum, default_value_t, value_name = "FORMAT")]
     output: Output,
     #[command(flatten)]
-    reach: ConsoleFlags,
+    console: ConsoleFlags,
     #[command(flatten)]
     connection: Connection,
 }
@@ -54,30 +55,30 @@ struct Process {
 
 impl Status {
     pub async fn execute(self) -> Result<()> {
-        let (reader, config) = self.connection.open_reader().await?;
-        let (dialer, namespace) = (self.reach.dialer(config), &self.namespace);
+        let reader = self.connection.open_reader().await?;
+        let namespace = &self.namespace;
         let found = leader::find(&reader, namespace, &Components::new().descriptors()).await;
         ensure!(
-            dialer.given().is_some() || found.as_ref().is_none_or(|leaders| !leaders.is_empty()),
+            self.console.given().is_some() || found.as_ref().is_none_or(|leaders| !leaders.is_empty()),
             "no component has run in namespace {namespace:?}; start `trimtab run`, or name its namespace with -n"
         );
         let leaders = found.unwrap_or_default();
-        let processes = visit(&dialer, &leaders).await;
+        let processes = visit(&self.console, &reader.cluster().config(), &leaders).await;
         let report = Report { leaders, processes, gaps: reader.take_gaps() };
         self.output.show(&report, || report.lines(Timestamp::now()))
     }
 }
 
 /// Asks each replica once, however many components it leads.
-async fn visit(dialer: &Dialer, leaders: &[Leader]) -> Vec<Process> {
-    if let Some(client) = dialer.given() {
+async fn visit(console: &ConsoleFlags, config: &Config, leaders: &[Leader]) -> Vec<Process> {
+    if let Some(client) = console.given() {
         return vec![Process::read("the process at --console".into(), Vec::new(), Ok(client)).await];
     }
     let visits = leaders.iter().enumerate().filter_map(|(index, leader)| {
         let is_first = leaders[..index].iter().all(|it| it.at != leader.at);
         let at = leader.at.as_ref().filter(|_| is_first)?;
         let leads = leaders.iter().filter(|it| it.at == leader.at).map(|it| it.component).collect();
-        Some(Process::read(at.to_string(), leads, dialer.client_for(leader)))
+        Some(Process::read(at.to_string(), leads, console.client_for(leader, config.clone())))
     });
     join_all(visits).await
 }
@@ -112,8 +113,8 @@ impl Process {
             [it.name.clone(), it.depth.to_string(), running, longest, runs.to_string(), failures.to_string()]
         });
         let watches = self.watches.iter().map(|it| {
-            let state = match it.trouble() {
-                Some(trouble) => format!("{trouble:.120}"),
+            let state = match it.problem() {
+                Some(problem) => format!("{problem:.120}"),
                 None if it.absent => "not served".into(),
                 None if it.undecodable.is_empty() => "ok".into(),
                 None => format!("{} cannot be decoded", it.undecodable.len()),
@@ -122,12 +123,12 @@ impl Process {
             let age = it.age_seconds.map_or_else(|| "-".into(), span);
             [cluster + &it.resource, it.objects.to_string(), age, state, it.selection.clone()]
         });
-        let troubled = self.watches.iter().filter(|it| it.trouble().is_some()).count();
+        let unhealthy = self.watches.iter().filter(|it| it.problem().is_some()).count();
         let queued = self.controllers.iter().fold(0_usize, |sum, it| sum.saturating_add(it.depth));
         let summary = format!(
             "In {}{leads}: {} of {} watches are current, and {queued} keys are queued.",
             self.name,
-            self.watches.len() - troubled,
+            self.watches.len() - unhealthy,
             self.watches.len()
         );
         [
@@ -140,20 +141,18 @@ impl Process {
     }
 }
 
-fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
-    Columns::new().lines([titles.map(String::from)].into_iter().chain(rows))
-}
-
 impl Report {
     fn lines(&self, now: Timestamp) -> Vec<String> {
         let mut lines = Vec::new();
         if !self.leaders.is_empty() {
-            let leaders = self.leaders.iter().map(|it| [it.component.into(), it.in_words(now)]);
+            let leaders = self.leaders.iter().map(|it| [it.component.into(), it.describe(now)]);
             lines = table(["COMPONENT", "LEADER"], leaders);
         }
         lines.extend(self.processes.iter().flat_map(Process::lines));
-        let closed = self.gaps.closed.iter().map(|it| format!("Closed to you: {it}, which tell who leads."));
-        lines.extend(closed.chain(self.gaps.unread.iter().map(|it| format!("Not read: {it}"))));
+        for Forbidden { what, .. } in &self.gaps.forbidden {
+            lines.push(format!("Permission denied: you cannot read {what}, which name the leaders."));
+        }
+        lines.extend(self.gaps.unread.iter().map(|it| format!("Not read: {it}")));
         lines
     }
 }

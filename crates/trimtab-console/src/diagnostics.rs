@@ -3,8 +3,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use trimtab::{ControllerStatus, InformerStatus, KeyStatus, Outcome, Run};
+use trimtab::{Cause, ControllerStatus, Diagnostics, InformerStatus, KeyStatus, Outcome, Run};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -34,7 +33,7 @@ pub struct Controller {
     pub longest_run_seconds: f64,
 }
 
-/// What one controller remembers of one key.
+/// One controller's record of one key.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KeyRecord {
@@ -49,6 +48,9 @@ pub struct KeyRecord {
 #[serde(default, rename_all = "camelCase")]
 pub struct PastRun {
     pub causes: Vec<String>,
+    /// The index in `causes` of [`Cause::Added`], whose reason only the component knows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub added_cause: Option<usize>,
     pub ended: Timestamp,
     pub duration_seconds: f64,
     pub outcome: String,
@@ -56,8 +58,8 @@ pub struct PastRun {
 }
 
 impl Watch {
-    /// What is wrong with it, if anything is.
-    pub fn trouble(&self) -> Option<String> {
+    /// Why the watch is not current, or `None` if it is.
+    pub fn problem(&self) -> Option<String> {
         let error = self.error.as_ref().filter(|_| !self.absent);
         let state = match error {
             _ if !self.synced => "not synced",
@@ -79,11 +81,11 @@ impl PastRun {
     }
 }
 
-pub(crate) fn informer(it: &InformerStatus) -> Value {
-    json!(Watch {
-        cluster: it.cluster.clone(),
+pub(crate) fn informers(diagnostics: &Diagnostics) -> Vec<Watch> {
+    let watch = |it: InformerStatus| Watch {
+        cluster: it.cluster,
         resource: it.resource.to_string(),
-        selection: it.selection.clone(),
+        selection: it.selection,
         objects: it.objects,
         synced: it.synced,
         absent: it.absent,
@@ -92,28 +94,31 @@ pub(crate) fn informer(it: &InformerStatus) -> Value {
         error: it.error.as_ref().map(ToString::to_string),
         relists: it.relists,
         undecodable: it.undecodable.iter().map(ToString::to_string).collect(),
-    })
+    };
+    diagnostics.informers().into_iter().map(watch).collect()
 }
 
-pub(crate) fn controller(it: &ControllerStatus) -> Value {
-    json!(Controller {
-        name: it.name.clone(),
+pub(crate) fn controllers(diagnostics: &Diagnostics) -> Vec<Controller> {
+    let controller = |it: ControllerStatus| Controller {
+        name: it.name,
         workers: it.workers,
         running: it.running,
         depth: it.depth,
         runs: it.runs,
         failures: it.failures,
         longest_run_seconds: it.longest_run.as_secs_f64(),
-    })
+    };
+    diagnostics.controllers().into_iter().map(controller).collect()
 }
 
-pub(crate) fn key_status(it: &KeyStatus) -> Value {
-    json!(KeyRecord {
-        controller: it.controller.clone(),
+pub(crate) fn key_records(diagnostics: &Diagnostics, key: &str) -> Vec<KeyRecord> {
+    let record = |it: KeyStatus| KeyRecord {
+        controller: it.controller,
         running_seconds: it.running.map(|time| time.as_secs_f64()),
         next_run_seconds: it.next_run.map(|time| time.as_secs_f64()),
         runs: it.runs.iter().map(run).collect(),
-    })
+    };
+    diagnostics.key(key).into_iter().map(record).collect()
 }
 
 fn run(it: &Run) -> PastRun {
@@ -128,6 +133,7 @@ fn run(it: &Run) -> PastRun {
     };
     PastRun {
         causes: it.causes.iter().map(ToString::to_string).collect(),
+        added_cause: it.causes.iter().position(|cause| *cause == Cause::Added),
         ended: it.ended,
         duration_seconds: it.duration.as_secs_f64(),
         outcome: outcome.into(),

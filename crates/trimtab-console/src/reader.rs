@@ -1,4 +1,4 @@
-//! Bounded reads for a caller who may not see everything. What cannot be read is noted, and is not a failure.
+//! Bounded reads for a caller with limited permissions. A failed read is recorded, and is not an error.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -27,9 +27,21 @@ pub struct Reader {
 #[derive(Default, Serialize)]
 pub struct Gaps {
     /// The caller has no permission to read these.
-    pub closed: BTreeSet<String>,
+    #[serde(rename = "closed")]
+    pub forbidden: BTreeSet<Forbidden>,
     /// These failed or were cut short, each with the cause.
     pub unread: BTreeSet<String>,
+}
+
+/// A read that the API server answered with 403.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(transparent)]
+pub struct Forbidden {
+    /// Such as `pods in shop`.
+    pub what: String,
+    /// Such as `Pod`.
+    #[serde(skip)]
+    pub kind: String,
 }
 
 /// The result of asking for one object.
@@ -57,7 +69,7 @@ pub struct Page<T> {
 
 impl<T> Page<T> {
     /// Whether no page follows.
-    pub fn is_whole(&self) -> bool {
+    pub(crate) fn is_whole(&self) -> bool {
         self.metadata.continue_.as_ref().is_none_or(String::is_empty)
     }
 }
@@ -89,7 +101,7 @@ impl<'a> Query<'a> {
     }
 
     /// A 403 is not recorded, for a caller that has a fallback.
-    pub fn optional(self) -> Self {
+    pub(crate) fn optional(self) -> Self {
         Self { is_optional: true, ..self }
     }
 }
@@ -106,15 +118,15 @@ impl Reader {
 
     pub fn has_gaps(&self) -> bool {
         let gaps = self.gaps.lock();
-        !gaps.closed.is_empty() || !gaps.unread.is_empty()
+        !gaps.forbidden.is_empty() || !gaps.unread.is_empty()
     }
 
     pub fn take_gaps(&self) -> Gaps {
         std::mem::take(&mut self.gaps.lock())
     }
 
-    fn note_forbidden(&self, what: String) {
-        self.gaps.lock().closed.insert(what);
+    fn note_forbidden(&self, resource: &ResourceType, what: String) {
+        self.gaps.lock().forbidden.insert(Forbidden { what, kind: resource.api().kind.clone() });
     }
 
     pub fn note_unread(&self, what: &str, cause: &str) {
@@ -135,7 +147,7 @@ impl Reader {
             None => format!("{} {}", resource.api().kind.to_lowercase(), key.name()),
         };
         match error.code() {
-            Some(403) => self.note_forbidden(what),
+            Some(403) => self.note_forbidden(resource, what),
             _ => self.note_unread(&what, &error.kind().to_string()),
         }
         Seen::Unknown
@@ -161,7 +173,7 @@ impl Reader {
             Ok(Err(kube::Error::Api(status))) => match status.code {
                 404 => return Some(Page { metadata: ListMeta::default(), items: Vec::new() }),
                 403 if query.is_optional => {}
-                403 => self.note_forbidden(what),
+                403 => self.note_forbidden(&resource, what),
                 _ => self.note_unread(&what, &status.message),
             },
             Ok(Err(error)) => self.note_unread(&what, &causes(&error)),

@@ -87,18 +87,18 @@ pub fn truncated(text: &str, characters: usize) -> String {
 mod tests {
     use super::*;
 
-    const STEERING: &str = "a\u{1b}[2J\u{9b}1m\r\u{202e}é\nb";
+    const CONTROLS: &str = "a\u{1b}[2J\u{9b}1m\r\u{202e}é\nb";
 
     #[test]
     fn controls_are_spelled_out() {
-        assert_eq!(clean(STEERING), r"a\u{1b}[2J\u{9b}1m\u{d}\u{202e}é b");
+        assert_eq!(clean(CONTROLS), r"a\u{1b}[2J\u{9b}1m\u{d}\u{202e}é b");
     }
 
     #[test]
     fn json_keeps_its_value_and_loses_its_controls() {
-        let json = clean_json(&serde_json::to_string(STEERING).unwrap());
+        let json = clean_json(&serde_json::to_string(CONTROLS).unwrap());
         assert!(!json.chars().any(is_unsafe), "{json}");
-        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), STEERING);
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), CONTROLS);
     }
 
     #[test]

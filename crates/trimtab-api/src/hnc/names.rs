@@ -27,7 +27,7 @@ pub mod webhook {
     pub const QUOTA: &str = "quota.hnc.x-k8s.io";
     pub const QUOTA_UPDATES: &str = "quotaupdates.hnc.x-k8s.io";
     pub const QUOTA_PROBE: &str = "quotaprobe.hnc.x-k8s.io";
-    /// Those by which HNC and release 0.1.0 enforce quotas. They are removed once ours are in force.
+    /// The quota webhooks of HNC and release 0.1.0. They are removed once ours are active.
     pub const SUPERSEDED: [&str; 2] = ["resourcesquotasstatus.hnc.x-k8s.io", "quotapending.hnc.x-k8s.io"];
 }
 
@@ -91,8 +91,8 @@ pub mod annotation {
 pub mod finalizer {
     /// Keeps an anchor until its namespace is gone.
     pub const ANCHOR: &str = "hnc.x-k8s.io";
-    /// Stands in for [`ANCHOR`] from admission until a leader has seen the anchor. The API server would warn the
-    /// anchor's sender of that one's name.
+    /// Used in place of [`ANCHOR`] from admission until a leader has seen the anchor, because the API server would
+    /// warn the anchor's creator about that finalizer's name.
     pub const NEW_ANCHOR: &str = "hnc.x-k8s.io/newAnchor";
     /// Keeps a `hierarchy` object while its terminating namespace holds anchors.
     pub const HAS_SUBNAMESPACE: &str = "hnc.x-k8s.io/hasSubnamespace";

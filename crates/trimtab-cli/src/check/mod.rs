@@ -17,7 +17,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Check {
-    /// Queue files, the scheduler's ConfigMaps, the fleet's configurations, or manifests of our kinds; - is standard input
+    /// Queue files, the scheduler's ConfigMaps, the fleet's configurations, or manifests of Trimtab's kinds; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -46,7 +46,7 @@ impl Check {
             for Finding { verdict, line, text } in findings {
                 let place =
                     format!("{}{}", path.display(), line.map_or(String::new(), |it| format!(":{it}")));
-                // A reader that has gone must not turn a later mistake into a success.
+                // A closed standard output must not turn a later error into a success.
                 match verdict {
                     Verdict::Valid => drop(terminal::print([format!("{place}: ok: {text}")])),
                     Verdict::Unchecked => drop(terminal::print([format!("{place}: not checked: {text}")])),
@@ -60,7 +60,7 @@ impl Check {
             bail!(Verbatim(String::new()));
         } else if !verdicts.contains(&Verdict::Valid) {
             bail!(
-                "nothing was checked: there is no queue file, ConfigMap of the scheduler or manifest of our kinds"
+                "nothing was checked: there is no queue file, ConfigMap of the scheduler or manifest of Trimtab's kinds"
             );
         }
         Ok(())

@@ -35,7 +35,7 @@ pub struct InviteArgs {
 impl InviteArgs {
     pub async fn execute(self, connection: &Connection) -> Result<()> {
         let hub = super::open_hub(connection).await?;
-        let invite = Invite::new(&self.name, &connection.config().await?).lifetime(self.ttl);
+        let invite = Invite::new(&self.name, &hub.config()).lifetime(self.ttl);
         let invite = self.hub_url.iter().fold(invite, |invite, url| invite.server(url));
         let invitation =
             invite.service_account(self.service_account).allow_labels(!self.no_labels).issue(&hub).await?;
@@ -62,7 +62,7 @@ pub struct Join {
     /// Where it runs [default: unknown]
     #[arg(long, env = "TRIMTAB_REGION", value_name = "NAME")]
     region: Option<String>,
-    /// A GardenletConfiguration to store, with the name and these flags laid over it [default: the one stored for this name]
+    /// A GardenletConfiguration to store, overridden by the name and these flags [default: the one stored for this name]
     #[arg(long, env = "TRIMTAB_AGENT_CONFIG", value_name = "FILE")]
     agent_config: Option<PathBuf>,
     /// The namespace of Trimtab's service account
@@ -98,7 +98,7 @@ impl Join {
         };
         let agent = AgentRegistration::default();
         let mut manifests = install::manifests(&[&agent], &self.namespace)?;
-        install::require_rights(&member, &manifests).await?;
+        install::require_permissions(&member, &manifests).await?;
         if install::helm_release(&member, &[&agent]).await?.is_some() {
             manifests.clear();
         }

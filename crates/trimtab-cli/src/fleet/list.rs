@@ -13,7 +13,10 @@ use trimtab_console::text::age;
 use trimtab_fleet::api::{ControllerInstallation, Seed, names};
 use trimtab_fleet::liveness;
 
-use crate::terminal::{self, text::Columns};
+use crate::terminal::{
+    self,
+    text::{or_none, table},
+};
 
 #[derive(Args)]
 pub struct List {
@@ -44,7 +47,7 @@ impl List {
         let seeds = hub.select::<Seed>().labels(&self.selector).list().await?.decode()?;
         let leases =
             hub.select::<Lease>().namespace(names::LEASE_NAMESPACE).with_managed_fields().list().await?;
-        let heard: BTreeMap<_, _> =
+        let heartbeats: BTreeMap<_, _> =
             leases.decode()?.into_iter().map(|it| (it.name_any(), last_write(it))).collect();
         let mut extensions = BTreeMap::<_, BTreeMap<_, _>>::new();
         for installation in hub.select::<ControllerInstallation>().list().await?.decode()? {
@@ -56,7 +59,7 @@ impl List {
             let found = seed.status.unwrap_or_default();
             Member {
                 status,
-                last_heartbeat: heard.get(&name).copied().flatten(),
+                last_heartbeat: heartbeats.get(&name).copied().flatten(),
                 kubernetes_version: found.kubernetes_version,
                 agent_version: found.gardener.map(|agent| agent.version),
                 provider: seed.spec.provider.type_,
@@ -74,9 +77,7 @@ impl List {
         }
         let titles =
             ["NAME", "STATUS", "HEARTBEAT", "KUBERNETES", "AGENT", "PROVIDER", "REGION", "EXTENSIONS"];
-        terminal::print(
-            Columns::new().lines([titles.map(String::from)].into_iter().chain(members.into_iter().map(row))),
-        )
+        terminal::print(table(titles, members.into_iter().map(row)))
     }
 }
 
@@ -93,7 +94,6 @@ fn status_of(seed: &Seed) -> String {
 }
 
 fn row(member: Member) -> [String; 8] {
-    let or_none = |text: Option<String>| text.filter(|it| !it.is_empty()).unwrap_or_else(|| "<none>".into());
     let extensions: Vec<_> = member
         .extensions
         .into_iter()
@@ -102,11 +102,11 @@ fn row(member: Member) -> [String; 8] {
     [
         member.name,
         member.status,
-        or_none(member.last_heartbeat.map(|time| age(Some(time), Timestamp::now()))),
-        or_none(member.kubernetes_version),
-        or_none(member.agent_version),
+        or_none(member.last_heartbeat.map(|time| age(Some(time), Timestamp::now())).as_deref()),
+        or_none(member.kubernetes_version.as_deref()),
+        or_none(member.agent_version.as_deref()),
         member.provider,
         member.region,
-        or_none(Some(extensions.join(", "))),
+        or_none(Some(&extensions.join(", "))),
     ]
 }

@@ -31,7 +31,7 @@ enum Command {
     Join(join::Join),
     /// On the hub: show each member's liveness, heartbeat, versions and extensions
     List(list::List),
-    /// On the hub: show, pause, resume or roll back the spread of an extension's change
+    /// On the hub: show, pause, resume or roll back an extension's rollout
     Rollout(rollout::Rollout),
     /// Print manifests with each ControllerDeployment of v1beta1 rewritten as v1; needs no cluster
     Import {

@@ -1,12 +1,16 @@
-//! `trimtab fleet rollout`: shows where each extension's rollout stands, and steers one through its registration.
+//! `trimtab fleet rollout`: shows the status of each extension's rollout, and changes one through its registration.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
-use kube::ResourceExt;
+use kube::{ResourceExt, api::Patch};
+use serde_json::json;
 use trimtab::{Cluster, Key};
 use trimtab_fleet::api::{ControllerRegistration, Phase, RolloutStatus, Seed, Skip, Strategy};
 
-use crate::terminal::{self, text::Columns};
+use crate::terminal::{
+    self,
+    text::{Columns, or_none, table},
+};
 
 #[derive(Args)]
 pub struct Rollout {
@@ -24,9 +28,15 @@ enum Command {
         #[arg(short, long, value_name = "FORMAT", value_parser = ["json"])]
         output: Option<String>,
     },
-    /// Give the change to no more members
+    #[command(flatten)]
+    Change(Change),
+}
+
+#[derive(Subcommand)]
+enum Change {
+    /// Stop updating further members
     Pause(Named),
-    /// Carry on after a pause, or past members that have failed
+    /// Continue after a pause, or past members that have failed
     Resume {
         #[command(flatten)]
         named: Named,
@@ -34,7 +44,7 @@ enum Command {
         #[arg(long, value_name = "MEMBER", value_delimiter = ',')]
         skip: Vec<String>,
     },
-    /// Return to the revision before, until the deployment changes again
+    /// Return to the previous revision, until the deployment changes again
     Rollback(Named),
     /// Undo a rollback, and roll the deployment out as it is
     Retry(Named),
@@ -51,37 +61,53 @@ impl Rollout {
         match self.command.unwrap_or(Command::Status { name: None, output: None }) {
             Command::Status { name: Some(name), output } => show(hub, &name, output.is_some()).await,
             Command::Status { name: None, output } => list(hub, output.is_some()).await,
-            Command::Pause(Named { name }) => {
-                steer(hub, &name, |strategy, _| {
-                    strategy.paused = Some(true);
-                    Ok("is paused".into())
-                })
-                .await
+            Command::Change(change) => change.execute(hub).await,
+        }
+    }
+}
+
+impl Change {
+    /// A busy rollout rewrites the status, so only the strategy's own fields are patched.
+    async fn execute(&self, hub: &Cluster) -> Result<()> {
+        if let Self::Resume { skip, .. } = self {
+            for member in skip {
+                let seed = hub.select::<Seed>().get(&Key::cluster_scoped(member)).await?;
+                ensure!(seed.is_some(), "there is no member {member:?}");
             }
-            Command::Resume { named, skip } => {
-                for member in &skip {
-                    let seed = hub.select::<Seed>().get(&Key::cluster_scoped(member)).await?;
-                    ensure!(seed.is_some(), "there is no member {member:?}");
-                }
-                steer(hub, &named.name, |strategy, status| resume(strategy, status, skip)).await
+        }
+        let (Self::Pause(named) | Self::Resume { named, .. } | Self::Rollback(named) | Self::Retry(named)) =
+            self;
+        let name = &named.name;
+        let ControllerRegistration { spec, status, .. } = fetch(hub, name).await?;
+        let not_deployed = || format!("{name} has no spec.deployment, so the hub does not deploy it");
+        let mut strategy = spec.deployment.with_context(not_deployed)?.rollout.unwrap_or_default();
+        let done = self.apply(name, &mut strategy, &status.unwrap_or_default())?;
+        let fields =
+            json!({ "paused": strategy.paused, "rollBack": strategy.roll_back, "skip": strategy.skip });
+        let patch = Patch::Merge(json!({ "spec": { "deployment": { "rollout": fields } } }));
+        let registrations = hub.writer_without_lease().of::<ControllerRegistration>();
+        registrations.patch(&Key::cluster_scoped(name), &patch).await?;
+        terminal::print([format!("the rollout of {name} {done}")])
+    }
+
+    /// Changes `strategy`, and says what changed.
+    fn apply(&self, name: &str, strategy: &mut Strategy, status: &RolloutStatus) -> Result<String> {
+        match self {
+            Self::Pause(_) => {
+                strategy.paused = Some(true);
+                Ok("is paused".into())
             }
-            Command::Rollback(Named { name }) => {
-                steer(hub, &name, |strategy, status| {
-                    let back =
-                        status.roll_back().map_err(|cause| anyhow!("cannot roll {name} back: {cause}"))?;
-                    let done = format!("goes back from revision {} to {}", back.from, back.to);
-                    (strategy.roll_back, strategy.paused) = (Some(back), None);
-                    Ok(done)
-                })
-                .await
+            Self::Resume { skip, .. } => resume(strategy, status, skip.clone()),
+            Self::Rollback(_) => {
+                let back = status.roll_back().map_err(|cause| anyhow!("cannot roll {name} back: {cause}"))?;
+                let done = format!("goes back from revision {} to {}", back.from, back.to);
+                (strategy.roll_back, strategy.paused) = (Some(back), None);
+                Ok(done)
             }
-            Command::Retry(Named { name }) => {
-                steer(hub, &name, |strategy, status| {
-                    ensure!(status.is_rolled_back(), "{name} is not rolled back");
-                    strategy.roll_back = None;
-                    Ok(format!("tries revision {} again", or_none(status.latest.as_ref())))
-                })
-                .await
+            Self::Retry(_) => {
+                ensure!(status.is_rolled_back(), "{name} is not rolled back");
+                strategy.roll_back = None;
+                Ok(format!("tries revision {} again", or_none(status.latest.as_deref())))
             }
         }
     }
@@ -90,7 +116,7 @@ impl Rollout {
 fn resume(strategy: &mut Strategy, status: &RolloutStatus, mut members: Vec<String>) -> Result<String> {
     let was_paused = strategy.paused.take() == Some(true);
     if let Some(revision) = status.target.clone().filter(|_| !members.is_empty()) {
-        let done = format!("carries on without {}", members.join(", "));
+        let done = format!("continues without {}", members.join(", "));
         members.extend(
             strategy.skip.take().filter(|it| it.revision == revision).into_iter().flat_map(|it| it.members),
         );
@@ -101,7 +127,7 @@ fn resume(strategy: &mut Strategy, status: &RolloutStatus, mut members: Vec<Stri
     }
     ensure!(
         was_paused || status.phase != Phase::Halted,
-        "{} It carries on once that is mended; or pass --skip MEMBER, or roll back",
+        "{} It continues once that is fixed; or pass --skip MEMBER, or roll back",
         status.message
     );
     Ok(if was_paused { "is resumed" } else { "was not paused" }.into())
@@ -112,33 +138,6 @@ async fn fetch(hub: &Cluster, name: &str) -> Result<ControllerRegistration> {
     found.with_context(|| {
         format!("there is no ControllerRegistration {name:?}; `trimtab fleet rollout` lists them")
     })
-}
-
-/// `change` says what it did. A busy rollout rewrites the status, so only the strategy's own change is sent.
-async fn steer(
-    hub: &Cluster,
-    name: &str,
-    change: impl FnOnce(&mut Strategy, &RolloutStatus) -> Result<String>,
-) -> Result<()> {
-    let registration = fetch(hub, name).await?;
-    let placement = registration
-        .spec
-        .deployment
-        .with_context(|| format!("{name} has no spec.deployment, so the hub does not deploy it"))?;
-    let mut strategy = placement.rollout.unwrap_or_default();
-    let done = change(&mut strategy, &registration.status.unwrap_or_default())?;
-    let steering = serde_json::json!({ "paused": strategy.paused, "rollBack": strategy.roll_back, "skip": strategy.skip });
-    let patch =
-        kube::api::Patch::Merge(serde_json::json!({ "spec": { "deployment": { "rollout": steering } } }));
-    hub.writer_without_lease()
-        .of::<ControllerRegistration>()
-        .patch(&Key::cluster_scoped(name), &patch)
-        .await?;
-    terminal::print([format!("the rollout of {name} {done}")])
-}
-
-fn or_none(revision: Option<&String>) -> String {
-    revision.cloned().unwrap_or_else(|| "<none>".into())
 }
 
 async fn list(hub: &Cluster, as_json: bool) -> Result<()> {
@@ -156,7 +155,7 @@ async fn list(hub: &Cluster, as_json: bool) -> Result<()> {
             name,
             format!("{:?}", it.phase),
             format!("{}/{}", it.updated, it.members),
-            or_none(it.target.as_ref()),
+            or_none(it.target.as_deref()),
             it.message,
         ],
         None => [
@@ -167,8 +166,7 @@ async fn list(hub: &Cluster, as_json: bool) -> Result<()> {
             "fleet-hub has not processed it yet.".into(),
         ],
     };
-    let titles = ["NAME", "PHASE", "UPDATED", "REVISION", "MESSAGE"].map(String::from);
-    terminal::print(Columns::new().lines([titles].into_iter().chain(all.into_iter().map(row))))
+    terminal::print(table(["NAME", "PHASE", "UPDATED", "REVISION", "MESSAGE"], all.into_iter().map(row)))
 }
 
 async fn show(hub: &Cluster, name: &str, as_json: bool) -> Result<()> {
@@ -187,18 +185,17 @@ async fn show(hub: &Cluster, name: &str, as_json: bool) -> Result<()> {
         ["Phase:".into(), format!("{:?}", status.phase)],
         ["Updated:".into(), format!("{} of {} members", status.updated, status.members)],
     ];
-    let revisions = revisions.map(|(title, it)| [format!("{title} revision:"), or_none(it.as_ref())]);
+    let revisions = revisions.map(|(title, it)| [format!("{title} revision:"), or_none(it.as_deref())]);
     let mut lines = vec![status.message.clone(), String::new()];
     lines.extend(Columns::with_gap(2).lines(facts.into_iter().chain(revisions).chain(abandoned)));
     if !status.waves.is_empty() {
-        let titles = ["WAVE", "MEMBERS", "UPDATED", "DONE", "FAILED"].map(String::from);
         let rows = status.waves.iter().map(|wave| {
             let [members, updated, done, failed] =
                 [wave.members, wave.updated, wave.done, wave.failed].map(|it| it.to_string());
             [wave.name.clone(), members, updated, done, failed]
         });
         lines.push(String::new());
-        lines.extend(Columns::new().lines([titles].into_iter().chain(rows)));
+        lines.extend(table(["WAVE", "MEMBERS", "UPDATED", "DONE", "FAILED"], rows));
     }
     if let Some(first) = status.failed.first() {
         lines.push(String::new());

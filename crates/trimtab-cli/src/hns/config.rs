@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use clap::Subcommand;
 use trimtab::Key;
-use trimtab_tenancy::api::{HncConfiguration, Mode, ResourceSpec, names};
+use trimtab_api::hnc::{HncConfiguration, Mode, ResourceSpec, names};
 
 use super::{Session, edit::rewrite, forest::condition_line};
 

@@ -1,4 +1,4 @@
-//! `hns describe`: one namespace's place, troubles and events.
+//! `hns describe`: one namespace's parent, children, conditions and events.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::ResourceExt;
 use serde::Serialize;
+use trimtab_api::hnc::{AnchorState, HierarchyConfiguration, SubnamespaceAnchor, names};
 use trimtab_console::text::age;
-use trimtab_tenancy::api::{AnchorState, HierarchyConfiguration, SubnamespaceAnchor, names};
 
 use super::{Session, forest::condition_line, read};
 use crate::{
@@ -23,7 +23,7 @@ pub(super) async fn execute(session: &Session, name: &str) -> Result<()> {
     let events = if let Some(events) = if_allowed(cluster.select::<Event>().namespace(name).list().await)? {
         events.decode()?
     } else {
-        terminal::note("warning: events are left out, since you may not list them");
+        terminal::note("warning: permission denied: you cannot list events, so they are left out");
         Vec::new()
     };
     let description = Description::new(name, hierarchy, &anchors, events);
@@ -38,7 +38,7 @@ struct Description {
     children: Vec<Child>,
     allow_cascading_deletion: bool,
     conditions: Vec<Condition>,
-    events: Vec<Happening>,
+    events: Vec<RecentEvent>,
 }
 
 #[derive(Serialize)]
@@ -52,14 +52,14 @@ struct Child {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Happening {
+struct RecentEvent {
     last_seen: Option<Timestamp>,
     reason: String,
     object: String,
     message: String,
 }
 
-impl Happening {
+impl RecentEvent {
     fn of(event: Event) -> Option<Self> {
         let source = event.source.and_then(|source| source.component).or(event.reporting_component);
         let last_in_series = event.series.and_then(|series| series.last_observed_time).map(|time| time.0);
@@ -90,7 +90,7 @@ impl Description {
             children.entry(anchor.name_any()).or_default().0 =
                 anchor.status.state.or(Some(AnchorState::Missing));
         }
-        let mut events: Vec<_> = events.into_iter().filter_map(Happening::of).collect();
+        let mut events: Vec<_> = events.into_iter().filter_map(RecentEvent::of).collect();
         events.sort_by_key(|event| std::cmp::Reverse(event.last_seen));
         let mut seen = HashSet::new();
         events.retain(|event| seen.insert((event.object.clone(), event.reason.clone())));
@@ -134,7 +134,7 @@ impl Description {
         }
         lines.push(format!("Events from the objects in namespace {}", self.name));
         let header = ["Last Seen", "Reason", "Object", "Message"].map(String::from);
-        let row = |it: &Happening| {
+        let row = |it: &RecentEvent| {
             [age(it.last_seen, now), it.reason.clone(), it.object.clone(), it.message.clone()]
         };
         lines.extend(Columns::with_gap(1).lines([header].into_iter().chain(self.events.iter().map(row))));

@@ -6,8 +6,8 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use serde_json::json;
 use trimtab::{Cluster, Key, Kind};
+use trimtab_api::hnc::{AnchorState, HierarchyConfiguration, HierarchySpec, SubnamespaceAnchor};
 use trimtab_console::text::clean;
-use trimtab_tenancy::api::{AnchorState, HierarchyConfiguration, HierarchySpec, SubnamespaceAnchor};
 
 use super::{Session, read};
 use crate::{flags::dns_label, problem::Verbatim};
@@ -78,16 +78,12 @@ impl Set {
         }
         let updated =
             |count| format!("Succesfully updated {count} of the hierarchical configuration of {name}");
-        lines.push(
-            match (
-                before.parent != spec.parent,
-                before.allow_cascading_deletion != spec.allow_cascading_deletion,
-            ) {
-                (false, false) => "No changes made".into(),
-                (true, true) => updated("2 properties"),
-                _ => updated("1 property"),
-            },
-        );
+        let moved = before.parent != spec.parent;
+        lines.push(match (moved, before.allow_cascading_deletion != spec.allow_cascading_deletion) {
+            (false, false) => "No changes made".into(),
+            (true, true) => updated("2 properties"),
+            _ => updated("1 property"),
+        });
         lines
     }
 }
@@ -135,7 +131,7 @@ pub(super) async fn delete(session: &Session, child: &str, cascade: bool) -> Res
 /// Stores what `change` does to the object from `read`, unless that is nothing. Gives the object, and what
 /// `change` said.
 ///
-/// It replaces, as HNC's plug-in does, so the right to `update` is enough.
+/// It replaces, as HNC's plug-in does, so the permission to `update` is enough.
 pub(super) async fn rewrite<K: Kind + PartialEq>(
     cluster: &Cluster,
     action: &str,
@@ -154,14 +150,14 @@ pub(super) async fn rewrite<K: Kind + PartialEq>(
         };
         match written {
             Ok(stored) => return Ok((stored, lines)),
-            Err(error) if may_pass(&error) && attempts < ATTEMPTS => pause(&mut attempts).await,
+            Err(error) if is_transient(&error) && attempts < ATTEMPTS => pause(&mut attempts).await,
             Err(error) => bail!(refused(action, &error)),
         }
     }
 }
 
 /// Admission refuses with 409 too, and would do so again.
-fn may_pass(error: &trimtab::Error) -> bool {
+fn is_transient(error: &trimtab::Error) -> bool {
     let lost_race = error.status().is_some_and(|status| status.message.contains("has been modified"));
     lost_race || error.is_already_exists() || error.code() == Some(503)
 }
@@ -175,7 +171,7 @@ fn refused(action: &str, error: &trimtab::Error) -> Verbatim {
     let reason = error.status().map_or_else(|| error.to_string(), |status| status.message.clone());
     let remedy = match &reason {
         _ if error.missing_permission().is_some() => {
-            "; ask an administrator of that namespace for this right"
+            "; ask an administrator of that namespace for this permission"
         }
         reason if reason.contains("failed calling webhook") => "; check that `trimtab run` is running",
         _ => "",

@@ -54,7 +54,7 @@ pub fn draw(rows: &[Row]) -> Vec<String> {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use trimtab_tenancy::api::HierarchyConfiguration;
+    use trimtab_api::hnc::HierarchyConfiguration;
 
     use super::*;
 

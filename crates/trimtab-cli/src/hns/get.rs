@@ -7,17 +7,17 @@ use clap::Args;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use trimtab::{Cached, Cluster, Event, ResourceType, Scope, Selection};
+use trimtab_api::hnc::names::label;
 use trimtab_console::text::age;
-use trimtab_tenancy::api::names::label;
 
 use super::{Output, Session, forest::Row, read};
 use crate::{
-    rights::{self, Right},
+    permissions::{self, Permission},
     terminal::{self, text::Columns},
 };
 
 /// How often a watch looks for new and departed namespaces, if the caller may not watch namespaces.
-const RECOUNT: Duration = Duration::from_secs(5);
+const NAMESPACE_POLL: Duration = Duration::from_secs(5);
 const SYNC_LIMIT: Duration = Duration::from_mins(1);
 
 #[derive(Args)]
@@ -60,27 +60,23 @@ impl Get {
         Printer::new(session.output).print(&objects)
     }
 
-    /// Prints the objects, and then each change, until the reader or the user has had enough.
+    /// Prints the objects, and then each change, until the output is closed or the user interrupts.
     async fn follow(&self, session: &Session, resource: &ResourceType, all: Selection<Value>) -> Result<()> {
         let (cluster, root) = (&session.cluster, &session.namespace);
         let may_watch =
-            |namespace: Option<&str>| ["list", "watch"].map(|verb| Right::to(verb, resource, namespace));
+            |namespace: Option<&str>| ["list", "watch"].map(|verb| Permission::to(verb, resource, namespace));
         let mut needed = may_watch((!self.all_namespaces).then_some(root)).to_vec();
-        rights::require(cluster, &needed, "ask a cluster administrator for it").await?;
+        permissions::require(cluster, &needed, "ask a cluster administrator for it").await?;
         let namespaces = ResourceType::of::<k8s_openapi::api::core::v1::Namespace>();
-        needed = may_watch(None).into_iter().chain([Right::to("watch", &namespaces, None)]).collect();
+        needed = may_watch(None).into_iter().chain([Permission::to("watch", &namespaces, None)]).collect();
         let watchable = async || {
             let rows = subtree(session).await?;
             let needed: Vec<_> = rows.iter().flat_map(|row| may_watch(Some(&row.name))).collect();
-            let missing = rights::missing(cluster, &needed).await?;
-            let names = rows.into_iter().map(|row| row.name);
-            anyhow::Ok(
-                names
-                    .filter(|name| missing.iter().all(|it| it.namespace() != Some(name)))
-                    .collect::<Vec<_>>(),
-            )
+            let missing = permissions::missing(cluster, &needed).await?;
+            let may_read = |name: &String| missing.iter().all(|it| it.namespace() != Some(name));
+            anyhow::Ok(rows.into_iter().map(|row| row.name).filter(may_read).collect::<Vec<_>>())
         };
-        let is_tenant = !self.all_namespaces && !rights::missing(cluster, &needed).await?.is_empty();
+        let is_tenant = !self.all_namespaces && !permissions::missing(cluster, &needed).await?.is_empty();
         let scope = if is_tenant {
             Scope::namespaces(watchable().await?)
         } else if self.all_namespaces {
@@ -107,7 +103,7 @@ impl Get {
         };
         let supervise = async {
             loop {
-                tokio::time::sleep(RECOUNT).await;
+                tokio::time::sleep(NAMESPACE_POLL).await;
                 if is_tenant {
                     scope.set_namespaces(watchable().await?);
                 }

@@ -5,7 +5,7 @@
 mod config;
 mod describe;
 mod edit;
-pub mod forest;
+mod forest;
 mod get;
 mod quotas;
 mod read;
@@ -15,7 +15,9 @@ use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use serde_json::json;
 use trimtab::Cluster;
-use trimtab_tenancy::api::{HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
+use trimtab_api::hnc::{
+    HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor,
+};
 
 use crate::{connection::Connection, flags::dns_label, terminal::Output};
 
@@ -126,7 +128,7 @@ impl Hns {
         let mut crds =
             vec![HierarchyConfiguration::crd(), SubnamespaceAnchor::crd(), HncConfiguration::crd()];
         if matches!(self.command, Command::Hrq(_)) {
-            crds.push(trimtab_tenancy::api::HierarchicalResourceQuota::crd());
+            crds.push(HierarchicalResourceQuota::crd());
         }
         // One page for each list keeps the number of requests fixed. It is parsed as it arrives.
         let tune =

@@ -7,11 +7,14 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::ResourceExt;
 use serde_json::json;
 use trimtab::{Cached, Key};
+use trimtab_api::hnc::{HierarchicalResourceQuota, names};
 use trimtab_console::text::age;
-use trimtab_tenancy::api::{HierarchicalResourceQuota, names};
 
 use super::{Session, read, usage};
-use crate::{problem::Verbatim, terminal::text::Columns};
+use crate::{
+    problem::Verbatim,
+    terminal::text::{Columns, or_none},
+};
 
 #[derive(Args)]
 pub struct Hrq {
@@ -66,13 +69,9 @@ impl Hrq {
     async fn draw(&self, session: &Session) -> Result<()> {
         let (cluster, root) = (&session.cluster, [session.namespace.clone()]);
         let rows = read::trees(cluster, (!self.all_namespaces).then_some(&root)).await?;
-        let (quotas, counted) = tokio::try_join!(
-            read::across(|| cluster.select::<HierarchicalResourceQuota>(), &rows),
-            read::across(
-                || cluster.select::<ResourceQuota>().field("metadata.name", names::RESOURCE_QUOTA),
-                &rows
-            ),
-        )?;
+        let quotas = || cluster.select::<HierarchicalResourceQuota>();
+        let counted = || cluster.select::<ResourceQuota>().field("metadata.name", names::RESOURCE_QUOTA);
+        let (quotas, counted) = tokio::try_join!(read::across(quotas, &rows), read::across(counted, &rows))?;
         let quotas = quotas.iter().map(Cached::decode).collect::<Result<Vec<_>, _>>()?;
         let counted = counted.iter().map(Cached::decode).collect::<Result<Vec<_>, _>>()?;
         let usage = usage::measure(rows, &quotas, &counted)?;
@@ -107,7 +106,7 @@ impl Hrq {
                 age(quota.creation_timestamp().map(|time| time.0), now),
                 summary(false),
                 summary(true),
-                if labels.is_empty() { "<none>".into() } else { labels.join(",") },
+                or_none(Some(&labels.join(","))),
             ]
         };
         let header = ["NAMESPACE", "NAME", "AGE", "REQUEST", "LIMIT", "LABELS"].map(String::from);

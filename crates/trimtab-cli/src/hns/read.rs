@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use serde::de::DeserializeOwned;
 use trimtab::{Cached, Cluster, Key, Selection};
-use trimtab_tenancy::api::{
+use trimtab_api::hnc::{
     HierarchyConfiguration, HierarchySpec,
     names::{self, annotation},
 };
@@ -51,10 +51,8 @@ pub async fn trees(cluster: &Cluster, roots: Option<&[String]>) -> Result<Vec<Ro
             let by_namespace = |it: HierarchyConfiguration| (it.namespace().unwrap_or_default(), it);
             let mut stored: HashMap<_, _> = hierarchies.decode()?.into_iter().map(by_namespace).collect();
             let place = |it: &Namespace| {
-                (
-                    it.name_any(),
-                    Place::new(stored.remove(&it.name_any()).unwrap_or_default(), is_subnamespace(it)),
-                )
+                let hierarchy = stored.remove(&it.name_any()).unwrap_or_default();
+                (it.name_any(), Place::new(hierarchy, is_subnamespace(it)))
             };
             namespaces.decode()?.iter().map(place).collect()
         }
@@ -119,7 +117,7 @@ pub async fn across<T: DeserializeOwned>(
         }
         if !refused.is_empty() {
             terminal::note(&format!(
-                "warning: left out, since you may not list them: {}",
+                "warning: permission denied in these namespaces, which are left out: {}",
                 refused.join(", ")
             ));
         }

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 use trimtab::{Key, Quantity};
-use trimtab_tenancy::api::HierarchicalResourceQuota;
+use trimtab_api::hnc::HierarchicalResourceQuota;
 
 use super::forest::{Row, branches};
 use crate::terminal::text::Columns;

@@ -13,7 +13,7 @@ use trimtab::{Cluster, Key};
 use crate::{components::Component, manifest::settle, terminal};
 
 /// Stops and uninstalls those of `components` that the chart has run. The webhooks and finalizers of any other may
-/// belong to the program that it stands in for.
+/// belong to the program that it replaces.
 pub async fn uninstall(cluster: &Cluster, namespace: &str, components: &[Component<'_>]) -> Result<()> {
     let writer = cluster.writer_without_lease();
     let marker = |it: Component| Key::new(namespace, &format!("{}-installed", it.descriptor().full_name()));

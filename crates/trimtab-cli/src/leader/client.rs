@@ -48,19 +48,6 @@ fn authority(url: &str) -> Result<Authority, &'static str> {
     authority.filter(|it| !it.as_str().contains('@')).ok_or("write it as http://HOST:PORT")
 }
 
-impl ConsoleFlags {
-    pub fn dialer(&self, config: Config) -> Dialer {
-        Dialer { console: self.console.clone(), password_file: self.console_password_file.clone(), config }
-    }
-}
-
-/// Chooses how to reach a leader's console.
-pub struct Dialer {
-    console: Option<Authority>,
-    password_file: Option<PathBuf>,
-    config: Config,
-}
-
 /// A client of one console. Each request has a connection of its own.
 pub struct LeaderClient {
     route: Route,
@@ -72,35 +59,29 @@ enum Route {
     Forwarded { client: Client, namespace: String, name: String, port: u16 },
 }
 
-impl Dialer {
+impl ConsoleFlags {
     /// The console that `--console` names.
     pub fn given(&self) -> Option<LeaderClient> {
         Some(self.client(Route::Direct(self.console.clone()?)))
     }
 
     fn client(&self, route: Route) -> LeaderClient {
-        LeaderClient { route, password_file: self.password_file.clone() }
+        LeaderClient { route, password_file: self.console_password_file.clone() }
     }
 
     /// A Lease that looks expired is still followed, since this machine's clock may be wrong.
-    pub fn client_for(&self, leader: &Leader) -> Result<LeaderClient> {
+    pub fn client_for(&self, leader: &Leader, config: Config) -> Result<LeaderClient> {
         let at = leader.at.as_ref().context("its Lease names no console")?;
         let Some(namespace) = &at.pod_namespace else {
-            let is_local = self.config.cluster_url.host().is_some_and(trimtab::util::is_loopback);
+            let is_local = config.cluster_url.host().is_some_and(trimtab::util::is_loopback);
             let address = on_this_machine(at).filter(|_| is_local);
             let address = address.context("it runs outside the cluster; pass --console URL")?;
             return Ok(self.client(Route::Direct(address.to_string().parse()?)));
         };
         // The runtime's connections speak HTTP/2, which cannot be upgraded to a WebSocket.
-        let mut config = self.config.clone();
-        config.default_retry = false;
-        let (client, namespace) = (Client::try_from(config)?, namespace.clone());
-        Ok(self.client(Route::Forwarded {
-            client,
-            namespace,
-            name: at.host.clone(),
-            port: at.console.port(),
-        }))
+        let client = Client::try_from(config)?;
+        let (namespace, name, port) = (namespace.clone(), at.host.clone(), at.console.port());
+        Ok(self.client(Route::Forwarded { client, namespace, name, port }))
     }
 }
 
@@ -137,13 +118,11 @@ impl LeaderClient {
             (Some(file), _) => std::fs::read(file).with_context(|| format!("cannot read {}", file.display())),
             (None, Route::Direct(_)) => Err(PasswordNeeded.into()),
             (None, Route::Forwarded { client, namespace, .. }) => {
-                let what = || format!("the console's password in the Secret {namespace}/{PASSWORD_SECRET}");
+                let what = format!("the console's password in the Secret {namespace}/{PASSWORD_SECRET}");
                 let secret = Api::<Secret>::namespaced(client.clone(), namespace).get(PASSWORD_SECRET).await;
-                let data = secret.with_context(|| format!("cannot read {}", what()))?.data;
-                Ok(data
-                    .and_then(|mut it| it.remove("password"))
-                    .with_context(|| format!("{} is missing", what()))?
-                    .0)
+                let mut data =
+                    secret.with_context(|| format!("cannot read {what}"))?.data.unwrap_or_default();
+                Ok(data.remove("password").with_context(|| format!("{what} is missing"))?.0)
             }
         }
     }
@@ -155,20 +134,15 @@ impl Route {
             Self::Direct(authority) => {
                 let address = (authority.host().trim_matches(['[', ']']), authority.port_u16().unwrap_or(80));
                 let stream = TcpStream::connect(address).await;
-                exchange(
-                    stream.with_context(|| format!("nothing answers at {authority}"))?,
-                    authority.as_str(),
-                    path,
-                    password,
-                )
-                .await
+                let stream = stream.with_context(|| format!("nothing answers at {authority}"))?;
+                exchange(stream, authority.as_str(), path, password).await
             }
             Self::Forwarded { client, namespace, name, port } => {
                 let pods = Api::<Pod>::namespaced(client.clone(), namespace);
                 let mut forward = match pods.portforward(name, &[*port]).await {
                     Ok(forward) => forward,
                     Err(kube::Error::Api(status)) if status.code == 403 => {
-                        bail!("you may not use pods/portforward on {name}")
+                        bail!("permission denied: you cannot use pods/portforward on {name}")
                     }
                     Err(kube::Error::Api(status)) => bail!("cannot forward a port: {}", status.message),
                     Err(error) => bail!("cannot forward a port: {}", causes(&error)),
@@ -223,11 +197,9 @@ mod tests {
     fn dialed(server: &str, console: &str) -> Option<String> {
         let at = Some(Location { host: "a".into(), console: console.parse().unwrap(), pod_namespace: None });
         let leader =
-            Leader { component: "flink", standing: LeaseState::Unelected, holder: None, at, renewed: None };
-        match (ConsoleFlags { console: None, console_password_file: None })
-            .dialer(Config::new(server.parse().unwrap()))
-            .client_for(&leader)
-        {
+            Leader { component: "flink", state: LeaseState::Unelected, holder: None, at, renewed: None };
+        let flags = ConsoleFlags { console: None, console_password_file: None };
+        match flags.client_for(&leader, Config::new(server.parse().unwrap())) {
             Ok(LeaderClient { route: Route::Direct(authority), .. }) => Some(authority.to_string()),
             _ => None,
         }

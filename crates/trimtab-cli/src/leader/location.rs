@@ -1,7 +1,7 @@
-//! Where a replica's console is, as a few words that its Leases carry.
+//! The address of a replica's console, as recorded in its Leases.
 //!
-//! An elected leader's words are the start of its `holderIdentity`, so they change with the holder and cost no
-//! write. Without an election they are an annotation on the same Lease, written once at the start.
+//! An elected leader's address is the start of its `holderIdentity`, so it changes with the holder and costs no
+//! write. Without an election it is an annotation on the same Lease, written once at the start.
 
 use std::{env, fmt, net::SocketAddr, time::Duration};
 
@@ -16,7 +16,7 @@ use trimtab::{
 use trimtab_console::registration::Descriptor;
 
 const UNELECTED: &str = "trimtab.dev/unelected-leader";
-/// Commands work without the record, so a start is not held up for long.
+/// Commands work without the record, so it must not delay the start for long.
 const ATTEMPTS: usize = 3;
 const PAUSE: Duration = Duration::from_millis(200);
 

@@ -1,11 +1,9 @@
-//! Who leads each component, as its Lease tells.
+//! Who leads each component, according to its Lease.
 
 mod client;
 mod location;
 #[cfg(test)]
 mod stored_tests;
-
-use std::fmt;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -19,7 +17,7 @@ use trimtab_console::{
 };
 
 pub use self::{
-    client::{ConsoleFlags, Dialer, LeaderClient},
+    client::{ConsoleFlags, LeaderClient},
     location::Location,
 };
 use crate::components::{Components, PROGRAM};
@@ -28,7 +26,8 @@ use crate::components::{Components, PROGRAM};
 #[serde(rename_all = "camelCase")]
 pub struct Leader {
     pub component: &'static str,
-    pub standing: LeaseState,
+    #[serde(rename = "standing")]
+    pub state: LeaseState,
     /// The Lease's `holderIdentity`.
     pub holder: Option<String>,
     /// Absent if the holder is another program.
@@ -63,7 +62,7 @@ pub async fn find(reader: &Reader, namespace: &str, components: &[Descriptor]) -
 
 /// Whoever holds the component's Lease among `ours`, and still renews it.
 pub fn live_holder(component: &Descriptor, ours: &[Lease], now: Timestamp) -> Option<String> {
-    choose(component, ours, None, now).filter(|it| it.standing == LeaseState::Elected)?.holder
+    choose(component, ours, None, now).filter(|it| it.state == LeaseState::Elected)?.holder
 }
 
 fn choose(component: &Descriptor, ours: &[Lease], other: Option<&Lease>, now: Timestamp) -> Option<Leader> {
@@ -81,7 +80,7 @@ fn choose(component: &Descriptor, ours: &[Lease], other: Option<&Lease>, now: Ti
             || component.other_lease == Some(OtherLease::Configured) && is_configured()
     };
     let leases = ours.iter().filter(is_its).chain(other);
-    leases.map(|lease| Leader::of(component, lease, now)).min_by_key(|leader| leader.standing)
+    leases.map(|lease| Leader::of(component, lease, now)).min_by_key(|leader| leader.state)
 }
 
 impl Leader {
@@ -89,9 +88,9 @@ impl Leader {
         let (spec, renewed) = (lease.spec.clone().unwrap_or_default(), location::renewed(lease));
         let (component, holder) = (component.name, spec.holder_identity.filter(|it| !it.is_empty()));
         let lasts = i64::from(spec.lease_duration_seconds.unwrap_or_default());
-        let standing = match (&holder, Location::of_unelected(lease)) {
+        let state = match (&holder, Location::of_unelected(lease)) {
             (_, at @ Some(_)) => {
-                return Self { component, standing: LeaseState::Unelected, holder: None, at, renewed: None };
+                return Self { component, state: LeaseState::Unelected, holder: None, at, renewed: None };
             }
             (None, _) => LeaseState::Released,
             _ if renewed.is_some_and(|time| now.duration_since(time).as_secs() < lasts) => {
@@ -99,17 +98,15 @@ impl Leader {
             }
             _ => LeaseState::Expired,
         };
-        Self { component, standing, at: holder.as_deref().and_then(Location::of_holder), holder, renewed }
+        Self { component, state, at: holder.as_deref().and_then(Location::of_holder), holder, renewed }
     }
 
-    /// Who leads, and by what right.
-    pub fn in_words(&self, now: Timestamp) -> String {
-        let who = fmt::from_fn(|f| match &self.at {
-            Some(at) => write!(f, "{at}"),
-            None => f.write_str(self.holder.as_deref().unwrap_or_default()),
-        });
+    /// The leader and the state of its Lease, for people.
+    pub fn describe(&self, now: Timestamp) -> String {
+        let who =
+            self.at.as_ref().map(ToString::to_string).or_else(|| self.holder.clone()).unwrap_or_default();
         let ago = age(self.renewed, now);
-        match self.standing {
+        match self.state {
             LeaseState::Elected => format!("{who}, which renewed its Lease {ago} ago"),
             LeaseState::Unelected => format!("{who}, without an election"),
             LeaseState::Expired => format!("nobody: {who} last renewed its Lease {ago} ago"),
@@ -139,7 +136,7 @@ mod tests {
     }
 
     fn told(component: &str, leases: &[Lease]) -> Option<String> {
-        Some(choose(&named(component), leases, None, second(100))?.in_words(second(100)))
+        Some(choose(&named(component), leases, None, second(100))?.describe(second(100)))
     }
 
     fn place(pod_namespace: Option<&str>) -> Location {

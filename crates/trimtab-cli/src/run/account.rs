@@ -3,10 +3,9 @@
 //! The webhooks do not check requests from the user that we act as, so that must not be a person.
 
 use anyhow::Result;
-use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use trimtab::Cluster;
 
-use crate::{components::PROGRAM, connection::Connection};
+use crate::{components::PROGRAM, connection::Connection, permissions::Permission};
 
 /// `cluster`, or else a new connection that impersonates the service account.
 ///
@@ -17,19 +16,13 @@ pub async fn act_as_service_account(
     cluster: Cluster,
     namespace: &str,
 ) -> Result<Cluster> {
-    let mut config = connection.config().await?;
+    let mut config = cluster.config();
     let ours = format!("system:serviceaccount:{namespace}:");
-    let impersonate = ResourceAttributes {
-        verb: Some("impersonate".into()),
-        resource: Some("serviceaccounts".into()),
-        namespace: Some(namespace.into()),
-        name: Some(PROGRAM.into()),
-        ..ResourceAttributes::default()
-    };
+    let impersonate = Permission::new("impersonate", "", "serviceaccounts", Some(PROGRAM), Some(namespace));
     if connection.is_in_cluster()?
         || config.auth_info.impersonate.is_some()
         || cluster.username().await?.starts_with(&ours)
-        || !cluster.allows_us(&impersonate).await?
+        || !impersonate.is_granted(&cluster).await?
     {
         return Ok(cluster);
     }

@@ -2,13 +2,12 @@
 
 mod account;
 
-use std::{net::SocketAddr, path::PathBuf, pin::pin, sync::OnceLock, time::Duration};
+use std::{cell::Cell, net::SocketAddr, path::PathBuf, pin::pin, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use futures::future::{OptionFuture, join_all};
 use k8s_openapi::api::core::v1::Namespace;
-use tokio::sync::watch;
 use trimtab::{Cluster, Election, Key, Manager, ManagerBuilder, webhook::WebhookServer};
 use trimtab_console::{Console, Password, registration::Process};
 
@@ -18,8 +17,8 @@ use crate::{
     connection::Connection,
     flags::{self, Home, Logs},
     leader::Location,
+    permissions::{self, Permission},
     problem::{Remedied, if_allowed},
-    rights::{self, Right},
 };
 
 /// After this long, a start that has no manager yet logs its step. The manager reports its own waits.
@@ -35,7 +34,7 @@ pub struct Run {
     #[arg(long, env = "TRIMTAB_LEADER_ELECT", default_value = "true", action = clap::ArgAction::Set)]
     #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     leader_elect: bool,
-    /// How long to go on serving after SIGTERM, so that Services can forget the pod first [default: not at all]
+    /// How long to go on serving after SIGTERM, so that the pod leaves its Services' endpoints first [default: not at all]
     #[arg(long, env = "TRIMTAB_SHUTDOWN_DELAY", value_name = "TIME", value_parser = flags::duration)]
     shutdown_delay: Option<Duration>,
     /// Where to serve /healthz, /readyz and /metrics
@@ -73,8 +72,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// Whether one thread is enough.
-    pub fn is_light(&self) -> bool {
+    pub fn is_single_threaded(&self) -> bool {
         Components::new()
             .select(Some(&self.components))
             .is_ok_and(|it| matches!(it[..], [only] if only.descriptor().single_threaded))
@@ -83,10 +81,10 @@ impl Run {
     pub async fn execute(self) -> Result<()> {
         let mut stop = pin!(trimtab::shutdown_signal().context("cannot listen for signals")?);
         let all = Components::new().with(&self.home.shared)?.with(&self.flags)?;
-        let phase = watch::Sender::new("the kubeconfig's credentials and the API server's first answers");
+        let phase = Cell::new("the kubeconfig's credentials and the API server's first answers");
         let report = async {
             tokio::time::sleep(SLOW_START).await;
-            let (_, cause) = (self.init_logs(), format!("waiting for {}", *phase.borrow()));
+            let (_, cause) = (self.init_logs(), format!("waiting for {}", phase.get()));
             tracing::warn!(subject = "start-up", cause, seconds = SLOW_START.as_secs(), "still waiting");
             std::future::pending::<()>().await;
         };
@@ -110,7 +108,7 @@ impl Run {
         }
     }
 
-    /// Not done at once, so that a start that fails prints only its error.
+    /// Deferred, so that a start that fails prints only its error.
     fn init_logs(&self) -> Result<()> {
         static DONE: OnceLock<Result<(), trimtab::ConfigError>> = OnceLock::new();
         Ok(DONE
@@ -118,7 +116,7 @@ impl Run {
             .clone()?)
     }
 
-    async fn start(&self, all: &Components, phase: &watch::Sender<&'static str>) -> Result<Manager> {
+    async fn start(&self, all: &Components, phase: &Cell<&'static str>) -> Result<Manager> {
         let (components, namespace) = (all.select(Some(&self.components))?, &self.home.namespace);
         all.validate()?;
         ensure!(
@@ -138,12 +136,12 @@ impl Run {
                 "namespace {namespace:?} does not exist; give `trimtab install` and `run` the same --namespace"
             );
         }
-        phase.send_replace("the API server to review our identity and permissions");
+        phase.set("the API server to review our identity and permissions");
         // Only webhooks treat our own user differently.
         if components.iter().any(|it| it.descriptor().webhooks.is_some()) {
             cluster = account::act_as_service_account(&self.connection, cluster, namespace).await?;
         }
-        check_rights(&cluster, &components, namespace).await?;
+        check_permissions(&cluster, &components, namespace).await?;
         let mut builder = Manager::builder(PROGRAM, &cluster)
             .namespace(namespace)
             .election(self.leader_elect.then(Election::default))
@@ -157,7 +155,7 @@ impl Run {
         let console = bind_console(self.console_address, &self.console_host, password.transpose()?)?;
         builder = builder.identity(&Location::here(&cluster, console.address()).identity());
         self.init_logs()?;
-        phase.send_replace("the components to be set up");
+        phase.set("the components to be set up");
         assemble(builder, all, &components, self.leader_elect, console).await
     }
 
@@ -167,17 +165,23 @@ impl Run {
     }
 }
 
-/// Fails unless `cluster` acts with the rights that `install` grants.
-pub async fn check_rights(cluster: &Cluster, components: &[Component<'_>], namespace: &str) -> Result<()> {
+/// Fails unless `cluster` acts with the permissions that `install` grants.
+pub async fn check_permissions(
+    cluster: &Cluster,
+    components: &[Component<'_>],
+    namespace: &str,
+) -> Result<()> {
     for component in components {
         let roles = component.least_needs(namespace).roles;
-        let needed: Vec<_> =
-            roles.iter().flat_map(|role| Right::granted_by(&role.rules, role.namespace.as_deref())).collect();
+        let needed: Vec<_> = roles
+            .iter()
+            .flat_map(|role| Permission::granted_by(&role.rules, role.namespace.as_deref()))
+            .collect();
         let arguments = component.install_arguments(namespace);
         let remedy = format!(
             "run `trimtab install --components {arguments}`, and act as its service account {namespace}/{PROGRAM}"
         );
-        rights::require(cluster, &needed, &remedy).await?;
+        permissions::require(cluster, &needed, &remedy).await?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The only writes to standard output and standard error. None panics when the reader has gone.
+//! The only writes to standard output and standard error. None panics on a closed pipe.
 
 pub mod progress;
 pub mod text;
@@ -10,10 +10,10 @@ use clap::ValueEnum;
 use serde::Serialize;
 use trimtab_console::text::{clean, clean_json};
 
-/// Whoever read our output has gone, as `head` does. That is not a failure.
+/// The reader closed the pipe, as `head` does. That is not a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output was closed")]
-pub struct ReaderGone;
+pub struct OutputClosed;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 pub enum Output {
@@ -32,7 +32,7 @@ impl Output {
     }
 }
 
-/// Prints lines of results. Whatever in them came from a cluster stays text.
+/// Prints lines of results. Control characters, which may come from a cluster, are escaped.
 pub fn print(lines: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
     write(&lines.into_iter().map(|line| clean(line.as_ref()) + "\n").collect::<String>())
 }
@@ -50,7 +50,7 @@ pub fn note(line: &str) {
 pub fn write(text: &str) -> Result<()> {
     let mut output = io::stdout().lock();
     match output.write_all(text.as_bytes()).and_then(|()| output.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(OutputClosed.into()),
         written => written.context("cannot write to standard output"),
     }
 }

@@ -38,6 +38,16 @@ impl Columns {
     }
 }
 
+/// Rows under their titles, spaced as by kubectl.
+pub fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
+    Columns::new().lines([titles.map(String::from)].into_iter().chain(rows))
+}
+
+/// A cell that kubectl would show as `<none>` if it is empty.
+pub fn or_none(text: Option<&str>) -> String {
+    text.filter(|it| !it.is_empty()).unwrap_or("<none>").into()
+}
+
 /// `text` as one word of a POSIX shell.
 pub fn shell_word(text: &str) -> String {
     if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {

@@ -109,7 +109,7 @@ async fn load(cluster: &Cluster, manifests: &[Manifest]) -> Result<()> {
     for manifest in manifests {
         // Subnamespaces, their service accounts and their quotas appear a moment after their anchors.
         settle(&manifest.to_string(), async || Ok(manifest.apply(cluster).await?)).await?;
-        // Each takes its room before the next one asks.
+        // Each workload is scheduled before the next is created, so the same ones wait every time.
         if is_workload(manifest) {
             await_effect(cluster, manifest).await?;
         } else if manifest.kind() == "HierarchicalResourceQuota" {
@@ -179,8 +179,7 @@ pub fn welcome(
         );
     }
     lines.extend(
-        ["", "Ctrl-C stops the cluster, and the next `trimtab up` carries on from its state."]
-            .map(String::from),
+        ["", "Ctrl-C stops the cluster, and the next `trimtab up` resumes from its state."].map(String::from),
     );
     lines
 }

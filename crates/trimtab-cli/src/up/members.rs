@@ -7,7 +7,8 @@ use futures::{
     FutureExt,
     future::{LocalBoxFuture, join_all, try_join_all},
 };
-use k8s_openapi::api::core::v1::Secret;
+use jiff::Timestamp;
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use parking_lot::Mutex;
 use trimtab::{Cluster, Key, Manager};
 use trimtab_console::{Registration, registration::Process};
@@ -18,13 +19,12 @@ use trimtab_fleet::{
 };
 use trimtab_testkit::{ControlPlane, Nodes};
 
-use super::{NODE_GRACE, TOKEN_LIFETIME, Up, with_log_tail};
+use super::{NODE_GRACE, Up, connect_as_service_account, with_log_tail};
 use crate::{
     components::PROGRAM,
     connection::cluster_builder,
     install,
     manifest::settle,
-    run,
     terminal::{progress::Steps, text::shell_word},
 };
 
@@ -59,7 +59,7 @@ impl Members {
             members.push(name);
         }
         let mut running = try_join_all(running).map(|ended| ended.map(drop)).boxed_local();
-        let started = jiff::Timestamp::now();
+        let started = Timestamp::now();
         let joined = async {
             for name in &members {
                 steps.begin(&format!("waiting for {name} to join"));
@@ -77,16 +77,12 @@ impl Members {
     pub fn tour(&self) -> Vec<String> {
         let Some(first) = self.0.lock().first().cloned() else { return Vec::new() };
         let kubeconfig = shell_word(&first.kubeconfig().to_string_lossy());
-        let lines = [
-            "",
-            "The fleet as this cluster, its hub, sees it, and the first member itself:",
-            "  trimtab fleet list",
-        ];
-        lines
-            .map(String::from)
-            .into_iter()
-            .chain([format!("  kubectl --kubeconfig {kubeconfig} get namespaces")])
-            .collect()
+        vec![
+            String::new(),
+            "The fleet as this cluster, its hub, sees it, and the first member itself:".into(),
+            "  trimtab fleet list".into(),
+            format!("  kubectl --kubeconfig {kubeconfig} get namespaces"),
+        ]
     }
 
     pub async fn stop(&self) {
@@ -95,7 +91,7 @@ impl Members {
     }
 }
 
-/// Anew at each start, since the hub may have had to take another port.
+/// Repeated at each start, since the hub may have had to take another port.
 async fn join(
     up: &Up,
     agent: &AgentRegistration,
@@ -114,12 +110,7 @@ async fn join(
 
 async fn start_agent(up: &Up, agent: &AgentRegistration, plane: Arc<ControlPlane>) -> Result<Running> {
     let nodes = Nodes::builder(1).place_pods(true).start(plane.config()).await?;
-    let token = plane.token(&up.home.namespace, PROGRAM, TOKEN_LIFETIME).await?;
-    let cluster = cluster_builder(plane.config_for_token(&token)).build()?;
-    settle("the agent's role to hold", async || {
-        run::check_rights(&cluster, &[agent], &up.home.namespace).await
-    })
-    .await?;
+    let cluster = connect_as_service_account(&plane, &[agent], &up.home.namespace).await?;
     let manager = Manager::builder(PROGRAM, &cluster).election(None).build()?;
     agent
         .start(&manager, &Process { components: vec![agent.descriptor().name], leader_elect: false })
@@ -136,21 +127,14 @@ async fn start_agent(up: &Up, agent: &AgentRegistration, plane: Arc<ControlPlane
 }
 
 /// A Seed from an earlier run is still `Ready`, so the heartbeat must be of this one.
-async fn is_ready(hub: &Cluster, name: &str, since: jiff::Timestamp) -> Result<()> {
-    let lease = hub
-        .select::<k8s_openapi::api::coordination::v1::Lease>()
-        .get(&Key::new(names::LEASE_NAMESPACE, name))
-        .await?;
+async fn is_ready(hub: &Cluster, name: &str, since: Timestamp) -> Result<()> {
+    let lease = hub.select::<Lease>().get(&Key::new(names::LEASE_NAMESPACE, name)).await?;
     ensure!(
         lease.and_then(|it| it.spec?.renew_time).is_some_and(|it| it.0 > since),
         "it sends no heartbeat; see trimtab.log"
     );
-    let status = hub
-        .select::<Seed>()
-        .get(&Key::cluster_scoped(name))
-        .await?
-        .and_then(|it| it.status)
-        .unwrap_or_default();
+    let seed = hub.select::<Seed>().get(&Key::cluster_scoped(name)).await?;
+    let status = seed.and_then(|it| it.status).unwrap_or_default();
     let has_reported = status.conditions.status(names::AGENT_READY) == Some(Status::True)
         && status.kubernetes_version.is_some();
     ensure!(has_reported, "its agent has not reported; see trimtab.log");

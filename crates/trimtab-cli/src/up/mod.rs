@@ -32,8 +32,8 @@ use crate::{
 
 /// The token never leaves this process, so it may outlast any run instead of being renewed.
 const TOKEN_LIFETIME: Duration = Duration::from_hours(10 * 365 * 24);
-/// Simulated nodes die only with us, so the more there are the slower each may beat. Together they renew at
-/// most 20 Leases a second.
+/// Simulated nodes stop only with this process, so the more there are, the slower their heartbeats can be.
+/// Together they renew at most 20 Leases a second.
 const HEARTBEAT_PER_NODE: Duration = Duration::from_millis(50);
 const SHORTEST_HEARTBEAT: Duration = Duration::from_secs(10);
 const NODE_GRACE: &str = "--node-monitor-grace-period=30m";
@@ -169,10 +169,7 @@ impl Up {
         install::apply(&admin, &install::manifests(components, namespace)?, |_| ()).await?;
 
         steps.begin(&format!("starting {names}"));
-        let token = plane.token(namespace, PROGRAM, TOKEN_LIFETIME).await?;
-        let cluster = cluster_builder(plane.config_for_token(&token)).build()?;
-        settle("the new roles to hold", async || run::check_rights(&cluster, components, namespace).await)
-            .await?;
+        let cluster = connect_as_service_account(plane, components, namespace).await?;
         // The folder's lock already rules out a second replica.
         let builder = Manager::builder(PROGRAM, &cluster)
             .namespace(namespace)
@@ -244,7 +241,20 @@ impl Up {
     }
 }
 
-/// Keeps the lines of a program's log apart.
+/// Returns once the API server grants the service account the permissions of `components`.
+async fn connect_as_service_account(
+    plane: &ControlPlane,
+    components: &[Component<'_>],
+    namespace: &str,
+) -> Result<Cluster> {
+    let token = plane.token(namespace, PROGRAM, TOKEN_LIFETIME).await?;
+    let cluster = cluster_builder(plane.config_for_token(&token)).build()?;
+    let check = async || run::check_permissions(&cluster, components, namespace).await;
+    settle("the new roles to take effect", check).await?;
+    Ok(cluster)
+}
+
+/// Keeps the line breaks of a failed process's log.
 fn with_log_tail(error: trimtab_testkit::Error) -> anyhow::Error {
     match error {
         trimtab_testkit::Error::Process { .. } => anyhow!(Verbatim(format!("error: {error}"))),

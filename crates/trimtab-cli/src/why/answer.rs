@@ -1,11 +1,11 @@
-//! The whole answer, as JSON and in words. No I/O.
+//! The whole answer, as JSON and as text. No I/O.
 
 use jiff::Timestamp;
 use serde::Serialize;
-use trimtab::{Cause, Quantity};
+use trimtab::Quantity;
 use trimtab_api::{limit::Limit, usage::NamespaceUsage};
 use trimtab_console::{
-    reader::Gaps,
+    reader::{Forbidden, Gaps},
     text::{age, span},
     why::{Finding, Hold, Target, Warning},
 };
@@ -13,10 +13,10 @@ use trimtab_console::{
 use super::history::{History, NamedRun};
 use crate::terminal::text::Columns;
 
-/// How many of each are put in words. JSON has them all.
+/// How many of each the text shows. JSON has them all.
 const MAX_USERS: usize = 8;
 const MAX_WORKLOADS: usize = 4;
-const MAX_CLOSED: usize = 8;
+const MAX_LISTED: usize = 8;
 
 #[derive(Serialize)]
 pub struct Answer {
@@ -33,7 +33,7 @@ pub struct Answer {
     gaps: Gaps,
 }
 
-/// Lines under their labels. One without a label carries on from the one before.
+/// Lines under their labels. One without a label continues the one before.
 #[derive(Default)]
 struct Rows(Vec<[String; 2]>);
 
@@ -91,12 +91,12 @@ impl Answer {
             add_history(&mut rows, history, now);
         }
         rows.gap();
-        let closed = self.gaps.closed.iter().map(|it| match it.strip_prefix("leases in ") {
-            Some(ours) if self.controller.is_none() => format!("the controller's history (leases in {ours})"),
-            _ => it.clone(),
+        let forbidden = self.gaps.forbidden.iter().map(|Forbidden { what, kind }| {
+            let hides_history = kind == "Lease" && self.controller.is_none();
+            if hides_history { format!("the controller's history ({what})") } else { what.clone() }
         });
-        rows.add("Closed to you", shortened(closed.collect(), MAX_CLOSED));
-        rows.add("Not read", shortened(self.gaps.unread.iter().cloned().collect(), MAX_CLOSED));
+        rows.add("Permission denied", shortened(forbidden.collect(), MAX_LISTED));
+        rows.add("Not read", shortened(self.gaps.unread.iter().cloned().collect(), MAX_LISTED));
         rows.0.pop_if(|row| row[1].is_empty());
         [vec![self.summary.clone()], Columns::with_gap(2).lines(rows.0)].concat()
     }
@@ -105,15 +105,15 @@ impl Answer {
 /// The answer in one sentence.
 fn summary(target: &Target, first: Option<&Hold>, saw_everything: bool) -> String {
     let Some(hold @ Hold { object, what, .. }) = first else {
-        return format!("Nothing {}holds {target}.", if saw_everything { "" } else { "that you can see " });
+        return format!("Nothing {}blocks {target}.", if saw_everything { "" } else { "that you can see " });
     };
     let is_quota = target.kind.name.ends_with("ResourceQuota");
     match (hold.limits.first(), *object == target.short()) {
         (Some(limit), true) if is_quota => format!("{target} is full, with {}.", limit.fullness()),
-        (Some(limit), false) if is_quota => format!("{target} is held: {}.", limit.summary(object)),
-        (Some(limit), _) => format!("{target} is held: {}.", limit.summary("it")),
+        (Some(limit), false) if is_quota => format!("{target} is blocked: {}.", limit.summary(object)),
+        (Some(limit), _) => format!("{target} is blocked: {}.", limit.summary("it")),
         (None, true) => format!("{target} {what}."),
-        (None, false) => format!("{target} is held: {object} {what}."),
+        (None, false) => format!("{target} is blocked: {object} {what}."),
     }
 }
 
@@ -148,14 +148,8 @@ fn add_limit(rows: &mut Rows, limit: &Limit) {
     let whose = if limit.for_gang { " by the gang as a whole" } else { "" };
     let figures =
         [used.map(|it| format!("; {it} in use")), needed.map(|it| format!("; {it} more needed{whose}"))];
-    rows.add(
-        "Limit",
-        [format!(
-            "{} for {owner}{}",
-            limit.amount(*maximum),
-            figures.into_iter().flatten().collect::<String>()
-        )],
-    );
+    let figures: String = figures.into_iter().flatten().collect();
+    rows.add("Limit", [format!("{} for {owner}{figures}", limit.amount(*maximum))]);
     rows.add("Declared in", limit.declared.clone());
 
     let share = |NamespaceUsage { namespace, amount, workloads }: &NamespaceUsage| {
@@ -166,18 +160,20 @@ fn add_limit(rows: &mut Rows, limit: &Limit) {
     let mut lines = shortened(limit.users.iter().map(share).collect(), MAX_USERS);
     let seen: Quantity = limit.users.iter().map(|it| it.amount).sum();
     match *used {
-        Some(total) if total > seen => lines.push(format!("{} out of your sight", total - seen)),
+        Some(total) if total > seen => {
+            lines.push(format!("{} more that is not visible to you", total - seen));
+        }
         Some(_) if lines.is_empty() => lines.push("nobody".into()),
-        None if seen < *maximum => lines.push("any other use is out of your sight".into()),
+        None if seen < *maximum => lines.push("any other usage is not visible to you".into()),
         _ => {}
     }
     rows.add("Used by", lines);
 }
 
 fn add_history(rows: &mut Rows, history: &History, now: Timestamp) {
-    let led = history.leader.as_ref().map(|it| format!(", led by {}", it.in_words(now))).unwrap_or_default();
+    let led = history.leader.as_ref().map(|it| format!(", led by {}", it.describe(now))).unwrap_or_default();
     rows.add("Controller", [format!("{}{led}", history.component)]);
-    rows.add("Bad watches", shortened(history.troubled_watches.clone(), MAX_CLOSED));
+    rows.add("Unhealthy watches", shortened(history.troubled_watches.clone(), MAX_LISTED));
     if let Some(cause) = &history.unreachable {
         return rows.add("No history", [cause.clone()]);
     }
@@ -187,19 +183,15 @@ fn add_history(rows: &mut Rows, history: &History, now: Timestamp) {
         };
         return rows.add("Application", [format!("{} is {} in queue {}", it.id, it.state, it.queue)]);
     }
-    let woken = history.runs.first().map(|NamedRun { controller, run }| {
-        let mut causes = run.causes.join(", and ");
-        if let Some(enqueued) = history.enqueued {
-            causes = causes.replace(&Cause::Added.to_string(), enqueued);
-        }
-        format!("{} ago, because {causes} ({controller})", age(Some(run.ended), now))
+    let last_run = history.runs.first().map(|NamedRun { controller, run }| {
+        format!("{} ago, because {} ({controller})", age(Some(run.ended), now), run.causes.join(", and "))
     });
-    rows.add("Last woken", [woken.unwrap_or_else(|| "not within the runs that the leader remembers".into())]);
+    rows.add("Last run", [last_run.unwrap_or_else(|| "none in the leader's recent history".into())]);
     let error = history.last_error.as_ref().map(|it| {
         let since = if it.overcome { ", and it has succeeded since" } else { "" };
         format!("{} ago{since}: {}", age(Some(it.ended), now), it.error)
     });
-    rows.add("Last error", [error.unwrap_or_else(|| "none remembered".into())]);
+    rows.add("Last error", [error.unwrap_or_else(|| "none recorded".into())]);
     let next = match (history.running_seconds, history.next_run_seconds) {
         (Some(running), _) => format!("it is running now, and has been for {}", span(running)),
         (_, Some(wait)) if wait > 0.0 => format!("in {}, or sooner if something changes", span(wait.ceil())),
@@ -220,39 +212,41 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
-    fn words(finding: Finding, history: Option<History>, closed: &[&str]) -> String {
-        let gaps = Gaps { closed: closed.iter().map(|&it| it.into()).collect(), ..Gaps::default() };
+    fn words(finding: Finding, history: Option<History>, forbidden: &[(&str, &str)]) -> String {
+        let forbidden =
+            forbidden.iter().map(|&(kind, what)| Forbidden { what: what.into(), kind: kind.into() });
+        let gaps = Gaps { forbidden: forbidden.collect(), ..Gaps::default() };
         let target = Target::new(parse("flinkdep/a", None).unwrap().0, "shop", "second");
         Answer::new(&target, finding, true, Vec::new(), history, gaps).lines(second(100)).join("\n")
     }
 
     #[test]
-    fn a_tenant_learns_the_limit_their_part_of_it_and_what_is_closed() {
+    fn a_tenant_learns_the_limit_their_part_of_it_and_what_is_forbidden() {
         let refusal = r#"exceeded hierarchical quota in namespace "acme": "cap", requested: cpu=2, used: cpu=3, limited: cpu=4"#;
         let data = r#"{"namespace":"acme","quota":"cap","resources":{"cpu":{"requested":"2","used":"3","limited":"4"}}}"#;
-        let mut hold = Hold::new("deployment/second", "cannot create its pods").quoting(&format!("{refusal} trimtab.dev/exceeded={data}")).since(Some(second(10)));
+        let mut hold = Hold::new("deployment/second", "cannot create its pods")
+            .quoting(&format!("{refusal} trimtab.dev/exceeded={data}"))
+            .since(Some(second(10)));
         let workloads = vec![Workload { name: "flinkdeployment/first".into(), amount: 1.into() }];
         hold.limits[0].users = vec![NamespaceUsage { namespace: "shop".into(), amount: 1.into(), workloads }];
         let expected = format!(
             "\
-flinkdeployment/second in shop is held: it needs 2 cpu, and hrq/cap in acme has 3 of its maximum of 4 in use.
+flinkdeployment/second in shop is blocked: it needs 2 cpu, and hrq/cap in acme has 3 of its maximum of 4 in use.
 
-State:          DEPLOYED
+State:              DEPLOYED
 
-Cause:          deployment/second cannot create its pods (for 90s)
-                {refusal}
-Limit:          4 cpu for hrq/cap in acme; 3 in use; 2 more needed
-Used by:        1 in shop: flinkdeployment/first (1)
-                2 out of your sight
-Remedy:         free some of what is in use, or have the limit raised
+Cause:              deployment/second cannot create its pods (for 90s)
+                    {refusal}
+Limit:              4 cpu for hrq/cap in acme; 3 in use; 2 more needed
+Used by:            1 in shop: flinkdeployment/first (1)
+                    2 more that is not visible to you
+Remedy:             free some of what is in use, or have the limit raised
 
-Closed to you:  the controller's history (leases in ours)
-                pods in acme"
+Permission denied:  the controller's history (leases in ours)
+                    pods in acme"
         );
-        assert_eq!(
-            words(Finding::new("DEPLOYED", [hold]), None, &["pods in acme", "leases in ours"]),
-            expected
-        );
+        let forbidden = [("Pod", "pods in acme"), ("Lease", "leases in ours")];
+        assert_eq!(words(Finding::new("DEPLOYED", [hold]), None, &forbidden), expected);
     }
 
     #[test]
@@ -261,16 +255,25 @@ Closed to you:  the controller's history (leases in ours)
         let runs = [run(40, "pods shop/a was added", Some("refused")), run(95, "the last run failed", None)];
         let records = json!([{ "controller": "flinkdeployments", "nextRunSeconds": 9.2, "runs": runs }]);
         let mut history = History { component: "flink", ..History::default() };
-        history.take_in(serde_json::from_value(records).unwrap());
+        history.add_records(serde_json::from_value(records).unwrap(), None);
         let expected = "\
-Nothing holds flinkdeployment/second in shop.
+Nothing blocks flinkdeployment/second in shop.
 
 State:       STABLE
 
 Controller:  flink
-Last woken:  5s ago, because the last run failed (flinkdeployments)
+Last run:    5s ago, because the last run failed (flinkdeployments)
 Last error:  60s ago, and it has succeeded since: refused
 Next run:    in 10s, or sooner if something changes";
         assert_eq!(words(Finding::new("STABLE", []), Some(history), &[]), expected);
+    }
+
+    #[test]
+    fn a_run_that_the_component_queued_shows_the_components_reason() {
+        let records = json!([{ "runs": [{ "causes": ["a resync was due", "added"], "addedCause": 1 }] }]);
+        let mut history = History::default();
+        history.add_records(serde_json::from_value(records).unwrap(), Some("its tree changed"));
+        assert_eq!(history.runs[0].run.causes, ["a resync was due", "its tree changed"]);
+        assert_eq!(json!(history.runs[0]).get("addedCause"), None);
     }
 }

@@ -1,7 +1,8 @@
-//! What only the leader remembers of an object: its runs, or for a pod its application.
+//! What only the leader knows of an object: its runs, or for a pod its application.
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use kube::Config;
 use serde::Serialize;
 use trimtab_console::{
     diagnostics::{KeyRecord, PastRun, Watch},
@@ -11,15 +12,16 @@ use trimtab_console::{
 
 use crate::{
     components::Component,
-    leader::{Dialer, Leader, LeaderClient},
+    leader::{ConsoleFlags, Leader, LeaderClient},
 };
 
 /// How many runs an answer holds.
 const MAX_RUNS: usize = 10;
 
-/// The components' leaders, and the way to their consoles.
+/// The components' leaders, and the settings for connecting to their consoles.
 pub struct Leaders<'a> {
-    pub dialer: Dialer,
+    pub console: &'a ConsoleFlags,
+    pub config: Config,
     /// Where their Leases are.
     pub namespace: &'a str,
     pub found: Vec<Leader>,
@@ -42,9 +44,6 @@ pub struct History {
     pub application: Option<Application>,
     #[serde(skip)]
     pub is_of_pod: bool,
-    /// Why the component adds the key to a queue itself.
-    #[serde(skip)]
-    pub enqueued: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -68,10 +67,11 @@ impl Leaders<'_> {
     }
 
     pub fn client_for(&self, component: &str) -> Result<LeaderClient> {
+        if let Some(client) = self.console.given() {
+            return Ok(client);
+        }
         let never_ran = || format!("it has not run in namespace {}; see --trimtab-namespace", self.namespace);
-        self.dialer
-            .given()
-            .map_or_else(|| self.dialer.client_for(self.of(component).with_context(never_ran)?), Ok)
+        self.console.client_for(self.of(component).with_context(never_ran)?, self.config.clone())
     }
 
     pub async fn history(&self, component: Component<'_>, subject: &Subject) -> History {
@@ -93,25 +93,25 @@ impl History {
     ) -> Result<()> {
         let watches: Vec<Watch> = client.get("/diagnostics/informers").await?;
         self.troubled_watches =
-            watches.iter().filter_map(|it| Some(format!("{} is {}", it.resource, it.trouble()?))).collect();
+            watches.iter().filter_map(|it| Some(format!("{} is {}", it.resource, it.problem()?))).collect();
         match subject {
             Subject::Key { controllers, key, enqueued } => {
-                self.enqueued = *enqueued;
                 let key: String = form_urlencoded::byte_serialize(key.as_bytes()).collect();
                 let mut records: Vec<KeyRecord> = client.get(&format!("/diagnostics/runs?key={key}")).await?;
                 // Objects of other kinds may have the same key.
                 records.retain(|it| controllers.contains(&it.controller.as_str()));
-                self.take_in(records);
+                self.add_records(records, *enqueued);
             }
             Subject::Pod { namespace, uid } => {
-                (self.application, self.is_of_pod) =
-                    (component.application(client, namespace, uid).await?, true);
+                self.application = component.application(client, namespace, uid).await?;
+                self.is_of_pod = true;
             }
         }
         Ok(())
     }
 
-    pub(super) fn take_in(&mut self, records: Vec<KeyRecord>) {
+    /// `enqueued` says why the component adds the key to a queue itself.
+    pub(super) fn add_records(&mut self, records: Vec<KeyRecord>, enqueued: Option<&str>) {
         let error = |record: &KeyRecord| {
             let (later, run) = record.runs.iter().rev().enumerate().find(|it| it.1.failure().is_some())?;
             Some(LastError { ended: run.ended, error: run.failure()?.into(), overcome: later > 0 })
@@ -120,8 +120,13 @@ impl History {
         self.running_seconds = records.iter().filter_map(|it| it.running_seconds).reduce(f64::max);
         self.next_run_seconds = records.iter().filter_map(|it| it.next_run_seconds).reduce(f64::min);
         for KeyRecord { controller, runs, .. } in records {
-            self.runs
-                .extend(runs.into_iter().rev().map(|run| NamedRun { controller: controller.clone(), run }));
+            for mut run in runs.into_iter().rev() {
+                let added = run.added_cause.take().and_then(|index| run.causes.get_mut(index));
+                if let Some((cause, reason)) = added.zip(enqueued) {
+                    reason.clone_into(cause);
+                }
+                self.runs.push(NamedRun { controller: controller.clone(), run });
+            }
         }
         self.runs.sort_by_key(|it| std::cmp::Reverse(it.run.ended));
         self.runs.truncate(MAX_RUNS);

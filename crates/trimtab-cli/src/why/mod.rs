@@ -38,7 +38,7 @@ pub struct Why {
     #[arg(value_name = "NAME")]
     trimtab_namespace: String,
     #[command(flatten)]
-    reach: ConsoleFlags,
+    console: ConsoleFlags,
     #[command(flatten)]
     connection: Connection,
 }
@@ -51,30 +51,27 @@ impl Why {
     pub async fn execute(self) -> Result<()> {
         let components = Components::new();
         let (kind, name) = why::parse(&kinds(&components), &self.object, self.name.as_deref())?;
-        let (reader, config) = self.connection.open_reader().await?;
+        let reader = self.connection.open_reader().await?;
+        let config = reader.cluster().config();
         let target = Target::new(kind, self.namespace.as_ref().unwrap_or(&config.default_namespace), name);
 
-        let all = components.all();
-        let owner = *all
-            .iter()
-            .find(|it| it.descriptor().kinds.contains(&kind))
-            .context("no component has that kind")?;
-        let inquiry =
-            Inquiry { reader: &reader, target: &target, component: owner.descriptor().name };
+        let owner = components.all().into_iter().find(|it| it.descriptor().kinds.contains(&kind));
+        let owner = owner.context("no component has that kind")?;
+        let inquiry = Inquiry { reader: &reader, target: &target, component: owner.descriptor().name };
         let (mut finding, subject) = owner.explain(&inquiry).await?;
         let warnings = why::warnings(&reader, &target, &finding).await;
         let saw_everything = !reader.has_gaps();
 
-        let (dialer, namespace) = (self.reach.dialer(config), self.trimtab_namespace.as_str());
+        let (console, namespace) = (&self.console, self.trimtab_namespace.as_str());
         let explaining: Vec<_> =
             components.descriptors().into_iter().filter(|it| !it.kinds.is_empty()).collect();
-        // `None` too for a caller who may not read the Leases.
+        // `None` too for a caller without permission to list the Leases.
         let found = match subject {
             None => None,
-            Some(_) if dialer.given().is_some() => Some(Vec::new()),
+            Some(_) if console.given().is_some() => Some(Vec::new()),
             Some(_) => leader::find(&reader, namespace, &explaining).await,
         };
-        let leaders = found.map(|found| Leaders { dialer, namespace, found });
+        let leaders = found.map(|found| Leaders { console, config, namespace, found });
         let limits = finding.holds.iter_mut().flat_map(|hold| &mut hold.limits);
         for limit in limits.take(MAX_LIMITS).filter(|_| kind.namespaced) {
             let name = limit.owner.component();

@@ -43,7 +43,7 @@ impl Helm {
     }
 }
 
-/// The objects that give rights or define kinds, by kind and name, with their rules in order.
+/// The objects that grant permissions or define kinds, by kind and name, with their rules in order.
 fn definitions(objects: Vec<Value>) -> BTreeMap<String, Value> {
     let of_pods =
         ["ServiceAccount", "ConfigMap", "Service", "Deployment", "PodDisruptionBudget", "ResourceQuota"];

@@ -64,7 +64,7 @@ async fn a_warning_does_not_fail_and_what_was_not_checked_is_named() {
     assert!(ended.err.contains("my.yaml:18: warning: cpu has no effect"), "{ended:?}");
     assert_eq!(
         ended.ok(),
-        "my.yaml:2: not checked: Pod other is not of our kinds\nmy.yaml:8: ok: ConfigMap yunikorn-configs\n"
+        "my.yaml:2: not checked: Pod other is not one of Trimtab's kinds\nmy.yaml:8: ok: ConfigMap yunikorn-configs\n"
     );
     for nothing in ["", "apiVersion: v1\nkind: Pod\n"] {
         check(nothing).await.failed(&["nothing was checked"]);

@@ -68,7 +68,7 @@ async fn a_server_that_is_down_or_silent() {
 }
 
 #[tokio::test]
-async fn refused_credentials_and_missing_rights() {
+async fn refused_credentials_and_missing_permissions() {
     let running = Running::shared().await;
     let stranger = kubeconfig(running.plane, &running.plane.config_for("stranger", &[]));
     let remedies =

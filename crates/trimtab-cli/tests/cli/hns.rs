@@ -220,7 +220,10 @@ t-1             secrets    █████░░░░░░░░░░░░�
     let closed = "t\n├── t-1 (1)\n└── t-2 (1)\n\nConditions:\n1) Unknown (Forbidden): you may not read this namespace\n";
     running.shows("tree t --as guest", closed).await;
     let partial = running.hns("get configmaps -n t --as guest").await;
-    assert!(partial.err.contains("may not list them: t-1, t-2"), "{partial:?}");
+    assert!(
+        partial.err.contains("permission denied in these namespaces, which are left out: t-1, t-2"),
+        "{partial:?}"
+    );
     assert_eq!(two_columns(&partial.ok()), ["NAMESPACE NAME", "t kube-root-ca.crt"]);
 }
 

@@ -42,7 +42,7 @@ impl Scene {
         let start = async |(namespace, name, cpu)| {
             scene.apply(pod(namespace, name, cpu)).await;
             scene
-                .shows(&format!("why pod/{name} -n {namespace}"), &["Nothing holds", "Running on node"])
+                .shows(&format!("why pod/{name} -n {namespace}"), &["Nothing blocks", "Running on node"])
                 .await;
         };
         futures::future::join_all(running.map(start)).await;
@@ -98,11 +98,11 @@ impl Scene {
 
     /// The same for the tenant, who gets no history and learns nothing of the other tenants.
     async fn tenant(&self, object: &str, words: &[&str]) -> Value {
-        let closed = "the controller's history (leases in trimtab-system)";
-        let text = self.shows(&format!("why {object} --as ann"), &[words, &[closed]].concat()).await;
+        let forbidden = "the controller's history (leases in trimtab-system)";
+        let text = self.shows(&format!("why {object} --as ann"), &[words, &[forbidden]].concat()).await;
         let answer = self.run(&format!("why {object} --as ann -o json")).await.json();
         assert_eq!((&answer["controller"], &answer["unread"]), (&Value::Null, &json!([])));
-        for secret in ["rival", "Last woken", "127.0.0.1"] {
+        for secret in ["rival", "Last run", "127.0.0.1"] {
             assert!(!text.contains(secret) && !answer.to_string().contains(secret), "{text}{answer:#}");
         }
         answer
@@ -150,7 +150,7 @@ async fn each_kind_is_explained_to_an_administrator_and_to_a_tenant() {
 async fn a_pod_in_a_full_tenant_queue(scene: &Scene) {
     scene.apply(pod("shop", "second", "1")).await;
     let words = [
-        "pod/second in shop is held: it needs 1 cpu, and queue root.acme has 4 of its maximum of 4 in use.",
+        "pod/second in shop is blocked: it needs 1 cpu, and queue root.acme has 4 of its maximum of 4 in use.",
         r#"the annotation trimtab.dev/queue-max: "cpu=4" of hrq/company in acme"#,
         "3 in rival-a: pod/rival-pod (3)",
     ];
@@ -160,7 +160,10 @@ async fn a_pod_in_a_full_tenant_queue(scene: &Scene) {
         ["root.acme has no room within its maximum of 4.", "1 in shop: pod/first (1)", "pods in acme"];
     let answer = scene.tenant("pods second -n shop", &words).await;
     assert_eq!((&answer["held"], &answer["holds"][0]["limits"][0]["used"]), (&json!(true), &Value::Null));
-    assert_eq!(scene.tenant("pod/first -n shop", &["Nothing holds pod/first in shop."]).await["held"], false);
+    assert_eq!(
+        scene.tenant("pod/first -n shop", &["Nothing blocks pod/first in shop."]).await["held"],
+        false
+    );
 }
 
 async fn a_pod_in_a_full_queue_of_the_file(scene: &Scene) {
@@ -177,9 +180,9 @@ async fn quotas(scene: &Scene) {
         assert_eq!(answer["holds"].as_array().unwrap().len(), 1, "{answer:#}");
         assert!(answer["controller"]["runs"][0]["causes"][0].is_string(), "{answer:#}");
     }
-    let words = ["Nothing that you can see holds", "pods 1/9", "hierarchicalresourcequotas in corp"];
+    let words = ["Nothing that you can see blocks", "pods 1/9", "hierarchicalresourcequotas in corp"];
     scene.tenant("hrq/team -n lab", &words).await;
-    scene.admin("hrq/team -n shop", &["Nothing holds hierarchicalresourcequota/team in shop."]).await;
+    scene.admin("hrq/team -n shop", &["Nothing blocks hierarchicalresourcequota/team in shop."]).await;
     let words =
         ["resourcequota/own in batch is full, with 2 of 2 pods", "2 in batch: pod/first (1), pod/second (1)"];
     scene.shows("why resourcequota/own -n batch", &words).await;
@@ -188,11 +191,11 @@ async fn quotas(scene: &Scene) {
 async fn a_gang_above_its_queues_maximum(scene: &Scene) {
     scene.apply(cluster("shop", "large", Some("running"))).await;
     let words = [
-        "large in shop is held: its gang needs 4 cpu, which is above the maximum of 3 of queue root.acme.shop.",
+        "large in shop is blocked: its gang needs 4 cpu, which is above the maximum of 3 of queue root.acme.shop.",
         r#"the annotation trimtab.dev/queue-max: "cpu=3" of hrq/team in shop"#,
         "1 in shop: pod/first (1)",
     ];
-    let history = ["Last woken: ", "(flinkdeployments)", "Last error: ", "Next run: "];
+    let history = ["Last run: ", "(flinkdeployments)", "Last error: ", "Next run: "];
     let answers = [
         scene.admin("flinkdep/large -n shop", &[&words[..], &history].concat()).await,
         scene.tenant("FlinkDeployment/large -n shop", &words).await,
@@ -209,7 +212,7 @@ async fn a_gang_above_its_queues_maximum(scene: &Scene) {
     assert_eq!(scene.tenant("flinksnp/early -n shop", &words).await["warnings"], json!([]));
 
     scene.apply(cluster("shop", "paused", Some("suspended"))).await;
-    scene.tenant("flinkdep/paused -n shop", &["Nothing holds flinkdeployment/paused in shop."]).await;
+    scene.tenant("flinkdep/paused -n shop", &["Nothing blocks flinkdeployment/paused in shop."]).await;
 }
 
 async fn a_cluster_that_a_quota_refuses(scene: &Scene) {
@@ -221,7 +224,10 @@ async fn a_cluster_that_a_quota_refuses(scene: &Scene) {
     scene.admin("flinkdep/session -n lab", &[&words[..], &["1 in rival-b"]].concat()).await;
     for object in ["flinkdep/session -n lab", "sessionjob/job -n lab"] {
         scene
-            .tenant(object, &[&words[..], &["1 in lab: pod/first (1)", "1 out of your sight"]].concat())
+            .tenant(
+                object,
+                &[&words[..], &["1 in lab: pod/first (1)", "1 more that is not visible to you"]].concat(),
+            )
             .await;
     }
     scene.admin("hrq/team -n lab", &["replicaset/session-", words[0]]).await;
@@ -242,7 +248,7 @@ async fn anchors(scene: &Scene) {
     let answer = scene.admin("subns/blocked -n shop", &words).await;
     assert_eq!(answer["controller"]["lastError"]["overcome"], false);
     scene.tenant("subns/blocked -n shop", &["refuses to create it", "this name"]).await;
-    scene.admin("subnamespaceanchors.hnc.x-k8s.io/shop -n acme", &["Nothing holds", "Last error: "]).await;
+    scene.admin("subnamespaceanchors.hnc.x-k8s.io/shop -n acme", &["Nothing blocks", "Last error: "]).await;
 }
 
 async fn a_seed(scene: &Scene) {
@@ -276,9 +282,11 @@ async fn status(scene: &Scene) {
             "{process:#}"
         );
     }
-    let tenants = scene.shows("status --as ann", &["Closed to you: leases in trimtab-system"]).await;
+    let tenants = scene
+        .shows("status --as ann", &["Permission denied: you cannot read leases in trimtab-system"])
+        .await;
     assert!(!tenants.contains("127.0.0.1"), "{tenants}");
-    let words = ["nobody: pod batch/leader", "you may not use pods/portforward on leader"];
+    let words = ["nobody: pod batch/leader", "permission denied: you cannot use pods/portforward on leader"];
     scene.shows("status -n batch --as bob", &words).await;
     scene.shows("status -n batch", &[r#"cannot forward a port: pods "leader" not found"#]).await;
 }

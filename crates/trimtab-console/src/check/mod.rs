@@ -54,7 +54,7 @@ impl Manifest<'_> {
     }
 }
 
-/// How a document has fared.
+/// The result of checking a document.
 #[expect(missing_docs, reason = "the names say enough")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -85,10 +85,10 @@ pub fn read(path: &Path) -> Result<String> {
     text::read(path).map_err(|mistake| anyhow!("{}: {}", path.display(), mistake.text))
 }
 
-/// As [`read`], for a file of one YAML document. What is wrong with its YAML is told as `check` tells it.
+/// As [`read`], for a file of one YAML document. A syntax error has the same message as in `check`.
 pub fn read_yaml(path: &Path) -> Result<String> {
     let text = read(path)?;
-    if let Err(Finding { line, text: cause, .. }) = yaml::Reader::default().parse(&text) {
+    if let Err(Finding { line, text: cause, .. }) = yaml::parse(&yaml::reader(), &text) {
         bail!("{}: {}{cause}", path.display(), line.map_or(String::new(), |it| format!("line {it}: ")));
     }
     Ok(text)
@@ -105,9 +105,10 @@ pub struct Rules {
 /// Checks every document of a file. The findings have the file's line numbers.
 pub fn file(text: &str, rules: &mut Rules) -> Vec<Finding> {
     let mut all = Vec::new();
-    let reader = yaml::Reader::default();
+    let reader = yaml::reader();
+    // Once a document has exceeded the file's limits, every later one would too.
     let documents = text::documents(text).into_iter().take_while(|_| !reader.is_spent());
-    let parsed: Vec<_> = documents.map(|it| (reader.parse(it.text), it)).collect();
+    let parsed: Vec<_> = documents.map(|it| (yaml::parse(&reader, it.text), it)).collect();
     let roots: Vec<_> = parsed.iter().filter_map(|(root, _)| root.as_ref().ok()?.as_ref()).collect();
     for checker in &mut rules.checkers {
         checker.begin_file(&roots);
@@ -156,11 +157,10 @@ fn object(document: &Document<'_>, node: &Node, rules: &Rules) -> Vec<Finding> {
     } else if crds.iter().any(|it| it.spec.group == group) {
         vec![Verdict::Mistake.on(node.line, format!("{group} has no kind {kind}"))]
     } else if let Some(crd) = crds.iter().find(|it| it.spec.names.kind == kind) {
-        vec![
-            Verdict::Unchecked
-                .on(node.line, format!("{title} is of {api_version}; ours is of {}", crd.spec.group)),
-        ]
+        let ours = &crd.spec.group;
+        let cause = format!("{title} has the apiVersion {api_version}, and Trimtab's {kind} is in {ours}");
+        vec![Verdict::Unchecked.on(node.line, cause)]
     } else {
-        vec![Verdict::Unchecked.on(node.line, format!("{title} is not of our kinds"))]
+        vec![Verdict::Unchecked.on(node.line, format!("{title} is not one of Trimtab's kinds"))]
     }
 }

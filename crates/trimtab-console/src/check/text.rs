@@ -45,8 +45,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, Finding> {
     }
 }
 
-/// Splits before each line that starts with `---`, which YAML allows nowhere within a document. So a mistake in
-/// one hides none in the next.
+/// Splits before each line that starts with `---`, which YAML allows nowhere within a document. So an error in
+/// one document does not hide those in the next.
 pub(super) fn documents(text: &str) -> Vec<Document<'_>> {
     let (mut documents, mut start, mut end, mut lines_before, mut has_content) = (Vec::new(), 0, 0, 0, false);
     for (index, line) in text.split_inclusive('\n').enumerate() {

@@ -75,41 +75,30 @@ impl Node {
     }
 }
 
-/// Reads the documents of one file, which share the limits.
-pub(super) struct Reader(yaml::Reader);
-
-impl Default for Reader {
-    fn default() -> Self {
-        Self(yaml::Reader::new().max_depth(MAX_NESTING).max_values(MAX_NODES).max_text_bytes(MAX_TEXT_BYTES))
-    }
+/// A reader for the documents of one file, which share the limits.
+pub(super) fn reader() -> yaml::Reader {
+    yaml::Reader::new().max_depth(MAX_NESTING).max_values(MAX_NODES).max_text_bytes(MAX_TEXT_BYTES)
 }
 
-impl Reader {
-    /// Whether a document has been refused for passing the file's limits, as every later one would be.
-    pub fn is_spent(&self) -> bool {
-        self.0.is_spent()
-    }
-
-    /// `None` is a document that says nothing.
-    pub fn parse(&self, text: &str) -> Result<Option<Node>, Finding> {
-        let mut roots: Vec<Node> = self.0.all(text).map_err(|error| {
-            let yaml::Error { line, cause, .. } = error.blame_whitespace(text);
-            let mut cause = truncated(&clean(&cause), MAX_CAUSE);
-            if self.is_spent() {
-                cause = format!(
-                    "with its aliases expanded, the file has more than {MAX_NODES} values or {} MiB of text",
-                    MAX_TEXT_BYTES >> 20
-                );
-            }
-            Verdict::Mistake.on(line, cause)
-        })?;
-        if let Some(second) = roots.get(1) {
-            return Err(Verdict::Mistake.on(second.line, "start this document with ---"));
-        } else if let Some(line) = roots.first().and_then(pasted_key) {
-            return Err(Verdict::Mistake.on(line, "there is a no-break space on this line; use a plain one"));
+/// Parses one document. `None` means that it is empty.
+pub(super) fn parse(reader: &yaml::Reader, text: &str) -> Result<Option<Node>, Finding> {
+    let mut roots: Vec<Node> = reader.all(text).map_err(|error| {
+        let yaml::Error { line, cause, .. } = error.blame_whitespace(text);
+        let mut cause = truncated(&clean(&cause), MAX_CAUSE);
+        if reader.is_spent() {
+            cause = format!(
+                "with its aliases expanded, the file has more than {MAX_NODES} values or {} MiB of text",
+                MAX_TEXT_BYTES >> 20
+            );
         }
-        Ok(roots.pop().filter(|root| !root.is_null()))
+        Verdict::Mistake.on(line, cause)
+    })?;
+    if let Some(second) = roots.get(1) {
+        return Err(Verdict::Mistake.on(second.line, "start this document with ---"));
+    } else if let Some(line) = roots.first().and_then(pasted_key) {
+        return Err(Verdict::Mistake.on(line, "there is a no-break space on this line; use a plain one"));
     }
+    Ok(roots.pop().filter(|root| !root.is_null()))
 }
 
 /// The line of a key that has a no-break space. Text from a web page is indented with these, and YAML takes them for

@@ -7,7 +7,7 @@ use serde::Serialize;
 const PAGE_ROWS: usize = 50;
 /// The longest value of a parameter, which is more than any name takes.
 const MAX_VALUE: usize = 4096;
-/// Each word of a filter costs a look at every row.
+/// Each word of a filter is compared with every row.
 const MAX_WORDS: usize = 8;
 
 /// What is wrong with a request.
@@ -103,7 +103,7 @@ impl Query {
         Self { page: 1, size, group: group.into(), sort: sort.into(), ..Self::default() }
     }
 
-    /// A page past the end gives the last, since rows go while somebody looks.
+    /// A page past the end gives the last, since rows can be deleted between requests.
     pub fn select<T: Row>(&self, rows: Vec<T>) -> Result<Table<T>, BadRequest> {
         let in_group = chosen("only", T::GROUPS, &self.group)?;
         let order = chosen("sort", T::ORDERS, self.sort.trim_start_matches('-'))?;

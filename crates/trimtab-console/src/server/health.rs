@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use trimtab::Diagnostics;
 
 use crate::{
-    diagnostics,
+    diagnostics::controllers,
     page::{Group, Order, PageError, Query, Row},
 };
 
@@ -67,8 +67,7 @@ pub fn watches(diagnostics: &Diagnostics) -> Vec<Watch> {
 }
 
 pub fn page(diagnostics: &Diagnostics, watches: Vec<Watch>, query: &Query) -> Result<Value, PageError> {
-    let controllers: Value = diagnostics.controllers().iter().map(diagnostics::controller).collect();
-    Ok(json!({ "controllers": controllers, "watches": query.select(watches)? }))
+    Ok(json!({ "controllers": controllers(diagnostics), "watches": query.select(watches)? }))
 }
 
 /// Warnings that the data may be out of date, for a page of the component `shown` or else of all components.
@@ -89,7 +88,7 @@ pub fn notes(components: &[ComponentState], shown: Option<&str>, watches: &[Watc
     [standby, stale, unsynced, failing].into_iter().flatten().collect()
 }
 
-/// `None` if there are none. Equal names must be neighbours.
+/// A list of names, or `None` if there are none. Duplicates must be adjacent.
 fn names<'n>(all: impl Iterator<Item = &'n str>, most: usize) -> Option<String> {
     let mut all: Vec<_> = all.collect();
     all.dedup();

@@ -14,7 +14,7 @@ use std::{
 
 use axum::{
     Router,
-    body::{Body, Bytes},
+    body::Bytes,
     extract::{RawQuery, Request, State},
     http::{HeaderValue, Method, StatusCode, header, uri::Authority},
     middleware::{Next, from_fn, from_fn_with_state},
@@ -31,7 +31,7 @@ use self::{
     scrub::scrub,
 };
 use crate::{
-    diagnostics::{controller, informer, key_status},
+    diagnostics::{controllers, informers, key_records},
     page::{BadRequest, OVERVIEW, Query},
     text::clean_json,
 };
@@ -79,14 +79,8 @@ fn router(pages: Arc<Pages>) -> Router {
     let unknown = "there is no such path; / is the console, and /diagnostics lists more";
     let mut router = Router::new()
         .route("/diagnostics", get(paths))
-        .route(
-            "/diagnostics/informers",
-            get(async |it: Shared| data(it.diagnostics.informers().iter().map(informer).collect())),
-        )
-        .route(
-            "/diagnostics/controllers",
-            get(async |it: Shared| data(it.diagnostics.controllers().iter().map(controller).collect())),
-        )
+        .route("/diagnostics/informers", get(async |it: Shared| data(json!(informers(&it.diagnostics)))))
+        .route("/diagnostics/controllers", get(async |it: Shared| data(json!(controllers(&it.diagnostics)))))
         .route("/diagnostics/runs", get(runs))
         .fallback(async move || error(StatusCode::NOT_FOUND, unknown));
     let of_components =
@@ -104,7 +98,8 @@ fn router(pages: Arc<Pages>) -> Router {
     for Component { name, section, backend, .. } in &pages.components {
         let (name, backend) = (*name, backend.clone());
         let handler = any(move |request| async move {
-            let absent = format!("this path is the {name}'s, which is not among --components");
+            let absent =
+                format!("this path belongs to the component {name}, which is not among --components");
             let Some(backend) = backend else { return error(StatusCode::NOT_FOUND, &absent) };
             backend.respond(request).await
         });
@@ -146,14 +141,13 @@ async fn page(State(pages): Shared, name: &'static str, RawQuery(query): RawQuer
 
 async fn paths(pages: Shared) -> Response {
     let running = pages.components.iter().filter(|it| it.backend.is_some());
-    data(
-        json!({ "paths": PATHS.iter().chain(running.flat_map(|it| it.section.listed_paths)).collect::<Vec<_>>() }),
-    )
+    let paths: Vec<_> = PATHS.iter().chain(running.flat_map(|it| it.section.listed_paths)).collect();
+    data(json!({ "paths": paths }))
 }
 
 async fn runs(pages: Shared, RawQuery(query): RawQuery) -> Response {
     match form_urlencoded::parse(query.unwrap_or_default().as_bytes()).find(|(name, _)| name == "key") {
-        Some((_, key)) => data(pages.diagnostics.key(&key).iter().map(key_status).collect()),
+        Some((_, key)) => data(json!(key_records(&pages.diagnostics, &key))),
         None => error(StatusCode::BAD_REQUEST, "add ?key=NAMESPACE/NAME, or ?key=NAME"),
     }
 }
@@ -179,7 +173,7 @@ fn reply(status: StatusCode, content_type: &'static str, body: Bytes) -> Respons
         (header::CACHE_CONTROL, "no-store"),
         (header::ALLOW, "GET, HEAD"),
     ];
-    (status, headers, Body::from(body)).into_response()
+    (status, headers, body).into_response()
 }
 
 /// A web page can point a name of its own at loopback and then read from us (DNS rebinding), but the

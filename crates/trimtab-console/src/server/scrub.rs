@@ -1,4 +1,4 @@
-//! The last step of the pages' data and of the diagnostics: texts are bounded, and lose what a URI can hide. No I/O.
+//! Truncates the strings of a reply, and removes credentials and queries from the URIs in them. No I/O.
 
 use std::sync::LazyLock;
 
@@ -22,7 +22,7 @@ pub fn scrub(value: &mut Value) {
     }
 }
 
-/// It is cut last, since a cut could part a password from the `@` that gives it away.
+/// Truncation comes last, since it could separate a password from the `@` that identifies it.
 fn scrubbed(text: &str) -> String {
     let text = clean(text);
     let text = URI.replace_all(&text, |uri: &Captures| {
@@ -53,7 +53,7 @@ mod tests {
     }
 
     #[test]
-    fn an_at_sign_in_a_query_does_not_lay_bare_what_follows() {
+    fn an_at_sign_in_a_query_does_not_expose_what_follows() {
         assert_eq!(scrubbed("https://host/a?user=me@example.com&token=t0 and"), "https://… and");
     }
 }

@@ -21,7 +21,7 @@ pub use self::{
 };
 use crate::reader::{Query, Reader};
 
-/// Events are read for this many of the objects that are held, and this many are shown.
+/// Events are read for this many of the blocked objects, and this many are shown.
 const MAX_WARNED: usize = 3;
 const MAX_WARNINGS: usize = 5;
 
@@ -93,7 +93,7 @@ impl Inquiry<'_> {
             bail!("this cluster has no {resource}; run `trimtab install --components {component}`");
         } else if api.kind == "Pod" {
             bail!(
-                "{target} does not exist; if it was refused, `kubectl get events --field-selector reason=FailedCreate` tells why"
+                "{target} does not exist; if its creation was denied, `kubectl get events --field-selector reason=FailedCreate` shows why"
             );
         }
         bail!("{target} does not exist")

@@ -1,4 +1,4 @@
-//! What holds a pod, on its way from a gate through the scheduler to being ready.
+//! What blocks a pod: its scheduling gates, the scheduler, or its containers.
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec, PodStatus};
 use kube::ResourceExt;
@@ -17,7 +17,7 @@ pub fn hold(pod: &Pod) -> Option<Hold> {
     Hold::of_deletion("pod", &pod.metadata).or_else(|| match phase(pod) {
         "Succeeded" => None,
         "Failed" => Some(failed(pod, &status)),
-        _ if spec.node_name.is_none() => Some(unplaced(pod, &spec, &status)),
+        _ if spec.node_name.is_none() => Some(unscheduled(pod, &spec, &status)),
         _ => unready(pod, &status),
     })
 }
@@ -38,11 +38,11 @@ fn failed(pod: &Pod, status: &PodStatus) -> Hold {
     Hold::on("pod", &pod.metadata, "has failed, and will not be tried again").quoting(&message)
 }
 
-fn unplaced(pod: &Pod, spec: &PodSpec, status: &PodStatus) -> Hold {
+fn unscheduled(pod: &Pod, spec: &PodSpec, status: &PodStatus) -> Hold {
     let hold = |what: &str| Hold::on("pod", &pod.metadata, what).since(created(&pod.metadata));
     let gates: Vec<_> = spec.scheduling_gates.iter().flatten().map(|it| it.name.as_str()).collect();
     if !gates.is_empty() {
-        return hold("is kept from the scheduler by its scheduling gates")
+        return hold("is blocked by its scheduling gates")
             .quoting(&gates.join(", "))
             .remedy("whoever set a gate must remove it from spec.schedulingGates");
     }
@@ -53,10 +53,11 @@ fn unplaced(pod: &Pod, spec: &PodSpec, status: &PodStatus) -> Hold {
     };
     let message = condition.message.as_deref().unwrap_or_default();
     let mut hold = match (&status.nominated_node_name, condition.reason.as_deref()) {
-        (Some(node), _) if !node.is_empty() => hold(&format!("waits for room to be cleared on node {node}")),
-        (_, Some("Unschedulable")) => {
-            hold("fits no node").remedy("add or free a node that suits it, or ask for less")
+        (Some(node), _) if !node.is_empty() => {
+            hold(&format!("waits for preempted pods to leave node {node}"))
         }
+        (_, Some("Unschedulable")) => hold("does not fit on any node")
+            .remedy("add a suitable node, free resources on one, or lower the pod's requests"),
         _ => hold("waits to be scheduled"),
     }
     .quoting(message);
@@ -78,26 +79,18 @@ fn unready(pod: &Pod, status: &PodStatus) -> Option<Hold> {
     });
     let Some((ContainerStatus { name, last_state, .. }, state)) = waiting else {
         let what = if phase(pod) == "Running" {
-            "runs, and is not ready"
+            "is running but not ready"
         } else {
-            "has a node, and has not started"
+            "is scheduled but has not started"
         };
         return Some(hold(what).quoting(ready.and_then(|it| it.message.as_deref()).unwrap_or_default()));
     };
     let message = reasoned(state.reason.as_deref(), state.message.as_deref());
-    Some(
-        match last_state.as_ref().and_then(|it| it.terminated.as_ref()) {
-            Some(end) => {
-                let (exit, namespace) =
-                    (format!("exit code {}", end.exit_code), pod.namespace().unwrap_or_default());
-                hold(&format!(
-                    "keeps losing its container {name} ({})",
-                    reasoned(end.reason.as_deref(), Some(&exit))
-                ))
-                .remedy(format!("read `kubectl logs {} -n {namespace} -c {name} --previous`", pod.name_any()))
-            }
-            None => hold(&format!("has not started its container {name}")),
-        }
-        .quoting(&message),
-    )
+    let Some(end) = last_state.as_ref().and_then(|it| it.terminated.as_ref()) else {
+        return Some(hold(&format!("has not started its container {name}")).quoting(&message));
+    };
+    let exit = reasoned(end.reason.as_deref(), Some(&format!("exit code {}", end.exit_code)));
+    let namespace = pod.namespace().unwrap_or_default();
+    let remedy = format!("read `kubectl logs {} -n {namespace} -c {name} --previous`", pod.name_any());
+    Some(hold(&format!("keeps restarting its container {name} ({exit})")).remedy(remedy).quoting(&message))
 }

@@ -22,7 +22,7 @@ pub struct Site {
 }
 
 impl Site {
-    /// Flink has its rights, and its watches, in the namespace `default` alone.
+    /// Flink has its permissions, and its watches, in the namespace `default` alone.
     pub async fn start() -> Self {
         let (dir, kubectl) = (TempDir::new().unwrap(), Binaries::locate(drop).await.unwrap().kubectl);
         fs::write(dir.path().join("config.yaml"), "kubernetes.operator.watched.namespaces: default\n")

@@ -61,7 +61,7 @@ async fn a_member_joins_and_a_rollout_is_shown_paused_explained_and_rolled_back(
     site.run("fleet rollout rollback hello").await.ok();
     site.shows("fleet rollout status hello", &["Every member has been rolled back", "Rolled back from:"])
         .await;
-    site.shows("why seed/north", &["Nothing holds"]).await;
+    site.shows("why seed/north", &["Nothing blocks"]).await;
     site.run("fleet rollout retry hello").await.ok();
     site.shows("fleet rollout", &["hello Halted"]).await;
     site.run("fleet rollout resume hello --skip north").await.ok();

@@ -51,7 +51,7 @@ impl Site {
         finish(command.stdin(fs::File::open(invitation).unwrap())).await
     }
 
-    /// Runs a component with no more rights than were granted to the service account of `home`.
+    /// Runs a component with no more permissions than were granted to the service account of `home`.
     pub fn start(&self, component: &str, home: &str, environment: &[(&str, &str)]) -> Process {
         let line = format!(
             "run --components {component} --namespace {home} --as system:serviceaccount:{home}:trimtab --log-format json \

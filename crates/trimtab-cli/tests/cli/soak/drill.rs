@@ -28,10 +28,8 @@ pub async fn break_each_rule(site: &Site) {
     for replica in site.replicas.both() {
         replica.kill();
     }
-    site.remove(
-        &Kind::ValidatingWebhookConfiguration.at("", trimtab_tenancy::api::names::VALIDATING_WEBHOOKS),
-    )
-    .await;
+    site.remove(&Kind::ValidatingWebhookConfiguration.at("", trimtab_api::hnc::names::VALIDATING_WEBHOOKS))
+        .await;
     // Blue is full again after the move, and the resize passes its quota only if both movers are counted.
     site.remove(&Kind::Pod.at("blue-b", "last-blue-b")).await;
     moves::move_to(site, MOVERS[0], BLUE.name).await;

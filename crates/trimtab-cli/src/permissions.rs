@@ -1,4 +1,4 @@
-//! Asking the server up front whether we hold the rights that a job needs.
+//! Checks, by access reviews, that the user has the permissions that a command needs.
 
 use std::fmt;
 
@@ -12,14 +12,14 @@ const PARALLEL: usize = 16;
 
 /// One verb on one resource.
 #[derive(Clone)]
-pub struct Right(ResourceAttributes);
+pub struct Permission(ResourceAttributes);
 
-impl Right {
+impl Permission {
     pub fn to(verb: &str, resource: &ResourceType, namespace: Option<&str>) -> Self {
         Self::new(verb, &resource.api().group, &resource.api().plural, None, namespace)
     }
 
-    fn new(verb: &str, group: &str, resource: &str, name: Option<&String>, namespace: Option<&str>) -> Self {
+    pub fn new(verb: &str, group: &str, resource: &str, name: Option<&str>, namespace: Option<&str>) -> Self {
         let (resource, subresource) =
             resource.split_once('/').map_or((resource, None), |(it, sub)| (it, Some(sub)));
         Self(ResourceAttributes {
@@ -27,29 +27,35 @@ impl Right {
             group: Some(group.into()),
             resource: Some(resource.into()),
             subresource: subresource.map(Into::into),
-            name: name.cloned(),
+            name: name.map(Into::into),
             namespace: namespace.map(Into::into),
             ..ResourceAttributes::default()
         })
     }
 
-    /// Every right that `rules` grant, in `namespace` or everywhere.
+    /// Every permission that `rules` grant, in `namespace` or everywhere.
     pub fn granted_by(rules: &[PolicyRule], namespace: Option<&str>) -> Vec<Self> {
-        let mut rights = Vec::new();
+        let mut permissions = Vec::new();
         for rule in rules {
-            let names: Vec<_> =
-                rule.resource_names.as_ref().map_or(vec![None], |all| all.iter().map(Some).collect());
+            let names = match &rule.resource_names {
+                Some(names) => names.iter().map(|it| Some(it.as_str())).collect(),
+                None => vec![None],
+            };
             for group in rule.api_groups.iter().flatten() {
                 for resource in rule.resources.iter().flatten() {
                     for name in &names {
-                        rights.extend(
+                        permissions.extend(
                             rule.verbs.iter().map(|verb| Self::new(verb, group, resource, *name, namespace)),
                         );
                     }
                 }
             }
         }
-        rights
+        permissions
+    }
+
+    pub async fn is_granted(&self, cluster: &Cluster) -> trimtab::Result<bool> {
+        cluster.allows_us(&self.0).await
     }
 
     pub fn namespace(&self) -> Option<&String> {
@@ -57,7 +63,7 @@ impl Right {
     }
 }
 
-impl fmt::Display for Right {
+impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ResourceAttributes { verb, resource, group, subresource, name, namespace, .. } = &self.0;
         let parts = [
@@ -75,22 +81,18 @@ impl fmt::Display for Right {
     }
 }
 
-/// Those of `needed` that we do not hold, in order.
-pub async fn missing<'a>(cluster: &Cluster, needed: &'a [Right]) -> Result<Vec<&'a Right>> {
-    let ask = async |right: &'a Right| anyhow::Ok((!cluster.allows_us(&right.0).await?).then_some(right));
+/// The permissions in `needed` that the user lacks, in order.
+pub async fn missing<'a>(cluster: &Cluster, needed: &'a [Permission]) -> Result<Vec<&'a Permission>> {
+    let ask = async |it: &'a Permission| anyhow::Ok((!it.is_granted(cluster).await?).then_some(it));
     let answers: Vec<_> = stream::iter(needed).map(ask).buffered(PARALLEL).try_collect().await?;
     Ok(answers.into_iter().flatten().collect())
 }
 
-/// Fails unless we hold all of `needed`, naming the user, the first that is missing and `remedy`.
-pub async fn require(cluster: &Cluster, needed: &[Right], remedy: &str) -> Result<()> {
+/// Fails unless the user has all of `needed`, naming the user, the first that is missing and `remedy`.
+pub async fn require(cluster: &Cluster, needed: &[Permission], remedy: &str) -> Result<()> {
     let missing = missing(cluster, needed).await?;
     let Some((first, rest)) = missing.split_first() else { return Ok(()) };
     let user = cluster.username().await.unwrap_or_default();
-    let more = if rest.is_empty() {
-        String::new()
-    } else {
-        format!(", and lacks {} more of the rights needed", rest.len())
-    };
-    bail!("the user {user:?} may not {first}{more}; {remedy}")
+    let more = if rest.is_empty() { String::new() } else { format!(", and {} more", rest.len()) };
+    bail!("the user {user:?} lacks the permission to {first}{more}; {remedy}")
 }
