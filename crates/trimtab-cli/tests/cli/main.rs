@@ -21,4 +21,5 @@ mod soak;
 mod starts;
 mod up;
 mod upgrade;
+mod upgrade_scheduler;
 mod why;

@@ -76,11 +76,17 @@ struct Upgrade {
     step: Cell<&'static str>,
 }
 
-async fn upgrade(order: OldLeader) {
+/// The previous release's `trimtab`.
+pub fn previous() -> PathBuf {
     let previous: PathBuf = env::var_os(PREVIOUS)
         .unwrap_or_else(|| panic!("set {PREVIOUS} to the previous release's trimtab; see docs/soak.md"))
         .into();
     assert!(previous.is_file(), "{PREVIOUS} is {}, which is no file", previous.display());
+    previous
+}
+
+async fn upgrade(order: OldLeader) {
+    let previous = previous();
     let run = Upgrade {
         tree: QuotaTree::start(&previous).await,
         service: Service::start(TURN).await,
