@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use trimtab::{Events, Informer, ResourceType};
 
-use super::resources::{MAX_RETRY, POLL, Watched};
+use super::resources::{MAX_RETRY, POLL, Watched, list_failure};
 use super::{Intake, World, drain, find, reached};
 use crate::model::counts::{Counted, Counts};
 use crate::model::coverage::Configuration;
@@ -176,8 +176,7 @@ impl World {
         let mut is_loading = false;
         for (resource, before) in unloaded {
             let Some(informer) = self.counted(&resource) else { continue };
-            let failing = || informer.status().error.filter(|it| it.code() != Some(429));
-            let unlisted = || failing().map_or(Watch::Loading, |error| Watch::Failing(error.to_string()));
+            let unlisted = || list_failure(&informer).map_or(Watch::Loading, Watch::Failing);
             let watch = if informer.is_fresh() { Watch::Loaded } else { unlisted() };
             is_loading |= watch == Watch::Loading;
             if watch != before {

@@ -22,6 +22,11 @@ pub(super) const MAX_RETRY: Duration = Duration::from_secs(30);
 /// How often the watches that have loaded are looked at. One that goes stale sends no event.
 const CHECK: Duration = Duration::from_secs(1);
 
+/// Why an informer cannot list. A 429 is no failure: the API server sends it while its cache of a resource is starting.
+pub(super) fn list_failure<T>(informer: &Informer<T>) -> Option<String> {
+    informer.status().error.filter(|it| it.code() != Some(429)).map(|it| it.to_string())
+}
+
 pub(super) struct Watched {
     pub informer: Informer<DynamicObject>,
     pub events: Events<DynamicObject>,
@@ -211,7 +216,7 @@ impl World {
             state.model.resources.get(*resource).is_some_and(|it| it.watch != Watch::Loaded)
         });
         let news = unloaded.filter_map(|(resource, watched)| {
-            let failing = || Some(Watch::Failing(watched.informer.status().error?.to_string()));
+            let failing = || list_failure(&watched.informer).map(Watch::Failing);
             Some((resource.clone(), watched.informer.is_fresh().then_some(Watch::Loaded).or_else(failing)?))
         });
         let news: Vec<_> = news.collect();

@@ -20,7 +20,7 @@ use trimtab::{Cluster, Election, Manager};
 use trimtab_tenancy::Tenancy;
 use trimtab_tenancy::api::names::label;
 use trimtab_tenancy::install::Install;
-use trimtab_testkit::{AuditEntry, ControlPlane, eventually};
+use trimtab_testkit::{AuditEntry, ControlPlane, FaultProxy, eventually};
 
 use crate::user::{ANCHORS, CONFIG, User, namespace, validating};
 
@@ -192,14 +192,28 @@ impl Site {
     }
 
     pub async fn start_with(&self, options: fn(Tenancy) -> Tenancy) -> Replica {
-        self.launch(None, options).await
+        self.launch(self.config(), None, options).await
     }
 
     pub async fn start_elected(&self) -> Replica {
-        self.launch(Some(Election::default()), |tenancy| tenancy).await
+        self.launch(self.config(), Some(Election::default()), |tenancy| tenancy).await
     }
 
-    async fn launch(&self, election: Option<Election>, options: fn(Tenancy) -> Tenancy) -> Replica {
+    pub async fn start_behind_proxy(&self) -> (Replica, FaultProxy) {
+        let proxy = FaultProxy::start(self.config()).await.unwrap();
+        (self.launch(proxy.config(), None, |tenancy| tenancy).await, proxy)
+    }
+
+    fn config(&self) -> kube::Config {
+        self.plane.config_for_token(&self.token)
+    }
+
+    async fn launch(
+        &self,
+        config: kube::Config,
+        election: Option<Election>,
+        options: fn(Tenancy) -> Tenancy,
+    ) -> Replica {
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let log =
             tracing_subscriber::fmt().with_env_filter(tracing_subscriber::EnvFilter::from_default_env());
@@ -210,7 +224,7 @@ impl Site {
             .managed_namespace_label("tier")
             .managed_namespace_annotation("owner")
             .unpropagated_label("local");
-        let cluster = Cluster::builder(self.plane.config_for_token(&self.token)).field_manager(&agent);
+        let cluster = Cluster::builder(config).field_manager(&agent);
         let webhooks = WebhookServer::new(LOOPBACK.parse().unwrap()).url(&format!("https://{}", self.front));
         let ((stop, stopped), (tell, told)) = (oneshot::channel::<()>(), oneshot::channel());
         let runtime =

@@ -9,7 +9,7 @@ use trimtab_tenancy::api::{
     HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor,
 };
 use trimtab_tenancy::install;
-use trimtab_testkit::eventually;
+use trimtab_testkit::{Fault, Match, Verb, eventually};
 
 use crate::harness::{OUR_NAMESPACE, Site};
 use crate::user::{
@@ -62,6 +62,33 @@ async fn a_restart_and_rest_write_nothing() {
     eventually("both flushes to be logged", || async { stored_since(&site, start).len() >= 2 }).await;
     assert_eq!(stored_since(&site, start), ["patch hncconfigurations"; 2]);
     replica.stop().await;
+}
+
+#[tokio::test]
+async fn an_anchor_is_not_ok_without_its_copies_while_their_list_is_throttled() {
+    let mut site = Site::bare().await;
+    site.install().await;
+    let ((_replica, proxy), user) = (site.start_behind_proxy().await, site.admin());
+    user.grow("slow").await;
+    user.create("configmaps/slow/shared", json!({})).await.unwrap();
+    let lists = Match::any()
+        .resource("configmaps")
+        .when(|it| matches!(it.verb, Verb::List | Verb::Watch) && it.namespace.is_empty());
+    let throttle = proxy.inject(&lists, Fault::status(429));
+    user.put(CONFIG, json!({"spec": {"resources": [{"resource": "configmaps", "mode": "Propagate"}]}}))
+        .await
+        .unwrap();
+    eventually("a throttled list", || async { throttle.hits() > 0 }).await;
+
+    let (anchor, before) = (format!("{ANCHORS}/slow/slow-a"), throttle.hits());
+    eventually("the anchor", || user.create(&anchor, json!({}))).await;
+    user.sees_label(&namespace("slow-a"), &label::tree_depth("slow"), "1").await;
+    eventually("two more throttled lists", || async { throttle.hits() >= before + 2 }).await;
+    assert_ne!(user.get(&anchor).await.unwrap()["status"]["status"], "Ok");
+
+    throttle.remove();
+    user.sees(&anchor, "/status/status", "Ok").await;
+    user.get("configmaps/slow-a/shared").await.unwrap();
 }
 
 #[tokio::test]
