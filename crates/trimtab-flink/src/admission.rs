@@ -5,14 +5,13 @@ use std::sync::Arc;
 use kube::core::DynamicObject;
 use serde_json::{Value, json};
 use trimtab::{
-    Component, ConfigError, Selector,
+    Component, ConfigError,
     webhook::{Admission, Allowed, Operation, Refusal, Request, Rules, Webhook},
 };
 
 use crate::{
     api::{Kind, Snapshot, Workload},
     check,
-    config::options,
     controller::Operator,
     validate,
 };
@@ -47,9 +46,11 @@ fn ours(operator: &Operator, request: &Request<DynamicObject>) -> Option<(Kind, 
         .object
         .as_ref()
         .filter(|_| operator.scope.contains(request.namespace.as_deref().unwrap_or_default()))?;
-    let selector: Selector = operator.settings().get(options::LABEL_SELECTOR).parse().ok()?;
     let kind = Kind::ALL.into_iter().find(|it| it.name() == request.kind.kind)?;
-    selector.matches(&object.metadata.labels.clone().unwrap_or_default()).then(|| (kind, json!(object)))
+    operator
+        .selector
+        .matches(&object.metadata.labels.clone().unwrap_or_default())
+        .then(|| (kind, json!(object)))
 }
 
 async fn validate(operator: Arc<Operator>, request: Request<DynamicObject>) -> Result<Allowed, Refusal> {

@@ -150,10 +150,13 @@ impl Endpoint {
         let failed = |error| format!("{}: the request failed: {}", self.key, describe(error));
         let mut reply = self.client.post(self.url.clone()).json(body).send().await.map_err(failed)?;
         let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(failed)?.filter(|_| body.len() < MAX_REPLY) {
+        while let Some(chunk) = reply.chunk().await.map_err(failed)?.filter(|_| body.len() <= MAX_REPLY) {
             body.extend_from_slice(&chunk);
         }
         match reply.status() {
+            _ if body.len() > MAX_REPLY => {
+                Err(format!("{}: the reply is larger than {} MiB", self.key, MAX_REPLY >> 20))
+            }
             code if code.is_success() => Ok(body),
             code if code.is_client_error() && !body.is_empty() => {
                 Err(String::from_utf8_lossy(&body).chars().take(1000).collect())

@@ -57,7 +57,7 @@ pub struct Operator {
     pub settings: watch::Receiver<Arc<Settings>>,
     pub scope: Scope,
     /// Chooses our resources. It is read once, at the start.
-    selector: Selector,
+    pub selector: Selector,
     pub plugins: Plugins,
     pub listeners: Listeners,
     pub statistics: Statistics,

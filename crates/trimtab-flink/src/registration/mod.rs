@@ -36,7 +36,7 @@ pub struct FlinkRegistration {
 #[derive(Args, Default)]
 #[group(skip)]
 struct InstallFlags {
-    /// Grant the Flink operator its rights only in these namespaces, which must exist [default: in all]
+    /// Grant the Flink operator its permissions only in these namespaces, which must exist [default: in all]
     #[arg(long, env = "TRIMTAB_FLINK_NAMESPACES", value_delimiter = ',', value_name = "NAMES")]
     #[arg(value_parser = dns_label, help_heading = "Flink")]
     flink_namespaces: Option<Vec<String>>,
@@ -72,10 +72,10 @@ impl Folders {
 struct RunFlags {
     #[command(flatten)]
     folders: Folders,
-    /// Reach JobManagers through this HTTP proxy, when we run outside the cluster
+    /// Reach JobManagers through this HTTP proxy, when running outside the cluster
     #[arg(long, env = "TRIMTAB_FLINK_REST_PROXY", value_name = "URL", hide_env_values = true)]
     flink_rest_proxy: Option<String>,
-    /// Have our scheduler place each Flink cluster as a gang, in its namespace's queue
+    /// Have Trimtab's scheduler place each Flink cluster as a gang, in its namespace's queue
     #[arg(long, env = "TRIMTAB_FLINK_GANGS")]
     flink_gangs: bool,
     /// Refuse a bad spec when it is applied; without this, only its status tells

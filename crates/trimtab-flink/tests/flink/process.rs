@@ -119,9 +119,10 @@ async fn endpoints_validate_and_listen_for_the_resources_that_the_selector_and_t
     let server = Server::start(move |request| {
         let body: Value = serde_json::from_slice(request.body()).unwrap();
         let refuses = body["spec"]["image"] == "flink:latest";
+        let padding = " ".repeat(if body["spec"]["image"] == "flink:wordy" { 3 << 20 } else { 0 });
         log.lock().extend((request.uri().path() == "/news").then_some(body));
         let reply = http::Response::builder().status(if refuses { 422 } else { 200 });
-        std::future::ready(reply.body(if refuses { "pin the image" } else { "" }.into()).unwrap())
+        std::future::ready(reply.body(if refuses { "pin the image".into() } else { padding.into() }).unwrap())
     })
     .await;
     site.setup.configure(json!({
@@ -141,6 +142,8 @@ async fn endpoints_validate_and_listen_for_the_resources_that_the_selector_and_t
     .await;
     site.change(APP, json!({"image": "flink:latest"})).await;
     site.until_error(APP, "pin the image").await;
+    site.change(APP, json!({"image": "flink:wordy"})).await;
+    site.until_error(APP, "the reply is larger than 2 MiB").await;
 
     let has = |check: &dyn Fn(&Value) -> bool| heard.lock().iter().any(check);
     eventually("the news", || async {
