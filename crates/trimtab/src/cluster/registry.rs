@@ -71,6 +71,13 @@ impl Registry {
         caches(self.0.lock().running.get(resource).into_iter().flatten())
     }
 
+    /// The same, as optional informers that keep their watches running.
+    pub(crate) fn handles(&self, resource: &str) -> Vec<Handle> {
+        let (inner, options) = (self.0.lock(), ReadOptions { optional: true, ..ReadOptions::default() });
+        let running = inner.running.get(resource).into_iter().flatten().filter_map(Weak::upgrade);
+        running.map(|running| Handle::new(running, options)).collect()
+    }
+
     pub(crate) fn all(&self) -> Vec<Arc<Cache>> {
         caches(self.0.lock().running.values().flatten())
     }
