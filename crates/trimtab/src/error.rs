@@ -1,6 +1,6 @@
 //! What can go wrong: [`Error`] while running, [`ConfigError`] in the settings.
 
-use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
+use std::{error::Error as StdError, sync::Arc, time::Duration};
 
 use kube::core::Status;
 
@@ -12,13 +12,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A failed read or write. It names the operation, resource and cluster, and never holds an object.
 ///
 /// Its text is one line that already includes the underlying causes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
 pub struct Error(Arc<Inner>);
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{operation}: {kind}")]
 struct Inner {
     operation: String,
     kind: ErrorKind,
+    #[source]
     permission: Option<MissingPermission>,
 }
 
@@ -84,7 +87,7 @@ impl Error {
 
     /// The HTTP code, if the server refused.
     pub fn code(&self) -> Option<u16> {
-        self.status().map(|status| status.code)
+        self.kind().code()
     }
 
     /// The permission to grant, if RBAC or another authorizer denied the request, or the watch behind an informer.
@@ -117,14 +120,17 @@ impl ErrorKind {
         }
     }
 
+    pub(crate) fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+
     pub(crate) fn leaves_outcome_unknown(&self) -> bool {
-        matches!(self, Self::Transport(_) | Self::Timeout(_))
-            || self.status().is_some_and(|it| it.code >= 500)
+        matches!(self, Self::Transport(_) | Self::Timeout(_)) || self.code() >= Some(500)
     }
 
     /// Whether the error is typical of a server that is down, starting or overloaded.
     pub(crate) fn suggests_outage(&self) -> bool {
-        self.leaves_outcome_unknown() || self.status().is_some_and(|it| it.code == 429)
+        self.leaves_outcome_unknown() || self.code() == Some(429)
     }
 
     /// The server's `Retry-After`, up to five minutes.
@@ -135,18 +141,6 @@ impl ErrorKind {
 
     pub(crate) fn decode(error: trimtab_wire::Error) -> Self {
         Self::Decode(Box::new(error))
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.0.operation, self.kind())
-    }
-}
-
-impl StdError for Error {
-    fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(self.missing_permission()?)
     }
 }
 

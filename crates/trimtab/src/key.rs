@@ -7,6 +7,8 @@ use std::{
     sync::Arc,
 };
 
+use kube::core::ObjectMeta;
+
 /// An object's namespace and name. Cheap to clone; ordered by namespace, then name.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Key(
@@ -30,9 +32,14 @@ impl Key {
         Self::from_metadata(object.meta())
     }
 
-    pub(crate) fn from_metadata(metadata: &kube::core::ObjectMeta) -> Self {
+    pub(crate) fn from_metadata(metadata: &ObjectMeta) -> Self {
         let (namespace, name) = (metadata.namespace.as_deref(), metadata.name.as_deref());
         Self::new(namespace.unwrap_or_default(), name.unwrap_or_default())
+    }
+
+    pub(crate) fn to_metadata(&self) -> ObjectMeta {
+        let (name, namespace) = (Some(self.name().to_owned()), self.namespace().map(str::to_owned));
+        ObjectMeta { name, namespace, ..ObjectMeta::default() }
     }
 
     /// The namespace, or `None` for a cluster-scoped object.

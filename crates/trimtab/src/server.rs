@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{FutureExt, TryFutureExt, future::Map};
+use futures::{FutureExt, TryFutureExt};
 use http::{Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Either, Full};
 use hyper::{
@@ -232,32 +232,24 @@ async fn accept<T>(
 }
 
 /// `handle` for one connection, and a token that its first request cancels.
-fn service<H>(handle: H, peer: Peer) -> (Handler<H>, CancellationToken) {
-    let spoke = CancellationToken::new();
-    (Handler { handle, peer, spoke: spoke.clone() }, spoke)
-}
-
-struct Handler<H> {
+fn service<H, F>(
     handle: H,
     peer: Peer,
-    spoke: CancellationToken,
-}
-
-impl<H, F> Service<Request<Incoming>> for Handler<H>
+) -> (impl Service<Request<Incoming>, Response = Reply, Error = Infallible, Future: Send>, CancellationToken)
 where
     H: Fn(Request<Incoming>, Peer) -> F,
-    F: Future<Output = Reply>,
+    F: Future<Output = Reply> + Send,
 {
-    type Response = Reply;
-    type Error = Infallible;
-    type Future = Map<F, fn(Reply) -> Result<Reply, Infallible>>;
-
-    fn call(&self, request: Request<Incoming>) -> Self::Future {
-        self.spoke.cancel();
-        (self.handle)(request, self.peer).map(Ok as fn(_) -> _)
-    }
+    let first_request = CancellationToken::new();
+    let arrived = first_request.clone();
+    let service = service_fn(move |request| {
+        arrived.cancel();
+        handle(request, peer).map(Ok)
+    });
+    (service, first_request)
 }
 
+/// Runs a connection until it ends, its first request is overdue, or it has shut down gracefully after `stop`.
 async fn converse(connection: impl GracefulConnection, spoke: CancellationToken, stop: CancellationToken) {
     let mut connection = pin!(connection);
     let stopped = tokio::select! {

@@ -9,7 +9,7 @@
 //! assert_eq!(read("workers: 8\nretries: many").unwrap_err().line, Some(2));
 //! ```
 
-use std::{cell::Cell, fmt, rc::Rc};
+use std::{cell::Cell, rc::Rc};
 
 use serde::de::DeserializeOwned;
 use serde_saphyr::{
@@ -161,7 +161,8 @@ impl Reader {
 }
 
 /// A mistake in a text, or a limit that it passes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{cause}", .line.map(|line| format!("line {line}: ")).unwrap_or_default())]
 #[non_exhaustive]
 pub struct Error {
     /// From 1, if it is known.
@@ -195,17 +196,6 @@ impl Error {
         }
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.line {
-            Some(line) => write!(f, "line {line}: {}", self.cause),
-            None => f.write_str(&self.cause),
-        }
-    }
-}
-
-impl std::error::Error for Error {}
 
 #[cfg(test)]
 mod tests {

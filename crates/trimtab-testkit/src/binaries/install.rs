@@ -161,13 +161,8 @@ impl Installer<'_> {
                 ETCD => {
                     let folder = format!("etcd-v{RELEASE_ETCD_VERSION}-linux-{arch}");
                     let base = format!("{}/v{RELEASE_ETCD_VERSION}", releases.etcd);
-                    self.unpack(
-                        &format!("{base}/{folder}.tar.gz"),
-                        &format!("{base}/SHA256SUMS"),
-                        &folder,
-                        name,
-                    )
-                    .await?;
+                    let url = format!("{base}/{folder}.tar.gz");
+                    self.unpack(&url, &format!("{base}/SHA256SUMS"), &folder, name).await?;
                 }
                 HELM => {
                     let url = format!("{}/helm-v{HELM_VERSION}-linux-{arch}.tar.gz", releases.helm);

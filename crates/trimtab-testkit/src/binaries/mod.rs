@@ -57,10 +57,8 @@ impl Binaries {
     /// An installation from conda-forge has it; a download does not.
     pub fn scheduler(&self) -> Option<PathBuf> {
         let places = [Some(self.apiserver.clone()), self.apiserver.canonicalize().ok()];
-        which(
-            SCHEDULER,
-            &places.iter().flatten().filter_map(|it| Some(it.parent()?.into())).collect::<Vec<_>>(),
-        )
+        let dirs: Vec<_> = places.iter().flatten().filter_map(|it| Some(it.parent()?.into())).collect();
+        which(SCHEDULER, &dirs)
     }
 
     /// Takes each program from the first of `dirs` that has it.

@@ -97,14 +97,8 @@ async fn helm_is_installed_by_itself_and_only_once() {
     let archive = format!("helm-v{HELM_VERSION}-{folder}.tar.gz");
     fs::create_dir(site.file(&folder)).unwrap();
     fs::write(site.file(&folder).join(HELM), HELM).unwrap();
-    assert!(
-        Command::new("tar")
-            .current_dir(&site.root)
-            .args(["-czf", &archive, &folder])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let tar = Command::new("tar").current_dir(&site.root).args(["-czf", &archive, &folder]).status();
+    assert!(tar.unwrap().success());
     let sum = format!("{}  {archive}\n", sha256(&site.file(&archive)).unwrap());
     fs::write(site.file(&format!("{archive}.sha256sum")), sum).unwrap();
     let helm = site.search.helm(&drop).await.unwrap();

@@ -22,9 +22,10 @@ pub struct ControlPlaneBuilder {
     controller_manager_args: Vec<String>,
 }
 
-impl ControlPlaneBuilder {
-    pub(super) fn new() -> Self {
-        Self {
+impl ControlPlane {
+    /// Options for a plane of your own.
+    pub fn builder() -> ControlPlaneBuilder {
+        ControlPlaneBuilder {
             dir: None,
             binaries: None,
             controller_manager: true,
@@ -35,7 +36,9 @@ impl ControlPlaneBuilder {
             controller_manager_args: Vec::new(),
         }
     }
+}
 
+impl ControlPlaneBuilder {
     /// Keeps state, certificates and logs in `dir`; a later start from it carries on, on the same port if
     /// that is free. The default is a temporary folder, where etcd does not wait for the disk.
     pub fn dir(mut self, dir: impl Into<PathBuf>) -> Self {

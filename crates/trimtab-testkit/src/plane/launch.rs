@@ -243,14 +243,11 @@ pub(super) fn get(path: &str) -> http::Request<Vec<u8>> {
 
 /// Picks from below the range that outgoing connections use, so that none takes the port during a restart.
 fn free_port(preferred: Option<u16>) -> Result<u16, Error> {
-    let candidates = preferred.into_iter().chain((0..100).map(|_| fastrand::u16(20_000..32_000)));
-    let listener =
-        candidates.into_iter().find_map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok());
-    let listener = listener.map_or_else(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)), Ok);
-    Ok(listener
-        .and_then(|listener| listener.local_addr())
-        .map_err(Error::io("listen on", "127.0.0.1"))?
-        .port())
+    let mut candidates = preferred.into_iter().chain((0..100).map(|_| fastrand::u16(20_000..32_000)));
+    let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+    let listener = candidates.find_map(|port| bind(port).ok()).map_or_else(|| bind(0), Ok);
+    let address = listener.and_then(|listener| listener.local_addr());
+    Ok(address.map_err(Error::io("listen on", "127.0.0.1"))?.port())
 }
 
 /// Asks for one, since the answer depends on the server's version, its feature gates and its etcd.

@@ -51,11 +51,6 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// Options for a plane of your own.
-    pub fn builder() -> ControlPlaneBuilder {
-        ControlPlaneBuilder::new()
-    }
-
     /// The one plane of this process, with the controller manager and the audit log, started on first use.
     ///
     /// # Panics

@@ -79,18 +79,15 @@ impl Plan {
             }
             let turn = rule.matched.fetch_add(1, SeqCst).checked_sub(rule.fault.skip);
             if let Some(turn) = turn.filter(|&turn| turn < rule.fault.times) {
-                rule.fault.apply(&mut plan, request, turn);
+                (rule.fault.effect)(&mut plan, request, turn);
             }
         }
         plan
     }
 }
 
-#[derive(Clone)]
-enum Effect {
-    Fixed(&'static str, Edit<Plan>),
-    Random { seed: u64, rate: f64 },
-}
+/// Adds to the plan of a request, given how many requests the fault has applied to before.
+type Effect = Arc<dyn Fn(&mut Plan, &Request, usize) + Send + Sync>;
 
 /// Something to do to a request. It applies to every match, unless limited by [`skip`](Self::skip) and
 /// [`times`](Self::times).
@@ -208,29 +205,24 @@ impl Fault {
     }
 
     pub(super) fn random(seed: u64, rate: f64) -> Self {
-        Self { effect: Effect::Random { seed, rate }, skip: 0, times: usize::MAX }
+        let effect = move |plan: &mut Plan, request: &Request, turn| {
+            if let Some(fault) = chaos::fault(seed, rate, turn, request.verb) {
+                (fault.effect)(plan, request, turn);
+            }
+        };
+        Self { effect: Arc::new(effect), skip: 0, times: usize::MAX }
     }
 
     fn new(name: &'static str, add: impl Fn(&mut Plan) + Send + Sync + 'static) -> Self {
-        Self { effect: Effect::Fixed(name, Arc::new(add)), skip: 0, times: usize::MAX }
+        let effect = move |plan: &mut Plan, _: &Request, _| {
+            plan.names.push(name);
+            add(plan);
+        };
+        Self { effect: Arc::new(effect), skip: 0, times: usize::MAX }
     }
 
     fn answer(name: &'static str, answer: Answer) -> Self {
         Self::new(name, move |plan| plan.answer = Some(answer.clone()))
-    }
-
-    fn apply(&self, plan: &mut Plan, request: &Request, turn: usize) {
-        match self.effect {
-            Effect::Fixed(name, ref add) => {
-                plan.names.push(name);
-                add(plan);
-            }
-            Effect::Random { seed, rate } => {
-                if let Some(fault) = chaos::fault(seed, rate, turn, request.verb) {
-                    fault.apply(plan, request, turn);
-                }
-            }
-        }
     }
 }
 

@@ -165,7 +165,7 @@ impl FaultProxy {
 
     /// The logged requests among `requests`, oldest first. The log holds the last 100,000.
     pub fn requests(&self, requests: &Match) -> Vec<Request> {
-        let mut logged = self.shared.logged();
+        let mut logged: Vec<_> = self.shared.log.lock().iter().map(|entry| entry.lock().clone()).collect();
         logged.retain(|request| requests.covers(request));
         logged
     }
@@ -177,7 +177,7 @@ impl FaultProxy {
 
     /// Empties the log.
     pub fn clear_log(&self) {
-        self.shared.clear_log();
+        self.shared.log.lock().clear();
     }
 
     /// Awaits `pass`, and asserts that no write among `requests` was attempted meanwhile.

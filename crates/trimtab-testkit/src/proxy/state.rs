@@ -34,7 +34,7 @@ pub(super) struct Shared {
     connections: Mutex<Vec<Valve>>,
     /// Bodies under way; those of watches with their request.
     bodies: Mutex<Vec<(Option<Arc<Request>>, Valve)>>,
-    log: Mutex<VecDeque<Arc<Mutex<Request>>>>,
+    pub(super) log: Mutex<VecDeque<Arc<Mutex<Request>>>>,
 }
 
 impl Shared {
@@ -79,14 +79,6 @@ impl Shared {
         }
         log.push_back(entry.clone());
         entry
-    }
-
-    pub(super) fn logged(&self) -> Vec<Request> {
-        self.log.lock().iter().map(|entry| entry.lock().clone()).collect()
-    }
-
-    pub(super) fn clear_log(&self) {
-        self.log.lock().clear();
     }
 
     pub(super) fn register_connection(&self) -> watch::Receiver<Flow> {

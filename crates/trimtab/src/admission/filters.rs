@@ -39,17 +39,10 @@ pub(crate) struct Written {
 
 impl Filters {
     pub(crate) fn written(&self) -> Written {
+        let empty = LabelSelector::default();
         Written {
-            namespace_selector: merge(
-                &LabelSelector::default(),
-                &LabelSelector::default(),
-                &self.namespace_selector,
-            ),
-            object_selector: merge(
-                &LabelSelector::default(),
-                &LabelSelector::default(),
-                &self.object_selector,
-            ),
+            namespace_selector: merge(&empty, &empty, &self.namespace_selector),
+            object_selector: merge(&empty, &empty, &self.object_selector),
             match_conditions: self.match_conditions.iter().map(|it| it.name.clone()).collect(),
         }
     }

@@ -31,13 +31,12 @@ impl ClientMetrics {
         let mut methods = self.0.lock();
         let known = methods.iter().position(|(other, _)| other == method).unwrap_or_else(|| {
             let sizes = || Histogram::new(exponential_buckets(64.0, 4.0, 10));
-            let (request_bytes, response_bytes, seconds) = (sizes(), sizes(), latency_histogram());
             let fresh = MethodMetrics {
                 requests: BTreeMap::new(),
                 retries: 0,
-                seconds,
-                request_bytes,
-                response_bytes,
+                seconds: latency_histogram(),
+                request_bytes: sizes(),
+                response_bytes: sizes(),
             };
             methods.push((method.clone(), fresh));
             methods.len() - 1

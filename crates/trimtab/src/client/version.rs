@@ -22,7 +22,7 @@ impl ApiClient {
     pub(crate) async fn is_reached(&self) -> bool {
         match self.document::<IgnoredAny>(&["version"]).await {
             Ok(found) => found.is_some(),
-            Err(error) => error.status().is_some_and(|status| status.code == 403),
+            Err(error) => error.code() == Some(403),
         }
     }
 
@@ -40,7 +40,7 @@ impl ApiClient {
         let mut asked = self.0.minor_asked.lock().await;
         if asked.is_none_or(|time| time.elapsed() >= VERSION_LIFETIME) {
             let version = match self.document::<Version>(&["version"]).await {
-                Err(error) if error.status().is_some_and(|status| status.code == 403) => None,
+                Err(error) if error.code() == Some(403) => None,
                 other => other?,
             };
             // Providers add a suffix, as in "34+".
@@ -62,7 +62,7 @@ impl ApiClient {
             Ok((_, body)) => {
                 serde_json::from_slice(&body).map(Some).map_err(|error| ErrorKind::Decode(error.into()))
             }
-            Err(error) if error.status().is_some_and(|status| status.code == 404) => Ok(None),
+            Err(error) if error.code() == Some(404) => Ok(None),
             Err(error) => Err(error),
         }
     }

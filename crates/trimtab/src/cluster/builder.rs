@@ -15,11 +15,14 @@ pub struct ClusterBuilder {
     settings: Settings,
 }
 
-impl ClusterBuilder {
-    pub(super) fn new(config: kube::Config) -> Self {
-        Self { config, settings: Settings::default() }
+impl Cluster {
+    /// A builder for a connection made with `config`.
+    pub fn builder(config: kube::Config) -> ClusterBuilder {
+        ClusterBuilder { config, settings: Settings::default() }
     }
+}
 
+impl ClusterBuilder {
     /// The name in errors, metrics and cluster maps. Default: `local`.
     pub fn name(mut self, name: &str) -> Self {
         self.settings.name = name.into();

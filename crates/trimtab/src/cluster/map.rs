@@ -15,10 +15,10 @@ use crate::{Error, ErrorKind, Informer, Result};
 /// Clusters by name. Clones share the map.
 ///
 /// To change a member's credentials and keep its caches, use [`Cluster::reconfigure`].
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Clusters(Arc<Map>);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Map {
     members: Mutex<BTreeMap<String, Cluster>>,
     /// Held through each change, so that every follower sees the changes in one order.
@@ -121,13 +121,13 @@ impl<T> Informers<T> {
         &self.follower.members
     }
 
-    pub(crate) fn untyped(&self) -> Informers<()> {
+    pub(crate) fn view<V>(&self) -> Informers<V> {
         Informers { follower: self.follower.clone(), view: PhantomData }
     }
 }
 
 impl<T> Clone for Informers<T> {
     fn clone(&self) -> Self {
-        Self { follower: self.follower.clone(), view: PhantomData }
+        self.view()
     }
 }

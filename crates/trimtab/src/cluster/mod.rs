@@ -40,11 +40,6 @@ struct Inner {
 }
 
 impl Cluster {
-    /// A builder for a connection made with `config`.
-    pub fn builder(config: kube::Config) -> ClusterBuilder {
-        ClusterBuilder::new(config)
-    }
-
     /// The cluster of `KUBECONFIG`, `~/.kube/config` or the pod's service account, with default settings.
     /// As with kubectl, `HTTPS_PROXY` applies to a kubeconfig's server unless `NO_PROXY` names it or it is on loopback.
     pub async fn infer() -> Result<Self, ConfigError> {

@@ -169,7 +169,7 @@ impl<T: DeserializeOwned> Selection<T> {
         let call = Call::get(self.query.resource.path(key.namespace(), &[key.name()])?, &accept);
         let call = call.on_lease_lane(self.lease_timeout);
         let (encoding, body) = match self.cluster.api().send(&call).await {
-            Err(error) if error.status().is_some_and(|status| status.code == 404) => return Ok(None),
+            Err(error) if error.code() == Some(404) => return Ok(None),
             reply => reply?,
         };
         let (format, mut bytes) = (self.query.format(encoding)?, Vec::new());
@@ -186,24 +186,18 @@ impl<T: DeserializeOwned> Selection<T> {
     }
 
     async fn fetch_all(&self) -> Result<Vec<Arc<Entry>>, ErrorKind> {
-        let mut packer = self.query.packer();
+        let (api, query) = (self.cluster.api(), &self.query);
+        let mut packer = query.packer();
         let (mut entries, mut scratch) = (Vec::new(), Vec::new());
         for part in self.check()?.parts().ok_or(ErrorKind::NotSynced(None))? {
-            let (start, mut paged, mut protobuf) =
-                (entries.len(), true, self.query.may_use_protobuf(self.cluster.api()).await?);
+            let (start, mut paged, mut protobuf) = (entries.len(), true, query.may_use_protobuf(api).await?);
             let mut attempts = 1;
             loop {
-                let request =
-                    Pages { api: self.cluster.api(), query: &self.query, part: &part, protobuf, paged };
+                let request = Pages { api: api, query, part: &part, protobuf, paged };
                 let mut origin = None;
                 let listed = request.read(|encoding, bytes| {
-                    let origin = Origin::reuse(
-                        &mut origin,
-                        self.cluster.api(),
-                        &self.query,
-                        encoding,
-                        self.options.managed_fields,
-                    )?;
+                    let origin =
+                        Origin::reuse(&mut origin, api, query, encoding, self.options.managed_fields)?;
                     entries.push(Entry::pack(origin, bytes, &mut packer, &mut scratch)?);
                     Ok(())
                 });
@@ -213,10 +207,7 @@ impl<T: DeserializeOwned> Selection<T> {
                     Err(ErrorKind::Api(status)) if status.code == 410 && paged => paged = false,
                     Err(ErrorKind::Api(status)) if status.code == 404 && self.options.optional => break,
                     Err(error) => match error.retry_after() {
-                        Some(pause)
-                            if attempts < MAX_ATTEMPTS
-                                && pause <= self.cluster.api().settings().request_timeout =>
-                        {
+                        Some(pause) if attempts < MAX_ATTEMPTS && pause <= api.settings().request_timeout => {
                             attempts += 1;
                             tokio::time::sleep(pause).await;
                         }

@@ -93,7 +93,7 @@ impl<T> Informer<T> {
 impl<T> Informers<T> {
     /// The events of every member, to [filter](Changes::filter) before they wake a controller.
     pub fn changes(&self) -> Changes<T, ClusterKey> {
-        Changes::new(Feed::Many(self.untyped()))
+        Changes::new(Feed::Many(self.view()))
     }
 }
 

@@ -124,7 +124,7 @@ impl Recorder {
         }
     }
 
-    fn record(&self, subject: &ObjectReference, warning: bool, reason: &str, note: &str) {
+    pub(crate) fn record(&self, subject: &ObjectReference, warning: bool, reason: &str, note: &str) {
         let notice = Notice::new(self.writer.cluster().name(), subject, warning, &self.source, reason, note);
         if self.notices.try_send((notice, self.writer.clone())).is_err() {
             self.dropped.inc();

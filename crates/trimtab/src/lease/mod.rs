@@ -3,14 +3,12 @@
 pub(crate) mod state;
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{ConfigError, Error, time};
@@ -41,18 +39,13 @@ impl Election {
     /// Shorter times fail over faster, but lose leadership in shorter outages. Writes in flight have `lease -
     /// renew_deadline` to complete.
     pub fn new(lease: Duration, renew_deadline: Duration, retry: Duration) -> Result<Self, ConfigError> {
+        let invalid = |problem: &str| Err(ConfigError::new("election", problem));
         if lease > Duration::from_hours(24) || retry.is_zero() {
-            return Err(ConfigError::new(
-                "election",
-                "the lease must be within a day, and the retry period above zero",
-            ));
+            return invalid("the lease must be within a day, and the retry period above zero");
         }
         if lease <= renew_deadline || renew_deadline <= retry.saturating_add(retry / 5) {
             let rule = "lease > renew deadline > 1.2 x retry period";
-            return Err(ConfigError::new(
-                "election",
-                format!("{lease:?}, {renew_deadline:?} and {retry:?} break the rule {rule}"),
-            ));
+            return invalid(&format!("{lease:?}, {renew_deadline:?} and {retry:?} break the rule {rule}"));
         }
         Ok(Self { lease, renew_deadline, retry })
     }
@@ -110,21 +103,21 @@ struct Shared {
     held: watch::Sender<Option<(Term, Option<Deadline>)>>,
     obstacle: Mutex<Obstacle>,
     elected: bool,
-    refused_writes: AtomicU64,
-    slow_renewals: AtomicU64,
+    counters: Counters,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub(crate) refused_writes: Counter,
+    pub(crate) slow_renewals: Counter,
 }
 
 impl Leadership {
     /// Without an election it is held from the start.
     pub(crate) fn new(elected: bool) -> Self {
         let held = watch::Sender::new((!elected).then(|| (Term { number: 0, began: Instant::now() }, None)));
-        Self(Arc::new(Shared {
-            held,
-            obstacle: Mutex::new(Obstacle::Unanswered),
-            elected,
-            refused_writes: AtomicU64::new(0),
-            slow_renewals: AtomicU64::new(0),
-        }))
+        let obstacle = Mutex::new(Obstacle::Unanswered);
+        Self(Arc::new(Shared { held, obstacle, elected, counters: Counters::default() }))
     }
 
     /// The current term, if this replica leads. It checks the clocks, so it is correct after a suspend.
@@ -167,7 +160,7 @@ impl Leadership {
     /// Whether a write may be sent now. One that may not is counted.
     pub(crate) fn admit_write(&self) -> bool {
         let leads = self.term().is_some();
-        self.0.refused_writes.fetch_add(u64::from(!leads), Ordering::Relaxed);
+        self.counters().refused_writes.inc_by(u64::from(!leads));
         leads
     }
 
@@ -175,16 +168,8 @@ impl Leadership {
         *self.0.obstacle.lock() = obstacle;
     }
 
-    pub(crate) fn count_slow_renewal(&self) {
-        self.0.slow_renewals.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub(crate) fn refused_writes(&self) -> u64 {
-        self.0.refused_writes.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn slow_renewals(&self) -> u64 {
-        self.0.slow_renewals.load(Ordering::Relaxed)
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.0.counters
     }
 
     /// Extends the current term, or starts a new one if it has expired.

@@ -52,8 +52,9 @@ pub struct ManagerBuilder {
     pub(crate) webhooks: Option<BindWebhooks>,
 }
 
-impl ManagerBuilder {
-    pub(super) fn new(name: &str, cluster: Cluster) -> Self {
+impl Manager {
+    /// A builder for a manager. `name` prefixes the names of its Leases, Secrets and Services.
+    pub fn builder(name: &str, cluster: &Cluster) -> ManagerBuilder {
         let settings = Settings {
             name: name.to_owned(),
             namespace: cluster.default_namespace(),
@@ -66,9 +67,11 @@ impl ManagerBuilder {
             shutdown_delay: Duration::ZERO,
             trusts_loopback: true,
         };
-        Self { cluster, settings, probe_address: None, webhooks: None }
+        ManagerBuilder { cluster: cluster.clone(), settings, probe_address: None, webhooks: None }
     }
+}
 
+impl ManagerBuilder {
     /// The namespace of its Leases and certificates. Default: the cluster's default namespace.
     pub fn namespace(mut self, namespace: &str) -> Self {
         namespace.clone_into(&mut self.settings.namespace);

@@ -90,7 +90,7 @@ impl Elector {
         if self.stored.is_some() && self.candidate.is_holder() {
             match self.claim().await {
                 Err(error) if error.is_conflict() || error.is_not_found() => {
-                    self.leadership.count_slow_renewal();
+                    self.leadership.counters().slow_renewals.inc();
                 }
                 done => return done,
             }
@@ -148,14 +148,9 @@ impl Elector {
         let writes =
             self.cluster.writer_without_lease().of::<Lease>().on_lease_lane(self.election.renew_deadline / 2);
         let spec = Some(record);
-        let lease = if let Some(metadata) = self.stored.take() {
-            writes.replace(&Lease { metadata, spec }).await?
-        } else {
-            let (name, namespace) =
-                (Some(self.key.name().to_owned()), self.key.namespace().map(str::to_owned));
-            writes
-                .create(&Lease { metadata: ObjectMeta { name, namespace, ..ObjectMeta::default() }, spec })
-                .await?
+        let lease = match self.stored.take() {
+            Some(metadata) => writes.replace(&Lease { metadata, spec }).await?,
+            None => writes.create(&Lease { metadata: self.key.to_metadata(), spec }).await?,
         };
         self.take_in(lease);
         Ok(())

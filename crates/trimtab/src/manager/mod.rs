@@ -142,11 +142,6 @@ impl Core {
 }
 
 impl Manager {
-    /// A builder for a manager. `name` prefixes the names of its Leases, Secrets and Services.
-    pub fn builder(name: &str, cluster: &Cluster) -> ManagerBuilder {
-        ManagerBuilder::new(name, cluster.clone())
-    }
-
     /// The cluster that holds its Leases, and that its controllers write to by default.
     pub fn cluster(&self) -> &Cluster {
         &self.core.cluster
@@ -368,10 +363,8 @@ impl Manager {
         if !admissions.iter().any(|(_, admission)| admission.converts()) {
             let weak = Arc::downgrade(&core);
             self.readiness_check("informers", move || {
-                weak.upgrade()
-                    .is_some_and(|core| core.is_synced())
-                    .then_some(())
-                    .ok_or_else(|| "not synced yet".to_owned())
+                let is_synced = weak.upgrade().is_some_and(|core| core.is_synced());
+                if is_synced { Ok(()) } else { Err("not synced yet".to_owned()) }
             });
         }
         if !admissions.is_empty() {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, text},
-    metrics::{counter::ConstCounter, gauge::ConstGauge},
+    metrics::gauge::ConstGauge,
 };
 use tokio::net::TcpListener;
 
@@ -91,9 +91,9 @@ impl Collector for LeaseMetrics {
         };
         let leading = leases().map(|(labels, it)| (labels, ConstGauge::new(i64::from(it.term().is_some()))));
         family(&mut out, "leader_election_master_status", "1 while this replica leads.", leading)?;
-        let slow = leases().map(|(labels, it)| (labels, ConstCounter::new(it.slow_renewals())));
+        let slow = leases().map(|(labels, it)| (labels, it.counters().slow_renewals.clone()));
         family(&mut out, "leader_election_slowpath", "Renewals that had to read the Lease again.", slow)?;
-        let refused = leases().map(|(labels, it)| (labels, ConstCounter::new(it.refused_writes())));
+        let refused = leases().map(|(labels, it)| (labels, it.counters().refused_writes.clone()));
         family(&mut out, "trimtab_writes_refused", "Writes not sent because the Lease was not held.", refused)
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use http::{HeaderMap, header};
-use k8s_openapi::api::{authentication::v1::TokenReview, authorization::v1::SubjectAccessReview};
+use k8s_openapi::api::authentication::v1::TokenReview;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use serde_json::json;
@@ -79,10 +79,5 @@ async fn review(cluster: &Cluster, token: &str) -> Result<bool> {
         (cluster.writer_without_lease(), json!({"metadata": {}, "spec": {"token": token}}));
     let status = writer.of::<TokenReview>().create(&request).await?.status.unwrap_or_default();
     let Some(user) = status.user.filter(|_| status.authenticated == Some(true)) else { return Ok(false) };
-    let spec = json!({
-        "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
-        "nonResourceAttributes": {"verb": "get", "path": "/metrics"},
-    });
-    let review = writer.of::<SubjectAccessReview>().create(&json!({"metadata": {}, "spec": spec})).await?;
-    Ok(review.status.is_some_and(|status| status.allowed))
+    cluster.review_access(&user, "nonResourceAttributes", json!({"verb": "get", "path": "/metrics"})).await
 }

@@ -168,7 +168,7 @@ impl<K: QueueKey> Inspect for Activity<K> {
         let state = self.state.lock();
         let running = state.running.iter().find(|(key, _)| is_it(key)).map(|(_, began)| now - *began);
         let runs: Vec<_> =
-            state.log.runs().filter(|(key, _)| is_it(key)).map(|(_, run)| run.clone()).collect();
+            state.log.runs.iter().filter(|(key, _)| is_it(key)).map(|(_, run)| run.clone()).collect();
         let known = next_run.is_some() || running.is_some() || !runs.is_empty();
         known.then(|| KeyStatus { controller: self.name.to_string(), runs, running, next_run })
     }

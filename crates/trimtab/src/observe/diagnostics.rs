@@ -45,9 +45,10 @@ pub struct KeyStatus {
 }
 
 /// Reads the state of a manager's informers and controllers. Cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Diagnostics(Arc<Sources>);
 
+#[derive(Debug)]
 struct Sources {
     cluster: Cluster,
     maps: Mutex<Vec<Clusters>>,

@@ -30,13 +30,8 @@ fn count(value: usize) -> f64 {
     value as f64
 }
 
+#[derive(Debug)]
 pub(crate) struct Exporter(pub(crate) Diagnostics);
-
-impl fmt::Debug for Exporter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Exporter")
-    }
-}
 
 impl Collector for Exporter {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {

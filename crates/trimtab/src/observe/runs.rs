@@ -56,7 +56,7 @@ pub struct Run {
 }
 
 pub(super) struct RunLog<K> {
-    runs: VecDeque<(K, Run)>,
+    pub(super) runs: VecDeque<(K, Run)>,
     /// Runs in the present window, by the key's hash.
     counts: HashMap<u64, u32>,
     window_began: Instant,
@@ -83,9 +83,5 @@ impl<K: QueueKey> RunLog<K> {
             self.runs.pop_front();
         }
         self.runs.push_back((key, run));
-    }
-
-    pub(super) fn runs(&self) -> impl Iterator<Item = &(K, Run)> {
-        self.runs.iter()
     }
 }

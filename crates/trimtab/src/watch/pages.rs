@@ -33,7 +33,7 @@ impl Pages<'_> {
             let mut token = String::new();
             loop {
                 let page = self.page(&[("limit", &limit), ("continue", &token)], &mut item).await?;
-                match page.continue_token.filter(|token| !token.is_empty()) {
+                match page.continue_token {
                     Some(next) => token = next,
                     None => return Ok(page.resource_version),
                 }

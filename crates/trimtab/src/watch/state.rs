@@ -251,10 +251,9 @@ impl WatchState {
 
     fn catch_up(&mut self) {
         self.forget_empty_version();
-        match &mut self.position {
-            Position::At { next, .. } => *next = Next::Probe,
-            // The coming list is a catch-up in itself.
-            Position::Unlisted { .. } => {}
+        // Without a position, the coming list is a catch-up in itself.
+        if let Position::At { next, .. } = &mut self.position {
+            *next = Next::Probe;
         }
     }
 

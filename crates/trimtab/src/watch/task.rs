@@ -166,13 +166,8 @@ impl Task {
     }
 
     fn prepare(&mut self, encoding: Encoding, bytes: &[u8]) -> Result<Prepared, ErrorKind> {
-        let origin = Origin::reuse(
-            &mut self.origin,
-            &self.cache.api,
-            &self.cache.query,
-            encoding,
-            self.managed_fields,
-        )?;
+        let Cache { api, query, .. } = &*self.cache;
+        let origin = Origin::reuse(&mut self.origin, api, query, encoding, self.managed_fields)?;
         self.cache.prepare(origin, bytes, self.state.version().is_none())
     }
 

@@ -10,10 +10,8 @@ use std::{
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::Secret;
-use kube::core::ObjectMeta;
 use parking_lot::RwLock;
 use rustls::sign::CertifiedKey;
-use serde_json::Value;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -85,10 +83,8 @@ fn changes<T: Send + Sync>(value: watch::Receiver<T>) -> impl Stream<Item = ()> 
 impl Keeper {
     pub(super) fn into_controller(self) -> Controller<String> {
         let host = self.identity.host.clone();
-        let mut watched: Vec<(Informer<Value>, _)> = Vec::new();
-        for target in &self.targets {
-            watched.push((target.objects.clone(), Some(target.authenticator.clone())));
-        }
+        let mut watched: Vec<_> =
+            self.targets.iter().map(|it| (it.objects.clone(), Some(it.authenticator.clone()))).collect();
         let specs = self.targets.iter().flat_map(|target| target.registration.specs());
         let mut settings: Vec<_> = specs.map(|spec| changes(spec.rules.0.subscribe()).boxed()).collect();
         settings.extend(self.targets.iter().map(|it| changes(it.authenticator.changes.subscribe()).boxed()));
@@ -146,16 +142,8 @@ impl Keeper {
         let written = if let Some(stored) = stored {
             writes.update(&stored, |secret| secret.data = data).await
         } else {
-            let (name, namespace) = (Some(key.name().to_owned()), key.namespace().map(str::to_owned));
-            let metadata = ObjectMeta { name, namespace, ..ObjectMeta::default() };
-            writes
-                .create(&Secret {
-                    metadata,
-                    data,
-                    type_: Some("kubernetes.io/tls".to_owned()),
-                    ..Secret::default()
-                })
-                .await
+            let type_ = Some("kubernetes.io/tls".to_owned());
+            writes.create(&Secret { metadata: key.to_metadata(), data, type_, ..Secret::default() }).await
         };
         match written {
             Err(error) if !error.is_already_exists() => Err(error.into()),

@@ -3,8 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::StatusCode;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::{BodyExt, Collected, Limited};
 use hyper::body::Incoming;
 use k8s_openapi::api::{admissionregistration::v1::ValidatingWebhookConfiguration, coordination::v1::Lease};
 use parking_lot::RwLock;
@@ -16,12 +15,12 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Operation, Refusal, Request, Rules,
+    Operation, Refusal, Rules,
     certificate::{self, Data, Issuer, Step, field},
     keeper::Identity,
     registration::Endpoint,
     review::{self, Handler},
-    router::Identities,
+    router::{self, Identities},
     server::tls_acceptor,
 };
 use crate::{
@@ -32,7 +31,8 @@ use crate::{
 /// The test webhook selects only objects with this label, so one that a killed check leaves behind blocks nothing.
 const LABEL: &str = "trimtab.dev/webhook-check";
 const WEBHOOK: &str = "reachability.webhooks.trimtab.dev";
-const ANSWER: &str = "the test webhook was reached";
+/// The `reason` with which the test webhook refuses. The API server passes it on to the client.
+const REACHED: &str = "TestWebhookReached";
 const MAX_REVIEW: usize = 1 << 20;
 const RETRY: Duration = Duration::from_millis(250);
 
@@ -57,8 +57,8 @@ impl Check<'_> {
         let (data, tls) = issue().map_err(|cause| {
             Error::new("issue the test webhook's certificate", ErrorKind::Task(cause.to_string().into()))
         })?;
-        let handler =
-            review::validating(|_: Request<Lease>| async { Err::<(), _>(Refusal::forbidden(ANSWER)) });
+        let refusal = Refusal::new(403, REACHED, "the test webhook was reached");
+        let handler = review::answering(Err(refusal));
         let serve = server::serve_tls(listener, tls, CancellationToken::new(), move |request, _| {
             answer(handler.clone(), request)
         });
@@ -99,11 +99,9 @@ impl Check<'_> {
         loop {
             let cause = match leases.create(&json!({ "metadata": metadata })).await {
                 Ok(_) => "the API server does not call the test webhook".to_owned(),
+                Err(error) if error.status().is_some_and(|it| it.reason == REACHED) => return Ok(()),
                 Err(error) => error.status().map_or_else(|| error.to_string(), |it| it.message.clone()),
             };
-            if cause.contains(ANSWER) {
-                return Ok(());
-            }
             if began.elapsed() >= self.timeout {
                 return Err(Error::new("have the API server call a test webhook", ErrorKind::Invalid(cause)));
             }
@@ -114,8 +112,5 @@ impl Check<'_> {
 
 async fn answer(handler: Handler, request: http::Request<Incoming>) -> Reply {
     let body = Limited::new(request.into_body(), MAX_REVIEW).collect().await;
-    match handler.answer(body.map(http_body_util::Collected::to_bytes).unwrap_or_default()).await {
-        Some(answer) => server::reply(StatusCode::OK, "application/json", answer.review.to_string()),
-        None => server::text(StatusCode::BAD_REQUEST, "the body is not a review\n"),
-    }
+    router::reply(handler.answer(body.map(Collected::to_bytes).unwrap_or_default()).await)
 }

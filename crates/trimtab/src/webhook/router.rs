@@ -6,7 +6,10 @@ use http::{HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use kube::core::Status;
-use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram};
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::Metric,
+};
 use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
@@ -17,7 +20,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     authenticator::Authenticator,
     keeper::Identity,
-    review::{self, Handler},
+    review::{self, Answer, Handler},
     tokens::WebhookPath,
 };
 use crate::{
@@ -53,7 +56,7 @@ pub(super) struct Metrics {
 }
 
 /// Counts the reads of certificates.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Reads {
     all: Counter,
     failed: Counter,
@@ -68,40 +71,25 @@ impl Reads {
 
 impl Metrics {
     pub(super) fn register(manager: &Manager) -> Self {
-        let it = Self {
-            seconds: Family::new_with_constructor(latency_histogram),
-            requests: Family::default(),
-            in_flight: Family::default(),
-            panics: Counter::default(),
-            reads: Reads::default(),
-        };
-        manager.register_metric(
-            "controller_runtime_webhook_latency_seconds",
-            "Length of reviews",
-            it.seconds.clone(),
-        );
-        manager.register_metric(
-            "controller_runtime_webhook_requests",
-            "Reviews by status",
-            it.requests.clone(),
-        );
-        manager.register_metric(
-            "controller_runtime_webhook_requests_in_flight",
-            "Reviews under way",
-            it.in_flight.clone(),
-        );
-        manager.register_metric(
-            "controller_runtime_webhook_panics",
-            "Handlers that panicked",
-            it.panics.clone(),
-        );
-        manager.register_metric("certwatcher_read_certificate", "Certificate reads", it.reads.all.clone());
-        manager.register_metric(
-            "certwatcher_read_certificate_errors",
-            "Failed reads",
-            it.reads.failed.clone(),
-        );
-        it
+        fn add<M: Metric + Clone + Default>(manager: &Manager, name: &str, help: &str) -> M {
+            let metric = M::default();
+            manager.register_metric(name, help, metric.clone());
+            metric
+        }
+
+        let seconds: Family<_, _, fn() -> Histogram> = Family::new_with_constructor(latency_histogram);
+        let name = "controller_runtime_webhook_latency_seconds";
+        manager.register_metric(name, "Length of reviews", seconds.clone());
+        Self {
+            seconds,
+            requests: add(manager, "controller_runtime_webhook_requests", "Reviews by status"),
+            in_flight: add(manager, "controller_runtime_webhook_requests_in_flight", "Reviews under way"),
+            panics: add(manager, "controller_runtime_webhook_panics", "Handlers that panicked"),
+            reads: Reads {
+                all: add(manager, "certwatcher_read_certificate", "Certificate reads"),
+                failed: add(manager, "certwatcher_read_certificate_errors", "Failed reads"),
+            },
+        }
     }
 }
 
@@ -207,10 +195,15 @@ impl Router {
                 "the review is cut off or larger than 64 MiB\n",
             );
         };
-        let Some(answer) = handler.answer(body.to_bytes()).await else {
-            return server::text(StatusCode::BAD_REQUEST, "the body is not a review\n");
-        };
-        self.metrics.panics.inc_by(answer.panicked.into());
-        server::reply(StatusCode::OK, "application/json", answer.review.to_string())
+        let answer = handler.answer(body.to_bytes()).await;
+        self.metrics.panics.inc_by(answer.as_ref().is_some_and(|it| it.panicked).into());
+        reply(answer)
+    }
+}
+
+pub(super) fn reply(answer: Option<Answer>) -> Reply {
+    match answer {
+        Some(answer) => server::reply(StatusCode::OK, "application/json", answer.review.to_string()),
+        None => server::text(StatusCode::BAD_REQUEST, "the body is not a review\n"),
     }
 }

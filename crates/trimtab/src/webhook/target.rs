@@ -22,7 +22,7 @@ use super::{
     registration::{Endpoint, Inputs, Registration},
     tokens::Seed,
 };
-use crate::{Cluster, Context, Failure, Informer, Key, ResourceType, Subject};
+use crate::{Cluster, Context, Failure, Informer, Key, ResourceType};
 
 pub(super) struct Target {
     component: String,
@@ -136,8 +136,16 @@ impl Target {
                 due.join(", "),
                 self.component
             );
-            let subject = Configuration { resource: self.objects.resource(), stored: &written };
-            pass.context.recorder().with_source(&self.component).warning(&subject, "WebhooksRestored", &note);
+            let api = self.objects.resource().api();
+            let subject = ObjectReference {
+                api_version: Some(api.api_version.clone()),
+                kind: Some(api.kind.clone()),
+                name: Some(self.key.name().to_owned()),
+                uid: written["metadata"]["uid"].as_str().map(str::to_owned),
+                ..ObjectReference::default()
+            };
+            let recorder = pass.context.recorder().with_source(&self.component);
+            recorder.record(&subject, true, "WebhooksRestored", &note);
         }
         Ok(true)
     }
@@ -159,23 +167,5 @@ impl Target {
             });
             *due <= now
         })
-    }
-}
-
-struct Configuration<'a> {
-    resource: &'a ResourceType,
-    stored: &'a Value,
-}
-
-impl Subject for Configuration<'_> {
-    fn reference(&self) -> ObjectReference {
-        let metadata = |field: &str| self.stored["metadata"][field].as_str().map(str::to_owned);
-        ObjectReference {
-            api_version: Some(self.resource.api().api_version.clone()),
-            kind: Some(self.resource.api().kind.clone()),
-            name: metadata("name"),
-            uid: metadata("uid"),
-            ..ObjectReference::default()
-        }
     }
 }

@@ -4,7 +4,7 @@ use k8s_openapi::api::{
     authentication::v1::{SelfSubjectReview, UserInfo},
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{Cluster, Error, ErrorKind, Result};
 
@@ -28,8 +28,18 @@ impl Cluster {
 
     /// Whether `user` has a permission. This needs permission to create `subjectaccessreviews`.
     pub async fn allows(&self, user: &UserInfo, right: &ResourceAttributes) -> Result<bool> {
+        self.review_access(user, "resourceAttributes", json!(right)).await
+    }
+
+    /// Creates a `SubjectAccessReview` whose spec has `attributes` in `field`.
+    pub(crate) async fn review_access(
+        &self,
+        user: &UserInfo,
+        field: &str,
+        attributes: Value,
+    ) -> Result<bool> {
         let UserInfo { username, uid, groups, extra } = user;
-        let spec = json!({"user": username, "uid": uid, "groups": groups, "extra": extra, "resourceAttributes": right});
+        let spec = json!({"user": username, "uid": uid, "groups": groups, "extra": extra, field: attributes});
         let reviews = self.writer_without_lease().of::<SubjectAccessReview>();
         let review = reviews.create(&json!({"metadata": {}, "spec": spec})).await?;
         Ok(review.status.is_some_and(|status| status.allowed))

@@ -19,7 +19,7 @@ impl<T: DeserializeOwned> Writes<T> {
         match self.executable_name() {
             None => self.apply_encoded(&key, &body).await,
             Some(executable) => {
-                let writes = self.view_as::<()>().with_managed_fields();
+                let writes = self.clone().view::<()>().with_managed_fields();
                 let mut reply = Box::pin(writes.apply_in_place_of(executable, &key, &body)).await?;
                 if !self.options.managed_fields {
                     trimtab_wire::drop_managed_fields(&mut reply);

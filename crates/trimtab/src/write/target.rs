@@ -48,7 +48,6 @@ impl<T> Target for Cached<T> {
 
 impl Target for Key {
     fn target(&self) -> Result<Cow<'_, ObjectMeta>> {
-        let (name, namespace) = (Some(self.name().to_owned()), self.namespace().map(str::to_owned));
-        Ok(Cow::Owned(ObjectMeta { name, namespace, ..ObjectMeta::default() }))
+        Ok(Cow::Owned(self.to_metadata()))
     }
 }

@@ -33,7 +33,7 @@ impl<T: DeserializeOwned> Writes<T> {
         change(&mut changed);
         let ((key, before), (_, after)) = (self.encode(VERB, current)?, self.encode(VERB, &changed)?);
         let Some(patch) = diff::merge_patch(&before, &after) else { return Ok(changed) };
-        let reply = self.view_as::<()>().send_change(&key, &before, &after, patch).await?;
+        let reply = self.clone().view::<()>().send_change(&key, &before, &after, patch).await?;
         self.decode_reply(VERB, &key, &reply)
     }
 }
@@ -100,7 +100,7 @@ impl Writes<()> {
         let reply = match get.await {
             Ok((_, reply)) => reply,
             // A dry run of an empty patch needs no permission that the update lacks.
-            Err(error) if error.status().is_some_and(|status| status.code == 403) => {
+            Err(error) if error.code() == Some(403) => {
                 self.clone().dry_run().send(merge_request(key, guard)).await?
             }
             Err(error) => return Err(self.error(VERB, key, error)),

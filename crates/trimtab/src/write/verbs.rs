@@ -129,10 +129,6 @@ impl<T> Writes<T> {
         chosen.unwrap_or(&self.writer.cluster.api().settings().field_manager)
     }
 
-    pub(super) fn view_as<V>(&self) -> Writes<V> {
-        self.clone().view()
-    }
-
     /// The metadata of `object`, unless that is of another kind than this writes.
     pub(super) fn metadata_of<'a>(&self, verb: &str, object: &'a impl Target) -> Result<Cow<'a, ObjectMeta>> {
         let (metadata, ours) = (object.target()?, self.resource.api());
