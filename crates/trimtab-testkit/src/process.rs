@@ -137,8 +137,8 @@ impl Drop for Process {
     }
 }
 
-/// Takes the exclusive lock on `path`, or gives `None` if another holder keeps it for all of `patience`.
-pub(crate) async fn lock(path: &Path, patience: Duration) -> Result<Option<File>, Error> {
+/// Takes the exclusive lock on `path`, or gives `None` if another holder keeps it for all of `timeout`.
+pub(crate) async fn lock(path: &Path, timeout: Duration) -> Result<Option<File>, Error> {
     let open = OpenOptions::new().create(true).append(true).read(true).mode(0o600).open(path);
     let file = open.map_err(Error::io("open", path))?;
     let attempt = || {
@@ -148,7 +148,7 @@ pub(crate) async fn lock(path: &Path, patience: Duration) -> Result<Option<File>
             Err(std::fs::TryLockError::Error(error)) => Some(Err(error)),
         })
     };
-    match poll(patience, attempt).await {
+    match poll(timeout, attempt).await {
         Ok(locked) => locked.map(|()| Some(file)).map_err(Error::io("lock", path)),
         Err(_) => Ok(None),
     }

@@ -1,4 +1,4 @@
-//! Waiting on a condition with a deadline, and saying aloud that a test cannot run.
+//! Waiting on a condition with a deadline, and reporting a skipped test.
 
 use std::{fmt::Display, io::Write, time::Duration};
 
@@ -80,7 +80,7 @@ pub(crate) async fn poll<A: Attempt, F: Future<Output = A>>(
     timeout(limit, tries).await.map_err(|_| last)
 }
 
-/// Says that the calling test is skipped for want of `part`. The test should then return.
+/// Says that the calling test is skipped because `part` is missing. The test should then return.
 ///
 /// The line goes straight to standard error, past the test harness's capture.
 ///

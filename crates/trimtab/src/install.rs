@@ -19,7 +19,7 @@ use crate::{Cluster, Key, ResourceType, Result};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// The API server goes on calling a webhook for a moment after its deletion, and objects come and go.
-const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 const PARALLEL_PATCHES: usize = 8;
 
 /// The CRDs, RBAC rules and other objects that a component needs.
@@ -136,7 +136,7 @@ pub async fn patch_all(
             writes.patch(&key, &Patch::Merge(json!({"metadata": metadata}))).await.map(drop)
         };
         let sent = stream::iter(patches).map(Ok).try_for_each_concurrent(PARALLEL_PATCHES, patch).await;
-        let deadline = *deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
+        let deadline = *deadline.get_or_insert_with(|| Instant::now() + RETRY_TIMEOUT);
         match sent {
             Err(error) if matches!(error.code(), Some(404 | 409 | 500)) && Instant::now() < deadline => {
                 sleep(Duration::from_millis(100)).await;

@@ -19,8 +19,8 @@ const POLL: Duration = Duration::from_millis(500);
 
 /// The last good value of a file of at most 1 MiB. Clones share it, and the last one stops the reloading.
 ///
-/// An edit is taken within about a second, once two looks in a row agree, so a file that is being
-/// written is not taken half done. A bad edit is logged and changes nothing.
+/// An edit is loaded within about a second, once two reads in a row agree, so a partly
+/// written file is not loaded. A bad edit is logged and changes nothing.
 pub struct ConfigFile<T> {
     state: watch::Receiver<State<T>>,
     reloader: Arc<AbortOnDropHandle<()>>,

@@ -37,7 +37,7 @@ use crate::ConfigError;
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 1024;
 /// How long a peer may take over its TLS handshake, or before it has sent a request's headers.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server keeps idle connections for 90 s, and does not repeat a review on one that we close first.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 /// How long requests under way may take once the server is told to stop.
@@ -162,8 +162,8 @@ where
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     accept(listener, MAX_CONNECTIONS, &stop, |stream, peer| {
-        let (service, spoke) = service(handle.clone(), Peer::at(peer));
-        converse(server.serve_connection(TokioIo::new(stream), service), spoke, stop.clone())
+        let (service, first_request) = service(handle.clone(), Peer::at(peer));
+        run_connection(server.serve_connection(TokioIo::new(stream), service), first_request, stop.clone())
     })
     .await;
 }
@@ -185,11 +185,17 @@ pub(crate) async fn serve_tls<H, F>(
         let (server, handshake, stop) = (server.clone(), tls.accept(stream), stop.clone());
         let handle = handle.clone();
         async move {
-            match timeout(GREETING_TIMEOUT, handshake).await {
+            match timeout(HANDSHAKE_TIMEOUT, handshake).await {
                 Ok(Ok(stream)) => {
                     let has_certificate = stream.get_ref().1.peer_certificates().is_some();
-                    let (service, spoke) = service(handle, Peer { has_certificate, ..Peer::at(peer) });
-                    converse(server.serve_connection(TokioIo::new(stream), service), spoke, stop).await;
+                    let (service, first_request) =
+                        service(handle, Peer { has_certificate, ..Peer::at(peer) });
+                    run_connection(
+                        server.serve_connection(TokioIo::new(stream), service),
+                        first_request,
+                        stop,
+                    )
+                    .await;
                 }
                 Ok(Err(error)) => tracing::debug!(%peer, %error, "a TLS handshake failed"),
                 Err(_) => tracing::debug!(%peer, "a TLS handshake timed out"),
@@ -250,11 +256,15 @@ where
 }
 
 /// Runs a connection until it ends, its first request is overdue, or it has shut down gracefully after `stop`.
-async fn converse(connection: impl GracefulConnection, spoke: CancellationToken, stop: CancellationToken) {
+async fn run_connection(
+    connection: impl GracefulConnection,
+    first_request: CancellationToken,
+    stop: CancellationToken,
+) {
     let mut connection = pin!(connection);
     let stopped = tokio::select! {
         _ = &mut connection => false,
-        Err(_) = timeout(GREETING_TIMEOUT, spoke.cancelled()) => false,
+        Err(_) = timeout(HANDSHAKE_TIMEOUT, first_request.cancelled()) => false,
         () = stop.cancelled() => true,
     };
     if stopped {

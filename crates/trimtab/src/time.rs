@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// The longest that anything is put off.
+/// The maximum of any delay.
 const LONGEST_DELAY: Duration = Duration::from_hours(365 * 24);
 
 /// `delay` after `now`, and at most a year.

@@ -30,7 +30,7 @@ use super::{
 /// Concurrent writes per controller: enough to hide latency without starving the code under test.
 const WORKERS: usize = 16;
 const SYNC_LIMIT: Duration = Duration::from_mins(2);
-/// The longest pause after a failed write. A node that pauses much longer is taken for dead.
+/// The backoff after a failed write. With a much longer one, a node would become `NotReady`.
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(5));
 
 struct Kubelet {
@@ -48,8 +48,9 @@ pub(super) async fn register(pool: NodesBuilder, manager: &Manager) -> Result<()
     let nodes =
         cluster.select::<Node>().labels(&format!("{}={}", Nodes::POOL, pool.pool)).view().informer()?;
     let pods = cluster.informer::<Pod>()?;
-    let mut registered =
-        stream::iter(0..pool.count).map(|index| join(&pool, index, &writer)).buffer_unordered(WORKERS);
+    let mut registered = stream::iter(0..pool.count)
+        .map(|index| register_node(&pool, index, &writer))
+        .buffer_unordered(WORKERS);
     let mut done = 0;
     while registered.try_next().await?.is_some() {
         done += 1;
@@ -72,20 +73,21 @@ pub(super) async fn register(pool: NodesBuilder, manager: &Manager) -> Result<()
     });
 
     let shared = kubelet.clone();
-    let alive = Controller::from_fn("simulated-nodes", move |key, context| shared.clone().beat(key, context));
-    let new_or_doubted = |event: &Event<NodeView>| {
+    let alive =
+        Controller::from_fn("simulated-nodes", move |key, context| shared.clone().heartbeat(key, context));
+    let new_or_not_ready = |event: &Event<NodeView>| {
         matches!(event, Event::Added(_)) || event.object().decode().is_ok_and(|node| !node.is_ready())
     };
     let moving =
         Controller::from_fn("simulated-pods", move |key, context| kubelet.clone().advance(key, context));
-    for controller in [alive.reconciles(nodes.changes().filter(new_or_doubted)), moving.reconciles(&pods)] {
+    for controller in [alive.reconciles(nodes.changes().filter(new_or_not_ready)), moving.reconciles(&pods)] {
         manager.add(controller.workers(WORKERS).backoff(BACKOFF.0, BACKOFF.1))?;
     }
     Ok(())
 }
 
 /// Creates a node, or brings the one of an earlier start up to date.
-async fn join(pool: &NodesBuilder, index: usize, writer: &Writer) -> trimtab::Result<IgnoredAny> {
+async fn register_node(pool: &NodesBuilder, index: usize, writer: &Writer) -> trimtab::Result<IgnoredAny> {
     let (node, nodes) = (pool.node(index, Timestamp::now()), writer.of::<Node>().view());
     match nodes.create(&node).await {
         Err(error) if error.is_already_exists() => {
@@ -102,7 +104,7 @@ fn address(pod: &Pod) -> Option<Ipv4Addr> {
 
 impl Kubelet {
     /// Renews a node's Lease: one small write, and no read from the server.
-    async fn beat(self: Arc<Self>, key: Key, context: Context) -> Result<Action, Failure> {
+    async fn heartbeat(self: Arc<Self>, key: Key, context: Context) -> Result<Action, Failure> {
         let Some(node) = self.nodes.cached(&key).await? else { return Ok(Action::Done) };
         let Some(index) = self.pool.index(key.name()) else {
             context.write::<Node>().delete(&node).await?;
@@ -127,7 +129,7 @@ impl Kubelet {
 
     async fn advance(self: Arc<Self>, key: Key, context: Context) -> Result<Action, Failure> {
         let Some(pod) = self.pods.get(&key).await? else { return Ok(Action::Done) };
-        if self.pool.place_pods && pod::wants_placing(&pod) {
+        if self.pool.place_pods && pod::is_unscheduled(&pod) {
             return self.place(&pod, &context).await;
         }
         let node = pod.spec.as_ref().and_then(|spec| self.pool.index(spec.node_name.as_ref()?));
@@ -137,7 +139,7 @@ impl Kubelet {
             Step::Run => None,
             Step::Finish(exits) => Some(exits),
             Step::Wait(left) => return Ok(Action::RequeueAfter(left)),
-            Step::Rest => return Ok(Action::Done),
+            Step::Idle => return Ok(Action::Done),
             Step::Warn(problem) => {
                 context.recorder().warning(&pod, "InvalidSimulation", &problem);
                 return Ok(Action::Done);

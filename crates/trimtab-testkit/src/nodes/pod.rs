@@ -18,7 +18,7 @@ const TERMINATED: u8 = 143;
 /// What to do next with a pod that is bound to one of our nodes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Step {
-    Rest,
+    Idle,
     /// Its annotations make no sense, so it runs for ever.
     Warn(String),
     /// Report it as running, with the readiness that its gates allow.
@@ -36,22 +36,22 @@ struct Ending {
 }
 
 pub(super) fn step(pod: &Pod, now: Timestamp) -> Step {
-    let Some(spec) = &pod.spec else { return Step::Rest };
+    let Some(spec) = &pod.spec else { return Step::Idle };
     let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
     // A kubelet reports the end before it deletes, and the Job controller counts on that.
     match (matches!(phase, Some("Succeeded" | "Failed")), pod.metadata.deletion_timestamp.is_some()) {
         (true, true) if pod.metadata.deletion_grace_period_seconds != Some(0) => return Step::Delete,
-        (true, _) => return Step::Rest,
+        (true, _) => return Step::Idle,
         (false, true) => return Step::Finish(vec![TERMINATED; spec.containers.len()]),
         (false, false) => {}
     }
     let Some(started) = start_time(pod).filter(|_| phase == Some("Running")) else { return Step::Run };
-    if holds(pod, "Ready") != gates_are_open(pod) {
+    if holds(pod, "Ready") != readiness_gates_pass(pod) {
         return Step::Run;
     }
     let endings = match endings(pod, spec) {
         Ok(Some(endings)) => endings,
-        Ok(None) => return Step::Rest,
+        Ok(None) => return Step::Idle,
         Err(problem) => return Step::Warn(problem),
     };
     let age = Duration::try_from(now.duration_since(started)).unwrap_or_default();
@@ -129,7 +129,7 @@ fn holds(pod: &Pod, condition: &str) -> bool {
     conditions.any(|it| it.type_ == condition && it.status == "True")
 }
 
-fn gates_are_open(pod: &Pod) -> bool {
+fn readiness_gates_pass(pod: &Pod) -> bool {
     let mut gates = pod.spec.iter().flat_map(|spec| spec.readiness_gates.iter().flatten());
     gates.all(|gate| holds(pod, &gate.condition_type))
 }
@@ -171,7 +171,7 @@ pub(super) fn report(pod: &Pod, exits: Option<&[u8]>, [host, own]: [Ipv4Addr; 2]
         ("PodReadyToStartContainers", running),
         ("Initialized", true),
         ("ContainersReady", running),
-        ("Ready", running && gates_are_open(pod)),
+        ("Ready", running && readiness_gates_pass(pod)),
     ];
     let is_first = start_time(pod).is_none();
     let changed =
@@ -191,7 +191,7 @@ pub(super) fn report(pod: &Pod, exits: Option<&[u8]>, [host, own]: [Ipv4Addr; 2]
 }
 
 /// Whether a pod is waiting for the default scheduler.
-pub(super) fn wants_placing(pod: &Pod) -> bool {
+pub(super) fn is_unscheduled(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_none()
         && pod.spec.as_ref().is_some_and(|spec| {
             spec.node_name.is_none()
@@ -235,12 +235,12 @@ mod tests {
             ("Never", &["sleep", "10"], Step::Finish(vec![0])),
             ("Never", &["sh", "-c", "echo hi; sleep 4 && sleep 5; exit 3"], Step::Finish(vec![3])),
             ("Never", &["false"], Step::Finish(vec![1])),
-            ("Never", &["sleep", "infinity"], Step::Rest),
-            ("Never", &["sh", "-c", "while true; do sleep 1; done"], Step::Rest),
-            ("Never", &[], Step::Rest),
+            ("Never", &["sleep", "infinity"], Step::Idle),
+            ("Never", &["sh", "-c", "while true; do sleep 1; done"], Step::Idle),
+            ("Never", &[], Step::Idle),
             ("OnFailure", &["true"], Step::Finish(vec![0])),
-            ("OnFailure", &["false"], Step::Rest),
-            ("Always", &["sleep", "1"], Step::Rest),
+            ("OnFailure", &["false"], Step::Idle),
+            ("Always", &["sleep", "1"], Step::Idle),
         ];
         for (policy, command, expected) in cases {
             assert_eq!(step_of(policy, command, &json!({})), expected, "{policy} {command:?}");

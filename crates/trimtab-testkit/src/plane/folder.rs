@@ -26,7 +26,7 @@ const LOCK: &str = "trimtab-lock";
 const FIRST_START: &str = "etcd/first-start";
 
 /// The children of an owner that was just killed hold the lock a moment longer.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The right to run processes from a folder. Dropping it kills them, then frees or removes the folder.
 pub(super) struct Claim {
@@ -62,15 +62,15 @@ pub(super) async fn persistent(dir: &Path) -> Result<(PathBuf, Claim), Error> {
             write_private(&dir.join(STAMP), &format!("{FORMAT}\n"))?;
         }
     }
-    let lock = process::lock(&dir.join(LOCK), LOCK_PATIENCE).await?;
+    let lock = process::lock(&dir.join(LOCK), LOCK_TIMEOUT).await?;
     let lock = lock.ok_or_else(|| Error::FolderInUse(dir.clone()))?;
     Ok((dir, Claim { group: Group::new(OwnedFd::from(lock))?, _sweeper: None }))
 }
 
 /// Lays the folder out, keeping the keys that it has, and returns its certificate authority.
 pub(super) fn prepare(dir: &Path) -> Result<Authority, Error> {
-    for room in ["etcd", "pki", "logs"] {
-        make_private(&dir.join(room))?;
+    for name in ["etcd", "pki", "logs"] {
+        make_private(&dir.join(name))?;
     }
     // One generation of logs is kept, so that a folder does not grow with every start.
     for log in ["etcd", "kube-apiserver", "kube-controller-manager"] {

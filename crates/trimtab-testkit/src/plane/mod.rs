@@ -83,7 +83,7 @@ impl ControlPlane {
         must(launch::connect(self.config()))
     }
 
-    /// A configuration with a client certificate for `user`, who has only the rights that RBAC grants.
+    /// A configuration with a client certificate for `user`, who has only the permissions that RBAC grants.
     ///
     /// # Panics
     /// With more than 32 groups.

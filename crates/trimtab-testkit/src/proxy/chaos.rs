@@ -38,30 +38,30 @@ impl Chaos {
         self
     }
 
-    /// The mean time between two acts on an open watch; 250 ms by default, from 1 ms to an hour.
+    /// The mean time between two faults on open watches; 250 ms by default, from 1 ms to an hour.
     pub fn pace(mut self, mean: Duration) -> Self {
         self.pace = mean.clamp(Duration::from_millis(1), Duration::from_hours(1));
         self
     }
 
-    pub(super) fn strikes(&self) -> impl Iterator<Item = Strike> + use<> {
+    pub(super) fn watch_faults(&self) -> impl Iterator<Item = WatchFault> + use<> {
         let (mut rng, pace) = (Rng::with_seed(self.seed), self.pace);
         let flows = [Flow::Cut, Flow::Ended, Flow::Expired, Flow::Frozen, Flow::Open];
-        std::iter::repeat_with(move || Strike {
+        std::iter::repeat_with(move || WatchFault {
             after: pace.mul_f64(2.0 * rng.f64()),
             flow: flows[usize::from(rng.u8(..5))],
-            victim: rng.u16(..).into(),
+            index: rng.u16(..).into(),
         })
     }
 }
 
-/// One act on one open watch.
+/// One fault on one open watch.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Strike {
+pub(super) struct WatchFault {
     pub(super) after: Duration,
     pub(super) flow: Flow,
     /// Taken modulo the number of open watches.
-    pub(super) victim: usize,
+    pub(super) index: usize,
 }
 
 /// The fault for request number `turn`, which no other request's outcome affects.
@@ -85,9 +85,9 @@ mod tests {
 
     #[test]
     fn a_seed_fixes_what_happens_to_open_watches() {
-        let strikes = |seed| Chaos::new(seed).strikes().take(50).collect::<Vec<_>>();
-        assert_eq!(strikes(1), strikes(1));
-        assert_ne!(strikes(1), strikes(2));
+        let watch_faults = |seed| Chaos::new(seed).watch_faults().take(50).collect::<Vec<_>>();
+        assert_eq!(watch_faults(1), watch_faults(1));
+        assert_ne!(watch_faults(1), watch_faults(2));
     }
 
     #[test]

@@ -107,24 +107,24 @@ pub(super) async fn serve(
     let (parts, body) = incoming.into_parts();
     let body = Limited::new(body, BUFFER_LIMIT).collect().await.map_err(io::Error::other)?.to_bytes();
     let mut request = Request::new(&parts, &body, peer.connection);
-    let era = shared.era();
-    let mut plan = Plan::for_request(&request, &era.rules);
+    let faults = shared.faults();
+    let mut plan = Plan::for_request(&request, &faults.rules);
     request.faults.clone_from(&plan.names);
     let entry = shared.log(request.clone());
 
-    if era.stop.as_ref().is_some_and(|stop| stop.reached()) {
-        return hang(&era.healed).await;
+    if faults.stop.as_ref().is_some_and(|stop| stop.reached()) {
+        return hang(&faults.healed).await;
     }
     let mut reply = if let Some(answer) = plan.answer.take() {
-        let reply = answered(answer, &request, &era.healed).await?;
+        let reply = answered(answer, &request, &faults.healed).await?;
         entry.lock().status = Some(reply.status().as_u16());
         reply
     } else {
         let outgoing = shared.upstream.outgoing(&parts, &request, body, &plan)?;
-        let stop = era.stop.filter(|stop| request.is_write() && stop.counted.covers(&request));
+        let stop = faults.stop.filter(|stop| request.is_write() && stop.counted.covers(&request));
         let turn = match &stop {
             Some(stop) => {
-                Some(era.healed.run_until_cancelled(stop.turn()).await.flatten().ok_or_else(dropped)?)
+                Some(faults.healed.run_until_cancelled(stop.turn()).await.flatten().ok_or_else(dropped)?)
             }
             None => None,
         };
@@ -137,13 +137,13 @@ pub(super) async fn serve(
             io::Result::Ok((reply, was_last))
         });
         match sent.await?.ok_or_else(dropped)?? {
-            (_, true) => return hang(&era.healed).await,
+            (_, true) => return hang(&faults.healed).await,
             (reply, false) => reply,
         }
     };
 
     if !plan.delay.is_zero() {
-        era.healed.run_until_cancelled(tokio::time::sleep(plan.delay)).await;
+        faults.healed.run_until_cancelled(tokio::time::sleep(plan.delay)).await;
     }
     if plan.lose_reply {
         return Err(dropped());
@@ -155,7 +155,7 @@ pub(super) async fn serve(
     headers.extend(std::mem::take(&mut plan.headers));
     let encoding = Encoding::of(headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()));
     let events = (request.verb == Verb::Watch && reply.status().is_success()).then_some(encoding);
-    plan.healed = era.healed;
+    plan.healed = faults.healed;
     let flow = tokio::sync::watch::Sender::default();
     let reply = reply.map(|source| Relay::new(source, events, plan, flow.clone()).into_chunks());
     shared.register_body(events.map(|_| request), flow);

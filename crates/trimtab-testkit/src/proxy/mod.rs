@@ -94,7 +94,7 @@ impl FaultProxy {
     /// Applies `fault` to `requests` from now on. Rules apply in the order that they were added.
     pub fn inject(&self, requests: &Match, fault: Fault) -> Rule {
         let rule = Rule::new(requests.clone(), fault);
-        self.shared.era.lock().rules.push(rule.clone());
+        self.shared.faults.lock().rules.push(rule.clone());
         rule
     }
 
@@ -110,7 +110,7 @@ impl FaultProxy {
 
     /// Freezes the open connections, and new ones before their TLS handshake.
     pub fn freeze_network(&self) {
-        self.shared.era.lock().new_connections = Flow::Frozen;
+        self.shared.faults.lock().new_connections = Flow::Frozen;
         self.freeze_connections();
     }
 
@@ -128,15 +128,15 @@ impl FaultProxy {
     /// Injects random faults until healed.
     pub fn chaos(&self, chaos: Chaos) {
         self.inject(&chaos.requests, Fault::random(chaos.seed, chaos.rate));
-        let (shared, healed) = (self.shared.clone(), self.shared.era().healed);
+        let (shared, healed) = (self.shared.clone(), self.shared.faults().healed);
         self.shared.spawn(healed.clone().run_until_cancelled_owned(async move {
-            for strike in chaos.strikes() {
-                tokio::time::sleep(strike.after).await;
+            for fault in chaos.watch_faults() {
+                tokio::time::sleep(fault.after).await;
                 let watches = shared.watches(&chaos.requests);
                 // Under the lock that healing takes, so that nothing is frozen after it.
-                let era = shared.era.lock();
-                if !watches.is_empty() && era.healed == healed {
-                    turn(&watches[strike.victim % watches.len()], strike.flow);
+                let faults = shared.faults.lock();
+                if !watches.is_empty() && faults.healed == healed {
+                    turn(&watches[fault.index % watches.len()], fault.flow);
                 }
             }
         }));
@@ -149,7 +149,7 @@ impl FaultProxy {
     /// does not; the stop is in force whether or not it is polled.
     pub fn stop_after_writes(&self, writes: usize, counted: &Match) -> impl Future<Output = ()> + use<> {
         let stop = Arc::new(WriteStop::new(writes, counted.clone()));
-        self.shared.era.lock().stop = Some(stop.clone());
+        self.shared.faults.lock().stop = Some(stop.clone());
         async move { _ = stop.remaining.subscribe().wait_for(|&remaining| remaining == 0).await }
     }
 
@@ -203,7 +203,7 @@ impl Drop for FaultProxy {
 
 /// Some watches that were open when [`FaultProxy::watches`] was called.
 ///
-/// Each act panics if there are none, since a test would then pass without having met its fault.
+/// Each method but `count` panics if there are none, since a test would then pass without having met its fault.
 pub struct Watches(Vec<Valve>);
 
 impl Watches {

@@ -17,9 +17,9 @@ const LOG_LIMIT: usize = 100_000;
 
 pub(super) type Valve = watch::Sender<Flow>;
 
-/// The faults in force between two healings.
+/// The faults in force since the last `heal`.
 #[derive(Clone, Default)]
-pub(super) struct Era {
+pub(super) struct ActiveFaults {
     pub(super) rules: Vec<Rule>,
     pub(super) stop: Option<Arc<WriteStop>>,
     pub(super) new_connections: Flow,
@@ -28,7 +28,7 @@ pub(super) struct Era {
 
 pub(super) struct Shared {
     pub(super) upstream: Upstream,
-    pub(super) era: Mutex<Era>,
+    pub(super) faults: Mutex<ActiveFaults>,
     pub(super) dropped: CancellationToken,
     runtime: Handle,
     connections: Mutex<Vec<Valve>>,
@@ -41,7 +41,7 @@ impl Shared {
     pub(super) fn new(upstream: Upstream) -> Self {
         Self {
             upstream,
-            era: Mutex::default(),
+            faults: Mutex::default(),
             dropped: CancellationToken::new(),
             runtime: Handle::current(),
             connections: Mutex::default(),
@@ -59,12 +59,12 @@ impl Shared {
     }
 
     /// A copy, so that no lock is held while a test's closures run.
-    pub(super) fn era(&self) -> Era {
-        self.era.lock().clone()
+    pub(super) fn faults(&self) -> ActiveFaults {
+        self.faults.lock().clone()
     }
 
     pub(super) fn heal(&self) {
-        std::mem::take(&mut *self.era.lock()).healed.cancel();
+        std::mem::take(&mut *self.faults.lock()).healed.cancel();
         self.set_connections(Flow::Open);
         for (_, valve) in &*self.bodies.lock() {
             turn(valve, Flow::Open);
@@ -83,8 +83,8 @@ impl Shared {
 
     pub(super) fn register_connection(&self) -> watch::Receiver<Flow> {
         // Held throughout, so that a freeze or a healing sees either the connection or none of it.
-        let era = self.era.lock();
-        let (valve, flow) = watch::channel(era.new_connections);
+        let faults = self.faults.lock();
+        let (valve, flow) = watch::channel(faults.new_connections);
         let mut connections = self.connections.lock();
         connections.retain(|valve| !valve.is_closed());
         connections.push(valve);

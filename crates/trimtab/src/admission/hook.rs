@@ -127,12 +127,12 @@ impl Webhook {
         self
     }
 
-    /// Has it called for these operations on `K`.
+    /// Matches these operations on `K`.
     pub fn on<K: Kind>(self, operations: impl IntoIterator<Item = Operation>) -> Self {
         self.rule(Rules::rule(&ResourceType::of::<K>(), None, operations))
     }
 
-    /// Has it called for what this rule matches.
+    /// Adds a rule for the requests to match.
     pub fn rule(self, rule: RuleWithOperations) -> Self {
         self.spec.rules.0.send_modify(|rules| rules.get_or_insert_default().push(rule));
         self
@@ -143,7 +143,7 @@ impl Webhook {
         self.spec.rules.clone()
     }
 
-    /// Lets requests through when it cannot be reached. Default: they are refused.
+    /// Admits requests while the webhook is unreachable. Default: they are refused.
     pub fn fail_open(mut self) -> Self {
         self.spec.fail_open = true;
         self
@@ -161,19 +161,19 @@ impl Webhook {
         self
     }
 
-    /// Has it called only within namespaces that this selects.
+    /// Matches only requests in the selected namespaces.
     pub fn namespace_selector(mut self, selector: LabelSelector) -> Self {
         self.spec.filters.namespace_selector = selector;
         self
     }
 
-    /// Has it called only if this selects the old or the new object.
+    /// Matches only if the old or the new object is selected.
     pub fn object_selector(mut self, selector: LabelSelector) -> Self {
         self.spec.filters.object_selector = selector;
         self
     }
 
-    /// Has it called only for objects whose label `key` has the value in its stored object selector. That value is
+    /// Matches only objects whose label `key` has the value in its stored object selector. That value is
     /// new whenever we change any rule of the configuration. So a dry run that carries it, and reaches this webhook,
     /// shows that the API server has noticed those rules.
     pub fn rules_version_label(mut self, key: &str) -> Self {
@@ -181,7 +181,7 @@ impl Webhook {
         self
     }
 
-    /// Has it called only if this CEL expression, and every other, is true.
+    /// Adds a match condition, in CEL. Every condition must be true.
     pub fn condition(mut self, name: &str, expression: &str) -> Self {
         self.spec
             .filters

@@ -80,8 +80,8 @@ impl Admission {
         !self.conversions.is_empty()
     }
 
-    /// Takes those of `later`'s webhooks that go in our configurations. Registered apart, each set would remove the
-    /// other, as left over from an earlier release of `component`.
+    /// Takes the webhooks of `later` that share a configuration with ours. Registered separately, each set would
+    /// remove the other, as left over from an earlier release of `component`.
     pub(crate) fn absorb(&mut self, later: &mut Self, component: &str) {
         let shared =
             [(&self.validating_name, &later.validating_name), (&self.mutating_name, &later.mutating_name)]

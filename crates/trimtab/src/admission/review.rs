@@ -185,9 +185,8 @@ where
             let Some(after) = mutated.await? else { return Ok(json!({ "allowed": true })) };
             let Untyped { object: whole } = request(&body)?;
             let patch = json_patch::diff(&whole, &three_way(&whole, &before, &encode(&after)?));
-            Ok(
-                json!({ "allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(encode(&patch)?.to_string()) }),
-            )
+            let patch = BASE64_STANDARD.encode(encode(&patch)?.to_string());
+            Ok(json!({ "allowed": true, "patchType": "JSONPatch", "patch": patch }))
         })
     })
 }
@@ -210,9 +209,8 @@ pub(crate) fn converting(
             Ok(object)
         };
         let converted: Result<Vec<_>, Failure> = objects.into_iter().map(convert_one).collect();
-        Ok(
-            json!({ "result": { "status": "Success" }, "convertedObjects": converted.map_err(Refusal::invalid)? }),
-        )
+        let converted = converted.map_err(Refusal::invalid)?;
+        Ok(json!({ "result": { "status": "Success" }, "convertedObjects": converted }))
     };
     Handler {
         respond: Arc::new(move |body| std::future::ready(convert_all(&body)).boxed()),

@@ -79,7 +79,7 @@ impl Handle {
     }
 
     /// Why `span` cannot be read, if it cannot.
-    fn obstacle(&self, state: &State, span: Span<'_>) -> Option<ErrorKind> {
+    fn read_error(&self, state: &State, span: Span<'_>) -> Option<ErrorKind> {
         if state.stopped {
             return Some(ErrorKind::Stopped);
         }
@@ -113,7 +113,7 @@ impl Handle {
     /// Reads what the cache shows now.
     pub(crate) fn peek<R>(&self, span: Span<'_>, read: impl FnOnce(&Store) -> R) -> Result<R> {
         let state = self.cache().state.read();
-        match self.obstacle(&state, span) {
+        match self.read_error(&state, span) {
             None => Ok(read(&state.store)),
             Some(kind) => Err(self.error_in("read", span, kind)),
         }
@@ -124,8 +124,8 @@ impl Handle {
         let limit = self.cache().api.settings().read_wait;
         let mut asked = None;
         let attempt = |state: &State| {
-            if let Some(obstacle) = self.obstacle(state, span) {
-                return Err(obstacle);
+            if let Some(kind) = self.read_error(state, span) {
+                return Err(kind);
             }
             let behind = !state.barriers.is_empty() && {
                 let asked = *asked.get_or_insert_with(Instant::now);
@@ -138,8 +138,9 @@ impl Handle {
             if behind { Err(ErrorKind::Behind(limit)) } else { Ok(read(&state.store)) }
         };
         // A watch that is failing will not sync within the wait, so its error is given at once.
-        let may_pass = |kind: &ErrorKind| matches!(kind, ErrorKind::Behind(_) | ErrorKind::NotSynced(None));
-        self.retry(limit, attempt, may_pass).await.map_err(|kind| self.error_in("read", span, kind))
+        let is_transient =
+            |kind: &ErrorKind| matches!(kind, ErrorKind::Behind(_) | ErrorKind::NotSynced(None));
+        self.retry(limit, attempt, is_transient).await.map_err(|kind| self.error_in("read", span, kind))
     }
 
     /// This version of an object with all its fields. If it is our own write, waits up to `limit` for it.
@@ -164,22 +165,22 @@ impl Handle {
 
     /// Waits for the first list of every namespace, through errors unless `stop_on_error`.
     pub(crate) async fn wait_synced(&self, limit: Duration, stop_on_error: bool) -> Result<()> {
-        let attempt = |state: &State| self.obstacle(state, Span::All).map_or(Ok(()), Err);
+        let attempt = |state: &State| self.read_error(state, Span::All).map_or(Ok(()), Err);
         let is_fatal = |error: &Error| stop_on_error && !is_throttled(error);
-        let may_pass = |kind: &ErrorKind| matches!(kind, ErrorKind::NotSynced(error) if !error.as_ref().is_some_and(is_fatal));
-        self.retry(limit, attempt, may_pass).await.map_err(|kind| self.error_in("sync", Span::All, kind))
+        let is_transient = |kind: &ErrorKind| matches!(kind, ErrorKind::NotSynced(error) if !error.as_ref().is_some_and(is_fatal));
+        self.retry(limit, attempt, is_transient).await.map_err(|kind| self.error_in("sync", Span::All, kind))
     }
 
     pub(crate) async fn catch_up(&self, limit: Duration) -> Result<()> {
         let since = Some(Instant::now());
         self.cache().command(Command::CatchUp);
-        let attempt = |state: &State| match self.obstacle(state, Span::All) {
-            Some(obstacle) => Err(obstacle),
+        let attempt = |state: &State| match self.read_error(state, Span::All) {
+            Some(kind) => Err(kind),
             None if state.parts.iter().flatten().all(|(_, health)| health.confirmed_at >= since) => Ok(()),
             None => Err(ErrorKind::Timeout(limit)),
         };
-        let may_pass = |kind: &ErrorKind| !matches!(kind, ErrorKind::Stopped);
-        self.retry(limit, attempt, may_pass)
+        let is_transient = |kind: &ErrorKind| !matches!(kind, ErrorKind::Stopped);
+        self.retry(limit, attempt, is_transient)
             .await
             .map_err(|kind| self.error_in("catch up with", Span::All, kind))
     }
@@ -189,7 +190,7 @@ impl Handle {
         &self,
         limit: Duration,
         mut attempt: impl FnMut(&State) -> Result<R, ErrorKind>,
-        may_pass: impl Fn(&ErrorKind) -> bool,
+        is_transient: impl Fn(&ErrorKind) -> bool,
     ) -> Result<R, ErrorKind> {
         let cache = self.cache();
         let mut deadline = None;
@@ -198,7 +199,7 @@ impl Handle {
             let changed = pin!(cache.changed.notified());
             let result = attempt(&cache.state.read());
             let now = match result {
-                Err(ref kind) if may_pass(kind) => Instant::now(),
+                Err(ref kind) if is_transient(kind) => Instant::now(),
                 done => return done,
             };
             let deadline = *deadline.get_or_insert_with(|| time::after(now, limit));

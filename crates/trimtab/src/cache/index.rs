@@ -22,26 +22,26 @@ type Values = dyn Fn(Object<'_>, &mut dyn FnMut(&str)) -> Result<(), trimtab_wir
 pub(super) struct Indexer(Box<Values>);
 
 impl Indexer {
-    pub(super) fn file(&self, id: IndexId, entry: &Entry, object: Object<'_>, filings: &mut Vec<IndexEntry>) {
-        let before = filings.len();
-        let mut add = |value: &str| filings.push((id, Some(value.into())));
+    pub(super) fn index(&self, id: IndexId, entry: &Entry, object: Object<'_>, out: &mut Vec<IndexEntry>) {
+        let before = out.len();
+        let mut add = |value: &str| out.push((id, Some(value.into())));
         let cause = match catch_unwind(AssertUnwindSafe(|| (self.0)(object, &mut add))) {
             Ok(Ok(())) => return,
             Ok(Err(error)) => ErrorKind::decode(error),
             Err(_) => ErrorKind::Invalid("an index function panicked".to_owned()),
         };
         entry.mark_undecodable(cause);
-        filings.truncate(before);
-        filings.push((id, None));
+        out.truncate(before);
+        out.push((id, None));
     }
 
-    pub(super) fn file_packed(&self, id: IndexId, entry: &Entry, filings: &mut Vec<IndexEntry>) {
-        let filed = entry.read(|object| {
-            self.file(id, entry, object, filings);
+    pub(super) fn index_packed(&self, id: IndexId, entry: &Entry, out: &mut Vec<IndexEntry>) {
+        let added = entry.read(|object| {
+            self.index(id, entry, object, out);
             Ok(())
         });
-        if filed.is_err() {
-            filings.push((id, None));
+        if added.is_err() {
+            out.push((id, None));
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::{
 fn slot(name: u32, uid: u64, version: u64) -> Slot {
     Slot {
         entry: Entry::sample(&Key::new("a", &name.to_string()), &uid.to_string(), version),
-        filings: [].into(),
+        indexed: [].into(),
     }
 }
 

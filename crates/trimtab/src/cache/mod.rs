@@ -12,7 +12,6 @@ mod handle;
 mod health;
 mod ids;
 mod index;
-
 mod listing;
 mod mailbox;
 mod query;

@@ -83,11 +83,11 @@ impl Prepared {
 impl Ingest {
     fn finish(&self, Prepared { mut slot, next_index }: Prepared) -> Slot {
         if next_index < self.next_index {
-            let mut filings = slot.filings.into_vec();
+            let mut indexed = slot.indexed.into_vec();
             for (id, indexer) in self.indexers.iter().filter(|(id, _)| *id >= next_index) {
-                indexer.file_packed(*id, &slot.entry, &mut filings);
+                indexer.index_packed(*id, &slot.entry, &mut indexed);
             }
-            slot.filings = filings.into();
+            slot.indexed = indexed.into();
         }
         slot
     }
@@ -137,7 +137,7 @@ impl State {
     }
 
     /// Records an event or a bookmark, and tells whether the part is still watched.
-    fn heard(&mut self, part: &Partition, version: &str, is_current: bool) -> bool {
+    fn record_progress(&mut self, part: &Partition, version: &str, is_current: bool) -> bool {
         let Some(health) = self.health(part) else { return false };
         health.progress = version_number(version).or(health.progress);
         health.error = None;
@@ -224,11 +224,11 @@ impl Cache {
             key = slot.entry.key.clone();
         }
         let entry = Entry::new(origin, key, &stored, packer);
-        let mut filings = Vec::with_capacity(indexers.len());
+        let mut indexed = Vec::with_capacity(indexers.len());
         for (id, indexer) in indexers {
-            indexer.file(*id, &entry, stored.object, &mut filings);
+            indexer.index(*id, &entry, stored.object, &mut indexed);
         }
-        Ok(Prepared { slot: Slot { entry, filings: filings.into() }, next_index: *next_index })
+        Ok(Prepared { slot: Slot { entry, indexed: indexed.into() }, next_index: *next_index })
     }
 
     /// Publishes, in one step, a complete list that was asked for at `sent`.
@@ -260,7 +260,7 @@ impl Cache {
         let slot = ingest.finish(object);
         let entry = slot.entry.clone();
         let mut state = self.state.write();
-        if !state.heard(part, entry.version(), is_current) {
+        if !state.record_progress(part, entry.version(), is_current) {
             return;
         }
         state.change(|store, mut emit| {
@@ -279,7 +279,7 @@ impl Cache {
     /// Applies a bookmark.
     pub(crate) fn advance(&self, part: &Partition, version: &str, is_current: bool) {
         self.update(|state| {
-            state.heard(part, version, is_current);
+            state.record_progress(part, version, is_current);
             state.release_all();
         });
     }
@@ -364,13 +364,13 @@ impl Cache {
         let mut ingest = self.ingest.lock();
         let id = ingest.next_index;
         let entries: Vec<_> = self.state.read().store.entries(None).cloned().collect();
-        let file = |entry: Arc<Entry>| {
-            let mut filings = Vec::new();
-            indexer.file_packed(id, &entry, &mut filings);
-            (entry.key.clone(), filings)
+        let index = |entry: Arc<Entry>| {
+            let mut values = Vec::new();
+            indexer.index_packed(id, &entry, &mut values);
+            (entry.key.clone(), values)
         };
-        let filed = entries.into_iter().map(file).collect();
-        self.state.write().store.add_index(id, filed);
+        let added = entries.into_iter().map(index).collect();
+        self.state.write().store.add_index(id, added);
         ingest.indexers.push((id, indexer));
         ingest.next_index += 1;
         id

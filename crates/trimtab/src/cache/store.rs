@@ -16,7 +16,7 @@ pub(crate) type IndexEntry = (IndexId, Option<Arc<str>>);
 #[derive(Clone)]
 pub(crate) struct Slot {
     pub(crate) entry: Arc<Entry>,
-    pub(super) filings: Box<[IndexEntry]>,
+    pub(super) indexed: Box<[IndexEntry]>,
 }
 
 /// One change, as subscribers are told of it.
@@ -41,8 +41,8 @@ fn is_sparse(length: usize, capacity: usize) -> bool {
 struct Tables(HashMap<IndexId, Table>);
 
 impl Tables {
-    fn file(&mut self, key: &Key, filings: &mut [IndexEntry]) {
-        for (id, value) in filings {
+    fn insert(&mut self, key: &Key, indexed: &mut [IndexEntry]) {
+        for (id, value) in indexed {
             let Some(table) = self.0.get_mut(id) else { continue };
             let keys = match value {
                 None => &mut table.unreadable,
@@ -57,8 +57,8 @@ impl Tables {
         }
     }
 
-    fn unfile(&mut self, key: &Key, filings: &[IndexEntry]) {
-        for (id, value) in filings {
+    fn remove(&mut self, key: &Key, indexed: &[IndexEntry]) {
+        for (id, value) in indexed {
             let Some(table) = self.0.get_mut(id) else { continue };
             match value {
                 None => drop(table.unreadable.remove(key)),
@@ -116,14 +116,14 @@ impl Store {
         };
         let old = if let Some(stored) = objects.get_mut(&new.key) {
             // Most changes leave the index values alone.
-            if stored.filings != slot.filings {
-                self.tables.unfile(&new.key, &stored.filings);
-                self.tables.file(&new.key, &mut slot.filings);
-                stored.filings = slot.filings;
+            if stored.indexed != slot.indexed {
+                self.tables.remove(&new.key, &stored.indexed);
+                self.tables.insert(&new.key, &mut slot.indexed);
+                stored.indexed = slot.indexed;
             }
             Some(std::mem::replace(&mut stored.entry, slot.entry))
         } else {
-            self.tables.file(&new.key, &mut slot.filings);
+            self.tables.insert(&new.key, &mut slot.indexed);
             objects.insert(new.key.clone(), slot);
             None
         };
@@ -147,13 +147,13 @@ impl Store {
     ) {
         let namespace = key.namespace().unwrap_or_default();
         let Some(objects) = self.objects.get_mut(namespace) else { return };
-        let Some(Slot { entry: old, filings }) = objects.remove(key) else { return };
+        let Some(Slot { entry: old, indexed }) = objects.remove(key) else { return };
         if objects.is_empty() {
             self.objects.remove(namespace);
         } else if is_sparse(objects.len(), objects.capacity()) {
             objects.shrink_to(objects.len() * 2);
         }
-        self.tables.unfile(key, &filings);
+        self.tables.remove(key, &indexed);
         emit(Change::Gone { last: last.unwrap_or_else(|| old.clone()), old, left_scope });
     }
 
@@ -187,15 +187,15 @@ impl Store {
     }
 
     /// Adds an index, given the entries of each stored object.
-    pub(super) fn add_index(&mut self, id: IndexId, filed: Vec<(Key, Vec<IndexEntry>)>) {
+    pub(super) fn add_index(&mut self, id: IndexId, added: Vec<(Key, Vec<IndexEntry>)>) {
         self.tables.0.insert(id, Table::default());
-        for (key, mut filings) in filed {
+        for (key, mut indexed) in added {
             if let Some(slot) =
                 self.objects.get_mut(key.namespace().unwrap_or_default()).and_then(|it| it.get_mut(&key))
             {
-                self.tables.file(&key, &mut filings);
-                filings.extend(slot.filings.iter().filter(|(id, _)| self.tables.0.contains_key(id)).cloned());
-                slot.filings = filings.into();
+                self.tables.insert(&key, &mut indexed);
+                indexed.extend(slot.indexed.iter().filter(|(id, _)| self.tables.0.contains_key(id)).cloned());
+                slot.indexed = indexed.into();
             }
         }
     }

@@ -28,7 +28,7 @@ struct State {
     checker: Option<AbortOnDropHandle<()>>,
     last_failure: Instant,
     /// When the bucket of [`RECOVERIES`] is full again.
-    rested: Instant,
+    full_at: Instant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,15 +44,15 @@ impl Recovery {
         let now = Instant::now();
         Self {
             recovered: watch::Sender::default(),
-            state: Mutex::new(State { checker: None, last_failure: now, rested: now }),
+            state: Mutex::new(State { checker: None, last_failure: now, full_at: now }),
         }
     }
 
     fn announce(&self) -> bool {
         let (mut state, now) = (self.state.lock(), Instant::now());
-        let is_allowed = RECOVERIES.next(state.rested, now) <= now;
+        let is_allowed = RECOVERIES.next(state.full_at, now) <= now;
         if is_allowed {
-            state.rested = RECOVERIES.take(state.rested, now);
+            state.full_at = RECOVERIES.take(state.full_at, now);
             self.recovered.send_replace(());
         }
         is_allowed

@@ -50,7 +50,7 @@ pub(super) struct Socket {
     /// `None` only if moving it on or off the reactor failed.
     stream: Option<Stream>,
     /// When the token bucket of wake-ups is full again, if the socket is paced.
-    rested: Option<Instant>,
+    full_at: Option<Instant>,
     /// Runs out when a polled stream is next to be read.
     pause: Pin<Box<Sleep>>,
     polls: u32,
@@ -72,7 +72,7 @@ impl Socket {
         let now = Instant::now();
         Self {
             stream: Some(Stream::Notified(stream)),
-            rested: paced.then_some(now),
+            full_at: paced.then_some(now),
             pause: Box::pin(tokio::time::sleep_until(now)),
             polls: 0,
             short_pauses: 0,
@@ -127,19 +127,19 @@ impl Socket {
 
     /// Counts a wake-up that brought `bytes`, and starts the polling or its next pause.
     fn pace(&mut self, bytes: usize) -> io::Result<()> {
-        let Some(rested) = &mut self.rested else { return Ok(()) };
+        let Some(full_at) = &mut self.full_at else { return Ok(()) };
         let now = Instant::now();
         let cost = WAKE_UPS.interval * u32::try_from(bytes.div_ceil(PIECE)).unwrap_or(u32::MAX);
-        *rested = (*rested).max(now) + cost;
-        let next = WAKE_UPS.next(*rested, now);
+        *full_at = (*full_at).max(now) + cost;
+        let next = WAKE_UPS.next(*full_at, now);
         let is_polled = matches!(self.stream, Some(Stream::Polled(_)));
         self.polls = if is_polled { self.polls.saturating_add(1) } else { 0 };
         if self.polls >= POLLS && cost < POLL {
-            *rested = now + WAKE_UPS.interval * (WAKE_UPS.burst - TRIAL);
+            *full_at = now + WAKE_UPS.interval * (WAKE_UPS.burst - TRIAL);
             self.set_polled(false)?;
         } else if next > now || is_polled {
             // The allowance stays spent, so that one gap in a busy stream does not buy a whole new burst.
-            *rested = now + WAKE_UPS.interval * WAKE_UPS.burst;
+            *full_at = now + WAKE_UPS.interval * WAKE_UPS.burst;
             let pause = self.next_pause(bytes);
             self.pause.as_mut().reset(now + pause);
             self.set_polled(true)?;

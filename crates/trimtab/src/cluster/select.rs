@@ -193,7 +193,7 @@ impl<T: DeserializeOwned> Selection<T> {
             let (start, mut paged, mut protobuf) = (entries.len(), true, query.may_use_protobuf(api).await?);
             let mut attempts = 1;
             loop {
-                let request = Pages { api: api, query, part: &part, protobuf, paged };
+                let request = Pages { api, query, part: &part, protobuf, paged };
                 let mut origin = None;
                 let listed = request.read(|encoding, bytes| {
                     let origin =

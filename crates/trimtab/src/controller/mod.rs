@@ -153,7 +153,7 @@ impl<K: QueueKey> Controller<K> {
     }
 
     /// Lets each key run `runs` times in a burst, and `runs` times in each `period` after that.
-    /// Default: no limit. Runs over the limit are put off, never dropped.
+    /// Default: no limit. Runs over the limit are delayed, never dropped.
     pub fn rate_limit(mut self, runs: u32, period: Duration) -> Self {
         self.policy.rate = Some(Rate { burst: runs, interval: period / runs.max(1) });
         self

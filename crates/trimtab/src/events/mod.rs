@@ -15,15 +15,15 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::series::{Notice, Series};
+use self::series::{EventKey, Series};
 use crate::{ErrorKind, Key, Kind, Result, Writer, time};
 
 /// How many Events may wait to be written. Further ones are dropped and counted.
 const BUFFER: usize = 1000;
-/// How many are written at once.
-const AT_ONCE: usize = 32;
+/// How many Events are written concurrently.
+const MAX_CONCURRENT: usize = 32;
 /// How long a stopping manager goes on writing the Events that wait.
-const FLUSH: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Records Events, which `kubectl describe` shows beside their object. Cheap to clone.
 ///
@@ -31,8 +31,8 @@ const FLUSH: Duration = Duration::from_secs(1);
 /// have 25 different Events at once, and then one every 5 minutes.
 #[derive(Clone)]
 pub struct Recorder {
-    notices: mpsc::Sender<(Notice, Writer)>,
-    /// Told whenever some have left the channel.
+    sender: mpsc::Sender<(EventKey, Writer)>,
+    /// Notified when Events are taken from the channel.
     taken: Arc<Notify>,
     dropped: Counter,
     writer: Writer,
@@ -72,10 +72,10 @@ impl Recorder {
         source: &str,
         stop: CancellationToken,
     ) -> (Self, impl Future<Output = ()> + use<>) {
-        let (notices, waiting) = mpsc::channel(BUFFER);
+        let (sender, waiting) = mpsc::channel(BUFFER);
         let (taken, dropped) = (Arc::new(Notify::new()), Counter::default());
         let task = write_all(waiting, taken.clone(), dropped.clone(), stop);
-        (Self { notices, taken, dropped, writer, source: source.into() }, task)
+        (Self { sender, taken, dropped, writer, source: source.into() }, task)
     }
 
     pub(crate) fn dropped(&self) -> Counter {
@@ -94,12 +94,12 @@ impl Recorder {
         Self { writer: writer.clone(), ..self.clone() }
     }
 
-    /// Records that all went as it should. `reason` is one word in upper camel case; `note` is cut to 1 KiB.
+    /// Records a `Normal` Event. `reason` is one word in upper camel case; `note` is cut to 1 KiB.
     pub fn normal(&self, subject: &impl Subject, reason: &str, note: &str) {
         self.record(&subject.reference(), false, reason, note);
     }
 
-    /// Records that something needs attention.
+    /// Records a `Warning` Event.
     pub fn warning(&self, subject: &impl Subject, reason: &str, note: &str) {
         self.record(&subject.reference(), true, reason, note);
     }
@@ -107,33 +107,33 @@ impl Recorder {
     /// Waits until few Events are waiting to be written. A program that has more to record at once than the 1,000
     /// that can wait calls this before each, and loses none.
     pub async fn room(&self) {
-        if self.notices.capacity() >= BUFFER - 2 * AT_ONCE {
+        if self.sender.capacity() >= BUFFER - 2 * MAX_CONCURRENT {
             return;
         }
         // Reserving the room would hold all that is free meanwhile, and so drop everybody else's Events.
         loop {
             // Created before the check, so that no wake-up is lost.
             let taken = self.taken.notified();
-            if self.notices.capacity() >= BUFFER - AT_ONCE {
+            if self.sender.capacity() >= BUFFER - MAX_CONCURRENT {
                 return;
             }
             tokio::select! {
                 () = taken => {}
-                () = self.notices.closed() => return,
+                () = self.sender.closed() => return,
             }
         }
     }
 
     pub(crate) fn record(&self, subject: &ObjectReference, warning: bool, reason: &str, note: &str) {
-        let notice = Notice::new(self.writer.cluster().name(), subject, warning, &self.source, reason, note);
-        if self.notices.try_send((notice, self.writer.clone())).is_err() {
+        let key = EventKey::new(self.writer.cluster().name(), subject, warning, &self.source, reason, note);
+        if self.sender.try_send((key, self.writer.clone())).is_err() {
             self.dropped.inc();
         }
     }
 }
 
 async fn write_all(
-    mut waiting: mpsc::Receiver<(Notice, Writer)>,
+    mut waiting: mpsc::Receiver<(EventKey, Writer)>,
     taken: Arc<Notify>,
     dropped: Counter,
     stop: CancellationToken,
@@ -145,22 +145,22 @@ async fn write_all(
             tokio::select! {
                 biased;
                 () = time::sleep_until(series.next_due()) => {}
-                Some((notice, writer)) = waiting.recv() => {
+                Some((key, writer)) = waiting.recv() => {
                     let more = std::iter::from_fn(|| waiting.try_recv().ok());
-                    for (notice, writer) in [(notice, writer)].into_iter().chain(more).take(AT_ONCE) {
-                        series.record(notice, writer, Instant::now(), jiff::Timestamp::now());
+                    for (key, writer) in [(key, writer)].into_iter().chain(more).take(MAX_CONCURRENT) {
+                        series.record(key, writer, Instant::now(), jiff::Timestamp::now());
                     }
                     taken.notify_waiters();
                 }
                 () = stop.cancelled() => {
                     stopping = true;
-                    series.hurry(Instant::now());
+                    series.flush(Instant::now());
                 }
             }
             let writes = stream::iter(series.take_due(Instant::now()))
-                .map(|due| async move { (write(&due.via, &due.event, due.exists).await, due.notice) });
-            let mut writes = writes.buffer_unordered(AT_ONCE);
-            while let Some((result, notice)) = writes.next().await {
+                .map(|due| async move { (write(&due.writer, &due.event, due.exists).await, due.key) });
+            let mut writes = writes.buffer_unordered(MAX_CONCURRENT);
+            while let Some((result, key)) = writes.next().await {
                 match result {
                     Ok(()) => {}
                     Err(error)
@@ -172,7 +172,7 @@ async fn write_all(
                     }
                     Err(error) => {
                         tracing::debug!(%error, "an Event will be written later");
-                        series.mark(&notice);
+                        series.mark_dirty(&key);
                     }
                 }
             }
@@ -180,7 +180,7 @@ async fn write_all(
     };
     let flushed = async {
         stop.cancelled().await;
-        tokio::time::sleep(FLUSH).await;
+        tokio::time::sleep(FLUSH_TIMEOUT).await;
     };
     tokio::select! {
         () = work => {}

@@ -1,4 +1,4 @@
-//! Which Events to write and when, as pure code: repeats merge into a series, and floods are cut.
+//! Which Events to write and when, as pure code: repeats merge into a series, and each object is rate-limited.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,21 +18,21 @@ use crate::{names::is_dns_subdomain, time::Rate, util};
 
 const MAX_NOTE: usize = 1024;
 const MAX_REASON: usize = 128;
-/// How many series, and how many objects' allowances, are remembered. The idlest half then goes.
+/// How many series, and how many objects' token buckets, are kept. Past that, the older half is evicted.
 const MAX_REMEMBERED: usize = 4096;
 /// New Events for one object.
-const FLOOD: Rate = Rate { burst: 25, interval: Duration::from_mins(5) };
-/// The pause after a series' first write, and the longest that doubling makes it.
-const PAUSE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_mins(5));
+const RATE_LIMIT: Rate = Rate { burst: 25, interval: Duration::from_mins(5) };
+/// The initial and maximum delay between the writes of a series.
+const BACKOFF: (Duration, Duration) = (Duration::from_secs(2), Duration::from_mins(5));
 /// A series that has been idle this long is over, and its next repeat is a new Event.
 const IDLE: Duration = Duration::from_mins(30);
 /// The same for an Event that has not been repeated. Most never are, such as the one for each pod that is scheduled.
 const IDLE_IF_SINGLE: Duration = Duration::from_mins(6);
-/// How often series that are over are looked for.
+/// How often finished series are removed.
 const SWEEP: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct About {
+struct InvolvedObject {
     cluster: String,
     api_version: Option<String>,
     kind: Option<String>,
@@ -43,15 +43,15 @@ struct About {
 
 /// What makes two Events the same.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Notice {
-    about: About,
+pub(super) struct EventKey {
+    object: InvolvedObject,
     warning: bool,
     source: String,
     reason: String,
     note: String,
 }
 
-impl Notice {
+impl EventKey {
     pub(super) fn new(
         cluster: &str,
         subject: &ObjectReference,
@@ -62,9 +62,9 @@ impl Notice {
     ) -> Self {
         let cut = |text, bytes| util::cut(text, bytes).to_owned();
         let ObjectReference { api_version, kind, namespace, name, uid, .. } = subject.clone();
-        let about = About { cluster: cluster.to_owned(), api_version, kind, namespace, name, uid };
+        let object = InvolvedObject { cluster: cluster.to_owned(), api_version, kind, namespace, name, uid };
         Self {
-            about,
+            object,
             warning,
             source: source.to_owned(),
             reason: cut(reason, MAX_REASON),
@@ -74,42 +74,42 @@ impl Notice {
 }
 
 struct Record<W> {
-    via: W,
+    writer: W,
     /// Makes the Event's name unique.
     serial: i128,
     first: Timestamp,
     last: Timestamp,
-    heard: Instant,
+    last_seen: Instant,
     count: i32,
     writes: u32,
-    /// Whether there is something to write, which happens no sooner than `rested`.
+    /// Whether there is something to write, which happens no sooner than `next_write`.
     dirty: bool,
-    rested: Instant,
+    next_write: Instant,
 }
 
 impl<W> Record<W> {
     fn is_over(&self, now: Instant) -> bool {
-        now - self.heard >= if self.count == 1 && !self.dirty { IDLE_IF_SINGLE } else { IDLE }
+        now - self.last_seen >= if self.count == 1 && !self.dirty { IDLE_IF_SINGLE } else { IDLE }
     }
 }
 
 pub(super) struct Due<W> {
-    pub(super) notice: Notice,
-    pub(super) via: W,
+    pub(super) key: EventKey,
+    pub(super) writer: W,
     pub(super) event: Event,
     /// Whether it may have been written before.
     pub(super) exists: bool,
 }
 
 pub(super) struct Series<W> {
-    records: HashMap<Notice, Record<W>>,
+    records: HashMap<EventKey, Record<W>>,
     /// When each object's token bucket is full again.
-    allowances: HashMap<About, Instant>,
+    buckets: HashMap<InvolvedObject, Instant>,
     /// The dirty records, by when each may be written and its serial.
-    unwritten: BTreeMap<(Instant, i128), Notice>,
+    unwritten: BTreeMap<(Instant, i128), EventKey>,
     swept: Option<Instant>,
     last_serial: i128,
-    /// Counts what is cut from a flood, and each series that is forgotten with something unwritten.
+    /// Counts the rate-limited Events, and the series that are evicted before they are written.
     dropped: Counter,
 }
 
@@ -117,7 +117,7 @@ impl<W: Clone> Series<W> {
     pub(super) fn new(dropped: Counter) -> Self {
         Self {
             records: HashMap::new(),
-            allowances: HashMap::new(),
+            buckets: HashMap::new(),
             unwritten: BTreeMap::new(),
             swept: None,
             last_serial: 0,
@@ -126,59 +126,59 @@ impl<W: Clone> Series<W> {
     }
 
     /// Records one occurrence. Returns false if the rate limit drops it.
-    pub(super) fn record(&mut self, notice: Notice, via: W, now: Instant, clock: Timestamp) -> bool {
-        if let Some(record) = self.records.get_mut(&notice).filter(|record| !record.is_over(now)) {
-            (record.last, record.heard, record.count) = (clock, now, record.count.saturating_add(1));
-            self.mark(&notice);
+    pub(super) fn record(&mut self, key: EventKey, writer: W, now: Instant, clock: Timestamp) -> bool {
+        if let Some(record) = self.records.get_mut(&key).filter(|record| !record.is_over(now)) {
+            (record.last, record.last_seen, record.count) = (clock, now, record.count.saturating_add(1));
+            self.mark_dirty(&key);
             return true;
         }
-        if let Some(median) = median_if_full(&self.allowances, |whole| *whole) {
-            self.allowances.retain(|_, whole| *whole > median);
+        if let Some(median) = median_if_full(&self.buckets, |full_at| *full_at) {
+            self.buckets.retain(|_, full_at| *full_at > median);
         }
-        let whole = self.allowances.entry(notice.about.clone()).or_insert(now);
-        if FLOOD.next(*whole, now) > now {
+        let full_at = self.buckets.entry(key.object.clone()).or_insert(now);
+        if RATE_LIMIT.next(*full_at, now) > now {
             self.dropped.inc();
             return false;
         }
-        *whole = FLOOD.take(*whole, now);
-        if let Some(median) = median_if_full(&self.records, |record| record.heard) {
-            self.forget(|record| record.heard <= median);
+        *full_at = RATE_LIMIT.take(*full_at, now);
+        if let Some(median) = median_if_full(&self.records, |record| record.last_seen) {
+            self.forget(|record| record.last_seen <= median);
         }
         self.last_serial = clock.as_nanosecond().max(self.last_serial + 1);
         let serial = self.last_serial;
         let record = Record {
-            via,
+            writer,
             serial,
             first: clock,
             last: clock,
-            heard: now,
+            last_seen: now,
             count: 1,
             writes: 0,
             dirty: true,
-            rested: now,
+            next_write: now,
         };
-        self.unwritten.insert((now, serial), notice.clone());
-        self.records.insert(notice, record);
+        self.unwritten.insert((now, serial), key.clone());
+        self.records.insert(key, record);
         true
     }
 
-    pub(super) fn mark(&mut self, notice: &Notice) {
-        if let Some(record) = self.records.get_mut(notice).filter(|record| !record.dirty) {
+    pub(super) fn mark_dirty(&mut self, key: &EventKey) {
+        if let Some(record) = self.records.get_mut(key).filter(|record| !record.dirty) {
             record.dirty = true;
-            self.unwritten.insert((record.rested, record.serial), notice.clone());
+            self.unwritten.insert((record.next_write, record.serial), key.clone());
         }
     }
 
-    /// Makes all that is unwritten due now.
-    pub(super) fn hurry(&mut self, now: Instant) {
-        self.records.values_mut().for_each(|record| record.rested = now);
+    /// Makes every unwritten record due now.
+    pub(super) fn flush(&mut self, now: Instant) {
+        self.records.values_mut().for_each(|record| record.next_write = now);
         let unwritten = std::mem::take(&mut self.unwritten).into_iter();
-        self.unwritten = unwritten.map(|((_, serial), notice)| ((now, serial), notice)).collect();
+        self.unwritten = unwritten.map(|((_, serial), key)| ((now, serial), key)).collect();
     }
 
     fn forget(&mut self, is_done: impl Fn(&Record<W>) -> bool) {
         for (_, record) in self.records.extract_if(|_, record| is_done(record)).filter(|it| it.1.dirty) {
-            self.unwritten.remove(&(record.rested, record.serial));
+            self.unwritten.remove(&(record.next_write, record.serial));
             self.dropped.inc();
         }
     }
@@ -191,22 +191,22 @@ impl<W: Clone> Series<W> {
         if self.swept.is_none_or(|swept| now - swept >= SWEEP) {
             self.swept = Some(now);
             self.forget(|record| record.is_over(now));
-            self.allowances.retain(|_, whole| *whole > now);
+            self.buckets.retain(|_, full_at| *full_at > now);
             self.records.shrink_to(2 * self.records.len());
-            self.allowances.shrink_to(2 * self.allowances.len());
+            self.buckets.shrink_to(2 * self.buckets.len());
         }
         let mut due = Vec::new();
         while let Some(entry) = self.unwritten.first_entry().filter(|entry| entry.key().0 <= now) {
-            let ((_, serial), notice) = entry.remove_entry();
+            let ((_, serial), key) = entry.remove_entry();
             // A series that was over has been replaced by a new one.
-            let Some(record) = self.records.get_mut(&notice).filter(|record| record.serial == serial) else {
+            let Some(record) = self.records.get_mut(&key).filter(|record| record.serial == serial) else {
                 continue;
             };
             record.dirty = false;
             record.writes = record.writes.saturating_add(1);
-            record.rested = now + util::backoff(PAUSE.0, record.writes, PAUSE.1);
-            let (event, exists) = (event(&notice, record), record.writes > 1);
-            due.push(Due { notice, via: record.via.clone(), event, exists });
+            record.next_write = now + util::backoff(BACKOFF.0, record.writes, BACKOFF.1);
+            let (event, exists) = (event(&key, record), record.writes > 1);
+            due.push(Due { key, writer: record.writer.clone(), event, exists });
         }
         due
     }
@@ -219,8 +219,8 @@ fn median_if_full<K, V>(map: &HashMap<K, V>, time: impl Fn(&V) -> Instant) -> Op
     })
 }
 
-fn event<W>(notice: &Notice, record: &Record<W>) -> Event {
-    let About { api_version, kind, namespace, name, uid, .. } = notice.about.clone();
+fn event<W>(key: &EventKey, record: &Record<W>) -> Event {
+    let InvolvedObject { api_version, kind, namespace, name, uid, .. } = key.object.clone();
     // An object's name, such as a role's, need not be fit for an Event's.
     let stem = name.as_deref().filter(|name| name.len() <= 230 && is_dns_subdomain(name)).unwrap_or("event");
     Event {
@@ -237,11 +237,11 @@ fn event<W>(notice: &Notice, record: &Record<W>) -> Event {
             uid,
             ..ObjectReference::default()
         },
-        type_: Some(if notice.warning { "Warning" } else { "Normal" }.to_owned()),
-        reason: Some(notice.reason.clone()),
-        message: Some(notice.note.clone()),
-        source: Some(EventSource { component: Some(notice.source.clone()), host: None }),
-        reporting_component: Some(notice.source.clone()),
+        type_: Some(if key.warning { "Warning" } else { "Normal" }.to_owned()),
+        reason: Some(key.reason.clone()),
+        message: Some(key.note.clone()),
+        source: Some(EventSource { component: Some(key.source.clone()), host: None }),
+        reporting_component: Some(key.source.clone()),
         first_timestamp: Some(Time(record.first)),
         last_timestamp: Some(Time(record.last)),
         count: Some(record.count),
@@ -257,9 +257,9 @@ fn event<W>(notice: &Notice, record: &Record<W>) -> Event {
 mod tests {
     use super::*;
 
-    fn notice(object: &str, note: &str) -> Notice {
+    fn key(object: &str, note: &str) -> EventKey {
         let subject = ObjectReference { name: Some(object.to_owned()), ..ObjectReference::default() };
-        Notice::new("local", &subject, true, "test", "Failed", note)
+        EventKey::new("local", &subject, true, "test", "Failed", note)
     }
 
     #[test]
@@ -267,7 +267,7 @@ mod tests {
         let (start, mut series, mut written) = (Instant::now(), Series::new(Counter::default()), Vec::new());
         for tenth in 0..1000 {
             let now = start + Duration::from_millis(100) * tenth;
-            series.record(notice("a", "same"), (), now, Timestamp::now());
+            series.record(key("a", "same"), (), now, Timestamp::now());
             written.extend(series.take_due(now));
         }
         written.extend(series.take_due(series.next_due().unwrap()));
@@ -282,9 +282,7 @@ mod tests {
         let mut accepted = |object: &str, minute: u64| {
             let now = start + Duration::from_mins(minute);
             (0..40)
-                .filter(|n| {
-                    series.record(notice(object, &format!("{minute} {n}")), (), now, Timestamp::now())
-                })
+                .filter(|n| series.record(key(object, &format!("{minute} {n}")), (), now, Timestamp::now()))
                 .count()
         };
         assert_eq!([accepted("a", 0), accepted("a", 4), accepted("b", 4), accepted("a", 5)], [25, 0, 25, 1]);
@@ -294,11 +292,11 @@ mod tests {
     fn what_happened_once_is_forgotten_sooner_than_what_repeats() {
         let (start, mut series) = (Instant::now(), Series::new(Counter::default()));
         for object in ["once", "twice", "twice"] {
-            series.record(notice(object, ""), (), start, Timestamp::now());
+            series.record(key(object, ""), (), start, Timestamp::now());
         }
         let held = [Duration::ZERO, IDLE_IF_SINGLE, IDLE].map(|later| {
             series.take_due(start + later);
-            (series.records.len(), series.allowances.len())
+            (series.records.len(), series.buckets.len())
         });
         assert_eq!(held, [(2, 2), (1, 0), (0, 0)]);
     }
@@ -307,9 +305,9 @@ mod tests {
     fn memory_is_bounded_however_many_objects_have_events() {
         let (start, mut series) = (Instant::now(), Series::new(Counter::default()));
         for n in 0..10_000 {
-            series.record(notice(&n.to_string(), ""), (), start + Duration::from_millis(n), Timestamp::now());
+            series.record(key(&n.to_string(), ""), (), start + Duration::from_millis(n), Timestamp::now());
         }
-        assert!(series.records.len() <= MAX_REMEMBERED && series.allowances.len() <= MAX_REMEMBERED);
+        assert!(series.records.len() <= MAX_REMEMBERED && series.buckets.len() <= MAX_REMEMBERED);
         assert_eq!(series.dropped.get() + series.records.len() as u64, 10_000);
     }
 }

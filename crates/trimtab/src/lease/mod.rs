@@ -73,8 +73,8 @@ impl Term {
 pub struct Leadership(Arc<Shared>);
 
 #[derive(Clone, Debug)]
-pub(crate) enum Obstacle {
-    Unanswered,
+pub(crate) enum WaitReason {
+    NoResponse,
     /// By another replica.
     Held,
     Failed(Error),
@@ -101,7 +101,7 @@ impl Deadline {
 struct Shared {
     /// The term and when it runs out, unless it is renewed.
     held: watch::Sender<Option<(Term, Option<Deadline>)>>,
-    obstacle: Mutex<Obstacle>,
+    wait_reason: Mutex<WaitReason>,
     elected: bool,
     counters: Counters,
 }
@@ -116,8 +116,8 @@ impl Leadership {
     /// Without an election it is held from the start.
     pub(crate) fn new(elected: bool) -> Self {
         let held = watch::Sender::new((!elected).then(|| (Term { number: 0, began: Instant::now() }, None)));
-        let obstacle = Mutex::new(Obstacle::Unanswered);
-        Self(Arc::new(Shared { held, obstacle, elected, counters: Counters::default() }))
+        let wait_reason = Mutex::new(WaitReason::NoResponse);
+        Self(Arc::new(Shared { held, wait_reason, elected, counters: Counters::default() }))
     }
 
     /// The current term, if this replica leads. It checks the clocks, so it is correct after a suspend.
@@ -153,8 +153,8 @@ impl Leadership {
         self.0.elected
     }
 
-    pub(crate) fn obstacle(&self) -> Option<Obstacle> {
-        (self.is_elected() && self.term().is_none()).then(|| self.0.obstacle.lock().clone())
+    pub(crate) fn wait_reason(&self) -> Option<WaitReason> {
+        (self.is_elected() && self.term().is_none()).then(|| self.0.wait_reason.lock().clone())
     }
 
     /// Whether a write may be sent now. One that may not is counted.
@@ -164,8 +164,8 @@ impl Leadership {
         leads
     }
 
-    pub(crate) fn set_obstacle(&self, obstacle: Obstacle) {
-        *self.0.obstacle.lock() = obstacle;
+    pub(crate) fn set_wait_reason(&self, wait_reason: WaitReason) {
+        *self.0.wait_reason.lock() = wait_reason;
     }
 
     pub(crate) fn counters(&self) -> &Counters {

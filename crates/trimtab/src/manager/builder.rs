@@ -92,7 +92,7 @@ impl ManagerBuilder {
     }
 
     /// What to do about a watch that does not sync at the start. Default: [`Startup::Wait`].
-    /// Controllers that are added while running always carry on.
+    /// Controllers that are added later always use [`Startup::CarryOn`].
     pub fn startup(mut self, startup: Startup) -> Self {
         self.settings.startup = startup;
         self

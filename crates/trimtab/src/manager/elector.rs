@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Cluster, Election, Key, Leadership, Result,
-    lease::{Deadline, Obstacle, state::Candidate},
+    lease::{Deadline, WaitReason, state::Candidate},
     time,
 };
 
@@ -58,7 +58,7 @@ impl Elector {
                 if !error.is_conflict() && !error.is_already_exists() {
                     tracing::warn!(%error, "leader election failed and will be retried");
                 }
-                self.leadership.set_obstacle(Obstacle::Failed(error));
+                self.leadership.set_wait_reason(WaitReason::Failed(error));
             }
             let term = self.leadership.term();
             match (std::mem::replace(&mut led, term.is_some()), term) {
@@ -106,12 +106,12 @@ impl Elector {
         let leases = self.cluster.select::<Lease>().on_lease_lane(self.election.renew_deadline / 2);
         self.stored = None;
         if let Some(lease) = leases.get(&self.key).await? {
-            self.take_in(lease);
+            self.observe(lease);
         }
         Ok(())
     }
 
-    fn take_in(&mut self, lease: Lease) {
+    fn observe(&mut self, lease: Lease) {
         self.candidate.observe(&lease.spec.unwrap_or_default(), Instant::now());
         self.stored = Some(lease.metadata);
     }
@@ -135,7 +135,7 @@ impl Elector {
     }
 
     fn stand_by(&mut self) {
-        self.leadership.set_obstacle(Obstacle::Held);
+        self.leadership.set_wait_reason(WaitReason::Held);
         let holder = self.candidate.holder();
         if self.other_holder.as_deref() != holder {
             tracing::info!(lease = %self.key, holder, "waiting for the lease, which another replica holds");
@@ -152,7 +152,7 @@ impl Elector {
             Some(metadata) => writes.replace(&Lease { metadata, spec }).await?,
             None => writes.create(&Lease { metadata: self.key.to_metadata(), spec }).await?,
         };
-        self.take_in(lease);
+        self.observe(lease);
         Ok(())
     }
 

@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Core;
-use crate::{lease::Obstacle, time, util};
+use crate::{lease::WaitReason, time, util};
 
 /// How many times the waits are polled within the delay before a report.
 const POLLS: u32 = 6;
 /// The time between two reports of one wait doubles up to this.
-const LONGEST_SILENCE: Duration = Duration::from_hours(1);
+const MAX_INTERVAL: Duration = Duration::from_hours(1);
 
 /// The guard of [`Component::waiting_for`](crate::Component::waiting_for). The wait ends when it is dropped.
 #[derive(Debug)]
@@ -71,13 +71,13 @@ impl Core {
             }
         }
         for (component, leadership) in self.leaderships.lock().iter().filter(|_| has_started) {
-            match leadership.obstacle() {
+            match leadership.wait_reason() {
                 // The elector has logged the holder, and a standby may wait for ever.
-                None | Some(Obstacle::Held) => {}
-                Some(Obstacle::Unanswered) => {
+                None | Some(WaitReason::Held) => {}
+                Some(WaitReason::NoResponse) => {
                     add(format!("lease of {component}"), "no request has succeeded yet");
                 }
-                Some(Obstacle::Failed(error)) => add(format!("lease of {component}"), &error.to_string()),
+                Some(WaitReason::Failed(error)) => add(format!("lease of {component}"), &error.to_string()),
             }
         }
         for controller in self.diagnostics.controllers().iter().filter(|it| it.runs == it.failures) {
@@ -116,7 +116,7 @@ impl Schedule {
             let reports = self.subjects.entry(subject.clone()).or_insert(first);
             if reports.due <= now {
                 reports.count += 1;
-                reports.due = now + util::backoff(self.delay, reports.count, LONGEST_SILENCE);
+                reports.due = now + util::backoff(self.delay, reports.count, MAX_INTERVAL);
                 due.push((subject, cause, now - reports.began));
             }
         }

@@ -1,7 +1,6 @@
 //! Seeing what the runtime does: the record of runs, metrics, health checks and logs.
 
 mod activity;
-
 mod diagnostics;
 mod health;
 mod logs;

@@ -48,7 +48,7 @@ pub(super) struct History {
     /// While running, the versions that the failed runs before it wrote. Their events may still come.
     pub(super) earlier: Vec<u128>,
     /// When its rate limit's bucket is full again.
-    pub(super) rested: Option<Instant>,
+    pub(super) full_at: Option<Instant>,
     pub(super) later_causes: Vec<Cause>,
 }
 
@@ -82,15 +82,15 @@ impl Item {
     /// Until when its rate limit or its failure still matters.
     pub(super) fn remembers_until(&self, now: Instant) -> Option<Instant> {
         let history = self.history.as_ref()?;
-        history.rested.max(history.backoff.map(|end| end + OWN_EVENTS_WAIT)).filter(|time| *time > now)
+        history.full_at.max(history.backoff.map(|end| end + OWN_EVENTS_WAIT)).filter(|time| *time > now)
     }
 
     /// When it should next run, if at all.
     pub(super) fn due(&self, policy: &Policy, now: Instant) -> Option<Instant> {
         let (quiet, longest) = policy.debounce;
         let burst = self.burst.map(|(first, last)| time::after(last, quiet).min(time::after(first, longest)));
-        let (timer, rested) = self.history.as_ref().map_or((None, None), |it| (it.timer, it.rested));
+        let (timer, full_at) = self.history.as_ref().map_or((None, None), |it| (it.timer, it.full_at));
         let wanted = [burst, timer].into_iter().flatten().min()?;
-        Some(policy.rate.map_or(wanted, |rate| wanted.max(rate.next(rested.unwrap_or(now), now))))
+        Some(policy.rate.map_or(wanted, |rate| wanted.max(rate.next(full_at.unwrap_or(now), now))))
     }
 }

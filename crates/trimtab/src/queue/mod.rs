@@ -44,12 +44,12 @@ impl<K: QueueKey> Queue<K> {
         Self(Arc::new(Shared { state: Mutex::new(QueueState::new(Policy::default())), added: Notify::new() }))
     }
 
-    /// Runs `key` as soon as there is a turn.
+    /// Runs `key` as soon as a worker is free.
     pub fn add(&self, key: K) {
         self.add_with_priority(key, Priority::Normal);
     }
 
-    /// Runs `key` ahead of, or behind, the usual.
+    /// Queues `key` at this priority.
     pub fn add_with_priority(&self, key: K, priority: Priority) {
         self.push(key, Add { priority, ..Add::because(Cause::Added) });
     }

@@ -240,7 +240,7 @@ impl<K: QueueKey> QueueState<K> {
             (item.burst, history.timer, item.priority, history.versions) =
                 (None, None, Priority::Low, Some(Vec::new()));
             if let Some(rate) = self.policy.rate {
-                history.rested = Some(rate.take(history.rested.unwrap_or(now), now));
+                history.full_at = Some(rate.take(history.full_at.unwrap_or(now), now));
             }
             return Some(Started {
                 key,

@@ -11,7 +11,7 @@ use super::{Priority, Verdict};
 use crate::QueueKey;
 
 /// A priority that has been skipped this often in a row goes next.
-const PATIENCE: u32 = 7;
+const MAX_SKIPS: u32 = 7;
 /// The most places in the line that one group holds. Its further keys join at the back as these are served, so a flood
 /// delays others by no more than this many runs. With a single place, every backlog would be served out of order, and
 /// that lengthens its longest wait.
@@ -28,9 +28,9 @@ struct Level<K> {
     /// An emptied group stays until its last place has come up.
     groups: HashMap<u64, Group<K>>,
     /// The line. A place serves its group's oldest key.
-    rota: VecDeque<u64>,
+    line: VecDeque<u64>,
     len: usize,
-    passed_over: u32,
+    skips: u32,
 }
 
 pub(super) struct Turns<K> {
@@ -40,7 +40,7 @@ pub(super) struct Turns<K> {
 
 impl<K: QueueKey> Turns<K> {
     pub(super) fn new() -> Self {
-        let level = |_| Level { groups: HashMap::default(), rota: VecDeque::new(), len: 0, passed_over: 0 };
+        let level = |_| Level { groups: HashMap::default(), line: VecDeque::new(), len: 0, skips: 0 };
         Self { levels: std::array::from_fn(level), hasher: foldhash::quality::RandomState::default() }
     }
 
@@ -60,7 +60,7 @@ impl<K: QueueKey> Turns<K> {
         keys.insert(ticket, key);
         if *places < keys.len().min(PLACES) {
             *places += 1;
-            level.rota.push_back(group);
+            level.line.push_back(group);
         }
         level.len += 1;
     }
@@ -75,15 +75,14 @@ impl<K: QueueKey> Turns<K> {
 
     /// Takes the next key whose group `judge` does not hold back.
     pub(super) fn pop(&mut self, judge: &mut impl FnMut(&K) -> Verdict) -> Option<(K, Verdict)> {
-        let overdue = (0..3).filter(|&level| self.levels[level].passed_over >= PATIENCE).min();
+        let overdue = (0..3).filter(|&level| self.levels[level].skips >= MAX_SKIPS).min();
         let (served, found) = overdue
             .into_iter()
             .chain((0..3).rev())
             .find_map(|level| Some((level, self.levels[level].pop(judge)?)))?;
         for (index, level) in self.levels.iter_mut().enumerate() {
             let waits = index != served && level.len > 0;
-            level.passed_over =
-                if waits { level.passed_over.saturating_add(u32::from(index < served)) } else { 0 };
+            level.skips = if waits { level.skips.saturating_add(u32::from(index < served)) } else { 0 };
         }
         Some(found)
     }
@@ -91,14 +90,14 @@ impl<K: QueueKey> Turns<K> {
 
 impl<K> Level<K> {
     fn pop(&mut self, judge: &mut impl FnMut(&K) -> Verdict) -> Option<(K, Verdict)> {
-        for _ in 0..self.rota.len() {
-            let id = self.rota.pop_front()?;
+        for _ in 0..self.line.len() {
+            let id = self.line.pop_front()?;
             let Some(group) = self.groups.get_mut(&id) else { continue };
             let judged = group.keys.first_entry().map(|first| (judge(first.get()), first));
             let found =
                 judged.filter(|it| it.0 != Verdict::Hold).map(|(verdict, first)| (first.remove(), verdict));
             if group.keys.len() >= group.places {
-                self.rota.push_back(id);
+                self.line.push_back(id);
             } else if group.places > 1 {
                 group.places -= 1;
             } else {

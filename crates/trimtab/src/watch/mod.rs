@@ -3,7 +3,6 @@
 //! [`state`] decides what to ask for next, [`task`] asks and feeds the cache, and [`pages`] reads a list.
 
 mod pages;
-
 mod state;
 mod task;
 mod verify;

@@ -132,7 +132,7 @@ impl Deferral {
 
 #[derive(Debug)]
 enum Position {
-    /// A list is needed. Counts the attempts of each sort that broke.
+    /// A list is needed. Counts the failed attempts of each list method.
     Unlisted {
         broken_streams: u32,
         expired_tokens: u32,
@@ -337,14 +337,14 @@ impl WatchState {
     }
 
     fn backoff(&mut self, now: Instant) -> Duration {
-        let calm = self.last_failure.is_none_or(|last| now.duration_since(last) >= BACKOFF_RESET);
+        let is_reset = self.last_failure.is_none_or(|last| now.duration_since(last) >= BACKOFF_RESET);
         self.last_failure = Some(now);
         let (first, longest) = self.settings.watch_backoff;
-        if self.quick_retries > 0 && !calm {
+        if self.quick_retries > 0 && !is_reset {
             self.quick_retries -= 1;
             return time::jittered(first.min(RECOVERY_RETRIES.1), &mut self.random);
         }
-        (self.failures, self.quick_retries) = (if calm { 1 } else { self.failures.saturating_add(1) }, 0);
+        (self.failures, self.quick_retries) = (if is_reset { 1 } else { self.failures.saturating_add(1) }, 0);
         time::jittered(util::backoff(first, self.failures, longest), &mut self.random)
     }
 }

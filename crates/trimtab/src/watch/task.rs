@@ -250,15 +250,15 @@ impl Task {
         let mut stream =
             Stream { sent, encoding: reply.encoding, initial: from.is_none().then(Vec::new), changes: false };
         let mut decoder = WatchDecoder::new(reply.encoding);
-        let (mut heard, mut settled) = (Instant::now(), from.is_none());
+        let (mut received, mut settled) = (Instant::now(), from.is_none());
         let mut silence = pin!(sleep(Duration::ZERO));
         loop {
             silence.as_mut().reset(match (&stream.initial, settled) {
                 (Some(_), _) => {
-                    (heard + END_MARKER_WAIT.min(settings.request_timeout)).min(sent + LIST_DEADLINE)
+                    (received + END_MARKER_WAIT.min(settings.request_timeout)).min(sent + LIST_DEADLINE)
                 }
-                (None, false) => heard + SETTLE,
-                (None, true) => heard + settings.confirm_after() + CLOSE_MARGIN,
+                (None, false) => received + SETTLE,
+                (None, true) => received + settings.confirm_after() + CLOSE_MARGIN,
             });
             let chunk = tokio::select! {
                 biased;
@@ -286,7 +286,7 @@ impl Task {
             }
             // Bookmarks alone must not keep a streaming list waiting for its end.
             if listed_so_far.is_none() || listed_so_far != stream.initial.as_ref().map(Vec::len) {
-                heard = Instant::now();
+                received = Instant::now();
             }
         }
     }

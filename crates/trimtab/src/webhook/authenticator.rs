@@ -90,7 +90,7 @@ impl Authenticator {
         if self.callers.borrow().knows(address) {
             return true;
         }
-        if self.callers.send_if_modified(|callers| callers.doubt(Instant::now())) {
+        if self.callers.send_if_modified(|callers| callers.request_check(Instant::now())) {
             tracing::info!(%address, "checking whether a new caller of the webhooks is an API server");
             self.changes.send_replace(());
         }

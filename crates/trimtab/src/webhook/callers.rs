@@ -1,7 +1,7 @@
 //! Which addresses belong to an API server, as pure code.
 //!
 //! A token alone is not proof, because the API server quotes it to the user when a call fails. It never quotes the URL
-//! of a webhook that fails open. So while an address is in doubt, each of our webhooks has a twin that fails open and
+//! of a webhook that fails open. So while an address is unverified, each of our webhooks has a twin that fails open and
 //! allows everything. Only an API server can call a twin, and its address is then stored for all replicas.
 
 use std::{net::IpAddr, time::Duration};
@@ -44,7 +44,7 @@ pub(super) struct Callers {
     unstored: Vec<IpAddr>,
     /// When this replica first saw the twins that are stored now.
     twins_since: Option<Instant>,
-    last_doubt: Option<Instant>,
+    last_request: Option<Instant>,
 }
 
 impl Callers {
@@ -56,7 +56,7 @@ impl Callers {
             stored: Vec::new(),
             unstored: Vec::new(),
             twins_since: None,
-            last_doubt: None,
+            last_request: None,
         }
     }
 
@@ -81,14 +81,14 @@ impl Callers {
     }
 
     /// Notes that an unknown address has sent a valid token, and tells whether the twins are yet to be stored.
-    pub(super) fn doubt(&mut self, now: Instant) -> bool {
-        self.last_doubt = Some(now);
+    pub(super) fn request_check(&mut self, now: Instant) -> bool {
+        self.last_request = Some(now);
         self.twins_since.is_none()
     }
 
     /// Twins that another replica has stored are left for a while, but never restored, so that replicas do not fight.
     pub(super) fn check_ends(&self, now: Instant) -> Option<Instant> {
-        self.last_doubt.max(self.twins_since).map(|since| since + CHECK).filter(|end| now < *end)
+        self.last_request.max(self.twins_since).map(|since| since + CHECK).filter(|end| now < *end)
     }
 
     pub(super) fn wants_twins(&self, now: Instant) -> bool {
@@ -125,7 +125,7 @@ mod tests {
         assert_eq!([now, now + CHECK].map(|it| callers.wants_twins(it)), [true, false]);
         callers.set_stored(&stored("10.0.0.1", false), now);
         assert!(!callers.wants_twins(now));
-        assert!(callers.doubt(now));
+        assert!(callers.request_check(now));
         assert_eq!([now, now + CHECK].map(|it| callers.wants_twins(it)), [true, false]);
     }
 

@@ -35,7 +35,8 @@ pub(super) struct Identity {
     pub(super) registered: AtomicBool,
 }
 
-pub(super) enum Supply {
+/// Where the certificate comes from.
+pub(super) enum Certificate {
     Issued { issuer: Issuer, secrets: Informer<Secret>, key: Key },
     Mounted(watch::Receiver<Bundle>),
 }
@@ -43,7 +44,7 @@ pub(super) enum Supply {
 pub(super) struct Keeper {
     pub(super) endpoint: Endpoint,
     pub(super) identity: Arc<Identity>,
-    pub(super) supply: Supply,
+    pub(super) certificate: Certificate,
     pub(super) targets: Vec<Target>,
     pub(super) reads: Reads,
     pub(super) restore_delay: Duration,
@@ -53,9 +54,9 @@ pub(super) struct Keeper {
 impl Reconciler<String> for Keeper {
     async fn reconcile(&self, _: String, context: &Context) -> Result<Action, Failure> {
         let began = Instant::now();
-        let action = match &self.supply {
-            Supply::Issued { issuer, secrets, key } => self.issue(issuer, secrets, key, context).await?,
-            Supply::Mounted(bundle) => {
+        let action = match &self.certificate {
+            Certificate::Issued { issuer, secrets, key } => self.issue(issuer, secrets, key, context).await?,
+            Certificate::Mounted(bundle) => {
                 let bundle = bundle.borrow().clone();
                 if let Some(bundle) = bundle {
                     self.register(Some(&*bundle).filter(|it| !it.is_empty()), context).await?;
@@ -88,9 +89,9 @@ impl Keeper {
         let specs = self.targets.iter().flat_map(|target| target.registration.specs());
         let mut settings: Vec<_> = specs.map(|spec| changes(spec.rules.0.subscribe()).boxed()).collect();
         settings.extend(self.targets.iter().map(|it| changes(it.authenticator.changes.subscribe()).boxed()));
-        match &self.supply {
-            Supply::Issued { secrets, .. } => watched.push((secrets.view(), None)),
-            Supply::Mounted(bundle) => settings.push(changes(bundle.clone()).boxed()),
+        match &self.certificate {
+            Certificate::Issued { secrets, .. } => watched.push((secrets.view(), None)),
+            Certificate::Mounted(bundle) => settings.push(changes(bundle.clone()).boxed()),
         }
         let key = host.clone();
         let settings = futures::stream::select_all(settings).map(move |()| key.clone());

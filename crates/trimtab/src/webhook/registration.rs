@@ -44,16 +44,16 @@ impl Endpoint {
 }
 
 /// The end of the path at which a component serves one webhook.
-pub(super) fn path(component: &str, sort: &str, name: &str) -> String {
-    format!("/{component}/{sort}/{name}")
+pub(super) fn path(component: &str, verb: &str, name: &str) -> String {
+    format!("/{component}/{verb}/{name}")
 }
 
 impl Spec {
     pub(super) fn path(&self, component: &str) -> String {
-        path(component, self.sort(), &self.segment)
+        path(component, self.verb(), &self.segment)
     }
 
-    fn sort(&self) -> &'static str {
+    fn verb(&self) -> &'static str {
         if self.mutating { "mutate" } else { "validate" }
     }
 }
@@ -89,7 +89,7 @@ impl Registration {
 
     /// The end of the path of its webhooks' [twins](callers).
     pub(super) fn twin_route(&self, component: &str) -> String {
-        path(component, self.specs().first().map_or("convert", Spec::sort), callers::TWIN_SEGMENT)
+        path(component, self.specs().first().map_or("convert", Spec::verb), callers::TWIN_SEGMENT)
     }
 
     /// The names of our webhooks that somebody has deleted. Those that a replica with other settings has removed are
@@ -204,7 +204,7 @@ fn with_twins(
 /// Whether a stored webhook is one that this component registered, perhaps in an earlier release.
 fn is_served_by(webhook: &Value, component: &str) -> bool {
     let route = WebhookPath::of(webhook).route;
-    ["validate", "mutate"].iter().any(|sort| route.starts_with(&path(component, sort, "")))
+    ["validate", "mutate"].iter().any(|verb| route.starts_with(&path(component, verb, "")))
 }
 
 /// Replaces each of these fields whole. A null removes it.

@@ -93,7 +93,7 @@ impl Metrics {
     }
 }
 
-/// Counts a review as under way until it is dropped, which a client that hangs up does early.
+/// Counts a review as in flight until it is dropped, which a client that hangs up does early.
 struct InFlight(Gauge);
 
 impl Drop for InFlight {

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Admission, Webhook,
     certificate::Issuer,
-    keeper::{Identity, Keeper, Supply},
+    keeper::{Certificate, Identity, Keeper},
     mounted::{self, Bundle},
     reachability::Check,
     registration::{self, Endpoint},
@@ -192,7 +192,7 @@ impl Server {
                 Some(keeper) => keeper.targets.extend(targets),
                 None => keepers.push(Keeper {
                     identity: Arc::new(Identity { host: endpoint.host(), ..Identity::default() }),
-                    supply: self.supply(manager, &component, &endpoint).map_err(invalid)?,
+                    certificate: self.certificate(manager, &component, &endpoint).map_err(invalid)?,
                     endpoint,
                     targets,
                     reads: metrics.reads.clone(),
@@ -216,7 +216,7 @@ impl Server {
         manager.readiness_check("webhooks", move || {
             match checked.0.iter().find(|it| !it.registered.load(Ordering::Relaxed)) {
                 Some(it) if it.pair.read().is_none() => Err(format!("{} has no certificate yet", it.host)),
-                Some(it) => Err(format!("those of {} are not registered yet", it.host)),
+                Some(it) => Err(format!("the webhooks of {} are not registered yet", it.host)),
                 None => Ok(()),
             }
         });
@@ -255,16 +255,21 @@ impl Server {
         });
         for (path, route) in webhooks.chain(conversions) {
             if routes.insert(path.clone(), route).is_some() {
-                return Err(ConfigError::new("webhooks", format!("two are named alike, at {path}")));
+                return Err(ConfigError::new("webhooks", format!("two webhooks have the same path, {path}")));
             }
         }
         routes.extend(twins);
         Ok(())
     }
 
-    fn supply(&self, manager: &Manager, component: &str, endpoint: &Endpoint) -> crate::Result<Supply> {
+    fn certificate(
+        &self,
+        manager: &Manager,
+        component: &str,
+        endpoint: &Endpoint,
+    ) -> crate::Result<Certificate> {
         if self.settings.mounted.is_some() {
-            return Ok(Supply::Mounted(self.mounted_bundle.subscribe()));
+            return Ok(Certificate::Mounted(self.mounted_bundle.subscribe()));
         }
         let key = Key::new(manager.namespace(), &format!("{component}-webhook"));
         let secrets = manager
@@ -273,7 +278,7 @@ impl Server {
             .namespace(manager.namespace())
             .field("metadata.name", key.name());
         let issuer = Issuer { host: endpoint.host(), lifetime: self.settings.lifetime };
-        Ok(Supply::Issued { issuer, secrets: secrets.informer()?, key })
+        Ok(Certificate::Issued { issuer, secrets: secrets.informer()?, key })
     }
 }
 

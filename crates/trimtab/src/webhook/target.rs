@@ -45,7 +45,7 @@ pub(super) struct Pass<'a> {
 }
 
 impl Target {
-    /// Each is watched by its name alone, so the rights to it can be limited to that name.
+    /// Each is watched by its name alone, so RBAC can be limited to that name.
     /// `expects_remote` tells that the API server will call from an address that has to be checked.
     pub(super) fn all(
         cluster: &Cluster,

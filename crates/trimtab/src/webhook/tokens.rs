@@ -27,7 +27,7 @@ const TOKEN_BYTES: usize = 16;
 /// Random bytes, from which new tokens are derived.
 pub(super) type Seed = [u8; 32];
 
-/// The end of a webhook's path: `/TOKEN/COMPONENT/SORT/SEGMENT`. It has no `Debug`, to keep tokens out of logs.
+/// The end of a webhook's path: `/TOKEN/COMPONENT/VERB/SEGMENT`. It has no `Debug`, to keep tokens out of logs.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct WebhookPath {
     pub(super) token: Option<String>,
@@ -128,7 +128,7 @@ impl Tokens {
         if is_old && self.expose(path) { Verdict::AdmitAndRotate } else { Verdict::Admit }
     }
 
-    /// Marks a token for replacement, and tells whether that is news.
+    /// Marks a token for replacement, and returns whether it was unmarked.
     pub(super) fn expose(&mut self, path: &WebhookPath) -> bool {
         self.paths.get_mut(path).is_some_and(|it| !std::mem::replace(&mut it.is_exposed, true))
     }

@@ -32,7 +32,7 @@ pub struct Children<T> {
     set: Arc<Set>,
     name: String,
     adopts: bool,
-    spelling: Normalization,
+    normalization: Normalization,
     mutated: Arc<Mutex<Mutated>>,
     kind: PhantomData<fn(T)>,
 }
@@ -63,12 +63,19 @@ impl<T: Serialize> Children<T> {
     /// `informer` must cover every child, and be one that the controller [`owns`](crate::Controller::owns).
     /// Its cache then also keeps `managedFields`, unseen by other readers, so one that has synced lists again.
     pub fn new(informer: &Informer<T>) -> Self {
-        let spelling = Normalization::of(informer.resource());
+        let normalization = Normalization::of(informer.resource());
         let set = Set::register(Informer::new(
             informer.cluster().clone(),
             informer.handle().keeping_managed_fields(),
         ));
-        Self { set, name: String::new(), adopts: false, spelling, mutated: Arc::default(), kind: PhantomData }
+        Self {
+            set,
+            name: String::new(),
+            adopts: false,
+            normalization,
+            mutated: Arc::default(),
+            kind: PhantomData,
+        }
     }
 
     /// Records this name on its children, so that it knows them after a restart. Default: no name.
@@ -199,12 +206,12 @@ impl<T> Pass<'_, T> {
     }
 
     async fn converge(&mut self, key: &Key, intent: &Value, stored: Option<Value>) -> Result<()> {
-        let Children { spelling, mutated, .. } = self.children;
+        let Children { normalization, mutated, .. } = self.children;
         let mut guard = json!({ "resourceVersion": CREATE_ONLY });
         if let Some(stored) = &stored {
             let (metadata, mark) = (&stored["metadata"], Mark::of(&stored["metadata"]));
             self.check_ownership(key, metadata, &mark)?;
-            let differences = drift::differences(intent, stored, self.writes.manager(), *spelling);
+            let differences = drift::differences(intent, stored, self.writes.manager(), *normalization);
             let is_deleting = !metadata["deletionTimestamp"].is_null();
             if is_deleting || differences.is_empty() || mutated.lock().knows(intent, &differences) {
                 return Ok(());
@@ -215,7 +222,7 @@ impl<T> Pass<'_, T> {
         let mut body = intent.clone();
         json_patch::merge(&mut body, &json!({ "metadata": guard }));
         let applied = self.writes.apply_encoded(key, &body).await?;
-        let left = drift::differences(intent, &applied, self.writes.manager(), *spelling);
+        let left = drift::differences(intent, &applied, self.writes.manager(), *normalization);
         if !left.is_empty() {
             mutated.lock().remember(intent, &left);
         }

@@ -31,9 +31,7 @@ pub(crate) fn three_way(whole: &Value, before: &Value, after: &Value) -> Value {
             }
             merged.into()
         }
-        (Value::Array(whole), Value::Array(before), Value::Array(after))
-            if whole.iter().any(holds_records) =>
-        {
+        (Value::Array(whole), Value::Array(before), Value::Array(after)) if whole.iter().any(has_objects) => {
             let places = places(whole, before);
             let item =
                 |(new, same): (&Value, Option<usize>)| match same.and_then(|it| Some((it, places[it]?))) {
@@ -116,9 +114,7 @@ fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
         let scores =
             free.iter().enumerate().filter_map(|(slot, &old)| Some((likeness(old, new)?, Reverse(slot))));
         if let Some((score, Reverse(slot))) = scores.max()
-            && changed[turn + 1..]
-                .iter()
-                .all(|&other_holder| likeness(free[slot], other_holder) <= Some(score))
+            && changed[turn + 1..].iter().all(|&other| likeness(free[slot], other) <= Some(score))
         {
             found[new] = Some(free.remove(slot));
         }
@@ -126,15 +122,15 @@ fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
     found
 }
 
-fn holds_records(value: &Value) -> bool {
-    value.is_object() || value.as_array().is_some_and(|items| items.iter().any(holds_records))
+fn has_objects(value: &Value) -> bool {
+    value.is_object() || value.as_array().is_some_and(|items| items.iter().any(has_objects))
 }
 
 /// Whether a merge patch replaces a list of objects in `before`, and so all that the stored items hold.
-pub(super) fn replaces_records(before: &Value, patch: &Value) -> bool {
+pub(super) fn replaces_objects(before: &Value, patch: &Value) -> bool {
     match patch {
-        Value::Object(fields) => fields.iter().any(|(name, patch)| replaces_records(&before[name], patch)),
-        Value::Array(_) => holds_records(patch) && holds_records(before),
+        Value::Object(fields) => fields.iter().any(|(name, patch)| replaces_objects(&before[name], patch)),
+        Value::Array(_) => has_objects(patch) && has_objects(before),
         _ => false,
     }
 }
@@ -232,7 +228,7 @@ mod tests {
             json!({"words": ["c"]}),
         ];
         assert_eq!(
-            patches.map(|it| replaces_records(&before, &json!({"a": it}))),
+            patches.map(|it| replaces_objects(&before, &json!({"a": it}))),
             [true, true, false, false]
         );
     }

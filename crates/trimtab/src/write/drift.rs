@@ -55,7 +55,7 @@ pub(super) fn differences<'a>(
     intent: &'a Value,
     stored: &'a Value,
     manager: &str,
-    spelling: Normalization,
+    normalization: Normalization,
 ) -> Vec<Difference<'a>> {
     let entries = stored["metadata"]["managedFields"].as_array().into_iter().flatten();
     let entries: Vec<_> = entries.filter(|entry| entry["subresource"].is_null()).collect();
@@ -64,7 +64,7 @@ pub(super) fn differences<'a>(
         ours: ours.map_or(&Value::Null, |entry| &entry["fieldsV1"]),
         all: entries.iter().map(|entry| &entry["fieldsV1"]).collect(),
     };
-    let mut walk = Walk { spelling, found: Vec::new() };
+    let mut walk = Walk { normalization, found: Vec::new() };
     for (name, wanted) in intent.as_object().into_iter().flatten() {
         let owners = owners.field(name);
         match name.as_str() {
@@ -108,7 +108,7 @@ fn is_whole(node: &Value) -> bool {
 }
 
 struct Walk<'a> {
-    spelling: Normalization,
+    normalization: Normalization,
     found: Vec<Difference<'a>>,
 }
 
@@ -127,7 +127,7 @@ impl<'a> Walk<'a> {
             Value::Object(_) => !owners.ours.is_null(),
             // An empty list of keyed items claims nothing.
             Value::Array(items) if items.is_empty() => {
-                stored.is_array() || self.spelling != Normalization::Verbatim
+                stored.is_array() || self.normalization != Normalization::Verbatim
             }
             Value::Array(items) => self.visit_items(items, stored, owners).is_some(),
             _ => false,
@@ -166,14 +166,14 @@ impl<'a> Walk<'a> {
             (Value::Array(wanted), Value::Array(stored)) => {
                 wanted.len() == stored.len() && wanted.iter().zip(stored).all(|(a, b)| self.agrees(a, b))
             }
-            (_, Value::Null) if self.spelling != Normalization::Verbatim => is_zero(wanted),
+            (_, Value::Null) if self.normalization != Normalization::Verbatim => is_zero(wanted),
             _ if wanted == stored => true,
             // JSON has one sort of number, and the server writes 1.0 as 1.
             (Value::Number(wanted), Value::Number(stored)) => {
                 wanted.is_f64() && wanted.as_f64() == stored.as_f64()
             }
             _ => {
-                self.spelling == Normalization::Canonical
+                self.normalization == Normalization::Canonical
                     && quantity(wanted).is_some_and(|wanted| Some(wanted) == quantity(stored))
             }
         }
@@ -207,9 +207,9 @@ impl<'a> Keys<'a> {
     fn of(node: &'a Value) -> Option<Self> {
         let mut keys = Self { fields: Vec::new(), unmatched: HashMap::new() };
         for element in node.as_object()?.keys().filter(|element| *element != ".") {
-            let (sort, key) = element.split_once(':')?;
+            let (prefix, key) = element.split_once(':')?;
             let key: Value = serde_json::from_str(key).ok()?;
-            if sort == "k" && keys.fields.is_empty() {
+            if prefix == "k" && keys.fields.is_empty() {
                 keys.fields = key.as_object()?.keys().cloned().collect();
             }
             keys.unmatched.insert(keys.identity(&key), element);
@@ -243,15 +243,15 @@ mod tests {
 
     use super::*;
 
-    fn drifts(wanted: &Value, stored: &Value, ours: &Value, spelling: Normalization) -> bool {
+    fn drifts(wanted: &Value, stored: &Value, ours: &Value, normalization: Normalization) -> bool {
         let entry = json!({"manager": "us", "operation": "Apply", "fieldsV1": {"f:spec": ours}});
         let stored = json!({"metadata": {"managedFields": [entry]}, "spec": stored});
-        !differences(&json!({"spec": wanted}), &stored, "us", spelling).is_empty()
+        !differences(&json!({"spec": wanted}), &stored, "us", normalization).is_empty()
     }
 
     #[test]
     fn only_built_in_kinds_respell_and_secrets_only_omit() {
-        let spellings = [Normalization::Verbatim, Normalization::OmitsEmpty, Normalization::Canonical];
+        let normalizations = [Normalization::Verbatim, Normalization::OmitsEmpty, Normalization::Canonical];
         for (wanted, stored, drift) in [
             (json!("1000m"), json!("1"), [true, true, false]),
             (json!(false), json!(null), [true, false, false]),
@@ -259,7 +259,7 @@ mod tests {
             (json!(i64::MAX), json!(i64::MAX - 1), [true; 3]),
             (json!("image"), json!("mirror/image"), [true; 3]),
         ] {
-            assert_eq!(spellings.map(|it| drifts(&wanted, &stored, &json!({}), it)), drift, "{wanted}");
+            assert_eq!(normalizations.map(|it| drifts(&wanted, &stored, &json!({}), it)), drift, "{wanted}");
         }
     }
 

@@ -63,7 +63,7 @@ fn is_released(object: Object<'_>, resource: &ResourceType) -> bool {
         metadata: Holds,
     }
 
-    // A namespace has finalizers of another sort in its spec.
+    // A namespace has further finalizers in its spec.
     resource.name() != "namespaces"
         && object.decode().is_ok_and(|Terminating { metadata }| {
             metadata.finalizers.is_empty() && metadata.deletion_grace_period_seconds == 0

@@ -9,7 +9,6 @@ mod drift;
 mod expect;
 mod finalizer;
 mod record;
-
 mod target;
 mod update;
 mod verbs;

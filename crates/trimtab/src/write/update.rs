@@ -49,8 +49,8 @@ impl Writes<()> {
         let metadata = ObjectMeta::deserialize(&before["metadata"]).unwrap_or_default();
         let guard = json!({ "metadata": self.version_guard(VERB, &metadata)? });
         let version = metadata.resource_version.as_deref().unwrap_or_default();
-        let misdirected = self.misdirection(&patch);
-        if diff::replaces_records(before, &patch) {
+        let problem = self.wrong_subresource(&patch);
+        if diff::replaces_objects(before, &patch) {
             let whole = Box::pin(self.whole(key, version, &guard)).await?;
             // With any other version the guard fails, and the server's conflict is the answer.
             if whole["metadata"]["resourceVersion"] == version {
@@ -62,14 +62,14 @@ impl Writes<()> {
         let reply = self.send(merge_request(key, &patch)).await?;
         let is_unchanged =
             || Object::new(&ANY_JSON, &reply).header().is_ok_and(|it| it.resource_version == version);
-        match misdirected {
+        match problem {
             Some(problem) if is_unchanged() => Err(self.invalid(VERB, key, problem)),
             _ => Ok(reply),
         }
     }
 
     /// What is wrong if the server stores nothing of `patch`: most kinds keep their status behind a subresource.
-    fn misdirection(&self, patch: &Value) -> Option<&'static str> {
+    fn wrong_subresource(&self, patch: &Value) -> Option<&'static str> {
         let (fields, has_status) = (patch.as_object()?.len(), patch.get("status").is_some());
         match self.options.subresource.as_deref() {
             _ if self.options.dry_run => None,

@@ -38,7 +38,7 @@ pub(super) struct Options {
     pub(super) field_manager: Option<String>,
     pub(super) dry_run: bool,
     pub(super) managed_fields: bool,
-    yielding: bool,
+    without_force: bool,
     delete: DeleteParams,
     lease_timeout: Option<Duration>,
 }
@@ -97,7 +97,7 @@ impl<T> Writes<T> {
 
     /// Makes an apply fail with a conflict if another manager owns a field, instead of taking it over.
     pub fn without_force(mut self) -> Self {
-        self.options.yielding = true;
+        self.options.without_force = true;
         self
     }
 
@@ -230,7 +230,7 @@ impl<T> Writes<T> {
     }
 
     async fn call(&self, request: &Request<'_>) -> Result<Vec<u8>, ErrorKind> {
-        let Options { subresource, dry_run, yielding, lease_timeout, .. } = &self.options;
+        let Options { subresource, dry_run, without_force, lease_timeout, .. } = &self.options;
         if self.resource.is_namespaced() && request.key.namespace().is_none() {
             return Err(ErrorKind::Invalid("metadata.namespace is not set".to_owned()));
         }
@@ -240,7 +240,7 @@ impl<T> Writes<T> {
         let query = [
             ("fieldManager", if request.method == Method::DELETE { "" } else { self.manager() }),
             ("dryRun", if *dry_run { "All" } else { "" }),
-            ("force", if request.content_type == APPLY_PATCH && !yielding { "true" } else { "" }),
+            ("force", if request.content_type == APPLY_PATCH && !without_force { "true" } else { "" }),
         ];
         let body = serde_json::to_vec(request.body).map_err(|error| ErrorKind::Invalid(error.to_string()))?;
         let uri = with_query(&self.resource.path(request.key.namespace(), &rest)?, query);

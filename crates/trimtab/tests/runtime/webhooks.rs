@@ -363,7 +363,7 @@ async fn settings_that_cannot_work_are_refused_with_their_cause() {
     manager.main_component().serve(Admission::new().webhook(site.guard())).unwrap();
     assert!(Replica::start(manager).ended().await.unwrap_err().to_string().contains("no address"));
 
-    for (second, problem) in [("guard.example.com", "named alike"), ("short", "at least three parts")] {
+    for (second, problem) in [("guard.example.com", "the same path"), ("short", "at least three parts")] {
         let manager = site.serving(&site.cluster(), loopback(), site.guard());
         manager.main_component().serve(Admission::new().webhook(site.by_name(second))).unwrap();
         let error = Replica::start(manager).ended().await.unwrap_err().to_string();
