@@ -51,11 +51,6 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// Options for a plane of your own.
-    pub fn builder() -> ControlPlaneBuilder {
-        ControlPlaneBuilder::new()
-    }
-
     /// The one plane of this process, with the controller manager and the audit log, started on first use.
     ///
     /// # Panics
@@ -88,7 +83,7 @@ impl ControlPlane {
         must(launch::connect(self.config()))
     }
 
-    /// A configuration with a client certificate for `user`, who has only the rights that RBAC grants.
+    /// A configuration with a client certificate for `user`, who has only the permissions that RBAC grants.
     ///
     /// # Panics
     /// With more than 32 groups.

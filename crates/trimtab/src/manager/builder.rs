@@ -52,8 +52,9 @@ pub struct ManagerBuilder {
     pub(crate) webhooks: Option<BindWebhooks>,
 }
 
-impl ManagerBuilder {
-    pub(super) fn new(name: &str, cluster: Cluster) -> Self {
+impl Manager {
+    /// A builder for a manager. `name` prefixes the names of its Leases, Secrets and Services.
+    pub fn builder(name: &str, cluster: &Cluster) -> ManagerBuilder {
         let settings = Settings {
             name: name.to_owned(),
             namespace: cluster.default_namespace(),
@@ -66,9 +67,11 @@ impl ManagerBuilder {
             shutdown_delay: Duration::ZERO,
             trusts_loopback: true,
         };
-        Self { cluster, settings, probe_address: None, webhooks: None }
+        ManagerBuilder { cluster: cluster.clone(), settings, probe_address: None, webhooks: None }
     }
+}
 
+impl ManagerBuilder {
     /// The namespace of its Leases and certificates. Default: the cluster's default namespace.
     pub fn namespace(mut self, namespace: &str) -> Self {
         namespace.clone_into(&mut self.settings.namespace);
@@ -89,7 +92,7 @@ impl ManagerBuilder {
     }
 
     /// What to do about a watch that does not sync at the start. Default: [`Startup::Wait`].
-    /// Controllers that are added while running always carry on.
+    /// Controllers that are added later always use [`Startup::CarryOn`].
     pub fn startup(mut self, startup: Startup) -> Self {
         self.settings.startup = startup;
         self

@@ -10,10 +10,8 @@ use std::{
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::api::core::v1::Secret;
-use kube::core::ObjectMeta;
 use parking_lot::RwLock;
 use rustls::sign::CertifiedKey;
-use serde_json::Value;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -37,7 +35,8 @@ pub(super) struct Identity {
     pub(super) registered: AtomicBool,
 }
 
-pub(super) enum Supply {
+/// Where the certificate comes from.
+pub(super) enum Certificate {
     Issued { issuer: Issuer, secrets: Informer<Secret>, key: Key },
     Mounted(watch::Receiver<Bundle>),
 }
@@ -45,7 +44,7 @@ pub(super) enum Supply {
 pub(super) struct Keeper {
     pub(super) endpoint: Endpoint,
     pub(super) identity: Arc<Identity>,
-    pub(super) supply: Supply,
+    pub(super) certificate: Certificate,
     pub(super) targets: Vec<Target>,
     pub(super) reads: Reads,
     pub(super) restore_delay: Duration,
@@ -55,9 +54,9 @@ pub(super) struct Keeper {
 impl Reconciler<String> for Keeper {
     async fn reconcile(&self, _: String, context: &Context) -> Result<Action, Failure> {
         let began = Instant::now();
-        let action = match &self.supply {
-            Supply::Issued { issuer, secrets, key } => self.issue(issuer, secrets, key, context).await?,
-            Supply::Mounted(bundle) => {
+        let action = match &self.certificate {
+            Certificate::Issued { issuer, secrets, key } => self.issue(issuer, secrets, key, context).await?,
+            Certificate::Mounted(bundle) => {
                 let bundle = bundle.borrow().clone();
                 if let Some(bundle) = bundle {
                     self.register(Some(&*bundle).filter(|it| !it.is_empty()), context).await?;
@@ -85,16 +84,14 @@ fn changes<T: Send + Sync>(value: watch::Receiver<T>) -> impl Stream<Item = ()> 
 impl Keeper {
     pub(super) fn into_controller(self) -> Controller<String> {
         let host = self.identity.host.clone();
-        let mut watched: Vec<(Informer<Value>, _)> = Vec::new();
-        for target in &self.targets {
-            watched.push((target.objects.clone(), Some(target.authenticator.clone())));
-        }
+        let mut watched: Vec<_> =
+            self.targets.iter().map(|it| (it.objects.clone(), Some(it.authenticator.clone()))).collect();
         let specs = self.targets.iter().flat_map(|target| target.registration.specs());
         let mut settings: Vec<_> = specs.map(|spec| changes(spec.rules.0.subscribe()).boxed()).collect();
         settings.extend(self.targets.iter().map(|it| changes(it.authenticator.changes.subscribe()).boxed()));
-        match &self.supply {
-            Supply::Issued { secrets, .. } => watched.push((secrets.view(), None)),
-            Supply::Mounted(bundle) => settings.push(changes(bundle.clone()).boxed()),
+        match &self.certificate {
+            Certificate::Issued { secrets, .. } => watched.push((secrets.view(), None)),
+            Certificate::Mounted(bundle) => settings.push(changes(bundle.clone()).boxed()),
         }
         let key = host.clone();
         let settings = futures::stream::select_all(settings).map(move |()| key.clone());
@@ -146,16 +143,8 @@ impl Keeper {
         let written = if let Some(stored) = stored {
             writes.update(&stored, |secret| secret.data = data).await
         } else {
-            let (name, namespace) = (Some(key.name().to_owned()), key.namespace().map(str::to_owned));
-            let metadata = ObjectMeta { name, namespace, ..ObjectMeta::default() };
-            writes
-                .create(&Secret {
-                    metadata,
-                    data,
-                    type_: Some("kubernetes.io/tls".to_owned()),
-                    ..Secret::default()
-                })
-                .await
+            let type_ = Some("kubernetes.io/tls".to_owned());
+            writes.create(&Secret { metadata: key.to_metadata(), data, type_, ..Secret::default() }).await
         };
         match written {
             Err(error) if !error.is_already_exists() => Err(error.into()),
