@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-/// Exponential backoff: `first`, doubled for each earlier failure, and at most `longest`.
+/// Exponential backoff: `first` after one failure, doubled for each further one, and at most `longest`.
 pub fn backoff(first: Duration, failures: u32, longest: Duration) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest)
 }

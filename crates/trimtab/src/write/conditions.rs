@@ -50,6 +50,13 @@ pub fn set(conditions: &mut Vec<Condition>, mut condition: Condition) -> bool {
     std::mem::replace(old, condition) != *old
 }
 
+/// Removes the condition of this type, and returns whether there was one.
+pub fn remove(conditions: &mut Vec<Condition>, type_: &str) -> bool {
+    let before = conditions.len();
+    conditions.retain(|condition| condition.type_ != type_);
+    conditions.len() < before
+}
+
 /// Whether the condition of this type is there and `True`.
 pub fn is_true(conditions: &[Condition], type_: &str) -> bool {
     conditions.iter().any(|condition| condition.type_ == type_ && condition.status == "True")
