@@ -5,7 +5,7 @@ use std::sync::Arc;
 use trimtab::Key;
 
 use crate::{
-    facts::{GangSpec, GangStage, Loan, Text},
+    facts::{GangSpec, GangStage, Loan, PodFacts, Text},
     wait_reason::WaitReason,
 };
 
@@ -14,6 +14,12 @@ use crate::{
 pub struct PodRef {
     pub key: Key,
     pub uid: Text,
+}
+
+impl PodRef {
+    pub fn of(facts: &PodFacts) -> Self {
+        Self { key: facts.key.clone(), uid: facts.uid.clone() }
+    }
 }
 
 /// A write about one pod. Each is safe to repeat, and the core retries it until it has had its effect.

@@ -7,13 +7,11 @@ use std::{
     sync::Arc,
 };
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
+use itertools::Itertools;
+use serde::{Deserialize, Deserializer};
 use trimtab::Quantity;
 
-use crate::{wait_reason::Shortage, work};
+use crate::{text_set::decode_entries, wait_reason::Shortage, work};
 
 /// One amount is at most 2^63, so no sum over a cluster can overflow this.
 pub type Amount = i128;
@@ -196,19 +194,14 @@ fn share(amount: Amount, whole: Amount) -> i64 {
 
 impl AddAssign<&Self> for Amounts {
     fn add_assign(&mut self, other: &Self) {
+        self.cpu += other.cpu;
+        self.memory += other.memory;
+        self.pods += other.pods;
         if self.others.is_empty() {
             work::spend(other.others.len());
-            let others = other.others.clone();
-            *self = Self {
-                cpu: self.cpu + other.cpu,
-                memory: self.memory + other.memory,
-                pods: self.pods + other.pods,
-                others,
-            };
-            return;
-        }
-        for (resource, amount) in other.iter() {
-            self.add(resource, amount);
+            self.others = other.others.clone();
+        } else {
+            other.others.iter().for_each(|(resource, amount)| self.add(resource, *amount));
         }
     }
 }
@@ -235,17 +228,9 @@ impl From<&Bounds> for Amounts {
     fn from(listed: &Bounds) -> Self {
         let [cpu, memory, pods] =
             [Resource::Cpu, Resource::Memory, Resource::Pods].map(|it| listed.get(&it).unwrap_or(0));
-        let others = listed
-            .0
-            .iter()
-            .filter(|(resource, amount)| matches!(resource, Resource::Other(_)) && **amount != 0);
+        let others = listed.iter().filter(|(it, amount)| matches!(it, Resource::Other(_)) && *amount != 0);
         work::spend(4 * listed.0.len());
-        Self {
-            cpu,
-            memory,
-            pods,
-            others: others.map(|(resource, amount)| (resource.clone(), *amount)).collect(),
-        }
+        Self { cpu, memory, pods, others: others.map(|(it, amount)| (it.clone(), amount)).collect() }
     }
 }
 
@@ -269,41 +254,33 @@ impl Bounds {
         self.0.get(resource).copied()
     }
 
-    /// Each resource of `request` that would pass its bound on top of `used`, with that bound.
+    /// Lowers the bound on one resource to at most `to`.
+    pub fn lower(&mut self, resource: Resource, to: Amount) {
+        self.0.entry(resource).and_modify(|it| *it = to.min(*it)).or_insert(to);
+    }
+
+    /// Each resource of `request` that would exceed its bound on top of `used`, with that bound.
     pub fn passed_by(&self, used: &Amounts, request: &Amounts) -> impl Iterator<Item = (&Resource, Amount)> {
         let passes = move |(resource, bound): &(&Resource, Amount)| {
             let more = request.get(resource);
             more > 0 && used.get(resource) + more > *bound
         };
         work::spend(self.0.len());
-        self.0.iter().map(|(resource, bound)| (resource, *bound)).filter(passes)
+        self.iter().filter(passes)
     }
 }
 
 /// Reads a Kubernetes resource list.
 impl<'de> Deserialize<'de> for Bounds {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct List;
-        impl<'de> Visitor<'de> for List {
-            type Value = Bounds;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a map of quantities")
-            }
-
-            // A map that is built at once needs no search for each entry.
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Bounds, A::Error> {
-                let mut listed = Vec::new();
-                while let Some((name, quantity)) = map.next_entry::<String, Quantity>()? {
-                    let resource = Resource::named(&name);
-                    let amount = resource.amount_of(quantity);
-                    listed.push((resource, amount));
-                }
-                work::spend(8 * listed.len());
-                Ok(Bounds(listed.into_iter().collect()))
-            }
-        }
-        deserializer.deserialize_map(List)
+        let listed = decode_entries(deserializer, "a map of quantities", |name: String, quantity| {
+            let resource = Resource::named(&name);
+            let amount = resource.amount_of(quantity);
+            (resource, amount)
+        })?;
+        work::spend(8 * listed.len());
+        // A map that is built at once needs no search for each entry.
+        Ok(Self(listed.into_iter().collect()))
     }
 }
 
@@ -311,6 +288,6 @@ impl<'de> Deserialize<'de> for Bounds {
 impl fmt::Display for Amounts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = self.iter().map(|(it, amount)| format!("{} {}", it.configured_name(), it.show(amount)));
-        f.write_str(&parts.collect::<Vec<_>>().join(", "))
+        write!(f, "{}", parts.format(", "))
     }
 }

@@ -23,7 +23,7 @@ use crate::{
 /// A row names at most this many resources of one kind of amount, and this many taints.
 const MAX_LISTED: usize = 16;
 
-/// What [`HttpApi::read`](crate::HttpApi::read) lends. Each method takes time in proportion to what it covers.
+/// Read-only access to the core. Each method takes time in proportion to what it covers.
 #[derive(Clone, Copy)]
 pub struct Board<'c> {
     state: &'c State,
@@ -85,7 +85,7 @@ pub struct NodeRow {
     pub cordoned: bool,
     /// The keys of its taints.
     pub taints: Vec<Arc<str>>,
-    /// What it has for pods.
+    /// Its allocatable resources.
     pub capacity: Resources,
     /// What the pods of every scheduler request on it.
     pub used: Resources,
@@ -103,9 +103,7 @@ pub struct PodRow {
     pub name: String,
     /// The id of its application, unless it is another scheduler's.
     pub application: Option<Arc<str>>,
-    /// The node that it is bound to.
     pub node: Option<Arc<str>>,
-    /// Whether it only holds room for a gang.
     pub placeholder: bool,
     pub request: Resources,
     /// The whole CPUs that it has borrowed.
@@ -174,13 +172,8 @@ impl<'c> Board<'c> {
     /// The active applications, and then those whose end or rejection is remembered.
     pub fn applications(self) -> Vec<AppRow> {
         let finished = self.state.history.ended.iter().chain(self.state.history.rejected.iter());
-        self.state
-            .queues
-            .apps
-            .iter()
-            .map(|(id, app)| self.active(id, app))
-            .chain(finished.map(ended))
-            .collect()
+        let active = self.state.queues.apps.iter().map(|(id, app)| self.active(id, app));
+        active.chain(finished.map(ended)).collect()
     }
 
     fn active(self, id: AppId, app: &App) -> AppRow {

@@ -25,11 +25,8 @@ impl Checker for QueueChecker {
             return Some(keys(document, [root.entries(), &[]], valid));
         }
         let place = |verdict: Verdict, problem: Problem| verdict.on(problem.line, problem.cause);
-        Some(report(
-            Config::read_queue_text(document.text),
-            place,
-            Verdict::Valid.on(root.line, "a queue file"),
-        ))
+        let valid = Verdict::Valid.on(root.line, "a queue file");
+        Some(report(Config::from_queue_text(document.text), place, valid))
     }
 
     fn manifest(&self, manifest: &Manifest<'_>) -> Option<Vec<Finding>> {
@@ -94,9 +91,8 @@ fn keys(document: &Document<'_>, sections: [&[Entry]; 2], valid: Finding) -> Vec
     let mut binary = texts(sections[1]);
     // Base64 is often wrapped, and the API server does not mind.
     binary.values_mut().for_each(|it| *it = it.as_str().unwrap_or_default().replace('\n', "").into());
-    let map = match serde_json::from_value::<ConfigMap>(
-        json!({ "data": texts(sections[0]), "binaryData": binary }),
-    ) {
+    let map = json!({ "data": texts(sections[0]), "binaryData": binary });
+    let map = match serde_json::from_value::<ConfigMap>(map) {
         Ok(map) => map,
         Err(error) => {
             let line = sections[1].first().map(|entry| entry.line);
@@ -116,7 +112,7 @@ fn keys(document: &Document<'_>, sections: [&[Entry]; 2], valid: Finding) -> Vec
             (Some((entry, _)), None) => verdict.on(entry.line, format!("{}: {cause}", entry.key)),
             (None, _) => verdict.on(None, cause),
         };
-    report(Config::read_maps([None, Some(&map)]), place, valid)
+    report(Config::from_maps(None, Some(&map)), place, valid)
 }
 
 /// How many lines come before a value's text, if that is in the file line for line. A quoted one is not.
@@ -129,13 +125,13 @@ fn block_start(lines: &[&str], entry: &Entry) -> Option<usize> {
     [entry.line, entry.line + 1].into_iter().find(is_at)
 }
 
-fn report<T>(
-    outcome: Result<(T, Vec<Problem>), Problem>,
+fn report(
+    outcome: Result<Config, Problem>,
     place: impl Fn(Verdict, Problem) -> Finding,
     valid: Finding,
 ) -> Vec<Finding> {
     match outcome {
-        Ok((_, warnings)) => {
+        Ok(Config { warnings, .. }) => {
             warnings.into_iter().map(|it| place(Verdict::Warning, it)).chain([valid]).collect()
         }
         Err(mistake) => vec![place(Verdict::Mistake, mistake)],

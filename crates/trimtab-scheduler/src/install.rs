@@ -7,6 +7,7 @@ use trimtab::{
     install::{Needs, remove_webhooks},
     rbac::{READ, for_certificate, for_lease, for_metrics, for_webhooks, named, rule},
 };
+use trimtab_console::registration::dns_label;
 
 use crate::{
     api::{Application, OpportunisticResource},
@@ -16,13 +17,21 @@ use crate::{
 
 const NAME: &str = "trimtab-scheduler";
 
-/// The kinds to define, and the rights to grant the component's service account.
-#[derive(Clone, Debug, Default)]
+/// The kinds to define, and the permissions of the component's service account.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+#[group(skip)]
 #[must_use]
 pub struct Install {
-    publish_windows: bool,
+    /// The namespace of the ConfigMaps yunikorn-configs and yunikorn-defaults [default: --namespace]
+    #[arg(long, env = "TRIMTAB_SCHEDULER_CONFIG_NAMESPACE", value_name = "NAME", value_parser = dns_label)]
+    #[arg(help_heading = "Scheduler")]
+    pub(crate) scheduler_config_namespace: Option<String>,
+    /// Offer the CPUs of idle services for lending, from the usage in metrics.k8s.io; for install and run alike
+    #[arg(long, env = "TRIMTAB_PUBLISH_IDLE_CPUS", help_heading = "Scheduler")]
+    pub(crate) publish_idle_cpus: bool,
+    #[arg(skip)]
     applications: bool,
-    config_namespace: Option<String>,
 }
 
 impl Install {
@@ -33,11 +42,11 @@ impl Install {
 
     /// Whether to define the kind of windows, and grant what their [publisher](crate::Publisher) needs. Default: no.
     pub fn publish_windows(mut self, publish: bool) -> Self {
-        self.publish_windows = publish;
+        self.publish_idle_cpus = publish;
         self
     }
 
-    /// Whether to define the kind `Application`. The rights are granted anyway, so it can come later. Default: no.
+    /// Whether to define the kind `Application`. The permissions are granted anyway, so it can come later. Default: no.
     pub fn applications(mut self, define: bool) -> Self {
         self.applications = define;
         self
@@ -45,7 +54,7 @@ impl Install {
 
     /// The namespace of its ConfigMaps. Default: the manager's.
     pub fn config_namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.config_namespace = Some(namespace.into());
+        self.scheduler_config_namespace = Some(namespace.into());
         self
     }
 
@@ -53,24 +62,18 @@ impl Install {
     pub fn needs(&self, namespace: &str) -> Needs {
         let (group, plural) = (OpportunisticResource::group(&()), OpportunisticResource::plural(&()));
         let publish = rule(&[&group], &[&plural], &["get", "list", "watch", "create", "patch", "delete"]);
+        let publish = Vec::from_iter(self.publish_idle_cpus.then_some(publish));
+        let config_namespace = self.scheduler_config_namespace.as_deref().unwrap_or(namespace);
         let configure = named(rule(&[""], &["configmaps"], READ), MAPS);
         let keep = rule(&[""], &["configmaps"], &["get", "list", "watch", "create", "update", "patch"]);
         let own = [for_lease(NAME), for_certificate(NAME), Vec::from_iter(named(keep, [LAST_GOOD, RESIZES]))];
         Needs::new()
-            .with_crds(self.publish_windows.then(OpportunisticResource::crd))
+            .with_crds(self.publish_idle_cpus.then(OpportunisticResource::crd))
             .with_crds(self.applications.then(Application::crd))
             .with_role(NAME, None, self.cluster_rules())
             .with_role(NAME, Some(namespace), own.concat())
-            .with_role(
-                &format!("{NAME}-config"),
-                self.config_namespace.as_deref().or(Some(namespace)),
-                Vec::from_iter(configure),
-            )
-            .with_role(
-                &format!("{NAME}-windows"),
-                Some(OpportunisticResource::NAMESPACE),
-                Vec::from_iter(self.publish_windows.then_some(publish)),
-            )
+            .with_role(&format!("{NAME}-config"), Some(config_namespace), Vec::from_iter(configure))
+            .with_role(&format!("{NAME}-windows"), Some(OpportunisticResource::NAMESPACE), publish)
     }
 
     fn cluster_rules(&self) -> Vec<PolicyRule> {
@@ -98,7 +101,7 @@ impl Install {
         ];
         rules.extend(for_webhooks(&[WEBHOOKS]));
         rules.extend(for_metrics());
-        rules.extend(self.publish_windows.then(|| rule(&["metrics.k8s.io"], &["pods"], &["list"])));
+        rules.extend(self.publish_idle_cpus.then(|| rule(&["metrics.k8s.io"], &["pods"], &["list"])));
         rules
     }
 }

@@ -3,10 +3,8 @@
 //! Reading an object takes time in proportion to its size, which the API server bounds. These bound the parts that
 //! are visited again for each node, pod or gang member.
 
-use std::fmt;
-
-/// It displays as what passes it: `more than 64 taints`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("more than {most} {unit}")]
 pub struct SizeLimit {
     pub most: usize,
     unit: &'static str,
@@ -48,11 +46,5 @@ impl SizeLimit {
 
     pub fn check(self, count: usize) -> Result<(), Self> {
         if self.allows(count) { Ok(()) } else { Err(self) }
-    }
-}
-
-impl fmt::Display for SizeLimit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "more than {} {}", self.most, self.unit)
     }
 }

@@ -14,7 +14,7 @@ use trimtab_api::{SCHEDULER, limit::Limit};
 use trimtab_console::{
     check::Checker,
     page::Backend,
-    registration::{Descriptor, FlagGroup, Flags, PROGRAM, Process, Registration, dns_label},
+    registration::{Descriptor, FlagGroup, Flags, PROGRAM, Process, Registration},
     why::{Application, ConsoleClient, Explanation, Inquiry},
 };
 
@@ -30,21 +30,9 @@ use crate::{
 /// Registers the scheduler.
 #[derive(Default)]
 pub struct SchedulerRegistration {
-    shared: SharedFlags,
+    shared: Install,
     install: InstallFlags,
     run: RunFlags,
-}
-
-#[derive(Args, Default)]
-#[group(skip)]
-struct SharedFlags {
-    /// The namespace of the ConfigMaps yunikorn-configs and yunikorn-defaults [default: --namespace]
-    #[arg(long, env = "TRIMTAB_SCHEDULER_CONFIG_NAMESPACE", value_name = "NAME", value_parser = dns_label)]
-    #[arg(help_heading = "Scheduler")]
-    scheduler_config_namespace: Option<String>,
-    /// Offer the CPUs of idle services for lending, from the usage in metrics.k8s.io; for install and run alike
-    #[arg(long, env = "TRIMTAB_PUBLISH_IDLE_CPUS", help_heading = "Scheduler")]
-    publish_idle_cpus: bool,
 }
 
 #[derive(Args, Default)]
@@ -86,12 +74,6 @@ impl SchedulerRegistration {
     pub fn has_tenant_queues(&self) -> bool {
         self.run.tenant_queues == Some(true)
     }
-
-    fn installation(&self, namespace: &str) -> Install {
-        Install::new()
-            .publish_windows(self.shared.publish_idle_cpus)
-            .config_namespace(self.config_namespace(namespace))
-    }
 }
 
 #[async_trait(?Send)]
@@ -120,14 +102,11 @@ impl Registration for SchedulerRegistration {
         let metadata = json!({ "name": name, "labels": { "app.kubernetes.io/part-of": PROGRAM } });
         let other = (name != namespace)
             .then(|| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }));
-        self.installation(namespace)
-            .applications(self.install.application_crd)
-            .needs(namespace)
-            .with_objects(other)
+        self.shared.clone().applications(self.install.application_crd).needs(namespace).with_objects(other)
     }
 
     fn least_needs(&self, namespace: &str) -> Needs {
-        self.installation(namespace).needs(namespace)
+        self.shared.needs(namespace)
     }
 
     fn install_arguments(&self, namespace: &str) -> String {

@@ -8,7 +8,7 @@ use crate::config::{Config, MAPS, Problem};
 const MAX_WARNINGS: usize = 16;
 
 /// The warnings for an edit of `MAPS[edited]`, or why it is refused.
-pub(super) fn judge(
+pub(super) fn validate(
     edited: usize,
     new: &ConfigMap,
     old: Option<&ConfigMap>,
@@ -22,7 +22,7 @@ pub(super) fn judge(
         if edited == 0 { Config::from_maps(this, other) } else { Config::from_maps(other, this) }
     };
     let mut warnings = match merged(Some(new), other) {
-        Ok(config) => config.warnings,
+        Ok(config) => config.warnings.iter().map(ToString::to_string).collect(),
         // When both are wrong, one must be fixed first.
         Err(theirs) if theirs.map != Some(MAPS[edited]) && merged(old, other).is_err() => {
             merged(Some(new), None)?;

@@ -2,7 +2,7 @@
 //!
 //! The mutating webhooks fail open, so that the built-in controllers and others' workloads never wait for us. A
 //! validating one that fails closed follows each, for the requests that would otherwise store a wrong identity.
-//! What is not ours is left out by conditions, and costs its sender no call.
+//! Match conditions exclude other schedulers' workloads, so those requests never call us.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ use trimtab::{
     },
 };
 
-use super::Shell;
+use super::Handlers;
 use crate::{
     config::MAPS,
     controller::configuration::Configs,
@@ -81,7 +81,7 @@ fn pod_rule() -> RuleWithOperations {
     Rules::rule(&ResourceType::of::<Pod>(), None, [Create, Update])
 }
 
-impl Shell {
+impl Handlers {
     /// All the webhooks, and the rules that [`guard_pods`] is to keep.
     pub(super) fn webhooks(self: &Arc<Self>) -> (Vec<Webhook>, Rules) {
         let pod_guard = self.for_pods(self.guard("podidentities")).condition("ours", &POD.names_us());
@@ -106,17 +106,17 @@ impl Shell {
     }
 
     fn mutator(self: &Arc<Self>, stem: &str, template: Template) -> Webhook {
-        let (shell, names_us) = (self.clone(), template.names_us());
+        let (handlers, names_us) = (self.clone(), template.names_us());
         let is_ours =
             self.may_take_over().map_or_else(|| names_us.clone(), |may| format!("{may} || {names_us}"));
-        Webhook::mutating(&name(stem), move |request| shell.clone().identify(request))
+        Webhook::mutating(&name(stem), move |request| handlers.clone().identify(request))
             .condition("ours", &is_ours)
             .fail_open()
     }
 
     fn guard(self: &Arc<Self>, stem: &str) -> Webhook {
-        let shell = self.clone();
-        Webhook::validating(&name(stem), move |request| shell.clone().check_identity(request))
+        let handlers = self.clone();
+        Webhook::validating(&name(stem), move |request| handlers.clone().check_identity(request))
             .condition("not-a-controller", NOT_A_CONTROLLER)
     }
 
@@ -142,9 +142,9 @@ impl Shell {
     }
 
     fn resizes(self: &Arc<Self>) -> Webhook {
-        let shell = self.clone();
+        let handlers = self.clone();
         let is_bound = "object.spec.?nodeName.orValue('') != ''";
-        Webhook::validating(&name("resizes"), move |request| shell.clone().judge_resize(request))
+        Webhook::validating(&name("resizes"), move |request| handlers.clone().validate_resize(request))
             .rule(Rules::rule(&ResourceType::of::<Pod>(), Some("resize"), [Update]))
             .condition("ours", &POD.names_us())
             .condition("not-for-a-loan", &format!("{} || {is_bound}", not_sent_by(&self.options.identity)))
@@ -153,8 +153,8 @@ impl Shell {
 
     /// It fails open, so that no repair of the configuration waits for us.
     fn configuration(self: &Arc<Self>) -> Webhook {
-        let (shell, namespace) = (self.clone(), self.options.config_namespace.clone());
-        Webhook::validating(&name("configuration"), move |request| shell.clone().judge_edit(request))
+        let (handlers, namespace) = (self.clone(), self.options.config_namespace.clone());
+        Webhook::validating(&name("configuration"), move |request| handlers.clone().validate_edit(request))
             .on::<ConfigMap>([Create, Update])
             .namespace_selector(LabelSelector {
                 match_labels: Some([("kubernetes.io/metadata.name".into(), namespace)].into()),
@@ -165,8 +165,8 @@ impl Shell {
     }
 }
 
-/// Has pods guarded only while their identity decides something. Else they need no second call, and can be made while
-/// no replica runs.
+/// Enables the validating webhook for pods only while the configuration depends on identities. Otherwise pods need no
+/// second call, and can be created while no replica runs.
 pub(super) async fn guard_pods(rules: Rules, mut configs: Configs) -> Result<(), Failure> {
     loop {
         if let Some(config) = configs.borrow_and_update().clone() {
@@ -181,7 +181,7 @@ pub(super) async fn guard_pods(rules: Rules, mut configs: Configs) -> Result<(),
 
 /// Refuses a mistake in a queue's terms, but no other change to a quota that has one already.
 fn quota_terms() -> Webhook {
-    let judge = |request: Request<DynamicObject>| {
+    let validate = |request: Request<DynamicObject>| {
         let [new, old] = [request.object, request.old_object].map(|quota| {
             let annotations = quota.and_then(|it| it.metadata.annotations).unwrap_or_default();
             TenantTerms::annotated(annotations.iter().map(|(key, value)| (&**key, &**value))).problem
@@ -190,7 +190,7 @@ fn quota_terms() -> Webhook {
             new.filter(|it| Some(it) != old.as_ref()).map(Refusal::forbidden).map_or(Ok(()), Err),
         )
     };
-    Webhook::validating(&name("quotas"), judge)
+    Webhook::validating(&name("quotas"), validate)
         .rule(Rules::rule(&crate::controller::hierarchical_quotas(), None, [Create, Update]))
         .condition(
             "ours",

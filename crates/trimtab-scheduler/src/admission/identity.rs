@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     config::{AdmissionSettings, Config, NamespaceFilter},
-    facts::{self, UserInfo},
+    facts::{self, Labels, UserInfo},
     names::{self, ALLOW_PREEMPTION, APP_ID, LEGACY_APP_ID, SCHEDULERS, USER_INFO},
 };
 
@@ -65,12 +65,8 @@ impl<'a> Template<'a> {
         };
         let mut controllers = object.owner_references().iter().filter(|it| it.controller == Some(true));
         let is_copied = controllers.any(|it| WORKLOADS.contains(&it.kind.as_str()));
-        Ok(Self {
-            metadata,
-            spec: Option::deserialize(&whole["spec"])?.unwrap_or_default(),
-            whole,
-            is_copied,
-        })
+        let spec = Option::deserialize(&whole["spec"])?.unwrap_or_default();
+        Ok(Self { metadata, spec, whole, is_copied })
     }
 
     fn names_us(&self) -> bool {
@@ -103,16 +99,16 @@ impl Submission<'_> {
     }
 }
 
-pub(super) struct Surroundings<'a> {
+pub(super) struct Environment<'a> {
     pub takeover: bool,
     pub config: &'a Config,
     pub namespace: &'a str,
-    pub namespace_annotations: &'a Map,
+    pub namespace_annotations: &'a Labels,
     /// Those of the template's priority class.
-    pub class_annotations: &'a Map,
+    pub class_annotations: &'a Labels,
 }
 
-impl Surroundings<'_> {
+impl Environment<'_> {
     fn is_within(&self, filter: &NamespaceFilter, unless_annotated: &str) -> bool {
         let overruled =
             self.namespace_annotations.get(unless_annotated).and_then(|it| it.to_lowercase().parse().ok());
@@ -160,18 +156,21 @@ impl Additions {
 }
 
 /// An error is the reason to refuse the request.
-pub(super) fn decide(submission: &Submission<'_>, around: &Surroundings<'_>) -> Result<Additions, String> {
+pub(super) fn decide(
+    submission: &Submission<'_>,
+    environment: &Environment<'_>,
+) -> Result<Additions, String> {
     let (template, mut additions) = (submission.template, Additions::default());
-    if !around.is_ours(template) {
+    if !environment.is_ours(template) {
         return Ok(additions);
     }
-    // A stated identity is checked even where nothing is added, since the scheduler will believe it.
-    let identity = identity_to_add(submission, around)?;
+    // A stated identity is checked even where nothing is added, since the scheduler will trust it.
+    let identity = identity_to_add(submission, environment)?;
     if submission.old.is_none() || submission.changes_template() {
         let annotations = (&template.metadata.annotations).into();
-        facts::check_template(&template.whole["spec"], &annotations, around.config.settings.gangs)?;
+        facts::check_template(&template.whole["spec"], &annotations, environment.config.settings.gangs)?;
     }
-    if !around.is_processed() {
+    if !environment.is_processed() {
         return Ok(additions);
     }
     additions.annotations.extend(identity.map(|identity| (USER_INFO.into(), identity)));
@@ -179,19 +178,25 @@ pub(super) fn decide(submission: &Submission<'_>, around: &Surroundings<'_>) -> 
         return Ok(additions);
     }
     additions.take_over = !template.names_us();
-    if !template.has_app_id() && around.is_within(&around.config.admission.labelled, names::GENERATE_APP_ID) {
-        let id = names::generated_app_id(around.namespace, around.config.settings.unique_app_ids);
+    if !template.has_app_id()
+        && environment.is_within(&environment.config.admission.labelled, names::GENERATE_APP_ID)
+    {
+        let id = names::generated_app_id(environment.namespace, environment.config.settings.unique_app_ids);
         additions.labels.extend([APP_ID, LEGACY_APP_ID].map(|label| (label.into(), id.clone())));
     }
     if !template.metadata.annotations.contains_key(ALLOW_PREEMPTION) {
-        let of_class = around.class_annotations.get(ALLOW_PREEMPTION);
-        additions.annotations.extend(of_class.map(|value| (ALLOW_PREEMPTION.into(), value.clone())));
+        let of_class = environment.class_annotations.get(ALLOW_PREEMPTION);
+        additions.annotations.extend(of_class.map(|value| (ALLOW_PREEMPTION.into(), value.to_string())));
     }
     Ok(additions)
 }
 
-fn identity_to_add(submission: &Submission<'_>, around: &Surroundings<'_>) -> Result<Option<String>, String> {
-    let (Submission { kind, user, groups, template, old }, settings) = (submission, &around.config.admission);
+fn identity_to_add(
+    submission: &Submission<'_>,
+    environment: &Environment<'_>,
+) -> Result<Option<String>, String> {
+    let (Submission { kind, user, groups, template, old }, settings) =
+        (submission, &environment.config.admission);
     let is_system = settings.system_users.match_any(user);
     // A Deployment whose ReplicaSet differs from its template makes another, without end.
     if settings.bypass_auth || (*kind == "ReplicaSet" && is_system) {
@@ -199,7 +204,7 @@ fn identity_to_add(submission: &Submission<'_>, around: &Surroundings<'_>) -> Re
     }
     let own = format!(r#"{{"user":{},"groups":{}}}"#, json!(user), json!(groups));
     // What a template said while it was not ours was never checked.
-    match (template.identity(), old.filter(|old| around.is_ours(old)).map(Template::identity)) {
+    match (template.identity(), old.filter(|old| environment.is_ours(old)).map(Template::identity)) {
         // It was made before the webhooks, and its pods are replaced now anyway. A Job's template is changed by operators.
         (None, Some(None)) if submission.changes_template() && !is_system && *kind != "Job" => Ok(Some(own)),
         (new, Some(old)) if new == old => Ok(None),

@@ -6,7 +6,7 @@ mod identity;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Namespace},
@@ -20,20 +20,20 @@ use trimtab::{
     webhook::{Admission, Allowed, Refusal, Request},
 };
 
-use self::identity::{Additions, Submission, Surroundings, Template};
+use self::identity::{Additions, Environment, Submission, Template};
 use crate::{
     config::{Config, MAPS},
     controller::{
         configuration::Configs,
         resizes::{Resizes, Verdict},
     },
-    facts::{PodView, Resize},
+    facts::{Labels, Object, PodView, Resize},
     names::{self, USER_INFO},
 };
 
 /// How long a request waits for each thing that it needs. It then goes on without, since an answer that came
 /// after the API server's timeout would let the request through unchecked.
-const PATIENCE: Duration = Duration::from_secs(1);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Options {
     /// Whether pods that name another scheduler become ours.
@@ -48,35 +48,23 @@ pub struct Options {
     pub resizes: Resizes,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Annotated {
-    metadata: Annotations,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Annotations {
-    annotations: BTreeMap<String, String>,
-}
-
-struct Shell {
+struct Handlers {
     options: Options,
     own_namespace: String,
-    namespaces: Informer<Annotated>,
-    priority_classes: Informer<Annotated>,
+    namespaces: Informer<Object>,
+    priority_classes: Informer<Object>,
 }
 
 pub fn add(manager: &Manager, component: &Component, options: Options) -> Result<(), crate::Error> {
     let cluster = manager.cluster();
-    let shell = Arc::new(Shell {
+    let handlers = Arc::new(Handlers {
         options,
         own_namespace: manager.namespace().into(),
         namespaces: cluster.informer::<Namespace>()?.view(),
         priority_classes: cluster.informer::<PriorityClass>()?.view(),
     });
-    let (hooks, pod_rules) = shell.webhooks();
-    manager.spawn("scheduler-pod-guard", hooks::guard_pods(pod_rules, shell.options.config.clone()));
+    let (hooks, pod_rules) = handlers.webhooks();
+    manager.spawn("scheduler-pod-guard", hooks::guard_pods(pod_rules, handlers.options.config.clone()));
     let admission =
         Admission::new().mutating_configuration(names::WEBHOOKS).validating_configuration(names::WEBHOOKS);
     Ok(component.serve(hooks.into_iter().fold(admission, Admission::webhook))?)
@@ -86,7 +74,7 @@ fn unavailable(cause: impl std::fmt::Display) -> Refusal {
     Refusal::new(503, "ServiceUnavailable", cause)
 }
 
-impl Shell {
+impl Handlers {
     async fn identify(
         self: Arc<Self>,
         request: Request<DynamicObject>,
@@ -97,7 +85,7 @@ impl Shell {
         Ok(Some(object))
     }
 
-    /// Judges the object as it will be stored. If [`identify`](Self::identify) has seen it, nothing is left to add.
+    /// Validates the object as it will be stored. If [`identify`](Self::identify) has seen it, nothing is left to add.
     async fn check_identity(self: Arc<Self>, request: Request<DynamicObject>) -> Result<(), Refusal> {
         if self.decide(&request).await?.annotations.contains_key(USER_INFO) {
             return Err(unavailable(format!(
@@ -108,11 +96,11 @@ impl Shell {
         Ok(())
     }
 
-    async fn judge_resize(self: Arc<Self>, request: Request<DynamicObject>) -> Result<(), Refusal> {
+    async fn validate_resize(self: Arc<Self>, request: Request<DynamicObject>) -> Result<(), Refusal> {
         let [old, new] = [request.old_object, request.object]
             .map(|pod| serde_json::to_value(pod).and_then(PodView::deserialize).map_err(Refusal::invalid));
         let Some(resize) = Resize::between(&old?, &new?, request.dry_run) else { return Ok(()) };
-        match self.options.resizes.judge(&request.uid, resize).await {
+        match self.options.resizes.review(&request.uid, resize).await {
             Verdict::Allowed => Ok(()),
             Verdict::Refused(cause) => Err(Refusal::forbidden(cause)),
             Verdict::Unavailable(cause) => Err(unavailable(cause)),
@@ -131,7 +119,7 @@ impl Shell {
             annotations::<Namespace>(&self.namespaces, namespace),
             annotations::<PriorityClass>(&self.priority_classes, class),
         );
-        let surroundings = Surroundings {
+        let environment = Environment {
             // Without a configuration we place nothing, so a pod that we took over would be stranded.
             takeover: self.options.takeover && config.is_some() && namespace != self.own_namespace,
             config: &config.unwrap_or_default(),
@@ -146,15 +134,15 @@ impl Shell {
             template: &template,
             old: old.as_ref(),
         };
-        identity::decide(&submission, &surroundings).map_err(Refusal::forbidden)
+        identity::decide(&submission, &environment).map_err(Refusal::forbidden)
     }
 
     async fn config(&self) -> Option<Arc<Config>> {
         let mut config = self.options.config.clone();
-        timeout(PATIENCE, config.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
+        timeout(LOOKUP_TIMEOUT, config.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
     }
 
-    async fn judge_edit(self: Arc<Self>, request: Request<ConfigMap>) -> Result<Allowed, Refusal> {
+    async fn validate_edit(self: Arc<Self>, request: Request<ConfigMap>) -> Result<Allowed, Refusal> {
         let (Some(new), Some(edited)) = (request.object, MAPS.iter().position(|name| *name == request.name))
         else {
             return Ok(Allowed::default());
@@ -163,24 +151,25 @@ impl Shell {
         // From the server, since the two are often applied together.
         let other = self.namespaces.cluster().select::<ConfigMap>().get(&key).await?;
         // A large file takes a while, and this thread may be the one that answers for pods.
-        let judge = move || edits::judge(edited, &new, request.old_object.as_ref(), other.as_ref());
-        let verdict =
-            tokio::task::spawn_blocking(judge).await.map_err(|it| Refusal::new(500, "InternalError", it))?;
+        let validate = move || edits::validate(edited, &new, request.old_object.as_ref(), other.as_ref());
+        let verdict = tokio::task::spawn_blocking(validate)
+            .await
+            .map_err(|it| Refusal::new(500, "InternalError", it))?;
         Ok(verdict.map_err(Refusal::forbidden)?.into_iter().fold(Allowed::default(), Allowed::warn))
     }
 }
 
 /// An object that was made a moment ago may not be in the cache yet, so a miss asks the server.
-async fn annotations<K: Kind>(cache: &Informer<Annotated>, name: &str) -> BTreeMap<String, String> {
+async fn annotations<K: Kind>(cache: &Informer<Object>, name: &str) -> Labels {
     if name.is_empty() {
-        return BTreeMap::new();
+        return Labels::default();
     }
     let key = Key::cluster_scoped(name);
     let found = if let Ok(Some(cached)) = cache.peek(&key) {
         cached.decode().ok()
     } else {
-        let selection = cache.cluster().select::<K>().view::<Annotated>();
-        timeout(PATIENCE, selection.get(&key)).await.ok().and_then(Result::ok).flatten()
+        let selection = cache.cluster().select::<K>().view::<Object>();
+        timeout(LOOKUP_TIMEOUT, selection.get(&key)).await.ok().and_then(Result::ok).flatten()
     };
     found.unwrap_or_default().metadata.annotations
 }

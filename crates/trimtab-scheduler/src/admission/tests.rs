@@ -7,8 +7,8 @@ use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use super::{
-    edits::judge,
-    identity::{Additions, Submission, Surroundings, Template, decide},
+    edits::validate,
+    identity::{Additions, Environment, Submission, Template, decide},
 };
 use crate::{
     config::Config,
@@ -63,7 +63,7 @@ impl Case<'_> {
             };
             serde_json::from_value(whole).unwrap()
         };
-        let (new, old, annotations) = (object(new), old.map(object), pairs(self.annotations));
+        let (new, old, annotations) = (object(new), old.map(object), (&pairs(self.annotations)).into());
         let read = |object| Template::of(self.kind, object).unwrap();
         let (template, old, groups) = (read(&new), old.as_ref().map(read), ["dev".into()]);
         decide(
@@ -74,7 +74,7 @@ impl Case<'_> {
                 template: &template,
                 old: old.as_ref(),
             },
-            &Surroundings {
+            &Environment {
                 takeover: self.takeover,
                 config: &Config::from_maps(None, Some(&settings)).unwrap(),
                 namespace: self.namespace,
@@ -167,13 +167,13 @@ fn an_update_keeps_the_identity_unless_it_was_never_checked() {
 }
 
 #[test]
-fn an_edit_is_judged_with_the_other_map_and_two_bad_maps_can_be_mended() {
+fn an_edit_is_validated_with_the_other_map_and_two_bad_maps_can_be_fixed() {
     let [good, bad] = ["5", "none"].map(|qps| map(&[("kubernetes.qps", qps)]));
-    assert!(judge(1, &bad, Some(&good), None).is_err());
-    assert_eq!(judge(1, &bad, Some(&bad), None), Ok(vec![]));
-    assert_eq!(judge(0, &bad, None, Some(&good)), Ok(vec![]));
-    let uncovered = judge(1, &map(&[]), Some(&good), Some(&bad)).unwrap_err();
+    assert!(validate(1, &bad, Some(&good), None).is_err());
+    assert_eq!(validate(1, &bad, Some(&bad), None), Ok(vec![]));
+    assert_eq!(validate(0, &bad, None, Some(&good)), Ok(vec![]));
+    let uncovered = validate(1, &map(&[]), Some(&good), Some(&bad)).unwrap_err();
     assert_eq!(uncovered.map, Some("yunikorn-defaults"));
     let also_bad = map(&[("kubernetes.burst", "none")]);
-    assert!(judge(1, &good, Some(&bad), Some(&also_bad)).unwrap()[0].contains("kubernetes.burst"));
+    assert!(validate(1, &good, Some(&bad), Some(&also_bad)).unwrap()[0].contains("kubernetes.burst"));
 }

@@ -12,12 +12,12 @@ use super::{
 
 use crate::amounts::Bounds;
 
-const SORTS: [&str; 2] = ["user", "group"];
+const KINDS: [&str; 2] = ["user", "group"];
 
 /// The limits of a queue and its ancestors, by whom they are for.
 pub(super) struct Allowances<'a> {
     path: &'a str,
-    /// By sort and name.
+    /// By kind and name.
     limits: BTreeMap<(&'a str, &'a str), &'a Limit>,
     parent: Option<&'a Allowances<'a>>,
 }
@@ -25,16 +25,16 @@ pub(super) struct Allowances<'a> {
 impl<'a> Allowances<'a> {
     pub fn new(path: &'a str, limits: &'a [Limit], parent: Option<&'a Self>) -> Self {
         let entries = |limit: &'a Limit| {
-            let lists = SORTS.into_iter().zip([&limit.users, &limit.groups]);
-            lists.flat_map(move |(sort, names)| names.iter().map(move |name| ((sort, name.as_str()), limit)))
+            let lists = KINDS.into_iter().zip([&limit.users, &limit.groups]);
+            lists.flat_map(move |(kind, names)| names.iter().map(move |name| ((kind, name.as_str()), limit)))
         };
         Self { path, limits: limits.iter().flat_map(entries).collect(), parent }
     }
 
-    /// What binds this user or group here. A user who is not named has the wildcard's allowance.
-    fn of(&self, sort: &'a str, name: &'a str) -> Option<&'a Limit> {
-        let wildcard = || self.limits.get(&(sort, ANYONE)).filter(|_| sort == "user");
-        self.limits.get(&(sort, name)).or_else(wildcard).copied()
+    /// The limit on this user or group in this queue. A user who is not named has the wildcard's allowance.
+    fn of(&self, kind: &'a str, name: &'a str) -> Option<&'a Limit> {
+        let wildcard = || self.limits.get(&(kind, ANYONE)).filter(|_| kind == "user");
+        self.limits.get(&(kind, name)).or_else(wildcard).copied()
     }
 }
 
@@ -56,13 +56,13 @@ pub(super) fn check(
     let mut seen = [BTreeSet::new(), BTreeSet::new()];
     for (limit, at) in limits.iter().zip(lists.into_iter().flatten()) {
         within(&owner, limit, at, terms.max_applications, &terms.max, "the queue's own")?;
-        for ((sort, names), seen) in SORTS.into_iter().zip([&at.value.users, &at.value.groups]).zip(&mut seen)
+        for ((kind, names), seen) in KINDS.into_iter().zip([&at.value.users, &at.value.groups]).zip(&mut seen)
         {
             for name in names.iter() {
-                check_order(path, sort, name, seen)?;
+                check_order(path, kind, name, seen)?;
                 for ancestor in std::iter::successors(above, |it| it.parent) {
-                    if let Some(theirs) = ancestor.of(sort, &name.value) {
-                        let whose = format!("what {} allows {sort} {}, which is", ancestor.path, name.value);
+                    if let Some(theirs) = ancestor.of(kind, &name.value) {
+                        let whose = format!("what {} allows {kind} {}, which is", ancestor.path, name.value);
                         within(&owner, limit, at, theirs.max_applications, &theirs.max, &whose)?;
                     }
                 }
@@ -91,18 +91,18 @@ fn read(owner: &str, at: &Spanned<written::Limit>, warnings: &mut Vec<Problem>) 
 
 fn check_order<'a>(
     path: &str,
-    sort: &str,
+    kind: &str,
     at: &'a Text,
     seen: &mut BTreeSet<&'a str>,
 ) -> Result<(), Problem> {
     let name = at.value.as_str();
     let cause = if name.trim().is_empty() {
-        format!("list a {sort} without a name")
+        format!("list a {kind} without a name")
     } else if seen.contains(name) {
-        format!("list {sort} {name} twice")
+        format!("list {kind} {name} twice")
     } else if seen.contains(ANYONE) {
-        format!("list {sort} {name} after the wildcard, which must come last")
-    } else if name == ANYONE && sort == "group" && seen.is_empty() {
+        format!("list {kind} {name} after the wildcard, which must come last")
+    } else if name == ANYONE && kind == "group" && seen.is_empty() {
         "have a group wildcard with no named group before it; use the queue's own max instead".into()
     } else {
         seen.insert(name);

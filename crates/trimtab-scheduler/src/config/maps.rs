@@ -1,4 +1,4 @@
-//! The keys of the two ConfigMaps, merged. Each is taken once, and what is left over draws a warning.
+//! The keys of the two ConfigMaps, merged. Each is taken once, and what is left over causes a warning.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub fn place(&self, problem: Problem) -> Problem {
+    pub fn locate(&self, problem: Problem) -> Problem {
         Problem { map: Some(self.map), key: Some(self.key.clone()), ..problem }
     }
 }
@@ -56,10 +56,10 @@ impl Keys {
                 let mut entry = Entry { map: name, key: key.clone(), text: String::new() };
                 let Some(stem) = key.strip_suffix(".gz") else {
                     let cause = "it is not read: a key of binaryData must end in .gz";
-                    keys.unread.push(entry.place(Problem::new(cause)));
+                    keys.unread.push(entry.locate(Problem::new(cause)));
                     continue;
                 };
-                entry.text = gunzip(&bytes.0, room).map_err(|cause| entry.place(Problem::new(cause)))?;
+                entry.text = gunzip(&bytes.0, room).map_err(|cause| entry.locate(Problem::new(cause)))?;
                 room -= entry.text.len();
                 keys.entries.insert(stem.into(), entry);
             }
@@ -100,7 +100,7 @@ impl Keys {
         key: &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Result<Option<T>, Problem> {
-        let read = |entry: Entry| parse(entry.text.trim()).map_err(|cause| entry.place(Problem::new(cause)));
+        let read = |entry: Entry| parse(entry.text.trim()).map_err(|cause| entry.locate(Problem::new(cause)));
         self.take(key).map(read).transpose()
     }
 
@@ -114,7 +114,7 @@ impl Keys {
                 }
                 None => "it is not a known key, and has no effect".into(),
             };
-            entry.place(Problem::new(cause))
+            entry.locate(Problem::new(cause))
         };
         self.entries.into_iter().map(warn).chain(self.unread)
     }

@@ -41,8 +41,8 @@ pub struct Config {
     pub settings: Settings,
     pub admission: AdmissionSettings,
     pub partition: Partition,
-    /// What was accepted but is probably not what its author meant, each with its place.
-    pub warnings: Vec<String>,
+    /// What was accepted but is probably not what its author meant.
+    pub warnings: Vec<Problem>,
     /// The queue file in force.
     pub queue_text: String,
     /// The keys that were read, as one map without metadata. Read alone, it gives this configuration again.
@@ -64,43 +64,28 @@ impl Default for Config {
 
 impl Config {
     pub fn from_maps(defaults: Option<&ConfigMap>, configs: Option<&ConfigMap>) -> Result<Self, Problem> {
-        Self::read_maps([defaults, configs]).map(Self::with_warnings)
-    }
-
-    /// A queue file alone, with every other key at its default.
-    pub fn from_queue_text(text: &str) -> Result<Self, Problem> {
-        Self::read_queue_text(text).map(Self::with_warnings)
-    }
-
-    /// As [`Self::from_maps`], with the warnings apart.
-    pub(crate) fn read_maps(maps: [Option<&ConfigMap>; 2]) -> Result<(Self, Vec<Problem>), Problem> {
+        let maps = [defaults, configs];
         let mut keys = Keys::merge(maps)?;
         let (settings, admission) = (Settings::read(&mut keys)?, AdmissionSettings::read(&mut keys)?);
         let group = keys.read("service.policyGroup", |text| Ok(text.to_owned()))?;
         let queue_key = format!("{}.yaml", group.as_deref().unwrap_or("queues"));
-        let (config, mut warnings) = match keys.take(&queue_key) {
-            None => (Self::default(), Vec::new()),
-            Some(entry) => {
-                let (config, warnings) = Self::read_queue_text(&entry.text).map_err(|it| entry.place(it))?;
-                (config, warnings.into_iter().map(|it| entry.place(it)).collect())
-            }
-        };
+        let mut config = Self::default();
+        if let Some(entry) = keys.take(&queue_key) {
+            config = Self::from_queue_text(&entry.text).map_err(|it| entry.locate(it))?;
+            config.warnings = config.warnings.into_iter().map(|it| entry.locate(it)).collect();
+        }
         let source = keys.taken(maps);
-        warnings.extend(keys.warnings(&queue_key));
-        Ok((Self { settings, admission, source, ..config }, warnings))
+        config.warnings.extend(keys.warnings(&queue_key));
+        Ok(Self { settings, admission, source, ..config })
     }
 
-    /// As [`Self::from_queue_text`], with the warnings apart.
-    pub(crate) fn read_queue_text(text: &str) -> Result<(Self, Vec<Problem>), Problem> {
+    /// A queue file alone, with every other key at its default.
+    pub fn from_queue_text(text: &str) -> Result<Self, Problem> {
+        let Some(file) = written::parse(text)? else { return Ok(Self::default()) };
         let mut warnings = Vec::new();
-        let Some(file) = written::parse(text)? else { return Ok((Self::default(), warnings)) };
         let partition = partition::check(file, &mut warnings)?;
         warnings.sort_by_key(|warning| warning.line);
         warnings.dedup();
-        Ok((Self { partition, queue_text: text.into(), ..Self::default() }, warnings))
-    }
-
-    fn with_warnings((config, warnings): (Self, Vec<Problem>)) -> Self {
-        Self { warnings: warnings.iter().map(ToString::to_string).collect(), ..config }
+        Ok(Self { partition, warnings, queue_text: text.into(), ..Self::default() })
     }
 }

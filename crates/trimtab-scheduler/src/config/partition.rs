@@ -46,10 +46,8 @@ fn check_one(at: &Spanned<written::Partition>, warnings: &mut Vec<Problem>) -> R
                 "" | "fair" => NodeOrder::Fair,
                 "binpacking" => NodeOrder::BinPacking,
                 other => {
-                    return Err(Problem::at(
-                        kind,
-                        format!("nodesortpolicy {other:?} is not fair or binpacking"),
-                    ));
+                    let cause = format!("nodesortpolicy {other:?} is not fair or binpacking");
+                    return Err(Problem::at(kind, cause));
                 }
             };
         }

@@ -2,23 +2,20 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde_saphyr::Spanned;
-use trimtab::yaml;
 
 /// A cause quotes the user's text, of which this much is enough.
 const MAX_CAUSE: usize = 600;
 
 /// A mistake in a configuration, or a warning about one. It displays as one line.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Problem {
     /// The ConfigMap's name, if it came from one.
     pub map: Option<&'static str>,
-    /// The key in that ConfigMap.
     pub key: Option<String>,
     /// The line of the queue file, from 1.
     pub line: Option<usize>,
-    /// What is wrong there.
     pub cause: String,
 }
 
@@ -42,13 +39,7 @@ impl Problem {
         Self { line: usize::try_from(line).ok().filter(|line| *line > 0), ..Self::new(cause) }
     }
 
-    /// What the YAML reader found wrong with `text`.
-    pub fn of_yaml(text: &str, error: yaml::Error) -> Self {
-        let yaml::Error { line, cause, .. } = error.blame_whitespace(text);
-        Self { line, ..Self::new(cause) }
-    }
-
-    /// A value that came through an alias is placed at the alias, since the anchor's own use may be fine.
+    /// A value that came through an alias is reported at the alias, since the anchor's own use may be fine.
     pub(super) fn at<T>(value: &Spanned<T>, cause: impl fmt::Display) -> Self {
         Self::on_line(value.referenced.line(), cause)
     }
@@ -61,11 +52,9 @@ impl fmt::Display for Problem {
             self.key.as_ref().map(|key| format!("key {}", key.escape_debug())),
             self.line.map(|line| format!("line {line}")),
         ];
-        match place.into_iter().flatten().collect::<Vec<_>>().join(", ").as_str() {
+        match place.into_iter().flatten().join(", ").as_str() {
             "" => f.write_str(&self.cause),
             place => write!(f, "{place}: {}", self.cause),
         }
     }
 }
-
-impl std::error::Error for Problem {}

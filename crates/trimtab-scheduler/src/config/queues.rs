@@ -1,7 +1,8 @@
 //! A queue file that has been checked. Inherited properties are not filled in here.
 
-use std::{collections::BTreeMap, ops::Deref, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use derive_more::Deref;
 use regex::Regex;
 
 use crate::{
@@ -87,7 +88,7 @@ pub enum PreemptionPolicy {
     Disabled,
 }
 
-/// Whom an application runs for.
+/// The user and groups that an application runs as.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub user: String,
@@ -120,8 +121,9 @@ pub struct Limit {
 }
 
 /// One queue's limits, in the order of the file. No user or group is in two of them.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Deref)]
 pub struct Limits {
+    #[deref]
     all: Vec<Limit>,
     /// For each name: which limit lists it, and where in its list.
     users: BTreeMap<String, (usize, usize)>,
@@ -131,22 +133,13 @@ pub struct Limits {
 impl From<Vec<Limit>> for Limits {
     fn from(all: Vec<Limit>) -> Self {
         let index = |names: fn(&Limit) -> &Vec<String>| {
-            let lists = all.iter().map(names).enumerate();
-            lists
-                .flat_map(|(limit, list)| {
-                    list.iter().enumerate().map(move |(at, name)| (name.clone(), (limit, at)))
-                })
-                .collect()
+            let mut index = BTreeMap::new();
+            for (limit, list) in all.iter().map(names).enumerate() {
+                index.extend(list.iter().enumerate().map(|(at, name)| (name.clone(), (limit, at))));
+            }
+            index
         };
         Self { users: index(|it| &it.users), groups: index(|it| &it.groups), all }
-    }
-}
-
-impl Deref for Limits {
-    type Target = [Limit];
-
-    fn deref(&self) -> &[Limit] {
-        &self.all
     }
 }
 
@@ -165,15 +158,12 @@ impl Limits {
     pub fn first_named<'a>(&self, groups: &'a [String]) -> Option<&'a str> {
         let groups = if self.groups.is_empty() { &[] } else { groups };
         work::spend(groups.len());
-        let named = groups
-            .iter()
-            .filter(|it| *it != ANYONE)
-            .filter_map(|it| Some((self.groups.get(it)?, it.as_str())));
-        named.min().map(|(_, group)| group)
+        let listed = groups.iter().filter(|it| *it != ANYONE);
+        listed.filter_map(|it| Some((self.groups.get(it)?, it.as_str()))).min().map(|(_, group)| group)
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Rule {
     pub source: Source,
     pub create: bool,
@@ -182,8 +172,9 @@ pub struct Rule {
 }
 
 /// Where a rule takes a queue's name from. Values are in lower case.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Source {
+    #[default]
     Provided,
     User,
     Fixed(String),
@@ -224,12 +215,12 @@ impl Filter {
         !matches!((&self.users, &self.groups), (Names::None, Names::None))
     }
 
-    /// A filter that lists nobody is about everyone.
+    /// A filter that lists nobody matches everyone.
     pub fn lets_through(&self, who: &Identity) -> bool {
-        let is_about = !self.names_somebody()
+        let matches = !self.names_somebody()
             || self.users.include(&who.user)
             || who.groups.iter().any(|group| self.groups.include(group));
-        is_about != self.deny
+        matches != self.deny
     }
 }
 
@@ -242,18 +233,12 @@ pub fn is_queue_name(name: &str) -> bool {
 /// Anybody may submit, and each namespace gets a queue.
 impl Default for Partition {
     fn default() -> Self {
-        let by_namespace = Rule {
-            source: Source::Tag("namespace".into()),
-            create: true,
-            parent: None,
-            filter: Filter::default(),
-        };
         Self {
             node_order: NodeOrder::Fair,
             weights: vec![(Resource::Cpu, 1.0), (Resource::Memory, 1.0)],
             preemption: true,
             quota_preemption: false,
-            rules: vec![by_namespace],
+            rules: vec![Rule { source: Source::Tag("namespace".into()), create: true, ..Rule::default() }],
             root: QueueConfig {
                 name: "root".into(),
                 is_parent: true,

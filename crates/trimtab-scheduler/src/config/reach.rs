@@ -23,7 +23,7 @@ impl Partition {
         let mut rules =
             self.rules.iter().flat_map(|rule| std::iter::successors(Some(rule), |it| it.parent.as_deref()));
         rules.any(|it| it.source == Source::User || it.filter.names_somebody())
-            || singles_out(&self.root, false)
+            || distinguishes_users(&self.root, false)
     }
 }
 
@@ -61,9 +61,9 @@ fn is_open_along(root: &QueueConfig, path: &str) -> bool {
 }
 
 /// Whether the subtree has a limit on users or groups, or an ACL that admits some and not all.
-fn singles_out(queue: &QueueConfig, admits_all_above: bool) -> bool {
+fn distinguishes_users(queue: &QueueConfig, admits_all_above: bool) -> bool {
     let admits_all = admits_all_above || queue.acls().any(|it| it.everyone);
     !queue.limits.is_empty()
         || (!admits_all && queue.acls().any(Acl::names_somebody))
-        || queue.children.iter().any(|it| singles_out(it, admits_all))
+        || queue.children.iter().any(|it| distinguishes_users(it, admits_all))
 }

@@ -20,12 +20,7 @@ pub(super) fn check(
     warnings: &mut Vec<Problem>,
 ) -> Result<Vec<Rule>, Problem> {
     if rules.is_empty() {
-        return Ok(vec![Rule {
-            source: Source::Provided,
-            create: false,
-            parent: None,
-            filter: Filter::default(),
-        }]);
+        return Ok(vec![Rule { source: Source::Provided, ..Rule::default() }]);
     }
     let all =
         rules.iter().flat_map(|rule| std::iter::successors(Some(rule), |it| it.value.parent.as_deref()));
@@ -85,15 +80,11 @@ fn check_one(
             return Err(Problem::at(name, cause));
         }
     };
+    let parent = written.parent.as_ref().map(|it| check_one(it, level + 1, warnings)).transpose()?;
     Ok(Rule {
         source,
         create: written.create.unwrap_or(false),
-        parent: written
-            .parent
-            .as_ref()
-            .map(|it| check_one(it, level + 1, warnings))
-            .transpose()?
-            .map(Box::new),
+        parent: parent.map(Box::new),
         filter: written.filter.as_ref().map(filter).transpose()?.unwrap_or_default(),
     })
 }

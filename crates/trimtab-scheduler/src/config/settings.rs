@@ -21,7 +21,7 @@ pub struct Settings {
     pub placeholder: Placeholder,
     /// Writes a second, at least 1.
     pub qps: u32,
-    /// Writes at once after a rest, at least 1.
+    /// The most writes at once after an idle period, at least 1.
     pub burst: u32,
 }
 
@@ -56,7 +56,7 @@ impl Default for Settings {
 
 impl Settings {
     pub(super) fn read(keys: &mut Keys) -> Result<Self, Problem> {
-        let usual = Self::default();
+        let defaults = Self::default();
         let text = |text: &str| Ok(text.to_owned());
         let id = |text: &str| {
             let id = text.parse::<i32>().ok().filter(|id| *id >= 0);
@@ -67,28 +67,30 @@ impl Settings {
             rate.ok_or_else(|| format!("{text:?} is not a whole number of at least 1"))
         };
         Ok(Self {
-            cluster_id: keys.read("service.clusterId", text)?.unwrap_or(usual.cluster_id),
-            hot_refresh: keys.read("service.enableConfigHotRefresh", boolean)?.unwrap_or(usual.hot_refresh),
+            cluster_id: keys.read("service.clusterId", text)?.unwrap_or(defaults.cluster_id),
+            hot_refresh: keys
+                .read("service.enableConfigHotRefresh", boolean)?
+                .unwrap_or(defaults.hot_refresh),
             volume_bind_timeout: keys
                 .read("service.volumeBindTimeout", positive_duration)?
-                .unwrap_or(usual.volume_bind_timeout),
+                .unwrap_or(defaults.volume_bind_timeout),
             unique_app_ids: keys
                 .read("admissionController.filtering.generateUniqueAppId", boolean)?
-                .unwrap_or(usual.unique_app_ids),
-            gangs: keys.read("service.disableGangScheduling", boolean)?.map_or(usual.gangs, |off| !off),
+                .unwrap_or(defaults.unique_app_ids),
+            gangs: keys.read("service.disableGangScheduling", boolean)?.map_or(defaults.gangs, |off| !off),
             placeholder: Placeholder {
-                image: keys.read("service.placeholderImage", text)?.unwrap_or(usual.placeholder.image),
+                image: keys.read("service.placeholderImage", text)?.unwrap_or(defaults.placeholder.image),
                 run_as_user: keys.read("service.placeholderRunAsUser", id)?,
                 run_as_group: keys.read("service.placeholderRunAsGroup", id)?,
                 fs_group: keys.read("service.placeholderFsGroup", id)?,
             },
-            qps: keys.read("kubernetes.qps", rate)?.unwrap_or(usual.qps),
-            burst: keys.read("kubernetes.burst", rate)?.unwrap_or(usual.burst),
+            qps: keys.read("kubernetes.qps", rate)?.unwrap_or(defaults.qps),
+            burst: keys.read("kubernetes.burst", rate)?.unwrap_or(defaults.burst),
         })
     }
 }
 
-/// What the identity webhook acts on, and whom it believes.
+/// What the identity webhook acts on, and whom it trusts.
 #[derive(Clone, Debug)]
 pub struct AdmissionSettings {
     /// Where pods are changed at all.
@@ -162,9 +164,8 @@ impl AdmissionSettings {
             ("accessControl.externalGroups", &mut settings.external_groups),
         ];
         for (key, list) in lists {
-            if let Some(read) =
-                keys.read_even_blank(&format!("admissionController.{key}"), Patterns::parse)?
-            {
+            let key = format!("admissionController.{key}");
+            if let Some(read) = keys.read_even_blank(&key, Patterns::parse)? {
                 *list = read;
             }
         }

@@ -37,7 +37,7 @@ fn refused(text: &str, words: &str) {
 
 #[track_caller]
 fn warned(text: &str, words: &str) {
-    let (_, mut warnings) = Config::read_queue_text(text).unwrap();
+    let mut warnings = Config::from_queue_text(text).unwrap().warnings;
     warnings.retain(|it| !it.cause.starts_with(PLACES_NOTHING));
     assert_eq!(warnings.len(), 1, "{warnings:?}");
     assert_names(&warnings[0], text, words);
@@ -46,13 +46,17 @@ fn warned(text: &str, words: &str) {
 #[track_caller]
 fn accepted(text: &str) -> Partition {
     let config = Config::from_queue_text(text).unwrap();
-    assert!(config.warnings.iter().all(|it| it.contains(PLACES_NOTHING)), "{:?}", config.warnings);
+    assert!(config.warnings.iter().all(|it| it.cause.contains(PLACES_NOTHING)), "{:?}", config.warnings);
     config.partition
 }
 
 fn map(data: &[(&str, &str)]) -> ConfigMap {
     let data = data.iter().map(|&(key, value)| (key.into(), value.into()));
     ConfigMap { data: Some(data.collect()), ..ConfigMap::default() }
+}
+
+fn warnings_of(config: &Config) -> Vec<String> {
+    config.warnings.iter().map(ToString::to_string).collect()
 }
 
 fn zipped(mut map: ConfigMap, key: &str, bytes: &[u8]) -> ConfigMap {
@@ -258,7 +262,7 @@ fn a_placement_rule_that_cannot_work_is_refused() {
 }
 
 #[test]
-fn what_is_accepted_but_does_nothing_draws_a_warning() {
+fn what_is_accepted_but_does_nothing_causes_a_warning() {
     warned(&queues("- name: a\n  resources: {max: {cpu: 1}} #!"), "write vcore");
     warned(&queues("- name: a\n  properties: {application.sort.policy: lifo} #!"), "none of fifo, fair");
     warned(&queues("- name: a\n  properties: {priority.offset: 2147483648} #!"), "32-bit");
@@ -325,7 +329,7 @@ fn the_second_map_wins_key_by_key_and_a_zipped_key_beats_a_plain_one() {
     assert_eq!(config.partition.root.children[0].name, "zipped");
     let unread =
         "ConfigMap yunikorn-defaults, key queues.yaml: it is not read: the queues are under other.yaml";
-    assert_eq!(config.warnings, [unread]);
+    assert_eq!(warnings_of(&config), [unread]);
 }
 
 #[test]
@@ -355,7 +359,7 @@ fn a_mistake_in_a_map_names_the_map_the_key_and_the_line() {
         ..map(&[("log.level", "DEBUG"), ("service.clusterID", "x")])
     };
     assert!(error(binary("queues.yaml.gz")).contains("cannot be gunzipped"));
-    let warnings = Config::from_maps(None, Some(&binary("queues.yaml"))).unwrap().warnings;
+    let warnings = warnings_of(&Config::from_maps(None, Some(&binary("queues.yaml"))).unwrap());
     let words = ["--log-level", "not a known key", "must end in .gz"];
     assert!(
         warnings.len() == 3 && warnings.iter().zip(words).all(|(it, words)| it.contains(words)),
@@ -378,9 +382,9 @@ fn indentation_by_no_break_spaces_is_named() {
 }
 
 #[test]
-fn a_file_by_which_no_pod_can_be_placed_draws_a_warning() {
+fn a_file_by_which_no_pod_can_be_placed_causes_a_warning() {
     let is_warned = |lines: &str| {
-        let warnings = Config::from_queue_text(&partition(lines)).unwrap().warnings;
+        let warnings = warnings_of(&Config::from_queue_text(&partition(lines)).unwrap());
         warnings.iter().any(|it| it.starts_with("line 2: no pod can be placed"))
     };
     let (root, leaf) = ("queues: [{name: root, submitacl: '*'}]", "queues: [{name: a, submitacl: sue}]");

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use itertools::Itertools;
 use serde_saphyr::Spanned;
 
 use super::{
@@ -17,9 +18,9 @@ const MAX_QUEUES: usize = 20_000;
 /// The most resources in one map of quantities, and along one path of maximums.
 const MAX_RESOURCES: usize = crate::limits::RESOURCES.most;
 
-/// What a queue's ancestors hold it to.
+/// The constraints that a queue's ancestors put on it.
 #[derive(Clone, Copy)]
-struct Above<'a> {
+struct Ancestors<'a> {
     /// The parent's.
     path: &'a str,
     depth: usize,
@@ -41,7 +42,8 @@ pub(super) fn check(
     warnings: &mut Vec<Problem>,
 ) -> Result<QueueConfig, Problem> {
     let mut walk = Walk { queues: 0, partition_limits: &at.value.limits, warnings };
-    let top = Above { path: "", depth: 0, max: &Bounds::default(), max_applications: None, allowances: None };
+    let top =
+        Ancestors { path: "", depth: 0, max: &Bounds::default(), max_applications: None, allowances: None };
     let is_root =
         |queue: &written::Queue| queue.name.as_ref().is_some_and(|it| it.value.eq_ignore_ascii_case("root"));
     let (root, _) = match &at.value.queues[..] {
@@ -52,25 +54,21 @@ pub(super) fn check(
                 let cause = "`root` has siblings, so it becomes root.root; check their indentation";
                 walk.warnings.push(Problem::at(root, cause));
             }
-            walk.queue(
-                "root",
-                &Spanned::new(written::Queue::default(), at.referenced, at.defined),
-                queues,
-                top,
-            )?
+            let root = Spanned::new(written::Queue::default(), at.referenced, at.defined);
+            walk.queue("root", &root, queues, top)?
         }
     };
     Ok(root)
 }
 
 impl Walk<'_> {
-    /// A queue, and what it is guaranteed: by its own word, or else through its children.
+    /// A queue, and its guarantee: its own, or else the sum of its children's.
     fn queue(
         &mut self,
         name: &str,
         at: &Spanned<written::Queue>,
         children: &[Spanned<written::Queue>],
-        above: Above<'_>,
+        above: Ancestors<'_>,
     ) -> Result<(QueueConfig, Bounds), Problem> {
         let (written, is_root) = (&at.value, above.depth == 0);
         let path = if is_root { name.to_owned() } else { format!("{}.{name}", above.path) };
@@ -87,15 +85,13 @@ impl Walk<'_> {
         let mut max = above.max.clone();
         max.0.extend(terms.max.0.clone());
         if max.0.len() > MAX_RESOURCES {
-            return Err(Problem::at(
-                at,
-                format!("{owner} has a max for more than {MAX_RESOURCES} resources"),
-            ));
+            let cause = format!("{owner} has a max for more than {MAX_RESOURCES} resources");
+            return Err(Problem::at(at, cause));
         }
         let also = if is_root { self.partition_limits } else { &[] };
         let limits = limits::check(&path, [also, &written.limits], &terms, above.allowances, self.warnings)?;
         let allowances = Allowances::new(&path, &limits, above.allowances);
-        let here = Above {
+        let here = Ancestors {
             path: &path,
             depth: above.depth + 1,
             max: &max,
@@ -142,7 +138,7 @@ impl Walk<'_> {
     fn children(
         &mut self,
         children: &[Spanned<written::Queue>],
-        above: Above<'_>,
+        above: Ancestors<'_>,
     ) -> Result<(Vec<QueueConfig>, Bounds), Problem> {
         let (mut names, mut checked, mut sum) = (BTreeSet::new(), Vec::new(), Bounds::default());
         for child in children {
@@ -208,7 +204,7 @@ fn check_against_ancestors(
     path: &str,
     at: &Spanned<written::Queue>,
     terms: &Terms,
-    above: Above<'_>,
+    above: Ancestors<'_>,
 ) -> Result<(), Problem> {
     if let Some(resources) = &at.value.resources {
         if let Some((_, text)) =
@@ -234,8 +230,7 @@ fn check_against_ancestors(
 fn set_property(properties: &mut Properties, key: &str, text: &str) -> Result<(), String> {
     fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
         let found = choices.iter().find(|it| it.0.eq_ignore_ascii_case(text)).map(|it| it.1);
-        let names = || choices.iter().map(|it| it.0).collect::<Vec<_>>().join(", ");
-        found.ok_or_else(|| format!("{text:?} is none of {}", names()))
+        found.ok_or_else(|| format!("{text:?} is none of {}", choices.iter().map(|it| it.0).join(", ")))
     }
     use ApplicationOrder::{Fair, Fifo};
     use PreemptionPolicy::{Default, Disabled, Fence};
@@ -323,8 +318,7 @@ pub(super) fn refuse_above(
 }
 
 fn first_above<'a>(amounts: &'a Bounds, ceiling: &Bounds) -> Option<(&'a Resource, Amount, Amount)> {
-    let mut both =
-        amounts.0.iter().filter_map(|(resource, amount)| Some((resource, *amount, ceiling.get(resource)?)));
+    let mut both = amounts.iter().filter_map(|(it, amount)| Some((it, amount, ceiling.get(it)?)));
     both.find(|(_, amount, bound)| amount > bound)
 }
 

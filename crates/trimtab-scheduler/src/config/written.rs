@@ -1,15 +1,14 @@
 //! A queue file as it was written: the right fields, each with its line, and nothing else checked.
 
-use std::{fmt, ops::Deref, thread};
+use std::thread;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
+use derive_more::Deref;
+use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
-use trimtab::yaml::Reader;
+use trimtab::yaml::{self, Reader};
 
 use super::{MAX_DEPTH, Problem};
+use crate::text_set::decode_entries;
 
 /// The longest queue file, and the most that one ConfigMap's keys may gunzip to.
 pub(super) const MAX_FILE_BYTES: usize = 8 << 20;
@@ -125,19 +124,12 @@ pub(super) struct Limit {
 }
 
 /// A list. A key with nothing after it is an empty one.
+#[derive(Deref)]
 pub(super) struct List<T>(Vec<T>);
 
 impl<T> Default for List<T> {
     fn default() -> Self {
         Self(Vec::new())
-    }
-}
-
-impl<T> Deref for List<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.0
     }
 }
 
@@ -153,31 +145,17 @@ pub(super) struct Pairs(pub Vec<(String, Text)>);
 
 impl<'de> Deserialize<'de> for Pairs {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_option(Self::default())
+        #[derive(Deserialize)]
+        #[serde(transparent)]
+        struct Given(#[serde(deserialize_with = "scalar_entries")] Vec<(String, Text)>);
+        Ok(Self(Option::<Given>::deserialize(deserializer)?.map(|it| it.0).unwrap_or_default()))
     }
 }
 
-impl<'de> Visitor<'de> for Pairs {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a map of names to values")
-    }
-
-    fn visit_none<E>(self) -> Result<Self, E> {
-        Ok(self)
-    }
-
-    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((key, text)) = map.next_entry::<String, Spanned<Option<String>>>()? {
-            self.0.push((key, Spanned::new(text.value.unwrap_or_default(), text.referenced, text.defined)));
-        }
-        Ok(self)
-    }
+fn scalar_entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<(String, Text)>, D::Error> {
+    decode_entries(deserializer, "a map of names to values", |key, text: Spanned<Option<String>>| {
+        (key, Spanned::new(text.value.unwrap_or_default(), text.referenced, text.defined))
+    })
 }
 
 /// `None` is a file that says nothing.
@@ -196,7 +174,10 @@ pub(super) fn parse(text: &str) -> Result<Option<Spanned<File>>, Problem> {
 fn parse_here(text: &str) -> Result<Option<Spanned<File>>, Problem> {
     let reader =
         Reader::new().max_depth(MAX_NESTING).max_values(MAX_NODES).max_text_bytes(4 * MAX_FILE_BYTES);
-    let mut files: Vec<Spanned<File>> = reader.all(text).map_err(|error| Problem::of_yaml(text, error))?;
+    let mut files: Vec<Spanned<File>> = reader.all(text).map_err(|error| {
+        let yaml::Error { line, cause, .. } = error.blame_whitespace(text);
+        Problem { line, ..Problem::new(cause) }
+    })?;
     match files.get(1) {
         Some(second) => Err(Problem::at(second, "a queue file is one YAML document, and this is a second")),
         None => Ok(files.pop()),

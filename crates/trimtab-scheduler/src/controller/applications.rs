@@ -21,7 +21,9 @@ pub fn add(component: &Component, handle: &CoreHandle) -> Result<(), crate::Erro
     let (cached, asked) = (all.clone(), handle.clone());
     let run = move |key, context| reconcile(key, context, cached.clone(), asked.clone());
     component.add(
-        Controller::from_fn("scheduler-applications", run).with_queue(handle.progressed()).reconciles(&all),
+        Controller::from_fn("scheduler-applications", run)
+            .with_queue(&handle.changed_applications)
+            .reconciles(&all),
     )?;
     Ok(())
 }
@@ -47,7 +49,7 @@ async fn reconcile(
             "status": ApplicationStatus { last_update, ..status },
         }));
         match context.write::<Application>().view::<IgnoredAny>().status().patch(&key, &patch).await {
-            // It has changed or gone, and the watch will tell.
+            // It was changed or deleted, so a watch event follows.
             Err(error) if error.is_not_found() || error.code() == Some(409) => {}
             result => drop(result?),
         }

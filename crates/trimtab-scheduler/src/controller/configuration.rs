@@ -10,7 +10,7 @@ use super::named_map::NamedMap;
 use crate::config::{Config, MAPS, Problem};
 
 /// How long one wait for the first list lasts, after which its error is logged.
-const PATIENCE: Duration = Duration::from_secs(30);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type Configs = watch::Receiver<Option<Arc<Config>>>;
 
@@ -30,7 +30,7 @@ impl Follower {
     /// defaults would put running applications outside their quotas.
     pub async fn run(self, current: watch::Sender<Option<Arc<Config>>>) -> Result<(), Failure> {
         for map in &self.maps {
-            while let Err(error) = map.informer.wait_synced(PATIENCE).await {
+            while let Err(error) = map.informer.wait_synced(SYNC_TIMEOUT).await {
                 tracing::error!(%error, "the scheduler cannot read its configuration");
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
@@ -67,10 +67,9 @@ impl Follower {
         let subject = configs.as_ref().or(defaults.as_ref()).map(|it| it.metadata.clone());
         match parse(defaults, configs).await? {
             Ok(config) => {
-                config
-                    .warnings
-                    .iter()
-                    .for_each(|warning| tracing::warn!(warning, "in the scheduler's configuration"));
+                for warning in &config.warnings {
+                    tracing::warn!(warning = warning.to_string(), "in the scheduler's configuration");
+                }
                 tracing::info!("the scheduler has loaded its configuration");
                 Ok(Some(config))
             }

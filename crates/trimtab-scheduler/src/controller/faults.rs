@@ -25,16 +25,16 @@ pub struct Description {
 
 struct Fault {
     description: Description,
-    /// The resource whose watch it strikes, if any.
+    /// The resource whose watch it makes fail, if any.
     watch: Option<&'static str>,
-    strikes_creation: bool,
+    fails_creation: bool,
     percentage: u64,
     error_time: Duration,
     up_time: Duration,
     since: Instant,
     /// How many calls it has seen in error times: of the watch, and to create a pod.
     calls: [u64; 2],
-    is_striking_watch: bool,
+    is_failing_watch: bool,
 }
 
 impl Fault {
@@ -64,19 +64,19 @@ impl Fault {
         Ok(Self {
             description,
             watch: kinds.contains(&"INFORMER_NOT_SYNCED").then_some(*resource),
-            strikes_creation: kinds.contains(&"POD_CREATE_ERROR"),
+            fails_creation: kinds.contains(&"POD_CREATE_ERROR"),
             percentage: (percentage.parse().ok().filter(|it| *it <= 100))
                 .ok_or_else(|| format!("percentage must be a whole number up to 100, not {percentage:?}"))?,
             error_time: error_time?,
             up_time: up_time?,
             since,
             calls: [0; 2],
-            is_striking_watch: false,
+            is_failing_watch: false,
         })
     }
 
-    /// The calls that it strikes are evenly spread, beginning with the first, so that a rehearsal can be repeated.
-    fn strikes(&mut self, counter: usize, now: Instant) -> bool {
+    /// The calls that it fails are evenly spread, beginning with the first, so that a rehearsal can be repeated.
+    fn fails(&mut self, counter: usize, now: Instant) -> bool {
         let cycle = self.error_time.as_nanos() + self.up_time.as_nanos();
         let phase = now.duration_since(self.since).as_nanos().checked_rem(cycle);
         if phase.is_none_or(|it| it >= self.error_time.as_nanos()) {
@@ -112,7 +112,7 @@ impl Faults {
             return Err(format!("there are {MAX_FAULTS} faults already; delete one"));
         }
         tracing::warn!(?id, "a fault is injected");
-        fault.is_striking_watch = fault.strikes(0, now);
+        fault.is_failing_watch = fault.fails(0, now);
         all.insert(id, fault);
         self.pretend(&all);
         Ok(())
@@ -127,20 +127,19 @@ impl Faults {
     }
 
     /// Counts one attempt to create a pod, and says whether it is to fail.
-    pub fn strike_creation(&self) -> bool {
+    pub fn fails_creation(&self) -> bool {
         let (now, mut all) = (Instant::now(), self.all.lock());
-        let struck =
-            all.values_mut().filter(|it| it.strikes_creation).map(|it| usize::from(it.strikes(1, now)));
-        struck.sum::<usize>() > 0
+        let failed = all.values_mut().filter(|it| it.fails_creation).map(|it| usize::from(it.fails(1, now)));
+        failed.sum::<usize>() > 0
     }
 
-    /// Has the watches follow the faults' cycles.
+    /// Makes the watches fail and recover as the faults' cycles say.
     pub async fn run(self) -> Result<(), Failure> {
         loop {
             tokio::time::sleep(TICK).await;
             let (now, mut all) = (Instant::now(), self.all.lock());
             for fault in all.values_mut() {
-                fault.is_striking_watch = fault.strikes(0, now);
+                fault.is_failing_watch = fault.fails(0, now);
             }
             if !all.is_empty() {
                 self.pretend(&all);
@@ -150,8 +149,8 @@ impl Faults {
 
     fn pretend(&self, all: &BTreeMap<String, Fault>) {
         for (_, resource) in WATCHES {
-            let is_struck = all.values().any(|it| it.is_striking_watch && it.watch == Some(resource));
-            self.cluster.pretend(resource, is_struck.then_some(Pretend::Unsynced));
+            let is_failing = all.values().any(|it| it.is_failing_watch && it.watch == Some(resource));
+            self.cluster.pretend(resource, is_failing.then_some(Pretend::Unsynced));
         }
     }
 }
@@ -168,17 +167,17 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_strikes_its_share_of_calls_in_error_times_and_none_between() {
+    fn a_fault_fails_its_share_of_calls_in_error_times_and_none_between() {
         for (percentage, share) in [("0", 0), ("30", 60), ("100", 200)] {
             let mut fault = fault(
                 &json!({ "errorKinds": "POD_CREATE_ERROR", "percentage": percentage, "upTime": "10s" }),
             )
             .unwrap();
-            let struck = [0, 59, 60, 69, 70].map(|seconds| {
+            let failed = [0, 59, 60, 69, 70].map(|seconds| {
                 let now = fault.since + Duration::from_secs(seconds);
-                (0..200).filter(|_| fault.strikes(1, now)).count()
+                (0..200).filter(|_| fault.fails(1, now)).count()
             });
-            assert_eq!(struck, [share, share, 0, 0, share]);
+            assert_eq!(failed, [share, share, 0, 0, share]);
         }
     }
 

@@ -1,10 +1,10 @@
 //! The watches, and how each one's objects become the core's input.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     StreamExt,
-    future::{BoxFuture, try_join_all},
+    future::try_join_all,
     stream::{self, BoxStream, SelectAll},
 };
 use k8s_openapi::api::{
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// How long one wait for the watches lasts. After that the error is logged, and the wait begins again.
-const PATIENCE: Duration = Duration::from_mins(1);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_mins(1);
 
 type Inputs = BoxStream<'static, (Key, Input)>;
 
@@ -35,19 +35,14 @@ pub struct Feeds {
     nodes: Informer<()>,
     windows: Informer<()>,
     /// Placement needs all but the first. Each comes after those that it refers to.
-    all: Vec<Box<dyn Feed>>,
+    all: Vec<Feed>,
 }
 
-trait Feed: Send + Sync {
-    fn informer(&self) -> Informer<()>;
+type Decode = dyn Fn(&Event<()>) -> (Key, Input) + Send + Sync;
 
-    /// Gives every present object to `apply`, oldest first, and returns the changes after that.
-    fn subscribe(&self, apply: &mut dyn FnMut(Key, Input)) -> Inputs;
-}
-
-struct Typed<T> {
-    informer: Informer<T>,
-    read: fn(Option<T>) -> Input,
+struct Feed {
+    informer: Informer<()>,
+    decode: Arc<Decode>,
 }
 
 #[derive(Deserialize)]
@@ -61,53 +56,44 @@ struct Created {
     creation_timestamp: Time,
 }
 
-impl<T: DeserializeOwned + 'static> Feed for Typed<T> {
-    fn informer(&self) -> Informer<()> {
-        self.informer.view()
-    }
-
-    fn subscribe(&self, apply: &mut dyn FnMut(Key, Input)) -> Inputs {
-        let read = self.read;
-        let input = move |event: &Event<T>| {
-            let is_there = matches!(event, Event::Added(_) | Event::Updated { .. });
-            // The runtime reports an object that does not decode. Only one of a custom kind can be such.
-            (event.object().key().clone(), read(is_there.then(|| event.object().decode().ok()).flatten()))
-        };
+impl Feed {
+    /// Gives every present object to `apply`, oldest first, and returns the changes after that.
+    fn subscribe(&self, apply: &mut impl FnMut(Key, Input)) -> Inputs {
+        let decode = self.decode.clone();
         let mut events = self.informer.subscribe();
         let mut present: Vec<_> = std::iter::from_fn(|| events.try_recv()).collect();
         present.sort_by_cached_key(|event| {
             let created = event.object().view::<Dated>().decode().map(|it| it.metadata.creation_timestamp);
             (created.ok(), event.object().key().clone())
         });
-        for (key, input) in present.iter().map(input) {
+        for (key, input) in present.iter().map(&*decode) {
             apply(key, input);
         }
-        stream::unfold(events, move |mut events| async move { Some((input(&events.recv().await?), events)) })
-            .boxed()
+        let changes = stream::unfold(events, |mut events| async { Some((events.recv().await?, events)) });
+        changes.map(move |event| decode(&event)).boxed()
     }
 }
 
 fn feed<K, T: DeserializeOwned + 'static>(
     objects: Selection<K>,
     read: fn(Option<T>) -> Input,
-) -> Result<Box<dyn Feed>> {
-    Ok(Box::new(Typed { informer: objects.view().informer()?, read }))
+) -> Result<Feed> {
+    let decode = move |event: &Event<()>| {
+        let (object, exists) = (event.object(), matches!(event, Event::Added(_) | Event::Updated { .. }));
+        // The runtime reports an object that does not decode, which only a custom resource can be.
+        (object.key().clone(), read(exists.then(|| object.view().decode().ok()).flatten()))
+    };
+    Ok(Feed { informer: objects.view().informer()?, decode: Arc::new(decode) })
 }
 
 fn storage(input: StorageInput) -> Input {
     Input::Storage(Box::new(input))
 }
 
-fn facts<V, F: From<V>>(view: Option<V>) -> Option<F> {
-    view.map(F::from)
-}
-
 /// Named by hand, since the user's choice of `k8s-openapi` release may be from before the kind.
 pub fn resource_claims() -> ResourceType {
-    ResourceType::new(
-        ApiResource::from_gvk(&GroupVersionKind::gvk("resource.k8s.io", "v1", "ResourceClaim")),
-        true,
-    )
+    let kind = GroupVersionKind::gvk("resource.k8s.io", "v1", "ResourceClaim");
+    ResourceType::new(ApiResource::from_gvk(&kind), true)
 }
 
 /// Tenancy's kind, which we know only by its objects.
@@ -124,44 +110,29 @@ impl Feeds {
         };
         let mut all = vec![
             feed(windows(), |it| Input::Window(it.and_then(Window::read)))?,
-            feed(cluster.select::<Namespace>(), |it: Option<Object>| {
-                Input::Namespace(facts(it).map(Box::new))
-            })?,
-            feed(cluster.select::<Application>().optional(), |it: Option<Object<_>>| {
-                Input::Declaration(facts(it).map(Box::new))
-            })?,
-            feed(cluster.select::<PriorityClass>(), |it: Option<Object>| Input::PriorityClass(facts(it)))?,
-            feed(cluster.select::<PodDisruptionBudget>(), |it: Option<Object<_, _>>| {
-                Input::Budget(facts(it))
-            })?,
-            feed(cluster.select::<Node>(), |it: Option<Object<_, _>>| Input::Node(facts(it).map(Box::new)))?,
+            feed(cluster.select::<Namespace>(), Input::Namespace)?,
+            feed(cluster.select::<Application>().optional(), Input::Declaration)?,
+            feed(cluster.select::<PriorityClass>(), Input::PriorityClass)?,
+            feed(cluster.select::<PodDisruptionBudget>(), Input::Budget)?,
+            feed(cluster.select::<Node>(), Input::Node)?,
             feed(cluster.select::<StorageClass>(), |it| storage(Stored::Class(it)))?,
             feed(cluster.select::<CSIDriver>(), |it: Option<Object<Driver>>| {
                 storage(Stored::Driver(it.map(|it| it.spec)))
             })?,
-            feed(cluster.select::<CSINode>(), |it: Option<Object<_>>| storage(Stored::Limits(facts(it))))?,
+            feed(cluster.select::<CSINode>(), |it| storage(Stored::Limits(it)))?,
             feed(cluster.select::<CSIStorageCapacity>(), |it| storage(Stored::Room(it)))?,
             feed(cluster.select::<VolumeAttachment>(), |it: Option<Object<Attachment>>| {
                 storage(Stored::Attachment(it.map(|it| it.spec)))
             })?,
-            feed(cluster.select::<PersistentVolume>(), |it: Option<Object<_, _>>| {
-                storage(Stored::Volume(facts(it)))
-            })?,
-            feed(cluster.select::<PersistentVolumeClaim>(), |it: Option<Object<_, _>>| {
-                storage(Stored::Claim(facts(it)))
-            })?,
-            feed(cluster.select_dynamic(resource_claims()).optional(), |it: Option<Object<_, _>>| {
-                Input::ResourceClaim(facts(it).map(Box::new))
-            })?,
+            feed(cluster.select::<PersistentVolume>(), |it| storage(Stored::Volume(it)))?,
+            feed(cluster.select::<PersistentVolumeClaim>(), |it| storage(Stored::Claim(it)))?,
+            feed(cluster.select_dynamic(resource_claims()).optional(), Input::ResourceClaim)?,
         ];
         if follows_tenants {
             all.push(feed(cluster.select::<Namespace>(), |it: Option<Object>| {
                 Input::Ancestors(it.map(|it| ancestors(&it.metadata.labels)).unwrap_or_default())
             })?);
-            all.push(feed(
-                cluster.select_dynamic(hierarchical_quotas()).optional(),
-                |it: Option<Object<_>>| Input::Quota(facts(it).map(Box::new)),
-            )?);
+            all.push(feed(cluster.select_dynamic(hierarchical_quotas()).optional(), Input::Quota)?);
         }
         all.push(feed(cluster.select::<Pod>(), |it| Input::Pod(it.and_then(PodFacts::read).map(Box::new)))?);
         Ok(Self {
@@ -174,10 +145,7 @@ impl Feeds {
 
     /// Waits until every watch that placement needs shows all that an earlier leader wrote.
     pub async fn catch_up(&self) -> Result<()> {
-        let each = self.all.iter().skip(1).map(|feed| -> BoxFuture<'static, _> {
-            let informer = feed.informer();
-            Box::pin(async move { informer.catch_up(PATIENCE).await })
-        });
+        let each = self.all.iter().skip(1).map(|feed| feed.informer.catch_up(CATCH_UP_TIMEOUT));
         try_join_all(each).await.map(drop)
     }
 

@@ -1,4 +1,4 @@
-//! The shell around the core: it feeds it from the watches, and carries out what it decides.
+//! The scheduling loop: it feeds the core from the watches, and performs the core's writes.
 
 pub mod applications;
 pub mod configuration;
@@ -75,7 +75,7 @@ pub async fn lead(
         core.apply(key, input);
     };
     let mut inputs = feeds.subscribe(load).ready_chunks(BATCH);
-    let mut outbox = Outbox::new(Executor::new(context, feeds.pods.clone(), faults));
+    let mut outbox = Outbox::new(Executor { context, pods: feeds.pods.clone(), faults });
     let mut questions = handle.open();
     let mut was_fresh = true;
     tracing::info!("scheduling");
@@ -88,7 +88,9 @@ pub async fn lead(
         core.pause_lending(!may_lend);
         let may_decide = is_fresh && core.backlog() < MAX_BACKLOG;
         let has_more = may_decide && handle.decide(&mut core, BATCH);
-        handle.report(&mut core);
+        for key in core.take_changed_applications() {
+            handle.changed_applications.add(key);
+        }
         let deadlines = [
             is_fresh.then(|| outbox.send(&mut core)).flatten(),
             core.next_deadline().filter(|_| may_decide).map(|at| clock.instant(at)),
@@ -110,7 +112,7 @@ pub async fn lead(
             }
             Some(report) = outbox.next() => {
                 core.advance(clock.now());
-                outbox.take_in(report, &mut core);
+                outbox.handle_report(report, &mut core);
             }
             Some(question) = questions.recv() => {
                 core.advance(clock.now());
@@ -122,7 +124,7 @@ pub async fn lead(
         }
         // However busy the watches are, the writes move on, and so do the questions.
         while let Some(Some(report)) = outbox.next().now_or_never() {
-            outbox.take_in(report, &mut core);
+            outbox.handle_report(report, &mut core);
         }
         if let Ok(question) = questions.try_recv() {
             question(&mut core);

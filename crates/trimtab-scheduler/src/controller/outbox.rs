@@ -1,4 +1,4 @@
-//! The writes under way, and which goes next: what the core decided, then why pods wait, then Events.
+//! The writes in flight, and which goes next: what the core decided, then why pods wait, then Events.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -36,29 +36,29 @@ enum Event {
 
 pub struct Outbox {
     executor: Executor,
-    underway: FuturesUnordered<BoxFuture<'static, Report>>,
+    in_flight: FuturesUnordered<BoxFuture<'static, Report>>,
     writes: usize,
     explanations: usize,
     awaits_recorder: bool,
     unexplained: VecDeque<Key>,
     is_unexplained: HashSet<Key>,
     events: VecDeque<(PodRef, Event)>,
-    /// When the allowance of `kubernetes.burst` writes is whole again.
-    rested: Instant,
+    /// When the allowance of `kubernetes.burst` writes is full again.
+    burst_refilled: Instant,
 }
 
 impl Outbox {
     pub fn new(executor: Executor) -> Self {
         Self {
             executor,
-            underway: FuturesUnordered::new(),
+            in_flight: FuturesUnordered::new(),
             writes: 0,
             explanations: 0,
             awaits_recorder: false,
             unexplained: VecDeque::new(),
             is_unexplained: HashSet::default(),
             events: VecDeque::new(),
-            rested: Instant::now(),
+            burst_refilled: Instant::now(),
         }
     }
 
@@ -76,14 +76,14 @@ impl Outbox {
         let interval = Duration::from_secs(1) / settings.qps.max(1);
         let burst = interval.saturating_mul(settings.burst.saturating_sub(1));
         loop {
-            let wait = self.rested.saturating_duration_since(now).saturating_sub(burst);
+            let wait = self.burst_refilled.saturating_duration_since(now).saturating_sub(burst);
             if !wait.is_zero() {
                 return Some(now + wait);
             }
             if !self.send_one(core) {
                 return None;
             }
-            self.rested = self.rested.max(now) + interval;
+            self.burst_refilled = self.burst_refilled.max(now) + interval;
         }
     }
 
@@ -94,7 +94,7 @@ impl Outbox {
         if let Some(action) = core.take_action() {
             let (executor, config) = (self.executor.clone(), core.state().config.clone());
             self.writes += 1;
-            self.underway.push(Box::pin(async move {
+            self.in_flight.push(Box::pin(async move {
                 let outcome = executor.perform(&action, &config).await;
                 Report::Acted(Box::new(action), outcome)
             }));
@@ -104,15 +104,13 @@ impl Outbox {
             && let Some(key) = self.unexplained.pop_front()
         {
             self.is_unexplained.remove(&key);
-            let Some(write) =
-                core.state().wait_reason(&key).and_then(|why| self.executor.explain(&key, &why))
-            else {
-                continue;
-            };
+            let reason = core.state().wait_reason(&key);
+            let Some(write) = reason.and_then(|it| self.executor.explain(&key, &it)) else { continue };
             self.explanations += 1;
-            self.underway.push(Box::pin(async move {
-                let again =
-                    write.await.inspect_err(|error| tracing::debug!(%error, "a pod will be told later"));
+            self.in_flight.push(Box::pin(async move {
+                let again = write.await.inspect_err(
+                    |error| tracing::debug!(%error, "cannot update a pod's condition; retrying"),
+                );
                 if again.is_err() {
                     tokio::time::sleep(EXPLAIN_AGAIN).await;
                 }
@@ -127,20 +125,17 @@ impl Outbox {
         if self.events.is_empty() || self.awaits_recorder {
             return false;
         }
-        let recorder = self.executor.recorder().clone();
+        let recorder = self.executor.context.recorder().clone();
         if recorder.room().now_or_never().is_none() {
             self.awaits_recorder = true;
-            self.underway
+            self.in_flight
                 .push(Box::pin(async move { recorder.room().map(|()| Report::RecorderHasRoom).await }));
             return false;
         }
         match self.events.pop_front() {
             Some((pod, Event::Scheduled(node))) => {
-                recorder.normal(
-                    &pod,
-                    "Scheduled",
-                    &format!("Successfully assigned {} to node {node}", pod.key),
-                );
+                let message = format!("Successfully assigned {} to node {node}", pod.key);
+                recorder.normal(&pod, "Scheduled", &message);
             }
             Some((pod, Event::Warning(reason, note))) => recorder.warning(&pod, reason, &note),
             None => {}
@@ -165,10 +160,10 @@ impl Outbox {
 
     /// The next write to end, or `None` if none is under way. Cancel-safe.
     pub async fn next(&mut self) -> Option<Report> {
-        self.underway.next().await
+        self.in_flight.next().await
     }
 
-    pub fn take_in(&mut self, report: Report, core: &mut Core) {
+    pub fn handle_report(&mut self, report: Report, core: &mut Core) {
         match report {
             Report::Acted(action, outcome) => {
                 self.writes -= 1;

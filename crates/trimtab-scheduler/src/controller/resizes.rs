@@ -21,7 +21,7 @@ use super::{
 use crate::facts::Resize;
 
 /// How long a standby waits for the leader. The API server waits 10 s for the standby.
-const PATIENCE: Duration = Duration::from_secs(7);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(7);
 /// The leader removes an entry of this age, whose standby must have died. It allows for clocks that differ.
 const ABANDONED: Duration = Duration::from_mins(10);
 const MAX_CAUSE: usize = 1024;
@@ -30,7 +30,7 @@ const MAX_CAUSE: usize = 1024;
 #[serde(rename_all = "camelCase")]
 pub enum Verdict {
     Allowed,
-    /// With the limit that it would pass.
+    /// With the limit that it would exceed.
     Refused(String),
     /// With why the leader cannot tell now.
     Unavailable(String),
@@ -53,19 +53,19 @@ pub struct Resizes {
 
 impl Resizes {
     /// `id` is that of the admission review.
-    pub async fn judge(&self, id: &str, resize: Resize) -> Verdict {
-        if !matches!(self.handle.line(), Err(Unanswered::Standby)) {
-            return self.judge_here(resize).await;
+    pub async fn review(&self, id: &str, resize: Resize) -> Verdict {
+        if !matches!(self.handle.channel(), Err(Unanswered::Standby)) {
+            return self.review_here(resize).await;
         }
         let writer = self.map.informer.cluster().writer_without_lease();
-        let verdict = match timeout(PATIENCE, self.ask_leader(&writer, id, resize)).await {
+        let verdict = match timeout(LEADER_TIMEOUT, self.ask_leader(&writer, id, resize)).await {
             Ok(Ok(verdict)) => verdict,
             Ok(Err(error)) => {
                 Verdict::Unavailable(format!("the scheduler's leader cannot be asked: {error}"))
             }
-            Err(_) => {
-                Verdict::Unavailable(format!("the scheduler's leader did not answer within {PATIENCE:?}"))
-            }
+            Err(_) => Verdict::Unavailable(format!(
+                "the scheduler's leader did not answer within {LEADER_TIMEOUT:?}"
+            )),
         };
         let (resizes, id) = (self.clone(), id.to_owned());
         // The resize need not wait for this. If it fails, the leader removes the entry later.
@@ -73,11 +73,12 @@ impl Resizes {
         verdict
     }
 
-    async fn judge_here(&self, resize: Resize) -> Verdict {
+    async fn review_here(&self, resize: Resize) -> Verdict {
         if !self.feeds.are_fresh() {
             return Verdict::Unavailable("the scheduler's watches of pods and nodes are behind".into());
         }
-        match self.handle.change(|core| core.judge_resize(resize)).await {
+        let answer = async { self.handle.channel()?.change(|core| core.judge_resize(resize)).await };
+        match answer.await {
             Ok(Ok(())) => Verdict::Allowed,
             Ok(Err(cause)) => Verdict::Refused(cut(&cause.to_string(), MAX_CAUSE).into()),
             Err(unanswered) => Verdict::Unavailable(unanswered.to_string()),
@@ -89,11 +90,8 @@ impl Resizes {
         if self.map.get().await?.is_none() {
             writer.apply(&self.map.empty()).await?;
         }
-        self.write(
-            writer,
-            [(id.into(), Some(Entry { resize, asked: Timestamp::now(), verdict: None }))].into(),
-        )
-        .await?;
+        let entry = Entry { resize, asked: Timestamp::now(), verdict: None };
+        self.write(writer, [(id.into(), Some(entry))].into()).await?;
         loop {
             let text = self.map.peek()?.and_then(|it| it.data?.remove(id));
             if let Some(verdict) = text.and_then(|it| serde_json::from_str::<Entry>(&it).ok()?.verdict) {
@@ -114,7 +112,7 @@ impl Resizes {
                 match serde_json::from_str(&text).ok().filter(is_recent) {
                     Some(Entry { verdict: Some(_), .. }) => {}
                     Some(entry) => {
-                        let verdict = Some(self.judge_here(entry.resize.clone()).await);
+                        let verdict = Some(self.review_here(entry.resize.clone()).await);
                         edits.insert(id, Some(Entry { verdict, ..entry }));
                     }
                     None => drop(edits.insert(id, None)),
@@ -133,11 +131,8 @@ impl Resizes {
             Ok((id, entry.as_ref().map(serde_json::to_string).transpose()?))
         };
         let data = entries.into_iter().map(as_text).collect::<serde_json::Result<BTreeMap<_, _>>>()?;
-        writer
-            .of::<ConfigMap>()
-            .view::<IgnoredAny>()
-            .patch(&self.map.key, &Patch::Merge(json!({ "data": data })))
-            .await?;
+        let patch = Patch::Merge(json!({ "data": data }));
+        writer.of::<ConfigMap>().view::<IgnoredAny>().patch(&self.map.key, &patch).await?;
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Tells liveness when the scheduling loop has not come back from one piece of work.
+//! Fails the liveness check when the scheduling loop is stuck in one step.
 
 use std::{future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
@@ -13,9 +13,9 @@ const LONGEST_STEP: Duration = Duration::from_secs(10);
 pub struct Watchdog(Arc<Mutex<Option<Instant>>>);
 
 /// Ends the step, also if it panics.
-struct PreBindStep<'a>(&'a Watchdog);
+struct StepGuard<'a>(&'a Watchdog);
 
-impl Drop for PreBindStep<'_> {
+impl Drop for StepGuard<'_> {
     fn drop(&mut self) {
         *self.0.0.lock() = None;
     }
@@ -26,7 +26,7 @@ impl Watchdog {
     pub async fn watch<T>(self, task: impl Future<Output = T>) -> T {
         let mut task = pin!(task);
         poll_fn(|context| {
-            let _step = PreBindStep(&self);
+            let _step = StepGuard(&self);
             self.next_step();
             task.as_mut().poll(context)
         })

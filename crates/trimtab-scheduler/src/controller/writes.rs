@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVo
 use kube::{api::Patch, core::ObjectMeta};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use trimtab::{Context, Error, Informer, Key, Recorder, Result, Subject, Writes, util::cut};
+use trimtab::{Context, Error, Informer, Key, Result, Subject, Writes, util::cut};
 
 use super::{faults::Faults, feeds::resource_claims};
 use crate::{
@@ -22,22 +22,14 @@ const MAX_MESSAGE: usize = 2048;
 
 #[derive(Clone)]
 pub struct Executor {
-    context: Context,
-    pods: Informer<PodView>,
-    faults: Option<Faults>,
+    pub context: Context,
+    pub pods: Informer<PodView>,
+    pub faults: Option<Faults>,
 }
 
 impl Subject for PodRef {
     fn reference(&self) -> ObjectReference {
-        let ObjectMeta { namespace, name, uid, .. } = target(self).metadata;
-        ObjectReference {
-            api_version: Some("v1".into()),
-            kind: Some("Pod".into()),
-            namespace,
-            name,
-            uid,
-            ..Default::default()
-        }
+        target(self).reference()
     }
 }
 
@@ -63,7 +55,7 @@ fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
 }
 
 /// The condition that holds a wait reason as data.
-fn waited(reason: &WaitReason) -> Value {
+fn wait_condition(reason: &WaitReason) -> Value {
     condition(wait_reason::CONDITION, "True", reason.condition_reason(), &json!(reason).to_string())
 }
 
@@ -73,14 +65,6 @@ fn requests(loan: &Loan, amount: fn(&Lowered) -> i64) -> Value {
 }
 
 impl Executor {
-    pub fn new(context: Context, pods: Informer<PodView>, faults: Option<Faults>) -> Self {
-        Self { context, pods, faults }
-    }
-
-    pub fn recorder(&self) -> &Recorder {
-        self.context.recorder()
-    }
-
     fn write(&self) -> Writes<IgnoredAny> {
         self.context.write::<Pod>().view()
     }
@@ -89,14 +73,14 @@ impl Executor {
         // The rarer ones are boxed, so that a binding's future stays small.
         let result = match write {
             Write::Bind { node, loan, .. } => return self.bind(pod, node, loan.as_ref(), *attempts).await,
-            Write::PreBind { steps, .. } => Box::pin(self.prepare(pod, steps)).await,
+            Write::PreBind { steps, .. } => Box::pin(self.pre_bind(pod, steps)).await,
             Write::Gang(GangWrite::CreatePlaceholder(_))
-                if self.faults.as_ref().is_some_and(Faults::strike_creation) =>
+                if self.faults.as_ref().is_some_and(Faults::fails_creation) =>
             {
                 return Outcome::Refused("the fault POD_CREATE_ERROR is injected".into());
             }
             Write::Gang(GangWrite::CreatePlaceholder(placeholder)) => {
-                Box::pin(self.make(pod, placeholder, config)).await
+                Box::pin(self.create_placeholder(pod, placeholder, config)).await
             }
             other => match Box::pin(self.change(pod, other)).await {
                 Err(error) if error.is_not_found() => Ok(()),
@@ -108,11 +92,14 @@ impl Executor {
 
     async fn change(&self, pod: &PodRef, write: &Write) -> Result<()> {
         match write {
-            Write::Restore => self.restore(pod).await,
+            Write::Restore => match self.unbound(pod).await? {
+                Some(live) => self.restore_requests(pod, &live).await,
+                None => Ok(()),
+            },
             Write::Fail { reason, message, cause } => {
                 let mut status = json!({ "phase": "Failed", "reason": reason, "message": message });
                 if let Some(cause) = cause {
-                    status["conditions"] = json!([waited(cause)]);
+                    status["conditions"] = json!([wait_condition(cause)]);
                 }
                 self.set_status(pod, status).await
             }
@@ -120,11 +107,8 @@ impl Executor {
                 self.set_condition(pod, condition(names::GANG_CONDITION, "True", stage.reason(), "")).await
             }
             Write::Preempt { message } => {
-                self.set_condition(
-                    pod,
-                    condition("DisruptionTarget", "True", "PreemptionByScheduler", message),
-                )
-                .await?;
+                let disrupted = condition("DisruptionTarget", "True", "PreemptionByScheduler", message);
+                self.set_condition(pod, disrupted).await?;
                 self.write().delete(&target(pod)).await
             }
             Write::Delete => self.write().delete(&target(pod)).await,
@@ -159,18 +143,18 @@ impl Executor {
             binding["metadata"]["annotations"] =
                 json!({ names::BORROWED_CPUS: loan.cpus.to_string(), names::BORROWED_FROM: loan.window });
             if let Err(error) = Box::pin(self.lower(pod, loan)).await {
-                return Box::pin(self.settle(pod, &error, attempts, Outcome::NoLoan)).await;
+                return Box::pin(self.bind_outcome(pod, &error, attempts, Outcome::NoLoan)).await;
             }
         }
         match self.write().subresource("binding").create(&binding).await {
             Ok(_) => Outcome::Done,
-            Err(error) => Box::pin(self.settle(pod, &error, attempts, Outcome::Refused)).await,
+            Err(error) => Box::pin(self.bind_outcome(pod, &error, attempts, Outcome::Refused)).await,
         }
     }
 
     /// Finds out what a failure on the way to a binding means. The room is given up only if the pod is certain to
     /// be unbound: an earlier attempt may have landed after all.
-    async fn settle(
+    async fn bind_outcome(
         &self,
         pod: &PodRef,
         error: &Error,
@@ -185,7 +169,7 @@ impl Executor {
             Ok(None) => Outcome::Done,
             Ok(Some(live)) => {
                 // If this fails, the watch shows a lowered pod, and the core asks again.
-                let _ = self.put_back(pod, &live).await;
+                let _ = self.restore_requests(pod, &live).await;
                 refused(error.to_string())
             }
             Err(unknown) => Outcome::Unclear(unknown.to_string()),
@@ -198,22 +182,12 @@ impl Executor {
             Patch::Strategic(json!({ "metadata": { "uid": pod.uid }, "spec": requests(loan, |it| it.to) }));
         let resize = self.write().subresource("resize");
         resize.clone().dry_run().patch(&pod.key, &patch).await?;
-        self.set_condition(
-            pod,
-            condition(names::LOAN_CONDITION, "True", "Borrowed", &json!(loan).to_string()),
-        )
-        .await?;
+        let borrowed = condition(names::LOAN_CONDITION, "True", "Borrowed", &json!(loan).to_string());
+        self.set_condition(pod, borrowed).await?;
         resize.patch(&pod.key, &patch).await.map(drop)
     }
 
-    async fn restore(&self, pod: &PodRef) -> Result<()> {
-        match self.unbound(pod).await? {
-            Some(live) => self.put_back(pod, &live).await,
-            None => Ok(()),
-        }
-    }
-
-    async fn put_back(&self, pod: &PodRef, live: &PodView) -> Result<()> {
+    async fn restore_requests(&self, pod: &PodRef, live: &PodView) -> Result<()> {
         let Some(loan) = Loan::recorded(&live.status) else { return Ok(()) };
         // The version keeps this from a pod that a late binding has reached meanwhile.
         let patch = json!({ "metadata": { "resourceVersion": live.metadata.resource_version }, "spec": requests(&loan, |it| it.from) });
@@ -221,7 +195,7 @@ impl Executor {
         self.set_condition(pod, json!({ "type": names::LOAN_CONDITION, "$patch": "delete" })).await
     }
 
-    async fn prepare(&self, pod: &PodRef, steps: &[PreBindStep]) -> Result<()> {
+    async fn pre_bind(&self, pod: &PodRef, steps: &[PreBindStep]) -> Result<()> {
         let writer = self.context.writer();
         for step in steps {
             match step {
@@ -233,11 +207,8 @@ impl Executor {
                             "namespace": claim.namespace(), "name": claim.name(), "uid": claim_uid,
                         } },
                     }));
-                    writer
-                        .of::<PersistentVolume>()
-                        .view::<IgnoredAny>()
-                        .patch(&Key::cluster_scoped(volume), &patch)
-                        .await?
+                    let key = Key::cluster_scoped(volume);
+                    writer.of::<PersistentVolume>().view::<IgnoredAny>().patch(&key, &patch).await?
                 }
                 PreBindStep::Provision { claim, version, node } => {
                     let metadata =
@@ -250,19 +221,20 @@ impl Executor {
                         "metadata": { "uid": claim_uid },
                         "status": { "reservedFor": [{ "resource": "pods", "name": pod.key.name(), "uid": pod.uid }] },
                     }));
-                    writer
-                        .of_dynamic(resource_claims())
-                        .view::<IgnoredAny>()
-                        .status()
-                        .patch(claim, &patch)
-                        .await?
+                    let claims = writer.of_dynamic(resource_claims()).view::<IgnoredAny>();
+                    claims.status().patch(claim, &patch).await?
                 }
             };
         }
         Ok(())
     }
 
-    async fn make(&self, owner: &PodRef, placeholder: &Placeholder, config: &Config) -> Result<()> {
+    async fn create_placeholder(
+        &self,
+        owner: &PodRef,
+        placeholder: &Placeholder,
+        config: &Config,
+    ) -> Result<()> {
         if let Some(there) = self.pods.peek(&placeholder.key)? {
             // One that the kubelet has ended keeps the name, and holds no room.
             let view = there.decode()?;
@@ -292,16 +264,17 @@ impl Executor {
         let cached = self.pods.peek(key).ok()??;
         let pod = cached.decode().ok().filter(|it| it.spec.node_name.is_empty())?;
         let node = if let WaitReason::NodeClearing { node } = reason { Some(node.clone()) } else { None };
-        let (word, message) = (reason.condition_reason(), cut(&reason.to_string(), MAX_MESSAGE).to_owned());
-        let (before, data) = (pod.status.condition("PodScheduled"), waited(reason));
-        if before.is_some_and(|it| it.reason == word && it.message == message)
+        let (short_reason, message) =
+            (reason.condition_reason(), cut(&reason.to_string(), MAX_MESSAGE).to_owned());
+        let (before, data) = (pod.status.condition("PodScheduled"), wait_condition(reason));
+        if before.is_some_and(|it| it.reason == short_reason && it.message == message)
             && pod.status.condition(wait_reason::CONDITION).is_some_and(|it| data["message"] == *it.message)
             && pod.status.nominated_node_name == node.clone().unwrap_or_default()
         {
             return None;
         }
-        let mut condition = condition("PodScheduled", "False", word, &message);
-        let is_news = before.is_none_or(|it| it.reason != word);
+        let mut condition = condition("PodScheduled", "False", short_reason, &message);
+        let is_new_reason = before.is_none_or(|it| it.reason != short_reason);
         if let (Some(_), Some(fields)) = (before, condition.as_object_mut()) {
             fields.remove("lastTransitionTime");
         }
@@ -313,8 +286,8 @@ impl Executor {
         let (executor, had_reason) = (self.clone(), before.is_some());
         Some(async move {
             executor.write().status().patch(cached.key(), &patch).await?;
-            if is_news && node.is_none() {
-                executor.recorder().warning(&cached, "FailedScheduling", &message);
+            if is_new_reason && node.is_none() {
+                executor.context.recorder().warning(&cached, "FailedScheduling", &message);
             }
             // This read waits until the cache has our write.
             Ok(had_reason && executor.pods.get(cached.key()).await?.is_some())

@@ -1,13 +1,14 @@
 //! What an `Application` resource says, in the form that a first pod's annotations would say it.
 
-use std::collections::BTreeMap;
-
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{GangText, Object, Text, non_empty};
+use crate::api::SchedulingPolicy;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "Object<DeclarationSpec>")]
 pub struct Declaration {
     pub uid: Text,
     pub queue: Option<Text>,
@@ -23,16 +24,9 @@ pub struct DeclarationSpec {
     task_groups: Vec<Value>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct SchedulingPolicy {
-    parameters: BTreeMap<String, String>,
-}
-
 impl From<Object<DeclarationSpec>> for Declaration {
     fn from(Object { metadata, spec, .. }: Object<DeclarationSpec>) -> Self {
-        let pairs: Vec<_> =
-            spec.scheduling_policy.parameters.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let mut pairs = spec.scheduling_policy.parameters.iter().map(|(key, value)| format!("{key}={value}"));
         let gang = (!spec.task_groups.is_empty()).then(|| GangText {
             groups: Value::from(spec.task_groups).to_string().into(),
             parameters: pairs.join(" ").into(),

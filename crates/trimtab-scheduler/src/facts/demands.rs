@@ -1,4 +1,4 @@
-//! What an unbound pod needs of a node and of its neighbours there, and what it prefers.
+//! An unbound pod's scheduling constraints and preferences: on nodes, and on other pods.
 
 use serde::Deserialize;
 use trimtab::Key;
@@ -57,7 +57,7 @@ impl Reach {
         self.untolerated(node).find(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"))
     }
 
-    /// How much the pod likes a node: more is better.
+    /// The node's score from preferred node affinity and `PreferNoSchedule` taints. Higher is better.
     pub fn liking(&self, name: &Text, node: &NodeFacts) -> i64 {
         let liked = self.preferred.iter().filter(|it| it.preference.matches(name, &node.labels));
         let avoided = self.untolerated(node).filter(|taint| &*taint.effect == "PreferNoSchedule");
@@ -262,24 +262,19 @@ impl PodSpec {
     /// All its selectors and tolerations, each as often as its [`Demands`] would hold it.
     pub(super) fn selector_size(&self) -> Size {
         let (Affinity { nodes, near, apart }, spreads) = (&self.affinity, &self.topology_spread_constraints);
-        let of_nodes = nodes
-            .required
-            .iter()
-            .map(NodeSelector::size)
-            .chain(nodes.preferred.iter().map(|it| it.preference.size()));
-        let reach = of_nodes
-            .sum::<Size>()
-            .plus(Size::of_requirements(self.node_selector.count() + self.tolerations.len()));
+        let required: Size = nodes.required.iter().map(NodeSelector::size).sum();
+        let preferred: Size = nodes.preferred.iter().map(|it| it.preference.size()).sum();
+        let plain = Size::of_requirements(self.node_selector.count() + self.tolerations.len());
         let of_spread = |it: &SpreadConstraint| {
             let selector = it.label_selector.as_ref().map(Selector::size).unwrap_or_default();
             selector.plus(Size::of_requirements(it.match_label_keys.len() + spreads.len()))
         };
-        let preferred = near.preferred.iter().chain(&apart.preferred).map(|it| &it.pod_affinity_term);
+        let soft_terms = near.preferred.iter().chain(&apart.preferred).map(|it| &it.pod_affinity_term);
         [
-            reach.times(1 + spreads.len()),
+            required.plus(preferred).plus(plain).times(1 + spreads.len()),
             spreads.iter().map(of_spread).sum(),
             near.required.iter().map(PodTerm::size).sum::<Size>().times(near.required.len()),
-            apart.required.iter().chain(preferred).map(PodTerm::size).sum(),
+            apart.required.iter().chain(soft_terms).map(PodTerm::size).sum(),
         ]
         .into_iter()
         .sum()
@@ -302,6 +297,7 @@ impl Demands {
         let weighted = |sign| {
             move |it: &PreferredPods| (it.pod_affinity_term.term(namespace), sign * i64::from(it.weight))
         };
+        let attracting = near.preferred.iter().map(weighted(1));
         let device = |entry: &DeviceUse| {
             if let Some(name) = &entry.resource_claim_name {
                 return Some(Ok(ClaimUse { key: Key::new(namespace, name), owner: None }));
@@ -320,12 +316,7 @@ impl Demands {
             affinity: near.required.iter().map(by_key).collect(),
             spread: spreads("DoNotSchedule"),
             soft_spread: spreads("ScheduleAnyway").into_iter().map(|it| it.term).collect(),
-            preferences: near
-                .preferred
-                .iter()
-                .map(weighted(1))
-                .chain(apart.preferred.iter().map(weighted(-1)))
-                .collect(),
+            preferences: attracting.chain(apart.preferred.iter().map(weighted(-1))).collect(),
             devices: spec.resource_claims.iter().filter_map(device).collect(),
             priority: spec.priority,
             may_preempt: &*spec.preemption_policy != "Never",

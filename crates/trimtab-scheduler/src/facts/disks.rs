@@ -83,19 +83,14 @@ pub(super) struct ClaimName {
     pub claim_name: Text,
 }
 
-/// Each plug-in has its own name for the field that tells its disks apart.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Source {
-    #[serde(rename = "volumeID")]
-    volume_id: Text,
-    #[serde(rename = "diskURI")]
-    disk_uri: Text,
-    pd_name: Text,
-    iqn: Text,
-    volume_path: Text,
+    /// Each plug-in has exactly one of these fields, which identifies its disk.
+    #[serde(rename = "volumeID", alias = "diskURI", alias = "pdName", alias = "volumePath")]
+    #[serde(alias = "iqn", alias = "image")]
+    id: Text,
     pool: Text,
-    image: Text,
     read_only: bool,
 }
 
@@ -113,14 +108,11 @@ impl VolumeSource {
         ];
         let (plugin, source) =
             sources.into_iter().find_map(|(plugin, source)| Some((plugin, source.as_ref()?)))?;
-        let id = match plugin {
-            Plugin::Aws | Plugin::Cinder | Plugin::Portworx => source.volume_id.clone(),
-            Plugin::Azure => source.disk_uri.clone(),
-            Plugin::Gce => source.pd_name.clone(),
-            Plugin::Iscsi => source.iqn.clone(),
-            // Images of one name in two Ceph clusters are taken for one, which only keeps their pods apart.
-            Plugin::Rbd => format!("{}/{}", source.pool, source.image).into(),
-            Plugin::Vsphere => source.volume_path.clone(),
+        // Images of one name in two Ceph clusters are treated as one, which only keeps their pods apart.
+        let id = if plugin == Plugin::Rbd {
+            format!("{}/{}", source.pool, source.id).into()
+        } else {
+            source.id.clone()
         };
         Some(Disk { plugin, id, read_only: source.read_only })
     }

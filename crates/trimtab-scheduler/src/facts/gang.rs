@@ -53,7 +53,7 @@ pub struct GangSpec {
     pub text: GangText,
     pub groups: Vec<TaskGroup>,
     pub timeout: Duration,
-    /// Whether the application fails when the time is out.
+    /// Whether the application fails when the timeout expires.
     pub hard: bool,
 }
 
@@ -110,7 +110,7 @@ impl TaskGroup {
     }
 }
 
-/// Holds each group to the limits of a pod and all of them to those of a gang, and fills in their sizes.
+/// Checks each group against a pod's size limits and all groups against a gang's, and fills in their sizes.
 fn measure(groups: &mut [TaskGroup]) -> Result<(), GangError> {
     GANG_GROUPS.check(groups.len())?;
     GANG_MEMBERS.check(groups.iter().map(|it| it.min_member as usize).sum())?;
@@ -146,7 +146,7 @@ impl GangText {
         measure(&mut groups)?;
         for (at, TaskGroup { name, min_member, min_resource, .. }) in groups.iter().enumerate() {
             if name.is_empty() || groups[..at].iter().any(|earlier| earlier.name == *name) {
-                return Err(GangError::Malformed(format!("task group {} needs a name of its own", at + 1)));
+                return Err(GangError::Malformed(format!("task group {} needs a unique name", at + 1)));
             }
             if *min_member == 0 || min_resource.values().any(|amount| *amount < Quantity::ZERO) {
                 return Err(GangError::Malformed(format!(
@@ -185,8 +185,8 @@ impl GangSpec {
     }
 }
 
-/// Kept as a condition of the gang's first pod before any placeholder goes, so that a scheduler that starts
-/// later does not take the missing ones for not yet made.
+/// Stored as a condition of the gang's first pod before any placeholder is deleted, so that a new leader does not
+/// create the missing placeholders again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GangStage {
     Gathered,

@@ -3,10 +3,12 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use trimtab::util::parse_duration;
 
 use super::{Object, PodStatus, PodView, Text, request};
 use crate::{
-    amounts::{Amount, Resource},
+    amounts::{Amount, Resource, saturate},
+    api::{self, OpportunisticResource},
     names,
     time::Time,
 };
@@ -28,29 +30,18 @@ pub struct Window {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct WindowSpec {
-    capacity: Capacity,
-    window: Span,
-}
-
-#[derive(Default, Deserialize)]
-struct Capacity {
-    cpu: i64,
-}
-
-#[derive(Default, Deserialize)]
-struct Span {
-    start: i64,
-    end: i64,
+    capacity: api::Capacity,
+    window: api::Window,
 }
 
 impl Window {
     /// `None` if it is malformed.
     pub fn read(Object { metadata, spec, .. }: Object<WindowSpec>) -> Option<Self> {
-        let Span { start, end } = spec.window;
+        let api::Window { start, end } = spec.window;
         (spec.capacity.cpu >= 0 && start < end).then_some(Self {
             uid: metadata.uid,
-            node: metadata.labels.get("node_name")?.clone(),
-            node_uid: metadata.labels.get("node_uid").cloned(),
+            node: metadata.labels.get(OpportunisticResource::NODE_NAME)?.clone(),
+            node_uid: metadata.labels.get(OpportunisticResource::NODE_UID).cloned(),
             cpus: spec.capacity.cpu,
             start: Time(start),
             end: Time(end),
@@ -72,14 +63,10 @@ pub struct Borrowing {
 
 impl Borrowing {
     pub(super) fn read(Object { metadata, spec, status }: &PodView) -> Option<Self> {
-        let predicted = metadata
-            .annotations
-            .given(names::RUNTIME)
-            .and_then(trimtab::util::parse_duration)
-            .filter(|it| !it.is_zero());
+        let predicted = metadata.annotations.given(names::RUNTIME).and_then(parse_duration);
         let deadline =
             spec.active_deadline_seconds.map(Duration::from_secs).filter(|it| *it <= SHORT_DEADLINE);
-        let runtime = predicted.into_iter().chain(deadline).min()?;
+        let runtime = predicted.filter(|it| !it.is_zero()).into_iter().chain(deadline).min()?;
         // The API server does not resize these.
         if &*status.qos_class == "Guaranteed" || spec.resources.is_some() {
             return None;
@@ -113,9 +100,8 @@ impl Borrowing {
             let share = cut.min(request - self.least);
             cut -= share;
             if share > 0 {
-                let millis = |amount: Amount| amount.try_into().unwrap_or(i64::MAX);
-                containers
-                    .insert(name.clone(), Lowered { from: millis(*request), to: millis(request - share) });
+                let lowered = Lowered { from: saturate(*request), to: saturate(request - share) };
+                containers.insert(name.clone(), lowered);
             }
         }
         Loan { cpus, window: window.uid.clone(), containers }

@@ -18,17 +18,14 @@ mod stored_tests;
 mod submission;
 mod tenant;
 
-use std::sync::Arc;
-
 use serde::Deserialize;
 
 pub use self::{
     declaration::*, demands::*, disks::*, gang::*, lending::*, node::*, pod::*, ports::*, resize::*,
     selector::*, size::*, storage::*, submission::*, tenant::*,
 };
+pub use crate::text_set::Text;
 use crate::time::Time;
-
-pub type Text = Arc<str>;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -53,13 +50,8 @@ pub struct Owner {
 }
 
 impl Meta {
-    /// The uid of the owner that controls it.
-    fn controller(&self) -> Option<Text> {
-        self.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.uid.clone())
-    }
-
-    fn controller_kind(&self) -> Option<&str> {
-        self.owner_references.iter().find(|owner| owner.controller).map(|owner| &*owner.kind)
+    fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
     }
 }
 

@@ -2,21 +2,22 @@
 
 use serde::Deserialize;
 
-use super::{Labels, Object, Selector, Text};
+use super::{Labels, Meta, Object, Selector, Text};
 use crate::{
     amounts::{Amounts, Bounds, Resource},
     limits::{NODE_TAINTS, REQUIREMENTS, RESOURCES, SizeLimit},
     names,
 };
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Object<NodeSpec, NodeStatus>")]
 pub struct NodeFacts {
     pub uid: Text,
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub allocatable: Amounts,
-    /// A limit that it passes. It then takes no pod, and its taints and resources are left out.
+    /// A size limit that the node exceeds. It then takes no pod, and its taints and resources are left out.
     pub oversized: Option<SizeLimit>,
 }
 
@@ -47,18 +48,13 @@ impl From<Object<NodeSpec, NodeStatus>> for NodeFacts {
             RESOURCES.check(status.allocatable.count()).and(NODE_TAINTS.check(spec.taints.len())).err();
         let (taints, allocatable) =
             if oversized.is_none() { (spec.taints, status.allocatable) } else { Default::default() };
-        Self {
-            uid: metadata.uid,
-            labels: metadata.labels,
-            taints,
-            cordoned: spec.unschedulable,
-            allocatable,
-            oversized,
-        }
+        let Meta { uid, labels, .. } = metadata;
+        Self { uid, labels, taints, cordoned: spec.unschedulable, allocatable, oversized }
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Object")]
 pub struct NamespaceFacts {
     pub labels: Labels,
     pub parent_queue: Option<Text>,
@@ -92,9 +88,8 @@ impl From<Object> for NamespaceFacts {
                 [(names::NAMESPACE_CPU, Resource::Cpu), (names::NAMESPACE_MEMORY, Resource::Memory)]
             {
                 match annotations.given(key).map(str::parse) {
-                    Some(Ok(quantity)) => {
-                        let amount = resource.amount_of(quantity);
-                        max.get_or_insert_default().0.insert(resource, amount);
+                    Some(Ok(it)) => {
+                        max.get_or_insert_default().lower(resource.clone(), resource.amount_of(it));
                     }
                     Some(Err(error)) => problems.push(format!("{key}: {error}")),
                     None => {}
@@ -115,7 +110,8 @@ impl From<Object> for NamespaceFacts {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "Object")]
 pub struct PriorityFacts {
     /// Whether its pods ask to be preempted last.
     pub spared: bool,
@@ -127,7 +123,8 @@ impl From<Object> for PriorityFacts {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "Object<BudgetSpec, BudgetStatus>")]
 pub struct BudgetFacts {
     pub selector: Option<Selector>,
     pub disruptions_allowed: i32,
@@ -147,7 +144,7 @@ pub struct BudgetStatus {
 
 impl From<Object<BudgetSpec, BudgetStatus>> for BudgetFacts {
     fn from(budget: Object<BudgetSpec, BudgetStatus>) -> Self {
-        // One that is too large to evaluate covers its whole namespace, so that it spares no fewer pods.
+        // One that is too large to evaluate covers its whole namespace, so that it protects no fewer pods.
         let within_limit =
             |it: Selector| if REQUIREMENTS.allows(it.requirements()) { it } else { Selector::default() };
         Self {

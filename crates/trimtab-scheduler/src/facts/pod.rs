@@ -38,7 +38,7 @@ pub enum BindState {
     },
     /// Its requests were lowered for a loan, and the binding has not followed.
     Lowered,
-    /// It is ours to place, and passes this limit.
+    /// It is ours to place, and exceeds this limit.
     Oversized(SizeLimit),
     /// Another scheduler means to bind it there.
     Nominated {
@@ -47,7 +47,7 @@ pub enum BindState {
     },
 }
 
-/// All that a placed pod means to other pods. The pods of one workload mostly share one.
+/// Everything about a placed pod that affects other pods. The pods of one workload mostly share one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Footprint {
     pub namespace: Text,
@@ -58,10 +58,10 @@ pub struct Footprint {
     pub ports: Ports,
     pub anti_affinity: Vec<Term>,
     pub claims: Vec<ClaimUse>,
-    /// Those that it names itself, without a claim. Sorted.
+    /// Inline volumes, which have no claim. Sorted.
     pub disks: Vec<Disk>,
     pub terminating: bool,
-    /// Whether it is another scheduler's, or pinned to its node by a daemon set, so that we can never make it leave.
+    /// Whether it is another scheduler's, or pinned to its node by a daemon set, so that we can never preempt it.
     pub fixed: bool,
 }
 
@@ -84,10 +84,11 @@ pub struct PodSpec {
     pub(super) priority: i32,
     pub(super) priority_class_name: Text,
     pub(super) preemption_policy: Text,
-    pub(super) active_deadline_seconds: Option<u64>,
+    pub restart_policy: Text,
+    pub active_deadline_seconds: Option<u64>,
     pub(super) containers: Vec<Container>,
     pub(super) init_containers: Vec<Container>,
-    pub(super) resources: Option<Resources>,
+    pub resources: Option<Resources>,
     pub(super) overhead: Amounts,
     pub(super) node_selector: Labels,
     pub(super) tolerations: Vec<Toleration>,
@@ -98,9 +99,13 @@ pub struct PodSpec {
 }
 
 impl PodSpec {
+    /// The containers and sidecars, which run for as long as the pod does.
+    pub fn running_containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().chain(self.init_containers.iter().filter(|it| it.is_sidecar()))
+    }
+
     pub(super) fn host_ports(&self) -> impl Iterator<Item = &ContainerPort> {
-        let running = self.containers.iter().chain(self.init_containers.iter().filter(|it| it.is_sidecar()));
-        running.flat_map(|it| &it.ports).filter(|port| port.host_port > 0)
+        self.running_containers().flat_map(|it| &it.ports).filter(|port| port.host_port > 0)
     }
 
     pub(super) fn claim_count(&self) -> usize {
@@ -113,7 +118,7 @@ impl PodSpec {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Container {
+pub struct Container {
     pub name: Text,
     pub resources: Resources,
     ports: Vec<ContainerPort>,
@@ -129,7 +134,7 @@ impl Container {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Resources {
+pub struct Resources {
     pub requests: Bounds,
 }
 
@@ -144,12 +149,13 @@ pub(super) struct DeviceUse {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
-    phase: Text,
+    pub phase: Text,
+    pub start_time: Option<Time>,
     pub nominated_node_name: Text,
     pub(super) qos_class: Text,
     conditions: Vec<Condition>,
-    pub(super) container_statuses: Vec<ContainerStatus>,
-    pub(super) init_container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
     pub(super) resource_claim_statuses: Vec<DeviceUse>,
 }
 
@@ -172,9 +178,9 @@ pub struct Condition {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct ContainerStatus {
+pub struct ContainerStatus {
     pub name: Text,
-    pub allocated_resources: Amounts,
+    pub allocated_resources: Option<Amounts>,
     pub resources: Option<Resources>,
 }
 
@@ -226,6 +232,7 @@ impl PodFacts {
         claims.dedup();
         let mut disks: Vec<_> = spec.volumes.iter().filter_map(VolumeSource::disk).collect();
         disks.sort_unstable();
+        let is_daemon = metadata.controller().is_some_and(|it| &*it.kind == "DaemonSet");
         Some(Self {
             key: Key::new(&metadata.namespace, &metadata.name),
             bind_state,
@@ -238,9 +245,7 @@ impl PodFacts {
                 claims,
                 disks,
                 terminating,
-                fixed: !is_ours
-                    || (metadata.controller_kind() == Some("DaemonSet")
-                        && spec.affinity.only_node().is_some()),
+                fixed: !is_ours || (is_daemon && spec.affinity.only_node().is_some()),
                 namespace: pod.metadata.namespace,
                 labels: pod.metadata.labels,
             },

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::pod::{Container, ContainerStatus, PodSpec, PodStatus, Resources};
+use super::pod::{Container, ContainerStatus, PodSpec, PodStatus};
 use crate::amounts::{Amounts, Resource};
 
 /// What the pod counts against a node and a queue.
@@ -45,19 +45,15 @@ pub(super) fn running_and_starting(spec: &PodSpec, status: &PodStatus) -> (Amoun
     (running, starting)
 }
 
-fn requested(resources: &Resources) -> Amounts {
-    Amounts::from(&resources.requests)
-}
-
 /// During a resize a container may hold its old amounts or its new ones, unless the node has refused those.
 fn held_by(container: &Container, report: Option<&ContainerStatus>, is_infeasible: bool) -> Amounts {
     let Some((report, in_force)) = report.and_then(|it| Some((it, it.resources.as_ref()?))) else {
-        return requested(&container.resources);
+        return Amounts::from(&container.resources.requests);
     };
-    let mut held = requested(in_force);
-    held.raise_to(&report.allocated_resources);
+    let mut held = Amounts::from(&in_force.requests);
+    report.allocated_resources.iter().for_each(|it| held.raise_to(it));
     if !is_infeasible {
-        held.raise_to(&requested(&container.resources));
+        held.raise_to(&Amounts::from(&container.resources.requests));
     }
     held
 }

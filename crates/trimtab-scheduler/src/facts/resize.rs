@@ -1,4 +1,4 @@
-//! A pod's wish to grow in place, and the room that is held for it until the watch shows the outcome.
+//! An in-place resize that grows a pod, and the resources that are reserved for it until the watch shows the outcome.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub struct Resize {
     pub namespace: Text,
     pub name: Text,
     pub uid: Text,
-    /// The pod's before the resize.
+    /// The pod's version before the resize.
     pub resource_version: Text,
     /// The whole pod's new requests, in thousandths and in bytes. No others can be resized.
     pub cpu: Amount,
@@ -33,7 +33,7 @@ pub struct Resize {
 impl Resize {
     /// `None` unless the pod asks for more than it is counted with.
     pub fn between(old: &PodView, new: &PodView, dry_run: bool) -> Option<Self> {
-        // The status still tells of the last resize, and would excuse this one if that was infeasible.
+        // The status still describes the previous resize. If that was infeasible, this one would not be counted.
         let (before, after) =
             (request::of(&old.spec, &old.status), request::of(&new.spec, &PodStatus::default()));
         (after.cpu > before.cpu || after.memory > before.memory).then(|| Self {
@@ -59,7 +59,7 @@ impl Resize {
     }
 }
 
-/// The resizes that were allowed, and that the watch has yet to show.
+/// Resizes that were allowed and are not yet visible in the watch.
 #[derive(Default)]
 pub struct ResizeHolds(HashMap<Key, Hold>);
 

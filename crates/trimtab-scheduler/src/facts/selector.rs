@@ -1,14 +1,16 @@
 //! Labels, and the selectors over pods, namespaces and nodes.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
-};
+use itertools::Itertools;
+use serde::{Deserialize, Deserializer};
 
 use super::{Size, Text};
-use crate::{limits::REQUIREMENTS, text_set::TextSet, work};
+use crate::{
+    limits::REQUIREMENTS,
+    text_set::{TextSet, decode_entries},
+    work,
+};
 
 /// Up to this many labels are searched one by one, which is quicker: most comparisons end at the length.
 const FEW: usize = 32;
@@ -54,24 +56,9 @@ impl From<&BTreeMap<String, String>> for Labels {
 
 impl<'de> Deserialize<'de> for Labels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Pairs;
-        impl<'de> Visitor<'de> for Pairs {
-            type Value = Labels;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a map of strings")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Labels, A::Error> {
-                let mut pairs = Vec::new();
-                while let Some(pair) = map.next_entry()? {
-                    pairs.push(pair);
-                }
-                pairs.sort_unstable();
-                Ok(Labels(pairs.into()))
-            }
-        }
-        deserializer.deserialize_map(Pairs)
+        let mut pairs = decode_entries(deserializer, "a map of strings", |key, value| (key, value))?;
+        pairs.sort_unstable();
+        Ok(Self(pairs.into()))
     }
 }
 
@@ -179,12 +166,9 @@ impl NodeSelector {
 
     /// The one node that every term names, as those of a daemon set's pod do.
     pub fn only_node(&self) -> Option<&Text> {
-        let mut names = self.node_selector_terms.iter().map(|term| {
-            let named = |it: &&Requirement| it.operator == Operator::In && it.values.len() == 1;
-            term.match_fields.iter().find(named)?.values.first()
-        });
-        let first = names.next()??;
-        names.all(|name| name == Some(first)).then_some(first)
+        let is_one_name = |it: &&Requirement| it.operator == Operator::In && it.values.len() == 1;
+        let terms = self.node_selector_terms.iter();
+        terms.map(|term| term.match_fields.iter().find(is_one_name)?.values.first()).all_equal_value().ok()?
     }
 }
 

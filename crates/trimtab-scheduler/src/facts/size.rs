@@ -54,7 +54,7 @@ impl Sum for Size {
     }
 }
 
-/// The first limit that a pod with this total `request` passes.
+/// The first limit that a pod with this total `request` exceeds.
 pub(super) fn check(spec: &PodSpec, request: &Amounts, annotations: &Labels) -> Result<(), SizeLimit> {
     POD_RESOURCES.check(request.count())?;
     POD_TERMS.check(spec.term_count())?;
@@ -82,7 +82,7 @@ pub fn check_template(spec: &Value, annotations: &Labels, gangs: bool) -> Result
 }
 
 impl Footprint {
-    /// Leaves out what is past a limit, and returns such a limit. Resources that a node offers and claims that exist
+    /// Drops what exceeds a limit, and returns one such limit. Resources that a node offers and claims that exist
     /// are kept, so the pod cannot hide the room that it takes.
     pub fn cut_to_limits(
         &mut self,

@@ -5,8 +5,15 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use trimtab::{Key, Quantity};
 
-use super::{Labels, NodeSelector, Object, Selector, Text, Unread, disks::VolumeSource, non_empty};
-use crate::{limits::REQUIREMENTS, names, text_set::TextSet};
+use super::{
+    Labels, NodeSelector, Object, Resources, Selector, Text, Unread, disks::VolumeSource, non_empty,
+};
+use crate::{
+    amounts::{Bounds, Resource, saturate},
+    limits::REQUIREMENTS,
+    names,
+    text_set::TextSet,
+};
 
 /// What a claim and its volume must agree on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -37,10 +44,8 @@ impl Qualities {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Size {
-    storage: Option<Quantity>,
+fn storage_bytes(resources: &Bounds) -> i64 {
+    resources.get(&Resource::named("storage")).map_or(0, saturate)
 }
 
 #[derive(Default, Deserialize)]
@@ -49,7 +54,8 @@ pub struct Phase {
     phase: Text,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "Object<ClaimSpec, Phase>")]
 pub struct Claim {
     pub uid: Text,
     pub version: Text,
@@ -70,26 +76,20 @@ pub struct Claim {
 pub struct ClaimSpec {
     #[serde(flatten)]
     qualities: Qualities,
-    resources: ClaimResources,
+    resources: Resources,
     selector: Option<Selector>,
     volume_name: Text,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ClaimResources {
-    requests: Size,
 }
 
 impl From<Object<ClaimSpec, Phase>> for Claim {
     fn from(Object { metadata, spec, status }: Object<ClaimSpec, Phase>) -> Self {
         let annotations = &metadata.annotations;
         Self {
-            controller: metadata.controller(),
+            controller: metadata.controller().map(|it| it.uid.clone()),
             deleting: metadata.deletion_timestamp.is_some(),
             lost: &*status.phase == "Lost",
             qualities: spec.qualities.normalised(annotations),
-            size: spec.resources.requests.storage.map_or(0, Quantity::units),
+            size: storage_bytes(&spec.resources.requests),
             selector: spec.selector,
             bound: !spec.volume_name.is_empty()
                 && annotations.get("pv.kubernetes.io/bind-completed").is_some(),
@@ -101,7 +101,8 @@ impl From<Object<ClaimSpec, Phase>> for Claim {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "Object<VolumeSpec, Phase>")]
 pub struct Volume {
     pub version: Text,
     pub labels: Labels,
@@ -128,7 +129,7 @@ pub struct CsiVolume {
 pub struct VolumeSpec {
     #[serde(flatten)]
     qualities: Qualities,
-    capacity: Size,
+    capacity: Bounds,
     claim_ref: Option<Reference>,
     node_affinity: VolumeAffinity,
     csi: Option<CsiVolume>,
@@ -156,7 +157,7 @@ impl From<Object<VolumeSpec, Phase>> for Volume {
             deleting: metadata.deletion_timestamp.is_some(),
             available: &*status.phase == "Available",
             qualities: spec.qualities.normalised(&metadata.annotations),
-            size: spec.capacity.storage.map_or(0, Quantity::units),
+            size: storage_bytes(&spec.capacity),
             claim: spec.claim_ref.map(|it| (Key::new(&it.namespace, &it.name), it.uid)),
             nodes: spec.node_affinity.required.and_then(NodeSelector::by_labels_alone),
             csi: spec.csi.or_else(|| {
@@ -214,7 +215,7 @@ impl StorageClass {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Driver {
-    /// Whether it publishes how much room it has.
+    /// Whether it publishes `CSIStorageCapacity` objects.
     pub storage_capacity: bool,
 }
 
@@ -229,16 +230,15 @@ pub struct StorageRoom {
 
 impl StorageRoom {
     pub fn takes(&self, size: i64, node: &Labels) -> bool {
+        let selects = |it: &Selector| REQUIREMENTS.allows(it.requirements()) && it.matches(node);
         self.maximum_volume_size.or(self.capacity).is_some_and(|most| most.units() >= size)
-            && self
-                .node_topology
-                .as_ref()
-                .is_some_and(|it| REQUIREMENTS.allows(it.requirements()) && it.matches(node))
+            && self.node_topology.as_ref().is_some_and(selects)
     }
 }
 
 /// How many volumes each driver can attach to one node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Object<CsiNodeSpec>")]
 pub struct AttachLimits(pub BTreeMap<Text, usize>);
 
 #[derive(Default, Deserialize)]
@@ -263,14 +263,8 @@ struct Count {
 
 impl From<Object<CsiNodeSpec>> for AttachLimits {
     fn from(node: Object<CsiNodeSpec>) -> Self {
-        Self(
-            node.spec
-                .drivers
-                .into_iter()
-                .flatten()
-                .filter_map(|it| Some((it.name, it.allocatable.count?)))
-                .collect(),
-        )
+        let drivers = node.spec.drivers.into_iter().flatten();
+        Self(drivers.filter_map(|it| Some((it.name, it.allocatable.count?))).collect())
     }
 }
 
@@ -288,7 +282,8 @@ pub struct AttachmentSource {
 }
 
 /// A `ResourceClaim`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "Object<Unread, DeviceStatus>")]
 pub struct DeviceClaim {
     pub uid: Text,
     pub controller: Option<Text>,
@@ -314,7 +309,7 @@ pub struct DeviceStatus {
 impl From<Object<Unread, DeviceStatus>> for DeviceClaim {
     fn from(Object { metadata, status, .. }: Object<Unread, DeviceStatus>) -> Self {
         Self {
-            controller: metadata.controller(),
+            controller: metadata.controller().map(|it| it.uid.clone()),
             deleting: metadata.deletion_timestamp.is_some(),
             allocation: status.allocation,
             reserved_for: status.reserved_for.into_iter().map(|it| it.uid).collect(),
@@ -329,7 +324,7 @@ mod tests {
 
     #[test]
     fn a_node_without_drivers_has_no_limits() {
-        let node: Object<CsiNodeSpec> = serde_json::from_str(r#"{"spec": {"drivers": null}}"#).unwrap();
-        assert!(AttachLimits::from(node).0.is_empty());
+        let limits: AttachLimits = serde_json::from_str(r#"{"spec": {"drivers": null}}"#).unwrap();
+        assert!(limits.0.is_empty());
     }
 }

@@ -25,7 +25,7 @@ pub struct Submission {
     pub priority_class: Option<Text>,
     /// Whether it asks to be preempted last, if it says.
     pub spared: Option<bool>,
-    /// Whether it has a controller that would make another if it failed, and again without end. A Job counts its failures.
+    /// Whether its controller recreates failed pods without limit. A Job does not: it counts failures.
     pub is_replaced: bool,
     pub role: Role,
     pub gang: Option<GangText>,
@@ -45,7 +45,7 @@ impl Submission {
             priority: pod.spec.priority,
             priority_class: non_empty(pod.spec.priority_class_name.clone()),
             spared: asks_to_be_spared(annotations),
-            is_replaced: pod.metadata.controller_kind().is_some_and(|kind| kind != "Job"),
+            is_replaced: pod.metadata.controller().is_some_and(|it| &*it.kind != "Job"),
             role: Role::read(annotations),
             gang: GangText::read(annotations),
             gang_stage: GangStage::recorded(&pod.status),
@@ -68,7 +68,7 @@ impl Submission {
         format!("{}-{hash}", cut(&id, MAX_ID - 1 - hash.len())).into()
     }
 
-    /// Only a pod that has its node can have more groups than the limit, and the rest do not count.
+    /// Groups beyond the limit are ignored. Only a bound pod can have that many.
     pub fn identity(&self) -> Identity {
         let given = self.user_info.as_deref().and_then(UserInfo::read);
         let UserInfo { user, groups } =
@@ -102,10 +102,6 @@ pub(super) fn check_identity(text: &str) -> Result<(), SizeLimit> {
 }
 
 pub(super) fn asks_to_be_spared(annotations: &Labels) -> Option<bool> {
-    annotations
-        .given(names::ALLOW_PREEMPTION)?
-        .to_ascii_lowercase()
-        .parse::<bool>()
-        .ok()
-        .map(|allowed| !allowed)
+    let allowed: bool = annotations.given(names::ALLOW_PREEMPTION)?.to_ascii_lowercase().parse().ok()?;
+    Some(!allowed)
 }

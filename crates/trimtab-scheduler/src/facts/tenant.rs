@@ -8,7 +8,7 @@ use trimtab::{Quantity, util::cut};
 
 use super::{Labels, Object, Text};
 use crate::{
-    amounts::{Amount, Bounds, Resource},
+    amounts::{Bounds, Resource},
     config::MAX_DEPTH,
     limits::RESOURCES,
     names::{DEPTH_ENDING, QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_TERMS, QUEUE_WEIGHT},
@@ -25,7 +25,8 @@ pub fn ancestors(labels: &Labels) -> Vec<Text> {
     above.collect::<BTreeMap<_, _>>().into_values().rev().take(MAX_DEPTH - 3).collect()
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Object<QuotaSpec>")]
 pub struct TenantTerms {
     pub max: Bounds,
     pub guaranteed: Bounds,
@@ -64,7 +65,7 @@ impl From<Object<QuotaSpec>> for TenantTerms {
                 work::spend(10);
                 if let Some((resource, limit)) = requested(name).zip(Quantity::deserialize(limit).ok()) {
                     let amount = resource.amount_of(limit);
-                    lower_one(&mut terms.max, resource, amount);
+                    terms.max.lower(resource, amount);
                 }
             }
         }
@@ -91,8 +92,8 @@ impl TenantTerms {
             terms.problem =
                 terms.problem.or(read.err().map(|cause| TermProblem::Annotation { key: key.into(), cause }));
         }
-        let mut due = terms.guaranteed.0.iter();
-        let above = due.find(|(it, due)| terms.max.get(it).is_some_and(|max| **due > max));
+        let above =
+            terms.guaranteed.iter().find(|(it, amount)| terms.max.get(it).is_some_and(|max| *amount > max));
         let above = above.map(|it| TermProblem::Annotation {
             key: QUEUE_GUARANTEED.into(),
             cause: format!("{} is above {QUEUE_MAX}", it.0.name()),
@@ -111,12 +112,8 @@ impl TenantTerms {
 
 pub fn lower(bounds: &mut Bounds, to: &Bounds) {
     for (resource, amount) in &to.0 {
-        lower_one(bounds, resource.clone(), *amount);
+        bounds.lower(resource.clone(), *amount);
     }
-}
-
-fn lower_one(bounds: &mut Bounds, resource: Resource, to: Amount) {
-    bounds.0.entry(resource).and_modify(|it| *it = (*it).min(to)).or_insert(to);
 }
 
 /// The resource that pods request, if a quota's name for it stands for one.

@@ -15,7 +15,7 @@ use trimtab::{
 
 use crate::{
     controller::handle::{CoreHandle, Unanswered},
-    dialects::yunikorn::rest::{self, Figures, Kind},
+    dialects::yunikorn::rest::{self, Figures},
 };
 
 const REFRESH: Duration = Duration::from_secs(5);
@@ -25,7 +25,8 @@ const TIMINGS: [(&str, &str); 2] = [
     ("yunikorn_scheduler_scheduling_latency_milliseconds", "Seconds of deciding for each pod placed."),
 ];
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Metrics")]
 pub struct Metrics {
     handle: CoreHandle,
     latest: Arc<Mutex<Arc<Figures>>>,
@@ -54,7 +55,7 @@ impl Metrics {
 
     pub async fn run(self) -> Result<(), Failure> {
         loop {
-            // Old figures must not pass for present ones.
+            // Stale figures must not be reported as current.
             if self.refresh().await.is_err() {
                 *self.latest.lock() = Arc::default();
             }
@@ -74,12 +75,6 @@ impl Metrics {
     }
 }
 
-impl fmt::Debug for Metrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Metrics")
-    }
-}
-
 #[derive(Debug)]
 struct Part {
     metrics: Metrics,
@@ -95,21 +90,16 @@ impl Collector for Part {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         let Metrics { handle, latest } = &self.metrics;
         // A standby reports nothing, so that sums over replicas are right.
-        if handle.line().is_err() {
+        if handle.channel().is_err() {
             return Ok(());
         }
         let figures = latest.lock().clone();
         for (name, family) in figures.0.iter().filter(|(name, _)| is_total(name) != self.is_by_queue) {
-            let kind = match family.kind {
-                Kind::Gauge => MetricType::Gauge,
-                Kind::Counter => MetricType::Counter,
-                Kind::Untyped => MetricType::Unknown,
-            };
             let write = |value: i64, out: MetricEncoder<'_>| match family.kind {
-                Kind::Counter => ConstCounter::new(value.unsigned_abs()).encode(out),
-                Kind::Gauge | Kind::Untyped => ConstGauge::new(value).encode(out),
+                MetricType::Counter => ConstCounter::new(value.unsigned_abs()).encode(out),
+                _ => ConstGauge::new(value).encode(out),
             };
-            let mut encoder = out.encode_descriptor(name, family.help, None, kind)?;
+            let mut encoder = out.encode_descriptor(name, family.help, None, family.kind)?;
             if let Some(value) = family.series.get(&Vec::new()) {
                 write(*value, encoder)?;
                 continue;
@@ -122,7 +112,7 @@ impl Collector for Part {
         if self.is_by_queue {
             return Ok(());
         }
-        for ((name, help), histogram) in TIMINGS.into_iter().zip(handle.timings()) {
+        for ((name, help), histogram) in TIMINGS.into_iter().zip(&handle.timings) {
             histogram.encode(out.encode_descriptor(name, help, None, MetricType::Histogram)?)?;
         }
         Ok(())

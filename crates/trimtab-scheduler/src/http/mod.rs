@@ -36,13 +36,14 @@ const MAX_FAULT_BYTES: usize = 4 << 10;
 const MAX_VALIDATIONS: usize = 2;
 const MAX_FEEDS: usize = 16;
 /// The audit cannot be made in pieces. Its result is reused for this many times as long as it took.
-const AUDIT_REST: u32 = 20;
+const AUDIT_REUSE_FACTOR: u32 = 20;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// The scheduler's routes, in the shapes of YuniKorn's. It is cheap to clone.
 ///
 /// It listens nowhere and checks nobody's identity: the server that calls it decides who may ask.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("HttpApi")]
 pub struct HttpApi {
     handle: CoreHandle,
     router: Router,
@@ -57,14 +58,8 @@ struct Shared {
     faults: Option<Faults>,
     validations: Arc<Semaphore>,
     feeds: Arc<Semaphore>,
-    /// The last audit, and until when it stands.
+    /// The last audit, and when it expires.
     audit: Mutex<Option<(Instant, Result<(), String>)>>,
-}
-
-impl fmt::Debug for HttpApi {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("HttpApi")
-    }
 }
 
 impl HttpApi {
@@ -126,8 +121,8 @@ fn router() -> Router<Arc<Shared>> {
 }
 
 async fn view(api: Api, uri: Uri) -> Reply {
-    let line = api.handle.line()?;
-    let asked = line.ask(move |core| {
+    let channel = api.handle.channel()?;
+    let asked = channel.ask(move |core| {
         let segments = uri.path().trim_matches('/').split('/');
         let path: Vec<_> = segments.map(|it| percent_decode_str(it).decode_utf8_lossy()).collect();
         let mut answer =
@@ -135,15 +130,15 @@ async fn view(api: Api, uri: Uri) -> Reply {
         Ok::<_, HttpError>((answer.read_page(core), answer))
     });
     let (is_whole, answer) = asked.await??;
-    Ok(if is_whole { reply::whole(answer) } else { reply::paged(line, answer) })
+    Ok(if is_whole { reply::whole(answer) } else { reply::paged(channel, answer) })
 }
 
 async fn feed(api: Api, uri: Uri) -> Reply {
-    let (past, line) = (parameters(&uri).number("count")?.unwrap_or(0), api.handle.line()?);
+    let (past, channel) = (parameters(&uri).number("count")?.unwrap_or(0), api.handle.channel()?);
     let full = |_| HttpError(503, format!("{MAX_FEEDS} event streams are open already"));
     let permit = api.feeds.clone().try_acquire_owned().map_err(full)?;
-    let (first, follower) = line.ask(move |core| Follower::start(core, past)).await?;
-    Ok(reply::feed(line, first, follower, permit))
+    let (first, follower) = channel.ask(move |core| Follower::start(core, past)).await?;
+    Ok(reply::feed(channel, first, follower, permit))
 }
 
 async fn config(api: Api, headers: HeaderMap) -> Reply {
@@ -156,13 +151,13 @@ async fn config(api: Api, headers: HeaderMap) -> Reply {
 }
 
 async fn health(api: Api) -> Reply {
-    let (line, mut last) = (api.handle.line()?, api.audit.lock().await);
+    let (channel, mut last) = (api.handle.channel()?, api.audit.lock().await);
     let audit = match &*last {
         Some((until, audit)) if Instant::now() < *until => audit,
         _ => {
-            let timed = line.ask(|core| {
+            let timed = channel.ask(|core| {
                 let (start, audit) = (Instant::now(), core.state().audit());
-                (start + start.elapsed() * AUDIT_REST, audit)
+                (start + start.elapsed() * AUDIT_REUSE_FACTOR, audit)
             });
             &last.insert(timed.await?).1
         }

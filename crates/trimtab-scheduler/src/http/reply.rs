@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 use crate::{
-    controller::handle::{Line, Unanswered},
+    controller::handle::{CoreChannel, Unanswered},
     dialects::yunikorn::rest::{Answer, Follower, HttpError},
 };
 
@@ -92,7 +92,7 @@ impl Write for Output<'_> {
 }
 
 /// The next page is read only when the client has taken the last. If the term ends, the body ends in an error.
-pub fn paged(line: Line, answer: Answer) -> Response {
+pub fn paged(channel: CoreChannel, answer: Answer) -> Response {
     let (sender, steps) = mpsc::channel(1);
     // serde cannot pause, so it gets a thread. That ends at its next step once the body is dropped.
     tokio::task::spawn_blocking(move || {
@@ -102,31 +102,36 @@ pub fn paged(line: Line, answer: Answer) -> Response {
             page.blocking_recv().ok()
         })
     });
-    let frames = stream::try_unfold((line, steps), async |(line, mut steps)| {
+    let frames = stream::try_unfold((channel, steps), async |(channel, mut steps)| {
         let bytes = match steps.recv().await {
             None => return Ok::<_, Unanswered>(None),
             Some(Step::Send(bytes)) => bytes,
             Some(Step::ReadPage(mut list, reply)) => {
-                let (_, list) = line.ask(|core| (list.read_page(core), list)).await?;
+                let (_, list) = channel.ask(|core| (list.read_page(core), list)).await?;
                 let _ = reply.send(list);
                 Bytes::new()
             }
         };
-        Ok(Some((bytes, (line, steps))))
+        Ok(Some((bytes, (channel, steps))))
     });
     with_type(JSON, Body::from_stream(frames))
 }
 
 /// It gives an empty frame while nothing happens, and an error object as its last line.
-pub fn feed(line: Line, first: String, follower: Follower, permit: OwnedSemaphorePermit) -> Response {
-    let lines = stream::unfold(Some((line, follower, permit)), |state| async move {
-        let (line, mut follower, permit) = state?;
-        let refusal = match line.ask(move |core| (follower.lines(core), follower)).await {
+pub fn feed(
+    channel: CoreChannel,
+    first: String,
+    follower: Follower,
+    permit: OwnedSemaphorePermit,
+) -> Response {
+    let lines = stream::unfold(Some((channel, follower, permit)), |state| async move {
+        let (channel, mut follower, permit) = state?;
+        let refusal = match channel.ask(move |core| (follower.lines(core), follower)).await {
             Ok((Some(lines), follower)) => {
                 if lines.is_empty() {
                     tokio::time::sleep(FEED_PAUSE).await;
                 }
-                return Some((lines, Some((line, follower, permit))));
+                return Some((lines, Some((channel, follower, permit))));
             }
             Ok((None, _)) => HttpError(410, "this reader fell behind by more events than are kept".into()),
             Err(cause) => cause.into(),

@@ -3,10 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Arrival, Dialect,
-    ids::AppId,
+    AppId, Arrival, Dialect, Excluded, Exclusion, State, Timer,
     queues::{App, AppState, Submitter},
-    state::{Excluded, Exclusion, State, Timer},
 };
 use crate::{
     action::{PodRef, Write},
@@ -30,7 +28,7 @@ pub fn admit(state: &mut State, dialect: &mut impl Dialect, facts: Box<PodFacts>
         return;
     };
     work::spend(work::POD);
-    let pod = PodRef { key: facts.key.clone(), uid: facts.uid.clone() };
+    let pod = PodRef::of(&facts);
     let before = before.filter(|it| it.uid == pod.uid).map(|it| &it.cause);
     let cause = match (&facts.bind_state, before) {
         (BindState::Lowered, Some(Exclusion::Restoring(error))) => Exclusion::Restoring(error.clone()),
@@ -57,12 +55,8 @@ pub fn admit(state: &mut State, dialect: &mut impl Dialect, facts: Box<PodFacts>
                 record_rejection(state, &facts, submission, &rejection);
                 if !submission.is_replaced {
                     let message = rejection.to_string().into();
-                    return state.fail(
-                        pod,
-                        "ApplicationRejected",
-                        message,
-                        Some(Arc::new(WaitReason::Rejected { rejection })),
-                    );
+                    let cause = Arc::new(WaitReason::Rejected { rejection });
+                    return state.fail(pod, "ApplicationRejected", message, Some(cause));
                 }
                 keep_rejected(state, facts, rejection, state.now)
             }
@@ -87,18 +81,13 @@ fn record_rejection(state: &mut State, facts: &PodFacts, submission: &Submission
     state.declarations.note(namespace, &id, Some((AppState::Rejected, Some(cause))));
 }
 
-fn keep_rejected(
-    state: &mut State,
-    facts: Box<PodFacts>,
-    rejection: Rejection,
-    mut retry: Time,
-) -> Exclusion {
+fn keep_rejected(state: &mut State, facts: Box<PodFacts>, cause: Rejection, mut retry: Time) -> Exclusion {
     state.history.take_queue_changes(&mut state.queues);
     if retry <= state.now {
         retry = state.now + RETRY_REJECTED;
         state.timers.set(retry, Timer::Excluded(facts.key.clone()));
     }
-    Exclusion::Rejected { facts, rejection, retry }
+    Exclusion::Rejected { facts, rejection: cause, retry }
 }
 
 /// The pod's application, which is opened if this is its first pod. A bound pod always gets one.
@@ -127,8 +116,7 @@ fn application_for(
         Err(_) if is_bound => state.queues.recovery(),
         placed => placed.map_err(|cause| Rejection::NoQueue(cause.into()))?,
     };
-    let app = App::new(key.1.clone(), submitter, facts.uid.clone(), submission.created, queue, state.now);
-    let app = state.queues.open(app);
+    let app = state.queues.open(App::new(key.1.clone(), submitter, facts, queue, state.now));
     if state.queues.take_terms(queue, &namespace.terms) {
         state.backlog.wake_limited(app, &mut state.queues);
     }
@@ -136,24 +124,23 @@ fn application_for(
         Vec::from_iter(namespace.problem.map(|it| ("InvalidNamespace", format!("namespace {name}: {it}"))));
     warnings.extend(state.queues.tenants.problem(name).map(|it| ("InvalidQuota", it)));
     let gang = gang.as_ref().or(submission.gang.as_ref()).filter(|_| state.config.settings.gangs);
-    let verdict = match gang.map(GangText::parse) {
+    match gang.map(GangText::parse) {
         Some(Ok(Some(spec))) => {
-            let verdict = if is_bound { Ok(()) } else { dialect.check(state, app, &spec) };
-            verdict.map(|()| {
-                state.queues.apps[app].is_gang = true;
-                dialect.open(state, app, spec);
-            })
+            if !is_bound {
+                dialect.check(state, app, &spec).inspect_err(|_| drop(state.queues.close(app)))?;
+            }
+            state.queues.apps[app].is_gang = true;
+            dialect.open(state, app, spec);
         }
-        Some(Err(GangError::TooLarge(cause))) if !is_bound => Err(Rejection::Gang(cause.into())),
-        Some(Err(error)) => {
-            warnings.push(("TaskGroupsError", error.to_string()));
-            Ok(())
+        Some(Err(GangError::TooLarge(cause))) if !is_bound => {
+            state.queues.close(app);
+            return Err(Rejection::Gang(cause.into()));
         }
-        Some(Ok(None)) | None => Ok(()),
-    };
-    verdict.inspect_err(|_| drop(state.queues.close(app)))?;
+        Some(Err(error)) => warnings.push(("TaskGroupsError", error.to_string())),
+        Some(Ok(None)) | None => {}
+    }
     for (reason, note) in warnings.into_iter().filter(|_| !is_bound) {
-        state.outbox.warn(PodRef { key: facts.key.clone(), uid: facts.uid.clone() }, reason, note);
+        state.outbox.warn(PodRef::of(facts), reason, note);
     }
     state.history.take_queue_changes(&mut state.queues);
     state.history.app_opened(&key.1, &state.queues.all[queue].path);

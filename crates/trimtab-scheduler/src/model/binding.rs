@@ -4,16 +4,15 @@
 use std::time::Duration;
 
 use super::{
+    Departure, Placement, PodId, Progress, Stage, State, Timer, Txn,
     constraints::{Filter, Readiness, Reserved},
-    ids::PodId,
-    state::{Departure, Placement, Progress, Stage, State, Timer, Txn},
 };
 use crate::{
     action::{PreBindStep, Write},
     wait_reason::Failure,
 };
 
-/// A pod whose volume takes longer than this says so.
+/// A pod gets a wait reason once its volume has taken this long to bind.
 const SLOW_VOLUME: Duration = Duration::from_secs(5);
 
 /// Sends the writes that must come before a placed pod's binding, or else the binding.
@@ -36,13 +35,9 @@ pub fn bind_when_ready(state: &mut State, id: PodId) {
     match state.constraints.volumes.readiness(state.cluster.footprint(pod.shape), node) {
         Readiness::Ready => {
             placement.progress = Progress::Sent(None);
-            let bind = Write::Bind {
-                ticket: placement.ticket,
-                node: node.name.clone(),
-                loan: placement.loan.clone(),
-            };
+            let (ticket, node, loan) = (placement.ticket, node.name.clone(), placement.loan.clone());
             state.bindings.on_volumes.remove(&id);
-            state.outbox.send_for(pod, bind);
+            state.outbox.send_for(pod, Write::Bind { ticket, node, loan });
         }
         Readiness::Pending(pending) => {
             if let Progress::OnVolume { claim, .. } = &mut placement.progress {

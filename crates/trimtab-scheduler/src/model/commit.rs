@@ -3,10 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    binding,
-    history::Change,
-    plan::{Assignment, Eviction, EvictionCause, Plan, Start},
-    state::{Departure, Progress, State, Timer},
+    Assignment, Change, Departure, Eviction, EvictionCause, Plan, Progress, Start, State, Timer, binding,
     wake,
 };
 use crate::{action::Write, work};
@@ -31,24 +28,22 @@ fn evict(state: &mut State, Eviction { pod, cause }: Eviction) {
     else {
         return;
     };
-    let (app, write) = (
-        member.app,
-        match cause {
-            EvictionCause::Preempted(message) => {
-                member.ending = Change::Preempted;
-                // A budget's own status follows only after the deletion.
-                for key in state.budgets_of(pod).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-                    let budget = state.policies.budgets.entry(key);
-                    budget.and_modify(|it| it.disruptions_allowed = it.disruptions_allowed.saturating_sub(1));
-                }
-                Write::Preempt { message }
+    let app = member.app;
+    let write = match cause {
+        EvictionCause::Preempted(message) => {
+            member.ending = Change::Preempted;
+            // A budget's own status follows only after the deletion.
+            for key in state.budgets_of(pod).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+                let budget = state.policies.budgets.entry(key);
+                budget.and_modify(|it| it.disruptions_allowed = it.disruptions_allowed.saturating_sub(1));
             }
-            EvictionCause::Unneeded(ending) => {
-                member.ending = ending;
-                Write::Delete
-            }
-        },
-    );
+            Write::Preempt { message }
+        }
+        EvictionCause::Unneeded(ending) => {
+            member.ending = ending;
+            Write::Delete
+        }
+    };
     work::spend(work::POD);
     if !state.pods[pod].is_committed() {
         state.detach(pod);
@@ -61,17 +56,13 @@ fn evict(state: &mut State, Eviction { pod, cause }: Eviction) {
 fn assign(state: &mut State, Assignment { pod, class, node, start }: Assignment) {
     match start {
         Start::Now { steps, loan } => {
-            let (loan, lowered) = loan.map(|it| *it).unzip();
-            let placement = state.bindings.begin(pod, node, class, loan, Progress::PreBinding);
-            state.assign(pod, placement, lowered);
+            state.assign(pod, node, class, Progress::PreBinding, loan);
             wake::plan_review(state);
             binding::pre_bind(state, pod, steps);
         }
         Start::After { leavers, nominate } => {
             let until = state.now + CLEARING;
-            let placement =
-                state.bindings.begin(pod, node, class, None, Progress::Clearing { leavers, until });
-            state.assign(pod, placement, None);
+            state.assign(pod, node, class, Progress::Clearing { leavers, until }, None);
             wake::plan_review(state);
             state.timers.set(until, Timer::Placement(pod));
             if nominate {

@@ -1,6 +1,13 @@
-//! A set whose members may be there several times.
+//! Counting in and out: amounts, and a set whose members may be there several times.
 
 use std::collections::{BTreeMap, btree_map::Entry};
+
+use crate::amounts::Amounts;
+
+/// Adds `by`, or with `false` subtracts it.
+pub fn shift(amounts: &mut Amounts, by: &Amounts, up: bool) {
+    if up { *amounts += by } else { *amounts -= by }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counts<T>(BTreeMap<T, u32>);

@@ -1,9 +1,6 @@
 //! What the core asks of a dialect: one way in which users declare a gang.
 
-use super::{
-    ids::{AppId, PodId},
-    state::{Candidate, Pod, State},
-};
+use super::{AppId, Candidate, Pod, PodId, State};
 use crate::{
     action::{GangWrite, Outcome},
     facts::{GangSpec, GangStage},

@@ -5,17 +5,16 @@ use std::sync::Arc;
 use trimtab::Key;
 
 use super::{
-    Dialect,
+    Dialect, State, Timer,
     constraints::StorageInput,
     intake::{self, readmit},
     queues::{App, Origin, Queues},
-    state::{State, Timer},
 };
 use crate::{
     config::Config,
     facts::{
         BudgetFacts, Declaration, DeviceClaim, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts,
-        ResizeHolds, TenantTerms, Text, Window,
+        TenantTerms, Text, Window,
     },
 };
 
@@ -25,7 +24,7 @@ pub enum Input {
     Pod(Option<Box<PodFacts>>),
     Node(Option<Box<NodeFacts>>),
     Namespace(Option<Box<NamespaceFacts>>),
-    /// Those of a namespace, from its root down.
+    /// A namespace's ancestors, from its root down.
     Ancestors(Vec<Text>),
     Quota(Option<Box<TenantTerms>>),
     PriorityClass(Option<PriorityFacts>),
@@ -36,16 +35,10 @@ pub enum Input {
     ResourceClaim(Option<Box<DeviceClaim>>),
 }
 
-pub fn apply(
-    state: &mut State,
-    dialect: &mut impl Dialect,
-    resizes: &mut ResizeHolds,
-    key: Key,
-    input: Input,
-) {
+pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Input) {
     let policies = &mut state.policies;
     match input {
-        Input::Pod(facts) => intake::observe(state, dialect, resizes, key, facts),
+        Input::Pod(facts) => intake::observe(state, dialect, key, facts),
         Input::Node(facts) => {
             let name = key.name().into();
             let node = state.cluster.node_named(&name);
@@ -76,7 +69,7 @@ pub fn apply(
         Input::Quota(terms) => {
             let namespace = key.namespace().unwrap_or_default().into();
             if state.queues.tenants.set_quota(&namespace, key.name(), terms.map(|it| *it)) {
-                state.queues.restate(&namespace);
+                state.queues.apply_quotas(&namespace);
                 requeue(state, |_, app| app.submitter.namespace == namespace);
                 readmit(state, dialect, |pod| pod.namespace() == key.namespace());
                 review_queues(state);
@@ -87,7 +80,10 @@ pub fn apply(
         Input::Budget(Some(facts)) => drop(policies.budgets.insert(key, facts)),
         Input::Budget(None) => drop(policies.budgets.remove(&key)),
         Input::Window(window) => {
-            state.constraints.loans.set_window(key, window).for_each(|node| choose_window(state, &node));
+            let windows = &mut state.constraints.loans.windows;
+            let before = windows.remove(&key).map(|(node, _)| node);
+            let after = window.map(|window| windows.insert(key, window.node.clone(), window));
+            before.into_iter().chain(after).for_each(|node| choose_window(state, &node));
         }
         Input::Declaration(facts) => {
             if state.declarations.set(&key, facts.map(|it| *it)) {
@@ -116,7 +112,7 @@ pub fn configure(state: &mut State, dialect: &mut impl Dialect, config: Arc<Conf
     review_queues(state);
 }
 
-/// Gives a node the window that counts now.
+/// Gives a node its current lending window.
 pub fn choose_window(state: &mut State, name: &Text) {
     let Some(&node) = state.cluster.by_name.get(name) else { return };
     let uid = state.cluster.nodes[node].facts.as_ref().map(|it| &it.uid);

@@ -2,37 +2,27 @@
 
 use trimtab::Key;
 
-use super::{
-    Dialect, admission,
-    ids::PodId,
-    state::{Stage, State},
-};
+use super::{Dialect, PodId, Stage, State, admission, constraints::Nominee};
 use crate::{
     action::PodRef,
-    facts::{BindState, Demands, PodFacts, ResizeHolds},
+    facts::{BindState, Demands, PodFacts},
 };
 
 /// `None` is a pod that is gone, or that no longer matters.
-pub fn observe(
-    state: &mut State,
-    dialect: &mut impl Dialect,
-    resizes: &mut ResizeHolds,
-    key: Key,
-    facts: Option<Box<PodFacts>>,
-) {
-    if let Some((node, shape)) = state.constraints.nominations.remove(&key) {
-        state.cluster.release_shape(shape);
+pub fn observe(state: &mut State, dialect: &mut impl Dialect, key: Key, facts: Option<Box<PodFacts>>) {
+    if let Some((node, nominee)) = state.constraints.nominations.pods.remove(&key) {
+        state.cluster.release_shape(nominee.shape);
         state.cluster.changes.nodes.extend(state.cluster.by_name.get(&node));
     }
     let Some(mut facts) = facts else { return set_pod(state, dialect, &key, None) };
     if matches!(facts.bind_state, BindState::Bound { .. } | BindState::Nominated { .. }) {
         cut_to_limits(state, &mut facts);
     }
-    resizes.apply_to(&mut facts);
+    state.resizes.apply_to(&mut facts);
     if let BindState::Nominated { node, priority } = facts.bind_state {
         set_pod(state, dialect, &key, None);
         let shape = state.cluster.acquire_shape(facts.footprint);
-        state.constraints.nominations.insert(key, node, priority, shape);
+        state.constraints.nominations.pods.insert(key, node, Nominee { priority, shape });
     } else {
         set_pod(state, dialect, &key, Some(facts));
     }
@@ -43,12 +33,8 @@ fn cut_to_limits(state: &mut State, facts: &mut PodFacts) {
         .footprint
         .cut_to_limits(|it| state.cluster.capacity.get(it) > 0, |it| state.constraints.volumes.has_claim(it));
     if let Some(limit) = passed.filter(|_| state.pods.find(&facts.key).is_none()) {
-        let pod = PodRef { key: facts.key.clone(), uid: facts.uid.clone() };
-        state.outbox.warn(
-            pod,
-            "TooLarge",
-            format!("it has {limit}, so not all of them count when other pods are placed"),
-        );
+        let note = format!("it has {limit}, so not all of them count when other pods are placed");
+        state.outbox.warn(PodRef::of(facts), "TooLarge", note);
     }
 }
 

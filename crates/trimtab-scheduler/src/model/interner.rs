@@ -1,17 +1,18 @@
 //! Equal values kept once, under a small id, for as long as something uses them.
 
-use std::{
-    hash::Hash,
-    ops::{Index, IndexMut},
-    sync::Arc,
-};
+use std::{hash::Hash, sync::Arc};
 
+use derive_more::{Deref, Index, IndexMut};
 use foldhash::HashMap;
 
 use super::ids::{Id, Table};
 
+#[derive(Deref, Index, IndexMut)]
 pub struct Interner<I, K, V> {
     ids: HashMap<Arc<K>, I>,
+    #[deref]
+    #[index]
+    #[index_mut]
     slots: Table<I, Slot<K, V>>,
 }
 
@@ -57,25 +58,7 @@ impl<I: Id, K: Eq + Hash, V> Interner<I, K, V> {
         })
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (I, &Slot<K, V>)> {
-        self.slots.iter()
-    }
-
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (I, &mut Slot<K, V>)> {
         self.slots.iter_mut()
-    }
-}
-
-impl<I: Id, K, V> Index<I> for Interner<I, K, V> {
-    type Output = Slot<K, V>;
-
-    fn index(&self, id: I) -> &Slot<K, V> {
-        &self.slots[id]
-    }
-}
-
-impl<I: Id, K, V> IndexMut<I> for Interner<I, K, V> {
-    fn index_mut(&mut self, id: I) -> &mut Slot<K, V> {
-        &mut self.slots[id]
     }
 }

@@ -9,6 +9,19 @@
 //! Each layer uses only those before it: [`cluster`] and [`queues`]; [`constraints`]; [`state`]; [`plan`]; [`commit`];
 //! [`schedule`]. How users declare a gang is left to a [`Dialect`].
 
+/// Defines `sizes()`, which the tests read to find leaks: the length of each table, and after a `;` the sizes of each part.
+macro_rules! sizes {
+    ($type:ty: $($($table:ident).+),* $(; $($($part:ident).+),*)?) => {
+        #[cfg(test)]
+        impl $type {
+            pub fn sizes(&self) -> Vec<(&'static str, usize)> {
+                let tables = [$((stringify!($type: $($table).+), self.$($table).+.len())),*];
+                [&tables[..], $($(&self.$($part).+.sizes()[..]),*)?].concat()
+            }
+        }
+    };
+}
+
 mod admission;
 mod binding;
 pub mod cluster;
@@ -33,20 +46,23 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use trimtab::Key;
 
+use self::history::History;
 pub use self::{
     constraints::StorageInput,
     dialect::{Arrival, Dialect},
+    history::Change,
+    ids::{AppId, BucketId, ClassId, NodeId, PodId, ROOT},
     input::Input,
-};
-use self::{
-    history::History,
-    ids::ROOT,
-    state::{State, Timer},
+    plan::{
+        Assignment, Eviction, EvictionCause, Plan, Start,
+        place::{Group, Obstacle, Placed},
+    },
+    state::{Candidate, Departure, Excluded, Exclusion, Placement, Pod, Progress, Stage, State, Timer, Txn},
 };
 use crate::{
     action::{Action, Notice, Outcome},
     config::Config,
-    facts::{Resize, ResizeHolds},
+    facts::Resize,
     time::Time,
     wait_reason::QueueLimit,
     work::Meter,
@@ -56,14 +72,13 @@ use crate::{
 pub struct Core<D> {
     state: State,
     dialect: D,
-    resizes: ResizeHolds,
 }
 
 impl<D: Dialect> Core<D> {
     /// Give it namespaces before pods, and pods oldest first, so that each application starts from its first pod.
     pub fn new(config: Arc<Config>, now: Time) -> Self {
         let state = State { now, history: History::new(now), ..State::default() };
-        let mut core = Self { state, dialect: D::default(), resizes: ResizeHolds::default() };
+        let mut core = Self { state, dialect: D::default() };
         core.configure(config);
         core
     }
@@ -88,10 +103,10 @@ impl<D: Dialect> Core<D> {
     }
 
     pub fn apply(&mut self, key: Key, input: Input) {
-        input::apply(&mut self.state, &mut self.dialect, &mut self.resizes, key, input);
+        input::apply(&mut self.state, &mut self.dialect, key, input);
     }
 
-    /// Stops or resumes new loans, for while the windows may be out of date.
+    /// Stops or resumes new loans, which must not be made while the windows may be out of date.
     pub fn pause_lending(&mut self, paused: bool) {
         if std::mem::replace(&mut self.state.constraints.loans.is_paused, paused) && !paused {
             self.state.backlog.wake_eager(&mut self.state.queues);
@@ -100,7 +115,7 @@ impl<D: Dialect> Core<D> {
 
     /// The error is the limit that the pod would pass.
     pub fn judge_resize(&mut self, resize: Resize) -> Result<(), Box<QueueLimit>> {
-        resize::judge(&mut self.state, &mut self.resizes, resize)
+        resize::judge(&mut self.state, resize)
     }
 
     /// Tries up to `limit` pods, or fewer if that is a step's work. Returns whether there may be more to do at once.
@@ -111,7 +126,7 @@ impl<D: Dialect> Core<D> {
         {
             self.fire(timer);
         }
-        let Self { state, dialect, .. } = self;
+        let Self { state, dialect } = self;
         dialect.reconcile(state, &meter);
         binding::resume_cleared(state);
         schedule::promised(state, dialect);
@@ -130,12 +145,12 @@ impl<D: Dialect> Core<D> {
     }
 
     fn fire(&mut self, timer: Timer) {
-        let Self { state, dialect, resizes } = self;
+        let Self { state, dialect } = self;
         match timer {
             Timer::Bucket(bucket) => state.backlog.wake([bucket], &mut state.queues),
             Timer::Placement(pod) => binding::check_overdue(state, pod),
             Timer::Excluded(key) => intake::readmit_one(state, dialect, &key),
-            Timer::Resize(key) => resize::expire(state, resizes, key),
+            Timer::Resize(key) => resize::expire(state, key),
             Timer::App(app) if state.close_if_over(app) => dialect.close(state, app),
             Timer::App(_) => {}
             Timer::Gang(app) => state.changed_gangs.extend(state.queues.apps.get(app).map(|_| app)),
@@ -176,35 +191,15 @@ impl<D: Dialect> Core<D> {
 
     /// The `Application` resources whose [status](State::app_status) may have changed.
     pub fn take_changed_applications(&mut self) -> BTreeSet<Key> {
-        self.state.declarations.take_changed()
+        std::mem::take(&mut self.state.declarations.changed)
     }
 
     /// The size of each table, once the classes that are kept on purpose have been released.
     #[cfg(test)]
     pub fn sizes(&mut self) -> Vec<(&'static str, usize)> {
-        let state = &mut self.state;
-        let own = [
-            ("excluded pods", state.excluded.len()),
-            ("namespaces", state.policies.namespaces.len()),
-            ("budgets", state.policies.budgets.len()),
-            ("changed gangs", state.changed_gangs.len()),
-            ("timers", state.timers.iter().count()),
-        ];
-        [
-            &state.cluster.leftovers()[..],
-            &state.constraints.nominations.sizes(),
-            &state.constraints.loans.sizes(),
-            &state.bindings.sizes(),
-            &state.outbox.sizes(),
-            &state.backlog.sizes(),
-            &state.queues.sizes(),
-            &state.queues.tenants.sizes(),
-            &state.pods.sizes(),
-            &state.declarations.sizes(),
-            &state.history.sizes(),
-            &self.resizes.sizes(),
-            &own,
-        ]
-        .concat()
+        self.state.cluster.keep_recent_classes(0);
+        let mut sizes = self.state.sizes();
+        sizes.push(("reservations", self.state.backlog.reservations));
+        sizes
     }
 }

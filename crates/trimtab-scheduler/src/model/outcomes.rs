@@ -2,12 +2,7 @@
 
 use std::time::Duration;
 
-use super::{
-    Dialect, binding,
-    ids::PodId,
-    intake,
-    state::{Exclusion, Progress, Stage, State, Timer},
-};
+use super::{Dialect, Exclusion, PodId, Progress, Stage, State, Timer, binding, intake};
 use crate::{
     action::{Action, Outcome, Write},
     time::backoff,

@@ -2,19 +2,16 @@
 
 use trimtab::Key;
 
-use super::{
-    ids::PodId,
-    state::{Stage, State, Timer},
-};
+use super::{PodId, Stage, State, Timer};
 use crate::{
     action::PodRef,
     amounts::Amounts,
-    facts::{BindState, Footprint, Resize, ResizeHolds},
+    facts::{BindState, Footprint, Resize},
     wait_reason::QueueLimit,
 };
 
 /// A pod that has no node yet may always grow, and then waits for more room.
-pub fn judge(state: &mut State, holds: &mut ResizeHolds, resize: Resize) -> Result<(), Box<QueueLimit>> {
+pub fn judge(state: &mut State, resize: Resize) -> Result<(), Box<QueueLimit>> {
     let key = resize.key();
     let pod = state.pods.find_exact(&PodRef { key: key.clone(), uid: resize.uid.clone() });
     let counted = pod.map(|id| state.footprint(id).request.clone());
@@ -30,13 +27,13 @@ pub fn judge(state: &mut State, holds: &mut ResizeHolds, resize: Resize) -> Resu
         }
     }
     if !resize.dry_run {
-        state.timers.set(holds.hold(resize, counted, state.now), Timer::Resize(key));
+        state.timers.set(state.resizes.hold(resize, counted, state.now), Timer::Resize(key));
     }
     Ok(())
 }
 
-pub fn expire(state: &mut State, holds: &mut ResizeHolds, key: Key) {
-    if let Some((uid, request)) = holds.expire(&key, state.now)
+pub fn expire(state: &mut State, key: Key) {
+    if let Some((uid, request)) = state.resizes.expire(&key, state.now)
         && let Some(id) = state.pods.find_exact(&PodRef { key, uid })
     {
         set_request(state, id, request);

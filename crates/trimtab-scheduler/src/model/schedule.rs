@@ -1,20 +1,18 @@
 //! One pod's turn: which planners are asked, in which order, and where the pod is parked if none has a plan.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
-    Dialect, binding,
+    Candidate, Dialect, Group, Obstacle, State, Timer, Txn, binding,
     commit::commit,
-    plan::{
-        lend,
-        place::{self, Group, Obstacle},
-        preempt, reserve, trim,
-    },
+    plan::{lend, place, preempt, reserve, trim},
     queues::Origin,
-    state::{Candidate, State, Timer, Txn},
     wake::{self, park},
 };
-use crate::{time::Time, wait_reason::WaitReason};
+use crate::{
+    time::Time,
+    wait_reason::{QueueLimit, WaitReason},
+};
 
 /// How long a pod waits before room is reserved for it.
 const RESERVE_AFTER: Duration = Duration::from_secs(2);
@@ -56,9 +54,10 @@ fn attempt(state: &mut State, dialect: &mut impl Dialect, pod: Candidate) {
     if dialect.attempt(state, pod) {
         return;
     }
+    let group = Group { app: pod.app, pods: &[pod], is_gang: false };
     let placed = match lend::plan(state, pod) {
         Some(plan) => Ok(plan),
-        None => place::plan(Txn::new(state), Group::of_one(&pod)).map(|it| it.plan),
+        None => place::plan(Txn::new(state), group).map(|it| it.plan),
     };
     let obstacle = match placed {
         Ok(plan) => return commit(state, plan),
@@ -74,8 +73,8 @@ fn attempt(state: &mut State, dialect: &mut impl Dialect, pod: Candidate) {
         state.backlog.eager.insert(pod.bucket);
     }
     let wait = state.backlog.class(pod.class);
-    if let Some(queue) = obstacle.queue() {
-        state.queues.all[queue].held.insert(pod.bucket);
+    if let Obstacle::Queue { exceeded, .. } = &obstacle {
+        state.queues.all[exceeded.queue].held.insert(pod.bucket);
         wait.parked.remove(&pod.bucket);
         if wait.parked.is_empty() {
             state.backlog.reserve(pod.class, None, &mut state.cluster);
@@ -89,8 +88,13 @@ fn attempt(state: &mut State, dialect: &mut impl Dialect, pod: Candidate) {
 }
 
 pub fn park_behind(state: &mut State, pod: Candidate, obstacle: &Obstacle) {
-    park(state, pod.bucket, |state| {
-        obstacle.reason(state).map_or_else(|| wake::no_node_reason(state, pod.class), Into::into)
+    park(state, pod.bucket, |state| match obstacle {
+        Obstacle::Queue { exceeded, for_gang } => {
+            let limit = QueueLimit { for_gang: *for_gang, ..state.queues.describe(exceeded) };
+            Arc::new(WaitReason::QueueLimit(limit.into()))
+        }
+        Obstacle::Nodes => wake::no_node_reason(state, pod.class),
+        Obstacle::Other(reason) => Arc::new(reason.clone()),
     });
 }
 

@@ -2,11 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    cluster::Changes,
-    ids::{BucketId, ClassId, ROOT},
-    state::{State, Timer},
-};
+use super::{BucketId, ClassId, ROOT, State, Timer, cluster::Changes};
 use crate::{facts::Footprint, wait_reason::WaitReason};
 
 /// While the cluster changes, every bucket is reviewed this often: its reason, its reservation and whether it can preempt.
@@ -69,7 +65,7 @@ pub fn wake_helped(state: &mut State) -> bool {
     };
     let mut helped: Vec<_> = terms.iter().flat_map(|term| state.backlog.unschedulable_by(*term)).collect();
     if everything || claims || !nodes.is_empty() {
-        helped.extend(state.backlog.unschedulable().filter(may_fit));
+        helped.extend(state.backlog.unschedulable.iter().copied().filter(may_fit));
     }
     for class in helped {
         state.backlog.retry_class(class, &mut state.queues, &state.cluster);
@@ -81,7 +77,7 @@ pub fn wake_helped(state: &mut State) -> bool {
 }
 
 pub fn plan_review(state: &mut State) {
-    if !state.backlog.is_empty() && !std::mem::replace(&mut state.backlog.is_review_planned, true) {
+    if !state.backlog.classes.is_empty() && !std::mem::replace(&mut state.backlog.is_review_planned, true) {
         let checks = state.backlog.classes.len().saturating_mul(state.cluster.nodes.len());
         let pause = PAUSE_PER_CHECK.saturating_mul(checks.try_into().unwrap_or(u32::MAX));
         state.timers.set(state.now + pause.clamp(REVIEW, LONGEST_REVIEW), Timer::Review);

@@ -28,9 +28,12 @@ use trimtab::{Cached, Component, Context, Failure, Informer, Key, Listing, Resou
 pub use self::options::Publisher;
 use self::{
     plan::{Lender, Planner, Published, Writes},
-    views::{PodView, Usage},
+    views::Usage,
 };
-use crate::api::{OpportunisticResource as Offer, OpportunisticResourceSpec};
+use crate::{
+    api::{OpportunisticResource as Offer, OpportunisticResourceSpec},
+    facts::PodView,
+};
 
 /// The label that tells our windows from those of other publishers, which we do not even watch.
 const OURS: (&str, &str) = ("app.kubernetes.io/managed-by", "trimtab-scheduler");
@@ -64,18 +67,18 @@ impl Watches {
     async fn publish(self: Arc<Self>, options: Publisher, context: Context) -> Result<(), Failure> {
         let (mut planner, mut ticks) = (Planner::new(options), interval(options.period));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut blind = false;
+        let mut is_usage_unknown = false;
         loop {
             ticks.tick().await;
             let (lenders, nodes) = match self.read(&context).await {
                 Ok(seen) => {
-                    if std::mem::take(&mut blind) {
+                    if std::mem::take(&mut is_usage_unknown) {
                         tracing::info!("the usage of pods is known again");
                     }
                     seen
                 }
                 Err(error) => {
-                    if !std::mem::replace(&mut blind, true) {
+                    if !std::mem::replace(&mut is_usage_unknown, true) {
                         tracing::warn!(%error, "the usage of pods is unknown, so no CPUs are offered");
                     }
                     Default::default()
@@ -107,7 +110,7 @@ impl Watches {
             let usage: HashMap<_, _> = metrics.iter().map(|usage| (usage.key(), usage)).collect();
             let lender = |pod: &Cached<PodView>| {
                 let usage = usage.get(pod.key()).and_then(|usage| usage.decode().ok());
-                pod.decode().ok()?.lender(usage.as_ref())
+                views::lender(&pod.decode().ok()?, usage.as_ref())
             };
             pods.iter().filter_map(lender).collect()
         });
@@ -127,9 +130,9 @@ fn published(window: &Cached<Offer>) -> Published {
 async fn send(writes: Writes, windows: &Listing<Offer>, context: &Context) {
     let api = &context.write::<Offer>();
     let by_name: HashMap<_, _> = windows.iter().map(|window| (window.key().name(), window)).collect();
-    let doomed: Vec<_> =
-        writes.delete.iter().filter_map(|name| by_name.get(name.as_str()).copied()).collect();
-    send_all("withdraw", doomed.into_iter().map(|window| api.delete(window)).collect()).await;
+    let withdrawn = writes.delete.iter().filter_map(|name| by_name.get(name.as_str()).copied());
+    let deletes = withdrawn.map(|window| api.delete(window)).collect();
+    send_all("withdraw", deletes).await;
 
     let change = |(node, spec): (plan::Node, _)| async move {
         let key = Key::new(Offer::NAMESPACE, &node.window_name());

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Publisher,
     plan::{Lender, Node, Planner, Published, Sample},
-    views::{PodView, Usage},
+    views::{Usage, lender},
 };
 use crate::api::OpportunisticResourceSpec;
 
@@ -54,12 +54,8 @@ impl World {
         let pass = |n| {
             self.now += 30 * SECOND;
             let sample = Some(Sample { at: self.now, used: used(n) });
-            self.pass(&[Lender {
-                uid: "pod".into(),
-                node: self.nodes[0].name.clone(),
-                request: 10_000,
-                sample,
-            }])
+            let node = self.nodes[0].name.clone();
+            self.pass(&[Lender { uid: "pod".into(), node, request: 10_000, sample }])
         };
         (0..passes).map(pass).sum()
     }
@@ -179,7 +175,7 @@ fn read(edit: impl FnOnce(&mut Value, &mut Value)) -> Option<(i64, Option<i64>)>
     let mut usage = json!({"timestamp": Timestamp::constant(200, 0), "containers": containers});
     edit(&mut pod, &mut usage);
     let usage: Usage = serde_json::from_value(usage).unwrap();
-    let lender = serde_json::from_value::<PodView>(pod).unwrap().lender(Some(&usage))?;
+    let lender = lender(&serde_json::from_value(pod).unwrap(), Some(&usage))?;
     Some((lender.request, lender.sample.map(|sample| sample.used)))
 }
 
@@ -210,7 +206,7 @@ fn borrowers_and_pods_that_will_end_lend_nothing() {
 }
 
 #[test]
-fn metrics_that_are_partial_negative_or_a_forerunners_count_as_missing() {
+fn metrics_that_are_partial_negative_or_of_an_earlier_pod_count_as_missing() {
     let missing = Some((4500, None));
     assert_eq!(read(|_, usage| usage["containers"][1]["name"] = "other".into()), missing);
     assert_eq!(read(|_, usage| usage["containers"][1]["usage"] = json!({})), missing);

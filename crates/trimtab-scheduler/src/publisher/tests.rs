@@ -1,4 +1,4 @@
-//! The publisher on a real API server, with only the rights that it is installed with.
+//! The publisher on a real API server, with only the permissions that it is installed with.
 //!
 //! The kit's proxy answers for `metrics.k8s.io`, as metrics-server does: with no uids and no versions.
 

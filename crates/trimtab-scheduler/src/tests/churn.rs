@@ -7,7 +7,7 @@ use super::{
     gangs::gang,
     seeds,
     tenants::{namespace, quota, within},
-    world::{NAMESPACE, OPEN, Thing, World, node, pod},
+    world::{NAMESPACE, OPEN, Thing, World, node, object, pod, window},
 };
 use crate::names;
 
@@ -23,29 +23,24 @@ fn batches(round: u64) -> [Vec<Thing>; 4] {
         |stem: &str| gang(&named(stem), 2, 500, &format!("placeholderTimeoutInSeconds={YEAR}")).remove(0);
     let term =
         json!([{ "topologyKey": "host", "labelSelector": { "matchLabels": { "is": named("rival") } } }]);
-    let shy = json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": term } });
 
     let mut surroundings = vec![
         node(&host, 8),
         quota(&top).annotation(names::QUEUE_GUARANTEED, "cpu=2"),
-        Thing(json!({
-            "kind": "OpportunisticResource",
-            "metadata": { "namespace": "default", "name": host, "labels": { "node_name": host } },
-            "spec": { "capacity": { "cpu": 4 }, "window": { "start": 0, "end": 1000 * YEAR } },
-        })),
-        Thing(json!({ "kind": "PodDisruptionBudget", "metadata": { "namespace": lone, "name": "budget" } })),
-        Thing(json!({ "kind": "Application", "metadata": { "namespace": lone, "name": "hogs" } })),
+        window(&host, &host, 4, 0, YEAR),
+        object("PodDisruptionBudget", &lone, "budget"),
+        object("Application", &lone, "hogs"),
     ];
     surroundings.extend([&lone, &top, &format!("{top}/{leaf}")].into_iter().flat_map(|it| namespace(it)));
     let gangs = vec![ours(first_of("written")), within(&leaf, first_of("held"))];
     let hog = |at: u8| ours(pod(&named(&format!("hog{at}")), 1000)).app(&format!("{lone}-hogs"));
-    let mut running: Vec<_> = (0..6).map(hog).map(|it| it.spec("affinity", &shy)).collect();
+    let mut running: Vec<_> = (0..6).map(hog).map(|it| it.requires("podAntiAffinity", &term)).collect();
     running.extend([
         ours(pod(&named("borrower"), 1000)).annotation(names::RUNTIME, "60s"),
-        ours(pod(&named("foreign"), 0)).spec("schedulerName", "other").spec("nodeName", &host),
+        ours(pod(&named("foreign"), 0)).foreign_on(&host),
     ]);
     let waiting = vec![
-        ours(pod(&named("patient"), 2000)).spec("affinity", &shy),
+        ours(pod(&named("patient"), 2000)).requires("podAntiAffinity", &term),
         ours(pod(&named("rejected"), 100)).queue("no such"),
         within(&named("unseen"), pod(&named("stray"), 100)),
         within(&leaf, pod(&named("claimant"), 1000)),

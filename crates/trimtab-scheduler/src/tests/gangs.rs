@@ -31,6 +31,11 @@ fn running(world: &World, app: &str) -> usize {
     of(world, app).filter(|it| !it.is_placeholder() && !it.node().is_empty()).count()
 }
 
+/// A gang of three that times out after a minute.
+fn timed(style: &str, millis: i64) -> Vec<Thing> {
+    gang("g", 3, millis, &format!("placeholderTimeoutInSeconds=60 gangSchedulingStyle={style}"))
+}
+
 fn placeholders(world: &World) -> usize {
     world.pods.values().filter(|it| it.is_placeholder()).count()
 }
@@ -45,11 +50,8 @@ fn room_is_held_for_members_that_do_not_exist_yet() {
     world.watcher = World::assert_room;
     let mut members = gang("spark", 3, 2000, "");
     world.add([members.remove(0), pod("other", 1000)]);
-    assert_eq!(
-        (running(&world, "spark"), placeholders(&world)),
-        (0, 3),
-        "the other pod came before the placeholders"
-    );
+    let counts = (running(&world, "spark"), placeholders(&world));
+    assert_eq!(counts, (0, 3), "the other pod came before the placeholders");
     world.remove("other");
     assert_eq!((running(&world, "spark"), placeholders(&world)), (1, 2));
     world.add([pod("late", 1000).spec("priority", 9)]);
@@ -63,26 +65,15 @@ fn at_the_timeout_a_hard_gang_fails_and_a_soft_one_goes_on_pod_by_pod() {
         for kill in 1..16 {
             let mut world = World::new(OPEN, nodes(2, 3));
             world.kill_after = Some(kill);
-            world.add(gang(
-                "g",
-                3,
-                2000,
-                &format!("placeholderTimeoutInSeconds=60 gangSchedulingStyle={style}"),
-            ));
+            world.add(timed(style, 2000));
             world.pass(59);
             let why = "SchedulingSkipped: it waits for the placeholders of its gang: 0/2 nodes are available: 2 short of cpu";
             assert_eq!((running(&world, "g"), &*world.why("g-1")), (0, why));
             world.pass(3);
-            let failed = world
-                .pods
-                .values()
-                .filter(|it| it.text("/status/reason") == "ResourceReservationTimeout")
-                .count();
-            assert_eq!(
-                ((running(&world, "g"), failed), placeholders(&world), world.did("make").len()),
-                (expected, 0, 3),
-                "{style} {kill}"
-            );
+            let has_timed_out = |it: &&Thing| it.text("/status/reason") == "ResourceReservationTimeout";
+            let members = (running(&world, "g"), world.pods.values().filter(has_timed_out).count());
+            let made = world.did("make").len();
+            assert_eq!((members, placeholders(&world), made), (expected, 0, 3), "{style} {kill}");
         }
     }
 }
@@ -92,15 +83,12 @@ fn a_gang_whose_placeholders_are_refused_times_out() {
     for (style, expected) in [("Hard", (0, 3)), ("Soft", (3, 0))] {
         let mut world = World::new(OPEN, nodes(2, 4));
         world.most_pods = 4;
-        world.add(gang("g", 3, 1000, &format!("placeholderTimeoutInSeconds=60 gangSchedulingStyle={style}")));
+        world.add(timed(style, 1000));
         world.pass(59);
         assert_eq!((running(&world, "g"), placeholders(&world)), (0, 1));
         world.pass(3);
-        assert_eq!(
-            ((running(&world, "g"), world.did("fail").len()), placeholders(&world)),
-            (expected, 0),
-            "{style}"
-        );
+        let members = (running(&world, "g"), world.did("fail").len());
+        assert_eq!((members, placeholders(&world)), (expected, 0), "{style}");
     }
 }
 
@@ -108,7 +96,7 @@ fn a_gang_whose_placeholders_are_refused_times_out() {
 fn a_refusal_that_has_passed_does_not_time_out_a_gang_that_waits_for_room() {
     let mut world = World::new(OPEN, nodes(1, 1));
     world.most_pods = 4;
-    world.add(gang("g", 3, 1000, "placeholderTimeoutInSeconds=60 gangSchedulingStyle=Hard"));
+    world.add(timed("Hard", 1000));
     world.most_pods = usize::MAX;
     world.pass(600);
     world.add(nodes(3, 1));
@@ -132,7 +120,7 @@ fn a_gang_keeps_no_name_of_a_task_group_that_it_does_not_have() {
     world.pass(11);
     let stray = pod("stray", 100).app("g").annotation(names::PLACEHOLDER, "true");
     world.add([stray.annotation(names::TASK_GROUP, "other")]);
-    let gang = world.core.dialect().get(world.core.state().queues.apps.ids()[0]).unwrap();
+    let gang = world.core.dialect().get(world.state().queues.apps.ids()[0]).unwrap();
     let counted: Vec<_> = gang.endings.keys().map(|it| &**it).collect();
     assert_eq!((placeholders(&world), gang.spare.len()), (0, 0));
     assert_eq!(counted, ["workers"]);
@@ -189,7 +177,7 @@ fn odd_members_and_odd_lists_are_scheduled_one_by_one() {
     world.add([
         members[0].clone(),
         members[1].clone().request("cpu", "3"),
-        members[0].clone().with(&["metadata", "name"], "extra"),
+        members[0].clone().named("extra"),
     ]);
     world
         .add([pod("odd", 100)
@@ -236,17 +224,10 @@ fn check(world: &World, action: &Action) {
         && !pod.annotated(names::TASK_GROUP).is_empty()
     {
         let stem = format!("tg-{}-", pod.labelled("applicationId"));
-        let members = serde_json::from_str::<serde_json::Value>(pod.annotated(names::TASK_GROUPS)).unwrap()
-            [0]["minMember"]
-            .as_u64();
-        let before_any_went =
-            world.log.iter().filter(|it| it.1.starts_with(&stem)).take_while(|it| it.0 != "retire");
-        assert_eq!(
-            Some(before_any_went.filter(|it| it.0 == "bind").count() as u64),
-            members,
-            "{} binds early",
-            pod.name()
-        );
+        let groups: serde_json::Value = pod.annotated(names::TASK_GROUPS).parse().unwrap();
+        let writes = world.log.iter().filter(|it| it.1.starts_with(&stem));
+        let bound = writes.take_while(|it| it.0 != "retire").filter(|it| it.0 == "bind").count();
+        assert_eq!(groups[0]["minMember"], bound, "{} binds early", pod.name());
     }
 }
 
@@ -302,15 +283,25 @@ fn gangs_that_each_need_most_of_the_cluster_run_whole_and_all_finish() {
 
 #[test]
 fn a_node_that_has_less_than_its_pods_use_hides_no_other_node_s_room() {
-    let with_gpus = |name, count| node(name, 8).with(&["status", "allocatable", GPU], count);
+    let with_gpus = |name, count| node(name, 8).allocatable(GPU, count);
     let mut world = World::new(OPEN, [with_gpus("broken", "8")]);
     world.add([pod("running", 8000).request(GPU, "8")]);
-    world.add([
-        with_gpus("broken", "0").with(&["status", "allocatable", "cpu"], "1"),
-        with_gpus("sound", "8"),
-    ]);
+    world.add([with_gpus("broken", "0").allocatable("cpu", "1"), with_gpus("sound", "8")]);
     let groups = json!([{ "name": "workers", "minMember": 2, "minResource": { "cpu": "4", "memory": "1Gi", GPU: "4" } }]);
     let member = |pod: Thing| pod.request(GPU, "4").annotation(names::TASK_GROUPS, &groups.to_string());
     world.add(gang("g", 2, 4000, "").into_iter().map(member));
     assert_eq!(running(&world, "g"), 2);
+}
+
+#[test]
+fn a_member_goes_elsewhere_at_once_if_its_placeholder_s_node_has_lost_its_devices() {
+    let with_gpus = |name, count| node(name, 8).allocatable(GPU, count);
+    let mut world = World::new(OPEN, [with_gpus("broken", "2")]);
+    let groups = json!([{ "name": "workers", "minMember": 2, "minResource": { "cpu": "1", "memory": "1Gi", GPU: "1" } }]);
+    let member = |pod: Thing| pod.request(GPU, "1").annotation(names::TASK_GROUPS, &groups.to_string());
+    let mut members = gang("g", 2, 1000, "").into_iter().map(member);
+    world.add(members.next());
+    world.add([with_gpus("broken", "0"), with_gpus("sound", "1")]);
+    world.add(members);
+    assert_eq!(world.node_of("g-1"), "sound");
 }

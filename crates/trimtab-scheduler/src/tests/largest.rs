@@ -4,9 +4,9 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{
-    limits::{REQUIRED, list, numbered},
+    limits::{list, numbered},
     tenants::{quota, within},
-    world::{NAMESPACE, Thing, node, pod},
+    world::{NAMESPACE, REQUIRED, Thing, node, object, pod},
 };
 use crate::names;
 
@@ -64,6 +64,10 @@ fn pod_term(at: usize, expressions: &Value) -> Value {
     json!({ "topologyKey": "host", "labelSelector": { "matchExpressions": expressions }, "namespaceSelector": other })
 }
 
+fn spec(field: &str, value: Value) -> Value {
+    Value::from_iter([("spec", Value::from_iter([(field, value)]))])
+}
+
 fn affinity(kind: &str, when: &str, rules: &Value) -> Value {
     json!({ "spec": { "affinity": { kind: { when: rules } } } })
 }
@@ -82,17 +86,11 @@ fn annotated(key: &str, text: &str) -> Value {
 /// What a pod and a task group both have.
 pub const CONSTRAINTS: [Part; 12] = [
     part("labels", 100, labels),
-    part(
-        "resources",
-        29,
-        |count| json!({ "spec": { "containers": [{ "name": "main", "resources": { "requests": numbered(count) } }] } }),
-    ),
+    part("resources", 29, |count| {
+        spec("containers", json!([{ "name": "main", "resources": { "requests": numbered(count) } }]))
+    }),
     part("node selector", 512, |count| json!({ "spec": { "nodeSelector": numbered(count) } })),
-    part(
-        "tolerations",
-        512,
-        |count| json!({ "spec": { "tolerations": list(count, |at| json!({ "key": at.to_string() })) } }),
-    ),
+    part("tolerations", 512, |count| spec("tolerations", list(count, |at| json!({ "key": at.to_string() })))),
     part("node requirements", 512, |count| {
         affinity("nodeAffinity", REQUIRED, &node_selector(&requirements(count)))
     }),
@@ -142,16 +140,15 @@ pub const OF_PODS: [Part; 7] = [
         let port = |at: usize| json!({ "hostPort": 80, "hostIP": format!("10.0.{}.{}", at / 256, at % 256) });
         json!({ "spec": { "containers": [{ "name": "main", "ports": list(count, port) }] } })
     }),
-    part(
-        "volume claims",
-        128,
-        |count| json!({ "spec": { "volumes": list(count, |at| json!({ "persistentVolumeClaim": { "claimName": format!("claim-{at}") } })) } }),
-    ),
-    part(
-        "inline disks",
-        128,
-        |count| json!({ "spec": { "volumes": list(count, |at| json!({ "gcePersistentDisk": { "pdName": at.to_string() } })) } }),
-    ),
+    part("volume claims", 128, |count| {
+        spec(
+            "volumes",
+            list(count, |at| json!({ "persistentVolumeClaim": { "claimName": format!("claim-{at}") } })),
+        )
+    }),
+    part("inline disks", 128, |count| {
+        spec("volumes", list(count, |at| json!({ "gcePersistentDisk": { "pdName": at.to_string() } })))
+    }),
     part("resource claims", 128, |count| {
         let entries = list(count, |at| json!({ "name": at.to_string() }));
         json!({ "spec": { "resourceClaims": entries }, "status": { "resourceClaimStatuses": entries } })
@@ -165,7 +162,7 @@ pub const OF_PODS: [Part; 7] = [
 ];
 
 fn stored(kind: &str, namespace: &str, name: &str, fields: &Value) -> Thing {
-    merged(Thing(json!({ "kind": kind, "metadata": { "namespace": namespace, "name": name } })), fields)
+    merged(object(kind, namespace, name), fields)
 }
 
 fn merged(mut thing: Thing, fields: &Value) -> Thing {
@@ -204,7 +201,7 @@ pub fn large_pod(part: &Part, is_past_limit: bool, random: &mut Rng) -> Vec<Thin
         _ => foreign.with(&["status", "nominatedNodeName"], HOST),
     };
     let waiting = if random.u8(..4) == 0 { large } else { large.request("cpu", "1M") };
-    vec![placed.with(&["metadata", "name"], "placed"), waiting]
+    vec![placed.named("placed"), waiting]
 }
 
 /// The first pod of a gang with this many members in all, whose task groups have this part.
@@ -273,10 +270,8 @@ fn nodes(is_past_limit: bool) -> Vec<Case> {
 
 fn storage(is_past_limit: bool) -> Vec<Case> {
     let fields = |within, fields| sized(is_past_limit, within, fields);
-    let reach = fields(
-        256,
-        |count| json!({ "spec": { "nodeAffinity": { "required": node_selector(&requirements(count)) } } }),
-    );
+    let reach =
+        fields(256, |count| spec("nodeAffinity", json!({ "required": node_selector(&requirements(count)) })));
     let modes = fields(1, |count| json!({ "spec": { "accessModes": vec!["ReadWriteOnce"; count] } }));
     let topologies = fields(256, |count| {
         let zone = |at| json!({ "matchLabelExpressions": [{ "key": "host", "values": [format!("v{at}")] }] });
@@ -307,10 +302,9 @@ fn namespaced(is_past_limit: bool) -> Vec<Case> {
         let hard = numbered(count).into_iter().map(|(name, amount)| (format!("requests.{name}"), amount));
         json!({ "spec": { "hard": hard.collect::<Value>() } })
     });
-    let groups = fields(
-        29,
-        |count| json!({ "spec": { "taskGroups": [{ "name": "g", "minMember": 100, "minResource": numbered(count) }] } }),
-    );
+    let groups = fields(29, |count| {
+        spec("taskGroups", json!([{ "name": "g", "minMember": 100, "minResource": numbered(count) }]))
+    });
     let budget = stored("PodDisruptionBudget", NAMESPACE, "large", &fields(256, selector));
     let preemptor = super::preemption::pinned_to(HOST, pod("user", 64_000)).spec("priority", 1);
     let namespace = |fields| vec![stored("Namespace", "", "large", fields), within("large", pod("user", 1))];
@@ -320,7 +314,7 @@ fn namespaced(is_past_limit: bool) -> Vec<Case> {
         ("budget selector", vec![budget, preemptor]),
         ("namespace quota", namespace(&terms)),
         ("namespace labels", namespace(&many_labels)),
-        ("quota", vec![merged(quota(TENANT).with(&["metadata", "name"], "large"), &hard), tenant()]),
+        ("quota", vec![merged(quota(TENANT).named("large"), &hard), tenant()]),
         ("application", vec![stored("Application", TENANT, "large", &groups), tenant().app("tenant-large")]),
         ("queue name", vec![pod("user", 1).queue("").annotation(names::QUEUE, &queue)]),
     ]

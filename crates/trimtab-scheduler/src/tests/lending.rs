@@ -9,13 +9,8 @@ use super::{
 };
 use crate::names;
 
-/// Times are in seconds.
 fn window(name: &str, cpus: i64, start: i64, end: i64) -> Thing {
-    Thing(json!({
-        "kind": "OpportunisticResource",
-        "metadata": { "namespace": "default", "name": name, "labels": { "node_name": "full", "node_uid": "full" } },
-        "spec": { "capacity": { "cpu": cpus }, "window": { "start": start * 1000, "end": end * 1000 } },
-    }))
+    super::world::window(name, "full", cpus, start, end).label("node_uid", "full")
 }
 
 fn short(name: &str, millis: i64) -> Thing {
@@ -24,7 +19,7 @@ fn short(name: &str, millis: i64) -> Thing {
 
 /// A node of 16 CPUs, of which all but `free` thousandths are requested.
 fn world(queues: &str, free: i64) -> World {
-    let service = pod("service", 16_000 - free).spec("schedulerName", "other").spec("nodeName", "full");
+    let service = pod("service", 16_000 - free).foreign_on("full");
     let mut world = World::new(queues, [node("full", 16), service]);
     world.watcher = World::assert_room;
     world
@@ -39,18 +34,10 @@ fn outcome(free: i64, things: impl IntoIterator<Item = Thing>) -> Option<i64> {
 
 #[test]
 fn a_pod_borrows_all_that_it_can_before_it_takes_regular_room() {
-    for (lendable, free, request) in [
-        (8, 9000, Some(500)),
-        (6, 9000, Some(4500)),
-        (2, 9000, Some(6500)),
-        (0, 9000, Some(7500)),
-        (6, 4000, None),
-    ] {
-        assert_eq!(
-            outcome(free, [window("w", lendable, 0, 600), short("p", 7500)]),
-            request,
-            "{lendable} to lend"
-        );
+    let borrowing = [(8, 9000, Some(500)), (6, 9000, Some(4500)), (2, 9000, Some(6500))];
+    for (lendable, free, request) in borrowing.into_iter().chain([(0, 9000, Some(7500)), (6, 4000, None)]) {
+        let things = [window("w", lendable, 0, 600), short("p", 7500)];
+        assert_eq!(outcome(free, things), request, "{lendable} to lend");
     }
 }
 
@@ -84,25 +71,16 @@ fn of_the_open_windows_of_this_very_node_the_last_to_end_counts() {
         window("x", -1, 0, 900),
     ];
     for other in ignored {
-        assert_eq!(
-            outcome(1000, [window("w", 1, 0, 600), other.clone(), short("p", 2000)]),
-            Some(1000),
-            "{}",
-            other.0
-        );
+        let things = [window("w", 1, 0, 600), other.clone(), short("p", 2000)];
+        assert_eq!(outcome(1000, things), Some(1000), "{}", other.0);
     }
 }
 
 #[test]
 fn borrowers_count_against_later_windows_and_only_the_rest_against_their_queue() {
     let mut world = world(&queues("{name: default, resources: {max: {vcore: 1}}}"), 1000);
-    world.add([
-        window("early", 3, 0, 100),
-        window("late", 4, 50, 900),
-        short("a", 2500),
-        short("b", 2000),
-        short("c", 2000),
-    ]);
+    let windows = [window("early", 3, 0, 100), window("late", 4, 50, 900)];
+    world.add(windows.into_iter().chain([short("a", 2500), short("b", 2000), short("c", 2000)]));
     assert_eq!(world.did("bind"), ["a"]);
     world.pass(51);
     world.restart();
@@ -140,28 +118,18 @@ fn whatever_fails_no_window_is_overdrawn_and_no_waiting_pod_stays_lowered() {
             (world.chaos, world.kill_after) =
                 (Some(random.fork()), random.bool().then(|| random.usize(1..3)));
             world.add([short(&format!("p{at}"), *millis)]);
-            if let Some(done) = world
-                .did("bind")
-                .into_iter()
-                .find(|it| world.pods.contains_key(*it))
-                .filter(|_| random.bool())
-            {
+            let done = world.did("bind").into_iter().find(|it| world.pods.contains_key(*it));
+            if let Some(done) = done.filter(|_| random.bool()) {
                 world.remove(&String::from(done));
             }
             world.chaos = None;
             world.pass(70);
-            let cut = |(at, millis): (usize, &i64)| Some((world.pods.get(&format!("p{at}"))?, *millis));
-            let cuts: Vec<_> = asked
-                .iter()
-                .enumerate()
-                .filter_map(cut)
-                .map(|(pod, millis)| (pod.is_waiting(), millis - pod.amount("cpu")))
-                .collect();
-            assert!(
-                cuts.iter().all(|(waits, cut)| !waits || *cut == 0)
-                    && cuts.iter().map(|it| it.1).sum::<i64>() <= 6000,
-                "seed {seed}: {cuts:?}"
-            );
+            let cut = |(at, millis): (usize, &i64)| {
+                world.pods.get(&format!("p{at}")).map(|pod| (pod.is_waiting(), millis - pod.amount("cpu")))
+            };
+            let cuts: Vec<_> = asked.iter().enumerate().filter_map(cut).collect();
+            assert!(cuts.iter().all(|(waits, cut)| !waits || *cut == 0), "seed {seed}: {cuts:?}");
+            assert!(cuts.iter().map(|it| it.1).sum::<i64>() <= 6000, "seed {seed}: {cuts:?}");
         }
         restored += world.did("restore").len();
     }

@@ -4,11 +4,9 @@ use serde_json::{Map, Value, json};
 
 use super::{
     tenants::quota,
-    world::{GPU, NAMESPACE, OPEN, Thing, World, node, pod},
+    world::{GPU, NAMESPACE, OPEN, Thing, World, node, object, pod},
 };
 use crate::names;
-
-pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// A map of that many names, each to `1`.
 pub fn numbered(count: usize) -> Map<String, Value> {
@@ -23,6 +21,10 @@ fn requesting(count: usize, pod: Thing) -> Thing {
     numbered(count).keys().fold(pod, |pod, name| pod.request(name, "1"))
 }
 
+fn spread(at: usize) -> Value {
+    json!({ "topologyKey": at.to_string(), "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule" })
+}
+
 fn gang_of(groups: &Value) -> Thing {
     pod("p", 1).annotation(names::TASK_GROUPS, &groups.to_string())
 }
@@ -31,12 +33,11 @@ fn gang_of(groups: &Value) -> Thing {
 fn a_pod_past_a_limit_waits_in_no_queue_and_names_the_limit() {
     let term = |_| json!({ "topologyKey": "host", "labelSelector": {} });
     let among = |count| json!([{ "key": "host", "operator": "In", "values": list(count, |at| json!(at.to_string())) }]);
-    let spread = |at: usize| json!({ "topologyKey": at.to_string(), "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule" });
     let claim = |at: usize| json!({ "persistentVolumeClaim": { "claimName": at.to_string() } });
     let p = || pod("p", 1);
     let cases = [
         (requesting(31, p()), "32 resource names"),
-        (p().spec("affinity", json!({ "podAffinity": { REQUIRED: list(65, term) } })), "64 pod affinity terms and topology spreads"),
+        (p().requires("podAffinity", list(65, term)), "64 pod affinity terms and topology spreads"),
         (p().spec("nodeSelector", numbered(513)), "512 selector requirements and tolerations"),
         (p().spec("tolerations", list(513, |_| json!({}))), "512 selector requirements and tolerations"),
         (
@@ -44,18 +45,24 @@ fn a_pod_past_a_limit_waits_in_no_queue_and_names_the_limit() {
             "512 selector requirements and tolerations",
         ),
         (
-            p().spec("affinity", json!({ "nodeAffinity": { REQUIRED: { "nodeSelectorTerms": [{ "matchExpressions": among(20_001) }] } } })),
+            p().requires(
+                "nodeAffinity",
+                json!({ "nodeSelectorTerms": [{ "matchExpressions": among(20_001) }] }),
+            ),
             "20000 selector values",
         ),
         (p().spec("volumes", list(129, claim)), "128 volume claims, resource claims and inline disks"),
-        (p().with(&["spec", "containers", "0", "ports"], list(1025, |at| json!({ "hostPort": at + 1 }))), "1024 host ports"),
+        (
+            p().with(&["spec", "containers", "0", "ports"], list(1025, |at| json!({ "hostPort": at + 1 }))),
+            "1024 host ports",
+        ),
         (p().user("sue", &vec!["dev"; 1025]), "1024 groups in its identity"),
     ];
     for (pod, limit) in cases {
         let mut world = World::new(OPEN, [node("only", 4)]);
         world.add([pod]);
         assert_eq!(world.why("p"), format!("SchedulingSkipped: it has more than {limit}"));
-        assert!(world.core.state().queues.apps.is_empty() && world.core.next_deadline().is_none(), "{limit}");
+        assert!(world.state().queues.apps.is_empty() && world.core.next_deadline().is_none(), "{limit}");
     }
 }
 
@@ -64,7 +71,7 @@ fn a_waiting_pod_that_grows_past_a_limit_leaves_its_queue() {
     let mut world = World::new(OPEN, []);
     world.add([pod("p", 1)]);
     world.add([world.pods["p"].clone().spec("tolerations", list(513, |_| json!({}))), node("only", 4)]);
-    assert_eq!((world.core.state().pods.len(), world.log.len()), (0, 0));
+    assert_eq!((world.state().pods.len(), world.log.len()), (0, 0));
 }
 
 #[test]
@@ -74,10 +81,7 @@ fn a_gang_past_a_limit_is_rejected() {
         group[field] = value;
         group
     };
-    let spreads = list(
-        3,
-        |at| json!({ "topologyKey": at.to_string(), "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule" }),
-    );
+    let spreads = list(3, spread);
     let cases = [
         (
             json!([with(group("g", 2), "minResource", numbered(1000).into())]),
@@ -115,12 +119,12 @@ fn a_gang_whose_placeholders_are_refused_does_not_fill_the_line_of_writes() {
 
 #[test]
 fn a_bound_pod_past_a_limit_still_takes_the_room_that_its_node_has() {
-    let mut world = World::new(OPEN, [node("only", 4).with(&["status", "allocatable", GPU], "1")]);
+    let mut world = World::new(OPEN, [node("only", 4).allocatable(GPU, "1")]);
     let bound = requesting(2000, pod("bound", 1000)).request(GPU, "1").spec("nodeName", "only");
     world.add([bound.spec("schedulerName", "other")]);
     world.add([pod("gpu", 1).request(GPU, "1"), pod("large", 3001), pod("fits", 3000)]);
     assert_eq!((world.did("bind"), &world.warnings[..]), (vec!["fits"], &["TooLarge"][..]));
-    assert_eq!(world.core.state().cluster.nodes.values().next().unwrap().used.iter().count(), 4);
+    assert_eq!(world.state().cluster.nodes.values().next().unwrap().used.iter().count(), 4);
 }
 
 #[test]
@@ -143,9 +147,8 @@ fn a_node_past_a_limit_takes_no_pod_and_the_pod_is_told() {
 
 #[test]
 fn a_namespace_or_a_quota_past_a_limit_is_reported() {
-    let annotations = json!({ names::NAMESPACE_QUOTA: Value::from(numbered(257)).to_string() });
-    let namespace =
-        Thing(json!({ "kind": "Namespace", "metadata": { "name": NAMESPACE, "annotations": annotations } }));
+    let terms = Value::from(numbered(257)).to_string();
+    let namespace = object("Namespace", "", NAMESPACE).annotation(names::NAMESPACE_QUOTA, &terms);
     let mut hard: Map<_, _> =
         numbered(256).into_iter().map(|it| (format!("requests.{}", it.0), it.1)).collect();
     hard.insert("requests.cpu".into(), json!("0"));

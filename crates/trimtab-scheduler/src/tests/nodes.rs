@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::world::{OPEN, Thing, World, node, pod};
+use super::world::{OPEN, Thing, World, node, object, pod};
 use crate::model::state::Timer;
 
 fn numbered(count: usize) -> Vec<Thing> {
@@ -74,7 +74,7 @@ fn edits_of_the_queues_do_not_make_reviews_more_frequent() {
         world.configure(OPEN);
         world.add([pod(&format!("small-{at}"), 100)]);
     }
-    assert_eq!(world.core.state().timers.iter().filter(|it| **it == Timer::Review).count(), 1);
+    assert_eq!(world.state().timers.iter().filter(|it| it.1 == Timer::Review).count(), 1);
 }
 
 #[test]
@@ -93,10 +93,7 @@ fn small_pods_cannot_starve_a_large_one() {
 #[test]
 fn no_room_is_kept_where_the_pod_could_never_fit() {
     let mut world = World::new(OPEN, [node("only", 4)]);
-    world.add([
-        pod("foreign", 2000).spec("schedulerName", "other").spec("nodeName", "only"),
-        pod("large", 3000),
-    ]);
+    world.add([pod("foreign", 2000).foreign_on("only"), pod("large", 3000)]);
     world.pass(10);
     world.add([pod("small", 1000)]);
     assert_eq!(world.did("bind"), ["small"]);
@@ -104,16 +101,11 @@ fn no_room_is_kept_where_the_pod_could_never_fit() {
 
 #[test]
 fn a_namespace_that_gains_a_label_is_seen_by_selectors() {
-    let namespace = |label| {
-        Thing(json!({ "kind": "Namespace", "metadata": { "name": "work", "labels": { "tier": label } } }))
-    };
+    let namespace = |label| object("Namespace", "", "work").label("tier", label);
     let term = json!([{ "topologyKey": "host", "labelSelector": {}, "namespaceSelector": { "matchLabels": { "tier": "noisy" } } }]);
     let mut world = World::new(OPEN, [node("only", 4), namespace("noisy")]);
     world.add([pod("first", 1000)]);
-    world.add([pod("shy", 1000).spec(
-        "affinity",
-        json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": term } }),
-    )]);
+    world.add([pod("shy", 1000).requires("podAntiAffinity", term)]);
     assert!(world.why("shy").ends_with("1 failing its pod anti-affinity by host"));
     world.add([namespace("quiet")]);
     assert_eq!(world.node_of("shy"), "only");
@@ -123,7 +115,7 @@ fn a_namespace_that_gains_a_label_is_seen_by_selectors() {
 fn pods_without_requests_are_spread() {
     // The smaller nodes would be full several times over, if the pods requested what they are scored as.
     for (cpus, memory) in [(8, "64Gi"), (1, "1Gi")] {
-        let sized = |name| node(name, cpus).with(&["status", "allocatable", "memory"], memory);
+        let sized = |name| node(name, cpus).allocatable("memory", memory);
         let mut world = World::new(OPEN, ["a", "b", "c"].map(sized));
         world
             .add((0..90).map(|at| pod(&format!("p{at}"), 0).spec("containers", json!([{ "name": "main" }]))));
@@ -144,11 +136,8 @@ fn room_that_another_scheduler_has_nominated_is_held_against_pods_of_no_higher_p
     world.add([nominee(3000)]);
     world.add([pod("equal", 2000).spec("priority", 10), pod("beside", 1000)]);
     assert_eq!(world.did("bind"), ["beside"]);
-    assert!(
-        world.why("equal").ends_with("1 nominated for another scheduler's pod"),
-        "{}",
-        world.why("equal")
-    );
+    let why = world.why("equal");
+    assert!(why.ends_with("1 nominated for another scheduler's pod"), "{why}");
     world.add([pod("higher", 1000).spec("priority", 11)]);
     world.restart();
     world.settle();
@@ -171,10 +160,7 @@ fn a_nominated_pod_keeps_its_host_ports_and_its_anti_affinity() {
     let avoiding = |pod: Thing, app: &str| {
         let term =
             json!({ "topologyKey": "host", "labelSelector": { "matchLabels": { "applicationId": app } } });
-        pod.spec(
-            "affinity",
-            json!({ "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [term] } }),
-        )
+        pod.requires("podAntiAffinity", [term])
     };
     let mut world = World::new(OPEN, [node("only", 4)]);
     world.add([avoiding(port(nominee(1)), "avoided")]);

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     seeds,
-    world::{Thing, World, node, pod, queues},
+    world::{Thing, World, node, object, pod, queues},
 };
 use crate::{
     action::{Action, Write},
@@ -30,6 +30,13 @@ fn victims(children: &str, hogs: [Thing; 3], claimant: Thing) -> Vec<String> {
     victims
 }
 
+/// One node that `root.hog`'s pods fill, beside this other queue.
+fn full(other: &str) -> World {
+    let mut world = World::new(&queues(&format!("{{name: hog}}, {other}")), [node("only", 3)]);
+    world.add(hogs().map(|it| it.queue("root.hog")));
+    world
+}
+
 fn hogs() -> [Thing; 3] {
     ["first", "older", "newer"].map(|name| pod(name, 1000).app("hogs"))
 }
@@ -44,14 +51,16 @@ fn the_newest_go_first_and_those_that_ask_to_be_spared_last() {
     assert_eq!(victims(&children, hogs(), claimant(1000)), ["newer"]);
     assert_eq!(victims(&children, hogs(), claimant(2000)), ["newer", "older"]);
     let [first, older, newer] = hogs();
-    assert_eq!(
-        victims(
-            &children,
-            [first, older, newer.annotation(names::ALLOW_PREEMPTION, "false")],
-            claimant(2000)
-        ),
-        ["first", "older"]
-    );
+    let spared = newer.annotation(names::ALLOW_PREEMPTION, "false");
+    assert_eq!(victims(&children, [first, older, spared], claimant(2000)), ["first", "older"]);
+}
+
+#[test]
+fn the_least_important_victim_is_evicted_first() {
+    let mut world = full(DUE);
+    world.add([claimant(2000)]);
+    world.pass(31);
+    assert_eq!(world.did("evict"), ["newer", "older"]);
 }
 
 #[test]
@@ -94,10 +103,7 @@ const GUARDED: &str = "{name: hog, resources: {guaranteed: {vcore: 3}}}";
 
 fn naming(node: &str, pod: Thing) -> Thing {
     let term = json!({ "nodeSelectorTerms": [{ "matchFields": [{ "key": "metadata.name", "operator": "In", "values": [node] }] }] });
-    pod.spec(
-        "affinity",
-        json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": term } }),
-    )
+    pod.requires("nodeAffinity", term)
 }
 
 fn naming_its_node(pod: Thing) -> Thing {
@@ -148,11 +154,8 @@ fn a_pinned_pod_takes_no_victim_outside_its_fence() {
 #[test]
 fn a_disruption_budget_is_broken_only_if_it_must_be() {
     let mut world = World::new(&queues(&format!("{{name: hog}}, {DUE}")), [node("a", 1), node("b", 1)]);
-    world.add([Thing(json!({
-        "kind": "PodDisruptionBudget",
-        "metadata": { "namespace": "work", "name": "budget" },
-        "spec": { "selector": { "matchLabels": { "applicationId": "guarded" } } },
-    }))]);
+    let selector = json!({ "matchLabels": { "applicationId": "guarded" } });
+    world.add([object("PodDisruptionBudget", "work", "budget").spec("selector", selector)]);
     world.add(["guarded", "free"].map(|name| pod(name, 1000).queue("root.hog")));
     world.add(["one", "two"].map(|name| pod(name, 1000).queue("root.due")));
     world.pass(31);
@@ -161,8 +164,7 @@ fn a_disruption_budget_is_broken_only_if_it_must_be() {
 
 #[test]
 fn cleared_room_is_held_for_the_preemptor_across_a_restart() {
-    let mut world = World::new(&queues(&format!("{{name: hog}}, {DUE}")), [node("only", 3)]);
-    world.add(hogs().map(|it| it.queue("root.hog")));
+    let mut world = full(DUE);
     world.add([claimant(2000), pod("sneak", 1000).queue("root.hog").spec("priority", 9)]);
     world.pass(31);
     assert_eq!(world.why("claimant"), "SchedulingSkipped: it waits for other pods to leave node only");
@@ -177,8 +179,7 @@ fn cleared_room_is_held_for_the_preemptor_across_a_restart() {
 #[test]
 fn a_long_delay_is_kept_and_a_pod_that_goes_before_it_leaves_no_timer() {
     let due = "{name: due, resources: {guaranteed: {vcore: 2}}, properties: {preemption.delay: 10h}}";
-    let mut world = World::new(&queues(&format!("{{name: hog}}, {due}")), [node("only", 3)]);
-    world.add(hogs().map(|it| it.queue("root.hog")));
+    let mut world = full(due);
     world.add([claimant(1000)]);
     world.remove("claimant");
     world.pass(3 * 3600);
@@ -192,8 +193,7 @@ fn a_long_delay_is_kept_and_a_pod_that_goes_before_it_leaves_no_timer() {
 
 #[test]
 fn a_victim_that_never_goes_is_given_up_on() {
-    let mut world = World::new(&queues(&format!("{{name: hog}}, {DUE}")), [node("only", 3)]);
-    world.add(hogs().map(|it| it.queue("root.hog")));
+    let mut world = full(DUE);
     world.add([claimant(1000)]);
     world.pass(700);
     world.remove("older");
@@ -207,11 +207,8 @@ fn a_lowered_maximum_evicts_only_if_that_is_asked_for_and_keeps_guarantees() {
         let parent = format!(
             "{{name: p, resources: {{max: {{vcore: {max}}}}}, properties: {{quota.preemption.delay: 1m}}, queues: [{leaves}]}}"
         );
-        queues(&parent).replacen(
-            "queues",
-            &format!("preemption: {{quotapreemptionenabled: {is_on}}}, queues"),
-            1,
-        )
+        let switch = format!("preemption: {{quotapreemptionenabled: {is_on}}}, queues");
+        queues(&parent).replacen("queues", &switch, 1)
     };
     let mut world = World::new(&config(8, false), [node("only", 8)]);
     world.add(["free-1", "free-2"].map(|name| pod(name, 1000).queue("root.p.free")));
@@ -237,7 +234,7 @@ fn queues_that_cannot_be_brought_down_keep_one_timer_each() {
     world.add(["a", "b"].map(|name| pod(name, 2000).queue(name).spec("nodeName", "only")));
     world.configure(&config);
     world.pass(1000);
-    assert_eq!(world.core.state().timers.iter().filter(|it| **it == Timer::Quotas).count(), 2);
+    assert_eq!(world.state().timers.iter().filter(|it| it.1 == Timer::Quotas).count(), 2);
 }
 
 /// Each queue with its guarantee in CPUs. `root.p` also has a maximum.
@@ -248,19 +245,11 @@ const MAX_OF_P: i64 = 10;
 /// A preemptor counts from when room is held for it.
 fn staying(world: &World, queue: &str) -> i64 {
     let has_room = |pod: &&Thing| {
-        !pod.is_waiting()
-            || matches!(
-                world.core.state().wait_reason(&pod.key()).as_deref(),
-                Some(WaitReason::NodeClearing { .. })
-            )
+        let reason = world.state().wait_reason(&pod.key());
+        !pod.is_waiting() || matches!(reason.as_deref(), Some(WaitReason::NodeClearing { .. }))
     };
-    world
-        .pods
-        .values()
-        .filter(has_room)
-        .filter(|it| !it.is_terminating() && it.labelled("queue").starts_with(queue))
-        .map(|it| it.amount("cpu"))
-        .sum()
+    let stays = |pod: &&Thing| !pod.is_terminating() && pod.labelled("queue").starts_with(queue);
+    world.pods.values().filter(has_room).filter(stays).map(|it| it.amount("cpu")).sum()
 }
 
 fn check(world: &World, action: &Action) {
@@ -271,19 +260,12 @@ fn check(world: &World, action: &Action) {
         Write::Preempt { message } => {
             // Within a queue that the two share, one pod only takes another's place.
             for (queue, due) in GUARANTEES.into_iter().filter(|it| is_in(it.0) && !message.contains(it.0)) {
-                assert!(
-                    staying(world, queue) - pod.amount("cpu") >= due * 1000,
-                    "{} takes {queue} below its guarantee",
-                    pod.name()
-                );
+                let left = staying(world, queue) - pod.amount("cpu");
+                assert!(left >= due * 1000, "{} takes {queue} below its guarantee", pod.name());
             }
         }
         Write::Bind { .. } if is_in("root.p") => {
-            let used: i64 = world
-                .bound()
-                .filter(|it| it.labelled("queue").starts_with("root.p"))
-                .map(|it| it.amount("cpu"))
-                .sum();
+            let used = world.used("cpu", |it| it.labelled("queue").starts_with("root.p"));
             assert!(used + pod.amount("cpu") <= MAX_OF_P * 1000, "{} passes the maximum", pod.name());
         }
         _ => {}
@@ -301,10 +283,8 @@ fn it_evicts_only_for_a_pod_that_then_fits_keeps_guarantees_and_settles() {
     for seed in seeds(40) {
         println!("seed {seed}");
         let mut random = Rng::with_seed(seed);
-        let mut world = World::new(
-            &config,
-            (0..4).map(|at| node(&format!("node-{at}"), random.i64(3..7))).collect::<Vec<_>>(),
-        );
+        let nodes = (0..4).map(|at| node(&format!("node-{at}"), random.i64(3..7)));
+        let mut world = World::new(&config, nodes);
         world.watcher = check;
         let mut leaves = ["root.p.a", "root.p.b", "root.c", "root.d"];
         random.shuffle(&mut leaves);
@@ -322,31 +302,22 @@ fn it_evicts_only_for_a_pod_that_then_fits_keeps_guarantees_and_settles() {
             world.pass(45);
             let nominated =
                 |pod: &&Thing| pod.is_waiting() && world.why(pod.name()).contains("to leave node");
-            let preemptors: Vec<_> = world
-                .pods
-                .values()
-                .filter(nominated)
-                .map(|it| (it.name().to_owned(), world.why(it.name())))
-                .collect();
+            let described = |pod: &Thing| (pod.name().to_owned(), world.why(pod.name()));
+            let preemptors: Vec<_> = world.pods.values().filter(nominated).map(described).collect();
             // They go one at a time, in any order, and their owners make them again.
             let mut victims: Vec<_> = world.pods.values().filter(|it| it.is_terminating()).cloned().collect();
             random.shuffle(&mut victims);
             for victim in &victims {
-                assert!(
-                    preemptors.iter().any(|it| it.1.ends_with(victim.node())),
-                    "{} is evicted for nobody",
-                    victim.name()
-                );
+                let is_needed = preemptors.iter().any(|it| it.1.ends_with(victim.node()));
+                assert!(is_needed, "{} is evicted for nobody", victim.name());
                 world.remove(victim.name());
                 let again =
                     pod(&format!("{}+", victim.name()), victim.amount("cpu")).queue(victim.labelled("queue"));
                 world.add([again.spec("priority", &victim.0["spec"]["priority"])]);
             }
             for (name, why) in preemptors {
-                assert!(
-                    !world.node_of(&name).is_empty() && why.ends_with(world.node_of(&name)),
-                    "{name} preempted in vain"
-                );
+                let node = world.node_of(&name);
+                assert!(!node.is_empty() && why.ends_with(node), "{name} preempted in vain");
             }
             evictions += victims.len();
             quiet_rounds = if victims.is_empty() { quiet_rounds + 1 } else { 0 };

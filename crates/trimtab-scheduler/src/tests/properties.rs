@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     action::{Action, Write},
+    model::State,
     names,
 };
 
@@ -58,13 +59,10 @@ fn is_under(pod: &Thing, queue: &str, who: &str) -> bool {
 
 /// `also_running` are applications that count though none of their pods is bound.
 fn quota_allows(world: &World, pod: &Thing, also_running: &BTreeSet<&str>) -> bool {
-    let within_maxima = MAXIMA.iter().filter(|it| is_under(pod, it.0, it.1) && pod.amount(it.2) > 0).all(
-        |(queue, who, resource, max)| {
-            let used: i64 =
-                world.bound().filter(|it| is_under(it, queue, who)).map(|it| it.amount(resource)).sum();
-            used + pod.amount(resource) <= max * 1000
-        },
-    );
+    let mut maxima = MAXIMA.iter().filter(|it| is_under(pod, it.0, it.1) && pod.amount(it.2) > 0);
+    let within_maxima = maxima.all(|(queue, who, resource, max)| {
+        world.used(resource, |it| is_under(it, queue, who)) + pod.amount(resource) <= max * 1000
+    });
     within_maxima
         && MOST_APPLICATIONS.iter().filter(|it| is_under(pod, it.0, it.1)).all(|(queue, who, most)| {
             let runs = |it: &&Thing| {
@@ -91,9 +89,7 @@ fn may_share(world: &World, pod: &Thing, node: &Thing) -> bool {
 }
 
 fn fits(world: &World, pod: &Thing, node: &Thing) -> bool {
-    let used = |resource| {
-        world.bound().filter(|it| it.node() == node.name()).map(|it| it.amount(resource)).sum::<i64>()
-    };
+    let used = |resource| world.used(resource, |it| it.node() == node.name());
     let teammates_in = |zone: &str| {
         let is_there =
             |it: &&Thing| world.nodes.get(it.node()).is_some_and(|node| node.labelled("zone") == zone);
@@ -121,28 +117,18 @@ fn check_binding(world: &World, action: &Action) {
 }
 
 fn check_rest(world: &World) {
-    let core = &world.core;
+    let State { queues, cluster, .. } = world.state();
     for leaf in LEAVES {
-        let used: i64 = world.bound().filter(|it| is_under(it, leaf, "")).map(|it| it.amount("cpu")).sum();
-        assert_eq!(
-            core.state().queues.all[core.state().queues.find(leaf).unwrap()].usage.used.cpu,
-            used.into(),
-            "{leaf}"
-        );
+        let used = world.used("cpu", |it| is_under(it, leaf, ""));
+        assert_eq!(queues.all[queues.find(leaf).unwrap()].usage.used.cpu, used.into(), "{leaf}");
     }
-    let counted = core.state().queues.apps.iter().filter(|it| it.1.counted).map(|it| &*it.1.id).collect();
-    let is_free = |node: &&Thing| {
-        core.state().cluster.nodes[core.state().cluster.by_name[node.name()]].reservation.is_none()
-    };
+    let counted = queues.apps.values().filter(|it| it.counted).map(|it| &*it.id).collect();
+    let is_free = |node: &&Thing| cluster.nodes[cluster.by_name[node.name()]].reservation.is_none();
     for pod in world.pods.values().filter(|it| it.is_waiting()) {
         let why = world.why(pod.name());
         let room = world.nodes.values().filter(is_free).find(|node| fits(world, pod, node));
-        assert!(
-            room.is_none() || !quota_allows(world, pod, &counted),
-            "{} fits {}, but: {why}",
-            pod.name(),
-            room.unwrap().name()
-        );
+        let room = room.filter(|_| quota_allows(world, pod, &counted)).map(Thing::name);
+        assert_eq!(room, None, "{} fits, but: {why}", pod.name());
     }
 }
 
@@ -150,8 +136,8 @@ fn random_node(random: &mut Rng, name: &str) -> Thing {
     let node = node(name, random.i64(2..9)).label("zone", ["east", "west", "north"][random.usize(..3)]);
     match random.u8(..6) {
         0 => node.spec("taints", json!([{ "key": "special", "effect": "NoSchedule" }])),
-        1 => node.with(&["status", "allocatable", GPU], "2"),
-        2 => node.with(&["status", "allocatable", "pods"], "2"),
+        1 => node.allocatable(GPU, "2"),
+        2 => node.allocatable("pods", "2"),
         _ => node,
     }
 }
@@ -166,15 +152,14 @@ fn random_pods(random: &mut Rng, name: &str) -> Vec<Thing> {
     let pod = pod.label("team", team).spec("priority", random.i32(0..3));
     let siblings =
         |key| json!([{ "topologyKey": key, "labelSelector": { "matchLabels": { "team": team } } }]);
-    let required = |kind: &str, key| json!({ kind: { "requiredDuringSchedulingIgnoredDuringExecution": siblings(key) } });
     let pod = match random.u8(..12) {
         0 => pod.spec("nodeSelector", json!({ "zone": "east" })),
         1 => pod.label("rule", "tolerant").spec("tolerations", json!([{ "operator": "Exists" }])),
         2 => {
             pod.label("rule", "port").with(&["spec", "containers", "0", "ports"], json!([{ "hostPort": 80 }]))
         }
-        3 => pod.label("rule", "loner").spec("affinity", required("podAntiAffinity", "host")),
-        4 => pod.label("rule", "near").spec("affinity", required("podAffinity", "zone")),
+        3 => pod.label("rule", "loner").requires("podAntiAffinity", siblings("host")),
+        4 => pod.label("rule", "near").requires("podAffinity", siblings("zone")),
         5 => {
             let pod = pod.label("rule", "spread").spec("topologySpreadConstraints", siblings("zone"));
             let path = |field| ["spec", "topologySpreadConstraints", "0", field];
@@ -184,9 +169,7 @@ fn random_pods(random: &mut Rng, name: &str) -> Vec<Thing> {
         7 => pod.request("memory", "40Gi"),
         _ => pod,
     };
-    (0..random.usize(1..4))
-        .map(|copy| pod.clone().with(&["metadata", "name"], format!("{name}-{copy}")))
-        .collect()
+    (0..random.usize(1..4)).map(|copy| pod.clone().named(format!("{name}-{copy}"))).collect()
 }
 
 /// Plays one history, checking it throughout.
@@ -195,10 +178,8 @@ fn play(seed: u64, has_faults: bool) -> World {
     let queues = QUEUES.replace("POLICY", if random.bool() { "fair" } else { "binpacking" });
     // Every tenth has enough nodes for the search to go through the ranking.
     let count = if seed % 10 == 9 { 80 } else { 5 };
-    let mut world = World::new(
-        &queues,
-        (0..count).map(|at| random_node(&mut random, &format!("node-{at}"))).collect::<Vec<_>>(),
-    );
+    let nodes = (0..count).map(|at| random_node(&mut random, &format!("node-{at}")));
+    let mut world = World::new(&queues, nodes);
     world.watcher = check_binding;
     for step in 0..80 {
         world.chaos = (has_faults && random.bool()).then(|| random.fork());
@@ -209,9 +190,7 @@ fn play(seed: u64, has_faults: bool) -> World {
             (0..=6, Some(name)) => world.remove(&name),
             (7, _) => world.add([random_node(&mut random, &some_node)]),
             (8, _) if world.nodes.contains_key(&some_node) => world.remove(&some_node),
-            (9, _) => world.add([pod(&format!("foreign-{step}"), 1000)
-                .spec("schedulerName", "other")
-                .spec("nodeName", some_node)]),
+            (9, _) => world.add([pod(&format!("foreign-{step}"), 1000).foreign_on(some_node)]),
             (10, _) => world.pass(random.i64(1..8)),
             (11, _) => world.configure(&queues),
             _ => world.add(random_pods(&mut random, &format!("pod-{step}"))),
@@ -251,7 +230,7 @@ fn the_same_input_gives_the_same_placements() {
 }
 
 #[test]
-fn nothing_is_left_in_the_books_once_all_has_gone() {
+fn no_table_keeps_an_entry_once_all_has_gone() {
     for seed in seeds(10) {
         let mut world = play(seed, true);
         // Its namespace is never seen, so it stays outside.

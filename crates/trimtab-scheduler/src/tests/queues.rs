@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::world::{OPEN, Thing, World, node, pod, queues};
+use super::world::{OPEN, Thing, World, node, object, pod, queues};
 use crate::{facts::PodFacts, names};
 
 /// The queue that these rules give a pod, or why it is rejected.
@@ -11,8 +11,8 @@ fn placed(rules: &str, pod: Thing) -> String {
         "partitions: [{{name: default, placementrules: [{rules}], queues: [{{name: root, queues: [
            {{name: open, parent: true, submitacl: '*'}}, {{name: team, submitacl: ' dev'}}, {{name: admin, adminacl: sue}}]}}]}}]"
     );
-    let namespace = json!({ "kind": "Namespace", "metadata": { "name": "work", "annotations": { names::PARENT_QUEUE: "root.open" } } });
-    let mut world = World::new(&text, [node("a", 4), Thing(namespace)]);
+    let namespace = object("Namespace", "", "work").annotation(names::PARENT_QUEUE, "root.open");
+    let mut world = World::new(&text, [node("a", 4), namespace]);
     world.add([pod]);
     world.pass(2);
     let pod = &world.pods["p"];
@@ -137,7 +137,7 @@ fn a_dropped_queue_drains_and_a_dynamic_one_goes_when_empty() {
         world.remove(name);
     }
     world.pass(31);
-    assert_eq!(world.core.state().queues.all.len(), 1);
+    assert_eq!(world.state().queues.all.len(), 1);
 }
 
 #[test]
@@ -148,11 +148,7 @@ fn a_dynamic_queue_takes_its_terms_from_the_template_and_the_namespace() {
     );
     world.add([pod("a", 1000), pod("b", 1000)]);
     assert!(world.why("b").ends_with("within its maximum of 1"));
-    let quota = |text| {
-        Thing(
-            json!({ "kind": "Namespace", "metadata": { "name": "work", "annotations": { names::NAMESPACE_QUOTA: text } } }),
-        )
-    };
+    let quota = |text| object("Namespace", "", "work").annotation(names::NAMESPACE_QUOTA, text);
     world.add([quota(r#"{"cpu":"2500m"}"#), pod("c", 1000)]);
     assert_eq!(world.did("bind"), ["a", "b"]);
     world.add([quota("cpu: 9"), pod("d", 1000)]);
@@ -189,7 +185,7 @@ fn a_rejected_pod_that_its_controller_would_replace_waits_until_a_queue_takes_it
         "SchedulingSkipped: its application is rejected: no queue takes the application of user nobody: \
          queue root.new does not exist"
     );
-    assert_eq!(world.core.state().history.rejected_pods, 5);
+    assert_eq!(world.state().history.rejected_pods, 5);
     world.configure(&queues("{name: new}"));
     assert_eq!(world.bound().count(), 4);
 }

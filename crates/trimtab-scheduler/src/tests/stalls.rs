@@ -161,10 +161,8 @@ fn no_gang_stalls_a_step() {
         for part in &CONSTRAINTS {
             for (is_past_limit, members) in [(false, 100), (true, 10_000)] {
                 let first = largest::large_gang(part, is_past_limit, members, &mut random);
-                bench.endure(
-                    format!("seed {seed}, a gang's {}, past the limit: {is_past_limit}", part.name),
-                    &[first],
-                );
+                let case = format!("seed {seed}, a gang's {}, past the limit: {is_past_limit}", part.name);
+                bench.endure(case, &[first]);
             }
         }
     }

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     gangs::{gang, nodes},
     seeds,
-    world::{OPEN, Thing, World, pod, queues},
+    world::{OPEN, Thing, World, object, pod, queues},
 };
 use crate::{
     action::Outcome,
@@ -18,16 +18,11 @@ use crate::{
 pub fn namespace(path: &str) -> [Thing; 2] {
     let mut ancestors: Vec<_> = path.split('/').collect();
     let name = ancestors.pop().unwrap();
-    [
-        Thing(json!({ "kind": "Namespace", "metadata": { "name": name } })),
-        Thing(
-            json!({ "kind": "Ancestors", "metadata": { "namespace": "-", "name": name }, "spec": ancestors }),
-        ),
-    ]
+    [object("Namespace", "", name), object("Ancestors", "-", name).with(&["spec"], ancestors)]
 }
 
 pub fn quota(namespace: &str) -> Thing {
-    Thing(json!({ "kind": "Quota", "metadata": { "namespace": namespace, "name": "cap" } }))
+    object("Quota", namespace, "cap")
 }
 
 pub fn within(namespace: &str, pod: Thing) -> Thing {
@@ -159,7 +154,7 @@ fn the_gangs_that_wait_in_one_namespace_are_bounded() {
     }
     // This takes the pods in and decides nothing, which spares the test 30,000 placeholders.
     world.restart();
-    let kept_out: Vec<_> = world.core.state().excluded.keys().map(trimtab::Key::name).collect();
+    let kept_out: Vec<_> = world.state().excluded.keys().map(trimtab::Key::name).collect();
     assert_eq!(kept_out, ["c"]);
 }
 
@@ -169,10 +164,10 @@ fn held_room_is_given_up_at_the_timeout_and_never_overfills_a_node() {
     world.add([quota("acme")]);
     let mut members: Vec<_> = gang("job", 4, 1000, "").into_iter().map(|it| within("shop", it)).collect();
     world.add([members.remove(0)]);
-    world.add([pod("foreign", 2000).spec("schedulerName", "other").spec("nodeName", "node-0")]);
+    world.add([pod("foreign", 2000).foreign_on("node-0")]);
     world.add([members.remove(0), pod("late", 1000)]);
     world.pass(1000);
-    assert_eq!(world.bound().map(|it| it.amount("cpu")).sum::<i64>(), 4000);
+    assert_eq!(world.used("cpu", |_| true), 4000);
     world.remove("foreign");
     assert_eq!((running(&world, "shop"), world.node_of("late")), (2, "node-0"));
 }
@@ -198,12 +193,9 @@ fn a_gang_that_is_submitted_again_as_it_fails_leaves_no_room_held() {
     let record = world.core.take_action().unwrap();
     world.core.done(record, &Outcome::Done);
     world.add([within("shop", members.remove(0))]);
-    assert_eq!((world.did("fail"), world.core.state().pods.len()), (vec!["job-0"], 41));
+    assert_eq!((world.did("fail"), world.state().pods.len()), (vec!["job-0"], 41));
     world.remove("job-1");
-    assert_eq!(
-        (world.core.state().pods.len(), &world.core.state().cluster.free),
-        (0, &world.core.state().cluster.capacity)
-    );
+    assert_eq!((world.state().pods.len(), &world.state().cluster.free), (0, &world.state().cluster.capacity));
 }
 
 #[test]
@@ -251,10 +243,6 @@ fn through_moves_edits_and_kills_every_pod_ends_in_its_tenants_queue() {
             world.remove(&name);
         }
         world.pass(100);
-        assert_eq!(
-            (world.core.state().pods.len(), world.core.state().queues.all.len()),
-            (0, 1),
-            "seed {seed}"
-        );
+        assert_eq!((world.state().pods.len(), world.state().queues.all.len()), (0, 1), "seed {seed}");
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use trimtab::Key;
 
-use super::world::{NAMESPACE, OPEN, Thing, World, node, pod, queues};
+use super::world::{NAMESPACE, OPEN, World, node, object, pod, queues, window};
 use crate::{
     dialects::yunikorn::rest::{self, Answer, Follower, HttpError, Parameters, config_json},
     facts::Object,
@@ -53,12 +53,8 @@ fn pick(object: &Value, fields: &str) -> Value {
 
 fn figure(world: &World, name: &str, labels: &[&str]) -> i64 {
     let figures = rest::figures(&world.core);
-    *figures.0[name]
-        .series
-        .iter()
-        .find(|it| it.0.iter().map(|it| &*it.1).eq(labels.iter().copied()))
-        .unwrap()
-        .1
+    let mut series = figures.0[name].series.iter();
+    *series.find(|it| it.0.iter().map(|it| &*it.1).eq(labels.iter().copied())).unwrap().1
 }
 
 /// An application with one pod running and one held by its queue, beside another scheduler's pod.
@@ -67,11 +63,7 @@ fn busy() -> World {
         properties: {preemption.delay: 90s}, limits: [{users: [sue], maxapplications: 2}, {groups: [dev], maxresources: {vcore: 3}}]}";
     let mut world = World::new(&queues(batch), [node("n1", 8)]);
     let ours = |name| pod(name, 2000).app("etl").queue("root.batch").user("sue", &["dev"]);
-    world.add([
-        ours("first"),
-        ours("second"),
-        pod("theirs", 1000).spec("schedulerName", "other").spec("nodeName", "n1"),
-    ]);
+    world.add([ours("first"), ours("second"), pod("theirs", 1000).foreign_on("n1")]);
     world
 }
 
@@ -201,7 +193,7 @@ fn a_node_tells_our_pods_from_those_of_others() {
 
 #[test]
 fn sums_beyond_64_bits_are_cut_to_fit() {
-    let huge = |name| node(name, 1).with(&["status", "allocatable", "memory"], "7Ei");
+    let huge = |name| node(name, 1).allocatable("memory", "7Ei");
     let world = World::new(OPEN, [huge("a"), huge("b")]);
     assert_eq!(get(&world, "/debug/fullstatedump")["queues"][0]["maxResource"]["memory"], i64::MAX);
 }
@@ -234,10 +226,7 @@ fn what_is_missing_or_malformed_is_refused() {
 
 #[test]
 fn an_id_that_two_namespaces_share_needs_the_namespace() {
-    let mut world = World::new(
-        OPEN,
-        [node("n1", 8), Thing(json!({ "kind": "Namespace", "metadata": { "name": "play" } }))],
-    );
+    let mut world = World::new(OPEN, [node("n1", 8), object("Namespace", "", "play")]);
     world
         .add([pod("a", 100).app("same"), pod("b", 100).app("same").with(&["metadata", "namespace"], "play")]);
     let message = r#"2 namespaces have an application "same" (play, work); add ?namespace=NAME"#;
@@ -259,7 +248,7 @@ fn the_rules_and_the_configuration_are_shown_as_they_hold() {
     assert_eq!(get(&world, "placementrules"), json!([rule]));
     let leaf = json!({ "Name": "a", "Parent": false, "SubmitACL": " dev", "Resources": { "Max": { "memory": "2Gi", "vcore": "500m" } } });
     assert_eq!(
-        config_json(&world.core.state().config)["Partitions"][0]["Queues"],
+        config_json(&world.state().config)["Partitions"][0]["Queues"],
         json!([{ "Name": "root", "Parent": true, "Queues": [leaf] }])
     );
 }
@@ -288,12 +277,8 @@ fn finished_applications_are_kept_then_expire_and_are_then_forgotten() {
         (&done["queueName"], &done["maxUsedResource"]["vcore"]),
         (&json!("root.default"), &json!(1000))
     );
-    assert!(
-        get(&world, "applications/rejected")[0]["rejectedMessage"]
-            .as_str()
-            .unwrap()
-            .contains("no queue takes")
-    );
+    let rejected = &get(&world, "applications/rejected")[0];
+    assert!(rejected["rejectedMessage"].as_str().unwrap().contains("no queue takes"));
     for (id, state) in [("done", "completed"), ("lost", "rejected")] {
         let all = get(&world, &format!("applications/{state}"));
         assert_eq!(get(&world, &format!("application/{id}")), all[0]);
@@ -343,13 +328,8 @@ fn a_record_stays_small_whatever_its_pod_said() {
 /// Each event as its type, change, detail and object.
 fn codes(events: &Value) -> Vec<String> {
     let code = |it: &Value| {
-        format!(
-            "{} {} {} {}",
-            it["type"],
-            it["eventChangeType"],
-            it["eventChangeDetail"],
-            it["objectID"].as_str().unwrap()
-        )
+        let object = it["objectID"].as_str().unwrap();
+        format!("{} {} {} {object}", it["type"], it["eventChangeType"], it["eventChangeDetail"])
     };
     events.as_array().unwrap().iter().map(code).collect()
 }
@@ -437,12 +417,8 @@ fn a_long_answer_comes_in_small_pages_and_stays_whole_while_the_core_changes() {
 #[test]
 fn windows_and_loans_are_shown() {
     let mut world = World::new(OPEN, [node("n1", 8), node("n2", 8)]);
-    let window = json!({
-        "kind": "OpportunisticResource",
-        "metadata": { "namespace": "default", "name": "w", "uid": "w", "labels": { "node_name": "n1" } },
-        "spec": { "capacity": { "cpu": 6 }, "window": { "start": 0, "end": 600_000 } },
-    });
-    world.add([Thing(window), pod("short", 2500).annotation(names::RUNTIME, "60s")]);
+    let window = window("w", "n1", 6, 0, 600).with(&["metadata", "uid"], "w");
+    world.add([window, pod("short", 2500).annotation(names::RUNTIME, "60s")]);
     let shown = json!({ "node": "n1", "window": { "id": "w", "cpus": 6, "start": 0, "end": 600_000 }, "borrowed": 2, "available": 4 });
     assert_eq!(get(&world, "/api/diagnostic/opportunistic/cpus"), json!([shown]));
     assert_eq!(get(&world, "application/short")["allocations"][0]["borrowedCpus"], 2);
@@ -464,7 +440,7 @@ fn declare(world: &mut World, spec: &Value) {
 fn progress(world: &mut World) -> (Option<AppState>, String) {
     let key = Key::new(NAMESPACE, "job");
     assert_eq!(world.core.take_changed_applications(), [key.clone()].into());
-    world.core.state().app_status(&key, "u").map(|it| (it.state, it.message)).unwrap()
+    world.state().app_status(&key, "u").map(|it| (it.state, it.message)).unwrap()
 }
 
 #[test]

@@ -15,12 +15,13 @@ use crate::{
     config::Config,
     dialects::{Core, yunikorn::placeholders},
     facts::{Loan, Object, PodFacts, Window},
-    model::{Input, StorageInput},
+    model::{Input, State, StorageInput},
     names,
     time::Time,
 };
 
 pub const NAMESPACE: &str = "work";
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub const GPU: &str = "example.com/gpu";
 /// A queue file in which anybody may make any queue by asking for it.
 pub const OPEN: &str = "partitions: [{name: default, placementrules: [{name: provided, create: true}], queues: [{name: root, submitacl: '*'}]}]";
@@ -32,6 +33,19 @@ pub fn queues(children: &str) -> String {
 
 #[derive(Clone)]
 pub struct Thing(pub Value);
+
+/// An object with only a name. The namespace is empty for a cluster-scoped kind.
+pub fn object(kind: &str, namespace: &str, name: &str) -> Thing {
+    Thing(json!({ "kind": kind, "metadata": { "namespace": namespace, "name": name } }))
+}
+
+/// A node's offer of idle CPUs. Times are in seconds.
+pub fn window(name: &str, node: &str, cpus: i64, start: i64, end: i64) -> Thing {
+    let window = object("OpportunisticResource", "default", name).label("node_name", node);
+    window
+        .spec("capacity", json!({ "cpu": cpus }))
+        .spec("window", json!({ "start": start * 1000, "end": end * 1000 }))
+}
 
 pub fn node(name: &str, cpus: i64) -> Thing {
     Thing(json!({
@@ -70,6 +84,24 @@ impl Thing {
 
     pub fn spec(self, field: &str, value: impl serde::Serialize) -> Self {
         self.with(&["spec", field], value)
+    }
+
+    pub fn named(self, name: impl serde::Serialize) -> Self {
+        self.with(&["metadata", "name"], name)
+    }
+
+    /// As another scheduler's pod that is bound to this node.
+    pub fn foreign_on(self, node: impl serde::Serialize) -> Self {
+        self.spec("schedulerName", "other").spec("nodeName", node)
+    }
+
+    /// With required rules of one kind of affinity.
+    pub fn requires(self, kind: &str, rules: impl serde::Serialize) -> Self {
+        self.with(&["spec", "affinity", kind, REQUIRED], rules)
+    }
+
+    pub fn allocatable(self, resource: &str, amount: &str) -> Self {
+        self.with(&["status", "allocatable", resource], amount)
     }
 
     pub fn queue(self, path: &str) -> Self {
@@ -150,31 +182,26 @@ impl Thing {
     pub fn input(&self, is_there: bool) -> (Key, Input) {
         let object = Some(&self.0).filter(|_| is_there);
         let stored = |input| Input::Storage(Box::new(input));
+        macro_rules! facts {
+            () => {
+                object.map(|it| Object::deserialize(it).unwrap().into())
+            };
+        }
         let input = match self.text("/kind") {
             "Pod" => Input::Pod(
                 object.and_then(|it| PodFacts::read(Object::deserialize(it).unwrap())).map(Box::new),
             ),
-            "Node" => Input::Node(object.map(|it| Box::new(Object::deserialize(it).unwrap().into()))),
-            "Namespace" => {
-                Input::Namespace(object.map(|it| Box::new(Object::deserialize(it).unwrap().into())))
+            "Node" => Input::Node(facts!().map(Box::new)),
+            "Namespace" => Input::Namespace(facts!().map(Box::new)),
+            "Ancestors" => {
+                Input::Ancestors(object.map_or(vec![], |it| Vec::deserialize(&it["spec"]).unwrap()))
             }
-            "Ancestors" => Input::Ancestors(
-                object.map_or_else(Vec::new, |it| serde_json::from_value(it["spec"].clone()).unwrap()),
-            ),
-            "Application" => {
-                Input::Declaration(object.map(|it| Box::new(Object::deserialize(it).unwrap().into())))
-            }
-            "Quota" => Input::Quota(object.map(|it| Box::new(Object::deserialize(it).unwrap().into()))),
-            "PodDisruptionBudget" => Input::Budget(object.map(|it| Object::deserialize(it).unwrap().into())),
-            "PersistentVolume" => {
-                stored(StorageInput::Volume(object.map(|it| Object::deserialize(it).unwrap().into())))
-            }
-            "PersistentVolumeClaim" => {
-                stored(StorageInput::Claim(object.map(|it| Object::deserialize(it).unwrap().into())))
-            }
-            "ResourceClaim" => {
-                Input::ResourceClaim(object.map(|it| Box::new(Object::deserialize(it).unwrap().into())))
-            }
+            "Application" => Input::Declaration(facts!().map(Box::new)),
+            "Quota" => Input::Quota(facts!().map(Box::new)),
+            "PodDisruptionBudget" => Input::Budget(facts!()),
+            "PersistentVolume" => stored(StorageInput::Volume(facts!())),
+            "PersistentVolumeClaim" => stored(StorageInput::Claim(facts!())),
+            "ResourceClaim" => Input::ResourceClaim(facts!().map(Box::new)),
             "StorageClass" => {
                 stored(StorageInput::Class(object.map(|it| Deserialize::deserialize(it).unwrap())))
             }
@@ -224,9 +251,13 @@ impl World {
             unseen: VecDeque::new(),
             serial: 0,
         };
-        world.add([Thing(json!({ "kind": "Namespace", "metadata": { "name": NAMESPACE } }))]);
+        world.add([object("Namespace", "", NAMESPACE)]);
         world.add(nodes);
         world
+    }
+
+    pub fn state(&self) -> &State {
+        self.core.state()
     }
 
     fn timestamp(&self) -> String {
@@ -285,7 +316,7 @@ impl World {
     /// The core's tables that are not empty, with their sizes.
     pub fn leftovers(&mut self) -> Vec<(&'static str, usize)> {
         let mut left = self.core.sizes();
-        left.extend(self.core.dialect().sizes());
+        left.push(("gangs", usize::from(!self.core.dialect().is_empty())));
         left.retain(|it| it.1 > 0);
         left
     }
@@ -315,7 +346,7 @@ impl World {
     }
 
     pub fn restart(&mut self) {
-        self.core = Core::new(self.core.state().config.clone(), Time(self.now));
+        self.core = Core::new(self.state().config.clone(), Time(self.now));
         let mut pods: Vec<_> = self.pods.values().collect();
         pods.sort_by_key(|it| it.text("/metadata/creationTimestamp").parse::<Timestamp>().unwrap());
         self.unseen =
@@ -346,7 +377,7 @@ impl World {
                 |notice| if let Notice::Warning { reason, .. } = notice { Some(reason) } else { None };
             self.warnings.extend(self.core.take_notices().into_iter().filter_map(warning));
             if !has_more && underway.is_empty() && self.unseen.is_empty() {
-                return self.core.state().audit().unwrap();
+                return self.state().audit().unwrap();
             }
             if !underway.is_empty() {
                 let action = underway.remove(self.roll(underway.len()).unwrap_or(0));
@@ -376,9 +407,9 @@ impl World {
         match self.roll(12) {
             Some(0) if is_open => Outcome::Refused("refused".into()),
             Some(1) => Outcome::Unclear("lost on the way there".into()),
-            fate => {
+            roll => {
                 self.land(action);
-                if fate == Some(2) { Outcome::Unclear("lost on the way back".into()) } else { Outcome::Done }
+                if roll == Some(2) { Outcome::Unclear("lost on the way back".into()) } else { Outcome::Done }
             }
         }
     }
@@ -408,20 +439,17 @@ impl World {
                 let pod = pod.request("cpu", &format!("{}m", loan.containers["main"].from));
                 ("restore", Some(pod.condition(names::LOAN_CONDITION, "", "", &now)))
             }
-            Write::Fail { reason, message, .. } => (
-                "fail",
-                Some(
-                    pod.with(&["status"], json!({ "phase": "Failed", "reason": reason, "message": message })),
-                ),
-            ),
+            Write::Fail { reason, message, .. } => {
+                let status = json!({ "phase": "Failed", "reason": reason, "message": message });
+                ("fail", Some(pod.with(&["status"], status)))
+            }
             Write::Preempt { .. } if pod.is_terminating() => return,
             Write::Preempt { .. } => ("evict", Some(pod.with(&["metadata", "deletionTimestamp"], &now))),
             Write::Delete => ("retire", None),
             Write::Gang(GangWrite::CreatePlaceholder(it)) if self.pods.contains_key(it.key.name()) => return,
             Write::Gang(GangWrite::CreatePlaceholder(it)) => {
                 let owner = serde_json::from_value(pod.with(&["apiVersion"], "v1").0).unwrap();
-                let made =
-                    placeholders::pod::manifest(it, &owner, &self.core.state().config.settings.placeholder);
+                let made = placeholders::pod::manifest(it, &owner, &self.state().config.settings.placeholder);
                 subject = it.key.name().into();
                 ("make", Some(Thing(made).with(&["kind"], "Pod")))
             }
@@ -456,19 +484,22 @@ impl World {
         self.pods.values().filter(|it| !it.node().is_empty())
     }
 
+    /// What the chosen bound pods request in all, in thousandths.
+    pub fn used(&self, resource: &str, is_chosen: impl Fn(&Thing) -> bool) -> i64 {
+        self.bound().filter(|it| is_chosen(it)).map(|it| it.amount(resource)).sum()
+    }
+
     /// The reason and message of a waiting pod.
     pub fn why(&self, pod: &str) -> String {
-        let reason = self.core.state().wait_reason(&self.pods[pod].key());
+        let reason = self.state().wait_reason(&self.pods[pod].key());
         let reason = reason.unwrap_or_else(|| panic!("{pod} has no reason to wait"));
         format!("{}: {reason}", reason.condition_reason())
     }
 
     pub fn queue_of(&self, pod: &str) -> &str {
-        let state = self.core.state();
-        &state
-            .queues
-            .queue_of(state.pods[state.pods.find(&self.pods[pod].key()).unwrap()].app().unwrap())
-            .path
+        let state = self.state();
+        let pod = state.pods.find(&self.pods[pod].key()).unwrap();
+        &state.queues.queue_of(state.pods[pod].app().unwrap()).path
     }
 
     /// Panics if binding this pod would put its node over what it has.
@@ -476,11 +507,10 @@ impl World {
         let Write::Bind { node, .. } = &action.write else { return };
         let pod = &self.pods[action.pod.key.name()];
         for resource in ["cpu", "memory", "pods", GPU].into_iter().filter(|it| pod.amount(it) > 0) {
-            let used: i64 =
-                self.bound().filter(|it| it.node() == &**node).map(|it| it.amount(resource)).sum();
+            let used = self.used(resource, |it| it.node() == &**node) + pod.amount(resource);
             assert!(
-                used + pod.amount(resource) <= self.nodes[&**node].amount(resource),
-                "{} overfills {node} with {resource}",
+                used <= self.nodes[&**node].amount(resource),
+                "{} overfills {node}: {resource}",
                 pod.name()
             );
         }

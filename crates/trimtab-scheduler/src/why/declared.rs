@@ -7,7 +7,7 @@ use trimtab_api::hnc::HierarchicalResourceQuota;
 
 use crate::{
     amounts::Resource,
-    facts::{Object, QuotaSpec, TenantTerms},
+    facts::TenantTerms,
     names::{NAMESPACE_APPLICATIONS, NAMESPACE_CPU, NAMESPACE_MEMORY, NAMESPACE_QUOTA, QUEUE_MAX},
 };
 
@@ -39,8 +39,8 @@ pub fn declaration(
             let place = format!("{place} of hrq/{} in {namespace}", quota.name_any());
             places.extend(terms.max.get(&resource).map(|amount| (amount, place)));
         };
-        if let Ok(spec) = serde_json::from_value::<Object<QuotaSpec>>(json!({ "spec": quota.spec })) {
-            consider(spec.into(), "spec.hard");
+        if let Ok(terms) = serde_json::from_value(json!({ "spec": quota.spec })) {
+            consider(terms, "spec.hard");
         }
         let text = quota.annotations().get(QUEUE_MAX).map_or("", String::as_str);
         consider(

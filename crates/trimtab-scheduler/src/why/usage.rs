@@ -16,10 +16,8 @@ use trimtab_console::why::{self, ConsoleClient};
 use crate::{model::queues::Queues, names::SCHEDULERS};
 
 pub fn is_ours_to_schedule(pod: &Pod) -> bool {
-    pod.spec
-        .as_ref()
-        .and_then(|it| it.scheduler_name.as_deref())
-        .is_some_and(|name| SCHEDULERS.contains(&name))
+    let name = pod.spec.as_ref().and_then(|it| it.scheduler_name.as_deref());
+    name.is_some_and(|name| SCHEDULERS.contains(&name))
 }
 
 /// Whether the queue `path` is `queue` or one below it.

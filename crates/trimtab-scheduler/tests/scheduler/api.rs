@@ -93,8 +93,8 @@ async fn the_leader_serves_the_routes_and_a_standby_says_why_it_does_not() {
             followed += str::from_utf8(feed.frame().await.unwrap().unwrap().data_ref().unwrap()).unwrap();
         }
     };
-    let patience = Duration::from_secs(30);
-    tokio::time::timeout(patience, follow(r#""eventChangeDetail":200"#)).await.unwrap();
+    let limit = Duration::from_secs(30);
+    tokio::time::timeout(limit, follow(r#""eventChangeDetail":200"#)).await.unwrap();
 
     let standby = elected().start().await.ready().await;
     let (status, refusal) = get(&standby, "/ws/v1/partitions").await;
@@ -119,7 +119,7 @@ async fn the_leader_serves_the_routes_and_a_standby_says_why_it_does_not() {
     }
     assert_eq!(feeds.iter().filter(|it| it.status() == 503).count(), 1, "one was open already");
     drop((standby, leader));
-    tokio::time::timeout(patience, follow("stopped leading")).await.unwrap();
+    tokio::time::timeout(limit, follow("stopped leading")).await.unwrap();
     site.delete(&lease, 0).await;
 }
 

@@ -49,7 +49,7 @@ impl Write for Log {
     }
 }
 
-/// Grants a service account the rights of `install`, and gives its token.
+/// Grants a service account the permissions of `install`, and gives its token.
 pub async fn install(plane: &ControlPlane) -> String {
     let admin = User(plane.client());
     admin.create(object("Namespace", HOME)).await;
@@ -60,7 +60,7 @@ pub async fn install(plane: &ControlPlane) -> String {
     let token = plane.token(HOME, "trimtab", Duration::from_hours(2)).await.unwrap();
     let ourselves = plane.config_for_token(&token).try_into().unwrap();
     let maps = kube::Api::<k8s_openapi::api::core::v1::ConfigMap>::namespaced(ourselves, HOME);
-    eventually("our rights to take effect", || maps.get_opt("yunikorn-configs")).await;
+    eventually("our permissions to take effect", || maps.get_opt("yunikorn-configs")).await;
     token
 }
 

@@ -1,4 +1,4 @@
-//! The scheduler from outside, on real control planes, with exactly the rights that `install` grants.
+//! The scheduler from outside, on real control planes, with exactly the permissions that `install` grants.
 #![allow(
     clippy::unwrap_used,
     clippy::expect_used,

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// This many of the newest classes outlive their pods, so that a workload whose pods come one by one does not
-/// have its counts made anew for each.
+/// have its counts rebuilt for each.
 const KEPT: usize = 32;
 
 /// The terms are in the order of those in its [`Demands`].
@@ -36,14 +36,10 @@ impl Cluster {
             soft_spread: demands.soft_spread.iter().map(&mut acquire).collect(),
             preferences: demands.preferences.iter().map(|it| acquire(&it.0)).collect(),
         };
-        self.retain_shape(shape);
+        self.topology.shapes.retain(shape);
         let id = self.classes.insert(key, class);
         self.recent_classes.push_back(self.classes.retain(id));
-        if self.recent_classes.len() > KEPT
-            && let Some(oldest) = self.recent_classes.pop_front()
-        {
-            self.release_class(oldest);
-        }
+        self.keep_recent_classes(KEPT);
         id
     }
 
@@ -78,19 +74,13 @@ impl Cluster {
         self.release_shape(slot.key.0);
     }
 
-    /// The size of each table, once the classes that are kept on purpose have been let go.
-    #[cfg(test)]
-    pub fn leftovers(&mut self) -> Vec<(&'static str, usize)> {
-        while let Some(class) = self.recent_classes.pop_front() {
-            self.release_class(class);
+    /// Releases all but the `most` newest of the classes that are kept without pods.
+    pub fn keep_recent_classes(&mut self, most: usize) {
+        while self.recent_classes.len() > most
+            && let Some(oldest) = self.recent_classes.pop_front()
+        {
+            self.release_class(oldest);
         }
-        let own = [
-            ("nodes", self.nodes.len()),
-            ("node names", self.by_name.len()),
-            ("classes", self.classes.iter().count()),
-            ("pools", self.pools.iter().count()),
-        ];
-        own.into_iter().chain(self.topology.sizes()).collect()
     }
 
     pub fn class(&self, id: ClassId) -> &Class {

@@ -7,10 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::{Node, NodeId, ShapeId, Table, TermId};
+use super::{Counts, Interner, Node, NodeId, ShapeId, Table, TermId};
 use crate::{
     facts::{Footprint, Labels, Term, Text},
-    model::{counts::Counts, interner::Interner},
     work,
 };
 
@@ -45,9 +44,9 @@ pub struct Tally {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Domain {
-    /// Those that the term matches.
+    /// The pods that the term matches.
     pub pods: i32,
-    /// Those that have the term as anti-affinity.
+    /// The pods that have the term as anti-affinity.
     pub repellers: i32,
     nodes: i32,
 }
@@ -109,17 +108,9 @@ fn candidates<'a>(index: &'a BTreeMap<Text, BTreeSet<ShapeId>>, term: &'a Term) 
     }
 }
 
-impl Topology {
-    #[cfg(test)]
-    pub fn sizes(&self) -> [(&'static str, usize); 4] {
-        [
-            ("shapes", self.shapes.iter().count()),
-            ("terms", self.terms.iter().count()),
-            ("namespaces with shapes", self.shapes_by_namespace.len()),
-            ("labelled namespaces", self.namespace_labels.len()),
-        ]
-    }
+sizes!(Topology: shapes, terms, shapes_by_namespace, namespace_labels);
 
+impl Topology {
     pub fn acquire_shape(&mut self, footprint: Footprint, nodes: &Table<NodeId, Node>) -> ShapeId {
         work::spend(footprint.labels.count() + footprint.claims.len());
         if let Some(id) = self.shapes.reuse(&footprint) {
@@ -223,13 +214,8 @@ impl Topology {
                 if now != shape.value.matched_by.contains(&id) {
                     shape.value.matched_by.retain(|it| *it != id);
                     shape.value.matched_by.extend(now.then_some(id));
-                    count_where_placed(
-                        &mut term.value,
-                        &term.key,
-                        &shape.value,
-                        nodes,
-                        if now { 1 } else { -1 },
-                    );
+                    let sign = if now { 1 } else { -1 };
+                    count_where_placed(&mut term.value, &term.key, &shape.value, nodes, sign);
                     changed = true;
                 }
             }

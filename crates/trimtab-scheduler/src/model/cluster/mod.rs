@@ -19,11 +19,12 @@ pub use self::{
 use self::{
     domains::{Tally, Topology},
     pool::{Pool, PoolKey},
-    ranking::{Ranked, Ranking, Room},
+    ranking::{Ranked, Ranking},
     usage::Unstated,
 };
 use super::{
-    ids::{ClassId, NodeId, PodId, PoolId, ShapeId, Table, TermId},
+    counts::{Counts, shift},
+    ids::{ClassId, Id, NodeId, PodId, PoolId, ShapeId, Table, TermId},
     interner::Interner,
 };
 use crate::{
@@ -47,17 +48,19 @@ pub struct Cluster {
     pools: Interner<PoolId, PoolKey, Pool>,
     classes: Interner<ClassId, (ShapeId, Demands), Class>,
     recent_classes: VecDeque<ClassId>,
-    ranking: Ranking,
+    pub ranking: Ranking,
     order: NodeOrder,
     /// In the fixed point of [`WHOLE`](crate::amounts::WHOLE).
     weights: Vec<(Resource, Amount)>,
 }
 
+sizes!(Cluster: nodes, by_name, classes, pools; topology);
+
 #[derive(Default, PartialEq, Eq)]
 pub struct Changes {
-    /// These have more room.
+    /// The nodes that have more room.
     pub nodes: BTreeSet<NodeId>,
-    /// These count other pods.
+    /// The terms whose counts have changed.
     pub terms: BTreeSet<TermId>,
     /// A claim, or a volume or device that one could use, has changed.
     pub claims: bool,
@@ -92,8 +95,10 @@ impl Node {
         self.window.as_ref().map_or(0, |window| window.cpus.saturating_sub(self.borrowed))
     }
 
+    /// What is free of each resource. A node whose pods use more than it has, as after it lost a device, has none.
     pub fn free(&self) -> impl Iterator<Item = (&Resource, Amount)> {
-        self.facts.iter().flat_map(|facts| usage::free(&facts.allocatable, &self.used))
+        let allocatable = self.facts.iter().flat_map(|facts| facts.allocatable.iter());
+        allocatable.map(|(resource, has)| (resource, (has - self.used.get(resource)).max(0)))
     }
 }
 
@@ -184,10 +189,6 @@ impl Cluster {
         self.topology.acquire_shape(footprint, &self.nodes)
     }
 
-    pub fn retain_shape(&mut self, shape: ShapeId) -> ShapeId {
-        self.topology.shapes.retain(shape)
-    }
-
     pub fn release_shape(&mut self, shape: ShapeId) {
         self.topology.release_shape(shape);
     }
@@ -208,48 +209,30 @@ impl Cluster {
         &self.topology.terms[term].key.key
     }
 
-    /// Best first.
-    pub fn nodes_with_room(&self, need: Room) -> impl Iterator<Item = NodeId> {
-        self.ranking.with_room(need)
-    }
-
-    pub fn occupy(&mut self, id: NodeId, resident: Resident) {
-        let footprint = self.footprint(resident.shape).clone();
+    /// Puts a pod on a node, or with `false` takes it off.
+    pub fn count_resident(&mut self, id: NodeId, resident: Resident, is_arriving: bool) {
+        let (footprint, sign) = (self.footprint(resident.shape).clone(), if is_arriving { 1 } else { -1 });
         self.edit(id, |node| {
-            node.residents.push(resident);
-            node.used += &footprint.request;
-            node.unstated.count(&footprint.request, 1);
-            node.borrowed += footprint.borrowed;
-            if footprint.fixed {
-                node.fixed += &footprint.request;
-            }
-        });
-        self.count(id, resident.shape, 1);
-    }
-
-    pub fn vacate(&mut self, id: NodeId, resident: Resident) {
-        let footprint = self.footprint(resident.shape).clone();
-        self.edit(id, |node| {
-            // A transaction removes the pods that it has just added.
-            if let Some(at) = node.residents.iter().rposition(|it| it.pod == resident.pod) {
+            if is_arriving {
+                node.residents.push(resident);
+            } else if let Some(at) = node.residents.iter().rposition(|it| it.pod == resident.pod) {
+                // The search is from the end, since a transaction removes the pods that it has just added.
                 node.residents.remove(at);
             }
-            node.used -= &footprint.request;
-            node.unstated.count(&footprint.request, -1);
-            node.borrowed -= footprint.borrowed;
+            shift(&mut node.used, &footprint.request, is_arriving);
+            node.unstated.count(&footprint.request, sign);
+            node.borrowed += i64::from(sign) * footprint.borrowed;
             if footprint.fixed {
-                node.fixed -= &footprint.request;
+                shift(&mut node.fixed, &footprint.request, is_arriving);
             }
         });
-        self.count(id, resident.shape, -1);
-        self.changes.nodes.insert(id);
-        self.changes.claims |= !footprint.claims.is_empty();
-        self.changes.everything |= !footprint.anti_affinity.is_empty();
-    }
-
-    fn count(&mut self, node: NodeId, shape: ShapeId, sign: i32) {
-        self.topology.count_pod(shape, node, &self.nodes[node], sign);
-        self.changes.terms.extend(&self.topology.shapes[shape].value.matched_by);
+        self.topology.count_pod(resident.shape, id, &self.nodes[id], sign);
+        self.changes.terms.extend(&self.topology.shapes[resident.shape].value.matched_by);
+        if !is_arriving {
+            self.changes.nodes.insert(id);
+            self.changes.claims |= !footprint.claims.is_empty();
+            self.changes.everything |= !footprint.anti_affinity.is_empty();
+        }
     }
 
     pub fn reserve(&mut self, id: NodeId, class: Option<ClassId>) {

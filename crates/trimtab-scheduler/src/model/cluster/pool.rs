@@ -3,11 +3,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::NodeId;
+use super::{Id, NodeId};
 use crate::{
     amounts::Resource,
     facts::{NodeFacts, Reach, Text},
-    model::ids::Id,
     work,
 };
 

@@ -49,8 +49,3 @@ pub fn utilisation(
     }
     saturate(sum / total.max(1))
 }
-
-/// What is free of each resource. A node whose pods use more than it has, as after it lost a device, has none.
-pub fn free<'a>(allocatable: &'a Amounts, used: &'a Amounts) -> impl Iterator<Item = (&'a Resource, Amount)> {
-    allocatable.iter().map(|(resource, has)| (resource, (has - used.get(resource)).max(0)))
-}

@@ -1,11 +1,7 @@
 //! Required pod affinity and anti-affinity.
 
-use super::{Constraint, Scope, Subject, Target};
-use crate::{
-    facts::Text,
-    model::{cluster::Domain, ids::TermId},
-    wait_reason::WaitReason,
-};
+use super::{Constraint, Domain, Scope, Subject, Target, TermId};
+use crate::{facts::Text, wait_reason::WaitReason};
 
 #[derive(Default)]
 pub struct Affinity;

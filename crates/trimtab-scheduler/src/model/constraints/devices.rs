@@ -25,6 +25,8 @@ pub struct Devices {
 #[error("out of reach of the devices of resource claim {0}")]
 pub struct Unreachable(Text);
 
+type Claims<'a> = Vec<(&'a Key, &'a DeviceClaim)>;
+
 fn nodes_of(claim: &DeviceClaim) -> Option<&NodeSelector> {
     claim.allocation.as_ref()?.node_selector.as_ref()
 }
@@ -51,10 +53,10 @@ impl Devices {
 
 impl Constraint for Devices {
     const SCOPE: Scope = Scope::Node;
-    type Prepared<'a> = Vec<(&'a Key, &'a DeviceClaim)>;
+    type Prepared<'a> = Claims<'a>;
     type Misfit = Unreachable;
 
-    fn prepare<'a>(&'a self, pod: &Subject<'a>) -> Result<Self::Prepared<'a>, WaitReason> {
+    fn prepare<'a>(&'a self, pod: &Subject<'a>) -> Result<Claims<'a>, WaitReason> {
         let mut claims = Vec::new();
         for used in &pod.demands.devices {
             let used =
@@ -65,25 +67,18 @@ impl Constraint for Devices {
         Ok(claims)
     }
 
-    fn check(
-        &self,
-        _: &Subject<'_>,
-        claims: &Self::Prepared<'_>,
-        node: &Target<'_>,
-    ) -> Result<(), Unreachable> {
+    fn check(&self, _: &Subject<'_>, claims: &Claims<'_>, node: &Target<'_>) -> Result<(), Unreachable> {
         let is_far =
             |claim| nodes_of(claim).is_some_and(|it| !it.matches(&node.node.name, &node.facts.labels));
         let far = claims.iter().find(|(_, claim)| is_far(claim));
         far.map_or(Ok(()), |(key, _)| Err(Unreachable(key.name().into())))
     }
 
-    fn pre_bind(&self, claims: &Self::Prepared<'_>, _: &Target<'_>, uid: &Text) -> Vec<PreBindStep> {
-        let unreserved = claims.iter().filter(|(_, claim)| !claim.reserved_for.contains(uid));
-        unreserved
-            .map(|&(key, claim)| PreBindStep::ReserveDevices {
-                claim: key.clone(),
-                claim_uid: claim.uid.clone(),
-            })
-            .collect()
+    fn pre_bind(&self, claims: &Claims<'_>, _: &Target<'_>, uid: &Text) -> Vec<PreBindStep> {
+        let reserve = |&(key, claim): &(&Key, &DeviceClaim)| PreBindStep::ReserveDevices {
+            claim: key.clone(),
+            claim_uid: claim.uid.clone(),
+        };
+        claims.iter().filter(|(_, claim)| !claim.reserved_for.contains(uid)).map(reserve).collect()
     }
 }

@@ -2,15 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{Constraints, Misfit, Prepared, Scope, Subject, Target};
+use super::{ClassId, Cluster, Constraints, Misfit, NodeId, NodeSet, Prepared, Scope, Subject, Target};
 use crate::{
     action::PreBindStep,
     amounts::{Amounts, saturate},
     facts::Text,
-    model::{
-        cluster::{Cluster, NodeSet},
-        ids::{ClassId, NodeId},
-    },
     time::Time,
     wait_reason::{Misfits, WaitReason},
 };
@@ -75,9 +71,10 @@ impl<'a> Filter<'a> {
         self.target(id).is_some_and(|node| self.check(&node, None).is_ok())
     }
 
-    /// For a pod whose room on the node is certain.
+    /// For a pod whose room on the node is certain, unless the node has lost every device of a kind that it requests.
     pub fn fits_apart_from_room(&self, id: NodeId) -> bool {
-        self.target(id).is_some_and(|node| self.check(&node, Some(Scope::Room)).is_ok())
+        self.pod.cluster.pool(self.pod.class).contains(id)
+            && self.target(id).is_some_and(|node| self.check(&node, Some(Scope::Room)).is_ok())
     }
 
     /// Whether a node that was chosen a while ago still takes the pod, with `used` on it.
@@ -116,7 +113,7 @@ impl<'a> Filter<'a> {
         }
         let borrowed = loan.map_or(0, |(cpus, _)| cpus);
         let need = [saturate(request.cpu), saturate(request.memory), saturate(request.pods), borrowed];
-        let ranked = || cluster.nodes_with_room(need).filter(|node| tier.contains(*node));
+        let ranked = || cluster.ranking.with_room(need).filter(|node| tier.contains(*node));
         let (mut best, ideal) = (None, self.highest_preference());
         for node in ranked().filter(fits).take(SAMPLE) {
             if self.preference(node) >= ideal {

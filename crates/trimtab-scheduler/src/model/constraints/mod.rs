@@ -1,6 +1,7 @@
 //! The rules that decide whether a pod may run on a node. Each is a module with one [`Constraint`].
 
 mod affinity;
+mod by_node;
 mod devices;
 mod disks;
 mod filter;
@@ -15,13 +16,15 @@ mod volumes;
 
 use std::fmt;
 
+use self::by_node::ByNode;
 pub use self::{
     filter::Filter,
+    nominations::Nominee,
     volumes::{Readiness, StorageInput},
 };
 use super::{
-    cluster::{Class, Cluster, Domain, Node, Shape},
-    ids::{ClassId, NodeId, TermId},
+    cluster::{Class, Cluster, Domain, Node, NodeSet, Shape},
+    ids::{ClassId, NodeId, ShapeId, TermId},
 };
 use crate::{
     action::PreBindStep,

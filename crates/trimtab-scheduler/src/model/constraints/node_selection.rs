@@ -23,13 +23,8 @@ impl Constraint for NodeSelection {
     type Prepared<'a> = ();
     type Misfit = Misfit;
 
-    fn check(
-        &self,
-        pod: &Subject<'_>,
-        (): &(),
-        Target { id, node, facts, .. }: &Target<'_>,
-    ) -> Result<(), Misfit> {
-        let reach = &pod.demands.reach;
+    fn check(&self, pod: &Subject<'_>, (): &(), target: &Target<'_>) -> Result<(), Misfit> {
+        let (Target { id, node, facts, .. }, reach) = (target, &pod.demands.reach);
         // The pool has the nodes that pass, so the rest of this only finds the cause.
         if pod.cluster.pool(pod.class).contains(*id) {
             Ok(())

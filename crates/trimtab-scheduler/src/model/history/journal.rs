@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::Ring;
-use crate::{amounts::Amounts, facts::Text, model::queues::AppState, time::Time};
+use super::{AppState, Ring};
+use crate::{amounts::Amounts, facts::Text, time::Time};
 
 const MAX_EVENTS: usize = 100_000;
 /// How many different amounts are remembered for later events to share.
@@ -49,6 +49,7 @@ const _: () = assert!(size_of::<Event>() <= 56, "the manual states the journal's
 
 #[derive(Default)]
 pub struct Journal {
+    pub(super) now: Time,
     pub events: Ring<Event, MAX_EVENTS>,
     shared: HashSet<Arc<Amounts>>,
 }
@@ -68,12 +69,12 @@ impl Journal {
 
     pub fn add(
         &mut self,
-        at: Time,
         change: Change,
         object: &Text,
         detail: Option<&Text>,
         amounts: Option<Arc<Amounts>>,
     ) {
-        self.events.push(Event { at, change, object: object.clone(), detail: detail.cloned(), amounts });
+        let (object, detail) = (object.clone(), detail.cloned());
+        self.events.push(Event { at: self.now, change, object, detail, amounts });
     }
 }

@@ -41,7 +41,6 @@ const MAX_CAUSE: usize = 1024;
 
 #[derive(Default)]
 pub struct History {
-    now: Time,
     pub started: Time,
     pub journal: Journal,
     pub ended: Ring<Finished, MAX_ENDED>,
@@ -84,11 +83,11 @@ impl Finished {
     }
 }
 
-/// As much of a submitter as a record keeps.
-fn on_record(who: &Identity, namespace: Text) -> Submitter {
+/// A submitter, cut to the size that a record keeps.
+fn truncated(who: &Identity, namespace: Text) -> Submitter {
     let groups = who.groups.iter().take(MAX_GROUPS).map(|it| cut(it, MAX_NAME).to_owned()).collect();
     let identity = Identity { user: cut(&who.user, MAX_NAME).to_owned(), groups };
-    Submitter { identity, namespace, requested: None, parent_queue: None }
+    Submitter { identity, namespace, ..Submitter::default() }
 }
 
 fn expire<const MOST: usize>(apps: &mut Ring<Finished, MOST>, journal: &mut Journal, now: Time) {
@@ -96,7 +95,7 @@ fn expire<const MOST: usize>(apps: &mut Ring<Finished, MOST>, journal: &mut Jour
         let Some(app) = apps.get_mut(number).filter(|it| it.ended + EXPIRY <= now) else { return };
         if app.state() != AppState::Expired {
             app.log.push((app.ended + EXPIRY, AppState::Expired));
-            journal.add(now, Change::AppState(AppState::Expired), &app.id, None, None);
+            journal.add(Change::AppState(AppState::Expired), &app.id, None, None);
         }
         if app.ended + RETENTION <= now {
             apps.drop_oldest();
@@ -106,7 +105,9 @@ fn expire<const MOST: usize>(apps: &mut Ring<Finished, MOST>, journal: &mut Jour
 
 impl History {
     pub fn new(now: Time) -> Self {
-        Self { now, started: now, sampled: now, ..Self::default() }
+        let mut history = Self { started: now, sampled: now, ..Self::default() };
+        history.journal.now = now;
+        history
     }
 
     /// All but the rings, which fill up on purpose.
@@ -119,13 +120,18 @@ impl History {
         self.allocations.get(pod.index())?.as_ref()
     }
 
-    fn add(&mut self, change: Change, object: &Text, detail: Option<&Text>) {
-        self.journal.add(self.now, change, object, detail, None);
+    pub fn allocation_mut(&mut self, pod: PodId) -> &mut Option<Allocation> {
+        self.allocations.resize(self.allocations.len().max(pod.index() + 1), None);
+        &mut self.allocations[pod.index()]
+    }
+
+    pub fn add(&mut self, change: Change, object: &Text, detail: Option<&Text>) {
+        self.journal.add(change, object, detail, None);
     }
 
     /// Nothing has changed since the clock last moved, so the samples of a quiet time can be taken afterwards.
     pub fn advance(&mut self, now: Time, usage: &Usage) {
-        self.now = now;
+        self.journal.now = now;
         if now < self.sampled + SAMPLE_PERIOD {
             return;
         }
@@ -139,11 +145,11 @@ impl History {
         expire(&mut self.rejected, &mut self.journal, now);
     }
 
-    /// Call it before the node takes these facts.
+    /// Must be called before the node is updated.
     pub fn node_changing(&mut self, node: &Node, after: Option<&NodeFacts>) {
         let mut add = |change, amounts: Option<&Amounts>| {
             let amounts = amounts.map(|it| self.journal.share(it));
-            self.journal.add(self.now, change, &node.name, None, amounts);
+            self.journal.add(change, &node.name, None, amounts);
         };
         match (&node.facts, after) {
             (None, Some(after)) => add(Change::NodeAdded, Some(&after.allocatable)),
@@ -162,11 +168,9 @@ impl History {
 
     pub fn take_queue_changes(&mut self, queues: &mut Queues) {
         for QueueChange { path, is_added, is_dynamic: dynamic } in queues.changes.drain(..) {
-            self.add(
-                if is_added { Change::QueueAdded { dynamic } } else { Change::QueueRemoved { dynamic } },
-                &path,
-                None,
-            );
+            let change =
+                if is_added { Change::QueueAdded { dynamic } } else { Change::QueueRemoved { dynamic } };
+            self.add(change, &path, None);
         }
     }
 
@@ -176,29 +180,19 @@ impl History {
         self.add(Change::QueueJoined, queue, Some(app));
     }
 
-    pub fn app_entered(&mut self, app: &Text, state: AppState) {
-        self.add(Change::AppState(state), app, None);
-    }
-
     pub fn app_ended(&mut self, app: App, queue: Text, state: AppState, cause: Option<Text>) {
-        let (App { id, submitter, submitted, mut log, peak, .. }, ended) = (app, self.now);
+        let (App { id, submitter, submitted, mut log, peak, .. }, ended) = (app, self.journal.now);
         log.push((ended, state));
         log.shrink_to_fit();
         self.add(Change::AppState(state), &id, cause.as_ref());
         self.add(Change::QueueLeft, &queue, Some(&id));
         self.add(Change::AppRemoved, &id, None);
-        let submitter = on_record(&submitter.identity, submitter.namespace);
+        let submitter = truncated(&submitter.identity, submitter.namespace);
         self.ended.push(Finished { id, submitter, queue, submitted, ended, log, peak, cause });
     }
 
     /// The pods of one application that are rejected for one cause share a record. Returns the cause as it is kept.
-    pub fn app_rejected(
-        &mut self,
-        id: &Text,
-        namespace: &Text,
-        submission: &Submission,
-        cause: &str,
-    ) -> Text {
+    pub fn app_rejected(&mut self, id: &Text, namespace: &Text, pod: &Submission, cause: &str) -> Text {
         let cause = Text::from(cut(cause, MAX_CAUSE));
         self.rejected_pods += 1;
         let last = self.rejected.iter().rfind(|it| it.id == *id && it.submitter.namespace == *namespace);
@@ -206,64 +200,15 @@ impl History {
             self.add(Change::AppState(AppState::Rejected), id, Some(&cause));
             self.rejected.push(Finished {
                 id: id.clone(),
-                queue: cut(submission.queue.as_deref().unwrap_or_default(), MAX_NAME).into(),
-                submitter: on_record(&submission.identity(), namespace.clone()),
-                submitted: submission.created,
-                ended: self.now,
-                log: vec![(self.now, AppState::Rejected)],
+                queue: cut(pod.queue.as_deref().unwrap_or_default(), MAX_NAME).into(),
+                submitter: truncated(&pod.identity(), namespace.clone()),
+                submitted: pod.created,
+                ended: self.journal.now,
+                log: vec![(self.journal.now, AppState::Rejected)],
                 peak: Amounts::default(),
                 cause: Some(cause.clone()),
             });
         }
         cause
-    }
-}
-
-/// Records what happens to one of our pods.
-pub struct PodJournal<'a> {
-    pub history: &'a mut History,
-    /// The counts of its queue.
-    pub leaf: &'a mut Tally,
-    pub id: PodId,
-    pub uid: &'a Text,
-    pub app: &'a Text,
-    pub request: &'a Amounts,
-}
-
-impl PodJournal<'_> {
-    pub fn add(&mut self, change: Change) {
-        self.add_with(change, None);
-    }
-
-    fn add_with(&mut self, change: Change, on_node: Option<(Change, &Text)>) {
-        let History { journal, now, .. } = self.history;
-        let amounts = journal.share(self.request);
-        if let Some((change, node)) = on_node {
-            journal.add(*now, change, node, Some(self.uid), Some(amounts.clone()));
-        }
-        journal.add(*now, change, self.app, Some(self.uid), Some(amounts));
-    }
-
-    pub fn allocated(&mut self, node: Text, at: Time) {
-        self.history.tally.allocated += 1;
-        self.leaf.allocated += 1;
-        self.add_with(Change::Allocated, Some((Change::NodeAllocated, &node)));
-        let (allocations, index) = (&mut self.history.allocations, self.id.index());
-        if allocations.len() <= index {
-            allocations.resize(index + 1, None);
-        }
-        allocations[index] = Some(Allocation { at, node });
-    }
-
-    /// Returns whether the pod had a node.
-    pub fn released(&mut self, change: Change) -> bool {
-        let Some(allocation) = self.history.allocations.get_mut(self.id.index()).and_then(Option::take)
-        else {
-            return false;
-        };
-        self.history.tally.released += 1;
-        self.leaf.released += 1;
-        self.add_with(change, Some((Change::NodeReleased, &allocation.node)));
-        true
     }
 }

@@ -1,10 +1,7 @@
 //! Placing a short pod on idle CPUs that a node lends.
 
-use super::{Assignment, Plan, Start};
-use crate::{
-    facts::Footprint,
-    model::state::{Candidate, State},
-};
+use super::{Assignment, Candidate, Plan, Start, State};
+use crate::facts::Footprint;
 
 /// Borrows as many CPUs as any node can lend.
 pub fn plan(state: &State, pod: Candidate) -> Option<Plan> {

@@ -9,8 +9,9 @@ mod victims;
 
 use super::{
     history::Change,
-    ids::{ClassId, NodeId, PodId},
-    state::Candidate,
+    ids::{AppId, ClassId, NodeId, PodId, QueueId},
+    queues::{Exceeded, Queue},
+    state::{Candidate, Departure, State, Txn},
 };
 use crate::{
     action::PreBindStep,

@@ -1,16 +1,14 @@
 //! Placing a group of pods on the room that is free. A lone pod is a group of one.
 
-use std::{borrow::Cow, collections::BTreeMap, collections::BTreeSet};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use super::{Assignment, Plan, Start};
+use super::{AppId, Assignment, Candidate, Exceeded, Plan, Start, State, Txn};
 use crate::{
     amounts::{Amount, Amounts},
-    model::{
-        ids::{AppId, QueueId},
-        queues::Exceeded,
-        state::{Candidate, State, Txn},
-    },
-    wait_reason::{QueueLimit, WaitReason},
+    wait_reason::WaitReason,
     work::Meter,
 };
 
@@ -36,30 +34,7 @@ pub enum Obstacle {
     Other(WaitReason),
 }
 
-impl Obstacle {
-    /// The queue whose limit it is.
-    pub fn queue(&self) -> Option<QueueId> {
-        if let Self::Queue { exceeded, .. } = self { Some(exceeded.queue) } else { None }
-    }
-
-    /// `None` for [`Self::Nodes`], whose reason depends on the pod.
-    pub fn reason(&self, state: &State) -> Option<WaitReason> {
-        match self {
-            Self::Queue { exceeded, for_gang } => {
-                let limit = QueueLimit { for_gang: *for_gang, ..state.queues.describe(exceeded) };
-                Some(WaitReason::QueueLimit(limit.into()))
-            }
-            Self::Nodes => None,
-            Self::Other(reason) => Some(reason.clone()),
-        }
-    }
-}
-
-impl<'a> Group<'a> {
-    pub fn of_one(pod: &'a Candidate) -> Self {
-        Self { app: pod.app, pods: std::slice::from_ref(pod), is_gang: false }
-    }
-
+impl Group<'_> {
     /// What its pods request in all.
     pub fn request(self, state: &State) -> Cow<'_, Amounts> {
         let request = |class| &state.cluster.footprint_of(class).request;
@@ -81,7 +56,7 @@ pub fn plan(mut txn: Txn<'_>, group: Group<'_>) -> Result<Placed, Obstacle> {
         (Placed { plan: Plan::default(), misfits: 0 }, Meter::start(), BTreeSet::new());
     for (index, &pod) in group.pods.iter().enumerate().take_while(|_| !meter.is_exhausted()) {
         let is_hopeless = failed.contains(&pod.class)
-            || (placed.plan.assignments.is_empty() && txn.backlog.is_unschedulable(pod.class));
+            || (placed.plan.assignments.is_empty() && txn.backlog.unschedulable.contains(&pod.class));
         let search = || {
             let filter = txn.filter(pod.class).ok()?;
             filter.best().map(|node| (node, filter.pre_bind(node, &txn.pods[pod.pod].uid)))
@@ -104,17 +79,10 @@ pub fn plan(mut txn: Txn<'_>, group: Group<'_>) -> Result<Placed, Obstacle> {
 }
 
 fn check_totals(state: &State, group: Group<'_>) -> Result<(), Obstacle> {
-    let total = group.request(state);
-    state
-        .queues
-        .check(group.app, &total)
-        .map_err(|exceeded| Obstacle::Queue { exceeded, for_gang: group.is_gang })?;
-    match total.iter().find(|&(resource, needed)| group.is_gang && needed > state.cluster.free.get(resource))
-    {
-        Some((resource, needed)) => {
-            let (resource, needed) = (resource.name().into(), resource.show(needed).into());
-            Err(Obstacle::Other(WaitReason::GangExceedsCluster { resource, needed }))
-        }
-        None => Ok(()),
-    }
+    let (total, for_gang) = (group.request(state), group.is_gang);
+    state.queues.check(group.app, &total).map_err(|exceeded| Obstacle::Queue { exceeded, for_gang })?;
+    let lacking = total.iter().find(|&(it, needed)| for_gang && needed > state.cluster.free.get(it));
+    let Some((resource, needed)) = lacking else { return Ok(()) };
+    let (resource, needed) = (resource.name().into(), resource.show(needed).into());
+    Err(Obstacle::Other(WaitReason::GangExceedsCluster { resource, needed }))
 }

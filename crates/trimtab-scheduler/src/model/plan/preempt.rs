@@ -3,16 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Assignment, Eviction, EvictionCause, Plan, Start,
+    Assignment, Candidate, Eviction, EvictionCause, NodeId, Plan, PodId, QueueId, Start, State, Txn,
     victims::{self, Importance, Victims},
 };
 use crate::{
     amounts::{Amount, Resource},
     facts::Text,
-    model::{
-        ids::{NodeId, PodId, QueueId},
-        state::{Candidate, State, Txn},
-    },
     time::Time,
 };
 
@@ -44,7 +40,7 @@ pub fn plan(mut txn: Txn<'_>, pod: Candidate) -> Option<Plan> {
     txn.queues.check_with(pod.app, &txn.cluster.footprint_of(pod.class).request, |_, _| true).ok()?;
     let (mut best, mut harmless) = (None::<(Cost, NodeId, Vec<PodId>)>, 0);
     for node in nodes_to_try(&txn, pod)? {
-        let leavers = clear(&mut txn, pod, node, &victims).then(|| txn.evicted().to_vec());
+        let leavers = clear(&mut txn, pod, node, &victims);
         txn.roll_back();
         let Some(leavers) = leavers else { continue };
         let cost = cost(&txn, &leavers);
@@ -79,8 +75,9 @@ fn nodes_to_try(state: &State, pod: Candidate) -> Option<Vec<NodeId>> {
     Some(nodes)
 }
 
-/// Evicts the fewest and least important pods that let the pod onto the node. Returns false if no set does.
-fn clear(txn: &mut Txn<'_>, pod: Candidate, node: NodeId, victims: &Victims) -> bool {
+/// Evicts the fewest and least important pods that let the pod onto the node. Returns them, least important
+/// first, or `None` if no set does.
+fn clear(txn: &mut Txn<'_>, pod: Candidate, node: NodeId, victims: &Victims) -> Option<Vec<PodId>> {
     let residents = txn.cluster.nodes[node].residents.iter().map(|it| it.pod);
     let mut candidates: Vec<_> = residents.filter_map(|id| Some((id, victims.admit(txn, id)?))).collect();
     candidates.sort_by_cached_key(|&(id, _)| victims::order(txn, id).filter(|_| !txn.is_leaving(id)));
@@ -96,16 +93,14 @@ fn clear(txn: &mut Txn<'_>, pod: Candidate, node: NodeId, victims: &Victims) -> 
             fits(txn, pod, node)
         })
     });
-    if is_enough {
-        // The most important get the first chance to stay.
-        for id in txn.evicted().to_vec().into_iter().rev() {
-            txn.restore(id);
-            if !fits(txn, pod, node) {
-                txn.evict(id);
-            }
+    // The most important get the first chance to stay.
+    for id in is_enough.then(|| txn.evicted().to_vec())?.into_iter().rev() {
+        txn.restore(id);
+        if !fits(txn, pod, node) {
+            txn.evict(id);
         }
     }
-    is_enough
+    Some(txn.evicted().iter().rev().copied().collect())
 }
 
 /// Whether the pod fits the node and its queues, after the transaction's evictions.
@@ -127,10 +122,9 @@ fn fits(txn: &Txn<'_>, pod: Candidate, node: NodeId) -> bool {
 
 fn cost(state: &State, leavers: &[PodId]) -> Cost {
     let victims: Vec<_> = leavers.iter().copied().filter(|it| !state.is_leaving(*it)).collect();
+    let breaks_budget = |&at: &usize| victims::breaks_budget(state, victims[at], &victims[..at]);
     Cost {
-        broken_budgets: (0..victims.len())
-            .filter(|&at| victims::breaks_budget(state, victims[at], &victims[..at]))
-            .count(),
+        broken_budgets: (0..victims.len()).filter(breaks_budget).count(),
         most_important: victims.iter().filter_map(|it| victims::importance(state, *it)).max(),
         victims: victims.len(),
     }

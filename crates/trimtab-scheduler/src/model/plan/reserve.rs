@@ -1,13 +1,7 @@
 //! Keeping room on one node for a class of pod that has waited, so that smaller pods cannot starve it.
 
-use super::Plan;
-use crate::{
-    amounts::Amounts,
-    model::{
-        ids::{ClassId, NodeId},
-        state::State,
-    },
-};
+use super::{ClassId, NodeId, Plan, State};
+use crate::amounts::Amounts;
 
 /// `None` if the class keeps the reservation that it has.
 pub fn plan(state: &State, class: ClassId) -> Option<Plan> {
@@ -24,12 +18,10 @@ pub fn plan(state: &State, class: ClassId) -> Option<Plan> {
         (lacking.dominant_share(|resource| Some(request.get(resource)).filter(|it| *it > 0)), &node.name)
     };
     // The other half of the nodes always follows the order of the queues.
-    let may_reserve = state.backlog.reservations() - usize::from(held.is_some()) < nodes.len().div_ceil(2);
+    let may_reserve = state.backlog.reservations - usize::from(held.is_some()) < nodes.len().div_ceil(2);
     let node = filter.filter(|_| may_reserve).and_then(|filter| {
-        filter
-            .selected()
-            .filter(|id| nodes[*id].reservation.is_none() && filter.could_fit(*id))
-            .min_by_key(shortfall)
+        let is_available = |id: &NodeId| nodes[*id].reservation.is_none() && filter.could_fit(*id);
+        filter.selected().filter(is_available).min_by_key(shortfall)
     });
     Some(Plan { reservation: Some((class, node)), ..Plan::default() })
 }

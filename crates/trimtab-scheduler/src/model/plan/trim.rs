@@ -1,28 +1,17 @@
 //! Evicting pods until a queue is within a maximum that was lowered.
 
-use super::{Eviction, EvictionCause, Plan, victims};
-use crate::{
-    amounts::Resource,
-    facts::Text,
-    model::{ids::QueueId, queues::Queue, state::Txn},
-};
+use super::{Eviction, EvictionCause, Plan, Queue, QueueId, Txn, victims};
+use crate::{amounts::Resource, facts::Text};
 
 /// The resources of which a queue will still use more than its maximum.
 pub fn excess(queue: &Queue) -> impl Iterator<Item = &Resource> {
-    queue
-        .terms
-        .max
-        .iter()
-        .filter(|&(resource, max)| queue.staying(resource) > max)
-        .map(|(resource, _)| resource)
+    queue.terms.max.iter().filter(|&(it, max)| queue.staying(it) > max).map(|(resource, _)| resource)
 }
 
 pub fn plan(mut txn: Txn<'_>, id: QueueId) -> Plan {
     let queues = &txn.queues;
-    let apps = queues
-        .apps
-        .values()
-        .filter(|app| queues.is_within(app.queue, id) && !queues.all[app.queue].policy.shielded);
+    let is_exposed = |leaf| queues.is_within(leaf, id) && !queues.all[leaf].policy.shielded;
+    let apps = queues.apps.values().filter(|app| is_exposed(app.queue));
     let mut candidates: Vec<_> = apps.flat_map(|app| app.pods.iter().map(|pod| (*pod, app.queue))).collect();
     candidates.retain(|&(pod, _)| victims::is_evictable(&txn, pod) && !txn.is_leaving(pod));
     candidates

@@ -6,15 +6,8 @@ use std::cmp::Reverse;
 
 use trimtab::Key;
 
-use crate::{
-    config::PreemptionPolicy,
-    model::{
-        ids::{PodId, QueueId},
-        queues::Queue,
-        state::{Candidate, Departure, State},
-    },
-    time::Time,
-};
+use super::{Candidate, Departure, PodId, Queue, QueueId, State};
+use crate::{config::PreemptionPolicy, time::Time};
 
 /// The greatest is evicted last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,9 +45,8 @@ impl Victims {
         let is_owed = |queue: &Queue| {
             resources().any(|it| queue.terms.guaranteed.get(it).is_some_and(|due| queue.staying(it) < due))
         };
-        let nearest = queues
-            .path(own_leaf)
-            .find(|(_, queue)| resources().any(|it| queue.terms.guaranteed.get(it).is_some()));
+        let is_guaranteed = |queue: &Queue| resources().any(|it| queue.terms.guaranteed.get(it).is_some());
+        let nearest = queues.path(own_leaf).find(|(_, queue)| is_guaranteed(queue));
         let claimant = nearest.filter(|(_, queue)| is_owed(queue)).map(|(id, _)| id);
         if claimant.is_none() && !footprint.fixed {
             return None;
@@ -63,29 +55,19 @@ impl Victims {
             if queue.usage.used.pods == 0 || queue.apps.is_empty() || queue.policy.shielded {
                 return None;
             }
-            let ours = queues
-                .path(own_leaf)
-                .take_while(|(id, _)| !queues.is_within(leaf, *id))
-                .map(|(_, queue)| queue);
-            let is_fenced = ours.clone().any(|it| it.terms.properties.preemption == PreemptionPolicy::Fence);
+            let ours = queues.path(own_leaf).take_while(|(id, _)| !queues.is_within(leaf, *id));
+            let is_fenced =
+                ours.clone().any(|(_, it)| it.terms.properties.preemption == PreemptionPolicy::Fence);
             let has_claim = claimant.is_some_and(|claimant| !queues.is_within(leaf, claimant));
-            let side = queues
-                .path(leaf)
-                .map(|(id, _)| id)
-                .take_while(|id| !queues.is_within(own_leaf, *id))
-                .collect();
-            let priority = ours.fold(priority, |priority, queue| queue.adjust(priority));
-            ((footprint.fixed || has_claim) && !is_fenced).then_some(Donor {
-                leaf,
-                side,
-                priority,
-                has_claim,
-            })
+            let side = queues.path(leaf).map(|(id, _)| id).take_while(|id| !queues.is_within(own_leaf, *id));
+            let priority = ours.fold(priority, |priority, (_, queue)| queue.adjust(priority));
+            let may_evict = (footprint.fixed || has_claim) && !is_fenced;
+            may_evict.then(|| Donor { leaf, side: side.collect(), priority, has_claim })
         };
         Some(Self { preemptor, donors: queues.all.iter().filter_map(donor).collect() })
     }
 
-    /// If a plan may count on the pod's going: the queues whose guarantees that must not break.
+    /// `None` unless a plan may count on the pod's eviction. Otherwise, the queues whose guarantees it must keep.
     pub fn admit(&self, state: &State, id: PodId) -> Option<&[QueueId]> {
         let member = state.pods[id].member.as_ref().filter(|_| state.pods[id].is_bound())?;
         if state.is_leaving(id) {
@@ -93,10 +75,8 @@ impl Victims {
         }
         let leaf = state.queues.apps[member.app].queue;
         let donor = &self.donors[self.donors.binary_search_by_key(&leaf, |it| it.leaf).ok()?];
-        let priority = donor
-            .side
-            .iter()
-            .fold(member.priority.into(), |priority, it| state.queues.all[*it].adjust(priority));
+        let adjust = |priority, queue: &QueueId| state.queues.all[*queue].adjust(priority);
+        let priority = donor.side.iter().fold(member.priority.into(), adjust);
         if !is_evictable(state, id) || member.app == self.preemptor.app {
             None
         } else if state.cluster.footprint_of(self.preemptor.class).fixed && priority < donor.priority {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{AppId, QueueId, Queues};
+use super::{AppId, QueueId, Queues, shift};
 use crate::{
     amounts::{Amount, Amounts, Bounds, Resource},
     config::{ANYONE, Limit},
@@ -42,14 +42,6 @@ enum Bound {
 impl Bound {
     fn of_resource((resource, maximum): (&Resource, Amount), request: &Amounts) -> Self {
         Self::Resource { resource: resource.clone(), needed: request.get(resource), maximum }
-    }
-}
-
-fn shift(amounts: &mut Amounts, by: &Amounts, up: bool) {
-    if up {
-        *amounts += by;
-    } else {
-        *amounts -= by;
     }
 }
 

@@ -2,14 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Listing, QueueId, Submitter, Turn};
+use super::{BucketId, Counts, Listing, PodId, QueueId, Submitter, Turn};
 use crate::{
     amounts::Amounts,
-    facts::Text,
-    model::{
-        counts::Counts,
-        ids::{BucketId, PodId},
-    },
+    facts::{PodFacts, Text},
     time::Time,
 };
 
@@ -51,6 +47,7 @@ impl AppState {
     }
 }
 
+#[derive(Default)]
 pub struct App {
     pub id: Text,
     pub submitter: Submitter,
@@ -65,9 +62,9 @@ pub struct App {
     /// Never empty. The last is its state now.
     pub log: Vec<(Time, AppState)>,
     pub pods: BTreeSet<PodId>,
-    /// How many of those only hold room for others.
+    /// How many of its pods only hold room for others.
     pub holds: usize,
-    /// How many of the others are placed.
+    /// How many of its pods run a workload and have a node.
     pub running: usize,
     /// The most that it has used.
     pub peak: Amounts,
@@ -79,43 +76,17 @@ pub struct App {
     pub used: Amounts,
     pub leaving: Amounts,
     pub pending: Amounts,
-    /// Those of its pending pods.
+    /// The priorities of its pending pods.
     pub(super) priorities: Counts<i32>,
     pub(super) ready: BTreeMap<Turn, BucketId>,
     pub(super) listing: Listing,
 }
 
 impl App {
-    pub fn new(
-        id: Text,
-        submitter: Submitter,
-        first_pod: Text,
-        created: Time,
-        queue: QueueId,
-        now: Time,
-    ) -> Self {
-        Self {
-            id,
-            submitter,
-            submitted: created,
-            first_pod,
-            queue,
-            group: None,
-            is_gang: false,
-            log: vec![(now, AppState::New)],
-            pods: BTreeSet::new(),
-            holds: 0,
-            running: 0,
-            peak: Amounts::default(),
-            journaled: None,
-            counted: false,
-            used: Amounts::default(),
-            leaving: Amounts::default(),
-            pending: Amounts::default(),
-            priorities: Counts::default(),
-            ready: BTreeMap::new(),
-            listing: Listing::default(),
-        }
+    pub fn new(id: Text, submitter: Submitter, first: &PodFacts, queue: QueueId, now: Time) -> Self {
+        let (first_pod, log) = (first.uid.clone(), vec![(now, AppState::New)]);
+        let created = first.submission.as_ref().map_or(now, |it| it.created);
+        Self { id, submitter, submitted: created, first_pod, queue, log, ..Self::default() }
     }
 
     /// The highest among its pending pods.

@@ -27,8 +27,8 @@ use self::{
     tenants::Tenants,
 };
 use super::{
-    counts::Counts,
-    ids::{AppId, BucketId, QueueId, ROOT, Table},
+    counts::{Counts, shift},
+    ids::{AppId, BucketId, PodId, QueueId, ROOT, Table},
 };
 use crate::{
     amounts::{Amount, Amounts, Resource},
@@ -86,15 +86,15 @@ pub struct Queue {
     /// The part of its usage whose pods are being deleted.
     pub leaving: Amounts,
     pub pending: Amounts,
-    /// Waiting pods that one of its limits holds.
+    /// The buckets that one of its limits blocks.
     pub held: BTreeSet<BucketId>,
     /// Since when it has been above its maximum, if that leads to preemption.
     pub over_since: Option<Time>,
     pub tally: Tally,
 
-    /// Those of its queues and applications that have pending pods.
+    /// The priorities of its child queues and applications that have pending pods.
     priorities: Counts<i64>,
-    /// Those that have a pod to try.
+    /// The children that have a pod to try.
     ready: BTreeSet<Rank>,
     listing: Listing,
 }
@@ -194,9 +194,9 @@ impl Queues {
 
     fn along_path(&mut self, from: QueueId, mut visit: impl FnMut(&mut Queue)) {
         let mut next = Some(from);
-        while let Some(id) = next {
-            visit(&mut self.all[id]);
-            next = self.all[id].parent;
+        while let Some(queue) = next.map(|id| &mut self.all[id]) {
+            visit(queue);
+            next = queue.parent;
         }
     }
 }

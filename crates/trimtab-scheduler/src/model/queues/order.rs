@@ -4,12 +4,11 @@ use std::cmp::Reverse;
 
 use trimtab::Key;
 
-use super::{AppId, Queue, QueueId, Queues, ROOT};
+use super::{AppId, BucketId, Queue, QueueId, Queues, ROOT};
 use crate::{
     amounts::{Amount, Amounts, Resource, WHOLE},
     config::ApplicationOrder,
     facts::Text,
-    model::ids::BucketId,
     time::Time,
 };
 
@@ -112,7 +111,7 @@ impl Queues {
 
     fn listing_of_app(&self, id: AppId) -> Listing {
         let app = &self.apps[id];
-        let (queue, priority) = (&self.all[app.queue], app.priorities.greatest().map(|it| i64::from(*it)));
+        let (queue, priority) = (&self.all[app.queue], app.priority().map(i64::from));
         let rank = priority.filter(|_| !app.ready.is_empty()).map(|priority| {
             let by_policy = match queue.policy.order {
                 ApplicationOrder::Fifo => app.submitted.0,
@@ -125,7 +124,7 @@ impl Queues {
 
     fn listing_of_queue(&self, id: QueueId, parent: QueueId) -> Listing {
         let queue = &self.all[id];
-        let priority = queue.priorities.greatest().map(|inner| queue.adjust(*inner));
+        let priority = queue.priority();
         let rank = priority.filter(|_| !queue.ready.is_empty()).map(|priority| {
             let pending = queue.pending.dominant_share_of(&self.capacity);
             let share = if queue.tenant.is_some() {

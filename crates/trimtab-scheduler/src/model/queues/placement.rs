@@ -23,18 +23,19 @@ pub struct Submitter {
     pub parent_queue: Option<Text>,
 }
 
+impl Default for Submitter {
+    fn default() -> Self {
+        let identity = Identity { user: String::new(), groups: Vec::new() };
+        Self { identity, namespace: Text::default(), requested: None, parent_queue: None }
+    }
+}
+
 impl Queues {
     /// The queue that the rule `provided` gives a pod that asks for `requested`, for callers that cannot read the rules.
     pub fn provided(requested: &str) -> Option<String> {
         let rule = Rule { source: Source::Provided, create: true, parent: None, filter: Filter::default() };
-        let identity = Identity { user: String::new(), groups: Vec::new() };
-        let who = Submitter {
-            identity,
-            namespace: "".into(),
-            requested: Some(requested.into()),
-            parent_queue: None,
-        };
-        Self::default().yielded(&rule, &who).ok()?
+        let who = Submitter { requested: Some(requested.into()), ..Submitter::default() };
+        Self::default().apply_rule(&rule, &who).ok()?
     }
 
     /// The queue for an application, which is made if need be, or why there is none.
@@ -45,7 +46,7 @@ impl Queues {
         let fallback = self.find("root.default").map(|_| Ok("root.default".to_owned()));
         let mut causes = Vec::new();
         let yielded =
-            self.rules.iter().filter_map(|rule| self.yielded(rule, who).transpose()).chain(fallback);
+            self.rules.iter().filter_map(|rule| self.apply_rule(rule, who).transpose()).chain(fallback);
         let mut tried =
             yielded.map(|path| path.and_then(|path| self.check_usable(&path, &who.identity).map(|()| path)));
         let Some(path) = tried.find_map(|it| it.map_err(|cause| causes.push(cause)).ok()) else {
@@ -89,7 +90,7 @@ impl Queues {
     }
 
     /// The path that a rule gives, if it applies.
-    fn yielded(&self, rule: &Rule, who: &Submitter) -> Result<Option<String>, String> {
+    fn apply_rule(&self, rule: &Rule, who: &Submitter) -> Result<Option<String>, String> {
         let value = match &rule.source {
             Source::Provided => who.requested.as_deref(),
             Source::User => Some(&*who.identity.user),
@@ -102,16 +103,17 @@ impl Queues {
         let value = cut(value, MAX_PATH + 1);
         work::spend(10 + value.len() / 8);
         let (value, is_fixed) = (value.to_ascii_lowercase(), matches!(rule.source, Source::Fixed(_)));
-        let path = if (value.starts_with("root.") && rule.source != Source::User)
-            || (is_fixed && value == "root")
-        {
-            value
-        } else {
-            let parent =
-                rule.parent.as_ref().map_or(Ok(Some("root".into())), |parent| self.yielded(parent, who))?;
-            let Some(parent) = parent else { return Ok(None) };
-            format!("{parent}.{}", if is_fixed { value } else { value.replace('.', "_dot_") })
-        };
+        let path =
+            if (value.starts_with("root.") && rule.source != Source::User) || (is_fixed && value == "root") {
+                value
+            } else {
+                let parent = rule
+                    .parent
+                    .as_ref()
+                    .map_or(Ok(Some("root".into())), |parent| self.apply_rule(parent, who))?;
+                let Some(parent) = parent else { return Ok(None) };
+                format!("{parent}.{}", if is_fixed { value } else { value.replace('.', "_dot_") })
+            };
         if path.split('.').count() > MAX_DEPTH
             || !path.split('.').all(|name| is_queue_name(name) && name != RECOVERY)
         {

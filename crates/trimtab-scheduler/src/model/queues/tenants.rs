@@ -21,41 +21,38 @@ pub struct Tenants {
     quotas: HashMap<Text, BTreeMap<Text, TenantTerms>>,
 }
 
-impl Tenants {
-    #[cfg(test)]
-    pub fn sizes(&self) -> [(&'static str, usize); 3] {
-        [("ancestors", self.ancestors.len()), ("parents", self.children.len()), ("quotas", self.quotas.len())]
-    }
+sizes!(Tenants: ancestors, children, quotas);
 
+impl Tenants {
     /// Returns the namespaces whose leaf may have changed.
     pub fn set_ancestors(&mut self, namespace: &Text, new: Vec<Text>) -> Vec<Text> {
         if self.above(namespace) == new {
             return Vec::new();
         }
-        let mut concerned = vec![namespace.clone()];
+        let mut affected = vec![namespace.clone()];
         if let Some(parent) = self.ancestors.remove(namespace).and_then(|mut old| old.pop()) {
             if let Some(count) = self.children.remove(&parent).filter(|it| *it > 1) {
                 self.children.insert(parent.clone(), count - 1);
             }
-            concerned.push(parent);
+            affected.push(parent);
         }
         if let Some(parent) = new.last() {
             *self.children.entry(parent.clone()).or_default() += 1;
-            concerned.push(parent.clone());
+            affected.push(parent.clone());
             self.ancestors.insert(namespace.clone(), new);
         }
-        concerned
+        affected
     }
 
     /// Returns whether anything changed.
     pub fn set_quota(&mut self, namespace: &Text, name: &str, terms: Option<TenantTerms>) -> bool {
         let quotas = self.quotas.entry(namespace.clone()).or_default();
-        let is_news = quotas.remove(name) != terms;
+        let has_changed = quotas.remove(name) != terms;
         quotas.extend(terms.map(|it| (name.into(), it)));
         if quotas.is_empty() {
             self.quotas.remove(namespace);
         }
-        is_news
+        has_changed
     }
 
     fn above(&self, namespace: &str) -> &[Text] {
@@ -73,10 +70,10 @@ impl Tenants {
     /// The first annotation above a namespace that could not be read.
     pub fn problem(&self, namespace: &Text) -> Option<String> {
         self.lineage(namespace).find_map(|above| {
-            let told = |(name, it): (_, &TenantTerms)| {
+            let describe = |(name, it): (_, &TenantTerms)| {
                 Some(format!("quota {above}/{name}: {}", it.problem.as_ref()?))
             };
-            self.quotas.get(above)?.iter().find_map(told)
+            self.quotas.get(above)?.iter().find_map(describe)
         })
     }
 
@@ -96,12 +93,12 @@ impl Queues {
             && (children.contains_key(name) || quotas.contains_key(name) || is_in_use)
     }
 
-    /// A namespace with no parent, child or quota is none, and is left to the placement rules.
+    /// A namespace with no parent, child or quota is no tenant, and is left to the placement rules.
     pub fn is_tenant(&self, namespace: &str) -> bool {
         self.tenants.ancestors.contains_key(namespace) || self.is_tenant_root(namespace)
     }
 
-    /// The leaf of a tenant's namespace, which is made if need be. Being in the namespace is all the right it takes.
+    /// The leaf of a tenant's namespace, which is made if need be. A pod in the namespace needs no other permission.
     pub(super) fn place_tenant(&mut self, namespace: &Text) -> Result<QueueId, String> {
         let lineage: Vec<_> = self.tenants.lineage(namespace).cloned().collect();
         let is_there = lineage.iter().try_fold(ROOT, |id, name| self.all[id].children.get(name).copied());
@@ -137,9 +134,9 @@ impl Queues {
     }
 
     /// Gives a namespace's queues the terms of its quotas. There are two of them while it moves.
-    pub fn restate(&mut self, namespace: &Text) {
-        let its = self.all.iter().filter(|it| it.1.tenant.as_ref() == Some(namespace));
-        for id in its.map(|it| it.0).collect::<Vec<_>>() {
+    pub fn apply_quotas(&mut self, namespace: &Text) {
+        let queues = self.all.iter().filter(|it| it.1.tenant.as_ref() == Some(namespace));
+        for id in queues.map(|it| it.0).collect::<Vec<_>>() {
             self.inherit(id);
         }
     }

@@ -84,7 +84,7 @@ impl Queues {
         }
     }
 
-    /// Those from the file, or else from a template and a namespace's annotations.
+    /// A queue's terms from the file, or else from a template and a namespace's annotations.
     fn given_terms(&self, id: QueueId) -> Terms {
         let queue = &self.all[id];
         if queue.origin != Origin::Dynamic {

@@ -2,15 +2,8 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Stage, State, Timer};
-use crate::{
-    facts::Text,
-    model::{
-        ids::{AppId, BucketId, PodId},
-        queues::AppState,
-    },
-    work,
-};
+use super::{AppId, AppState, BucketId, Change, PodId, Stage, State, Timer};
+use crate::{facts::Text, work};
 
 /// How long an application without pods is kept, in case another comes.
 const COMPLETING: Duration = Duration::from_secs(30);
@@ -56,7 +49,7 @@ impl State {
         let app = &mut self.queues.apps[id];
         app.enter(state, self.now);
         if app.journaled.replace(state) != Some(state) {
-            self.history.app_entered(&app.id, state);
+            self.history.add(Change::AppState(state), &app.id, None);
             // A failing application takes no more pods, so it is no longer found by its id.
             let ending = (state == AppState::Failing).then(|| (state, Some(GANG_FAILURE.into())));
             self.declarations.note(&app.submitter.namespace, &app.id, ending);
@@ -65,14 +58,11 @@ impl State {
 
     /// Closes an application that has had no pod for a while, and tells whether it did.
     pub fn close_if_over(&mut self, id: AppId) -> bool {
-        let app = self
-            .queues
-            .apps
-            .get(id)
-            .filter(|it| it.pods.is_empty() && it.state_since() + COMPLETING <= self.now);
-        let Some((leaf, has_failed)) = app.map(|it| (it.queue, it.state() == AppState::Failing)) else {
+        let Some(app) = self.queues.apps.get(id) else { return false };
+        if !app.pods.is_empty() || self.now < app.state_since() + COMPLETING {
             return false;
-        };
+        }
+        let (leaf, has_failed) = (app.queue, app.state() == AppState::Failing);
         self.queues.close_to_newcomers(id);
         self.changed_gangs.remove(&id);
         for tally in [&mut self.history.tally, &mut self.queues.all[leaf].tally] {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Stage, State};
-use crate::{amounts::Amounts, facts::Text, model::queues::Usage};
+use super::{Stage, State, Usage};
+use crate::{amounts::Amounts, facts::Text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Accounts {

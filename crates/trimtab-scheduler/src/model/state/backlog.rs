@@ -6,23 +6,15 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
-    ops::{Index, IndexMut},
     sync::Arc,
 };
 
+use derive_more::{Index, IndexMut};
 use foldhash::HashMap;
 use trimtab::Key;
 
-use super::Backoff;
-use crate::{
-    model::{
-        cluster::Cluster,
-        ids::{AppId, BucketId, ClassId, Id, NodeId, PodId, Table, TermId},
-        queues::{Queues, Turn},
-    },
-    time::Time,
-    wait_reason::WaitReason,
-};
+use super::{AppId, Backoff, BucketId, ClassId, Cluster, Id, NodeId, PodId, Queues, Table, TermId, Turn};
+use crate::{time::Time, wait_reason::WaitReason};
 
 /// A waiting pod that is being tried.
 #[derive(Clone, Copy)]
@@ -34,6 +26,7 @@ pub struct Candidate {
     pub since: Time,
 }
 
+#[derive(Default)]
 pub struct Bucket {
     pub app: AppId,
     pub class: ClassId,
@@ -61,21 +54,25 @@ pub struct ClassWait {
     pub has_tried_reserving: bool,
 }
 
-#[derive(Default)]
+#[derive(Default, Index, IndexMut)]
 pub struct Backlog {
+    #[index]
+    #[index_mut]
     buckets: Table<BucketId, Bucket>,
     ids: HashMap<(AppId, ClassId, Option<Time>), BucketId>,
     pub classes: BTreeMap<ClassId, ClassWait>,
     /// The classes that fit no node, also by the terms that could change that.
-    unschedulable: BTreeSet<ClassId>,
+    pub unschedulable: BTreeSet<ClassId>,
     by_term: BTreeSet<(TermId, ClassId)>,
     /// The buckets that any change for the better may help: borrowers, and gangs that have not started.
     pub eager: BTreeSet<BucketId>,
     /// Applications to which an earlier leader had promised room. They take it before anybody's turn.
     pub promised: BTreeSet<AppId>,
-    reservations: usize,
+    pub reservations: usize,
     pub is_review_planned: bool,
 }
+
+sizes!(Backlog: buckets, ids, classes, unschedulable, by_term, promised);
 
 impl Bucket {
     pub fn is_parked(&self) -> bool {
@@ -88,23 +85,6 @@ impl Bucket {
 }
 
 impl Backlog {
-    #[cfg(test)]
-    pub fn sizes(&self) -> [(&'static str, usize); 7] {
-        [
-            ("buckets", self.buckets.len()),
-            ("bucket ids", self.ids.len()),
-            ("waiting classes", self.classes.len()),
-            ("unschedulable classes", self.unschedulable.len()),
-            ("classes by term", self.by_term.len()),
-            ("reservations", self.reservations),
-            ("promised applications", self.promised.len()),
-        ]
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.buckets.is_empty()
-    }
-
     pub fn class(&mut self, class: ClassId) -> &mut ClassWait {
         self.classes.entry(class).or_default()
     }
@@ -125,12 +105,8 @@ impl Backlog {
                 class,
                 priority,
                 backoff,
-                pods: BTreeMap::new(),
-                turn: None,
-                reason: None,
                 reason_changed: now,
-                is_reason_stale: false,
-                has_tried_preempting: false,
+                ..Bucket::default()
             })
         })
     }
@@ -209,14 +185,6 @@ impl Backlog {
         self.wake(self.buckets.ids(), queues);
     }
 
-    pub fn is_unschedulable(&self, class: ClassId) -> bool {
-        self.unschedulable.contains(&class)
-    }
-
-    pub fn unschedulable(&self) -> impl Iterator<Item = ClassId> {
-        self.unschedulable.iter().copied()
-    }
-
     /// The unschedulable classes that depend on what a term counts.
     pub fn unschedulable_by(&self, term: TermId) -> impl Iterator<Item = ClassId> {
         self.by_term.range((term, ClassId::first())..=(term, ClassId::last())).map(|&(_, class)| class)
@@ -239,10 +207,6 @@ impl Backlog {
         }
     }
 
-    pub fn reservations(&self) -> usize {
-        self.reservations
-    }
-
     /// Moves a class's reservation to a node, or with `None` ends it.
     pub fn reserve(&mut self, class: ClassId, node: Option<NodeId>, cluster: &mut Cluster) {
         let Some(wait) = self.classes.get_mut(&class) else { return };
@@ -259,19 +223,5 @@ impl Backlog {
     /// A reservation is for all waiting pods of a class. This is the one for which it is shown.
     pub fn first_in_line(&self, class: ClassId) -> Option<PodId> {
         self.classes.get(&class)?.parked.iter().find_map(|it| self.buckets.get(*it)?.head())
-    }
-}
-
-impl Index<BucketId> for Backlog {
-    type Output = Bucket;
-
-    fn index(&self, id: BucketId) -> &Bucket {
-        &self.buckets[id]
-    }
-}
-
-impl IndexMut<BucketId> for Backlog {
-    fn index_mut(&mut self, id: BucketId) -> &mut Bucket {
-        &mut self.buckets[id]
     }
 }

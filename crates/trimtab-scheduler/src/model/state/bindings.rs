@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, sync::Arc};
 use foldhash::HashMap;
 use trimtab::Key;
 
+use super::{ClassId, Id, NodeId, PodId};
 use crate::{
     action::{PodRef, PreBindStep},
     facts::{Loan, PodFacts, Text},
-    model::ids::{ClassId, Id, NodeId, PodId},
     time::{Time, backoff},
     wait_reason::{Failure, WaitReason},
 };
@@ -82,31 +82,22 @@ pub struct Bindings {
     tickets: u64,
     /// Each pod that is to leave, with each pod that waits for it.
     awaited: BTreeSet<(PodId, PodId)>,
-    /// The pods that have nobody left to wait for.
+    /// The pods whose nodes have been cleared.
     pub cleared: BTreeSet<PodId>,
     pub on_volumes: BTreeSet<PodId>,
     failures: HashMap<Key, Failures>,
 }
 
-impl Bindings {
-    #[cfg(test)]
-    pub fn sizes(&self) -> [(&'static str, usize); 2] {
-        [("failures", self.failures.len()), ("awaited", self.awaited.len())]
-    }
+sizes!(Bindings: failures, awaited);
 
-    pub fn begin(
-        &mut self,
-        pod: PodId,
-        node: NodeId,
-        class: ClassId,
-        loan: Option<Loan>,
-        progress: Progress,
-    ) -> Placement {
-        if let Progress::Clearing { leavers, .. } = &progress {
+impl Bindings {
+    /// Returns the ticket of a new placement.
+    pub(super) fn begin(&mut self, pod: PodId, progress: &Progress) -> u64 {
+        if let Progress::Clearing { leavers, .. } = progress {
             self.awaited.extend(leavers.iter().map(|leaver| (*leaver, pod)));
         }
         self.tickets += 1;
-        Placement { node, class, ticket: self.tickets, progress, steps: Vec::new(), loan, newer: None }
+        self.tickets
     }
 
     pub(super) fn end(&mut self, pod: PodId, placement: &Placement) {

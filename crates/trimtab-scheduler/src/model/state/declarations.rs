@@ -5,11 +5,8 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use trimtab::Key;
 
-use super::State;
-use crate::{
-    facts::{Declaration, GangText, Text},
-    model::queues::AppState,
-};
+use super::{AppState, State};
+use crate::facts::{Declaration, GangText, Text};
 
 /// How an application ended, and why.
 type Ending = (AppState, Option<Text>);
@@ -18,7 +15,7 @@ type Ending = (AppState, Option<Text>);
 pub struct Declarations {
     all: HashMap<Key, Declared>,
     /// Those whose status may have changed.
-    changed: BTreeSet<Key>,
+    pub changed: BTreeSet<Key>,
 }
 
 struct Declared {
@@ -37,12 +34,9 @@ pub struct AppStatus {
     pub message: String,
 }
 
-impl Declarations {
-    #[cfg(test)]
-    pub fn sizes(&self) -> [(&'static str, usize); 1] {
-        [("declarations", self.all.len())]
-    }
+sizes!(Declarations: all);
 
+impl Declarations {
     fn find(&mut self, namespace: &str, id: &str) -> Option<(Key, &mut Declared)> {
         let name = id.strip_prefix(namespace)?.strip_prefix('-').filter(|_| !self.all.is_empty())?;
         let key = Key::new(namespace, name);
@@ -75,10 +69,6 @@ impl Declarations {
         self.changed.insert(key.clone());
         true
     }
-
-    pub fn take_changed(&mut self) -> BTreeSet<Key> {
-        std::mem::take(&mut self.changed)
-    }
 }
 
 impl State {
@@ -86,20 +76,17 @@ impl State {
     pub fn app_status(&self, key: &Key, uid: &str) -> Option<AppStatus> {
         let declared = self.declarations.all.get(key).filter(|it| *it.facts.uid == *uid)?;
         let (namespace, id) = (key.namespace()?, Text::from(format!("{}-{}", key.namespace()?, key.name())));
-        let (state, mut notes) =
-            match (self.queues.open_apps.get(&(namespace.into(), id.clone())), &declared.ending) {
-                (Some(&app), _) => {
-                    let mut notes = vec![format!("it is in queue {}", self.queues.queue_of(app).path)];
-                    let late =
-                        "its pods came before this spec, which holds from the application's next start";
-                    notes.extend((!declared.is_applied).then(|| late.to_owned()));
-                    (Some(self.queues.apps[app].state()), notes)
-                }
-                (None, Some((state, cause))) => {
-                    (Some(*state), cause.iter().map(ToString::to_string).collect())
-                }
-                (None, None) => (None, Vec::new()),
-            };
+        let app = self.queues.open_apps.get(&(namespace.into(), id.clone()));
+        let (state, mut notes) = match (app, &declared.ending) {
+            (Some(&app), _) => {
+                let mut notes = vec![format!("it is in queue {}", self.queues.queue_of(app).path)];
+                let late = "its pods came before this spec, which holds from the application's next start";
+                notes.extend((!declared.is_applied).then(|| late.to_owned()));
+                (Some(self.queues.apps[app].state()), notes)
+            }
+            (None, Some((state, cause))) => (Some(*state), cause.iter().map(ToString::to_string).collect()),
+            (None, None) => (None, Vec::new()),
+        };
         if let Some(Err(cause)) = declared.facts.gang.as_ref().map(GangText::parse) {
             notes.push(cause.to_string());
         }

@@ -56,10 +56,7 @@ impl State {
     }
 
     pub fn exclude(&mut self, pod: PodRef, cause: Exclusion) {
-        if matches!(
-            cause,
-            Exclusion::Rejected { .. } | Exclusion::TooLarge(_) | Exclusion::Restoring(Some(_))
-        ) {
+        if cause.reason().is_some() {
             self.outbox.note_waiting(pod.key.clone());
         }
         self.excluded.insert(pod.key, Excluded { uid: pod.uid, cause });

@@ -36,16 +36,16 @@ pub use self::{
     txn::Txn,
 };
 use super::{
-    cluster::Cluster,
-    constraints::{Constraints, Filter},
-    history::History,
-    ids::{AppId, ClassId, PodId, QueueId, ROOT},
-    queues::Queues,
+    cluster::{Changes, Cluster, Resident},
+    constraints::{Constraints, Filter, Reserved},
+    history::{Allocation, Change, History},
+    ids::{AppId, BucketId, ClassId, Id, NodeId, PodId, QueueId, ROOT, ShapeId, Table, TermId},
+    queues::{AppState, Charge, Queues, Turn, Usage},
 };
 use crate::{
     amounts::Bounds,
     config::Config,
-    facts::{BudgetFacts, Footprint, NamespaceFacts, PriorityFacts, Text},
+    facts::{BudgetFacts, Footprint, NamespaceFacts, PriorityFacts, ResizeHolds, Text},
     time::Time,
     wait_reason::WaitReason,
 };
@@ -62,6 +62,7 @@ pub struct State {
     pub bindings: Bindings,
     /// Unbound pods that are in no application.
     pub excluded: BTreeMap<Key, Excluded>,
+    pub resizes: ResizeHolds,
     pub policies: Policies,
     pub declarations: Declarations,
     pub history: History,
@@ -70,6 +71,10 @@ pub struct State {
     /// The applications with a gang or with holds whose pods have changed, until the dialect takes them.
     pub changed_gangs: BTreeSet<AppId>,
 }
+
+sizes!(State: excluded, policies.namespaces, policies.budgets, changed_gangs, timers;
+    cluster, constraints.nominations.pods, constraints.loans.windows, queues, queues.tenants, pods, backlog, bindings,
+    resizes, declarations, history, outbox);
 
 /// The objects that say how pods are queued and evicted.
 #[derive(Default)]

@@ -19,12 +19,9 @@ pub struct Outbox {
     retries: BTreeMap<Time, Vec<Action>>,
 }
 
-impl Outbox {
-    #[cfg(test)]
-    pub fn sizes(&self) -> [(&'static str, usize); 1] {
-        [("retries", self.retries.len())]
-    }
+sizes!(Outbox: retries);
 
+impl Outbox {
     pub fn send(&mut self, pod: PodRef, write: Write) {
         self.actions.push_back(Action { pod, write, attempts: 0 });
     }

@@ -1,22 +1,16 @@
 //! The pods that take room on a node or wait for one, by id and by key.
 
-use std::{
-    hash::BuildHasher,
-    ops::{Index, IndexMut},
-};
+use std::hash::BuildHasher;
 
+use derive_more::{Deref, Index, IndexMut};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use trimtab::Key;
 
-use super::Placement;
+use super::{AppId, BucketId, Change, NodeId, Placement, PodId, ShapeId, Table};
 use crate::{
     action::PodRef,
     facts::{Footprint, Role, Text},
-    model::{
-        history::Change,
-        ids::{AppId, BucketId, NodeId, PodId, ShapeId, Table},
-    },
     time::Time,
 };
 
@@ -105,29 +99,20 @@ impl Pod {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Deref, Index, IndexMut)]
 pub struct Pods {
+    #[deref]
+    #[index]
+    #[index_mut]
     all: Table<PodId, Pod>,
     /// Each key's hash with its pod. The key itself is only in the pod, so growing this table reads no pod.
     by_key: HashTable<(u64, PodId)>,
     hasher: RandomState,
 }
 
+sizes!(Pods: all, by_key);
+
 impl Pods {
-    #[cfg(test)]
-    pub fn sizes(&self) -> [(&'static str, usize); 2] {
-        [("pods", self.len()), ("pod keys", self.by_key.len())]
-    }
-
-    #[cfg(test)]
-    pub fn len(&self) -> usize {
-        self.all.len()
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (PodId, &Pod)> {
-        self.all.iter()
-    }
-
     pub fn find(&self, key: &Key) -> Option<PodId> {
         let hash = self.hasher.hash_one(key);
         self.by_key.find(hash, |&(other, id)| other == hash && self.all[id].key == *key).map(|&(_, id)| id)
@@ -155,19 +140,5 @@ impl Pods {
             entry.remove();
         }
         pod
-    }
-}
-
-impl Index<PodId> for Pods {
-    type Output = Pod;
-
-    fn index(&self, id: PodId) -> &Pod {
-        &self.all[id]
-    }
-}
-
-impl IndexMut<PodId> for Pods {
-    fn index_mut(&mut self, id: PodId) -> &mut Pod {
-        &mut self.all[id]
     }
 }

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use derive_more::Deref;
 use trimtab::Key;
 
-use crate::{
-    facts::Text,
-    model::ids::{AppId, BucketId, PodId},
-    time::Time,
-};
+use super::{AppId, BucketId, PodId};
+use crate::{facts::Text, time::Time};
 
 /// Each handler checks whether anything is due, so a timer whose subject has gone, or whose id is reused, is harmless.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +23,7 @@ pub enum Timer {
     Quotas,
 }
 
-#[derive(Default)]
+#[derive(Default, Deref)]
 pub struct Timers(BTreeSet<(Time, Timer)>);
 
 impl Timers {
@@ -55,10 +53,5 @@ impl Timers {
     pub fn pop_due(&mut self, now: Time) -> Option<Timer> {
         self.next_deadline().filter(|at| *at <= now)?;
         self.0.pop_first().map(|(_, timer)| timer)
-    }
-
-    #[cfg(test)]
-    pub fn iter(&self) -> impl Iterator<Item = &Timer> {
-        self.0.iter().map(|(_, timer)| timer)
     }
 }

@@ -1,15 +1,11 @@
 //! A pod's moves from one [`Stage`] to another. Each updates every table that counts the pod.
 
-use super::{Departure, Member, Placement, Pod, Progress, Stage, State};
+use super::{
+    Allocation, AppId, BucketId, Change, Charge, ClassId, Departure, Member, NodeId, Placement, Pod, PodId,
+    Progress, Reserved, Resident, Stage, State,
+};
 use crate::{
-    facts::{BindState, Demands, Footprint, PodFacts, Submission},
-    model::{
-        cluster::Resident,
-        constraints::Reserved,
-        history::{Change, PodJournal},
-        ids::{AppId, BucketId, ClassId, NodeId, PodId, ShapeId},
-        queues::Charge,
-    },
+    facts::{BindState, Demands, Footprint, Loan, PodFacts, Text},
     time::Time,
     work,
 };
@@ -23,21 +19,17 @@ impl State {
         let is_nominated = matches!(bind_state, BindState::Unbound { nominated: true, .. });
         let since = if is_nominated { Time::LONG_AGO } else { self.now };
         self.backlog.promised.extend(app.filter(|_| is_nominated));
-        let member = app.zip(submission).map(|(app, submission)| {
-            let Submission { created, priority, priority_class, spared, role, .. } = submission;
-            let (is_in_memory, departure, ending) = (false, Departure::None, Change::Released);
-            Member {
-                app,
-                created,
-                since,
-                priority,
-                priority_class,
-                spared,
-                role,
-                is_in_memory,
-                departure,
-                ending,
-            }
+        let member = app.zip(submission).map(|(app, it)| Member {
+            app,
+            created: it.created,
+            since,
+            priority: it.priority,
+            priority_class: it.priority_class,
+            spared: it.spared,
+            role: it.role,
+            is_in_memory: false,
+            departure: Departure::None,
+            ending: Change::Released,
         });
         let shape = self.cluster.acquire_shape(footprint);
         let id = self.pods.insert(Pod { key, uid, shape, stage: Stage::Detached, member });
@@ -45,21 +37,19 @@ impl State {
             app.pods.insert(id);
             app.holds += usize::from(self.pods[id].is_hold());
         }
-        match (self.journal(id), &bind_state) {
-            (Some(mut journal), BindState::Bound { node, since }) => journal.allocated(node.clone(), *since),
-            (Some(mut journal), _) => journal.add(Change::Requested),
-            (None, _) => {}
+        if let BindState::Bound { node, since } = &bind_state {
+            self.record_allocation(id, Some(Allocation { at: *since, node: node.clone() }), Change::Released);
+        } else {
+            self.record(id, Change::Requested, None);
         }
         self.attach(id, bind_state);
         id
     }
 
     pub fn remove(&mut self, id: PodId) -> Pod {
-        if let Some(ending) = self.pods[id].member.as_ref().map(|it| it.ending)
-            && let Some(mut journal) = self.journal(id)
-            && !journal.released(ending)
-        {
-            journal.add(Change::RequestCancelled);
+        match self.pods[id].member.as_ref().filter(|_| self.history.allocation(id).is_some()) {
+            Some(member) => self.record_allocation(id, None, member.ending),
+            None => self.record(id, Change::RequestCancelled, None),
         }
         self.detach(id);
         let pod = self.pods.remove(id);
@@ -80,31 +70,38 @@ impl State {
         pod
     }
 
-    /// Counts a pod anew, as it now is.
+    /// Counts a pod again after its spec or its node has changed.
     pub fn reattach(&mut self, id: PodId, footprint: Footprint, bind_state: BindState) {
         self.detach(id);
-        let shape = self.cluster.acquire_shape(footprint);
-        self.replace_shape(id, shape);
+        self.set_footprint(id, footprint);
         self.attach(id, bind_state);
     }
 
     /// Changes the footprint of a pod that keeps its node.
     pub fn resize(&mut self, id: PodId, footprint: Footprint) {
         self.count(id, false);
-        let shape = self.cluster.acquire_shape(footprint);
-        self.replace_shape(id, shape);
+        self.set_footprint(id, footprint);
         self.count(id, true);
     }
 
-    /// Gives a waiting pod a node. `lowered` is its footprint under a loan.
-    pub fn assign(&mut self, id: PodId, placement: Placement, lowered: Option<Footprint>) {
-        self.cluster.retain_class(placement.class);
+    /// Gives a waiting pod a node. A loan comes with the pod's lowered footprint.
+    pub fn assign(
+        &mut self,
+        id: PodId,
+        node: NodeId,
+        class: ClassId,
+        progress: Progress,
+        loan: Option<Box<(Loan, Footprint)>>,
+    ) {
+        self.cluster.retain_class(class);
         self.detach(id);
-        self.backlog.reserve(placement.class, None, &mut self.cluster);
+        self.backlog.reserve(class, None, &mut self.cluster);
+        let (loan, lowered) = loan.map(|it| *it).unzip();
         if let Some(footprint) = lowered {
-            let shape = self.cluster.acquire_shape(footprint);
-            self.replace_shape(id, shape);
+            self.set_footprint(id, footprint);
         }
+        let ticket = self.bindings.begin(id, &progress);
+        let placement = Placement { node, class, ticket, progress, steps: Vec::new(), loan, newer: None };
         self.pods[id].stage = Stage::Placed(Box::new(placement));
         self.count(id, true);
         self.note_stage(id);
@@ -115,8 +112,8 @@ impl State {
         let Some(class) = self.pods.placement(id).map(|it| it.class) else { return };
         self.cluster.retain_class(class);
         self.detach(id);
-        let shape = self.cluster.retain_shape(self.cluster.shape_of(class));
-        self.replace_shape(id, shape);
+        // A loan may have lowered its request.
+        self.set_footprint(id, Footprint::clone(self.cluster.footprint_of(class)));
         self.enqueue(id, class);
         self.cluster.release_class(class);
         self.note_stage(id);
@@ -174,12 +171,12 @@ impl State {
     }
 
     /// Replaces the shape of a pod that is counted nowhere, and releases the old one.
-    fn replace_shape(&mut self, id: PodId, shape: ShapeId) {
-        let old = std::mem::replace(&mut self.pods[id].shape, shape);
+    fn set_footprint(&mut self, id: PodId, footprint: Footprint) {
+        let old = std::mem::replace(&mut self.pods[id].shape, self.cluster.acquire_shape(footprint));
         self.cluster.release_shape(old);
     }
 
-    /// Counts a pod that has a node there and in its queue, or with `false` no longer.
+    /// Adds a pod that has a node to that node's and its queue's usage, or with `false` removes it.
     fn count(&mut self, id: PodId, is_arriving: bool) {
         let Some(node) = self.pods[id].node() else { return };
         self.count_on_node(id, node, is_arriving);
@@ -197,15 +194,14 @@ impl State {
     /// The part of [`count`](Self::count) that decides what else fits, and that a transaction can undo.
     pub(super) fn count_on_node(&mut self, id: PodId, node: NodeId, is_arriving: bool) {
         let pod = &self.pods[id];
-        let resident = Resident { pod: id, shape: pod.shape };
+        self.cluster.count_resident(node, Resident { pod: id, shape: pod.shape }, is_arriving);
+        let footprint = self.cluster.footprint(pod.shape);
         if is_arriving {
-            self.cluster.occupy(node, resident);
-            self.constraints.reserve(Reserved::Pod(self.cluster.footprint(pod.shape)));
+            self.constraints.reserve(Reserved::Pod(footprint));
         } else {
-            self.cluster.vacate(node, resident);
-            self.constraints.release(Reserved::Pod(self.cluster.footprint(pod.shape)));
+            self.constraints.release(Reserved::Pod(footprint));
         }
-        let (Some(app), footprint) = (pod.app(), self.cluster.footprint(pod.shape)) else { return };
+        let Some(app) = pod.app() else { return };
         self.queues.charge_tentatively(app, Charge::Used, &footprint.request, is_arriving);
         if pod.is_leaving(footprint) {
             self.queues.charge_tentatively(app, Charge::Leaving, &footprint.request, is_arriving);
@@ -270,30 +266,39 @@ impl State {
         let Some(app) = self.pods[id].app() else { return };
         let node = self.pods[id].node().map(|it| &self.cluster.nodes[it].name);
         if node != self.history.allocation(id).map(|it| &it.node) {
-            let (node, now) = (node.cloned(), self.now);
-            if let Some(mut journal) = self.journal(id) {
-                journal.released(Change::Released);
-                if let Some(node) = node {
-                    journal.allocated(node, now);
-                }
-            }
+            let allocation = node.map(|node| Allocation { at: self.now, node: node.clone() });
+            self.record_allocation(id, allocation, Change::Released);
         }
         let entry = &mut self.queues.apps[app];
         entry.peak.raise_to(&entry.used);
         self.refresh_app(app);
     }
 
-    /// `None` for another scheduler's pod.
-    fn journal(&mut self, id: PodId) -> Option<PodJournal<'_>> {
-        let pod = &self.pods[id];
-        let app = &self.queues.apps[pod.app()?];
-        Some(PodJournal {
-            history: &mut self.history,
-            leaf: &mut self.queues.all[app.queue].tally,
-            id,
-            uid: &pod.uid,
-            app: &app.id,
-            request: &self.cluster.footprint(pod.shape).request,
-        })
+    /// Records that one of our pods has a new node, or none. `ending` is how it left the node that it had, if any.
+    fn record_allocation(&mut self, id: PodId, new: Option<Allocation>, ending: Change) {
+        let Some(leaf) = self.pods[id].app().map(|app| self.queues.apps[app].queue) else { return };
+        let old = self.history.allocation_mut(id).take();
+        for tally in [&mut self.history.tally, &mut self.queues.all[leaf].tally] {
+            tally.released += u64::from(old.is_some());
+            tally.allocated += u64::from(new.is_some());
+        }
+        if let Some(old) = old {
+            self.record(id, ending, Some((Change::NodeReleased, &old.node)));
+        }
+        if let Some(new) = new {
+            self.record(id, Change::Allocated, Some((Change::NodeAllocated, &new.node)));
+            *self.history.allocation_mut(id) = Some(new);
+        }
+    }
+
+    /// Adds an event about one of our pods to the journal, after the event of its node if there is one.
+    fn record(&mut self, id: PodId, change: Change, on_node: Option<(Change, &Text)>) {
+        let (pod, journal) = (&self.pods[id], &mut self.history.journal);
+        let Some(app) = pod.app() else { return };
+        let amounts = journal.share(&self.cluster.footprint(pod.shape).request);
+        if let Some((change, node)) = on_node {
+            journal.add(change, node, Some(&pod.uid), Some(amounts.clone()));
+        }
+        journal.add(change, &self.queues.apps[app].id, Some(&pod.uid), Some(amounts));
     }
 }

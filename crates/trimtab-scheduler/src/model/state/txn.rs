@@ -1,21 +1,16 @@
 //! A trial: placing and evicting pods to see what then fits.
 
-use std::ops::Deref;
+use derive_more::Deref;
 
-use super::State;
-use crate::{
-    action::PreBindStep,
-    model::{
-        cluster::Changes,
-        constraints::Reserved,
-        ids::{NodeId, PodId},
-    },
-};
+use super::{Changes, NodeId, PodId, Reserved, State};
+use crate::action::PreBindStep;
 
 /// Changes nodes, queues and every constraint as the real moves would, and undoes all of it when it is dropped.
 ///
 /// It gives only read access to the state, so a planner that holds one can change nothing for good.
+#[derive(Deref)]
 pub struct Txn<'s> {
+    #[deref(forward)]
     state: &'s mut State,
     placed: Vec<(PodId, NodeId, Vec<PreBindStep>)>,
     evicted: Vec<PodId>,
@@ -46,9 +41,8 @@ impl<'s> Txn<'s> {
 
     /// Undoes one eviction.
     pub fn restore(&mut self, pod: PodId) {
-        if let Some((at, node)) =
-            self.evicted.iter().rposition(|it| *it == pod).zip(self.state.pods[pod].node())
-        {
+        let at = self.evicted.iter().rposition(|it| *it == pod);
+        if let Some((at, node)) = at.zip(self.state.pods[pod].node()) {
             self.evicted.remove(at);
             self.state.count_on_node(pod, node, true);
         }
@@ -67,14 +61,6 @@ impl<'s> Txn<'s> {
         while let Some(&pod) = self.evicted.last() {
             self.restore(pod);
         }
-    }
-}
-
-impl Deref for Txn<'_> {
-    type Target = State;
-
-    fn deref(&self) -> &State {
-        self.state
     }
 }
 

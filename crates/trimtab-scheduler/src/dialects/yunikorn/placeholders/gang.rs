@@ -11,12 +11,8 @@ use super::{in_memory, pod};
 use crate::{
     facts::{GangSpec, GangStage, Role, Text},
     model::{
-        Arrival,
-        history::Change,
-        ids::{AppId, BucketId, PodId},
-        plan::{Eviction, EvictionCause},
-        queues::{App, AppState},
-        state::{Candidate, Pod, State, Timer},
+        AppId, Arrival, BucketId, Candidate, Change, Eviction, EvictionCause, Pod, PodId, State, Timer,
+        queues::AppState,
     },
     time::Time,
     wait_reason::WaitReason,
@@ -42,7 +38,7 @@ pub struct Gang {
     /// Set when the first placeholder is placed.
     pub(super) deadline: Option<Time>,
     /// Set when a placeholder is refused, until they all exist. Unlike `deadline`, it does not mean that the gang has started.
-    pub(super) gives_up: Option<Time>,
+    pub(super) refusal_deadline: Option<Time>,
     timer: Option<Time>,
     /// Why the placeholders wait.
     pub(super) obstacle: Option<Arc<WaitReason>>,
@@ -72,15 +68,17 @@ pub struct Endings {
 }
 
 impl Gang {
-    pub(super) fn new(id: AppId, app: &App, spec: GangSpec, is_in_memory: bool) -> Self {
+    pub(super) fn new(state: &State, id: AppId, spec: GangSpec) -> Self {
+        let app = &state.queues.apps[id];
+        let is_in_memory = state.queues.tenants.is_under_quota(&app.submitter.namespace);
         let suffix = if is_in_memory { in_memory::SUFFIX } else { "" };
         let mut slots = BTreeMap::new();
         for (index, group) in spec.groups.iter().enumerate() {
             for member in 0..group.min_member {
                 work::spend(3 * SLOT);
-                let key =
-                    Key::new(&app.submitter.namespace, &(pod::name(&app.id, &group.name, member) + suffix));
-                slots.insert(key, Slot { group: index, is_being_created: false });
+                let name = pod::name(&app.id, &group.name, member) + suffix;
+                let slot = Slot { group: index, is_being_created: false };
+                slots.insert(Key::new(&app.submitter.namespace, &name), slot);
             }
         }
         Self {
@@ -93,14 +91,14 @@ impl Gang {
             spare: BTreeMap::new(),
             endings: BTreeMap::new(),
             deadline: None,
-            gives_up: None,
+            refusal_deadline: None,
             timer: None,
             obstacle: None,
         }
     }
 
     pub(super) fn times_out(&self) -> Option<Time> {
-        self.deadline.or(self.gives_up)
+        self.deadline.or(self.refusal_deadline)
     }
 
     /// Moves or cancels its timer. A tenant chooses the timeout, so a timer that was left to fire could stay for years.
@@ -114,7 +112,7 @@ impl Gang {
     }
 
     /// The placeholder in a slot, if it is this gang's and is staying.
-    pub(super) fn filling(&self, state: &State, slot: &Key) -> Option<PodId> {
+    pub(super) fn placeholder_in(&self, state: &State, slot: &Key) -> Option<PodId> {
         work::spend(SLOT);
         let is_ours = |id: PodId| state.pods[id].app() == Some(self.app) && state.pods[id].is_hold();
         state.pods.find(slot).filter(|&id| is_ours(id) && !state.is_leaving(id))
@@ -174,12 +172,7 @@ impl Gang {
         Eviction { pod: id, cause: EvictionCause::Unneeded(ending) }
     }
 
-    /// It is stored that all placeholders are bound, so the members may replace them.
-    pub(super) fn start(&mut self, state: &mut State) {
-        self.enter(state, Phase::Running);
-    }
-
-    /// It is stored that the gang has timed out.
+    /// Fails or releases the members, once the timeout is stored on the leader.
     pub(super) fn time_out(&mut self, state: &mut State) {
         state.set_app_state(self.app, if self.spec.hard { AppState::Failing } else { AppState::Resuming });
         if self.spec.hard {
@@ -198,7 +191,7 @@ impl Gang {
         self.enter(state, Phase::Over);
     }
 
-    fn enter(&mut self, state: &mut State, phase: Phase) {
+    pub(super) fn enter(&mut self, state: &mut State, phase: Phase) {
         self.phase = phase;
         self.slots.clear();
         state.changed_gangs.insert(self.app);
@@ -207,18 +200,18 @@ impl Gang {
 
     pub(super) fn note_refusal(&mut self, state: &mut State, error: &str) {
         state.changed_gangs.insert(self.app);
-        self.gives_up.get_or_insert(state.now + self.spec.timeout);
+        self.refusal_deadline.get_or_insert(state.now + self.spec.timeout);
         // One error stands for all, or each placeholder's would replace the last.
         if self.obstacle.is_none() {
             self.set_obstacle(state, Arc::new(WaitReason::PlaceholderRefused { error: error.into() }));
         }
     }
 
-    /// Tells the members why a placeholder was just parked. One task group speaks for all.
+    /// Tells the members why a placeholder was just parked. Only one task group's reason is shown.
     pub(super) fn pass_on_reason(&mut self, state: &mut State, pod: Candidate) {
-        let speaker = || state.buckets_of(self.app).into_iter().rfind(|it| has_placeholders(state, *it));
+        let shown = || state.buckets_of(self.app).into_iter().rfind(|it| has_placeholders(state, *it));
         let reason = state.backlog[pod.bucket].reason.as_ref().filter(|_| state.pods[pod.pod].is_hold());
-        if let Some(reason) = reason.filter(|_| speaker() == Some(pod.bucket)).cloned() {
+        if let Some(reason) = reason.filter(|_| shown() == Some(pod.bucket)).cloned() {
             self.set_obstacle(state, reason);
         }
     }

@@ -8,11 +8,7 @@ use super::{Gangs, pod};
 use crate::{
     action::{Action, GangWrite, Outcome, Placeholder, Write},
     facts::{PodFacts, PodView},
-    model::{
-        Arrival, Dialect,
-        ids::PodId,
-        state::{Stage, State},
-    },
+    model::{Arrival, Dialect, PodId, Stage, State},
     work,
 };
 

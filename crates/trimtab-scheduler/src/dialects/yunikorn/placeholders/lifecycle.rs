@@ -4,14 +4,7 @@ use super::{Gang, Gangs, Phase};
 use crate::{
     action::{Action, GangWrite, Placeholder, Write},
     facts::GangStage,
-    model::{
-        commit::commit,
-        history::Change,
-        ids::{AppId, PodId},
-        plan::{Eviction, EvictionCause, Plan},
-        queues::AppState,
-        state::State,
-    },
+    model::{AppId, Change, Eviction, EvictionCause, Plan, PodId, State, commit::commit, queues::AppState},
     work::Meter,
 };
 
@@ -20,7 +13,7 @@ use crate::{
 const MAX_CREATING: usize = 128;
 
 impl Gangs {
-    /// Whether another gang holds part of its room.
+    /// Whether another gang holds part of its own room and waits for the rest.
     pub(super) fn has_rival(&self, app: AppId) -> bool {
         self.gathering.iter().any(|other| *other != app)
     }
@@ -37,7 +30,7 @@ impl Gangs {
                 delete_placeholders(state, app, Some(gang));
                 // If its pods are replaced before it has formed, it starts again.
                 gang.phase = if phase == Phase::Forming { phase } else { Phase::Over };
-                (gang.deadline, gang.gives_up) = (None, None);
+                (gang.deadline, gang.refusal_deadline) = (None, None);
                 if phase == Phase::Running {
                     gang.wake_members(state);
                 }
@@ -92,7 +85,7 @@ impl Gang {
         let (mut bound, mut placed, mut present, mut missing) = (0, 0, 0, Vec::new());
         let room = MAX_CREATING.saturating_sub(self.slots.values().filter(|it| it.is_being_created).count());
         for (key, slot) in &self.slots {
-            if let Some(pod) = self.filling(state, key).map(|pod| &state.pods[pod]) {
+            if let Some(pod) = self.placeholder_in(state, key).map(|pod| &state.pods[pod]) {
                 present += 1;
                 placed += usize::from(pod.node().is_some());
                 bound += usize::from(pod.is_bound());
@@ -108,7 +101,7 @@ impl Gang {
         }
         let wanted = self.slots.len();
         if present == wanted {
-            self.gives_up = None;
+            self.refusal_deadline = None;
         }
         let recorded = if bound == wanted {
             Some(GangStage::Gathered)
@@ -119,13 +112,8 @@ impl Gang {
             self.phase = Phase::Recording(recorded);
             state.outbox.send(state.pods[leader].reference(), Write::Gang(GangWrite::Record(recorded)));
         }
-        let strays = self
-            .spare
-            .values()
-            .flatten()
-            .copied()
-            .filter(|it| !self.slots.contains_key(&state.pods[*it].key));
-        let strays: Vec<_> = strays.collect();
+        let is_stray = |it: &PodId| !self.slots.contains_key(&state.pods[*it].key);
+        let strays: Vec<_> = self.spare.values().flatten().copied().filter(is_stray).collect();
         let evictions = strays.into_iter().map(|pod| self.release(state, pod, Change::Released)).collect();
         commit(state, Plan { evictions, ..Plan::default() });
         if present == wanted && (self.deadline.is_none() || placed < wanted && has_rival) {

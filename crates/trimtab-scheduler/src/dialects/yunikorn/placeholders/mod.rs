@@ -18,11 +18,7 @@ use crate::{
     amounts::Amounts,
     config::ApplicationOrder,
     facts::{GangSpec, GangStage, Role},
-    model::{
-        Arrival, Dialect,
-        ids::{AppId, PodId},
-        state::{Candidate, Pod, State},
-    },
+    model::{AppId, Arrival, Candidate, Dialect, Pod, PodId, State},
     wait_reason::{LimitCause, QueueLimit, Rejection},
     work::Meter,
 };
@@ -40,16 +36,16 @@ pub struct Gangs {
 
 impl Gangs {
     #[cfg(test)]
-    pub fn sizes(&self) -> [(&'static str, usize); 1] {
-        [("gangs", self.all.len() + self.gathering.len())]
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty() && self.gathering.is_empty()
     }
 
     pub fn get(&self, app: AppId) -> Option<&Gang> {
         self.all.get(&app)
     }
 
-    fn led_by(&self, state: &State, pod: PodId) -> Option<&Gang> {
-        self.get(state.pods[pod].app()?).filter(|gang| gang.leader == Some(pod))
+    fn of(&mut self, pod: &Pod) -> Option<&mut Gang> {
+        self.all.get_mut(&pod.app()?)
     }
 }
 
@@ -85,11 +81,7 @@ impl Dialect for Gangs {
     }
 
     fn open(&mut self, state: &State, id: AppId, spec: GangSpec) {
-        let app = &state.queues.apps[id];
-        self.all.insert(
-            id,
-            Gang::new(id, app, spec, state.queues.tenants.is_under_quota(&app.submitter.namespace)),
-        );
+        self.all.insert(id, Gang::new(state, id, spec));
     }
 
     fn close(&mut self, state: &mut State, app: AppId) {
@@ -100,13 +92,13 @@ impl Dialect for Gangs {
     }
 
     fn note_added(&mut self, state: &mut State, pod: PodId, arrival: Arrival) {
-        if let Some(gang) = state.pods[pod].app().and_then(|app| self.all.get_mut(&app)) {
+        if let Some(gang) = self.of(&state.pods[pod]) {
             gang.add(state, pod, arrival);
         }
     }
 
     fn note_removed(&mut self, id: PodId, pod: &Pod) {
-        if let Some(gang) = pod.app().and_then(|app| self.all.get_mut(&app)) {
+        if let Some(gang) = self.of(pod) {
             gang.forget(id, pod);
         }
     }
@@ -123,7 +115,7 @@ impl Dialect for Gangs {
     }
 
     fn attempt(&mut self, state: &mut State, pod: Candidate) -> bool {
-        self.all.contains_key(&pod.app) && self.place(state, pod)
+        self.place(state, pod)
     }
 
     fn note_parked(&mut self, state: &mut State, pod: Candidate) {
@@ -138,18 +130,20 @@ impl Dialect for Gangs {
     }
 
     fn is_pending(&self, state: &State, leader: PodId, write: &GangWrite) -> bool {
-        self.led_by(state, leader).is_some_and(|gang| match write {
+        let gang = state.pods[leader].app().and_then(|app| self.get(app));
+        gang.filter(|gang| gang.leader == Some(leader)).is_some_and(|gang| match write {
             GangWrite::CreatePlaceholder(it) => {
-                gang.phase == Phase::Forming && gang.filling(state, &it.key).is_none()
+                gang.phase == Phase::Forming && gang.placeholder_in(state, &it.key).is_none()
             }
             GangWrite::Record(recorded) => gang.phase == Phase::Recording(*recorded),
         })
     }
 
     fn done(&mut self, state: &mut State, leader: PodId, write: &GangWrite, outcome: &Outcome) -> bool {
-        let Some(gang) = state.pods[leader].app().and_then(|app| self.all.get_mut(&app)) else { return true };
+        let Some(gang) = self.of(&state.pods[leader]) else { return true };
         match (write, outcome) {
-            (GangWrite::Record(GangStage::Gathered), Outcome::Done) => gang.start(state),
+            // Once it is stored that all placeholders are bound, the members may replace them.
+            (GangWrite::Record(GangStage::Gathered), Outcome::Done) => gang.enter(state, Phase::Running),
             (GangWrite::Record(GangStage::TimedOut), Outcome::Done) => gang.time_out(state),
             (GangWrite::CreatePlaceholder(_), Outcome::Refused(error)) => {
                 gang.note_refusal(state, error);

@@ -10,16 +10,11 @@ use super::{Gang, Gangs, Phase};
 use crate::{
     facts::{Role, Text},
     model::{
-        Dialect,
+        Assignment, Candidate, Change, Dialect, Group, NodeId, Obstacle, Placed, Plan, PodId, Stage, Start,
+        State, Txn,
         commit::commit,
-        history::Change,
-        ids::{NodeId, PodId},
-        plan::{
-            Assignment, Plan, Start,
-            place::{self, Group, Obstacle, Placed},
-        },
+        plan::place,
         schedule::{park_behind, try_preempting},
-        state::{Candidate, Stage, State, Txn},
         wake::park,
     },
     wait_reason::WaitReason,
@@ -32,12 +27,15 @@ const SWAP_TRIES: usize = 256;
 impl Gangs {
     /// Returns false if the pod is to be scheduled as any other.
     pub(super) fn place(&mut self, state: &mut State, pod: Candidate) -> bool {
-        let (has_rival, Some(gang)) = (self.has_rival(pod.app), self.all.get_mut(&pod.app)) else {
-            return false;
-        };
+        let Some(gang) = self.all.get_mut(&pod.app) else { return false };
+        let has_started = gang.deadline.is_some();
         match (gang.phase, state.pods[pod.pod].member.as_ref().map_or(Role::Alone, |it| it.role.clone())) {
-            (Phase::Forming, Role::Placeholder(_)) if gang.deadline.is_some() && !has_rival => return false,
-            (Phase::Forming, Role::Placeholder(_)) => self.place_placeholders(state, pod),
+            (Phase::Forming, Role::Placeholder(_)) => {
+                if has_started && !self.has_rival(pod.app) {
+                    return false;
+                }
+                self.place_placeholders(state, pod);
+            }
             (_, Role::Placeholder(_)) => park(state, pod.bucket, |_| WaitReason::PlaceholderUnneeded),
             (Phase::Forming | Phase::Recording(_), _) => {
                 park(state, pod.bucket, |_| WaitReason::Placeholders { cause: gang.obstacle.clone() });
@@ -50,8 +48,9 @@ impl Gangs {
 
     /// Places together the placeholders that have no node yet, or parks them.
     fn place_placeholders(&mut self, state: &mut State, pod: Candidate) {
-        let filled =
-            |gang: &Gang| gang.slots.keys().map(|key| gang.filling(state, key)).collect::<Option<Vec<_>>>();
+        let filled = |gang: &Gang| {
+            gang.slots.keys().map(|key| gang.placeholder_in(state, key)).collect::<Option<Vec<_>>>()
+        };
         let Some(present) = self.get(pod.app).and_then(filled) else {
             // They get no reason, since the rest will exist in a moment.
             return state.backlog.withdraw(pod.bucket, &mut state.queues);

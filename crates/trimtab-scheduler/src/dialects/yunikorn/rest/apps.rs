@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use super::{Answer, HttpError, PARTITION, Parameters, Source, View, amounts, lean, listed, nanos};
@@ -87,11 +88,9 @@ fn check_unambiguous(id: &str, namespaces: BTreeSet<&str>) -> Result<(), HttpErr
     if count <= 1 {
         return Ok(());
     }
-    let some = namespaces.into_iter().take(MAX_NAMED).collect::<Vec<_>>().join(", ");
-    Err(HttpError(
-        409,
-        format!("{count} namespaces have an application {id:?} ({some}); add ?namespace=NAME"),
-    ))
+    let some = namespaces.into_iter().take(MAX_NAMED).join(", ");
+    let cause = format!("{count} namespaces have an application {id:?} ({some}); add ?namespace=NAME");
+    Err(HttpError(409, cause))
 }
 
 fn outline(id: &str, who: &Submitter, queue: &str, submitted: Time, log: &[(Time, AppState)]) -> Value {
@@ -168,12 +167,8 @@ impl View<'_> {
 
     pub(super) fn show_app(&self, id: AppId) -> Answer {
         let app = &self.queues.apps[id];
-        let is_ours = |class| {
-            self.backlog
-                .first_in_line(class)
-                .and_then(|it| self.pods[it].member.as_ref())
-                .is_some_and(|it| it.app == id)
-        };
+        let first_in_line = |class| self.pods[self.backlog.first_in_line(class)?].member.as_ref();
+        let is_ours = |class| first_in_line(class).is_some_and(|it| it.app == id);
         let classes = self.backlog.classes.iter().take(if app.pending.pods > 0 { usize::MAX } else { 0 });
         self.spend(2 * classes.len());
         let reserved = classes.filter_map(|(class, it)| it.reserved.filter(|_| is_ours(*class)));

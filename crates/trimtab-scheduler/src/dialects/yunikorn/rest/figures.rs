@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use trimtab::prometheus_client::metrics::MetricType::{self, Counter, Gauge, Unknown};
+
 use super::{View, nodes::tenth};
 use crate::{
     amounts::{Amount, saturate},
@@ -15,19 +17,11 @@ use crate::{
 /// Each queue has some twenty series, so only this many get any.
 const MAX_QUEUES: usize = 2000;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Gauge,
-    /// Its samples' names end in `_total`.
-    Counter,
-    /// A counter whose name cannot be declared as one in the text format.
-    Untyped,
-}
-
 type Labels = Vec<(&'static str, Text)>;
 
 pub struct Family {
-    pub kind: Kind,
+    /// A `Counter`'s samples end in `_total`. A counter whose name cannot be declared so is `Unknown`.
+    pub kind: MetricType,
     pub help: &'static str,
     pub series: BTreeMap<Labels, i64>,
 }
@@ -37,7 +31,7 @@ pub struct Family {
 pub struct Figures(pub BTreeMap<String, Family>);
 
 impl Figures {
-    fn family(&mut self, name: &str, kind: Kind, help: &'static str) -> &mut Family {
+    fn family(&mut self, name: &str, kind: MetricType, help: &'static str) -> &mut Family {
         let name = name.replace(|it: char| !it.is_ascii_alphanumeric() && it != ':', "_");
         self.0.entry(name).or_insert_with(|| Family { kind, help, series: BTreeMap::new() })
     }
@@ -46,10 +40,8 @@ impl Figures {
 impl Family {
     /// Two queues or resources whose names differ only in punctuation share a metric's name, and add up.
     fn add(&mut self, labels: &[(&'static str, &str)], value: impl TryInto<Amount>) -> &mut Self {
-        let sum = self
-            .series
-            .entry(labels.iter().map(|(key, text)| (*key, Text::from(*text))).collect())
-            .or_default();
+        let labels = labels.iter().map(|(key, text)| (*key, Text::from(*text))).collect();
+        let sum = self.series.entry(labels).or_default();
         *sum = sum.saturating_add(saturate(value.try_into().unwrap_or(Amount::MAX)));
         self
     }
@@ -61,27 +53,27 @@ impl View<'_> {
         let rejected = records.rejected.numbers().end;
         all.family(
             "yunikorn_scheduler_container_allocation_attempt",
-            Kind::Counter,
+            Counter,
             "Pods, by what became of them.",
         )
         .add(&[("state", "allocated")], records.tally.allocated)
         .add(&[("state", "released")], records.tally.released)
         .add(&[("state", "rejected")], records.rejected_pods);
-        all.family("yunikorn_scheduler_application_submission", Kind::Counter, "Applications that arrived.")
+        all.family("yunikorn_scheduler_application_submission", Counter, "Applications that arrived.")
             .add(&[("result", "new")], records.opened)
             .add(&[("result", "new")], rejected)
             .add(&[("result", "accepted")], records.opened)
             .add(&[("result", "rejected")], rejected);
-        let apps = all.family("yunikorn_scheduler_application_total", Kind::Gauge, "Applications, by state.");
+        let apps = all.family("yunikorn_scheduler_application_total", Gauge, "Applications, by state.");
         for (state, count) in self.count_states(self.queues.apps.iter().map(|it| it.0)) {
             apps.add(&[("state", state.as_str())], count);
         }
         apps.add(&[("state", "completed")], records.tally.completed)
             .add(&[("state", "failed")], records.tally.failed)
             .add(&[("state", "rejected")], rejected);
-        all.family("yunikorn_event_total_created", Kind::Gauge, "Events put in the journal.")
+        all.family("yunikorn_event_total_created", Gauge, "Events put in the journal.")
             .add(&[], records.journal.events.numbers().end);
-        all.family("trimtab_scheduler_queues", Kind::Gauge, "Queues, also those that have no series.")
+        all.family("trimtab_scheduler_queues", Gauge, "Queues, also those that have no series.")
             .add(&[], self.queues.all.len());
         self.add_nodes(&mut all);
         for (id, _) in self.queues.all.iter().take(MAX_QUEUES) {
@@ -91,13 +83,9 @@ impl View<'_> {
     }
 
     fn count_states(&self, apps: impl Iterator<Item = AppId>) -> impl Iterator<Item = (String, usize)> {
-        let mut counts = AppState::ACTIVE.map(|state| (state, 0));
-        for state in apps.map(|it| self.queues.apps[it].state()) {
-            for (_, count) in counts.iter_mut().filter(|it| it.0 == state) {
-                *count += 1;
-            }
-        }
-        counts.into_iter().map(|(state, count)| (state.name().to_lowercase(), count))
+        let states: Vec<_> = apps.map(|it| self.queues.apps[it].state()).collect();
+        let count = move |state| states.iter().filter(|it| **it == state).count();
+        AppState::ACTIVE.into_iter().map(move |state| (state.name().to_lowercase(), count(state)))
     }
 
     fn add_nodes(&self, all: &mut Figures) {
@@ -112,16 +100,16 @@ impl View<'_> {
                 tenths.entry(resource).or_default()[tenth(node.used.get(resource), has)] += 1;
             }
         }
-        all.family("yunikorn_scheduler_node", Kind::Gauge, "Nodes. A cordoned one is draining.")
+        all.family("yunikorn_scheduler_node", Gauge, "Nodes. A cordoned one is draining.")
             .add(&[("state", "active")], nodes[0])
             .add(&[("state", "draining")], nodes[1]);
-        all.family("trimtab_scheduler_lendable_cpus", Kind::Gauge, "CPUs in open windows, lent or not.")
+        all.family("trimtab_scheduler_lendable_cpus", Gauge, "CPUs in open windows, lent or not.")
             .add(&[], lendable);
-        all.family("trimtab_scheduler_borrowed_cpus", Kind::Gauge, "CPUs that pods have borrowed.")
+        all.family("trimtab_scheduler_borrowed_cpus", Gauge, "CPUs that pods have borrowed.")
             .add(&[], borrowed);
         for (resource, counts) in tenths {
             let name = format!("yunikorn_scheduler_{}_node_usage_total", resource.configured_name());
-            let family = all.family(&name, Kind::Gauge, "Nodes, by how much of the resource is requested.");
+            let family = all.family(&name, Gauge, "Nodes, by how much of the resource is requested.");
             for (at, count) in counts.into_iter().enumerate() {
                 let range = if at == 0 { "[0,10%]".to_owned() } else { format!("({at}0%,{}0%]", at + 1) };
                 family.add(&[("range", range.as_str())], count);
@@ -132,7 +120,7 @@ impl View<'_> {
     fn add_queue(&self, id: QueueId, all: &mut Figures) {
         let (queue, max) = (&self.queues.all[id], self.max_of(id));
         let name = ("queue", &*queue.path);
-        let resources = all.family("yunikorn_queue_resource", Kind::Gauge, "Resources of each queue.");
+        let resources = all.family("yunikorn_queue_resource", Gauge, "Resources of each queue.");
         for (state, bounds) in [("max", &max), ("guaranteed", &queue.terms.guaranteed)] {
             for (resource, amount) in bounds.iter() {
                 resources.add(&[name, ("resource", resource.configured_name()), ("state", state)], amount);
@@ -153,19 +141,16 @@ impl View<'_> {
         if queue.is_parent {
             return;
         }
-        let apps = all.family("yunikorn_queue_app", Kind::Gauge, "Active applications of each leaf queue.");
+        let apps = all.family("yunikorn_queue_app", Gauge, "Active applications of each leaf queue.");
         for (state, count) in self.count_states(queue.apps.iter().copied()) {
             apps.add(&[name, ("state", state.as_str())], count);
         }
-        all.family("yunikorn_queue_app_total", Kind::Untyped, "Applications that ended in each leaf queue.")
+        all.family("yunikorn_queue_app_total", Unknown, "Applications that ended in each leaf queue.")
             .add(&[name, ("state", "completed")], queue.tally.completed)
             .add(&[name, ("state", "failed")], queue.tally.failed);
-        all.family(
-            &format!("yunikorn_{}_queue_container", queue.path),
-            Kind::Untyped,
-            "Pods of one leaf queue.",
-        )
-        .add(&[("state", "allocated")], queue.tally.allocated)
-        .add(&[("state", "released")], queue.tally.released);
+        let containers = format!("yunikorn_{}_queue_container", queue.path);
+        all.family(&containers, Unknown, "Pods of one leaf queue.")
+            .add(&[("state", "allocated")], queue.tally.allocated)
+            .add(&[("state", "released")], queue.tally.released);
     }
 }

@@ -8,20 +8,13 @@ mod figures;
 mod nodes;
 mod queues;
 
-use std::{
-    cell::Cell,
-    collections::BTreeMap,
-    ops::{Bound, Deref},
-};
+use std::{cell::Cell, collections::BTreeMap, ops::Bound};
 
+use derive_more::Deref;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
-pub use self::{
-    answer::Answer,
-    config::config_json,
-    events::Follower,
-    figures::{Figures, Kind},
-};
+pub use self::{answer::Answer, config::config_json, events::Follower, figures::Figures};
 use self::{
     answer::{Source, lean},
     apps::Selection,
@@ -35,7 +28,7 @@ use crate::{
     model::{
         history::{Finished, Sample},
         ids::{QueueId, ROOT},
-        queues::App,
+        queues::{App, AppState},
         state::State,
     },
     time::Time,
@@ -78,20 +71,14 @@ pub fn figures(core: &Core) -> Figures {
 
 type Core = crate::model::Core<Gangs>;
 
-/// The core, to read.
+/// Read-only access to the core.
+#[derive(Deref)]
 struct View<'c> {
+    #[deref(forward)]
     state: &'c State,
     gangs: &'c Gangs,
     /// Of the page so far.
     cost: Cell<usize>,
-}
-
-impl Deref for View<'_> {
-    type Target = State;
-
-    fn deref(&self) -> &State {
-        self.state
-    }
 }
 
 impl<'c> View<'c> {
@@ -178,13 +165,9 @@ impl<'c> View<'c> {
         let (partition, records) = (&self.config.partition, &self.history);
         let (capacity, used) = (&self.cluster.capacity, &self.queues.all[ROOT].usage.used);
         let finished = records.ended.iter().chain(records.rejected.iter()).map(Finished::state);
-        let mut counts = BTreeMap::new();
-        for state in self.queues.apps.values().map(App::state).chain(finished) {
-            *counts.entry(state.name()).or_insert(0_u64) += 1;
-        }
+        let mut counts = self.queues.apps.values().map(App::state).chain(finished).counts_by(AppState::name);
         counts.insert("total", counts.values().sum());
-        let weights: BTreeMap<_, _> =
-            partition.weights.iter().map(|it| (it.0.configured_name(), it.1)).collect();
+        let weights: Value = partition.weights.iter().map(|it| (it.0.configured_name(), it.1)).collect();
         json!([{
             "clusterId": self.config.settings.cluster_id,
             "name": PARTITION,

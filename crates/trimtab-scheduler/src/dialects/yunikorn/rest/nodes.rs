@@ -53,7 +53,7 @@ impl View<'_> {
         allocated
     }
 
-    /// `None` for a node that only its pods tell of.
+    /// `None` for a node that is known only from the pods bound to it.
     pub(super) fn show_node(&self, id: NodeId) -> Option<Value> {
         let node = &self.cluster.nodes[id];
         let (facts, allocated, mut occupied) =

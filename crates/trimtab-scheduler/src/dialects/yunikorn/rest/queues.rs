@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{Answer, HttpError, PARTITION, View, advance, amounts, bounds, lean, listed, percentages};
+use super::{Answer, HttpError, PARTITION, View, advance, amounts, bounds, lean, percentages};
 use crate::{
     amounts::Bounds,
     config::{ApplicationOrder, PreemptionPolicy},
@@ -38,7 +38,7 @@ impl View<'_> {
         for (id, queue) in self.queues.path(id) {
             for (resource, max) in self.max_of(id).0 {
                 let room = max - queue.usage.used.get(&resource);
-                headroom.0.entry(resource).and_modify(|it| *it = room.min(*it)).or_insert(room);
+                headroom.lower(resource, room);
             }
         }
         headroom
@@ -166,7 +166,7 @@ impl Holder {
         let limit = if self == Self::User { queue.limits.of_user(name) } else { queue.limits.of_group(name) };
         Some(lean(json!({
             "queuePath": queue.path,
-            "resourceUsage": listed(usage.used.iter()),
+            "resourceUsage": amounts(&usage.used),
             "runningApplications": ids(&apps[before..]),
             "maxResources": limit.map(|it| bounds(&it.max)),
             "maxApplications": limit.and_then(|it| it.max_applications),

@@ -140,14 +140,10 @@ impl Volumes {
     }
 }
 
-pub(super) fn check_owner(
-    deleting: bool,
-    controller: Option<&Text>,
-    used: &ClaimUse,
-) -> Result<(), ClaimProblem> {
+pub(super) fn check_owner(deleting: bool, owner: Option<&Text>, used: &ClaimUse) -> Result<(), ClaimProblem> {
     if deleting {
         Err(ClaimProblem::Deleting)
-    } else if used.owner.is_some() && used.owner.as_ref() != controller {
+    } else if used.owner.is_some() && used.owner.as_ref() != owner {
         Err(ClaimProblem::NotOwned)
     } else {
         Ok(())
@@ -166,17 +162,13 @@ fn is_in_zone(volume: &Labels, node: &Labels) -> bool {
 }
 
 fn reaches(volume: &Volume, name: &Text, node: &NodeFacts) -> bool {
-    volume
-        .nodes
-        .as_ref()
-        .is_none_or(|it| REQUIREMENTS.allows(it.requirements()) && it.matches(name, &node.labels))
+    let selects =
+        |it: &NodeSelector| REQUIREMENTS.allows(it.requirements()) && it.matches(name, &node.labels);
+    volume.nodes.as_ref().is_none_or(selects)
 }
 
-pub(super) fn check_size(
-    requirements: Option<usize>,
-    problem: fn(Text) -> ClaimProblem,
-) -> Result<(), ClaimProblem> {
-    REQUIREMENTS.check(requirements.unwrap_or(0)).map_err(|limit| problem(limit.to_string().into()))
+pub(super) fn check_size(size: Option<usize>, problem: fn(Text) -> ClaimProblem) -> Result<(), ClaimProblem> {
+    REQUIREMENTS.check(size.unwrap_or(0)).map_err(|limit| problem(limit.to_string().into()))
 }
 
 impl Volumes {
@@ -195,10 +187,8 @@ impl Volumes {
         match (&claim.volume, self.classes.get(&claim.qualities.storage_class_name)) {
             (Some(volume), _) if claim.bound => {
                 let volume = self.by_name.get(volume).ok_or(ClaimProblem::VolumeNotFound)?;
-                check_size(
-                    volume.nodes.as_ref().map(NodeSelector::requirements),
-                    ClaimProblem::VolumeTooLarge,
-                )?;
+                let requirements = volume.nodes.as_ref().map(NodeSelector::requirements);
+                check_size(requirements, ClaimProblem::VolumeTooLarge)?;
                 claims.bound.push((key, volume));
             }
             (None, Some(class)) if class.waits_for_a_pod() => {
