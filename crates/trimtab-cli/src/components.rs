@@ -8,25 +8,21 @@ use trimtab::MissingPermission;
 pub use trimtab_console::registration::PROGRAM;
 use trimtab_console::registration::{Descriptor, FlagGroup, Process, Registration};
 
-/// In the order in which they are installed, started and listed.
-fn registrations() -> Vec<Box<dyn Registration>> {
-    vec![
-        Box::<trimtab_tenancy::TenancyRegistration>::default(),
-        Box::<trimtab_scheduler::SchedulerRegistration>::default(),
-        Box::<trimtab_flink::FlinkRegistration>::default(),
-        Box::<trimtab_fleet::HubRegistration>::default(),
-        Box::<trimtab_fleet::AgentRegistration>::default(),
-    ]
-}
-
 pub type Component<'a> = &'a dyn Registration;
 
 /// Every component, with the flags that it was given.
 pub struct Components(Vec<Box<dyn Registration>>);
 
 impl Components {
+    /// In the order in which they are installed, started and listed.
     pub fn new() -> Self {
-        Self(registrations())
+        Self(vec![
+            Box::<trimtab_tenancy::TenancyRegistration>::default(),
+            Box::<trimtab_scheduler::SchedulerRegistration>::default(),
+            Box::<trimtab_flink::FlinkRegistration>::default(),
+            Box::<trimtab_fleet::HubRegistration>::default(),
+            Box::<trimtab_fleet::AgentRegistration>::default(),
+        ])
     }
 
     pub fn with<const GROUP: usize>(mut self, flags: &ComponentFlags<GROUP>) -> Result<Self> {
@@ -103,8 +99,8 @@ pub struct ComponentFlags<const GROUP: usize>(ArgMatches);
 
 impl<const GROUP: usize> Args for ComponentFlags<GROUP> {
     fn augment_args(command: Command) -> Command {
-        registrations()
-            .iter_mut()
+        let Components(mut all) = Components::new();
+        all.iter_mut()
             .filter_map(|it| it.flags(GROUPS[GROUP]))
             .fold(command, |command, it| it.add_to(command))
     }

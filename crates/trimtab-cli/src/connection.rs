@@ -4,10 +4,14 @@ use std::{env, mem, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
+use itertools::Itertools;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Config,
-    config::{self, AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError},
+    config::{
+        self, AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster,
+        NamedContext,
+    },
 };
 use trimtab::{Cluster, ClusterBuilder};
 use trimtab_console::{reader::Reader, text::causes};
@@ -91,12 +95,8 @@ pub struct Connection {
 }
 
 fn timeout(text: &str) -> Result<Duration, &'static str> {
-    let with_unit = || trimtab::util::parse_duration(text);
-    match text.parse().map(Duration::from_secs).ok().or_else(with_unit) {
-        Some(Duration::ZERO) => Ok(MAX_TIMEOUT),
-        Some(limit) => Ok(limit.min(MAX_TIMEOUT)),
-        None => Err("write it as 5s, 2m or 1h"),
-    }
+    let limit = text.parse().map(Duration::from_secs).or_else(|_| crate::flags::duration(text))?;
+    Ok(if limit.is_zero() { MAX_TIMEOUT } else { limit.min(MAX_TIMEOUT) })
 }
 
 /// The field manager must not depend on the name of the binary.
@@ -195,8 +195,8 @@ impl Connection {
             let merged = Kubeconfig::read_from(file).and_then(|next| all.merge(next));
             all = merged.map_err(|error| unreadable(file, &error))?;
         }
-        let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-        self.resolve(&all).await.with_context(|| format!("cannot use the kubeconfig {}", names.join(", ")))
+        let names = files.iter().map(|file| file.display()).join(", ");
+        self.resolve(&all).await.with_context(|| format!("cannot use the kubeconfig {names}"))
     }
 
     /// The files to merge. As with kubectl, those in `KUBECONFIG` need not all exist.
@@ -238,27 +238,14 @@ impl Connection {
         self.override_user(&mut user);
 
         let own_proxy = cluster.proxy_url.is_some();
-        let name = String::from("chosen");
+        let name = || String::from("chosen");
         let namespace = context.namespace.filter(|namespace| !namespace.is_empty());
-        let context =
-            config::Context { cluster: name.clone(), user: Some(name.clone()), namespace, ..context };
+        let context = Some(config::Context { cluster: name(), user: Some(name()), namespace, ..context });
         let chosen = Kubeconfig {
-            clusters: vec![config::NamedCluster {
-                name: name.clone(),
-                cluster: Some(cluster),
-                ..Default::default()
-            }],
-            auth_infos: vec![config::NamedAuthInfo {
-                name: name.clone(),
-                auth_info: Some(user),
-                ..Default::default()
-            }],
-            contexts: vec![config::NamedContext {
-                name: name.clone(),
-                context: Some(context),
-                ..Default::default()
-            }],
-            current_context: Some(name),
+            clusters: vec![NamedCluster { name: name(), cluster: Some(cluster), ..Default::default() }],
+            auth_infos: vec![NamedAuthInfo { name: name(), auth_info: Some(user), ..Default::default() }],
+            contexts: vec![NamedContext { name: name(), context, ..Default::default() }],
+            current_context: Some(name()),
             ..Kubeconfig::default()
         };
         let mut config = Config::from_custom_kubeconfig(chosen, &KubeConfigOptions::default()).await?;

@@ -4,6 +4,7 @@ mod hook;
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{
@@ -52,18 +53,13 @@ impl Install {
         let all = Components::new().with(&self.home.shared)?.with(&self.flags)?;
         let components = all.select(Some(&self.components))?;
         let manifests = manifests(&components, &self.home.namespace)?;
-        if self.dry_run && self.output == Output::Json {
-            let items: Vec<_> = manifests.iter().map(|it| &it.object).collect();
-            return terminal::print_json(&json!({ "apiVersion": "v1", "kind": "List", "items": items }));
-        }
         if self.dry_run {
-            let documents = manifests
-                .iter()
-                .map(|it| serde_saphyr::to_string(&it.object))
-                .collect::<Result<Vec<_>, _>>()?;
-            return terminal::print(
-                documents.iter().flat_map(|document| ["---"].into_iter().chain(document.lines())),
-            );
+            let items = manifests.iter().map(|it| &it.object).collect_vec();
+            if self.output == Output::Json {
+                return terminal::print_json(&json!({ "apiVersion": "v1", "kind": "List", "items": items }));
+            }
+            let documents: Vec<_> = items.into_iter().map(serde_saphyr::to_string).try_collect()?;
+            return terminal::print(documents.iter().flat_map(|it| ["---"].into_iter().chain(it.lines())));
         }
         let cluster = self.connection.open(&[], |cluster| cluster).await?;
         require_permissions(&cluster, &manifests).await?;
@@ -94,8 +90,7 @@ pub async fn require_permissions(cluster: &Cluster, manifests: &[Manifest]) -> R
     let needed = |it: &Manifest| {
         ["create", "patch"].map(|verb| Permission::to(verb, &it.resource, it.key.namespace()))
     };
-    permissions::require(cluster, &manifests.iter().flat_map(needed).collect::<Vec<_>>(), AS_ADMINISTRATOR)
-        .await
+    permissions::require(cluster, &manifests.iter().flat_map(needed).collect_vec(), AS_ADMINISTRATOR).await
 }
 
 /// The objects of an installation, in the order to apply them. Each component has roles of its own, so

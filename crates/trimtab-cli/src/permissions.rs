@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::iproduct;
 use k8s_openapi::api::{authorization::v1::ResourceAttributes, rbac::v1::PolicyRule};
 use trimtab::{Cluster, ResourceType};
 
@@ -41,14 +42,9 @@ impl Permission {
                 Some(names) => names.iter().map(|it| Some(it.as_str())).collect(),
                 None => vec![None],
             };
-            for group in rule.api_groups.iter().flatten() {
-                for resource in rule.resources.iter().flatten() {
-                    for name in &names {
-                        permissions.extend(
-                            rule.verbs.iter().map(|verb| Self::new(verb, group, resource, *name, namespace)),
-                        );
-                    }
-                }
+            let (groups, resources) = (rule.api_groups.iter().flatten(), rule.resources.iter().flatten());
+            for (group, resource, name, verb) in iproduct!(groups, resources, names, &rule.verbs) {
+                permissions.push(Self::new(verb, group, resource, name, namespace));
             }
         }
         permissions

@@ -15,14 +15,6 @@ const MAX_LINE: usize = 2000;
 #[error("{0}")]
 pub struct Verbatim(pub String);
 
-/// A failure that brings its own remedy, so that no general one is added.
-#[derive(Debug, thiserror::Error)]
-#[error("{cause}; {remedy}")]
-pub struct Remedied {
-    pub cause: String,
-    pub remedy: &'static str,
-}
-
 pub fn report(error: &anyhow::Error) -> ExitCode {
     if error.is::<OutputClosed>() {
         return ExitCode::SUCCESS;
@@ -37,7 +29,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
 fn line(error: &anyhow::Error) -> String {
     let mut line = clean(&causes(error.as_ref()));
     line.truncate(line.floor_char_boundary(MAX_LINE));
-    if lacks_permission(error) && !error.is::<Remedied>() {
+    if lacks_permission(error) {
         line.push_str("; ask a cluster administrator for this permission");
     }
     line
@@ -73,7 +65,6 @@ mod tests {
         let cause = &*permission.to_string();
         let general = line(&permission.into());
         assert_eq!(general, format!("{cause}; ask a cluster administrator for this permission"));
-        let remedied = Remedied { cause: cause.into(), remedy: "set a key" };
-        assert_eq!(line(&remedied.into()), format!("{cause}; set a key"));
+        assert_eq!(line(&anyhow::anyhow!("{cause}; set a key")), format!("{cause}; set a key"));
     }
 }

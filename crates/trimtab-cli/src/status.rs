@@ -44,7 +44,7 @@ struct Report {
 }
 
 /// One replica, which may lead several components. They share its watches.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Process {
     name: String,
     leads: Vec<&'static str>,
@@ -89,15 +89,11 @@ impl Process {
             let client: &(dyn ConsoleClient + 'static) = &client?;
             tokio::try_join!(client.get("/diagnostics/controllers"), client.get("/diagnostics/informers"))
         };
-        let mut process = Self { name, leads, ..Self::default() };
-        match read.await {
-            Ok(figures) => (process.controllers, process.watches) = figures,
-            Err(error) => process.unreachable = Some(causes(error.as_ref())),
-        }
-        process
-            .watches
-            .sort_by_cached_key(|it| (it.cluster.clone(), it.resource.clone(), it.selection.clone()));
-        process
+        let read: Result<(_, Vec<Watch>)> = read.await;
+        let unreachable = read.as_ref().err().map(|error| causes(error.as_ref()));
+        let (controllers, mut watches) = read.unwrap_or_default();
+        watches.sort_by_cached_key(|it| (it.cluster.clone(), it.resource.clone(), it.selection.clone()));
+        Self { name, leads, unreachable, controllers, watches }
     }
 
     fn lines(&self) -> Vec<String> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use clap::Args;
+use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
@@ -94,11 +95,7 @@ fn status_of(seed: &Seed) -> String {
 }
 
 fn row(member: Member) -> [String; 8] {
-    let extensions: Vec<_> = member
-        .extensions
-        .into_iter()
-        .map(|(name, is_ready)| if is_ready { name } else { name + " (not ready)" })
-        .collect();
+    let extension = |(name, is_ready): (String, bool)| if is_ready { name } else { name + " (not ready)" };
     [
         member.name,
         member.status,
@@ -107,6 +104,6 @@ fn row(member: Member) -> [String; 8] {
         or_none(member.agent_version.as_deref()),
         member.provider,
         member.region,
-        or_none(Some(&extensions.join(", "))),
+        or_none(Some(&member.extensions.into_iter().map(extension).join(", "))),
     ]
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
+use itertools::Itertools;
 use kube::{ResourceExt, api::Patch};
 use serde_json::json;
 use trimtab::{Cluster, Key};
@@ -97,7 +98,7 @@ impl Change {
                 strategy.paused = Some(true);
                 Ok("is paused".into())
             }
-            Self::Resume { skip, .. } => resume(strategy, status, skip.clone()),
+            Self::Resume { skip, .. } => resume(strategy, status, skip),
             Self::Rollback(_) => {
                 let back = status.roll_back().map_err(|cause| anyhow!("cannot roll {name} back: {cause}"))?;
                 let done = format!("goes back from revision {} to {}", back.from, back.to);
@@ -113,16 +114,13 @@ impl Change {
     }
 }
 
-fn resume(strategy: &mut Strategy, status: &RolloutStatus, mut members: Vec<String>) -> Result<String> {
+fn resume(strategy: &mut Strategy, status: &RolloutStatus, members: &[String]) -> Result<String> {
     let was_paused = strategy.paused.take() == Some(true);
     if let Some(revision) = status.target.clone().filter(|_| !members.is_empty()) {
         let done = format!("continues without {}", members.join(", "));
-        members.extend(
-            strategy.skip.take().filter(|it| it.revision == revision).into_iter().flat_map(|it| it.members),
-        );
-        members.sort();
-        members.dedup();
-        strategy.skip = Some(Skip::new(revision, members));
+        let earlier = strategy.skip.take().filter(|it| it.revision == revision);
+        let members = members.iter().chain(earlier.iter().flat_map(|it| &it.members));
+        strategy.skip = Some(Skip::new(revision, members.sorted().dedup().cloned().collect()));
         return Ok(done);
     }
     ensure!(
@@ -158,13 +156,7 @@ async fn list(hub: &Cluster, as_json: bool) -> Result<()> {
             or_none(it.target.as_deref()),
             it.message,
         ],
-        None => [
-            name,
-            "Unknown".into(),
-            String::new(),
-            String::new(),
-            "fleet-hub has not processed it yet.".into(),
-        ],
+        None => [&*name, "Unknown", "", "", "fleet-hub has not processed it yet."].map(String::from),
     };
     terminal::print(table(["NAME", "PHASE", "UPDATED", "REVISION", "MESSAGE"], all.into_iter().map(row)))
 }
@@ -175,19 +167,17 @@ async fn show(hub: &Cluster, name: &str, as_json: bool) -> Result<()> {
     if as_json {
         return terminal::print_json(&status);
     }
-    let revisions = [("Target", &status.target), ("Stable", &status.stable), ("Previous", &status.previous)];
-    let abandoned = status
-        .latest
-        .as_ref()
-        .filter(|_| status.is_rolled_back())
-        .map(|it| ["Rolled back from:".into(), it.clone()]);
     let facts = [
         ["Phase:".into(), format!("{:?}", status.phase)],
         ["Updated:".into(), format!("{} of {} members", status.updated, status.members)],
+        ["Target revision:".into(), or_none(status.target.as_deref())],
+        ["Stable revision:".into(), or_none(status.stable.as_deref())],
+        ["Previous revision:".into(), or_none(status.previous.as_deref())],
     ];
-    let revisions = revisions.map(|(title, it)| [format!("{title} revision:"), or_none(it.as_deref())]);
+    let abandoned = status.latest.clone().filter(|_| status.is_rolled_back());
+    let facts = facts.into_iter().chain(abandoned.map(|it| ["Rolled back from:".into(), it]));
     let mut lines = vec![status.message.clone(), String::new()];
-    lines.extend(Columns::with_gap(2).lines(facts.into_iter().chain(revisions).chain(abandoned)));
+    lines.extend(Columns::with_gap(2).lines(facts));
     if !status.waves.is_empty() {
         let rows = status.waves.iter().map(|wave| {
             let [members, updated, done, failed] =

@@ -1,8 +1,9 @@
 //! `hns describe`: one namespace's parent, children, conditions and events.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
+use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::ResourceExt;
@@ -90,10 +91,7 @@ impl Description {
             children.entry(anchor.name_any()).or_default().0 =
                 anchor.status.state.or(Some(AnchorState::Missing));
         }
-        let mut events: Vec<_> = events.into_iter().filter_map(RecentEvent::of).collect();
-        events.sort_by_key(|event| std::cmp::Reverse(event.last_seen));
-        let mut seen = HashSet::new();
-        events.retain(|event| seen.insert((event.object.clone(), event.reason.clone())));
+        let events = events.into_iter().filter_map(RecentEvent::of).sorted_by_key(|it| Reverse(it.last_seen));
         Self {
             name: name.into(),
             parent: Some(hierarchy.spec.parent).filter(|parent| !parent.is_empty()),
@@ -103,18 +101,11 @@ impl Description {
                 .collect(),
             allow_cascading_deletion: hierarchy.spec.allow_cascading_deletion,
             conditions: hierarchy.status.conditions,
-            events,
+            events: events.unique_by(|it| (it.object.clone(), it.reason.clone())).collect(),
         }
     }
 
     fn lines(&self, now: Timestamp) -> Vec<String> {
-        let section = |title: &str, items: Vec<String>| match items.len() {
-            0 => vec![format!("  No {}", title.to_lowercase())],
-            _ => [format!("  {title}:")]
-                .into_iter()
-                .chain(items.iter().map(|item| format!("  - {item}")))
-                .collect(),
-        };
         let child = |Child { name, anchor, attached }: &Child| match (anchor, attached) {
             (None, _) => name.clone(),
             (Some(AnchorState::Ok | AnchorState::Missing), true) => format!("{name} (subnamespace)"),
@@ -124,9 +115,9 @@ impl Description {
             format!("Hierarchy configuration for namespace {}", self.name),
             self.parent.as_ref().map_or("  No parent".into(), |parent| format!("  Parent: {parent}")),
         ];
-        lines.extend(section("Children", self.children.iter().map(child).collect()));
+        lines.extend(section("Children", self.children.iter().map(child)));
         lines.push(format!("  Allows Cascading Deletion: {}", self.allow_cascading_deletion));
-        lines.extend(section("Conditions", self.conditions.iter().map(condition_line).collect()));
+        lines.extend(section("Conditions", self.conditions.iter().map(condition_line)));
         lines.push(String::new());
         if self.events.is_empty() {
             lines.push("No recent HNC events for objects in this namespace".into());
@@ -140,4 +131,10 @@ impl Description {
         lines.extend(Columns::with_gap(1).lines([header].into_iter().chain(self.events.iter().map(row))));
         lines
     }
+}
+
+fn section(title: &str, items: impl ExactSizeIterator<Item = String>) -> impl Iterator<Item = String> {
+    let head =
+        if items.len() == 0 { format!("  No {}", title.to_lowercase()) } else { format!("  {title}:") };
+    [head].into_iter().chain(items.map(|item| format!("  - {item}")))
 }

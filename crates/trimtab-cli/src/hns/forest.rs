@@ -1,7 +1,8 @@
 //! Drawing namespace trees: branches and footnotes. No I/O.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 pub use trimtab_tenancy::tree::{Forest, Place, Row, roots, rows};
 
@@ -38,10 +39,9 @@ pub fn draw(rows: &[Row]) -> Vec<String> {
                 footnotes.len()
             })
         };
-        let marks: BTreeSet<_> =
-            row.place.conditions.iter().map(condition_line).chain(unread).map(number).collect();
-        let marks: Vec<_> = marks.iter().map(ToString::to_string).collect();
-        lines.push(if marks.is_empty() { label } else { format!("{label} ({})", marks.join(",")) });
+        let notes = row.place.conditions.iter().map(condition_line).chain(unread);
+        let marks = notes.map(number).sorted().dedup().join(",");
+        lines.push(if marks.is_empty() { label } else { format!("{label} ({marks})") });
     }
     if rows.iter().any(|row| row.depth > 0 && row.place.subnamespace) {
         lines.extend(["", "[s] indicates subnamespaces"].map(String::from));

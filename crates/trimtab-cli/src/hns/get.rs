@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use trimtab::{Cached, Cluster, Event, ResourceType, Scope, Selection};
@@ -44,14 +45,12 @@ impl Get {
             return self.follow(session, &resource, select()).await;
         }
         let objects = if self.all_namespaces {
-            let mut all: Vec<_> = select().list().await?.into_iter().collect();
-            all.sort_by(|a, b| a.key().cmp(b.key()));
-            all
+            select().list().await?.into_iter().collect()
         } else {
             read::across(select, &subtree(session).await?).await?
         };
         if session.output == Output::Json {
-            let items = objects.iter().map(Cached::decode).collect::<Result<Vec<_>, _>>()?;
+            let items: Vec<_> = objects.iter().map(Cached::decode).try_collect()?;
             return terminal::print_json(&json!({ "apiVersion": "v1", "kind": "List", "items": items }));
         }
         if objects.is_empty() {
@@ -89,8 +88,7 @@ impl Get {
         let informer = all.scope(&scope).informer()?;
         informer.wait_synced(SYNC_LIMIT).await?;
         let (mut events, mut printer) = (informer.subscribe(), Printer::new(session.output));
-        let mut first: Vec<_> =
-            std::iter::from_fn(|| events.try_recv()).map(|it| it.object().clone()).collect();
+        let mut first = std::iter::from_fn(|| events.try_recv()).map(|it| it.object().clone()).collect_vec();
         first.sort_by(|a, b| a.key().cmp(b.key()));
         printer.print(&first)?;
         let print = async {

@@ -91,7 +91,6 @@ impl Command {
     }
 }
 
-/// What every command works with.
 struct Session {
     cluster: Cluster,
     namespace: String,

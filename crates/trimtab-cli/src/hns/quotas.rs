@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
+use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ResourceQuota;
 use kube::ResourceExt;
@@ -48,10 +49,8 @@ impl Hrq {
         if self.all_namespaces {
             quotas = all.list().await?.decode()?;
             quotas.retain(|quota| self.names.is_empty() || self.names.contains(&quota.name_any()));
-            quotas.sort_by_key(Key::of);
         } else if self.names.is_empty() {
             quotas = all.namespace(namespace).list().await?.decode()?;
-            quotas.sort_by_key(Key::of);
         } else {
             for name in &self.names {
                 let missing =
@@ -72,8 +71,8 @@ impl Hrq {
         let quotas = || cluster.select::<HierarchicalResourceQuota>();
         let counted = || cluster.select::<ResourceQuota>().field("metadata.name", names::RESOURCE_QUOTA);
         let (quotas, counted) = tokio::try_join!(read::across(quotas, &rows), read::across(counted, &rows))?;
-        let quotas = quotas.iter().map(Cached::decode).collect::<Result<Vec<_>, _>>()?;
-        let counted = counted.iter().map(Cached::decode).collect::<Result<Vec<_>, _>>()?;
+        let quotas: Vec<_> = quotas.iter().map(Cached::decode).try_collect()?;
+        let counted: Vec<_> = counted.iter().map(Cached::decode).try_collect()?;
         let usage = usage::measure(rows, &quotas, &counted)?;
         if usage.is_empty() {
             bail!(self.none_found(session));
@@ -94,19 +93,16 @@ impl Hrq {
                 let chosen =
                     quota.status.hard.iter().filter(|(name, _)| name.starts_with("limits.") == of_limits);
                 let used = |name| quota.status.used.get(name).map_or("0", |used| &used.0);
-                chosen
-                    .map(|(name, hard)| format!("{name}: {}/{}", used(name), hard.0))
-                    .collect::<Vec<_>>()
-                    .join(", ")
+                chosen.map(|(name, hard)| format!("{name}: {}/{}", used(name), hard.0)).join(", ")
             };
-            let labels: Vec<_> = quota.labels().iter().map(|(key, value)| format!("{key}={value}")).collect();
+            let labels = quota.labels().iter().map(|(key, value)| format!("{key}={value}")).join(",");
             [
                 quota.namespace().unwrap_or_default(),
                 quota.name_any(),
                 age(quota.creation_timestamp().map(|time| time.0), now),
                 summary(false),
                 summary(true),
-                or_none(Some(&labels.join(","))),
+                or_none(Some(&labels)),
             ]
         };
         let header = ["NAMESPACE", "NAME", "AGE", "REQUEST", "LIMIT", "LABELS"].map(String::from);

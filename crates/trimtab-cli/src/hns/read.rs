@@ -98,30 +98,26 @@ pub async fn across<T: DeserializeOwned>(
     rows: &[Row],
 ) -> Result<Vec<Cached<T>>> {
     let names: BTreeSet<_> = rows.iter().map(|row| row.name.as_str()).collect();
-    let everywhere = if names.len() > 1 { if_allowed(select().list().await)? } else { None };
-    let mut objects = Vec::new();
-    if let Some(all) = everywhere {
-        objects
-            .extend(all.into_iter().filter(|it| it.key().namespace().is_some_and(|at| names.contains(at))));
-    } else {
-        let list = async |name| (name, select().namespace(name).list().await);
-        let mut lists = stream::iter(names.iter().copied()).map(list).buffered(PARALLEL);
-        let mut refused = Vec::new();
-        while let Some((name, listed)) = lists.next().await {
-            match listed {
-                Err(error) if error.code() == Some(403) && refused.len() + 1 < names.len() => {
-                    refused.push(name);
-                }
-                listed => objects.extend(listed?),
-            }
-        }
-        if !refused.is_empty() {
-            terminal::note(&format!(
-                "warning: permission denied in these namespaces, which are left out: {}",
-                refused.join(", ")
-            ));
+    if names.len() > 1
+        && let Some(all) = if_allowed(select().list().await)?
+    {
+        let is_within = |it: &Cached<T>| it.key().namespace().is_some_and(|at| names.contains(at));
+        return Ok(all.into_iter().filter(is_within).collect());
+    }
+    let list = async |name| (name, select().namespace(name).list().await);
+    let mut lists = stream::iter(names.iter().copied()).map(list).buffered(PARALLEL);
+    let (mut objects, mut refused) = (Vec::new(), Vec::new());
+    while let Some((name, listed)) = lists.next().await {
+        match listed {
+            Err(error) if error.code() == Some(403) && refused.len() + 1 < names.len() => refused.push(name),
+            listed => objects.extend(listed?),
         }
     }
-    objects.sort_by(|a, b| a.key().cmp(b.key()));
+    if !refused.is_empty() {
+        let names = refused.join(", ");
+        terminal::note(&format!(
+            "warning: permission denied in these namespaces, which are left out: {names}"
+        ));
+    }
     Ok(objects)
 }

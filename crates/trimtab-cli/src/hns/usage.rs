@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use k8s_openapi::{api::core::v1::ResourceQuota, apimachinery::pkg::api::resource};
 use kube::ResourceExt;
 use serde::Serialize;
@@ -35,10 +36,8 @@ struct Gauge {
 
 fn amounts(owner: &Key, texts: Option<&BTreeMap<String, resource::Quantity>>) -> Result<Amounts> {
     let parse = |(name, text): (&String, &resource::Quantity)| {
-        Ok((
-            name.clone(),
-            text.0.parse().with_context(|| format!("cannot read {name} of the quota {owner}"))?,
-        ))
+        let amount = text.0.parse().with_context(|| format!("cannot read {name} of the quota {owner}"))?;
+        Ok((name.clone(), amount))
     };
     texts.into_iter().flatten().map(parse).collect()
 }
@@ -50,10 +49,7 @@ pub fn measure(
     quotas: &[HierarchicalResourceQuota],
     counted: &[ResourceQuota],
 ) -> Result<Usage> {
-    let mut own: HashMap<_, Vec<_>> = HashMap::new();
-    for quota in quotas {
-        own.entry(quota.namespace().unwrap_or_default()).or_default().push(quota);
-    }
+    let own = quotas.iter().into_group_map_by(|it| it.namespace().unwrap_or_default());
     let counted: HashMap<_, _> = counted.iter().map(|it| (it.namespace().unwrap_or_default(), it)).collect();
     let (mut measured, mut tree) = (Vec::new(), Vec::new());
     // Backwards, children come before their parent. This holds the sums that wait for it, by depth.
@@ -166,10 +162,8 @@ mod tests {
         ];
         let counted = [("a", "0"), ("b", "1"), ("c", "2"), ("d", "2")].map(|(namespace, used)| {
             let (hard, used) = (json!({ "hard": { "pods": "4" } }), json!({ "used": { "pods": used } }));
-            serde_json::from_value(
-                json!({ "metadata": { "namespace": namespace }, "spec": hard, "status": used }),
-            )
-            .unwrap()
+            let quota = json!({ "metadata": { "namespace": namespace }, "spec": hard, "status": used });
+            serde_json::from_value(quota).unwrap()
         });
         let expected = "\
 NAMESPACE   RESOURCE   SUBTREE USAGE               USED      QUOTA

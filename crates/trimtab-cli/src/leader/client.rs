@@ -13,6 +13,7 @@ use clap::Args;
 use http::{Request, StatusCode, Uri, header, uri::Authority};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::{Api, Client, Config};
 use tokio::{
@@ -98,21 +99,19 @@ fn on_this_machine(at: &Location) -> Option<SocketAddr> {
 #[async_trait(?Send)]
 impl ConsoleClient for LeaderClient {
     async fn fetch(&self, path: &str) -> Result<Vec<u8>> {
-        let body = tokio::time::timeout(TIMEOUT, self.fetch_authenticated(path)).await;
-        body.map_err(|_| anyhow!("no answer within {TIMEOUT:?}"))?
+        let fetch = async {
+            match self.route.fetch(path, None).await {
+                Err(error) if error.is::<PasswordNeeded>() => {
+                    self.route.fetch(path, Some(&self.password().await?)).await
+                }
+                fetched => fetched,
+            }
+        };
+        tokio::time::timeout(TIMEOUT, fetch).await.map_err(|_| anyhow!("no answer within {TIMEOUT:?}"))?
     }
 }
 
 impl LeaderClient {
-    async fn fetch_authenticated(&self, path: &str) -> Result<Vec<u8>> {
-        match self.route.fetch(path, None).await {
-            Err(error) if error.is::<PasswordNeeded>() => {
-                self.route.fetch(path, Some(&self.password().await?)).await
-            }
-            fetched => fetched,
-        }
-    }
-
     async fn password(&self) -> Result<Vec<u8>> {
         match (&self.password_file, &self.route) {
             (Some(file), _) => std::fs::read(file).with_context(|| format!("cannot read {}", file.display())),
@@ -177,8 +176,7 @@ async fn exchange(
         let body =
             body.map_err(|error| anyhow!("cannot read an answer of up to {} MiB: {error}", MAX_REPLY >> 20))?;
         let body = Vec::from(body.to_bytes());
-        let text =
-            || String::from_utf8_lossy(&body).split_whitespace().take(30).collect::<Vec<_>>().join(" ");
+        let text = || String::from_utf8_lossy(&body).split_whitespace().take(30).join(" ");
         ensure!(head.status.is_success(), "it answered {}: {:.200}", head.status, text());
         Ok(body)
     };

@@ -1,5 +1,6 @@
 //! The whole answer, as JSON and as text. No I/O.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 use trimtab::Quantity;
@@ -130,12 +131,10 @@ fn add_hold(rows: &mut Rows, hold: &Hold, now: Timestamp) {
         hold.since.map(|since| format!("for {}", age(Some(since), now))),
         (hold.alike > 0).then(|| format!("{} more like it", hold.alike)),
     ];
-    let notes: Vec<_> = notes.into_iter().flatten().collect();
-    let notes = if notes.is_empty() { String::new() } else { format!(" ({})", notes.join(", ")) };
-    rows.add(
-        "Cause",
-        [format!("{} {}{notes}", hold.object, hold.what)].into_iter().chain(hold.message.clone()),
-    );
+    let notes = notes.into_iter().flatten().join(", ");
+    let notes = if notes.is_empty() { notes } else { format!(" ({notes})") };
+    let cause = format!("{} {}{notes}", hold.object, hold.what);
+    rows.add("Cause", [cause].into_iter().chain(hold.message.clone()));
     for limit in &hold.limits {
         add_limit(rows, limit);
     }

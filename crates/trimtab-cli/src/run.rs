@@ -1,7 +1,5 @@
 //! `trimtab run`: the checks before the start, and the manager that `up` shares.
 
-mod account;
-
 use std::{cell::Cell, net::SocketAddr, path::PathBuf, pin::pin, sync::OnceLock, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -18,7 +16,7 @@ use crate::{
     flags::{self, Home, Logs},
     leader::Location,
     permissions::{self, Permission},
-    problem::{Remedied, if_allowed},
+    problem::if_allowed,
 };
 
 /// After this long, a start that has no manager yet logs its step. The manager reports its own waits.
@@ -103,7 +101,8 @@ impl Run {
         let Err(error) = manager.run_until(stop).await else { return Ok(()) };
         let components = all.select(Some(&self.components))?;
         match error.missing_permission().and_then(|it| remedy_for(&components, it)) {
-            Some(remedy) => Err(Remedied { cause: error.to_string(), remedy }.into()),
+            // Without its source, so that the general remedy for a missing permission is not added.
+            Some(remedy) => bail!("{error}; {remedy}"),
             None => Err(error.into()),
         }
     }
@@ -137,9 +136,9 @@ impl Run {
             );
         }
         phase.set("the API server to review our identity and permissions");
-        // Only webhooks treat our own user differently.
+        // The webhooks do not check requests from the user that we act as, so that must not be a person.
         if components.iter().any(|it| it.descriptor().webhooks.is_some()) {
-            cluster = account::act_as_service_account(&self.connection, cluster, namespace).await?;
+            cluster = self.act_as_service_account(cluster).await?;
         }
         check_permissions(&cluster, &components, namespace).await?;
         let mut builder = Manager::builder(PROGRAM, &cluster)
@@ -157,6 +156,26 @@ impl Run {
         self.init_logs()?;
         phase.set("the components to be set up");
         assemble(builder, all, &components, self.leader_elect, console).await
+    }
+
+    /// `cluster`, or else a new connection that impersonates our service account.
+    ///
+    /// An identity that was chosen for us stays: the pod's, one given with `--as`, a service account of our namespace, and
+    /// a user that may not impersonate ours, to whom the roles must then have been bound.
+    async fn act_as_service_account(&self, cluster: Cluster) -> Result<Cluster> {
+        let (mut config, namespace) = (cluster.config(), &self.home.namespace);
+        let ours = format!("system:serviceaccount:{namespace}:");
+        let impersonate =
+            Permission::new("impersonate", "", "serviceaccounts", Some(PROGRAM), Some(namespace));
+        if self.connection.is_in_cluster()?
+            || config.auth_info.impersonate.is_some()
+            || cluster.username().await?.starts_with(&ours)
+            || !impersonate.is_granted(&cluster).await?
+        {
+            return Ok(cluster);
+        }
+        config.auth_info.impersonate = Some(ours + PROGRAM);
+        self.connection.build(config, |builder| builder)
     }
 
     fn webhook_server(&self) -> Result<WebhookServer> {
