@@ -1,5 +1,6 @@
 //! What the hub's and a member's cluster need before the components run, and how to leave them.
 
+use itertools::Itertools;
 use k8s_openapi::{
     api::rbac::v1::PolicyRule,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::{
@@ -79,7 +80,7 @@ fn constrained(
     let fixed_once_set = |path: &&str| {
         let has = |root: &str| {
             let ends = path.match_indices('.').map(|(at, _)| at).chain([path.len()]);
-            ends.map(|end| format!("has({root}.{})", &path[..end])).collect::<Vec<_>>().join(" && ")
+            ends.map(|end| format!("has({root}.{})", &path[..end])).join(" && ")
         };
         ValidationRule {
             rule: format!("!({}) || ({} && self.{path} == oldSelf.{path})", has("oldSelf"), has("self")),
@@ -133,34 +134,24 @@ fn hub_rules() -> Vec<PolicyRule> {
 
 /// The hub's namespaces, and the roles and the policy of members.
 fn hub_objects() -> Vec<Value> {
-    let rbac = |kind: &str, name: &str, mut object: Value| {
-        let header =
-            json!({ "apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": { "name": name } });
-        json_patch::merge(&mut object, &header);
-        object
-    };
+    let namespace =
+        |name: &str| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
+    let role = |name: &str, rules: &[PolicyRule]| json!({ "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": { "name": name }, "rules": rules });
     let invited = json!({
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": "ClusterRoleBinding",
+        "metadata": { "name": names::BOOTSTRAPPER_ROLE },
         "roleRef": permissions::role_ref("ClusterRole", names::BOOTSTRAPPER_ROLE),
         "subjects": [{ "kind": "Group", "apiGroup": RBAC, "name": names::INVITED }],
     });
-    let mut objects: Vec<_> = [names::GARDEN, LEASE_NAMESPACE]
-        .map(|name| json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } }))
-        .into();
-    objects.extend([
-        rbac(
-            "ClusterRole",
-            SECRET_READER,
-            json!({ "rules": [rule(&[""], &["secrets"], &["get", "list", "watch"])] }),
-        ),
-        rbac(
-            "ClusterRole",
-            names::BOOTSTRAPPER_ROLE,
-            json!({ "rules": permissions::to_request_certificates() }),
-        ),
-        rbac("ClusterRoleBinding", names::BOOTSTRAPPER_ROLE, invited),
-    ]);
-    objects.extend(admission_policy());
-    objects
+    let objects = [
+        namespace(names::GARDEN),
+        namespace(LEASE_NAMESPACE),
+        role(SECRET_READER, &[rule(&[""], &["secrets"], &["get", "list", "watch"])]),
+        role(names::BOOTSTRAPPER_ROLE, &permissions::to_request_certificates()),
+        invited,
+    ];
+    objects.into_iter().chain(admission_policy()).collect()
 }
 
 /// Rules that RBAC cannot express. An agent that could change its installation's spec or its Seed's labels could obtain

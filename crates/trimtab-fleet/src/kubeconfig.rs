@@ -139,11 +139,9 @@ impl Credentials {
         serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(payload).ok()?).ok()
     }
 
-    /// The service account that the token is for, if it is for one.
-    pub(crate) fn service_account(&self) -> Option<trimtab::Key> {
-        let subject = self.claims()?.sub;
-        let (namespace, name) = subject.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-        Some(trimtab::Key::new(namespace, name))
+    /// Whether the token is that of a service account in `namespace`.
+    pub(crate) fn is_service_account_of(&self, namespace: &str) -> bool {
+        self.claims().is_some_and(|it| it.sub.starts_with(&format!("system:serviceaccount:{namespace}:")))
     }
 
     /// `None` for credentials that do not end, or do not say when.

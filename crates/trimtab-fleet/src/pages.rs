@@ -1,8 +1,9 @@
 //! The page of the fleet's members and rollouts. It has no messages, since helm's errors can quote a chart's values.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use trimtab::{Cached, Cluster, Informer};
@@ -106,7 +107,7 @@ pub fn liveness(ready: Option<Status>) -> &'static str {
     }
 }
 
-/// Incomplete rollouts come first.
+/// Incomplete rollouts come first. Otherwise they stay as listed, in the order of their names.
 fn rollouts(pages: &Pages) -> Result<Vec<Rollout>, PageError> {
     let rollout = |registration: Cached<ControllerRegistration>| {
         let status = registration.decode().ok()?.status?;
@@ -121,20 +122,17 @@ fn rollouts(pages: &Pages) -> Result<Vec<Rollout>, PageError> {
             failed: status.failed,
         })
     };
-    let mut all: Vec<_> = pages.registrations.peek_all()?.into_iter().filter_map(rollout).collect();
-    all.sort_by_cached_key(|it| (it.phase == Phase::Complete, it.name.clone()));
-    all.truncate(MAX_ROLLOUTS);
-    Ok(all)
+    let all = pages.registrations.peek_all()?.into_iter().filter_map(rollout);
+    Ok(all.sorted_by_key(|it| it.phase == Phase::Complete).take(MAX_ROLLOUTS).collect())
 }
 
 fn members(pages: &Pages) -> Result<Vec<Member>, PageError> {
-    let mut extensions = HashMap::<_, Vec<_>>::new();
-    let installations = pages.installations.peek_all()?.into_iter();
     // One that cannot be read names no member. The page of health counts it.
-    for installation in installations.filter_map(|it| it.decode().ok()) {
-        let extension = (installation.is_ready(), installation.spec.registration_ref.name);
-        extensions.entry(installation.spec.seed_ref.name).or_default().push(extension);
-    }
+    let installations = pages.installations.peek_all()?.into_iter().filter_map(|it| it.decode().ok());
+    let mut extensions = installations
+        .map(|it| (it.is_ready(), it.spec))
+        .map(|(is_ready, spec)| (spec.seed_ref.name, (is_ready, spec.registration_ref.name)))
+        .into_group_map();
     let seeds = pages.seeds.peek_all()?.into_iter();
     Ok(seeds.map(|it| Member::new(&it, extensions.remove(it.key().name()).unwrap_or_default())).collect())
 }

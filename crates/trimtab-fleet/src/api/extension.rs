@@ -1,5 +1,6 @@
 //! The kinds that say where an extension should run, and how it is doing there.
 
+use derive_more::From;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -115,19 +116,14 @@ pub enum Policy {
 }
 
 /// Another object.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, From)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[from(&str)]
 #[non_exhaustive]
 pub struct Reference {
     /// Its name.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
-}
-
-impl From<&str> for Reference {
-    fn from(name: &str) -> Self {
-        Self { name: name.into() }
-    }
 }
 
 /// Which extension is to run on which member.
@@ -203,16 +199,15 @@ impl ControllerInstallation {
     }
 
     pub(crate) fn fault(&self) -> Option<(Fault, &str)> {
-        let Some(conditions) = self.status.as_ref().map(|it| &it.conditions).filter(|it| !it.is_empty())
-        else {
+        let Some(status) = self.status.as_ref().filter(|it| !it.conditions.is_empty()) else {
             return Some((Fault::NotInstalled, "its agent has not reported on it"));
         };
-        let observed = self.status.as_ref().and_then(|it| it.observed_revision.as_deref());
+        let observed = status.observed_revision.as_deref();
         if observed.is_some() && observed != self.revision() {
             return Some((Fault::Progressing, "its agent has not reported on the new revision"));
         }
         let found = self.failed_condition().map(|(fault, it)| (fault, &*it.message));
-        let is_incomplete = READY.iter().any(|(type_, ..)| conditions.get(type_).is_none());
+        let is_incomplete = READY.iter().any(|(type_, ..)| status.conditions.get(type_).is_none());
         let missing = is_incomplete.then_some((Fault::Unhealthy, "some of its conditions are missing"));
         found.into_iter().chain(missing).min_by_key(|(fault, _)| *fault)
     }

@@ -1,5 +1,6 @@
 //! How a change of an extension spreads over the members, and how far it has come.
 
+use derive_more::Display;
 use k8s_openapi::apimachinery::pkg::{
     apis::meta::v1::{LabelSelector, MicroTime},
     util::intstr::IntOrString,
@@ -168,27 +169,20 @@ pub struct FailedMember {
 }
 
 /// How the target has failed on a member.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "documented variants would become alternatives in the schema")]
 #[non_exhaustive]
 pub enum FailureReason {
+    #[display("cannot pull or render the chart")]
     NotValid,
+    #[display("failed to install the chart")]
     NotInstalled,
+    #[display("has turned unhealthy")]
     TurnedUnhealthy,
+    #[display("did not become healthy within the progress deadline")]
     DeadlineExceeded,
+    #[display("has stopped sending heartbeats")]
     Lost,
-}
-
-impl std::fmt::Display for FailureReason {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::NotValid => "cannot pull or render the chart",
-            Self::NotInstalled => "failed to install the chart",
-            Self::TurnedUnhealthy => "has turned unhealthy",
-            Self::DeadlineExceeded => "did not become healthy within the progress deadline",
-            Self::Lost => "has stopped sending heartbeats",
-        })
-    }
 }
 
 impl RolloutStatus {

@@ -284,11 +284,8 @@ impl SeedStatus {
         now: Timestamp,
     ) {
         let text = bounded(text);
-        if self
-            .last_operation
-            .as_ref()
-            .is_none_or(|it| (it.type_, it.state, &*it.description) != (type_, state, text))
-        {
+        let last = self.last_operation.as_ref().map(|it| (it.type_, it.state, &*it.description));
+        if last != Some((type_, state, text)) {
             self.last_operation = Some(LastOperation {
                 type_,
                 state,

@@ -179,7 +179,6 @@ fn mistake_at(text: &str, key: &str, cause: String) -> Mistake {
 }
 
 impl AgentConfig {
-    /// The `kind` of the file.
     pub(crate) const KIND: &str = "GardenletConfiguration";
     pub(crate) const DEFAULT_LEASE: &str = "gardenlet-leader-election";
     pub(crate) const API_VERSION: &str = "gardenlet.config.gardener.cloud/v1alpha1";

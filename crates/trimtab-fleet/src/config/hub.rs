@@ -64,7 +64,6 @@ struct Threshold {
 }
 
 impl HubConfig {
-    /// The `kind` of the file.
     pub(crate) const KIND: &str = "ControllerManagerConfiguration";
 
     /// Reads the file's text.

@@ -3,7 +3,7 @@
 mod agent;
 mod hub;
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
@@ -18,21 +18,13 @@ const PERIODS: std::ops::RangeInclusive<Duration> =
 
 /// An error in a configuration file.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{cause}", .line.map(|line| format!("line {line}: ")).unwrap_or_default())]
 #[non_exhaustive]
 pub struct Mistake {
     /// From 1, if it is known.
     pub line: Option<usize>,
     /// What is wrong.
     pub cause: String,
-}
-
-impl fmt::Display for Mistake {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.line {
-            Some(line) => write!(f, "line {line}: {}", self.cause),
-            None => f.write_str(&self.cause),
-        }
-    }
 }
 
 impl From<String> for Mistake {

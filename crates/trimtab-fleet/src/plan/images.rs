@@ -45,11 +45,8 @@ impl TryFrom<String> for Constraint {
                 if !version.is_empty() {
                     let is_bare = operator.is_empty() && !version.contains(['x', 'X', '*']);
                     let version = version.trim_start_matches('v').trim_end_matches("-0");
-                    all.push(format!(
-                        "{}{}{version}",
-                        if is_bare { "=" } else { "" },
-                        std::mem::take(&mut operator)
-                    ));
+                    all.push(format!("{}{operator}{version}", if is_bare { "=" } else { "" }));
+                    operator.clear();
                 }
             }
             VersionReq::parse(&all.join(", ")).ok().filter(|_| operator.is_empty())
@@ -95,8 +92,8 @@ fn repository_and_tag(whole: &str) -> (&str, &str) {
 }
 
 impl Vector {
-    fn merge(&mut self, overrides: &Self) {
-        for new in &overrides.images {
+    pub(super) fn overridden(mut self, overrides: &ImageOverrides) -> Self {
+        for new in &overrides.vector.images {
             match self.images.iter_mut().find(|old| old.stands_for(new)) {
                 Some(old) => {
                     let (repository, tag) = match old.ref_.as_deref().map(repository_and_tag) {
@@ -112,10 +109,15 @@ impl Vector {
                 None => {}
             }
         }
+        self
     }
 
     /// The best entry of each name. Of two that fit equally, the first.
-    fn resolve(&self, version: &Version, architecture: &str) -> Result<BTreeMap<String, String>, String> {
+    pub(super) fn resolve(
+        &self,
+        version: &Version,
+        architecture: &str,
+    ) -> Result<BTreeMap<String, String>, String> {
         let mut best = BTreeMap::<&str, (u8, &Source)>::new();
         for source in &self.images {
             let runs = source.architectures.iter().any(|it| it == architecture);
@@ -165,16 +167,6 @@ impl ImageOverrides {
         Ok(self)
     }
 
-    pub(crate) fn resolve(
-        &self,
-        mut own: Vector,
-        version: &Version,
-        architecture: &str,
-    ) -> Result<BTreeMap<String, String>, String> {
-        own.merge(&self.vector);
-        own.resolve(version, architecture)
-    }
-
     pub(crate) fn of_component(&self, name: &str) -> Option<&str> {
         self.components.iter().find(|it| it.name == name).map(|it| &*it.image_vector_overwrite)
     }
@@ -187,9 +179,9 @@ mod tests {
     use super::*;
 
     fn resolved(own: &str, overrides: &str) -> Vec<String> {
-        let own = config::read(&format!("images: [{own}]")).unwrap();
+        let own: Vector = config::read(&format!("images: [{own}]")).unwrap();
         let overrides = ImageOverrides::default().images(&format!("images: [{overrides}]")).unwrap();
-        overrides.resolve(own, &Version::new(1, 34, 3), "amd64").unwrap().into_values().collect()
+        own.overridden(&overrides).resolve(&Version::new(1, 34, 3), "amd64").unwrap().into_values().collect()
     }
 
     #[test]

@@ -19,7 +19,7 @@ pub(crate) mod revision;
 pub(crate) mod rollout;
 pub(crate) mod rollup;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 pub(crate) mod values;
 
 use ring::digest::{SHA256, digest};

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 use trimtab::{Selector, util::cut};
 
 use super::is_deleting;
-use crate::api::{
-    ControllerInstallation, ControllerInstallationSpec, ControllerRegistration, Placement, Policy, Seed,
-};
+use crate::api::{ControllerInstallation, ControllerRegistration, Policy, Seed};
 
 const EXTENSION: &str = "Extension";
 
@@ -99,10 +98,8 @@ pub(crate) fn is_duplicate(own: &ControllerInstallation, all: &[ControllerInstal
 
 /// A terminating installation is neither changed nor replaced, so that its removal cannot undo its successor's work.
 pub(crate) fn steps<'a>(wanted: &'a Wanted, existing: &'a [ControllerInstallation]) -> Vec<Step<'a>> {
-    let mut oldest_first: Vec<_> = existing.iter().collect();
-    oldest_first.sort_by_key(|it| seniority(it));
     let (mut steps, mut kept) = (Vec::new(), BTreeSet::new());
-    for installation in oldest_first.into_iter().filter(|it| !is_deleting(*it)) {
+    for installation in existing.iter().filter(|it| !is_deleting(*it)).sorted_by_key(|it| seniority(it)) {
         let registration = &installation.spec.registration_ref.name;
         match wanted.deployments.get(registration) {
             Some(deployment) if kept.insert(registration) => {
@@ -118,12 +115,6 @@ pub(crate) fn steps<'a>(wanted: &'a Wanted, existing: &'a [ControllerInstallatio
         }
     }
     steps
-}
-
-/// Copies to an installation what its agent must know of the registration, which it cannot read.
-pub(crate) fn copy_terms(placement: &Placement, to: &mut ControllerInstallationSpec) {
-    to.depends_on.clone_from(&placement.depends_on);
-    to.delete_on_uninstall.clone_from(&placement.delete_on_uninstall);
 }
 
 /// The start of an installation's name, to which the server adds five characters.

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use derive_more::{Deref, Display};
+use itertools::Itertools;
 use jiff::Timestamp;
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -12,16 +14,11 @@ use trimtab::Key;
 use super::packed;
 use crate::api::names::EXTENSION;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
+#[display("{namespace}/{name}")]
 pub(crate) struct Location {
     pub(crate) namespace: String,
     pub(crate) name: String,
-}
-
-impl std::fmt::Display for Location {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,26 +72,16 @@ impl Version {
 }
 
 /// The revisions that helm keeps of a release, oldest first.
-#[derive(Clone, Debug, Default)]
+#[derive(Deref)]
 pub(crate) struct History(Vec<Version>);
 
 impl FromIterator<Version> for History {
     fn from_iter<I: IntoIterator<Item = Version>>(versions: I) -> Self {
-        let mut all = Vec::from_iter(versions);
-        all.sort_by_key(|it| it.number);
-        Self(all)
+        Self(versions.into_iter().sorted_by_key(|it| it.number).collect())
     }
 }
 
 impl History {
-    pub(crate) fn all(&self) -> &[Version] {
-        &self.0
-    }
-
-    pub(crate) fn last(&self) -> Option<&Version> {
-        self.0.last()
-    }
-
     pub(crate) fn next_number(&self) -> u32 {
         self.last().map_or(1, |it| it.number.saturating_add(1))
     }

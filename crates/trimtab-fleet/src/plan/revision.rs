@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -47,16 +48,12 @@ pub(crate) struct Values {
 impl Values {
     pub(crate) fn redact(&self, message: &str) -> String {
         let hidden = self.hidden.iter().filter(|it| it.len() >= SHORTEST_HIDDEN);
-        let mut forms: Vec<_> = hidden
-            .flat_map(|it| {
-                let escaped = json!(it).to_string();
-                let spaced = it.split_whitespace().collect::<Vec<_>>().join(" ");
-                [BASE64_STANDARD.encode(it), escaped.trim_matches('"').into(), spaced]
-            })
-            .filter(|it| !it.is_empty())
-            .collect();
-        forms.sort_by_key(|it| std::cmp::Reverse(it.len()));
-        forms.iter().fold(message.into(), |text, form| text.replace(form, "[hidden]"))
+        let forms = hidden.flat_map(|it| {
+            let escaped = json!(it).to_string();
+            [BASE64_STANDARD.encode(it), escaped.trim_matches('"').into(), it.split_whitespace().join(" ")]
+        });
+        let longest_first = forms.filter(|it| !it.is_empty()).sorted_by_key(|it| std::cmp::Reverse(it.len()));
+        longest_first.fold(message.into(), |text, form| text.replace(&form, "[hidden]"))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
@@ -13,12 +14,9 @@ pub(crate) fn extensions_ready(
     errors: &BTreeMap<String, String>,
     remarks: &[String],
 ) -> Condition {
-    let faults = installations.iter().filter_map(|it| {
-        let (fault, why) = it.fault()?;
-        Some((it.name_any(), (fault, errors.get(&it.spec.registration_ref.name).map_or(why, String::as_str))))
-    });
-    let faults: Vec<_> = faults.collect();
-    let worst = faults.iter().map(|(_, (fault, _))| *fault).min();
+    let faults = installations.iter().filter_map(|it| Some((it, it.fault()?)));
+    let faults = faults.min_set_by_key(|(_, (fault, _))| *fault);
+    let worst = faults.first().map(|(_, (fault, _))| *fault);
     let (reason, lead) = match worst {
         None => ("AllExtensionsReady", "Every extension is ready"),
         Some(Fault::Invalid) => ("NotAllExtensionsValid", "Not valid: "),
@@ -26,10 +24,11 @@ pub(crate) fn extensions_ready(
         Some(Fault::Unhealthy) => ("NotAllExtensionsHealthy", "Not healthy: "),
         Some(Fault::Progressing) => ("SomeExtensionsProgressing", "Still rolling out: "),
     };
-    let offenders = faults.iter().filter(|(_, (fault, _))| Some(*fault) == worst);
-    let mut offenders: Vec<_> = offenders.map(|(name, (_, why))| format!("{name} ({why:.120})")).collect();
-    offenders.sort();
-    let sentences = [&[format!("{lead}{}", super::listed(&offenders))], remarks].concat();
+    let offenders = faults.into_iter().map(|(it, (_, why))| {
+        let why = errors.get(&it.spec.registration_ref.name).map_or(why, String::as_str);
+        format!("{} ({why:.120})", it.name_any())
+    });
+    let sentences = [&[format!("{lead}{}", super::listed(offenders.sorted().as_slice()))], remarks].concat();
     Condition::new(EXTENSIONS_READY, worst.is_none(), reason, sentences.join(". ") + ".")
 }
 

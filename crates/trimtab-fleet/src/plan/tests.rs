@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{
     approval::{Verdict, judge},
     health::Findings,
-    images::ImageOverrides,
+    images::{ImageOverrides, Vector},
     liveness::LastSeen,
     manifest::Entry,
     permissions,
@@ -27,7 +27,7 @@ pub(super) fn typed<T: DeserializeOwned>(mut base: Value, more: Value) -> T {
     serde_json::from_value(base).unwrap()
 }
 
-fn seed(more: Value) -> Seed {
+pub(crate) fn seed(more: Value) -> Seed {
     let spec = json!({ "provider": { "type": "metal", "region": "north" }, "dns": { "provider": { "type": "bind" } } });
     typed(json!({ "metadata": { "name": "a", "labels": { "tier": "gold" } }, "spec": spec }), more)
 }
@@ -35,13 +35,11 @@ fn seed(more: Value) -> Seed {
 fn registration(name: &str, served: &Value, placement: Value) -> ControllerRegistration {
     let placement: Value =
         typed(json!({ "deploymentRefs": [{ "name": "chart" }, { "name": "unused" }] }), placement);
-    typed(
-        json!({ "metadata": { "name": name }, "spec": { "resources": served, "deployment": placement } }),
-        json!({}),
-    )
+    let spec = json!({ "resources": served, "deployment": placement });
+    typed(json!({ "metadata": { "name": name }, "spec": spec }), json!({}))
 }
 
-pub(super) fn installation(name: &str, registration: &str, more: Value) -> ControllerInstallation {
+pub(crate) fn installation(name: &str, registration: &str, more: Value) -> ControllerInstallation {
     let spec = json!({ "registrationRef": { "name": registration }, "seedRef": { "name": "a" } });
     typed(json!({ "metadata": { "name": name }, "spec": spec }), more)
 }
@@ -292,9 +290,8 @@ fn the_closest_image_wins_and_an_override_inherits_its_tag() {
     let overrides = ImageOverrides::default()
         .images("images: [{name: pinned, repository: mirror}, {name: new, ref: 'a:b'}]")
         .unwrap();
-    let resolved = overrides
-        .resolve(typed(own, json!({})), &super::kubernetes_release("v1.34.3-eks-1").unwrap(), "amd64")
-        .unwrap();
+    let vector = typed::<Vector>(own, json!({})).overridden(&overrides);
+    let resolved = vector.resolve(&super::kubernetes_release("v1.34.3-eks-1").unwrap(), "amd64").unwrap();
     assert_eq!(
         json!(resolved),
         json!({ "exact": "exact:1", "range": "range:v1.34.3", "pinned": "mirror@sha256:abc", "new": "a:b" })

@@ -90,7 +90,7 @@ fn facts(values: &Value, hub_identity: &str, member: &Member<'_>) -> Result<Valu
         "aarch64" => "arm64",
         other => other,
     };
-    let images = member.images.resolve(own.unwrap_or_default(), member.version, architecture)?;
+    let images = own.unwrap_or_default().overridden(member.images).resolve(member.version, architecture)?;
     let spec = &member.seed["spec"];
     let mut taints = spec["taints"].as_array().into_iter().flatten();
     let mut seed = json!({

@@ -2,8 +2,6 @@
 
 mod rollout;
 mod seed;
-#[cfg(test)]
-mod tests;
 
 use anyhow::Result;
 use jiff::Timestamp;

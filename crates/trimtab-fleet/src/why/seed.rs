@@ -11,6 +11,7 @@ use crate::api::{
     Condition, ControllerInstallation, Fault, OperationState, Seed, Status,
     names::{AGENT_READY, BOOTSTRAPPED, EXTENSIONS_READY, INSTALLATION_PENDING, INSTALLED},
 };
+
 pub fn explain(
     seed: &Seed,
     installations: &[ControllerInstallation],
@@ -77,4 +78,29 @@ fn extension(installation: &ControllerInstallation, seed: &Seed) -> Option<Hold>
         with_error(with_condition(hold(what), condition))
     });
     fault.or_else(|| (!installation.is_ready()).then(|| hold("has no full report from the agent")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::tests::{installation, seed};
+
+    #[test]
+    fn a_seed_is_held_by_its_agent_first_and_then_by_each_extension() {
+        const NOW: Timestamp = Timestamp::constant(10_000, 0);
+        let condition =
+            |type_: &str, status: &str| json!({ "type": type_, "status": status, "message": "because" });
+        let seed = |agent| seed(json!({ "status": { "conditions": [condition("GardenletReady", agent)] } }));
+        let status = json!({ "conditions": [condition("Valid", "True"), condition("Installed", "False")] });
+        let broken = [installation("dns-a", "dns", json!({ "status": status }))];
+        let finding = explain(&seed("Unknown"), &broken, Timestamp::from_second(9_900).ok(), NOW);
+        assert_eq!(
+            finding.holds.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            ["seed/a has lost its agent's heartbeat", "controllerinstallation/dns-a is not installed"]
+        );
+        assert_eq!(finding.state, "last heartbeat 100s ago; 0 of 1 extensions ready");
+        assert!(explain(&seed("True"), &[], Some(NOW), NOW).holds.is_empty());
+    }
 }

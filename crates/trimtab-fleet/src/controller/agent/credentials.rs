@@ -131,8 +131,8 @@ pub(super) async fn renew(
     seed: &str,
     validity: Validity,
 ) -> Result<Credentials, Error> {
-    let own_account = Key::new(names::LEASE_NAMESPACE, seed);
-    if present.service_account().is_some_and(|account| account.namespace() == own_account.namespace()) {
+    if present.is_service_account_of(names::LEASE_NAMESPACE) {
+        let own_account = Key::new(names::LEASE_NAMESPACE, seed);
         let token = request_token(hub, &own_account, validity.seconds().unwrap_or(TOKEN_SECONDS)).await?;
         return Ok(present.with_token(&token));
     }

@@ -24,26 +24,14 @@ use self::{
 use crate::{Error, ImageOverrides, config::AgentConfig};
 
 /// Makes the manager's cluster a member: joins, sends the heartbeat, reports, and installs extensions.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Agent {
     config: Option<AgentConfig>,
     helm: Helm,
     images: ImageOverrides,
-    leader_elect: bool,
+    skips_election: bool,
     shares_process: bool,
-}
-
-impl Default for Agent {
-    fn default() -> Self {
-        Self {
-            config: None,
-            helm: Helm::default(),
-            images: ImageOverrides::default(),
-            leader_elect: true,
-            shares_process: false,
-        }
-    }
 }
 
 impl Agent {
@@ -85,7 +73,7 @@ impl Agent {
 
     /// Whether replicas elect a leader, as the configuration times it. Default: yes. Without, run only one.
     pub fn leader_elect(mut self, elect: bool) -> Self {
-        self.leader_elect = elect;
+        self.skips_election = !elect;
         self
     }
 
@@ -100,7 +88,7 @@ impl Agent {
     pub async fn add_to(self, manager: &Manager) -> Result<(), Error> {
         let (member, settings) = (manager.cluster(), self.config.clone().unwrap_or_default());
         let lease = settings.leader_lease();
-        let component = match settings.election()?.filter(|_| self.leader_elect) {
+        let component = match settings.election()?.filter(|_| !self.skips_election) {
             Some(election) => {
                 let namespace = lease.namespace().unwrap_or_default();
                 super::ensure_namespace(&member.writer_without_lease(), namespace).await?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::{
     api::{
@@ -14,13 +15,11 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::Time,
 };
-use trimtab::{Action, Component, Context, Controller, Failure, Informer, Key, ObjectReconciler};
+use trimtab::{Action, Cluster, Context, Controller, Failure, Informer, Key, ObjectReconciler};
 
-use super::{BACKOFF, Fleet};
+use super::Fleet;
 use crate::{
-    Error,
     api::names,
-    api::names::token_secret,
     kubeconfig::Lifetime,
     plan::{
         approval::{self, Verdict},
@@ -28,8 +27,7 @@ use crate::{
     },
 };
 
-pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error> {
-    let cluster = component.writer().cluster();
+pub(super) fn controller(cluster: &Cluster, fleet: &Arc<Fleet>) -> trimtab::Result<Controller> {
     let requests =
         cluster.select::<CertificateSigningRequest>().field("spec.signerName", names::SIGNER).informer()?;
     let by_seed = requests.index(|it: CertificateSigningRequest| {
@@ -37,13 +35,9 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error
     });
     let tokens = super::members::tokens(cluster)?;
     let approver = Approver { fleet: fleet.clone(), tokens: tokens.clone() };
-    let controller = Controller::for_objects("fleet-approval", &requests, approver)
-        .watches(&fleet.seeds, move |seed| {
-            by_seed.peek(seed.key().name()).keys().cloned().collect::<Vec<_>>()
-        })
-        .reads(&tokens);
-    component.add(controller.backoff(BACKOFF.0, BACKOFF.1))?;
-    Ok(())
+    Ok(Controller::for_objects("fleet-approval", &requests, approver)
+        .watches(&fleet.seeds, move |seed| by_seed.peek(seed.key().name()).keys().cloned().collect_vec())
+        .reads(&tokens))
 }
 
 struct Approver {
@@ -62,17 +56,17 @@ impl ObjectReconciler for Approver {
         if status.conditions.as_ref().is_some_and(|decided| !decided.is_empty()) {
             return Ok(Action::Done);
         }
-        let (type_, reason, message) = match approval::judge(&request.spec) {
+        let denial = match approval::judge(&request.spec) {
             Verdict::NotOurs => return Ok(Action::Done),
-            Verdict::Deny(why) => ("Denied", "AutoDenied", why),
-            Verdict::Approve if may_ask(&request.spec, context).await? => {
-                ("Approved", "AutoApproved", "a member's request for its own identity".into())
+            Verdict::Deny(why) => Some(why),
+            Verdict::Approve if may_ask(&request.spec, context).await? => None,
+            Verdict::Approve => {
+                Some("the requester may not create certificatesigningrequests/seedclient".into())
             }
-            Verdict::Approve => (
-                "Denied",
-                "AutoDenied",
-                "the requester may not create certificatesigningrequests/seedclient".into(),
-            ),
+        };
+        let (type_, reason, message) = match denial {
+            Some(why) => ("Denied", "AutoDenied", why),
+            None => ("Approved", "AutoApproved", "a member's request for its own identity".into()),
         };
         tracing::info!(
             requester = request.spec.username,
@@ -106,7 +100,7 @@ impl Approver {
         let (Some(id), Some(seed), Some(issued)) = (id, seed, issued) else { return Ok(Action::Done) };
         let seed = self.fleet.seeds.get(&Key::cluster_scoped(seed)).await?;
         if seed.and_then(|it| it.status?.client_certificate_expiration_timestamp) == Some(Time(issued.end))
-            && let Some(token) = self.tokens.cached(&token_secret(id)).await?
+            && let Some(token) = self.tokens.cached(&names::token_secret(id)).await?
         {
             context.write::<Secret>().delete(&token).await?;
         }

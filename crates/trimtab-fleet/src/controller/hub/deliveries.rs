@@ -3,14 +3,14 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
-use kube::{ResourceExt, core::ObjectMeta};
+use kube::ResourceExt;
 use trimtab::{Children, Failure, Informer, Key, Writer};
 
-use super::Fleet;
+use super::{Fleet, members::metadata};
 use crate::{
     api::{
         ControllerInstallation, Seed,
-        names::{self, EXTENSION, MEMBER},
+        names::{self, EXTENSION},
     },
     plan::{
         is_deleting, packed, permissions,
@@ -50,14 +50,9 @@ impl Deliveries {
                 values: stored.0.values_for(&name, seed.labels()),
                 deployment_hash: stored.0.deployment_hash.clone(),
             };
-            let metadata = ObjectMeta {
-                name: Some(names::delivery(&installation.name_any())),
-                namespace: Some(names::seed_namespace(&name)),
-                labels: Some(
-                    [(MEMBER.into(), name.clone()), (EXTENSION.into(), registration.clone())].into(),
-                ),
-                ..ObjectMeta::default()
-            };
+            let namespace = names::seed_namespace(&name);
+            let mut metadata = metadata(&name, &names::delivery(&installation.name_any()), Some(&namespace));
+            metadata.labels.get_or_insert_default().insert(EXTENSION.into(), registration.clone());
             let data = Some([(revision::KEY.into(), ByteString(packed::pack(&delivery)?))].into());
             deliveries.push((installation, Secret { metadata, data, ..Secret::default() }));
         }

@@ -1,17 +1,14 @@
 //! Keeps each Seed's installations as the registrations ask, and sums them up in its `ExtensionsReady`.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
-use trimtab::{
-    Action, Component, Context, Controller, Failure, Key, Reconciler, predicate::generation_changed,
-};
+use trimtab::{Action, Context, Controller, Failure, Key, Reconciler, predicate::generation_changed};
 
-use super::{BACKOFF, Fleet, all_of, seed_of};
+use super::{Fleet, all_of, seed_of};
 use crate::{
-    Error,
     api::{
         ControllerInstallation, ControllerInstallationSpec, Phase, Seed,
         names::{self, EXTENSIONS_READY, REGISTRATION_FINALIZER},
@@ -24,13 +21,11 @@ use crate::{
     },
 };
 
-pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error> {
-    let controller = Controller::new("fleet-extensions", Extensions(fleet.clone()))
+pub(super) fn controller(fleet: &Arc<Fleet>) -> Controller {
+    Controller::new("fleet-extensions", Extensions(fleet.clone()))
         .reconciles(&fleet.seeds)
         .watches(&fleet.installations, seed_of)
-        .watches(fleet.registrations.changes().filter(generation_changed), all_of(&fleet.seeds));
-    component.add(controller.backoff(BACKOFF.0, BACKOFF.1))?;
-    Ok(())
+        .watches(fleet.registrations.changes().filter(generation_changed), all_of(&fleet.seeds))
 }
 
 struct Extensions(Arc<Fleet>);
@@ -74,9 +69,7 @@ impl Reconciler for Extensions {
             context.recorder().warning(&seed, "ExtensionNotPlaced", &plan::listed(&remarks));
         }
         placed?;
-        Ok(Action::RequeueAfter(
-            left.map_or(config.extensions_period, |left| left.min(config.extensions_period)),
-        ))
+        Ok(Action::RequeueAfter(config.extensions_period.min(left.unwrap_or(Duration::MAX))))
     }
 }
 
@@ -107,7 +100,7 @@ impl Extensions {
         })
     }
 
-    /// An installation's spec, with what its registration says now.
+    /// An installation's spec, with what its agent must know of the registration, which the agent cannot read.
     async fn renewed(
         &self,
         mut spec: ControllerInstallationSpec,
@@ -116,7 +109,8 @@ impl Extensions {
             self.0.registrations.cached(&Key::cluster_scoped(&spec.registration_ref.name)).await?;
         let registration = registration.map(|it| it.shared()).transpose()?;
         if let Some(placement) = registration.as_ref().and_then(|it| it.spec.deployment.as_ref()) {
-            placement::copy_terms(placement, &mut spec);
+            spec.depends_on.clone_from(&placement.depends_on);
+            spec.delete_on_uninstall.clone_from(&placement.delete_on_uninstall);
         }
         Ok(spec)
     }

@@ -9,12 +9,11 @@ use k8s_openapi::api::{
 };
 use kube::{Resource, ResourceExt, core::ObjectMeta};
 use trimtab::{
-    Action, Cached, Children, Cluster, Component, Context, Controller, Failure, Informer, Key, Kind,
-    Reconciler,
+    Action, Cached, Children, Cluster, Context, Controller, Failure, Informer, Key, Kind, Reconciler,
     predicate::{generation_changed, labels_changed},
 };
 
-use super::{BACKOFF, Fleet, all_of, deliveries::Deliveries, seed_of};
+use super::{Fleet, all_of, deliveries::Deliveries, seed_of};
 use crate::{
     Error,
     api::{
@@ -32,7 +31,11 @@ pub(super) fn tokens(cluster: &Cluster) -> trimtab::Result<Informer<Secret>> {
     cluster.select::<Secret>().namespace(names::TOKEN_NAMESPACE).labels(MEMBER).informer()
 }
 
-pub(super) fn add(component: &Component, fleet: &Arc<Fleet>, identity: String) -> Result<(), Error> {
+pub(super) fn controller(
+    cluster: &Cluster,
+    fleet: &Arc<Fleet>,
+    identity: String,
+) -> Result<Controller, Error> {
     fn ours<K: Kind>(cluster: &Cluster) -> trimtab::Result<Informer<K>> {
         cluster.select::<K>().labels(MEMBER).informer()
     }
@@ -40,7 +43,6 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>, identity: String) -
         object.label(MEMBER).map(|name| Key::cluster_scoped(&name))
     }
 
-    let cluster = component.writer().cluster();
     let (cluster_roles, cluster_bindings) =
         (ours::<ClusterRole>(cluster)?, ours::<ClusterRoleBinding>(cluster)?);
     let (roles, bindings, copies) =
@@ -66,7 +68,7 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>, identity: String) -
         tokens: tokens.clone(),
         accounts: accounts.clone(),
     };
-    let controller = Controller::new("fleet-members", members)
+    Ok(Controller::new("fleet-members", members)
         .reconciles(fleet.seeds.changes().filter(|event| generation_changed(event) || labels_changed(event)))
         .watches(fleet.installations.changes().filter(generation_changed), seed_of)
         .reads(&fleet.revisions.secrets)
@@ -78,9 +80,7 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>, identity: String) -
         .watches(&bindings, member_of)
         .watches(&copies, member_of)
         .watches(&tokens, member_of)
-        .watches(&accounts, member_of);
-    component.add(controller.backoff(BACKOFF.0, BACKOFF.1))?;
-    Ok(())
+        .watches(&accounts, member_of))
 }
 
 struct Members {
@@ -97,7 +97,7 @@ struct Members {
     accounts: Informer<ServiceAccount>,
 }
 
-fn metadata(seed: &str, name: &str, namespace: Option<&str>) -> ObjectMeta {
+pub(super) fn metadata(seed: &str, name: &str, namespace: Option<&str>) -> ObjectMeta {
     ObjectMeta {
         name: Some(name.into()),
         namespace: namespace.map(Into::into),

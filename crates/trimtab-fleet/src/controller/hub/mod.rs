@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use serde::Deserialize;
-use trimtab::{Cached, Cluster, Index, Informer, Key, Manager};
+use trimtab::{Cached, Cluster, Controller, Index, Informer, Key, Manager};
 
 use self::revisions::Revisions;
 use crate::{
@@ -54,12 +54,15 @@ impl Hub {
         let identity = super::cluster_identity(cluster).await?;
         let (component, fleet) =
             (manager.component("fleet-hub")?, Arc::new(Fleet::watch(cluster, self.config)?));
-        approval::add(&component, &fleet)?;
-        members::add(&component, &fleet, identity)?;
+        let add = |controller: Controller| component.add(controller.backoff(BACKOFF.0, BACKOFF.1));
+        add(approval::controller(cluster, &fleet)?)?;
+        add(members::controller(cluster, &fleet, identity)?)?;
         liveness::add(&component, &fleet)?;
-        extensions::add(&component, &fleet)?;
-        rollouts::add(&component, &fleet)?;
-        references::add(&component, &fleet)
+        add(extensions::controller(&fleet))?;
+        add(rollouts::controller(&fleet))?;
+        add(references::registrations(&fleet))?;
+        add(references::deployments(&fleet))?;
+        Ok(())
     }
 }
 

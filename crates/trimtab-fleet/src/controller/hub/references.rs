@@ -1,40 +1,26 @@
 //! Keeps a registration while installations refer to it, and a deployment while registrations do.
 
-use std::sync::Arc;
+use trimtab::{Action, Context, Controller, Index, Informer, Key, Kind, predicate::generation_changed};
 
-use trimtab::{
-    Action, Component, Context, Controller, Index, Informer, Key, Kind, predicate::generation_changed,
+use super::{Fleet, registration_of};
+use crate::api::{
+    ControllerRegistration,
+    names::{DEPLOYMENT_FINALIZER, REGISTRATION_FINALIZER},
 };
 
-use super::{BACKOFF, Fleet, registration_of};
-use crate::{
-    Error,
-    api::{
-        ControllerRegistration,
-        names::{DEPLOYMENT_FINALIZER, REGISTRATION_FINALIZER},
-    },
-};
+pub(super) fn registrations(fleet: &Fleet) -> Controller {
+    guard("fleet-registrations", &fleet.registrations, REGISTRATION_FINALIZER, &fleet.by_registration)
+        .watches(fleet.installations.changes().filter(generation_changed), registration_of)
+}
 
-pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error> {
-    let registrations =
-        guard("fleet-registrations", &fleet.registrations, REGISTRATION_FINALIZER, &fleet.by_registration);
-    component.add(
-        registrations.watches(fleet.installations.changes().filter(generation_changed), registration_of),
-    )?;
-
+pub(super) fn deployments(fleet: &Fleet) -> Controller {
     let named = |it: ControllerRegistration| {
         it.spec.deployment.into_iter().flat_map(|it| it.deployment_refs).map(|it| it.name)
     };
-    let deployments = guard(
-        "fleet-deployments",
-        &fleet.deployments,
-        DEPLOYMENT_FINALIZER,
-        &fleet.registrations.index(named),
-    );
-    component.add(deployments.watches(&fleet.registrations, move |registration| {
-        registration.decode().into_iter().flat_map(named).map(|name| Key::cluster_scoped(&name))
-    }))?;
-    Ok(())
+    guard("fleet-deployments", &fleet.deployments, DEPLOYMENT_FINALIZER, &fleet.registrations.index(named))
+        .watches(&fleet.registrations, move |registration| {
+            registration.decode().into_iter().flat_map(named).map(|name| Key::cluster_scoped(&name))
+        })
 }
 
 /// A controller that has `finalizer` on each object for as long as `referrers` has anything under its name.
@@ -58,5 +44,5 @@ fn guard<K: Kind, R: 'static>(
             Ok(Action::Done)
         }
     });
-    controller.reconciles(changes).backoff(BACKOFF.0, BACKOFF.1)
+    controller.reconciles(changes)
 }

@@ -38,7 +38,6 @@ impl<'de> Deserialize<'de> for Stored {
     }
 }
 
-#[derive(Clone)]
 pub(super) struct Revisions {
     pub(super) secrets: Informer<Secret>,
     pub(super) charts: Informer<ControllerRevision>,

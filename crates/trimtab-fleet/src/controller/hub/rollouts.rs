@@ -3,25 +3,25 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::Deserialize;
 use trimtab::{
-    Action, Cached, Component, Context, Controller, Event, Failure, Key, Reconciler,
-    predicate::generation_changed,
+    Action, Cached, Context, Controller, Event, Failure, Key, Reconciler, predicate::generation_changed,
 };
 
-use super::{BACKOFF, Fleet, registration_of};
+use super::{Fleet, registration_of};
 use crate::{
-    Error,
     api::{
-        Conditions, ControllerInstallation, ControllerRegistration, Placement, Status, names::AGENT_READY,
+        Conditions, ControllerInstallation, ControllerRegistration, Phase, Placement, Status,
+        names::AGENT_READY,
     },
     plan::{
         adoption::DEPLOYMENT_HASH,
         is_deleting,
         revision::Revision,
-        rollout::{self, Member, Report},
+        rollout::{self, Member, Outcome, Report},
     },
 };
 
@@ -29,7 +29,7 @@ use crate::{
 const DEBOUNCE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
 const PARALLEL_WRITES: usize = 8;
 
-pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error> {
+pub(super) fn controller(fleet: &Arc<Fleet>) -> Controller {
     let seeds = fleet.seeds.view::<SeedFacts>().changes().filter(|event| match event {
         Event::Updated { old, new } => {
             let facts =
@@ -39,19 +39,18 @@ pub(super) fn add(component: &Component, fleet: &Arc<Fleet>) -> Result<(), Error
         _ => true,
     });
     let (by_seed, revisions) = (fleet.by_seed.clone(), &fleet.revisions);
-    let controller = Controller::new("fleet-rollouts", Rollouts(fleet.clone()))
+    Controller::new("fleet-rollouts", Rollouts(fleet.clone()))
         .reconciles(fleet.registrations.changes().filter(generation_changed))
         .watches(&fleet.installations, registration_of)
         .watches(seeds, move |seed| {
-            by_seed.peek(seed.key().name()).iter().filter_map(registration_of).collect::<Vec<_>>()
+            by_seed.peek(seed.key().name()).iter().filter_map(registration_of).collect_vec()
         })
         .watches(fleet.deployments.changes().filter(generation_changed), super::all_of(&fleet.registrations))
         .watches(&revisions.source_secrets, super::all_of(&fleet.registrations))
         .watches(&revisions.source_maps, super::all_of(&fleet.registrations))
         .watches(&revisions.secrets, super::extension_of)
-        .watches(&revisions.charts, super::extension_of);
-    component.add(controller.debounce(DEBOUNCE.0, DEBOUNCE.1).backoff(BACKOFF.0, BACKOFF.1))?;
-    Ok(())
+        .watches(&revisions.charts, super::extension_of)
+        .debounce(DEBOUNCE.0, DEBOUNCE.1)
 }
 
 #[derive(Deserialize)]
@@ -144,39 +143,31 @@ impl Reconciler for Rollouts {
             report: Report::of(installation),
             has_latest_unrecorded: hash.is_some() && installation.labels().get(DEPLOYMENT_HASH) == hash,
         });
-        let (mut members, old) =
-            (members.collect::<Vec<_>>(), registration.status.clone().unwrap_or_default());
+        let (mut members, old) = (members.collect_vec(), registration.status.clone().unwrap_or_default());
         let latest = latest.as_ref().map(|(name, _)| name.as_str()).map_err(String::clone);
-        let mut outcome = rollout::advance(&strategy, latest, &old, &mut members, Timestamp::now());
-        outcome.status.observed_generation = registration.metadata.generation;
+        let Outcome { mut status, requeue_after } =
+            rollout::advance(&strategy, latest, &old, &mut members, Timestamp::now());
+        status.observed_generation = registration.metadata.generation;
 
         // The status first: a member must not run the stable revision before it is recorded as that.
-        let is_halted =
-            outcome.status.phase == crate::api::Phase::Halted && old.phase != outcome.status.phase;
-        let status = outcome.status.clone();
-        context
-            .write::<ControllerRegistration>()
-            .status()
-            .update(&registration, |it| it.status = Some(status))
-            .await?;
-        if is_halted {
-            context.recorder().warning(&registration, "RolloutHalted", &outcome.status.message);
+        let statuses = context.write::<ControllerRegistration>().status();
+        statuses.update(&registration, |it| it.status = Some(status.clone())).await?;
+        if status.phase == Phase::Halted && old.phase != Phase::Halted {
+            context.recorder().warning(&registration, "RolloutHalted", &status.message);
         }
         let writes = &context.write::<ControllerInstallation>();
         let changed =
             placed.iter().zip(&members).filter(|((it, _), member)| it.spec.assignment != member.assignment);
-        let changed: Vec<_> =
-            changed.map(|((it, _), member)| (it.clone(), member.assignment.clone())).collect();
+        let changed = changed.map(|((it, _), member)| (it.clone(), member.assignment.clone())).collect_vec();
         let assign = |(installation, assignment): (Arc<ControllerInstallation>, _)| async move {
             writes.update(&installation, |it| it.spec.assignment = assignment).await.map(drop)
         };
         stream::iter(changed).map(Ok).try_for_each_concurrent(PARALLEL_WRITES, assign).await?;
 
-        let status = &outcome.status;
         let named = [&status.latest, &status.target, &status.stable, &status.previous].into_iter().flatten();
         let assigned = members.iter().filter_map(|it| Some(&it.assignment.as_ref()?.revision));
         let kept = named.chain(assigned).map(String::as_str).collect();
         self.0.revisions.keep_only(context.writer(), key.name(), &kept).await?;
-        Ok(outcome.requeue_after.map_or(Action::Done, Action::RequeueAfter))
+        Ok(requeue_after.map_or(Action::Done, Action::RequeueAfter))
     }
 }

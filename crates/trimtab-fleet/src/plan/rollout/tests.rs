@@ -1,24 +1,19 @@
 //! Rollouts over made-up members and a made-up clock.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Member, Report, advance};
-use crate::api::{Assignment, FailureReason, Phase, RolloutStatus, Strategy};
+use crate::api::{FailureReason, Phase, RolloutStatus, Strategy};
 
-struct Simulated {
-    name: String,
-    labels: BTreeMap<String, String>,
-    is_reachable: bool,
-    assignment: Option<Assignment>,
-    report: Report,
-}
+static EARLY: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| [("ring".into(), "early".into())].into());
+static LATE: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| [("ring".into(), "late".into())].into());
 
 /// Only what the API server would hold passes from one step to the next, so each step is that of a new hub.
 struct Fleet {
-    members: Vec<Simulated>,
+    members: Vec<Member<'static>>,
     strategy: Strategy,
     status: RolloutStatus,
     second: i64,
@@ -27,12 +22,13 @@ struct Fleet {
 impl Fleet {
     /// Every member runs `old`. The first `early` have the label `ring=early`.
     fn new(size: usize, early: usize, strategy: Value) -> Self {
-        let member = |number| Simulated {
-            name: format!("m{number:04}"),
-            labels: [("ring".into(), if number < early { "early" } else { "late" }.into())].into(),
+        let member = |number| Member {
+            name: format!("m{number:04}").leak(),
+            labels: if number < early { &EARLY } else { &LATE },
             is_reachable: true,
             assignment: None,
             report: Report::NotReady,
+            has_latest_unrecorded: false,
         };
         let status = RolloutStatus { stable: Some("old".into()), ..RolloutStatus::default() };
         let strategy = serde_json::from_value(strategy).unwrap();
@@ -42,20 +38,8 @@ impl Fleet {
     }
 
     fn step(&mut self, latest: &str) {
-        let members = self.members.iter().map(|it| Member {
-            name: &it.name,
-            labels: &it.labels,
-            is_reachable: it.is_reachable,
-            assignment: it.assignment.clone(),
-            report: it.report.clone(),
-            has_latest_unrecorded: false,
-        });
-        let (mut members, now) = (members.collect::<Vec<_>>(), Timestamp::from_second(self.second).unwrap());
-        self.status = advance(&self.strategy, Ok(latest), &self.status, &mut members, now).status;
-        let changed: Vec<_> = members.into_iter().map(|it| (it.assignment, it.report)).collect();
-        for (member, (assignment, report)) in self.members.iter_mut().zip(changed) {
-            (member.assignment, member.report) = (assignment, report);
-        }
+        let now = Timestamp::from_second(self.second).unwrap();
+        self.status = advance(&self.strategy, Ok(latest), &self.status, &mut self.members, now).status;
     }
 
     /// Steps of five seconds, after each of which the agents report. Gives how many were updated, at each change.
@@ -66,10 +50,8 @@ impl Fleet {
             updated.push(self.status.updated);
             self.second += 5;
             for member in &mut self.members {
-                member.report = member
-                    .assignment
-                    .as_ref()
-                    .map_or(Report::NotReady, |it| report(&member.name, &it.revision));
+                let revision = member.assignment.as_ref().map(|it| &it.revision);
+                member.report = revision.map_or(Report::NotReady, |it| report(member.name, it));
             }
         }
         updated.dedup();
@@ -77,10 +59,7 @@ impl Fleet {
     }
 
     fn on(&self, revision: &str) -> usize {
-        self.members
-            .iter()
-            .filter(|it| it.assignment.as_ref().is_some_and(|it| it.revision == revision))
-            .count()
+        self.members.iter().filter(|it| it.runs(revision)).count()
     }
 }
 
@@ -215,7 +194,7 @@ fn whatever_the_members_do_no_more_change_at_once_than_allowed_and_no_wave_start
         while fleet.status.stable.as_deref() != Some("new") && fleet.second < 2000 {
             fleet.strategy.paused = Some(random.u8(..5) == 0);
             for (member, since) in fleet.members.iter_mut().zip(&mut healthy_since) {
-                let is_new = member.assignment.as_ref().is_some_and(|it| it.revision == "new");
+                let is_new = member.runs("new");
                 let is_ready = random.u8(..30) > if since.is_some() { 0 } else { 15 };
                 *since = since.or(Some(fleet.second)).filter(|_| is_new && is_ready);
                 member.report = if is_ready { Report::Ready(format!("{since:?}")) } else { Report::NotReady };

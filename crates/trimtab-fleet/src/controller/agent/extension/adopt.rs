@@ -93,12 +93,10 @@ impl Pass<'_> {
             store.create(&record).await?;
         }
         if let Some(last) = self.settled_history(store, release).await?.last() {
+            let ownership = Patch::Merge(json!({ "metadata": manifest::ownership(release) }));
             for object in Objects::of(member, &store.read(last).await?, release).await?.served {
                 let (writes, key) = (object.writes(self.member), object.entry.key());
-                match writes
-                    .patch(&key, &Patch::Merge(json!({ "metadata": manifest::ownership(release) })))
-                    .await
-                {
+                match writes.patch(&key, &ownership).await {
                     Err(error) if error.is_not_found() => continue,
                     marked => drop(marked?),
                 }
@@ -121,12 +119,8 @@ impl Pass<'_> {
                 None => member.discover(&entry.group, &entry.resource).await?,
             };
             let Some(resource) = resource else { continue };
-            let stored = member
-                .select_dynamic(resource)
-                .with_managed_fields()
-                .view::<Value>()
-                .get(&entry.key())
-                .await?;
+            let objects = member.select_dynamic(resource).with_managed_fields();
+            let stored = objects.view::<Value>().get(&entry.key()).await?;
             let is_ours = |it: &Value| {
                 it["metadata"]["annotations"][EXTENSION].as_str().is_none_or(|it| it == self.registration())
             };

@@ -26,7 +26,7 @@ use crate::{
     plan::{
         dependencies,
         manifest::{self, RESOURCE_POLICY},
-        release::{History, Location, Record, State},
+        release::{History, Location, Record, State, Version},
         revision::{Delivery, Source},
         values::{Inputs, Member},
     },
@@ -99,7 +99,7 @@ impl Pass<'_> {
             protect_data(store, &history, &release).await?;
         } else {
             self.make_namespace(&release).await?;
-            store.forget(&history.all()[..history.all().len().saturating_sub(MAX_FAILED_INSTALLS)]).await?;
+            store.forget(&history[..history.len().saturating_sub(MAX_FAILED_INSTALLS)]).await?;
         }
         store.amend(|note| note.attempt = Some(history.next_number())).await?;
         self.run_helm(store, &release, &chart, &history).await
@@ -153,22 +153,17 @@ impl Pass<'_> {
             namespace: source.namespace.clone().unwrap_or(default.namespace),
             name: source.release_name.clone().unwrap_or(default.name),
         };
-        match present {
-            Some(present) if present == wanted => return Ok(wanted),
-            Some(present)
-                if store.unadopted.is_some()
-                    || store
-                        .history(&present)
-                        .await?
-                        .last()
-                        .is_some_and(|it| it.belongs_to(registration)) =>
-            {
+        if let Some(present) = present {
+            if present == wanted {
+                return Ok(wanted);
+            }
+            let is_ours = |it: &Version| it.belongs_to(registration);
+            if store.unadopted.is_some() || store.history(&present).await?.last().is_some_and(is_ours) {
                 let cause = format!(
                     "The release is {present}, and cannot move to {wanted}. Undo that, or first remove the extension from this member."
                 );
                 return Err(InstallFailure::invalid("ReleaseCannotMove", cause));
             }
-            _ => {}
         }
         store.save(Note::new(wanted.clone())).await?;
         Ok(wanted)
@@ -228,11 +223,8 @@ async fn protect_data(store: &Store<'_>, history: &History, release: &Location) 
             let Some(stored) = object.read(member.cluster()).await? else { continue };
             if object.entry.is_kept(&stored) && stored["metadata"]["annotations"][RESOURCE_POLICY] != "keep" {
                 let keep = json!({ "metadata": { "annotations": { RESOURCE_POLICY: "keep" } } });
-                member
-                    .of_dynamic(object.resource)
-                    .view::<Value>()
-                    .patch(&object.entry.key(), &Patch::Merge(keep))
-                    .await?;
+                let writes = member.of_dynamic(object.resource).view::<Value>();
+                writes.patch(&object.entry.key(), &Patch::Merge(keep)).await?;
             }
         }
     }

@@ -21,7 +21,6 @@ pub(super) struct InstallFailure {
     pub(super) condition: Box<Condition>,
     /// For the Seed's status, which no other member can read. It is never logged.
     pub(super) error: Option<String>,
-    /// The maximum backoff.
     pub(super) longest_retry: Duration,
 }
 

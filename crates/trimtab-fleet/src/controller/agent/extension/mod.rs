@@ -212,6 +212,7 @@ impl Pass<'_> {
         &self.installation.spec.registration_ref.name
     }
 
+    /// Read anew for each decision, since a dependency may change during a pass.
     async fn siblings(&self) -> trimtab::Result<Vec<ControllerInstallation>> {
         let all = self.installations.list().await?.decode()?;
         Ok(all.into_iter().filter(|it| it.spec.seed_ref.name == self.session.name).collect())

@@ -62,7 +62,7 @@ impl Pass<'_> {
         }
         let lingering = removable(store, history.last().map_or(&[], std::slice::from_ref), &release).await?;
         wait_for(&lingering.iter().map(|it| it.entry.to_string()).collect::<Vec<_>>())?;
-        store.forget(history.all()).await?;
+        store.forget(&history).await?;
         self.delete::<PersistentVolumeClaim>(&release.namespace, &named.persistent_volume_claims).await?;
         self.delete::<Namespace>("", &named.namespaces).await
     }

@@ -120,20 +120,6 @@ impl Helm {
         Ok((folder, command))
     }
 
-    async fn with_chart(
-        &self,
-        member: &Cluster,
-        release: &Location,
-        verb: &str,
-        flags: &[&str],
-        chart: &Chart,
-    ) -> Result<(Folder, Command), String> {
-        let (folder, mut command) = self.against(member, release, verb).await?;
-        folder.write("chart.tgz", &chart.archive).await?;
-        command.args(flags).args(["--values=-", "--", &release.name, "./chart.tgz"]);
-        Ok((folder, command))
-    }
-
     /// Conflicts are forced, since the agent would otherwise have repaired them as drift.
     pub(super) async fn deploy(
         &self,
@@ -142,11 +128,12 @@ impl Helm {
         chart: &Chart,
         is_upgrade: bool,
     ) -> Result<(), String> {
-        let (label, description) =
-            (format!("--labels={EXTENSION}={registration}"), format!("--description={}", chart.description));
         let (verb, flag) = if is_upgrade { ("upgrade", "--reset-values") } else { ("install", "--replace") };
-        let flags = [flag, "--server-side=true", "--force-conflicts", &label, &description];
-        let (_folder, mut command) = self.with_chart(member, release, verb, &flags, chart).await?;
+        let (folder, mut command) = self.against(member, release, verb).await?;
+        command.args([flag, "--server-side=true", "--force-conflicts"]);
+        command.arg(format!("--labels={EXTENSION}={registration}"));
+        command.arg(format!("--description={}", chart.description));
+        add_chart(&folder, &mut command, &release.name, chart).await?;
         run(&mut command, &chart.values.to_string(), self.for_a_release()).await.map(drop)
     }
 
@@ -157,10 +144,10 @@ impl Helm {
         release: &Location,
         chart: &Chart,
     ) -> Result<Record, String> {
-        let flags = ["--dry-run=server", "--take-ownership", "--output=json"];
-        let (_folder, mut command) = self.with_chart(member, release, "install", &flags, chart).await?;
-        let output =
-            run(command.stdout(Stdio::piped()), &chart.values.to_string(), self.for_a_chart()).await?;
+        let (folder, mut command) = self.against(member, release, "install").await?;
+        command.args(["--dry-run=server", "--take-ownership", "--output=json"]).stdout(Stdio::piped());
+        add_chart(&folder, &mut command, &release.name, chart).await?;
+        let output = run(&mut command, &chart.values.to_string(), self.for_a_chart()).await?;
         serde_json::from_slice(&output).map_err(|_| "helm's output is not a release".into())
     }
 
@@ -169,6 +156,12 @@ impl Helm {
         let (_folder, mut command) = self.against(member, release, "uninstall").await?;
         run(command.args(["--keep-history", "--", &release.name]), "", self.for_a_release()).await.map(drop)
     }
+}
+
+/// No flag can follow this.
+async fn add_chart(folder: &Folder, command: &mut Command, name: &str, chart: &Chart) -> Result<(), String> {
+    command.args(["--values=-", "--", name, "./chart.tgz"]);
+    folder.write("chart.tgz", &chart.archive).await
 }
 
 async fn trust(folder: &Folder, command: &mut Command, authorities: Option<Vec<u8>>) -> Result<(), String> {

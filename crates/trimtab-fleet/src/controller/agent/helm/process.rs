@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
 use tempfile::TempDir;
 use tokio::{
     fs,
@@ -121,7 +122,7 @@ async fn error_text(stderr: impl AsyncRead + Unpin) -> std::io::Result<String> {
         text.clear();
     }
     let text = String::from_utf8_lossy(&text);
-    Ok(text.split("\n\n").take(1).flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "))
+    Ok(text.split("\n\n").take(1).flat_map(str::split_whitespace).join(" "))
 }
 
 pub(super) async fn at_most(
