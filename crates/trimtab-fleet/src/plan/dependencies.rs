@@ -20,6 +20,11 @@ fn reaches(from: &ControllerInstallation, to: &str, all: &[ControllerInstallatio
     seen.iter().any(|it| *it == to)
 }
 
+/// How many of `all` depend on `own`, directly or through others.
+pub(super) fn dependents(own: &ControllerInstallation, all: &[ControllerInstallation]) -> usize {
+    all.iter().filter(|it| reaches(it, name(own), all)).count()
+}
+
 /// Why `own` cannot be installed or upgraded yet, given all the installations of its member.
 pub(crate) fn before_install(own: &ControllerInstallation, all: &[ControllerInstallation]) -> Option<String> {
     if reaches(own, name(own), all) {

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 use trimtab::{Selector, util::cut};
 
-use super::is_deleting;
+use super::{dependencies, is_deleting};
 use crate::api::{ControllerInstallation, ControllerRegistration, Policy, Seed};
 
 const EXTENSION: &str = "Extension";
@@ -114,6 +114,11 @@ pub(crate) fn steps<'a>(wanted: &'a Wanted, existing: &'a [ControllerInstallatio
             steps.push(Step::Create { registration, deployment });
         }
     }
+    // Dependents are deleted first, since the agent waits only for those that it already sees terminating.
+    steps.sort_by_cached_key(|step| match step {
+        Step::Delete(installation) => dependencies::dependents(installation, existing),
+        _ => 0,
+    });
     steps
 }
 

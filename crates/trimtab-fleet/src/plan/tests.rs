@@ -16,7 +16,7 @@ use super::{
     liveness::LastSeen,
     manifest::Entry,
     permissions,
-    placement::{Step, steps, wanted},
+    placement::{Step, Wanted, steps, wanted},
     rollup,
 };
 use crate::api::{Condition, ControllerInstallation, ControllerRegistration, Seed, Status, names};
@@ -87,7 +87,7 @@ fn extensions_go_where_policy_selector_and_need_say() {
         (found.undecided.into_keys().collect::<Vec<_>>(), found.unserved),
         (vec!["unreadable".into()], vec!["unserved".into()])
     );
-    assert_eq!(wanted(&seed(deleting()), &all.each_ref()), super::placement::Wanted::default());
+    assert_eq!(wanted(&seed(deleting()), &all.each_ref()), Wanted::default());
 }
 
 #[test]
@@ -112,6 +112,18 @@ fn a_terminating_installation_is_not_replaced_and_a_mistake_uninstalls_nothing()
         told.collect::<Vec<_>>(),
         ["keep twice-1", "delete twice-2", "delete unwanted-1", "create new"]
     );
+}
+
+#[test]
+fn dependents_are_deleted_before_the_older_installations_that_they_need() {
+    let needs =
+        |name, on: &str| installation(name, name, json!({ "spec": { "dependsOn": [{ "name": on }] } }));
+    let (none, existing) = (Wanted::default(), [needs("a", "absent"), needs("b", "a"), needs("c", "b")]);
+    let deleted = steps(&none, &existing).into_iter().map(|step| match step {
+        Step::Delete(installation) => installation.spec.registration_ref.name.as_str(),
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(deleted.collect::<Vec<_>>(), ["c", "b", "a"]);
 }
 
 #[test]
