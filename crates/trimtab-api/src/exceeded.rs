@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use trimtab::{Quantity, names};
@@ -93,11 +94,7 @@ impl fmt::Display for Exceeded {
         let Self { namespace, quota, resources } = self;
         let Some(namespace) = namespace else {
             let column = |figure: fn(&Shortfall) -> Quantity| {
-                resources
-                    .iter()
-                    .map(|(name, it)| format!("{name}={}", figure(it)))
-                    .collect::<Vec<_>>()
-                    .join(",")
+                resources.iter().map(|(name, it)| format!("{name}={}", figure(it))).join(",")
             };
             let (requested, used, limited) =
                 (column(|it| it.requested), column(|it| it.used), column(|it| it.limited));

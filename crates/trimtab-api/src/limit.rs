@@ -1,7 +1,9 @@
 //! A limit of a queue or a quota that blocks something.
+#![expect(missing_docs, reason = "the names say enough")]
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
+use derive_more::Display;
 use k8s_openapi::{api::core::v1::ResourceQuota, apimachinery::pkg::api::resource};
 use kube::ResourceExt;
 use serde::Serialize;
@@ -14,27 +16,20 @@ use crate::{
 };
 
 /// What declares a limit.
-#[expect(missing_docs, reason = "the names say enough")]
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Display, PartialEq, Serialize)]
 #[serde(tag = "kind")]
 pub enum Owner {
     /// `account` is the user or group whose limit within the queue it is.
-    Queue {
-        queue: String,
-        account: Option<String>,
-    },
-    HierarchicalResourceQuota {
-        namespace: String,
-        name: String,
-    },
+    #[display("{}queue {queue}", account.as_ref().map_or(String::new(), |it| format!("{it} in ")))]
+    Queue { queue: String, account: Option<String> },
+    #[display("hrq/{name} in {namespace}")]
+    HierarchicalResourceQuota { namespace: String, name: String },
     /// In the namespace of whatever it holds.
-    ResourceQuota {
-        name: String,
-    },
+    #[display("quota/{name}")]
+    ResourceQuota { name: String },
 }
 
 /// The limit on one resource.
-#[expect(missing_docs, reason = "the names say enough")]
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Limit {
@@ -128,17 +123,6 @@ impl Limit {
     }
 }
 
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Queue { queue, account: None } => write!(f, "queue {queue}"),
-            Self::Queue { queue, account: Some(account) } => write!(f, "{account} in queue {queue}"),
-            Self::HierarchicalResourceQuota { namespace, name } => write!(f, "hrq/{name} in {namespace}"),
-            Self::ResourceQuota { name } => write!(f, "quota/{name}"),
-        }
-    }
-}
-
 impl Owner {
     /// The component that knows where the limit is declared and who uses it.
     pub fn component(&self) -> &'static str {
@@ -154,7 +138,6 @@ pub fn figure(figures: Option<&Figures>, resource: &str) -> Option<Quantity> {
 type Figures = BTreeMap<String, resource::Quantity>;
 
 /// A `ResourceQuota` or a `HierarchicalResourceQuota`.
-#[expect(missing_docs, reason = "the names say enough")]
 pub struct Quota {
     /// As kubectl names it.
     pub object: String,

@@ -1,10 +1,12 @@
 //! Who uses a limit: pods, summed by workload and by namespace.
+#![expect(missing_docs, reason = "the names say enough")]
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashMap},
 };
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -17,7 +19,6 @@ use crate::pod::{application, flink_cluster};
 pub const APPLICATIONS: &str = "applications";
 
 /// One namespace's part of a limit.
-#[expect(missing_docs, reason = "the names say enough")]
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct NamespaceUsage {
     pub namespace: String,
@@ -27,7 +28,6 @@ pub struct NamespaceUsage {
 }
 
 /// One workload's part of a limit.
-#[expect(missing_docs, reason = "the names say enough")]
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Workload {
     pub name: String,
@@ -35,7 +35,6 @@ pub struct Workload {
 }
 
 /// A pod, and how much of one resource it holds.
-#[expect(missing_docs, reason = "the names say enough")]
 pub struct PodUsage {
     pub namespace: String,
     /// Its controller, or else itself.
@@ -95,18 +94,12 @@ pub fn by_namespace(usages: &[PodUsage], resource: &str) -> Vec<NamespaceUsage> 
         *sum = if counts_applications { 1.into() } else { *sum + it.amount };
     }
     let user = |(namespace, sums): (&String, BTreeMap<_, _>)| {
-        let mut workloads: Vec<_> =
-            sums.into_iter().map(|(name, amount)| Workload { name, amount }).collect();
-        workloads.sort_by_key(|it| Reverse(it.amount));
-        NamespaceUsage {
-            namespace: namespace.clone(),
-            amount: workloads.iter().map(|it| it.amount).sum(),
-            workloads,
-        }
+        let workloads = sums.into_iter().map(|(name, amount)| Workload { name, amount });
+        let workloads = workloads.sorted_by_key(|it| Reverse(it.amount)).collect_vec();
+        let amount = workloads.iter().map(|it| it.amount).sum();
+        NamespaceUsage { namespace: namespace.clone(), amount, workloads }
     };
-    let mut by_namespace: Vec<_> = sums.into_iter().map(user).collect();
-    by_namespace.sort_by_key(|it| Reverse(it.amount));
-    by_namespace
+    sums.into_iter().map(user).sorted_by_key(|it| Reverse(it.amount)).collect()
 }
 
 #[cfg(test)]

@@ -2,9 +2,12 @@
 //!
 //! The scheduler stores a [`WaitReason`] as JSON in the pod's condition [`CONDITION`], and writes its sentence to
 //! `PodScheduled`. Programs read the JSON, and never the sentence.
+#![expect(missing_docs, reason = "the names say enough")]
 
 use std::{fmt, sync::Arc};
 
+use derive_more::Display;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 
@@ -14,52 +17,69 @@ type Text = Arc<str>;
 pub const CONDITION: &str = "trimtab.dev/Waited";
 
 /// Why a pod waits. It displays as a sentence about the pod.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "reason", rename_all_fields = "camelCase")]
-#[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum WaitReason {
     /// None of the cluster's `nodes` takes the pod. `others` counts those whose cause is not among `misfits`.
+    #[display("{}", no_node_fits(*nodes, misfits, *others))]
     NoNodeFits { nodes: usize, misfits: Vec<Misfits>, others: usize },
     /// A volume claim keeps the pod off every node.
+    #[display("its volume claim {claim} {problem}")]
     VolumeClaim { claim: Text, problem: ClaimProblem },
     /// A resource claim keeps the pod off every node.
+    #[display("its resource claim {claim} {problem}")]
     ResourceClaim { claim: Text, problem: ClaimProblem },
     /// No claim has been made yet for this entry of `spec.resourceClaims`.
+    #[display("no resource claim has been made for {entry} yet")]
     ResourceClaimMissing { entry: Text },
     /// A limit of a queue has no room.
     QueueLimit(Box<QueueLimit>),
     /// The application has running pods, and no placement rule gives it a queue.
+    #[display("no placement rule takes its application, whose running pods are in root.@recovery@")]
     NoQueue,
-    /// The application is rejected.
+    #[display("its application is rejected: {rejection}")]
     Rejected { rejection: Rejection },
     /// The pod passes one of the scheduler's size limits, such as `more than 64 taints`.
+    #[display("it has {limit}")]
     TooLarge { limit: Text },
     /// All nodes together have less of a resource free than the gang needs.
+    #[display("the gang needs {needed} {resource} in all, which the nodes do not have free")]
     GangExceedsCluster { resource: Text, needed: Text },
     /// Only part of the gang fits, and another gang already holds part of its room.
+    #[display("the gang does not fit whole, and another is already gathering")]
     GangDoesNotFit,
     /// The gang must be placed in parts, and another gang already holds part of its room.
+    #[display("the gang is too large to be placed in one step, and another is already gathering")]
     GangTooLarge,
     /// The pod waits for its gang's placeholders, which wait because of `cause`.
+    #[display(
+        "it waits for the placeholders of its gang{}",
+        cause.as_ref().map_or(String::new(), |it| format!(": {it}"))
+    )]
     Placeholders { cause: Option<Arc<Self>> },
     /// The API server refused to create a placeholder.
+    #[display("one cannot be made: {error}")]
     PlaceholderRefused { error: Text },
     /// The pod is a placeholder that is about to be deleted.
+    #[display("its gang no longer needs it")]
     PlaceholderUnneeded,
     /// The pod has a node, and waits for other pods to leave it.
+    #[display("it waits for other pods to leave node {node}")]
     NodeClearing { node: Text },
     /// The pod has a node, and waits for a volume claim to be bound.
+    #[display("it waits for its volume claim {claim} to be bound for node {node}")]
     VolumeBinding { claim: Text, node: Text },
     /// An attempt failed, and the pod is in backoff.
+    #[display("it will be tried again: {cause}")]
     Backoff { cause: Failure },
     /// The API server refused to restore the CPU requests that were lowered for a loan.
+    #[display("its CPU requests were lowered for a loan, and cannot be put back: {error}")]
     RestoreRefused { error: Text },
 }
 
 /// The nodes that fail for one cause.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Misfits {
-    /// How many they are.
     pub nodes: usize,
     /// The name of the constraint, such as `resources`.
     pub constraint: Text,
@@ -69,7 +89,6 @@ pub struct Misfits {
 
 /// What is wrong with a claim. It displays as the rest of a sentence that begins with the claim's name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum ClaimProblem {
     #[error("does not exist")]
     NotFound,
@@ -101,7 +120,6 @@ pub enum ClaimProblem {
 
 /// Why a pod lost the node that was chosen for it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum Failure {
     #[error("{error}")]
     WriteFailed { error: Text },
@@ -139,7 +157,6 @@ pub struct QueueLimit {
     pub account: Option<Account>,
     /// Whether the request is that of a whole gang.
     pub for_gang: bool,
-    /// What is limited.
     pub cause: LimitCause,
 }
 
@@ -147,10 +164,9 @@ pub struct QueueLimit {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "camelCase")]
 pub enum Account {
-    /// A user, by name.
     #[error("user {0}")]
     User(Text),
-    /// A group, by name. `*` is the pool of the groups that have no limit of their own.
+    /// `*` is the pool of the groups that have no limit of their own.
     #[error("group {0}")]
     Group(Text),
 }
@@ -217,55 +233,13 @@ impl WaitReason {
     }
 }
 
-impl fmt::Display for WaitReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoNodeFits { nodes: 0, .. } => write!(f, "the cluster has no nodes"),
-            Self::NoNodeFits { nodes, misfits, others } => {
-                let mut causes: Vec<_> =
-                    misfits.iter().map(|it| format!("{} {}", it.nodes, it.cause)).collect();
-                causes.extend((*others > 0).then(|| format!("{others} for other reasons")));
-                write!(f, "0/{nodes} nodes are available: {}", causes.join(", "))
-            }
-            Self::VolumeClaim { claim, problem } => write!(f, "its volume claim {claim} {problem}"),
-            Self::ResourceClaim { claim, problem } => write!(f, "its resource claim {claim} {problem}"),
-            Self::ResourceClaimMissing { entry } => {
-                write!(f, "no resource claim has been made for {entry} yet")
-            }
-            Self::QueueLimit(limit) => limit.fmt(f),
-            Self::NoQueue => {
-                write!(
-                    f,
-                    "no placement rule takes its application, whose running pods are in root.@recovery@"
-                )
-            }
-            Self::Rejected { rejection } => write!(f, "its application is rejected: {rejection}"),
-            Self::TooLarge { limit } => write!(f, "it has {limit}"),
-            Self::GangExceedsCluster { resource, needed } => {
-                write!(f, "the gang needs {needed} {resource} in all, which the nodes do not have free")
-            }
-            Self::GangDoesNotFit => {
-                write!(f, "the gang does not fit whole, and another is already gathering")
-            }
-            Self::GangTooLarge => {
-                write!(f, "the gang is too large to be placed in one step, and another is already gathering")
-            }
-            Self::Placeholders { cause: None } => write!(f, "it waits for the placeholders of its gang"),
-            Self::Placeholders { cause: Some(cause) } => {
-                write!(f, "it waits for the placeholders of its gang: {cause}")
-            }
-            Self::PlaceholderRefused { error } => write!(f, "one cannot be made: {error}"),
-            Self::PlaceholderUnneeded => write!(f, "its gang no longer needs it"),
-            Self::NodeClearing { node } => write!(f, "it waits for other pods to leave node {node}"),
-            Self::VolumeBinding { claim, node } => {
-                write!(f, "it waits for its volume claim {claim} to be bound for node {node}")
-            }
-            Self::Backoff { cause } => write!(f, "it will be tried again: {cause}"),
-            Self::RestoreRefused { error } => {
-                write!(f, "its CPU requests were lowered for a loan, and cannot be put back: {error}")
-            }
-        }
+fn no_node_fits(nodes: usize, misfits: &[Misfits], others: usize) -> String {
+    if nodes == 0 {
+        return "the cluster has no nodes".into();
     }
+    let causes = misfits.iter().map(|it| format!("{} {}", it.nodes, it.cause));
+    let others = (others > 0).then(|| format!("{others} for other reasons"));
+    format!("0/{nodes} nodes are available: {}", causes.chain(others).format(", "))
 }
 
 impl Shortage {
@@ -299,11 +273,8 @@ impl fmt::Display for QueueLimit {
                 )
             }
             LimitCause::GangRejected(it @ Shortage { needed, maximum, .. }) => {
-                write!(
-                    f,
-                    "the gang needs {needed} {}, and {whose} has a maximum of {maximum}",
-                    it.name_in_queue_file()
-                )
+                let name = it.name_in_queue_file();
+                write!(f, "the gang needs {needed} {name}, and {whose} has a maximum of {maximum}")
             }
         }
     }

@@ -1,4 +1,5 @@
 //! Bounded reads for a caller with limited permissions. A failed read is recorded, and is not an error.
+#![expect(missing_docs, reason = "the names say enough")]
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -45,7 +46,6 @@ pub struct Forbidden {
 }
 
 /// The result of asking for one object.
-#[expect(missing_docs, reason = "the names say enough")]
 pub enum Seen<T> {
     Found(T),
     Absent,
@@ -53,7 +53,6 @@ pub enum Seen<T> {
 }
 
 impl<T> Seen<T> {
-    /// The object, if it was read.
     pub fn found(self) -> Option<T> {
         if let Self::Found(object) = self { Some(object) } else { None }
     }
@@ -63,7 +62,6 @@ impl<T> Seen<T> {
 #[derive(Deserialize)]
 pub struct Page<T> {
     metadata: ListMeta,
-    /// Its objects.
     pub items: Vec<T>,
 }
 
@@ -82,7 +80,6 @@ pub struct Query<'a> {
     is_optional: bool,
 }
 
-#[expect(missing_docs, reason = "the names say enough")]
 impl<'a> Query<'a> {
     pub fn everywhere() -> Self {
         Self { namespace: None, parameters: ListParams::default().limit(MAX_ITEMS), is_optional: false }
@@ -106,7 +103,6 @@ impl<'a> Query<'a> {
     }
 }
 
-#[expect(missing_docs, reason = "the names say enough")]
 impl Reader {
     pub fn new(cluster: Cluster, timeout: Duration) -> Self {
         Self { cluster, timeout, gaps: Mutex::default() }

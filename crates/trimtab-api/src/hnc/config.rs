@@ -1,5 +1,6 @@
 //! The cluster-wide choice of which resources are copied down trees.
 
+use derive_more::Display;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::ObjectMeta;
@@ -63,7 +64,7 @@ impl ResourceSpec {
 }
 
 /// How the objects of a resource are treated.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Mode {
     /// Each source is copied to every descendant that its selector allows.
     #[default]
@@ -80,12 +81,6 @@ impl Mode {
     /// Whether any source is copied in this mode.
     pub fn copies(self) -> bool {
         matches!(self, Self::Propagate | Self::AllowPropagate)
-    }
-}
-
-impl std::fmt::Display for Mode {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Debug::fmt(self, f)
     }
 }
 

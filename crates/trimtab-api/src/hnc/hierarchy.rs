@@ -1,5 +1,6 @@
 //! The kinds that shape a tree: a namespace's place in it, and the request for a subnamespace.
 
+use derive_more::Display;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::ObjectMeta;
@@ -137,7 +138,7 @@ impl AnchorStatus {
 }
 
 /// The state of an anchor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum AnchorState {
     /// The namespace does not exist, or does not hold what it inherits, yet.
     Missing,
@@ -147,12 +148,6 @@ pub enum AnchorState {
     Conflict,
     /// The name is not managed.
     Forbidden,
-}
-
-impl std::fmt::Display for AnchorState {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Debug::fmt(self, f)
-    }
 }
 
 pub(super) fn namespaced(namespace: &str, name: &str) -> ObjectMeta {

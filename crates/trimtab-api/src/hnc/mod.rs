@@ -8,6 +8,7 @@ mod kind;
 pub mod names;
 mod quota;
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use trimtab::names::is_dns_label;
@@ -27,8 +28,6 @@ pub fn lineage(name: &str, namespace: Option<&Namespace>) -> Vec<String> {
         let name = key.strip_suffix(names::label::TREE_DEPTH_SUFFIX).filter(|it| is_dns_label(it))?;
         Some((depth.parse::<u32>().ok().filter(|it| *it > 0)?, name.to_owned()))
     };
-    let mut ancestors: Vec<_> =
-        namespace.into_iter().flat_map(ResourceExt::labels).filter_map(ancestor).collect();
-    ancestors.sort();
-    [name.to_owned()].into_iter().chain(ancestors.into_iter().map(|it| it.1)).collect()
+    let ancestors = namespace.into_iter().flat_map(ResourceExt::labels).filter_map(ancestor).sorted();
+    [name.to_owned()].into_iter().chain(ancestors.map(|it| it.1)).collect()
 }

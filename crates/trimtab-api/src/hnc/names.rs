@@ -1,8 +1,8 @@
 //! The names of objects, labels, annotations, finalizers, conditions and events.
+#![expect(missing_docs, reason = "the names say enough")]
 
 /// The API group. It is also the source of events, and the manager named on copies.
 pub const GROUP: &str = "hnc.x-k8s.io";
-/// The API version.
 pub const VERSION: &str = "v1alpha2";
 /// The group and version, as in a manifest.
 pub const API_VERSION: &str = "hnc.x-k8s.io/v1alpha2";
@@ -13,16 +13,13 @@ pub const HIERARCHY: &str = "hierarchy";
 pub const CONFIG: &str = "config";
 /// The name of the ResourceQuota that holds the unscoped limits above a namespace.
 pub const RESOURCE_QUOTA: &str = "hrq.hnc.x-k8s.io";
-/// The name of the validating webhook configuration.
 pub const VALIDATING_WEBHOOKS: &str = "hnc-validating-webhook-configuration";
-/// The name of the mutating webhook configuration.
 pub const MUTATING_WEBHOOKS: &str = "hnc-mutating-webhook-configuration";
 
 /// The name of the ConfigMap, in our namespace, that holds the quota ledger.
 pub const LEDGER: &str = "quota-ledger";
 
 /// Names of validating webhooks.
-#[expect(missing_docs, reason = "the names say enough")]
 pub mod webhook {
     pub const QUOTA: &str = "quota.hnc.x-k8s.io";
     pub const QUOTA_UPDATES: &str = "quotaupdates.hnc.x-k8s.io";
@@ -31,7 +28,6 @@ pub mod webhook {
     pub const SUPERSEDED: [&str; 2] = ["resourcesquotasstatus.hnc.x-k8s.io", "quotapending.hnc.x-k8s.io"];
 }
 
-/// Label keys.
 pub mod label {
     /// `"true"` on every managed namespace.
     pub const INCLUDED: &str = "hnc.x-k8s.io/included-namespace";
@@ -62,7 +58,6 @@ pub mod label {
     }
 }
 
-/// Annotation keys.
 pub mod annotation {
     /// On a subnamespace, its parent.
     pub const SUBNAMESPACE_OF: &str = "hnc.x-k8s.io/subnamespace-of";
@@ -87,7 +82,6 @@ pub mod annotation {
     pub const ALL: &str = "propagate.hnc.x-k8s.io/all";
 }
 
-/// Finalizers.
 pub mod finalizer {
     /// Keeps an anchor until its namespace is gone.
     pub const ANCHOR: &str = "hnc.x-k8s.io";

@@ -1,4 +1,5 @@
 //! Checks files without a cluster: against the CRDs' schemas, and then by each component's own rules.
+#![expect(missing_docs, reason = "the names say enough")]
 
 pub mod schema;
 pub mod text;
@@ -31,7 +32,6 @@ pub trait Checker {
 }
 
 /// One object in a file.
-#[expect(missing_docs, reason = "the names say enough")]
 pub struct Manifest<'a> {
     pub document: &'a Document<'a>,
     pub node: &'a Node,
@@ -55,7 +55,6 @@ impl Manifest<'_> {
 }
 
 /// The result of checking a document.
-#[expect(missing_docs, reason = "the names say enough")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Valid,
@@ -65,7 +64,6 @@ pub enum Verdict {
 }
 
 /// One line of the report.
-#[expect(missing_docs, reason = "the names say enough")]
 pub struct Finding {
     pub verdict: Verdict,
     /// Within the document, from 1.
@@ -74,7 +72,6 @@ pub struct Finding {
 }
 
 impl Verdict {
-    /// A finding with this verdict.
     pub fn on(self, line: impl Into<Option<usize>>, text: impl Into<String>) -> Finding {
         Finding { verdict: self, line: line.into(), text: text.into() }
     }
@@ -96,7 +93,6 @@ pub fn read_yaml(path: &Path) -> Result<String> {
 
 /// What documents are checked against.
 #[derive(Default)]
-#[expect(missing_docs, reason = "the names say enough")]
 pub struct Rules {
     pub crds: Vec<CustomResourceDefinition>,
     pub checkers: Vec<Box<dyn Checker>>,
@@ -119,11 +115,8 @@ pub fn file(text: &str, rules: &mut Rules) -> Vec<Finding> {
             Ok(None) => Vec::new(),
             Err(mistake) => vec![mistake],
         };
-        all.extend(
-            findings
-                .into_iter()
-                .map(|it| Finding { line: it.line.map(|line| line + document.lines_before), ..it }),
-        );
+        let in_file = |it: Finding| Finding { line: it.line.map(|line| line + document.lines_before), ..it };
+        all.extend(findings.into_iter().map(in_file));
     }
     if all.is_empty() {
         all.push(Verdict::Unchecked.on(None, "it is empty"));

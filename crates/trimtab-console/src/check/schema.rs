@@ -1,5 +1,6 @@
 //! Checks a manifest against the schema of one of our CRDs. It knows the keywords that those use.
 
+use itertools::Itertools;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
@@ -27,9 +28,8 @@ pub(super) fn check(object: &Node, title: &str, crd: &CustomResourceDefinition) 
     let version =
         crd.spec.versions.iter().find(|it| written.split_once('/').is_some_and(|(_, name)| name == it.name));
     let Some(mut schema) = version.and_then(|it| it.schema.clone()?.open_api_v3_schema) else {
-        let served: Vec<_> =
-            crd.spec.versions.iter().map(|it| format!("{}/{}", crd.spec.group, it.name)).collect();
-        let cause = format!("{title}: the apiVersion must be {}", served.join(" or "));
+        let served = crd.spec.versions.iter().map(|it| format!("{}/{}", crd.spec.group, it.name));
+        let cause = format!("{title}: the apiVersion must be {}", served.format(" or "));
         return vec![Verdict::Mistake.on(object.get("apiVersion").map(|it| it.line), cause)];
     };
     add_standard_fields(&mut schema);
@@ -86,13 +86,8 @@ pub fn walk(node: &Node, schema: &JSONSchemaProps, path: &str, mistakes: &mut Ve
             }
             (None, _) if schema.x_kubernetes_preserve_unknown_fields == Some(true) => {}
             (None, _) => {
-                let known: Vec<_> =
-                    schema.properties.iter().flatten().map(|field| field.0.as_str()).collect();
-                let hint = if known.is_empty() {
-                    String::new()
-                } else {
-                    format!("; there are {}", known.join(", "))
-                };
+                let known = schema.properties.iter().flatten().map(|(name, _)| name).join(", ");
+                let hint = if known.is_empty() { known } else { format!("; there are {known}") };
                 mistakes.push((entry.line, format!("{} is not a known field{hint}", within(&entry.key))));
             }
         }

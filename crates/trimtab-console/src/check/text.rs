@@ -10,7 +10,6 @@ const MAX_FILE_BYTES: usize = 16 << 20;
 
 /// One YAML document of a file.
 pub struct Document<'a> {
-    /// Its text.
     pub text: &'a str,
     pub(super) lines_before: usize,
 }

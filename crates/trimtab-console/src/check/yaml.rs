@@ -1,5 +1,4 @@
 //! Any YAML document as a tree whose keys and values know their lines. Aliases and merge keys are resolved.
-#![expect(missing_docs, reason = "the names are YAML's own")]
 
 use std::fmt;
 

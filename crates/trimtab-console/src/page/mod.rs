@@ -12,6 +12,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use derive_more::From;
 use serde_json::Value;
 
 pub use self::table::{BadRequest, Group, Order, Query, Row, Table, keep_subtree};
@@ -57,17 +58,13 @@ pub trait Backend: Send + Sync {
 }
 
 /// Why a page has no data.
+#[derive(From)]
 pub enum PageError {
     /// The request was valid. The text is shown in place of the page.
     Unavailable(String),
     /// The request was not.
+    #[from]
     BadRequest(BadRequest),
-}
-
-impl From<BadRequest> for PageError {
-    fn from(bad: BadRequest) -> Self {
-        Self::BadRequest(bad)
-    }
 }
 
 impl From<trimtab::Error> for PageError {

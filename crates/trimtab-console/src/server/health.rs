@@ -1,13 +1,10 @@
-//! The page of controllers and watches, and the notes that warn of a standby or a stale cache on every page.
+//! The rows of the table of watches, and the notes that warn of a standby or a stale cache on every page.
 
+use itertools::Itertools;
 use serde::Serialize;
-use serde_json::{Value, json};
 use trimtab::Diagnostics;
 
-use crate::{
-    diagnostics::controllers,
-    page::{Group, Order, PageError, Query, Row},
-};
+use crate::page::{Group, Order, Row};
 
 /// How many resources a note names.
 const MAX_NAMED: usize = 3;
@@ -66,10 +63,6 @@ pub fn watches(diagnostics: &Diagnostics) -> Vec<Watch> {
     watches.collect()
 }
 
-pub fn page(diagnostics: &Diagnostics, watches: Vec<Watch>, query: &Query) -> Result<Value, PageError> {
-    Ok(json!({ "controllers": controllers(diagnostics), "watches": query.select(watches)? }))
-}
-
 /// Warnings that the data may be out of date, for a page of the component `shown` or else of all components.
 pub fn notes(components: &[ComponentState], shown: Option<&str>, watches: &[Watch]) -> Vec<String> {
     let standby = components.iter().filter(|it| it.standby && shown.is_none_or(|shown| shown == it.name));
@@ -90,8 +83,7 @@ pub fn notes(components: &[ComponentState], shown: Option<&str>, watches: &[Watc
 
 /// A list of names, or `None` if there are none. Duplicates must be adjacent.
 fn names<'n>(all: impl Iterator<Item = &'n str>, most: usize) -> Option<String> {
-    let mut all: Vec<_> = all.collect();
-    all.dedup();
+    let all = all.dedup().collect_vec();
     (!all.is_empty()).then(|| trimtab::util::some_of(&all, most, ", "))
 }
 

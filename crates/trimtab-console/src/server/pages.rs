@@ -8,7 +8,10 @@ use tokio::sync::Mutex;
 use trimtab::{Diagnostics, Leadership};
 
 use super::health::{self, ComponentState};
-use crate::page::{Backend, BadRequest, OVERVIEW, PageError, Query, Section};
+use crate::{
+    diagnostics::controllers,
+    page::{Backend, BadRequest, OVERVIEW, PageError, Query, Section},
+};
 
 pub const HEALTH: &str = "health";
 
@@ -57,14 +60,16 @@ impl Pages {
         let notes = health::notes(&running, owner.map(|it| it.name), &watches);
         let part = match owner {
             Some(component) => component.render(page, query).await?,
-            None if page == HEALTH => part(health::page(&self.diagnostics, watches, &query))?,
+            None if page == HEALTH => {
+                json!({ "data": { "controllers": controllers(&self.diagnostics), "watches": query.select(watches)? } })
+            }
             None => {
                 let counts = Query::first(1, "", "");
                 let mut data = json!({ "watches": counts.select(watches)? });
                 for component in self.components.iter().filter(|it| !it.section.pages.is_empty()) {
                     data["parts"][component.name] = component.render(OVERVIEW, counts.clone()).await?;
                 }
-                part(Ok(data))?
+                json!({ "data": data })
             }
         };
         let (now, version) = (Timestamp::now().as_millisecond(), env!("CARGO_PKG_VERSION"));
@@ -81,14 +86,10 @@ impl Component {
             );
             return Ok(json!({ "unavailable": why, "elsewhere": true }));
         };
-        part(backend.render(page, query).await)
-    }
-}
-
-fn part(rendered: Result<Value, PageError>) -> Result<Value, BadRequest> {
-    match rendered {
-        Ok(data) => Ok(json!({ "data": data })),
-        Err(PageError::Unavailable(why)) => Ok(json!({ "unavailable": why })),
-        Err(PageError::BadRequest(bad)) => Err(bad),
+        match backend.render(page, query).await {
+            Ok(data) => Ok(json!({ "data": data })),
+            Err(PageError::Unavailable(why)) => Ok(json!({ "unavailable": why })),
+            Err(PageError::BadRequest(bad)) => Err(bad),
+        }
     }
 }

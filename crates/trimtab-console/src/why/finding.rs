@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Serialize;
@@ -21,7 +22,6 @@ pub struct Finding {
 }
 
 /// One thing that blocks an object.
-#[expect(missing_docs, reason = "the names say enough")]
 #[must_use]
 #[derive(Debug, Default, Serialize)]
 pub struct Hold {
@@ -42,7 +42,6 @@ pub struct Hold {
 }
 
 /// An Event.
-#[expect(missing_docs, reason = "the names say enough")]
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Warning {
@@ -62,10 +61,8 @@ fn bounded(message: &str) -> String {
 impl Finding {
     /// Holds that say the same become one, and those that name a limit come first.
     pub fn new(state: impl Into<String>, found: impl IntoIterator<Item = Hold>) -> Self {
-        let mut found: Vec<_> = found.into_iter().collect();
-        found.sort_by_key(|hold| hold.limits.is_empty());
         let mut holds = Vec::<Hold>::new();
-        for hold in found {
+        for hold in found.into_iter().sorted_by_key(|hold| hold.limits.is_empty()) {
             let says_the_same = |it: &&mut Hold| {
                 it.what == hold.what
                     && it.limits == hold.limits
@@ -98,7 +95,6 @@ impl fmt::Display for Hold {
     }
 }
 
-#[expect(missing_docs, reason = "the names say enough")]
 impl Hold {
     pub fn new(object: impl Into<String>, what: impl Into<String>) -> Self {
         Self { object: object.into(), what: what.into(), ..Self::default() }
@@ -157,12 +153,11 @@ impl Warning {
     }
 }
 
-/// When the object was created.
 pub fn created(metadata: &ObjectMeta) -> Option<Timestamp> {
     metadata.creation_timestamp.as_ref().map(|it| it.0)
 }
 
 /// `REASON: MESSAGE`, or whichever of them there is.
 pub fn reasoned(reason: Option<&str>, message: Option<&str>) -> String {
-    [reason, message].into_iter().flatten().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(": ")
+    [reason, message].into_iter().flatten().filter(|it| !it.is_empty()).join(": ")
 }

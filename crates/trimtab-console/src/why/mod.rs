@@ -1,6 +1,7 @@
 //! What components use to explain why an object is blocked.
 //!
 //! A component reads the object and what it waits for through an [`Inquiry`], and reports a [`Finding`].
+#![expect(missing_docs, reason = "the names say enough")]
 
 mod finding;
 pub mod pod;
@@ -12,6 +13,7 @@ use std::cmp::Reverse;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use futures::future::join_all;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Event;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -26,7 +28,6 @@ const MAX_WARNED: usize = 3;
 const MAX_WARNINGS: usize = 5;
 
 /// One run of `why`.
-#[expect(missing_docs, reason = "the names say enough")]
 pub struct Inquiry<'a> {
     pub reader: &'a Reader,
     pub target: &'a Target,
@@ -38,7 +39,6 @@ pub struct Inquiry<'a> {
 pub type Explanation = (Finding, Option<Subject>);
 
 /// How a component's leader knows an object.
-#[expect(missing_docs, reason = "the names say enough")]
 pub enum Subject {
     /// By a key of some controllers. `enqueued` says why the component adds that key to a queue itself.
     Key { controllers: Vec<&'static str>, key: String, enqueued: Option<&'static str> },
@@ -48,7 +48,6 @@ pub enum Subject {
 
 /// The application of a pod.
 #[derive(Serialize)]
-#[expect(missing_docs, reason = "the names say enough")]
 pub struct Application {
     pub id: String,
     pub queue: String,
@@ -102,18 +101,14 @@ impl Inquiry<'_> {
 
 /// The newest Warning Events of the blocked objects, without those that a hold already quotes.
 pub async fn warnings(reader: &Reader, target: &Target, finding: &Finding) -> Vec<Warning> {
-    let mut uids: Vec<_> = finding.holds.iter().filter_map(|hold| hold.uid.as_deref()).collect();
-    uids.dedup();
+    let uids = finding.holds.iter().filter_map(|hold| hold.uid.as_deref()).dedup();
     // The Events of an object that is in no namespace are in this one.
     let namespace = target.key.namespace().unwrap_or("default");
     let read = |uid| {
         reader
             .list::<Event>(Query::within(namespace).fields(&format!("type=Warning,involvedObject.uid={uid}")))
     };
-    let events = join_all(uids.into_iter().take(MAX_WARNED).map(read)).await;
-    let mut warnings: Vec<_> =
-        events.iter().flatten().map(Warning::of).filter(|it| !finding.quotes(&it.message)).collect();
-    warnings.sort_by_key(|it| Reverse(it.last_seen));
-    warnings.truncate(MAX_WARNINGS);
-    warnings
+    let events = join_all(uids.take(MAX_WARNED).map(read)).await;
+    let warnings = events.iter().flatten().map(Warning::of).filter(|it| !finding.quotes(&it.message));
+    warnings.sorted_by_key(|it| Reverse(it.last_seen)).take(MAX_WARNINGS).collect()
 }

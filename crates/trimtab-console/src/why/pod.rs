@@ -6,7 +6,6 @@ use trimtab_api::{limit::Limit, wait_reason::WaitReason};
 
 use super::finding::{Hold, created, reasoned};
 
-/// Its `status.phase`.
 pub fn phase(pod: &Pod) -> &str {
     pod.status.as_ref().and_then(|it| it.phase.as_deref()).unwrap_or("Pending")
 }

@@ -3,12 +3,14 @@
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
+use derive_more::Display;
+use itertools::Itertools;
 use kube::core::{ApiResource, GroupVersionKind};
 use trimtab::{Key, ResourceType, names::is_dns_subdomain};
 
 /// A kind that a component can explain. Its plural must be its name and `s`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the names say enough")]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
+#[display("{}", name.to_lowercase())]
 pub struct Kind {
     pub group: &'static str,
     pub version: &'static str,
@@ -23,7 +25,6 @@ impl Kind {
         Self { group: K::GROUP, version: K::VERSION, name: K::KIND, short_name, namespaced: true }
     }
 
-    /// Its API resource.
     pub fn resource(self) -> ResourceType {
         let kind = GroupVersionKind::gvk(self.group, self.version, self.name);
         ResourceType::new(ApiResource::from_gvk_with_plural(&kind, &format!("{self}s")), self.namespaced)
@@ -38,12 +39,6 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name.to_lowercase())
-    }
-}
-
 /// Reads `KIND/NAME`, or `KIND NAME`.
 pub fn parse<'a>(kinds: &[Kind], first: &'a str, second: Option<&'a str>) -> Result<(Kind, &'a str)> {
     let (word, name) = second
@@ -52,17 +47,14 @@ pub fn parse<'a>(kinds: &[Kind], first: &'a str, second: Option<&'a str>) -> Res
         .with_context(|| format!("{first:?} names no object; write KIND/NAME, such as pod/web-1"))?;
     let kind =
         kinds.iter().copied().find(|kind| kind.is_called(&word.to_lowercase())).with_context(|| {
-            let mut known: Vec<_> =
-                kinds.iter().map(|it| if it.name == "Pod" { "pod" } else { it.short_name }).collect();
-            known.sort_by_key(|name| *name != "pod");
-            format!("cannot explain the kind {word:?}; `why` knows {}", known.join(", "))
+            let known = kinds.iter().map(|it| if it.name == "Pod" { "pod" } else { it.short_name });
+            let known = known.sorted_by_key(|name| *name != "pod").join(", ");
+            format!("cannot explain the kind {word:?}; `why` knows {known}")
         })?;
     ensure!(is_dns_subdomain(name), "{name:?} cannot be the name of a {kind}");
     Ok((kind, name))
 }
 
-/// One object.
-#[expect(missing_docs, reason = "the names say enough")]
 #[derive(Clone)]
 pub struct Target {
     pub kind: Kind,

@@ -23,7 +23,6 @@ const MAX_NAMESPACES: usize = 200;
 pub const PARALLEL: usize = 8;
 
 impl Inquiry<'_> {
-    /// The target's Namespace.
     pub async fn namespace_object(&self) -> Option<Namespace> {
         self.reader.get(&Key::cluster_scoped(self.namespace())).await.found()
     }
