@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kube::core::DynamicObject;
+use kube::{ResourceExt, core::DynamicObject};
 use serde_json::{Value, json};
 use trimtab::{
     Component, ConfigError,
@@ -42,15 +42,10 @@ pub fn add(component: &Component, operator: &Arc<Operator>, identity: &str) -> R
 
 /// The object of a request, if it is one that this operator manages.
 fn ours(operator: &Operator, request: &Request<DynamicObject>) -> Option<(Kind, Value)> {
-    let object = request
-        .object
-        .as_ref()
-        .filter(|_| operator.scope.contains(request.namespace.as_deref().unwrap_or_default()))?;
+    let namespace = request.namespace.as_deref().unwrap_or_default();
+    let object = request.object.as_ref().filter(|_| operator.scope.contains(namespace))?;
     let kind = Kind::ALL.into_iter().find(|it| it.name() == request.kind.kind)?;
-    operator
-        .selector
-        .matches(&object.metadata.labels.clone().unwrap_or_default())
-        .then(|| (kind, json!(object)))
+    operator.selector.matches(object.labels()).then(|| (kind, json!(object)))
 }
 
 async fn validate(operator: Arc<Operator>, request: Request<DynamicObject>) -> Result<Allowed, Refusal> {

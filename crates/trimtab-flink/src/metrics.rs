@@ -197,13 +197,8 @@ impl Collector for Metrics {
 }
 
 /// The requests that the process has sent to API servers.
-pub struct RequestCount(pub Diagnostics);
-
-impl fmt::Debug for RequestCount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("RequestCount")
-    }
-}
+#[derive(derive_more::Debug)]
+pub struct RequestCount(#[debug(skip)] pub Diagnostics);
 
 impl Collector for RequestCount {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {

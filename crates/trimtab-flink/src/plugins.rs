@@ -10,7 +10,7 @@ use trimtab::prometheus_client::metrics::counter::Counter;
 
 use crate::{
     config::{options::PLUGINS, settings::Settings},
-    rest::describe,
+    rest::{describe, read_body},
 };
 
 /// Two of them fit into the 10 s for which the API server waits for a webhook.
@@ -107,7 +107,6 @@ impl Plugins {
     }
 }
 
-#[derive(Default)]
 pub struct Listeners {
     queues: Vec<mpsc::Sender<Arc<News>>>,
     pub dropped: Counter,
@@ -149,14 +148,10 @@ impl Endpoint {
     async fn post(&self, body: &Value) -> Result<Vec<u8>, String> {
         let failed = |error| format!("{}: the request failed: {}", self.key, describe(error));
         let mut reply = self.client.post(self.url.clone()).json(body).send().await.map_err(failed)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(failed)?.filter(|_| body.len() <= MAX_REPLY) {
-            body.extend_from_slice(&chunk);
-        }
+        let body = read_body(&mut reply, MAX_REPLY).await.map_err(failed)?;
+        let body =
+            body.ok_or_else(|| format!("{}: the reply is larger than {} MiB", self.key, MAX_REPLY >> 20))?;
         match reply.status() {
-            _ if body.len() > MAX_REPLY => {
-                Err(format!("{}: the reply is larger than {} MiB", self.key, MAX_REPLY >> 20))
-            }
             code if code.is_success() => Ok(body),
             code if code.is_client_error() && !body.is_empty() => {
                 Err(String::from_utf8_lossy(&body).chars().take(1000).collect())

@@ -286,43 +286,28 @@ fn change(before: &Spec, spec: &Spec) -> Checked {
     require(before.mode() == spec.mode(), "spec.mode", "cannot be changed")?;
     require(before.deployment_name == spec.deployment_name, "spec.deploymentName", "cannot be changed")?;
     let redeploys = crate::api::is_redeploy(before, spec);
-    require(
-        !redeploys || spec.initial_path().is_some(),
-        "spec.job.savepointRedeployNonce",
-        "needs initialSavepointPath",
-    )?;
+    let has_path = spec.initial_path().is_some();
+    require(!redeploys || has_path, "spec.job.savepointRedeployNonce", "needs initialSavepointPath")?;
     let in_ha_data = before.is_suspended() && before.upgrade_mode() == UpgradeMode::LastState;
     let keeps_it = in_ha_data && spec.upgrade_mode() != UpgradeMode::Stateless && !redeploys;
-    require(
-        !keeps_it || before.flink_version == spec.flink_version,
-        "spec.flinkVersion",
-        "cannot be changed while suspended with last-state",
-    )
+    let is_readable = !keeps_it || before.flink_version == spec.flink_version;
+    require(is_readable, "spec.flinkVersion", "cannot be changed while suspended with last-state")
 }
 
 /// The cluster that a session job names must have no job of its own.
 pub fn session_cluster(cluster: &Workload) -> Checked {
-    require(
-        cluster.spec.job.is_none(),
-        "spec.deploymentName",
-        format!("names {}, which is not a session cluster", cluster.name()),
-    )
+    let cause = format!("names {}, which is not a session cluster", cluster.name());
+    require(cluster.spec.job.is_none(), "spec.deploymentName", cause)
 }
 
 /// `job_exists` is `None` where that cannot be known.
 pub fn snapshot(snapshot: &Snapshot, job_exists: Option<bool>) -> Checked {
     let spec = &snapshot.spec;
-    require(
-        spec.savepoint.is_some() != spec.checkpoint.is_some(),
-        "spec",
-        "must have exactly one of savepoint and checkpoint",
-    )?;
+    let has_one_type = spec.savepoint.is_some() != spec.checkpoint.is_some();
+    require(has_one_type, "spec", "must have exactly one of savepoint and checkpoint")?;
     if spec.savepoint.as_ref().is_some_and(|it| it.already_exists == Some(true)) {
-        return require(
-            snapshot.existing_path().is_some(),
-            "spec.savepoint.path",
-            "is needed with alreadyExists",
-        );
+        let has_path = snapshot.existing_path().is_some();
+        return require(has_path, "spec.savepoint.path", "is needed with alreadyExists");
     }
     let names_job = snapshot.job_reference().is_some_and(|it| !it.name.is_empty());
     require(names_job, "spec.jobReference", "must name a FlinkDeployment or a FlinkSessionJob")?;

@@ -1,14 +1,14 @@
 //! What the operator reports to users: `status.error`, and Events.
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-/// The `type` in `status.error`, and the reason of its Event. The names are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The reason of an Event, and the `type` in `status.error`. The names are stored.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     /// Anything without a reason of its own.
     Error,
-    /// The spec is invalid.
     ValidationError,
     UnsupportedFlinkVersion,
     /// The job, or a session job's cluster, does not exist.
@@ -23,12 +23,40 @@ pub enum Reason {
     RestoreFailed,
     CleanupFailed,
     AutoscalerError,
+    // The rest are only in Events.
+    CheckpointError,
+    SnapshotAbandoned,
+    JobStatusChanged,
+    RestartUnhealthyJob,
+    Scaling,
+    Submit,
+    SpecChanged,
+    Suspended,
+    Rollback,
+    RecoverDeployment,
+    Cleanup,
+    UnsupportedKey,
+    ScalingReport,
+    IneffectiveScaling,
+    MemoryPressure,
+    ResourceQuotaReached,
 }
 
 impl Reason {
-    /// Whether only the user can say which state the job should start from.
-    pub fn needs_manual_restore(self) -> bool {
-        matches!(self, Self::UpgradeFailed | Self::RestoreFailed)
+    /// The source of its Events.
+    pub fn source(self) -> &'static str {
+        match self {
+            Self::SavepointError | Self::CheckpointError | Self::SnapshotAbandoned => "Snapshot",
+            Self::JobStatusChanged
+            | Self::JobException
+            | Self::Missing
+            | Self::RestartUnhealthyJob
+            | Self::Scaling => "Job",
+            Self::Submit | Self::SpecChanged | Self::Suspended | Self::Rollback | Self::RecoverDeployment => {
+                "JobManagerDeployment"
+            }
+            _ => "Operator",
+        }
     }
 }
 
@@ -50,26 +78,22 @@ impl Problem {
         let message: String = self.message.chars().take(max_length as usize).collect();
         json!({"type": self.reason, "message": message, "stackTrace": null, "additionalMetadata": {}, "throwableList": []}).to_string()
     }
-
-    pub fn to_note(&self) -> Note {
-        Note::warning(&super::json_name(self.reason), &self.message)
-    }
 }
 
 /// An Event to record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Note {
     pub is_warning: bool,
-    pub reason: String,
+    pub reason: Reason,
     pub text: String,
 }
 
 impl Note {
-    pub fn normal(reason: &str, text: impl Into<String>) -> Self {
-        Self { is_warning: false, reason: reason.into(), text: text.into() }
+    pub fn normal(reason: Reason, text: impl Into<String>) -> Self {
+        Self { is_warning: false, reason, text: text.into() }
     }
 
-    pub fn warning(reason: &str, text: impl Into<String>) -> Self {
-        Self { is_warning: true, reason: reason.into(), text: text.into() }
+    pub fn warning(reason: Reason, text: impl Into<String>) -> Self {
+        Self { is_warning: true, reason, text: text.into() }
     }
 }

@@ -1,7 +1,8 @@
 //! What users ask for. The doc comments are the descriptions of the CRDs.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
+use derive_more::Display;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -167,7 +168,8 @@ fn quantities(_: &mut SchemaGenerator) -> Schema {
 }
 
 /// A minor release of Flink, written `v1_20`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[display("v{_0}_{_1}")]
 #[serde(try_from = "String", into = "String")]
 pub struct Version(pub u8, pub u8);
 
@@ -176,12 +178,6 @@ impl Version {
 
     pub fn all() -> impl Iterator<Item = Self> {
         (13..=20).map(|minor| Self(1, minor)).chain((0..=4).map(|minor| Self(2, minor)))
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v{}_{}", self.0, self.1)
     }
 }
 

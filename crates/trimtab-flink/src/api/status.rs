@@ -4,6 +4,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Reason, Recorded, Spec, Strings};
 
@@ -189,10 +190,12 @@ impl Status {
         self.reconciliation_status.state.unwrap_or(Phase::Upgrading)
     }
 
-    /// `None` for an error that the Java operator wrote, whose type is a Java class.
-    pub fn error_reason(&self) -> Option<Reason> {
-        let error: serde_json::Value = serde_json::from_str(self.error.as_deref()?).ok()?;
-        Reason::deserialize(&error["type"]).ok()
+    /// Whether only the user can say which state the job should start from. An error of the Java operator's
+    /// does not count, since its type is a Java class.
+    pub fn needs_manual_restore(&self) -> bool {
+        let error = self.error.as_deref().and_then(|it| serde_json::from_str::<Value>(it).ok());
+        let reason = error.and_then(|it| Reason::deserialize(&it["type"]).ok());
+        matches!(reason, Some(Reason::UpgradeFailed | Reason::RestoreFailed))
     }
 
     pub fn is_stable(&self) -> bool {

@@ -8,6 +8,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 pub use self::state::{Figures, Overrides, Sample, State};
@@ -16,7 +17,7 @@ use self::{
     state::{Advice, Restart, Scaling, Waiting},
 };
 use crate::{
-    api::Note,
+    api::{Note, Reason},
     config::{
         Conf,
         memory::Process,
@@ -104,7 +105,7 @@ impl State {
                 && self.was_ineffective(conf, vertex, rates)
             {
                 let message = format!("the last scale-up of {} did not help", vertex.id);
-                verdict.notes.push(Note::warning("IneffectiveScaling", message));
+                verdict.notes.push(Note::warning(Reason::IneffectiveScaling, message));
                 advice = advice.filter(|_| !conf.get(options::DETECT_INEFFECTIVE));
             }
             if let Some(advice) =
@@ -201,10 +202,10 @@ impl State {
             Some(report(graph, verdict, "this period is excluded"))
         } else if is_under_pressure {
             let message = "the TaskManagers are under memory pressure, which scaling would not fix";
-            Some(Note::warning("MemoryPressure", message))
+            Some(Note::warning(Reason::MemoryPressure, message))
         } else if is_over && graph.added_task_managers(&verdict.changes, conf) > 0 {
             let message = format!("{after} TaskManagers would exceed the job's quota");
-            Some(Note::warning("ResourceQuotaReached", message))
+            Some(Note::warning(Reason::ResourceQuotaReached, message))
         } else {
             None
         }
@@ -257,7 +258,7 @@ pub fn report(graph: &Graph, verdict: &Verdict, outcome: &str) -> Note {
     let changes = graph.vertices.iter().filter_map(|it| {
         Some(format!("{} from {} to {}", it.id, it.parallelism, verdict.changes.get(&it.id)?))
     });
-    Note::normal("ScalingReport", format!("{outcome}: {}", changes.collect::<Vec<_>>().join(", ")))
+    Note::normal(Reason::ScalingReport, format!("{outcome}: {}", changes.format(", ")))
 }
 
 /// The parallelism that would put a vertex at its target, and whether it is outside its bounds now.

@@ -92,7 +92,7 @@ impl Job {
             (self.spoil)(&mut sample, &mut self.random);
             let (state, time) = (&mut self.state, Timestamp::from_millisecond(now).unwrap());
             let verdict = state.advise(&self.conf, &self.graph, sample, time);
-            self.notes.extend(verdict.notes.iter().map(|it| it.reason.clone()));
+            self.notes.extend(verdict.notes.iter().map(|it| it.reason.to_string()));
             if !verdict.changes.is_empty() {
                 state.apply(&self.conf, &self.graph, &verdict, time);
                 for vertex in &mut self.graph.vertices {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use derive_more::Deref;
 use serde_json::Value;
 use trimtab::Quantity;
 
@@ -33,22 +34,15 @@ pub struct Start {
     pub pauses_task_managers: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Deref)]
 pub struct Effective {
+    #[deref]
     pub conf: Conf,
     pub version: Version,
     pub mode: Mode,
     /// The name of the FlinkDeployment, which for a session job is that of its cluster.
     pub cluster: String,
     pub namespace: String,
-}
-
-impl std::ops::Deref for Effective {
-    type Target = Conf;
-
-    fn deref(&self) -> &Conf {
-        &self.conf
-    }
 }
 
 /// The request or limit of a resource, as text.

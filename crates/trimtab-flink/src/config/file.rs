@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Write as _};
 
+use itertools::Itertools;
 use serde_json::Value;
 use trimtab::yaml::{Reader, Scalars};
 
@@ -93,11 +94,7 @@ pub fn write(version: Version, conf: &Conf, lists: &BTreeMap<&str, Vec<String>>)
     let (is_yaml, mut text) = (version >= Version(2, 0), String::new());
     let scalar = |value: &str| if is_yaml { quoted(value) } else { value.trim_end().to_owned() };
     let list = |items: &[String]| {
-        if is_yaml {
-            format!("[{}]", items.iter().map(|it| quoted(it)).collect::<Vec<_>>().join(", "))
-        } else {
-            join(items)
-        }
+        if is_yaml { format!("[{}]", items.iter().map(|it| quoted(it)).join(", ")) } else { join(items) }
     };
     let scalars =
         conf.iter().filter(|(key, _)| !lists.contains_key(key)).map(|(key, value)| (key, scalar(value)));

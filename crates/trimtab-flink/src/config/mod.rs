@@ -13,6 +13,7 @@ pub mod settings;
 mod tests;
 pub mod values;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use self::{options::Opt, values::Parse};
@@ -75,9 +76,7 @@ impl Conf {
                         walk(&key, field, flat);
                     }
                 }
-                Value::Array(items) => {
-                    drop(flat.insert(key.into(), items.iter().map(text).collect::<Vec<_>>().join(";")));
-                }
+                Value::Array(items) => drop(flat.insert(key.into(), items.iter().map(text).join(";"))),
                 scalar => drop(flat.insert(key.into(), text(scalar))),
             }
         }
@@ -162,6 +161,13 @@ impl Conf {
                 self.set(&key, value);
             }
         }
+    }
+
+    /// The same, with one spelling of each key, and the autoscaler's keys under their present prefix.
+    pub fn normalized(&self) -> Self {
+        let mut normalized = Self::default();
+        normalized.overlay(self);
+        normalized
     }
 
     pub fn availability(&self) -> Availability {

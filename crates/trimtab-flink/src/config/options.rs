@@ -204,12 +204,5 @@ pub fn unsupported_keys(conf: &Conf, in_file: bool) -> Vec<String> {
             || is_in(AUTOSCALER_KEYS)
             || in_file && (of_the_file || key.starts_with(DEFAULTS))
     };
-    let mut renamed = Conf::default();
-    renamed.overlay(conf);
-    renamed
-        .iter()
-        .map(|(key, _)| key)
-        .filter(|key| is_operator_key(key) && !is_supported(key))
-        .map(String::from)
-        .collect()
+    conf.normalized().0.into_keys().filter(|key| is_operator_key(key) && !is_supported(key)).collect()
 }

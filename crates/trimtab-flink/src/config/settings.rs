@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use derive_more::Deref;
+use itertools::Itertools;
+
 use super::{
     Conf,
     options::{self, DEFAULTS, PLUGINS},
@@ -17,23 +20,13 @@ const OPENED: &str = "java.lang java.net java.io java.nio sun.nio.ch java.lang.r
 /// The least of any interval, so that no setting makes a busy loop.
 pub const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Deref)]
 pub struct Settings(Conf);
-
-impl std::ops::Deref for Settings {
-    type Target = Conf;
-
-    fn deref(&self) -> &Conf {
-        &self.0
-    }
-}
 
 impl Settings {
     /// Fails with the first key that cannot work.
     pub fn new(file: &Conf) -> Result<Self, String> {
-        let mut conf = Conf::default();
-        conf.overlay(file);
-        let settings = Self(conf);
+        let settings = Self(file.normalized());
         if let Some((key, _)) =
             settings.under(PLUGINS).iter().find(|(key, _)| key.rsplit('.').next() == Some("class"))
         {
@@ -103,7 +96,7 @@ impl Settings {
             let opens = OPENED.split_whitespace().map(|it| format!("--add-opens=java.base/{it}=ALL-UNNAMED"));
             let key =
                 if version == Version(1, 18) { "env.java.opts.all" } else { "env.java.default-opts.all" };
-            conf.set(key, exports.chain(opens).collect::<Vec<_>>().join(" "));
+            conf.set(key, exports.chain(opens).join(" "));
         }
         conf.overlay(self);
         let scoped = self.under(DEFAULTS);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::text;
@@ -203,12 +204,12 @@ impl Parse for Vec<Strings> {
 
 /// A list as Flink 1 reads it. Every item is quoted, so that none is trimmed or split.
 pub fn join(items: &[String]) -> String {
-    items.iter().map(|item| format!("'{}'", item.replace('\'', "''"))).collect::<Vec<_>>().join(";")
+    items.iter().map(|item| format!("'{}'", item.replace('\'', "''"))).join(";")
 }
 
 /// A map whose keys and values need no quotes.
 pub fn pairs<K: std::fmt::Display, V: std::fmt::Display>(map: impl IntoIterator<Item = (K, V)>) -> String {
-    map.into_iter().map(|(key, value)| format!("{key}:{value}")).collect::<Vec<_>>().join(",")
+    map.into_iter().map(|(key, value)| format!("{key}:{value}")).join(",")
 }
 
 /// Declares a value that is one of some words, in any case. The first is the default.

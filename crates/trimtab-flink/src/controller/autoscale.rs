@@ -36,8 +36,7 @@ const BUSY: &str = "busyTimeMsPerSecond";
 const BACK_PRESSURE: &str = "backPressuredTimeMsPerSecond";
 
 /// The last reading of the nodes' capacity. An inner `None` means permission was denied.
-#[derive(Default)]
-pub struct CapacityCache(Mutex<Option<(Instant, Option<Arc<Capacity>>)>>);
+pub type CapacityCache = Mutex<Option<(Instant, Option<Arc<Capacity>>)>>;
 
 fn state_key(object: &Workload) -> Key {
     Key::new(object.namespace(), &format!("autoscaler-{}", object.name()))
@@ -93,7 +92,8 @@ impl Operator {
         let Some(job) = job.filter(|_| is_settled) else { return false };
         self.try_autoscale(object, basis, &job.id, context).await.unwrap_or_else(|failure| {
             self.statistics.count(object, Autoscaled::Error);
-            self.emit(context, object, Note::warning("AutoscalerError", basis.redact(&failure.to_string())));
+            let message = basis.redact(&failure.to_string());
+            self.emit(context, object, Note::warning(Reason::AutoscalerError, message));
             false
         })
     }
@@ -181,7 +181,7 @@ impl Operator {
         if refresh.is_zero() {
             return Ok(true);
         }
-        let known = self.capacity.0.lock().clone().filter(|(since, _)| since.elapsed() < refresh);
+        let known = self.capacity.lock().clone().filter(|(since, _)| since.elapsed() < refresh);
         let capacity = if let Some((_, capacity)) = known {
             capacity
         } else {
@@ -192,7 +192,7 @@ impl Operator {
                 }
                 capacity => Some(Arc::new(capacity?)),
             };
-            *self.capacity.0.lock() = Some((Instant::now(), capacity.clone()));
+            *self.capacity.lock() = Some((Instant::now(), capacity.clone()));
             capacity
         };
         let each =

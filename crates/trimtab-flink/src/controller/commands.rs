@@ -12,7 +12,7 @@ use trimtab::{Context, Failure, Key, ResourceType, Writes};
 
 use super::{Operator, views::Data, writes};
 use crate::{
-    api::{Kind, Note, Trigger, Version, Workload},
+    api::{Kind, Note, Reason, Trigger, Version, Workload},
     config::{effective::Start, options, values::Propagation},
     jars, objects,
     plan::{Basis, Child, ChildKind, Command, ConfFile, Done, Resolved},
@@ -72,7 +72,7 @@ impl Operator {
                     return Ok(Some(Done::Rescaled));
                 };
                 let message = format!("in-place scaling failed, so the job is restarted: {error}");
-                self.emit(context, object, Note::warning("Scaling", basis.redact(&message)));
+                self.emit(context, object, Note::warning(Reason::Scaling, basis.redact(&message)));
                 return Ok(Some(Done::NotRescaled));
             }
             Command::Request { job, request } => {

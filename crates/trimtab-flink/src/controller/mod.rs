@@ -164,12 +164,8 @@ impl Operator {
             .reads(&self.autoscalers);
         let jobs = self.jobs_by_cluster.clone();
         let jobs_on = move |cluster: &Cached<Workload>| {
-            let named = jobs.peek(cluster.key().name());
-            named
-                .keys()
-                .filter(|job| job.namespace() == cluster.key().namespace())
-                .cloned()
-                .collect::<Vec<_>>()
+            let (named, namespace) = (jobs.peek(cluster.key().name()), cluster.key().namespace());
+            named.keys().filter(|job| job.namespace() == namespace).cloned().collect::<Vec<_>>()
         };
         let session_jobs = self
             .controller(Kind::SessionJob)
@@ -281,25 +277,18 @@ impl Operator {
     }
 
     fn emit(&self, context: &Context, object: &impl Subject, note: Note) {
-        let source = match note.reason.as_str() {
-            "SavepointError" | "CheckpointError" | "SnapshotAbandoned" => "Snapshot",
-            "JobStatusChanged" | "JobException" | "Missing" | "RestartUnhealthyJob" | "Scaling" => "Job",
-            "Submit" | "SpecChanged" | "Suspended" | "Rollback" | "RecoverDeployment" => {
-                "JobManagerDeployment"
-            }
-            _ => "Operator",
-        };
-        let recorder = context.recorder().with_source(source);
+        let reason = note.reason.to_string();
+        let recorder = context.recorder().with_source(note.reason.source());
         if note.is_warning {
-            recorder.warning(object, &note.reason, &note.text);
+            recorder.warning(object, &reason, &note.text);
         } else {
-            recorder.normal(object, &note.reason, &note.text);
+            recorder.normal(object, &reason, &note.text);
         }
-        tracing::info!(reason = note.reason, "{}", note.text);
+        tracing::info!(reason, "{}", note.text);
         self.listeners.emit(|| News::Event {
             object: object.reference(),
             warning: note.is_warning,
-            reason: note.reason,
+            reason,
             message: note.text,
         });
     }

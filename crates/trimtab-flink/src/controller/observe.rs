@@ -12,11 +12,11 @@ use super::{
     views::{Data, PodView, Rollout},
 };
 use crate::{
-    api::{JobState, Trigger, Workload},
+    api::{JobState, Workload},
     config::{file, options, values::whole},
     objects::{FLINK_SELECTOR, config_map_name, task_managers_name},
     plan::{Basis, ChildKind, ConfFile, HaMap, LiveObjects, Observed, Pods, Responses, own_job},
-    rest::{self, Operation, Rest},
+    rest::{self, Rest},
 };
 
 /// A pod may miss its ConfigMap for a moment, since that is made after the Deployment.
@@ -158,10 +158,14 @@ async fn query_flink(
     is_live: bool,
 ) -> Result<Responses, rest::Error> {
     let status = &object.status.job_status;
+    let operation = async |id: Option<&str>, is_savepoint| match status.job_id.as_deref().zip(id) {
+        Some((job, id)) => rest.operation(job, id, is_savepoint).await.map(Some),
+        None => Ok(None),
+    };
     // Before the jobs, so that a stop that is seen to be complete is never paired with an older view of its job.
     let mut responses = Responses {
-        savepoint: operation(rest, status.job_id.as_deref(), &status.savepoint_info.trigger, true).await?,
-        checkpoint: operation(rest, status.job_id.as_deref(), &status.checkpoint_info.trigger, false).await?,
+        savepoint: operation(status.savepoint_info.trigger.id(), true).await?,
+        checkpoint: operation(status.checkpoint_info.trigger.id(), false).await?,
         jobs: rest.jobs().await?,
         ..Responses::default()
     };
@@ -192,16 +196,4 @@ async fn query_flink(
         responses.counts = restarts.map(|restarts| (restarts, checkpoints.unwrap_or(0)));
     }
     Ok(responses)
-}
-
-async fn operation(
-    rest: &Rest,
-    job: Option<&str>,
-    trigger: &Trigger,
-    is_savepoint: bool,
-) -> Result<Option<Operation>, rest::Error> {
-    match job.zip(trigger.id()) {
-        Some((job, id)) => rest.operation(job, id, is_savepoint).await.map(Some),
-        None => Ok(None),
-    }
 }

@@ -180,7 +180,7 @@ impl Operator {
             let keys = options::unsupported_keys(&Conf::flatten(&object.spec.flink_configuration), false);
             if !keys.is_empty() {
                 let message = format!("these keys have no effect: {}", keys.join(", "));
-                self.emit(context, object, Note::warning("UnsupportedKey", message));
+                self.emit(context, object, Note::warning(Reason::UnsupportedKey, message));
             }
         }
         let is_settled = kept.approved == generation || object.status.observed_generation == generation;
@@ -201,7 +201,7 @@ impl Operator {
         let mut status = object.status.clone();
         status.error = Some(problem.to_json(self.settings().get(options::ERROR_LENGTH)));
         if status.error != object.status.error {
-            self.emit(context, object, problem.to_note());
+            self.emit(context, object, Note::warning(problem.reason, &problem.message));
         }
         plan::summarize(object, &mut status);
         self.save(context, object, status).await?;

@@ -6,6 +6,7 @@ use trimtab::{
     PodResources,
     util::{cut, drop_nulls},
 };
+use trimtab_api::pod::APP_ID;
 
 use super::{Blueprint, template};
 use crate::{
@@ -14,7 +15,6 @@ use crate::{
 };
 
 const SCHEDULERS: [&str; 2] = ["trimtab", "yunikorn"];
-const APPLICATION: &str = "yunikorn.apache.org/app-id";
 const GROUPS: &str = "yunikorn.apache.org/task-groups";
 const GROUP: &str = "yunikorn.apache.org/task-group-name";
 
@@ -69,7 +69,7 @@ impl Blueprint<'_> {
     pub(super) fn template(&self, process: Process) -> Value {
         let mut pod = template::of(self.spec, process, self.conf);
         if let Some(Gang { application, groups }) = &self.gang {
-            let annotations = json!({APPLICATION: application, GROUPS: groups, GROUP: process.name()});
+            let annotations = json!({APP_ID: application, GROUPS: groups, GROUP: process.name()});
             let membership =
                 json!({"metadata": {"annotations": annotations}, "spec": {"schedulerName": SCHEDULERS[0]}});
             template::merge(&mut pod, &membership, false);

@@ -2,7 +2,7 @@
 
 use super::{Command, Done, Next, Note, Planner, diff::Change, stop::Cause};
 use crate::{
-    api::{Desired, JobState, ManagerState, Mode, Phase, Recorded, Version, is_redeploy},
+    api::{Desired, JobState, ManagerState, Mode, Phase, Reason, Recorded, Version, is_redeploy},
     config::{Availability, options, values::millis},
 };
 
@@ -90,7 +90,7 @@ impl Planner<'_> {
         }
         self.record_in_place(recorded);
         self.accept_generation();
-        self.notes.push(Note::normal("Scaling", "the job is scaled in place"));
+        self.notes.push(Note::normal(Reason::Scaling, "the job is scaled in place"));
         Some(Next::Again)
     }
 

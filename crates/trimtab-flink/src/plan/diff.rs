@@ -80,8 +80,7 @@ fn leaves(spec: &Spec) -> BTreeMap<String, String> {
         }
     }
     let mut spec = spec.clone();
-    let mut conf = Conf::default();
-    conf.overlay(&Conf::flatten(&spec.flink_configuration.take()));
+    let mut conf = Conf::flatten(&spec.flink_configuration.take()).normalized();
     conf.set(options::OVERRIDES.key, pairs(conf.get(options::OVERRIDES)));
     spec.mode = Some(spec.mode());
     spec.job_manager.get_or_insert_default().replicas.get_or_insert(1);

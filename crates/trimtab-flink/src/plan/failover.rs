@@ -8,6 +8,8 @@
 //! A standalone cluster has no HA by default. Its TaskManagers start only after the seal, so that its job cannot gather
 //! state while the operator is down, and then lose it.
 
+use itertools::Itertools;
+
 use super::{
     Command, ConfFile, LiveObjects, MANUAL, Next, Note, Planner, start::drop_job_graph, stop::Cause,
 };
@@ -24,9 +26,8 @@ const SEAL: &str = "no-restart-without-high-availability";
 
 fn sealed(file: &ConfFile) -> ConfFile {
     let seal = format!("{SEAL_KEY} {SEAL}\n");
-    let lines: Vec<_> =
-        file.text.lines().filter(|line| !line.starts_with(SEAL_KEY)).chain([&*seal]).collect();
-    ConfFile { text: lines.join("\n"), ..file.clone() }
+    let text = file.text.lines().filter(|line| !line.starts_with(SEAL_KEY)).chain([&*seal]).join("\n");
+    ConfFile { text, ..file.clone() }
 }
 
 fn is_sealed(live: &LiveObjects) -> bool {
@@ -127,7 +128,7 @@ impl Planner<'_> {
         let Some(live) = &self.seen.live else { return Some(Next::ReadLive) };
         let survives = self.survives_failover(live)?;
         if !survives && (self.object.status.has_run() || is_sealed(live)) {
-            self.notes.push(Note::warning("RestoreFailed", self.explain_restart()));
+            self.notes.push(Note::warning(Reason::RestoreFailed, self.explain_restart()));
             self.status.job_status.upgrade_savepoint_path = Some(LAST_STATE.into());
             return Some(self.record_stop(Phase::Upgrading, UpgradeMode::Savepoint, JobState::Suspended));
         }

@@ -302,7 +302,7 @@ impl<'a> Planner<'a> {
             && self.status.job_is(JobState::Failed)
             && self.job().is_none_or(|job| self.has_restarted(job));
         if error != self.status.error.clone().filter(|it| !it.is_empty()) && !is_forgotten {
-            self.notes.extend(problem.map(|it| it.to_note()));
+            self.notes.extend(problem.map(|it| Note::warning(it.reason, it.message)));
             self.status.error = error;
         }
         Next::Wait(time.max(SHORTEST_INTERVAL))

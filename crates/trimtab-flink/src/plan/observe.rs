@@ -114,7 +114,7 @@ impl Planner<'_> {
         if let Some(state) = self.status.job_status.state.filter(|state| before != Some(*state)) {
             let before = before.map_or_else(|| "nothing".to_owned(), json_name);
             let message = format!("the job went from {before} to {}", json_name(state));
-            self.notes.push(Note::normal("JobStatusChanged", message));
+            self.notes.push(Note::normal(Reason::JobStatusChanged, message));
         }
     }
 
@@ -161,7 +161,7 @@ impl Planner<'_> {
         let unreported = responses.exceptions.iter().filter(|it| it.timestamp > reported);
         let limit = self.option(options::EXCEPTION_EVENTS) as usize;
         let causes = unreported.take(limit).map(|it| root_cause(&it.stacktrace));
-        self.notes.extend(causes.map(|it| Note::warning("JobException", it)));
+        self.notes.extend(causes.map(|it| Note::warning(Reason::JobException, it)));
     }
 
     /// Records a job's end and its newest snapshot, once Flink's cached statistics cannot name a discarded checkpoint.

@@ -87,17 +87,12 @@ pub struct LiveObjects {
 }
 
 /// The configuration that the cluster's next JobManager would read. It may hold credentials.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, derive_more::Debug, PartialEq, Eq)]
+#[debug("{}/{name}", map.name)]
 pub struct ConfFile {
     pub map: Child,
     pub name: &'static str,
     pub text: String,
-}
-
-impl std::fmt::Debug for ConfFile {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.map.name, self.name)
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Note;
 use crate::{
-    api::{JobState, Snapshot, SnapshotState, SnapshotStatus, Workload},
+    api::{JobState, Reason, Snapshot, SnapshotState, SnapshotStatus, Workload},
     config::{
         effective::Effective,
         options::{self, SAVEPOINT_DIR},
@@ -50,22 +50,17 @@ pub struct Plan {
 /// until the job has a full checkpoint of its own.
 pub fn is_restore_point(job: &Workload, path: &str) -> bool {
     // Flink answers `file:/a` for `file:///a`.
-    let parts = |path: &str| {
+    fn parts(path: &str) -> impl Iterator<Item = &str> {
         let path = path.strip_prefix("file:").unwrap_or(path);
-        path.split('/')
-            .filter(|it| !it.is_empty() && *it != "_metadata")
-            .map(String::from)
-            .collect::<Vec<_>>()
-    };
-    [job.status.restore_path(), job.spec.initial_path()]
-        .into_iter()
-        .flatten()
-        .any(|other| parts(other) == parts(path))
+        path.split('/').filter(|it| !it.is_empty() && *it != "_metadata")
+    }
+    let mut points = [job.status.restore_path(), job.spec.initial_path()].into_iter().flatten();
+    points.any(|other| parts(other).eq(parts(path)))
 }
 
 /// The reason of the Event about a failed snapshot.
-pub fn error_reason(is_savepoint: bool) -> &'static str {
-    if is_savepoint { "SavepointError" } else { "CheckpointError" }
+pub fn error_reason(is_savepoint: bool) -> Reason {
+    if is_savepoint { Reason::SavepointError } else { Reason::CheckpointError }
 }
 
 fn stamp(now: i64) -> Option<String> {
@@ -87,7 +82,7 @@ pub fn plan(snapshot: &Snapshot, seen: &Observed<'_>) -> Plan {
 impl Plan {
     fn begin(&mut self, snapshot: &Snapshot, seen: &Observed<'_>, is_running: bool) -> Next {
         if let Err(invalid) = validate::snapshot(snapshot, Some(seen.job.is_some())) {
-            self.set_error("ValidationError", invalid.to_string());
+            self.set_error(Reason::ValidationError, invalid.to_string());
             return Next::Wait(Some(Duration::from_mins(1)));
         }
         if let Some(path) = snapshot.existing_path() {
@@ -150,8 +145,8 @@ impl Plan {
         };
         let obstacle = match seen.job {
             None => {
-                self.note =
-                    Some(Note::warning("Cleanup", format!("{path} is left in place, since its job is gone")));
+                let message = format!("{path} is left in place, since its job is gone");
+                self.note = Some(Note::warning(Reason::Cleanup, message));
                 return Next::Release;
             }
             Some((job, _)) if is_restore_point(job, path) => "its job would restore from it",
@@ -159,7 +154,7 @@ impl Plan {
             Some(_) => return Next::Dispose(path.into()),
         };
         self.set_error(
-            "CleanupFailed",
+            Reason::CleanupFailed,
             format!("it is not disposed of while {obstacle}; set disposeOnDelete to false to keep the files"),
         );
         // Changes of the job do not trigger this reconcile, so a starting job is polled.
@@ -178,11 +173,11 @@ impl Plan {
 
     fn abandon(&mut self, now: i64) -> Next {
         (self.status.state, self.status.result_timestamp) = (Some(SnapshotState::Abandoned), stamp(now));
-        self.set_error("SnapshotAbandoned", "the job is not running".into());
+        self.set_error(Reason::SnapshotAbandoned, "the job is not running".into());
         Next::Again
     }
 
-    fn set_error(&mut self, reason: &'static str, message: String) {
+    fn set_error(&mut self, reason: Reason, message: String) {
         if self.status.error.replace(message.clone()).as_ref() != Some(&message) {
             self.note = Some(Note::warning(reason, message));
         }

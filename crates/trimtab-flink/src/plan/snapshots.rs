@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     api::{
-        API_VERSION, Empty, JobReference, JobState, Kind, Recorded, SavepointSpec, Snapshot, SnapshotRecord,
-        SnapshotSpec, SnapshotState, TRIGGER_TYPE, Trigger, TriggerType, Version, json_name,
+        API_VERSION, Empty, JobReference, JobState, Kind, Reason, Recorded, SavepointSpec, Snapshot,
+        SnapshotRecord, SnapshotSpec, SnapshotState, TRIGGER_TYPE, Trigger, TriggerType, Version, json_name,
     },
     config::{options, values::millis},
     rest::{Operation, Request},
@@ -198,7 +198,7 @@ impl<'a> Planner<'a> {
     fn take(&mut self, occasion: TriggerType, is_savepoint: bool, nonce: Option<i64>) {
         if !is_savepoint && self.deployed().conf.version < Version(1, 17) {
             let message = "Flink takes a checkpoint on request only since 1.17";
-            self.notes.push(Note::warning("CheckpointError", message));
+            self.notes.push(Note::warning(Reason::CheckpointError, message));
             return;
         }
         let trigger = self.new_trigger(occasion, is_savepoint);

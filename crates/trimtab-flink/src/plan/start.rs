@@ -33,7 +33,7 @@ impl Planner<'_> {
                 return self.stay_suspended(recorded);
             }
             Some(_) if !suspends && !self.is_in_transit() => {
-                self.notes.push(Note::normal("SpecChanged", "the job is resumed"));
+                self.notes.push(Note::normal(Reason::SpecChanged, "the job is resumed"));
                 self.enter(Phase::Upgrading);
                 return Next::Again;
             }
@@ -125,7 +125,7 @@ impl Planner<'_> {
         self.record_suspended(recorded);
         self.enter(Phase::Deployed);
         self.status.task_manager = None;
-        self.notes.push(Note::normal("Suspended", "the job is suspended"));
+        self.notes.push(Note::normal(Reason::Suspended, "the job is suspended"));
         Next::Again
     }
 
@@ -243,7 +243,7 @@ impl Planner<'_> {
             (_, Some(path)) => format!(" from {path}"),
             (_, None) => String::new(),
         };
-        self.notes.push(Note::normal("Submit", format!("starting the deployment{from}")));
+        self.notes.push(Note::normal(Reason::Submit, format!("starting the deployment{from}")));
         if !self.has_job() {
             return;
         }

@@ -84,18 +84,20 @@ impl Planner<'_> {
             Cause::Change => {
                 let mut fields = self.recorded().map(|it| self.diff(it).fields).unwrap_or_default();
                 fields.extend(self.target().spec.is_suspended().then(|| "spec.job.state".to_owned()));
-                Note::normal("SpecChanged", format!("changed fields: {}", fields.join(", ")))
+                Note::normal(Reason::SpecChanged, format!("changed fields: {}", fields.join(", ")))
             }
             Cause::Rollback => Note::warning(
-                "Rollback",
+                Reason::Rollback,
                 "the spec did not become stable in time, so the last stable one is restored",
             ),
             Cause::Recovery => {
-                Note::warning("RecoverDeployment", "the deployment is missing, and is being recreated")
+                Note::warning(Reason::RecoverDeployment, "the deployment is missing, and is being recreated")
             }
-            Cause::Failure => Note::warning("RecoverDeployment", "the job has failed, and is started again"),
+            Cause::Failure => {
+                Note::warning(Reason::RecoverDeployment, "the job has failed, and is started again")
+            }
             Cause::Unhealthy(why) => {
-                Note::warning("RestartUnhealthyJob", format!("the job is restarted, since {why}"))
+                Note::warning(Reason::RestartUnhealthyJob, format!("the job is restarted, since {why}"))
             }
         });
     }
@@ -123,7 +125,7 @@ impl Planner<'_> {
 
     pub(super) fn begin_savepoint_stop(&mut self) -> Next {
         self.status.job_status.savepoint_info.trigger = self.new_trigger(TriggerType::Upgrade, true);
-        self.notes.push(Note::normal("Suspended", "the job is being stopped with a savepoint"));
+        self.notes.push(Note::normal(Reason::Suspended, "the job is being stopped with a savepoint"));
         Next::Again
     }
 

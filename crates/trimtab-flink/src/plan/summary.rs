@@ -1,6 +1,6 @@
 //! The parts of a status that only sum up the rest.
 
-use crate::api::{JobState, Kind, Lifecycle, ManagerState, Phase, Reason, Status, Workload, json_name};
+use crate::api::{JobState, Kind, Lifecycle, ManagerState, Phase, Status, Workload, json_name};
 
 pub fn summarize(object: &Workload, status: &mut Status) {
     status.lifecycle_state = Some(lifecycle(object, status));
@@ -35,8 +35,7 @@ fn lifecycle(object: &Workload, status: &Status) -> Lifecycle {
         let has_error = status.error.as_ref().is_some_and(|it| !it.is_empty());
         return if has_error { Lifecycle::Failed } else { Lifecycle::Created };
     };
-    let needs_restore =
-        status.manager_is_down() && status.error_reason().is_some_and(Reason::needs_manual_restore);
+    let needs_restore = status.manager_is_down() && status.needs_manual_restore();
     match status.phase() {
         Phase::Upgrading => Lifecycle::Upgrading,
         Phase::RollingBack => Lifecycle::RollingBack,

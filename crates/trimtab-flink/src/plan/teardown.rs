@@ -87,9 +87,9 @@ impl Planner<'_> {
             return next;
         }
         if conf.availability() == Availability::External && !self.is_session_job() {
-            self.notes.push(Note::warning("Cleanup", "HA data in ZooKeeper is not deleted"));
+            self.notes.push(Note::warning(Reason::Cleanup, "HA data in ZooKeeper is not deleted"));
         }
-        self.notes.push(Note::normal("Cleanup", "cleanup is complete"));
+        self.notes.push(Note::normal(Reason::Cleanup, "cleanup is complete"));
         Next::Release
     }
 

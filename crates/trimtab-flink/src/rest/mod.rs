@@ -6,7 +6,8 @@ mod tls;
 
 use std::{sync::OnceLock, time::Duration};
 
-use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Url};
+use itertools::Itertools;
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 
 pub use self::{calls::Request, replies::*};
@@ -40,7 +41,18 @@ impl Error {
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-    causes.take(8).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    causes.take(8).join(": ")
+}
+
+/// A reply's body, or `None` as soon as that is more than `limit` bytes.
+pub async fn read_body(reply: &mut Response, limit: usize) -> reqwest::Result<Option<Vec<u8>>> {
+    let mut body = Vec::new();
+    while body.len() <= limit
+        && let Some(chunk) = reply.chunk().await?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Ok((body.len() <= limit).then_some(body))
 }
 
 /// Whether this is the id of a job, a vertex or a request.
@@ -122,13 +134,8 @@ impl Rest {
         let no_response = |cause: String| Error::NoResponse { call: call.clone(), cause };
         let failed = |error| no_response(describe(error));
         let mut reply = self.client.execute(request.map_err(failed)?).await.map_err(failed)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(failed)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_REPLY {
-                return Err(no_response("the reply is larger than 16 MiB".into()));
-            }
-        }
+        let body = read_body(&mut reply, MAX_REPLY).await.map_err(failed)?;
+        let body = body.ok_or_else(|| no_response("the reply is larger than 16 MiB".into()))?;
         // An error page that is not Flink's comes from something in between, and says nothing about the job.
         match (reply.status(), serde_json::from_slice::<Errors>(&body)) {
             (code, _) if code.is_success() => serde_json::from_slice(&body)

@@ -1,5 +1,6 @@
 //! What blocks a Flink snapshot, job or cluster, down to its pods and the limits on them.
 
+use itertools::Itertools;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Pod, ResourceQuota},
@@ -85,7 +86,7 @@ impl Object {
             self.job_state().map(|it| format!("the job is {it}")),
             self.wanted().filter(|it| *it != "running").map(|it| format!("its spec wants the job {it}")),
         ];
-        let state = parts.into_iter().flatten().collect::<Vec<_>>().join("; ");
+        let state = parts.into_iter().flatten().join("; ");
         if state.is_empty() { "no status".into() } else { state }
     }
 

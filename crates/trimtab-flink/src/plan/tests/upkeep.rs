@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{Case, ID, NOW};
+use super::{Case, ID, NOW, assert_outcomes};
 use crate::{
-    api::{Desired, JobStatus, Kind, Recorded, Snapshot, UpgradeMode},
+    api::{Desired, JobStatus, Kind, Reason, Recorded, Snapshot, UpgradeMode},
     autoscaler::Overrides,
     plan::{Command, LiveObjects, Next, Plan, Pods, snapshot},
     rest::Operation,
@@ -71,9 +71,7 @@ fn a_deletion_does_not_take_a_silent_job_manager_for_one_without_jobs() {
             "nothing",
         ),
     ];
-    for (at, (case, expected)) in cases.into_iter().enumerate() {
-        assert_eq!(case.deleted().outcome(), expected, "case {at}");
-    }
+    assert_outcomes(cases.into_iter().map(|(case, expected)| (case.deleted(), expected)).collect());
 }
 
 #[test]
@@ -118,10 +116,7 @@ fn the_task_managers_of_a_job_that_ended_long_ago_follow_its_job_manager() {
 fn a_job_on_a_cluster_that_is_too_old_is_not_touched() {
     let old = || Case::session_cluster().spec(&json!({"flinkVersion": "v1_14"}));
     let refusal = |cluster: Case| Case::session_job(cluster).basis(None).err().map(|it| it.reason);
-    assert_eq!(
-        [refusal(old().settled()), refusal(old())],
-        [Some(crate::api::Reason::UnsupportedFlinkVersion), None]
-    );
+    assert_eq!([refusal(old().settled()), refusal(old())], [Some(Reason::UnsupportedFlinkVersion), None]);
 }
 
 #[test]
@@ -175,7 +170,7 @@ fn a_flink_that_takes_no_checkpoint_on_request_is_not_asked_for_one() {
         case.seen.snapshots = snapshots;
         let plan = case.plan();
         assert_eq!((plan.snapshots.len(), plan.status.job_status.checkpoint_info.trigger.id()), (0, None));
-        assert!(plan.notes.iter().any(|it| it.reason == "CheckpointError"));
+        assert!(plan.notes.iter().any(|it| it.reason == Reason::CheckpointError));
     }
 }
 
