@@ -6,10 +6,11 @@ use std::fmt;
 /// Bytes that could not be framed, checked, decoded or unpacked.
 ///
 /// The message has the cause and the field's path. It never quotes a value, since the object may be a Secret.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
 pub struct Error(Box<Inner>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{path}{}{cause}", if path.is_empty() { "" } else { ": " })]
 struct Inner {
     cause: Cow<'static, str>,
     path: String,
@@ -70,15 +71,6 @@ pub(crate) fn without_content(message: &str) -> String {
         }
     }
     "the reader's type refused the value".to_owned()
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0 {
-            Inner { cause, path, .. } if path.is_empty() => f.write_str(cause),
-            Inner { cause, path, .. } => write!(f, "{path}: {cause}"),
-        }
-    }
 }
 
 impl std::error::Error for Error {}

@@ -1,6 +1,5 @@
 //! What a run of bytes is: its encoding and its kind.
 
-use std::fmt;
 use std::sync::Arc;
 
 use crate::table::{Message, NEWEST_MINOR, OLDEST_MINOR};
@@ -16,7 +15,8 @@ pub enum Encoding {
 }
 
 /// The encoding, apiVersion and kind of some objects. Cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{api_version} {kind} as {:?}", self.encoding())]
 pub struct Format {
     pub(crate) api_version: Arc<str>,
     pub(crate) kind: Arc<str>,
@@ -64,11 +64,5 @@ impl Format {
             Layout::Json { .. } => Encoding::Json,
             Layout::Protobuf(_) => Encoding::Protobuf,
         }
-    }
-}
-
-impl fmt::Debug for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} as {:?}", self.api_version, self.kind, self.encoding())
     }
 }

@@ -3,7 +3,6 @@
 mod list;
 mod watch;
 
-use std::fmt;
 use std::ops::Range;
 
 pub use list::{ListDecoder, ListMeta};
@@ -24,7 +23,8 @@ fn check_size(length: u64) -> Result<usize, Error> {
 }
 
 /// Received bytes that are not yet consumed. It never allocates by a length that the input declares.
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("{} unread bytes", self.unread().len())]
 struct Buffer {
     bytes: Vec<u8>,
     consumed: usize,
@@ -84,11 +84,5 @@ impl Buffer {
     fn step<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
         self.check()?;
         step(self).inspect_err(|error| *self = Self { failure: Some(error.clone()), ..Self::default() })
-    }
-}
-
-impl fmt::Debug for Buffer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} unread bytes", self.unread().len())
     }
 }

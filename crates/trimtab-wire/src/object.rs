@@ -1,14 +1,14 @@
 //! One object's bytes, and the ways to read them.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use crate::format::{Format, Layout};
 use crate::tree::{Node, Value};
 use crate::{Error, Header, json, normalize, proto};
 
 /// The bare bytes of one object, with their format. Nothing is parsed until it is asked for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("{} bytes of {format:?}", bytes.len())]
 pub struct Object<'a> {
     format: &'a Format,
     bytes: &'a [u8],
@@ -98,11 +98,5 @@ impl<'a> Object<'a> {
                 bare => Some(json::parse::<&serde_json::value::RawValue>(bare)?.get().into()),
             },
         })
-    }
-}
-
-impl fmt::Debug for Object<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes of {:?}", self.bytes.len(), self.format)
     }
 }

@@ -7,7 +7,6 @@
 mod packer;
 
 use std::cell::RefCell;
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 pub use packer::Packer;
@@ -22,7 +21,8 @@ const POOLED_BYTES: usize = 128 << 10;
 const SLACK: usize = 64;
 
 /// One object's bytes, compressed. It keeps its bases alive, and does not need its [`Packer`].
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("{} packed bytes", data.len())]
 pub struct Packed {
     base: Option<Arc<Base>>,
     /// The plain length as a varint, then an LZ4 block. Empty if the object is its base.
@@ -93,12 +93,6 @@ impl Packed {
         }
         let written = lz4_flex::block::decompress_into_with_dict(block, own, dictionary);
         if written.is_ok_and(|written| written == length) { Ok(&own[..length]) } else { Err(corrupt()) }
-    }
-}
-
-impl fmt::Debug for Packed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} packed bytes", self.data.len())
     }
 }
 

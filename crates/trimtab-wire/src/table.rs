@@ -210,10 +210,6 @@ fn after(needle: &str) -> Option<&'static str> {
 /// How many releases lie between `minor` and the nearest one in which a line holds.
 fn distance(line: &str, minor: u32) -> u32 {
     let Some((_, minors)) = line.rsplit_once(" @") else { return 0 };
-    minors
-        .split(',')
-        .filter_map(|other| other.parse().ok())
-        .map(|other| minor.abs_diff(other))
-        .min()
-        .unwrap_or(0)
+    let minors = minors.split(',').filter_map(|other| other.parse().ok());
+    minors.map(|other| minor.abs_diff(other)).min().unwrap_or(0)
 }

@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use itertools::Itertools;
 use ring::digest;
 
 use super::{APISERVER, CONTROLLER_MANAGER, ETCD, HELM, HELM_VERSION, KUBECTL, KUBERNETES_VERSION, which};
@@ -36,16 +37,6 @@ pub(super) struct Releases {
     pub(super) kubernetes: String,
     pub(super) etcd: String,
     pub(super) helm: String,
-}
-
-impl Releases {
-    pub(super) fn official() -> Self {
-        Self {
-            kubernetes: "https://dl.k8s.io/release".into(),
-            etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
-            helm: "https://get.helm.sh".into(),
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -213,15 +204,8 @@ impl Installer<'_> {
     /// With curl, which follows the user's proxy and CA settings.
     async fn fetch(&self, url: &str, to: &Path) -> Result<(), Error> {
         let mut curl = self.writing_to(to, "curl")?;
-        curl.args([
-            "--disable",
-            "--fail",
-            "--silent",
-            "--show-error",
-            "--location",
-            "--proto-redir",
-            "=https",
-        ]);
+        curl.args(["--disable", "--fail", "--silent", "--show-error"]);
+        curl.args(["--location", "--proto-redir", "=https"]);
         curl.args(["--connect-timeout", "30", "--speed-limit", "1", "--speed-time", "60"]);
         curl.args(["--noproxy", "127.0.0.1", url]);
         self.run("curl", curl, &format!("download {url}")).await
@@ -272,11 +256,8 @@ fn published_sum<'a>(sums: &'a str, name: &str) -> Option<&'a str> {
 pub(super) fn sha256(path: &Path) -> std::io::Result<String> {
     let (mut file, mut context) = (File::open(path)?, digest::Context::new(&digest::SHA256));
     let mut buffer = vec![0; 1 << 16];
-    loop {
-        match file.read(&mut buffer)? {
-            0 => break,
-            read => context.update(&buffer[..read]),
-        }
+    while let read @ 1.. = file.read(&mut buffer)? {
+        context.update(&buffer[..read]);
     }
-    Ok(context.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().concat())
+    Ok(format!("{:02x}", context.finish().as_ref().iter().format("")))
 }

@@ -89,7 +89,11 @@ impl Search {
             assets: var("KUBEBUILDER_ASSETS"),
             cache: var("TRIMTAB_CACHE_DIR").or_else(|| Some(user_cache()?.join("trimtab"))),
             path: env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect(),
-            releases: install::Releases::official(),
+            releases: install::Releases {
+                kubernetes: "https://dl.k8s.io/release".into(),
+                etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
+                helm: "https://get.helm.sh".into(),
+            },
         }
     }
 

@@ -22,8 +22,7 @@ use tokio::time::Instant;
 use trimtab::{Action, Context, Controller, Event, Failure, Informer, Key, Manager, Writer};
 
 use super::{
-    Nodes, NodesBuilder,
-    machine::{self, NodeView},
+    Nodes, NodesBuilder, machine,
     pod::{self, Step},
 };
 
@@ -35,7 +34,7 @@ const BACKOFF: (Duration, Duration) = (Duration::from_millis(20), Duration::from
 
 struct Kubelet {
     pool: NodesBuilder,
-    nodes: Informer<NodeView>,
+    nodes: Informer<Node>,
     pods: Informer<Pod>,
     started: Instant,
     next_node: AtomicUsize,
@@ -45,8 +44,7 @@ struct Kubelet {
 /// Registers the pool's nodes, and adds their controllers to `manager`.
 pub(super) async fn register(pool: NodesBuilder, manager: &Manager) -> Result<(), Failure> {
     let (cluster, writer) = (manager.cluster(), manager.cluster().writer_without_lease());
-    let nodes =
-        cluster.select::<Node>().labels(&format!("{}={}", Nodes::POOL, pool.pool)).view().informer()?;
+    let nodes = cluster.select::<Node>().labels(&format!("{}={}", Nodes::POOL, pool.pool)).informer()?;
     let pods = cluster.informer::<Pod>()?;
     let mut registered = stream::iter(0..pool.count)
         .map(|index| register_node(&pool, index, &writer))
@@ -75,8 +73,9 @@ pub(super) async fn register(pool: NodesBuilder, manager: &Manager) -> Result<()
     let shared = kubelet.clone();
     let alive =
         Controller::from_fn("simulated-nodes", move |key, context| shared.clone().heartbeat(key, context));
-    let new_or_not_ready = |event: &Event<NodeView>| {
-        matches!(event, Event::Added(_)) || event.object().decode().is_ok_and(|node| !node.is_ready())
+    let new_or_not_ready = |event: &Event<Node>| {
+        matches!(event, Event::Added(_))
+            || event.object().decode().is_ok_and(|node| !machine::is_ready(&node))
     };
     let moving =
         Controller::from_fn("simulated-pods", move |key, context| kubelet.clone().advance(key, context));
@@ -111,16 +110,14 @@ impl Kubelet {
             return Ok(Action::Done);
         };
         let (leases, now) = (context.write::<Lease>().view::<IgnoredAny>(), Timestamp::now());
-        match leases
-            .patch(&Key::new("kube-node-lease", key.name()), &Patch::Merge(machine::renewal(now)))
-            .await
-        {
+        let lease = Key::new("kube-node-lease", key.name());
+        match leases.patch(&lease, &Patch::Merge(machine::renewal(now))).await {
             Err(error) if error.is_not_found() => {
                 leases.create(&machine::lease(key.name(), node.uid(), self.pool.heartbeat, now)).await?
             }
             renewed => renewed?,
         };
-        if !node.decode()?.is_ready() {
+        if !machine::is_ready(&node.decode()?) {
             let ready = Patch::Strategic(self.pool.node(index, now));
             context.write::<Node>().view::<IgnoredAny>().status().patch(&key, &ready).await?;
         }
@@ -157,7 +154,8 @@ impl Kubelet {
     async fn place(&self, pod: &Pod, context: &Context) -> Result<Action, Failure> {
         let is_open = |name: &String| {
             let node = self.nodes.peek(&Key::cluster_scoped(name)).ok().flatten();
-            node.is_some_and(|node| node.decode().is_ok_and(|node| !node.spec.unschedulable))
+            let spec = node.and_then(|node| node.decode().ok()).map(|node| node.spec.unwrap_or_default());
+            spec.is_some_and(|spec| spec.unschedulable != Some(true))
         };
         let count = self.pool.count;
         let in_turn =

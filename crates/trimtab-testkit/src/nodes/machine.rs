@@ -3,8 +3,8 @@
 use std::{net::Ipv4Addr, time::Duration};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Nodes, NodesBuilder};
@@ -14,36 +14,9 @@ use super::{Nodes, NodesBuilder};
 const FIRST_HOST: Ipv4Addr = Ipv4Addr::new(240, 0, 0, 1);
 pub(super) const FIRST_POD: Ipv4Addr = Ipv4Addr::new(241, 0, 0, 1);
 
-/// The part of a stored Node that we act on.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct NodeView {
-    pub(super) spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Spec {
-    pub(super) unschedulable: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    conditions: Vec<Condition>,
-}
-
-#[derive(Deserialize)]
-struct Condition {
-    r#type: String,
-    status: String,
-}
-
-impl NodeView {
-    pub(super) fn is_ready(&self) -> bool {
-        self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True")
-    }
+pub(super) fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|it| it.type_ == "Ready" && it.status == "True")
 }
 
 pub(super) fn host_address(index: usize) -> Ipv4Addr {

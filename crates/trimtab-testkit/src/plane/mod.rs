@@ -8,7 +8,6 @@ mod launch;
 mod stored_tests;
 
 use std::{
-    fmt,
     path::{Path, PathBuf},
     process::Command,
     sync::Once,
@@ -38,6 +37,8 @@ use crate::{
 /// A real etcd, kube-apiserver and kube-controller-manager, reachable only from this machine.
 ///
 /// They stop when this is dropped or the process dies. A plane needs no tokio runtime, so tests can share one.
+#[derive(derive_more::Debug)]
+#[debug("ControlPlane {{ dir: {dir:?}, port: {port}, .. }}")]
 pub struct ControlPlane {
     options: ControlPlaneBuilder,
     binaries: Binaries,
@@ -207,14 +208,5 @@ impl ControlPlane {
 
     fn anonymous(&self) -> Config {
         kubeconfig::loopback(self.port, &self.authority)
-    }
-}
-
-impl fmt::Debug for ControlPlane {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ControlPlane")
-            .field("dir", &self.dir)
-            .field("port", &self.port)
-            .finish_non_exhaustive()
     }
 }

@@ -159,18 +159,12 @@ impl Relay {
                 return Bytes::new();
             }
         }
-        format!("{}\n", ServerOrder(&value)).into()
-    }
-}
-
-/// Prints an event with `type` first, as the server does and as a streaming parser may expect.
-struct ServerOrder<'a>(&'a Value);
-
-impl std::fmt::Display for ServerOrder<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (self.0.get("type"), self.0.get("object"), self.0.as_object().map(serde_json::Map::len)) {
-            (Some(kind), Some(object), Some(2)) => write!(f, r#"{{"type":{kind},"object":{object}}}"#),
-            _ => self.0.fmt(f),
+        // An event has its `type` first, as the server sends it and as a streaming parser may expect.
+        match (value.get("type"), value.get("object"), value.as_object().map(serde_json::Map::len)) {
+            (Some(kind), Some(object), Some(2)) => {
+                format!("{{\"type\":{kind},\"object\":{object}}}\n").into()
+            }
+            _ => format!("{value}\n").into(),
         }
     }
 }

@@ -102,10 +102,6 @@ impl ErrorReply {
         }
     }
 
-    fn has_details(&self) -> bool {
-        self.retry_after.is_some() || !self.causes.is_empty()
-    }
-
     fn json(&self) -> Value {
         let Self { code, reason, message, .. } = self;
         let mut status = json!({
@@ -128,7 +124,7 @@ impl ErrorReply {
         let blank = [field(1, ""), field(2, ""), field(3, "")].concat();
         let mut status =
             [field(1, &blank), field(2, "Failure"), field(3, &self.message), field(4, &self.reason)].concat();
-        if self.has_details() {
+        if self.retry_after.is_some() || !self.causes.is_empty() {
             let mut details = blank;
             for (reason, message) in &self.causes {
                 details.extend(field(4, [field(1, reason), field(2, message), field(3, "")].concat()));

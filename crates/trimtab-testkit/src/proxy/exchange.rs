@@ -4,7 +4,7 @@ use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use http::{HeaderValue, Response, StatusCode, header, request::Parts};
+use http::{HeaderValue, Response, header, request::Parts};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper_rustls::HttpsConnector;
@@ -181,11 +181,7 @@ async fn answered(
         }
         Answer::ErrorEvent { failure, always_json } => {
             let encoding = if always_json { Encoding::Json } else { preferred };
-            (
-                StatusCode::OK.as_u16(),
-                HeaderValue::from_static(encoding.content_type(true)),
-                failure.event(encoding),
-            )
+            (200, HeaderValue::from_static(encoding.content_type(true)), failure.event(encoding))
         }
     };
     let body = futures::stream::iter([Ok(body)]).boxed();

@@ -108,10 +108,8 @@ impl Shared {
         let bodies = self.bodies.lock().clone();
         let covered =
             bodies.into_iter().filter(|(watch, _)| watch.as_ref().is_some_and(|it| requests.covers(it)));
-        covered
-            .map(|(_, valve)| valve)
-            .filter(|valve| !valve.is_closed() && is_live(*valve.borrow()))
-            .collect()
+        let valves = covered.map(|(_, valve)| valve);
+        valves.filter(|valve| !valve.is_closed() && is_live(*valve.borrow())).collect()
     }
 }
 

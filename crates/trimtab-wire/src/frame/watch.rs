@@ -1,7 +1,5 @@
 //! The body of a watch goes in, and events come out.
 
-use std::fmt;
-
 use super::{Buffer, check_size};
 use crate::json::{self, Members};
 use crate::proto::{self, bytes_field};
@@ -23,7 +21,8 @@ pub enum EventKind {
 }
 
 /// One event, borrowed from its decoder.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("{kind:?} with {} bytes", object.len())]
 #[non_exhaustive]
 pub struct WatchEvent<'a> {
     /// What happened.
@@ -57,12 +56,6 @@ impl<'a> WatchEvent<'a> {
             _ => return Err(Error::new("a watch event is of an unknown type")),
         };
         Ok(Self { kind, object })
-    }
-}
-
-impl fmt::Debug for WatchEvent<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} with {} bytes", self.kind, self.object.len())
     }
 }
 

@@ -1,6 +1,5 @@
 //! Chooses what each object is compressed against.
 
-use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -27,6 +26,8 @@ const LONGEST_STRIDE: usize = 32;
 ///
 /// It holds no base alive: when the last [`Packed`] that uses one is dropped, the base and its entry
 /// here are freed. Its one copy of an object is the next candidate for the kind's base.
+#[derive(derive_more::Debug)]
+#[debug("Packer {{ owners: {}, .. }}", owners.lock().len())]
 pub struct Packer {
     shared: bool,
     kind: KindBase,
@@ -119,12 +120,6 @@ impl Packer {
 impl Default for Packer {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl fmt::Debug for Packer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Packer").field("owners", &self.owners.lock().len()).finish_non_exhaustive()
     }
 }
 
