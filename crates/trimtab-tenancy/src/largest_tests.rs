@@ -66,8 +66,7 @@ struct Trial {
 
 impl Trial {
     fn new(shape: Shape, entries: usize, width: usize) -> Self {
-        let mut simulation = Simulation::new();
-        simulation.add(ROOT, "");
+        let mut simulation = Simulation::new(&[(ROOT, "")]);
         for child in 0..CHILDREN {
             simulation.add(&format!("team-{child}"), ROOT);
         }

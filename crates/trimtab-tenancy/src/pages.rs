@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 use trimtab::{Cached, Quantity};
 use trimtab_console::page::{
@@ -11,7 +11,7 @@ use trimtab_console::page::{
 };
 
 use crate::{
-    api::{HierarchySpec, HierarchyStatus, QuotaSpec, QuotaStatus, names::label},
+    api::{HierarchicalResourceQuota, names::label},
     tree::{self, Forest, Place},
     world::World,
 };
@@ -25,13 +25,6 @@ pub const SECTION: Section = Section {
 /// Of a namespace's limits the fullest are shown, and of its conditions the first.
 const MAX_LIMITS: usize = 12;
 const MAX_PROBLEMS: usize = 4;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Stored<Spec, Status> {
-    spec: Spec,
-    status: Status,
-}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -78,12 +71,8 @@ fn read(world: &World) -> Result<Vec<Tenant>, PageError> {
     let home = |object: &Cached<()>| object.key().namespace().unwrap_or_default().to_owned();
     for object in world.hierarchies.view().peek_all()? {
         let Some(place) = places.get_mut(&home(&object)) else { continue };
-        match object.view::<Stored<HierarchySpec, HierarchyStatus>>().decode() {
-            Ok(Stored { spec, status }) => {
-                place.parent = Some(spec.parent).filter(|it| !it.is_empty());
-                (place.children, place.conditions) =
-                    (status.children.into_iter().collect(), status.conditions);
-            }
+        match object.view().decode() {
+            Ok(hierarchy) => *place = Place::new(hierarchy, false),
             Err(_) => problems.entry(home(&object)).or_default().push("Its hierarchy cannot be read".into()),
         }
     }
@@ -113,7 +102,7 @@ fn read(world: &World) -> Result<Vec<Tenant>, PageError> {
     Ok(tree::rows(&places, &roots).into_iter().map(tenant).collect())
 }
 
-fn limits_of(name: &str, quota: &Stored<QuotaSpec, QuotaStatus>) -> Option<Vec<Limit>> {
+fn limits_of(name: &str, quota: &HierarchicalResourceQuota) -> Option<Vec<Limit>> {
     let limits = quota.spec.hard.iter().map(|(resource, hard)| {
         let hard: Quantity = hard.0.parse().ok()?;
         let used = quota.status.used.get(resource).map(|it| it.0.parse::<Quantity>()).transpose().ok()?;

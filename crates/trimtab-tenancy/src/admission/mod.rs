@@ -5,7 +5,6 @@
 mod config;
 mod handlers;
 pub(crate) mod limit;
-mod objects;
 mod placeholders;
 mod quotas;
 mod refusal;

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use itertools::Itertools;
 use kube::core::Status;
 use kube::core::response::{StatusCause, StatusDetails};
 
@@ -49,12 +50,9 @@ impl Refusal {
         if causes.is_empty() {
             return Ok(());
         }
-        let listed: Vec<_> = causes.iter().map(|(field, why)| format!("{field}: {why}")).collect();
-        let mut refusal = Self::new(
-            422,
-            "Invalid",
-            format_args!("{kind}.{GROUP} {name:?} is invalid: {}", listed.join(", ")),
-        );
+        let listed = causes.iter().map(|(field, why)| format!("{field}: {why}")).join(", ");
+        let mut refusal =
+            Self::new(422, "Invalid", format_args!("{kind}.{GROUP} {name:?} is invalid: {listed}"));
         let cause = |(field, message)| StatusCause { reason: "FieldValueInvalid".into(), message, field };
         let causes = causes.into_iter().map(cause).collect();
         refusal.0.details = Some(StatusDetails { causes, ..details(GROUP, kind, name) });
@@ -95,10 +93,7 @@ impl Subject<'_> {
     }
 
     pub fn conflict(self, cause: impl Display) -> Refusal {
-        Refusal::new(
-            409,
-            "Conflict",
-            format_args!("Operation cannot be fulfilled on {} {:?}: {cause}", self.0, self.1),
-        )
+        let message = format!("Operation cannot be fulfilled on {} {:?}: {cause}", self.0, self.1);
+        Refusal::new(409, "Conflict", message)
     }
 }

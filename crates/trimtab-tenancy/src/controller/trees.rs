@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
+use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::names::is_dns_label;
-use trimtab::{Action, Context, Key};
+use trimtab::{Action, Context, Key, Kind};
 
 use super::{Controllers, Outcome, deserves_event, is_deleting_crd, only_at, patch, replacing};
 use crate::api::names::{CONFIG, HIERARCHY, annotation, reason};
 use crate::api::{AnchorState, AnchorStatus, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
+use crate::model::Model;
 use crate::model::facts::Anchor;
-use crate::model::{Model, Pairs};
 use crate::plan::anchor::{self, Step};
 use crate::plan::{config, hierarchy, namespace};
 
@@ -74,16 +75,7 @@ impl Controllers {
                     ..HierarchyConfiguration::new(name, wanted.spec)
                 };
                 object.metadata.finalizers = Some(wanted.metadata.finalizers);
-                object.metadata.annotations = Some(placeholder());
-                let _creating = match self.world.arrivals.begin_create(name) {
-                    Ok(creating) => creating,
-                    Err(wait) => return Ok(Action::RequeueAfter(wait)),
-                };
-                let made = context.write::<HierarchyConfiguration>().view().create(&object).await;
-                if let Err(error) = &made {
-                    self.report_setup(name, error, context).await;
-                }
-                return created(made);
+                return self.create_placeholder(object, context).await;
             }
         }
         Ok(Action::Done)
@@ -173,21 +165,27 @@ impl Controllers {
             Some(_) if self.world.read(|model| model.forest.is_restoring()) => {}
             Some(_) if is_deleting_crd::<HncConfiguration>(context).await? => {}
             Some((status, None)) => {
-                let mut object = HncConfiguration { status, ..HncConfiguration::new(Vec::new()) };
-                object.metadata.annotations = Some(placeholder());
-                let _creating = match self.world.arrivals.begin_create("") {
-                    Ok(creating) => creating,
-                    Err(wait) => return Ok(Action::RequeueAfter(wait)),
-                };
-                return created(context.write::<HncConfiguration>().view().create(&object).await);
+                let object = HncConfiguration { status, ..HncConfiguration::new(Vec::new()) };
+                return self.create_placeholder(object, context).await;
             }
         }
         Ok(Action::Done)
     }
-}
 
-fn placeholder() -> Pairs {
-    [(annotation::PLACEHOLDER.into(), "true".into())].into()
+    /// Creates a `hierarchy` or `config` of ours, unless a client's own is about to be stored.
+    async fn create_placeholder<K: Kind>(&self, mut object: K, context: &Context) -> Outcome {
+        let namespace = object.namespace().unwrap_or_default();
+        object.annotations_mut().insert(annotation::PLACEHOLDER.into(), "true".into());
+        let _creating = match self.world.arrivals.begin_create(&namespace) {
+            Ok(creating) => creating,
+            Err(wait) => return Ok(Action::RequeueAfter(wait)),
+        };
+        let made = context.write::<K>().view().create(&object).await;
+        if let Err(error) = &made {
+            self.report_setup(&namespace, error, context).await;
+        }
+        created(made)
+    }
 }
 
 /// If another client created it first, that event triggers the next reconcile.

@@ -61,8 +61,9 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
-    pub fn new(gaps: Gaps) -> Self {
-        Self { gaps, ..Self::default() }
+    /// A count that starts `now`, and so has a gap in every namespace.
+    pub fn since(now: Instant) -> Self {
+        Self { gaps: Gaps { everywhere: Some(Gap::Opened(now)), ..Gaps::default() }, ..Self::default() }
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<&Counted> {

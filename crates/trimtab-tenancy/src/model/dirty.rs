@@ -2,7 +2,6 @@
 //!
 //! A structural change dirties the subtree, and any other only a few keys, so cost does not grow with the cluster.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::facts::{Bounds, Meta, Quota};
@@ -11,34 +10,25 @@ use super::{Change, Forest, Inherited, Model, Name, Node, Pairs, Wanted, pod_sec
 use crate::api::{AnchorState, KeyValue};
 
 /// One object, or small set of objects, that a plan decides about.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 pub(crate) enum Key {
     Namespace(Name),
     Hierarchy(Name),
     /// By parent and child.
+    #[display("{_0}/{_1}")]
     Anchor(Name, Name),
     /// The label that puts a namespace under the quota webhooks.
     QuotaLabel(Name),
     /// All our ResourceQuotas in a namespace.
     Quotas(Name),
     /// The status of a HierarchicalResourceQuota, by namespace and name.
+    #[display("{_0}/{_1}")]
     Limit(Name, Name),
     /// By resource, namespace and name.
+    #[display("{_0}/{_1}/{_2}")]
     Object(Arc<GroupResource>, Name, Name),
+    #[display("{}", crate::api::names::CONFIG)]
     Config,
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Namespace(name) | Self::Hierarchy(name) | Self::QuotaLabel(name) | Self::Quotas(name) => {
-                f.write_str(name)
-            }
-            Self::Anchor(namespace, name) | Self::Limit(namespace, name) => write!(f, "{namespace}/{name}"),
-            Self::Object(resource, namespace, name) => write!(f, "{resource}/{namespace}/{name}"),
-            Self::Config => f.write_str(crate::api::names::CONFIG),
-        }
-    }
 }
 
 /// All of a namespace that its descendants, and the conditions of `config`, depend on.

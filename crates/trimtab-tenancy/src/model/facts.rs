@@ -1,9 +1,10 @@
 //! The parts of stored objects that decisions need. They decode straight from the cache's bytes.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ScopeSelector;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
@@ -15,6 +16,8 @@ use crate::api::names::{self, annotation, label};
 use crate::api::{
     AnchorSpec, AnchorStatus, HierarchySpec, HierarchyStatus, HncConfigurationSpec, HncConfigurationStatus,
 };
+
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// The name of a namespace or object. Names are copied into many keys and indexes, so they are shared.
 pub(crate) type Name = Arc<str>;
@@ -54,7 +57,7 @@ fn is_set<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> 
 /// Leaves out kubectl's copy of the whole manifest.
 fn annotations<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error> {
     let all = Pairs::deserialize(deserializer)?;
-    Ok(all.into_iter().filter(|(key, _)| key != "kubectl.kubernetes.io/last-applied-configuration").collect())
+    Ok(all.into_iter().filter(|(key, _)| key != LAST_APPLIED).collect())
 }
 
 /// Leaves out what is not a quantity, so that one bad entry does not void the other limits.
@@ -179,11 +182,8 @@ impl Limit {
         let Some(scope) = self.spec.scope() else { return names::RESOURCE_QUOTA.into() };
         let identity = serde_json::json!([self.metadata.namespace, self.metadata.name, scope]).to_string();
         let digest = ring::digest::digest(&ring::digest::SHA256, identity.as_bytes());
-        let prefix = format!("{}-{}-", names::RESOURCE_QUOTA, self.short_name());
-        digest.as_ref().iter().take(10).fold(prefix, |mut name, byte| {
-            let _ = write!(name, "{byte:02x}");
-            name
-        })
+        let digits = digest.as_ref().iter().take(10).format("");
+        format!("{}-{}-{digits:02x}", names::RESOURCE_QUOTA, self.short_name())
     }
 
     pub fn short_name(&self) -> &str {
@@ -201,18 +201,8 @@ pub(crate) struct Move {
     pub at: Timestamp,
 }
 
-impl Move {
-    /// What is left of `span`, counted from the move.
-    pub fn remaining(&self, span: SignedDuration, now: Timestamp) -> Option<std::time::Duration> {
-        time_left(self.at, span, now)
-    }
-}
-
-pub(super) fn time_left(
-    start: Timestamp,
-    span: SignedDuration,
-    now: Timestamp,
-) -> Option<std::time::Duration> {
+/// What is left of `span`, counted from `start`.
+pub(crate) fn time_left(start: Timestamp, span: SignedDuration, now: Timestamp) -> Option<Duration> {
     let age = now.duration_since(start);
     // A time far ahead comes from a wrong clock, and must not hold anything for that long.
     (age.abs() < span).then(|| (span - age).unsigned_abs())

@@ -53,10 +53,6 @@ pub(crate) struct Gaps {
 }
 
 impl Gaps {
-    pub fn since(now: Instant) -> Self {
-        Self { everywhere: Some(Gap::Opened(now)), namespaces: HashMap::new() }
-    }
-
     pub fn open_everywhere(&mut self, now: Instant) {
         self.everywhere = Some(Gap::Opened(now));
     }

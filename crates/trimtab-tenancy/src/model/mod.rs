@@ -44,6 +44,8 @@ pub(crate) struct Model {
     /// Counts the changes to that set and its modes.
     pub resources_changes: u64,
     pub config: Option<Config>,
+    /// Counts the changes after which the name of a resource may resolve differently.
+    pub definitions: u64,
     /// The entries of `config` that cannot be followed: a condition's reason, and its message.
     pub rejected: Vec<(&'static str, String)>,
     /// The usage of each resource that some limit names.

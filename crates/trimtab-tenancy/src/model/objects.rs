@@ -4,23 +4,24 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fmt;
 use std::hash::BuildHasher;
 
 use kube::api::{ApiResource, DynamicObject, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::facts::Version;
+use super::facts::{LAST_APPLIED, Version};
 use super::selector::Selector;
 use super::{Forest, MetaKind, Name, Node, Pairs, Settings};
 use crate::api::Mode;
-use crate::api::names::is_ours;
-use crate::api::names::{self, label};
+use crate::api::names::{self, is_ours, label};
 
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display,
+)]
+#[display("{resource}{}{group}", if group.is_empty() { "" } else { "." })]
 #[serde(from = "String", into = "String")]
 pub(crate) struct GroupResource {
     pub group: String,
@@ -47,13 +48,6 @@ impl From<String> for GroupResource {
 impl From<GroupResource> for String {
     fn from(resource: GroupResource) -> Self {
         resource.to_string()
-    }
-}
-
-impl fmt::Display for GroupResource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dot = if self.group.is_empty() { "" } else { "." };
-        write!(f, "{}{dot}{}", self.resource, self.group)
     }
 }
 
@@ -93,13 +87,10 @@ impl Object {
         };
         let [labels, annotations] =
             MetaKind::BOTH.map(|kind| propagated_pairs(settings, kind, object).collect::<Vec<_>>());
+        let content: BTreeMap<_, _> = content(object).collect();
         Self {
             version: object.metadata.resource_version.as_deref().and_then(|it| it.parse().ok()).unwrap_or(0),
-            digest: settings.hasher.hash_one((
-                labels,
-                annotations,
-                content(object).collect::<BTreeMap<_, _>>(),
-            )),
+            digest: settings.hasher.hash_one((labels, annotations, content)),
             terminating: object.metadata.deletion_timestamp.is_some(),
             role,
         }
@@ -147,7 +138,7 @@ fn is_tracking_key(key: &str) -> bool {
         "app.kubernetes.io/instance",
         "applyset.kubernetes.io/part-of",
         "config.k8s.io/owning-inventory",
-        "kubectl.kubernetes.io/last-applied-configuration",
+        LAST_APPLIED,
     ];
     const PREFIXES: [&str; 5] = [
         "argocd.argoproj.io",

@@ -1,13 +1,13 @@
 //! Which resources `config` puts in force, and its status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
 use jiff::Timestamp;
 use kube::api::ApiResource;
 use trimtab::util::some_of;
 
 use super::{Problem, conditions, hierarchy};
-use crate::api::names::condition::{ACTIVITIES_HALTED, BAD_CONFIGURATION, NAMESPACE_CONDITION, OUT_OF_SYNC};
+use crate::api::names::condition::{BAD_CONFIGURATION, NAMESPACE_CONDITION, OUT_OF_SYNC};
 use crate::api::{HncConfigurationStatus, Mode, ResourceSpec, ResourceStatus};
 use crate::model::Model;
 use crate::model::objects::{GroupResource, Objects, Watch};
@@ -38,12 +38,9 @@ pub(crate) fn modes(entries: &[ResourceSpec]) -> (BTreeMap<GroupResource, Mode>,
     let mut modes: BTreeMap<_, _> = GroupResource::always_propagated().map(|it| (it, Mode::Propagate)).into();
     let mut repeated = Vec::new();
     for (position, entry) in entries.iter().enumerate() {
-        let known = modes.len();
-        modes
-            .entry(GroupResource::new(&entry.group, &entry.resource))
-            .or_insert(entry.mode.unwrap_or_default());
-        if modes.len() == known {
-            repeated.push(position);
+        match modes.entry(GroupResource::new(&entry.group, &entry.resource)) {
+            Entry::Vacant(first) => _ = first.insert(entry.mode.unwrap_or_default()),
+            Entry::Occupied(_) => repeated.push(position),
         }
     }
     (modes, repeated)
@@ -88,17 +85,14 @@ fn count(model: &Model, objects: &Objects) -> ResourceStatus {
 }
 
 fn of_namespaces(model: &Model) -> impl Iterator<Item = Problem> {
-    let mut troubled = [(ACTIVITIES_HALTED, Vec::new()), (BAD_CONFIGURATION, Vec::new())];
+    let mut troubled = BTreeMap::<_, BTreeSet<_>>::new();
     for node in model.forest.nodes().filter(|node| node.is_member() && !node.is_terminating()) {
-        let own = hierarchy::problems(model, node);
-        for (_, names) in
-            troubled.iter_mut().filter(|(type_, _)| own.iter().any(|trouble| trouble.0 == *type_))
-        {
-            names.push(&node.name);
+        for (type_, ..) in hierarchy::problems(model, node) {
+            troubled.entry(type_).or_default().insert(&node.name);
         }
     }
-    troubled.into_iter().filter(|(_, names)| !names.is_empty()).map(|(type_, mut names)| {
-        names.sort();
+    troubled.into_iter().map(|(type_, names)| {
+        let names = Vec::from_iter(names);
         let noun = if names.len() == 1 { "namespace has" } else { "namespaces have" };
         (NAMESPACE_CONDITION, type_, format!("{} {noun} {type_}: {}", names.len(), some_of(&names, 3, ", ")))
     })

@@ -15,7 +15,6 @@ use crate::api::names::{annotation, label};
 use crate::api::{AnchorState, Mode};
 use crate::model::counts::Counts;
 use crate::model::facts::{Meta, Namespace, Quota};
-use crate::model::gaps::Gaps;
 use crate::model::objects::{GroupResource, Object, Objects, Place, Role, Watch};
 use crate::model::{Change, Key, Model, Name, Settings, Wanted};
 
@@ -23,10 +22,10 @@ const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 const NAMES: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "kube-system"];
 
 /// A stored object, from its metadata's namespace and name and the rest as JSON.
-pub(crate) fn stored<T: DeserializeOwned>(namespace: &str, name: &str, mut rest: Value) -> Arc<T> {
+pub(crate) fn stored<T: DeserializeOwned>(namespace: &str, name: &str, mut rest: Value) -> T {
     rest["metadata"]["namespace"] = namespace.into();
     rest["metadata"]["name"] = name.into();
-    Arc::new(serde_json::from_value(rest).unwrap())
+    serde_json::from_value(rest).unwrap()
 }
 
 pub(crate) struct Simulation {
@@ -36,7 +35,8 @@ pub(crate) struct Simulation {
 }
 
 impl Simulation {
-    pub fn new() -> Self {
+    /// With these namespaces, each with its parent.
+    pub fn new(namespaces: &[(&str, &str)]) -> Self {
         let settings = Settings {
             excluded: ["kube-system".into()].into(),
             managed_labels: vec![Regex::new("^tier").unwrap()],
@@ -48,10 +48,14 @@ impl Simulation {
             Objects::new(ApiResource::erase::<k8s_openapi::api::core::v1::Secret>(&()), Mode::Propagate);
         objects.watch = Watch::Loaded;
         model.resources.insert(secrets.clone(), objects);
-        let mut pods = Counts::new(Gaps::default());
+        let mut pods = Counts::default();
         pods.watch = Watch::Loaded;
         model.counts.insert(GroupResource::new("", "pods"), pods);
-        Self { model, secrets, dirty: Vec::new() }
+        let mut simulation = Self { model, secrets, dirty: Vec::new() };
+        for (name, parent) in namespaces {
+            simulation.add(name, parent);
+        }
+        simulation
     }
 
     pub fn apply(&mut self, change: Change) {
@@ -261,7 +265,7 @@ fn counted(namespace: &str, name: &str, wanted: &Wanted) -> Arc<Quota> {
 #[test]
 fn after_any_changes_the_dirty_keys_alone_reach_a_state_in_which_no_plan_writes() {
     for seed in 0..120 {
-        let (mut simulation, mut rng) = (Simulation::new(), Rng::with_seed(seed));
+        let (mut simulation, mut rng) = (Simulation::new(&[]), Rng::with_seed(seed));
         for round in 0..25 {
             for _ in 0..rng.u8(1..4) {
                 simulation.disturb(&mut rng);
@@ -287,8 +291,7 @@ fn after_any_changes_the_dirty_keys_alone_reach_a_state_in_which_no_plan_writes(
 
 #[test]
 fn a_subnamespace_is_born_labelled_and_is_ok_only_when_filled() {
-    let (mut simulation, mut rng) = (Simulation::new(), Rng::with_seed(0));
-    simulation.add("a", "");
+    let (mut simulation, mut rng) = (Simulation::new(&[("a", "")]), Rng::with_seed(0));
     simulation.limit("a", &json!({"hard": {"pods": "5"}}));
     simulation.secret("a", "s", Some(json!({})));
     simulation.settle(&mut rng);
@@ -315,13 +318,11 @@ fn a_subnamespace_is_born_labelled_and_is_ok_only_when_filled() {
 
 #[test]
 fn descendants_of_an_external_namespace_inherit_its_tree_and_its_managed_keys() {
-    let mut simulation = Simulation::new();
+    let mut simulation = Simulation::new(&[("b", "a"), ("a", "ignored")]);
     let metadata = json!({
         "annotations": {annotation::MANAGED_BY: "other"},
         "labels": {"tier": "gold", label::tree_depth("org"): "2"},
     });
-    simulation.add("b", "a");
-    simulation.add("a", "ignored");
     simulation.namespace("a", json!({"metadata": metadata}));
     simulation.settle(&mut Rng::with_seed(0));
     let expected = json!({
@@ -336,7 +337,7 @@ fn descendants_of_an_external_namespace_inherit_its_tree_and_its_managed_keys() 
 
 #[test]
 fn an_anchor_that_is_seen_before_its_parent_gets_its_namespace() {
-    let (mut simulation, mut rng) = (Simulation::new(), Rng::with_seed(0));
+    let (mut simulation, mut rng) = (Simulation::new(&[]), Rng::with_seed(0));
     simulation.anchor("a", "b", json!({}));
     simulation.settle(&mut rng);
     simulation.add("a", "");
@@ -346,9 +347,7 @@ fn an_anchor_that_is_seen_before_its_parent_gets_its_namespace() {
 
 #[test]
 fn config_is_looked_at_when_a_child_becomes_or_stops_being_a_subnamespace() {
-    let mut simulation = Simulation::new();
-    simulation.add("a", "");
-    simulation.add("b", "a");
+    let mut simulation = Simulation::new(&[("a", ""), ("b", "a")]);
     for annotations in [json!({annotation::SUBNAMESPACE_OF: "a"}), json!({})] {
         simulation.dirty.clear();
         simulation.namespace("b", json!({"metadata": {"annotations": annotations}}));
@@ -358,8 +357,7 @@ fn config_is_looked_at_when_a_child_becomes_or_stops_being_a_subnamespace() {
 
 /// Whether a ResourceQuota stored as `spec` serves the limit, with nothing left to write.
 fn is_served_by(limit: &Value, spec: &Value) -> bool {
-    let mut simulation = Simulation::new();
-    simulation.add("a", "");
+    let mut simulation = Simulation::new(&[("a", "")]);
     simulation.limit("a", limit);
     let (name, wanted) = Wanted::under(&simulation.model.forest.ancestry("a")).pop_first().unwrap();
     let metadata = json!({"labels": wanted.labels, "annotations": {annotation::NONE: "true"}});
@@ -384,7 +382,7 @@ fn a_scope_with_an_empty_list_of_values_is_met_by_a_quota_without_one() {
 
 #[test]
 fn a_watch_that_goes_stale_after_loading_is_a_condition() {
-    let mut simulation = Simulation::new();
+    let mut simulation = Simulation::new(&[]);
     simulation.model.resources.get_mut(&simulation.secrets).unwrap().outage = Some("forbidden".into());
     let conditions = config::status(&simulation.model, NOW).unwrap().conditions;
     let shown: Vec<_> = conditions.iter().map(|it| (it.type_.as_str(), it.message.as_str())).collect();
@@ -393,7 +391,7 @@ fn a_watch_that_goes_stale_after_loading_is_a_condition() {
 
 #[test]
 fn only_a_watch_that_has_loaded_has_an_outage_and_each_change_is_news_once() {
-    let mut simulation = Simulation::new();
+    let mut simulation = Simulation::new(&[]);
     let objects = simulation.model.resources.get_mut(&simulation.secrets).unwrap();
     let steps = [
         (Watch::Loading, Some("gone"), (false, false)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::api::names::{annotation, label};
-use crate::model::facts::Namespace;
+use crate::model::facts::{Namespace, time_left};
 use crate::model::{Forest, Model, Wanted};
 use crate::plan::namespace::Edits;
 
@@ -22,7 +22,7 @@ pub(crate) fn value_for(namespace: &Namespace) -> String {
 /// How much longer the namespace keeps the label for a move that the model does not show.
 pub(crate) fn awaited_move(forest: &Forest, name: &str, now: Timestamp) -> Option<Duration> {
     let change = forest.namespace(name)?.held_for()?;
-    change.remaining(HOLD, now).filter(|_| forest.parent(&change.namespace) == change.from.as_ref())
+    time_left(change.at, HOLD, now).filter(|_| forest.parent(&change.namespace) == change.from.as_ref())
 }
 
 pub(crate) fn plan(model: &Model, name: &str, now: Timestamp) -> Edits {

@@ -55,10 +55,7 @@ fn replica() -> Model {
 }
 
 fn replica_with(limit: i64) -> Model {
-    let mut simulation = Simulation::new();
-    for (name, parent) in [("org", ""), ("a", "org"), ("b", "org")] {
-        simulation.add(name, parent);
-    }
+    let mut simulation = Simulation::new(&[("org", ""), ("a", "org"), ("b", "org")]);
     simulation.limit("org", &json!({"hard": {"cpu": limit}}));
     simulation.settle(&mut Rng::with_seed(0));
     let (mut model, now) = (simulation.model, Instant::now());
@@ -92,6 +89,12 @@ fn decide(model: &Model, ledger: &mut Ledger, increase: &Increase) -> Decision {
     let decision = batch.decide(increase, false);
     *ledger = batch.ledger;
     decision
+}
+
+/// The decision on one small pod in `b`, once the gaps that have drained by `now` are closed.
+fn decide_at(model: &mut Model, now: Instant) -> Decision {
+    close_gaps(model, now);
+    decide(model, &mut Ledger::default(), &create("b", "x", "1", 1))
 }
 
 /// The API server: its pods, every change of them, and the requests that have been admitted.
@@ -309,10 +312,7 @@ fn a_newly_labelled_namespace_holds_its_tree_for_as_long_as_the_slowest_other_we
     );
     model.note_label(&"a".into(), Some("77"), start);
     notice(&mut model, start);
-    let outcomes = [10, 11].map(|seconds| {
-        close_gaps(&mut model, start + Duration::from_secs(seconds));
-        decide(&model, &mut Ledger::default(), &create("b", "x", "1", 1))
-    });
+    let outcomes = [10, 11].map(|seconds| decide_at(&mut model, start + Duration::from_secs(seconds)));
     assert!(
         matches!(&outcomes, [Decision::Wait(why), Decision::Admit] if why.contains(r#""a""#)),
         "{outcomes:?}"
@@ -328,10 +328,7 @@ fn a_gap_drains_only_from_when_a_probe_that_was_sent_after_it_has_arrived() {
     for open in openers {
         let (mut model, start) = (replica(), Instant::now());
         let at = |seconds| start + Duration::from_secs(seconds);
-        let admits_at = |model: &mut Model, seconds| {
-            close_gaps(model, at(seconds));
-            decide(model, &mut Ledger::default(), &create("b", "x", "1", 1)) == Decision::Admit
-        };
+        let admits_at = |model: &mut Model, seconds| decide_at(model, at(seconds)) == Decision::Admit;
         open(&mut model, at(1));
         model.note_probes(&[].into(), at(0), at(1));
         assert!(!admits_at(&mut model, 10));
@@ -376,10 +373,8 @@ fn a_webhook_on_resizes_holds_only_a_namespace_that_has_a_pod() {
         }
         model.note_label(&"a".into(), Some("77"), start);
         notice(&mut model, start);
-        [1, 2, 12].map(|seconds| {
-            close_gaps(&mut model, start + Duration::from_secs(seconds));
-            decide(&model, &mut Ledger::default(), &create("b", "x", "1", 1)) == Decision::Admit
-        })
+        [1, 2, 12]
+            .map(|seconds| decide_at(&mut model, start + Duration::from_secs(seconds)) == Decision::Admit)
     });
     assert_eq!(outcomes, [[false, true, true], [false, false, true], [false, true, true]]);
 }

@@ -103,11 +103,8 @@ impl Reservations {
         self.world.read(|model| ledger.retire(model));
         let changes = ledger.changes(|_| true);
         self.ask_server(&mut ledger, changes, false).await?;
-        self.world
-            .wait(CATCH_UP, |model| ledger.knows_trees(model))
-            .await
-            .then_some(())
-            .ok_or(Behind::Watches)
+        let has_caught_up = self.world.wait(CATCH_UP, |model| ledger.knows_trees(model)).await;
+        has_caught_up.then_some(()).ok_or(Behind::Watches)
     }
 
     /// The metadata of the object that has a write's name, from the server.
@@ -129,13 +126,8 @@ impl Reservations {
         } else {
             Key::cluster_scoped(&write.name)
         };
-        Ok(cluster
-            .select_dynamic(found)
-            .metadata_only()
-            .view::<Record>()
-            .get(&key)
-            .await?
-            .map(|it| it.metadata))
+        let stored = cluster.select_dynamic(found).metadata_only().view::<Record>().get(&key).await?;
+        Ok(stored.map(|it| it.metadata))
     }
 
     /// Asks whether the writes of these entries are stored, and notes the answers in `ledger`.
@@ -206,15 +198,8 @@ impl Reservations {
             },
             "data": {"ledger": json!(ledger).to_string()},
         });
-        match self
-            .world
-            .cluster
-            .writer_without_lease()
-            .of::<ConfigMap>()
-            .view::<Record>()
-            .replace(&body)
-            .await
-        {
+        let writes = self.world.cluster.writer_without_lease().of::<ConfigMap>().view::<Record>();
+        match writes.replace(&body).await {
             Ok(Record { metadata, .. }) => {
                 self.remember(Version { metadata, ledger });
                 Ok(true)

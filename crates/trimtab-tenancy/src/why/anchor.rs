@@ -1,5 +1,6 @@
 //! What keeps an anchor's subnamespace from being ready, or from going.
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use trimtab_console::{
@@ -45,10 +46,9 @@ pub fn explain(
 fn leaving(namespace: &Namespace) -> Option<Hold> {
     let since = namespace.metadata.deletion_timestamp.as_ref()?.0;
     let conditions = namespace.status.iter().flat_map(|it| &it.conditions).flatten();
-    let left: Vec<_> =
-        conditions.filter(|it| it.status == "True").filter_map(|it| it.message.as_deref()).collect();
+    let left = conditions.filter(|it| it.status == "True").filter_map(|it| it.message.as_deref()).join("; ");
     let hold = Hold::new(format!("namespace/{}", namespace.name_any()), "is still being emptied");
-    Some(hold.quoting(&left.join("; ")).since(Some(since)))
+    Some(hold.quoting(&left).since(Some(since)))
 }
 
 fn unready(anchor: &SubnamespaceAnchor, child: &Seen<Namespace>) -> Hold {

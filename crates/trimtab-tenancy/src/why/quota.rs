@@ -82,10 +82,8 @@ pub fn explain(quota: &Quota, around: &Surroundings) -> Finding {
 }
 
 pub fn is_scoped(quota: &ResourceQuota) -> bool {
-    quota
-        .spec
-        .as_ref()
-        .is_some_and(|it| it.scope_selector.is_some() || it.scopes.iter().flatten().next().is_some())
+    let Some(spec) = &quota.spec else { return false };
+    spec.scope_selector.is_some() || spec.scopes.iter().flatten().next().is_some()
 }
 
 /// Whether it counts for the scoped hierarchical quota of this namespace and name. The label may be cut short.

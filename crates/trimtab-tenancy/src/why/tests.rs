@@ -1,16 +1,11 @@
 //! The holds of quotas and anchors, from objects as the server gives them.
 
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::plan::tests::stored;
 
 const NOW: Timestamp = Timestamp::constant(10_000, 0);
-
-fn object<T: DeserializeOwned>(name: &str, mut rest: Value) -> T {
-    (rest["metadata"]["name"], rest["metadata"]["namespace"]) = (json!(name), json!("shop"));
-    serde_json::from_value(rest).unwrap()
-}
 
 fn told(finding: &Finding) -> Vec<String> {
     finding.holds.iter().map(ToString::to_string).collect()
@@ -46,7 +41,7 @@ fn a_refusal_holds_only_while_it_is_recent_and_would_be_repeated() {
             "message": "exceeded quota: hrq.hnc.x-k8s.io, requested: cpu=2, used: cpu=3, limited: cpu=4",
             "lastTimestamp": Timestamp::from_second(seen).unwrap(),
         });
-        let refusal = Warning::of(&object("e", event));
+        let refusal = Warning::of(&stored("shop", "e", event));
         let around = quota::Surroundings { refusals: vec![refusal], now: NOW, ..Default::default() };
         told(&quota::explain(&(&hrq("shop", &[("cpu", "4")], json!({ "cpu": used }))).into(), &around))
     };
@@ -58,9 +53,9 @@ fn a_refusal_holds_only_while_it_is_recent_and_would_be_repeated() {
 
 #[test]
 fn an_anchor_names_the_owner_of_its_name_only_to_those_who_may_read_it() {
-    let anchor = |state: &str| object("child", json!({ "status": { "status": state } }));
+    let anchor = |state: &str| stored("shop", "child", json!({ "status": { "status": state } }));
     let with = |field: &str, key: &str| {
-        Seen::Found(object("child", json!({ "metadata": { field: { key: "rival" } } })))
+        Seen::Found(stored("shop", "child", json!({ "metadata": { field: { key: "rival" } } })))
     };
     let cases = [
         ("Conflict", with("annotations", "hnc.x-k8s.io/subnamespace-of"), "taken by a subnamespace of rival"),
@@ -73,7 +68,7 @@ fn an_anchor_names_the_owner_of_its_name_only_to_those_who_may_read_it() {
     }
     let status =
         json!({ "status": "Missing", "reason": "CreationRefused", "message": "that name is reserved" });
-    let refused = anchor::explain(&object("child", json!({ "status": status })), &Seen::Absent, None);
+    let refused = anchor::explain(&stored("shop", "child", json!({ "status": status })), &Seen::Absent, None);
     assert!(told(&refused)[0].contains("refuses to create it"));
     assert!(anchor::explain(&anchor("Ok"), &Seen::Unknown, None).holds.is_empty());
 }

@@ -12,12 +12,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use trimtab::{Events, Informer, ResourceType};
 
-use super::resources::{MAX_RETRY, POLL, Watched, list_failure};
-use super::{Intake, World, drain, find, reached};
+use super::resources::{MAX_RETRY, POLL, Watched, progress};
+use super::{World, drain, find, reached};
 use crate::model::counts::{Counted, Counts};
 use crate::model::coverage::Configuration;
 use crate::model::facts::Version;
-use crate::model::gaps::Gaps;
 use crate::model::objects::{GroupResource, Watch};
 use crate::model::usage::Usage;
 use crate::model::{Key, Model, Name};
@@ -30,33 +29,36 @@ const CATCH_UP: Duration = Duration::from_secs(5);
 /// The longest that one resource which cannot be counted keeps a replica from being ready.
 const FIRST_COUNT: Duration = Duration::from_secs(45);
 
-impl Intake<'_> {
-    /// Applies the waiting events of a counted resource, and tells whether anybody may be waiting for them.
-    pub(super) fn count(&mut self, resource: &GroupResource, watched: &mut Watched) -> bool {
-        let Some(counts) = self.model.counts.get_mut(resource) else { return false };
-        let mut namespaces = BTreeSet::new();
-        let is_awaited = !counts.gaps.are_closed();
-        let changed = counts.progress.reach(reached(&watched.informer))
-            | drain(&mut watched.events, |namespace, name, object| {
-                let counted = object.map(|object| {
-                    let (usage, ends) = Usage::of(resource, object).unwrap_or_else(|error| {
-                        tracing::warn!(error, "an object cannot be read, and counts only as one object");
-                        (Usage::default().ended(), None)
-                    });
-                    let version = object.resource_version().parse().unwrap_or(0);
-                    Counted { uid: object.uid().into(), version, usage: Arc::new(usage), ends }
+/// Applies the waiting events of a counted resource, and tells whether anybody may be waiting for them.
+pub(super) fn count(
+    model: &mut Model,
+    resource: &GroupResource,
+    watched: &mut Watched,
+    dirty: &mut Vec<Key>,
+) -> bool {
+    let Some(counts) = model.counts.get_mut(resource) else { return false };
+    let mut namespaces = BTreeSet::new();
+    let is_awaited = !counts.gaps.are_closed();
+    let changed = counts.progress.reach(reached(&watched.informer))
+        | drain(&mut watched.events, |namespace, name, object| {
+            let counted = object.map(|object| {
+                let (usage, ends) = Usage::of(resource, object).unwrap_or_else(|error| {
+                    tracing::warn!(error, "an object cannot be read, and counts only as one object");
+                    (Usage::default().ended(), None)
                 });
-                counts.progress.note(counted.as_ref().map(|it| it.version));
-                if counts.put(&namespace, &name, counted) {
-                    namespaces.insert(namespace);
-                }
+                let version = object.resource_version().parse().unwrap_or(0);
+                Counted { uid: object.uid().into(), version, usage: Arc::new(usage), ends }
             });
-        namespaces.extend(counts.end_due(Timestamp::now()));
-        for namespace in namespaces {
-            self.model.touch_limits_above(&namespace, &mut self.dirty);
-        }
-        changed && is_awaited
+            counts.progress.note(counted.as_ref().map(|it| it.version));
+            if counts.put(&namespace, &name, counted) {
+                namespaces.insert(namespace);
+            }
+        });
+    namespaces.extend(counts.end_due(Timestamp::now()));
+    for namespace in namespaces {
+        model.touch_limits_above(&namespace, dirty);
     }
+    changed && is_awaited
 }
 
 impl World {
@@ -67,14 +69,13 @@ impl World {
 
     pub(super) fn feed_webhooks(&self, informer: &Informer<Configuration>) -> Events<()> {
         let mut events = informer.subscribe();
-        self.state.lock().feeds.push(Box::new(move |intake| {
-            let model = &mut *intake.model;
+        self.state.lock().feeds.push(Box::new(move |model, dirty| {
             let had_superseded = model.coverage.has_superseded();
             let changed = drain(&mut events, |_, name, new| {
                 model.put_configuration(name, new.and_then(|it| it.decode().ok()), Instant::now());
             });
             if had_superseded && !model.coverage.has_superseded() {
-                intake.dirty.extend(model.forest.nodes().map(|node| Key::QuotaLabel(node.name.clone())));
+                dirty.extend(model.forest.nodes().map(|node| Key::QuotaLabel(node.name.clone())));
             }
             changed
         }));
@@ -82,9 +83,6 @@ impl World {
     }
 
     pub(super) async fn follow_limits(self: &Arc<Self>) {
-        while !self.is_fresh() {
-            sleep(POLL).await;
-        }
         self.start_counts();
         tokio::join!(self.follow_counted(), self.confirm_gaps(), self.close_gaps(), self.await_first_count());
     }
@@ -97,7 +95,7 @@ impl World {
         state.counted.retain(|resource, _| needed.contains(resource));
         state.model.counts.retain(|resource, _| needed.contains(resource));
         for resource in needed {
-            state.model.counts.entry(resource).or_insert_with(|| Counts::new(Gaps::since(Instant::now())));
+            state.model.counts.entry(resource).or_insert_with(|| Counts::since(Instant::now()));
         }
     }
 
@@ -105,12 +103,8 @@ impl World {
         let mut pumps = JoinSet::new();
         let (mut pause, mut next_search, mut searched) = (POLL, Instant::now(), None);
         loop {
-            let basis = || {
-                let state = self.state.lock();
-                Some((state.model.forest.counted_resources(), state.definitions))
-            };
             let changes = self.read(|model| model.forest.limited_changes);
-            let now = basis();
+            let now = self.read(|model| Some((model.forest.counted_resources(), model.definitions)));
             if searched != now {
                 (pause, next_search, searched) = (POLL, Instant::now(), now);
             }
@@ -152,7 +146,7 @@ impl World {
                 }
             };
             let state = &mut *self.state.lock();
-            let mut counts = Counts::new(Gaps::since(Instant::now()));
+            let mut counts = Counts::since(Instant::now());
             match watched {
                 Ok(watched) => drop(state.counted.insert(resource.clone(), watched)),
                 Err(cause) => {
@@ -176,8 +170,7 @@ impl World {
         let mut is_loading = false;
         for (resource, before) in unloaded {
             let Some(informer) = self.counted(&resource) else { continue };
-            let unlisted = || list_failure(&informer).map_or(Watch::Loading, Watch::Failing);
-            let watch = if informer.is_fresh() { Watch::Loaded } else { unlisted() };
+            let watch = progress(&informer);
             is_loading |= watch == Watch::Loading;
             if watch != before {
                 self.update(|model, dirty| {
@@ -262,10 +255,8 @@ impl World {
 
     async fn await_first_count(&self) {
         let is_counting = |model: &Model| {
-            model
-                .counts
-                .iter()
-                .all(|(resource, it)| it.watch != Watch::Loading && model.gap_in(resource, &[]).is_none())
+            let mut counts = model.counts.iter();
+            counts.all(|(resource, it)| it.watch != Watch::Loading && model.gap_in(resource, &[]).is_none())
         };
         self.wait(FIRST_COUNT, is_counting).await;
         let _ = self.counting.set(());

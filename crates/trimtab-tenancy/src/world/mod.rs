@@ -20,7 +20,7 @@ use kube::api::DynamicObject;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, SetOnce};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use trimtab::{Cached, Cluster, Event, Events, Informer, Kind, Queue, Result, Selection};
 
 use crate::api::names;
@@ -72,24 +72,10 @@ struct State {
     quota_labels: Queue<Key>,
     /// Where other work goes, while this replica leads.
     queues: Option<Enqueue>,
-    /// Counts the changes after which `config` may resolve differently.
-    definitions: u64,
 }
 
 /// Applies one subscription's waiting events, and tells whether there were any.
-type Feed = Box<dyn FnMut(&mut Intake) -> bool + Send>;
-
-struct Intake<'a> {
-    model: &'a mut Model,
-    dirty: Vec<Key>,
-    definitions: &'a mut u64,
-}
-
-impl Intake<'_> {
-    fn apply(&mut self, change: Change) {
-        self.model.apply(change, &mut self.dirty);
-    }
-}
+type Feed = Box<dyn FnMut(&mut Model, &mut Vec<Key>) -> bool + Send>;
 
 impl World {
     pub fn new(cluster: &Cluster, settings: Arc<Settings>) -> Result<Self> {
@@ -126,53 +112,57 @@ impl World {
         // A placeholder may have been deleted by another replica, for a create that it has admitted.
         let [hierarchy_arrivals, config_arrivals] = [(); 2].map(|()| self.arrivals.clone());
         let mut pumps = vec![
-            self.feed(&self.crds, |intake, _, name, crd| {
-                *intake.definitions += 1;
+            self.feed(&self.crds, |model, dirty, _, name, crd| {
+                model.definitions += 1;
                 let deleting = crd.is_none_or(|crd| crd.metadata.terminating);
                 if *name == *HIERARCHY_CRD
-                    && std::mem::replace(&mut intake.model.forest.deleting_crd, deleting) != deleting
+                    && std::mem::replace(&mut model.forest.deleting_crd, deleting) != deleting
                 {
-                    intake.model.touch_all(&mut intake.dirty);
+                    model.touch_all(dirty);
                 }
             }),
-            self.feed(&self.namespaces, |intake, _, name, new| {
-                intake.model.note_label(&name, new.as_ref().and_then(|it| it.quota_label()), Instant::now());
-                intake.apply(Change::Namespace(name, new));
+            self.feed(&self.namespaces, |model, dirty, _, name, new| {
+                model.note_label(&name, new.as_ref().and_then(|it| it.quota_label()), Instant::now());
+                model.apply(Change::Namespace(name, new), dirty);
             }),
-            self.feed(&self.hierarchies, move |intake, namespace, _, new| {
-                let old = intake.model.forest.hierarchy(&namespace);
+            self.feed(&self.hierarchies, move |model, dirty, namespace, _, new| {
+                let old = model.forest.hierarchy(&namespace);
                 if new.is_none() && old.is_some_and(|old| old.is_placeholder(true)) {
                     hierarchy_arrivals.expect(&namespace);
                 }
-                intake.apply(Change::Hierarchy(namespace, new));
+                model.apply(Change::Hierarchy(namespace, new), dirty);
             }),
-            self.feed(&self.anchors, |intake, parent, child, new| {
-                intake.apply(Change::Anchor(parent, child, new));
+            self.feed(&self.anchors, |model, dirty, parent, child, new| {
+                model.apply(Change::Anchor(parent, child, new), dirty);
             }),
-            self.feed(&self.config, move |intake, _, _, new| {
-                if new.is_none() && intake.model.config.as_ref().is_some_and(Config::is_placeholder) {
+            self.feed(&self.config, move |model, dirty, _, _, new| {
+                if new.is_none() && model.config.as_ref().is_some_and(Config::is_placeholder) {
                     config_arrivals.expect("");
                 }
-                let old = std::mem::replace(&mut intake.model.config, new.as_deref().cloned());
-                *intake.definitions +=
+                let old = std::mem::replace(&mut model.config, new.as_deref().cloned());
+                model.definitions +=
                     u64::from(old.map(|old| old.spec).as_ref() != new.as_ref().map(|new| &new.spec));
-                intake.dirty.push(Key::Config);
+                dirty.push(Key::Config);
             }),
         ];
         if let (Some(limits), Some(quotas)) = (&self.limits, &self.quotas) {
-            pumps.push(self.feed(limits, |intake, namespace, name, new| {
-                intake.apply(Change::Limit(namespace, name, new));
+            pumps.push(self.feed(limits, |model, dirty, namespace, name, new| {
+                model.apply(Change::Limit(namespace, name, new), dirty);
             }));
-            pumps.push(self.feed(quotas, |intake, namespace, name, new| {
-                intake.apply(Change::Quota(namespace, name, new));
+            pumps.push(self.feed(quotas, |model, dirty, namespace, name, new| {
+                model.apply(Change::Quota(namespace, name, new), dirty);
             }));
         }
         pumps.extend(self.webhooks.as_ref().map(|webhooks| self.feed_webhooks(webhooks)));
+        let follow = async {
+            while !self.is_fresh() {
+                sleep(resources::POLL).await;
+            }
+            tokio::join!(self.follow_config(), self.follow_outages(), self.follow_limits());
+        };
         tokio::select! {
             _ = futures::future::join_all(pumps.into_iter().map(|alarm| self.pump(alarm))) => {}
-            () = self.follow_config() => {}
-            () = self.follow_outages() => {}
-            () = self.follow_limits() => {}
+            () = follow => {}
         }
     }
 
@@ -180,12 +170,12 @@ impl World {
     fn feed<Spec: Part, Status: Part>(
         &self,
         informer: &Informer<Stored<Spec, Status>>,
-        apply: impl Fn(&mut Intake, Name, Name, Option<Arc<Stored<Spec, Status>>>) + Send + 'static,
+        apply: impl Fn(&mut Model, &mut Vec<Key>, Name, Name, Option<Arc<Stored<Spec, Status>>>) + Send + 'static,
     ) -> Events<()> {
         let mut events = informer.subscribe();
-        self.state.lock().feeds.push(Box::new(move |intake| {
+        self.state.lock().feeds.push(Box::new(move |model, dirty| {
             drain(&mut events, |namespace, name, object| {
-                apply(intake, namespace, name, object.map(|it| Arc::new(salvage(it))));
+                apply(model, dirty, namespace, name, object.map(|it| Arc::new(salvage(it))));
             })
         }));
         informer.view().subscribe()
@@ -295,21 +285,19 @@ impl World {
         let mut changed = position.namespaces.reach(reached(&self.namespaces))
             | position.hierarchies.reach(reached(&self.hierarchies))
             | position.limits.reach(self.limits.as_ref().map_or(0, reached));
-        let mut intake =
-            Intake { model: &mut state.model, dirty: Vec::new(), definitions: &mut state.definitions };
+        let (model, mut dirty) = (&mut state.model, Vec::new());
         for feed in &mut state.feeds {
-            changed |= feed(&mut intake);
+            changed |= feed(model, &mut dirty);
         }
         for (resource, watched) in &mut state.objects {
             changed |= drain(&mut watched.events, |namespace, name, object| {
                 let object = object.map(|it| facts(&self.settings, resource, it));
-                intake.model.apply_object(resource, [&namespace, &name], object, &mut intake.dirty);
+                model.apply_object(resource, [&namespace, &name], object, &mut dirty);
             });
         }
         for (resource, watched) in &mut state.counted {
-            changed |= intake.count(resource, watched);
+            changed |= counts::count(model, resource, watched, &mut dirty);
         }
-        let dirty = intake.dirty;
         state.enqueue(dirty);
         if changed {
             self.changed.notify_waiters();

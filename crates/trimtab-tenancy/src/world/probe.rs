@@ -42,10 +42,8 @@ impl World {
     /// The namespaces whose requests the API server may not yet send to the quota webhooks, each with the cause.
     async fn probe(&self, namespaces: BTreeSet<Name>) -> Vec<(Name, String)> {
         let Some(version) = self.read(|model| model.coverage.rules_version().map(str::to_owned)) else {
-            return namespaces
-                .into_iter()
-                .map(|it| (it, format!("{QUOTA_PROBE} is not registered")))
-                .collect();
+            let cause = format!("{QUOTA_PROBE} is not registered");
+            return namespaces.into_iter().map(|it| (it, cause.clone())).collect();
         };
         let writes = self.cluster.writer_without_lease().of::<HierarchyConfiguration>();
         let (writes, labels) = (&writes.view::<IgnoredAny>().dry_run(), &json!({RULES_VERSION: version}));

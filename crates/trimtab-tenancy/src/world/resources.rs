@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use kube::api::DynamicObject;
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::sleep;
 use trimtab::{Cluster, Events, Informer, ResourceType, Selection};
 
 use super::World;
 use crate::api::Mode;
-use crate::model::Key;
 use crate::model::objects::{GroupResource, Objects, Watch};
+use crate::model::{Key, Model};
 use crate::plan::config::{Found, modes};
 
 /// How often a watch that is starting is looked at.
@@ -22,9 +22,14 @@ pub(super) const MAX_RETRY: Duration = Duration::from_secs(30);
 /// How often the watches that have loaded are looked at. One that goes stale sends no event.
 const CHECK: Duration = Duration::from_secs(1);
 
-/// Why an informer cannot list. A 429 is no failure: the API server sends it while its cache of a resource is starting.
-pub(super) fn list_failure<T>(informer: &Informer<T>) -> Option<String> {
-    informer.status().error.filter(|it| it.code() != Some(429)).map(|it| it.to_string())
+/// How far an informer has come with its first list.
+pub(super) fn progress<T>(informer: &Informer<T>) -> Watch {
+    if informer.is_fresh() {
+        return Watch::Loaded;
+    }
+    // A 429 is no failure: the API server sends it while its cache of a resource is starting.
+    let failure = informer.status().error.filter(|it| it.code() != Some(429));
+    failure.map_or(Watch::Loading, |error| Watch::Failing(error.to_string()))
 }
 
 pub(super) struct Watched {
@@ -66,18 +71,13 @@ impl World {
     }
 
     pub(super) async fn follow_config(self: &Arc<Self>) {
-        while !self.is_fresh() {
-            sleep(POLL).await;
-        }
         let mut pumps = JoinSet::new();
         let mut pause = POLL;
         loop {
-            let (definitions, entries) = {
-                let mut state = self.state.lock();
-                self.apply_events(&mut state);
-                let entries = state.model.config.as_ref().map(|it| it.spec.resources.clone());
-                (state.definitions, entries.unwrap_or_default())
-            };
+            let (definitions, entries) = self.read(|model| {
+                let entries = model.config.as_ref().map(|it| it.spec.resources.clone());
+                (model.definitions, entries.unwrap_or_default())
+            });
             let (modes, repeated) = modes(&entries);
             let mut found = BTreeMap::new();
             for (resource, mode) in modes {
@@ -89,16 +89,13 @@ impl World {
             self.put_in_force(found, repeated, &mut pumps);
             while pumps.try_join_next().is_some() {}
 
-            let is_outdated = || self.state.lock().definitions != definitions;
-            while self.note_progress() && !(self.loaded.initialized() && is_outdated()) {
+            let is_outdated = |model: &Model| model.definitions != definitions;
+            while self.note_progress() && !(self.loaded.initialized() && self.read(is_outdated)) {
                 sleep(POLL).await;
             }
             // One resource that cannot be watched must not stop the rest, unless it is roles or role bindings.
-            if self.read(|model| {
-                GroupResource::always_propagated()
-                    .iter()
-                    .all(|it| model.resources.get(it).is_some_and(Objects::is_active))
-            }) {
+            let is_active = |it| self.read(|model| model.resources.get(it).is_some_and(Objects::is_active));
+            if GroupResource::always_propagated().iter().all(is_active) {
                 let _ = self.loaded.set(());
             }
 
@@ -106,41 +103,28 @@ impl World {
             let troubled = self.read(|model| {
                 !model.rejected.is_empty() || model.resources.values().any(|it| !it.is_current())
             });
-            let deadline = Instant::now() + if troubled { pause } else { Duration::from_hours(24) };
-            pause = MAX_RETRY.min(pause * 2);
-            loop {
-                let changed = self.changed.notified();
-                if is_outdated() {
-                    pause = POLL;
-                    break;
-                } else if timeout_at(deadline, changed).await.is_err() {
-                    break;
-                }
-            }
+            let longest = if troubled { pause } else { Duration::from_hours(24) };
+            pause = if self.wait(longest, is_outdated).await { POLL } else { MAX_RETRY.min(pause * 2) };
         }
     }
 
     pub(super) async fn follow_outages(&self) {
         loop {
             sleep(CHECK).await;
-            self.note_outages();
-        }
-    }
-
-    fn note_outages(&self) {
-        let state = &mut *self.state.lock();
-        let mut changed = false;
-        for (resource, watched) in &state.objects {
-            if let Some(objects) = state.model.resources.get_mut(resource) {
-                let was_current = objects.is_current();
-                changed |= objects.note_outage(|| watched.outage());
-                // Discovery may have been behind when the resource's CRD last changed.
-                state.definitions += u64::from(was_current && !objects.is_current());
+            let state = &mut *self.state.lock();
+            let mut changed = false;
+            for (resource, watched) in &state.objects {
+                if let Some(objects) = state.model.resources.get_mut(resource) {
+                    let was_current = objects.is_current();
+                    changed |= objects.note_outage(|| watched.outage());
+                    // Discovery may have been behind when the resource's CRD last changed.
+                    state.model.definitions += u64::from(was_current && !objects.is_current());
+                }
             }
-        }
-        if changed {
-            state.enqueue(vec![Key::Config]);
-            self.changed.notify_waiters();
+            if changed {
+                state.enqueue(vec![Key::Config]);
+                self.changed.notify_waiters();
+            }
         }
     }
 
@@ -215,11 +199,8 @@ impl World {
         let unloaded = state.objects.iter().filter(|(resource, _)| {
             state.model.resources.get(*resource).is_some_and(|it| it.watch != Watch::Loaded)
         });
-        let news = unloaded.filter_map(|(resource, watched)| {
-            let failing = || list_failure(&watched.informer).map(Watch::Failing);
-            Some((resource.clone(), watched.informer.is_fresh().then_some(Watch::Loaded).or_else(failing)?))
-        });
-        let news: Vec<_> = news.collect();
+        let news = unloaded.map(|(resource, watched)| (resource.clone(), progress(&watched.informer)));
+        let news: Vec<_> = news.filter(|(_, watch)| *watch != Watch::Loading).collect();
         self.apply_events(state);
         for (resource, watch) in news {
             if let Some(objects) =

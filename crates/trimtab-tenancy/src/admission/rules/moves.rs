@@ -117,8 +117,7 @@ mod tests {
 
     #[test]
     fn a_move_may_not_put_any_of_its_subtree_too_deep() {
-        let mut simulation = Simulation::new();
-        simulation.add("n1", "");
+        let mut simulation = Simulation::new(&[("n1", "")]);
         for depth in 2..MAX_DEPTH {
             simulation.add(&format!("n{depth}"), &format!("n{}", depth - 1));
         }
@@ -130,10 +129,8 @@ mod tests {
 
     #[test]
     fn a_move_labels_only_the_namespaces_that_were_under_no_quota() {
-        let mut simulation = Simulation::new();
-        for (name, parent) in [("old", ""), ("new", ""), ("team", "old"), ("strict", "team")] {
-            simulation.add(name, parent);
-        }
+        let mut simulation =
+            Simulation::new(&[("old", ""), ("new", ""), ("team", "old"), ("strict", "team")]);
         simulation.limit("new", &json!({"hard": {"pods": 9}}));
         simulation.limit("strict", &json!({"hard": {"pods": 1}}));
         simulation.settle(&mut fastrand::Rng::with_seed(0));

@@ -263,13 +263,12 @@ mod tests {
 
     fn child(name: &str) -> Namespace {
         let body = json!({"metadata": {"annotations": {annotation::SUBNAMESPACE_OF: "a"}}});
-        Arc::unwrap_or_clone(stored("", name, body))
+        stored("", name, body)
     }
 
     #[test]
     fn a_namespace_joins_a_limit_in_force_only_with_the_quota_label_even_with_a_generated_name() {
-        let mut simulation = Simulation::new();
-        simulation.add("a", "");
+        let mut simulation = Simulation::new(&[("a", "")]);
         simulation.limit("a", &json!({"hard": {"pods": 1}}));
         let unmarked = Write::Create(child("b"));
         judge(&simulation.model, &unmarked).unwrap();

@@ -161,19 +161,17 @@ fn check_reaches_no_source(
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use serde_json::{Value, json};
 
     use super::*;
     use crate::api::names::{annotation, label};
     use crate::plan::tests::{Simulation, stored};
 
+    const TREE: &[(&str, &str)] = &[("a", ""), ("b", "a")];
+
     /// The code with which a write of a Secret is refused.
     fn refusal(simulation: &Simulation, namespace: &str, old: Option<&Value>, new: &Value) -> Option<u16> {
-        let secret = |metadata: &Value| -> DynamicObject {
-            Arc::unwrap_or_clone(stored(namespace, "s", json!({"metadata": metadata})))
-        };
+        let secret = |metadata: &Value| stored(namespace, "s", json!({"metadata": metadata}));
         let write = match old {
             Some(old) => Write::Update { old: secret(old), new: secret(new) },
             None => Write::Create(secret(new)),
@@ -181,16 +179,9 @@ mod tests {
         judge(&simulation.model, &simulation.secrets, namespace, &write).err().map(|it| it.0.code)
     }
 
-    fn tree() -> Simulation {
-        let mut simulation = Simulation::new();
-        simulation.add("a", "");
-        simulation.add("b", "a");
-        simulation
-    }
-
     #[test]
     fn a_source_that_is_already_in_conflict_can_be_edited() {
-        let (mut simulation, plain) = (tree(), json!({}));
+        let (mut simulation, plain) = (Simulation::new(TREE), json!({}));
         simulation.secret("b", "s", Some(json!({})));
         assert_eq!(refusal(&simulation, "a", None, &plain), Some(409));
         assert_eq!(refusal(&simulation, "a", Some(&plain), &json!({"labels": {"x": "y"}})), None);
@@ -198,7 +189,7 @@ mod tests {
 
     #[test]
     fn an_object_cannot_be_made_where_a_copy_is_on_its_way() {
-        let mut simulation = tree();
+        let mut simulation = Simulation::new(TREE);
         simulation.secret("a", "s", Some(json!({})));
         assert_eq!(refusal(&simulation, "b", None, &json!({})), Some(409));
         simulation.secret("a", "s", Some(json!({"metadata": {"annotations": {annotation::NONE: "true"}}})));
@@ -207,7 +198,7 @@ mod tests {
 
     #[test]
     fn our_keys_cannot_be_put_on_a_copy() {
-        let (simulation, copy) = (tree(), json!({"labels": {INHERITED_FROM: "a"}}));
+        let (simulation, copy) = (Simulation::new(TREE), json!({"labels": {INHERITED_FROM: "a"}}));
         assert_eq!(refusal(&simulation, "b", Some(&copy), &copy), None);
         for (field, key) in [("labels", label::HRQ), ("annotations", annotation::NONE)] {
             let mut marked = copy.clone();

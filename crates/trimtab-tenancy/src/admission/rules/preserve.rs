@@ -6,8 +6,7 @@ use trimtab::webhook::Request;
 
 use crate::api::names::{annotation, finalizer, reason};
 use crate::api::{AnchorState, AnchorStatus};
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+use crate::model::facts::LAST_APPLIED;
 
 /// Whether a new object comes from a file, in which more objects may follow.
 pub(crate) fn is_from_manifest(request: &Request<DynamicObject>) -> bool {

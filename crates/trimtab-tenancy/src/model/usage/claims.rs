@@ -5,19 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use trimtab::Quantity;
 
-use super::{Scopes, Source, Timed, Usage};
+use super::{Scopes, Source, Timed, Usage, View};
 use crate::model::measure::{CLAIMS, DEVICE_CLASS, STORAGE_CLASS};
 
 /// What a request for all devices of a class counts as: the most that one allocation can hold.
 const ALL_DEVICES: i64 = 32;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct VolumeClaim {
-    metadata: Metadata,
-    spec: VolumeSpec,
-    status: VolumeStatus,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -67,7 +59,7 @@ struct Modification {
 }
 
 pub(super) fn of_storage<S: Source>(object: &S) -> Result<Timed, String> {
-    let VolumeClaim { metadata, spec, status } = object.read()?;
+    let View::<VolumeSpec, VolumeStatus, Metadata> { metadata, spec, status } = object.read()?;
     let mut size = spec.resources.requests.storage.max(status.allocated_resources.storage);
     if size.nanos() % Quantity::from(1).nanos() != 0 {
         size = size.units().into();
@@ -89,12 +81,6 @@ pub(super) fn of_storage<S: Source>(object: &S) -> Result<Timed, String> {
         usage.amounts.insert(format!("{class}{STORAGE_CLASS}{CLAIMS}"), 1.into());
     }
     Ok((usage, None))
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DeviceClaim {
-    spec: DeviceSpec,
 }
 
 #[derive(Default, Deserialize)]
@@ -121,7 +107,7 @@ struct DeviceRequest {
 }
 
 pub(super) fn of_devices<S: Source>(object: &S) -> Result<Timed, String> {
-    let DeviceClaim { spec } = object.read()?;
+    let View::<DeviceSpec> { spec, .. } = object.read()?;
     let mut usage = Usage::default();
     for request in &spec.devices.requests {
         // Only one alternative is allocated, so each class counts its largest.

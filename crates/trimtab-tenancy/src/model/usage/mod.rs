@@ -6,7 +6,7 @@ mod service;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ScopedResourceSelectorRequirement as Requirement;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use trimtab::{Cached, Quantity};
 
@@ -18,6 +18,15 @@ pub(crate) use pod::unstated;
 /// An object, in a review or in a cache, from which views can be read.
 pub(crate) trait Source {
     fn read<V: DeserializeOwned>(&self) -> Result<V, String>;
+}
+
+/// The parts of an object that one reader needs.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct View<Spec, Status = IgnoredAny, Metadata = IgnoredAny> {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
 }
 
 impl Source for serde_json::Value {

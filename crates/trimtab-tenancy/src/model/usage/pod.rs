@@ -7,23 +7,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use trimtab::{PodResources, PodStatusResources};
 
-use super::{Scopes, Source, Timed, Usage};
+use super::{Scopes, Source, Timed, Usage, View};
 use crate::model::measure::PODS;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Sizes {
-    spec: PodResources,
-    status: PodStatusResources,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Pod {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
+type Sizes = View<PodResources, PodStatusResources>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -85,7 +72,7 @@ impl Terms {
 }
 
 pub(super) fn usage<S: Source>(object: &S) -> Result<Timed, String> {
-    let Pod { metadata, spec, status } = object.read()?;
+    let View::<Spec, Status, Metadata> { metadata, spec, status } = object.read()?;
     let scopes = Scopes::Pod {
         terminating: spec.active_deadline_seconds.is_some(),
         best_effort: status.qos_class == "BestEffort",
@@ -97,16 +84,12 @@ pub(super) fn usage<S: Source>(object: &S) -> Result<Timed, String> {
     if matches!(status.phase.as_str(), "Succeeded" | "Failed") {
         return Ok((usage, None));
     }
-    let Sizes { spec, status } = object.read()?;
+    let Sizes { spec, status, .. } = object.read()?;
     let sizes = spec.with_status(&status, metadata.generation);
-    let limits = sizes
-        .limits()
-        .into_iter()
-        .filter(|(name, _)| ["cpu", "memory", "ephemeral-storage"].contains(&&**name));
+    let (requests, limits) = (sizes.requests().into_iter(), sizes.limits().into_iter());
+    let limits = limits.filter(|(name, _)| ["cpu", "memory", "ephemeral-storage"].contains(&&**name));
     usage.amounts.extend(limits.map(|(name, amount)| (format!("limits.{name}"), amount)));
-    usage
-        .amounts
-        .extend(sizes.requests().into_iter().map(|(name, amount)| (format!("requests.{name}"), amount)));
+    usage.amounts.extend(requests.map(|(name, amount)| (format!("requests.{name}"), amount)));
     usage.amounts.insert(PODS.into(), 1.into());
     // So that a pod on a lost node does not keep out its replacement.
     let ends = metadata.deletion_timestamp.zip(metadata.deletion_grace_period_seconds);

@@ -2,13 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Source, Timed, Usage};
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Service {
-    spec: Spec,
-}
+use super::{Source, Timed, Usage, View};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -25,7 +19,7 @@ struct Port {
 }
 
 pub(super) fn usage<S: Source>(object: &S) -> Result<Timed, String> {
-    let Service { spec } = object.read()?;
+    let View::<Spec> { spec, .. } = object.read()?;
     let is_balancer = spec.r#type == "LoadBalancer";
     let takes_node_port = |port: &&Port| {
         spec.r#type == "NodePort"
