@@ -1,10 +1,13 @@
 //! The error of a reconcile or a task.
 
-use std::{error::Error as StdError, fmt, time::Duration};
+use std::{error::Error as StdError, time::Duration};
 
 use crate::error::{chain, find_cause};
 
 /// A reconcile's error. Any error converts to it with `?`, and the key is then retried with backoff.
+#[derive(derive_more::Debug, derive_more::Display)]
+#[debug("{self}")]
+#[display("{}", chain(error.as_ref()))]
 pub struct Failure {
     pub(crate) error: Box<dyn StdError + Send + Sync>,
     pub(crate) terminal: bool,
@@ -38,17 +41,5 @@ impl Failure {
 impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Failure {
     fn from(error: E) -> Self {
         Self { error: error.into(), terminal: false, at_least: Duration::ZERO }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&chain(self.error.as_ref()))
-    }
-}
-
-impl fmt::Debug for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

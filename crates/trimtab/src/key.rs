@@ -1,16 +1,13 @@
 //! The names by which objects are cached and work is queued.
 
-use std::{
-    cmp::Ordering,
-    fmt::{self, Debug, Display},
-    hash::Hash,
-    sync::Arc,
-};
+use std::{cmp::Ordering, fmt::Display, hash::Hash, sync::Arc};
 
 use kube::core::ObjectMeta;
 
 /// An object's namespace and name. Cheap to clone; ordered by namespace, then name.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, derive_more::Debug, derive_more::Display)]
+#[debug("{:?}", self.text())]
+#[display("{}", self.text())]
 pub struct Key(
     /// `namespace/name` or `/name`, in one allocation, since every cached object has a key.
     Arc<str>,
@@ -73,18 +70,6 @@ impl PartialOrd for Key {
     }
 }
 
-impl Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.text())
-    }
-}
-
-impl Debug for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Debug::fmt(self.text(), f)
-    }
-}
-
 impl serde::Serialize for Key {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.text())
@@ -92,7 +77,8 @@ impl serde::Serialize for Key {
 }
 
 /// A [`Key`] in one member of a [`Clusters`](crate::Clusters) map.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Display)]
+#[display("{cluster}:{key}")]
 pub struct ClusterKey {
     cluster: Arc<str>,
     key: Key,
@@ -112,12 +98,6 @@ impl ClusterKey {
     /// The object's key within its cluster.
     pub fn key(&self) -> &Key {
         &self.key
-    }
-}
-
-impl Display for ClusterKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.cluster, self.key)
     }
 }
 

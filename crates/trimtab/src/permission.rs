@@ -5,7 +5,7 @@ use std::fmt;
 use kube::core::Status;
 
 /// A permission that the caller lacks. See [`Error::missing_permission`](crate::Error::missing_permission).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct MissingPermission {
     /// Such as `list`.
     pub verb: String,
@@ -44,8 +44,6 @@ impl fmt::Display for MissingPermission {
         }
     }
 }
-
-impl std::error::Error for MissingPermission {}
 
 #[cfg(test)]
 mod tests {

@@ -32,7 +32,8 @@ const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P"
 /// assert_eq!("0.25".parse::<Quantity>()?, "250m".parse()?);
 /// # Ok::<(), trimtab::QuantityError>(())
 /// ```
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, derive_more::Debug)]
+#[debug("{self}")]
 pub struct Quantity {
     nanos: i128,
     notation: Notation,
@@ -182,12 +183,6 @@ fn factor(mut number: i128, base: i128, limit: usize) -> (i128, usize) {
         steps += 1;
     }
     (number, steps)
-}
-
-impl fmt::Debug for Quantity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
 }
 
 impl From<i64> for Quantity {

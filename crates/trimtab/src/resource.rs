@@ -1,6 +1,6 @@
 //! Which resource a request is about, and the path that serves it.
 
-use std::{any::TypeId, collections::BTreeMap, fmt, sync::Arc};
+use std::{any::TypeId, collections::BTreeMap, sync::Arc};
 
 use kube::core::{ApiResource, NamespaceResourceScope};
 use parking_lot::RwLock;
@@ -35,7 +35,8 @@ impl<K> Kind for K where
 /// One version of one resource, such as `apps/v1` `deployments`. Cheap to clone.
 ///
 /// It displays as `kubectl` names it: `pods`, `deployments.apps`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{}", self.name())]
 pub struct ResourceType(Arc<Parts>);
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -106,12 +107,6 @@ pub(crate) fn join_path<'a>(segments: impl IntoIterator<Item = &'a str>) -> Resu
         path.extend(utf8_percent_encode(segment, ESCAPED));
     }
     Ok(path)
-}
-
-impl fmt::Display for ResourceType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
 }
 
 #[cfg(test)]

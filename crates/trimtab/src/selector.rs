@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
 
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Expression;
 
@@ -20,7 +21,8 @@ const MAX_LENGTH: usize = 16 * 1024;
 /// assert!(selector.matches(&[("tier".into(), "web".into())].into()));
 /// # Ok::<(), trimtab::ConfigError>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, derive_more::Display)]
+#[display("{}", _0.iter().join(","))]
 pub struct Selector(Vec<Expression>);
 
 impl Selector {
@@ -123,12 +125,6 @@ impl TryFrom<LabelSelector> for Selector {
     }
 }
 
-impl fmt::Display for Selector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0.iter().map(Expression::to_string).collect::<Vec<_>>().join(","))
-    }
-}
-
 /// A field selector, as the wanted value and polarity of each path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct FieldSelector(std::collections::BTreeSet<(String, bool, String)>);
@@ -150,10 +146,10 @@ impl FieldSelector {
 impl fmt::Display for FieldSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let escape = |text: &str| text.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        let terms = self.0.iter().map(|(path, equal, value)| {
+        let mut terms = self.0.iter().map(|(path, equal, value)| {
             format!("{}{}{}", escape(path), if *equal { "=" } else { "!=" }, escape(value))
         });
-        f.pad(&terms.collect::<Vec<_>>().join(","))
+        f.pad(&terms.join(","))
     }
 }
 

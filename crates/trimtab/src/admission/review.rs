@@ -36,7 +36,8 @@ impl From<()> for Allowed {
 
 /// A request is refused, with the code and message that its sender gets.
 /// The runtime's errors convert to it with `?`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::From)]
+#[from(Status)]
 pub struct Refusal(Box<Status>);
 
 impl Refusal {
@@ -58,12 +59,6 @@ impl Refusal {
     /// What the sender gets.
     pub fn status(&self) -> &Status {
         &self.0
-    }
-}
-
-impl From<Status> for Refusal {
-    fn from(status: Status) -> Self {
-        Self(Box::new(status))
     }
 }
 

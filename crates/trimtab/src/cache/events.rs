@@ -1,6 +1,6 @@
 //! A subscription to an informer's changes.
 
-use std::{collections::VecDeque, fmt, sync::Arc};
+use std::{collections::VecDeque, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -12,11 +12,14 @@ use super::{
 use crate::Cached;
 
 /// A change to an informer's objects. When it is received, the cache shows it or something newer.
+#[derive(derive_more::Debug)]
 #[non_exhaustive]
 pub enum Event<T> {
     /// The object is new to this subscriber.
+    #[debug("Added({_0:?})")]
     Added(Cached<T>),
     /// The object changed, once or more. Its uid is the same.
+    #[debug("Updated({old:?} to {})", new.resource_version())]
     Updated {
         /// The version that this subscriber last saw.
         old: Cached<T>,
@@ -24,8 +27,10 @@ pub enum Event<T> {
         new: Cached<T>,
     },
     /// The object was deleted or no longer matches the selectors. This is its last known state.
+    #[debug("Deleted({_0:?})")]
     Deleted(Cached<T>),
     /// The object's namespace is no longer watched. The object may well still exist.
+    #[debug("LeftScope({_0:?})")]
     LeftScope(Cached<T>),
 }
 
@@ -37,17 +42,6 @@ impl<T> Event<T> {
             | Self::Updated { new: object, .. }
             | Self::Deleted(object)
             | Self::LeftScope(object) => object,
-        }
-    }
-}
-
-impl<T> fmt::Debug for Event<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Added(object) => write!(f, "Added({object:?})"),
-            Self::Updated { old, new } => write!(f, "Updated({old:?} to {})", new.resource_version()),
-            Self::Deleted(object) => write!(f, "Deleted({object:?})"),
-            Self::LeftScope(object) => write!(f, "LeftScope({object:?})"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The answer to a list or an index lookup.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
@@ -12,6 +12,9 @@ use crate::{Cached, Key, Result, Selector};
 /// An object that does not fit `T` is still in it, so it cannot be taken for absent. Use
 /// [`decode`](Self::decode) where one such object should stop the work, and iterate where the
 /// rest should go on.
+#[derive(derive_more::Debug, derive_more::Deref)]
+#[debug("{_0:?}")]
+#[deref(forward)]
 pub struct Listing<T>(Vec<Cached<T>>);
 
 impl<T> Listing<T> {
@@ -41,25 +44,11 @@ impl<T> Listing<T> {
     }
 }
 
-impl<T> std::ops::Deref for Listing<T> {
-    type Target = [Cached<T>];
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
 impl<T> IntoIterator for Listing<T> {
     type Item = Cached<T>;
     type IntoIter = std::vec::IntoIter<Cached<T>>;
 
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()
-    }
-}
-
-impl<T> fmt::Debug for Listing<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }

@@ -1,6 +1,6 @@
 //! The typed handle by which programs read a cache.
 
-use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+use std::{marker::PhantomData, sync::Arc, time::Duration};
 
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
@@ -15,6 +15,8 @@ use crate::{
 /// The `async` reads wait, for at most [`read_wait`](crate::ClusterBuilder::read_wait), until the cache
 /// has its first list and shows every write that this process finished before the call. The `peek`
 /// reads never wait. Neither takes an object outside the watched namespaces for absent.
+#[derive(derive_more::Debug)]
+#[debug("Informer({} in {})", self.resource(), cluster.name())]
 pub struct Informer<T> {
     cluster: Cluster,
     handle: Handle,
@@ -142,11 +144,5 @@ impl<T> Informer<T> {
 impl<T> Clone for Informer<T> {
     fn clone(&self) -> Self {
         self.view()
-    }
-}
-
-impl<T> fmt::Debug for Informer<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Informer({} in {})", self.resource(), self.cluster().name())
     }
 }

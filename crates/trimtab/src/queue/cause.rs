@@ -1,14 +1,15 @@
 //! Why a key was queued.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use crate::{Key, ResourceType};
 
 /// What put a key in the queue.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum Cause {
     /// An object changed.
+    #[display("{resource} {key} was {}", format!("{change:?}").to_lowercase())]
     #[non_exhaustive]
     Event {
         /// The object's resource.
@@ -19,14 +20,19 @@ pub enum Cause {
         change: Change,
     },
     /// The [`Source`](crate::Source) of this name.
+    #[display("the source {_0} queued it")]
     Source(Arc<str>),
     /// A call on the [`Queue`](crate::Queue).
+    #[display("the program queued it")]
     Added,
     /// The periodic resync.
+    #[display("a resync was due")]
     Resync,
     /// The last run failed.
+    #[display("the last run failed")]
     Retry,
     /// The last run asked for it.
+    #[display("the last run asked for another")]
     Requeue,
 }
 
@@ -40,19 +46,4 @@ pub enum Change {
     Updated,
     /// It was deleted, or left the selectors.
     Deleted,
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Event { resource, key, change } => {
-                write!(f, "{resource} {key} was {}", format!("{change:?}").to_lowercase())
-            }
-            Self::Source(name) => write!(f, "the source {name} queued it"),
-            Self::Added => f.write_str("the program queued it"),
-            Self::Resync => f.write_str("a resync was due"),
-            Self::Retry => f.write_str("the last run failed"),
-            Self::Requeue => f.write_str("the last run asked for another"),
-        }
-    }
 }

@@ -5,7 +5,7 @@ mod item;
 mod state;
 mod turns;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
@@ -30,6 +30,8 @@ pub enum Priority {
 /// A controller's queue of keys. It exists before the controller starts, and adding never blocks.
 ///
 /// Keys are deduplicated, and one key is never reconciled twice at the same time.
+#[derive(derive_more::Debug)]
+#[debug("Queue {{ .. }}")]
 pub struct Queue<K>(Arc<Shared<K>>);
 
 struct Shared<K> {
@@ -82,11 +84,5 @@ impl<K: QueueKey> Default for Queue<K> {
 impl<K> Clone for Queue<K> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-impl<K> fmt::Debug for Queue<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue").finish_non_exhaustive()
     }
 }

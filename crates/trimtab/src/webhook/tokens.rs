@@ -6,11 +6,11 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fmt::Write as _,
     net::IpAddr,
     time::Duration,
 };
 
+use itertools::Itertools;
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -155,10 +155,7 @@ fn is_token(segment: &str) -> bool {
 /// Random digits for one purpose, which tell nothing of those for another. So a quoted token opens no other webhook.
 pub(super) fn derive(seed: &Seed, purpose: &str) -> String {
     let hash = digest(&SHA256, &[seed, purpose.as_bytes()].concat());
-    hash.as_ref().iter().take(TOKEN_BYTES).fold(String::new(), |mut digits, byte| {
-        let _ = write!(digits, "{byte:02x}");
-        digits
-    })
+    format!("{:02x}", hash.as_ref().iter().take(TOKEN_BYTES).format(""))
 }
 
 #[cfg(test)]

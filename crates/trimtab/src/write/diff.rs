@@ -1,7 +1,8 @@
 //! Comparing JSON documents: what changed, and making that change in a copy that has more fields.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::cmp::Reverse;
 
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
 /// The merge patch that turns `before` into `after`, or `None` if they mean the same.
@@ -93,10 +94,7 @@ fn origins(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
     for (item, origin) in after.iter().zip(&mut found).filter(|(_, origin)| origin.is_none()) {
         *origin = free.iter().position(|&old| before[old] == *item).map(|slot| free.remove(slot));
     }
-    let mut holders = HashMap::<_, usize>::new();
-    for field in before.iter().filter_map(Value::as_object).flatten() {
-        *holders.entry(field).or_default() += 1;
-    }
+    let holders = before.iter().filter_map(Value::as_object).flatten().counts();
     // Names can repeat, as in a container's mounts, so a pair must be the best match for both.
     let likeness = |old: usize, new: usize| {
         let (was, item) = (&before[old], &after[new]);

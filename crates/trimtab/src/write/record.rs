@@ -1,5 +1,6 @@
 //! The annotation that marks a child: who applied it, for which owner, and a digest of the intent.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -67,8 +68,7 @@ pub(super) fn digest(intent: &Value, is_secret: bool) -> String {
     }
     intent.sort_all_objects();
     let digest = ring::digest::digest(&ring::digest::SHA256, intent.to_string().as_bytes());
-    let first = digest.as_ref().iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte));
-    format!("{first:016x}")
+    format!("{:02x}", digest.as_ref().iter().take(8).format(""))
 }
 
 #[cfg(test)]
