@@ -185,21 +185,14 @@ pub(crate) async fn serve_tls<H, F>(
         let (server, handshake, stop) = (server.clone(), tls.accept(stream), stop.clone());
         let handle = handle.clone();
         async move {
-            match timeout(HANDSHAKE_TIMEOUT, handshake).await {
-                Ok(Ok(stream)) => {
-                    let has_certificate = stream.get_ref().1.peer_certificates().is_some();
-                    let (service, first_request) =
-                        service(handle, Peer { has_certificate, ..Peer::at(peer) });
-                    run_connection(
-                        server.serve_connection(TokioIo::new(stream), service),
-                        first_request,
-                        stop,
-                    )
-                    .await;
-                }
-                Ok(Err(error)) => tracing::debug!(%peer, %error, "a TLS handshake failed"),
-                Err(_) => tracing::debug!(%peer, "a TLS handshake timed out"),
-            }
+            let stream = match timeout(HANDSHAKE_TIMEOUT, handshake).await {
+                Ok(Ok(stream)) => stream,
+                Ok(Err(error)) => return tracing::debug!(%peer, %error, "a TLS handshake failed"),
+                Err(_) => return tracing::debug!(%peer, "a TLS handshake timed out"),
+            };
+            let has_certificate = stream.get_ref().1.peer_certificates().is_some();
+            let (service, first_request) = service(handle, Peer { has_certificate, ..Peer::at(peer) });
+            run_connection(server.serve_connection(TokioIo::new(stream), service), first_request, stop).await;
         }
     })
     .await;

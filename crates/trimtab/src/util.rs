@@ -77,24 +77,10 @@ mod tests {
             good.map(millis),
             [0, 0, 5000, 5_400_000, 12_500, 30_000, 1000, 1, 9_223_369_200_000].map(Some)
         );
-        for bad in [
-            "",
-            "+",
-            "--0s",
-            "1s0",
-            "1e3s",
-            "infs",
-            "5",
-            "s",
-            ".s",
-            "1.2.3s",
-            "-1s",
-            "1d",
-            "1 s",
-            "1s5",
-            "2562048h",
-            "99999999999999999999h",
-        ] {
+        let malformed =
+            ["", "+", "--0s", "1s0", "1e3s", "infs", "5", "s", ".s", "1.2.3s", "1d", "1 s", "1s5"];
+        let out_of_range = ["-1s", "2562048h", "99999999999999999999h"];
+        for bad in malformed.into_iter().chain(out_of_range) {
             assert_eq!(millis(bad), None, "{bad}");
         }
     }

@@ -23,7 +23,7 @@ pub struct Webhook {
     pub(crate) spec: Spec,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Spec {
     pub(crate) name: String,
     /// The last segment of its path.
@@ -75,12 +75,8 @@ impl Webhook {
             name: name.to_owned(),
             segment: name.to_owned(),
             mutating,
-            rules: Rules::default(),
-            fail_open: false,
             timeout_seconds: 10,
-            side_effects: false,
-            filters: Filters::default(),
-            rules_label: None,
+            ..Spec::default()
         };
         Self { handler, spec }
     }

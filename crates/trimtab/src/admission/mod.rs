@@ -76,10 +76,6 @@ impl Admission {
         self
     }
 
-    pub(crate) fn converts(&self) -> bool {
-        !self.conversions.is_empty()
-    }
-
     /// Takes the webhooks of `later` that share a configuration with ours. Registered separately, each set would
     /// remove the other, as left over from an earlier release of `component`.
     pub(crate) fn absorb(&mut self, later: &mut Self, component: &str) {

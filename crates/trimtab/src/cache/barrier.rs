@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use tokio::time::Instant;
-use trimtab_wire::Object;
 
 use super::{Entry, Partition};
 use crate::Key;
@@ -15,16 +14,6 @@ pub(super) const MAX_WAITS: usize = 50_000;
 /// A resourceVersion as a number, ordered within one resource. `None` for the opaque ones of aggregated APIs.
 pub(crate) fn version_number(version: &str) -> Option<u128> {
     version.parse().ok().filter(|_| version.starts_with(|c: char| matches!(c, '1'..='9')))
-}
-
-/// What a write's response says about an object.
-pub(crate) enum Written<'a> {
-    /// The server stored this version.
-    Stored {
-        object: Object<'a>,
-        version: u128,
-    },
-    Other(Wait),
 }
 
 /// The state of one object that a read waits for.

@@ -2,7 +2,6 @@
 
 use std::{
     any::Any,
-    fmt,
     marker::PhantomData,
     sync::{
         Arc, OnceLock,
@@ -164,7 +163,15 @@ impl Entry {
     }
 }
 
+/// An object of which only the metadata is decoded, as `M`.
+#[derive(Deserialize, PartialEq)]
+pub(crate) struct MetadataView<M> {
+    pub(crate) metadata: M,
+}
+
 /// One version of a cached object, not yet decoded. Cheap to clone, and it never changes.
+#[derive(derive_more::Debug)]
+#[debug("{} {}@{}", entry.origin.resource, entry.key, entry.version())]
 pub struct Cached<T> {
     pub(crate) entry: Arc<Entry>,
     view: PhantomData<fn() -> T>,
@@ -222,11 +229,7 @@ impl<T> Cached<T> {
     }
 
     pub(crate) fn metadata_as<M: DeserializeOwned>(&self) -> Result<M> {
-        #[derive(Deserialize)]
-        struct Only<M> {
-            metadata: M,
-        }
-        Ok(self.entry.decode::<Only<M>>()?.metadata)
+        Ok(self.entry.decode::<MetadataView<M>>()?.metadata)
     }
 
     /// All that is stored of it, even `managedFields` that are hidden from readers.
@@ -275,12 +278,6 @@ impl<T: DeserializeOwned> Cached<T> {
 impl<T> Clone for Cached<T> {
     fn clone(&self) -> Self {
         self.view()
-    }
-}
-
-impl<T> fmt::Debug for Cached<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}@{}", self.entry.origin.resource, self.key(), self.resource_version())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -34,10 +35,12 @@ pub(crate) enum Readiness {
     OutOfScope,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
 pub(crate) enum Span<'a> {
     Key(&'a Key),
+    #[display("in namespace {_0}")]
     Namespace(&'a str),
+    #[display("")]
     All,
 }
 
@@ -102,12 +105,7 @@ impl Handle {
     }
 
     fn error_in(&self, verb: &str, span: Span<'_>, kind: ErrorKind) -> Error {
-        let what = match span {
-            Span::Key(key) => key.to_string(),
-            Span::Namespace(namespace) => format!("in namespace {namespace}"),
-            Span::All => String::new(),
-        };
-        Error::new(self.cache().api.describe(verb, &self.cache().query.resource, what), kind)
+        Error::new(self.cache().api.describe(verb, &self.cache().query.resource, span), kind)
     }
 
     /// Reads what the cache shows now.
@@ -276,28 +274,18 @@ impl Cache {
         if state.pretend == Some(Pretend::Stale) {
             age += stale_after + Duration::from_secs(1);
         }
-        let mut undecodable: Vec<_> = state
-            .store
-            .entries(None)
-            .filter(|entry| entry.is_undecodable())
-            .map(|entry| entry.key.clone())
-            .collect();
-        undecodable.sort();
-        let namespaces: Vec<_> = parts().filter_map(|(part, _)| part.namespace()).collect();
+        let undecodable = state.store.entries(None).filter(|entry| entry.is_undecodable());
         let selection = [
-            ("namespaces", namespaces.join(",")),
+            ("namespaces", parts().filter_map(|(part, _)| part.namespace()).join(",")),
             ("labels", self.query.labels.to_string()),
             ("fields", self.query.fields.to_string()),
             ("only", if self.query.metadata_only { "metadata".to_owned() } else { String::new() }),
         ];
-        let selection = selection
-            .iter()
-            .filter(|(_, text)| !text.is_empty())
-            .map(|(name, text)| format!("{name} {text}"));
+        let selection = selection.iter().filter(|(_, text)| !text.is_empty());
         InformerStatus {
             cluster: self.api.name().to_owned(),
             resource: self.query.resource.clone(),
-            selection: selection.collect::<Vec<_>>().join("; "),
+            selection: selection.map(|(name, text)| format!("{name} {text}")).join("; "),
             objects: state.store.len(),
             synced,
             absent: parts().any(|(_, health)| health.absent),
@@ -305,7 +293,7 @@ impl Cache {
             stale: synced && age > stale_after,
             error: self.error(&state),
             relists: state.relists,
-            undecodable,
+            undecodable: undecodable.map(|entry| entry.key.clone()).sorted().collect(),
         }
     }
 }

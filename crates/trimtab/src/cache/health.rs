@@ -25,11 +25,6 @@ pub(super) struct Health {
 }
 
 impl Health {
-    /// Whether `error`, as this watch's next, is to be expected of a healthy server.
-    pub(super) fn is_routine(&self, error: &Error) -> bool {
-        is_throttled(error) && !self.error.as_ref().is_some_and(is_throttled)
-    }
-
     pub(super) fn confirm(&mut self, time: Instant) {
         self.confirmed_at = self.confirmed_at.max(Some(time));
         self.current_at = self.current_at.max(Some(time));

@@ -20,8 +20,8 @@ mod shared;
 mod store;
 
 pub(crate) use self::{
-    barrier::{Wait, Written, version_number},
-    entry::{Entry, ManagedFields, Origin},
+    barrier::{Wait, version_number},
+    entry::{Entry, ManagedFields, MetadataView, Origin},
     handle::{Handle, ReadOptions, Readiness, Running, Span},
     query::Query,
     scope::{Partition, WatchScope, parts_of},

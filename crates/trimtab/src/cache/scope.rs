@@ -1,6 +1,6 @@
 //! Which namespaces are watched, as a value that may change while running.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -35,12 +35,6 @@ impl std::borrow::Borrow<str> for Partition {
     }
 }
 
-impl fmt::Display for Partition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.namespace().map_or(Ok(()), |namespace| write!(f, "in namespace {namespace}"))
-    }
-}
-
 /// The parts to watch, or `None` while a selector's namespaces are still being listed.
 pub(crate) type Parts = Option<BTreeSet<Partition>>;
 
@@ -52,7 +46,8 @@ pub(crate) fn parts_of(namespaces: impl IntoIterator<Item = impl AsRef<str>>) ->
 /// A set of namespaces that informers follow. Clones share the set.
 ///
 /// Each namespace has its own watch, so permissions are needed only there, and failures are isolated.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Scope({:?})", *parts.borrow())]
 pub struct Scope {
     pub(crate) parts: watch::Sender<Parts>,
     pub(crate) follower: Option<Arc<(Handle, AbortOnDropHandle<()>)>>,
@@ -85,12 +80,6 @@ impl Scope {
             .borrow()
             .as_ref()
             .is_some_and(|parts| parts.contains(Partition::ALL) || parts.contains(namespace))
-    }
-}
-
-impl fmt::Debug for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Scope").field(&*self.parts.borrow()).finish()
     }
 }
 

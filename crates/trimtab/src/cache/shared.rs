@@ -13,10 +13,10 @@ use tokio::{
 use trimtab_wire::Packer;
 
 use super::{
-    Entry, ManagedFields, Origin, Partition, Pretend, Query, Slot, Wait, WatchScope, Written,
+    Entry, ManagedFields, Origin, Partition, Pretend, Query, Slot, Wait, WatchScope,
     barrier::Barriers,
     events::Subscriber,
-    health::Health,
+    health::{Health, is_throttled},
     index::Indexer,
     store::{Change, IndexId, Store},
     version_number,
@@ -284,8 +284,10 @@ impl Cache {
         });
     }
 
+    /// Whether `error`, as this watch's next, is to be expected of a healthy server.
     fn is_routine(&self, part: &Partition, error: &Error) -> bool {
-        self.state.read().covering(part.namespace()).is_some_and(|health| health.is_routine(error))
+        let is_first = |health: &Health| !health.error.as_ref().is_some_and(is_throttled);
+        is_throttled(error) && self.state.read().covering(part.namespace()).is_some_and(is_first)
     }
 
     pub(crate) fn failed(&self, part: &Partition, error: Error) {
@@ -342,12 +344,7 @@ impl Cache {
     }
 
     /// Makes reads wait until the watch has delivered this write.
-    pub(crate) fn expect(&self, key: &Key, written: &Written<'_>) {
-        let wait = match written {
-            Written::Stored { object, version } if self.query.selects(*object) => Wait::Version(*version),
-            Written::Stored { version, .. } => Wait::Evicted(*version),
-            Written::Other(wait) => wait.clone(),
-        };
+    pub(crate) fn expect(&self, key: &Key, wait: Wait) {
         let mut state = self.state.write();
         if state.covering(key.namespace()).is_some_and(|health| !health.listed || health.progress.is_some()) {
             let now = Instant::now();

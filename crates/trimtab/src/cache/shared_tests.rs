@@ -87,7 +87,7 @@ async fn too_many_unseen_writes_become_one_wait_for_their_namespace_to_catch_up(
     }
 
     // The object is absent, but its creation is among the waits that are dropped.
-    cache.expect(&other, &Written::Other(Wait::Gone("u".into())));
+    cache.expect(&other, Wait::Gone("u".into()));
     assert_eq!(cache.state.read().barriers.keys(), std::slice::from_ref(&other));
     assert!(commands.has_changed().unwrap() && !read_waits(&cache, &elsewhere));
     let holds = |namespace| cache.state.read().barriers.holds_namespace(namespace, first);

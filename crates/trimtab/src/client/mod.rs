@@ -80,10 +80,6 @@ impl ApiClient {
         self.transport().config.clone()
     }
 
-    pub(crate) fn default_namespace(&self) -> String {
-        self.transport().config.default_namespace.clone()
-    }
-
     pub(crate) fn kube_client(&self) -> kube::Client {
         let api = self.clone();
         let service = tower::service_fn(move |request| {
@@ -91,7 +87,7 @@ impl ApiClient {
             async move { connection.send(request).await }
         });
         let _entered = self.0.runtime.enter();
-        kube::Client::new(service, self.default_namespace())
+        kube::Client::new(service, &self.transport().config.default_namespace)
     }
 
     /// Returns whether the server's address changed.

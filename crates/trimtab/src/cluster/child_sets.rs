@@ -13,18 +13,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use crate::{ErrorKind, Index, Informer, Key};
+use crate::{ErrorKind, Index, Informer, Key, cache::MetadataView};
 
 /// How many owners a set remembers before it first looks for those that have no children left.
 const FIRST_SWEEP: usize = 1024;
 
-#[derive(Default)]
-pub(crate) struct Sets(Mutex<Vec<Weak<Set>>>);
-
-#[derive(Deserialize)]
-pub(crate) struct Owned {
-    metadata: Owners,
-}
+pub(super) type Sets = Mutex<Vec<Weak<Set>>>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,7 +35,7 @@ impl Owners {
 pub(crate) struct Set {
     pub(crate) informer: Informer<()>,
     /// By the uid of the controlling owner.
-    pub(crate) by_owner: Index<Owned>,
+    pub(crate) by_owner: Index<MetadataView<Owners>>,
     claims: Mutex<Claims>,
 }
 
@@ -55,10 +49,10 @@ struct Claims {
 
 impl Set {
     pub(crate) fn register(informer: Informer<()>) -> Arc<Self> {
-        let by_owner =
-            informer.view().index(|child: Owned| child.metadata.controller().map(|owner| owner.uid));
+        let owner_uid = |child: MetadataView<Owners>| child.metadata.controller().map(|owner| owner.uid);
+        let by_owner = informer.view().index(owner_uid);
         let set = Arc::new(Self { informer, by_owner, claims: Mutex::default() });
-        let mut sets = set.informer.cluster().child_sets().0.lock();
+        let mut sets = set.informer.cluster().0.child_sets.lock();
         sets.retain(|other| other.strong_count() > 0);
         sets.push(Arc::downgrade(&set));
         drop(sets);
@@ -67,7 +61,7 @@ impl Set {
 
     fn siblings(&self) -> Vec<Arc<Self>> {
         let mut all: Vec<_> =
-            self.informer.cluster().child_sets().0.lock().iter().filter_map(Weak::upgrade).collect();
+            self.informer.cluster().0.child_sets.lock().iter().filter_map(Weak::upgrade).collect();
         let resource = self.informer.resource().name();
         all.retain(|other| {
             !std::ptr::eq(self, &raw const **other) && other.informer.resource().name() == resource

@@ -8,10 +8,7 @@ mod map;
 mod registry;
 mod select;
 
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use kube::core::DynamicObject;
 
@@ -28,7 +25,8 @@ use crate::{
 };
 
 /// One Kubernetes cluster. Clones share connections and informers.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Cluster({:?})", self.name())]
 pub struct Cluster(Arc<Inner>);
 
 struct Inner {
@@ -61,7 +59,7 @@ impl Cluster {
 
     /// The namespace of the kubeconfig's context, or of the pod.
     pub fn default_namespace(&self) -> String {
-        self.api().default_namespace()
+        self.config().default_namespace
     }
 
     /// The address and credentials in use, for another program that must act as we do. Keep them out of logs.
@@ -123,17 +121,7 @@ impl Cluster {
         &self.0.informers
     }
 
-    fn child_sets(&self) -> &Sets {
-        &self.0.child_sets
-    }
-
     pub(crate) fn program(&self) -> &Arc<OnceLock<String>> {
         &self.0.program
-    }
-}
-
-impl fmt::Debug for Cluster {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cluster").field(&self.name()).finish()
     }
 }

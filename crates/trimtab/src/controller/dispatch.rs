@@ -103,7 +103,7 @@ impl<K: QueueKey> Dispatcher<K> {
             while runs.len() < self.activity.workers && (!stopping || self.drain) {
                 let mut queue = self.queue.state();
                 let Some(started) = queue.pop(now, |key| self.gate.judge(key, since, now)) else {
-                    let held = (queue.total_depth() > 0).then(|| now + GATE_POLL);
+                    let held = (queue.depths() != [0; 3]).then(|| now + GATE_POLL);
                     wake = held.into_iter().chain(queue.next_wake()).min();
                     break;
                 };
@@ -185,9 +185,6 @@ fn failed(failure: &Failure, wrote: Vec<u128>) -> (Outcome, Ending) {
 }
 
 fn panic_message(panic: &(dyn Any + Send)) -> &str {
-    panic
-        .downcast_ref::<&str>()
-        .copied()
-        .or_else(|| panic.downcast_ref::<String>().map(String::as_str))
-        .unwrap_or_default()
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or_default()
 }

@@ -1,13 +1,12 @@
 //! Controllers: sources put keys in a queue, and a reconciler is run for each.
 //!
-//! This file is the builder. [`dispatch`] runs what it describes.
+//! This file is the reconciler and the builder. [`dispatch`] runs what they describe.
 
 mod changes;
 mod dispatch;
 mod gate;
 mod objects;
 pub mod predicate;
-mod reconciler;
 mod source;
 
 use std::{
@@ -21,13 +20,29 @@ use self::gate::{Feed, Gate};
 pub use self::{
     changes::{Changes, ObjectKey},
     objects::{Cleanup, ObjectReconciler},
-    reconciler::{Action, Reconciler},
     source::Source,
 };
 
 use crate::{
     Cached, ConfigError, Context, Failure, Informer, Key, Queue, QueueKey, queue::Policy, time::Rate,
 };
+
+/// Reconciles one key. The key's object may not exist.
+pub trait Reconciler<K = Key>: Send + Sync + 'static {
+    /// Runs once for any number of changes, and never twice at the same time for one key.
+    /// It is cancelled, at any `await`, when it times out or the Lease is lost.
+    fn reconcile(&self, key: K, context: &Context) -> impl Future<Output = Result<Action, Failure>> + Send;
+}
+
+/// The result of a successful reconcile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Action {
+    /// Nothing, until something changes.
+    Done,
+    /// Another run after this delay, of at most a year, or sooner if something changes.
+    RequeueAfter(Duration),
+}
 
 type Reconcile<K> = Arc<dyn Fn(K, Context) -> BoxFuture<'static, Result<Action, Failure>> + Send + Sync>;
 

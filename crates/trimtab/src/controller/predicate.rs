@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{Cached, Event};
+use crate::{Cached, Event, cache::MetadataView};
 
 fn passes<T>(event: &Event<T>, differ: impl FnOnce(&Cached<T>, &Cached<T>) -> bool) -> bool {
     match event {
@@ -29,18 +29,13 @@ pub fn generation_changed<T>(event: &Event<T>) -> bool {
     passes(event, |old, new| new.generation().is_none() || old.generation() != new.generation())
 }
 
-#[derive(Deserialize, PartialEq)]
-struct Metadata<M> {
-    metadata: M,
-}
-
 /// Passes an update that changes the labels.
 pub fn labels_changed<T>(event: &Event<T>) -> bool {
     #[derive(Deserialize, PartialEq)]
     struct Labels {
         labels: Option<BTreeMap<String, String>>,
     }
-    changed::<Metadata<Labels>, T>(event)
+    changed::<MetadataView<Labels>, T>(event)
 }
 
 /// Passes an update that changes the annotations.
@@ -49,5 +44,5 @@ pub fn annotations_changed<T>(event: &Event<T>) -> bool {
     struct Annotations {
         annotations: Option<BTreeMap<String, String>>,
     }
-    changed::<Metadata<Annotations>, T>(event)
+    changed::<MetadataView<Annotations>, T>(event)
 }

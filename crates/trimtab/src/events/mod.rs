@@ -6,7 +6,10 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Event, ObjectReference};
-use kube::api::Patch;
+use kube::{
+    Resource,
+    api::{DynamicObject, ObjectMeta, Patch},
+};
 use prometheus_client::metrics::counter::Counter;
 use serde::de::IgnoredAny;
 use tokio::{
@@ -16,7 +19,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use self::series::{EventKey, Series};
-use crate::{ErrorKind, Key, Kind, Result, Writer, time};
+use crate::{ErrorKind, Key, Kind, ResourceType, Result, Writer, time};
 
 /// How many Events may wait to be written. Further ones are dropped and counted.
 const BUFFER: usize = 1000;
@@ -34,7 +37,7 @@ pub struct Recorder {
     sender: mpsc::Sender<(EventKey, Writer)>,
     /// Notified when Events are taken from the channel.
     taken: Arc<Notify>,
-    dropped: Counter,
+    pub(crate) dropped: Counter,
     writer: Writer,
     source: Arc<str>,
 }
@@ -53,16 +56,13 @@ impl<K: Kind> Subject for K {
 
 impl<T> Subject for crate::Cached<T> {
     fn reference(&self) -> ObjectReference {
-        let api = self.entry.origin.resource.api();
-        ObjectReference {
-            api_version: Some(api.api_version.clone()),
-            kind: Some(api.kind.clone()),
-            namespace: self.key().namespace().map(str::to_owned),
-            name: Some(self.key().name().to_owned()),
-            uid: Some(self.uid().to_owned()),
-            ..ObjectReference::default()
-        }
+        reference(&self.entry.origin.resource, self.key(), Some(self.uid()))
     }
+}
+
+pub(crate) fn reference(resource: &ResourceType, key: &Key, uid: Option<&str>) -> ObjectReference {
+    let metadata = ObjectMeta { uid: uid.map(str::to_owned), ..key.to_metadata() };
+    DynamicObject { types: None, metadata, data: serde_json::Value::Null }.object_ref(resource.api())
 }
 
 impl Recorder {
@@ -76,10 +76,6 @@ impl Recorder {
         let (taken, dropped) = (Arc::new(Notify::new()), Counter::default());
         let task = write_all(waiting, taken.clone(), dropped.clone(), stop);
         (Self { sender, taken, dropped, writer, source: source.into() }, task)
-    }
-
-    pub(crate) fn dropped(&self) -> Counter {
-        self.dropped.clone()
     }
 
     /// A recorder whose Events name another source than the component.
@@ -220,7 +216,7 @@ mod tests {
         let mut room = Box::pin(recorder.room());
         assert!(room.as_mut().now_or_never().is_none());
         recorder.warning(&subject, "Other", "");
-        assert_eq!(recorder.dropped().get(), 0);
+        assert_eq!(recorder.dropped.get(), 0);
         drop(task);
         assert!(room.now_or_never().is_some());
     }

@@ -157,7 +157,7 @@ impl ManagerBuilder {
         let mut registry = Registry::default();
         registry.register_collector(Box::new(Exporter(diagnostics.clone())));
         registry.register_collector(Box::new(LeaseMetrics(Arc::clone(&leaderships))));
-        registry.register("trimtab_events_dropped", "Events that were not written", recorder.dropped());
+        registry.register("trimtab_events_dropped", "Events that were not written", recorder.dropped.clone());
         let (liveness, watched) = (Checks::default(), diagnostics.clone());
         liveness.add("controllers", move || match watched.stuck() {
             Some(stuck) => Err(format!("a run of {} has been stuck for {:?}", stuck.name, stuck.longest_run)),

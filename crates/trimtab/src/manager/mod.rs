@@ -360,7 +360,7 @@ impl Manager {
         let core = self.core.clone();
         let admissions = std::mem::take(&mut *core.admissions.lock());
         // A conversion webhook that waited for the caches would never be reached, and they need it.
-        if !admissions.iter().any(|(_, admission)| admission.converts()) {
+        if admissions.iter().all(|(_, admission)| admission.conversions.is_empty()) {
             let weak = Arc::downgrade(&core);
             self.readiness_check("informers", move || {
                 let is_synced = weak.upgrade().is_some_and(|core| core.is_synced());

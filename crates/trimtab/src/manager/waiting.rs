@@ -48,13 +48,9 @@ type Waits = BTreeMap<String, String>;
 
 impl Core {
     fn waits(&self) -> Waits {
-        let mut waits = Waits::new();
-        let mut add = |subject: String, cause: &str| {
-            waits
-                .entry(subject)
-                .and_modify(|all| *all = format!("{all}; {cause}"))
-                .or_insert_with(|| cause.to_owned());
-        };
+        let mut causes = BTreeMap::<String, Vec<String>>::new();
+        let mut add =
+            |subject: String, cause: &str| causes.entry(subject).or_default().push(cause.to_owned());
         let has_started = self.started.is_cancelled();
         let readiness = if has_started {
             self.readiness.failures()
@@ -91,7 +87,7 @@ impl Core {
         for wait in declared {
             add(format!("component {}", wait.component), &wait.cause.lock());
         }
-        waits
+        causes.into_iter().map(|(subject, all)| (subject, all.join("; "))).collect()
     }
 }
 

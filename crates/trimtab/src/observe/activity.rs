@@ -2,13 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::time::Instant;
 
 use super::runs::{HOT_RUNS, HOT_WINDOW, RunLog};
 use crate::{
-    ControllerStatus, KeyStatus, Outcome, Priority, Queue, QueueKey, Run,
+    ControllerStatus, KeyStatus, Outcome, Queue, QueueKey, Run,
     client::latency_histogram,
     queue::{Ending, Started},
 };
@@ -92,16 +93,12 @@ impl<K: QueueKey> Activity<K> {
         let mut state = self.state.lock();
         state.running.remove(&key);
         state.counts.add(&outcome);
-        let hot =
-            state.log.count(&key, now).then(|| causes.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let hot = state.log.count(&key, now).then(|| causes.iter().join("; "));
         state.counts.hot_loops += u64::from(hot.is_some());
         state.log.push(key.clone(), Run { causes, ended: jiff::Timestamp::now(), duration, outcome });
         drop(state);
         if let Some(causes) = hot {
-            tracing::warn!(
-                causes = causes.join("; "),
-                "a hot loop: this key ran {HOT_RUNS} times within {HOT_WINDOW:?}"
-            );
+            tracing::warn!(causes, "a hot loop: this key ran {HOT_RUNS} times within {HOT_WINDOW:?}");
         }
         if self.queue.state().finish(key, ending, now) && retriable {
             tracing::warn!("max_attempts is reached; the key is retried at its next event");
@@ -135,8 +132,7 @@ impl<K: QueueKey> Inspect for Activity<K> {
 
     fn snapshot(&self) -> Snapshot {
         let queue = self.queue.state();
-        let depths = [Priority::Low, Priority::Normal, Priority::High].map(|priority| queue.depth(priority));
-        let (adds, retries) = (queue.adds, queue.retries);
+        let (depths, adds, retries) = (queue.depths(), queue.adds, queue.retries);
         drop(queue);
         let state = self.state.lock();
         let (counts, ages) = (state.counts, state.running.values().map(Instant::elapsed));

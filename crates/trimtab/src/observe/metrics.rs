@@ -13,7 +13,7 @@ use prometheus_client::{
 use super::activity::Snapshot;
 use crate::{Diagnostics, InformerStatus, client::MethodMetrics};
 
-type Labels = Vec<(&'static str, String)>;
+pub(crate) type Labels = Vec<(&'static str, String)>;
 
 pub(crate) fn family<M: EncodeMetric + TypedMetric>(
     out: &mut DescriptorEncoder<'_>,

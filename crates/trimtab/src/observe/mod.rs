@@ -10,7 +10,7 @@ mod runs;
 pub(crate) use self::{
     activity::{Activity, Inspect},
     health::Checks,
-    metrics::{Exporter, family},
+    metrics::{Exporter, Labels, family},
 };
 pub use self::{
     diagnostics::{ControllerStatus, Diagnostics, KeyStatus},

@@ -317,12 +317,9 @@ impl<K: QueueKey> QueueState<K> {
         self.timed.first_key_value().map(|((time, _), _)| *time).filter(|_| !self.draining)
     }
 
-    pub(crate) fn depth(&self, priority: Priority) -> usize {
-        self.turns.len(priority)
-    }
-
-    pub(crate) fn total_depth(&self) -> usize {
-        [Priority::Low, Priority::Normal, Priority::High].map(|priority| self.depth(priority)).iter().sum()
+    /// How many keys are due at each priority, lowest first.
+    pub(crate) fn depths(&self) -> [usize; 3] {
+        self.turns.lengths()
     }
 
     /// The keys that are waiting to run, with when each is due.

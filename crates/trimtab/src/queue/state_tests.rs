@@ -147,7 +147,7 @@ fn a_fresh_change_goes_before_the_first_listing_which_still_advances() {
         backlog += usize::from(bench.pop().unwrap().starts_with("old"));
     }
     assert_eq!(backlog, 100);
-    assert!((700..=720).contains(&bench.queue.depth(Priority::Normal)), "the middle level advances too");
+    assert!((700..=720).contains(&bench.queue.depths()[1]), "the middle level advances too");
 }
 
 #[test]
@@ -252,7 +252,7 @@ fn in_any_order_of_operations_no_add_is_lost_and_no_key_runs_twice_at_once() {
             }
         }
         assert!(
-            owed.is_empty() && bench.queue.items.is_empty() && bench.queue.total_depth() == 0,
+            owed.is_empty() && bench.queue.items.is_empty() && bench.queue.depths() == [0; 3],
             "seed {seed}"
         );
     }

@@ -44,8 +44,8 @@ impl<K: QueueKey> Turns<K> {
         Self { levels: std::array::from_fn(level), hasher: foldhash::quality::RandomState::default() }
     }
 
-    pub(super) fn len(&self, priority: Priority) -> usize {
-        self.levels[priority as usize].len
+    pub(super) fn lengths(&self) -> [usize; 3] {
+        self.levels.each_ref().map(|level| level.len)
     }
 
     fn group(&self, key: &K) -> u64 {

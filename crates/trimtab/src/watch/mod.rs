@@ -5,6 +5,5 @@
 mod pages;
 mod state;
 mod task;
-mod verify;
 
 pub(crate) use self::{pages::Pages, task::run};

@@ -9,17 +9,19 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use trimtab_wire::{Encoding, EventKind, Object, WatchDecoder, WatchEvent};
+use trimtab_wire::{Encoding, EventKind, Format, Object, WatchDecoder, WatchEvent};
 
 use super::{
     Pages,
     pages::LIST_DEADLINE,
     state::{Fault, FaultKind, Outcome, Step, WatchState},
-    verify,
 };
 use crate::{
-    Error, ErrorKind,
-    cache::{Cache, Command, Commands, ManagedFields, Origin, Partition, Prepared, version_number},
+    Error, ErrorKind, Key,
+    cache::{
+        Cache, Command, Commands, ManagedFields, MetadataView, Origin, Partition, Prepared, Query, Span,
+        version_number,
+    },
     client::request::{Call, status_format},
     time,
 };
@@ -152,8 +154,8 @@ impl Task {
         }
         let listed = self.state.version().is_some();
         let (api, resource) = (&self.cache.api, &self.cache.query.resource);
-        let error =
-            Error::new(api.describe(if listed { "watch" } else { "list" }, resource, &self.part), error);
+        let span = self.part.namespace().map_or(Span::All, Span::Namespace);
+        let error = Error::new(api.describe(if listed { "watch" } else { "list" }, resource, span), error);
         match fault.kind {
             FaultKind::Absent => self.cache.absent(&self.part, error, sent),
             FaultKind::Expired => tracing::debug!(%error, "listing again"),
@@ -201,9 +203,27 @@ impl Task {
         Ok(Outcome::Done)
     }
 
+    /// Compares the cache, whose watch is closed, with a list of metadata. A quiet watch and a frozen one look alike:
+    /// neither reaches the server's version, which all resources share.
     async fn verify(&mut self) -> Result<Outcome, ErrorKind> {
-        let sent = Instant::now();
-        if !verify::is_current(&self.cache, &self.part, self.state.protobuf).await? {
+        let (sent, cache) = (Instant::now(), &self.cache);
+        let query = Query { metadata_only: true, ..cache.query.clone() };
+        let protobuf = self.state.protobuf && query.may_use_protobuf(&cache.api).await?;
+        let pages = Pages { api: &cache.api, query: &query, part: &self.part, protobuf, paged: true };
+        let (mut listed, mut held, mut format) = (0, 0, None::<Format>);
+        let compare = |encoding, bytes: &[u8]| {
+            let format = match &mut format {
+                Some(known) if known.encoding() == encoding => known,
+                other => other.insert(query.format(encoding)?),
+            };
+            let header = Object::new(format, bytes).header().map_err(ErrorKind::decode)?;
+            let key = Key::new(&header.namespace, &header.name);
+            listed += 1;
+            held += usize::from(cache.holds(&key, &header.uid, &header.resource_version));
+            Ok(())
+        };
+        pages.read(compare).await?;
+        if held != listed || listed != cache.count(&self.part) {
             return Ok(Outcome::Behind);
         }
         self.confirm(sent);
@@ -301,7 +321,7 @@ impl Task {
             }
             (EventKind::Bookmark, initial) => {
                 let format = self.cache.query.format(stream.encoding)?;
-                let Bookmark { metadata } =
+                let MetadataView::<BookmarkMetadata> { metadata } =
                     Object::new(&format, event.object).decode().map_err(ErrorKind::decode)?;
                 let is_end = metadata.annotations.and_then(|it| it.end).as_deref() == Some("true");
                 if let Some(objects) = initial.take_if(|_| is_end) {
@@ -323,11 +343,6 @@ impl Task {
         self.check_caught_up();
         Ok(None)
     }
-}
-
-#[derive(Deserialize)]
-struct Bookmark {
-    metadata: BookmarkMetadata,
 }
 
 #[derive(Default, Deserialize)]

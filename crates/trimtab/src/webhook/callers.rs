@@ -34,6 +34,7 @@ pub(super) fn twin(webhook: &Value, client_config: Value) -> Value {
 }
 
 /// Of one component, in one configuration.
+#[derive(Default)]
 pub(super) struct Callers {
     annotation: String,
     pub(super) twin_route: String,
@@ -49,15 +50,7 @@ pub(super) struct Callers {
 
 impl Callers {
     pub(super) fn new(component: &str, twin_route: String, expects_remote: bool) -> Self {
-        Self {
-            annotation: annotation(component),
-            twin_route,
-            expects_remote,
-            stored: Vec::new(),
-            unstored: Vec::new(),
-            twins_since: None,
-            last_request: None,
-        }
+        Self { annotation: annotation(component), twin_route, expects_remote, ..Self::default() }
     }
 
     /// Takes the configuration as it is now, which is null if there is none.

@@ -26,6 +26,7 @@ use super::{
 use crate::{
     Manager,
     client::latency_histogram,
+    observe::Labels,
     server::{self, Peer, Reply},
 };
 
@@ -44,8 +45,6 @@ impl ResolvesServerCert for Identities {
         named.or(self.0.first())?.pair.read().clone()
     }
 }
-
-type Labels = Vec<(&'static str, String)>;
 
 pub(super) struct Metrics {
     seconds: Family<Labels, Histogram, fn() -> Histogram>,

@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::{
-    api::{
-        admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
-        core::v1::ObjectReference,
-    },
+    api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use parking_lot::Mutex;
@@ -22,7 +19,7 @@ use super::{
     registration::{Endpoint, Inputs, Registration},
     tokens::Seed,
 };
-use crate::{Cluster, Context, Failure, Informer, Key, ResourceType};
+use crate::{Cluster, Context, Failure, Informer, Key, ResourceType, events};
 
 pub(super) struct Target {
     component: String,
@@ -136,14 +133,8 @@ impl Target {
                 due.join(", "),
                 self.component
             );
-            let api = self.objects.resource().api();
-            let subject = ObjectReference {
-                api_version: Some(api.api_version.clone()),
-                kind: Some(api.kind.clone()),
-                name: Some(self.key.name().to_owned()),
-                uid: written["metadata"]["uid"].as_str().map(str::to_owned),
-                ..ObjectReference::default()
-            };
+            let uid = written["metadata"]["uid"].as_str();
+            let subject = events::reference(self.objects.resource(), &self.key, uid);
             let recorder = pass.context.recorder().with_source(&self.component);
             recorder.record(&subject, true, "WebhooksRestored", &note);
         }

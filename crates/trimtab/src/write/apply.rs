@@ -75,7 +75,7 @@ impl<T: DeserializeOwned> Writes<T> {
         let (key, entries) =
             (&Key::from_metadata(metadata), metadata.managed_fields.clone().unwrap_or_default());
         let Some(entries) = adopt(entries, chosen, self.manager()) else { return Ok(()) };
-        let mut body = json!({ "metadata": self.version_guard(VERB, metadata)? });
+        let mut body = self.version_guard(VERB, metadata)?;
         json_patch::merge(&mut body, &json!({ "metadata": { "managedFields": entries } }));
         self.send(Request::patch(VERB, key, MERGE_PATCH, &body)).await.map(drop)
     }

@@ -7,7 +7,7 @@ use trimtab_wire::Object;
 
 use crate::{
     Cluster, Key, ResourceType,
-    cache::{Wait, Written, version_number},
+    cache::{MetadataView, Wait, version_number},
     client::request::ANY_JSON,
 };
 
@@ -23,9 +23,8 @@ pub(crate) async fn recording_versions<T>(work: impl Future<Output = T>) -> (T, 
     VERSIONS.scope(RefCell::default(), async { (work.await, VERSIONS.with(RefCell::take)) }).await
 }
 
-pub(super) fn wait_for(cluster: &Cluster, resource: &ResourceType, key: &Key, wait: Wait) {
-    let written = Written::Other(wait);
-    cluster.informers().of(resource.name()).iter().for_each(|cache| cache.expect(key, &written));
+pub(super) fn wait_for(cluster: &Cluster, resource: &ResourceType, key: &Key, wait: &Wait) {
+    cluster.informers().of(resource.name()).iter().for_each(|cache| cache.expect(key, wait.clone()));
 }
 
 /// Makes the caches wait for the result of a create, update or patch.
@@ -42,11 +41,12 @@ pub(super) fn stored(cluster: &Cluster, resource: &ResourceType, reply: &[u8]) {
         }
     });
     for cache in &caches {
-        cache.expect(&key, &Written::Stored { object, version });
+        let is_selected = cache.query.selects(object);
+        cache.expect(&key, if is_selected { Wait::Version(version) } else { Wait::Evicted(version) });
     }
     if header.deleting && is_released(object, resource) {
         // The server deleted it instead of storing it, and the reply has its old version.
-        wait_for(cluster, resource, &key, Wait::Gone(header.uid.into_owned()));
+        wait_for(cluster, resource, &key, &Wait::Gone(header.uid.into_owned()));
     }
 }
 
@@ -58,14 +58,10 @@ fn is_released(object: Object<'_>, resource: &ResourceType) -> bool {
         finalizers: Vec<String>,
         deletion_grace_period_seconds: i64,
     }
-    #[derive(Deserialize)]
-    struct Terminating {
-        metadata: Holds,
-    }
 
     // A namespace has further finalizers in its spec.
     resource.name() != "namespaces"
-        && object.decode().is_ok_and(|Terminating { metadata }| {
+        && object.decode().is_ok_and(|MetadataView::<Holds> { metadata }| {
             metadata.finalizers.is_empty() && metadata.deletion_grace_period_seconds == 0
         })
 }

@@ -20,7 +20,7 @@ impl<T: DeserializeOwned> Writes<T> {
         if !finalizers.iter().any(|name| name == finalizer) {
             finalizers.push(finalizer.to_owned());
         }
-        let mut body = json!({ "metadata": self.version_guard(VERB, &metadata)? });
+        let mut body = self.version_guard(VERB, &metadata)?;
         json_patch::merge(&mut body, &json!({ "metadata": { "finalizers": finalizers } }));
         self.exchange(Request::patch(VERB, &key, MERGE_PATCH, &body)).await
     }
@@ -31,13 +31,8 @@ impl<T: DeserializeOwned> Writes<T> {
         const VERB: &str = "remove a finalizer from";
         let metadata = self.metadata_of(VERB, object)?;
         let key = Key::from_metadata(&metadata);
-        let Some(uid) = &metadata.uid else {
-            return Err(self.invalid(
-                VERB,
-                &key,
-                "metadata.uid is not set; read the object from the server first",
-            ));
-        };
+        let problem = "metadata.uid is not set; read the object from the server first";
+        let uid = metadata.uid.as_ref().ok_or_else(|| self.invalid(VERB, &key, problem))?;
         let mut operations = vec![json!({ "op": "test", "path": "/metadata/uid", "value": uid })];
         let held = metadata.finalizers.as_deref().unwrap_or_default().iter().enumerate();
         for (position, _) in held.rev().filter(|(_, name)| *name == finalizer) {

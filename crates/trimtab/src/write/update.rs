@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 use trimtab_wire::Object;
 
 use super::{
@@ -47,7 +47,7 @@ impl Writes<()> {
         mut patch: Value,
     ) -> Result<Vec<u8>> {
         let metadata = ObjectMeta::deserialize(&before["metadata"]).unwrap_or_default();
-        let guard = json!({ "metadata": self.version_guard(VERB, &metadata)? });
+        let guard = self.version_guard(VERB, &metadata)?;
         let version = metadata.resource_version.as_deref().unwrap_or_default();
         let problem = self.wrong_subresource(&patch);
         if diff::replaces_objects(before, &patch) {

@@ -198,7 +198,7 @@ impl<T> Writes<T> {
             Err(error) => return Err(error),
         };
         if let Some(wait) = wait.filter(|_| !params.dry_run) {
-            expect::wait_for(&self.writer.cluster, &self.resource, &key, wait);
+            expect::wait_for(&self.writer.cluster, &self.resource, &key, &wait);
         }
         Ok(())
     }
@@ -215,12 +215,12 @@ impl<T> Writes<T> {
                 if status.code == 409 && status.message.contains("has been modified") =>
             {
                 if let Some(version) = request.body["metadata"]["resourceVersion"].as_str() {
-                    expect::wait_for(cluster, resource, request.key, Wait::Superseded(version.to_owned()));
+                    expect::wait_for(cluster, resource, request.key, &Wait::Superseded(version.to_owned()));
                 }
             }
             // A second create would get another name, so the next list must show whether this one landed.
             Err(error) if request.key.name().is_empty() && error.leaves_outcome_unknown() => {
-                expect::wait_for(cluster, resource, request.key, Wait::Confirmed);
+                expect::wait_for(cluster, resource, request.key, &Wait::Confirmed);
             }
             _ => {}
         }
@@ -288,12 +288,12 @@ impl<T: DeserializeOwned> Writes<T> {
         self.exchange(Request::patch("patch", key, content_type, &body)).await
     }
 
-    /// The metadata that makes a merge patch fail unless the object is still at this version.
+    /// A merge patch that fails unless the object is still at this version.
     pub(super) fn version_guard(&self, verb: &str, metadata: &ObjectMeta) -> Result<Value> {
         let problem = "metadata.resourceVersion is not set; read the object from the server first";
         let unread = || self.invalid(verb, &Key::from_metadata(metadata), problem);
         let version = metadata.resource_version.as_ref().ok_or_else(unread)?;
-        Ok(serde_json::json!({ "resourceVersion": version }))
+        Ok(serde_json::json!({ "metadata": { "resourceVersion": version } }))
     }
 }
 
@@ -307,15 +307,12 @@ impl<T> Clone for Writes<T> {
 fn redact(kind: ErrorKind) -> ErrorKind {
     match kind {
         ErrorKind::Api(mut status) if matches!(status.code, 400 | 422 | 500) => {
-            let causes = status.details.iter_mut().flat_map(|details| &mut details.causes);
-            let fields: Vec<_> = causes
-                .map(|cause| {
-                    cause.message.clear();
-                    format!(", {} at {}", cause.reason, cause.field)
-                })
-                .collect();
-            status.message =
-                format!("the server's message is withheld, as it may quote the Secret{}", fields.concat());
+            let mut message = "the server's message is withheld, as it may quote the Secret".to_owned();
+            for cause in status.details.iter_mut().flat_map(|details| &mut details.causes) {
+                cause.message.clear();
+                message.extend([", ", &cause.reason, " at ", &cause.field]);
+            }
+            status.message = message;
             ErrorKind::Api(status)
         }
         other => other,
