@@ -13,8 +13,8 @@ use kube::{
         NamedContext,
     },
 };
-use trimtab::{Cluster, ClusterBuilder};
-use trimtab_console::{reader::Reader, text::causes};
+use trimtab::{Cluster, ClusterBuilder, util::causes};
+use trimtab_console::reader::Reader;
 
 /// How long the first request may take, unless `--request-timeout` says otherwise.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(10);

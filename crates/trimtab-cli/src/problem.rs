@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use trimtab::MissingPermission;
-use trimtab_console::text::{causes, clean};
+use trimtab::{MissingPermission, util::causes};
+use trimtab_console::text::clean;
 
 use crate::terminal::{self, OutputClosed};
 

@@ -6,10 +6,11 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use kube::Config;
 use serde::Serialize;
+use trimtab::util::causes;
 use trimtab_console::{
     diagnostics::{Controller, Watch},
     reader::{Forbidden, Gaps},
-    text::{causes, span},
+    text::span,
     why::ConsoleClient,
 };
 

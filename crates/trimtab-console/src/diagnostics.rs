@@ -57,16 +57,37 @@ pub struct PastRun {
     pub error: Option<String>,
 }
 
+/// The worst comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) enum State {
+    Stale,
+    Unsynced,
+    Failing,
+    Current,
+    /// The server does not serve the resource.
+    Absent,
+}
+
 impl Watch {
+    pub(crate) fn state(&self) -> State {
+        match self {
+            Self { synced: false, .. } => State::Unsynced,
+            Self { stale: true, .. } => State::Stale,
+            Self { absent: true, .. } => State::Absent,
+            Self { error: Some(_), .. } => State::Failing,
+            _ => State::Current,
+        }
+    }
+
     /// Why the watch is not current, or `None` if it is.
     pub fn problem(&self) -> Option<String> {
-        let error = self.error.as_ref().filter(|_| !self.absent);
-        let state = match error {
-            _ if !self.synced => "not synced",
-            _ if self.stale => "stale",
-            Some(_) => "failing",
-            None => return None,
+        let state = match self.state() {
+            State::Unsynced => "not synced",
+            State::Stale => "stale",
+            State::Failing => "failing",
+            State::Current | State::Absent => return None,
         };
+        let error = self.error.as_ref().filter(|_| !self.absent);
         Some(error.map_or_else(|| state.into(), |error| format!("{state}: {error}")))
     }
 }

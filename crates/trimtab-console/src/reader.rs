@@ -10,9 +10,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use trimtab::{Cluster, Key, Kind, ResourceType};
-
-use crate::text::causes;
+use trimtab::{Cluster, Key, Kind, ResourceType, util::causes};
 
 /// Of each list, only this many objects are read.
 const MAX_ITEMS: u32 = 1000;

@@ -1,4 +1,4 @@
-//! Text for people: escaped controls, ages and chains of errors. No I/O.
+//! Text for people: escaped controls and ages. No I/O.
 
 use std::fmt::Write;
 
@@ -69,13 +69,6 @@ pub fn span(seconds: f64) -> String {
     let length = SignedDuration::try_from_secs_f64(seconds).ok();
     let start = length.and_then(|length| Timestamp::UNIX_EPOCH.checked_sub(length).ok());
     age(start, Timestamp::UNIX_EPOCH)
-}
-
-/// An error and its sources, without the repeats that wrappers add.
-pub fn causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let texts = std::iter::successors(error.source(), |&error| error.source()).map(ToString::to_string);
-    texts
-        .fold(error.to_string(), |all, text| if all.contains(&text) { all } else { format!("{all}: {text}") })
 }
 
 /// At most `characters` of `text`, and an ellipsis if there were more.

@@ -33,6 +33,13 @@ pub enum Resource {
 }
 
 impl Resource {
+    /// An entry of a map of quantities.
+    pub fn read(name: &str, quantity: Quantity) -> (Self, Amount) {
+        let resource = Self::named(name);
+        let amount = resource.amount_of(quantity);
+        (resource, amount)
+    }
+
     /// By its name in Kubernetes.
     pub fn named(name: &str) -> Self {
         match name {
@@ -254,6 +261,12 @@ impl Bounds {
         self.0.get(resource).copied()
     }
 
+    /// The first amount that is above its bound in `ceiling`, with that bound.
+    pub fn first_above(&self, ceiling: &Self) -> Option<(&Resource, Amount, Amount)> {
+        let mut both = self.iter().filter_map(|(it, amount)| Some((it, amount, ceiling.get(it)?)));
+        both.find(|(_, amount, bound)| amount > bound)
+    }
+
     /// Lowers the bound on one resource to at most `to`.
     pub fn lower(&mut self, resource: Resource, to: Amount) {
         self.0.entry(resource).and_modify(|it| *it = to.min(*it)).or_insert(to);
@@ -273,10 +286,8 @@ impl Bounds {
 /// Reads a Kubernetes resource list.
 impl<'de> Deserialize<'de> for Bounds {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let listed = decode_entries(deserializer, "a map of quantities", |name: String, quantity| {
-            let resource = Resource::named(&name);
-            let amount = resource.amount_of(quantity);
-            (resource, amount)
+        let listed = decode_entries(deserializer, "a map of quantities", |name: String, it| {
+            Resource::read(&name, it)
         })?;
         work::spend(8 * listed.len());
         // A map that is built at once needs no search for each entry.

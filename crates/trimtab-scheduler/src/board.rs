@@ -13,10 +13,9 @@ use crate::{
         yunikorn::placeholders::{Gangs, Phase},
     },
     model::{
+        AppId, PodId, QueueId, ROOT, State,
         history::Finished,
-        ids::{AppId, PodId, QueueId, ROOT},
         queues::{App, Origin},
-        state::State,
     },
 };
 

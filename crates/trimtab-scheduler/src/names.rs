@@ -1,10 +1,7 @@
 //! The labels, annotations and other names that users' manifests rely on.
 
 use trimtab::util::cut;
-pub use trimtab_api::{
-    hnc::names::label::TREE_DEPTH_SUFFIX as DEPTH_ENDING,
-    pod::{APP_ID, LEGACY_APP_ID, LEGACY_QUEUE, QUEUE},
-};
+pub use trimtab_api::pod::{APP_ID, LEGACY_APP_ID, LEGACY_QUEUE, QUEUE};
 
 /// The values of `spec.schedulerName` that we answer to.
 pub const SCHEDULERS: [&str; 2] = ["trimtab", "yunikorn"];

@@ -111,12 +111,9 @@ impl Registration for SchedulerRegistration {
 
     fn install_arguments(&self, namespace: &str) -> String {
         let publish = if self.shared.publish_idle_cpus { " --publish-idle-cpus" } else { "" };
-        match self.config_namespace(namespace) {
-            other if other != namespace => {
-                format!("{SCHEDULER}{publish} --scheduler-config-namespace {other}")
-            }
-            _ => format!("{SCHEDULER}{publish}"),
-        }
+        let other = self.config_namespace(namespace);
+        let other = (other != namespace).then(|| format!(" --scheduler-config-namespace {other}"));
+        format!("{SCHEDULER}{publish}{}", other.unwrap_or_default())
     }
 
     fn crds(&self) -> Vec<CustomResourceDefinition> {

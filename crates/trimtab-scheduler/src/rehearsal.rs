@@ -39,8 +39,8 @@ impl Change {
         let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
         let input = match object["kind"].as_str().unwrap_or_default() {
             "Pod" => Input::Pod(PodFacts::read(Object::deserialize(object)?).map(Box::new)),
-            "Node" => Input::Node(Some(Box::new(Object::deserialize(object)?.into()))),
-            "Namespace" => Input::Namespace(Some(Box::new(Object::deserialize(object)?.into()))),
+            "Node" => Input::Node(Deserialize::deserialize(object)?),
+            "Namespace" => Input::Namespace(Deserialize::deserialize(object)?),
             "OpportunisticResource" => Input::Window(Window::read(Object::deserialize(object)?)),
             other => return Err(serde::de::Error::custom(format!("the kind {other:?} cannot be rehearsed"))),
         };

@@ -4,7 +4,7 @@ use std::{error::Error as StdError, sync::Arc, time::Duration};
 
 use kube::core::Status;
 
-use crate::MissingPermission;
+use crate::{MissingPermission, util::causes};
 
 /// A result whose error is the runtime's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,7 +33,7 @@ pub enum ErrorKind {
     #[error("{} ({} {})", .0.message, .0.code, .0.reason)]
     Api(Box<Status>),
     /// The connection failed. A write may or may not have been stored.
-    #[error("{}", chain(.0.as_ref()))]
+    #[error("{}", causes(.0.as_ref()))]
     Transport(Box<dyn StdError + Send + Sync>),
     /// The request timed out. A write may or may not have been stored.
     #[error("timed out after {0:?}")]
@@ -60,7 +60,7 @@ pub enum ErrorKind {
     #[error("the informers have been stopped")]
     Stopped,
     /// A server or task of the manager failed.
-    #[error("{}", chain(.0.as_ref()))]
+    #[error("{}", causes(.0.as_ref()))]
     Task(Box<dyn StdError + Send + Sync>),
 }
 
@@ -148,18 +148,6 @@ pub(crate) fn find_cause<'a, E: StdError + 'static>(error: &'a (dyn StdError + '
     std::iter::successors(Some(error), |&error| error.source())
         .take(16)
         .find_map(|error| error.downcast_ref())
-}
-
-/// An error and its sources on one line, without the repeats that wrappers add.
-pub(crate) fn chain(error: &(dyn StdError + 'static)) -> String {
-    let mut line = error.to_string();
-    for source in std::iter::successors(error.source(), |&error| error.source()).take(16) {
-        let text = source.to_string();
-        if !line.contains(&text) {
-            line = format!("{line}: {text}");
-        }
-    }
-    line
 }
 
 /// An invalid setting, reported at construction.

@@ -2,12 +2,12 @@
 
 use std::{error::Error as StdError, time::Duration};
 
-use crate::error::{chain, find_cause};
+use crate::{error::find_cause, util::causes};
 
 /// A reconcile's error. Any error converts to it with `?`, and the key is then retried with backoff.
 #[derive(derive_more::Debug, derive_more::Display)]
 #[debug("{self}")]
-#[display("{}", chain(error.as_ref()))]
+#[display("{}", causes(error.as_ref()))]
 pub struct Failure {
     pub(crate) error: Box<dyn StdError + Send + Sync>,
     pub(crate) terminal: bool,

@@ -34,7 +34,8 @@ impl Key {
         Self::new(namespace.unwrap_or_default(), name.unwrap_or_default())
     }
 
-    pub(crate) fn to_metadata(&self) -> ObjectMeta {
+    /// Metadata with only this namespace and name.
+    pub fn to_metadata(&self) -> ObjectMeta {
         let (name, namespace) = (Some(self.name().to_owned()), self.namespace().map(str::to_owned));
         ObjectMeta { name, namespace, ..ObjectMeta::default() }
     }

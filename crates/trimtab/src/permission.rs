@@ -48,7 +48,7 @@ impl fmt::Display for MissingPermission {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Error, ErrorKind, error::chain};
+    use crate::{Error, ErrorKind, util::causes};
 
     fn forbidden(message: &str) -> Error {
         Error::new("list", ErrorKind::Api(Status::failure(message, "Forbidden").with_code(403).boxed()))
@@ -65,7 +65,7 @@ mod tests {
             let unsynced = Error::new("sync", ErrorKind::NotSynced(Some(refused)));
             let error = Error::new("run", ErrorKind::Task(unsynced.into()));
             assert_eq!(error.missing_permission().unwrap().to_string(), words);
-            assert_eq!(chain(&error), error.to_string());
+            assert_eq!(causes(&error), error.to_string());
         }
         assert_eq!(forbidden(r#"pods "a" is forbidden: exceeded quota"#).missing_permission(), None);
     }

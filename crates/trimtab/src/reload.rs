@@ -21,9 +21,10 @@ const POLL: Duration = Duration::from_millis(500);
 ///
 /// An edit is loaded within about a second, once two reads in a row agree, so a partly
 /// written file is not loaded. A bad edit is logged and changes nothing.
+#[derive_where::derive_where(Clone)]
 pub struct ConfigFile<T> {
     state: watch::Receiver<State<T>>,
-    reloader: Arc<AbortOnDropHandle<()>>,
+    _reloader: Arc<AbortOnDropHandle<()>>,
 }
 
 struct State<T> {
@@ -76,7 +77,7 @@ impl<T: Send + Sync + 'static> ConfigFile<T> {
                 }
             }
         });
-        Ok(Self { state, reloader: Arc::new(AbortOnDropHandle::new(reloader)) })
+        Ok(Self { state, _reloader: Arc::new(AbortOnDropHandle::new(reloader)) })
     }
 
     /// The last good value.
@@ -95,12 +96,6 @@ impl<T: Send + Sync + 'static> ConfigFile<T> {
             std::future::pending::<()>().await;
         }
         self.state.borrow_and_update().value.clone()
-    }
-}
-
-impl<T> Clone for ConfigFile<T> {
-    fn clone(&self) -> Self {
-        Self { state: self.state.clone(), reloader: self.reloader.clone() }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Small, pure helpers that controllers tend to need.
 
 use std::{
+    error::Error,
     io::{self, Read},
     net::IpAddr,
     time::Duration,
@@ -32,6 +33,14 @@ pub fn some_of(items: &[impl AsRef<str>], most: usize, separator: &str) -> Strin
         0 => shown,
         rest => format!("{shown} and {rest} more"),
     }
+}
+
+/// An error and up to 16 of its sources on one line, without the repeats that wrappers add.
+pub fn causes(error: &(dyn Error + 'static)) -> String {
+    let texts =
+        std::iter::successors(error.source(), |&error| error.source()).take(16).map(ToString::to_string);
+    texts
+        .fold(error.to_string(), |all, text| if all.contains(&text) { all } else { format!("{all}: {text}") })
 }
 
 /// The start of `text`, of at most `bytes` and never ending inside a character.

@@ -8,7 +8,8 @@ mod kind;
 pub mod names;
 mod quota;
 
-use itertools::Itertools;
+use std::{collections::BTreeMap, num::NonZeroU16};
+
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use trimtab::names::is_dns_label;
@@ -20,14 +21,19 @@ pub use hierarchy::{
     AnchorSpec, AnchorState, AnchorStatus, HierarchyConfiguration, HierarchySpec, HierarchyStatus, KeyValue,
     SubnamespaceAnchor,
 };
-pub use quota::{HierarchicalResourceQuota, QuotaSpec, QuotaStatus};
+pub use quota::{HierarchicalResourceQuota, QuotaSpec, QuotaStatus, summary};
+
+/// The ancestors that a namespace's labels name, nearest first.
+pub fn ancestors<'a>(labels: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<&'a str> {
+    let ancestor = |(key, depth): (&'a str, &str)| {
+        let name = key.strip_suffix(names::label::TREE_DEPTH_SUFFIX).filter(|it| is_dns_label(it))?;
+        Some((depth.parse::<NonZeroU16>().ok()?, name))
+    };
+    labels.filter_map(ancestor).collect::<BTreeMap<_, _>>().into_values().collect()
+}
 
 /// A namespace and its ancestors, nearest first, as its labels tell.
 pub fn lineage(name: &str, namespace: Option<&Namespace>) -> Vec<String> {
-    let ancestor = |(key, depth): (&String, &String)| {
-        let name = key.strip_suffix(names::label::TREE_DEPTH_SUFFIX).filter(|it| is_dns_label(it))?;
-        Some((depth.parse::<u32>().ok().filter(|it| *it > 0)?, name.to_owned()))
-    };
-    let ancestors = namespace.into_iter().flat_map(ResourceExt::labels).filter_map(ancestor).sorted();
-    [name.to_owned()].into_iter().chain(ancestors.map(|it| it.1)).collect()
+    let labels = namespace.into_iter().flat_map(ResourceExt::labels).map(|(key, value)| (&**key, &**value));
+    [name].into_iter().chain(ancestors(labels)).map(String::from).collect()
 }

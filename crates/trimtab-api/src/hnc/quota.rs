@@ -1,7 +1,8 @@
 //! The kind that bounds a whole subtree.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Display};
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::ScopeSelector;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
@@ -79,4 +80,13 @@ fn quantities(_: &mut SchemaGenerator) -> Schema {
             "pattern": r"^[-+]?(\d+\.?\d*|\.\d+)([numkMGTPE]|[KMGTPE]i|[eE][-+]?\d+)?$",
         },
     })
+}
+
+/// The summary of the `limits.` resources, or with `false` of the others. A row is a resource, its use and its limit.
+pub fn summary<'a>(
+    rows: impl Iterator<Item = (&'a String, impl Display, impl Display)>,
+    of_limits: bool,
+) -> String {
+    let rows = rows.filter(|(resource, ..)| resource.starts_with("limits.") == of_limits);
+    rows.map(|(resource, used, hard)| format!("{resource}: {used}/{hard}")).join(", ")
 }

@@ -89,12 +89,9 @@ impl Hrq {
     fn table(&self, quotas: &[HierarchicalResourceQuota], now: Timestamp) -> Vec<String> {
         let row = |quota: &HierarchicalResourceQuota| {
             // From the figures, since older releases of HNC store no summaries.
-            let summary = |of_limits: bool| {
-                let chosen =
-                    quota.status.hard.iter().filter(|(name, _)| name.starts_with("limits.") == of_limits);
-                let used = |name| quota.status.used.get(name).map_or("0", |used| &used.0);
-                chosen.map(|(name, hard)| format!("{name}: {}/{}", used(name), hard.0)).join(", ")
-            };
+            let used = |name| quota.status.used.get(name).map_or("0", |used| &used.0);
+            let rows = || quota.status.hard.iter().map(|(name, hard)| (name, used(name), &hard.0));
+            let summary = |of_limits| trimtab_api::hnc::summary(rows(), of_limits);
             let labels = quota.labels().iter().map(|(key, value)| format!("{key}={value}")).join(",");
             [
                 quota.namespace().unwrap_or_default(),

@@ -20,7 +20,8 @@ use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
-use trimtab_console::{text::causes, why::ConsoleClient};
+use trimtab::util::causes;
+use trimtab_console::why::ConsoleClient;
 
 use super::{Leader, Location};
 

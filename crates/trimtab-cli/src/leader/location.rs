@@ -7,7 +7,7 @@ use std::{env, fmt, net::SocketAddr, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::{ResourceExt, core::ObjectMeta};
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use trimtab::{
     Cluster, Key,
@@ -95,11 +95,10 @@ impl Location {
         match cluster.select::<Lease>().get(key).await? {
             Some(lease) if Self::of_unelected(&lease).as_ref() == Some(self) => Ok(()),
             Some(lease) => leases.replace(&self.noted_on(lease)).await.map(drop),
-            None => {
-                let (namespace, name) = (key.namespace().map(Into::into), Some(key.name().into()));
-                let metadata = ObjectMeta { namespace, name, ..ObjectMeta::default() };
-                leases.create(&self.noted_on(Lease { metadata, spec: None })).await.map(drop)
-            }
+            None => leases
+                .create(&self.noted_on(Lease { metadata: key.to_metadata(), spec: None }))
+                .await
+                .map(drop),
         }
     }
 

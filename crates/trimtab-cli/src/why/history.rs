@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use kube::Config;
 use serde::Serialize;
+use trimtab::util::causes;
 use trimtab_console::{
     diagnostics::{KeyRecord, PastRun, Watch},
-    text::causes,
     why::{Application, ConsoleClient, Subject},
 };
 

@@ -2,9 +2,11 @@
 
 use itertools::Itertools;
 use serde::Serialize;
-use trimtab::Diagnostics;
 
-use crate::page::{Group, Order, Row};
+use crate::{
+    diagnostics::{State, Watch},
+    page::{Group, Order, Row},
+};
 
 /// How many resources a note names.
 const MAX_NAMED: usize = 3;
@@ -16,64 +18,33 @@ pub struct ComponentState {
     pub standby: bool,
 }
 
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Watch {
-    cluster: String,
-    resource: String,
-    selection: String,
-    objects: usize,
+#[derive(Serialize)]
+pub struct WatchRow {
+    #[serde(flatten)]
+    watch: Watch,
     state: State,
-    age_seconds: Option<u64>,
-    relists: u64,
+    /// In place of the keys, of which there may be thousands.
     unreadable: usize,
-    error: Option<String>,
 }
 
-/// The worst comes first.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-enum State {
-    Stale,
-    Unsynced,
-    Failing,
-    #[default]
-    Current,
-    /// The server does not serve the resource.
-    Absent,
-}
-
-pub fn watches(diagnostics: &Diagnostics) -> Vec<Watch> {
-    let watches = diagnostics.informers().into_iter().map(|it| Watch {
-        state: match () {
-            () if it.stale => State::Stale,
-            () if !it.synced => State::Unsynced,
-            () if it.absent => State::Absent,
-            () if it.error.is_some() => State::Failing,
-            () => State::Current,
-        },
-        cluster: it.cluster,
-        resource: it.resource.to_string(),
-        selection: it.selection,
-        objects: it.objects,
-        age_seconds: it.age.map(|age| age.as_secs()),
-        relists: it.relists,
-        unreadable: it.undecodable.len(),
-        error: it.error.filter(|_| !it.absent).map(|error| error.to_string()),
-    });
-    watches.collect()
+impl From<Watch> for WatchRow {
+    fn from(mut watch: Watch) -> Self {
+        watch.error.take_if(|_| watch.absent);
+        Self { state: watch.state(), unreadable: std::mem::take(&mut watch.undecodable).len(), watch }
+    }
 }
 
 /// Warnings that the data may be out of date, for a page of the component `shown` or else of all components.
-pub fn notes(components: &[ComponentState], shown: Option<&str>, watches: &[Watch]) -> Vec<String> {
+pub fn notes(components: &[ComponentState], shown: Option<&str>, watches: &[WatchRow]) -> Vec<String> {
     let standby = components.iter().filter(|it| it.standby && shown.is_none_or(|shown| shown == it.name));
     let standby = names(standby.map(|it| it.name), usize::MAX).map(|names| {
         format!("This replica is a standby for {names}: it keeps its caches warm, and does not act until it leads.")
     });
-    let in_state = |state| watches.iter().filter(move |it| it.state == state);
+    let in_state = |state| watches.iter().filter(move |it| it.state == state).map(|it| &it.watch);
     let named = |state| names(in_state(state).map(|it| &*it.resource), MAX_NAMED);
-    let oldest = in_state(State::Stale).filter_map(|it| it.age_seconds).max().unwrap_or_default();
+    let oldest = in_state(State::Stale).filter_map(|it| it.age_seconds).fold(0.0, f64::max);
     let stale = named(State::Stale).map(|names| {
-        format!("The cache of {names} is stale: it was last known to be current {oldest} s ago.")
+        format!("The cache of {names} is stale: it was last known to be current {oldest:.0} s ago.")
     });
     let unsynced = named(State::Unsynced).map(|names| format!("The cache of {names} is not synced."));
     let failing = named(State::Failing)
@@ -87,16 +58,16 @@ fn names<'n>(all: impl Iterator<Item = &'n str>, most: usize) -> Option<String> 
     (!all.is_empty()).then(|| trimtab::util::some_of(&all, most, ", "))
 }
 
-impl Row for Watch {
+impl Row for WatchRow {
     const GROUPS: &[Group<Self>] = &[("troubled", |it| it.state < State::Current || it.unreadable > 0)];
     const ORDERS: &[Order<Self>] = &[
         ("state", |a, b| a.state.cmp(&b.state)),
-        ("name", |a, b| a.resource.cmp(&b.resource)),
-        ("objects", |a, b| b.objects.cmp(&a.objects)),
+        ("name", |a, b| a.watch.resource.cmp(&b.watch.resource)),
+        ("objects", |a, b| b.watch.objects.cmp(&a.watch.objects)),
     ];
 
     fn texts(&self) -> impl Iterator<Item = &str> {
-        [&*self.resource, &self.cluster, &self.selection].into_iter()
+        [&*self.watch.resource, &self.watch.cluster, &self.watch.selection].into_iter()
     }
 }
 
@@ -110,14 +81,15 @@ mod tests {
             ComponentState { name: "tenancy", standby: false },
             ComponentState { name: "flink", standby: true },
         ];
+        let current = || Watch { synced: true, ..Watch::default() };
         let stale =
             ["nodes", "pods", "pods", "roles", "seeds"].into_iter().zip(91..).map(|(resource, age)| Watch {
                 resource: resource.into(),
-                state: State::Stale,
-                age_seconds: Some(age),
-                ..Watch::default()
+                stale: true,
+                age_seconds: Some(age.into()),
+                ..current()
             });
-        let watches: Vec<_> = stale.chain([Watch::default()]).collect();
+        let watches: Vec<_> = stale.chain([current()]).map(WatchRow::from).collect();
         assert_eq!(
             notes(&components, Some("tenancy"), &watches),
             [

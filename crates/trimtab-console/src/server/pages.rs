@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use trimtab::{Diagnostics, Leadership};
 
-use super::health::{self, ComponentState};
+use super::health::{self, ComponentState, WatchRow};
 use crate::{
-    diagnostics::controllers,
+    diagnostics::{controllers, informers},
     page::{Backend, BadRequest, OVERVIEW, PageError, Query, Section},
 };
 
@@ -56,7 +56,7 @@ impl Pages {
             Some(ComponentState { name: it.name, standby: it.leadership.as_ref()?.term().is_none() })
         };
         let running: Vec<_> = self.components.iter().filter_map(state).collect();
-        let watches = health::watches(&self.diagnostics);
+        let watches = informers(&self.diagnostics).into_iter().map(WatchRow::from).collect::<Vec<_>>();
         let notes = health::notes(&running, owner.map(|it| it.name), &watches);
         let part = match owner {
             Some(component) => component.render(page, query).await?,

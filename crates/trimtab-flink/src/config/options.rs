@@ -11,19 +11,12 @@ use super::{
 };
 use crate::api::Strings;
 
+#[derive_where::derive_where(Clone, Copy)]
 pub struct Opt<T> {
     pub key: &'static str,
     pub(super) default: &'static str,
     parsed: PhantomData<fn() -> T>,
 }
-
-impl<T> Clone for Opt<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Opt<T> {}
 
 /// A key, its default, and the check of a value.
 type Known = (&'static str, &'static str, fn(&str) -> Result<(), String>);

@@ -6,7 +6,6 @@ mod tls;
 
 use std::{sync::OnceLock, time::Duration};
 
-use itertools::Itertools;
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 
@@ -39,9 +38,7 @@ impl Error {
 
 /// An error and its causes on one line, without the address, whose query may hold a token.
 pub fn describe(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-    causes.take(8).join(": ")
+    trimtab::util::causes(&error.without_url())
 }
 
 /// A reply's body, or `None` as soon as that is more than `limit` bytes.

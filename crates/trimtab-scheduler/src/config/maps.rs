@@ -95,6 +95,17 @@ impl Keys {
             .map(Option::flatten)
     }
 
+    /// Replaces a default with the value of a key, unless that is absent or blank.
+    pub fn set<T>(
+        &mut self,
+        key: &str,
+        to: &mut T,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Result<(), Problem> {
+        self.read(key, parse)?.into_iter().for_each(|value| *to = value);
+        Ok(())
+    }
+
     pub fn read_even_blank<T>(
         &mut self,
         key: &str,

@@ -4,8 +4,9 @@ use std::fmt;
 
 use itertools::Itertools;
 use serde_saphyr::Spanned;
+use trimtab_console::text::{clean, truncated};
 
-/// A cause quotes the user's text, of which this much is enough.
+/// A cause quotes the user's text, of which this many characters are enough.
 const MAX_CAUSE: usize = 600;
 
 /// A mistake in a configuration, or a warning about one. It displays as one line.
@@ -21,18 +22,7 @@ pub struct Problem {
 
 impl Problem {
     pub(super) fn new(cause: impl fmt::Display) -> Self {
-        let mut line = String::new();
-        for character in cause.to_string().chars() {
-            if line.len() > MAX_CAUSE {
-                line.push('…');
-                break;
-            } else if character.is_control() {
-                line.extend(character.escape_default());
-            } else {
-                line.push(character);
-            }
-        }
-        Self { map: None, key: None, line: None, cause: line }
+        Self { map: None, key: None, line: None, cause: truncated(&clean(&cause.to_string()), MAX_CAUSE) }
     }
 
     pub(super) fn on_line(line: u64, cause: impl fmt::Display) -> Self {

@@ -89,7 +89,7 @@ pub enum PreemptionPolicy {
 }
 
 /// The user and groups that an application runs as.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub user: String,
     pub groups: Vec<String>,

@@ -26,7 +26,7 @@ pub struct Settings {
 }
 
 /// How the pods that stand in for a gang's members run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Placeholder {
     pub image: String,
     pub run_as_user: Option<i64>,
@@ -42,12 +42,7 @@ impl Default for Settings {
             volume_bind_timeout: Duration::from_mins(10),
             unique_app_ids: false,
             gangs: true,
-            placeholder: Placeholder {
-                image: "registry.k8s.io/pause:3.7".into(),
-                run_as_user: None,
-                run_as_group: None,
-                fs_group: None,
-            },
+            placeholder: Placeholder { image: "registry.k8s.io/pause:3.7".into(), ..Placeholder::default() },
             qps: 1000,
             burst: 1000,
         }
@@ -56,7 +51,7 @@ impl Default for Settings {
 
 impl Settings {
     pub(super) fn read(keys: &mut Keys) -> Result<Self, Problem> {
-        let defaults = Self::default();
+        let mut settings = Self::default();
         let text = |text: &str| Ok(text.to_owned());
         let id = |text: &str| {
             let id = text.parse::<i32>().ok().filter(|id| *id >= 0);
@@ -66,27 +61,18 @@ impl Settings {
             let rate = text.parse::<u32>().ok().filter(|rate| *rate > 0);
             rate.ok_or_else(|| format!("{text:?} is not a whole number of at least 1"))
         };
-        Ok(Self {
-            cluster_id: keys.read("service.clusterId", text)?.unwrap_or(defaults.cluster_id),
-            hot_refresh: keys
-                .read("service.enableConfigHotRefresh", boolean)?
-                .unwrap_or(defaults.hot_refresh),
-            volume_bind_timeout: keys
-                .read("service.volumeBindTimeout", positive_duration)?
-                .unwrap_or(defaults.volume_bind_timeout),
-            unique_app_ids: keys
-                .read("admissionController.filtering.generateUniqueAppId", boolean)?
-                .unwrap_or(defaults.unique_app_ids),
-            gangs: keys.read("service.disableGangScheduling", boolean)?.map_or(defaults.gangs, |off| !off),
-            placeholder: Placeholder {
-                image: keys.read("service.placeholderImage", text)?.unwrap_or(defaults.placeholder.image),
-                run_as_user: keys.read("service.placeholderRunAsUser", id)?,
-                run_as_group: keys.read("service.placeholderRunAsGroup", id)?,
-                fs_group: keys.read("service.placeholderFsGroup", id)?,
-            },
-            qps: keys.read("kubernetes.qps", rate)?.unwrap_or(defaults.qps),
-            burst: keys.read("kubernetes.burst", rate)?.unwrap_or(defaults.burst),
-        })
+        keys.set("service.clusterId", &mut settings.cluster_id, text)?;
+        keys.set("service.enableConfigHotRefresh", &mut settings.hot_refresh, boolean)?;
+        keys.set("service.volumeBindTimeout", &mut settings.volume_bind_timeout, positive_duration)?;
+        keys.set("admissionController.filtering.generateUniqueAppId", &mut settings.unique_app_ids, boolean)?;
+        keys.set("service.disableGangScheduling", &mut settings.gangs, |text| Ok(!boolean(text)?))?;
+        keys.set("service.placeholderImage", &mut settings.placeholder.image, text)?;
+        settings.placeholder.run_as_user = keys.read("service.placeholderRunAsUser", id)?;
+        settings.placeholder.run_as_group = keys.read("service.placeholderRunAsGroup", id)?;
+        settings.placeholder.fs_group = keys.read("service.placeholderFsGroup", id)?;
+        keys.set("kubernetes.qps", &mut settings.qps, rate)?;
+        keys.set("kubernetes.burst", &mut settings.burst, rate)?;
+        Ok(settings)
     }
 }
 
@@ -169,13 +155,12 @@ impl AdmissionSettings {
                 *list = read;
             }
         }
-        let flags = [
-            ("bypassAuth", &mut settings.bypass_auth),
-            ("trustControllers", &mut settings.trust_controllers),
-        ];
-        for (key, flag) in flags {
-            *flag = keys.read(&format!("admissionController.accessControl.{key}"), boolean)?.unwrap_or(*flag);
-        }
+        keys.set("admissionController.accessControl.bypassAuth", &mut settings.bypass_auth, boolean)?;
+        keys.set(
+            "admissionController.accessControl.trustControllers",
+            &mut settings.trust_controllers,
+            boolean,
+        )?;
         Ok(settings)
     }
 }

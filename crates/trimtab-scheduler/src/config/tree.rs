@@ -100,7 +100,7 @@ impl Walk<'_> {
         };
         let (children, mut promised) = self.children(children, here)?;
         for (what, bounds) in [("guaranteed", &terms.guaranteed), ("max", &max)] {
-            if let Some((resource, sum, bound)) = first_above(&promised, bounds) {
+            if let Some((resource, sum, bound)) = promised.first_above(bounds) {
                 let cause = format!(
                     "the children of {owner} are guaranteed {} in all, more than its {what} of {}",
                     shown(resource, sum),
@@ -311,15 +311,10 @@ pub(super) fn refuse_above(
     ceiling: &Bounds,
     cause: impl FnOnce(String, String) -> String,
 ) -> Result<(), Problem> {
-    let Some((resource, amount, bound)) = first_above(amounts, ceiling) else { return Ok(()) };
+    let Some((resource, amount, bound)) = amounts.first_above(ceiling) else { return Ok(()) };
     let written = pairs.0.iter().find(|(name, _)| Resource::configured(name) == *resource);
     let line = written.map_or(0, |(_, text)| text.referenced.line());
     Err(Problem::on_line(line, cause(shown(resource, amount), resource.show(bound))))
-}
-
-fn first_above<'a>(amounts: &'a Bounds, ceiling: &Bounds) -> Option<(&'a Resource, Amount, Amount)> {
-    let mut both = amounts.iter().filter_map(|(it, amount)| Some((it, amount, ceiling.get(it)?)));
-    both.find(|(_, amount, bound)| amount > bound)
 }
 
 fn shown(resource: &Resource, amount: Amount) -> String {

@@ -124,14 +124,9 @@ pub(super) struct Limit {
 }
 
 /// A list. A key with nothing after it is an empty one.
+#[derive_where::derive_where(Default)]
 #[derive(Deref)]
 pub(super) struct List<T>(Vec<T>);
-
-impl<T> Default for List<T> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

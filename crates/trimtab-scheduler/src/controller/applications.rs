@@ -10,7 +10,7 @@ use super::handle::{CoreHandle, Unanswered};
 use crate::{
     api::{Application, ApplicationStatus},
     facts::{Object, Unread},
-    model::{queues::AppState, state::AppStatus},
+    model::{AppStatus, queues::AppState},
 };
 
 type View = Object<Unread, ApplicationStatus>;

@@ -1,7 +1,6 @@
 //! One ConfigMap, watched by its name, which is all that the scheduler's role allows.
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::core::ObjectMeta;
 use trimtab::{Cluster, Informer, Key, Result};
 
 #[derive(Clone)]
@@ -29,10 +28,6 @@ impl NamedMap {
 
     /// The map with no data. Applying creates it under a role that names it, which a plain create cannot.
     pub fn empty(&self) -> ConfigMap {
-        let (namespace, name) = (self.key.namespace().map(String::from), Some(self.key.name().into()));
-        ConfigMap {
-            metadata: ObjectMeta { namespace, name, ..ObjectMeta::default() },
-            ..ConfigMap::default()
-        }
+        ConfigMap { metadata: self.key.to_metadata(), ..ConfigMap::default() }
     }
 }

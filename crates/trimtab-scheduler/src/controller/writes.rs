@@ -34,11 +34,7 @@ impl Subject for PodRef {
 }
 
 fn target(PodRef { key, uid }: &PodRef) -> Pod {
-    let (namespace, name) = (key.namespace().map(String::from), Some(key.name().into()));
-    Pod {
-        metadata: ObjectMeta { namespace, name, uid: Some(uid.to_string()), ..Default::default() },
-        ..Default::default()
-    }
+    Pod { metadata: ObjectMeta { uid: Some(uid.to_string()), ..key.to_metadata() }, ..Pod::default() }
 }
 
 fn is_refusal(error: &Error) -> bool {

@@ -91,6 +91,12 @@ impl From<SizeLimit> for GangError {
 }
 
 impl TaskGroup {
+    /// What one placeholder requests.
+    pub fn request(&self) -> impl Iterator<Item = (Resource, Amount)> {
+        let listed = self.min_resource.iter().map(|(name, quantity)| Resource::read(name, *quantity));
+        listed.chain([(Resource::Pods, 1)])
+    }
+
     /// All of a placeholder's spec that decides where it fits.
     pub fn pod_spec(&self) -> Value {
         let mut spec = json!({
@@ -172,14 +178,8 @@ impl GangSpec {
     pub fn total(&self) -> Amounts {
         let mut total = Amounts::default();
         for group in &self.groups {
-            let members = Amount::from(group.min_member);
-            let times_members = |(name, quantity): (&String, &Quantity)| {
-                let resource = Resource::named(name);
-                let amount = resource.amount_of(*quantity) * members;
-                (resource, amount)
-            };
             total +=
-                &group.min_resource.iter().map(times_members).chain([(Resource::Pods, members)]).collect();
+                &group.request().map(|(it, amount)| (it, amount * Amount::from(group.min_member))).collect();
         }
         total
     }

@@ -1,5 +1,6 @@
 //! The host ports that a pod takes.
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::Text;
@@ -35,9 +36,7 @@ impl<'a> FromIterator<&'a ContainerPort> for Ports {
             protocol: it.protocol.clone().filter(|it| &**it != "TCP"),
             address: it.host_ip.clone().filter(|it| !matches!(&**it, "" | "0.0.0.0")),
         };
-        let mut ports: Vec<_> = listed.into_iter().map(read).collect();
-        ports.sort_unstable();
-        Self(ports)
+        Self(listed.into_iter().map(read).sorted_unstable().collect())
     }
 }
 

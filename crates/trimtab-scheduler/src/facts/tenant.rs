@@ -11,18 +11,15 @@ use crate::{
     amounts::{Bounds, Resource},
     config::MAX_DEPTH,
     limits::RESOURCES,
-    names::{DEPTH_ENDING, QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_TERMS, QUEUE_WEIGHT},
+    names::{QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_TERMS, QUEUE_WEIGHT},
     work,
 };
 
 /// The ancestors that a namespace's labels name, from the root down, as far as queues can be nested.
 pub fn ancestors(labels: &Labels) -> Vec<Text> {
-    let above = labels.iter().filter_map(|(key, depth)| {
-        let name = key.strip_suffix(DEPTH_ENDING).filter(|it| trimtab::names::is_dns_label(it))?;
-        Some((depth.parse::<NonZeroU16>().ok()?, Text::from(name)))
-    });
+    let above = trimtab_api::hnc::ancestors(labels.iter().map(|(key, value)| (&**key, &**value)));
     // Three levels are taken: `root`, the namespace itself, and the leaf for its own pods.
-    above.collect::<BTreeMap<_, _>>().into_values().rev().take(MAX_DEPTH - 3).collect()
+    above.into_iter().rev().take(MAX_DEPTH - 3).map(Text::from).collect()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -92,9 +89,7 @@ impl TenantTerms {
             terms.problem =
                 terms.problem.or(read.err().map(|cause| TermProblem::Annotation { key: key.into(), cause }));
         }
-        let above =
-            terms.guaranteed.iter().find(|(it, amount)| terms.max.get(it).is_some_and(|max| *amount > max));
-        let above = above.map(|it| TermProblem::Annotation {
+        let above = terms.guaranteed.first_above(&terms.max).map(|it| TermProblem::Annotation {
             key: QUEUE_GUARANTEED.into(),
             cause: format!("{} is above {QUEUE_MAX}", it.0.name()),
         });

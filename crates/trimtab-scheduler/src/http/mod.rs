@@ -74,11 +74,6 @@ impl HttpApi {
         Self { handle, router: router().with_state(Arc::new(shared)) }
     }
 
-    /// Whether a path is among those that belong to the scheduler.
-    pub fn serves(path: &str) -> bool {
-        path.starts_with("/ws/v1/") || path.starts_with("/api/diagnostic/") || path == "/debug/fullstatedump"
-    }
-
     /// Answers one request. A long body is made as it is read, and one that is only waiting for events gives an
     /// empty frame several times a second, so a server can close any connection that has long taken no frame.
     pub async fn answer<B>(&self, request: Request<B>) -> Response

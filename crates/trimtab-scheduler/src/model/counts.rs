@@ -9,14 +9,9 @@ pub fn shift(amounts: &mut Amounts, by: &Amounts, up: bool) {
     if up { *amounts += by } else { *amounts -= by }
 }
 
+#[derive_where::derive_where(Default)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counts<T>(BTreeMap<T, u32>);
-
-impl<T> Default for Counts<T> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
 
 impl<T: Ord> Counts<T> {
     /// Adds it `times` more times, or with a negative number takes it away.

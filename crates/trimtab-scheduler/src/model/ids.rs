@@ -49,13 +49,8 @@ ids!(AppId, BucketId, ClassId, NodeId, PodId, PoolId, QueueId, ShapeId, TermId);
 /// The first queue that is made.
 pub const ROOT: QueueId = QueueId(0);
 
+#[derive_where::derive_where(Default)]
 pub struct Table<I, T>(Slab<T>, PhantomData<I>);
-
-impl<I, T> Default for Table<I, T> {
-    fn default() -> Self {
-        Self(Slab::new(), PhantomData)
-    }
-}
 
 impl<I: Id, T> Table<I, T> {
     pub fn insert(&mut self, value: T) -> I {

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::ids::{Id, Table};
 
+#[derive_where::derive_where(Default)]
 #[derive(Deref, Index, IndexMut)]
 pub struct Interner<I, K, V> {
     ids: HashMap<Arc<K>, I>,
@@ -20,12 +21,6 @@ pub struct Slot<K, V> {
     pub key: Arc<K>,
     pub value: V,
     uses: usize,
-}
-
-impl<I, K, V> Default for Interner<I, K, V> {
-    fn default() -> Self {
-        Self { ids: HashMap::default(), slots: Table::default() }
-    }
 }
 
 impl<I: Id, K: Eq + Hash, V> Interner<I, K, V> {

@@ -30,7 +30,7 @@ mod constraints;
 mod counts;
 mod dialect;
 pub mod history;
-pub mod ids;
+mod ids;
 mod input;
 mod intake;
 mod interner;
@@ -39,7 +39,7 @@ pub mod plan;
 pub mod queues;
 mod resize;
 pub mod schedule;
-pub mod state;
+mod state;
 pub mod wake;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -51,13 +51,16 @@ pub use self::{
     constraints::StorageInput,
     dialect::{Arrival, Dialect},
     history::Change,
-    ids::{AppId, BucketId, ClassId, NodeId, PodId, ROOT},
+    ids::{AppId, BucketId, ClassId, Id, NodeId, PodId, QueueId, ROOT},
     input::Input,
     plan::{
         Assignment, Eviction, EvictionCause, Plan, Start,
         place::{Group, Obstacle, Placed},
     },
-    state::{Candidate, Departure, Excluded, Exclusion, Placement, Pod, Progress, Stage, State, Timer, Txn},
+    state::{
+        AppStatus, Candidate, Departure, Excluded, Exclusion, Placement, Pod, Progress, Stage, State, Timer,
+        Txn,
+    },
 };
 use crate::{
     action::{Action, Notice, Outcome},

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::world::{OPEN, Thing, World, node, object, pod};
-use crate::model::state::Timer;
+use crate::model::Timer;
 
 fn numbered(count: usize) -> Vec<Thing> {
     (0..count).map(|at| node(&format!("n{at:03}"), 8).label("zone", ["east", "west"][at % 2])).collect()

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     action::{Action, Write},
-    model::state::Timer,
+    model::Timer,
     names,
     wait_reason::WaitReason,
 };

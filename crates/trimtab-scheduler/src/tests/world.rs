@@ -6,7 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use trimtab::{Key, Quantity};
 
@@ -14,7 +14,7 @@ use crate::{
     action::{Action, GangWrite, Notice, Outcome, Write},
     config::Config,
     dialects::{Core, yunikorn::placeholders},
-    facts::{Loan, Object, PodFacts, Window},
+    facts::{Loan, PodFacts, Window},
     model::{Input, State, StorageInput},
     names,
     time::Time,
@@ -180,32 +180,24 @@ impl Thing {
     }
 
     pub fn input(&self, is_there: bool) -> (Key, Input) {
+        fn read<T: DeserializeOwned>(object: Option<&Value>) -> Option<T> {
+            object.map(|it| T::deserialize(it).unwrap())
+        }
         let object = Some(&self.0).filter(|_| is_there);
         let stored = |input| Input::Storage(Box::new(input));
-        macro_rules! facts {
-            () => {
-                object.map(|it| Object::deserialize(it).unwrap().into())
-            };
-        }
         let input = match self.text("/kind") {
-            "Pod" => Input::Pod(
-                object.and_then(|it| PodFacts::read(Object::deserialize(it).unwrap())).map(Box::new),
-            ),
-            "Node" => Input::Node(facts!().map(Box::new)),
-            "Namespace" => Input::Namespace(facts!().map(Box::new)),
-            "Ancestors" => {
-                Input::Ancestors(object.map_or(vec![], |it| Vec::deserialize(&it["spec"]).unwrap()))
-            }
-            "Application" => Input::Declaration(facts!().map(Box::new)),
-            "Quota" => Input::Quota(facts!().map(Box::new)),
-            "PodDisruptionBudget" => Input::Budget(facts!()),
-            "PersistentVolume" => stored(StorageInput::Volume(facts!())),
-            "PersistentVolumeClaim" => stored(StorageInput::Claim(facts!())),
-            "ResourceClaim" => Input::ResourceClaim(facts!().map(Box::new)),
-            "StorageClass" => {
-                stored(StorageInput::Class(object.map(|it| Deserialize::deserialize(it).unwrap())))
-            }
-            _ => Input::Window(object.and_then(|it| Window::read(Object::deserialize(it).unwrap()))),
+            "Pod" => Input::Pod(read(object).and_then(PodFacts::read).map(Box::new)),
+            "Node" => Input::Node(read(object)),
+            "Namespace" => Input::Namespace(read(object)),
+            "Ancestors" => Input::Ancestors(read(object.map(|it| &it["spec"])).unwrap_or_default()),
+            "Application" => Input::Declaration(read(object)),
+            "Quota" => Input::Quota(read(object)),
+            "PodDisruptionBudget" => Input::Budget(read(object)),
+            "PersistentVolume" => stored(StorageInput::Volume(read(object))),
+            "PersistentVolumeClaim" => stored(StorageInput::Claim(read(object))),
+            "ResourceClaim" => Input::ResourceClaim(read(object)),
+            "StorageClass" => stored(StorageInput::Class(read(object))),
+            _ => Input::Window(read(object).and_then(Window::read)),
         };
         (self.key(), input)
     }

@@ -7,6 +7,7 @@ mod usage;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
+use trimtab::util::causes;
 use trimtab_api::{
     hnc::lineage,
     limit::{Limit, Owner},
@@ -14,7 +15,6 @@ use trimtab_api::{
 };
 use trimtab_console::{
     reader::Query,
-    text::causes,
     why::{
         ConsoleClient, Explanation, Finding, Inquiry, Kind, Subject,
         pod::{hold, phase},

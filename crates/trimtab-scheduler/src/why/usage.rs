@@ -6,14 +6,13 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde::Deserialize;
-use trimtab::Quantity;
 use trimtab_api::{
     pod::{flink_cluster, requested_queue},
     usage::{APPLICATIONS, PodUsage},
 };
 use trimtab_console::why::{self, ConsoleClient};
 
-use crate::{model::queues::Queues, names::SCHEDULERS};
+use crate::{amounts::Resource, model::queues::Queues, names::SCHEDULERS};
 
 pub fn is_ours_to_schedule(pod: &Pod) -> bool {
     let name = pod.spec.as_ref().and_then(|it| it.scheduler_name.as_deref());
@@ -78,10 +77,11 @@ impl Application {
 
     pub fn usage(&self, resource: &str) -> Vec<PodUsage> {
         let usage = |pod: &Allocation| {
+            let named = Resource::named(resource);
+            // The routes give plain numbers, and `2Gi` reads better than 2147483648.
             let amount = match resource {
                 APPLICATIONS => 1.into(),
-                "cpu" => Quantity::from_millis(*pod.resource.get("vcore")?),
-                other => in_bytes_if_round(*pod.resource.get(other)?),
+                _ => named.show((*pod.resource.get(named.configured_name())?).into()).parse().ok()?,
             };
             Some(PodUsage {
                 namespace: self.namespace.clone(),
@@ -93,12 +93,6 @@ impl Application {
         };
         self.allocations.iter().filter_map(usage).collect()
     }
-}
-
-/// The routes give plain numbers, and `2Gi` reads better than 2147483648.
-fn in_bytes_if_round(amount: i64) -> Quantity {
-    const MEBI: i64 = 1 << 20;
-    format!("{}Mi", amount / MEBI).parse().ok().filter(|_| amount % MEBI == 0).unwrap_or(amount.into())
 }
 
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! The ResourceQuotas of a namespace, and the status of a hierarchical quota.
 
-use itertools::Itertools;
-
 use crate::model::facts::{Amounts, Limit, Usage};
 use crate::model::measure::Measure;
 use crate::model::objects::Watch;
@@ -73,11 +71,8 @@ pub(crate) fn status(model: &Model, limit: &Limit) -> Option<Usage> {
     };
     let hard = limit.spec.hard.clone();
     let used: Amounts = hard.keys().map(|name| Some((name.clone(), sum(name)?))).collect::<Option<_>>()?;
-    let summary = |of_limits: bool| {
-        let rows = hard.iter().zip(used.values());
-        let rows = rows.filter(|((resource, _), _)| resource.starts_with("limits.") == of_limits);
-        rows.map(|((resource, hard), used)| format!("{resource}: {used}/{hard}")).join(", ")
-    };
+    let rows = || hard.iter().zip(used.values()).map(|((resource, hard), used)| (resource, used, hard));
+    let summary = |of_limits| crate::api::summary(rows(), of_limits);
     let wanted = Usage { requests_summary: summary(false), limits_summary: summary(true), hard, used };
     (wanted != limit.status).then_some(wanted)
 }

@@ -170,6 +170,7 @@ pub(crate) struct MetadataView<M> {
 }
 
 /// One version of a cached object, not yet decoded. Cheap to clone, and it never changes.
+#[derive_where::derive_where(Clone)]
 #[derive(derive_more::Debug)]
 #[debug("{} {}@{}", entry.origin.resource, entry.key, entry.version())]
 pub struct Cached<T> {
@@ -272,12 +273,6 @@ impl<T: DeserializeOwned> Cached<T> {
                 Err(_) => link = &decoded.next,
             }
         }
-    }
-}
-
-impl<T> Clone for Cached<T> {
-    fn clone(&self) -> Self {
-        self.view()
     }
 }
 

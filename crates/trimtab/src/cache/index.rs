@@ -60,6 +60,7 @@ impl Drop for Registration {
 /// An informer's objects by value. Made by [`Informer::index`](crate::Informer::index), and removed when dropped.
 ///
 /// An object that the index could not decode might match any value, so every lookup includes it.
+#[derive_where::derive_where(Clone)]
 pub struct Index<T> {
     registration: Arc<Registration>,
     view: PhantomData<fn() -> T>,
@@ -103,11 +104,5 @@ impl<T> Index<T> {
     /// The same index, with its results read as `V`.
     pub fn view<V>(&self) -> Index<V> {
         Index { registration: self.registration.clone(), view: PhantomData }
-    }
-}
-
-impl<T> Clone for Index<T> {
-    fn clone(&self) -> Self {
-        self.view()
     }
 }

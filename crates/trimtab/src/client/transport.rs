@@ -25,7 +25,7 @@ use tokio::time::Instant;
 use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
 use super::route::Route;
-use crate::{ConfigError, error::chain};
+use crate::{ConfigError, util::causes};
 
 /// API servers allow 100 streams per connection, and hyper would queue further requests behind the watches.
 const STREAMS_PER_CONNECTION: usize = 80;
@@ -88,7 +88,7 @@ impl Transport {
     pub(crate) fn new(mut config: kube::Config, keepalive: Keepalive) -> Result<Self, ConfigError> {
         config.default_retry = false;
         let dial = dialer(&config, keepalive)
-            .map_err(|error| ConfigError::new("connection settings", chain(error.as_ref())))?;
+            .map_err(|error| ConfigError::new("connection settings", causes(error.as_ref())))?;
         Ok(Self { config, dial, connections: Mutex::default(), loaded: Mutex::new(Instant::now()) })
     }
 

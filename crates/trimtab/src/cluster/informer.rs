@@ -15,6 +15,7 @@ use crate::{
 /// The `async` reads wait, for at most [`read_wait`](crate::ClusterBuilder::read_wait), until the cache
 /// has its first list and shows every write that this process finished before the call. The `peek`
 /// reads never wait. Neither takes an object outside the watched namespaces for absent.
+#[derive_where::derive_where(Clone)]
 #[derive(derive_more::Debug)]
 #[debug("Informer({} in {})", self.resource(), cluster.name())]
 pub struct Informer<T> {
@@ -138,11 +139,5 @@ impl<T> Informer<T> {
     /// Its status. This visits every object; [`is_fresh`](Self::is_fresh) is the quick check.
     pub fn status(&self) -> InformerStatus {
         self.handle.cache().status()
-    }
-}
-
-impl<T> Clone for Informer<T> {
-    fn clone(&self) -> Self {
-        self.view()
     }
 }

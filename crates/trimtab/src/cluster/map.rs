@@ -103,6 +103,7 @@ impl Clusters {
 }
 
 /// One informer for each member of a [`Clusters`] map.
+#[derive_where::derive_where(Clone)]
 pub struct Informers<T> {
     follower: Arc<Follower>,
     view: PhantomData<fn() -> T>,
@@ -123,11 +124,5 @@ impl<T> Informers<T> {
 
     pub(crate) fn view<V>(&self) -> Informers<V> {
         Informers { follower: self.follower.clone(), view: PhantomData }
-    }
-}
-
-impl<T> Clone for Informers<T> {
-    fn clone(&self) -> Self {
-        self.view()
     }
 }

@@ -20,8 +20,7 @@ pub use self::{
 };
 use self::{child_sets::Sets, registry::Registry};
 use crate::{
-    ConfigError, InformerStatus, Kind, Pretend, ResourceType, Result, cache::Command, client::ApiClient,
-    error::chain, util,
+    ConfigError, InformerStatus, Kind, Pretend, ResourceType, Result, cache::Command, client::ApiClient, util,
 };
 
 /// One Kubernetes cluster. Clones share connections and informers.
@@ -41,8 +40,9 @@ impl Cluster {
     /// The cluster of `KUBECONFIG`, `~/.kube/config` or the pod's service account, with default settings.
     /// As with kubectl, `HTTPS_PROXY` applies to a kubeconfig's server unless `NO_PROXY` names it or it is on loopback.
     pub async fn infer() -> Result<Self, ConfigError> {
-        let mut config =
-            kube::Config::infer().await.map_err(|error| ConfigError::new("kubeconfig", chain(&error)))?;
+        let mut config = kube::Config::infer()
+            .await
+            .map_err(|error| ConfigError::new("kubeconfig", util::causes(&error)))?;
         if config.cluster_url.host().is_some_and(util::is_loopback) {
             let from = |variable| std::env::var(variable).ok()?.parse::<http::Uri>().ok();
             config

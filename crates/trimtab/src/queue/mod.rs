@@ -30,6 +30,7 @@ pub enum Priority {
 /// A controller's queue of keys. It exists before the controller starts, and adding never blocks.
 ///
 /// Keys are deduplicated, and one key is never reconciled twice at the same time.
+#[derive_where::derive_where(Clone)]
 #[derive(derive_more::Debug)]
 #[debug("Queue {{ .. }}")]
 pub struct Queue<K>(Arc<Shared<K>>);
@@ -78,11 +79,5 @@ impl<K: QueueKey> Queue<K> {
 impl<K: QueueKey> Default for Queue<K> {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl<K> Clone for Queue<K> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }

@@ -28,6 +28,7 @@ const CREATE_ONLY: &str = "1";
 /// It repairs whatever a forced server-side apply would. It judges that from the cache, so a pass that changes
 /// nothing sends nothing, even after a restart. Only a value that admission changes, such as an image that a webhook
 /// points at a mirror, costs one apply that stores nothing in each process.
+#[derive_where::derive_where(Clone)]
 pub struct Children<T> {
     set: Arc<Set>,
     name: String,
@@ -132,12 +133,6 @@ impl<T: Serialize> Children<T> {
         pass.prune(&keys).await?;
         self.set.keep_only(&pass.owner, keys);
         Ok(())
-    }
-}
-
-impl<T> Clone for Children<T> {
-    fn clone(&self) -> Self {
-        Self { set: self.set.clone(), name: self.name.clone(), mutated: self.mutated.clone(), ..*self }
     }
 }
 

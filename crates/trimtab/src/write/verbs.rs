@@ -24,6 +24,7 @@ pub(super) const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
 /// Writes to one resource, whose replies are read as `T`. Made by [`Writer::of`].
+#[derive_where::derive_where(Clone)]
 #[must_use]
 pub struct Writes<T> {
     pub(super) writer: Writer,
@@ -294,12 +295,6 @@ impl<T: DeserializeOwned> Writes<T> {
         let unread = || self.invalid(verb, &Key::from_metadata(metadata), problem);
         let version = metadata.resource_version.as_ref().ok_or_else(unread)?;
         Ok(serde_json::json!({ "metadata": { "resourceVersion": version } }))
-    }
-}
-
-impl<T> Clone for Writes<T> {
-    fn clone(&self) -> Self {
-        Self { options: self.options.clone(), ..Self::new(self.writer.clone(), self.resource.clone()) }
     }
 }
 

@@ -7,15 +7,10 @@ use trimtab::Key;
 
 use crate::facts::Text;
 
+#[derive_where::derive_where(Default)]
 pub struct ByNode<T> {
     pub(super) objects: HashMap<Text, BTreeMap<Key, T>>,
     pub(super) nodes: HashMap<Key, Text>,
-}
-
-impl<T> Default for ByNode<T> {
-    fn default() -> Self {
-        Self { objects: HashMap::default(), nodes: HashMap::default() }
-    }
 }
 
 impl<T> ByNode<T> {

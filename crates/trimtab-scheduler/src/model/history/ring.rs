@@ -3,15 +3,10 @@
 use std::{collections::VecDeque, ops::Range};
 
 /// It grows only as it fills, and at `MOST` items each new one pushes out the oldest.
+#[derive_where::derive_where(Default)]
 pub struct Ring<T, const MOST: usize> {
     items: VecDeque<T>,
     first: usize,
-}
-
-impl<T, const MOST: usize> Default for Ring<T, MOST> {
-    fn default() -> Self {
-        Self { items: VecDeque::new(), first: 0 }
-    }
 }
 
 impl<T, const MOST: usize> Ring<T, MOST> {

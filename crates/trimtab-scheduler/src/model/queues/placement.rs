@@ -15,19 +15,12 @@ const MAX_CAUSES: usize = 4;
 const MAX_PATH: usize = MAX_DEPTH * 65;
 
 /// All that the rules can see of an application.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Submitter {
     pub identity: Identity,
     pub namespace: Text,
     pub requested: Option<Text>,
     pub parent_queue: Option<Text>,
-}
-
-impl Default for Submitter {
-    fn default() -> Self {
-        let identity = Identity { user: String::new(), groups: Vec::new() };
-        Self { identity, namespace: Text::default(), requested: None, parent_queue: None }
-    }
 }
 
 impl Queues {

@@ -140,16 +140,14 @@ impl Memory {
     }
 
     fn note(&mut self, attempt: String, failure: Option<&InstallFailure>) {
-        let failures =
-            self.retry.take().filter(|it| !it.failure.longest_retry.is_zero()).map_or(0, |it| it.failures);
+        let failures = self
+            .retry
+            .take()
+            .filter(|it| !it.failure.longest_retry.is_zero())
+            .map_or(1, |it| it.failures + 1);
         self.retry = failure.map(|failure| {
             let wait = trimtab::util::backoff(FIRST_RETRY, failures, failure.longest_retry);
-            Retry {
-                attempt,
-                failures: failures + 1,
-                not_before: Instant::now() + wait,
-                failure: failure.clone(),
-            }
+            Retry { attempt, failures, not_before: Instant::now() + wait, failure: failure.clone() }
         });
     }
 

@@ -7,14 +7,12 @@ use serde_json::{Map, Value, json};
 
 use super::{Answer, HttpError, PARTITION, Parameters, Source, View, amounts, lean, listed, nanos};
 use crate::{
-    amounts::Resource,
     dialects::yunikorn::placeholders::Gang,
     facts::{Role, TaskGroup, Text},
     model::{
+        AppId, Departure, Id, PodId, QueueId, Stage,
         history::{Finished, History, Ring},
-        ids::{AppId, Id, PodId, QueueId},
         queues::{App, AppState, Submitter},
-        state::{Departure, Stage},
     },
     time::Time,
 };
@@ -120,13 +118,11 @@ fn merged(mut object: Value, more: Value) -> Value {
 
 fn placeholder_data(gang: &Gang, group: &TaskGroup) -> Value {
     let endings = gang.endings.get(&group.name).copied().unwrap_or_default();
-    let resources: Vec<_> =
-        group.min_resource.iter().map(|(name, it)| (Resource::named(name), *it)).collect();
-    let each = resources.iter().map(|(resource, quantity)| (resource, resource.amount_of(*quantity)));
+    let request = group.request().collect_vec();
     json!({
         "taskGroupName": group.name,
         "count": group.min_member,
-        "minResource": listed(each.chain([(&Resource::Pods, 1)])),
+        "minResource": listed(request.iter().map(|(resource, amount)| (resource, *amount))),
         "replaced": endings.replaced,
         "timedout": endings.timed_out,
     })

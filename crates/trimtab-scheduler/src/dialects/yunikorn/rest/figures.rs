@@ -8,10 +8,7 @@ use super::{View, nodes::tenth};
 use crate::{
     amounts::{Amount, saturate},
     facts::Text,
-    model::{
-        ids::{AppId, QueueId},
-        queues::AppState,
-    },
+    model::{AppId, QueueId, queues::AppState},
 };
 
 /// Each queue has some twenty series, so only this many get any.

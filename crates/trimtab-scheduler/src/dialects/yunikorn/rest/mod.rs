@@ -26,10 +26,9 @@ use crate::{
     config::NodeOrder,
     facts::Text,
     model::{
+        QueueId, ROOT, State,
         history::{Finished, Sample},
-        ids::{QueueId, ROOT},
         queues::{App, AppState},
-        state::State,
     },
     time::Time,
 };

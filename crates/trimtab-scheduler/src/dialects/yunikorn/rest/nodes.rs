@@ -8,7 +8,7 @@ use super::{Answer, PARTITION, View, advance, amounts, lean, listed, percent, pe
 use crate::{
     amounts::{Amount, Amounts},
     facts::Text,
-    model::{cluster::Node, ids::NodeId},
+    model::{NodeId, cluster::Node},
 };
 
 fn each(show: fn(&View<'_>, NodeId) -> Option<Value>) -> Answer {

@@ -10,7 +10,7 @@ use crate::{
     config::{ApplicationOrder, PreemptionPolicy},
     facts::Text,
     model::{
-        ids::{QueueId, ROOT},
+        QueueId, ROOT,
         queues::{App, Origin, Queue, Usage},
     },
 };
