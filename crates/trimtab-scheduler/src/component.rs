@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use trimtab::{ConfigError, Manager};
+use trimtab::Manager;
 
 use crate::{
-    HttpApi, Publisher, admission,
+    Error, HttpApi, Publisher, admission,
     controller::{
         self, Feeds, applications,
         configuration::{self, Follower},
@@ -17,21 +17,6 @@ use crate::{
     },
     names, publisher,
 };
-
-/// Why the component cannot start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The manager does not accept the component.
-    #[error(transparent)]
-    Manager(#[from] ConfigError),
-    /// A request to the cluster failed.
-    #[error(transparent)]
-    Cluster(#[from] trimtab::Error),
-    /// The options of the window publisher cannot work.
-    #[error("cannot publish windows: {0}")]
-    Publisher(&'static str),
-}
 
 /// The scheduler component. Every replica must be given the same options.
 #[derive(Clone, Debug, Default)]

@@ -10,6 +10,7 @@ mod component;
 mod config;
 mod controller;
 mod dialects;
+mod error;
 mod facts;
 mod http;
 pub mod install;
@@ -31,8 +32,6 @@ mod work;
 use trimtab_api::wait_reason;
 
 pub use self::{
-    component::{Error, Scheduler},
-    http::HttpApi,
-    publisher::Publisher,
+    component::Scheduler, error::Error, http::HttpApi, publisher::Publisher,
     registration::SchedulerRegistration,
 };
