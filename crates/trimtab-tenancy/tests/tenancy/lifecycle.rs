@@ -70,12 +70,13 @@ async fn an_anchor_is_not_ok_without_its_copies_while_their_list_is_throttled() 
     site.install().await;
     let ((_replica, proxy), user) = (site.start_behind_proxy().await, site.admin());
     user.grow("slow").await;
-    user.create("configmaps/slow/shared", json!({})).await.unwrap();
+    user.create("secrets/slow/shared", json!({})).await.unwrap();
     let lists = Match::any()
-        .resource("configmaps")
+        .resource("secrets")
         .when(|it| matches!(it.verb, Verb::List | Verb::Watch) && it.namespace.is_empty());
-    let throttle = proxy.inject(&lists, Fault::status(429));
-    user.put(CONFIG, json!({"spec": {"resources": [{"resource": "configmaps", "mode": "Propagate"}]}}))
+    // The first list is that of the webhook, which looks for conflicts before it admits the new mode.
+    let throttle = proxy.inject(&lists, Fault::status(429).skip(1));
+    user.put(CONFIG, json!({"spec": {"resources": [{"resource": "secrets", "mode": "Propagate"}]}}))
         .await
         .unwrap();
     eventually("a throttled list", || async { throttle.hits() > 0 }).await;
@@ -88,7 +89,7 @@ async fn an_anchor_is_not_ok_without_its_copies_while_their_list_is_throttled() 
 
     throttle.remove();
     user.sees(&anchor, "/status/status", "Ok").await;
-    user.get("configmaps/slow-a/shared").await.unwrap();
+    user.get("secrets/slow-a/shared").await.unwrap();
 }
 
 #[tokio::test]
