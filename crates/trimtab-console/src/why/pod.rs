@@ -51,16 +51,22 @@ fn unscheduled(pod: &Pod, spec: &PodSpec, status: &PodStatus) -> Hold {
             .remedy("if this lasts, check that a scheduler of that name is running");
     };
     let message = condition.message.as_deref().unwrap_or_default();
-    let mut hold = match (&status.nominated_node_name, condition.reason.as_deref()) {
-        (Some(node), _) if !node.is_empty() => {
+    let reason = WaitReason::of(pod);
+    let mut hold = match (&status.nominated_node_name, condition.reason.as_deref(), &reason) {
+        (Some(node), ..) if !node.is_empty() => {
             hold(&format!("waits for preempted pods to leave node {node}"))
         }
-        (_, Some("Unschedulable")) => hold("does not fit on any node")
+        (.., Some(WaitReason::VolumeClaim { claim, .. })) => hold(&format!("waits for pvc/{claim}")),
+        (.., Some(WaitReason::ResourceClaim { claim, .. })) => {
+            hold(&format!("waits for resourceclaim/{claim}"))
+        }
+        (.., Some(WaitReason::ResourceClaimMissing { .. })) => hold("waits for a resource claim to be made"),
+        (_, Some("Unschedulable"), _) => hold("does not fit on any node")
             .remedy("add a suitable node, free resources on one, or lower the pod's requests"),
         _ => hold("waits to be scheduled"),
     }
     .quoting(message);
-    hold.limits.extend(WaitReason::of(pod).and_then(|it| Limit::of_queue(it.queue_limit()?)));
+    hold.limits.extend(reason.and_then(|it| Limit::of_queue(it.queue_limit()?)));
     hold
 }
 

@@ -24,7 +24,17 @@ fn a_pod_is_held_at_each_step_of_its_way() {
         let state = json!({ "waiting": { "reason": "CrashLoopBackOff" } });
         placed(json!({ "containerStatuses": [{ "name": "c", "state": state, "lastState": last }] }))
     };
+    let because = |reason: &str| {
+        let scheduled = json!({ "type": "PodScheduled", "reason": "Unschedulable" });
+        json!({ "status": { "conditions": [scheduled, { "type": "trimtab.dev/Waited", "message": reason }] } })
+    };
     let cases = [
+        (because(r#"{"reason":"VolumeClaim","claim":"a","problem":"NotFound"}"#), "waits for pvc/a"),
+        (because(r#"{"reason":"ResourceClaim","claim":"a","problem":"Lost"}"#), "waits for resourceclaim/a"),
+        (
+            because(r#"{"reason":"ResourceClaimMissing","entry":"a"}"#),
+            "waits for a resource claim to be made",
+        ),
         (json!({ "spec": { "schedulingGates": [{ "name": "g" }] } }), "is blocked by its scheduling gates"),
         (json!({ "spec": { "schedulerName": "typo" } }), r#"has not been processed by the scheduler "typo""#),
         (waiting("Unschedulable", "0/3 nodes are available"), "does not fit on any node"),
