@@ -55,22 +55,12 @@ pub struct Connection {
     #[arg(long, global = true, env = "TRIMTAB_AS_UID", value_name = "UID", hide_short_help = true)]
     as_uid: Option<String>,
     /// The certificates to trust
-    #[arg(
-        long,
-        global = true,
-        env = "TRIMTAB_CERTIFICATE_AUTHORITY",
-        value_name = "FILE",
-        hide_short_help = true
-    )]
+    #[arg(long, global = true, env = "TRIMTAB_CERTIFICATE_AUTHORITY", hide_short_help = true)]
+    #[arg(value_name = "FILE")]
     certificate_authority: Option<String>,
     /// The client certificate to present
-    #[arg(
-        long,
-        global = true,
-        env = "TRIMTAB_CLIENT_CERTIFICATE",
-        value_name = "FILE",
-        hide_short_help = true
-    )]
+    #[arg(long, global = true, env = "TRIMTAB_CLIENT_CERTIFICATE", hide_short_help = true)]
+    #[arg(value_name = "FILE")]
     client_certificate: Option<String>,
     /// That certificate's key
     #[arg(long, global = true, env = "TRIMTAB_CLIENT_KEY", value_name = "FILE", hide_short_help = true)]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 use trimtab::util::parse_duration;
 
-use super::{Object, PodStatus, PodView, Text, request};
+use super::{Container, Object, PodStatus, PodView, Text, request};
 use crate::{
     amounts::{Amount, Resource, saturate},
     api::{self, OpportunisticResource},
@@ -76,7 +76,7 @@ impl Borrowing {
                 Some((it.name.clone(), it.resources.requests.get(&Resource::Cpu).filter(|cpu| *cpu > 0)?))
             })
             .collect();
-        let (running, starting) = request::running_and_starting(spec, status);
+        let [running, starting] = request::running_and_starting(spec, Container::requested);
         let least = Amount::from(running.memory == 0);
         let slack = requests.values().map(|cpu| cpu - least).sum::<Amount>().min(running.cpu - starting.cpu);
         Some(Self { runtime, requests, slack, least }).filter(|it| it.cut_for(1).is_some())

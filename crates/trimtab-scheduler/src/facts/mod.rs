@@ -34,6 +34,7 @@ pub struct Meta {
     pub name: Text,
     pub uid: Text,
     pub resource_version: Text,
+    pub generation: i64,
     pub creation_timestamp: Time,
     pub deletion_timestamp: Option<Time>,
     pub labels: Labels,

@@ -126,6 +126,10 @@ pub struct Container {
 }
 
 impl Container {
+    pub(super) fn requested(&self) -> Amounts {
+        Amounts::from(&self.resources.requests)
+    }
+
     /// Of an init container: whether it keeps running beside the others.
     pub fn is_sidecar(&self) -> bool {
         &*self.restart_policy == "Always"
@@ -173,6 +177,7 @@ pub struct Condition {
     pub status: String,
     pub reason: String,
     pub message: String,
+    pub(super) observed_generation: i64,
     last_transition_time: Time,
 }
 
@@ -198,7 +203,7 @@ impl PodFacts {
         if matches!(&*status.phase, "Succeeded" | "Failed") || (node.is_none() && !is_eligible) {
             return None;
         }
-        let (request, loan) = (request::of(spec, status), Loan::recorded(status));
+        let (request, loan) = (request::of(&pod), Loan::recorded(status));
         let borrowed = loan.as_ref().map_or(0, |loan| loan.cpus);
         let bind_state = match (node, loan) {
             (Some(node), _) => {

@@ -2,12 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use super::pod::{Container, ContainerStatus, PodSpec, PodStatus};
+use super::pod::{Container, PodSpec, PodView};
 use crate::amounts::{Amounts, Resource};
 
-/// What the pod counts against a node and a queue.
-pub(super) fn of(spec: &PodSpec, status: &PodStatus) -> Amounts {
-    let (mut request, starting) = running_and_starting(spec, status);
+/// What the pod counts against a node and a queue. During a resize a container may hold its old amounts or its new
+/// ones, unless the node has refused this generation of the spec.
+pub(super) fn of(PodView { metadata, spec, status }: &PodView) -> Amounts {
+    let reports = status.container_statuses.iter().chain(&status.init_container_statuses);
+    let reports: BTreeMap<_, _> =
+        reports.filter_map(|it| Some((&it.name, (it.resources.as_ref()?, it)))).collect();
+    let is_infeasible = status.condition("PodResizePending").is_some_and(|it| {
+        it.reason == "Infeasible" && !(1..metadata.generation).contains(&it.observed_generation)
+    });
+    total(spec, |container| {
+        let Some((in_force, report)) = reports.get(&container.name) else { return container.requested() };
+        let mut held = if is_infeasible { Amounts::default() } else { container.requested() };
+        held.raise_to(&Amounts::from(&in_force.requests));
+        report.allocated_resources.iter().for_each(|it| held.raise_to(it));
+        held
+    })
+}
+
+/// The same, with each container and sidecar counted as `held` says.
+pub(super) fn total(spec: &PodSpec, held: impl Fn(&Container) -> Amounts) -> Amounts {
+    let [mut request, starting] = running_and_starting(spec, held);
     request.raise_to(&starting);
     for (resource, amount) in spec.resources.iter().flat_map(|it| &it.requests.0) {
         if matches!(resource, Resource::Cpu | Resource::Memory) || resource.name().starts_with("hugepages-") {
@@ -20,14 +38,8 @@ pub(super) fn of(spec: &PodSpec, status: &PodStatus) -> Amounts {
 }
 
 /// The sum over containers and sidecars, and the peak while init containers run.
-pub(super) fn running_and_starting(spec: &PodSpec, status: &PodStatus) -> (Amounts, Amounts) {
+pub(super) fn running_and_starting(spec: &PodSpec, held: impl Fn(&Container) -> Amounts) -> [Amounts; 2] {
     let (mut running, mut starting) = (Amounts::default(), Amounts::default());
-    let reports = status.container_statuses.iter().chain(&status.init_container_statuses);
-    let reports: BTreeMap<_, _> =
-        reports.filter(|it| it.resources.is_some()).map(|it| (&it.name, it)).collect();
-    let is_infeasible = status.condition("PodResizePending").is_some_and(|it| it.reason == "Infeasible");
-    let held =
-        |container: &Container| held_by(container, reports.get(&container.name).copied(), is_infeasible);
     for container in &spec.init_containers {
         if container.is_sidecar() {
             running += &held(container);
@@ -42,18 +54,5 @@ pub(super) fn running_and_starting(spec: &PodSpec, status: &PodStatus) -> (Amoun
     for container in &spec.containers {
         running += &held(container);
     }
-    (running, starting)
-}
-
-/// During a resize a container may hold its old amounts or its new ones, unless the node has refused those.
-fn held_by(container: &Container, report: Option<&ContainerStatus>, is_infeasible: bool) -> Amounts {
-    let Some((report, in_force)) = report.and_then(|it| Some((it, it.resources.as_ref()?))) else {
-        return Amounts::from(&container.resources.requests);
-    };
-    let mut held = Amounts::from(&in_force.requests);
-    report.allocated_resources.iter().for_each(|it| held.raise_to(it));
-    if !is_infeasible {
-        held.raise_to(&Amounts::from(&container.resources.requests));
-    }
-    held
+    [running, starting]
 }

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use trimtab::Key;
 
-use super::{PodFacts, PodStatus, PodView, Text, request};
+use super::{Container, PodFacts, PodView, Text, request};
 use crate::{
     amounts::{Amount, Amounts},
     time::Time,
@@ -34,8 +34,7 @@ impl Resize {
     /// `None` unless the pod asks for more than it is counted with.
     pub fn between(old: &PodView, new: &PodView, dry_run: bool) -> Option<Self> {
         // The status still describes the previous resize. If that was infeasible, this one would not be counted.
-        let (before, after) =
-            (request::of(&old.spec, &old.status), request::of(&new.spec, &PodStatus::default()));
+        let (before, after) = (request::of(old), request::total(&new.spec, Container::requested));
         (after.cpu > before.cpu || after.memory > before.memory).then(|| Self {
             namespace: old.metadata.namespace.clone(),
             name: old.metadata.name.clone(),

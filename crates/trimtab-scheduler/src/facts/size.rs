@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use trimtab::Key;
 
-use super::{Footprint, GangError, GangText, Labels, PodSpec, PodStatus, Term, request, submission};
+use super::{Container, Footprint, GangError, GangText, Labels, PodSpec, Term, request, submission};
 use crate::{
     amounts::{Amounts, Resource},
     limits::{POD_CLAIMS, POD_PORTS, POD_REQUIREMENTS, POD_RESOURCES, POD_TERMS, POD_VALUES, SizeLimit},
@@ -66,7 +66,7 @@ pub(super) fn check(spec: &PodSpec, request: &Amounts, annotations: &Labels) -> 
 
 /// The same, for a spec that has no status yet.
 pub(super) fn check_spec(spec: &PodSpec, annotations: &Labels) -> Result<(), SizeLimit> {
-    check(spec, &request::of(spec, &PodStatus::default()), annotations)
+    check(spec, &request::total(spec, Container::requested), annotations)
 }
 
 /// Why the scheduler would refuse a pod with this spec and these annotations, and with `gangs` its gang. What cannot be

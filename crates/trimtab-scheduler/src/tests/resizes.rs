@@ -77,9 +77,15 @@ fn a_waiting_pod_may_grow_and_is_not_placed_at_its_old_size() {
 #[test]
 fn an_infeasible_resize_is_no_way_to_a_large_one() {
     let status = serde_json::json!({
-        "conditions": [{ "type": "PodResizePending", "reason": "Infeasible" }],
+        "conditions": [{ "type": "PodResizePending", "reason": "Infeasible", "observedGeneration": 2 }],
         "containerStatuses": [{ "name": "main", "resources": { "requests": { "cpu": "1", "memory": "1Gi" } } }],
     });
-    let stuck = pod("a", 100_000).with(&["status"], status);
+    let stuck = pod("a", 100_000).with(&["status"], status).with(&["metadata", "generation"], 2);
     assert_eq!(["50", "1"].map(|cpu| resize_of(&stuck, cpu).map(|it| it.cpu)), [Some(50_000), None]);
+
+    // The next resize is stored, and counts, before the node has replaced its verdict.
+    let mut world = world();
+    let grown = stuck.request("cpu", "3").with(&["metadata", "generation"], 3);
+    world.add([at_version(3, grown.with(&["spec", "nodeName"], "only")), pod("next", 1000)]);
+    assert_eq!(world.node_of("next"), "");
 }
