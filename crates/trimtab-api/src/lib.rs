@@ -4,6 +4,7 @@ pub mod exceeded;
 pub mod hnc;
 pub mod limit;
 pub mod pod;
+pub mod resources;
 pub mod usage;
 pub mod wait_reason;
 

@@ -11,9 +11,12 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use trimtab::{PodResources, Quantity};
+use trimtab::Quantity;
 
-use crate::pod::{application, flink_cluster};
+use crate::{
+    pod::{application, flink_cluster},
+    resources::PodResources,
+};
 
 /// The resource that a queue's limit on running applications counts.
 pub const APPLICATIONS: &str = "applications";

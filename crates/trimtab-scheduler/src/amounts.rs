@@ -10,6 +10,7 @@ use std::{
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer};
 use trimtab::Quantity;
+use trimtab_api::resources::ResourceList;
 
 use crate::{text_set::decode_entries, wait_reason::Shortage, work};
 
@@ -131,29 +132,11 @@ impl Amounts {
     }
 
     pub fn set(&mut self, resource: &Resource, amount: Amount) {
-        self.change(resource, |_| amount);
+        self.update(resource, |_| amount);
     }
 
     pub fn add(&mut self, resource: &Resource, more: Amount) {
-        self.change(resource, |amount| amount + more);
-    }
-
-    fn change(&mut self, resource: &Resource, new: impl FnOnce(Amount) -> Amount) {
-        match resource {
-            Resource::Cpu => self.cpu = new(self.cpu),
-            Resource::Memory => self.memory = new(self.memory),
-            Resource::Pods => self.pods = new(self.pods),
-            Resource::Other(_) => {
-                work::search(self.others.len());
-                let present = self.others.get_mut(resource);
-                match (new(present.as_deref().copied().unwrap_or(0)), present) {
-                    (0, None) => {}
-                    (0, Some(_)) => drop(self.others.remove(resource)),
-                    (amount, Some(present)) => *present = amount,
-                    (amount, None) => drop(self.others.insert(resource.clone(), amount)),
-                }
-            }
-        }
+        self.update(resource, |amount| amount + more);
     }
 
     /// How many resources it has an amount of.
@@ -173,13 +156,6 @@ impl Amounts {
         common.into_iter().filter(|it| it.1 != 0).chain(self.others.iter().map(|it| (it.0, *it.1)))
     }
 
-    /// Raises each amount to at least that of `other`.
-    pub fn raise_to(&mut self, other: &Self) {
-        for (resource, amount) in other.iter() {
-            self.change(resource, |own| own.max(amount));
-        }
-    }
-
     /// The largest share, over the resources for which `whole` gives an amount, where 1 is [`WHOLE`].
     pub fn dominant_share(&self, whole: impl Fn(&Resource) -> Option<Amount>) -> i64 {
         work::spend(self.others.len());
@@ -189,6 +165,27 @@ impl Amounts {
     /// The largest share of the resources that `whole` has. It does not visit the others, however many they are.
     pub fn dominant_share_of(&self, whole: &Self) -> i64 {
         whole.iter().map(|(resource, all)| share(self.get(resource), all)).max().unwrap_or(0)
+    }
+}
+
+impl ResourceList for Amounts {
+    type Name = Resource;
+    type Amount = Amount;
+
+    fn entries(&self) -> impl Iterator<Item = (&Resource, Amount)> {
+        self.iter()
+    }
+
+    fn update(&mut self, resource: &Resource, new: impl FnOnce(Amount) -> Amount) -> Amount {
+        let amount = new(self.get(resource));
+        match resource {
+            Resource::Cpu => self.cpu = amount,
+            Resource::Memory => self.memory = amount,
+            Resource::Pods => self.pods = amount,
+            Resource::Other(_) if amount == 0 => drop(self.others.remove(resource)),
+            Resource::Other(_) => drop(self.others.insert(resource.clone(), amount)),
+        }
+        amount
     }
 }
 

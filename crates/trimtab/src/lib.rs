@@ -50,7 +50,6 @@ mod manager;
 pub mod names;
 mod observe;
 mod permission;
-mod pod;
 mod quantity;
 mod queue;
 pub mod rbac;
@@ -85,7 +84,6 @@ pub use self::{
     },
     observe::{Canary, ControllerStatus, Diagnostics, KeyStatus, LogFormat, Outcome, Run, init_logs},
     permission::MissingPermission,
-    pod::{PodResources, PodStatusResources},
     quantity::{Quantity, QuantityError},
     queue::{Cause, Change, Priority, Queue},
     reload::ConfigFile,

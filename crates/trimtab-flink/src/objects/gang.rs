@@ -2,11 +2,8 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use trimtab::{
-    PodResources,
-    util::{cut, drop_nulls},
-};
-use trimtab_api::pod::APP_ID;
+use trimtab::util::{cut, drop_nulls};
+use trimtab_api::{pod::APP_ID, resources::PodResources};
 
 use super::{Blueprint, template};
 use crate::{

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use trimtab::util::parse_duration;
+use trimtab_api::resources::running_and_starting;
 
 use super::{Container, Object, PodStatus, PodView, Text, request};
 use crate::{
@@ -76,7 +77,7 @@ impl Borrowing {
                 Some((it.name.clone(), it.resources.requests.get(&Resource::Cpu).filter(|cpu| *cpu > 0)?))
             })
             .collect();
-        let [running, starting] = request::running_and_starting(spec, Container::requested);
+        let [running, starting] = running_and_starting(request::containers(spec, Container::requested));
         let least = Amount::from(running.memory == 0);
         let slack = requests.values().map(|cpu| cpu - least).sum::<Amount>().min(running.cpu - starting.cpu);
         Some(Self { runtime, requests, slack, least }).filter(|it| it.cut_for(1).is_some())

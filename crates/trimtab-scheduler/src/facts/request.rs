@@ -1,58 +1,44 @@
-//! What a pod's containers add up to.
+//! What a pod requests, in the scheduler's amounts.
 
 use std::collections::BTreeMap;
 
-use super::pod::{Container, PodSpec, PodView};
-use crate::amounts::{Amounts, Resource};
+use trimtab_api::resources;
 
-/// What the pod counts against a node and a queue. During a resize a container may hold its old amounts or its new
-/// ones, unless the node has refused this generation of the spec.
+use super::pod::{Container, PodSpec, PodView};
+use crate::amounts::Amounts;
+
+/// What the pod counts against a node and a queue, with any resize that is under way.
 pub(super) fn of(PodView { metadata, spec, status }: &PodView) -> Amounts {
     let reports = status.container_statuses.iter().chain(&status.init_container_statuses);
     let reports: BTreeMap<_, _> =
         reports.filter_map(|it| Some((&it.name, (it.resources.as_ref()?, it)))).collect();
-    let is_infeasible = status.condition("PodResizePending").is_some_and(|it| {
-        it.reason == "Infeasible" && !(1..metadata.generation).contains(&it.observed_generation)
-    });
+    let is_infeasible = (status.condition("PodResizePending"))
+        .is_some_and(|it| resources::is_infeasible(&it.reason, it.observed_generation, metadata.generation));
     total(spec, |container| {
         let Some((in_force, report)) = reports.get(&container.name) else { return container.requested() };
-        let mut held = if is_infeasible { Amounts::default() } else { container.requested() };
-        held.raise_to(&Amounts::from(&in_force.requests));
-        report.allocated_resources.iter().for_each(|it| held.raise_to(it));
-        held
+        let in_force = Amounts::from(&in_force.requests);
+        resources::held(
+            container.requested(),
+            is_infeasible,
+            report.allocated_resources.iter().chain([&in_force]),
+        )
     })
 }
 
 /// The same, with each container and sidecar counted as `held` says.
 pub(super) fn total(spec: &PodSpec, held: impl Fn(&Container) -> Amounts) -> Amounts {
-    let [mut request, starting] = running_and_starting(spec, held);
-    request.raise_to(&starting);
-    for (resource, amount) in spec.resources.iter().flat_map(|it| &it.requests.0) {
-        if matches!(resource, Resource::Cpu | Resource::Memory) || resource.name().starts_with("hugepages-") {
-            request.set(resource, *amount);
-        }
-    }
-    request += &spec.overhead;
+    let pod_level = spec.resources.iter().flat_map(|it| it.requests.iter());
+    let mut request = resources::total(containers(spec, held), pod_level, &spec.overhead);
     request.pods = 1;
     request
 }
 
-/// The sum over containers and sidecars, and the peak while init containers run.
-pub(super) fn running_and_starting(spec: &PodSpec, held: impl Fn(&Container) -> Amounts) -> [Amounts; 2] {
-    let (mut running, mut starting) = (Amounts::default(), Amounts::default());
-    for container in &spec.init_containers {
-        if container.is_sidecar() {
-            running += &held(container);
-        } else {
-            // Of the sidecars' other resources, the running pod needs at least as much.
-            starting.cpu = starting.cpu.max(running.cpu);
-            for (resource, amount) in &container.resources.requests.0 {
-                starting.set(resource, starting.get(resource).max(amount + running.get(resource)));
-            }
-        }
-    }
-    for container in &spec.containers {
-        running += &held(container);
-    }
-    [running, starting]
+/// In the order in which they start, each with whether it keeps running.
+pub(super) fn containers(
+    spec: &PodSpec,
+    held: impl Fn(&Container) -> Amounts,
+) -> impl Iterator<Item = (Amounts, bool)> {
+    let init = spec.init_containers.iter().map(|it| (it, it.is_sidecar()));
+    let all = init.chain(spec.containers.iter().map(|it| (it, true)));
+    all.map(move |(it, keeps_running)| (if keeps_running { held(it) } else { it.requested() }, keeps_running))
 }

@@ -13,6 +13,7 @@ mod queues;
 mod resizes;
 mod stalls;
 mod tenants;
+mod things;
 mod views;
 mod world;
 

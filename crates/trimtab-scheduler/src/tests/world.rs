@@ -6,22 +6,21 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json};
-use trimtab::{Key, Quantity};
+use serde::Deserialize;
+use serde_json::json;
+use trimtab::Key;
 
+pub use super::things::*;
 use crate::{
     action::{Action, GangWrite, Notice, Outcome, Write},
     config::Config,
     dialects::{Core, yunikorn::placeholders},
-    facts::{Loan, PodFacts, Window},
-    model::{Input, State, StorageInput},
+    facts::Loan,
+    model::{Input, State},
     names,
     time::Time,
 };
 
-pub const NAMESPACE: &str = "work";
-pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub const GPU: &str = "example.com/gpu";
 /// A queue file in which anybody may make any queue by asking for it.
 pub const OPEN: &str = "partitions: [{name: default, placementrules: [{name: provided, create: true}], queues: [{name: root, submitacl: '*'}]}]";
@@ -29,178 +28,6 @@ pub const OPEN: &str = "partitions: [{name: default, placementrules: [{name: pro
 /// A queue file with these queues below a root that is open to all.
 pub fn queues(children: &str) -> String {
     format!("partitions: [{{name: default, queues: [{{name: root, submitacl: '*', queues: [{children}]}}]}}]")
-}
-
-#[derive(Clone)]
-pub struct Thing(pub Value);
-
-/// An object with only a name. The namespace is empty for a cluster-scoped kind.
-pub fn object(kind: &str, namespace: &str, name: &str) -> Thing {
-    Thing(json!({ "kind": kind, "metadata": { "namespace": namespace, "name": name } }))
-}
-
-/// A node's offer of idle CPUs. Times are in seconds.
-pub fn window(name: &str, node: &str, cpus: i64, start: i64, end: i64) -> Thing {
-    let window = object("OpportunisticResource", "default", name).label("node_name", node);
-    window
-        .spec("capacity", json!({ "cpu": cpus }))
-        .spec("window", json!({ "start": start * 1000, "end": end * 1000 }))
-}
-
-pub fn node(name: &str, cpus: i64) -> Thing {
-    Thing(json!({
-        "kind": "Node",
-        "metadata": { "name": name, "uid": name, "labels": { "host": name } },
-        "status": { "allocatable": { "cpu": cpus.to_string(), "memory": "64Gi", "pods": "110" } },
-    }))
-}
-
-/// A pod that is an application of its own, in `root.default`.
-pub fn pod(name: &str, millis: i64) -> Thing {
-    Thing(json!({
-        "kind": "Pod",
-        "metadata": { "namespace": NAMESPACE, "name": name, "labels": { "applicationId": name, "queue": "root.default" } },
-        "spec": {
-            "schedulerName": "trimtab",
-            "containers": [{ "name": "main", "resources": { "requests": { "cpu": format!("{millis}m"), "memory": "1Gi" } } }],
-        },
-    }))
-}
-
-impl Thing {
-    pub fn with(mut self, path: &[&str], value: impl serde::Serialize) -> Self {
-        *path.iter().fold(&mut self.0, |at, step| if at.is_array() { &mut at[0] } else { &mut at[*step] }) =
-            json!(value);
-        self
-    }
-
-    pub fn label(self, key: &str, value: &str) -> Self {
-        self.with(&["metadata", "labels", key], value)
-    }
-
-    pub fn annotation(self, key: &str, value: &str) -> Self {
-        self.with(&["metadata", "annotations", key], value)
-    }
-
-    pub fn spec(self, field: &str, value: impl serde::Serialize) -> Self {
-        self.with(&["spec", field], value)
-    }
-
-    pub fn named(self, name: impl serde::Serialize) -> Self {
-        self.with(&["metadata", "name"], name)
-    }
-
-    /// As another scheduler's pod that is bound to this node.
-    pub fn foreign_on(self, node: impl serde::Serialize) -> Self {
-        self.spec("schedulerName", "other").spec("nodeName", node)
-    }
-
-    /// With required rules of one kind of affinity.
-    pub fn requires(self, kind: &str, rules: impl serde::Serialize) -> Self {
-        self.with(&["spec", "affinity", kind, REQUIRED], rules)
-    }
-
-    pub fn allocatable(self, resource: &str, amount: &str) -> Self {
-        self.with(&["status", "allocatable", resource], amount)
-    }
-
-    pub fn queue(self, path: &str) -> Self {
-        self.label("queue", path)
-    }
-
-    pub fn app(self, id: &str) -> Self {
-        self.label("applicationId", id)
-    }
-
-    pub fn user(self, name: &str, groups: &[&str]) -> Self {
-        self.annotation(names::USER_INFO, &json!({ "user": name, "groups": groups }).to_string())
-    }
-
-    pub fn request(self, resource: &str, amount: &str) -> Self {
-        self.with(&["spec", "containers", "0", "resources", "requests", resource], amount)
-    }
-
-    pub fn text(&self, pointer: &str) -> &str {
-        self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-    }
-
-    pub fn name(&self) -> &str {
-        self.text("/metadata/name")
-    }
-
-    pub fn node(&self) -> &str {
-        self.0["spec"]["nodeName"].as_str().unwrap_or_default()
-    }
-
-    pub fn labelled(&self, key: &str) -> &str {
-        self.0["metadata"]["labels"][key].as_str().unwrap_or_default()
-    }
-
-    pub fn annotated(&self, key: &str) -> &str {
-        self.0["metadata"]["annotations"][key].as_str().unwrap_or_default()
-    }
-
-    /// What a pod asks for or a node has, in thousandths.
-    pub fn amount(&self, resource: &str) -> i64 {
-        let listed = &self.0["spec"]["containers"][0]["resources"]["requests"];
-        let listed = if listed.is_null() { &self.0["status"]["allocatable"] } else { listed };
-        match listed[resource].as_str() {
-            Some(text) => text.parse::<Quantity>().unwrap().millis(),
-            None => 1000 * i64::from(resource == "pods"),
-        }
-    }
-
-    pub fn is_placeholder(&self) -> bool {
-        !self.annotated(names::PLACEHOLDER).is_empty()
-    }
-
-    pub fn is_failed(&self) -> bool {
-        self.0["status"]["phase"] == "Failed"
-    }
-
-    pub fn is_terminating(&self) -> bool {
-        !self.0["metadata"]["deletionTimestamp"].is_null()
-    }
-
-    pub fn is_waiting(&self) -> bool {
-        self.node().is_empty() && !self.is_failed()
-    }
-
-    fn condition(self, kind: &str, reason: &str, message: &str, at: &str) -> Self {
-        let mut conditions = self.0["status"]["conditions"].as_array().cloned().unwrap_or_default();
-        conditions.retain(|it| it["type"] != kind);
-        if !reason.is_empty() {
-            conditions.push(json!({ "type": kind, "status": "True", "reason": reason, "message": message, "lastTransitionTime": at }));
-        }
-        self.with(&["status", "conditions"], conditions)
-    }
-
-    pub fn key(&self) -> Key {
-        Key::new(self.text("/metadata/namespace"), self.name())
-    }
-
-    pub fn input(&self, is_there: bool) -> (Key, Input) {
-        fn read<T: DeserializeOwned>(object: Option<&Value>) -> Option<T> {
-            object.map(|it| T::deserialize(it).unwrap())
-        }
-        let object = Some(&self.0).filter(|_| is_there);
-        let stored = |input| Input::Storage(Box::new(input));
-        let input = match self.text("/kind") {
-            "Pod" => Input::Pod(read(object).and_then(PodFacts::read).map(Box::new)),
-            "Node" => Input::Node(read(object)),
-            "Namespace" => Input::Namespace(read(object)),
-            "Ancestors" => Input::Ancestors(read(object.map(|it| &it["spec"])).unwrap_or_default()),
-            "Application" => Input::Declaration(read(object)),
-            "Quota" => Input::Quota(read(object)),
-            "PodDisruptionBudget" => Input::Budget(read(object)),
-            "PersistentVolume" => stored(StorageInput::Volume(read(object))),
-            "PersistentVolumeClaim" => stored(StorageInput::Claim(read(object))),
-            "ResourceClaim" => Input::ResourceClaim(read(object)),
-            "StorageClass" => stored(StorageInput::Class(read(object))),
-            _ => Input::Window(read(object).and_then(Window::read)),
-        };
-        (self.key(), input)
-    }
 }
 
 /// Looks at the world just before a write lands.

@@ -1,5 +1,7 @@
 //! A pod's moves from one [`Stage`] to another. Each updates every table that counts the pod.
 
+use trimtab_api::resources::ResourceList;
+
 use super::{
     Allocation, AppId, BucketId, Change, Charge, ClassId, Departure, Member, NodeId, Placement, Pod, PodId,
     Progress, Reserved, Resident, Stage, State,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use trimtab::{PodResources, PodStatusResources};
+use trimtab_api::resources::{PodResources, PodStatusResources};
 
 use super::{Scopes, Source, Timed, Usage, View};
 use crate::model::measure::PODS;

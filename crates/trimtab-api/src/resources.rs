@@ -1,12 +1,92 @@
-//! What a pod's containers add up to.
+//! What a pod's containers add up to. The rules are generic, so that quotas sum exact quantities and the scheduler its
+//! compact amounts.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Add};
 
 use serde::Deserialize;
-
-use crate::Quantity;
+use trimtab::Quantity;
 
 type Amounts = BTreeMap<String, Quantity>;
+
+/// An amount of each resource.
+pub trait ResourceList: Default {
+    /// Names a resource.
+    type Name;
+    /// An amount of one.
+    type Amount: Copy + Ord + Add<Output = Self::Amount>;
+
+    /// The resources that it lists.
+    fn entries(&self) -> impl Iterator<Item = (&Self::Name, Self::Amount)>;
+
+    /// Replaces an amount, which is zero if it is not listed, and returns the new one.
+    fn update(&mut self, name: &Self::Name, new: impl FnOnce(Self::Amount) -> Self::Amount) -> Self::Amount;
+
+    /// Raises each amount to at least that of `other`.
+    fn raise_to(&mut self, other: &Self) {
+        other.entries().for_each(|(name, amount)| _ = self.update(name, |own| own.max(amount)));
+    }
+}
+
+impl ResourceList for Amounts {
+    type Name = String;
+    type Amount = Quantity;
+
+    fn entries(&self) -> impl Iterator<Item = (&String, Quantity)> {
+        self.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    fn update(&mut self, name: &String, new: impl FnOnce(Quantity) -> Quantity) -> Quantity {
+        let amount = self.entry(name.clone()).or_default();
+        *amount = new(*amount);
+        *amount
+    }
+}
+
+/// The sum over the containers that keep running, and the peak while the other init containers run. `containers` are
+/// in the order in which they start, each with whether it keeps running.
+pub fn running_and_starting<L: ResourceList>(containers: impl Iterator<Item = (L, bool)>) -> [L; 2] {
+    let (mut running, mut starting) = (L::default(), L::default());
+    for (list, keeps_running) in containers {
+        for (name, amount) in list.entries() {
+            let before = running.update(name, |sum| if keeps_running { sum + amount } else { sum });
+            if !keeps_running {
+                starting.update(name, |peak| peak.max(before + amount));
+            }
+        }
+    }
+    [running, starting]
+}
+
+/// The larger of [`running_and_starting`], unless the pod states its own amount; and then the overhead.
+pub fn total<'a, L: ResourceList<Name: 'a>>(
+    containers: impl Iterator<Item = (L, bool)>,
+    pod_level: impl Iterator<Item = (&'a L::Name, L::Amount)>,
+    overhead: &L,
+) -> L {
+    let [mut total, starting] = running_and_starting(containers);
+    total.raise_to(&starting);
+    pod_level.for_each(|(name, amount)| _ = total.update(name, |_| amount));
+    overhead.entries().for_each(|(name, amount)| _ = total.update(name, |sum| sum + amount));
+    total
+}
+
+/// Whether a `PodResizePending` condition says that the node refuses this `generation` of the spec. One that names no
+/// generation, with 0, does.
+pub fn is_infeasible(reason: &str, observed_generation: i64, generation: i64) -> bool {
+    reason == "Infeasible" && !(1..generation).contains(&observed_generation)
+}
+
+/// What a container may hold during a resize: the most of what its status reports and, unless that is infeasible, of
+/// what its spec asks.
+pub fn held<'a, L: ResourceList + 'a>(
+    asked: L,
+    is_infeasible: bool,
+    reported: impl IntoIterator<Item = &'a L>,
+) -> L {
+    let mut held = if is_infeasible { L::default() } else { asked };
+    reported.into_iter().for_each(|it| held.raise_to(it));
+    held
+}
 
 /// A view of a pod's `spec` that sums its resources as Kubernetes does: containers and sidecars together, or more
 /// while an init container runs, unless the pod states its own; and then the overhead.
@@ -52,12 +132,12 @@ struct ContainerStatus {
     allocated_resources: Option<Amounts>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
-    r#type: Option<String>,
-    reason: Option<String>,
-    observed_generation: Option<i64>,
+    r#type: String,
+    reason: String,
+    observed_generation: i64,
 }
 
 impl PodResources {
@@ -65,24 +145,18 @@ impl PodResources {
     /// spec of this `generation` of the pod infeasible, only the status counts.
     #[must_use]
     pub fn with_status(mut self, status: &PodStatusResources, generation: i64) -> Self {
-        let is_infeasible = status.conditions.iter().flatten().any(|it| {
-            (it.r#type.as_deref(), it.reason.as_deref()) == (Some("PodResizePending"), Some("Infeasible"))
-                && it.observed_generation.is_none_or(|observed| observed == 0 || observed >= generation)
-        });
+        let mut pending = status.conditions.iter().flatten().filter(|it| it.r#type == "PodResizePending");
+        let refused = pending.any(|it| is_infeasible(&it.reason, it.observed_generation, generation));
         let statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
         let statuses: BTreeMap<_, _> = statuses.map(|it| (&it.name, it)).collect();
         let sidecars = self.init_containers.iter_mut().flatten().filter(|it| it.is_sidecar());
         for container in sidecars.chain(self.containers.iter_mut().flatten()) {
-            let Some(ContainerStatus { resources: Some(held), allocated_resources, .. }) =
-                statuses.get(&container.name)
-            else {
-                continue;
-            };
-            let asked = container.resources.take().filter(|_| !is_infeasible).unwrap_or_default();
-            container.resources = Some(Resources {
-                requests: Some(largest([&asked.requests, &held.requests, allocated_resources])),
-                limits: Some(largest([&asked.limits, &held.limits])),
-            });
+            let Some(status) = statuses.get(&container.name) else { continue };
+            let Some(Resources { requests, limits }) = &status.resources else { continue };
+            let (asked, requests) = (container.resources.get_or_insert_default(), requests.iter());
+            let requests = requests.chain(&status.allocated_resources);
+            asked.requests = Some(held(asked.requests.take().unwrap_or_default(), refused, requests));
+            asked.limits = Some(held(asked.limits.take().unwrap_or_default(), refused, limits));
         }
         self
     }
@@ -111,19 +185,14 @@ impl PodResources {
 
     /// What it asks of its node. In a template, a container's limit stands in for a request that it lacks.
     pub fn requests(&self) -> BTreeMap<String, Quantity> {
-        let of_container =
-            |it: &Resources| it.limits.iter().chain(&it.requests).flatten().map(owned).collect();
-        let mut total = self.total(of_container, self.resources.as_ref().and_then(|it| it.requests.as_ref()));
-        for (name, amount) in self.overhead.iter().flatten().map(owned) {
-            *total.entry(name).or_default() += amount;
-        }
-        total
+        let stated = |it: &Resources| it.limits.iter().chain(&it.requests).flat_map(Clone::clone).collect();
+        self.total(stated, |it| &it.requests, &self.overhead.clone().unwrap_or_default())
     }
 
     /// The sum of the limits that are stated. The overhead adds to a limit, and makes none.
     pub fn limits(&self) -> BTreeMap<String, Quantity> {
-        let of_container = |it: &Resources| it.limits.clone().unwrap_or_default();
-        let mut total = self.total(of_container, self.resources.as_ref().and_then(|it| it.limits.as_ref()));
+        let stated = |it: &Resources| it.limits.clone().unwrap_or_default();
+        let mut total = self.total(stated, |it| &it.limits, &Amounts::new());
         for (name, amount) in self.overhead.iter().flatten() {
             if let Some(limit) = total.get_mut(name).filter(|limit| !limit.is_zero()) {
                 *limit += *amount;
@@ -132,21 +201,17 @@ impl PodResources {
         total
     }
 
-    fn total(&self, of_container: impl Fn(&Resources) -> Amounts, of_pod: Option<&Amounts>) -> Amounts {
-        let (mut running, mut peak) = (Amounts::new(), Amounts::new());
-        let starting = self.init_containers.iter().flatten();
-        let starting = starting.map(|it| (it, it.is_sidecar()));
-        for (container, stays) in starting.chain(self.containers.iter().flatten().map(|it| (it, true))) {
-            for (name, amount) in container.resources.iter().flat_map(&of_container) {
-                let with = running.get(&name).copied().unwrap_or_default() + amount;
-                peak.entry(name.clone()).and_modify(|it| *it = with.max(*it)).or_insert(with);
-                if stays {
-                    running.insert(name, with);
-                }
-            }
-        }
-        peak.extend(of_pod.into_iter().flatten().map(owned));
-        peak
+    fn total(
+        &self,
+        of_container: impl Fn(&Resources) -> Amounts,
+        of_pod: fn(&Resources) -> &Option<Amounts>,
+        overhead: &Amounts,
+    ) -> Amounts {
+        let init = self.init_containers.iter().flatten().map(|it| (it, it.is_sidecar()));
+        let all = init.chain(self.containers.iter().flatten().map(|it| (it, true)));
+        let lists =
+            all.filter_map(|(it, keeps_running)| Some((of_container(it.resources.as_ref()?), keeps_running)));
+        total(lists, self.resources.iter().flat_map(of_pod).flat_map(Amounts::entries), overhead)
     }
 }
 
@@ -155,18 +220,6 @@ impl Container {
     fn is_sidecar(&self) -> bool {
         self.restart_policy.as_deref() == Some("Always")
     }
-}
-
-fn largest<const N: usize>(lists: [&Option<Amounts>; N]) -> Amounts {
-    let mut largest = Amounts::new();
-    for (name, amount) in lists.into_iter().flatten().flatten().map(owned) {
-        largest.entry(name).and_modify(|it| *it = amount.max(*it)).or_insert(amount);
-    }
-    largest
-}
-
-fn owned((name, amount): (&String, &Quantity)) -> (String, Quantity) {
-    (name.clone(), *amount)
 }
 
 #[cfg(test)]
