@@ -25,22 +25,16 @@ pub use self::{
 };
 
 /// Why a component could not start, or a command could not be carried out.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, derive_more::From)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting of the runtime cannot work.
     #[error(transparent)]
-    Manager(#[from] trimtab::ConfigError),
+    Manager(trimtab::ConfigError),
     /// A request failed.
     #[error(transparent)]
-    Cluster(#[from] trimtab::Error),
+    Cluster(trimtab::Error),
     /// The input, or the state of a cluster, rules it out for this reason.
     #[error("{0}")]
     Refused(String),
-}
-
-impl From<String> for Error {
-    fn from(reason: String) -> Self {
-        Self::Refused(reason)
-    }
 }

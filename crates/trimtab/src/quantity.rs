@@ -1,8 +1,6 @@
 //! Exact arithmetic on Kubernetes quantities, such as `500m`, `1.5Gi` and `12e6`.
 
-use std::cmp::Ordering;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Neg, Sub, SubAssign};
 use std::str::FromStr;
@@ -32,10 +30,12 @@ const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P"
 /// assert_eq!("0.25".parse::<Quantity>()?, "250m".parse()?);
 /// # Ok::<(), trimtab::QuantityError>(())
 /// ```
+#[derive_where::derive_where(PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Clone, Copy, Default, derive_more::Debug)]
 #[debug("{self}")]
 pub struct Quantity {
     nanos: i128,
+    #[derive_where(skip)]
     notation: Notation,
 }
 
@@ -215,32 +215,6 @@ impl Serialize for Quantity {
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Text::deserialize(deserializer)?.0.trim().parse().map_err(serde::de::Error::custom)
-    }
-}
-
-impl PartialEq for Quantity {
-    fn eq(&self, other: &Self) -> bool {
-        self.nanos == other.nanos
-    }
-}
-
-impl Eq for Quantity {}
-
-impl PartialOrd for Quantity {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Quantity {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.nanos.cmp(&other.nanos)
-    }
-}
-
-impl Hash for Quantity {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.nanos.hash(state);
     }
 }
 

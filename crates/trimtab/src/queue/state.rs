@@ -83,6 +83,7 @@ pub(crate) struct Started<K> {
     pub(crate) failures: u32,
 }
 
+#[derive_where::derive_where(Default)]
 pub(crate) struct QueueState<K> {
     policy: Policy,
     /// Boxed, since a first list queues every key, and up to half of a map's slots are empty.
@@ -98,8 +99,7 @@ pub(crate) struct QueueState<K> {
 
 impl<K: QueueKey> QueueState<K> {
     pub(crate) fn new(policy: Policy) -> Self {
-        let (items, timed) = (HashMap::default(), BTreeMap::new());
-        Self { policy, items, timed, turns: Turns::new(), tickets: 0, draining: false, adds: 0, retries: 0 }
+        Self { policy, ..Self::default() }
     }
 
     pub(crate) fn add(&mut self, key: K, add: Add, now: Instant) {

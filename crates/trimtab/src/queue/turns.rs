@@ -17,6 +17,7 @@ const MAX_SKIPS: u32 = 7;
 /// that lengthens its longest wait.
 const PLACES: usize = 8;
 
+#[derive_where::derive_where(Default)]
 struct Group<K> {
     /// By ticket.
     keys: BTreeMap<u64, K>,
@@ -24,6 +25,7 @@ struct Group<K> {
 }
 
 /// The keys of one priority. A group is a cluster and namespace.
+#[derive_where::derive_where(Default)]
 struct Level<K> {
     /// An emptied group stays until its last place has come up.
     groups: HashMap<u64, Group<K>>,
@@ -33,17 +35,13 @@ struct Level<K> {
     skips: u32,
 }
 
+#[derive_where::derive_where(Default)]
 pub(super) struct Turns<K> {
     levels: [Level<K>; 3],
     hasher: foldhash::quality::RandomState,
 }
 
 impl<K: QueueKey> Turns<K> {
-    pub(super) fn new() -> Self {
-        let level = |_| Level { groups: HashMap::default(), line: VecDeque::new(), len: 0, skips: 0 };
-        Self { levels: std::array::from_fn(level), hasher: foldhash::quality::RandomState::default() }
-    }
-
     pub(super) fn lengths(&self) -> [usize; 3] {
         self.levels.each_ref().map(|level| level.len)
     }
@@ -55,8 +53,7 @@ impl<K: QueueKey> Turns<K> {
     pub(super) fn insert(&mut self, key: K, priority: Priority, ticket: u64) {
         let group = self.group(&key);
         let level = &mut self.levels[priority as usize];
-        let Group { keys, places } =
-            level.groups.entry(group).or_insert_with(|| Group { keys: BTreeMap::new(), places: 0 });
+        let Group { keys, places } = level.groups.entry(group).or_default();
         keys.insert(ticket, key);
         if *places < keys.len().min(PLACES) {
             *places += 1;
