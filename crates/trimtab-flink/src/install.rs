@@ -7,6 +7,7 @@ use trimtab::{
     install::{Needs, remove_finalizers, remove_webhooks},
     rbac::{READ, aggregated, for_certificate, for_lease, for_metrics, for_webhooks, named, rule},
 };
+use trimtab_console::registration::dns_label;
 
 use crate::{
     admission::WEBHOOKS,
@@ -16,10 +17,15 @@ use crate::{
 const NAME: &str = "trimtab-flink";
 
 /// The CRDs, and the permissions of the component's service account.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+#[group(skip)]
 #[must_use]
 pub struct Install {
-    namespaces: Option<Vec<String>>,
+    /// Grant the Flink operator its permissions only in these namespaces, which must exist [default: in all]
+    #[arg(long, env = "TRIMTAB_FLINK_NAMESPACES", value_delimiter = ',', value_name = "NAMES")]
+    #[arg(value_parser = dns_label, help_heading = "Flink")]
+    flink_namespaces: Option<Vec<String>>,
 }
 
 impl Install {
@@ -30,7 +36,7 @@ impl Install {
 
     /// Grants permissions on jobs only in these namespaces. Default: all. With none, only the minimum is granted.
     pub fn namespaces(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.namespaces = Some(names.into_iter().map(Into::into).collect());
+        self.flink_namespaces = Some(names.into_iter().map(Into::into).collect());
         self
     }
 
@@ -43,7 +49,7 @@ impl Install {
             .with_objects(roles_for_tenants())
             .with_role(NAME, None, self.cluster_rules())
             .with_role(NAME, Some(namespace), any_lease.chain(for_certificate(NAME)).collect());
-        let watched = self.namespaces.iter().flatten();
+        let watched = self.flink_namespaces.iter().flatten();
         watched.fold(needs, |needs, name| needs.with_role(&format!("{NAME}-jobs"), Some(name), job_rules()))
     }
 
@@ -53,11 +59,11 @@ impl Install {
         let mut rules = Vec::from_iter(named(read, definitions.iter().map(String::as_str)));
         rules.extend(for_webhooks(&[WEBHOOKS]));
         rules.extend(for_metrics());
-        if self.namespaces.as_ref().is_none_or(|names| !names.is_empty()) {
+        if self.flink_namespaces.as_ref().is_none_or(|names| !names.is_empty()) {
             // Without it the autoscaler does not check for room.
             rules.push(rule(&["", "metrics.k8s.io"], &["nodes"], &["list"]));
         }
-        rules.extend(self.namespaces.is_none().then(job_rules).into_iter().flatten());
+        rules.extend(self.flink_namespaces.is_none().then(job_rules).into_iter().flatten());
         rules
     }
 }

@@ -172,6 +172,11 @@ pub struct Error {
 }
 
 impl Error {
+    /// A mistake that the caller finds in what was read.
+    pub fn at(line: Option<usize>, cause: String) -> Self {
+        Self { line, cause }
+    }
+
     fn new(error: &serde_saphyr::Error) -> Self {
         let line = error.location().and_then(|location| usize::try_from(location.line()).ok());
         Self { line: line.filter(|line| *line > 0), cause: UserMessageFormatter.format_message(error).into() }

@@ -175,7 +175,7 @@ impl SeedTemplate {
 /// On the first line of `text` that begins with `key`.
 fn mistake_at(text: &str, key: &str, cause: String) -> Mistake {
     let is_its = |line: &str| line.trim_start().trim_start_matches('"').starts_with(key);
-    Mistake { line: text.lines().position(is_its).map(|index| index + 1), cause }
+    Mistake::at(text.lines().position(is_its).map(|index| index + 1), cause)
 }
 
 impl AgentConfig {

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
-use trimtab::yaml::{self, Reader, Scalars};
+pub use trimtab::yaml::Error as Mistake;
+use trimtab::yaml::{Reader, Scalars};
 
 pub(crate) use self::agent::{SeedTemplate, Validity};
 pub use self::{agent::AgentConfig, hub::HubConfig};
@@ -16,45 +17,23 @@ pub use self::{agent::AgentConfig, hub::HubConfig};
 const PERIODS: std::ops::RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_hours(10 * 365 * 24);
 
-/// An error in a configuration file.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}{cause}", .line.map(|line| format!("line {line}: ")).unwrap_or_default())]
-#[non_exhaustive]
-pub struct Mistake {
-    /// From 1, if it is known.
-    pub line: Option<usize>,
-    /// What is wrong.
-    pub cause: String,
-}
-
-impl From<String> for Mistake {
-    fn from(cause: String) -> Self {
-        Self { line: None, cause }
-    }
-}
-
-impl From<yaml::Error> for Mistake {
-    fn from(error: yaml::Error) -> Self {
-        Self { line: error.line, cause: error.cause }
-    }
-}
-
 fn reader() -> Reader {
     Reader::new().scalars(Scalars::Kubernetes).max_documents(20_000).max_values(2_000_000)
 }
 
 pub(crate) fn read<T: de::DeserializeOwned>(text: &str) -> Result<T, Mistake> {
     let mut documents = reader().all::<T>(text)?;
-    match (documents.pop(), documents.len()) {
-        (Some(only), 0) => Ok(only),
-        (None, _) => Err(String::from("it is empty").into()),
-        (_, more) => Err(format!("it has {} documents, and should have one", more + 1).into()),
-    }
+    let cause = match (documents.pop(), documents.len()) {
+        (Some(only), 0) => return Ok(only),
+        (None, _) => "it is empty".into(),
+        (_, more) => format!("it has {} documents, and should have one", more + 1),
+    };
+    Err(Mistake::at(None, cause))
 }
 
 /// The documents of a stream of YAML or JSON. Of two equal keys the last counts, as with kubectl and helm.
 pub(crate) fn documents(text: &str) -> Result<Vec<Value>, Mistake> {
-    Ok(reader().last_key_wins().all(text)?)
+    reader().last_key_wins().all(text)
 }
 
 /// The objects of a stream of YAML or JSON documents, with each `List` replaced by its items.
@@ -78,10 +57,9 @@ fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserialize
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
-fn expect_type(found: (&str, &str), version: &str, kind: &str) -> Result<(), String> {
-    (found == (version, kind))
-        .then_some(())
-        .ok_or_else(|| format!("its apiVersion and kind must be {version} and {kind}"))
+fn expect_type(found: (&str, &str), version: &str, kind: &str) -> Result<(), Mistake> {
+    let cause = format!("its apiVersion and kind must be {version} and {kind}");
+    if found == (version, kind) { Ok(()) } else { Err(Mistake::at(None, cause)) }
 }
 
 /// Reads a span of time as Go writes it, such as `30s` or `1h30m`.

@@ -12,7 +12,7 @@ use trimtab_api::{SCHEDULER, TENANCY};
 use trimtab_console::{
     check,
     page::Backend,
-    registration::{Descriptor, FlagGroup, Flags, OtherLease, Process, Registration, dns_label},
+    registration::{Descriptor, FlagGroup, Flags, OtherLease, Process, Registration},
     why::{Explanation, Inquiry},
 };
 
@@ -29,17 +29,8 @@ use crate::{
 /// Registers the Flink operator.
 #[derive(Default)]
 pub struct FlinkRegistration {
-    install: InstallFlags,
+    install: Install,
     run: RunFlags,
-}
-
-#[derive(Args, Default)]
-#[group(skip)]
-struct InstallFlags {
-    /// Grant the Flink operator its permissions only in these namespaces, which must exist [default: in all]
-    #[arg(long, env = "TRIMTAB_FLINK_NAMESPACES", value_delimiter = ',', value_name = "NAMES")]
-    #[arg(value_parser = dns_label, help_heading = "Flink")]
-    flink_namespaces: Option<Vec<String>>,
 }
 
 #[derive(Args, Default)]
@@ -122,7 +113,7 @@ impl Registration for FlinkRegistration {
     }
 
     fn needs(&self, namespace: &str) -> Needs {
-        self.install.flink_namespaces.iter().fold(Install::new(), Install::namespaces).needs(namespace)
+        self.install.needs(namespace)
     }
 
     fn least_needs(&self, namespace: &str) -> Needs {
