@@ -24,13 +24,10 @@ impl Permission {
         let (resource, subresource) =
             resource.split_once('/').map_or((resource, None), |(it, sub)| (it, Some(sub)));
         Self(ResourceAttributes {
-            verb: Some(verb.into()),
-            group: Some(group.into()),
-            resource: Some(resource.into()),
             subresource: subresource.map(Into::into),
             name: name.map(Into::into),
             namespace: namespace.map(Into::into),
-            ..ResourceAttributes::default()
+            ..trimtab::rbac::permission(verb, group, resource)
         })
     }
 

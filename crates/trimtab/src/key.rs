@@ -29,7 +29,8 @@ impl Key {
         Self::from_metadata(object.meta())
     }
 
-    pub(crate) fn from_metadata(metadata: &ObjectMeta) -> Self {
+    /// The key of the object with this metadata.
+    pub fn from_metadata(metadata: &ObjectMeta) -> Self {
         let (namespace, name) = (metadata.namespace.as_deref(), metadata.name.as_deref());
         Self::new(namespace.unwrap_or_default(), name.unwrap_or_default())
     }

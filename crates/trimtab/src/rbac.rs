@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule};
 use kube::core::ObjectMeta;
 
@@ -20,6 +21,12 @@ pub fn rule(groups: &[&str], resources: &[&str], verbs: &[&str]) -> PolicyRule {
         verbs: owned(verbs),
         ..PolicyRule::default()
     }
+}
+
+/// A permission throughout the cluster, as an access review asks for it.
+pub fn permission(verb: &str, group: &str, resource: &str) -> ResourceAttributes {
+    let [verb, group, resource] = [verb, group, resource].map(|it| Some(it.into()));
+    ResourceAttributes { verb, group, resource, ..ResourceAttributes::default() }
 }
 
 /// `rule`, restricted to these `resourceNames`, which RBAC cannot apply to `create`.

@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use serde_json::Value;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
 
 /// Exponential backoff: `first` after one failure, doubled for each further one, and at most `longest`.
 pub fn backoff(first: Duration, failures: u32, longest: Duration) -> Duration {
@@ -57,6 +58,23 @@ pub fn drop_nulls(value: &mut Value) {
         }
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         _ => {}
+    }
+}
+
+/// Moves a Secret's `stringData` into its `data`, as the API server does when it stores one.
+pub fn encode_string_data(secret: &mut Value) {
+    if let Some(Value::Object(plain)) = secret.get("stringData") {
+        let encode = |text: &Value| BASE64_STANDARD.encode(text.as_str().unwrap_or_default());
+        let data: Value = plain.iter().map(|(name, text)| (name.clone(), encode(text))).collect();
+        json_patch::merge(secret, &json!({ "data": data, "stringData": null }));
+    }
+}
+
+/// Drops a request's reply, and an error that is `harmless`, such as [`is_not_found`](crate::Error::is_not_found).
+pub fn ignore_if<T>(result: crate::Result<T>, harmless: fn(&crate::Error) -> bool) -> crate::Result<()> {
+    match result {
+        Err(error) if !harmless(&error) => Err(error),
+        _ => Ok(()),
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use trimtab::Key;
@@ -49,10 +48,8 @@ pub(crate) fn parse(text: &str, release: &Location) -> Result<Vec<Manifest>, Str
         json_patch::merge(&mut body, &json!({ "metadata": dropped, "status": null }));
         json_patch::merge(&mut body, &json!({ "metadata": ownership(release) }));
         // The server stores `stringData` as `data`, where drift would not be seen.
-        if let Some(Value::Object(plain)) = body.get("stringData").filter(|_| kind == "Secret") {
-            let encode = |text: &Value| BASE64_STANDARD.encode(text.as_str().unwrap_or_default());
-            let data: Value = plain.iter().map(|(name, text)| (name.clone(), encode(text))).collect();
-            json_patch::merge(&mut body, &json!({ "data": data, "stringData": null }));
+        if kind == "Secret" {
+            trimtab::util::encode_string_data(&mut body);
         }
         trimtab::util::drop_nulls(&mut body);
         Some(Manifest { api_version, kind, name, body })

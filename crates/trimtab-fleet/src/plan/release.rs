@@ -55,10 +55,7 @@ impl Version {
     }
 
     pub(crate) fn key(&self) -> Key {
-        Key::new(
-            self.secret.namespace.as_deref().unwrap_or_default(),
-            self.secret.name.as_deref().unwrap_or_default(),
-        )
+        Key::from_metadata(&self.secret)
     }
 
     pub(crate) fn belongs_to(&self, registration: &str) -> bool {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use kube::api::Patch;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use trimtab::{Canary, Context, Failure, Manager};
+use trimtab::{Canary, Context, Failure, Manager, util::ignore_if};
 
 use super::{Operator, writes};
 use crate::{
@@ -61,11 +61,7 @@ pub async fn raise(operator: Arc<Operator>, context: Context) -> Result<(), Fail
                 let raised = writes::<IgnoredAny>(&context, kind)
                     .patch(&each.key(), &Patch::Merge(json!({"spec": {"restartNonce": nonce}})))
                     .await;
-                if let Err(error) = raised
-                    && !error.is_not_found()
-                {
-                    return Err(error.into());
-                }
+                ignore_if(raised, trimtab::Error::is_not_found)?;
             }
             canary.expect(&nonce.to_string());
         }

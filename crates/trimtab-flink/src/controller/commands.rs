@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 use kube::api::{DeleteParams, DynamicObject, ObjectMeta, Patch};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use trimtab::{Context, Failure, Key, ResourceType, Writes};
+use trimtab::{Context, Failure, Key, ResourceType, Writes, util::ignore_if};
 
 use super::{Operator, views::Data, writes};
 use crate::{
@@ -38,10 +38,7 @@ async fn patch(context: &Context, namespace: &str, child: &Child, mut change: Va
 }
 
 async fn create(context: &Context, kind: ChildKind, object: &Value) -> trimtab::Result<()> {
-    match writes_of(context, kind).create(object).await {
-        Err(error) if !error.is_already_exists() => Err(error),
-        _ => Ok(()),
-    }
+    ignore_if(writes_of(context, kind).create(object).await, trimtab::Error::is_already_exists)
 }
 
 impl Operator {
@@ -102,12 +99,7 @@ impl Operator {
                 for Child { kind, name, uid, .. } in children {
                     let waits = kind == ChildKind::Deployment
                         && self.settings().get(options::DELETION_PROPAGATION) == Propagation::Foreground;
-                    let metadata = ObjectMeta {
-                        name: Some(name),
-                        namespace: Some(namespace.into()),
-                        uid: Some(uid),
-                        ..ObjectMeta::default()
-                    };
+                    let metadata = ObjectMeta { uid: Some(uid), ..Key::new(namespace, &name).to_metadata() };
                     let child = DynamicObject { types: None, metadata, data: Value::Null };
                     let params = if waits { DeleteParams::foreground() } else { DeleteParams::background() };
                     writes_of(context, kind).delete_params(params).delete(&child).await?;

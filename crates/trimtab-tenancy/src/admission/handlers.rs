@@ -9,6 +9,7 @@ use kube::api::DynamicObject;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::Key;
+use trimtab::rbac::permission;
 use trimtab::webhook::{self, Allowed};
 
 use super::refusal::Refusal;
@@ -16,7 +17,7 @@ use super::rules::moves::Permit;
 use super::rules::namespace::new_parent;
 use super::rules::preserve::{is_from_manifest, is_replacement};
 use super::rules::{self, Write};
-use super::{Judge, Request, Verdict, permission};
+use super::{Judge, Request, Verdict};
 use crate::api::names::{self, finalizer};
 use crate::model::facts::{Anchor, Config, Hierarchy, Move, Namespace, Part, Stored};
 use crate::model::objects::{GroupResource, RBAC};

@@ -7,10 +7,10 @@ use k8s_openapi::api::core::v1::ResourceQuota;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use trimtab::rbac::READ;
+use trimtab::rbac::{READ, permission};
 
 use super::refusal::Refusal;
-use super::{Judge, Request, Verdict, permission};
+use super::{Judge, Request, Verdict};
 use crate::model::MAX_TERMS;
 use crate::model::facts::Bounds;
 use crate::model::measure::Measure;

@@ -15,7 +15,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
-use k8s_openapi::api::authorization::v1::ResourceAttributes;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::api::{ApiResource, DynamicObject};
@@ -133,12 +132,6 @@ pub(crate) fn add(
     component.serve(checked.fold(admission, Admission::webhook))?;
     manager.spawn("tenancy-webhook-rules", follow_model(world.clone(), object_rules));
     Ok(())
-}
-
-/// A permission throughout the cluster.
-fn permission(verb: &str, group: &str, resource: &str) -> ResourceAttributes {
-    let [verb, group, resource] = [verb, group, resource].map(|it| Some(it.into()));
-    ResourceAttributes { verb, group, resource, ..ResourceAttributes::default() }
 }
 
 /// The namespaces that are not excluded by name, and that carry `label`.

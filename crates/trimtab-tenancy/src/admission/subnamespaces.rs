@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{Namespace, ResourceQuota};
 use serde::de::IgnoredAny;
 
 use super::refusal::Refusal;
-use super::{Judge, Request, permission};
+use super::{Judge, Request};
 use crate::api::AnchorState;
 use crate::api::names::{GROUP, VALIDATING_WEBHOOKS};
 use crate::model::coverage::{Configuration, create_rule, overlap};
@@ -67,7 +67,7 @@ impl Judge {
             is_judged_by_others |=
                 *metadata.name != *VALIDATING_WEBHOOKS && rules.any(|rule| overlap(rule, &anchors));
         }
-        let right = permission("create", "", "namespaces");
+        let right = trimtab::rbac::permission("create", "", "namespaces");
         Ok(!is_judged_by_others || cluster.allows(&request.user_info, &right).await?)
     }
 }

@@ -17,6 +17,7 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use trimtab::util::ignore_if;
 use trimtab::{
     Action, Component, ConfigError, Context, Controller, Failure, Kind, Manager, Queue, QueueKey, Reconciler,
     Recorder,
@@ -183,10 +184,8 @@ fn recorder(context: &Context) -> Recorder {
 async fn patch<K: Kind>(context: &Context, stored: &Meta, mut body: Value) -> trimtab::Result<()> {
     body["metadata"]["resourceVersion"] = stored.version.to_string().into();
     let key = trimtab::Key::new(&stored.namespace, &stored.name);
-    match context.write::<K>().view::<IgnoredAny>().patch(&key, &Patch::Merge(body)).await {
-        Err(error) if !error.is_not_found() => Err(error),
-        _ => Ok(()),
-    }
+    let patched = context.write::<K>().view::<IgnoredAny>().patch(&key, &Patch::Merge(body)).await;
+    ignore_if(patched, trimtab::Error::is_not_found)
 }
 
 /// `new` as a merge patch that also removes the keys that only `old` has.

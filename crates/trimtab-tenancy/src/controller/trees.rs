@@ -190,8 +190,6 @@ impl Controllers {
 
 /// If another client created it first, that event triggers the next reconcile.
 fn created(result: trimtab::Result<IgnoredAny>) -> Outcome {
-    match result {
-        Err(error) if !error.is_already_exists() => Err(error.into()),
-        _ => Ok(Action::Done),
-    }
+    trimtab::util::ignore_if(result, trimtab::Error::is_already_exists)?;
+    Ok(Action::Done)
 }

@@ -22,7 +22,7 @@ use super::{
     router::Reads,
     target::{Pass, Target},
 };
-use crate::{Action, Context, Controller, Failure, Informer, Key, Reconciler, Source};
+use crate::{Action, Context, Controller, Failure, Informer, Key, Reconciler, Source, util::ignore_if};
 
 /// The longest sleep before the certificate's age is looked at, in case the wall clock jumps.
 const LONGEST_SLEEP: Duration = Duration::from_hours(1);
@@ -146,11 +146,9 @@ impl Keeper {
             let type_ = Some("kubernetes.io/tls".to_owned());
             writes.create(&Secret { metadata: key.to_metadata(), data, type_, ..Secret::default() }).await
         };
-        match written {
-            Err(error) if !error.is_already_exists() => Err(error.into()),
-            // The Secret's event, whoever wrote it, brings the next run.
-            _ => Ok(Action::Done),
-        }
+        ignore_if(written, crate::Error::is_already_exists)?;
+        // The Secret's event, whoever wrote it, brings the next run.
+        Ok(Action::Done)
     }
 
     /// Tells whether all is registered, apart from deleted webhooks that wait to be restored.

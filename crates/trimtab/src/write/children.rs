@@ -2,7 +2,6 @@
 
 use std::{collections::HashSet, hash::BuildHasher, marker::PhantomData, sync::Arc};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, OwnerReference};
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
@@ -164,10 +163,8 @@ impl<T> Pass<'_, T> {
             &json!({ "metadata": { "namespace": namespace, "ownerReferences": owners } }),
         );
         // The server stores `stringData` as `data`, where neither drift nor a dropped key would be seen.
-        if let Some(Value::Object(plain)) = intent.get("stringData").filter(|_| writes.resource.is_secret()) {
-            let encode = |text: &Value| BASE64_STANDARD.encode(text.as_str().unwrap_or_default());
-            let data: Value = plain.iter().map(|(name, text)| (name.clone(), encode(text))).collect();
-            json_patch::merge(&mut intent, &json!({ "data": data, "stringData": null }));
+        if writes.resource.is_secret() {
+            crate::util::encode_string_data(&mut intent);
         }
         let record = json!(Record {
             owner: self.owner_name.clone(),

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::verbs::{JSON_PATCH, MERGE_PATCH, Request};
-use crate::{Key, Result, Target, Writes};
+use crate::{Error, Key, Result, Target, Writes, util::ignore_if};
 
 impl<T: DeserializeOwned> Writes<T> {
     /// Adds a finalizer, and returns the stored object. It fails if the object has changed or is terminating, so
@@ -46,9 +46,6 @@ impl<T: DeserializeOwned> Writes<T> {
             return Ok(());
         }
         let body = operations.into();
-        match self.send(Request::patch(VERB, &key, JSON_PATCH, &body)).await {
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => Ok(()),
-        }
+        ignore_if(self.send(Request::patch(VERB, &key, JSON_PATCH, &body)).await, Error::is_not_found)
     }
 }

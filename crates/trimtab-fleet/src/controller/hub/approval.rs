@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use k8s_openapi::{
     api::{
         authentication::v1::UserInfo,
-        authorization::v1::ResourceAttributes,
         certificates::v1::{
             CertificateSigningRequest, CertificateSigningRequestCondition, CertificateSigningRequestSpec,
         },
@@ -109,13 +108,8 @@ impl Approver {
 }
 
 async fn may_ask(request: &CertificateSigningRequestSpec, context: &Context) -> trimtab::Result<bool> {
-    let right = ResourceAttributes {
-        group: Some(CERTIFICATES.into()),
-        resource: Some("certificatesigningrequests".into()),
-        subresource: Some("seedclient".into()),
-        verb: Some("create".into()),
-        ..ResourceAttributes::default()
-    };
+    let mut right = trimtab::rbac::permission("create", CERTIFICATES, "certificatesigningrequests");
+    right.subresource = Some("seedclient".into());
     let CertificateSigningRequestSpec { username, uid, groups, extra, .. } = request.clone();
     context.cluster().allows(&UserInfo { extra, groups, uid, username }, &right).await
 }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::api::Patch;
 use serde_json::{Value, json};
 use tokio::time::sleep;
-use trimtab::Key;
+use trimtab::{Key, util::ignore_if};
 
 use super::{
     super::{
@@ -206,10 +206,8 @@ impl Pass<'_> {
             let labels = json!({ names::ROLE: "extension", names::REGISTRATION_NAME: self.registration() });
             let mut metadata = json!({ "name": release.namespace, "labels": labels });
             json_patch::merge(&mut metadata, &manifest::ownership(release));
-            match self.member.of::<Namespace>().create(&json!({ "metadata": metadata })).await {
-                Err(error) if !error.is_already_exists() => return Err(error),
-                _ => {}
-            }
+            let created = self.member.of::<Namespace>().create(&json!({ "metadata": metadata })).await;
+            ignore_if(created, trimtab::Error::is_already_exists)?;
         }
         Ok(())
     }
