@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use trimtab_console::check::{Checker, Finding, Manifest, Verdict, schema, yaml::Node};
 
 use crate::{
-    api::Strategy,
+    api::{Strategy, rules::Rules},
     config::{AgentConfig, HubConfig, Mistake},
 };
 
@@ -37,7 +37,8 @@ impl Checker for FleetChecker {
             }
             "ControllerRegistration" => {
                 let rollout = node.get("spec")?.get("deployment")?.get("rollout")?;
-                let cause = serde_json::from_value::<Strategy>(rollout.to_json()).ok()?.check().err()?;
+                let strategy: Strategy = serde_json::from_value(rollout.to_json()).ok()?;
+                let cause = Rules::of(&strategy).err()?;
                 vec![Verdict::Mistake.on(rollout.line, cause)]
             }
             _ => return None,

@@ -64,7 +64,7 @@ fn parsed<T>(file: &Path, parse: impl FnOnce(&str) -> Result<T, Mistake>) -> Res
 impl HubRegistration {
     fn hub(&self) -> Result<Hub> {
         let config = self.hub_config.as_ref().map(|file| parsed(file, HubConfig::parse)).transpose()?;
-        Ok(Hub::new().config(config.unwrap_or_default()))
+        Ok(Hub::new(config.unwrap_or_default()))
     }
 }
 

@@ -76,13 +76,6 @@ impl Skip {
     }
 }
 
-impl Strategy {
-    /// The first mistake that the schema does not catch.
-    pub fn check(&self) -> Result<(), String> {
-        super::rules::Rules::of(self).map(drop)
-    }
-}
-
 /// The revision that one member should run. The times are by the hub's clock.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -50,7 +50,7 @@ impl Role {
         let builder = Manager::builder("trimtab", &cluster).namespace("trimtab-system").election(None);
         let manager = builder.probe_address(([127, 0, 0, 1], 0).into()).build()?;
         match self {
-            Self::Hub(config) => Hub::new().config(HubConfig::parse(&config)?).add_to(&manager).await?,
+            Self::Hub(config) => Hub::new(HubConfig::parse(&config)?).add_to(&manager).await?,
             Self::Agent(Options { helm, config, chart_timeout, leader_elect, images }) => {
                 let mut agent = chart_timeout.into_iter().fold(Agent::new().helm(helm), Agent::chart_timeout);
                 agent = config

@@ -321,17 +321,13 @@ impl Forest {
             let old = std::mem::replace(&mut node.parent, new.clone());
             for (parent, linked) in [(old, false), (new, true)] {
                 if let Some(parent) = parent {
-                    self.link(&parent, name, linked);
+                    self.edit(&parent, |node| mark(&mut node.children, name, linked));
                 }
             }
         }
         if self.get(name).is_some_and(Node::is_vacant) {
             self.nodes.remove(name);
         }
-    }
-
-    fn link(&mut self, parent: &Name, child: &Name, linked: bool) {
-        self.edit(parent, |node| mark(&mut node.children, child, linked));
     }
 }
 

@@ -59,7 +59,7 @@ impl Writes<()> {
             }
         }
         json_patch::merge(&mut patch, &guard);
-        let reply = self.send(merge_request(key, &patch)).await?;
+        let reply = self.send(Request::patch(VERB, key, MERGE_PATCH, &patch)).await?;
         let is_unchanged =
             || Object::new(&ANY_JSON, &reply).header().is_ok_and(|it| it.resource_version == version);
         match problem {
@@ -101,14 +101,10 @@ impl Writes<()> {
             Ok((_, reply)) => reply,
             // A dry run of an empty patch needs no permission that the update lacks.
             Err(error) if error.code() == Some(403) => {
-                self.clone().dry_run().send(merge_request(key, guard)).await?
+                self.clone().dry_run().send(Request::patch(VERB, key, MERGE_PATCH, guard)).await?
             }
             Err(error) => return Err(self.error(VERB, key, error)),
         };
         self.decode_reply(VERB, key, &reply)
     }
-}
-
-fn merge_request<'a>(key: &'a Key, body: &'a Value) -> Request<'a> {
-    Request::patch(VERB, key, MERGE_PATCH, body)
 }

@@ -36,15 +36,9 @@ pub struct Hub {
 }
 
 impl Hub {
-    /// With the default periods.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Sets the periods. A short monitor period detects a loss sooner, but may mistake a slow network for one.
-    pub fn config(mut self, config: HubConfig) -> Self {
-        self.config = config;
-        self
+    /// With these periods. A short monitor period detects a loss sooner, but may mistake a slow network for one.
+    pub fn new(config: HubConfig) -> Self {
+        Self { config }
     }
 
     /// Adds the component `fleet-hub`. The cluster must have what [`install`](crate::install) lists.
