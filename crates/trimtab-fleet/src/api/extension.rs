@@ -59,12 +59,6 @@ pub struct Served {
     pub auto_enable: Vec<String>,
 }
 
-impl Default for Served {
-    fn default() -> Self {
-        Self { kind: String::new(), type_: String::new(), primary: true, auto_enable: Vec::new() }
-    }
-}
-
 /// Where an extension runs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -117,12 +117,6 @@ pub struct Scheduling {
     pub visible: bool,
 }
 
-impl Default for Scheduling {
-    fn default() -> Self {
-        Self { visible: true }
-    }
-}
-
 /// How a cluster is reached from outside.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
