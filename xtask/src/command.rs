@@ -2,11 +2,12 @@
 
 use std::{
     env, fs, io,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 /// Runs `command` to its end and returns its standard output. A failure quotes its standard error.
 pub fn output(command: &mut Command) -> Result<String> {
@@ -42,6 +43,22 @@ pub fn cargo() -> Command {
     }
     cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit());
     cargo
+}
+
+/// Builds the `trimtab` binary and the test program `tests`, and returns their paths in that order.
+pub fn build_with_tests(tests: &str, arguments: &[&str]) -> Result<[PathBuf; 2]> {
+    let mut cargo = cargo();
+    // With the whole workspace selected, dependencies have the features of `cargo test`, and are built once.
+    cargo.args(["build", "--workspace", "--locked"]).args(arguments);
+    cargo.args(["--bin", "trimtab", "--test", tests, "--message-format", "json-render-diagnostics"]);
+    let messages = output(&mut cargo)?;
+    let executable = |target: &str| {
+        let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let mut ours = messages.filter(|message| message["target"]["name"] == target);
+        ours.find_map(|message| Some(PathBuf::from(message["executable"].as_str()?)))
+            .with_context(|| format!("cargo built no program for {target}"))
+    };
+    Ok([executable("trimtab")?, executable(tests)?])
 }
 
 pub fn read(path: impl AsRef<Path>) -> Result<String> {

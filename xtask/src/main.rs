@@ -1,6 +1,7 @@
 //! Tasks for those who work on Trimtab, run as `cargo xtask`.
 
 mod api;
+mod cache;
 mod chart;
 mod command;
 #[cfg(target_os = "linux")]

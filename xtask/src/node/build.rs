@@ -3,9 +3,8 @@
 use std::{env, ffi::OsString, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
-use crate::command::{cargo, output, read, write};
+use crate::command::{build_with_tests, output, read, write};
 
 /// Beside the programs, this names the test program that was built last.
 const NOTE: &str = "real-node-tests";
@@ -16,18 +15,8 @@ pub struct Built {
 }
 
 pub fn build() -> Result<Built> {
-    let mut cargo = cargo();
-    // With the whole workspace selected, dependencies have the features of `cargo test`, and are built once.
-    cargo.args(["build", "--workspace", "--locked", "--features", "trimtab-real-node/on-the-node"]);
-    cargo.args(["--bin", "trimtab", "--test", "real-node", "--message-format", "json-render-diagnostics"]);
-    let messages = output(&mut cargo)?;
-    let executable = |target: &str| {
-        let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        let mut ours = messages.filter(|message| message["target"]["name"] == target);
-        ours.find_map(|message| Some(PathBuf::from(message["executable"].as_str()?)))
-            .with_context(|| format!("cargo built no program for {target}"))
-    };
-    let built = Built { trimtab: executable("trimtab")?, tests: executable("real-node")? };
+    let [trimtab, tests] = build_with_tests("real-node", &["--features", "trimtab-real-node/on-the-node"])?;
+    let built = Built { trimtab, tests };
     write(built.trimtab.with_file_name(NOTE), built.tests.as_os_str().as_encoded_bytes())?;
     Ok(built)
 }

@@ -2,10 +2,12 @@
 
 use std::{
     env,
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result};
+
+use crate::cache;
 
 /// These tell the processes of a run where its folders are.
 pub const VARIABLE: &str = "TRIMTAB_NODE_DIR";
@@ -16,10 +18,7 @@ pub struct Folders(PathBuf);
 impl Folders {
     /// In the test kit's cache folder.
     pub fn in_cache() -> Result<Self> {
-        let var = |name| env::var_os(name).and_then(|value| path::absolute(value).ok());
-        let user_cache = || var("XDG_CACHE_HOME").or_else(|| Some(var("HOME")?.join(".cache")));
-        let cache = var("TRIMTAB_CACHE_DIR").or_else(|| Some(user_cache()?.join("trimtab")));
-        Ok(Self(cache.context("there is no folder to install in: set TRIMTAB_CACHE_DIR")?.join("real-node")))
+        Ok(Self(cache::folder("real-node")?))
     }
 
     /// Those of the run that this process is part of.

@@ -36,7 +36,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use self::step::Step;
 use self::{build::Built, cgroups::Hierarchy, flink::Flink, folders::Folders};
 use crate::{
-    RealNode,
+    RealNode, cache,
     command::{make_folder, remove_folder},
 };
 
@@ -89,14 +89,7 @@ fn flinks(all: bool) -> &'static [Flink] {
 
 /// One run at a time, so that whatever is found in the run's folder was left by one that is over.
 fn lock(folders: &Folders) -> Result<File> {
-    make_folder(folders.root())?;
-    let path = folders.root().join("lock");
-    let file = File::create(&path).with_context(|| format!("cannot open {}", path.display()))?;
-    if file.try_lock().is_err() {
-        eprintln!("real node: waiting for another run to end");
-        file.lock().with_context(|| format!("cannot lock {}", path.display()))?;
-    }
-    Ok(file)
+    cache::lock(folders.root())
 }
 
 /// The cgroups go first: once they are empty, nothing can write to the folder that lists them.
