@@ -4,6 +4,7 @@ mod api;
 mod cache;
 mod chart;
 mod command;
+mod gangs;
 #[cfg(target_os = "linux")]
 mod node;
 
@@ -16,6 +17,10 @@ use clap::Parser;
 enum Task {
     /// Starts a real Kubernetes node in namespaces of its own, runs the tests that need one, and removes it.
     RealNode(RealNode),
+    /// Builds Kubernetes 1.37, JobSet and KubeRay from their Go modules, and runs the tests of gangs on them.
+    Gangs(gangs::Options),
+    /// Builds Kubernetes 1.37 and Volcano's scheduler for the benchmark of gangs, and prints their folder.
+    GangPeers,
     /// Writes the Helm chart's roles and CRDs, from what `trimtab install --dry-run` prints.
     Chart {
         /// Asks this program, instead of building one.
@@ -58,6 +63,8 @@ fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Task::parse() {
         Task::Api { check } => api::list(check).map(|()| ExitCode::SUCCESS),
         Task::Chart { trimtab } => chart::generate(trimtab.as_deref()).map(|()| ExitCode::SUCCESS),
+        Task::Gangs(options) => gangs::test(&options),
+        Task::GangPeers => gangs::peers(),
         #[cfg(target_os = "linux")]
         Task::RealNode(options) => node::run(options),
         #[cfg(target_os = "linux")]
