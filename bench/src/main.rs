@@ -20,7 +20,7 @@ use crate::{
     server::Server,
 };
 
-/// Measures Trimtab beside client-go, controller-runtime, kube-runtime, kube-scheduler and the Java Flink operator.
+/// Measures Trimtab beside client-go, controller-runtime, kube-runtime, kube-scheduler, Volcano and the Java Flink operator.
 ///
 /// It needs Linux and Go. It fails if a contestant misses an object or an event. A missed target is only reported.
 #[derive(Parser)]
@@ -49,6 +49,9 @@ struct Options {
     /// The folder that `cargo xtask java-operator` prints, for the scenario `flink`.
     #[arg(long, value_name = "DIR")]
     java_operator: Option<PathBuf>,
+    /// The folder that `cargo xtask gang-peers` prints, for the scenario `gangs`.
+    #[arg(long, value_name = "DIR")]
+    gang_peers: Option<PathBuf>,
     /// Runs the contestants as they were last built.
     #[arg(long)]
     no_build: bool,
@@ -82,6 +85,8 @@ enum Scenario {
     QuotaMemory,
     /// Binding 5,000 pods on 1,000 nodes, beside kube-scheduler.
     Scheduler,
+    /// One gang of 1,000, and 5,000 pods in gangs, on Kubernetes 1.37, beside kube-scheduler and Volcano.
+    Gangs,
     /// The scheduler's core alone, on 5,000 nodes.
     SchedulerCore,
     /// Short jobs replayed through the core, with lending off and on.
@@ -110,6 +115,7 @@ impl Scenario {
             | Self::QuotaRate
             | Self::QuotaMemory
             | Self::Scheduler
+            | Self::Gangs
             | Self::Flink
             | Self::Fleet
             | Self::Platform => &[Rust("--bin=trimtab")],
@@ -176,6 +182,7 @@ async fn main() -> anyhow::Result<()> {
             Scenario::QuotaRate => quota_rate().await,
             Scenario::QuotaMemory => quota_memory().await,
             Scenario::Scheduler => scheduling::scheduling(&options, &programs).await,
+            Scenario::Gangs => scheduling::gangs(&options, &programs).await,
             Scenario::SchedulerCore => scheduling::core(&options),
             Scenario::Lending => scheduling::lending(),
             Scenario::Flink => flink::flink(&options, &programs).await,

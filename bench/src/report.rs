@@ -40,6 +40,11 @@ impl Table {
         samples.sort_by(f64::total_cmp);
     }
 
+    /// Our median of a metric, if we ran.
+    pub fn ours(&self, metric: Metric) -> Option<f64> {
+        self.best(self.metrics.iter().position(|it| it.name == metric.name)?, true)
+    }
+
     /// The lowest median among ours, or among the peers.
     fn best(&self, column: usize, ours: bool) -> Option<f64> {
         let rows = self.rows.iter().filter(|row| row.entrant.starts_with(OURS) == ours);

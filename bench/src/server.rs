@@ -1,6 +1,10 @@
 //! The control plane under a scenario, and the writes that load it.
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -13,7 +17,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use trimtab_testkit::{ControlPlane, ControlPlaneBuilder, eventually, write_kubeconfig};
+use trimtab_testkit::{Binaries, ControlPlane, ControlPlaneBuilder, eventually, write_kubeconfig};
 
 use crate::population::Replica;
 
@@ -21,6 +25,10 @@ use crate::population::Replica;
 const WRITERS: usize = 8;
 const MAX_ATTEMPTS: u32 = 20;
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
+/// The user that the harness and the entrants act as.
+pub const USER: &str = "system:serviceaccount:default:bench";
+/// The API server and kube-scheduler need the same.
+pub const GANG_GATES: &str = "--feature-gates=GenericWorkload=true,TopologyAwareWorkloadScheduling=true";
 
 pub struct Server {
     pub plane: ControlPlane,
@@ -51,6 +59,20 @@ impl Server {
     pub async fn start_for_scheduling() -> Result<Self> {
         let builder = ControlPlane::builder().controller_manager(false);
         Self::launch(builder.apiserver_arg("--disable-admission-plugins=TaintNodesByCondition")).await
+    }
+
+    /// The same with an audit log, on the API server in `peers`, which then serves Kubernetes' own PodGroup.
+    pub async fn start_for_gangs(peers: &Path) -> Result<Self> {
+        let mut binaries = Binaries::locate(|step| eprintln!("{step}")).await?;
+        binaries.apiserver = peers.join("bin/kube-apiserver");
+        let builder = ControlPlane::builder()
+            .binaries(binaries)
+            .controller_manager(false)
+            .audit_log(true)
+            .apiserver_arg("--disable-admission-plugins=TaintNodesByCondition")
+            .apiserver_arg("--runtime-config=scheduling.k8s.io/v1beta1=true")
+            .apiserver_arg(GANG_GATES);
+        Self::launch(builder).await
     }
 
     /// With what both tenancy and the scheduler need.

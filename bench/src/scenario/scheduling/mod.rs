@@ -1,6 +1,7 @@
 //! Trimtab and kube-scheduler each bind the same waiting pods, on a new control plane every time.
 
 mod core;
+mod gangs;
 mod lending;
 pub(super) mod objects;
 
@@ -16,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 use trimtab::{Cluster, Events};
 
-pub use self::{core::core, lending::lending};
+pub use self::{core::core, gangs::gangs, lending::lending};
 use super::free_address;
 use crate::{
     Options,
@@ -84,7 +85,24 @@ pub async fn scheduling(options: &Options, programs: &Programs) -> Result<String
     Ok(text)
 }
 
-/// When the first and the last of `count` events came, and how many did before a silence of `patience`.
+/// The flags that keep Trimtab's servers on loopback.
+fn trimtab_addresses() -> Result<Vec<String>> {
+    let webhooks = free_address()?;
+    Ok(vec![
+        "--probe-address=127.0.0.1:0".into(),
+        "--console-address=127.0.0.1:0".into(),
+        format!("--webhook-address={webhooks}"),
+        format!("--webhook-url=https://{webhooks}"),
+    ])
+}
+
+/// Lets Trimtab write as often as its peers may.
+async fn raise_rate_limit(server: &Server) -> Result<()> {
+    let limits = json!({"metadata": {"name": "yunikorn-configs"}, "data": {"kubernetes.qps": "5000", "kubernetes.burst": "5000"}});
+    server.write(Method::POST, "/api/v1/namespaces/default/configmaps", &limits).await
+}
+
+/// When the first and the last of `count` new objects came, and how many did before a silence of `patience`.
 async fn follow(
     events: &mut Events<IgnoredAny>,
     count: usize,
@@ -92,10 +110,12 @@ async fn follow(
 ) -> (Option<(Instant, Instant)>, usize) {
     let (mut span, mut seen) = (None, 0);
     while seen < count
-        && let Ok(Some(_)) = timeout(patience, events.recv()).await
+        && let Ok(Some(event)) = timeout(patience, events.recv()).await
     {
-        span = Some((span.map_or_else(Instant::now, |(first, _)| first), Instant::now()));
-        seen += 1;
+        if matches!(event, trimtab::Event::Added(_)) {
+            span = Some((span.map_or_else(Instant::now, |(first, _)| first), Instant::now()));
+            seen += 1;
+        }
     }
     (span, seen)
 }
@@ -105,8 +125,7 @@ impl Stage {
         let (server, nodes) = (Server::start_for_scheduling().await?, count / 5);
         let scheduler = if is_ours { "trimtab" } else { "default-scheduler" };
         let pods: Vec<_> = (0..count).map(|index| objects::pod(index, scheduler, is_constrained)).collect();
-        let limits = json!({"metadata": {"name": "yunikorn-configs"}, "data": {"kubernetes.qps": "5000", "kubernetes.burst": "5000"}});
-        server.write(Method::POST, "/api/v1/namespaces/default/configmaps", &limits).await?;
+        raise_rate_limit(&server).await?;
         server
             .create_namespaces(&(0..objects::NAMESPACES).map(objects::namespace).collect::<Vec<_>>())
             .await?;
@@ -148,14 +167,7 @@ impl Stage {
                 .context("no kube-scheduler lies beside kube-apiserver")?;
             (program, vec![format!("--kubeconfig={}", kubeconfig.display())])
         } else {
-            let webhooks = free_address()?;
-            let addresses = [
-                "probe-address=127.0.0.1:0",
-                "console-address=127.0.0.1:0",
-                &format!("webhook-address={webhooks}"),
-                &format!("webhook-url=https://{webhooks}"),
-            ];
-            (programs.path(entrant.program), addresses.map(|it| format!("--{it}")).into())
+            (programs.path(entrant.program), trimtab_addresses()?)
         };
         let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
         let mut contestant = Contestant::start(entrant, &program, &arguments, kubeconfig)?;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 pub const NAMESPACES: usize = 50;
 /// The pods of one workload, which are alike but for their names.
 pub const REPLICAS: usize = 100;
-const ZONES: usize = 10;
+pub const ZONES: usize = 10;
 
 pub fn namespace(index: usize) -> String {
     format!("team-{}", index % NAMESPACES)
@@ -15,9 +15,14 @@ pub fn node_name(index: usize) -> String {
     format!("node-{index}")
 }
 
+/// The zone of the node with this number.
+pub fn zone(index: usize) -> String {
+    format!("zone-{}", index % ZONES)
+}
+
 pub fn node(index: usize) -> Value {
     let (name, amounts) = (node_name(index), json!({"cpu": "32", "memory": "128Gi", "pods": "110"}));
-    let labels = json!({"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": format!("zone-{}", index % ZONES)});
+    let labels = json!({"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": zone(index)});
     json!({
         "kind": "Node",
         "metadata": {"name": name, "labels": labels},

@@ -1,0 +1,138 @@
+//! Trimtab, kube-scheduler and Volcano each bind the same gangs, on a new Kubernetes 1.37 control plane every time.
+
+mod contender;
+mod groups;
+mod stage;
+
+use std::{
+    fmt::Write,
+    path::{self, Path},
+};
+
+use anyhow::{Context, Result};
+use tokio::time::Instant;
+
+use self::{
+    contender::Contender,
+    groups::{Group, Policy},
+    stage::{Outcome, Stage},
+};
+use crate::{
+    Options,
+    programs::Programs,
+    report::{Metric, Table, verdict},
+};
+
+const SLOWDOWN: Metric = Metric { name: "Gang ÷ plain", target: None };
+const MEMBER_WRITES: Metric = Metric { name: "Writes for each member", target: None };
+const OTHER_WRITES: Metric = Metric { name: "Other writes", target: None };
+/// The most that each of our own figures should be.
+const LIMITS: [(Metric, f64); 2] = [(SLOWDOWN, 1.25), (MEMBER_WRITES, 2.0)];
+
+struct Contest<'a> {
+    options: &'a Options,
+    programs: &'a Programs,
+    peers: &'a Path,
+    nodes: usize,
+}
+
+pub async fn gangs(options: &Options, programs: &Programs) -> Result<String> {
+    let peers = options.gang_peers.as_ref().context("pass --gang-peers \"$(cargo xtask gang-peers)\"")?;
+    let contest = Contest { options, programs, peers: &path::absolute(peers)?, nodes: options.objects / 10 };
+    // Each part is printed when it is done, since a later one may take long or fail.
+    println!("{}", contest.one_gang(options.objects / 10).await?);
+    println!("{}", contest.many_gangs(options.objects / 2, Policy::Gang).await?);
+    contest.many_gangs(options.objects / 2, Policy::GangInOneDomain).await
+}
+
+impl Contest<'_> {
+    /// Every contender once in each round, with another going first each time.
+    fn turns(&self) -> impl Iterator<Item = Contender> {
+        let all = Contender::ALL;
+        let rounds = (0..self.options.rounds)
+            .flat_map(move |round| all.into_iter().cycle().skip(round).take(all.len()));
+        rounds.filter(|it| self.options.only.iter().all(|part| it.name().contains(part)))
+    }
+
+    async fn one_gang(&self, size: usize) -> Result<String> {
+        let mut table =
+            Table::new(format!("One gang of {size} beside {size} plain pods, on {} nodes", self.nodes));
+        for contender in self.turns() {
+            let (plain_time, _) = self.arrive(contender, Group::new(0, size, Policy::Singly)).await?;
+            let (gang_time, outcome) = self.arrive(contender, Group::new(0, size, Policy::Gang)).await?;
+            let mut record = |metric, value| table.record(contender.name(), metric, value);
+            record(Metric { name: "Plain pods, s", target: None }, plain_time);
+            record(Metric { name: "Gang, s", target: None }, gang_time);
+            record(SLOWDOWN, gang_time / plain_time);
+            record(MEMBER_WRITES, float(outcome.member_writes) / float(size));
+            record(OTHER_WRITES, float(outcome.other_writes));
+        }
+        let mut text = table.to_string();
+        for (metric, limit) in LIMITS {
+            if let Some(ours) = table.ours(metric) {
+                writeln!(
+                    text,
+                    "\n{}: {ours:.3} (target at most {limit}: {})",
+                    metric.name,
+                    verdict(ours <= limit)
+                )?;
+            }
+        }
+        Ok(text)
+    }
+
+    /// Submits a group to a scheduler that is running. Gives the seconds from the first create to the last binding.
+    async fn arrive(&self, contender: Contender, group: Group) -> Result<(f64, Outcome)> {
+        let stage = Stage::set(contender, self.peers, self.nodes, group.policy).await?;
+        let mut watch = stage.watch().await?;
+        let mut scheduler = contender.start(&stage.server, self.programs, self.peers)?;
+        stage.warm_up(&mut watch, &mut scheduler).await?;
+        let (size, groups, start) = (group.size, [group], Instant::now());
+        let ((), outcome) =
+            tokio::try_join!(stage.submit(&groups), stage.follow(&mut watch, size, &mut scheduler))?;
+        stage.check(&groups).await?;
+        scheduler.kill().await?;
+        stage.server.plane.stop().await;
+        Ok(((outcome.last_binding - start).as_secs_f64(), outcome))
+    }
+
+    /// Starts each scheduler where the gangs already wait.
+    async fn many_gangs(&self, pods: usize, policy: Policy) -> Result<String> {
+        let groups = groups::seeded(pods, policy);
+        let place = if policy == Policy::GangInOneDomain { ", each in one zone" } else { "" };
+        let mut table =
+            Table::new(format!("{pods} pods on {} nodes, in {} gangs{place}", self.nodes, groups.len()));
+        for contender in self.turns() {
+            let stage = Stage::set(contender, self.peers, self.nodes, policy).await?;
+            stage.submit(&groups).await?;
+            let mut watch = stage.watch().await?;
+            let mut scheduler = contender.start(&stage.server, self.programs, self.peers)?;
+            let outcome = stage.follow(&mut watch, pods, &mut scheduler).await?;
+            let figures = [
+                (
+                    "First to last binding, s",
+                    Some(2.0),
+                    (outcome.last_binding - outcome.first_binding).as_secs_f64(),
+                ),
+                ("From the start, s", None, (outcome.last_binding - scheduler.started).as_secs_f64()),
+                ("CPU, s", Some(8.0), outcome.cpu.as_secs_f64()),
+                ("Peak RSS, MiB", None, scheduler.memory("VmHWM")?),
+                (MEMBER_WRITES.name, None, float(outcome.member_writes) / float(pods)),
+                (OTHER_WRITES.name, None, float(outcome.other_writes)),
+            ];
+            eprintln!("{}: {figures:?}", contender.name());
+            for (name, target, value) in figures {
+                table.record(contender.name(), Metric { name, target }, value);
+            }
+            stage.check(&groups).await?;
+            stage.check_all_or_none().await?;
+            scheduler.kill().await?;
+            stage.server.plane.stop().await;
+        }
+        Ok(table.to_string())
+    }
+}
+
+fn float(count: usize) -> f64 {
+    u32::try_from(count).map_or(f64::INFINITY, f64::from)
+}
