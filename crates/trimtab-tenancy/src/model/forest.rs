@@ -319,14 +319,17 @@ impl Forest {
         if node.declared_parent() != node.parent.as_deref() {
             let new = node.declared_parent().map(Name::from);
             let old = std::mem::replace(&mut node.parent, new.clone());
-            for (parent, linked) in [(old, false), (new, true)] {
-                if let Some(parent) = parent {
-                    self.edit(&parent, |node| mark(&mut node.children, name, linked));
-                }
-            }
+            self.link(old, name, false);
+            self.link(new, name, true);
         }
         if self.get(name).is_some_and(Node::is_vacant) {
             self.nodes.remove(name);
+        }
+    }
+
+    fn link(&mut self, parent: Option<Name>, child: &Name, linked: bool) {
+        if let Some(parent) = parent {
+            self.edit(&parent, |node| mark(&mut node.children, child, linked));
         }
     }
 }
