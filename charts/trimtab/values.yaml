@@ -52,6 +52,8 @@ scheduler:
   publishIdleCpus: false
   # Also schedules new pods that name another scheduler, outside kube-system and the release's namespace.
   takeover: false
+  # More values of schedulerName to answer to, such as volcano or kai-scheduler. Stop that scheduler first.
+  names: []
   # Defines the optional kind Application.
   applicationCrd: false
   # The keys of the ConfigMap yunikorn-defaults, such as queues.yaml. Those of yunikorn-configs, which is yours, win.

@@ -170,6 +170,34 @@ async fn a_victim_is_preempted_and_the_preemptor_runs_once_it_has_stopped() {
 }
 
 #[tokio::test]
+async fn a_gang_runs_and_is_preempted_whole_for_a_pod_that_needs_one_members_room() {
+    let rig = Rig::new().await;
+    let half = rig.millicores() / 2;
+    let urgent = json!({
+        "name": "urgent",
+        "resources": {"guaranteed": {"vcore": format!("{half}m")}},
+        "properties": {"preemption.delay": "1s"},
+    });
+    let _scheduler = Scheduler::start(&rig, json!([{"name": "batch"}, urgent])).await;
+    let members = ["member-0", "member-1"];
+    for name in members {
+        let mut pod = submitted(idler(name, half), "gang", "batch");
+        pod["metadata"]["labels"]["kueue.x-k8s.io/pod-group-name"] = "gang".into();
+        pod["metadata"]["annotations"] = json!({"kueue.x-k8s.io/pod-group-total-count": "2"});
+        rig.create(pod).await;
+    }
+    for name in members {
+        rig.prints(name, "started").await;
+    }
+
+    rig.create(submitted(idler("preemptor", half), "preemptor", "urgent")).await;
+    rig.prints("preemptor", "started").await;
+    for name in members {
+        assert!(rig.pods.get_opt(name).await.unwrap().is_none(), "{name} is still there");
+    }
+}
+
+#[tokio::test]
 async fn a_borrower_runs_on_a_node_whose_cpu_is_fully_requested() {
     let rig = Rig::new().await;
     let _scheduler = Scheduler::start(&rig, json!([{"name": "batch"}])).await;

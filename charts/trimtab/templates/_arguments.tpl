@@ -47,6 +47,9 @@
   {{- if $values.scheduler.takeover }}
 - --scheduler-takeover
   {{- end }}
+  {{- with $values.scheduler.names }}
+- --scheduler-names={{ join "," . }}
+  {{- end }}
 {{- end }}
 {{- if and (has "flink" $components) $values.flink.gangs }}
 - --flink-gangs

@@ -10,6 +10,8 @@ pub const SPARK_APP_ID: &str = "spark-app-selector";
 pub const QUEUE: &str = "yunikorn.apache.org/queue";
 /// An older label for the same.
 pub const LEGACY_QUEUE: &str = "queue";
+/// The labels of Kueue and KAI for the same.
+pub const OTHER_QUEUES: [&str; 2] = ["kueue.x-k8s.io/queue-name", "kai.scheduler/queue"];
 
 /// The application that a pod names, given lookups of its labels and annotations. An empty value is ignored.
 pub fn application<'a, T: AsRef<str>>(
@@ -27,11 +29,13 @@ pub fn requested_queue<'a, T: AsRef<str>>(
 ) -> Option<&'a T> {
     [label(QUEUE), annotation(QUEUE), label(LEGACY_QUEUE)]
         .into_iter()
+        .chain(OTHER_QUEUES.into_iter().map(&label))
         .flatten()
         .find(|it| !it.as_ref().is_empty())
 }
 
 /// The Flink cluster of a pod with these labels.
-pub fn flink_cluster<'a>(label: impl Fn(&str) -> Option<&'a String>) -> Option<String> {
-    label("app").filter(|_| label("type").is_some_and(|it| it.starts_with("flink-"))).cloned()
+pub fn flink_cluster<'a, T: AsRef<str> + 'a>(label: impl Fn(&str) -> Option<&'a T>) -> Option<String> {
+    let is_flink = label("type")?.as_ref().starts_with("flink-");
+    label("app").filter(|_| is_flink).map(|it| it.as_ref().to_owned())
 }

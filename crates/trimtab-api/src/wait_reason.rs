@@ -8,6 +8,7 @@ use std::{fmt, sync::Arc};
 
 use derive_more::Display;
 use itertools::Itertools;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 
@@ -45,12 +46,38 @@ pub enum WaitReason {
     /// All nodes together have less of a resource free than the gang needs.
     #[display("the gang needs {needed} {resource} in all, which the nodes do not have free")]
     GangExceedsCluster { resource: Text, needed: Text },
-    /// Only part of the gang fits, and another gang already holds part of its room.
-    #[display("the gang does not fit whole, and another is already gathering")]
-    GangDoesNotFit,
-    /// The gang must be placed in parts, and another gang already holds part of its room.
-    #[display("the gang is too large to be placed in one step, and another is already gathering")]
+    /// The nodes, or the best domain of the required `level`, hold only `room` of the pods that must start together.
+    /// `cause` says why one of them fits no node at all.
+    #[display(
+        "its gang needs room for {needed} pods{}, and there is room for {room}{}",
+        level.as_ref().map_or(String::new(), |it| format!(" with the same node label {it}")),
+        cause.as_ref().map_or(String::new(), |it| format!(": {it}"))
+    )]
+    GangDoesNotFit { needed: usize, room: usize, level: Option<Text>, cause: Option<Arc<Self>> },
+    /// The search for the gang's nodes passed the scheduler's limit on work.
+    #[display("its gang has too many members and constraints to be placed; make it smaller or simpler")]
     GangTooLarge,
+    /// Fewer than `min` of the gang's pods exist, or too few in this `role`.
+    #[display(
+        "its gang needs {min} pods{}, and fewer exist",
+        role.as_ref().map_or(String::new(), |it| format!(" in the role {it}"))
+    )]
+    GangIncomplete { min: usize, role: Option<Text> },
+    /// A quota, as `NAMESPACE/NAME`, would refuse the members that are yet to be created.
+    #[display("quota {quota} has no room for the members of its gang that are yet to be created")]
+    GangExceedsQuota { quota: Text },
+    /// The gang could not be completed, and its other pods are leaving their nodes.
+    #[display("its gang could not be completed, and will start again as a whole")]
+    GangRestarting,
+    /// The pod names a PodGroup that does not exist. `object` is as `kubectl get` takes it.
+    #[display("its gang is declared by {object}, which does not exist")]
+    GangNotFound { object: Text },
+    /// The gang's declaration asks for something that the scheduler does not do.
+    #[display("its gang cannot be scheduled as declared: {cause}")]
+    GangUnsupported { cause: Text },
+    /// What is left of a queue's maximum is reserved.
+    #[display("the rest of queue {queue}'s maximum is reserved for a gang that is ahead in line")]
+    QueueReserved { queue: Text },
     /// The pod waits for its gang's placeholders, which wait because of `cause`.
     #[display(
         "it waits for the placeholders of its gang{}",
@@ -75,6 +102,26 @@ pub enum WaitReason {
     /// The API server refused to restore the CPU requests that were lowered for a loan.
     #[display("its CPU requests were lowered for a loan, and cannot be put back: {error}")]
     RestoreRefused { error: Text },
+}
+
+/// A waiting group's place in line. It is stored in the reason's JSON as the field `line`, and displays as a clause
+/// that follows the reason's sentence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PlaceInLine {
+    /// The first is 1.
+    pub place: usize,
+    /// `None` if that depends on pods that state no run time.
+    pub expected_start: Option<Timestamp>,
+}
+
+impl fmt::Display for PlaceInLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it is number {} in line", self.place)?;
+        self.expected_start.map_or(Ok(()), |start| {
+            write!(f, ", and should start by {start:.0} if pods keep to their stated run times and none goes ahead of it")
+        })
+    }
 }
 
 /// The nodes that fail for one cause.
@@ -203,6 +250,11 @@ impl WaitReason {
         serde_json::from_str(condition.message.as_ref()?).ok()
     }
 
+    /// The sentence, with the pod's place in line if it has one.
+    pub fn sentence(&self, place: Option<PlaceInLine>) -> String {
+        place.map_or_else(|| self.to_string(), |place| format!("{self}; {place}"))
+    }
+
     /// Whether more nodes could help, which is what a cluster autoscaler wants to know.
     pub fn lacks_nodes(&self) -> bool {
         matches!(
@@ -212,7 +264,7 @@ impl WaitReason {
                 | Self::ResourceClaim { .. }
                 | Self::ResourceClaimMissing { .. }
                 | Self::GangExceedsCluster { .. }
-                | Self::GangDoesNotFit
+                | Self::GangDoesNotFit { .. }
         )
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use trimtab::Key;
 
 use crate::{
-    facts::{GangSpec, GangStage, Loan, PodFacts, Text},
+    facts::{BindMarks, GangSpec, GangStage, Loan, PodFacts, Text},
     wait_reason::WaitReason,
 };
 
@@ -42,6 +42,7 @@ pub enum Write {
         ticket: u64,
         node: Text,
         loan: Option<Loan>,
+        marks: BindMarks,
     },
     /// Restore the requests that were lowered for a loan.
     Restore,
@@ -69,6 +70,8 @@ pub enum GangWrite {
 pub struct Placeholder {
     pub key: Key,
     pub application: Text,
+    /// Its gang's name, unless the application gives it.
+    pub gang_name: Option<Text>,
     pub gang: Arc<GangSpec>,
     /// The index of its task group.
     pub group: usize,

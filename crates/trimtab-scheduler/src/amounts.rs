@@ -139,6 +139,16 @@ impl Amounts {
         self.update(resource, |amount| amount + more);
     }
 
+    pub fn add_times(&mut self, each: &Self, times: Amount) {
+        for (resource, amount) in each.iter() {
+            self.update(resource, |sum| sum.saturating_add(amount.saturating_mul(times)));
+        }
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.iter().all(|(resource, amount)| amount <= other.get(resource))
+    }
+
     /// How many resources it has an amount of.
     pub fn count(&self) -> usize {
         [self.cpu, self.memory, self.pods].iter().filter(|it| **it != 0).count() + self.others.len()

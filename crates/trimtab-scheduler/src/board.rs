@@ -8,12 +8,10 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     amounts::{Amount, Amounts, Resource, saturate},
-    dialects::{
-        Core,
-        yunikorn::placeholders::{Gangs, Phase},
-    },
+    dialects::Core,
+    facts::OnLoss,
     model::{
-        AppId, PodId, QueueId, ROOT, State,
+        PodId, QueueId, ROOT, State,
         history::Finished,
         queues::{App, Origin},
     },
@@ -26,7 +24,6 @@ const MAX_LISTED: usize = 16;
 #[derive(Clone, Copy)]
 pub struct Board<'c> {
     state: &'c State,
-    gangs: &'c Gangs,
 }
 
 /// Amounts under their names in Kubernetes: `cpu` in thousandths, and all else in whole units.
@@ -133,7 +130,7 @@ impl Serialize for Resources {
 
 impl<'c> Board<'c> {
     pub fn of(core: &'c Core) -> Self {
-        Self { state: core.state(), gangs: core.dialect() }
+        Self { state: core.state() }
     }
 
     /// Every queue, each followed by those below it.
@@ -171,37 +168,32 @@ impl<'c> Board<'c> {
     /// The active applications, and then those whose end or rejection is remembered.
     pub fn applications(self) -> Vec<AppRow> {
         let finished = self.state.history.ended.iter().chain(self.state.history.rejected.iter());
-        let active = self.state.queues.apps.iter().map(|(id, app)| self.active(id, app));
+        let active = self.state.queues.apps.values().map(|app| self.active(app));
         active.chain(finished.map(ended)).collect()
     }
 
-    fn active(self, id: AppId, app: &App) -> AppRow {
+    fn active(self, app: &App) -> AppRow {
         let pods = || app.pods.iter().map(|id| &self.state.pods[*id]);
         let unbound = || pods().filter(|pod| !pod.is_bound());
         let waiting = unbound().filter(|pod| !pod.is_hold()).count();
-        // A gang's members only wait for its placeholders, which know the cause.
-        let first_reason = |of_placeholder| {
-            unbound()
-                .filter(|pod| pod.is_hold() == of_placeholder)
-                .find_map(|pod| self.state.wait_reason(&pod.key))
-        };
+        let gang = app.pods.iter().find_map(|it| self.state.seat(*it)).map(|it| &self.state.gangs[it.gang]);
         AppRow {
             id: app.id.clone(),
             namespace: app.submitter.namespace.clone(),
             queue: self.state.queues.all[app.queue].path.clone(),
             user: app.submitter.identity.user.clone(),
             state: app.state().name(),
-            gang: self.gangs.get(id).map(|gang| match gang.phase {
-                Phase::Forming | Phase::Recording(_) => "Forming",
-                Phase::Running => "Formed",
-                Phase::Over => "Dissolved",
+            gang: gang.map(|gang| match gang.all.placed {
+                _ if gang.is_dissolved && gang.terms.on_loss != OnLoss::Tolerate => "Dissolved",
+                placed if placed == 0 || gang.is_mending() => "Forming",
+                _ => "Formed",
             }),
             submitted: app.submitted.0,
             ended: None,
             bound: pods().filter(|pod| !pod.is_hold()).count() - waiting,
             waiting,
             used: Resources::of(&app.used),
-            why: first_reason(true).or_else(|| first_reason(false)).map(|it| it.to_string().into()),
+            why: app.pods.iter().find_map(|it| self.why(*it)),
         }
     }
 
@@ -237,6 +229,11 @@ impl<'c> Board<'c> {
         node.iter().flat_map(|it| &it.residents).map(|it| self.pod(it.pod)).collect()
     }
 
+    fn why(self, id: PodId) -> Option<Arc<str>> {
+        let key = &self.state.pods[id].key;
+        Some(self.state.wait_reason(key)?.sentence(self.state.shown_place(key)).into())
+    }
+
     fn pod(self, id: PodId) -> PodRow {
         let (pod, footprint) = (&self.state.pods[id], self.state.footprint(id));
         let bound_to = pod.node().filter(|_| pod.is_bound());
@@ -248,7 +245,7 @@ impl<'c> Board<'c> {
             placeholder: pod.is_hold(),
             request: Resources::of(&footprint.request),
             borrowed: footprint.borrowed,
-            why: self.state.wait_reason(&pod.key).map(|it| it.to_string().into()),
+            why: self.why(id),
         }
     }
 }

@@ -12,16 +12,20 @@ use crate::{
         faults::Faults,
         handle::CoreHandle,
         named_map::NamedMap,
+        pod_groups,
         resizes::Resizes,
+        usage,
         watchdog::Watchdog,
     },
-    names, publisher,
+    names::{self, SchedulerNames},
+    publisher,
 };
 
 /// The scheduler component. Every replica must be given the same options.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Scheduler {
+    names: SchedulerNames,
     takeover: bool,
     tenant_queues: bool,
     fault_injection: bool,
@@ -33,6 +37,13 @@ impl Scheduler {
     /// The default options.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The values of `spec.schedulerName` to answer to besides `trimtab` and `yunikorn`, such as `volcano` for
+    /// operators that write that name themselves. No other scheduler may answer to them. Default: none.
+    pub fn names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.names.others = names.into_iter().map(Into::into).collect();
+        self
     }
 
     /// Whether new pods that name another scheduler are made ours, unless they are system-critical. Default: no.
@@ -83,11 +94,12 @@ impl Scheduler {
             configuration::store(last_good.clone(), stored.clone(), context)
         });
 
-        let feeds = Arc::new(Feeds::start(cluster, self.tenant_queues)?);
+        let feeds = Arc::new(Feeds::start(cluster, self.tenant_queues, self.names.clone())?);
         let handle = CoreHandle::new(component.leadership().clone());
         let map = NamedMap::watch(cluster, manager.namespace(), names::RESIZES)?;
         let resizes = Resizes { handle: handle.clone(), feeds: feeds.clone(), map };
         let options = admission::Options {
+            schedulers: self.names.clone(),
             takeover: self.takeover,
             tenant_queues: self.tenant_queues,
             config_namespace,
@@ -117,6 +129,10 @@ impl Scheduler {
         manager.liveness_check("scheduler", move || watched.check());
         let faults = self.fault_injection.then(|| Faults::new(cluster));
         applications::add(&component, &handle)?;
+        pod_groups::add(&component, &handle, self.names.contains("volcano"))?;
+        let past_use = NamedMap::watch(cluster, manager.namespace(), names::USAGE)?;
+        let (map, asked) = (past_use.clone(), handle.clone());
+        component.spawn("scheduler-usage", move |context| usage::store(map.clone(), asked.clone(), context));
         if let Some(faults) = &faults {
             manager.spawn("scheduler-faults", faults.clone().run());
         }
@@ -126,6 +142,7 @@ impl Scheduler {
                 feeds.clone(),
                 config.clone(),
                 handle.clone(),
+                past_use.clone(),
                 faults.clone(),
                 watchdog.clone(),
                 context,

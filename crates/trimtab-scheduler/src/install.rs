@@ -12,7 +12,8 @@ use trimtab_console::registration::dns_label;
 use crate::{
     api::{Application, OpportunisticResource},
     config::MAPS,
-    names::{LAST_GOOD, RESIZES, WEBHOOKS},
+    controller::kinds,
+    names::{LAST_GOOD, RESIZES, USAGE, WEBHOOKS},
 };
 
 const NAME: &str = "trimtab-scheduler";
@@ -66,7 +67,11 @@ impl Install {
         let config_namespace = self.scheduler_config_namespace.as_deref().unwrap_or(namespace);
         let configure = named(rule(&[""], &["configmaps"], READ), MAPS);
         let keep = rule(&[""], &["configmaps"], &["get", "list", "watch", "create", "update", "patch"]);
-        let own = [for_lease(NAME), for_certificate(NAME), Vec::from_iter(named(keep, [LAST_GOOD, RESIZES]))];
+        let own = [
+            for_lease(NAME),
+            for_certificate(NAME),
+            Vec::from_iter(named(keep, [LAST_GOOD, RESIZES, USAGE])),
+        ];
         Needs::new()
             .with_crds(self.publish_idle_cpus.then(OpportunisticResource::crd))
             .with_crds(self.applications.then(Application::crd))
@@ -78,7 +83,9 @@ impl Install {
 
     fn cluster_rules(&self) -> Vec<PolicyRule> {
         let mut rules = vec![
-            rule(&[""], &["pods", "nodes", "namespaces"], READ),
+            rule(&[""], &["pods", "nodes", "namespaces", "resourcequotas"], READ),
+            rule(&["batch"], &["jobs"], READ),
+            rule(&[kinds::NATIVE[0].group, kinds::VOLCANO.group], &["podgroups/status"], &["patch"]),
             rule(&[""], &["pods/binding"], &["create"]),
             rule(&[""], &["pods/status", "pods/resize"], &["patch"]),
             // Placeholders are made and removed, and victims deleted.
@@ -99,6 +106,7 @@ impl Install {
             rule(&["resource.k8s.io"], &["resourceclaims"], READ),
             rule(&["resource.k8s.io"], &["resourceclaims/status"], &["patch"]),
         ];
+        rules.extend(kinds::ALL.map(|it| rule(&[it.group], &[it.plural], READ)));
         rules.extend(for_webhooks(&[WEBHOOKS]));
         rules.extend(for_metrics());
         rules.extend(self.publish_idle_cpus.then(|| rule(&["metrics.k8s.io"], &["pods"], &["list"])));

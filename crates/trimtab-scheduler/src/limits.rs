@@ -32,6 +32,7 @@ pub const GANG_GROUP_NAME: SizeLimit = limit(253, "bytes in a task group's name"
 pub const GANG_TERMS: SizeLimit = limit(256, POD_TERMS.unit);
 /// Each placeholder is a copy of its task group.
 pub const GANG_MEBIBYTES: SizeLimit = limit(64, "MiB of placeholders");
+pub const TOPOLOGY_LEVELS: SizeLimit = limit(16, "levels");
 
 /// Of a node, a queue, a namespace's annotation or a quota.
 pub const RESOURCES: SizeLimit = limit(256, POD_RESOURCES.unit);

@@ -1,10 +1,26 @@
 //! The labels, annotations and other names that users' manifests rely on.
 
 use trimtab::util::cut;
-pub use trimtab_api::pod::{APP_ID, LEGACY_APP_ID, LEGACY_QUEUE, QUEUE};
+pub use trimtab_api::pod::{APP_ID, LEGACY_APP_ID, LEGACY_QUEUE, OTHER_QUEUES, QUEUE};
 
-/// The values of `spec.schedulerName` that we answer to.
+/// The values of `spec.schedulerName` that we always answer to.
 pub const SCHEDULERS: [&str; 2] = ["trimtab", "yunikorn"];
+
+/// All the values that we answer to.
+#[derive(Clone, Debug, Default)]
+pub struct SchedulerNames {
+    pub others: Vec<String>,
+}
+
+impl SchedulerNames {
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        SCHEDULERS.into_iter().chain(self.others.iter().map(String::as_str))
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.all().any(|it| it == name)
+    }
+}
 
 pub const PREFIX: &str = "yunikorn.apache.org/";
 pub const USER_INFO: &str = "yunikorn.apache.org/user.info";
@@ -26,6 +42,7 @@ pub const QUEUE_TERMS: &str = "trimtab.dev/queue-";
 pub const QUEUE_MAX: &str = "trimtab.dev/queue-max";
 pub const QUEUE_GUARANTEED: &str = "trimtab.dev/queue-guaranteed";
 pub const QUEUE_WEIGHT: &str = "trimtab.dev/queue-weight";
+pub const QUEUE_ORDER: &str = "trimtab.dev/queue-order";
 
 /// Annotations on a gang's pods.
 pub const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
@@ -34,6 +51,73 @@ pub const GANG_PARAMETERS: &str = "yunikorn.apache.org/schedulingPolicyParameter
 pub const PLACEHOLDER: &str = "internal.yunikorn.apache.org/placeholder";
 /// A condition of a gang's first pod.
 pub const GANG_CONDITION: &str = "trimtab.dev/Gang";
+/// An annotation on a placeholder of a gang that was inferred.
+pub const PLACEHOLDER_GANG: &str = "trimtab.dev/placeholder-of";
+
+/// A label or annotation on a workload, its pods or its namespace, which has a gang inferred.
+pub const GANG: &str = "trimtab.dev/gang";
+/// Annotations that a binding adds.
+pub const GANG_SIZE: &str = "trimtab.dev/gang-started-with";
+pub const BACKFILL: &str = "trimtab.dev/backfill";
+
+/// How a pod joins a gang in other schedulers' dialects, and says which role it has there.
+pub const COSCHEDULING_GROUP: &str = "scheduling.x-k8s.io/pod-group";
+pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
+pub const VOLCANO_TASK: &str = "volcano.sh/task-spec";
+pub const KAI_GROUP: &str = "pod-group-name";
+pub const KAI_SUBGROUP: &str = "kai.scheduler/subgroup-name";
+pub const KUEUE_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
+pub const KUEUE_COUNT: &str = "kueue.x-k8s.io/pod-group-total-count";
+pub const KUEUE_FAST_ADMISSION: &str = "kueue.x-k8s.io/pod-group-fast-admission";
+pub const KUEUE_ROLE: &str = "kueue.x-k8s.io/role-hash";
+
+/// The labels and annotations without [`PREFIX`] that choose a pod's queue or gang.
+pub const STEERING: [&str; 8] = [
+    LEGACY_QUEUE,
+    OTHER_QUEUES[0],
+    OTHER_QUEUES[1],
+    PLACEHOLDER_GANG,
+    COSCHEDULING_GROUP,
+    VOLCANO_GROUP,
+    KAI_GROUP,
+    KUEUE_GROUP,
+];
+
+/// The required level, the preferred level, and the Topology object.
+pub const KAI_TOPOLOGY: [&str; 3] = [
+    "kai.scheduler/topology-required-placement",
+    "kai.scheduler/topology-preferred-placement",
+    "kai.scheduler/topology",
+];
+/// The required level, the preferred level, and the name under which several roles share a domain.
+pub const KUEUE_TOPOLOGY: [&str; 3] = [
+    "kueue.x-k8s.io/podset-required-topology",
+    "kueue.x-k8s.io/podset-preferred-topology",
+    "kueue.x-k8s.io/podset-group-name",
+];
+/// These ask for a domain for each slice of a role.
+pub const SLICES: [&str; 3] = [
+    "kueue.x-k8s.io/podset-slice-required-topology",
+    "kueue.x-k8s.io/podset-slice-required-topology-constraints",
+    "kai.scheduler/segment-topology-required-placement",
+];
+
+/// The labels that operators put on their pods.
+pub const JOBSET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
+pub const JOBSET_JOB: &str = "jobset.sigs.k8s.io/replicatedjob-name";
+pub const JOBSET_ATTEMPT: &str = "jobset.sigs.k8s.io/restart-attempt";
+pub const LWS_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
+pub const LWS_GROUP: &str = "leaderworkerset.sigs.k8s.io/group-key";
+pub const LWS_INDEX: &str = "leaderworkerset.sigs.k8s.io/worker-index";
+pub const RAY_CLUSTER: &str = "ray.io/cluster";
+pub const RAY_GROUP: &str = "ray.io/group";
+pub const RAY_NODE_TYPE: &str = "ray.io/node-type";
+pub const SPARK_APPLICATION: &str = "sparkoperator.k8s.io/app-name";
+pub const SPARK_ROLE: &str = "spark-role";
+/// The roles in a `LeaderWorkerSet`'s gang, and that of a Ray cluster's head. No worker group can have its name.
+pub const LEADER: &str = "leader";
+pub const WORKER: &str = "worker";
+pub const RAY_HEAD: &str = "(head)";
 
 /// Annotations on a pod that may borrow CPUs, and on one that has.
 pub const RUNTIME: &str = "predictions.scheduler.titus.netflix.com/runtime";
@@ -48,7 +132,9 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// The name of both of our webhook configurations.
 pub const WEBHOOKS: &str = "trimtab-scheduler";
 
-/// ConfigMaps in our own namespace: the last good configuration, and the resizes that standbys ask the leader about.
+/// ConfigMaps in our own namespace: the last good configuration, use over time, and the resizes that standbys ask the
+/// leader about.
+pub const USAGE: &str = "trimtab-scheduler-usage";
 pub const LAST_GOOD: &str = "trimtab-scheduler-last-good";
 pub const RESIZES: &str = "trimtab-scheduler-resizes";
 

@@ -51,6 +51,9 @@ struct RunFlags {
     #[arg(long, env = "TRIMTAB_TENANT_QUEUES")]
     #[arg(value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     tenant_queues: Option<bool>,
+    /// Scheduler names to answer to besides trimtab and yunikorn, such as volcano,kai-scheduler
+    #[arg(long, env = "TRIMTAB_SCHEDULER_NAMES", value_name = "NAMES", value_delimiter = ',')]
+    scheduler_names: Vec<String>,
     /// Also schedule new pods that name another scheduler, outside kube-system and our namespace
     #[arg(long, env = "TRIMTAB_SCHEDULER_TAKEOVER")]
     scheduler_takeover: bool,
@@ -128,6 +131,7 @@ impl Registration for SchedulerRegistration {
     async fn start(&self, manager: &Manager, _: &Process) -> Result<Option<Arc<dyn Backend>>> {
         let mut scheduler = Scheduler::new()
             .tenant_queues(self.has_tenant_queues())
+            .names(self.run.scheduler_names.iter().map(|it| it.trim()).filter(|it| !it.is_empty()))
             .takeover(self.run.scheduler_takeover)
             .fault_injection(self.run.scheduler_fault_injection)
             .config_namespace(self.config_namespace(manager.namespace()));

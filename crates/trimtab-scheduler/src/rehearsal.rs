@@ -11,13 +11,17 @@ use crate::{
     action::{Outcome, Write},
     config::Config,
     dialects::Core,
-    facts::{Object, PodFacts, Window},
-    model::Input,
+    facts::{Object, Window},
+    model::{Input, queues::PastUse},
+    names::SchedulerNames,
     time::Time,
 };
 
 /// A core whose every write succeeds.
-pub struct Rehearsal(Core);
+pub struct Rehearsal {
+    core: Core,
+    evicted: Vec<Key>,
+}
 
 /// An object that has been read, and can be given to a rehearsal.
 #[derive(Clone)]
@@ -38,7 +42,7 @@ impl Change {
     pub fn read(object: &Value) -> serde_json::Result<Self> {
         let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
         let input = match object["kind"].as_str().unwrap_or_default() {
-            "Pod" => Input::Pod(PodFacts::read(Object::deserialize(object)?).map(Box::new)),
+            "Pod" => Input::of_pod(Some(Object::deserialize(object)?), &SchedulerNames::default()),
             "Node" => Input::Node(Deserialize::deserialize(object)?),
             "Namespace" => Input::Namespace(Deserialize::deserialize(object)?),
             "OpportunisticResource" => Input::Window(Window::read(Object::deserialize(object)?)),
@@ -46,37 +50,66 @@ impl Change {
         };
         Ok(Self(Key::new(text("namespace"), text("name")), input))
     }
+
+    /// The deletion of a pod.
+    pub fn pod_gone(pod: Key) -> Self {
+        Self(pod, Input::Pod(None))
+    }
 }
 
 impl Rehearsal {
     /// Starts at time 0 with this queue file.
     pub fn new(queues: &str) -> Result<Self, Box<dyn Error + Send + Sync>> {
-        Ok(Self(Core::new(Arc::new(Config::from_queue_text(queues)?), Time(0))))
+        let core = Core::new(Arc::new(Config::from_queue_text(queues)?), PastUse::default(), Time(0));
+        Ok(Self { core, evicted: Vec::new() })
     }
 
     /// Takes in an object.
     pub fn apply(&mut self, Change(key, input): Change) {
-        self.0.apply(key, input);
+        self.core.apply(key, input);
+    }
+
+    /// Moves the clock, which is in milliseconds.
+    pub fn advance(&mut self, now: i64) {
+        self.core.advance(Time(now));
     }
 
     /// Decides all that can be at this time, in milliseconds.
     pub fn decide(&mut self, now: i64) -> Vec<Binding> {
-        self.0.advance(Time(now));
-        while self.0.decide(1024) {}
-        self.0.take_notices();
+        self.advance(now);
+        while self.core.decide(1024) {}
+        self.core.take_notices();
         let mut bindings = Vec::new();
-        while let Some(action) = self.0.take_action() {
+        while let Some(action) = self.core.take_action() {
             if let Write::Bind { node, loan, .. } = &action.write {
                 let loan = loan.as_ref().map(|loan| serde_json::json!(loan));
                 bindings.push(Binding { pod: action.pod.key.clone(), node: node.clone(), loan });
             }
-            self.0.done(action, &Outcome::Done);
+            self.evicted
+                .extend(matches!(action.write, Write::Preempt { .. }).then(|| action.pod.key.clone()));
+            self.core.done(action, &Outcome::Done);
         }
         bindings
     }
 
+    /// The pods that have been evicted since the last call.
+    pub fn take_evicted(&mut self) -> Vec<Key> {
+        std::mem::take(&mut self.evicted)
+    }
+
+    /// When there is next something to decide, if nothing changes.
+    pub fn next_deadline(&self) -> Option<i64> {
+        self.core.next_deadline().map(|it| it.0)
+    }
+
+    /// The pod's place in line, and its expected start, as its condition would show them.
+    pub fn expected_start(&self, pod: &Key) -> Option<(usize, i64)> {
+        let place = self.core.state().shown_place(pod)?;
+        Some((place.place, place.expected_start?.as_millisecond()))
+    }
+
     /// Checks that every account equals the sum of its pods.
     pub fn audit(&self) -> Result<(), String> {
-        self.0.state().audit()
+        self.core.state().audit()
     }
 }

@@ -7,6 +7,8 @@ use std::cell::Cell;
 
 /// After this much, a step ends at its next chance.
 pub const STEP: u64 = 500_000;
+/// A gang is tried in one piece, and given up after this much.
+pub const TRIAL: u64 = 40 * STEP;
 /// What it costs to enter a pod in one set of accounts, or to take it out.
 pub const POD: usize = 100;
 

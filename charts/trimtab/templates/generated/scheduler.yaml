@@ -6,7 +6,9 @@ apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "ClusterRole"
 metadata: {"labels":{"app.kubernetes.io/part-of":"trimtab"},"name":"trimtab-scheduler"}
 rules:
-  - {"apiGroups":[""],"resources":["pods","nodes","namespaces"],"verbs":["get","list","watch"]}
+  - {"apiGroups":[""],"resources":["pods","nodes","namespaces","resourcequotas"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["batch"],"resources":["jobs"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["scheduling.k8s.io","scheduling.volcano.sh"],"resources":["podgroups/status"],"verbs":["patch"]}
   - {"apiGroups":[""],"resources":["pods/binding"],"verbs":["create"]}
   - {"apiGroups":[""],"resources":["pods/status","pods/resize"],"verbs":["patch"]}
   - {"apiGroups":[""],"resources":["pods"],"verbs":["create","delete"]}
@@ -21,6 +23,16 @@ rules:
   - {"apiGroups":["scheduling.k8s.io"],"resources":["priorityclasses"],"verbs":["get","list","watch"]}
   - {"apiGroups":["resource.k8s.io"],"resources":["resourceclaims"],"verbs":["get","list","watch"]}
   - {"apiGroups":["resource.k8s.io"],"resources":["resourceclaims/status"],"verbs":["patch"]}
+  - {"apiGroups":["scheduling.k8s.io"],"resources":["podgroups"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["scheduling.x-k8s.io"],"resources":["podgroups"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["scheduling.volcano.sh"],"resources":["podgroups"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["scheduling.run.ai"],"resources":["podgroups"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["jobset.x-k8s.io"],"resources":["jobsets"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["leaderworkerset.x-k8s.io"],"resources":["leaderworkersets"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["ray.io"],"resources":["rayclusters"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["sparkoperator.k8s.io"],"resources":["sparkapplications"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["kueue.x-k8s.io"],"resources":["topologies"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["kai.scheduler"],"resources":["topologies"],"verbs":["get","list","watch"]}
   - {"apiGroups":["admissionregistration.k8s.io"],"resources":["mutatingwebhookconfigurations","validatingwebhookconfigurations"],"verbs":["create"]}
   - {"apiGroups":["admissionregistration.k8s.io"],"resourceNames":["trimtab-scheduler"],"resources":["mutatingwebhookconfigurations","validatingwebhookconfigurations"],"verbs":["get","list","watch","update","patch"]}
   - {"apiGroups":["authentication.k8s.io"],"resources":["tokenreviews"],"verbs":["create"]}
@@ -43,7 +55,7 @@ rules:
   - {"apiGroups":["coordination.k8s.io"],"resourceNames":["trimtab-scheduler"],"resources":["leases"],"verbs":["get","list","watch","update","patch"]}
   - {"apiGroups":[""],"resources":["secrets"],"verbs":["create"]}
   - {"apiGroups":[""],"resourceNames":["trimtab-scheduler-webhook"],"resources":["secrets"],"verbs":["get","list","watch","update","patch"]}
-  - {"apiGroups":[""],"resourceNames":["trimtab-scheduler-last-good","trimtab-scheduler-resizes"],"resources":["configmaps"],"verbs":["get","list","watch","create","update","patch"]}
+  - {"apiGroups":[""],"resourceNames":["trimtab-scheduler-last-good","trimtab-scheduler-resizes","trimtab-scheduler-usage"],"resources":["configmaps"],"verbs":["get","list","watch","create","update","patch"]}
 ---
 apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "RoleBinding"

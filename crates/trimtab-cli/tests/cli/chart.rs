@@ -124,7 +124,7 @@ async fn run_takes_the_arguments_and_files_that_the_chart_gives_it() {
     let helm = Helm::find().await;
     let files = json!({
         "tenancy": {"extraArgs": ["--hrq-fail-open"]},
-        "scheduler": {"tenantQueues": true, "takeover": true},
+        "scheduler": {"tenantQueues": true, "takeover": true, "names": ["volcano", "kai-scheduler"]},
         "flink": {"gangs": true},
         "fleetHub": {"config": {
             "apiVersion": "controllermanager.config.gardener.cloud/v1alpha1", "kind": "ControllerManagerConfiguration",
@@ -159,7 +159,8 @@ async fn run_takes_the_arguments_and_files_that_the_chart_gives_it() {
             given.extend(arguments);
         }
         let flags = "--hrq-fail-open --tenant-queues --scheduler-takeover --publish-idle-cpus --flink-gangs \
-                     --flink-conf-dir --hub-config --agent-config --excluded-namespace=queues";
+                     --flink-conf-dir --hub-config --agent-config --excluded-namespace=queues \
+                     --scheduler-names=volcano,kai-scheduler";
         for flag in flags.split(' ') {
             assert_eq!(given.iter().filter(|it| it.starts_with(flag)).count(), 1, "{flag} in {given:?}");
         }

@@ -89,10 +89,14 @@ async fn pods_and_placeholders_that_the_previous_release_left_waiting_carry_on()
         if stored.contains("NoNodeFits") { Ok(()) } else { Err(stored) }
     })
     .await;
-    assert_eq!(expect(&api, &bound, &waiting).await, placeholders);
+    // The gang that has all its members needs no placeholder, and gives up the part of its room that it had.
+    let waiting = ["late-0", "late-1", "late-2", "lone"];
+    assert!(
+        expect(&api, &["big-0", "big-1", "early-0", "tg-early"], &waiting).await.is_subset(&placeholders)
+    );
 
     put("early-1", member("early", 2, "500m")).await;
-    expect(&api, &["big-0", "big-1", "early-0", "early-1", "tg-late", "tg-late"], &waiting).await;
+    expect(&api, &["big-0", "big-1", "early-0", "early-1"], &waiting).await;
     for name in ["big-0", "big-1"] {
         api.delete(&Kind::Pod.at(NAMESPACE, name)).await.unwrap();
     }

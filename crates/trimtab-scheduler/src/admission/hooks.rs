@@ -30,7 +30,7 @@ use crate::{
     config::MAPS,
     controller::configuration::Configs,
     facts::TenantTerms,
-    names::{self, QUEUE_TERMS, SCHEDULERS, USER_INFO},
+    names::{self, QUEUE_TERMS, SchedulerNames, USER_INFO},
 };
 
 /// The default `systemUsers`. They only copy an identity from an object that was checked.
@@ -47,8 +47,12 @@ const CRON_JOB: Template = Template(".?spec.?jobTemplate.?spec.?template");
 
 // JSON's strings and lists are CEL's too.
 impl Template {
-    fn names_us(self) -> String {
-        format!("object{}.?spec.?schedulerName.orValue('') in {}", self.0, json!(SCHEDULERS))
+    fn names_us(self, schedulers: &SchedulerNames) -> String {
+        format!(
+            "object{}.?spec.?schedulerName.orValue('') in {}",
+            self.0,
+            json!(schedulers.all().collect::<Vec<_>>())
+        )
     }
 
     fn identity_in(self, object: &str) -> String {
@@ -84,7 +88,9 @@ fn pod_rule() -> RuleWithOperations {
 impl Handlers {
     /// All the webhooks, and the rules that [`guard_pods`] is to keep.
     pub(super) fn webhooks(self: &Arc<Self>) -> (Vec<Webhook>, Rules) {
-        let pod_guard = self.for_pods(self.guard("podidentities")).condition("ours", &POD.names_us());
+        let pod_guard = self
+            .for_pods(self.guard("podidentities"))
+            .condition("ours", &POD.names_us(&self.options.schedulers));
         let pod_rules = pod_guard.rules();
         let mut hooks = vec![
             self.for_pods(self.mutator("pods", POD)).rule(pod_rule()),
@@ -106,7 +112,7 @@ impl Handlers {
     }
 
     fn mutator(self: &Arc<Self>, stem: &str, template: Template) -> Webhook {
-        let (handlers, names_us) = (self.clone(), template.names_us());
+        let (handlers, names_us) = (self.clone(), template.names_us(&self.options.schedulers));
         let is_ours =
             self.may_take_over().map_or_else(|| names_us.clone(), |may| format!("{may} || {names_us}"));
         Webhook::mutating(&name(stem), move |request| handlers.clone().identify(request))
@@ -122,7 +128,8 @@ impl Handlers {
 
     /// A workload that is only taken over may be made while we are down, unless it states an identity.
     fn workload_guard(self: &Arc<Self>, stem: &str, template: Template) -> Webhook {
-        let named = format!("{} && ({})", template.names_us(), template.is_new_or_changed());
+        let named =
+            format!("{} && ({})", template.names_us(&self.options.schedulers), template.is_new_or_changed());
         let or_taken = |may| {
             let (stated, is_new) = (template.identity_in("object"), template.is_new_or_changes_identity());
             format!("{named} || {may} && {stated} != '' && ({is_new})")
@@ -146,7 +153,7 @@ impl Handlers {
         let is_bound = "object.spec.?nodeName.orValue('') != ''";
         Webhook::validating(&name("resizes"), move |request| handlers.clone().validate_resize(request))
             .rule(Rules::rule(&ResourceType::of::<Pod>(), Some("resize"), [Update]))
-            .condition("ours", &POD.names_us())
+            .condition("ours", &POD.names_us(&self.options.schedulers))
             .condition("not-for-a-loan", &format!("{} || {is_bound}", not_sent_by(&self.options.identity)))
             .with_side_effects()
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     config::{AdmissionSettings, Config, NamespaceFilter},
     facts::{self, Labels, UserInfo},
-    names::{self, ALLOW_PREEMPTION, APP_ID, LEGACY_APP_ID, SCHEDULERS, USER_INFO},
+    names::{self, ALLOW_PREEMPTION, APP_ID, LEGACY_APP_ID, SCHEDULERS, SchedulerNames, USER_INFO},
 };
 
 type Map = BTreeMap<String, String>;
@@ -69,10 +69,6 @@ impl<'a> Template<'a> {
         Ok(Self { metadata, spec, whole, is_copied })
     }
 
-    fn names_us(&self) -> bool {
-        SCHEDULERS.contains(&self.spec.scheduler_name.as_str())
-    }
-
     fn identity(&self) -> Option<&String> {
         self.metadata.annotations.get(USER_INFO).filter(|it| !it.is_empty())
     }
@@ -100,6 +96,7 @@ impl Submission<'_> {
 }
 
 pub(super) struct Environment<'a> {
+    pub schedulers: &'a SchedulerNames,
     pub takeover: bool,
     pub config: &'a Config,
     pub namespace: &'a str,
@@ -119,11 +116,15 @@ impl Environment<'_> {
         self.is_within(&self.config.admission.processed, names::ENABLE_NAMESPACE)
     }
 
+    fn is_named_by(&self, template: &Template<'_>) -> bool {
+        self.schedulers.contains(&template.spec.scheduler_name)
+    }
+
     /// Whether we are to place such a pod. One that has its node needs no scheduler.
     fn is_ours(&self, template: &Template<'_>) -> bool {
         let is_exempt = template.metadata.labels.get("app").is_some_and(|app| app == "yunikorn")
             || SYSTEM_CLASSES.contains(&template.spec.priority_class_name.as_str());
-        template.names_us()
+        self.is_named_by(template)
             || (self.takeover && self.is_processed() && !is_exempt && template.spec.node.is_empty())
     }
 }
@@ -177,7 +178,7 @@ pub(super) fn decide(
     if submission.kind != "Pod" || submission.old.is_some() {
         return Ok(additions);
     }
-    additions.take_over = !template.names_us();
+    additions.take_over = !environment.is_named_by(template);
     if !template.has_app_id()
         && environment.is_within(&environment.config.admission.labelled, names::GENERATE_APP_ID)
     {

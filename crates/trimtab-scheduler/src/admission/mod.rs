@@ -6,7 +6,10 @@ mod identity;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use k8s_openapi::api::{
     core::v1::{ConfigMap, Namespace},
@@ -27,8 +30,8 @@ use crate::{
         configuration::Configs,
         resizes::{Resizes, Verdict},
     },
-    facts::{Labels, Object, PodView, Resize},
-    names::{self, USER_INFO},
+    facts::{Labels, Object, PodFacts, PodView, Resize},
+    names::{self, SchedulerNames, USER_INFO},
 };
 
 /// How long a request waits for each thing that it needs. It then goes on without, since an answer that came
@@ -36,6 +39,7 @@ use crate::{
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Options {
+    pub schedulers: SchedulerNames,
     /// Whether pods that name another scheduler become ours.
     pub takeover: bool,
     /// Whether hierarchical quotas give the terms of queues.
@@ -82,7 +86,28 @@ impl Handlers {
         let additions = self.decide(&request).await?;
         let Some(mut object) = request.object else { return Ok(None) };
         additions.apply(&request.kind.kind, &mut object);
+        if request.kind.kind == "Pod" && request.old_object.is_none() {
+            self.check_precedence(&object, request.namespace.as_deref().unwrap_or_default()).await?;
+        }
         Ok(Some(object))
+    }
+
+    /// Refuses a gang's new member while an earlier gang waits for the same quota. Only the leader knows of that. What a
+    /// standby lets through is deleted if it comes to a deadlock.
+    async fn check_precedence(&self, pod: &DynamicObject, namespace: &str) -> Result<(), Refusal> {
+        let core = &self.options.resizes.handle;
+        if !core.is_quota_contended.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let mut pod = serde_json::to_value(pod).and_then(PodView::deserialize).map_err(Refusal::invalid)?;
+        pod.metadata.namespace = namespace.into();
+        let Some(pod) = PodFacts::read(pod, &self.options.schedulers) else { return Ok(()) };
+        match timeout(LOOKUP_TIMEOUT, core.ask(move |core| core.quota_refusing(pod))).await {
+            Ok(Ok(Some(quota))) => Err(Refusal::forbidden(format!(
+                "quota {quota} is kept for an earlier gang that still has to create some of its pods; try again later"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Validates the object as it will be stored. If [`identify`](Self::identify) has seen it, nothing is left to add.
@@ -120,6 +145,7 @@ impl Handlers {
             annotations::<PriorityClass>(&self.priority_classes, class),
         );
         let environment = Environment {
+            schedulers: &self.options.schedulers,
             // Without a configuration we place nothing, so a pod that we took over would be stranded.
             takeover: self.options.takeover && config.is_some() && namespace != self.own_namespace,
             config: &config.unwrap_or_default(),

@@ -75,6 +75,7 @@ impl Case<'_> {
                 old: old.as_ref(),
             },
             &Environment {
+                schedulers: &crate::names::SchedulerNames::default(),
                 takeover: self.takeover,
                 config: &Config::from_maps(None, Some(&settings)).unwrap(),
                 namespace: self.namespace,

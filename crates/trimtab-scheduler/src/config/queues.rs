@@ -68,6 +68,8 @@ pub struct Properties {
     pub priority_offset: i32,
     pub preemption: PreemptionPolicy,
     pub preemption_delay: Option<Duration>,
+    /// Whether a pod may preempt those of lower priority in its own queue.
+    pub priority_preempts: Option<bool>,
     pub quota_preemption_delay: Option<Duration>,
     /// Every property as it was written.
     pub written: Arc<BTreeMap<String, String>>,
@@ -78,6 +80,17 @@ pub enum ApplicationOrder {
     #[default]
     Fifo,
     Fair,
+    /// By past and present use: of each child queue, and in a leaf of each application's user.
+    Usage,
+}
+
+impl ApplicationOrder {
+    pub const NAMES: [(&str, Self); 4] =
+        [("fifo", Self::Fifo), ("fair", Self::Fair), ("usage", Self::Usage), ("stateaware", Self::Fifo)];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::NAMES.into_iter().find(|it| it.0.eq_ignore_ascii_case(name)).map(|(_, order)| order)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

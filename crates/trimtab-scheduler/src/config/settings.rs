@@ -19,6 +19,8 @@ pub struct Settings {
     pub unique_app_ids: bool,
     pub gangs: bool,
     pub placeholder: Placeholder,
+    /// The time after which past use counts half.
+    pub usage_half_life: Duration,
     /// Writes a second, at least 1.
     pub qps: u32,
     /// The most writes at once after an idle period, at least 1.
@@ -43,6 +45,7 @@ impl Default for Settings {
             unique_app_ids: false,
             gangs: true,
             placeholder: Placeholder { image: "registry.k8s.io/pause:3.7".into(), ..Placeholder::default() },
+            usage_half_life: Duration::from_hours(24),
             qps: 1000,
             burst: 1000,
         }
@@ -70,6 +73,7 @@ impl Settings {
         settings.placeholder.run_as_user = keys.read("service.placeholderRunAsUser", id)?;
         settings.placeholder.run_as_group = keys.read("service.placeholderRunAsGroup", id)?;
         settings.placeholder.fs_group = keys.read("service.placeholderFsGroup", id)?;
+        keys.set("service.usageHalfLife", &mut settings.usage_half_life, positive_duration)?;
         keys.set("kubernetes.qps", &mut settings.qps, rate)?;
         keys.set("kubernetes.burst", &mut settings.burst, rate)?;
         Ok(settings)

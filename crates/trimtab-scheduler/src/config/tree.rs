@@ -232,12 +232,10 @@ fn set_property(properties: &mut Properties, key: &str, text: &str) -> Result<()
         let found = choices.iter().find(|it| it.0.eq_ignore_ascii_case(text)).map(|it| it.1);
         found.ok_or_else(|| format!("{text:?} is none of {}", choices.iter().map(|it| it.0).join(", ")))
     }
-    use ApplicationOrder::{Fair, Fifo};
     use PreemptionPolicy::{Default, Disabled, Fence};
     match key {
         "application.sort.policy" => {
-            let order = one_of(text, &[("fifo", Fifo), ("fair", Fair), ("stateaware", Fifo)])?;
-            properties.application_order = Some(order);
+            properties.application_order = Some(one_of(text, &ApplicationOrder::NAMES)?);
         }
         "application.sort.priority" => {
             properties.priority_first = Some(one_of(text, &[("enabled", true), ("disabled", false)])?);
@@ -252,6 +250,9 @@ fn set_property(properties: &mut Properties, key: &str, text: &str) -> Result<()
         "preemption.policy" => {
             properties.preemption =
                 one_of(text, &[("default", Default), ("fence", Fence), ("disabled", Disabled)])?;
+        }
+        "preemption.priority" => {
+            properties.priority_preempts = Some(one_of(text, &[("enabled", true), ("disabled", false)])?);
         }
         "preemption.delay" => properties.preemption_delay = Some(values::positive_duration(text)?),
         "quota.preemption.delay" => {

@@ -8,7 +8,8 @@ use futures::{
     stream::{self, BoxStream, SelectAll},
 };
 use k8s_openapi::api::{
-    core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod},
+    batch::v1::Job,
+    core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, ResourceQuota},
     policy::v1::PodDisruptionBudget,
     scheduling::v1::PriorityClass,
     storage::v1::{CSIDriver, CSINode, CSIStorageCapacity, StorageClass, VolumeAttachment},
@@ -17,21 +18,25 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde::{Deserialize, de::DeserializeOwned};
 use trimtab::{Cluster, Event, Informer, Key, ResourceType, Result, Selection};
 
+use super::kinds;
 use crate::{
     api::{Application, OpportunisticResource},
-    facts::{Attachment, Driver, Object, PodFacts, PodView, Window, ancestors},
+    dialects::{pod_groups, workloads},
+    facts::{Attachment, Driver, GangObject, GangSource, Object, PodView, Window, ancestors},
     model::{Input, StorageInput},
+    names::SchedulerNames,
     time::Time,
 };
 
 /// How long one wait for the watches lasts. After that the error is logged, and the wait begins again.
-const CATCH_UP_TIMEOUT: Duration = Duration::from_mins(1);
+pub(super) const CATCH_UP_TIMEOUT: Duration = Duration::from_mins(1);
 
 type Inputs = BoxStream<'static, (Key, Input)>;
 
 /// It is kept on every replica, so that a standby's caches are warm.
 pub struct Feeds {
     pub pods: Informer<PodView>,
+    pub schedulers: SchedulerNames,
     nodes: Informer<()>,
     windows: Informer<()>,
     /// Placement needs all but the first. Each comes after those that it refers to.
@@ -76,7 +81,7 @@ impl Feed {
 
 fn feed<K, T: DeserializeOwned + 'static>(
     objects: Selection<K>,
-    read: fn(Option<T>) -> Input,
+    read: impl Fn(Option<T>) -> Input + Send + Sync + 'static,
 ) -> Result<Feed> {
     let decode = move |event: &Event<()>| {
         let (object, exists) = (event.object(), matches!(event, Event::Added(_) | Event::Updated { .. }));
@@ -102,8 +107,39 @@ pub fn hierarchical_quotas() -> ResourceType {
     ResourceType::new(ApiResource::from_gvk_with_plural(&kind, "hierarchicalresourcequotas"), true)
 }
 
+/// The objects that declare gangs and topologies. None of the custom kinds has to exist.
+fn gang_feeds(cluster: &Cluster) -> Result<Vec<Feed>> {
+    fn gangs<K, T: DeserializeOwned + 'static>(
+        objects: Selection<K>,
+        source: GangSource,
+        read: fn(T) -> GangObject,
+    ) -> Result<Feed> {
+        feed(objects, move |it| Input::Gang(source, it.map(read).map(Box::new)))
+    }
+    let select = |kind: &kinds::Kind| cluster.select_dynamic(kind.resource()).optional();
+    let mut all = vec![
+        gangs(cluster.select::<Job>(), GangSource::Job, workloads::job)?,
+        gangs(select(&kinds::JOB_SET), GangSource::JobSet, workloads::job_set)?,
+        gangs(select(&kinds::LEADER_WORKER_SET), GangSource::LeaderWorkerSet, workloads::leader_worker_set)?,
+        gangs(select(&kinds::RAY_CLUSTER), GangSource::RayCluster, workloads::ray_cluster)?,
+        gangs(select(&kinds::SPARK_APPLICATION), GangSource::SparkApplication, workloads::spark_application)?,
+        gangs(select(&kinds::COSCHEDULING), GangSource::Coscheduling, pod_groups::coscheduling)?,
+        gangs(select(&kinds::VOLCANO), GangSource::Volcano, pod_groups::volcano)?,
+        gangs(select(&kinds::KAI), GangSource::Kai, pod_groups::kai)?,
+    ];
+    for kind in &kinds::NATIVE {
+        all.push(gangs(select(kind), GangSource::Native, pod_groups::native)?);
+    }
+    for kind in &kinds::TOPOLOGIES {
+        all.push(feed(select(kind), |it: Option<_>| {
+            Input::Topology(kind.group, it.map(pod_groups::levels))
+        })?);
+    }
+    Ok(all)
+}
+
 impl Feeds {
-    pub fn start(cluster: &Cluster, follows_tenants: bool) -> Result<Self> {
+    pub fn start(cluster: &Cluster, follows_tenants: bool, schedulers: SchedulerNames) -> Result<Self> {
         use StorageInput as Stored;
         let windows = || {
             cluster.select::<OpportunisticResource>().namespace(OpportunisticResource::NAMESPACE).optional()
@@ -127,15 +163,22 @@ impl Feeds {
             feed(cluster.select::<PersistentVolume>(), |it| storage(Stored::Volume(it)))?,
             feed(cluster.select::<PersistentVolumeClaim>(), |it| storage(Stored::Claim(it)))?,
             feed(cluster.select_dynamic(resource_claims()).optional(), Input::ResourceClaim)?,
+            feed(cluster.select::<ResourceQuota>(), |it| Input::QuotaUse(false, it))?,
         ];
+        all.extend(gang_feeds(cluster)?);
         if follows_tenants {
+            all.push(feed(cluster.select_dynamic(hierarchical_quotas()).optional(), |it| {
+                Input::QuotaUse(true, it)
+            })?);
             all.push(feed(cluster.select::<Namespace>(), |it: Option<Object>| {
                 Input::Ancestors(it.map(|it| ancestors(&it.metadata.labels)).unwrap_or_default())
             })?);
             all.push(feed(cluster.select_dynamic(hierarchical_quotas()).optional(), Input::Quota)?);
         }
-        all.push(feed(cluster.select::<Pod>(), |it| Input::Pod(it.and_then(PodFacts::read).map(Box::new)))?);
+        let names = schedulers.clone();
+        all.push(feed(cluster.select::<Pod>(), move |it| Input::of_pod(it, &names))?);
         Ok(Self {
+            schedulers,
             pods: cluster.informer::<Pod>()?.view(),
             nodes: cluster.informer::<Node>()?.view(),
             windows: windows().informer()?.view(),

@@ -1,6 +1,9 @@
 //! Queries to the core, which lives in the leader's task and answers one in each iteration of its loop.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -39,6 +42,10 @@ pub struct CoreHandle {
     channel: Arc<Mutex<Option<CoreChannel>>>,
     /// The `Application` resources whose status may be out of date.
     pub changed_applications: Queue<Key>,
+    /// The same for PodGroups.
+    pub changed_groups: Queue<Key>,
+    /// Whether a gang has precedence in some quota, so that new pods have to be judged.
+    pub is_quota_contended: Arc<AtomicBool>,
     /// The seconds that deciding took: for each pass, and for each pod that a pass placed.
     pub timings: [Histogram; 2],
 }
@@ -50,7 +57,14 @@ pub struct CoreChannel(mpsc::Sender<Question>);
 impl CoreHandle {
     pub fn new(leadership: Leadership) -> Self {
         let timings = [(); 2].map(|()| Histogram::new(exponential_buckets(0.0001, 10.0, 8)));
-        Self { leadership, channel: Arc::default(), changed_applications: Queue::new(), timings }
+        Self {
+            leadership,
+            channel: Arc::default(),
+            changed_applications: Queue::new(),
+            changed_groups: Queue::new(),
+            is_quota_contended: Arc::default(),
+            timings,
+        }
     }
 
     /// For the leader, once its core is loaded. The handle is closed when the result is dropped.

@@ -5,13 +5,19 @@ pub mod configuration;
 pub mod faults;
 mod feeds;
 pub mod handle;
+pub mod kinds;
 pub mod named_map;
 mod outbox;
+pub mod pod_groups;
 pub mod resizes;
+pub mod usage;
 pub mod watchdog;
 mod writes;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
@@ -20,8 +26,8 @@ use trimtab::{Context, Failure};
 
 pub use self::feeds::{Feeds, hierarchical_quotas};
 use self::{
-    configuration::Configs, faults::Faults, handle::CoreHandle, outbox::Outbox, watchdog::Watchdog,
-    writes::Executor,
+    configuration::Configs, faults::Faults, handle::CoreHandle, named_map::NamedMap, outbox::Outbox,
+    watchdog::Watchdog, writes::Executor,
 };
 use crate::{dialects::Core, time::Time};
 
@@ -59,23 +65,31 @@ pub async fn lead(
     feeds: Arc<Feeds>,
     mut configs: Configs,
     handle: CoreHandle,
+    usage: NamedMap,
     faults: Option<Faults>,
     watchdog: Watchdog,
     context: Context,
 ) -> Result<(), Failure> {
     let waiting = context.component().waiting_for("its informers to catch up, before it places pods");
     feeds.catch_up().await?;
+    usage.informer.catch_up(feeds::CATCH_UP_TIMEOUT).await?;
+    let past_use = usage::load(&usage).await?;
     waiting.set("a valid configuration, before it places pods");
     let config = configs.wait_for(Option::is_some).await?.clone().unwrap_or_default();
     drop(waiting);
     let mut clock = Clock(Instant::now(), Timestamp::now().into());
-    let mut core = Core::new(config, clock.now());
+    let mut core = Core::new(config, past_use, clock.now());
     let load = |key, input| {
         watchdog.next_step();
         core.apply(key, input);
     };
     let mut inputs = feeds.subscribe(load).ready_chunks(BATCH);
-    let mut outbox = Outbox::new(Executor { context, pods: feeds.pods.clone(), faults });
+    let mut outbox = Outbox::new(Executor {
+        context,
+        pods: feeds.pods.clone(),
+        schedulers: feeds.schedulers.clone(),
+        faults,
+    });
     let mut questions = handle.open();
     let mut was_fresh = true;
     tracing::info!("scheduling");
@@ -91,6 +105,10 @@ pub async fn lead(
         for key in core.take_changed_applications() {
             handle.changed_applications.add(key);
         }
+        for key in std::mem::take(&mut core.dialect_mut().changed_groups) {
+            handle.changed_groups.add(key);
+        }
+        handle.is_quota_contended.store(!core.state().quotas.precedence.is_empty(), Ordering::Relaxed);
         let deadlines = [
             is_fresh.then(|| outbox.send(&mut core)).flatten(),
             core.next_deadline().filter(|_| may_decide).map(|at| clock.instant(at)),

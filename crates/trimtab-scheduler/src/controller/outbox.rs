@@ -105,7 +105,11 @@ impl Outbox {
         {
             self.is_unexplained.remove(&key);
             let reason = core.state().wait_reason(&key);
-            let Some(write) = reason.and_then(|it| self.executor.explain(&key, &it)) else { continue };
+            let Some(write) =
+                reason.and_then(|it| self.executor.explain(&key, &it, core.state().shown_place(&key)))
+            else {
+                continue;
+            };
             self.explanations += 1;
             self.in_flight.push(Box::pin(async move {
                 let again = write.await.inspect_err(

@@ -12,9 +12,9 @@ use crate::{
     action::{Action, GangWrite, Outcome, Placeholder, PodRef, PreBindStep, Write},
     config::Config,
     dialects::yunikorn::placeholders,
-    facts::{Loan, Lowered, PodFacts, PodView, Text},
-    names,
-    wait_reason::{self, WaitReason},
+    facts::{BindMarks, Loan, Lowered, PodFacts, PodView, Text},
+    names::{self, SchedulerNames},
+    wait_reason::{self, PlaceInLine, WaitReason},
 };
 
 /// The most of a reason that goes into a condition, in bytes.
@@ -24,6 +24,7 @@ const MAX_MESSAGE: usize = 2048;
 pub struct Executor {
     pub context: Context,
     pub pods: Informer<PodView>,
+    pub schedulers: SchedulerNames,
     pub faults: Option<Faults>,
 }
 
@@ -45,14 +46,16 @@ fn failure(error: &Error) -> Outcome {
     if is_refusal(error) { Outcome::Refused(error.to_string()) } else { Outcome::Unclear(error.to_string()) }
 }
 
-fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
+pub(super) fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
     let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     json!({ "type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": now })
 }
 
 /// The condition that holds a wait reason as data.
-fn wait_condition(reason: &WaitReason) -> Value {
-    condition(wait_reason::CONDITION, "True", reason.condition_reason(), &json!(reason).to_string())
+fn wait_condition(reason: &WaitReason, place: Option<PlaceInLine>) -> Value {
+    let mut data = json!(reason);
+    place.inspect(|place| data["line"] = json!(place));
+    condition(wait_reason::CONDITION, "True", reason.condition_reason(), &data.to_string())
 }
 
 fn requests(loan: &Loan, amount: fn(&Lowered) -> i64) -> Value {
@@ -68,7 +71,9 @@ impl Executor {
     pub async fn perform(&self, Action { pod, write, attempts }: &Action, config: &Config) -> Outcome {
         // The rarer ones are boxed, so that a binding's future stays small.
         let result = match write {
-            Write::Bind { node, loan, .. } => return self.bind(pod, node, loan.as_ref(), *attempts).await,
+            Write::Bind { node, loan, marks, .. } => {
+                return self.bind(pod, node, loan.as_ref(), *marks, *attempts).await;
+            }
             Write::PreBind { steps, .. } => Box::pin(self.pre_bind(pod, steps)).await,
             Write::Gang(GangWrite::CreatePlaceholder(_))
                 if self.faults.as_ref().is_some_and(Faults::fails_creation) =>
@@ -95,7 +100,7 @@ impl Executor {
             Write::Fail { reason, message, cause } => {
                 let mut status = json!({ "phase": "Failed", "reason": reason, "message": message });
                 if let Some(cause) = cause {
-                    status["conditions"] = json!([wait_condition(cause)]);
+                    status["conditions"] = json!([wait_condition(cause, None)]);
                 }
                 self.set_status(pod, status).await
             }
@@ -129,18 +134,29 @@ impl Executor {
         Ok(live.filter(|it| it.metadata.uid == pod.uid && it.spec.node_name.is_empty()))
     }
 
-    async fn bind(&self, pod: &PodRef, node: &Text, loan: Option<&Loan>, attempts: u8) -> Outcome {
+    async fn bind(
+        &self,
+        pod: &PodRef,
+        node: &Text,
+        loan: Option<&Loan>,
+        marks: BindMarks,
+        attempts: u8,
+    ) -> Outcome {
         let mut binding = json!({
             "kind": "Binding",
             "metadata": { "namespace": pod.key.namespace(), "name": pod.key.name(), "uid": pod.uid },
             "target": { "kind": "Node", "name": node },
         });
-        if let Some(loan) = loan {
-            binding["metadata"]["annotations"] =
-                json!({ names::BORROWED_CPUS: loan.cpus.to_string(), names::BORROWED_FROM: loan.window });
-            if let Err(error) = Box::pin(self.lower(pod, loan)).await {
-                return Box::pin(self.bind_outcome(pod, &error, attempts, Outcome::NoLoan)).await;
-            }
+        let borrowed = loan.map(|it| {
+            [(names::BORROWED_CPUS, it.cpus.to_string()), (names::BORROWED_FROM, it.window.to_string())]
+        });
+        for (key, value) in marks.annotations().chain(borrowed.into_iter().flatten()) {
+            binding["metadata"]["annotations"][key] = value.into();
+        }
+        if let Some(loan) = loan
+            && let Err(error) = Box::pin(self.lower(pod, loan)).await
+        {
+            return Box::pin(self.bind_outcome(pod, &error, attempts, Outcome::NoLoan)).await;
         }
         match self.write().subresource("binding").create(&binding).await {
             Ok(_) => Outcome::Done,
@@ -235,7 +251,7 @@ impl Executor {
             // One that the kubelet has ended keeps the name, and holds no room.
             let view = there.decode()?;
             let is_placeholder = view.metadata.annotations.get(names::PLACEHOLDER).is_some();
-            match PodFacts::read(view) {
+            match PodFacts::read(view, &self.schedulers) {
                 Some(_) if is_placeholder => return Ok(()),
                 None if is_placeholder => self.write().delete(&there).await?,
                 _ => {}
@@ -256,13 +272,14 @@ impl Executor {
         &self,
         key: &Key,
         reason: &WaitReason,
+        place: Option<PlaceInLine>,
     ) -> Option<impl Future<Output = Result<bool>> + use<>> {
         let cached = self.pods.peek(key).ok()??;
         let pod = cached.decode().ok().filter(|it| it.spec.node_name.is_empty())?;
         let node = if let WaitReason::NodeClearing { node } = reason { Some(node.clone()) } else { None };
         let (short_reason, message) =
-            (reason.condition_reason(), cut(&reason.to_string(), MAX_MESSAGE).to_owned());
-        let (before, data) = (pod.status.condition("PodScheduled"), wait_condition(reason));
+            (reason.condition_reason(), cut(&reason.sentence(place), MAX_MESSAGE).to_owned());
+        let (before, data) = (pod.status.condition("PodScheduled"), wait_condition(reason, place));
         if before.is_some_and(|it| it.reason == short_reason && it.message == message)
             && pod.status.condition(wait_reason::CONDITION).is_some_and(|it| data["message"] == *it.message)
             && pod.status.nominated_node_name == node.clone().unwrap_or_default()

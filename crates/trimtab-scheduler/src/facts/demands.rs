@@ -4,8 +4,8 @@ use serde::Deserialize;
 use trimtab::Key;
 
 use super::{
-    Borrowing, ClaimUse, Labels, NodeFacts, NodeSelector, NodeTerm, Object, PodSpec, PodView, Role, Selector,
-    Size, Taint, Text, pod::DeviceUse,
+    Borrowing, ClaimUse, Labels, Lifetime, NodeFacts, NodeSelector, NodeTerm, Object, PodSpec, PodView, Role,
+    Selector, Size, Taint, Text, pod::DeviceUse,
 };
 use crate::{text_set::TextSet, work};
 
@@ -28,6 +28,7 @@ pub struct Demands {
     pub may_preempt: bool,
     pub role: Role,
     pub borrowing: Option<Borrowing>,
+    pub lifetime: Lifetime,
 }
 
 /// The demands that depend on nothing but the node's own object.
@@ -104,6 +105,11 @@ pub struct Term {
 }
 
 impl Term {
+    /// The keys of the pod labels that it selects by.
+    pub fn label_keys(&self) -> impl Iterator<Item = &Text> {
+        self.pods.iter().flat_map(|it| &it.selector).flat_map(Selector::keys)
+    }
+
     pub fn size(&self) -> Size {
         self.pods
             .iter()
@@ -282,6 +288,15 @@ impl PodSpec {
 }
 
 impl Demands {
+    pub fn terms(&self) -> impl Iterator<Item = &Term> {
+        let weighted = self.preferences.iter().map(|(term, _)| term);
+        self.affinity
+            .iter()
+            .chain(self.spread.iter().map(|it| &it.term))
+            .chain(&self.soft_spread)
+            .chain(weighted)
+    }
+
     pub(super) fn read(pod: &PodView) -> Self {
         let Object { metadata, spec, status } = pod;
         let (namespace, Affinity { nodes, near, apart }) = (&metadata.namespace, &spec.affinity);
@@ -321,6 +336,7 @@ impl Demands {
             priority: spec.priority,
             may_preempt: &*spec.preemption_policy != "Never",
             borrowing: Borrowing::read(pod).filter(|_| role == Role::Alone),
+            lifetime: Lifetime::read(pod),
             role,
             reach,
         }

@@ -48,16 +48,18 @@ pub struct GangText {
     pub parameters: Text,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct GangSpec {
     pub text: GangText,
     pub groups: Vec<TaskGroup>,
     pub timeout: Duration,
     /// Whether the application fails when the timeout expires.
     pub hard: bool,
+    /// Whether it states a timeout or a style. If not, it waits for nodes for as long as that takes.
+    pub is_impatient: bool,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskGroup {
     pub name: Text,
@@ -95,6 +97,18 @@ impl TaskGroup {
     pub fn request(&self) -> impl Iterator<Item = (Resource, Amount)> {
         let listed = self.min_resource.iter().map(|(name, quantity)| Resource::read(name, *quantity));
         listed.chain([(Resource::Pods, 1)])
+    }
+
+    pub fn is_smaller_than(&self, request: &Amounts) -> bool {
+        !request.is_within(&self.request().collect())
+    }
+
+    /// Raises what its placeholders request to at least this.
+    pub fn raise_to(&mut self, request: &Amounts) {
+        let own: Amounts = self.request().collect();
+        let more = request.iter().filter(|&(resource, amount)| amount > own.get(resource));
+        self.min_resource
+            .extend(more.filter_map(|(it, amount)| Some((it.name().into(), it.show(amount).parse().ok()?))));
     }
 
     /// All of a placeholder's spec that decides where it fits.
@@ -150,14 +164,12 @@ impl GangText {
         let mut groups: Vec<TaskGroup> =
             serde_json::from_str(&self.groups).map_err(|error| GangError::Malformed(error.to_string()))?;
         measure(&mut groups)?;
-        for (at, TaskGroup { name, min_member, min_resource, .. }) in groups.iter().enumerate() {
+        for (at, TaskGroup { name, min_resource, .. }) in groups.iter().enumerate() {
             if name.is_empty() || groups[..at].iter().any(|earlier| earlier.name == *name) {
                 return Err(GangError::Malformed(format!("task group {} needs a unique name", at + 1)));
             }
-            if *min_member == 0 || min_resource.values().any(|amount| *amount < Quantity::ZERO) {
-                return Err(GangError::Malformed(format!(
-                    "task group {name} needs a minMember above 0, and no negative minResource"
-                )));
+            if min_resource.values().any(|amount| *amount < Quantity::ZERO) {
+                return Err(GangError::Malformed(format!("task group {name} has a negative minResource")));
             }
         }
         let parameter =
@@ -169,6 +181,7 @@ impl GangText {
             groups,
             timeout: seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs),
             hard: parameter("gangSchedulingStyle") == Some("Hard"),
+            is_impatient: seconds.is_some() || parameter("gangSchedulingStyle").is_some(),
         }))
     }
 }
@@ -185,8 +198,7 @@ impl GangSpec {
     }
 }
 
-/// Stored as a condition of the gang's first pod before any placeholder is deleted, so that a new leader does not
-/// create the missing placeholders again.
+/// Stored as a condition of the gang's first pod, so that a new leader does not create its placeholders again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GangStage {
     Gathered,

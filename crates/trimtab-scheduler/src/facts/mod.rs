@@ -4,10 +4,14 @@ mod declaration;
 mod demands;
 mod disks;
 mod gang;
+mod gang_terms;
 mod lending;
+mod lifetime;
+mod membership;
 mod node;
 mod pod;
 mod ports;
+mod quota;
 mod request;
 mod resize;
 mod selector;
@@ -21,8 +25,9 @@ mod tenant;
 use serde::Deserialize;
 
 pub use self::{
-    declaration::*, demands::*, disks::*, gang::*, lending::*, node::*, pod::*, ports::*, resize::*,
-    selector::*, size::*, storage::*, submission::*, tenant::*,
+    declaration::*, demands::*, disks::*, gang::*, gang_terms::*, lending::*, lifetime::*, membership::*,
+    node::*, pod::*, ports::*, quota::*, resize::*, selector::*, size::*, storage::*, submission::*,
+    tenant::*,
 };
 pub use crate::text_set::Text;
 use crate::time::Time;
@@ -46,6 +51,7 @@ pub struct Meta {
 #[serde(default)]
 pub struct Owner {
     kind: Text,
+    name: Text,
     uid: Text,
     controller: bool,
 }

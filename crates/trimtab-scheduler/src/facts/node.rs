@@ -59,6 +59,8 @@ pub struct NamespaceFacts {
     pub labels: Labels,
     pub parent_queue: Option<Text>,
     pub terms: NamespaceTerms,
+    /// Whether gangs are inferred from its workloads.
+    pub wants_gangs: bool,
     /// An annotation that could not be read, and why.
     pub problem: Option<String>,
 }
@@ -105,6 +107,7 @@ impl From<Object> for NamespaceFacts {
             parent_queue: annotations.given(names::PARENT_QUEUE).map(Text::from),
             terms: NamespaceTerms { max, guaranteed, max_applications },
             problem: problems.into_iter().next(),
+            wants_gangs: super::wants_gang(&metadata.labels, annotations) == Some(true),
             labels: metadata.labels,
         }
     }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     amounts::{Amounts, Bounds},
     limits::SizeLimit,
-    names,
+    names::SchedulerNames,
     time::Time,
 };
 
@@ -34,7 +34,8 @@ pub enum BindState {
     },
     Unbound {
         demands: Box<Demands>,
-        nominated: bool,
+        /// The node that its status names.
+        nominated: Option<Text>,
     },
     /// Its requests were lowered for a loan, and the binding has not followed.
     Lowered,
@@ -86,6 +87,9 @@ pub struct PodSpec {
     pub(super) preemption_policy: Text,
     pub restart_policy: Text,
     pub active_deadline_seconds: Option<u64>,
+    pub(super) termination_grace_period_seconds: i64,
+    pub(super) scheduling_group: SchedulingGroup,
+    pub(super) workload_ref: Option<Unread>,
     pub(super) containers: Vec<Container>,
     pub(super) init_containers: Vec<Container>,
     pub resources: Option<Resources>,
@@ -98,7 +102,33 @@ pub struct PodSpec {
     pub(super) resource_claims: Vec<DeviceUse>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct SchedulingGroup {
+    pub pod_group_name: Text,
+}
+
+impl Footprint {
+    /// A copy with other labels.
+    pub fn with_labels(&self, labels: Labels) -> Self {
+        Self {
+            namespace: self.namespace.clone(),
+            labels,
+            request: self.request.clone(),
+            ports: self.ports.clone(),
+            anti_affinity: self.anti_affinity.clone(),
+            claims: self.claims.clone(),
+            disks: self.disks.clone(),
+            ..*self
+        }
+    }
+}
+
 impl PodSpec {
+    pub fn is_for(&self, schedulers: &SchedulerNames) -> bool {
+        schedulers.contains(&self.scheduler_name)
+    }
+
     /// The containers and sidecars, which run for as long as the pod does.
     pub fn running_containers(&self) -> impl Iterator<Item = &Container> {
         self.containers.iter().chain(self.init_containers.iter().filter(|it| it.is_sidecar()))
@@ -173,7 +203,7 @@ impl PodStatus {
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
-    kind: String,
+    pub kind: String,
     pub status: String,
     pub reason: String,
     pub message: String,
@@ -192,10 +222,9 @@ pub struct ContainerStatus {
 impl PodFacts {
     /// `None` for a pod that takes no room and is not to be placed: finished, gated, or another's that has no node
     /// and no nomination.
-    pub fn read(pod: PodView) -> Option<Self> {
+    pub fn read(pod: PodView, schedulers: &SchedulerNames) -> Option<Self> {
         let Object { metadata, spec, status } = &pod;
-        let (is_ours, node) =
-            (names::SCHEDULERS.contains(&&*spec.scheduler_name), non_empty(spec.node_name.clone()));
+        let (is_ours, node) = (spec.is_for(schedulers), non_empty(spec.node_name.clone()));
         let terminating = metadata.deletion_timestamp.is_some();
         let is_eligible = (is_ours || !status.nominated_node_name.is_empty())
             && !terminating
@@ -217,7 +246,7 @@ impl PodFacts {
             (None, None) => match size::check(spec, &request, &metadata.annotations) {
                 Ok(()) => BindState::Unbound {
                     demands: Box::new(Demands::read(&pod)),
-                    nominated: !status.nominated_node_name.is_empty(),
+                    nominated: Some(status.nominated_node_name.clone()).filter(|it| !it.is_empty()),
                 },
                 Err(limit) => BindState::Oversized(limit),
             },

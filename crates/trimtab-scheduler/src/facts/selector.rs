@@ -43,6 +43,12 @@ impl Labels {
         self.0.iter().map(|(key, value)| (key, value))
     }
 
+    /// Those whose keys pass.
+    pub fn filtered(&self, passes: impl Fn(&Text) -> bool) -> Self {
+        work::spend(self.0.len());
+        Self(self.0.iter().filter(|(key, _)| passes(key)).cloned().collect())
+    }
+
     pub fn are_among(&self, others: &Self) -> bool {
         self.0.iter().all(|(key, value)| others.get(key) == Some(value))
     }
@@ -114,6 +120,11 @@ impl Selector {
         self.match_labels.are_among(labels) && self.match_expressions.iter().all(|it| it.holds(labels))
     }
 
+    /// The label keys that it selects by.
+    pub fn keys(&self) -> impl Iterator<Item = &Text> {
+        self.match_labels.iter().map(|(key, _)| key).chain(self.match_expressions.iter().map(|it| &it.key))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.requirements() == 0
     }
@@ -162,6 +173,14 @@ impl NodeSelector {
             }
         }
         Some(self)
+    }
+
+    /// A label that every node that it selects has, as a local volume's affinity names its host.
+    pub fn only_label(&self) -> Option<(&Text, &Text)> {
+        let [term] = &self.node_selector_terms[..] else { return None };
+        let mut requirements = term.match_expressions.iter();
+        let only = requirements.find(|it| it.operator == Operator::In && it.values.len() == 1)?;
+        Some((&only.key, only.values.first()?))
     }
 
     /// The one node that every term names, as those of a daemon set's pod do.

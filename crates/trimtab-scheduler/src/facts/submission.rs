@@ -4,12 +4,13 @@ use serde::Deserialize;
 use trimtab::util::cut;
 use trimtab_api::pod::{application, requested_queue};
 
-use super::{GangStage, GangText, Labels, Meta, PodView, Role, Text, non_empty};
+use super::{GangStage, GangText, Labels, Lifetime, Membership, Meta, PodView, Role, Text, non_empty};
 use crate::{
     config::Identity,
     limits::{IDENTITY_BYTES, IDENTITY_GROUPS, SizeLimit},
     names,
     time::Time,
+    wait_reason,
 };
 
 /// The longest application id, in bytes. That of an `Application` resource, `NAMESPACE-NAME`, has at most 317.
@@ -17,7 +18,7 @@ const MAX_ID: usize = 320;
 
 #[derive(Clone, Debug)]
 pub struct Submission {
-    application: Option<Text>,
+    pub application: Option<Text>,
     pub queue: Option<Text>,
     user_info: Option<Text>,
     pub created: Time,
@@ -31,10 +32,38 @@ pub struct Submission {
     pub gang: Option<GangText>,
     /// How far the gang that it leads had come.
     pub gang_stage: Option<GangStage>,
+    pub membership: Option<Box<Membership>>,
+    pub lifetime: Lifetime,
+    pub marks: BindMarks,
+    /// Whether some leader has given it a wait reason.
+    pub has_waited: bool,
+}
+
+/// What a binding records in the pod's annotations, so that a later leader knows it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct BindMarks {
+    /// How many members its gang started with, if it was bound as one of those.
+    pub gang_size: u32,
+    /// Whether it took reserved room, because it was to end in time.
+    pub is_backfill: bool,
+}
+
+impl BindMarks {
+    fn read(annotations: &Labels) -> Self {
+        Self {
+            gang_size: annotations.given(names::GANG_SIZE).and_then(|it| it.parse().ok()).unwrap_or(0),
+            is_backfill: annotations.given(names::BACKFILL) == Some("true"),
+        }
+    }
+
+    pub fn annotations(self) -> impl Iterator<Item = (&'static str, String)> {
+        let size = (self.gang_size > 0).then(|| (names::GANG_SIZE, self.gang_size.to_string()));
+        size.into_iter().chain(self.is_backfill.then(|| (names::BACKFILL, "true".into())))
+    }
 }
 
 impl Submission {
-    pub(super) fn read(pod: &PodView) -> Self {
+    pub fn read(pod: &PodView) -> Self {
         let Meta { labels, annotations, .. } = &pod.metadata;
         let (label, annotation) = (|key: &str| labels.get(key), |key: &str| annotations.get(key));
         Self {
@@ -49,7 +78,18 @@ impl Submission {
             role: Role::read(annotations),
             gang: GangText::read(annotations),
             gang_stage: GangStage::recorded(&pod.status),
+            membership: Membership::read(pod),
+            lifetime: Lifetime::read(pod),
+            marks: BindMarks::read(annotations),
+            has_waited: pod.status.condition(wait_reason::CONDITION).is_some(),
         }
+    }
+
+    /// Whether it has an application id of its own, and not one that the webhook made up.
+    pub fn names_application(&self, namespace: &str) -> bool {
+        let is_generated =
+            |id: &str| [false, true].iter().any(|it| id == names::generated_app_id(namespace, *it));
+        self.application.as_deref().is_some_and(|id| !is_generated(id))
     }
 
     /// `unique` is whether a pod that names no application is one of its own.

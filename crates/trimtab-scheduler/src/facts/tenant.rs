@@ -9,10 +9,9 @@ use trimtab::{Quantity, util::cut};
 use super::{Labels, Object, Text};
 use crate::{
     amounts::{Bounds, Resource},
-    config::MAX_DEPTH,
+    config::{ApplicationOrder, MAX_DEPTH},
     limits::RESOURCES,
-    names::{QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_TERMS, QUEUE_WEIGHT},
-    work,
+    names::{QUEUE_GUARANTEED, QUEUE_MAX, QUEUE_ORDER, QUEUE_TERMS, QUEUE_WEIGHT},
 };
 
 /// The ancestors that a namespace's labels name, from the root down, as far as queues can be nested.
@@ -28,6 +27,7 @@ pub struct TenantTerms {
     pub max: Bounds,
     pub guaranteed: Bounds,
     pub weight: Option<NonZeroU16>,
+    pub order: Option<ApplicationOrder>,
     /// The first thing that could not be read. The other terms still hold.
     pub problem: Option<TermProblem>,
 }
@@ -44,7 +44,17 @@ pub enum TermProblem {
 #[serde(default, rename_all = "camelCase")]
 pub struct QuotaSpec {
     hard: BTreeMap<String, Value>,
+    scopes: Vec<super::Unread>,
     scope_selector: Option<Scopes>,
+}
+
+impl QuotaSpec {
+    /// Its limits on what pods request, or none if it counts only some pods.
+    pub(super) fn bounds(&self) -> Bounds {
+        let is_scoped = !self.scopes.is_empty()
+            || self.scope_selector.as_ref().is_some_and(|it| !it.match_expressions.is_empty());
+        if is_scoped { Bounds::default() } else { super::quota::of_pods(&self.hard) }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -57,15 +67,7 @@ impl From<Object<QuotaSpec>> for TenantTerms {
     fn from(Object { metadata, spec, .. }: Object<QuotaSpec>) -> Self {
         let mut terms = Self::annotated(metadata.annotations.iter().map(|(key, value)| (&**key, &**value)));
         // The room of a gang is held before its pods exist, and so before the quota could refuse them.
-        if spec.scope_selector.is_none_or(|it| it.match_expressions.is_empty()) {
-            for (name, limit) in &spec.hard {
-                work::spend(10);
-                if let Some((resource, limit)) = requested(name).zip(Quantity::deserialize(limit).ok()) {
-                    let amount = resource.amount_of(limit);
-                    terms.max.lower(resource, amount);
-                }
-            }
-        }
+        lower(&mut terms.max, &spec.bounds());
         // CPU, memory and pods sort first, and the quota itself still refuses pods by the rest.
         if let Some(first_past) = terms.max.0.keys().nth(RESOURCES.most).cloned() {
             terms.max.0.split_off(&first_past);
@@ -84,7 +86,11 @@ impl TenantTerms {
                 QUEUE_GUARANTEED => bounds(text).map(|it| terms.guaranteed = it),
                 QUEUE_WEIGHT => (text.trim().parse().map(|it| terms.weight = Some(it)))
                     .map_err(|_| format!("it must be a whole number from 1 to {}", u16::MAX)),
-                _ => Err(format!("it is not {QUEUE_MAX}, {QUEUE_GUARANTEED} or {QUEUE_WEIGHT}")),
+                QUEUE_ORDER => (ApplicationOrder::named(text.trim()).map(|it| terms.order = Some(it)))
+                    .ok_or_else(|| "it must be fifo, fair or usage".into()),
+                _ => {
+                    Err(format!("it is not {QUEUE_MAX}, {QUEUE_GUARANTEED}, {QUEUE_WEIGHT} or {QUEUE_ORDER}"))
+                }
             };
             terms.problem =
                 terms.problem.or(read.err().map(|cause| TermProblem::Annotation { key: key.into(), cause }));
@@ -101,6 +107,7 @@ impl TenantTerms {
         lower(&mut self.max, &other.max);
         lower(&mut self.guaranteed, &other.guaranteed);
         self.weight = self.weight.into_iter().chain(other.weight).min();
+        self.order = self.order.or(other.order);
         self
     }
 }
@@ -112,7 +119,7 @@ pub fn lower(bounds: &mut Bounds, to: &Bounds) {
 }
 
 /// The resource that pods request, if a quota's name for it stands for one.
-fn requested(name: &str) -> Option<Resource> {
+pub(super) fn requested(name: &str) -> Option<Resource> {
     let is_plain =
         |it: &str| matches!(it, "cpu" | "memory" | "ephemeral-storage") || it.starts_with("hugepages-");
     match name.strip_prefix("requests.") {

@@ -1,19 +1,21 @@
-//! Gives a new pod its application and its queue, or else excludes it.
+//! Gives a new pod its application, its queue and its gang, or else excludes it.
 
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    AppId, Arrival, Dialect, Excluded, Exclusion, State, Timer,
+    AppId, Arrival, Dialect, Excluded, Exclusion, GangId, Joining, Reading, Seat, State, Timer,
     queues::{App, AppState, Submitter},
 };
 use crate::{
     action::{PodRef, Write},
-    facts::{BindState, GangError, GangText, PodFacts, Submission},
+    facts::{BindState, PodFacts, Submission, Text},
     time::Time,
     wait_reason::{Rejection, WaitReason},
     work,
 };
 
+/// How long a pod waits for its owner to show up on that kind's watch, before it is taken to be in no gang.
+const OWNER_DELAY: Duration = Duration::from_secs(5);
 /// A rejection cannot be undone, and the pod's queue may have been configured just before it, on another watch. So we
 /// wait this long first.
 const REJECTION_DELAY: Duration = Duration::from_secs(1);
@@ -23,10 +25,10 @@ const RETRY_REJECTED: Duration = Duration::from_secs(30);
 
 /// Takes a pod that the state does not have. `before` is the exclusion of a pod of its name.
 pub fn admit(state: &mut State, dialect: &mut impl Dialect, facts: Box<PodFacts>, before: Option<&Excluded>) {
-    let Some(submission) = &facts.submission else {
-        state.insert(*facts, None);
+    if facts.submission.is_none() {
+        state.insert(*facts, None, None);
         return;
-    };
+    }
     work::spend(work::POD);
     let pod = PodRef::of(&facts);
     let before = before.filter(|it| it.uid == pod.uid).map(|it| &it.cause);
@@ -43,34 +45,75 @@ pub fn admit(state: &mut State, dialect: &mut impl Dialect, facts: Box<PodFacts>
         {
             Exclusion::Unqueued(facts, None)
         }
-        _ => match (application_for(state, dialect, &facts, submission), before) {
-            (Ok(app), _) => {
-                let bound_since =
-                    if let BindState::Bound { since, .. } = facts.bind_state { Some(since) } else { None };
-                let arrival = Arrival { bound_since, recorded: submission.gang_stage };
-                let id = state.insert(*facts, Some(app));
-                return dialect.note_added(state, id, arrival);
-            }
-            (Err(rejection), Some(Exclusion::Unqueued(_, Some(at)))) if *at <= state.now => {
-                record_rejection(state, &facts, submission, &rejection);
-                if !submission.is_replaced {
-                    let message = rejection.to_string().into();
-                    let cause = Arc::new(WaitReason::Rejected { rejection });
-                    return state.fail(pod, "ApplicationRejected", message, Some(cause));
-                }
-                keep_rejected(state, facts, rejection, state.now)
-            }
-            (Err(rejection), Some(Exclusion::Rejected { retry, .. })) => {
-                keep_rejected(state, facts, rejection, *retry)
-            }
-            (Err(_), Some(Exclusion::Unqueued(_, Some(at)))) => Exclusion::Unqueued(facts, Some(*at)),
-            (Err(_), _) => {
-                state.timers.set(state.now + REJECTION_DELAY, Timer::Excluded(pod.key.clone()));
-                Exclusion::Unqueued(facts, Some(state.now + REJECTION_DELAY))
-            }
+        _ => match enter(state, dialect, facts, before) {
+            Some(cause) => cause,
+            None => return,
         },
     };
     state.exclude(pod, cause);
+}
+
+/// Returns why the pod stays out, unless it is in or has been failed.
+fn enter(
+    state: &mut State,
+    dialect: &mut impl Dialect,
+    mut facts: Box<PodFacts>,
+    before: Option<&Exclusion>,
+) -> Option<Exclusion> {
+    let bound_since = if let BindState::Bound { since, .. } = facts.bind_state { Some(since) } else { None };
+    let is_bound = bound_since.is_some();
+    // What a dialect adds must not be taken for the pod's own when it is tried again.
+    let unread = facts
+        .submission
+        .clone()
+        .filter(|it| !is_bound && (it.membership.is_some() || !state.declarations.is_empty()));
+    let (joining, warning) = match (dialect.read(state, &mut facts), before) {
+        (Reading::Member(joining), _) => (Some(joining), None),
+        (Reading::Alone(warning), _) => (None, warning),
+        _ if is_bound => (None, None),
+        (Reading::Waits(reason), _) => return Some(Exclusion::Undeclared(facts, Arc::new(reason))),
+        (Reading::OwnerUnseen, Some(Exclusion::Unowned(_, at))) if state.now < *at => {
+            return Some(Exclusion::Unowned(facts, *at));
+        }
+        (Reading::OwnerUnseen, None | Some(Exclusion::Unqueued(_, None))) => {
+            state.timers.set(state.now + OWNER_DELAY, Timer::Excluded(facts.key.clone()));
+            return Some(Exclusion::Unowned(facts, state.now + OWNER_DELAY));
+        }
+        (Reading::OwnerUnseen, _) => (None, None),
+    };
+    let submission = facts.submission.as_ref()?;
+    let rejection = match join(state, dialect, &facts, submission, joining) {
+        Ok((app, seat)) => {
+            if let Some(warning) = warning.filter(|_| !is_bound) {
+                state.outbox.warn(PodRef::of(&facts), "NotAGang", warning);
+            }
+            let arrival = Arrival { bound_since, recorded: submission.gang_stage };
+            let id = state.insert(*facts, Some(app), seat);
+            dialect.note_added(state, id, arrival);
+            return None;
+        }
+        Err(rejection) => rejection,
+    };
+    let is_due = matches!(before, Some(Exclusion::Unqueued(_, Some(at))) if *at <= state.now);
+    if is_due {
+        record_rejection(state, &facts, submission, &rejection);
+        if !submission.is_replaced {
+            let message = rejection.to_string().into();
+            let cause = Arc::new(WaitReason::Rejected { rejection });
+            state.fail(PodRef::of(&facts), "ApplicationRejected", message, Some(cause));
+            return None;
+        }
+    }
+    facts.submission = unread.or(facts.submission);
+    Some(match before {
+        _ if is_due => keep_rejected(state, facts, rejection, state.now),
+        Some(Exclusion::Rejected { retry, .. }) => keep_rejected(state, facts, rejection, *retry),
+        Some(Exclusion::Unqueued(_, Some(at))) => Exclusion::Unqueued(facts, Some(*at)),
+        _ => {
+            state.timers.set(state.now + REJECTION_DELAY, Timer::Excluded(facts.key.clone()));
+            Exclusion::Unqueued(facts, Some(state.now + REJECTION_DELAY))
+        }
+    })
 }
 
 fn record_rejection(state: &mut State, facts: &PodFacts, submission: &Submission, rejection: &Rejection) {
@@ -90,60 +133,84 @@ fn keep_rejected(state: &mut State, facts: Box<PodFacts>, cause: Rejection, mut 
     Exclusion::Rejected { facts, rejection: cause, retry }
 }
 
-/// The pod's application, which is opened if this is its first pod. A bound pod always gets one.
-fn application_for(
+/// The pod's application and its seat in a gang, which are opened if this is their first pod. All members of a gang are
+/// in the application of the first. A bound pod always gets one.
+fn join(
     state: &mut State,
     dialect: &mut impl Dialect,
     facts: &PodFacts,
     submission: &Submission,
+    joining: Option<Joining>,
+) -> Result<(AppId, Option<Seat>), Rejection> {
+    let namespace = &facts.footprint.namespace;
+    let key = joining.as_ref().map(|it| (namespace.clone(), it.gang.clone()));
+    let mut gang = key
+        .as_ref()
+        .zip(joining.as_ref())
+        .and_then(|(key, it)| state.gangs.find(key, it.controller.as_ref()));
+    let app = if let Some(gang) = gang {
+        state.gangs[gang].app
+    } else {
+        let id = submission.application(namespace, &facts.uid, state.config.settings.unique_app_ids);
+        let known = state.queues.open_apps.get(&(namespace.clone(), id.clone())).copied();
+        let app = known.map_or_else(|| open_application(state, facts, submission, id), Ok)?;
+        if let Some(key) = key.filter(|_| !facts.footprint.terminating) {
+            let id: GangId = *gang.insert(state.gangs.open(key, app, submission.created));
+            if let Err(rejection) = dialect.open(state, id, facts) {
+                state.gangs.remove(id);
+                known.is_none().then(|| state.queues.close(app));
+                return Err(rejection);
+            }
+        }
+        known.is_none().then(|| announce(state, facts, app));
+        app
+    };
+    let seat = gang.zip(joining).map(|(gang, Joining { role, controller, topology, .. })| {
+        state.gangs[gang].controllers.extend(controller);
+        Seat::new(gang, role, topology)
+    });
+    Ok((app, seat))
+}
+
+fn open_application(
+    state: &mut State,
+    facts: &PodFacts,
+    submission: &Submission,
+    id: Text,
 ) -> Result<AppId, Rejection> {
     let name = &facts.footprint.namespace;
-    let key = (name.clone(), submission.application(name, &facts.uid, state.config.settings.unique_app_ids));
-    if let Some(app) = state.queues.open_apps.get(&key) {
-        return Ok(*app);
-    }
     let namespace = state.policies.namespaces.get(name).cloned().unwrap_or_default();
-    let (queue, gang) =
-        state.declarations.apply_to(name, &key.1).map(|it| (it.queue, it.gang)).unwrap_or_default();
+    let queue = state.declarations.apply_to(name, &id).and_then(|it| it.queue);
     let submitter = Submitter {
         identity: submission.identity(),
         namespace: name.clone(),
         requested: queue.or_else(|| submission.queue.clone()),
         parent_queue: namespace.parent_queue,
     };
-    let is_bound = matches!(facts.bind_state, BindState::Bound { .. });
     let queue = match state.queues.place(&submitter) {
-        Err(_) if is_bound => state.queues.recovery(),
+        Err(_) if matches!(facts.bind_state, BindState::Bound { .. }) => state.queues.recovery(),
         placed => placed.map_err(|cause| Rejection::NoQueue(cause.into()))?,
     };
-    let app = state.queues.open(App::new(key.1.clone(), submitter, facts, queue, state.now));
+    let app = state.queues.open(App::new(id, submitter, facts, queue, state.now));
     if state.queues.take_terms(queue, &namespace.terms) {
         state.backlog.wake_limited(app, &mut state.queues);
     }
-    let mut warnings =
-        Vec::from_iter(namespace.problem.map(|it| ("InvalidNamespace", format!("namespace {name}: {it}"))));
-    warnings.extend(state.queues.tenants.problem(name).map(|it| ("InvalidQuota", it)));
-    let gang = gang.as_ref().or(submission.gang.as_ref()).filter(|_| state.config.settings.gangs);
-    match gang.map(GangText::parse) {
-        Some(Ok(Some(spec))) => {
-            if !is_bound {
-                dialect.check(state, app, &spec).inspect_err(|_| drop(state.queues.close(app)))?;
-            }
-            state.queues.apps[app].is_gang = true;
-            dialect.open(state, app, spec);
-        }
-        Some(Err(GangError::TooLarge(cause))) if !is_bound => {
-            state.queues.close(app);
-            return Err(Rejection::Gang(cause.into()));
-        }
-        Some(Err(error)) => warnings.push(("TaskGroupsError", error.to_string())),
-        Some(Ok(None)) | None => {}
-    }
-    for (reason, note) in warnings.into_iter().filter(|_| !is_bound) {
-        state.outbox.warn(PodRef::of(facts), reason, note);
-    }
-    state.history.take_queue_changes(&mut state.queues);
-    state.history.app_opened(&key.1, &state.queues.all[queue].path);
-    state.queues.open_apps.insert(key, app);
     Ok(app)
+}
+
+/// Lets a new application take more pods, and warns its first of mistakes in what its queue is made from.
+fn announce(state: &mut State, facts: &PodFacts, app: AppId) {
+    let name = &facts.footprint.namespace;
+    if !matches!(facts.bind_state, BindState::Bound { .. }) {
+        if let Some(problem) = state.policies.namespaces.get(name).and_then(|it| it.problem.as_ref()) {
+            state.outbox.warn(PodRef::of(facts), "InvalidNamespace", format!("namespace {name}: {problem}"));
+        }
+        if let Some(problem) = state.queues.tenants.problem(name) {
+            state.outbox.warn(PodRef::of(facts), "InvalidQuota", problem);
+        }
+    }
+    let id = state.queues.apps[app].id.clone();
+    state.history.take_queue_changes(&mut state.queues);
+    state.history.app_opened(&id, &state.queues.queue_of(app).path);
+    state.queues.open_apps.insert((name.clone(), id), app);
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::{
     Departure, Placement, PodId, Progress, Stage, State, Timer, Txn,
-    constraints::{Filter, Readiness, Reserved},
+    constraints::{Readiness, Reserved},
 };
 use crate::{
     action::{PreBindStep, Write},
+    facts::BindMarks,
     wait_reason::Failure,
 };
 
@@ -27,17 +28,20 @@ pub fn pre_bind(state: &mut State, id: PodId, steps: Vec<PreBindStep>) {
     state.outbox.send_for(&state.pods[id], Write::PreBind { ticket, steps });
 }
 
-/// Sends a placed pod's binding if its volumes are bound, and else has it wait for them.
+/// Sends a placed pod's binding if its volumes are bound, and else has it wait for them. That of a gang's member waits
+/// until the others are as far.
 pub fn bind_when_ready(state: &mut State, id: PodId) {
     let pod = &mut state.pods[id];
     let Stage::Placed(placement) = &mut pod.stage else { return };
     let node = &state.cluster.nodes[placement.node];
     match state.constraints.volumes.readiness(state.cluster.footprint(pod.shape), node) {
         Readiness::Ready => {
-            placement.progress = Progress::Sent(None);
-            let (ticket, node, loan) = (placement.ticket, node.name.clone(), placement.loan.clone());
+            placement.progress = Progress::Ready;
             state.bindings.on_volumes.remove(&id);
-            state.outbox.send_for(pod, Write::Bind { ticket, node, loan });
+            match (placement.is_joint, state.seat(id)) {
+                (true, Some(seat)) => drop(state.gangs.changed.insert(seat.gang)),
+                _ => bind(state, id),
+            }
         }
         Readiness::Pending(pending) => {
             if let Progress::OnVolume { claim, .. } = &mut placement.progress {
@@ -57,34 +61,54 @@ pub fn bind_when_ready(state: &mut State, id: PodId) {
     }
 }
 
+/// Sends the binding of a pod that is ready for it.
+pub fn bind(state: &mut State, id: PodId) {
+    let size = state.seat(id).map(|it| state.gangs[it.gang].started_with).filter(|it| *it > 1);
+    let marks = BindMarks {
+        gang_size: size.and_then(|it| it.try_into().ok()).unwrap_or(0),
+        is_backfill: state.line.backfilled.contains_key(&id),
+    };
+    let Some(placement) = state.pods.placement(id) else { return };
+    placement.progress = Progress::Sent(None);
+    let (ticket, loan) = (placement.ticket, placement.loan.clone());
+    let node = state.cluster.nodes[placement.node].name.clone();
+    state.outbox.send_for(&state.pods[id], Write::Bind { ticket, node, loan, marks });
+    state.recount(id);
+}
+
 pub fn check_volumes(state: &mut State) {
     for id in state.bindings.on_volumes.clone() {
         bind_when_ready(state, id);
     }
 }
 
-/// Carries on with the pods whose nodes are now clear, if those nodes still take them.
 pub fn resume_cleared(state: &mut State) {
     while let Some(id) = state.bindings.cleared.pop_first() {
-        let Some(&mut Placement { node, class, .. }) = state.pods.placement(id) else { continue };
-        // The pods that still wait are counted beside those that they will replace.
-        let mut used = state.cluster.nodes[node].used.clone();
-        for other in &state.cluster.nodes[node].residents {
-            if matches!(&state.pods[other.pod].stage, Stage::Placed(it) if it.is_clearing()) {
-                used -= &state.footprint(other.pod).request;
-            }
+        resume(state, id);
+    }
+}
+
+/// Carries on with a pod whose node is now clear, if that node still takes it.
+pub fn resume(state: &mut State, id: PodId) {
+    let Some(&mut Placement { node, class, .. }) = state.pods.placement(id) else { return };
+    // The pods that still wait are counted beside those that they will replace.
+    let mut used = state.cluster.nodes[node].used.clone();
+    for other in &state.cluster.nodes[node].residents {
+        if matches!(&state.pods[other.pod].stage, Stage::Placed(it) if it.is_clearing()) {
+            used -= &state.footprint(other.pod).request;
         }
-        let steps = {
-            let mut txn = Txn::new(state);
-            txn.evict(id);
-            // Room that was cleared for this pod is not another's to reserve.
-            let filter = txn.filter(class).ok().map(Filter::ignoring_reservations);
-            filter.filter(|it| it.still_fits(node, &used)).map(|it| it.pre_bind(node, &txn.pods[id].uid))
-        };
-        match steps {
-            Some(steps) => pre_bind(state, id, steps),
-            None => back_off(state, id, Failure::NodeChanged, false),
-        }
+    }
+    let steps = {
+        let mut txn = Txn::new(state);
+        txn.evict(id);
+        // Room that was cleared for this pod is not another's to reserve.
+        let filter = txn.filter_unreserved(class).ok();
+        filter.filter(|it| it.still_fits(node, &used)).map(|it| it.pre_bind(node, &txn.pods[id].uid))
+    };
+    state.gangs.changed.extend(state.seat(id).map(|it| it.gang));
+    match steps {
+        Some(steps) => pre_bind(state, id, steps),
+        None => back_off(state, id, Failure::NodeChanged, false),
     }
 }
 

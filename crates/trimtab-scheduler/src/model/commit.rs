@@ -3,23 +3,66 @@
 use std::time::Duration;
 
 use super::{
-    Assignment, Change, Departure, Eviction, EvictionCause, Plan, Progress, Start, State, Timer, binding,
-    wake,
+    Assignment, Change, Departure, Eviction, EvictionCause, Plan, Progress, Start, State, Timer, Waiter,
+    binding, constraints::Holder, plan::line::LinePlan, wake,
 };
 use crate::{action::Write, work};
 
 /// How long a pod waits for others to leave its node. A longer grace period costs it the node, and no more.
-const CLEARING: Duration = Duration::from_mins(10);
+pub(super) const CLEARING: Duration = Duration::from_mins(10);
 
-pub fn commit(state: &mut State, Plan { evictions, assignments, reservation }: Plan) {
+pub fn commit(state: &mut State, Plan { evictions, assignments, jointly }: Plan) {
     for eviction in evictions {
         evict(state, eviction);
     }
+    let workers = assignments.iter().filter(|it| !state.pods[it.pod.pod].is_hold()).count();
+    let is_start = jointly.is_some_and(|it| state.gangs[it].all.placed == 0);
+    let size = assignments.len();
+    // A gang that overstays goes whole, so all its members are marked or none.
+    let is_backfill = match jointly.filter(|_| !is_start) {
+        Some(gang) => state.gangs[gang].pods.iter().any(|it| state.line.backfilled.contains_key(it)),
+        None => assignments.iter().any(|it| it.is_backfill),
+    };
     for assignment in assignments {
-        assign(state, assignment);
+        assign(state, Assignment { is_backfill, ..assignment }, jointly.is_some());
     }
-    if let Some((class, node)) = reservation {
-        state.backlog.reserve(class, node, &mut state.cluster);
+    if let Some(id) = jointly {
+        state.leave_line(Waiter::Gang(id), Holder::Gang(id));
+        let gang = &mut state.gangs[id];
+        (gang.joint_size, gang.blocked, gang.is_regrouping) = (gang.joint_size + size, None, false);
+        if is_start {
+            gang.started_with = workers;
+        }
+    }
+}
+
+/// Replaces the line, and has the pods whose places have changed show that, as often as the rate allows.
+pub fn commit_line(state: &mut State, LinePlan { first, places, mut reservations }: LinePlan) {
+    let old = state.constraints.reservations.iter().map(|(holder, _)| holder);
+    for holder in old.filter(|it| !matches!(it, Holder::Vacancies(_))).collect::<Vec<_>>() {
+        state.reserve(holder, reservations.remove(&holder));
+    }
+    for (holder, reservation) in reservations {
+        state.reserve(holder, Some(reservation));
+    }
+    // A lone pod is spared the write unless there is a time to tell.
+    let mut shown = places.clone();
+    shown.retain(|waiter, place| matches!(waiter, Waiter::Gang(_)) || place.expected_start.is_some());
+    (state.line.first, state.line.places) = (first, places);
+    if state.now < state.line.shown_until {
+        return;
+    }
+    let old = std::mem::replace(&mut state.line.shown, shown);
+    let shown = &state.line.shown;
+    let changed = shown
+        .keys()
+        .filter(|it| old.get(it) != shown.get(it))
+        .chain(old.keys().filter(|it| !shown.contains_key(it)));
+    let pods: Vec<_> = changed.flat_map(|it| state.pods_of(*it)).collect();
+    state.line.shown_until =
+        state.now + wake::PAUSE_PER_REASON.saturating_mul(pods.len().try_into().unwrap_or(u32::MAX));
+    for pod in pods {
+        state.outbox.note_waiting(state.pods[pod].key.clone());
     }
 }
 
@@ -53,21 +96,28 @@ fn evict(state: &mut State, Eviction { pod, cause }: Eviction) {
     state.refresh_app(app);
 }
 
-fn assign(state: &mut State, Assignment { pod, class, node, start }: Assignment) {
-    match start {
+fn assign(state: &mut State, Assignment { pod, node, start, is_backfill }: Assignment, is_joint: bool) {
+    let (id, until) = (pod.pod, state.now + CLEARING);
+    let deadline = state.cluster.demands(pod.class).lifetime.deadline(state.now);
+    state.line.set_promise(id, deadline.filter(|_| is_backfill));
+    let nominate = match start {
         Start::Now { steps, loan } => {
-            state.assign(pod, node, class, Progress::PreBinding, loan);
-            wake::plan_review(state);
-            binding::pre_bind(state, pod, steps);
+            state.assign(pod, node, Progress::PreBinding, loan, is_joint);
+            binding::pre_bind(state, id, steps);
+            false
         }
         Start::After { leavers, nominate } => {
-            let until = state.now + CLEARING;
-            state.assign(pod, node, class, Progress::Clearing { leavers, until }, None);
-            wake::plan_review(state);
-            state.timers.set(until, Timer::Placement(pod));
-            if nominate {
-                state.outbox.note_waiting(state.pods[pod].key.clone());
-            }
+            state.assign(pod, node, Progress::Clearing { leavers, until }, None, is_joint);
+            state.timers.set(until, Timer::Placement(id));
+            nominate
         }
+        Start::Following => {
+            state.assign(pod, node, Progress::Following, None, is_joint);
+            true
+        }
+    };
+    if nominate {
+        state.outbox.note_waiting(state.pods[id].key.clone());
     }
+    wake::plan_review(state);
 }

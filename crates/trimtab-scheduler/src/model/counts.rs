@@ -30,6 +30,11 @@ impl<T: Ord> Counts<T> {
         self.0.contains_key(member)
     }
 
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn least(&self) -> Option<&T> {
         self.0.keys().next()
     }

@@ -1,11 +1,15 @@
-//! What the core asks of a dialect: one way in which users declare a gang.
+//! What the core asks of the dialects in which users declare gangs.
 
-use super::{AppId, Candidate, Pod, PodId, State};
+use std::sync::Arc;
+
+use trimtab::Key;
+
+use super::{AppId, Candidate, Finisher, GangId, Pod, PodId, State};
 use crate::{
     action::{GangWrite, Outcome},
-    facts::{GangSpec, GangStage},
+    facts::{GangObject, GangSource, GangStage, PodFacts, Submission, Text, TopologyRequest},
     time::Time,
-    wait_reason::Rejection,
+    wait_reason::{Rejection, WaitReason},
     work::Meter,
 };
 
@@ -16,29 +20,69 @@ pub struct Arrival {
     pub recorded: Option<GangStage>,
 }
 
+/// Whether a pod is in a gang.
+pub enum Reading {
+    /// With a warning, if it asks for something that cannot be followed.
+    Alone(Option<String>),
+    Member(Joining),
+    /// Its owner may make it a member, and has not been seen.
+    OwnerUnseen,
+    /// Its gang's declaration is missing, or cannot be followed.
+    Waits(WaitReason),
+}
+
+pub struct Joining {
+    /// Within the pod's namespace.
+    pub gang: Text,
+    pub role: Text,
+    /// The name and uid of the pod's controller.
+    pub controller: Option<(Text, Text)>,
+    pub topology: Option<Arc<TopologyRequest>>,
+}
+
 pub trait Dialect: Default {
-    /// Whether a new application can run this gang.
-    fn check(&self, state: &State, app: AppId, gang: &GangSpec) -> Result<(), Rejection>;
+    /// Takes in an object that declares a gang, or from which one is inferred. Returns whether it has changed.
+    fn declare(
+        &mut self,
+        state: &mut State,
+        source: GangSource,
+        key: &Key,
+        object: Option<GangObject>,
+    ) -> bool;
 
-    /// Makes a new application a gang.
-    fn open(&mut self, state: &State, app: AppId, gang: GangSpec);
+    /// Adds what the pod's owner says about how long it runs.
+    fn complete(&self, facts: &mut PodFacts);
 
-    fn close(&mut self, state: &mut State, app: AppId);
+    /// Reads a new pod, and gives it its gang's application and queue unless it names its own.
+    fn read(&self, state: &State, facts: &mut PodFacts) -> Reading;
+
+    /// What a pod that has succeeded was a member of.
+    fn finisher(&self, pod: &Key, submission: &Submission) -> Option<Finisher>;
+
+    /// Gives a new gang its terms, from its first pod. A gang that has a bound pod is never rejected.
+    fn open(&mut self, state: &mut State, gang: GangId, first: &PodFacts) -> Result<(), Rejection>;
+
+    fn close(&mut self, state: &mut State, gang: GangId);
+
+    fn close_application(&mut self, app: AppId);
 
     fn note_added(&mut self, state: &mut State, pod: PodId, arrival: Arrival);
 
     fn note_removed(&mut self, id: PodId, pod: &Pod);
 
-    /// Acts on [`State::changed_gangs`], and on the actions for pods that exist only in memory.
-    fn reconcile(&mut self, state: &mut State, meter: &Meter);
+    /// Carries out the actions for pods that exist only in memory.
+    fn act_in_memory(&mut self, state: &mut State, meter: &Meter);
 
-    /// Places or parks a pod as its gang requires. Returns false if it is to be scheduled as any other.
+    /// Acts on a change among a gang's members, or on its timer.
+    fn advance(&mut self, state: &mut State, gang: GangId);
+
+    /// Places or parks a member in a way of the dialect's own. Returns false if the core is to.
     fn attempt(&mut self, state: &mut State, pod: Candidate) -> bool;
 
-    /// A pod for which [`attempt`](Self::attempt) returned false has been parked.
-    fn note_parked(&mut self, state: &mut State, pod: Candidate);
+    /// The gang was tried, and the nodes or a quota do not hold it.
+    fn note_lacking_room(&mut self, state: &mut State, gang: GangId);
 
-    /// Whether the rest of the pod's gang depends on it, so that its room must never go to another pod.
+    /// Whether the pod has taken over room that its gang held, which must not go to another pod.
     fn keeps_room(&self, state: &State, pod: PodId) -> bool;
 
     /// Whether a write about a gang's leader has yet to have its effect.

@@ -9,19 +9,23 @@ use super::{
     constraints::StorageInput,
     intake::{self, readmit},
     queues::{App, Origin, Queues},
+    state::QuotaKey,
 };
 use crate::{
     config::Config,
     facts::{
-        BudgetFacts, Declaration, DeviceClaim, NamespaceFacts, NodeFacts, PodFacts, PriorityFacts,
-        TenantTerms, Text, Window,
+        BudgetFacts, Declaration, DeviceClaim, GangObject, GangSource, NamespaceFacts, NodeFacts, PodFacts,
+        PodView, PriorityFacts, QuotaFacts, Submission, TenantTerms, Text, Window,
     },
+    names::SchedulerNames,
 };
 
 /// An object as it now is, or `None` once it is gone or no longer matters.
 #[derive(Clone, Debug)]
 pub enum Input {
     Pod(Option<Box<PodFacts>>),
+    /// A pod of ours that may have been in a gang.
+    Succeeded(Box<Submission>),
     Node(Option<Box<NodeFacts>>),
     Namespace(Option<Box<NamespaceFacts>>),
     /// A namespace's ancestors, from its root down.
@@ -33,12 +37,48 @@ pub enum Input {
     Declaration(Option<Box<Declaration>>),
     Storage(Box<StorageInput>),
     ResourceClaim(Option<Box<DeviceClaim>>),
+    Gang(GangSource, Option<Box<GangObject>>),
+    /// A Topology object's API group, and the node labels of its levels, widest first.
+    Topology(&'static str, Option<Vec<Text>>),
+    /// What a quota has counted. The flag is whether it is a hierarchical one.
+    QuotaUse(bool, Option<Box<QuotaFacts>>),
+}
+
+impl Input {
+    pub fn of_pod(pod: Option<PodView>, schedulers: &SchedulerNames) -> Self {
+        let succeeded =
+            pod.as_ref().filter(|it| &*it.status.phase == "Succeeded" && it.spec.is_for(schedulers));
+        match succeeded.map(Submission::read).filter(|it| it.membership.is_some()) {
+            Some(submission) => Self::Succeeded(Box::new(submission)),
+            None => Self::Pod(pod.and_then(|it| PodFacts::read(it, schedulers)).map(Box::new)),
+        }
+    }
 }
 
 pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Input) {
     let policies = &mut state.policies;
     match input {
         Input::Pod(facts) => intake::observe(state, dialect, key, facts),
+        Input::Succeeded(submission) => intake::observe_success(state, dialect, &key, &submission),
+        Input::Gang(source, object) => {
+            if dialect.declare(state, source, &key, object.map(|it| *it)) {
+                readmit(state, dialect, key.namespace());
+            }
+        }
+        Input::Topology(group, levels) => {
+            let key = Key::new(group, key.name());
+            policies.topologies.remove(&key);
+            policies.topologies.extend(levels.map(|it| (key, it)));
+            state.cluster.changes.everything = true;
+        }
+        Input::QuotaUse(is_hierarchical, facts) => {
+            let (key, quotas) = (QuotaKey { key, is_hierarchical }, &mut state.quotas);
+            match facts.filter(|it| !it.hard.0.is_empty()) {
+                Some(facts) => drop(quotas.all.insert(key, *facts)),
+                None => drop((quotas.all.remove(&key), quotas.precedence.remove(&key))),
+            }
+            state.gangs.changed.extend(&quotas.incomplete);
+        }
         Input::Node(facts) => {
             let name = key.name().into();
             let node = state.cluster.node_named(&name);
@@ -55,7 +95,7 @@ pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Inp
                 Some(facts) => policies.namespaces.insert(name, *facts),
                 None => policies.namespaces.remove(&name),
             };
-            readmit(state, dialect, |pod| pod.namespace() == Some(key.name()));
+            readmit(state, dialect, Some(key.name()));
         }
         Input::Ancestors(ancestors) => {
             let affected = state.queues.tenants.set_ancestors(&key.name().into(), ancestors);
@@ -63,7 +103,9 @@ pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Inp
                 if requeue(state, |_, app| affected.contains(&app.submitter.namespace)) {
                     review_queues(state);
                 }
-                readmit(state, dialect, |pod| affected.iter().any(|it| pod.namespace() == Some(it)));
+                for it in &affected {
+                    readmit(state, dialect, Some(it));
+                }
             }
         }
         Input::Quota(terms) => {
@@ -71,7 +113,7 @@ pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Inp
             if state.queues.tenants.set_quota(&namespace, key.name(), terms.map(|it| *it)) {
                 state.queues.apply_quotas(&namespace);
                 requeue(state, |_, app| app.submitter.namespace == namespace);
-                readmit(state, dialect, |pod| pod.namespace() == key.namespace());
+                readmit(state, dialect, key.namespace());
                 review_queues(state);
             }
         }
@@ -87,7 +129,7 @@ pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Inp
         }
         Input::Declaration(facts) => {
             if state.declarations.set(&key, facts.map(|it| *it)) {
-                readmit(state, dialect, |pod| pod.namespace() == key.namespace());
+                readmit(state, dialect, key.namespace());
             }
         }
         Input::Storage(input) => {
@@ -108,7 +150,7 @@ pub fn configure(state: &mut State, dialect: &mut impl Dialect, config: Arc<Conf
     requeue(state, |queues, app| {
         queues.all[app.queue].origin == Origin::Recovery || queues.is_tenant(&app.submitter.namespace)
     });
-    readmit(state, dialect, |_| true);
+    readmit(state, dialect, None);
     review_queues(state);
 }
 
@@ -142,5 +184,6 @@ fn requeue(State { queues, policies, .. }: &mut State, is_chosen: impl Fn(&Queue
 fn review_queues(state: &mut State) {
     state.history.take_queue_changes(&mut state.queues);
     state.backlog.review(true, &mut state.queues);
+    state.line.is_stale = true;
     state.timers.set(state.now, Timer::Quotas);
 }

@@ -5,11 +5,23 @@ use trimtab::Key;
 use super::{Dialect, PodId, Stage, State, admission, constraints::Nominee};
 use crate::{
     action::PodRef,
-    facts::{BindState, Demands, PodFacts},
+    facts::{BindState, Demands, PodFacts, Submission},
 };
+
+/// A pod of ours has succeeded. If it was in a gang, the others may end in their own time too.
+pub fn observe_success(state: &mut State, dialect: &mut impl Dialect, key: &Key, submission: &Submission) {
+    let gang = state.pods.find(key).and_then(|it| state.seat(it)).map(|it| it.gang);
+    let finisher = dialect.finisher(key, submission);
+    observe(state, dialect, key.clone(), None);
+    if let Some(gang) = gang.filter(|_| finisher.is_some()) {
+        state.gangs[gang].started_with = 0;
+    }
+    state.gangs.set_finisher(key, finisher);
+}
 
 /// `None` is a pod that is gone, or that no longer matters.
 pub fn observe(state: &mut State, dialect: &mut impl Dialect, key: Key, facts: Option<Box<PodFacts>>) {
+    state.gangs.set_finisher(&key, None);
     if let Some((node, nominee)) = state.constraints.nominations.pods.remove(&key) {
         state.cluster.release_shape(nominee.shape);
         state.cluster.changes.nodes.extend(state.cluster.by_name.get(&node));
@@ -38,7 +50,10 @@ fn cut_to_limits(state: &mut State, facts: &mut PodFacts) {
     }
 }
 
-pub fn set_pod(state: &mut State, dialect: &mut impl Dialect, key: &Key, facts: Option<Box<PodFacts>>) {
+pub fn set_pod(state: &mut State, dialect: &mut impl Dialect, key: &Key, mut facts: Option<Box<PodFacts>>) {
+    if let Some(facts) = &mut facts {
+        dialect.complete(facts);
+    }
     if facts.as_ref().is_none_or(|it| matches!(it.bind_state, BindState::Bound { .. })) {
         state.bindings.forget_failures(key);
     }
@@ -63,7 +78,7 @@ pub fn set_pod(state: &mut State, dialect: &mut impl Dialect, key: &Key, facts: 
 fn update(state: &mut State, id: PodId, facts: Box<PodFacts>) -> Option<Box<PodFacts>> {
     let (pod, cluster) = (&mut state.pods[id], &state.cluster);
     if let (Some(member), Some(submission)) = (&mut pod.member, &facts.submission) {
-        member.spared = submission.spared;
+        (member.spared, member.lifetime) = (submission.spared, submission.lifetime);
     }
     let is_same = **cluster.footprint(pod.shape) == facts.footprint;
     match (&mut pod.stage, &facts.bind_state) {
@@ -97,9 +112,11 @@ fn are_alike(waiting: &Demands, seen: &Demands) -> bool {
         || (waiting.borrowing.is_none() && *waiting == Demands { borrowing: None, ..seen.clone() })
 }
 
-/// Tries again, oldest first, the chosen pods that have no queue.
-pub fn readmit(state: &mut State, dialect: &mut impl Dialect, is_chosen: impl Fn(&Key) -> bool) {
-    let chosen = state.excluded.iter().filter(|(key, _)| is_chosen(key));
+/// Tries again, oldest first, the pods that have no queue, in one namespace or in all.
+pub fn readmit(state: &mut State, dialect: &mut impl Dialect, namespace: Option<&str>) {
+    let following =
+        namespace.map_or_else(|| state.excluded.range(..), |it| state.excluded.range(Key::new(it, "")..));
+    let chosen = following.take_while(|(key, _)| namespace.is_none() || key.namespace() == namespace);
     let mut pods: Vec<_> = chosen
         .filter_map(|(key, it)| Some((it.cause.retried()?.submission.as_ref()?.created, key.clone())))
         .collect();

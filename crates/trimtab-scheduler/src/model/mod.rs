@@ -29,6 +29,7 @@ pub mod commit;
 mod constraints;
 mod counts;
 mod dialect;
+pub mod gangs;
 pub mod history;
 mod ids;
 mod input;
@@ -46,26 +47,23 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use trimtab::Key;
 
-use self::history::History;
 pub use self::{
-    constraints::StorageInput,
-    dialect::{Arrival, Dialect},
+    constraints::{Reservation, StorageInput},
+    dialect::{Arrival, Dialect, Joining, Reading},
     history::Change,
-    ids::{AppId, BucketId, ClassId, Id, NodeId, PodId, QueueId, ROOT},
+    ids::{AppId, BucketId, ClassId, GangId, Id, NodeId, PodId, QueueId, ROOT},
     input::Input,
-    plan::{
-        Assignment, Eviction, EvictionCause, Plan, Start,
-        place::{Group, Obstacle, Placed},
-    },
+    plan::{Assignment, Eviction, EvictionCause, Plan, Start, group::Group, place::Obstacle},
     state::{
-        AppStatus, Candidate, Departure, Excluded, Exclusion, Placement, Pod, Progress, Stage, State, Timer,
-        Txn,
+        AppStatus, Blocked, Candidate, Departure, Excluded, Exclusion, Finisher, GangKey, Placement, Pod,
+        Progress, Seat, Stage, State, Timer, Txn, Waiter,
     },
 };
+use self::{history::History, queues::PastUse};
 use crate::{
     action::{Action, Notice, Outcome},
     config::Config,
-    facts::Resize,
+    facts::{PodFacts, Resize},
     time::Time,
     wait_reason::QueueLimit,
     work::Meter,
@@ -79,8 +77,9 @@ pub struct Core<D> {
 
 impl<D: Dialect> Core<D> {
     /// Give it namespaces before pods, and pods oldest first, so that each application starts from its first pod.
-    pub fn new(config: Arc<Config>, now: Time) -> Self {
-        let state = State { now, history: History::new(now), ..State::default() };
+    pub fn new(config: Arc<Config>, past_use: PastUse, now: Time) -> Self {
+        let mut state = State { now, history: History::new(now), ..State::default() };
+        state.queues.past_use = past_use;
         let mut core = Self { state, dialect: D::default() };
         core.configure(config);
         core
@@ -124,20 +123,34 @@ impl<D: Dialect> Core<D> {
     /// Tries up to `limit` pods, or fewer if that is a step's work. Returns whether there may be more to do at once.
     pub fn decide(&mut self, limit: usize) -> bool {
         let meter = Meter::start();
+        // An application's timer must find its gangs gone with their last pods.
+        self.tend_gangs();
         while !meter.is_exhausted()
             && let Some(timer) = self.state.timers.pop_due(self.state.now)
         {
             self.fire(timer);
         }
+        self.dialect.act_in_memory(&mut self.state, &meter);
+        binding::resume_cleared(&mut self.state);
+        self.tend_gangs();
         let Self { state, dialect } = self;
-        dialect.reconcile(state, &meter);
-        binding::resume_cleared(state);
         schedule::promised(state, dialect);
         for _ in 0..limit {
             if !schedule::next(state, dialect) {
                 return meter.is_exhausted()
-                    || !state.changed_gangs.is_empty()
+                    || !state.gangs.changed.is_empty()
                     || !state.outbox.in_memory.is_empty();
+            }
+            // A gang's bindings go out before those of the groups that follow it.
+            for gang in state
+                .gangs
+                .changed
+                .iter()
+                .copied()
+                .filter(|it| state.gangs[*it].joint_size > 0)
+                .collect::<Vec<_>>()
+            {
+                gangs::upkeep::tend(state, dialect, gang);
             }
             // One pod is tried whatever came before, so that a large gang's upkeep starves nobody.
             if meter.is_exhausted() {
@@ -147,6 +160,25 @@ impl<D: Dialect> Core<D> {
         true
     }
 
+    fn tend_gangs(&mut self) {
+        for gang in std::mem::take(&mut self.state.gangs.changed) {
+            gangs::upkeep::tend(&mut self.state, &mut self.dialect, gang);
+        }
+    }
+
+    /// The use of every queue and user up to now.
+    pub fn past_use(&mut self) -> &PastUse {
+        self.state.queues.settle_use(self.state.now, self.state.config.settings.usage_half_life);
+        &self.state.queues.past_use
+    }
+
+    /// The quota in which an earlier gang has precedence over this pod, which is about to be created.
+    pub fn quota_refusing(&self, mut pod: PodFacts) -> Option<Key> {
+        let Reading::Member(joining) = self.dialect.read(&self.state, &mut pod) else { return None };
+        let (gang, priority) = ((pod.footprint.namespace, joining.gang), pod.submission?.priority);
+        gangs::quotas::refusing(&self.state, &gang, &pod.footprint.request, priority).map(|it| it.key.clone())
+    }
+
     fn fire(&mut self, timer: Timer) {
         let Self { state, dialect } = self;
         match timer {
@@ -154,12 +186,21 @@ impl<D: Dialect> Core<D> {
             Timer::Placement(pod) => binding::check_overdue(state, pod),
             Timer::Excluded(key) => intake::readmit_one(state, dialect, &key),
             Timer::Resize(key) => resize::expire(state, key),
-            Timer::App(app) if state.close_if_over(app) => dialect.close(state, app),
+            Timer::App(app) if state.close_if_over(app) => dialect.close_application(app),
             Timer::App(_) => {}
-            Timer::Gang(app) => state.changed_gangs.extend(state.queues.apps.get(app).map(|_| app)),
+            Timer::Gang(gang) | Timer::Timeout(gang) => {
+                state.gangs.changed.extend(state.gangs.get(gang).map(|_| gang));
+            }
+            Timer::Line => schedule::review_line(state),
             Timer::Window(node) => input::choose_window(state, &node),
             Timer::Retry => state.outbox.release_retries(state.now),
-            Timer::Review => state.backlog.review(false, &mut state.queues),
+            Timer::Review => {
+                if state.queues.orders_by_use() {
+                    state.queues.settle_use(state.now, state.config.settings.usage_half_life);
+                }
+                state.backlog.review(false, &mut state.queues);
+                state.line.is_stale = true;
+            }
             Timer::Quotas => schedule::trim_queues(state),
         }
     }
@@ -192,6 +233,10 @@ impl<D: Dialect> Core<D> {
         std::mem::take(&mut self.state.outbox.notices)
     }
 
+    pub fn dialect_mut(&mut self) -> &mut D {
+        &mut self.dialect
+    }
+
     /// The `Application` resources whose [status](State::app_status) may have changed.
     pub fn take_changed_applications(&mut self) -> BTreeSet<Key> {
         std::mem::take(&mut self.state.declarations.changed)
@@ -201,8 +246,6 @@ impl<D: Dialect> Core<D> {
     #[cfg(test)]
     pub fn sizes(&mut self) -> Vec<(&'static str, usize)> {
         self.state.cluster.keep_recent_classes(0);
-        let mut sizes = self.state.sizes();
-        sizes.push(("reservations", self.state.backlog.reservations));
-        sizes
+        self.state.sizes()
     }
 }

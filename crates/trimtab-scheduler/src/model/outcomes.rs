@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Dialect, Exclusion, PodId, Progress, Stage, State, Timer, binding, intake};
+use super::{Dialect, Exclusion, PodId, Progress, Stage, State, Timer, binding, gangs::upkeep, intake};
 use crate::{
     action::{Action, Outcome, Write},
     time::backoff,
@@ -35,11 +35,21 @@ pub fn done(state: &mut State, dialect: &mut impl Dialect, mut action: Action, o
     }
     match (&action.write, state.pods.find_exact(&action.pod), outcome) {
         (Write::PreBind { .. }, Some(id), Outcome::Done) => return binding::bind_when_ready(state, id),
-        (Write::Bind { .. }, _, Outcome::Done) => return,
-        (Write::Bind { .. }, Some(id), Outcome::Refused(error)) if dialect.keeps_room(state, id) => {
+        (Write::Bind { .. }, id, Outcome::Done) => {
+            // An earlier refusal no longer stands.
+            if let Some((id, placement)) = id.and_then(|id| Some((id, state.pods.placement(id)?))) {
+                placement.progress = Progress::Sent(None);
+                state.recount(id);
+            }
+            return;
+        }
+        (Write::Bind { .. }, Some(id), Outcome::Refused(error))
+            if upkeep::keeps_room(state, id) || dialect.keeps_room(state, id) =>
+        {
             if let Some(placement) = state.pods.placement(id) {
                 placement.progress = Progress::Sent(Some(error.as_str().into()));
             }
+            state.recount(id);
             state.outbox.note_waiting(action.pod.key.clone());
         }
         // Pre-bind steps succeed only at the versions that we saw, so one that is stored late takes nothing from another pod.

@@ -49,5 +49,5 @@ fn set_request(state: &mut State, id: PodId, request: Amounts) {
         Stage::Detached | Stage::Bound(_) => return,
     };
     let demands = Box::new(state.cluster.demands(class).clone());
-    state.reattach(id, footprint, BindState::Unbound { demands, nominated: false });
+    state.reattach(id, footprint, BindState::Unbound { demands, nominated: None });
 }

@@ -2,17 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{BucketId, ClassId, ROOT, State, Timer, cluster::Changes};
-use crate::{facts::Footprint, wait_reason::WaitReason};
+use super::{BucketId, ClassId, GangId, ROOT, State, Timer, cluster::Changes};
+use crate::{amounts::Amounts, facts::Footprint, wait_reason::WaitReason};
 
 /// While the cluster changes, every bucket is reviewed this often: its reason, its reservation and whether it can preempt.
 const REVIEW: Duration = Duration::from_secs(5);
 /// A review checks every node for each class. Each such check adds this to the interval, which keeps reviews to about
 /// a hundredth of the time.
 const PAUSE_PER_CHECK: Duration = Duration::from_micros(5);
+/// The same for each unit of [work](crate::work) that is repeated at a review or in planning the line.
+pub(super) const PAUSE_PER_WORK: Duration = Duration::from_micros(1);
 const LONGEST_REVIEW: Duration = Duration::from_mins(1);
 /// A reason whose numbers change is rewritten at most once in this time for each waiting pod.
-const PAUSE_PER_REASON: Duration = Duration::from_millis(20);
+pub(super) const PAUSE_PER_REASON: Duration = Duration::from_millis(20);
 /// With more changed nodes than this, a search is quicker than checking each.
 const FEW_NODES: usize = 16;
 
@@ -53,6 +55,8 @@ pub fn wake_helped(state: &mut State) -> bool {
         return false;
     }
     let Changes { nodes, terms, claims, everything } = std::mem::take(&mut state.cluster.changes);
+    let mut nodes = nodes;
+    nodes.retain(|it| state.cluster.nodes.get(*it).is_some());
     let may_fit = |&class: &ClassId| {
         let has_claims = || {
             let Footprint { claims, disks, .. } = &**state.cluster.footprint_of(class);
@@ -70,6 +74,18 @@ pub fn wake_helped(state: &mut State) -> bool {
     for class in helped {
         state.backlog.retry_class(class, &mut state.queues, &state.cluster);
     }
+    let may_start = |&(gang, total): &(&GangId, &Amounts)| {
+        let is_helped = |class| {
+            let request = &state.cluster.footprint_of(class).request;
+            (!terms.is_empty() && state.cluster.depends_on_neighbors(class))
+                || nodes.iter().any(|it| state.cluster.nodes[*it].room_for(request) > 0)
+        };
+        let mut classes = state.gangs[*gang].buckets.iter().map(|(it, _)| state.backlog[*it].class);
+        total.is_within(&state.cluster.free) && (everything || claims || classes.any(is_helped))
+    };
+    for gang in state.gangs.lacking_nodes.iter().filter(may_start).map(|(it, _)| *it).collect::<Vec<_>>() {
+        state.wake_gang(gang);
+    }
     state.backlog.wake_eager(&mut state.queues);
     state.queues.set_capacity(&state.cluster.capacity);
     plan_review(state);
@@ -79,7 +95,10 @@ pub fn wake_helped(state: &mut State) -> bool {
 pub fn plan_review(state: &mut State) {
     if !state.backlog.classes.is_empty() && !std::mem::replace(&mut state.backlog.is_review_planned, true) {
         let checks = state.backlog.classes.len().saturating_mul(state.cluster.nodes.len());
-        let pause = PAUSE_PER_CHECK.saturating_mul(checks.try_into().unwrap_or(u32::MAX));
+        let pause = PAUSE_PER_CHECK.saturating_mul(checks.try_into().unwrap_or(u32::MAX))
+            + PAUSE_PER_WORK.saturating_mul(
+                std::mem::take(&mut state.backlog.fruitless_work).try_into().unwrap_or(u32::MAX),
+            );
         state.timers.set(state.now + pause.clamp(REVIEW, LONGEST_REVIEW), Timer::Review);
     }
 }

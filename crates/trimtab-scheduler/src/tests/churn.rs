@@ -30,6 +30,12 @@ fn batches(round: u64) -> [Vec<Thing>; 4] {
         window(&host, &host, 4, 0, YEAR),
         object("PodDisruptionBudget", &lone, "budget"),
         object("Application", &lone, "hogs"),
+        object("Job", &lone, "job")
+            .annotation(names::GANG, "true")
+            .spec("parallelism", 2)
+            .with(&["metadata", "uid"], "job"),
+        object("ResourceQuota", &leaf, "quota").spec("hard", json!({ "cpu": 9 })),
+        object("Topology", "", &host),
     ];
     surroundings.extend([&lone, &top, &format!("{top}/{leaf}")].into_iter().flat_map(|it| namespace(it)));
     let gangs = vec![ours(first_of("written")), within(&leaf, first_of("held"))];
@@ -42,6 +48,10 @@ fn batches(round: u64) -> [Vec<Thing>; 4] {
     let waiting = vec![
         ours(pod(&named("patient"), 2000)).requires("podAntiAffinity", &term),
         ours(pod(&named("rejected"), 100)).queue("no such"),
+        ours(pod(&named("member"), 100)).owned_by("Job", "job"),
+        ours(pod(&named("finished"), 100))
+            .label(names::KUEUE_GROUP, "g")
+            .with(&["status", "phase"], "Succeeded"),
         within(&named("unseen"), pod(&named("stray"), 100)),
         within(&leaf, pod(&named("claimant"), 1000)),
     ];
@@ -57,11 +67,12 @@ fn every_table_empties_in_whatever_order_things_go() {
         let mut all = Vec::new();
         for batch in batches(round) {
             world.add(batch.clone());
+            world.pass(2);
             all.extend(batch);
         }
         world.pass(40);
         let writes = ["make", "evict", "fail"].map(|verb| world.did(verb).len());
-        assert_eq!(writes, [2, 1, 1], "round {round} is too tame");
+        assert_eq!(writes, [1, 1, 1], "round {round} is too tame");
 
         Rng::with_seed(round).shuffle(&mut all);
         for thing in &all {

@@ -113,6 +113,7 @@ fn a_gang_whose_placeholders_are_refused_does_not_fill_the_line_of_writes() {
     let mut world = World::new(OPEN, [node("only", 4)]);
     world.put(gang_of(&json!([{ "name": "g", "minMember": 10_000, "minResource": {} }])));
     world.restart();
+    world.core.advance(crate::time::Time(world.now + 2000));
     world.core.decide(256);
     assert!((1..=128).contains(&world.core.backlog()), "{} writes wait", world.core.backlog());
 }

@@ -1,12 +1,18 @@
 //! The core against a small model of a cluster: by example, and by seeded histories that are checked throughout.
 
 mod churn;
+mod dialects;
+mod gang_histories;
+mod gang_rules;
 mod gangs;
+mod gpus;
 mod largest;
 mod lending;
 mod limits;
+mod line;
 mod nodes;
 mod order;
+mod past_use;
 mod preemption;
 mod properties;
 mod queues;
@@ -14,10 +20,14 @@ mod resizes;
 mod stalls;
 mod tenants;
 mod things;
+mod topology;
 mod views;
+mod wholes;
 mod world;
 
-/// The seeds of a property test. `TRIMTAB_SCHEDULER_SEEDS` sets how many.
+/// The seeds of a property test. `TRIMTAB_SCHEDULER_SEEDS` sets how many, and `TRIMTAB_SCHEDULER_FIRST` the first.
 fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..std::env::var("TRIMTAB_SCHEDULER_SEEDS").map_or(usual, |it| it.parse().unwrap())
+    let given = |name| std::env::var(name).ok().map(|it| it.parse().unwrap());
+    let first = given("TRIMTAB_SCHEDULER_FIRST").unwrap_or(0);
+    first..first + given("TRIMTAB_SCHEDULER_SEEDS").unwrap_or(usual)
 }

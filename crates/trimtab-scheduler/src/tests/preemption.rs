@@ -308,7 +308,10 @@ fn it_evicts_only_for_a_pod_that_then_fits_keeps_guarantees_and_settles() {
             let mut victims: Vec<_> = world.pods.values().filter(|it| it.is_terminating()).cloned().collect();
             random.shuffle(&mut victims);
             for victim in &victims {
-                let is_needed = preemptors.iter().any(|it| it.1.ends_with(victim.node()));
+                let shares_maximum =
+                    |name: &str| name.starts_with("root.p") && victim.name().starts_with("root.p");
+                let is_needed =
+                    preemptors.iter().any(|it| it.1.ends_with(victim.node()) || shares_maximum(&it.0));
                 assert!(is_needed, "{} is evicted for nobody", victim.name());
                 world.remove(victim.name());
                 let again =

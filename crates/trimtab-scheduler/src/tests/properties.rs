@@ -117,13 +117,13 @@ fn check_binding(world: &World, action: &Action) {
 }
 
 fn check_rest(world: &World) {
-    let State { queues, cluster, .. } = world.state();
+    let State { queues, cluster, constraints, .. } = world.state();
     for leaf in LEAVES {
         let used = world.used("cpu", |it| is_under(it, leaf, ""));
         assert_eq!(queues.all[queues.find(leaf).unwrap()].usage.used.cpu, used.into(), "{leaf}");
     }
     let counted = queues.apps.values().filter(|it| it.counted).map(|it| &*it.id).collect();
-    let is_free = |node: &&Thing| cluster.nodes[cluster.by_name[node.name()]].reservation.is_none();
+    let is_free = |node: &&Thing| constraints.reservations.on(cluster.by_name[node.name()]).next().is_none();
     for pod in world.pods.values().filter(|it| it.is_waiting()) {
         let why = world.why(pod.name());
         let room = world.nodes.values().filter(is_free).find(|node| fits(world, pod, node));

@@ -54,7 +54,9 @@ fn the_first_rule_that_yields_a_usable_queue_wins() {
 #[test]
 fn the_first_source_of_an_id_that_is_not_empty_wins() {
     let id = |pod: &Thing| {
-        let facts = PodFacts::read(serde_json::from_value(pod.0.clone()).unwrap()).unwrap();
+        let facts =
+            PodFacts::read(serde_json::from_value(pod.0.clone()).unwrap(), &names::SchedulerNames::default())
+                .unwrap();
         facts.submission.unwrap().application("work", "uid", false).to_string()
     };
     let none = pod("p", 1).app("").label(names::APP_ID, "");

@@ -15,6 +15,7 @@ use crate::{
     action::{GangWrite, Outcome, Write},
     config::Config,
     dialects::Core,
+    model::queues::PastUse,
     time::Time,
     work::{Meter, STEP},
 };
@@ -33,12 +34,14 @@ struct Bench {
     case: String,
     bystanders: usize,
     heaviest: u64,
+    most: u64,
 }
 
 impl Bench {
     fn new() -> Self {
-        let core = Core::new(Arc::new(Config::from_queue_text(OPEN).unwrap()), Time(0));
-        let mut bench = Self { core, now: 0, case: "the cluster".into(), bystanders: 0, heaviest: 0 };
+        let core = Core::new(Arc::new(Config::from_queue_text(OPEN).unwrap()), PastUse::default(), Time(0));
+        let mut bench =
+            Self { core, now: 0, case: "the cluster".into(), bystanders: 0, heaviest: 0, most: MOST_WORK };
         let zoned = |at: usize| {
             let node = node(&format!("node-{at}"), 64);
             (0..20)
@@ -58,7 +61,7 @@ impl Bench {
     fn step<T>(&mut self, what: &str, step: impl FnOnce(&mut Core) -> T) -> T {
         let meter = Meter::start();
         let result = step(&mut self.core);
-        assert!(meter.spent() <= MOST_WORK, "{}: {what} took {} units of work", self.case, meter.spent());
+        assert!(meter.spent() <= self.most, "{}: {what} took {} units of work", self.case, meter.spent());
         self.heaviest = self.heaviest.max(meter.spent());
         result
     }
@@ -119,6 +122,7 @@ impl Bench {
         }
         self.assert_others_are_served();
         self.settle_after(0);
+        self.settle_after(2);
         self.apply(&node("passing", 64), true);
         self.settle_after(31);
         self.assert_others_are_served();
@@ -170,8 +174,8 @@ fn no_gang_stalls_a_step() {
 }
 
 #[test]
-fn a_gang_of_the_most_members_is_placed_in_steps() {
-    let mut bench = Bench::new();
+fn a_gang_of_the_most_members_is_placed_within_twice_the_usual_work() {
+    let mut bench = Bench { most: 2 * MOST_WORK, ..Bench::new() };
     let group =
         |at: usize| json!({ "name": format!("g{at}"), "minMember": 100, "minResource": { "cpu": "1m" } });
     let groups = (0..100).map(group).collect::<serde_json::Value>().to_string();

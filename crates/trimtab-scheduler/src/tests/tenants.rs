@@ -164,6 +164,7 @@ fn held_room_is_given_up_at_the_timeout_and_never_overfills_a_node() {
     world.add([quota("acme")]);
     let mut members: Vec<_> = gang("job", 4, 1000, "").into_iter().map(|it| within("shop", it)).collect();
     world.add([members.remove(0)]);
+    world.pass(2);
     world.add([pod("foreign", 2000).foreign_on("node-0")]);
     world.add([members.remove(0), pod("late", 1000)]);
     world.pass(1000);
@@ -193,7 +194,8 @@ fn a_gang_that_is_submitted_again_as_it_fails_leaves_no_room_held() {
     let record = world.core.take_action().unwrap();
     world.core.done(record, &Outcome::Done);
     world.add([within("shop", members.remove(0))]);
-    assert_eq!((world.did("fail"), world.state().pods.len()), (vec!["job-0"], 41));
+    world.pass(2);
+    assert_eq!((world.did("fail"), world.state().pods.len()), (vec!["job-0"], 40));
     world.remove("job-1");
     assert_eq!((world.state().pods.len(), &world.state().cluster.free), (0, &world.state().cluster.capacity));
 }

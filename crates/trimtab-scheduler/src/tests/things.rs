@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 use trimtab::{Key, Quantity};
 
 use crate::{
-    facts::{PodFacts, Window},
+    dialects::{pod_groups, workloads},
+    facts::{GangSource, Window},
     model::{Input, StorageInput},
-    names,
+    names::{self, SchedulerNames},
 };
 
 pub const NAMESPACE: &str = "work";
@@ -98,6 +99,19 @@ impl Thing {
         self.annotation(names::USER_INFO, &json!({ "user": name, "groups": groups }).to_string())
     }
 
+    /// With a controller whose uid is its name.
+    pub fn owned_by(self, kind: &str, name: &str) -> Self {
+        self.with(
+            &["metadata", "ownerReferences"],
+            json!([{ "kind": kind, "name": name, "uid": name, "controller": true }]),
+        )
+    }
+
+    /// Without the application id that [`pod`] gives it.
+    pub fn nameless(self) -> Self {
+        self.app("")
+    }
+
     pub fn request(self, resource: &str, amount: &str) -> Self {
         self.with(&["spec", "containers", "0", "resources", "requests", resource], amount)
     }
@@ -167,8 +181,9 @@ impl Thing {
         }
         let object = Some(&self.0).filter(|_| is_there);
         let stored = |input| Input::Storage(Box::new(input));
+        let gang = |source, object: Option<_>| Input::Gang(source, object.map(Box::new));
         let input = match self.text("/kind") {
-            "Pod" => Input::Pod(read(object).and_then(PodFacts::read).map(Box::new)),
+            "Pod" => Input::of_pod(read(object), &SchedulerNames::default()),
             "Node" => Input::Node(read(object)),
             "Namespace" => Input::Namespace(read(object)),
             "Ancestors" => Input::Ancestors(read(object.map(|it| &it["spec"])).unwrap_or_default()),
@@ -178,6 +193,21 @@ impl Thing {
             "PersistentVolume" => stored(StorageInput::Volume(read(object))),
             "PersistentVolumeClaim" => stored(StorageInput::Claim(read(object))),
             "ResourceClaim" => Input::ResourceClaim(read(object)),
+            "ResourceQuota" => Input::QuotaUse(false, read(object)),
+            "Topology" => Input::Topology("kueue.x-k8s.io", read(object).map(pod_groups::levels)),
+            "NativeGroup" => gang(GangSource::Native, read(object).map(pod_groups::native)),
+            "PluginsGroup" => gang(GangSource::Coscheduling, read(object).map(pod_groups::coscheduling)),
+            "VolcanoGroup" => gang(GangSource::Volcano, read(object).map(pod_groups::volcano)),
+            "KaiGroup" => gang(GangSource::Kai, read(object).map(pod_groups::kai)),
+            "Job" => gang(GangSource::Job, read(object).map(workloads::job)),
+            "JobSet" => gang(GangSource::JobSet, read(object).map(workloads::job_set)),
+            "LeaderWorkerSet" => {
+                gang(GangSource::LeaderWorkerSet, read(object).map(workloads::leader_worker_set))
+            }
+            "RayCluster" => gang(GangSource::RayCluster, read(object).map(workloads::ray_cluster)),
+            "SparkApplication" => {
+                gang(GangSource::SparkApplication, read(object).map(workloads::spark_application))
+            }
             "StorageClass" => stored(StorageInput::Class(read(object))),
             _ => Input::Window(read(object).and_then(Window::read)),
         };

@@ -445,7 +445,7 @@ fn progress(world: &mut World) -> (Option<AppState>, String) {
 
 #[test]
 fn an_application_resource_supplies_the_queue_and_the_gang() {
-    for (cpus, state, ends) in [(8, AppState::Running, [1, 2]), (2, AppState::Failed, [0, 3])] {
+    for (cpus, state, ends) in [(8, AppState::Running, [0, 2]), (2, AppState::Failed, [0, 2])] {
         let mut world = World::new(OPEN, [node("n1", cpus), node("n2", 2), node("n3", 1), node("n4", 1)]);
         let policy =
             json!({ "parameters": { "placeholderTimeoutInSeconds": "10", "gangSchedulingStyle": "Hard" } });
@@ -457,7 +457,7 @@ fn an_application_resource_supplies_the_queue_and_the_gang() {
         );
         assert_eq!(progress(&mut world), (None, String::new()));
         world.add([pod("member", 2000).app("work-job").annotation(names::TASK_GROUP, "workers")]);
-        world.pass(11);
+        world.pass(12);
         let shown = get(&world, "queue/root.declared/application/work-job");
         let expected = json!({
             "taskGroupName": "workers", "count": 3, "minResource": { "vcore": 2000, "memory": GI, "pods": 1 },

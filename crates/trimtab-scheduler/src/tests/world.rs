@@ -1,7 +1,7 @@
 //! Nodes and pods as an API server would hold them, which takes the core's writes and tells it of each change.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
 };
 
@@ -16,9 +16,10 @@ use crate::{
     config::Config,
     dialects::{Core, yunikorn::placeholders},
     facts::Loan,
-    model::{Input, State},
+    model::{Input, State, queues::PastUse},
     names,
     time::Time,
+    wait_reason,
 };
 
 pub const GPU: &str = "example.com/gpu";
@@ -49,6 +50,11 @@ pub struct World {
     pub kill_after: Option<usize>,
     /// As under a quota: no placeholder is made while there are this many pods.
     pub most_pods: usize,
+    pub restarts: usize,
+    /// What a restart reads back.
+    pub stored_use: PastUse,
+    /// The pods that have been given a wait reason, which a restart reads back too.
+    have_waited: BTreeSet<Key>,
     unseen: VecDeque<(Key, Input)>,
     serial: u64,
 }
@@ -56,7 +62,7 @@ pub struct World {
 impl World {
     pub fn new(queues: &str, nodes: impl IntoIterator<Item = Thing>) -> Self {
         let mut world = Self {
-            core: Core::new(Arc::new(Config::from_queue_text(queues).unwrap()), Time(0)),
+            core: Core::new(Arc::new(Config::from_queue_text(queues).unwrap()), PastUse::default(), Time(0)),
             now: 0,
             pods: BTreeMap::new(),
             nodes: BTreeMap::new(),
@@ -67,6 +73,9 @@ impl World {
             chaos: None,
             kill_after: None,
             most_pods: usize::MAX,
+            restarts: 0,
+            stored_use: PastUse::default(),
+            have_waited: BTreeSet::new(),
             unseen: VecDeque::new(),
             serial: 0,
         };
@@ -109,7 +118,7 @@ impl World {
         self.settle();
     }
 
-    fn forget(&mut self, name: &str) {
+    pub fn forget(&mut self, name: &str) {
         let gone = self.pods.remove(name).or_else(|| self.nodes.remove(name));
         let gone = gone.or_else(|| self.others.remove(&Key::new("default", name)));
         let gone = gone.or_else(|| self.others.remove(&Key::new("", name))).unwrap();
@@ -123,13 +132,18 @@ impl World {
 
     /// As [`remove`](Self::remove), for an object of any kind and namespace.
     pub fn delete(&mut self, thing: &Thing) {
+        self.withdraw(thing);
+        self.settle();
+    }
+
+    /// The same, and lets the scheduler hear of it later.
+    pub fn withdraw(&mut self, thing: &Thing) {
         match thing.text("/kind") {
             "Pod" => self.pods.remove(thing.name()),
             "Node" => self.nodes.remove(thing.name()),
             _ => self.others.remove(&thing.key()),
         };
         self.unseen.push_back(thing.input(false));
-        self.settle();
     }
 
     /// The core's tables that are not empty, with their sizes.
@@ -165,7 +179,11 @@ impl World {
     }
 
     pub fn restart(&mut self) {
-        self.core = Core::new(self.state().config.clone(), Time(self.now));
+        self.restarts += 1;
+        for pod in self.pods.values_mut().filter(|it| self.have_waited.contains(&it.key())) {
+            *pod = pod.clone().condition(wait_reason::CONDITION, "Unschedulable", "", "1970-01-01T00:00:00Z");
+        }
+        self.core = Core::new(self.state().config.clone(), self.stored_use.clone(), Time(self.now));
         let mut pods: Vec<_> = self.pods.values().collect();
         pods.sort_by_key(|it| it.text("/metadata/creationTimestamp").parse::<Timestamp>().unwrap());
         self.unseen =
@@ -192,9 +210,14 @@ impl World {
             let batch = self.roll(4).map_or(1000, |it| it + 1);
             let has_more = self.core.decide(batch);
             underway.extend(std::iter::from_fn(|| self.core.take_action()));
-            let warning =
-                |notice| if let Notice::Warning { reason, .. } = notice { Some(reason) } else { None };
-            self.warnings.extend(self.core.take_notices().into_iter().filter_map(warning));
+            for notice in self.core.take_notices() {
+                match notice {
+                    Notice::Warning { reason, .. } => self.warnings.push(reason),
+                    Notice::Waiting(key) => {
+                        self.have_waited.extend(self.core.state().wait_reason(&key).map(|_| key));
+                    }
+                }
+            }
             if !has_more && underway.is_empty() && self.unseen.is_empty() {
                 return self.state().audit().unwrap();
             }
@@ -240,7 +263,8 @@ impl World {
         let (now, mut subject) = (self.timestamp(), pod.name().to_owned());
         let (verb, changed) = match &action.write {
             Write::Bind { .. } if !pod.is_waiting() => return,
-            Write::Bind { node, loan, .. } => {
+            Write::Bind { node, loan, marks, .. } => {
+                let pod = marks.annotations().fold(pod, |pod, (key, value)| pod.annotation(key, &value));
                 let pod = loan.iter().fold(pod, |pod, loan| lowered(pod, loan, &now));
                 if loan.is_some() {
                     self.put(pod.clone());
@@ -263,6 +287,7 @@ impl World {
                 ("fail", Some(pod.with(&["status"], status)))
             }
             Write::Preempt { .. } if pod.is_terminating() => return,
+            Write::Preempt { .. } if pod.node().is_empty() => ("evict", None),
             Write::Preempt { .. } => ("evict", Some(pod.with(&["metadata", "deletionTimestamp"], &now))),
             Write::Delete => ("retire", None),
             Write::Gang(GangWrite::CreatePlaceholder(it)) if self.pods.contains_key(it.key.name()) => return,
@@ -300,7 +325,7 @@ impl World {
     }
 
     pub fn bound(&self) -> impl Iterator<Item = &Thing> {
-        self.pods.values().filter(|it| !it.node().is_empty())
+        self.pods.values().filter(|it| !it.node().is_empty() && it.0["status"]["phase"] != "Succeeded")
     }
 
     /// What the chosen bound pods request in all, in thousandths.
@@ -312,7 +337,11 @@ impl World {
     pub fn why(&self, pod: &str) -> String {
         let reason = self.state().wait_reason(&self.pods[pod].key());
         let reason = reason.unwrap_or_else(|| panic!("{pod} has no reason to wait"));
-        format!("{}: {reason}", reason.condition_reason())
+        format!(
+            "{}: {}",
+            reason.condition_reason(),
+            reason.sentence(self.state().shown_place(&self.pods[pod].key()))
+        )
     }
 
     pub fn queue_of(&self, pod: &str) -> &str {

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use trimtab_api::{
     pod::{flink_cluster, requested_queue},
     usage::{APPLICATIONS, PodUsage},
+    wait_reason::WaitReason,
 };
 use trimtab_console::why::{self, ConsoleClient};
 
@@ -16,7 +17,8 @@ use crate::{amounts::Resource, model::queues::Queues, names::SCHEDULERS};
 
 pub fn is_ours_to_schedule(pod: &Pod) -> bool {
     let name = pod.spec.as_ref().and_then(|it| it.scheduler_name.as_deref());
-    name.is_some_and(|name| SCHEDULERS.contains(&name))
+    // The other names that the scheduler answers to are not known here.
+    name.is_some_and(|name| SCHEDULERS.contains(&name)) || WaitReason::of(pod).is_some()
 }
 
 /// Whether the queue `path` is `queue` or one below it.

@@ -210,7 +210,7 @@ async fn an_application_resource_works_from_when_its_definition_arrives() {
     assert_eq!(running["status"]["message"], "it is in queue root.chosen");
     let second = site.create(member(&site, "two", &id)).await;
     site.bound(&second).await;
-    shows(&replica, &format!("{PARTITION}/application/{id}"), |it| it["placeholderData"][0]["replaced"] == 2)
+    shows(&replica, &format!("{PARTITION}/application/{id}"), |it| it["placeholderData"][0]["replaced"] == 1)
         .await;
 
     drop(replica);

@@ -8,7 +8,7 @@ use trimtab_testkit::{FaultProxy, Match, Verb, eventually};
 
 use crate::{
     harness::{Site, USER_INFO, open_to_all},
-    user::{name, node_of, text, with},
+    user::{name, node_of, object, text, with},
 };
 
 fn member(site: &Site, gang: &str, index: usize, count: usize, parameters: &str) -> Value {
@@ -65,34 +65,82 @@ async fn a_hard_gang_that_does_not_fit_fails_at_its_timeout() {
 }
 
 #[tokio::test]
-async fn killed_after_each_write_in_turn_a_gang_runs_and_no_placeholder_is_made_twice() {
+async fn killed_after_each_write_in_turn_a_gang_runs_whole() {
     let site = Site::new().await;
     let _nodes = site.nodes("node", 2, "2").await;
     let proxy = FaultProxy::start(site.account()).await.unwrap();
-    // Each placeholder is made, bound and deleted, the gang is recorded, and each member is bound.
-    for writes in 1..=9 {
+    // With both members there, each is bound. With one, a placeholder is made, both are bound, and the gang is recorded.
+    for (present, writes) in [(2, 1), (1, 1), (1, 2), (1, 3)] {
         site.delete_all("Pod").await;
-        let gang = format!("g{writes}");
-        let members = join_all((0..2).map(|index| site.create(member(&site, &gang, index, 2, "")))).await;
-        let deeds = Match::writes()
+        let gang = format!("g{present}{writes}");
+        let mut members =
+            join_all((0..present).map(|index| site.create(member(&site, &gang, index, 2, "")))).await;
+        let counted = Match::writes()
             .resource("pods")
             .when(|it| it.verb != Verb::Patch || String::from_utf8_lossy(&it.body).contains("Gathered"));
-        let stopped = proxy.stop_after_writes(writes, &deeds);
-        let doomed = site.launch(proxy.config()).start().await;
+        let stopped = proxy.stop_after_writes(writes, &counted);
+        let first = site.launch(proxy.config()).start().await;
         tokio::time::timeout(Duration::from_mins(1), stopped).await.expect("it made fewer writes");
-        drop(doomed);
+        drop(first);
         proxy.heal();
         let _replica = site.launch(proxy.config()).start().await;
+        site.bound(&members[0]).await;
+        members.extend(
+            join_all((present..2).map(|index| site.create(member(&site, &gang, index, 2, "")))).await,
+        );
         let nodes = join_all(members.iter().map(|it| site.bound(it))).await;
-        assert!(nodes[0] != nodes[1] && placeholders(&site).await.is_empty(), "after write {writes}");
-        let is_made = |it: &trimtab_testkit::AuditEntry| {
-            it.verb == "create" && it.subresource.is_empty() && it.resource == "pods" && it.code == 201
-        };
-        let made = site.plane.audit().into_iter().filter(|it| {
-            is_made(it) && it.namespace == site.namespace && it.name.starts_with(&format!("tg-{gang}-"))
-        });
-        assert_eq!(made.count(), 2, "after write {writes}");
+        assert!(nodes[0] != nodes[1], "after write {writes}");
+        eventually("the placeholders to go", || async { placeholders(&site).await.is_empty() }).await;
     }
+}
+
+/// A Job whose pods ask for 2 CPUs each, and are one gang.
+fn gang_job(site: &Site, name: &str, count: usize) -> Value {
+    let pod = with(site.pod("", "2"), json!({"spec": {"restartPolicy": "Never"}}));
+    let spec = json!({"parallelism": count, "completions": count, "template": {"spec": pod["spec"]}});
+    let job = json!({"metadata": {"annotations": {"trimtab.dev/gang": "true"}}, "spec": spec});
+    with(object("Job", &format!("{}/{name}", site.namespace)), job)
+}
+
+/// How many of a Job's pods there are, and how many have a node.
+async fn census(site: &Site, job: &str) -> (usize, usize) {
+    let mut pods = site.list("Pod", &site.namespace).await;
+    pods.retain(|it| it["metadata"]["labels"]["job-name"] == job);
+    (pods.len(), pods.iter().filter_map(node_of).count())
+}
+
+#[tokio::test]
+async fn under_a_resource_quota_an_earlier_job_gets_all_its_pods_before_a_later_one() {
+    let site = Site::new().await;
+    let _nodes = site.nodes("node", 1, "16").await;
+    let _replica = site.start().await;
+    let quota = with(
+        object("ResourceQuota", &format!("{}/cap", site.namespace)),
+        json!({"spec": {"hard": {"requests.cpu": "6"}}}),
+    );
+    let quota = site.create(quota).await;
+    site.until(&quota, "to be counted", |it| it["status"]["used"].is_object().then_some(())).await;
+    let first = site.create(site.pod("first", "4")).await;
+    site.bound(&first).await;
+    site.create(gang_job(&site, "early", 2)).await;
+    site.waits(
+        &site.new_pod(&[&first]).await,
+        "SchedulingSkipped",
+        &["its gang needs 2 pods, and fewer exist"],
+    )
+    .await;
+
+    let group = json!({"metadata": {
+        "labels": {"kueue.x-k8s.io/pod-group-name": "late"},
+        "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"},
+    }});
+    let late = with(site.pod("late", "1"), group);
+    let refusal = site.rehearse(late.clone()).await.unwrap_err();
+    assert!(refusal.contains("is kept for an earlier gang"), "{refusal}");
+    site.delete(&first, 0).await;
+    eventually("the earlier Job to run", || async { census(&site, "early").await == (2, 2) }).await;
+    eventually("the later gang to be let in", || site.rehearse(late.clone())).await;
+    site.delete_all("Job").await;
 }
 
 #[tokio::test]

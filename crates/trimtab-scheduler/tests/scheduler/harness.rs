@@ -188,7 +188,7 @@ impl Site {
         let site = Self { plane, namespace: plane.namespace("test").await, admin, front, backend, token };
         // An earlier test's webhooks that fail closed would refuse until this test serves its own.
         site.delete(&object("ValidatingWebhookConfiguration", "trimtab-scheduler"), 0).await;
-        for kind in ["Deployment", "ReplicaSet", "Pod", "Node"] {
+        for kind in ["Deployment", "ReplicaSet", "Job", "Pod", "Node"] {
             site.delete_all(kind).await;
         }
         for map in [config_map(json!({})), last_good()] {

@@ -1,11 +1,11 @@
 //! Waiting pods that are alike in all that decides where they fit, and the counts and pool that they share.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{ClassId, Cluster, NodeId, Pool, PoolId, PoolKey, ShapeId, TermId};
 use crate::{
     amounts::Resource,
-    facts::{Demands, Footprint, Term},
+    facts::{Demands, Footprint, Term, Text},
 };
 
 /// This many of the newest classes outlive their pods, so that a workload whose pods come one by one does not
@@ -22,8 +22,24 @@ pub struct Class {
 }
 
 impl Cluster {
+    /// A class has only the labels that some term selects by. So the pods of an indexed Job share one.
     pub fn acquire_class(&mut self, shape: ShapeId, demands: Demands) -> ClassId {
-        let key = (shape, demands);
+        let own: BTreeSet<_> = demands.terms().flat_map(Term::label_keys).collect();
+        let is_selected = |key: &Text| own.contains(key) || self.topology.selected_keys.contains(key);
+        let footprint = self.footprint(shape);
+        let shape = self.acquire_shape(footprint.with_labels(footprint.labels.filtered(is_selected)));
+        let class = self.class_of((shape, demands));
+        self.release_shape(shape);
+        class
+    }
+
+    /// The label keys that terms have begun to select by, and that older classes lack.
+    pub fn take_new_keys(&mut self) -> BTreeSet<Text> {
+        std::mem::take(&mut self.topology.new_keys)
+    }
+
+    fn class_of(&mut self, key: (ShapeId, Demands)) -> ClassId {
+        let shape = key.0;
         if let Some(id) = self.classes.reuse(&key) {
             return id;
         }
@@ -47,6 +63,7 @@ impl Cluster {
         let requested = self.footprint(shape).request.iter().map(|it| it.0);
         let rare = requested.filter(|it| matches!(it, Resource::Other(_))).cloned().collect();
         let key = PoolKey { reach: demands.reach.clone(), rare };
+        key.rare.iter().for_each(|resource| self.rank_by(resource));
         if let Some(id) = self.pools.reuse(&key) {
             return id;
         }
@@ -101,6 +118,15 @@ impl Cluster {
 
     pub fn footprint_of(&self, class: ClassId) -> &Arc<Footprint> {
         self.footprint(self.shape_of(class))
+    }
+
+    /// Whether the pods around a node, and not only its room, decide if its pods fit there.
+    pub fn depends_on_neighbors(&self, id: ClassId) -> bool {
+        let footprint = self.footprint_of(id);
+        self.required_terms(id).next().is_some()
+            || !footprint.ports.is_empty()
+            || !footprint.disks.is_empty()
+            || !self.shape(self.shape_of(id)).matched_by.is_empty()
     }
 
     /// The terms whose counts decide where its pods may go.

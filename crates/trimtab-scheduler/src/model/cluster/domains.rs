@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
-use super::{Counts, Interner, Node, NodeId, ShapeId, Table, TermId};
+use super::{Counts, FrameId, Interner, Node, NodeId, ShapeId, Table, TermId};
 use crate::{
-    facts::{Footprint, Labels, Term, Text},
+    facts::{Footprint, Labels, NodeSet, Term, Text},
     work,
 };
 
@@ -17,8 +17,15 @@ use crate::{
 pub struct Topology {
     pub shapes: Interner<ShapeId, Footprint, Shape>,
     pub terms: Interner<TermId, Term, Tally>,
+    /// For a spread's topology key and the nodes that it is measured over: how many of those each domain has. The
+    /// spreads of many workloads share one.
+    frames: Interner<FrameId, (Text, NodeSet), HashMap<Text, i32>>,
     shapes_by_namespace: BTreeMap<Text, BTreeSet<ShapeId>>,
     namespace_labels: HashMap<Text, Labels>,
+    /// The keys of the pod labels that some term selects by.
+    pub selected_keys: Counts<Text>,
+    /// Those that no term selected by before, until the waiting pods that have them get new classes.
+    pub new_keys: BTreeSet<Text>,
 }
 
 #[derive(Default)]
@@ -34,10 +41,10 @@ pub struct Shape {
 #[derive(Default)]
 pub struct Tally {
     domains: HashMap<Text, Domain>,
-    /// Of a spread: how many domains hold each number of pods.
+    /// Of a spread: how many domains hold each number of pods above zero, and how many those are in all.
     levels: Counts<i32>,
-    /// Of a spread: how many domains have a node that it is measured over.
-    pub breadth: u32,
+    occupied: usize,
+    frame: Option<FrameId>,
     /// The matching pods in all domains.
     pub total: i32,
 }
@@ -48,7 +55,6 @@ pub struct Domain {
     pub pods: i32,
     /// The pods that have the term as anti-affinity.
     pub repellers: i32,
-    nodes: i32,
 }
 
 impl Tally {
@@ -56,31 +62,37 @@ impl Tally {
         self.domains.get(value).copied().unwrap_or_default()
     }
 
-    /// Of a spread: the pods in the emptiest domain.
-    pub fn fewest(&self) -> i32 {
-        self.levels.least().copied().unwrap_or(0)
-    }
-
     fn add(&mut self, term: &Term, node: &Node, more: Domain) {
-        let Some(facts) = &node.facts else { return };
-        work::spend(4);
-        let is_measured = term.nodes.as_ref().is_none_or(|nodes| nodes.contains(&node.name, facts));
-        let Some(value) = facts.labels.get(&term.key).filter(|_| is_measured) else { return };
+        let Some(value) = domain_of(node, &term.key, term.nodes.as_ref()) else { return };
         let domain = self.domains.entry(value.clone()).or_default();
-        if domain.nodes > 0 {
-            self.levels.add(domain.pods, -1);
-            self.breadth -= 1;
-        }
+        let before = domain.pods;
         domain.pods += more.pods;
         domain.repellers += more.repellers;
-        domain.nodes += more.nodes;
         self.total += more.pods;
-        if domain.nodes > 0 {
-            self.levels.add(domain.pods, 1);
-            self.breadth += 1;
+        if self.frame.is_some() {
+            self.levels.add(before, -i32::from(before > 0));
+            self.levels.add(domain.pods, i32::from(domain.pods > 0));
+            self.occupied = self.occupied + usize::from(domain.pods > 0) - usize::from(before > 0);
         }
         if *domain == Domain::default() {
             self.domains.remove(value);
+        }
+    }
+}
+
+/// `None` if the node lacks the label, or is not among those that are `measured`.
+fn domain_of<'a>(node: &'a Node, key: &str, measured: Option<&NodeSet>) -> Option<&'a Text> {
+    let facts = node.facts.as_ref()?;
+    work::spend(4);
+    facts.labels.get(key).filter(|_| measured.is_none_or(|it| it.contains(&node.name, facts)))
+}
+
+fn count_in_frame(frame: &mut HashMap<Text, i32>, (key, measured): &(Text, NodeSet), node: &Node, sign: i32) {
+    if let Some(value) = domain_of(node, key, Some(measured)) {
+        let nodes = frame.entry(value.clone()).or_default();
+        *nodes += sign;
+        if *nodes == 0 {
+            frame.remove(value);
         }
     }
 }
@@ -108,9 +120,24 @@ fn candidates<'a>(index: &'a BTreeMap<Text, BTreeSet<ShapeId>>, term: &'a Term) 
     }
 }
 
-sizes!(Topology: shapes, terms, shapes_by_namespace, namespace_labels);
+sizes!(Topology: shapes, terms, frames, selected_keys, shapes_by_namespace, namespace_labels);
 
 impl Topology {
+    /// Of a spread: how many domains have a node that it is measured over, and the pods in the emptiest.
+    pub fn breadth_and_fewest(&self, term: TermId) -> (usize, i32) {
+        let tally = &self.terms[term].value;
+        let breadth = tally.frame.map_or(0, |it| self.frames[it].value.len());
+        (breadth, tally.levels.least().copied().filter(|_| tally.occupied == breadth).unwrap_or(0))
+    }
+
+    fn acquire_frame(&mut self, key: (Text, NodeSet), nodes: &Table<NodeId, Node>) -> FrameId {
+        self.frames.reuse(&key).unwrap_or_else(|| {
+            let mut frame = HashMap::default();
+            nodes.values().for_each(|node| count_in_frame(&mut frame, &key, node, 1));
+            self.frames.insert(key, frame)
+        })
+    }
+
     pub fn acquire_shape(&mut self, footprint: Footprint, nodes: &Table<NodeId, Node>) -> ShapeId {
         work::spend(footprint.labels.count() + footprint.claims.len());
         if let Some(id) = self.shapes.reuse(&footprint) {
@@ -145,13 +172,14 @@ impl Topology {
         if let Some(id) = self.terms.reuse(term) {
             return id;
         }
-        let id = self.terms.insert(term.clone(), Tally::default());
-        let tally = &mut self.terms[id].value;
-        if term.nodes.is_some() {
-            for node in nodes.values() {
-                tally.add(term, node, Domain { nodes: 1, ..Domain::default() });
-            }
+        for key in term.label_keys() {
+            self.new_keys.extend((!self.selected_keys.contains(key)).then(|| key.clone()));
+            self.selected_keys.add(key.clone(), 1);
         }
+        let frame =
+            term.nodes.clone().map(|measured| self.acquire_frame((term.key.clone(), measured), nodes));
+        let id = self.terms.insert(term.clone(), Tally { frame, ..Tally::default() });
+        let tally = &mut self.terms[id].value;
         for shape in candidates(&self.shapes_by_namespace, term) {
             let shape = &mut self.shapes[shape];
             if matches(term, &shape.key, &self.namespace_labels) {
@@ -164,6 +192,8 @@ impl Topology {
 
     pub fn release_term(&mut self, id: TermId) {
         let Some(term) = self.terms.release(id) else { return };
+        term.key.label_keys().for_each(|key| self.selected_keys.add(key.clone(), -1));
+        term.value.frame.map(|frame| self.frames.release(frame));
         for shape in candidates(&self.shapes_by_namespace, &term.key) {
             self.shapes[shape].value.matched_by.retain(|it| *it != id);
         }
@@ -184,8 +214,8 @@ impl Topology {
 
     /// Counts a node and all its pods in or out.
     pub fn count_node(&mut self, id: NodeId, node: &Node, sign: i32) {
-        for (_, term) in self.terms.iter_mut().filter(|(_, term)| term.key.nodes.is_some()) {
-            term.value.add(&term.key, node, Domain { nodes: sign, ..Domain::default() });
+        for (_, frame) in self.frames.iter_mut() {
+            count_in_frame(&mut frame.value, &frame.key, node, sign);
         }
         for resident in &node.residents {
             self.count_pod(resident.shape, id, node, sign);

@@ -19,12 +19,12 @@ pub use self::{
 use self::{
     domains::{Tally, Topology},
     pool::{Pool, PoolKey},
-    ranking::{Ranked, Ranking},
+    ranking::{DEVICES, Ranked, Ranking, Room},
     usage::Unstated,
 };
 use super::{
     counts::{Counts, shift},
-    ids::{ClassId, Id, NodeId, PodId, PoolId, ShapeId, Table, TermId},
+    ids::{ClassId, FrameId, Id, NodeId, PodId, PoolId, ShapeId, Table, TermId},
     interner::Interner,
 };
 use crate::{
@@ -48,7 +48,9 @@ pub struct Cluster {
     pools: Interner<PoolId, PoolKey, Pool>,
     classes: Interner<ClassId, (ShapeId, Demands), Class>,
     recent_classes: VecDeque<ClassId>,
-    pub ranking: Ranking,
+    ranking: Ranking,
+    /// The extended resources whose room the ranking knows: the first that nodes have and pods request.
+    ranked_devices: Vec<Resource>,
     order: NodeOrder,
     /// In the fixed point of [`WHOLE`](crate::amounts::WHOLE).
     weights: Vec<(Resource, Amount)>,
@@ -76,7 +78,6 @@ pub struct Node {
     pub used: Amounts,
     /// The part of `used` that we can never free.
     pub fixed: Amounts,
-    pub reservation: Option<ClassId>,
     pub window: Option<Window>,
     pub borrowed: i64,
     unstated: Unstated,
@@ -95,11 +96,34 @@ impl Node {
         self.window.as_ref().map_or(0, |window| window.cpus.saturating_sub(self.borrowed))
     }
 
+    /// How many more pods with this request its free resources hold.
+    pub fn room_for(&self, request: &Amounts) -> usize {
+        self.room_without(request, &Amounts::default())
+    }
+
+    /// The same, once `freed` is free too.
+    pub fn room_without(&self, request: &Amounts, freed: &Amounts) -> usize {
+        let Some(facts) = &self.facts else { return 0 };
+        work::spend(2);
+        let times = request
+            .iter()
+            .map(|(it, each)| (facts.allocatable.get(it) - self.used.get(it) + freed.get(it)) / each);
+        times.min().and_then(|it| u32::try_from(it.clamp(0, u32::MAX.into())).ok()).unwrap_or(0) as usize
+    }
+
     /// What is free of each resource. A node whose pods use more than it has, as after it lost a device, has none.
     pub fn free(&self) -> impl Iterator<Item = (&Resource, Amount)> {
         let allocatable = self.facts.iter().flat_map(|facts| facts.allocatable.iter());
         allocatable.map(|(resource, has)| (resource, (has - self.used.get(resource)).max(0)))
     }
+}
+
+fn room(devices: &[Resource], lent: i64, amount: impl Fn(&Resource) -> Amount) -> Room {
+    let mut room = Room::default();
+    room[0] = lent;
+    let resources = [&Resource::Cpu, &Resource::Memory, &Resource::Pods].into_iter().chain(devices);
+    room.iter_mut().skip(1).zip(resources).for_each(|(room, resource)| *room = saturate(amount(resource)));
+    room
 }
 
 impl Cluster {
@@ -110,9 +134,27 @@ impl Cluster {
         self.weights =
             partition.weights.iter().map(|(resource, weight)| (resource.clone(), fixed(*weight))).collect();
         self.order = partition.node_order;
-        for node in self.by_name.values().copied().collect::<Vec<_>>() {
+        self.rank_all();
+    }
+
+    fn rank_all(&mut self) {
+        for node in self.nodes.ids() {
             self.edit(node, |_| ());
         }
+    }
+
+    /// Has the ranking know the room of a resource, if it is a device and there is a place for one more.
+    fn rank_by(&mut self, resource: &Resource) {
+        let is_device = resource.name().contains('/') && self.capacity.get(resource) > 0;
+        if is_device && self.ranked_devices.len() < DEVICES && !self.ranked_devices.contains(resource) {
+            self.ranked_devices.push(resource.clone());
+            self.rank_all();
+        }
+    }
+
+    /// The nodes that may have room for a request and a loan of that many CPUs, best first.
+    pub fn with_room(&self, request: &Amounts, borrowed: i64) -> impl Iterator<Item = NodeId> {
+        self.ranking.with_room(room(&self.ranked_devices, borrowed, |it| request.get(it)))
     }
 
     /// The node of this name, which need not exist.
@@ -125,10 +167,10 @@ impl Cluster {
         id
     }
 
-    /// Forgets a node that does not exist, and that has no pod and no reservation.
+    /// Forgets a node that does not exist, and that has no pod.
     pub fn prune(&mut self, id: NodeId) {
         let node = &self.nodes[id];
-        if node.facts.is_none() && node.residents.is_empty() && node.reservation.is_none() {
+        if node.facts.is_none() && node.residents.is_empty() {
             self.by_name.remove(&self.nodes.remove(id).name);
         }
     }
@@ -178,9 +220,7 @@ impl Cluster {
         node.free().for_each(|(resource, amount)| self.free.add(resource, amount));
         let Some(NodeFacts { allocatable, .. }) = &node.facts else { return };
         let utilisation = usage::utilisation(allocatable, &node.used, node.unstated, &self.weights);
-        let free = [Resource::Cpu, Resource::Memory, Resource::Pods]
-            .map(|it| saturate(allocatable.get(&it) - node.used.get(&it)));
-        let room = [free[0], free[1], free[2], node.lendable()];
+        let room = room(&self.ranked_devices, node.lendable(), |it| allocatable.get(it) - node.used.get(it));
         node.score = if self.order == NodeOrder::Fair { utilisation } else { -utilisation };
         self.ranking.insert(Ranked { score: node.score, name: node.name.clone(), node: id, room });
     }
@@ -203,6 +243,11 @@ impl Cluster {
 
     pub fn tally(&self, term: TermId) -> &Tally {
         &self.topology.terms[term].value
+    }
+
+    /// Of a spread: how many domains it is measured over, and the pods in the emptiest.
+    pub fn breadth_and_fewest(&self, term: TermId) -> (usize, i32) {
+        self.topology.breadth_and_fewest(term)
     }
 
     pub fn topology_key(&self, term: TermId) -> &Text {
@@ -232,14 +277,6 @@ impl Cluster {
             self.changes.nodes.insert(id);
             self.changes.claims |= !footprint.claims.is_empty();
             self.changes.everything |= !footprint.anti_affinity.is_empty();
-        }
-    }
-
-    pub fn reserve(&mut self, id: NodeId, class: Option<ClassId>) {
-        self.nodes[id].reservation = class;
-        if class.is_none() {
-            self.changes.nodes.insert(id);
-            self.prune(id);
         }
     }
 }

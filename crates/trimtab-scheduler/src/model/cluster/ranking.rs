@@ -8,8 +8,11 @@ use crate::facts::Text;
 /// A longer run is split. It is near the square root of the largest clusters.
 const LONGEST_RUN: usize = 64;
 
-/// Free CPU, memory and pods, and CPUs to lend.
-pub type Room = [i64; 4];
+/// How many kinds of device it knows the room of.
+pub const DEVICES: usize = 2;
+
+/// CPUs to lend; free CPU, memory and pods; and free devices.
+pub type Room = [i64; 4 + DEVICES];
 
 pub struct Ranked {
     pub score: i64,
@@ -41,7 +44,7 @@ impl Run {
     }
 
     fn measure(&mut self) {
-        self.most = self.nodes.iter().fold([i64::MIN; 4], |most, node| widest(most, node.room));
+        self.most = self.nodes.iter().fold([i64::MIN; _], |most, node| widest(most, node.room));
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{ClassId, Cluster, Constraints, Misfit, NodeId, NodeSet, Prepared, Scope, Subject, Target};
+use super::{
+    ClassId, Cluster, Constraints, Contender, Misfit, NodeId, NodeSet, Prepared, Scope, Subject, Target,
+};
 use crate::{
     action::PreBindStep,
-    amounts::{Amounts, saturate},
+    amounts::Amounts,
     facts::Text,
     time::Time,
     wait_reason::{Misfits, WaitReason},
@@ -28,19 +30,22 @@ pub struct Filter<'a> {
 
 impl<'a> Filter<'a> {
     /// Fails if something keeps the pod off every node alike.
-    pub fn new(cluster: &'a Cluster, constraints: &'a Constraints, id: ClassId) -> Result<Self, WaitReason> {
+    pub fn new(
+        cluster: &'a Cluster,
+        constraints: &'a Constraints,
+        id: ClassId,
+        contender: Contender,
+    ) -> Result<Self, WaitReason> {
         let footprint = cluster.footprint_of(id);
         let pod = Subject {
             cluster,
-            id,
             class: cluster.class(id),
             demands: cluster.demands(id),
             footprint,
             shape: cluster.shape(cluster.shape_of(id)),
             request: &footprint.request,
             loan: None,
-            // A pod that is pinned to its node has nowhere else to go.
-            heeds_reservations: !footprint.fixed,
+            contender,
         };
         Ok(Self { constraints, prepared: constraints.prepare(&pod)?, pod })
     }
@@ -51,42 +56,62 @@ impl<'a> Filter<'a> {
         self
     }
 
-    /// The same pod, for room that it frees itself.
-    pub fn ignoring_reservations(mut self) -> Self {
-        self.pod.heeds_reservations = false;
-        self
-    }
-
     /// `None` for a node that has been deleted.
     fn target(&self, id: NodeId) -> Option<Target<'a>> {
         let node = self.pod.cluster.nodes.get(id)?;
         Some(Target { id, node, facts: node.facts.as_ref()?, used: &node.used })
     }
 
-    fn check(&self, node: &Target<'_>, skipped: Option<Scope>) -> Result<(), Misfit> {
+    fn check(&self, node: &Target<'_>, skipped: &[Scope]) -> Result<(), Misfit> {
         self.constraints.check(&self.pod, &self.prepared, node, skipped)
     }
 
     pub fn fits(&self, id: NodeId) -> bool {
-        self.target(id).is_some_and(|node| self.check(&node, None).is_ok())
+        self.target(id).is_some_and(|node| self.check(&node, &[]).is_ok())
     }
 
     /// For a pod whose room on the node is certain, unless the node has lost every device of a kind that it requests.
     pub fn fits_apart_from_room(&self, id: NodeId) -> bool {
         self.pod.cluster.pool(self.pod.class).contains(id)
-            && self.target(id).is_some_and(|node| self.check(&node, Some(Scope::Room)).is_ok())
+            && self.target(id).is_some_and(|node| self.check(&node, &[Scope::Room]).is_ok())
     }
 
     /// Whether a node that was chosen a while ago still takes the pod, with `used` on it.
     pub fn still_fits(&self, id: NodeId, used: &Amounts) -> bool {
-        self.target(id)
-            .is_some_and(|node| self.check(&Target { used, ..node }, Some(Scope::Neighbors)).is_ok())
+        self.target(id).is_some_and(|node| self.check(&Target { used, ..node }, &[Scope::Neighbors]).is_ok())
     }
 
-    /// Whether the pod would fit once every pod that can leave the node has left.
-    pub fn could_fit(&self, id: NodeId) -> bool {
-        self.target(id).is_some_and(|node| self.pod.shortage(&node, &[&node.node.fixed]).is_none())
-            && self.fits_apart_from_room(id)
+    /// Whether the node would take the pod if it were empty and had no neighbors, room apart.
+    pub fn reaches(&self, id: NodeId) -> bool {
+        self.pod.cluster.pool(self.pod.class).contains(id)
+            && self.target(id).is_some_and(|node| self.check(&node, &[Scope::Room, Scope::Neighbors]).is_ok())
+    }
+
+    /// At most how many such pods the node takes. The pods around it are not looked at, since a gang's other members
+    /// change what they allow.
+    pub fn room_on(&self, id: NodeId) -> usize {
+        let node = self.target(id).filter(|node| self.check(node, &[Scope::Neighbors]).is_ok());
+        node.map_or(0, |it| it.node.room_for(self.pod.request).min(self.most_on_a_node()))
+    }
+
+    /// One, if two such pods repel each other or need the same host port.
+    pub fn most_on_a_node(&self) -> usize {
+        let Subject { shape, footprint, .. } = self.pod;
+        let is_exclusive =
+            !footprint.ports.is_empty() || shape.repels.iter().any(|it| shape.matched_by.contains(it));
+        if is_exclusive { 1 } else { usize::MAX }
+    }
+
+    /// The nodes that may have room for it, best first.
+    pub fn with_room(&self) -> impl Iterator<Item = NodeId> {
+        self.pod.cluster.with_room(self.pod.request, 0)
+    }
+
+    /// Whether it gets the node only because it ends before the room is needed.
+    pub fn is_backfill(&self, id: NodeId) -> bool {
+        let timeless = Contender { end: None, ..self.pod.contender };
+        let is_reserved = |node| !self.constraints.reservations.leave_room(&self.pod, &timeless, &node);
+        self.pod.contender.end.is_some() && self.target(id).is_some_and(is_reserved)
     }
 
     /// The writes that must come before the pod with this uid is bound to a node that it fits.
@@ -94,14 +119,15 @@ impl<'a> Filter<'a> {
         self.target(id).map(|node| self.constraints.pre_bind(&self.prepared, &node, uid)).unwrap_or_default()
     }
 
-    /// The nodes that the pod's selectors and tolerations allow.
-    pub fn selected(&self) -> impl Iterator<Item = NodeId> {
-        self.pod.cluster.pool(self.pod.class).nodes()
-    }
-
     /// The best node that fits: by the node's labels and taints, then by other pods, then by utilisation.
     pub fn best(&self) -> Option<NodeId> {
         self.pod.cluster.pool(self.pod.class).tiers().find_map(|tier| self.best_of(tier))
+    }
+
+    /// The same, without regard to its preferences among other pods.
+    pub fn first(&self) -> Option<NodeId> {
+        let mut tiers = self.pod.cluster.pool(self.pod.class).tiers();
+        tiers.find_map(|tier| self.with_room().find(|node| tier.contains(*node) && self.fits(*node)))
     }
 
     fn best_of(&self, tier: &NodeSet) -> Option<NodeId> {
@@ -111,9 +137,8 @@ impl<'a> Filter<'a> {
         if tier.count <= FEW {
             return tier.iter().filter(fits).min_by_key(rank);
         }
-        let borrowed = loan.map_or(0, |(cpus, _)| cpus);
-        let need = [saturate(request.cpu), saturate(request.memory), saturate(request.pods), borrowed];
-        let ranked = || cluster.ranking.with_room(need).filter(|node| tier.contains(*node));
+        let ranked =
+            || cluster.with_room(request, loan.map_or(0, |(cpus, _)| cpus)).filter(|it| tier.contains(*it));
         let (mut best, ideal) = (None, self.highest_preference());
         for node in ranked().filter(fits).take(SAMPLE) {
             if self.preference(node) >= ideal {
@@ -139,7 +164,7 @@ impl<'a> Filter<'a> {
         let skews = pod.class.soft_spread.iter().map(|term| {
             let tally = pod.cluster.tally(*term);
             let pods = pod.domain(*term, facts).map_or(tally.total + 1, |it| it.pods);
-            -SKEW_WEIGHT * i64::from(pods - tally.fewest()).max(0)
+            -SKEW_WEIGHT * i64::from(pods - pod.cluster.breadth_and_fewest(*term).1).max(0)
         });
         preferences.chain(skews).sum()
     }
@@ -155,7 +180,7 @@ impl<'a> Filter<'a> {
         let (mut counts, mut nodes) = (BTreeMap::<_, usize>::new(), 0);
         for node in self.pod.cluster.nodes.iter().filter_map(|(id, _)| self.target(id)) {
             nodes += 1;
-            if let Err(misfit) = self.check(&node, None) {
+            if let Err(misfit) = self.check(&node, &[]) {
                 *counts.entry(misfit).or_default() += 1;
             }
         }

@@ -20,11 +20,12 @@ use self::by_node::ByNode;
 pub use self::{
     filter::Filter,
     nominations::Nominee,
+    reservations::{Contender, Holder, Reservation, Right},
     volumes::{Readiness, StorageInput},
 };
 use super::{
     cluster::{Class, Cluster, Domain, Node, NodeSet, Shape},
-    ids::{ClassId, NodeId, ShapeId, TermId},
+    ids::{ClassId, GangId, NodeId, PodId, QueueId, ShapeId, TermId},
 };
 use crate::{
     action::PreBindStep,
@@ -74,9 +75,9 @@ macro_rules! constraints {
                 pod: &Subject<'_>,
                 prepared: &Prepared<'_>,
                 node: &Target<'_>,
-                skipped: Option<Scope>,
+                skipped: &[Scope],
             ) -> Result<(), Misfit> {
-                $(if skipped != Some($name::$type::SCOPE) {
+                $(if !skipped.contains(&$name::$type::SCOPE) {
                     self.$name.check(pod, &prepared.$name, node).map_err(Misfit::$type)?;
                 })*
                 Ok(())
@@ -166,7 +167,6 @@ pub enum Reserved<'a> {
 /// The class of pod that needs a node.
 struct Subject<'a> {
     cluster: &'a Cluster,
-    id: ClassId,
     class: &'a Class,
     demands: &'a Demands,
     footprint: &'a Footprint,
@@ -175,7 +175,7 @@ struct Subject<'a> {
     request: &'a Amounts,
     /// How many CPUs it would borrow, and until when.
     loan: Option<(i64, Time)>,
-    heeds_reservations: bool,
+    contender: Contender,
 }
 
 /// The node that is being checked.

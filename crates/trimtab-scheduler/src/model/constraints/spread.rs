@@ -22,9 +22,10 @@ impl Constraint for Spread {
 
     fn check(&self, pod: &Subject<'_>, (): &(), node: &Target<'_>) -> Result<(), Misfit> {
         for (&term, spread) in pod.class.spread.iter().zip(&pod.demands.spread) {
-            let (tally, key) = (pod.cluster.tally(term), || pod.cluster.topology_key(term).clone());
+            let key = || pod.cluster.topology_key(term).clone();
             let domain = pod.domain(term, node.facts).ok_or_else(|| Misfit::Unlabelled(key()))?;
-            let fewest = if tally.breadth < spread.min_domains { 0 } else { tally.fewest() };
+            let (breadth, fewest) = pod.cluster.breadth_and_fewest(term);
+            let fewest = if breadth < spread.min_domains as usize { 0 } else { fewest };
             if i64::from(domain.pods - fewest) + i64::from(spread.counts_itself) > spread.max_skew.into() {
                 return Err(Misfit::Skewed(key()));
             }

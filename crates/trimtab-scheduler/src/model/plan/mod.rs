@@ -1,17 +1,24 @@
 //! The decisions. Each planner reads the state, or tries moves within a [`Txn`](super::state::Txn), and gives a [`Plan`].
 
+mod clear;
+mod forecast;
+pub mod group;
 pub mod lend;
+pub mod line;
 pub mod place;
 pub mod preempt;
-pub mod reserve;
+mod topology;
 pub mod trim;
 mod victims;
 
+use self::group::Group;
 use super::{
+    cluster::Node,
+    constraints::{Contender, Filter, Holder, Reservation, Right},
     history::Change,
-    ids::{AppId, ClassId, NodeId, PodId, QueueId},
+    ids::{AppId, GangId, NodeId, PodId, QueueId, ROOT},
     queues::{Exceeded, Queue},
-    state::{Candidate, Departure, State, Txn},
+    state::{Blocked, Candidate, Departure, Mark, Need, State, Txn, Waiter},
 };
 use crate::{
     action::PreBindStep,
@@ -24,8 +31,8 @@ use crate::{
 pub struct Plan {
     pub evictions: Vec<Eviction>,
     pub assignments: Vec<Assignment>,
-    /// Moves a class's reservation to a node, or ends it.
-    pub reservation: Option<(ClassId, Option<NodeId>)>,
+    /// The gang whose members the assignments are, if none of them may be bound without the others.
+    pub jointly: Option<GangId>,
 }
 
 pub struct Eviction {
@@ -41,10 +48,11 @@ pub enum EvictionCause {
 }
 
 pub struct Assignment {
-    pub pod: PodId,
-    pub class: ClassId,
+    pub pod: Candidate,
     pub node: NodeId,
     pub start: Start,
+    /// Whether it takes reserved room, because it ends in time.
+    pub is_backfill: bool,
 }
 
 pub enum Start {
@@ -52,11 +60,24 @@ pub enum Start {
     Now { steps: Vec<PreBindStep>, loan: Option<Box<(Loan, Footprint)>> },
     /// The pod fits once these have left. With `nominate`, its status names the node meanwhile.
     After { leavers: Vec<PodId>, nominate: bool },
+    /// The pod fits once those have left that another member of its gang waits for.
+    Following,
 }
 
 impl Assignment {
-    pub fn new(Candidate { pod, class, .. }: Candidate, node: NodeId, start: Start) -> Self {
-        Self { pod, class, node, start }
+    pub fn new(pod: Candidate, node: NodeId, start: Start) -> Self {
+        Self { pod, node, start, is_backfill: false }
+    }
+
+    /// On a node that the pod fits now.
+    fn now(state: &State, filter: &Filter<'_>, pod: Candidate, node: NodeId) -> Self {
+        let start = Start::Now { steps: filter.pre_bind(node, &state.pods[pod.pod].uid), loan: None };
+        Self { pod, node, start, is_backfill: filter.is_backfill(node) }
+    }
+
+    fn try_in(&self, txn: &mut Txn<'_>) {
+        let steps = if let Start::Now { steps, .. } = &self.start { steps.clone() } else { Vec::new() };
+        txn.place(self.pod.pod, self.node, steps);
     }
 }
 

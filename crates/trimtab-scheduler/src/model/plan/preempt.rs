@@ -1,131 +1,139 @@
-//! The search for the node that costs least to clear, for a pod within its queue's guarantee or pinned to its node.
+//! Preempting for a group: nothing is evicted unless all of it then fits, and no victim that could be spared.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
+pub use super::victims::Grounds;
 use super::{
-    Assignment, Candidate, Eviction, EvictionCause, NodeId, Plan, PodId, QueueId, Start, State, Txn,
-    victims::{self, Importance, Victims},
+    Assignment, Eviction, EvictionCause, Group, Mark, NodeId, Plan, PodId, QueueId, Right, Start, Txn,
+    clear::Clearing,
+    place::{self, Obstacle, Search},
+    topology,
+    victims::{self, Victims},
 };
 use crate::{
-    amounts::{Amount, Resource},
+    amounts::{Amount, Amounts, Resource},
     facts::Text,
-    time::Time,
+    work::{self, Meter},
 };
 
-/// The search settles for the best of this many nodes that can be cleared within every disruption budget.
-const ENOUGH: usize = 16;
+/// With more victims than this, the search for those to spare looks only at the nodes that are involved.
+const FEW_VICTIMS: usize = 16;
 
-/// What clearing a node costs. The fields are in order of weight.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Cost {
-    broken_budgets: usize,
-    most_important: Option<Importance>,
-    victims: usize,
+struct Preemption<'a> {
+    group: Group<'a>,
+    total: Amounts,
+    right: Right,
 }
 
-/// From when the pod may preempt. `None` if it never may.
-pub fn allowed_from(state: &State, pod: Candidate) -> Option<Time> {
-    let is_guaranteed = || {
-        state.queues.path(state.queues.apps[pod.app].queue).any(|(_, it)| !it.terms.guaranteed.0.is_empty())
-    };
-    let may_preempt = state.config.partition.preemption
-        && state.cluster.demands(pod.class).may_preempt
-        && (state.cluster.footprint_of(pod.class).fixed || is_guaranteed());
-    may_preempt.then(|| pod.since + state.queues.queue_of(pod.app).policy.preemption_delay)
-}
-
-pub fn plan(mut txn: Txn<'_>, pod: Candidate) -> Option<Plan> {
-    let victims = Victims::of(&txn, pod)?;
+pub fn plan(mut txn: Txn<'_>, group: Group<'_>, grounds: Grounds) -> Option<Plan> {
+    let (victims, right) = (Victims::of(&txn, group, grounds), grounds.right(&txn, group));
+    let preemption = Preemption { group, total: group.request(&txn).into_owned(), right };
+    victims.could_free(&txn, &preemption.total).then_some(())?;
     // Evictions make room under a queue's maximum, and never under a user's or a group's limit.
-    txn.queues.check_with(pod.app, &txn.cluster.footprint_of(pod.class).request, |_, _| true).ok()?;
-    let (mut best, mut harmless) = (None::<(Cost, NodeId, Vec<PodId>)>, 0);
-    for node in nodes_to_try(&txn, pod)? {
-        let leavers = clear(&mut txn, pod, node, &victims);
-        txn.roll_back();
-        let Some(leavers) = leavers else { continue };
-        let cost = cost(&txn, &leavers);
-        harmless += usize::from(cost.broken_budgets == 0);
-        if best.as_ref().is_none_or(|(least, ..)| cost < *least) {
-            best = Some((cost, node, leavers));
-        }
-        if harmless == ENOUGH || cost.victims == 0 {
-            break;
-        }
+    txn.queues.check_with(group.app(), &preemption.total, |_, _| true).ok()?;
+    let (clearing, mut assignments) =
+        (Clearing { victims: &victims, right, meter: Meter::start() }, Vec::new());
+    for set in topology::sets(&txn, group) {
+        assignments.extend(clearing.best_domain(&mut txn, &set)?);
     }
-    let (_, node, leavers) = best?;
+    txn.unplace_to(Mark::default());
+    preemption.clear_queues(&mut txn, &clearing)?;
+    preemption.spare(&mut txn, &mut assignments);
+
+    let mut leavers = txn.evicted().to_vec();
+    txn.roll_back();
+    leavers.sort_by_cached_key(|it| victims::order(&txn, *it));
     // The victims' owners may not be allowed to see this tenant's pods, so the message names none.
-    let message = Text::from(format!("preempted for a pod of queue {}", txn.queues.queue_of(pod.app).path));
-    let evict = |pod: &PodId| Eviction { pod: *pod, cause: EvictionCause::Preempted(message.clone()) };
-    let evictions = leavers.iter().filter(|it| !txn.is_leaving(**it)).map(evict).collect();
-    let start = if leavers.is_empty() {
-        Start::Now { steps: txn.filter(pod.class).ok()?.pre_bind(node, &txn.pods[pod.pod].uid), loan: None }
-    } else {
-        Start::After { leavers, nominate: true }
+    let (what, queue) =
+        (if group.pods.len() > 1 { "gang" } else { "pod" }, &txn.queues.queue_of(group.app()).path);
+    let usual = Text::from(format!("preempted for a {what} of queue {queue}"));
+    let late = Text::from("preempted because it took reserved room, and has run for longer than it stated");
+    let evict = |&pod: &PodId| {
+        let message = if txn.has_overstayed(pod) { &late } else { &usual };
+        Eviction { pod, cause: EvictionCause::Preempted(message.clone()) }
     };
-    Some(Plan { evictions, ..Assignment::new(pod, node, start).into() })
-}
-
-/// First come the nodes that pods are leaving anyway, perhaps for this very pod before a restart.
-fn nodes_to_try(state: &State, pod: Candidate) -> Option<Vec<NodeId>> {
-    let mut nodes: Vec<_> = state.filter(pod.class).ok()?.selected().collect();
-    let pods = state.queues.apps.values().filter(|app| app.leaving.pods > 0).flat_map(|app| &app.pods);
-    let promising: BTreeSet<_> =
-        pods.filter(|it| state.is_leaving(**it)).filter_map(|it| state.pods[*it].node()).collect();
-    nodes.sort_by_key(|node| !promising.contains(node));
-    Some(nodes)
-}
-
-/// Evicts the fewest and least important pods that let the pod onto the node. Returns them, least important
-/// first, or `None` if no set does.
-fn clear(txn: &mut Txn<'_>, pod: Candidate, node: NodeId, victims: &Victims) -> Option<Vec<PodId>> {
-    let residents = txn.cluster.nodes[node].residents.iter().map(|it| it.pod);
-    let mut candidates: Vec<_> = residents.filter_map(|id| Some((id, victims.admit(txn, id)?))).collect();
-    candidates.sort_by_cached_key(|&(id, _)| victims::order(txn, id).filter(|_| !txn.is_leaving(id)));
-    let is_enough = [false, true].into_iter().any(|may_break_budgets| {
-        candidates.iter().any(|&(id, guarded)| {
-            let is_allowed = txn.is_leaving(id)
-                || (victims::keeps_guarantees(txn, id, guarded)
-                    && (may_break_budgets || !victims::breaks_budget(txn, id, txn.evicted())));
-            if !is_allowed || txn.evicted().contains(&id) {
-                return false;
-            }
-            txn.evict(id);
-            fits(txn, pod, node)
-        })
-    });
-    // The most important get the first chance to stay.
-    for id in is_enough.then(|| txn.evicted().to_vec())?.into_iter().rev() {
-        txn.restore(id);
-        if !fits(txn, pod, node) {
-            txn.evict(id);
+    let evictions = leavers.iter().filter(|it| !txn.is_leaving(**it)).map(evict).collect();
+    if let Some((first, others)) = assignments.split_first_mut().filter(|_| !leavers.is_empty()) {
+        first.start = Start::After { leavers, nominate: true };
+        for it in others {
+            it.start = Start::Following;
         }
     }
-    Some(txn.evicted().iter().rev().copied().collect())
+    Some(Plan { evictions, assignments, jointly: group.whole })
 }
 
-/// Whether the pod fits the node and its queues, after the transaction's evictions.
-fn fits(txn: &Txn<'_>, pod: Candidate, node: NodeId) -> bool {
-    let request = &txn.cluster.footprint_of(pod.class).request;
-    // Earlier preemptors still count beside their victims. An even swap is safe whichever of them binds first.
-    let is_even_swap = |id: QueueId, resource: &Resource| {
-        let (queue, asked) = (&txn.queues.all[id], request.get(resource));
-        let is_within = |pod: PodId| {
-            txn.pods[pod].app().is_some_and(|app| txn.queues.is_within(txn.queues.apps[app].queue, id))
+impl Preemption<'_> {
+    /// Whether the group fits its queues, after the transaction's evictions.
+    fn check_queues(&self, txn: &Txn<'_>) -> Result<bool, Obstacle> {
+        // Earlier preemptors still count beside their victims. An even swap is safe whichever of them binds first.
+        let is_even_swap = |id: QueueId, resource: &Resource| {
+            let (queue, asked) = (&txn.queues.all[id], self.total.get(resource));
+            let is_within = |pod: PodId| {
+                txn.pods[pod].app().is_some_and(|app| txn.queues.is_within(txn.queues.apps[app].queue, id))
+            };
+            let victims = txn.evicted().iter().filter(|it| !txn.is_leaving(**it) && is_within(**it));
+            queue.terms.max.get(resource).is_none_or(|max| queue.staying(resource) + asked <= max)
+                && victims.map(|it| txn.footprint(*it).request.get(resource)).sum::<Amount>() >= asked
         };
-        let victims = txn.evicted().iter().filter(|it| !txn.is_leaving(**it) && is_within(**it));
-        victims.map(|it| txn.footprint(*it).request.get(resource)).sum::<Amount>() >= asked
-            && queue.terms.max.get(resource).is_none_or(|max| queue.staying(resource) + asked <= max)
-    };
-    txn.queues.check_with(pod.app, request, is_even_swap).is_ok()
-        && txn.filter(pod.class).is_ok_and(|filter| filter.ignoring_reservations().fits(node))
-}
+        place::check_queues(txn, self.group, &self.total, self.right, is_even_swap)
+    }
 
-fn cost(state: &State, leavers: &[PodId]) -> Cost {
-    let victims: Vec<_> = leavers.iter().copied().filter(|it| !state.is_leaving(*it)).collect();
-    let breaks_budget = |&at: &usize| victims::breaks_budget(state, victims[at], &victims[..at]);
-    Cost {
-        broken_budgets: (0..victims.len()).filter(breaks_budget).count(),
-        most_important: victims.iter().filter_map(|it| victims::importance(state, *it)).max(),
-        victims: victims.len(),
+    /// Evicts, on any node, until each queue's maximum has room.
+    fn clear_queues(&self, txn: &mut Txn<'_>, clearing: &Clearing<'_>) -> Option<()> {
+        let full = |txn: &Txn<'_>| match self.check_queues(txn) {
+            Err(Obstacle::Queue(it)) => Some((it.queue, it.busy_resource()?.clone())),
+            _ => None,
+        };
+        while let Some(lack) = full(txn) {
+            let apps = txn.queues.apps.values().filter(|it| txn.queues.is_within(it.queue, lack.0));
+            let helps = |pod: &PodId| {
+                clearing.victims.admit(txn, *pod).is_some() && txn.footprint(*pod).request.get(&lack.1) > 0
+            };
+            let candidates = apps.flat_map(|it| &it.pods).copied().filter(helps).collect();
+            clearing.evict_until(txn, candidates, |txn| full(txn).as_ref() != Some(&lack)).then_some(())?;
+        }
+        self.check_queues(txn).ok().map(drop)
+    }
+
+    /// Puts back every victim without whose room the group still fits somewhere. The most important get the first
+    /// chance to stay.
+    fn spare(&self, txn: &mut Txn<'_>, assignments: &mut Vec<Assignment>) {
+        let nodes =
+            |assignments: &[Assignment]| assignments.iter().map(|it| it.node).collect::<BTreeSet<NodeId>>();
+        let (mut units, meter) = (VecDeque::from(victims::units(txn, txn.evicted())), Meter::start());
+        let mut involved = nodes(assignments);
+        involved.extend(txn.evicted().iter().filter_map(|it| txn.pods[*it].node()));
+        let within = (units.len() > FEW_VICTIMS).then_some(&involved);
+        let try_without = |txn: &mut Txn<'_>, pods: &[PodId], is_valid: &dyn Fn(&Txn<'_>) -> bool| {
+            txn.restore_all(pods);
+            let may_fit = is_valid(txn) && self.check_queues(txn).is_ok();
+            let found =
+                may_fit.then(|| Search::new(self.right, within).arrange(txn, self.group).ok()).flatten();
+            if found.is_none() {
+                txn.evict_all(pods);
+            }
+            found
+        };
+        // This one also follows the group's preferences.
+        if let Some(found) = try_without(txn, &[], &|_| true) {
+            *assignments = found;
+        }
+        while let Some(unit) = units.pop_front().filter(|_| meter.spent() <= work::TRIAL) {
+            if let Some(found) = try_without(txn, &unit, &|_| true) {
+                *assignments = found;
+            } else if let Some(gang) = txn.seat(unit[0]).map(|it| it.gang).filter(|_| unit.len() > 1) {
+                // The gang may be able to spare those of its members that are in the way.
+                let used = nodes(assignments);
+                let (near, far): (Vec<_>, Vec<_>) = unit
+                    .into_iter()
+                    .partition(|it| txn.pods[*it].node().is_some_and(|it| used.contains(&it)));
+                let stays =
+                    |txn: &Txn<'_>| txn.gangs[gang].is_whole() && !txn.gangs[gang].terms.is_indivisible;
+                if let Some(found) = try_without(txn, &far, &stays) {
+                    *assignments = found;
+                    units.extend(near.into_iter().map(|it| vec![it]));
+                }
+            }
+        }
     }
 }

@@ -39,6 +39,18 @@ enum Bound {
     Resource { resource: Resource, needed: Amount, maximum: Amount },
 }
 
+impl Exceeded {
+    /// The resource, if it is one of which the queue's own maximum would have room with less in use.
+    pub fn busy_resource(&self) -> Option<&Resource> {
+        match &self.bound {
+            Bound::Resource { resource, needed, maximum } if self.account.is_none() && needed <= maximum => {
+                Some(resource)
+            }
+            _ => None,
+        }
+    }
+}
+
 impl Bound {
     fn of_resource((resource, maximum): (&Resource, Amount), request: &Amounts) -> Self {
         Self::Resource { resource: resource.clone(), needed: request.get(resource), maximum }
@@ -102,6 +114,14 @@ impl Queues {
         }
     }
 
+    /// Counts a pod that has a node in or out of its leaf's priorities, and has the order computed again.
+    pub fn count_running(&mut self, id: AppId, priority: i32, up: bool) {
+        let (app, times) = (&mut self.apps[id], if up { 1 } else { -1 });
+        app.running_priorities.add(priority, times);
+        self.all[app.queue].running_priorities.add(priority, times);
+        self.unranked.insert(id);
+    }
+
     /// Counts an application among the running ones, or no longer.
     pub fn count(&mut self, id: AppId, counted: bool) {
         if std::mem::replace(&mut self.apps[id].counted, counted) != counted {
@@ -141,6 +161,11 @@ impl Queues {
 
     fn shift_all(&mut self, id: AppId, up: bool) {
         let app = &self.apps[id];
+        for (priority, count) in app.running_priorities.iter() {
+            self.all[app.queue]
+                .running_priorities
+                .add(*priority, count.cast_signed() * if up { 1 } else { -1 });
+        }
         let (queue, pending, leaving) = (app.queue, app.pending.clone(), app.leaving.clone());
         self.shift_usage(id, &Usage { used: app.used.clone(), apps: app.counted.into() }, up);
         self.along_path(queue, |queue| {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{BucketId, Counts, Listing, PodId, QueueId, Submitter, Turn};
 use crate::{
-    amounts::Amounts,
+    amounts::{Amount, Amounts},
     facts::{PodFacts, Text},
     time::Time,
 };
@@ -57,8 +57,6 @@ pub struct App {
     pub queue: QueueId,
     /// The group that it is charged to, or `*` for the shared pool.
     pub group: Option<Text>,
-    /// Whether a dialect schedules it as a gang.
-    pub is_gang: bool,
     /// Never empty. The last is its state now.
     pub log: Vec<(Time, AppState)>,
     pub pods: BTreeSet<PodId>,
@@ -78,6 +76,11 @@ pub struct App {
     pub pending: Amounts,
     /// The priorities of its pending pods.
     pub(super) priorities: Counts<i32>,
+    /// Those of its pods that have a node.
+    pub(super) running_priorities: Counts<i32>,
+    /// What it has used that the accounts of past use lack, times milliseconds, and up to when.
+    pub(super) accrued: Amounts,
+    accrued_until: Time,
     pub(super) ready: BTreeMap<Turn, BucketId>,
     pub(super) listing: Listing,
 }
@@ -105,6 +108,14 @@ impl App {
     /// Whether it has a pod that does more than hold room.
     pub fn has_workload(&self) -> bool {
         self.pods.len() > self.holds
+    }
+
+    /// Counts what it has used up to now. Call it before that changes.
+    pub fn accrue(&mut self, now: Time) {
+        let millis = Amount::from(now.0.saturating_sub(std::mem::replace(&mut self.accrued_until, now).0));
+        if millis > 0 {
+            self.accrued.add_times(&self.used, millis);
+        }
     }
 
     pub fn enter(&mut self, state: AppState, now: Time) {

@@ -3,6 +3,7 @@
 mod accounts;
 mod app;
 mod order;
+mod past_use;
 mod placement;
 mod tenants;
 mod tree;
@@ -20,6 +21,7 @@ pub use self::{
     accounts::{Charge, Exceeded, Usage},
     app::{App, AppState},
     order::Turn,
+    past_use::PastUse,
     placement::Submitter,
 };
 use self::{
@@ -52,6 +54,8 @@ pub struct Queues {
     pub tenants: Tenants,
     /// The queues that have come and gone, until the journal takes them.
     pub changes: Vec<QueueChange>,
+    pub past_use: PastUse,
+    past_shares: past_use::Shares,
     /// What the nodes have, which is the maximum of `root`.
     capacity: Amounts,
     /// Applications whose place in the order is out of date.
@@ -91,6 +95,8 @@ pub struct Queue {
     /// Since when it has been above its maximum, if that leads to preemption.
     pub over_since: Option<Time>,
     pub tally: Tally,
+    /// Of a leaf: the priorities of its pods that have a node.
+    pub running_priorities: Counts<i32>,
 
     /// The priorities of its child queues and applications that have pending pods.
     priorities: Counts<i64>,
@@ -130,6 +136,8 @@ pub struct Policy {
     pub order: ApplicationOrder,
     pub priority_first: bool,
     pub shielded: bool,
+    /// `None` unless a property says, here or above.
+    pub priority_preempts: Option<bool>,
     pub preemption_delay: Duration,
     /// Zero is never.
     pub quota_preemption_delay: Duration,
@@ -141,6 +149,7 @@ impl Default for Policy {
             order: ApplicationOrder::Fifo,
             priority_first: true,
             shielded: false,
+            priority_preempts: None,
             preemption_delay: Duration::from_secs(30),
             quota_preemption_delay: Duration::ZERO,
         }
@@ -155,7 +164,22 @@ impl Queue {
 
     /// The highest among its pending pods, as seen from outside.
     pub fn priority(&self) -> Option<i64> {
-        self.priorities.greatest().map(|it| self.adjust(*it))
+        self.priorities.greatest().map(|it| self.order_priority(*it))
+    }
+
+    /// As [`adjust`](Self::adjust), for the order. Any tenant may name any priority class, so those count only inside.
+    pub fn order_priority(&self, inner: i64) -> i64 {
+        self.adjust(if self.tenant.is_some() { 0 } else { inner })
+    }
+
+    /// Whether the queue file defines it, so that YuniKorn's rules on priorities hold.
+    pub fn is_from_file(&self) -> bool {
+        matches!(self.origin, Origin::Configured | Origin::Draining) && self.tenant.is_none()
+    }
+
+    /// Whether its pods may preempt each other by priority.
+    pub fn priority_preempts(&self) -> bool {
+        !self.policy.shielded && self.policy.priority_preempts.unwrap_or(!self.is_from_file())
     }
 
     /// The priority that `inner` has as seen from outside this queue.

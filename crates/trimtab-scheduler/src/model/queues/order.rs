@@ -63,16 +63,15 @@ impl Queues {
         self.unranked.insert(app);
     }
 
-    /// Has the application's place in the order computed again.
-    pub fn reorder(&mut self, app: AppId) {
-        self.unranked.insert(app);
-    }
-
     pub fn set_capacity(&mut self, capacity: &Amounts) {
         if self.capacity != *capacity {
             self.capacity = capacity.clone();
-            self.unranked.extend(self.apps.iter().filter(|it| !it.1.ready.is_empty()).map(|it| it.0));
+            self.reorder_all();
         }
+    }
+
+    pub(super) fn reorder_all(&mut self) {
+        self.unranked.extend(self.apps.iter().filter(|it| !it.1.ready.is_empty()).map(|it| it.0));
     }
 
     /// The pods to try next.
@@ -113,10 +112,7 @@ impl Queues {
         let app = &self.apps[id];
         let (queue, priority) = (&self.all[app.queue], app.priority().map(i64::from));
         let rank = priority.filter(|_| !app.ready.is_empty()).map(|priority| {
-            let by_policy = match queue.policy.order {
-                ApplicationOrder::Fifo => app.submitted.0,
-                ApplicationOrder::Fair => self.share(app.queue, &app.used),
-            };
+            let by_policy = self.app_share(id).unwrap_or(app.submitted.0);
             (queue.weigh(priority, by_policy, app.submitted.0), app.id.clone(), Child::App(id))
         });
         Listing { priority, rank }
@@ -127,24 +123,43 @@ impl Queues {
         let priority = queue.priority();
         let rank = priority.filter(|_| !queue.ready.is_empty()).map(|priority| {
             let pending = queue.pending.dominant_share_of(&self.capacity);
-            let share = if queue.tenant.is_some() {
-                self.tenant_share(queue)
-            } else {
-                self.share(id, &queue.usage.used)
-            };
-            let keys = self.all[parent].weigh(priority, share, -pending);
+            let keys = self.all[parent].weigh(priority, self.queue_share(id, parent), -pending);
             (keys, queue.path.clone(), Child::Queue(id))
         });
         Listing { priority, rank }
+    }
+
+    /// What orders the applications of a leaf, unless their age does.
+    pub fn app_share(&self, id: AppId) -> Option<i64> {
+        let app = &self.apps[id];
+        match self.all[app.queue].policy.order {
+            ApplicationOrder::Fifo => None,
+            ApplicationOrder::Fair => Some(self.share(app.queue, &app.used)),
+            ApplicationOrder::Usage => {
+                let past = self.past_shares.of_user(&app.submitter.identity.user);
+                Some(past.saturating_add(app.used.dominant_share_of(&self.capacity)))
+            }
+        }
+    }
+
+    /// What orders a queue among its siblings. A tenant's is negative while it is within its guarantee.
+    pub fn queue_share(&self, id: QueueId, parent: QueueId) -> i64 {
+        let queue = &self.all[id];
+        let is_by_use = self.all[parent].policy.order == ApplicationOrder::Usage;
+        if is_by_use || queue.tenant.is_some() {
+            self.weighted_share(queue, if is_by_use { self.past_shares.of_queue(&queue.path) } else { 0 })
+        } else {
+            self.share(id, &queue.usage.used)
+        }
     }
 
     fn in_cluster(&self, resource: &Resource) -> Option<Amount> {
         Some(self.capacity.get(resource)).filter(|amount| *amount > 0)
     }
 
-    /// Negative within its guarantee. Beyond that, it is the part of the cluster that it uses in excess, for each
-    /// unit of its weight.
-    fn tenant_share(&self, queue: &Queue) -> i64 {
+    /// Negative within its guarantee. Beyond that, it is the part of the cluster that it uses in excess, with
+    /// the part that it used in the `past`, for each unit of its weight.
+    fn weighted_share(&self, queue: &Queue, past: i64) -> i64 {
         let (used, due) = (&queue.usage.used, &queue.terms.guaranteed);
         let of_guarantee = used.dominant_share(|it| due.get(it).filter(|amount| *amount > 0));
         if of_guarantee < WHOLE && due.0.values().any(|amount| *amount > 0) {
@@ -153,7 +168,7 @@ impl Queues {
         let beyond =
             |(it, amount): (&Resource, Amount)| (it.clone(), (amount - due.get(it).unwrap_or(0)).max(0));
         let share = used.iter().map(beyond).collect::<Amounts>().dominant_share(|it| self.in_cluster(it));
-        share / queue.weight.map_or(1, |it| it.get().into())
+        share.saturating_add(past) / queue.weight.map_or(1, |it| it.get().into())
     }
 
     /// The largest part of what is due to a queue: its guarantee, or else the nearest maximum.

@@ -59,7 +59,7 @@ impl Tenants {
         self.ancestors.get(namespace).map_or(&[], Vec::as_slice)
     }
 
-    fn lineage<'a>(&'a self, namespace: &'a Text) -> impl Iterator<Item = &'a Text> {
+    pub fn lineage<'a>(&'a self, namespace: &'a Text) -> impl Iterator<Item = &'a Text> {
         self.above(namespace).iter().chain([namespace])
     }
 

@@ -73,7 +73,8 @@ impl Queues {
         self.unranked.extend(&queue.apps);
         let own = &queue.terms.properties;
         queue.policy = Policy {
-            order: own.application_order.unwrap_or(above.order),
+            order: declared.order.or(own.application_order).unwrap_or(above.order),
+            priority_preempts: own.priority_preempts.or(above.priority_preempts),
             priority_first: own.priority_first.unwrap_or(above.priority_first),
             shielded: above.shielded || own.preemption == PreemptionPolicy::Disabled,
             preemption_delay: own.preemption_delay.unwrap_or(above.preemption_delay),
@@ -149,6 +150,7 @@ impl Queues {
 
     /// Removes an application that has no pods.
     pub fn close(&mut self, id: AppId) -> App {
+        self.book(id, 1.0);
         self.detach(id);
         let app = self.apps.remove(id);
         self.prune(app.queue);

@@ -32,7 +32,6 @@ impl State {
         let app = &self.queues.apps[id];
         let was_counted = app.counted;
         let is_counted = app.used.pods > 0 || (was_counted && app.pending.pods > 0);
-        self.changed_gangs.extend((app.is_gang || app.holds > 0).then_some(id));
         if app.pods.is_empty() {
             self.timers.set(app.state_since() + COMPLETING, Timer::App(id));
         }
@@ -64,7 +63,6 @@ impl State {
         }
         let (leaf, has_failed) = (app.queue, app.state() == AppState::Failing);
         self.queues.close_to_newcomers(id);
-        self.changed_gangs.remove(&id);
         for tally in [&mut self.history.tally, &mut self.queues.all[leaf].tally] {
             *if has_failed { &mut tally.failed } else { &mut tally.completed } += 1;
         }

@@ -1,6 +1,6 @@
 //! Waiting pods, in buckets that are tried and parked as one.
 //!
-//! A bucket has the pods of one application and one class. One that cannot be placed is parked: it leaves the order,
+//! A bucket has the pods of one application, one gang or none, and one class. One that cannot be placed is parked: it leaves the order,
 //! and is listed with whatever blocks it. So a pod that fits nowhere costs nothing until that changes.
 
 use std::{
@@ -13,8 +13,10 @@ use derive_more::{Index, IndexMut};
 use foldhash::HashMap;
 use trimtab::Key;
 
-use super::{AppId, Backoff, BucketId, ClassId, Cluster, Id, NodeId, PodId, Queues, Table, TermId, Turn};
-use crate::{time::Time, wait_reason::WaitReason};
+use super::{
+    AppId, Backoff, BucketId, ClassId, Cluster, GangId, Id, PodId, QueueId, Queues, Table, TermId, Turn,
+};
+use crate::{config::ApplicationOrder, facts::Text, time::Time, wait_reason::WaitReason};
 
 /// A waiting pod that is being tried.
 #[derive(Clone, Copy)]
@@ -23,6 +25,7 @@ pub struct Candidate {
     pub bucket: BucketId,
     pub app: AppId,
     pub class: ClassId,
+    pub gang: Option<GangId>,
     pub since: Time,
 }
 
@@ -30,7 +33,8 @@ pub struct Candidate {
 pub struct Bucket {
     pub app: AppId,
     pub class: ClassId,
-    priority: i32,
+    pub gang: Option<GangId>,
+    pub priority: i32,
     pub backoff: Option<Backoff>,
     /// By creation time and key.
     pub pods: BTreeMap<(Time, Key), PodId>,
@@ -41,17 +45,24 @@ pub struct Bucket {
     /// Whether there has been a review since the reason was computed.
     pub is_reason_stale: bool,
     pub has_tried_preempting: bool,
+    /// Whether its first pod has lacked a node for long enough to stand in line.
+    pub is_in_line: bool,
+    /// Its entry among its class's parked buckets.
+    parked_as: Option<Parked>,
 }
+
+/// A bucket by its leaf queue and its application's age, which is the order of a `fifo` queue.
+type Parked = (QueueId, Time, BucketId);
 
 /// What the buckets of one class share.
 #[derive(Default)]
 pub struct ClassWait {
     buckets: usize,
     /// The buckets that lack only a node.
-    pub parked: BTreeSet<BucketId>,
+    parked: BTreeSet<Parked>,
     pub reason: Option<Arc<WaitReason>>,
-    pub reserved: Option<NodeId>,
-    pub has_tried_reserving: bool,
+    /// The leaf queues for whose pods no victims were found since the last review.
+    pub without_victims: BTreeSet<QueueId>,
 }
 
 #[derive(Default, Index, IndexMut)]
@@ -59,20 +70,23 @@ pub struct Backlog {
     #[index]
     #[index_mut]
     buckets: Table<BucketId, Bucket>,
-    ids: HashMap<(AppId, ClassId, Option<Time>), BucketId>,
+    ids: HashMap<(AppId, ClassId, Option<GangId>, Option<Time>), BucketId>,
     pub classes: BTreeMap<ClassId, ClassWait>,
     /// The classes that fit no node, also by the terms that could change that.
     pub unschedulable: BTreeSet<ClassId>,
     by_term: BTreeSet<(TermId, ClassId)>,
-    /// The buckets that any change for the better may help: borrowers, and gangs that have not started.
+    /// The buckets that any change for the better may help: borrowers, and members that must stay in a domain.
     pub eager: BTreeSet<BucketId>,
     /// Applications to which an earlier leader had promised room. They take it before anybody's turn.
     pub promised: BTreeSet<AppId>,
-    pub reservations: usize,
+    /// The nodes that were promised to their pods, until they have had that turn.
+    pub nominated: BTreeMap<PodId, Text>,
+    /// The work of the searches for victims that failed since the last review.
+    pub fruitless_work: u64,
     pub is_review_planned: bool,
 }
 
-sizes!(Backlog: buckets, ids, classes, unschedulable, by_term, promised);
+sizes!(Backlog: buckets, ids, classes, unschedulable, by_term, promised, nominated);
 
 impl Bucket {
     pub fn is_parked(&self) -> bool {
@@ -85,6 +99,14 @@ impl Bucket {
 }
 
 impl Backlog {
+    pub fn has(&self, id: BucketId) -> bool {
+        self.buckets.get(id).is_some()
+    }
+
+    pub fn buckets(&self) -> impl Iterator<Item = (BucketId, &Bucket)> {
+        self.buckets.iter()
+    }
+
     pub fn class(&mut self, class: ClassId) -> &mut ClassWait {
         self.classes.entry(class).or_default()
     }
@@ -94,15 +116,17 @@ impl Backlog {
         &mut self,
         app: AppId,
         class: ClassId,
+        gang: Option<GangId>,
         priority: i32,
         backoff: Option<Backoff>,
         now: Time,
     ) -> BucketId {
-        *self.ids.entry((app, class, backoff.as_ref().map(|it| it.until))).or_insert_with(|| {
+        *self.ids.entry((app, class, gang, backoff.as_ref().map(|it| it.until))).or_insert_with(|| {
             self.classes.entry(class).or_default().buckets += 1;
             self.buckets.insert(Bucket {
                 app,
                 class,
+                gang,
                 priority,
                 backoff,
                 reason_changed: now,
@@ -112,18 +136,37 @@ impl Backlog {
     }
 
     /// Removes a bucket that has no pods.
-    pub(super) fn remove(&mut self, id: BucketId, queues: &mut Queues, cluster: &mut Cluster) {
+    pub(super) fn remove(&mut self, id: BucketId, queues: &mut Queues, cluster: &Cluster) {
         self.withdraw(id, queues);
-        let Bucket { app, class, backoff, .. } = self.buckets.remove(id);
-        self.ids.remove(&(app, class, backoff.map(|it| it.until)));
+        self.pass_on(id, queues);
+        let Bucket { app, class, gang, backoff, .. } = self.buckets.remove(id);
+        self.ids.remove(&(app, class, gang, backoff.map(|it| it.until)));
         let wait = self.class(class);
-        wait.parked.remove(&id);
         wait.buckets -= 1;
         if wait.buckets == 0 {
-            self.reserve(class, None, cluster);
             self.retry_class(class, queues, cluster);
             self.classes.remove(&class);
         }
+    }
+
+    /// Lists a bucket with its class, to be woken when that may fit.
+    pub fn list_with_class(&mut self, id: BucketId, queues: &Queues) {
+        let (bucket, app) = (&self.buckets[id], &queues.apps[self.buckets[id].app]);
+        let (class, entry) = (bucket.class, (app.queue, app.submitted, id));
+        if let Some(old) = self.buckets[id].parked_as.replace(entry) {
+            self.class(class).parked.remove(&old);
+        }
+        self.class(class).parked.insert(entry);
+    }
+
+    /// For a bucket that lacks no node: takes it off its class's list, and wakes the next of its queue there.
+    pub fn pass_on(&mut self, id: BucketId, queues: &mut Queues) {
+        let class = self.buckets[id].class;
+        let Some(entry @ (leaf, ..)) = self.buckets[id].parked_as.take() else { return };
+        let parked = &mut self.classes.entry(class).or_default().parked;
+        parked.remove(&entry);
+        let next = parked.range((leaf, Time::LONG_AGO, BucketId::first())..).next().map(|&(.., next)| next);
+        self.wake(next.filter(|_| !self.unschedulable.contains(&class)), queues);
     }
 
     /// Puts a bucket in the order, under its first pod.
@@ -160,7 +203,12 @@ impl Backlog {
 
     /// Wakes the buckets that a limit of the application's queue, or of one above, blocks.
     pub fn wake_limited(&mut self, app: AppId, queues: &mut Queues) {
-        let mut next = Some(queues.apps[app].queue);
+        self.wake_limited_at(queues.apps[app].queue, queues);
+    }
+
+    /// The same for a queue, which may have gone.
+    pub fn wake_limited_at(&mut self, leaf: QueueId, queues: &mut Queues) {
+        let mut next = queues.all.get(leaf).map(|_| leaf);
         while let Some(queue) = next.map(|id| &mut queues.all[id]) {
             next = queue.parent;
             self.wake(std::mem::take(&mut queue.held), queues);
@@ -168,13 +216,14 @@ impl Backlog {
         self.wake_eager(queues);
     }
 
-    /// Wakes every bucket, and has its reason, its reservation and its preemption computed again. With `at_once`, a
+    /// Wakes every bucket, and has its reason and its preemption computed again. With `at_once`, a
     /// new reason is written without a pause.
     pub fn review(&mut self, at_once: bool, queues: &mut Queues) {
         // A review out of turn leaves the timer set. A second one would renew itself for as long as the cluster changes.
         self.is_review_planned &= at_once;
         for wait in self.classes.values_mut() {
-            (wait.reason, wait.has_tried_reserving) = (None, false);
+            wait.reason = None;
+            wait.without_victims.clear();
         }
         for (_, bucket) in self.buckets.iter_mut() {
             (bucket.is_reason_stale, bucket.has_tried_preempting) = (true, false);
@@ -196,32 +245,24 @@ impl Backlog {
         }
     }
 
-    /// Has a class that was unschedulable tried again.
+    /// Has a class that was unschedulable tried again. Of a `fifo` queue's buckets only the first is woken, and it
+    /// [passes on](Self::pass_on) its turn. So an exit costs the same however many pods wait.
     pub fn retry_class(&mut self, class: ClassId, queues: &mut Queues, cluster: &Cluster) {
-        if self.unschedulable.remove(&class) {
-            for term in cluster.required_terms(class) {
-                self.by_term.remove(&(term, class));
-            }
-            let parked = std::mem::take(&mut self.class(class).parked);
-            self.wake(parked, queues);
+        if !self.unschedulable.remove(&class) {
+            return;
         }
-    }
-
-    /// Moves a class's reservation to a node, or with `None` ends it.
-    pub fn reserve(&mut self, class: ClassId, node: Option<NodeId>, cluster: &mut Cluster) {
-        let Some(wait) = self.classes.get_mut(&class) else { return };
-        if let Some(old) = std::mem::replace(&mut wait.reserved, node) {
-            self.reservations -= 1;
-            cluster.reserve(old, None);
+        for term in cluster.required_terms(class) {
+            self.by_term.remove(&(term, class));
         }
-        if let Some(node) = node {
-            self.reservations += 1;
-            cluster.reserve(node, Some(class));
+        let mut from = (QueueId::first(), Time::LONG_AGO, BucketId::first());
+        while let Some(&(leaf, submitted, bucket)) = self.class(class).parked.range(from..).next() {
+            self.wake([bucket], queues);
+            let is_fifo = queues.all.get(leaf).is_some_and(|it| it.policy.order == ApplicationOrder::Fifo);
+            from = if is_fifo {
+                (leaf.next(), Time::LONG_AGO, BucketId::first())
+            } else {
+                (leaf, submitted, bucket.next())
+            };
         }
-    }
-
-    /// A reservation is for all waiting pods of a class. This is the one for which it is shown.
-    pub fn first_in_line(&self, class: ClassId) -> Option<PodId> {
-        self.classes.get(&class)?.parked.iter().find_map(|it| self.buckets.get(*it)?.head())
     }
 }

@@ -20,6 +20,8 @@ pub struct Placement {
     pub progress: Progress,
     pub steps: Vec<PreBindStep>,
     pub loan: Option<Loan>,
+    /// Whether it is bound only together with the members of its gang that were placed with it.
+    pub is_joint: bool,
     /// The pod as last seen, if it changed after its binding was sent.
     pub newer: Option<Box<PodFacts>>,
 }
@@ -29,7 +31,11 @@ pub enum Progress {
         leavers: Vec<PodId>,
         until: Time,
     },
+    /// Another member of its gang waits for pods to leave.
+    Following,
     PreBinding,
+    /// Nothing is left but the binding, for which it waits for the others that were placed with it.
+    Ready,
     OnVolume {
         claim: Key,
         until: Time,
@@ -44,21 +50,21 @@ impl Placement {
     }
 
     pub fn is_clearing(&self) -> bool {
-        matches!(self.progress, Progress::Clearing { .. })
+        matches!(self.progress, Progress::Clearing { .. } | Progress::Following)
     }
 }
 
 impl Progress {
     pub(super) fn reason(&self, node: &Text) -> Option<Arc<WaitReason>> {
         Some(Arc::new(match self {
-            Self::Clearing { .. } => WaitReason::NodeClearing { node: node.clone() },
+            Self::Clearing { .. } | Self::Following => WaitReason::NodeClearing { node: node.clone() },
             Self::OnVolume { claim, .. } => {
                 WaitReason::VolumeBinding { claim: claim.name().into(), node: node.clone() }
             }
             Self::Sent(error) => {
                 WaitReason::Backoff { cause: Failure::WriteFailed { error: error.clone()? } }
             }
-            Self::PreBinding => return None,
+            Self::PreBinding | Self::Ready => return None,
         }))
     }
 }

@@ -43,6 +43,16 @@ impl Declarations {
         self.all.get_mut(&key).map(|it| (key, it))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// The task groups for an application that has none of its own, unless its pods came before them.
+    pub fn task_groups(&self, namespace: &str, id: &str, is_open: bool) -> Option<&GangText> {
+        let name = id.strip_prefix(namespace)?.strip_prefix('-')?;
+        self.all.get(&Key::new(namespace, name)).filter(|it| it.is_applied || !is_open)?.facts.gang.as_ref()
+    }
+
     /// The facts for an application that is being opened.
     pub fn apply_to(&mut self, namespace: &str, id: &str) -> Option<Declaration> {
         let (_, declared) = self.find(namespace, id)?;

@@ -25,6 +25,10 @@ pub enum Exclusion {
         rejection: Rejection,
         retry: Time,
     },
+    /// What declares its gang is missing, or cannot be followed.
+    Undeclared(Box<PodFacts>, Arc<WaitReason>),
+    /// Its owner, which may make it a gang's member, has not been seen. It is scheduled without at that time.
+    Unowned(Box<PodFacts>, Time),
     TooLarge(SizeLimit),
     Failing,
     /// Its requests are being restored. Holds the API server's error, if that was refused.
@@ -35,7 +39,10 @@ impl Exclusion {
     /// The pod, if it is to be tried again.
     pub fn retried(&self) -> Option<&PodFacts> {
         match self {
-            Self::Unqueued(facts, _) | Self::Rejected { facts, .. } => Some(facts),
+            Self::Unqueued(facts, _)
+            | Self::Rejected { facts, .. }
+            | Self::Undeclared(facts, _)
+            | Self::Unowned(facts, _) => Some(facts),
             Self::TooLarge(_) | Self::Failing | Self::Restoring(_) => None,
         }
     }
@@ -45,7 +52,8 @@ impl Exclusion {
             Self::Rejected { rejection, .. } => WaitReason::Rejected { rejection: rejection.clone() },
             Self::TooLarge(limit) => WaitReason::TooLarge { limit: limit.to_string().into() },
             Self::Restoring(error) => WaitReason::RestoreRefused { error: error.clone()? },
-            Self::Unqueued(..) | Self::Failing => return None,
+            Self::Undeclared(_, reason) => return Some(reason.clone()),
+            Self::Unqueued(..) | Self::Unowned(..) | Self::Failing => return None,
         }))
     }
 }

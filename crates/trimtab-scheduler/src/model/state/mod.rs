@@ -8,38 +8,42 @@ mod backlog;
 mod bindings;
 mod declarations;
 mod excluded;
+mod gangs;
+mod line;
 mod outbox;
 mod pods;
+mod quotas;
 mod timers;
 mod transitions;
 mod txn;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 use trimtab::Key;
 
 use self::{
-    backlog::Backlog, bindings::Bindings, declarations::Declarations, outbox::Outbox, pods::Pods,
-    timers::Timers,
+    backlog::Backlog, bindings::Bindings, declarations::Declarations, gangs::Gangs, line::Line,
+    outbox::Outbox, pods::Pods, quotas::Quotas, timers::Timers,
 };
 pub use self::{
     backlog::Candidate,
     bindings::{Backoff, Placement, Progress},
     declarations::AppStatus,
     excluded::{Excluded, Exclusion},
+    gangs::{Finisher, GangKey, Need, Seat},
+    line::{Blocked, Waiter},
     pods::{Departure, Member, Pod, Stage},
+    quotas::{Precedence, QuotaKey},
     timers::Timer,
-    txn::Txn,
+    txn::{Mark, Txn},
 };
 use super::{
     cluster::{Changes, Cluster, Resident},
-    constraints::{Constraints, Filter, Reserved},
+    constraints::{Constraints, Contender, Filter, Holder, Reservation, Reserved, Right},
+    counts::Counts,
     history::{Allocation, Change, History},
-    ids::{AppId, BucketId, ClassId, Id, NodeId, PodId, QueueId, ROOT, ShapeId, Table, TermId},
+    ids::{AppId, BucketId, ClassId, GangId, Id, NodeId, PodId, QueueId, ROOT, ShapeId, Table, TermId},
     queues::{AppState, Charge, Queues, Turn, Usage},
 };
 use crate::{
@@ -68,11 +72,13 @@ pub struct State {
     pub history: History,
     pub outbox: Outbox,
     pub timers: Timers,
-    /// The applications with a gang or with holds whose pods have changed, until the dialect takes them.
-    pub changed_gangs: BTreeSet<AppId>,
+    pub gangs: Gangs,
+    pub line: Line,
+    pub quotas: Quotas,
 }
 
-sizes!(State: excluded, policies.namespaces, policies.budgets, changed_gangs, timers;
+sizes!(State: excluded, policies.namespaces, policies.budgets, policies.topologies, timers;
+    gangs, line, quotas, constraints.reservations,
     cluster, constraints.nominations.pods, constraints.loans.windows, queues, queues.tenants, pods, backlog, bindings,
     resizes, declarations, history, outbox);
 
@@ -82,11 +88,57 @@ pub struct Policies {
     pub namespaces: HashMap<Text, NamespaceFacts>,
     pub priority_classes: HashMap<Text, PriorityFacts>,
     pub budgets: BTreeMap<Key, BudgetFacts>,
+    /// The node labels that each Topology object lists, widest first.
+    pub topologies: BTreeMap<Key, Vec<Text>>,
 }
 
 impl State {
+    /// For any pod of the class that is in no gang.
     pub fn filter(&self, class: ClassId) -> Result<Filter<'_>, WaitReason> {
-        Filter::new(&self.cluster, &self.constraints, class)
+        Filter::new(&self.cluster, &self.constraints, class, self.contender_of(class))
+    }
+
+    /// For one pod, which has at least this right to reserved room.
+    pub fn filter_for(&self, pod: Candidate, right: Right) -> Result<Filter<'_>, WaitReason> {
+        Filter::new(&self.cluster, &self.constraints, pod.class, self.contender(pod, right))
+    }
+
+    /// For a pod whose room has been cleared for it.
+    pub fn filter_unreserved(&self, class: ClassId) -> Result<Filter<'_>, WaitReason> {
+        Filter::new(
+            &self.cluster,
+            &self.constraints,
+            class,
+            Contender { right: Right::All, ..self.contender_of(class) },
+        )
+    }
+
+    fn contender_of(&self, class: ClassId) -> Contender {
+        let demands = self.cluster.demands(class);
+        Contender {
+            holder: Holder::Class(class),
+            priority: demands.priority,
+            queue: None,
+            is_tenant: false,
+            end: demands.lifetime.end(self.now),
+            // A pod that is pinned to its node has nowhere else to go.
+            right: if self.cluster.footprint_of(class).fixed { Right::All } else { Right::None },
+        }
+    }
+
+    pub fn contender(&self, pod: Candidate, right: Right) -> Contender {
+        let (plain, queue) = (self.contender_of(pod.class), self.queues.apps[pod.app].queue);
+        let is_mending = pod.gang.is_some_and(|it| self.gangs.mending.contains(&it));
+        Contender {
+            holder: pod
+                .gang
+                .filter(|it| self.gangs[*it].blocked.is_some() || is_mending)
+                .map_or(plain.holder, Holder::Gang),
+            queue: Some(queue),
+            is_tenant: self.queues.all[queue].tenant.is_some(),
+            right: if plain.right == Right::All { Right::All } else { right },
+            ..plain
+        }
     }
 
     pub fn footprint(&self, id: PodId) -> &Footprint {
@@ -101,7 +153,7 @@ impl State {
     pub fn candidate(&self, pod: PodId) -> Option<Candidate> {
         let Stage::Waiting(bucket) = self.pods[pod].stage else { return None };
         let (entry, since) = (&self.backlog[bucket], self.pods[pod].member.as_ref()?.since);
-        Some(Candidate { pod, bucket, app: entry.app, class: entry.class, since })
+        Some(Candidate { pod, bucket, app: entry.app, class: entry.class, gang: entry.gang, since })
     }
 
     /// The disruption budgets that select a pod.

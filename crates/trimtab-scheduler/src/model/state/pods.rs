@@ -7,10 +7,10 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use trimtab::Key;
 
-use super::{AppId, BucketId, Change, NodeId, Placement, PodId, ShapeId, Table};
+use super::{AppId, BucketId, Change, NodeId, Placement, PodId, Seat, ShapeId, Table};
 use crate::{
     action::PodRef,
-    facts::{Footprint, Role, Text},
+    facts::{Footprint, Lifetime, Role, Text},
     time::Time,
 };
 
@@ -43,6 +43,8 @@ pub struct Member {
     /// Whether it asks to be preempted last, if it says.
     pub spared: Option<bool>,
     pub role: Role,
+    pub seat: Option<Box<Seat>>,
+    pub lifetime: Lifetime,
     /// Whether it exists only here. Its dialect then carries out the writes about it.
     pub is_in_memory: bool,
     pub departure: Departure,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use derive_more::Deref;
 use trimtab::Key;
 
-use super::{AppId, BucketId, PodId};
+use super::{AppId, BucketId, GangId, PodId};
 use crate::{facts::Text, time::Time};
 
 /// Each handler checks whether anything is due, so a timer whose subject has gone, or whose id is reused, is harmless.
@@ -16,10 +16,13 @@ pub enum Timer {
     Excluded(Key),
     Resize(Key),
     App(AppId),
-    Gang(AppId),
+    Gang(GangId),
+    /// The same, for a dialect that cancels its timer.
+    Timeout(GangId),
     Window(Text),
     Retry,
     Review,
+    Line,
     Quotas,
 }
 

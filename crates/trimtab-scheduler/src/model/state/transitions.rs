@@ -3,8 +3,8 @@
 use trimtab_api::resources::ResourceList;
 
 use super::{
-    Allocation, AppId, BucketId, Change, Charge, ClassId, Departure, Member, NodeId, Placement, Pod, PodId,
-    Progress, Reserved, Resident, Stage, State,
+    Allocation, AppId, BucketId, Candidate, Change, Charge, ClassId, Departure, Holder, Member, NodeId,
+    Placement, Pod, PodId, Progress, Reserved, Resident, Seat, Stage, State, Waiter,
 };
 use crate::{
     facts::{BindState, Demands, Footprint, Loan, PodFacts, Text},
@@ -14,13 +14,22 @@ use crate::{
 
 impl State {
     /// Adds a pod that is bound, or that has an application.
-    pub fn insert(&mut self, facts: PodFacts, app: Option<AppId>) -> PodId {
+    pub fn insert(&mut self, facts: PodFacts, app: Option<AppId>, seat: Option<Seat>) -> PodId {
         let PodFacts { key, uid, footprint, bind_state, submission, .. } = facts;
         work::spend(work::POD);
         // A pod that was promised room before we started has done its waiting.
-        let is_nominated = matches!(bind_state, BindState::Unbound { nominated: true, .. });
-        let since = if is_nominated { Time::LONG_AGO } else { self.now };
+        let nominated = match &bind_state {
+            BindState::Unbound { nominated, .. } => nominated.clone(),
+            _ => None,
+        };
+        let is_nominated = nominated.is_some();
+        // One that an earlier leader saw may have preempted already, so its wait does not start again.
+        let created = submission.as_ref().map(|it| it.created).filter(|it| *it < self.history.started);
+        let since = if is_nominated { Time::LONG_AGO } else { created.unwrap_or(self.now) };
         self.backlog.promised.extend(app.filter(|_| is_nominated));
+        let (gang, marks) =
+            (seat.as_ref().map(|it| it.gang), submission.as_ref().map(|it| it.marks).unwrap_or_default());
+        let has_waited = submission.as_ref().is_some_and(|it| it.has_waited);
         let member = app.zip(submission).map(|(app, it)| Member {
             app,
             created: it.created,
@@ -29,22 +38,39 @@ impl State {
             priority_class: it.priority_class,
             spared: it.spared,
             role: it.role,
+            seat: seat.map(Box::new),
+            lifetime: it.lifetime,
             is_in_memory: false,
             departure: Departure::None,
             ending: Change::Released,
         });
         let shape = self.cluster.acquire_shape(footprint);
         let id = self.pods.insert(Pod { key, uid, shape, stage: Stage::Detached, member });
+        self.backlog.nominated.extend(nominated.map(|node| (id, node)));
         if let Some(app) = app.map(|app| &mut self.queues.apps[app]) {
             app.pods.insert(id);
             app.holds += usize::from(self.pods[id].is_hold());
         }
+        if let Some(gang) = gang.map(|it| &mut self.gangs[it]) {
+            gang.pods.insert(id);
+            gang.last_arrival = self.now;
+        }
         if let BindState::Bound { node, since } = &bind_state {
             self.record_allocation(id, Some(Allocation { at: *since, node: node.clone() }), Change::Released);
+            if let Some(Member { app, lifetime, .. }) = self.pods[id].member {
+                self.queues.accrue_since(app, &self.cluster.footprint(shape).request, *since, self.now);
+                self.line.set_promise(id, lifetime.deadline(*since).filter(|_| marks.is_backfill));
+            }
         } else {
             self.record(id, Change::Requested, None);
         }
         self.attach(id, bind_state);
+        if has_waited {
+            self.restore_place(id);
+        }
+        if let Some(gang) = gang.filter(|_| self.is_seated(id)).map(|it| &mut self.gangs[it]) {
+            gang.started_with = gang.started_with.max(marks.gang_size as usize);
+        }
         id
     }
 
@@ -53,7 +79,9 @@ impl State {
             Some(member) => self.record_allocation(id, None, member.ending),
             None => self.record(id, Change::RequestCancelled, None),
         }
+        self.unseat(id);
         self.detach(id);
+        self.line.set_promise(id, None);
         let pod = self.pods.remove(id);
         self.cluster.release_shape(pod.shape);
         while let Some(waiter) = self.bindings.pop_waiter(id) {
@@ -89,21 +117,25 @@ impl State {
     /// Gives a waiting pod a node. A loan comes with the pod's lowered footprint.
     pub fn assign(
         &mut self,
-        id: PodId,
+        pod: Candidate,
         node: NodeId,
-        class: ClassId,
         progress: Progress,
         loan: Option<Box<(Loan, Footprint)>>,
+        is_joint: bool,
     ) {
+        let Candidate { pod: id, class, .. } = pod;
         self.cluster.retain_class(class);
+        if !is_joint {
+            self.leave_line(Waiter::Pods(pod.bucket), Holder::Class(class));
+        }
         self.detach(id);
-        self.backlog.reserve(class, None, &mut self.cluster);
         let (loan, lowered) = loan.map(|it| *it).unzip();
         if let Some(footprint) = lowered {
             self.set_footprint(id, footprint);
         }
         let ticket = self.bindings.begin(id, &progress);
-        let placement = Placement { node, class, ticket, progress, steps: Vec::new(), loan, newer: None };
+        let placement =
+            Placement { node, class, ticket, progress, steps: Vec::new(), loan, is_joint, newer: None };
         self.pods[id].stage = Stage::Placed(Box::new(placement));
         self.count(id, true);
         self.note_stage(id);
@@ -112,13 +144,32 @@ impl State {
     /// Takes a placed pod's node away, and has the pod wait again.
     pub fn unassign(&mut self, id: PodId) {
         let Some(class) = self.pods.placement(id).map(|it| it.class) else { return };
-        self.cluster.retain_class(class);
-        self.detach(id);
+        let demands = Box::new(self.cluster.demands(class).clone());
         // A loan may have lowered its request.
-        self.set_footprint(id, Footprint::clone(self.cluster.footprint_of(class)));
-        self.enqueue(id, class);
-        self.cluster.release_class(class);
-        self.note_stage(id);
+        let footprint = self.cluster.footprint_of(class).with_labels(self.footprint(id).labels.clone());
+        self.line.set_promise(id, None);
+        self.reattach(id, footprint, BindState::Unbound { demands, nominated: None });
+    }
+
+    /// Gives new classes to the waiting pods that have a label which a term has begun to select by.
+    pub fn reclassify(&mut self) {
+        let keys = self.cluster.take_new_keys();
+        if keys.is_empty() {
+            return;
+        }
+        let mut stale = Vec::new();
+        for (_, bucket) in self.backlog.buckets() {
+            let known = &self.cluster.footprint_of(bucket.class).labels;
+            let is_new = |(key, _): (&Text, _)| keys.contains(key) && known.get(key).is_none();
+            let pods = bucket.pods.values().filter(|it| self.footprint(**it).labels.iter().any(is_new));
+            stale.extend(pods.map(|pod| (*pod, bucket.class)));
+            work::spend(4 * bucket.pods.len());
+        }
+        for (id, class) in stale {
+            let demands = Box::new(self.cluster.demands(class).clone());
+            self.detach(id);
+            self.attach(id, BindState::Unbound { demands, nominated: None });
+        }
     }
 
     /// Records that a placed pod is bound to its node.
@@ -154,6 +205,7 @@ impl State {
         if pod.node().is_some() && pod.is_leaving(footprint) != was_leaving {
             self.queues.charge(app, Charge::Leaving, &footprint.request, !was_leaving);
         }
+        self.recount(id);
     }
 
     fn attach(&mut self, id: PodId, bind_state: BindState) {
@@ -181,9 +233,11 @@ impl State {
     /// Adds a pod that has a node to that node's and its queue's usage, or with `false` removes it.
     fn count(&mut self, id: PodId, is_arriving: bool) {
         let Some(node) = self.pods[id].node() else { return };
+        let member = self.pods[id].member.as_ref().map(|it| (it.app, it.priority));
+        member.inspect(|(app, _)| self.queues.apps[*app].accrue(self.now));
         self.count_on_node(id, node, is_arriving);
-        let Some(app) = self.pods[id].app() else { return };
-        self.queues.reorder(app);
+        let Some((app, priority)) = member else { return };
+        self.queues.count_running(app, priority, is_arriving);
         let (running, workload) = (&mut self.queues.apps[app].running, usize::from(!self.pods[id].is_hold()));
         if is_arriving {
             *running += workload;
@@ -215,6 +269,7 @@ impl State {
         let pod = &self.pods[id];
         let Some(member) = &pod.member else { return };
         let (app, created, key) = (member.app, member.created, pod.key.clone());
+        let gang = member.seat.as_ref().map(|it| it.gang);
         let failures = self.bindings.failures(&pod.key, &pod.uid);
         let backoff = failures.map(|it| it.backoff.clone()).filter(|it| it.until > self.now);
         let class = if failures.is_some_and(|it| it.forbids_loan) {
@@ -223,8 +278,14 @@ impl State {
         } else {
             self.cluster.retain_class(class)
         };
-        let bucket =
-            self.backlog.bucket_for(app, class, self.cluster.demands(class).priority, backoff, self.now);
+        let bucket = self.backlog.bucket_for(
+            app,
+            class,
+            gang,
+            self.cluster.demands(class).priority,
+            backoff,
+            self.now,
+        );
         let entry = &mut self.backlog[bucket];
         let stays_parked = entry.is_parked() && !entry.pods.is_empty();
         entry.pods.insert((created, key.clone()), id);
@@ -242,7 +303,8 @@ impl State {
         let (app, class) = (entry.app, entry.class);
         entry.pods.remove(&(pod.member.as_ref().map(|it| it.created).unwrap_or_default(), pod.key.clone()));
         if entry.pods.is_empty() {
-            self.backlog.remove(bucket, &mut self.queues, &mut self.cluster);
+            self.leave_line(Waiter::Pods(bucket), Holder::Class(class));
+            self.backlog.remove(bucket, &mut self.queues, &self.cluster);
         } else if !entry.is_parked() {
             self.backlog.offer(bucket, &mut self.queues);
         }
@@ -273,6 +335,7 @@ impl State {
         }
         let entry = &mut self.queues.apps[app];
         entry.peak.raise_to(&entry.used);
+        self.recount(id);
         self.refresh_app(app);
     }
 

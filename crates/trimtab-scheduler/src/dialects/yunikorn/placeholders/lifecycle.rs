@@ -1,77 +1,98 @@
-//! What a gang's phase calls for: creating placeholders, recording the next stage, or deleting them.
+//! What a gang's phase calls for: creating placeholders, deleting them, or recording its stage.
 
-use super::{Gang, Gangs, Phase};
+use std::collections::BTreeSet;
+
+use trimtab::Key;
+
+use super::{Gang, Phase, Placeholders, in_memory, pod};
 use crate::{
     action::{Action, GangWrite, Placeholder, Write},
-    facts::GangStage,
-    model::{AppId, Change, Eviction, EvictionCause, Plan, PodId, State, commit::commit, queues::AppState},
-    work::Meter,
+    amounts::Amounts,
+    facts::{GangStage, OnLoss},
+    model::{
+        Change, Eviction, EvictionCause, GangId, Plan, PodId, State, commit::commit, gangs::SETTLE,
+        queues::AppState,
+    },
+    work::{self, Meter},
 };
 
 /// The most placeholders of one gang that are being created at once. Others' writes wait behind no more than these, and
-/// a quota that refuses them is asked for no more.
+/// an admission webhook that refuses them is asked for no more.
 const MAX_CREATING: usize = 128;
 
-impl Gangs {
-    /// Whether another gang holds part of its own room and waits for the rest.
-    pub(super) fn has_rival(&self, app: AppId) -> bool {
-        self.gathering.iter().any(|other| *other != app)
-    }
-
-    pub(super) fn advance(&mut self, state: &mut State, app: AppId) {
-        let (has_members, has_rival) = (state.queues.apps[app].has_workload(), self.has_rival(app));
-        let Some(gang) = self.all.get_mut(&app) else { return delete_placeholders(state, app, None) };
-        let (is_overdue, mut lacks_room) = (gang.times_out().is_some_and(|at| at <= state.now), false);
-        match gang.phase {
-            Phase::Forming if has_members => lacks_room = gang.form(state, is_overdue, has_rival),
-            Phase::Recording(recorded) if has_members => drop(gang.elect(state, Some(recorded))),
-            Phase::Running if has_members && !is_overdue => {}
-            phase => {
-                delete_placeholders(state, app, Some(gang));
-                // If its pods are replaced before it has formed, it starts again.
-                gang.phase = if phase == Phase::Forming { phase } else { Phase::Over };
-                (gang.deadline, gang.refusal_deadline) = (None, None);
-                if phase == Phase::Running {
-                    gang.wake_members(state);
-                }
-            }
+impl Placeholders {
+    pub fn advance(&mut self, state: &mut State, id: GangId) {
+        if let Some(gang) = self.all.get_mut(&id) {
+            return gang.advance(state);
         }
-        gang.set_timer(state, gang.times_out().filter(|at| *at > state.now));
-        if lacks_room {
-            self.gathering.insert(app);
-        } else if self.gathering.remove(&app) {
-            state.backlog.wake_eager(&mut state.queues);
-        }
-    }
-}
-
-/// Each deletion has the application looked at again, so those that this step has no time for follow in later ones.
-fn delete_placeholders(state: &mut State, id: AppId, mut gang: Option<&mut Gang>) {
-    let (app, meter) = (&state.queues.apps[id], Meter::start());
-    // If the members have just left, the placeholders have not timed out.
-    let has_timed_out = app.has_workload() || app.state() == AppState::Failing;
-    let ending = if has_timed_out { Change::TimedOut } else { Change::Released };
-    let pods = app.pods.iter().take(if app.holds > 0 { usize::MAX } else { 0 });
-    let placeholders: Vec<_> = pods.copied().filter(|it| state.pods[*it].is_hold()).collect();
-    for pod in placeholders.into_iter().take_while(|_| !meter.is_exhausted()) {
-        let stray = Eviction { pod, cause: EvictionCause::Unneeded(Change::Released) };
-        let eviction = gang.as_mut().map_or(stray, |gang| gang.release(state, pod, ending));
-        commit(state, Plan { evictions: vec![eviction], ..Plan::default() });
+        let pods =
+            state.gangs[id].pods.iter().take(if state.gangs[id].is_dissolved { usize::MAX } else { 0 });
+        let strays = pods.filter(|it| state.pods[**it].is_hold());
+        let evictions =
+            strays.map(|&pod| Eviction { pod, cause: EvictionCause::Unneeded(Change::Released) }).collect();
+        commit(state, Plan { evictions, ..Plan::default() });
     }
 }
 
 impl Gang {
+    fn advance(&mut self, state: &mut State) {
+        let is_gone = |it: &PodId| state.is_leaving(*it);
+        for pod in self.spares().inspect(|_| work::spend(4)).filter(is_gone).collect::<Vec<_>>() {
+            self.forget(pod, &state.pods[pod]);
+        }
+        let has_members = state.gangs[self.id].all.present() > self.spares().count();
+        let is_overdue = self.times_out().is_some_and(|at| at <= state.now);
+        match self.phase {
+            Phase::Forming if has_members && is_overdue && !state.gangs[self.id].is_whole() => {
+                (self.phase, self.leader) = (Phase::TimingOut, None);
+                self.elect(state, Some(GangStage::TimedOut));
+            }
+            Phase::TimingOut if has_members => drop(self.elect(state, Some(GangStage::TimedOut))),
+            Phase::Forming if has_members => self.form(state),
+            Phase::Running if has_members && !is_overdue => self.run(state),
+            phase => {
+                let is_failing = state
+                    .queues
+                    .apps
+                    .get(state.gangs[self.id].app)
+                    .is_some_and(|it| it.state() == AppState::Failing);
+                // If the members have just left, the placeholders have not timed out.
+                let ending = if has_members || is_failing { Change::TimedOut } else { Change::Released };
+                self.delete(state, self.spares().collect(), ending);
+                // If its pods are replaced before it has formed, it starts again.
+                self.phase = if has_members || phase == Phase::Over { Phase::Over } else { Phase::Forming };
+                (self.deadline, self.refusal_deadline) = (None, None);
+            }
+        }
+        if self.phase != Phase::Forming {
+            self.creating.clear();
+            state.gangs[self.id].is_regrouping = false;
+        }
+        state.gangs[self.id].is_dissolved = self.phase == Phase::Over;
+        self.set_timer(state, self.times_out().filter(|at| *at > state.now));
+    }
+
+    /// Each deletion has the gang looked at again, so those that this step has no time for follow in later ones.
+    fn delete(&mut self, state: &mut State, placeholders: Vec<PodId>, ending: Change) {
+        let meter = Meter::start();
+        for pod in placeholders.into_iter().take_while(|_| !meter.is_exhausted()) {
+            let evictions = vec![self.release(state, pod, ending)];
+            commit(state, Plan { evictions, ..Plan::default() });
+        }
+    }
+
     /// The gang's leader. A new one is asked to record `recorded`.
     fn elect(&mut self, state: &mut State, recorded: Option<GangStage>) -> Option<PodId> {
         if self.leader.is_none() {
-            let app = &state.queues.apps[self.app];
+            let (gang, first) =
+                (&state.gangs[self.id], &state.queues.apps[state.gangs[self.id].app].first_pod);
             let seniority = |id: &PodId| {
                 let pod = &state.pods[*id];
-                (pod.uid != app.first_pod, pod.member.as_ref().map(|it| it.created), &pod.key)
+                (pod.uid != *first, pod.member.as_ref().map(|it| it.created), &pod.key)
             };
-            let leader =
-                app.pods.iter().copied().filter(|it| !state.pods[*it].is_hold()).min_by_key(seniority)?;
-            self.leader = Some(leader);
+            let members =
+                gang.pods.iter().copied().filter(|it| !state.pods[*it].is_hold() && !state.is_leaving(*it));
+            let leader = *self.leader.insert(members.min_by_key(seniority)?);
             if let Some(recorded) = recorded {
                 state.outbox.send(state.pods[leader].reference(), Write::Gang(GangWrite::Record(recorded)));
             }
@@ -79,56 +100,128 @@ impl Gang {
         self.leader
     }
 
-    /// Returns whether some placeholders have room and others have none.
-    fn form(&mut self, state: &mut State, is_overdue: bool, has_rival: bool) -> bool {
-        let Some(leader) = self.elect(state, None) else { return false };
-        let (mut bound, mut placed, mut present, mut missing) = (0, 0, 0, Vec::new());
-        let room = MAX_CREATING.saturating_sub(self.slots.values().filter(|it| it.is_being_created).count());
-        for (key, slot) in &self.slots {
-            if let Some(pod) = self.placeholder_in(state, key).map(|pod| &state.pods[pod]) {
-                present += 1;
-                placed += usize::from(pod.node().is_some());
-                bound += usize::from(pod.is_bound());
-            } else if !is_overdue && !slot.is_being_created && missing.len() < room {
-                missing.push(key.clone());
-            }
-        }
-        for key in missing {
-            self.create(state, leader, key);
-        }
-        if placed > 0 {
-            self.deadline.get_or_insert(state.now + self.spec.timeout);
-        }
-        let wanted = self.slots.len();
-        if present == wanted {
-            self.refusal_deadline = None;
-        }
-        let recorded = if bound == wanted {
-            Some(GangStage::Gathered)
-        } else {
-            is_overdue.then_some(GangStage::TimedOut)
-        };
-        if let Some(recorded) = recorded {
-            self.phase = Phase::Recording(recorded);
-            state.outbox.send(state.pods[leader].reference(), Write::Gang(GangWrite::Record(recorded)));
-        }
-        let is_stray = |it: &PodId| !self.slots.contains_key(&state.pods[*it].key);
-        let strays: Vec<_> = self.spare.values().flatten().copied().filter(is_stray).collect();
-        let evictions = strays.into_iter().map(|pod| self.release(state, pod, Change::Released)).collect();
-        commit(state, Plan { evictions, ..Plan::default() });
-        if present == wanted && (self.deadline.is_none() || placed < wanted && has_rival) {
-            state.backlog.wake(state.buckets_of(self.app), &mut state.queues);
-        }
-        recorded.is_none() && placed > 0 && placed < wanted
+    /// How many of a task group's members do not exist.
+    pub(super) fn absent(&self, state: &State, group: usize) -> usize {
+        let group = &self.spec.groups[group];
+        let spare = self.spare.get(&group.name).map_or(0, BTreeSet::len);
+        (group.min_member as usize + spare).saturating_sub(state.gangs[self.id].census(&group.name).present())
     }
 
-    fn create(&mut self, state: &mut State, leader: PodId, key: trimtab::Key) {
-        let Some(slot) = self.slots.get_mut(&key) else { return };
-        slot.is_being_created = true;
-        let application = state.queues.apps[self.app].id.clone();
-        let placeholder = Placeholder { key, application, gang: self.spec.clone(), group: slot.group };
-        let write = Write::Gang(GangWrite::CreatePlaceholder(Box::new(placeholder)));
-        let actions = if self.is_in_memory { &mut state.outbox.in_memory } else { &mut state.outbox.actions };
-        actions.push_back(Action { pod: state.pods[leader].reference(), write, attempts: 0 });
+    /// The placeholders that stand for no member: of no task group, smaller than a member, or without a node and more
+    /// than are absent.
+    fn useless(&self, state: &State) -> Vec<PodId> {
+        let mut useless = Vec::new();
+        for (name, spare) in &self.spare {
+            let Some(group) = self.group(name) else {
+                useless.extend(spare);
+                continue;
+            };
+            let size: Amounts = self.spec.groups[group].request().collect();
+            work::spend(6 * spare.len());
+            let (sound, small): (Vec<_>, Vec<_>) =
+                spare.iter().partition(|it| size.is_within(&state.footprint(**it).request));
+            let surplus = sound.len().saturating_sub(self.absent(state, group));
+            useless.extend(
+                sound
+                    .into_iter()
+                    .rev()
+                    .filter(|it| state.pods[*it].node().is_none())
+                    .take(surplus)
+                    .chain(small),
+            );
+        }
+        useless
+    }
+
+    fn form(&mut self, state: &mut State) {
+        self.delete(state, self.useless(state), Change::Released);
+        let (gang, held) =
+            (&state.gangs[self.id], self.spares().filter(|it| state.pods[*it].node().is_some()));
+        let held: Vec<_> = held.collect();
+        if gang.all.placed > 0 && gang.is_whole() {
+            return self.start(state);
+        }
+        // Part of a gang's room is of use only beside members that run.
+        state.gangs[self.id].is_regrouping = gang.all.placed > held.len();
+        if !state.gangs[self.id].is_regrouping && !held.is_empty() {
+            self.delete(state, held, Change::Released);
+            self.deadline = None;
+        }
+        let gang = &state.gangs[self.id];
+        let has_settled = gang.terms.on_loss == OnLoss::Tolerate || gang.last_arrival + SETTLE <= state.now;
+        if (has_settled || gang.is_regrouping || !self.spare.is_empty()) && state.gangs.finished(self.id) == 0
+        {
+            self.create_missing(state);
+        }
+        if self.creating.is_empty() {
+            (self.refusal_deadline, state.gangs[self.id].obstacle) = (None, None);
+        }
+    }
+
+    fn start(&mut self, state: &mut State) {
+        (self.phase, self.refusal_deadline) = (Phase::Running, None);
+        self.deadline = (!self.spare.is_empty()).then(|| state.now + self.spec.timeout);
+        if self.deadline.is_some() {
+            self.note_members_come_later(state);
+            self.leader = None;
+            self.elect(state, Some(GangStage::Gathered));
+        }
+    }
+
+    fn run(&mut self, state: &mut State) {
+        let (useless, gang) = (self.useless(state), &state.gangs[self.id]);
+        let is_waiting = |it: PodId| state.pods[it].node().is_none();
+        let is_cut_short = self.spares().any(is_waiting)
+            || (!self.spare.is_empty() && !gang.is_whole() && gang.all.waiting > 0);
+        // Its start came to nothing, a restart cut it short, or a member has turned out larger than its placeholder.
+        if gang.all.placed == 0 || is_cut_short || (!useless.is_empty() && gang.all.waiting > 0) {
+            self.phase = Phase::Forming;
+            self.deadline.take_if(|_| gang.all.placed == 0);
+            return self.form(state);
+        }
+        if self.spare.is_empty() && gang.all.bound == gang.all.placed {
+            self.deadline = None;
+            if gang.terms.on_loss == OnLoss::Tolerate
+                && !gang.is_mending()
+                && !state.backlog.promised.contains(&gang.app)
+            {
+                self.phase = Phase::Over;
+            }
+        }
+    }
+
+    fn create_missing(&mut self, state: &mut State) {
+        let gang = &state.gangs[self.id];
+        let (namespace, application) = (gang.key.0.clone(), state.queues.apps[gang.app].id.clone());
+        let gang_name = Some(gang.key.1.clone()).filter(|it| !it.starts_with("application/"));
+        // The gangs that are inferred for one application each have placeholders of their own.
+        let stem =
+            gang_name.as_ref().map_or_else(|| application.to_string(), |it| format!("{application}/{it}"));
+        let suffix = if self.is_in_memory { in_memory::SUFFIX } else { "" };
+        let spec = self.spec.clone();
+        for (at, group) in spec.groups.iter().enumerate() {
+            let spare = self.spare.get(&group.name).map_or(0, BTreeSet::len);
+            let coming = self.creating.values().filter(|it| **it == at).count();
+            let absent = if self.expected.as_ref() == Some(&group.name) { 0 } else { self.absent(state, at) };
+            if spare + coming > absent {
+                self.creating.retain(|_, group| *group != at);
+                continue;
+            }
+            let wanted = (absent - spare - coming).min(MAX_CREATING.saturating_sub(self.creating.len()));
+            // Names that are in use are mostly the first, and those of placeholders that are leaving come after them.
+            let indexes = (u32::try_from(spare + coming).unwrap_or(0)..).inspect(|_| work::spend(30));
+            let keys = indexes.map(|it| Key::new(&namespace, &(pod::name(&stem, &group.name, it) + suffix)));
+            let keys = keys.filter(|it| state.pods.find(it).is_none() && !self.creating.contains_key(it));
+            for key in keys.take(wanted).collect::<Vec<_>>() {
+                let Some(leader) = self.elect(state, None) else { return };
+                self.creating.insert(key.clone(), at);
+                let (application, gang_name) = (application.clone(), gang_name.clone());
+                let placeholder = Placeholder { key, application, gang_name, gang: spec.clone(), group: at };
+                let write = Write::Gang(GangWrite::CreatePlaceholder(Box::new(placeholder)));
+                let actions =
+                    if self.is_in_memory { &mut state.outbox.in_memory } else { &mut state.outbox.actions };
+                actions.push_back(Action { pod: state.pods[leader].reference(), write, attempts: 0 });
+            }
+        }
     }
 }

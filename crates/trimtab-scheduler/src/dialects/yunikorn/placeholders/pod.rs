@@ -23,13 +23,13 @@ pub fn name(application: &str, group: &str, index: u32) -> String {
 }
 
 /// All of it that decides where it fits, and in which gang it is.
-pub fn outline(Placeholder { key, application, gang, group }: &Placeholder) -> Value {
+pub fn outline(Placeholder { key, application, gang_name, gang, group }: &Placeholder) -> Value {
     let group = &gang.groups[*group];
     let (mut labels, mut annotations) =
         (group.labels.clone().unwrap_or_default(), group.annotations.clone().unwrap_or_default());
-    // The task group is a tenant's text, and this pod is made with our permissions: it must not choose a user or a queue.
+    // The task group is a tenant's text, and this pod is made with our permissions: it must not choose a user, a queue or a gang.
     for map in [&mut labels, &mut annotations] {
-        map.retain(|key, _| !key.starts_with(names::PREFIX) && key != names::LEGACY_QUEUE);
+        map.retain(|key, _| !key.starts_with(names::PREFIX) && !names::STEERING.contains(&key.as_str()));
     }
     if trimtab::names::is_label_value(application) {
         labels.extend(
@@ -38,6 +38,7 @@ pub fn outline(Placeholder { key, application, gang, group }: &Placeholder) -> V
     }
     let ours = [(names::PLACEHOLDER, "true"), (names::APP_ID, application), (names::TASK_GROUP, &group.name)];
     annotations.extend(ours.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    annotations.extend(gang_name.as_ref().map(|it| (names::PLACEHOLDER_GANG.to_owned(), it.to_string())));
     let mut pod = json!({
         "metadata": { "namespace": key.namespace(), "name": key.name(), "labels": labels, "annotations": annotations },
     });

@@ -10,7 +10,7 @@ use crate::{
     dialects::yunikorn::placeholders::Gang,
     facts::{Role, TaskGroup, Text},
     model::{
-        AppId, Departure, Id, PodId, QueueId, Stage,
+        AppId, Departure, Id, Pod, PodId, QueueId, Reservation, Stage,
         history::{Finished, History, Ring},
         queues::{App, AppState, Submitter},
     },
@@ -161,15 +161,21 @@ impl View<'_> {
         latest.map(show_finished).ok_or_else(|| HttpError::missing("Application", id))
     }
 
+    /// The waiting pod for which a reservation is shown.
+    pub(super) fn reserved_for(&self, reservation: &Reservation) -> Option<&Pod> {
+        self.pods.get(reservation.pod?).filter(|it| matches!(it.stage, Stage::Waiting(_)))
+    }
+
     pub(super) fn show_app(&self, id: AppId) -> Answer {
         let app = &self.queues.apps[id];
-        let first_in_line = |class| self.pods[self.backlog.first_in_line(class)?].member.as_ref();
-        let is_ours = |class| first_in_line(class).is_some_and(|it| it.app == id);
-        let classes = self.backlog.classes.iter().take(if app.pending.pods > 0 { usize::MAX } else { 0 });
-        self.spend(2 * classes.len());
-        let reserved = classes.filter_map(|(class, it)| it.reserved.filter(|_| is_ours(*class)));
-        let reservations: Vec<_> = reserved.map(|node| &self.cluster.nodes[node].name).collect();
-        let gang = self.gangs.get(id).into_iter();
+        let held = self
+            .constraints
+            .reservations
+            .iter()
+            .filter(|(_, it)| self.reserved_for(it).and_then(Pod::app) == Some(id));
+        let nodes = held.flat_map(|(_, it)| &it.nodes).filter_map(|(node, _)| self.cluster.nodes.get(*node));
+        let reservations: Vec<_> = nodes.map(|it| &it.name).collect();
+        let gang = self.gangs.of_application(id).into_iter();
         let placeholders =
             gang.flat_map(|gang| gang.spec.groups.iter().map(|group| placeholder_data(gang, group)));
         let plain = merged(
@@ -238,6 +244,7 @@ impl View<'_> {
         let by_stage = if let Stage::Waiting(bucket) = pod.stage {
             json!({
                 "requiredNodeId": self.cluster.demands(self.backlog[bucket].class).reach.only_node(),
+                "line": self.place_in_line(id),
                 "schedulingAttempted": why.is_some(),
                 "triggeredScaleUp": why.is_some_and(|it| it.lacks_nodes()),
             })

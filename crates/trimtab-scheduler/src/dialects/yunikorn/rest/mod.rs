@@ -20,10 +20,11 @@ use self::{
     apps::Selection,
     queues::Holder,
 };
-use super::placeholders::Gangs;
+use super::placeholders::Placeholders;
 use crate::{
     amounts::{Amount, Amounts, Bounds, Resource, saturate},
     config::NodeOrder,
+    dialects::Core,
     facts::Text,
     model::{
         QueueId, ROOT, State,
@@ -68,21 +69,19 @@ pub fn figures(core: &Core) -> Figures {
     View::of(core).figures()
 }
 
-type Core = crate::model::Core<Gangs>;
-
 /// Read-only access to the core.
 #[derive(Deref)]
 struct View<'c> {
     #[deref(forward)]
     state: &'c State,
-    gangs: &'c Gangs,
+    gangs: &'c Placeholders,
     /// Of the page so far.
     cost: Cell<usize>,
 }
 
 impl<'c> View<'c> {
     fn of(core: &'c Core) -> Self {
-        Self { state: core.state(), gangs: core.dialect(), cost: Cell::new(0) }
+        Self { state: core.state(), gangs: &core.dialect().placeholders, cost: Cell::new(0) }
     }
 
     /// Adds to the page's cost, and returns the sum.
@@ -139,6 +138,7 @@ impl<'c> View<'c> {
                 let node = self.cluster.by_name.get(*name).and_then(|id| self.show_node(*id));
                 node.ok_or_else(|| HttpError::missing("Node", name))?.into()
             }
+            ["usage", "history"] => json!(self.queues.past_use).into(),
             ["usage", "users"] => Holder::User.all(),
             ["usage", "groups"] => Holder::Group.all(),
             ["usage", "user", name] => Holder::User.show(self, name)?.into(),

@@ -63,7 +63,7 @@ impl View<'_> {
             let pods = node.residents.iter().filter(|it| self.pods[it.pod].member.is_some() == ours);
             pods.map(|it| self.show_pod(it.pod)).collect()
         };
-        let reserved_for = node.reservation.and_then(|class| self.backlog.first_in_line(class));
+        let reservations = || self.constraints.reservations.on(id);
         Some(json!({
             "nodeID": node.name,
             "hostName": node.name,
@@ -76,8 +76,8 @@ impl View<'_> {
             "allocations": pods(true),
             "foreignAllocations": pods(false),
             "schedulable": !facts.cordoned,
-            "isReserved": node.reservation.is_some(),
-            "reservations": Vec::from_iter(reserved_for.map(|it| &self.pods[it].uid)),
+            "isReserved": reservations().next().is_some(),
+            "reservations": reservations().filter_map(|it| Some(&self.reserved_for(it)?.uid)).collect::<Vec<_>>(),
         }))
     }
 

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use trimtab::Key;
 
+use self::storage::Listing;
 pub use self::storage::{Readiness, StorageInput, Volumes};
 use super::{Constraint, Reserved, Scope, Subject, Target};
 use crate::{
@@ -260,20 +261,34 @@ impl Volumes {
         taken: &[PreBindStep],
     ) -> Option<(&Text, &Volume)> {
         let wanted = &claim.qualities;
-        let large_enough =
-            self.free.range((wanted.storage_class_name.clone(), claim.size, Text::default())..);
-        let of_class = large_enough.take_while(|it| it.0 == wanted.storage_class_name);
-        of_class.filter_map(|it| self.by_name.get_key_value(&it.2)).find(|(its_name, volume)| {
+        let suits = |&(its_name, volume): &(&Text, &Volume)| {
             work::spend(2 + wanted.access_modes.len() + taken.len());
             reaches(volume, name, node)
                 && volume.qualities.are_like(wanted)
                 && wanted.access_modes.iter().all(|mode| volume.qualities.access_modes.contains(mode))
                 && claim.selector.as_ref().is_none_or(|it| it.matches(&volume.labels))
-                && !self.promised_to.contains_key(*its_name)
+                && !self.promised_to.contains_key(its_name)
                 && !taken.iter().any(
-                    |step| matches!(step, PreBindStep::ReserveVolume { volume, .. } if volume == *its_name),
+                    |step| matches!(step, PreBindStep::ReserveVolume { volume, .. } if volume == its_name),
                 )
-        })
+        };
+        let smallest_with = |label| {
+            work::search(self.free.len());
+            let class = wanted.storage_class_name.clone();
+            let from = Listing { label, class, size: claim.size, name: Text::default() };
+            let alike =
+                self.free.range(&from..).take_while(|it| it.label == from.label && it.class == from.class);
+            alike.filter_map(|it| self.by_name.get_key_value(&it.name)).find(suits)
+        };
+        let labels = self
+            .pinning_keys
+            .iter()
+            .filter_map(|(key, _)| Some((key.clone(), node.labels.get(key)?.clone())));
+        labels
+            .map(Some)
+            .chain([None])
+            .filter_map(smallest_with)
+            .min_by_key(|&(name, volume)| (volume.size, name))
     }
 
     fn provisions(&self, Unbound { claim, class, .. }: &Unbound<'_>, node: &NodeFacts) -> bool {

@@ -8,7 +8,10 @@ use trimtab::Key;
 use super::reaches;
 use crate::{
     action::PreBindStep,
-    facts::{AttachLimits, Attachment, Claim, Driver, Footprint, StorageClass, StorageRoom, Text, Volume},
+    facts::{
+        AttachLimits, Attachment, Claim, Driver, Footprint, NodeSelector, StorageClass, StorageRoom, Text,
+        Volume,
+    },
     model::{cluster::Node, counts::Counts},
 };
 
@@ -32,6 +35,16 @@ pub enum Readiness {
     Abandoned(Key),
 }
 
+/// A free volume, in the order in which a node's are searched.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Listing {
+    /// The node label to which the volume is confined, if there is one.
+    pub label: Option<(Text, Text)>,
+    pub class: Text,
+    pub size: i64,
+    pub name: Text,
+}
+
 #[derive(Default)]
 pub struct Volumes {
     pub(super) claims: HashMap<Key, Claim>,
@@ -43,8 +56,10 @@ pub struct Volumes {
     attachments: HashMap<Text, Attachment>,
     /// The volumes attached to each node.
     pub(super) attached: HashMap<Text, Counts<Text>>,
-    /// The class, size and name of each available volume that names no claim.
-    pub(super) free: BTreeSet<(Text, i64, Text)>,
+    /// Each available volume that names no claim.
+    pub(super) free: BTreeSet<Listing>,
+    /// The keys of the labels in `free`.
+    pub(super) pinning_keys: Counts<Text>,
     /// Each claim with the volumes that name it.
     set_aside: BTreeSet<(Key, Text)>,
     /// The claims of placed pods.
@@ -94,19 +109,31 @@ impl Volumes {
 
     fn set_volume(&mut self, name: Text, volume: Option<Volume>) {
         self.break_promise_of(&name);
-        let listing =
-            |volume: &Volume| (volume.qualities.storage_class_name.clone(), volume.size, name.clone());
         if let Some(old) = self.by_name.remove(&name) {
-            self.free.remove(&listing(&old));
+            self.list(&name, &old, false);
             old.claim.map(|(claim, _)| self.set_aside.remove(&(claim, name.clone())));
         }
         let Some(volume) = volume else { return };
         match &volume.claim {
             Some((claim, _)) => drop(self.set_aside.insert((claim.clone(), name.clone()))),
-            None if volume.available && !volume.deleting => drop(self.free.insert(listing(&volume))),
+            None if volume.available && !volume.deleting => self.list(&name, &volume, true),
             None => {}
         }
         self.by_name.insert(name, volume);
+    }
+
+    fn list(&mut self, name: &Text, volume: &Volume, is_free: bool) {
+        let label = volume.nodes.as_ref().and_then(NodeSelector::only_label);
+        let listing = Listing {
+            label: label.map(|(key, value)| (key.clone(), value.clone())),
+            class: volume.qualities.storage_class_name.clone(),
+            size: volume.size,
+            name: name.clone(),
+        };
+        let has_changed = if is_free { self.free.insert(listing) } else { self.free.remove(&listing) };
+        if let Some((key, _)) = label.filter(|_| has_changed) {
+            self.pinning_keys.add(key.clone(), if is_free { 1 } else { -1 });
+        }
     }
 
     fn break_promise_of(&mut self, volume: &Text) {

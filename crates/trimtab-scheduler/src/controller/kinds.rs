@@ -1,0 +1,57 @@
+//! Other projects' kinds that declare gangs, which we know only by their objects.
+
+use kube::core::{ApiResource, GroupVersionKind};
+use trimtab::ResourceType;
+
+pub struct Kind {
+    pub group: &'static str,
+    version: &'static str,
+    name: &'static str,
+    pub plural: &'static str,
+}
+
+const fn kind(group: &'static str, version: &'static str, name: &'static str, plural: &'static str) -> Kind {
+    Kind { group, version, name, plural }
+}
+
+const fn pod_group(group: &'static str, version: &'static str) -> Kind {
+    kind(group, version, "PodGroup", "podgroups")
+}
+
+/// Those of Kubernetes 1.37 and 1.36. No release serves both.
+pub static NATIVE: [Kind; 2] =
+    [pod_group("scheduling.k8s.io", "v1beta1"), pod_group("scheduling.k8s.io", "v1alpha2")];
+pub static COSCHEDULING: Kind = pod_group("scheduling.x-k8s.io", "v1alpha1");
+pub static VOLCANO: Kind = pod_group("scheduling.volcano.sh", "v1beta1");
+pub static KAI: Kind = pod_group("scheduling.run.ai", "v2alpha2");
+pub static JOB_SET: Kind = kind("jobset.x-k8s.io", "v1alpha2", "JobSet", "jobsets");
+pub static LEADER_WORKER_SET: Kind =
+    kind("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet", "leaderworkersets");
+pub static RAY_CLUSTER: Kind = kind("ray.io", "v1", "RayCluster", "rayclusters");
+pub static SPARK_APPLICATION: Kind =
+    kind("sparkoperator.k8s.io", "v1beta2", "SparkApplication", "sparkapplications");
+pub static TOPOLOGIES: [Kind; 2] = [
+    kind("kueue.x-k8s.io", "v1beta2", "Topology", "topologies"),
+    kind("kai.scheduler", "v1alpha1", "Topology", "topologies"),
+];
+
+/// One version of each.
+pub static ALL: [&Kind; 10] = [
+    &NATIVE[0],
+    &COSCHEDULING,
+    &VOLCANO,
+    &KAI,
+    &JOB_SET,
+    &LEADER_WORKER_SET,
+    &RAY_CLUSTER,
+    &SPARK_APPLICATION,
+    &TOPOLOGIES[0],
+    &TOPOLOGIES[1],
+];
+
+impl Kind {
+    pub fn resource(&self) -> ResourceType {
+        let kind = GroupVersionKind::gvk(self.group, self.version, self.name);
+        ResourceType::new(ApiResource::from_gvk_with_plural(&kind, self.plural), self.name != "Topology")
+    }
+}
