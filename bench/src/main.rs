@@ -89,6 +89,10 @@ enum Scenario {
     Gangs,
     /// The scheduler's core alone, on 5,000 nodes.
     SchedulerCore,
+    /// What an exit costs the core, with 10,000 pods waiting on 5,000 full nodes.
+    Exits,
+    /// A week of GPU jobs through the core for each round, against first-come order.
+    GpuWeek,
     /// Short jobs replayed through the core, with lending off and on.
     Lending,
     /// Deploying and watching 500 Flink jobs, beside the Java operator.
@@ -119,7 +123,7 @@ impl Scenario {
             | Self::Flink
             | Self::Fleet
             | Self::Platform => &[Rust("--bin=trimtab")],
-            Self::SchedulerCore | Self::Lending => &[],
+            Self::SchedulerCore | Self::Exits | Self::GpuWeek | Self::Lending => &[],
         }
     }
 }
@@ -183,6 +187,8 @@ async fn main() -> anyhow::Result<()> {
             Scenario::QuotaMemory => quota_memory().await,
             Scenario::Scheduler => scheduling::scheduling(&options, &programs).await,
             Scenario::Gangs => scheduling::gangs(&options, &programs).await,
+            Scenario::Exits => scheduling::exits(&options),
+            Scenario::GpuWeek => scheduling::week(&options),
             Scenario::SchedulerCore => scheduling::core(&options),
             Scenario::Lending => scheduling::lending(),
             Scenario::Flink => flink::flink(&options, &programs).await,

@@ -1,9 +1,12 @@
 //! Trimtab and kube-scheduler each bind the same waiting pods, on a new control plane every time.
 
 mod core;
+mod exits;
 mod gangs;
+mod gpus;
 mod lending;
 pub(super) mod objects;
+mod week;
 
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
@@ -17,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 use trimtab::{Cluster, Events};
 
-pub use self::{core::core, gangs::gangs, lending::lending};
+pub use self::{core::core, exits::exits, gangs::gangs, lending::lending, week::week};
 use super::free_address;
 use crate::{
     Options,
