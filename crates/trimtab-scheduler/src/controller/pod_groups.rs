@@ -47,7 +47,9 @@ pub fn add(component: &Component, handle: &CoreHandle, is_volcano: bool) -> Resu
     let (cached, asked) = (all.clone(), handle.clone());
     let run = move |key, context| reconcile(key, context, cached.clone(), asked.clone(), is_volcano);
     let controller = Controller::from_fn("scheduler-pod-groups", run).with_queue(&handle.changed_groups);
-    component.add(all.iter().fold(controller, |controller, it| controller.reconciles(&it.informer)))?;
+    let watch =
+        |controller: Controller<Key>, it: &Watched| controller.watches(&it.informer, |it| [it.key().clone()]);
+    component.add(all.iter().fold(controller, watch))?;
     Ok(())
 }
 
