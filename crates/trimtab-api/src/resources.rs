@@ -76,15 +76,16 @@ pub fn is_infeasible(reason: &str, observed_generation: i64, generation: i64) ->
     reason == "Infeasible" && !(1..generation).contains(&observed_generation)
 }
 
-/// What a container may hold during a resize: the most of what its status reports and, unless that is infeasible, of
-/// what its spec asks.
+/// What a container, or a pod with resources of its own, may hold during a resize: the most of what its status reports
+/// and, unless that is infeasible, of what its spec asks. If nothing is reported, the spec counts.
 pub fn held<'a, L: ResourceList + 'a>(
     asked: L,
     is_infeasible: bool,
     reported: impl IntoIterator<Item = &'a L>,
 ) -> L {
-    let mut held = if is_infeasible { L::default() } else { asked };
-    reported.into_iter().for_each(|it| held.raise_to(it));
+    let mut reported = reported.into_iter().peekable();
+    let mut held = if is_infeasible && reported.peek().is_some() { L::default() } else { asked };
+    reported.for_each(|it| held.raise_to(it));
     held
 }
 
@@ -143,18 +144,21 @@ struct Condition {
 impl PodResources {
     /// Counts each container as the larger of its spec and its status, as during a resize. If the node has found the
     /// spec of this `generation` of the pod infeasible, only the status counts.
+    ///
+    /// The pod's own resources count by its spec alone, as they do in a ResourceQuota.
     #[must_use]
     pub fn with_status(mut self, status: &PodStatusResources, generation: i64) -> Self {
         let mut pending = status.conditions.iter().flatten().filter(|it| it.r#type == "PodResizePending");
         let refused = pending.any(|it| is_infeasible(&it.reason, it.observed_generation, generation));
         let statuses = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
         let statuses: BTreeMap<_, _> = statuses.map(|it| (&it.name, it)).collect();
-        let sidecars = self.init_containers.iter_mut().flatten().filter(|it| it.is_sidecar());
-        for container in sidecars.chain(self.containers.iter_mut().flatten()) {
+        for container in self.init_containers.iter_mut().chain(&mut self.containers).flatten() {
             let Some(status) = statuses.get(&container.name) else { continue };
-            let Some(Resources { requests, limits }) = &status.resources else { continue };
-            let (asked, requests) = (container.resources.get_or_insert_default(), requests.iter());
-            let requests = requests.chain(&status.allocated_resources);
+            let (asked, none) = (container.resources.get_or_insert_default(), Amounts::new());
+            let in_force = status.resources.as_ref();
+            let requests = in_force.map(|it| it.requests.as_ref().unwrap_or(&none));
+            let requests = requests.into_iter().chain(&status.allocated_resources);
+            let limits = in_force.map(|it| it.limits.as_ref().unwrap_or(&none));
             asked.requests = Some(held(asked.requests.take().unwrap_or_default(), refused, requests));
             asked.limits = Some(held(asked.limits.take().unwrap_or_default(), refused, limits));
         }
@@ -269,6 +273,23 @@ mod tests {
             PodResources::deserialize(spec).unwrap().with_status(&status, 3).requests()["cpu"].units()
         };
         assert_eq!([held("1", None), held("9", None), held("9", Some(3)), held("9", Some(2))], [2, 9, 2, 9]);
+    }
+
+    #[test]
+    fn an_init_container_holds_what_is_allocated_to_it_unless_nothing_is_reported() {
+        let held = |asked: &str, allocated: Value, reason: &str| {
+            let spec =
+                json!({"initContainers": [{"name": "init", "resources": {"requests": {"cpu": asked}}}]});
+            let status = json!({
+                "initContainerStatuses": [{"name": "init", "allocatedResources": allocated}],
+                "conditions": [{"type": "PodResizePending", "reason": reason}],
+            });
+            let status = PodStatusResources::deserialize(status).unwrap();
+            PodResources::deserialize(spec).unwrap().with_status(&status, 1).requests()["cpu"].units()
+        };
+        let two = || json!({"cpu": "2"});
+        assert_eq!([held("1", two(), "Deferred"), held("9", two(), "Deferred")], [2, 9]);
+        assert_eq!([held("9", two(), "Infeasible"), held("9", Value::Null, "Infeasible")], [2, 9]);
     }
 
     #[test]
