@@ -102,7 +102,7 @@ impl Install {
             ),
             rule(&["apps"], &["deployments", "replicasets", "statefulsets", "daemonsets"], READ),
             rule(&["batch"], &["jobs", "cronjobs"], READ),
-            rule(&["resource.k8s.io"], &["resourceclaims"], READ),
+            rule(&["resource.k8s.io"], &["resourceclaims", "deviceclasses"], READ),
             // Other webhooks' timeouts bound how long a request can be in flight.
             rule(&["admissionregistration.k8s.io"], &["validatingwebhookconfigurations"], READ),
             // A copy grants what its source does, which may be more than we hold.

@@ -12,6 +12,7 @@ use kube::api::{DynamicObject, Patch};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
+use trimtab::rbac::permission;
 use trimtab::webhook::{Admission, Rules};
 use trimtab::{Failure, Key, Manager};
 
@@ -20,9 +21,8 @@ use super::{Judge, Request, Verdict, managed};
 use crate::api::names::{annotation, label, webhook};
 use crate::model::coverage::{create_rule, update_rule};
 use crate::model::facts::Move;
-use crate::model::measure::PODS;
 use crate::model::objects::GroupResource;
-use crate::model::usage::{self, Usage};
+use crate::model::usage::{self, FROM_TEMPLATE, GENERATED, Usage};
 use crate::model::{Model, Name};
 use crate::quota::decide::{Decision, Increase};
 use crate::quota::label::value_for;
@@ -42,14 +42,25 @@ const LABEL_LAG: Duration = Duration::from_millis(250);
 const MAX_AMOUNTS: usize = 128;
 
 /// Most updates cannot raise usage, and must go on while no replica answers: finalizers, labels, a claim's binding.
-const MAY_RISE: &str = "request.?subResource.orValue('') == 'resize' || (\
-    request.resource.resource == 'pods' ? \
-        has(object.spec.activeDeadlineSeconds) != has(oldObject.spec.activeDeadlineSeconds) : \
-    request.resource.resource == 'services' ? \
-        object.spec.type in ['NodePort', 'LoadBalancer'] && object.spec != oldObject.spec : \
-    object.spec.?resources != oldObject.spec.?resources || \
-        object.spec.?storageClassName != oldObject.spec.?storageClassName || \
-        object.spec.?volumeAttributesClassName != oldObject.spec.?volumeAttributesClassName)";
+fn may_rise() -> String {
+    let is_marked = |object| {
+        let all = format!("{object}.metadata.?annotations");
+        format!("{all}[?'{GENERATED}'].orValue('') == 'true' && !{all}[?'{FROM_TEMPLATE}'].hasValue()")
+    };
+    let (is_marked, was_marked) = (is_marked("object"), is_marked("oldObject"));
+    format!(
+        "request.?subResource.orValue('') == 'resize' || (\
+        request.resource.resource == 'pods' ? \
+            has(object.spec.activeDeadlineSeconds) != has(oldObject.spec.activeDeadlineSeconds) : \
+        request.resource.resource == 'services' ? \
+            object.spec.type in ['NodePort', 'LoadBalancer'] && object.spec != oldObject.spec : \
+        request.resource.resource == 'resourceclaims' ? \
+            {is_marked} && !({was_marked} && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences) : \
+        object.spec.?resources != oldObject.spec.?resources || \
+            object.spec.?storageClassName != oldObject.spec.?storageClassName || \
+            object.spec.?volumeAttributesClassName != oldObject.spec.?volumeAttributesClassName)"
+    )
+}
 
 /// Our own copies count like anybody's objects, so nobody is exempt.
 pub(super) fn add(manager: &Manager, judge: &Arc<Judge>, admission: Admission) -> Admission {
@@ -67,7 +78,7 @@ pub(super) fn add(manager: &Manager, judge: &Arc<Judge>, admission: Admission) -
     });
     manager.spawn("tenancy-quota-rules", judge.clone().follow_limits([creates.rules(), updates.rules()]));
     // A condition costs the API server a conversion of the object, which creates are spared.
-    let admission = admission.webhook(creates).webhook(updates.condition("usage-may-rise", MAY_RISE));
+    let admission = admission.webhook(creates).webhook(updates.condition("usage-may-rise", &may_rise()));
     let admission = admission.webhook(probe::webhook(selector));
     webhook::SUPERSEDED.into_iter().fold(admission, Admission::keep_registered)
 }
@@ -108,7 +119,7 @@ fn increase_of(request: Request) -> Result<Option<Increase>, String> {
     if new.amounts.len() > MAX_AMOUNTS {
         return Err(format!("under a hierarchical quota, an object may use at most {MAX_AMOUNTS} resources"));
     }
-    let is_pod = write.resource == GroupResource::new("", PODS);
+    let is_pod = write.resource == GroupResource::pods();
     let unstated = is_pod.then(|| usage::unstated(&object)).transpose()?.unwrap_or_default();
     Ok(Some(Increase { write, old, new, unstated, dry_run: request.dry_run }))
 }
@@ -116,6 +127,7 @@ fn increase_of(request: Request) -> Result<Option<Increase>, String> {
 impl Judge {
     async fn counted_object(self: Arc<Self>, request: Request) -> Verdict {
         let user = request.user_info.username.clone().unwrap_or_default();
+        self.refuse_forged_claim(&request).await?;
         let increase = increase_of(request).map_err(Refusal::bad_request)?;
         let Some(increase) = increase.filter(|it| self.world.settings.manages(&it.write.namespace)) else {
             return Ok(());
@@ -123,6 +135,32 @@ impl Judge {
         self.refuse_duplicate(&increase.write).await?;
         let increase = Arc::new(increase);
         self.until_decided(&user, |patient| Job::Decide { increase: increase.clone(), patient }).await
+    }
+
+    /// A generated claim shares its pod's room. Only the scheduler knows that the pod gets no other devices for it.
+    async fn refuse_forged_claim(&self, request: &Request) -> Verdict {
+        let namespace = request.namespace.as_deref().unwrap_or_default();
+        if GroupResource::new(&request.resource.group, &request.resource.resource)
+            != GroupResource::device_claims()
+            || !self.world.settings.manages(namespace)
+            || !self.world.read(|model| model.forest.may_count_claims_with_pods())
+        {
+            return Ok(());
+        }
+        let pod_of = |claim: Option<&DynamicObject>| {
+            let pod = claim.map(|it| usage::generated_for(&json!({"metadata": it.metadata})));
+            pod.transpose().map(Option::flatten).map_err(Refusal::bad_request)
+        };
+        let (old, new) = (pod_of(request.old_object.as_ref())?, pod_of(request.object.as_ref())?);
+        let mut right = permission("create", "", "pods");
+        (right.namespace, right.subresource) = (Some(namespace.into()), Some("binding".into()));
+        if new.is_none() || new == old || self.world.cluster.allows(&request.user_info, &right).await? {
+            return Ok(());
+        }
+        Err(Refusal::denied(format_args!(
+            "under a hierarchical quota, only a scheduler may give a pod a claim with the annotation {GENERATED}: \
+             you cannot create pods/binding in namespace {namespace:?}"
+        )))
     }
 
     /// The API server would refuse it too, but only after we had reserved room for it.
@@ -205,7 +243,10 @@ impl Judge {
         };
         world.loaded.wait().await;
         loop {
-            let (known, needed) = world.read(|model| (basis(model), model.forest.counted_resources()));
+            let (known, mut needed, awaits_classes) = world.read(|model| {
+                (basis(model), model.forest.counted_resources(), model.forest.awaits_classes())
+            });
+            needed.extend(known.1.get(&GroupResource::device_claims()).filter(|_| awaits_classes).cloned());
             // Another replica may have registered a rule for a limit that this one has yet to see.
             set(&(&needed | &known.1));
             let mut longest = Duration::from_hours(24);

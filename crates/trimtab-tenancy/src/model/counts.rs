@@ -70,6 +70,10 @@ impl Counts {
         self.by_namespace.get(namespace)?.objects.get(name)
     }
 
+    pub fn objects_in(&self, namespace: &str) -> impl Iterator<Item = (&Name, &Counted)> + use<'_> {
+        self.by_namespace.get(namespace).into_iter().flat_map(|it| &it.objects)
+    }
+
     pub fn is_gone(&self, uid: &str) -> bool {
         self.gone_set.contains(uid)
     }

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::measure::{CLAIMS, PODS, SERVICES};
+use super::measure::{CLAIMS, DEVICE_CLAIMS, DEVICE_GROUP, PODS, SERVICES};
 use crate::api::names::{self, label, webhook};
 use crate::model::facts::Meta;
 use crate::model::objects::GroupResource;
@@ -49,11 +49,13 @@ pub(crate) fn create_rule(resource: &GroupResource) -> RuleWithOperations {
     rule(resource, &[&resource.resource], "CREATE")
 }
 
-/// `None` if no update can raise an object's usage.
+/// `None` if no update can raise an object's usage, or hide it.
 pub(crate) fn update_rule(resource: &GroupResource) -> Option<RuleWithOperations> {
     match (resource.group.as_str(), resource.resource.as_str()) {
         ("", PODS) => Some(rule(resource, &[PODS, "pods/resize"], "UPDATE")),
-        ("", plural @ (CLAIMS | SERVICES)) => Some(rule(resource, &[plural], "UPDATE")),
+        ("", plural @ (CLAIMS | SERVICES)) | (DEVICE_GROUP, plural @ DEVICE_CLAIMS) => {
+            Some(rule(resource, &[plural], "UPDATE"))
+        }
         _ => None,
     }
 }

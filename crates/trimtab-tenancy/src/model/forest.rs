@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::device_classes::DeviceClasses;
 use super::facts::{Anchor, Hierarchy, Limit, Namespace, Quota, Version};
 use super::{Name, Settings};
 
@@ -127,7 +128,8 @@ pub(crate) struct Forest {
     pub deleting_crd: bool,
     /// For each resource name, how many limits name it.
     pub limited: BTreeMap<String, usize>,
-    /// Counts the changes to the limits.
+    pub classes: DeviceClasses,
+    /// Counts the changes to the limits, and to the classes that count against them.
     pub limited_changes: u64,
     nodes: HashMap<Name, Node>,
     externals: BTreeSet<Name>,

@@ -9,7 +9,6 @@ use super::facts::{Amounts, Bounds, Limit, Quota};
 use super::objects::GroupResource;
 use super::{Forest, Node, Pairs};
 use crate::api::names::{annotation, label};
-use crate::model::measure::Measure;
 use trimtab::Quantity;
 
 /// The most names in a quota's `hard`, and the most expressions and values in its scope selector. Each is looked
@@ -97,6 +96,6 @@ fn as_stored(hard: Quantity) -> Quantity {
 impl Forest {
     /// The resources whose objects count against some limit.
     pub fn counted_resources(&self) -> BTreeSet<GroupResource> {
-        self.limited.keys().filter_map(|name| Measure::of(name)).map(|it| it.resource).collect()
+        self.limited.keys().flat_map(|name| self.measures(name)).map(|it| it.resource).collect()
     }
 }

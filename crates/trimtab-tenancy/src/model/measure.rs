@@ -15,6 +15,16 @@ pub(crate) const DEVICE_CLAIMS: &str = "resourceclaims";
 pub(crate) const STORAGE_CLASS: &str = ".storageclass.storage.k8s.io/";
 pub(crate) const DEVICE_CLASS: &str = ".deviceclass.resource.k8s.io/devices";
 
+impl GroupResource {
+    pub fn pods() -> Self {
+        Self::new("", PODS)
+    }
+
+    pub fn device_claims() -> Self {
+        Self::new(DEVICE_GROUP, DEVICE_CLAIMS)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Measure {
     pub resource: GroupResource,

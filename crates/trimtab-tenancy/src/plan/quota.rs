@@ -1,9 +1,11 @@
 //! The ResourceQuotas of a namespace, and the status of a hierarchical quota.
 
+use crate::model::device_classes::extended_resource;
 use crate::model::facts::{Amounts, Limit, Usage};
 use crate::model::measure::Measure;
 use crate::model::objects::Watch;
 use crate::model::{Forest, Model, Name, Wanted};
+use crate::quota::tally::Tally;
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Step {
@@ -36,10 +38,12 @@ pub(crate) fn plan(forest: &Forest, namespace: &str) -> Vec<(Name, Step)> {
 /// Whether no write in the subtree can pass the limit any longer.
 pub(crate) fn is_enforced(model: &Model, limit: &Limit) -> bool {
     let subtree = model.forest.subtree(&limit.metadata.namespace);
-    limit.spec.hard.keys().filter_map(|name| Measure::of(name)).all(|Measure { resource, .. }| {
-        model.counts.get(&resource).is_some_and(|it| it.watch != Watch::Loading)
-            && model.gap_in(&resource, &subtree).is_none()
-    })
+    let mut measures = limit.spec.hard.keys().flat_map(|name| model.forest.measures(name));
+    !awaits_classes(&model.forest, limit)
+        && measures.all(|Measure { resource, .. }| {
+            model.counts.get(&resource).is_some_and(|it| it.watch != Watch::Loading)
+                && model.gap_in(&resource, &subtree).is_none()
+        })
 }
 
 /// Whether every namespace under the limit has its ResourceQuota.
@@ -50,22 +54,31 @@ pub(crate) fn is_mirrored(forest: &Forest, limit: &Limit) -> bool {
 
 /// Why some of what the limit names cannot be counted.
 pub(crate) fn count_failure(model: &Model, limit: &Limit) -> Option<String> {
-    limit.spec.hard.keys().find_map(|name| match &model.counts.get(&Measure::of(name)?.resource)?.watch {
-        Watch::Failing(cause) => Some(format!("{name} cannot be counted, so none is admitted: {cause}")),
-        Watch::Loading | Watch::Loaded => None,
+    limit.spec.hard.keys().find_map(|name| {
+        let counts = model.forest.measures(name).filter_map(|it| model.counts.get(&it.resource));
+        let classes = extended_resource(name).map(|_| &model.forest.classes.watch);
+        counts.map(|it| &it.watch).chain(classes).find_map(|watch| match watch {
+            Watch::Failing(cause) => Some(format!("{name} cannot be counted, so none is admitted: {cause}")),
+            Watch::Loading | Watch::Loaded => None,
+        })
     })
+}
+
+fn awaits_classes(forest: &Forest, limit: &Limit) -> bool {
+    forest.classes.watch != Watch::Loaded && limit.spec.hard.keys().any(|it| extended_resource(it).is_some())
 }
 
 /// The status as it should be, if that differs from what is stored and all usage is known.
 pub(crate) fn status(model: &Model, limit: &Limit) -> Option<Usage> {
     let subtree = model.forest.subtree(&limit.metadata.namespace);
-    if subtree.first().is_none_or(|node| node.is_terminating()) {
+    if subtree.first().is_none_or(|node| node.is_terminating()) || awaits_classes(&model.forest, limit) {
         return None;
     }
+    let namespaces = subtree.iter().map(|node| &*node.name).collect();
+    let tally = Tally { model, namespaces: &namespaces, bounds: &limit.spec, reserved: &[] };
+    let is_known = |it: Measure| model.counts.get(&it.resource).is_some_and(|it| it.watch != Watch::Loading);
     let sum = |name: &String| {
-        let Some(Measure { resource, key }) = Measure::of(name) else { return Some(0.into()) };
-        let counts = model.counts.get(&resource).filter(|it| it.watch != Watch::Loading)?;
-        let sum = subtree.iter().map(|node| counts.used(&node.name, &limit.spec, &key)).sum();
+        let sum = model.forest.measures(name).all(is_known).then(|| tally.of_name(name))?;
         // A sum's notation follows the order of its terms, which is no reason to write.
         Some(limit.status.used.get(name).copied().filter(|stored| *stored == sum).unwrap_or(sum))
     };

@@ -183,5 +183,5 @@ fn times(usage: &Usage, factor: usize) -> Usage {
         .amounts
         .iter()
         .map(|(key, &it)| (key.clone(), std::iter::repeat_n(it, factor).sum::<Quantity>()));
-    Usage { amounts: amounts.collect(), scopes: usage.scopes.clone() }
+    Usage { amounts: amounts.collect(), scopes: usage.scopes.clone(), pod: None }
 }

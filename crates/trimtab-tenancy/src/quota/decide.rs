@@ -1,18 +1,19 @@
 //! Whether a write fits every limit above it. Writes are decided one after another, and share one swap of the ledger.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use trimtab::Quantity;
 use trimtab_api::exceeded::{Exceeded, Shortfall};
 
 use super::allowance::Allowance;
 use super::ledger::{Effect, Ledger, Room, Write};
-use crate::model::counts::Counts;
+use super::tally::Tally;
+use crate::model::device_classes::extended_resource;
 use crate::model::facts::{Amounts, Bounds, Limit, Quota};
 use crate::model::measure::Measure;
 use crate::model::objects::{GroupResource, Watch};
 use crate::model::usage::Usage;
-use crate::model::{Model, Name, Node, Wanted};
+use crate::model::{Forest, Model, Name, Node, Wanted};
 
 /// A request that may raise an object's usage.
 #[derive(Clone, Debug)]
@@ -54,35 +55,52 @@ pub(crate) struct Batch<'a> {
 /// One resource name of a quota that a write would raise.
 struct Raised<'a> {
     name: &'a str,
-    key: String,
+    /// All that counts under it, of any resource.
+    measures: Vec<Measure>,
     requested: Quantity,
     hard: Quantity,
 }
 
+/// What a ResourceQuota counts under a name in every release of Kubernetes.
+fn plain_measures(name: &str) -> Vec<Measure> {
+    Measure::of(name).into_iter().collect()
+}
+
 impl Increase {
-    /// The names in `hard` that concern this write, with their keys and limits.
-    fn concerning<'a>(&self, bounds: &Bounds, hard: &'a Amounts) -> Vec<(&'a str, String, Quantity)> {
-        let hard = hard.iter().filter(|_| self.new.scopes.are_selected_by(bounds));
-        let measured = hard.filter_map(|(name, &hard)| Some((name.as_str(), Measure::of(name)?, hard)));
-        measured.filter(|it| it.1.resource == self.write.resource).map(|it| (it.0, it.1.key, it.2)).collect()
+    fn is_measured_by(&self, measure: &Measure) -> bool {
+        measure.resource == self.write.resource
     }
 
-    fn raised<'a>(&self, bounds: &Bounds, hard: &'a Amounts) -> Vec<Raised<'a>> {
-        let all = self.concerning(bounds, hard).into_iter().map(|(name, key, hard)| Raised {
-            name,
-            requested: self.new.under(bounds, &key) - self.old.under(bounds, &key),
-            key,
-            hard,
+    fn concerns(&self, forest: &Forest, bounds: &Bounds) -> bool {
+        self.new.scopes.are_selected_by(bounds)
+            && bounds.hard.keys().flat_map(|name| forest.measures(name)).any(|it| self.is_measured_by(&it))
+    }
+
+    fn raised<'a>(
+        &self,
+        bounds: &Bounds,
+        hard: &'a Amounts,
+        measures_of: impl Fn(&str) -> Vec<Measure>,
+    ) -> Vec<Raised<'a>> {
+        let hard = hard.iter().filter(|_| self.new.scopes.are_selected_by(bounds));
+        let all = hard.map(|(name, &hard)| {
+            let measures = measures_of(name);
+            let own = measures.iter().filter(|it| self.is_measured_by(it));
+            let requested =
+                own.map(|it| self.new.under(bounds, &it.key) - self.old.under(bounds, &it.key)).sum();
+            Raised { name, measures, requested, hard }
         });
         all.filter(|it| it.requested > Quantity::ZERO).collect()
     }
 
     /// Kubernetes' refusal of a pod that leaves out what a quota limits.
     fn lacks(&self, quota: &str, bounds: &Bounds, hard: &Amounts) -> Option<Decision> {
-        let concerning = self.concerning(bounds, hard).into_iter();
-        let lacking: Vec<_> = concerning
-            .filter_map(|(name, key, _)| Some(format!("{name} for: {}", self.unstated.get(&key)?)))
-            .collect();
+        let names = hard.keys().filter(|_| self.new.scopes.are_selected_by(bounds));
+        let lacking = names.filter_map(|name| {
+            let measure = Measure::of(name).filter(|it| self.is_measured_by(it))?;
+            Some(format!("{name} for: {}", self.unstated.get(&measure.key)?))
+        });
+        let lacking: Vec<_> = lacking.collect();
         (!lacking.is_empty())
             .then(|| Decision::Refuse(format!("failed quota: {quota}: must specify {}", lacking.join("; "))))
     }
@@ -115,36 +133,30 @@ impl<'a> Batch<'a> {
         let Some(node) = ancestry.first().filter(|_| self.ledger.knows_trees(model)) else {
             return Decision::Wait(format!("the present state of namespace {namespace:?} is not known yet"));
         };
+        if *resource == GroupResource::device_claims()
+            && model.forest.limits_extended_resources()
+            && let Some(cause) = unknown_classes(model, &self.ledger)
+        {
+            return Decision::Wait(cause);
+        }
         let limits: Vec<_> = Wanted::limits(&ancestry)
-            .filter(|limit| {
-                !model.forest.deleting_crd && !increase.concerning(&limit.spec, &limit.spec.hard).is_empty()
-            })
+            .filter(|limit| !model.forest.deleting_crd && increase.concerns(&model.forest, &limit.spec))
             .collect();
-        let counts = match model.counts.get(resource).map(|counts| (counts, &counts.watch)) {
-            Some((counts, Watch::Loaded)) => counts,
+        match model.counts.get(resource).map(|counts| &counts.watch) {
+            Some(Watch::Loaded) => {}
             // A limit on them admits nothing either, so no reservation is missed.
-            Some((_, Watch::Failing(_))) if limits.is_empty() => return Decision::Admit,
+            Some(Watch::Failing(_)) if limits.is_empty() => return Decision::Admit,
             // No limit names them. A count that starts later waits for this request to end.
             None if !model.forest.counted_resources().contains(resource) => return Decision::Admit,
-            Some((_, Watch::Loading)) if limits.is_empty() => return self.reserve(increase),
-            Some((_, Watch::Failing(cause))) => {
-                return Decision::Wait(format!(
-                    "a hierarchical quota limits {resource}, which cannot be counted: {cause}"
-                ));
-            }
-            _ => {
-                return Decision::Wait(format!(
-                    "the {resource} under the hierarchical quota are not counted yet"
-                ));
-            }
-        };
-        let objection =
-            limits.iter().find_map(|limit| self.check_limit(limit, counts, increase)).or_else(|| {
-                // The API server enforces the others all the same.
-                let plain = node.plain_quotas.values().filter(|quota| quota.spec.oversized().is_none());
-                let mut quotas = node.quotas.values().chain(plain);
-                quotas.find_map(|quota| self.foresee(quota, counts, increase, patient))
-            });
+            Some(Watch::Loading) if limits.is_empty() => return self.reserve(increase),
+            _ => return Decision::Wait(uncounted(model, resource)),
+        }
+        let objection = limits.iter().find_map(|limit| self.check_limit(limit, increase)).or_else(|| {
+            // The API server enforces the others all the same.
+            let plain = node.plain_quotas.values().filter(|quota| quota.spec.oversized().is_none());
+            let mut quotas = node.quotas.values().chain(plain);
+            quotas.find_map(|quota| self.foresee(quota, increase, patient))
+        });
         objection.unwrap_or_else(|| self.reserve(increase))
     }
 
@@ -156,11 +168,9 @@ impl<'a> Batch<'a> {
             Increase { write, old: Usage::default(), new: usage, unstated: BTreeMap::new(), dry_run: true };
         let model = self.model;
         let ancestry = model.forest.ancestry(&increase.write.namespace);
-        let counts = model.counts.get(&increase.write.resource).filter(|it| it.watch == Watch::Loaded);
-        counts.is_some_and(|counts| {
-            self.ledger.knows_trees(model)
-                && Wanted::limits(&ancestry).all(|limit| self.check_limit(limit, counts, &increase).is_none())
-        })
+        is_loaded(model, &increase.write.resource)
+            && self.ledger.knows_trees(model)
+            && Wanted::limits(&ancestry).all(|limit| self.check_limit(limit, &increase).is_none())
     }
 
     /// Also where no limit applies, since one may before the write is stored.
@@ -181,30 +191,52 @@ impl<'a> Batch<'a> {
         ))
     }
 
-    fn check_limit(&mut self, limit: &'a Limit, counts: &Counts, increase: &Increase) -> Option<Decision> {
-        let (model, bounds, resource) = (self.model, &limit.spec, &increase.write.resource);
+    fn check_limit(&mut self, limit: &'a Limit, increase: &Increase) -> Option<Decision> {
+        let (model, bounds) = (self.model, &limit.spec);
         let (namespace, name) = (&limit.metadata.namespace, &limit.metadata.name);
         if let Some(refusal) = increase.lacks(&limit.quota_name(), bounds, &bounds.hard) {
             return Some(refusal);
         }
-        let raised = Some(increase.raised(bounds, &bounds.hard)).filter(|it| !it.is_empty())?;
+        let raised = increase.raised(bounds, &bounds.hard, |name| model.forest.measures(name).collect());
+        let raised = Some(raised).filter(|it| !it.is_empty())?;
         let subtree = self.subtrees.entry(namespace).or_insert_with(|| {
             let nodes = model.forest.subtree(namespace);
             Subtree { names: nodes.iter().map(|node| &*node.name).collect(), nodes }
         });
-        if let Some(gap) = model.gap_in(resource, &subtree.nodes) {
-            return Some(Decision::Wait(gap));
+        if raised.iter().any(|it| extended_resource(it.name).is_some())
+            && let Some(cause) = unknown_classes(model, &self.ledger)
+        {
+            return Some(Decision::Wait(cause));
         }
-        if !self.ledger.knows_objects(model, resource) {
-            return Some(Decision::Wait(format!("the watch of {resource} is behind")));
+        let resources: BTreeSet<_> =
+            raised.iter().flat_map(|it| &it.measures).map(|it| &it.resource).collect();
+        for resource in resources {
+            if !is_loaded(model, resource) {
+                return Some(Decision::Wait(uncounted(model, resource)));
+            }
+            if let Some(gap) = model.gap_in(resource, &subtree.nodes) {
+                return Some(Decision::Wait(gap));
+            }
+            if !self.ledger.knows_objects(model, resource) {
+                return Some(Decision::Wait(format!("the watch of {resource} is behind")));
+            }
         }
-        let allowances = self.ledger.allowances.iter().filter(|it| {
-            it.resource == *resource && it.namespaces.iter().any(|name| subtree.names.contains(&**name))
-        });
+        let allowances = self.ledger.allowances.iter();
+        let allowances =
+            allowances.filter(|it| it.namespaces.iter().any(|name| subtree.names.contains(&**name)));
+        let lent = |Measure { resource, key }: &Measure| -> Quantity {
+            allowances
+                .clone()
+                .filter(|it| it.resource == *resource)
+                .map(|it| it.usage.under(bounds, key))
+                .sum()
+        };
+        let reserved: Vec<_> = self.ledger.reserved().chain([(&increase.write, &increase.new)]).collect();
+        let tally = Tally { model, namespaces: &subtree.names, bounds, reserved: &reserved };
         let (mut over, mut is_lent) = (BTreeMap::new(), false);
-        for Raised { name, key, requested, hard } in raised {
-            let after = used_after(&self.ledger, counts, &subtree.names, bounds, &key, increase);
-            is_lent |= after + allowances.clone().map(|it| it.usage.under(bounds, &key)).sum() > hard;
+        for Raised { name, measures, requested, hard } in raised {
+            let after = tally.of_name(name);
+            is_lent |= after + measures.iter().map(lent).sum() > hard;
             if after > hard {
                 over.insert(
                     name.to_string(),
@@ -228,21 +260,19 @@ impl<'a> Batch<'a> {
 
     /// The API server checks ResourceQuotas after all webhooks, and tells us nothing of the result. So what one would
     /// refuse is refused here, in its words, or the reservation would keep others out until it expired.
-    fn foresee(
-        &self,
-        quota: &Quota,
-        counts: &Counts,
-        increase: &Increase,
-        patient: bool,
-    ) -> Option<Decision> {
+    fn foresee(&self, quota: &Quota, increase: &Increase, patient: bool) -> Option<Decision> {
         let (bounds, status, quota) = (&quota.spec, &quota.status, &quota.metadata.name);
         if let Some(refusal) = increase.lacks(quota, bounds, &status.hard) {
             return Some(refusal);
         }
         let here = HashSet::from([&*increase.write.namespace]);
+        let reserved: Vec<_> = self.ledger.reserved().chain([(&increase.write, &increase.new)]).collect();
+        let tally = Tally { model: self.model, namespaces: &here, bounds, reserved: &reserved };
         let (mut over, mut is_full_to_us) = (BTreeMap::new(), false);
-        for Raised { name, key, requested, hard } in increase.raised(bounds, &status.hard) {
-            is_full_to_us |= used_after(&self.ledger, counts, &here, bounds, &key, increase) > hard;
+        for Raised { name, measures, requested, hard } in
+            increase.raised(bounds, &status.hard, plain_measures)
+        {
+            is_full_to_us |= measures.iter().any(|it| tally.of(it) > hard);
             let used = status.used.get(name).copied().unwrap_or_default();
             if used + requested > hard {
                 over.insert(name.to_string(), Shortfall { requested, used, limited: hard });
@@ -257,30 +287,27 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// The most that these namespaces can come to use, if `increase` is admitted. A name has one object at a time, so it
-/// counts as the largest of its forms.
-fn used_after(
-    ledger: &Ledger,
-    counts: &Counts,
-    namespaces: &HashSet<&str>,
-    bounds: &Bounds,
-    key: &str,
-    increase: &Increase,
-) -> Quantity {
-    let reserved = ledger.entries.iter().filter_map(|entry| match &entry.effect {
-        Effect::Uses(usage) => Some((&entry.write, usage)),
-        Effect::Changes(_) => None,
-    });
-    let mut largest = HashMap::<_, Quantity>::new();
-    for (write, usage) in reserved.chain([(&increase.write, &increase.new)]) {
-        if write.resource == increase.write.resource && namespaces.contains(&*write.namespace) {
-            let most = largest.entry((&write.namespace, &write.name)).or_default();
-            *most = usage.under(bounds, key).max(*most);
+fn is_loaded(model: &Model, resource: &GroupResource) -> bool {
+    model.counts.get(resource).is_some_and(|it| it.watch == Watch::Loaded)
+}
+
+/// Why a resource is not loaded.
+fn uncounted(model: &Model, resource: &GroupResource) -> String {
+    match model.counts.get(resource).map(|it| &it.watch) {
+        Some(Watch::Failing(cause)) => {
+            format!("a hierarchical quota limits {resource}, which cannot be counted: {cause}")
         }
+        _ => format!("the {resource} under the hierarchical quota are not counted yet"),
     }
-    let unseen = largest.into_iter().map(|((namespace, name), most)| {
-        let shown = counts.get(namespace, name).map(|it| it.usage.under(bounds, key)).unwrap_or_default();
-        most.max(shown) - shown
-    });
-    namespaces.iter().map(|namespace| counts.used(namespace, bounds, key)).chain(unseen).sum()
+}
+
+/// Why it is not known which claims count as extended resources, if it is not.
+fn unknown_classes(model: &Model, ledger: &Ledger) -> Option<String> {
+    match &model.forest.classes.watch {
+        Watch::Loaded if ledger.knows_classes(model) => None,
+        Watch::Failing(cause) => Some(format!(
+            "a hierarchical quota limits an extended resource, and device classes cannot be listed: {cause}"
+        )),
+        _ => Some("the watch of device classes is behind".into()),
+    }
 }

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::allowance::Allowance;
 use crate::api::names::{self, GROUP};
+use crate::model::device_classes::DeviceClasses;
 use crate::model::facts::{Meta, Version};
 use crate::model::objects::GroupResource;
 use crate::model::usage::Usage;
@@ -186,10 +187,14 @@ impl Ledger {
         }
     }
 
-    /// Makes the next to decide know the trees and limits at least as well as this model does.
+    /// Makes the next to decide know the trees, limits and device classes at least as well as this model does.
     pub fn require_trees(&mut self, model: &Model) {
         for (resource, progress) in tree_watches(model) {
             Self::require(&mut self.seen, &resource, progress.latest);
+        }
+        let classes = model.forest.classes.progress;
+        if classes.latest > 0 {
+            Self::require(&mut self.seen, &DeviceClasses::resource(), classes.latest);
         }
     }
 
@@ -197,6 +202,18 @@ impl Ledger {
         tree_watches(model)
             .iter()
             .all(|(resource, progress)| self.seen.get(resource) <= Some(&progress.reached))
+    }
+
+    pub fn knows_classes(&self, model: &Model) -> bool {
+        self.seen.get(&DeviceClasses::resource()) <= Some(&model.forest.classes.progress.reached)
+    }
+
+    /// The writes that are reserved, with what each object uses afterwards.
+    pub fn reserved(&self) -> impl Iterator<Item = (&Write, &Usage)> {
+        self.entries.iter().filter_map(|entry| match &entry.effect {
+            Effect::Uses(usage) => Some((&entry.write, usage)),
+            Effect::Changes(_) => None,
+        })
     }
 
     pub fn knows_objects(&self, model: &Model, resource: &GroupResource) -> bool {

@@ -21,10 +21,13 @@
 
 pub(crate) mod allowance;
 pub(crate) mod decide;
+#[cfg(test)]
+mod device_tests;
 pub(crate) mod label;
 pub(crate) mod ledger;
 pub(crate) mod round;
 #[cfg(test)]
 mod stored_tests;
+pub(crate) mod tally;
 #[cfg(test)]
 mod tests;

@@ -44,6 +44,21 @@ const LEDGER: &str = r#"{
     ]
 }"#;
 
+const WITH_GENERATED_CLAIM: &str = r#"{
+    "epoch": "uid-0/12",
+    "serial": 1,
+    "seen": {"deviceclasses.resource.k8s.io": 9},
+    "entries": [{
+        "serial": 1,
+        "write": {"resource": "resourceclaims.resource.k8s.io", "namespace": "team", "name": "gpus", "uid": "uid-4", "base": null},
+        "effect": {"uses": {
+            "amounts": {"count": "1", "gpu.deviceclass.resource.k8s.io/devices": "2"},
+            "scopes": "none",
+            "pod": {"name": "web", "uid": "uid-1"}
+        }}
+    }]
+}"#;
+
 fn stored_in(uid: &str) -> Meta {
     Meta { uid: uid.into(), version: 50, ..Meta::default() }
 }
@@ -52,8 +67,10 @@ fn stored_in(uid: &str) -> Meta {
 #[test]
 fn a_stored_ledger_is_read_whole_and_written_alike() {
     assert_eq!([names::LEDGER, label::LEDGER], ["quota-ledger", "hnc.x-k8s.io/quota-ledger"]);
-    let ledger = Ledger::open(&stored_in("uid-0"), Some(LEDGER));
-    assert_eq!(json!(ledger), serde_json::from_str::<Value>(LEDGER).unwrap());
+    for sample in [LEDGER, WITH_GENERATED_CLAIM] {
+        let ledger = Ledger::open(&stored_in("uid-0"), Some(sample));
+        assert_eq!(json!(ledger), serde_json::from_str::<Value>(sample).unwrap());
+    }
 }
 
 #[test]

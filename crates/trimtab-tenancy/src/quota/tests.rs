@@ -34,7 +34,7 @@ fn cpus(amount: i64) -> Usage {
     Usage { amounts: [(CPU.into(), amount.into())].into(), ..Usage::default() }
 }
 
-fn register(model: &mut Model, name: &str, webhooks: &Value, now: Instant) {
+pub(super) fn register(model: &mut Model, name: &str, webhooks: &Value, now: Instant) {
     let configuration = serde_json::from_value(json!({"webhooks": webhooks})).unwrap();
     model.put_configuration(name.into(), Some(configuration), now);
 }
@@ -84,7 +84,7 @@ fn create(namespace: &str, name: &str, uid: &str, amount: i64) -> Increase {
     Increase { write, old: Usage::default(), new: cpus(amount), unstated: BTreeMap::new(), dry_run: false }
 }
 
-fn decide(model: &Model, ledger: &mut Ledger, increase: &Increase) -> Decision {
+pub(super) fn decide(model: &Model, ledger: &mut Ledger, increase: &Increase) -> Decision {
     let mut batch = Batch::new(model, ledger.clone());
     let decision = batch.decide(increase, false);
     *ledger = batch.ledger;

@@ -30,7 +30,11 @@ struct Sweeper {
 /// Whether nothing is decided by a count of the resource. A count that starts later begins with a list.
 fn is_uncounted(model: &Model, ledger: &Ledger, resource: &GroupResource) -> bool {
     let is_failing = model.counts.get(resource).is_some_and(|it| matches!(it.watch, Watch::Failing(_)));
-    is_failing || (ledger.knows_trees(model) && !model.forest.counted_resources().contains(resource))
+    let may_be_needed = *resource == GroupResource::device_claims() && model.forest.awaits_classes();
+    is_failing
+        || (ledger.knows_trees(model)
+            && !may_be_needed
+            && !model.forest.counted_resources().contains(resource))
 }
 
 impl Reservations {

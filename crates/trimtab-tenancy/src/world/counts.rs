@@ -255,8 +255,11 @@ impl World {
 
     async fn await_first_count(&self) {
         let is_counting = |model: &Model| {
-            let mut counts = model.counts.iter();
-            counts.all(|(resource, it)| it.watch != Watch::Loading && model.gap_in(resource, &[]).is_none())
+            let (forest, is_listed) = (&model.forest, |it: &Counts| it.watch != Watch::Loading);
+            !(forest.awaits_classes() && forest.classes.watch == Watch::Loading)
+                && forest.counted_resources().iter().all(|resource| {
+                    model.counts.get(resource).is_some_and(is_listed) && model.gap_in(resource, &[]).is_none()
+                })
         };
         self.wait(FIRST_COUNT, is_counting).await;
         let _ = self.counting.set(());

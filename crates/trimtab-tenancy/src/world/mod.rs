@@ -5,6 +5,7 @@
 
 mod arrivals;
 mod counts;
+mod device_classes;
 pub(crate) mod probe;
 mod resources;
 
@@ -158,7 +159,12 @@ impl World {
             while !self.is_fresh() {
                 sleep(resources::POLL).await;
             }
-            tokio::join!(self.follow_config(), self.follow_outages(), self.follow_limits());
+            tokio::join!(
+                self.follow_config(),
+                self.follow_outages(),
+                self.follow_limits(),
+                self.follow_classes()
+            );
         };
         tokio::select! {
             _ = futures::future::join_all(pumps.into_iter().map(|alarm| self.pump(alarm))) => {}

@@ -20,7 +20,7 @@ use trimtab::{Cluster, Election, Manager};
 use trimtab_tenancy::Tenancy;
 use trimtab_tenancy::api::names::label;
 use trimtab_tenancy::install::Install;
-use trimtab_testkit::{AuditEntry, ControlPlane, FaultProxy, eventually};
+use trimtab_testkit::{AuditEntry, ControlPlane, ControlPlaneBuilder, FaultProxy, eventually};
 
 use crate::user::{ANCHORS, CONFIG, User, namespace, validating};
 
@@ -42,8 +42,8 @@ async fn take_turn() -> MutexGuard<'static, Lane> {
     }
 }
 
-async fn new_plane() -> Box<ControlPlane> {
-    Box::new(ControlPlane::builder().audit_log(true).start().await.unwrap())
+async fn new_plane(plane: ControlPlaneBuilder) -> Box<ControlPlane> {
+    Box::new(plane.audit_log(true).start().await.unwrap())
 }
 
 pub enum Plane {
@@ -86,8 +86,12 @@ impl Site {
 
     /// A plane of the test's own, with nothing installed.
     pub async fn bare() -> Self {
+        Self::bare_on(ControlPlane::builder()).await
+    }
+
+    pub async fn bare_on(plane: ControlPlaneBuilder) -> Self {
         let turn = take_turn().await;
-        Self::new(Plane::Own(new_plane().await), turn).await
+        Self::new(Plane::Own(new_plane(plane).await), turn).await
     }
 
     /// A shared plane, with no replica running.
@@ -96,7 +100,7 @@ impl Site {
         if let Some((plane, token)) = turn.clone() {
             return Self { token, ..Self::new(Plane::Shared(plane), turn).await };
         }
-        let plane = Box::leak(new_plane().await);
+        let plane = Box::leak(new_plane(ControlPlane::builder()).await);
         let mut site = Self::new(Plane::Shared(plane), turn).await;
         site.install().await;
         *site.turn = Some((plane, site.token.clone()));

@@ -30,6 +30,7 @@ fn kind_of(resource: &str) -> (&'static str, &'static str) {
         "configmaps" => ("v1", "ConfigMap"),
         "customresourcedefinitions" => ("apiextensions.k8s.io/v1", "CustomResourceDefinition"),
         "deployments" => ("apps/v1", "Deployment"),
+        "deviceclasses" => ("resource.k8s.io/v1", "DeviceClass"),
         "events" => ("v1", "Event"),
         "mutatingwebhookconfigurations" => (ADMISSION, "MutatingWebhookConfiguration"),
         "namespaces" => ("v1", "Namespace"),

@@ -3,13 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use trimtab::Quantity;
 
-use super::{Scopes, Source, Timed, Usage, View};
+use super::{PodRef, Scopes, Source, Timed, Usage, View};
+use crate::model::Name;
 use crate::model::measure::{CLAIMS, DEVICE_CLASS, STORAGE_CLASS};
 
 /// What a request for all devices of a class counts as: the most that one allocation can hold.
 const ALL_DEVICES: i64 = 32;
+/// The annotation on the claim that a scheduler generates for a pod's extended resources.
+pub(crate) const GENERATED: &str = "resource.kubernetes.io/extended-resource-claim";
+/// That on a claim made from a template. Its other annotations are the tenant's, whatever its creator may do.
+pub(crate) const FROM_TEMPLATE: &str = "resource.kubernetes.io/pod-claim-name";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -73,6 +79,7 @@ pub(super) fn of_storage<S: Source>(object: &S) -> Result<Timed, String> {
     let mut usage = Usage {
         amounts: [("requests.storage".into(), size)].into(),
         scopes: Scopes::Claim { attributes_classes: classes.into_iter().collect() },
+        pod: None,
     };
     if let Some(class) =
         metadata.annotations.storage_class.or(spec.storage_class_name).filter(|it| !it.is_empty())
@@ -106,9 +113,51 @@ struct DeviceRequest {
     count: i64,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct DeviceStatus {
+    reserved_for: Vec<Reference>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Marks {
+    annotations: BTreeMap<String, String>,
+    owner_references: Vec<Reference>,
+}
+
+/// To an owner, or to a consumer.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Reference {
+    api_version: String,
+    kind: String,
+    name: Name,
+    uid: Name,
+    controller: bool,
+}
+
+impl Marks {
+    fn pod(self) -> Option<PodRef> {
+        self.annotations
+            .get(GENERATED)
+            .filter(|it| *it == "true" && !self.annotations.contains_key(FROM_TEMPLATE))?;
+        let owner = self.owner_references.into_iter().find(|it| it.controller)?;
+        (owner.api_version == "v1" && owner.kind == "Pod")
+            .then_some(PodRef { name: owner.name, uid: owner.uid })
+    }
+}
+
+/// The pod for which a claim on devices says that it was generated.
+pub(crate) fn generated_for(object: &impl Source) -> Result<Option<PodRef>, String> {
+    Ok(object.read::<View<IgnoredAny, IgnoredAny, Marks>>()?.metadata.pod())
+}
+
 pub(super) fn of_devices<S: Source>(object: &S) -> Result<Timed, String> {
-    let View::<DeviceSpec> { spec, .. } = object.read()?;
-    let mut usage = Usage::default();
+    let View::<DeviceSpec, DeviceStatus, Marks> { metadata, spec, status } = object.read()?;
+    // Devices that another pod uses may be additional to those of this one, as when it runs on a device plug-in.
+    let pod = metadata.pod().filter(|pod| status.reserved_for.iter().all(|it| it.uid == pod.uid));
+    let mut usage = Usage { pod, ..Usage::default() };
     for request in &spec.devices.requests {
         // Only one alternative is allocated, so each class counts its largest.
         let mut largest = BTreeMap::new();

@@ -11,8 +11,10 @@ use serde::{Deserialize, Serialize};
 use trimtab::{Cached, Quantity};
 
 use super::measure::{CLAIMS, COUNT, DEVICE_CLAIMS, DEVICE_GROUP, PODS, SERVICES};
+use crate::model::Name;
 use crate::model::facts::{Amounts, Bounds};
 use crate::model::objects::GroupResource;
+pub(crate) use claims::{FROM_TEMPLATE, GENERATED, generated_for};
 pub(crate) use pod::unstated;
 
 /// An object, in a review or in a cache, from which views can be read.
@@ -47,6 +49,15 @@ pub(crate) struct Usage {
     /// By the key of a [`Measure`](super::measure::Measure).
     pub amounts: Amounts,
     pub scopes: Scopes,
+    /// Of a claim on devices: the pod whose requests for extended resources it serves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct PodRef {
+    pub name: Name,
+    pub uid: Name,
 }
 
 /// A usage, and when all of it but the object's count stops counting.
@@ -68,7 +79,7 @@ impl Usage {
 
     /// What is left once it has ended.
     pub fn ended(&self) -> Self {
-        Self { amounts: [(COUNT.into(), 1.into())].into(), scopes: self.scopes.clone() }
+        Self { amounts: [(COUNT.into(), 1.into())].into(), scopes: self.scopes.clone(), pod: None }
     }
 
     /// What it counts as, in a quota with these bounds.
