@@ -33,6 +33,9 @@ pub enum WaitReason {
     /// No claim has been made yet for this entry of `spec.resourceClaims`.
     #[display("no resource claim has been made for {entry} yet")]
     ResourceClaimMissing { entry: Text },
+    /// One of its resource claims names a device class that does not exist.
+    #[display("it asks for devices of class {class}, which does not exist")]
+    DeviceClassMissing { class: Text },
     /// A limit of a queue has no room.
     QueueLimit(Box<QueueLimit>),
     /// The application has running pods, and no placement rule gives it a queue.
@@ -96,6 +99,9 @@ pub enum WaitReason {
     /// The pod has a node, and waits for a volume claim to be bound.
     #[display("it waits for its volume claim {claim} to be bound for node {node}")]
     VolumeBinding { claim: Text, node: Text },
+    /// The pod has a node, and waits for the binding conditions of a device.
+    #[display("it waits for the devices of its resource claim {claim} to be ready on node {node}")]
+    DeviceBinding { claim: Text, node: Text },
     /// An attempt failed, and the pod is in backoff.
     #[display("it will be tried again: {cause}")]
     Backoff { cause: Failure },
@@ -151,8 +157,8 @@ pub enum ClaimProblem {
     VolumeNotFound,
     #[error("is not bound yet")]
     Unbound,
-    #[error("is not allocated, and this scheduler does not allocate devices")]
-    Unallocated,
+    #[error("is being released after an earlier attempt")]
+    Releasing,
     #[error("has as many users as it can")]
     FullyReserved,
     #[error("has {0}")]
@@ -174,6 +180,12 @@ pub enum Failure {
     VolumeElsewhere { claim: Text, node: Text },
     #[error("its volume claim {claim} was not bound in time")]
     VolumeTimeout { claim: Text },
+    #[error("its resource claim {claim} has lost its devices")]
+    ClaimLost { claim: Text },
+    #[error("a device of its resource claim {claim} has the condition {condition}")]
+    DeviceFailed { claim: Text, condition: Text },
+    #[error("the devices of its resource claim {claim} were not ready in time")]
+    DeviceTimeout { claim: Text },
     #[error("the node that was cleared for it has changed")]
     NodeChanged,
     #[error("the pods that were to make room for it have not gone")]
@@ -266,6 +278,16 @@ impl WaitReason {
                 | Self::GangExceedsCluster { .. }
                 | Self::GangDoesNotFit { .. }
         )
+    }
+
+    /// The node on which the pod has its room, and waits.
+    pub fn node(&self) -> Option<&Text> {
+        match self {
+            Self::NodeClearing { node }
+            | Self::VolumeBinding { node, .. }
+            | Self::DeviceBinding { node, .. } => Some(node),
+            _ => None,
+        }
     }
 
     /// The reason of the `PodScheduled` condition.

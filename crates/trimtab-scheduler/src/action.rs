@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use serde::Serialize;
 use trimtab::Key;
 
 use crate::{
-    facts::{BindMarks, GangSpec, GangStage, Loan, PodFacts, Text},
+    amounts::Amounts,
+    facts::{Allocation, BindMarks, DeviceRequests, GangSpec, GangStage, Loan, PodFacts, Text},
     wait_reason::WaitReason,
 };
 
@@ -44,6 +46,12 @@ pub enum Write {
         loan: Option<Loan>,
         marks: BindMarks,
     },
+    /// It succeeds only while the claim is at this version.
+    ReleaseClaim {
+        claim: Key,
+        version: Text,
+        how: Release,
+    },
     /// Restore the requests that were lowered for a loan.
     Restore,
     /// Set the phase to `Failed`. `cause` is the message as data, if `trimtab why` can tell more from it.
@@ -58,6 +66,15 @@ pub enum Write {
     Delete,
     /// A write of a gang's dialect. The pod is the gang's leader.
     Gang(GangWrite),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Release {
+    /// Take the pod out of those that the claim is reserved for.
+    Unreserve,
+    Deallocate,
+    /// For a claim that was made for the pod's extended resources.
+    Delete,
 }
 
 #[derive(Clone, Debug)]
@@ -78,11 +95,59 @@ pub struct Placeholder {
 }
 
 /// A write that must come before a binding. One with a version succeeds only if the object is still at that version.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum PreBindStep {
-    ReserveVolume { volume: Text, version: Text, claim: Key, claim_uid: Text },
-    Provision { claim: Key, version: Text, node: Text },
-    ReserveDevices { claim: Key, claim_uid: Text },
+    ReserveVolume {
+        volume: Text,
+        version: Text,
+        claim: Key,
+        claim_uid: Text,
+    },
+    Provision {
+        claim: Key,
+        version: Text,
+        node: Text,
+    },
+    /// Pods that share a claim which is not allocated yet share one step.
+    UseClaim(Arc<ClaimStep>),
+    /// Name the claim for the pod's extended resources in its status.
+    RecordClaim {
+        claim: Key,
+        mappings: Vec<RequestMapping>,
+    },
+}
+
+impl PreBindStep {
+    pub fn claim(&self) -> Option<&Arc<ClaimStep>> {
+        if let Self::UseClaim(step) = self { Some(step) } else { None }
+    }
+
+    pub fn is_for_devices(&self) -> bool {
+        matches!(self, Self::UseClaim(_) | Self::RecordClaim { .. })
+    }
+}
+
+/// Reserves a resource claim for a pod, and allocates it too unless it is allocated.
+#[derive(Debug)]
+pub struct ClaimStep {
+    pub claim: Key,
+    /// `None` if the claim is to be created.
+    pub uid: Option<Text>,
+    pub spec: Arc<DeviceRequests>,
+    /// Whether it has its finalizer.
+    pub is_protected: bool,
+    pub allocation: Option<Arc<Allocation>>,
+    /// What the claim adds to the request of the pod that pays for it.
+    pub charge: Amounts,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_field_names, reason = "they are the API's")]
+pub struct RequestMapping {
+    pub container_name: Text,
+    pub resource_name: Text,
+    pub request_name: Text,
 }
 
 /// Each failure has the API server's error.
@@ -92,6 +157,8 @@ pub enum Outcome {
     Done,
     /// The write was certainly not stored.
     Refused(String),
+    /// The pre-bind step at this index, and those after it, were certainly not stored.
+    StepRefused(usize, String),
     /// The pod's requests could not be lowered, so it must not borrow.
     NoLoan(String),
     Unclear(String),

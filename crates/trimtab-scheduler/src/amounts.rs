@@ -1,4 +1,5 @@
-//! Amounts of resources, and bounds on them. CPU is counted in thousandths, and all else in whole units.
+//! Amounts of resources, and bounds on them. CPU and extended resources are counted in thousandths, and all else in whole
+//! units.
 
 use std::{
     collections::BTreeMap,
@@ -14,8 +15,10 @@ use trimtab_api::resources::ResourceList;
 
 use crate::{text_set::decode_entries, wait_reason::Shortage, work};
 
-/// One amount is at most 2^63, so no sum over a cluster can overflow this.
+/// One amount is at most 2^73, so no sum over a cluster can overflow this.
 pub type Amount = i128;
+
+pub const THOUSANDTHS: Amount = 1000;
 
 /// A share of 1, in the fixed point that shares are compared in.
 pub const WHOLE: i64 = 1 << 30;
@@ -73,8 +76,27 @@ impl Resource {
         if *self == Self::Cpu { "vcore" } else { self.name() }
     }
 
+    /// Whether it is one that a device plug-in or a device class can serve. A claim may take a fraction of such a device.
+    pub fn is_extended(&self) -> bool {
+        matches!(self, Self::Other(name) if name.contains('/'))
+    }
+
+    /// The amount that a quantity of 1 is.
+    pub fn unit(&self) -> Amount {
+        if *self == Self::Cpu || self.is_extended() { THOUSANDTHS } else { 1 }
+    }
+
     pub fn amount_of(&self, quantity: Quantity) -> Amount {
-        if *self == Self::Cpu { quantity.millis() } else { quantity.units() }.max(0).into()
+        match self {
+            Self::Cpu => quantity.millis().max(0).into(),
+            _ if self.is_extended() && quantity.millis() < i64::MAX => quantity.millis().max(0).into(),
+            _ => self.unit() * Amount::from(quantity.units().max(0)),
+        }
+    }
+
+    /// As routes and metrics give it: CPU in thousandths, and all else in whole units, rounded up.
+    pub fn reported(&self, amount: Amount) -> i64 {
+        saturate(if self.is_extended() { (amount + THOUSANDTHS - 1).div_euclid(THOUSANDTHS) } else { amount })
     }
 
     pub fn shortage(&self, needed: Amount, maximum: Amount) -> Shortage {
@@ -97,13 +119,11 @@ impl Resource {
             ("Ki", 1 << 10),
             ("k", 1000),
         ];
-        match self {
-            Self::Cpu if amount % 1000 == 0 => (amount / 1000).to_string(),
-            Self::Cpu => format!("{amount}m"),
-            _ => match BYTES.iter().find(|(_, unit)| amount >= 1 << 20 && amount % unit == 0) {
-                Some((suffix, unit)) => format!("{}{suffix}", amount / unit),
-                None => amount.to_string(),
-            },
+        let whole = amount / self.unit();
+        match BYTES.iter().find(|(_, unit)| whole >= 1 << 20 && whole % unit == 0) {
+            _ if amount % self.unit() != 0 => format!("{amount}m"),
+            Some((suffix, unit)) if *self != Self::Cpu => format!("{}{suffix}", whole / unit),
+            _ => whole.to_string(),
         }
     }
 }
@@ -147,6 +167,11 @@ impl Amounts {
 
     pub fn is_within(&self, other: &Self) -> bool {
         self.iter().all(|(resource, amount)| amount <= other.get(resource))
+    }
+
+    /// How much more it has of each resource than `other`.
+    pub fn beyond(&self, other: &Self) -> Self {
+        self.iter().map(|(it, amount)| (it.clone(), (amount - other.get(it)).max(0))).collect()
     }
 
     /// How many resources it has an amount of.

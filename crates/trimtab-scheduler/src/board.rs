@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    amounts::{Amount, Amounts, Resource, saturate},
+    amounts::{Amount, Amounts, Resource},
     dialects::Core,
     facts::OnLoss,
     model::{
@@ -109,7 +109,11 @@ pub struct PodRow {
 
 impl Resources {
     fn new<'r>(all: impl Iterator<Item = (&'r Resource, Amount)>) -> Self {
-        Self(all.take(MAX_LISTED).map(|(resource, amount)| (resource.clone(), saturate(amount))).collect())
+        Self(
+            all.take(MAX_LISTED)
+                .map(|(resource, amount)| (resource.clone(), resource.reported(amount)))
+                .collect(),
+        )
     }
 
     fn of(amounts: &Amounts) -> Self {
@@ -148,7 +152,8 @@ impl<'c> Board<'c> {
         let (queues, mut ceiling) = (&self.state.queues, Resources::of(&self.state.cluster.capacity));
         for (_, above) in queues.path(id) {
             for (resource, least) in &mut ceiling.0 {
-                *least = above.terms.max.get(resource).map_or(*least, |max| saturate(max).min(*least));
+                *least =
+                    above.terms.max.get(resource).map_or(*least, |max| resource.reported(max).min(*least));
             }
         }
         let queue = &queues.all[id];

@@ -103,8 +103,8 @@ impl Install {
                 READ,
             ),
             rule(&["scheduling.k8s.io"], &["priorityclasses"], READ),
-            rule(&["resource.k8s.io"], &["resourceclaims"], READ),
-            rule(&["resource.k8s.io"], &["resourceclaims/status"], &["patch"]),
+            rule(&["resource.k8s.io"], &["resourceclaims"], &["create", "patch", "delete"]),
+            rule(&["resource.k8s.io"], &["resourceclaims/status", "resourceclaims/binding"], &["patch"]),
         ];
         rules.extend(kinds::ALL.map(|it| rule(&[it.group], &[it.plural], READ)));
         rules.extend(for_webhooks(&[WEBHOOKS]));

@@ -20,6 +20,10 @@ pub const POD_TERMS: SizeLimit = limit(64, "pod affinity terms and topology spre
 pub const POD_REQUIREMENTS: SizeLimit = limit(512, "selector requirements and tolerations");
 pub const POD_VALUES: SizeLimit = limit(20_000, "selector values");
 pub const POD_CLAIMS: SizeLimit = limit(128, "volume claims, resource claims and inline disks");
+pub const POD_DEVICES: SizeLimit = limit(256, "devices in its resource claims");
+pub const POD_DEVICE_SELECTORS: SizeLimit = limit(64, "device selectors in its resource claims");
+/// The API server's own.
+pub const CLAIM_DEVICES: SizeLimit = limit(32, "devices");
 pub const POD_PORTS: SizeLimit = limit(1024, "host ports");
 pub const IDENTITY_GROUPS: SizeLimit = limit(1024, "groups in its identity");
 pub const IDENTITY_BYTES: SizeLimit = limit(64 << 10, "bytes in its identity");

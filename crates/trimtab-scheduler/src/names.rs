@@ -60,6 +60,12 @@ pub const GANG: &str = "trimtab.dev/gang";
 pub const GANG_SIZE: &str = "trimtab.dev/gang-started-with";
 pub const BACKFILL: &str = "trimtab.dev/backfill";
 
+/// The finalizer of an allocated resource claim, and the annotation of one that is made for extended resources.
+pub const CLAIM_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
+pub const EXTENDED_CLAIM: &str = "resource.kubernetes.io/extended-resource-claim";
+/// With a device class's name after it, an extended resource that every class serves.
+pub const CLASS_RESOURCE: &str = "deviceclass.resource.kubernetes.io/";
+
 /// How a pod joins a gang in other schedulers' dialects, and says which role it has there.
 pub const COSCHEDULING_GROUP: &str = "scheduling.x-k8s.io/pod-group";
 pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
@@ -159,9 +165,11 @@ pub fn generated_app_id(namespace: &str, unique: bool) -> String {
 /// Ten letters and digits that stand for `text`. They are the same in every run and release.
 pub fn short_hash(text: &str) -> String {
     const DIGITS: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
-    // FNV-1a, since the standard hashers may change.
-    let hash = text
-        .bytes()
-        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, it| (hash ^ u64::from(it)).wrapping_mul(0x100_0000_01b3));
+    let hash = hash(text);
     (0..10).map(|at| char::from(DIGITS[(hash >> (5 * at) & 31) as usize])).collect()
+}
+
+/// FNV-1a, since the standard hashers may change.
+pub fn hash(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, it| (hash ^ u64::from(it)).wrapping_mul(0x100_0000_01b3))
 }

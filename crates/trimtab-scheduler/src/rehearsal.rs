@@ -1,18 +1,18 @@
 //! The core without a cluster, for this project's benchmarks. It is not part of the crate's interface, and may
 //! change in any release.
 
-use std::{error::Error, sync::Arc};
+use std::{collections::HashMap, error::Error, sync::Arc};
 
 use serde::Deserialize;
 use serde_json::Value;
 use trimtab::Key;
 
 use crate::{
-    action::{Outcome, Write},
+    action::{Outcome, PreBindStep, Write},
     config::Config,
     dialects::Core,
     facts::{Object, Window},
-    model::{Input, queues::PastUse},
+    model::{DeviceInput, Input, queues::PastUse},
     names::SchedulerNames,
     time::Time,
 };
@@ -35,10 +35,12 @@ pub struct Binding {
     pub node: Arc<str>,
     /// What the pod's status would record of its loan, if it has one.
     pub loan: Option<Value>,
+    /// The claims that were allocated for it, each with its `status.allocation`.
+    pub allocations: Vec<(Key, Value)>,
 }
 
 impl Change {
-    /// Reads a `Pod`, `Node`, `Namespace` or `OpportunisticResource`.
+    /// Reads a `Pod`, `Node`, `Namespace`, `OpportunisticResource`, `DeviceClass`, `ResourceSlice` or `ResourceClaim`.
     pub fn read(object: &Value) -> serde_json::Result<Self> {
         let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
         let input = match object["kind"].as_str().unwrap_or_default() {
@@ -46,6 +48,11 @@ impl Change {
             "Node" => Input::Node(Deserialize::deserialize(object)?),
             "Namespace" => Input::Namespace(Deserialize::deserialize(object)?),
             "OpportunisticResource" => Input::Window(Window::read(Object::deserialize(object)?)),
+            "DeviceClass" => Input::Device(DeviceInput::Class(Deserialize::deserialize(object)?).into()),
+            "ResourceSlice" => {
+                Input::Device(DeviceInput::Slice(Deserialize::deserialize(&object["spec"])?).into())
+            }
+            "ResourceClaim" => Input::Device(DeviceInput::Claim(Deserialize::deserialize(object)?).into()),
             other => return Err(serde::de::Error::custom(format!("the kind {other:?} cannot be rehearsed"))),
         };
         Ok(Self(Key::new(text("namespace"), text("name")), input))
@@ -54,6 +61,11 @@ impl Change {
     /// The deletion of a pod.
     pub fn pod_gone(pod: Key) -> Self {
         Self(pod, Input::Pod(None))
+    }
+
+    /// The deletion of a resource claim.
+    pub fn claim_gone(claim: Key) -> Self {
+        Self(claim, Input::Device(DeviceInput::Claim(None).into()))
     }
 }
 
@@ -79,11 +91,17 @@ impl Rehearsal {
         self.advance(now);
         while self.core.decide(1024) {}
         self.core.take_notices();
-        let mut bindings = Vec::new();
+        let (mut bindings, mut allocations) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         while let Some(action) = self.core.take_action() {
-            if let Write::Bind { node, loan, .. } = &action.write {
+            if let Write::PreBind { steps, .. } = &action.write {
+                let allocated = steps.iter().filter_map(PreBindStep::claim);
+                let allocated = allocated
+                    .filter_map(|it| Some((it.claim.clone(), serde_json::json!(it.allocation.as_ref()?))));
+                allocations.insert(action.pod.key.clone(), allocated.collect());
+            } else if let Write::Bind { node, loan, .. } = &action.write {
                 let loan = loan.as_ref().map(|loan| serde_json::json!(loan));
-                bindings.push(Binding { pod: action.pod.key.clone(), node: node.clone(), loan });
+                let allocations = allocations.remove(&action.pod.key).unwrap_or_default();
+                bindings.push(Binding { pod: action.pod.key.clone(), node: node.clone(), loan, allocations });
             }
             self.evicted
                 .extend(matches!(action.write, Write::Preempt { .. }).then(|| action.pod.key.clone()));

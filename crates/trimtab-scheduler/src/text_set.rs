@@ -4,7 +4,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 use derive_more::Deref;
 use serde::{
-    Deserialize, Deserializer,
+    Deserialize, Deserializer, Serialize,
     de::{MapAccess, Visitor},
 };
 
@@ -13,7 +13,7 @@ use crate::work;
 pub type Text = Arc<str>;
 
 /// Sorted names, which are cheap to search and to clone however many a user lists.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deref)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deref, Serialize)]
 #[deref(forward)]
 pub struct TextSet(Arc<[Text]>);
 

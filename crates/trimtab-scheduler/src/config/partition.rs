@@ -43,7 +43,8 @@ fn check_one(at: &Spanned<written::Partition>, warnings: &mut Vec<Problem>) -> R
     if let Some(policy) = &written.nodesortpolicy {
         if let Some(kind) = &policy.r#type {
             partition.node_order = match kind.value.to_lowercase().as_str() {
-                "" | "fair" => NodeOrder::Fair,
+                "" => NodeOrder::Unstated,
+                "fair" => NodeOrder::Fair,
                 "binpacking" => NodeOrder::BinPacking,
                 other => {
                     let cause = format!("nodesortpolicy {other:?} is not fair or binpacking");

@@ -31,7 +31,9 @@ pub struct Partition {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum NodeOrder {
+    /// Nodes with GPUs come last and are packed, and the others are as under `Fair`.
     #[default]
+    Unstated,
     Fair,
     BinPacking,
 }
@@ -247,7 +249,7 @@ pub fn is_queue_name(name: &str) -> bool {
 impl Default for Partition {
     fn default() -> Self {
         Self {
-            node_order: NodeOrder::Fair,
+            node_order: NodeOrder::Unstated,
             weights: vec![(Resource::Cpu, 1.0), (Resource::Memory, 1.0)],
             preemption: true,
             quota_preemption: false,

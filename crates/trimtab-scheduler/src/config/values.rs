@@ -31,7 +31,7 @@ pub(super) fn boolean(text: &str) -> Result<bool, String> {
 pub(super) fn quantity(resource: &Resource, text: &str) -> Result<Amount, String> {
     let text = text.trim();
     let (digits, suffix) = text.split_at(text.find(|it: char| !it.is_ascii_digit()).unwrap_or(text.len()));
-    let whole: Amount = if *resource == Resource::Cpu { 1000 } else { 1 };
+    let whole = resource.unit();
     let power = |base: Amount, suffixes: [&str; 6]| {
         (1..).zip(suffixes).find(|it| it.1 == suffix.trim_start()).map(|it| base.pow(it.0) * whole)
     };
@@ -47,7 +47,8 @@ pub(super) fn quantity(resource: &Resource, text: &str) -> Result<Amount, String
     let unit = unit
         .ok_or_else(|| format!("{text:?} is not a whole number with an optional unit, such as {example}"))?;
     let amount = digits.parse::<Amount>().ok().and_then(|number| number.checked_mul(unit));
-    amount.filter(|it| *it <= i64::MAX.into()).ok_or_else(|| format!("{text:?} is more than 2^63-1"))
+    let most = Amount::from(i64::MAX) * if resource.is_extended() { whole } else { 1 };
+    amount.filter(|it| *it <= most).ok_or_else(|| format!("{text:?} is more than 2^63-1"))
 }
 
 pub(super) fn acl(text: &str) -> Result<Acl, String> {

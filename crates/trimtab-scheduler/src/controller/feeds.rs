@@ -23,7 +23,7 @@ use crate::{
     api::{Application, OpportunisticResource},
     dialects::{pod_groups, workloads},
     facts::{Attachment, Driver, GangObject, GangSource, Object, PodView, Window, ancestors},
-    model::{Input, StorageInput},
+    model::{DeviceInput, Input, StorageInput},
     names::SchedulerNames,
     time::Time,
 };
@@ -38,6 +38,7 @@ pub struct Feeds {
     pub pods: Informer<PodView>,
     pub schedulers: SchedulerNames,
     nodes: Informer<()>,
+    claims: Informer<()>,
     windows: Informer<()>,
     /// Placement needs all but the first. Each comes after those that it refers to.
     all: Vec<Feed>,
@@ -95,10 +96,21 @@ fn storage(input: StorageInput) -> Input {
     Input::Storage(Box::new(input))
 }
 
-/// Named by hand, since the user's choice of `k8s-openapi` release may be from before the kind.
-pub fn resource_claims() -> ResourceType {
-    let kind = GroupVersionKind::gvk("resource.k8s.io", "v1", "ResourceClaim");
-    ResourceType::new(ApiResource::from_gvk(&kind), true)
+/// Each comes after those that it refers to.
+fn device_feeds(cluster: &Cluster) -> Result<Vec<Feed>> {
+    let select = |kind: &kinds::Kind| cluster.select_dynamic(kind.resource()).optional();
+    let device = |input| Input::Device(Box::new(input));
+    let mut all = vec![feed(select(&kinds::DEVICE_CLASS), move |it| device(DeviceInput::Class(it)))?];
+    for kind in &kinds::TAINT_RULES {
+        all.push(feed(select(kind), move |it: Option<Object<_>>| {
+            device(DeviceInput::Rule(kind.version, it.map(|it| it.spec)))
+        })?);
+    }
+    all.push(feed(select(&kinds::SLICE), move |it: Option<Object<_>>| {
+        device(DeviceInput::Slice(it.map(|it| it.spec)))
+    })?);
+    all.push(feed(select(&kinds::CLAIM), move |it| device(DeviceInput::Claim(it)))?);
+    Ok(all)
 }
 
 /// Tenancy's kind, which we know only by its objects.
@@ -162,9 +174,9 @@ impl Feeds {
             })?,
             feed(cluster.select::<PersistentVolume>(), |it| storage(Stored::Volume(it)))?,
             feed(cluster.select::<PersistentVolumeClaim>(), |it| storage(Stored::Claim(it)))?,
-            feed(cluster.select_dynamic(resource_claims()).optional(), Input::ResourceClaim)?,
             feed(cluster.select::<ResourceQuota>(), |it| Input::QuotaUse(false, it))?,
         ];
+        all.extend(device_feeds(cluster)?);
         all.extend(gang_feeds(cluster)?);
         if follows_tenants {
             all.push(feed(cluster.select_dynamic(hierarchical_quotas()).optional(), |it| {
@@ -181,6 +193,7 @@ impl Feeds {
             schedulers,
             pods: cluster.informer::<Pod>()?.view(),
             nodes: cluster.informer::<Node>()?.view(),
+            claims: cluster.select_dynamic(kinds::CLAIM.resource()).optional().informer()?.view(),
             windows: windows().informer()?.view(),
             all,
         })
@@ -204,7 +217,7 @@ impl Feeds {
     }
 
     pub fn are_fresh(&self) -> bool {
-        self.pods.is_fresh() && self.nodes.is_fresh()
+        self.pods.is_fresh() && self.nodes.is_fresh() && self.claims.is_fresh()
     }
 
     pub fn windows_are_fresh(&self) -> bool {

@@ -1,11 +1,11 @@
-//! Other projects' kinds that declare gangs, which we know only by their objects.
+//! The kinds that we know only by their objects: other projects', and those that the user's `k8s-openapi` may be too old for.
 
 use kube::core::{ApiResource, GroupVersionKind};
 use trimtab::ResourceType;
 
 pub struct Kind {
     pub group: &'static str,
-    version: &'static str,
+    pub version: &'static str,
     name: &'static str,
     pub plural: &'static str,
 }
@@ -35,8 +35,23 @@ pub static TOPOLOGIES: [Kind; 2] = [
     kind("kai.scheduler", "v1alpha1", "Topology", "topologies"),
 ];
 
+const DEVICES: &str = "resource.k8s.io";
+pub static CLAIM: Kind = kind(DEVICES, "v1", "ResourceClaim", "resourceclaims");
+pub static SLICE: Kind = kind(DEVICES, "v1", "ResourceSlice", "resourceslices");
+pub static DEVICE_CLASS: Kind = kind(DEVICES, "v1", "DeviceClass", "deviceclasses");
+/// Those of Kubernetes 1.37, 1.36 and before.
+pub static TAINT_RULES: [Kind; 3] = [taint_rule("v1"), taint_rule("v1beta2"), taint_rule("v1alpha3")];
+
+const fn taint_rule(version: &'static str) -> Kind {
+    kind(DEVICES, version, "DeviceTaintRule", "devicetaintrules")
+}
+
 /// One version of each.
-pub static ALL: [&Kind; 10] = [
+pub static ALL: [&Kind; 14] = [
+    &CLAIM,
+    &SLICE,
+    &DEVICE_CLASS,
+    &TAINT_RULES[0],
     &NATIVE[0],
     &COSCHEDULING,
     &VOLCANO,
@@ -52,6 +67,8 @@ pub static ALL: [&Kind; 10] = [
 impl Kind {
     pub fn resource(&self) -> ResourceType {
         let kind = GroupVersionKind::gvk(self.group, self.version, self.name);
-        ResourceType::new(ApiResource::from_gvk_with_plural(&kind, self.plural), self.name != "Topology")
+        let is_namespaced =
+            !matches!(self.name, "Topology" | "ResourceSlice" | "DeviceClass" | "DeviceTaintRule");
+        ResourceType::new(ApiResource::from_gvk_with_plural(&kind, self.plural), is_namespaced)
     }
 }

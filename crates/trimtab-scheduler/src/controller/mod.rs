@@ -1,6 +1,7 @@
 //! The scheduling loop: it feeds the core from the watches, and performs the core's writes.
 
 pub mod applications;
+mod claims;
 pub mod configuration;
 pub mod faults;
 mod feeds;
@@ -97,7 +98,10 @@ pub async fn lead(
         watchdog.next_step();
         let (is_fresh, may_lend) = (feeds.are_fresh(), feeds.windows_are_fresh());
         if std::mem::replace(&mut was_fresh, is_fresh) != is_fresh {
-            tracing::warn!(paused = !is_fresh, "placement follows the state of the pod and node watches");
+            tracing::warn!(
+                paused = !is_fresh,
+                "placement follows the state of the pod, node and resource claim watches"
+            );
         }
         core.pause_lending(!may_lend);
         let may_decide = is_fresh && core.backlog() < MAX_BACKLOG;

@@ -180,7 +180,13 @@ impl Outbox {
                         Some(Event::Warning(reason, message.clone()))
                     }
                     (_, Outcome::Done) => None,
-                    (_, Outcome::Refused(cause) | Outcome::NoLoan(cause) | Outcome::Unclear(cause)) => {
+                    (
+                        _,
+                        Outcome::Refused(cause)
+                        | Outcome::StepRefused(_, cause)
+                        | Outcome::NoLoan(cause)
+                        | Outcome::Unclear(cause),
+                    ) => {
                         tracing::warn!(pod = %action.pod.key, cause, "a write failed");
                         None
                     }

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use trimtab::{Context, Error, Informer, Key, Result, Subject, Writes, util::cut};
 
-use super::{faults::Faults, feeds::resource_claims};
+use super::faults::Faults;
 use crate::{
     action::{Action, GangWrite, Outcome, Placeholder, PodRef, PreBindStep, Write},
     config::Config,
@@ -74,7 +74,7 @@ impl Executor {
             Write::Bind { node, loan, marks, .. } => {
                 return self.bind(pod, node, loan.as_ref(), *marks, *attempts).await;
             }
-            Write::PreBind { steps, .. } => Box::pin(self.pre_bind(pod, steps)).await,
+            Write::PreBind { steps, .. } => return Box::pin(self.pre_bind(pod, steps, *attempts > 0)).await,
             Write::Gang(GangWrite::CreatePlaceholder(_))
                 if self.faults.as_ref().is_some_and(Faults::fails_creation) =>
             {
@@ -112,6 +112,13 @@ impl Executor {
                 self.set_condition(pod, disrupted).await?;
                 self.write().delete(&target(pod)).await
             }
+            Write::ReleaseClaim { claim, version, how } => {
+                match self.release_claim(pod, claim, version, *how).await {
+                    // The claim has changed, and the watch will show how.
+                    Err(error) if error.code() == Some(409) => Ok(()),
+                    result => result,
+                }
+            }
             Write::Delete => self.write().delete(&target(pod)).await,
             Write::Bind { .. } | Write::PreBind { .. } | Write::Gang(GangWrite::CreatePlaceholder(_)) => {
                 Ok(())
@@ -119,7 +126,7 @@ impl Executor {
         }
     }
 
-    async fn set_status(&self, pod: &PodRef, status: Value) -> Result<()> {
+    pub(super) async fn set_status(&self, pod: &PodRef, status: Value) -> Result<()> {
         let patch = Patch::Strategic(json!({ "metadata": { "uid": pod.uid }, "status": status }));
         self.write().status().patch(&pod.key, &patch).await.map(drop)
     }
@@ -207,38 +214,40 @@ impl Executor {
         self.set_condition(pod, json!({ "type": names::LOAN_CONDITION, "$patch": "delete" })).await
     }
 
-    async fn pre_bind(&self, pod: &PodRef, steps: &[PreBindStep]) -> Result<()> {
-        let writer = self.context.writer();
-        for step in steps {
-            match step {
-                PreBindStep::ReserveVolume { volume, version, claim, claim_uid } => {
-                    let patch = Patch::Merge(json!({
-                        "metadata": { "resourceVersion": version, "annotations": { "pv.kubernetes.io/bound-by-controller": "yes" } },
-                        "spec": { "claimRef": {
-                            "apiVersion": "v1", "kind": "PersistentVolumeClaim",
-                            "namespace": claim.namespace(), "name": claim.name(), "uid": claim_uid,
-                        } },
-                    }));
-                    let key = Key::cluster_scoped(volume);
-                    writer.of::<PersistentVolume>().view::<IgnoredAny>().patch(&key, &patch).await?
-                }
-                PreBindStep::Provision { claim, version, node } => {
-                    let metadata =
-                        json!({ "resourceVersion": version, "annotations": { names::SELECTED_NODE: node } });
-                    let patch = Patch::Merge(json!({ "metadata": metadata }));
-                    writer.of::<PersistentVolumeClaim>().view::<IgnoredAny>().patch(claim, &patch).await?
-                }
-                PreBindStep::ReserveDevices { claim, claim_uid } => {
-                    let patch = Patch::Strategic(json!({
-                        "metadata": { "uid": claim_uid },
-                        "status": { "reservedFor": [{ "resource": "pods", "name": pod.key.name(), "uid": pod.uid }] },
-                    }));
-                    let claims = writer.of_dynamic(resource_claims()).view::<IgnoredAny>();
-                    claims.status().patch(claim, &patch).await?
-                }
-            };
+    async fn pre_bind(&self, pod: &PodRef, steps: &[PreBindStep], is_repeated: bool) -> Outcome {
+        for (at, step) in steps.iter().enumerate() {
+            match self.take_step(pod, step, is_repeated).await {
+                Ok(()) => {}
+                Err(error) if is_refusal(&error) => return Outcome::StepRefused(at, error.to_string()),
+                Err(error) => return Outcome::Unclear(error.to_string()),
+            }
         }
-        Ok(())
+        Outcome::Done
+    }
+
+    async fn take_step(&self, pod: &PodRef, step: &PreBindStep, is_repeated: bool) -> Result<()> {
+        let writer = self.context.writer();
+        match step {
+            PreBindStep::ReserveVolume { volume, version, claim, claim_uid } => {
+                let patch = Patch::Merge(json!({
+                    "metadata": { "resourceVersion": version, "annotations": { "pv.kubernetes.io/bound-by-controller": "yes" } },
+                    "spec": { "claimRef": {
+                        "apiVersion": "v1", "kind": "PersistentVolumeClaim",
+                        "namespace": claim.namespace(), "name": claim.name(), "uid": claim_uid,
+                    } },
+                }));
+                let key = Key::cluster_scoped(volume);
+                writer.of::<PersistentVolume>().view::<IgnoredAny>().patch(&key, &patch).await.map(drop)
+            }
+            PreBindStep::Provision { claim, version, node } => {
+                let metadata =
+                    json!({ "resourceVersion": version, "annotations": { names::SELECTED_NODE: node } });
+                let patch = Patch::Merge(json!({ "metadata": metadata }));
+                writer.of::<PersistentVolumeClaim>().view::<IgnoredAny>().patch(claim, &patch).await.map(drop)
+            }
+            PreBindStep::UseClaim(step) => self.use_claim(pod, step, is_repeated).await,
+            PreBindStep::RecordClaim { claim, mappings } => self.record_claim(pod, claim, mappings).await,
+        }
     }
 
     async fn create_placeholder(
@@ -276,7 +285,8 @@ impl Executor {
     ) -> Option<impl Future<Output = Result<bool>> + use<>> {
         let cached = self.pods.peek(key).ok()??;
         let pod = cached.decode().ok().filter(|it| it.spec.node_name.is_empty())?;
-        let node = if let WaitReason::NodeClearing { node } = reason { Some(node.clone()) } else { None };
+        // No autoscaler removes a node for which a pod is nominated.
+        let node = reason.node().cloned();
         let (short_reason, message) =
             (reason.condition_reason(), cut(&reason.sentence(place), MAX_MESSAGE).to_owned());
         let (before, data) = (pod.status.condition("PodScheduled"), wait_condition(reason, place));

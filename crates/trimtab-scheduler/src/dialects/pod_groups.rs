@@ -171,6 +171,7 @@ pub struct Kai {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_field_names, reason = "they are KAI's")]
 struct SubGroup {
     name: Text,
     parent: Option<Text>,

@@ -1,11 +1,10 @@
 //! An unbound pod's scheduling constraints and preferences: on nodes, and on other pods.
 
-use serde::Deserialize;
-use trimtab::Key;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Borrowing, ClaimUse, Labels, Lifetime, NodeFacts, NodeSelector, NodeTerm, Object, PodSpec, PodView, Role,
-    Selector, Size, Taint, Text, pod::DeviceUse,
+    Borrowing, DeviceNeed, Features, Labels, Lifetime, NodeFacts, NodeSelector, NodeTerm, Object, PodSpec,
+    PodView, Role, Selector, Size, Taint, Text,
 };
 use crate::{text_set::TextSet, work};
 
@@ -22,8 +21,9 @@ pub struct Demands {
     pub soft_spread: Vec<Term>,
     /// Negative weights repel.
     pub preferences: Vec<(Term, i64)>,
-    /// Its resource claims. `Err` names an entry for which none has been made yet.
-    pub devices: Vec<Result<ClaimUse, Text>>,
+    /// The core fills this in from its claims.
+    pub devices: Vec<DeviceNeed>,
+    pub features: Features,
     pub priority: i32,
     pub may_preempt: bool,
     pub role: Role,
@@ -55,7 +55,7 @@ impl Reach {
     }
 
     pub fn barring_taint<'a>(&'a self, node: &'a NodeFacts) -> Option<&'a Taint> {
-        self.untolerated(node).find(|taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute"))
+        self.untolerated(node).find(|taint| taint.bars())
     }
 
     /// The node's score from preferred node affinity and `PreferNoSchedule` taints. Higher is better.
@@ -66,24 +66,27 @@ impl Reach {
     }
 
     fn untolerated<'a>(&'a self, node: &'a NodeFacts) -> impl Iterator<Item = &'a Taint> {
-        let is_tolerated = |taint: &Taint| {
-            self.tolerations.iter().any(|it| it.covers(&taint.key, &taint.value, &taint.effect))
-        };
-        node.taints.iter().filter(move |taint| !is_tolerated(taint))
+        node.taints.iter().filter(|taint| !taint.is_tolerated_by(&self.tolerations))
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default)]
-pub(super) struct Toleration {
+pub struct Toleration {
+    #[serde(skip_serializing_if = "str::is_empty")]
     key: Text,
+    #[serde(skip_serializing_if = "str::is_empty")]
     operator: Text,
+    #[serde(skip_serializing_if = "str::is_empty")]
     value: Text,
+    #[serde(skip_serializing_if = "str::is_empty")]
     effect: Text,
+    #[serde(rename = "tolerationSeconds", skip_serializing_if = "Option::is_none")]
+    seconds: Option<i64>,
 }
 
 impl Toleration {
-    fn covers(&self, key: &str, value: &str, effect: &str) -> bool {
+    pub(super) fn covers(&self, key: &str, value: &str, effect: &str) -> bool {
         work::spend(1);
         (self.effect.is_empty() || *self.effect == *effect)
             && (self.key.is_empty() || *self.key == *key)
@@ -298,7 +301,7 @@ impl Demands {
     }
 
     pub(super) fn read(pod: &PodView) -> Self {
-        let Object { metadata, spec, status } = pod;
+        let Object { metadata, spec, .. } = pod;
         let (namespace, Affinity { nodes, near, apart }) = (&metadata.namespace, &spec.affinity);
         let reach = Reach {
             node_selector: spec.node_selector.clone(),
@@ -313,18 +316,6 @@ impl Demands {
             move |it: &PreferredPods| (it.pod_affinity_term.term(namespace), sign * i64::from(it.weight))
         };
         let attracting = near.preferred.iter().map(weighted(1));
-        let device = |entry: &DeviceUse| {
-            if let Some(name) = &entry.resource_claim_name {
-                return Some(Ok(ClaimUse { key: Key::new(namespace, name), owner: None }));
-            }
-            work::spend(status.resource_claim_statuses.len());
-            let Some(made) = status.resource_claim_statuses.iter().find(|it| it.name == entry.name) else {
-                return Some(Err(entry.name.clone()));
-            };
-            // A status without a name says that the pod needs no claim after all.
-            let key = Key::new(namespace, made.resource_claim_name.as_ref()?);
-            Some(Ok(ClaimUse { key, owner: Some(metadata.uid.clone()) }))
-        };
         let role = Role::read(&metadata.annotations);
         let spreads = |kind| spreads(pod, &reach, kind);
         Self {
@@ -332,7 +323,8 @@ impl Demands {
             spread: spreads("DoNotSchedule"),
             soft_spread: spreads("ScheduleAnyway").into_iter().map(|it| it.term).collect(),
             preferences: attracting.chain(apart.preferred.iter().map(weighted(-1))).collect(),
-            devices: spec.resource_claims.iter().filter_map(device).collect(),
+            devices: Vec::new(),
+            features: Features::used_by(spec),
             priority: spec.priority,
             may_preempt: &*spec.preemption_policy != "Never",
             borrowing: Borrowing::read(pod).filter(|_| role == Role::Alone),

@@ -1,8 +1,11 @@
 //! What the core needs to know of each Kubernetes object, read through small views of it.
 
+mod claims;
 mod declaration;
 mod demands;
+mod devices;
 mod disks;
+mod features;
 mod gang;
 mod gang_terms;
 mod lending;
@@ -25,9 +28,9 @@ mod tenant;
 use serde::Deserialize;
 
 pub use self::{
-    declaration::*, demands::*, disks::*, gang::*, gang_terms::*, lending::*, lifetime::*, membership::*,
-    node::*, pod::*, ports::*, quota::*, resize::*, selector::*, size::*, storage::*, submission::*,
-    tenant::*,
+    claims::*, declaration::*, demands::*, devices::*, disks::*, features::*, gang::*, gang_terms::*,
+    lending::*, lifetime::*, membership::*, node::*, pod::*, ports::*, quota::*, resize::*, selector::*,
+    size::*, storage::*, submission::*, tenant::*,
 };
 pub use crate::text_set::Text;
 use crate::time::Time;
@@ -45,6 +48,7 @@ pub struct Meta {
     pub labels: Labels,
     pub annotations: Labels,
     pub owner_references: Vec<Owner>,
+    pub finalizers: Vec<Text>,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Labels, Meta, Object, Selector, Text};
+use super::{Features, Labels, Meta, Object, Selector, Text, Toleration};
 use crate::{
     amounts::{Amounts, Bounds, Resource},
     limits::{NODE_TAINTS, REQUIREMENTS, RESOURCES, SizeLimit},
@@ -16,6 +16,8 @@ pub struct NodeFacts {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
+    pub features: Features,
+    /// In the core it includes the devices that claims can have.
     pub allocatable: Amounts,
     /// A size limit that the node exceeds. It then takes no pod, and its taints and resources are left out.
     pub oversized: Option<SizeLimit>,
@@ -29,6 +31,16 @@ pub struct Taint {
     pub effect: Text,
 }
 
+impl Taint {
+    pub fn bars(&self) -> bool {
+        matches!(&*self.effect, "NoSchedule" | "NoExecute")
+    }
+
+    pub fn is_tolerated_by(&self, tolerations: &[Toleration]) -> bool {
+        tolerations.iter().any(|it| it.covers(&self.key, &self.value, &self.effect))
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct NodeSpec {
@@ -37,8 +49,9 @@ pub struct NodeSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct NodeStatus {
+    declared_features: Features,
     allocatable: Amounts,
 }
 
@@ -49,7 +62,15 @@ impl From<Object<NodeSpec, NodeStatus>> for NodeFacts {
         let (taints, allocatable) =
             if oversized.is_none() { (spec.taints, status.allocatable) } else { Default::default() };
         let Meta { uid, labels, .. } = metadata;
-        Self { uid, labels, taints, cordoned: spec.unschedulable, allocatable, oversized }
+        Self {
+            uid,
+            labels,
+            taints,
+            cordoned: spec.unschedulable,
+            features: status.declared_features,
+            allocatable,
+            oversized,
+        }
     }
 }
 

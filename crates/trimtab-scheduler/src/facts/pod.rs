@@ -4,8 +4,13 @@ use serde::Deserialize;
 use trimtab::Key;
 
 use super::{
-    Affinity, Demands, Disk, Labels, Loan, Object, Ports, SpreadConstraint, Submission, Term, Text,
-    Toleration, Unread, disks::VolumeSource, non_empty, ports::ContainerPort, request, size,
+    Affinity, Demands, Disk, Labels, Loan, Object, PodClaim, Ports, SpreadConstraint, Submission, Term, Text,
+    Toleration, Unread,
+    disks::VolumeSource,
+    features::{Mount, RestartRule},
+    non_empty,
+    ports::ContainerPort,
+    request, size,
 };
 use crate::{
     amounts::{Amounts, Bounds},
@@ -22,6 +27,7 @@ pub struct PodFacts {
     pub version: Text,
     pub footprint: Footprint,
     pub bind_state: BindState,
+    pub claims: Box<[PodClaim]>,
     /// `None` for another scheduler's pod.
     pub submission: Option<Submission>,
 }
@@ -54,6 +60,8 @@ pub struct Footprint {
     pub namespace: Text,
     pub labels: Labels,
     pub request: Amounts,
+    /// The part of `request` that the core has added for its resource claims.
+    pub claimed: Amounts,
     /// Whole CPUs that it uses beyond its request.
     pub borrowed: i64,
     pub ports: Ports,
@@ -82,6 +90,8 @@ pub struct PodSpec {
     pub node_name: Text,
     scheduler_name: Text,
     scheduling_gates: Vec<Unread>,
+    pub(super) host_network: bool,
+    pub(super) host_users: Option<bool>,
     pub(super) priority: i32,
     pub(super) priority_class_name: Text,
     pub(super) preemption_policy: Text,
@@ -115,12 +125,30 @@ impl Footprint {
             namespace: self.namespace.clone(),
             labels,
             request: self.request.clone(),
+            claimed: self.claimed.clone(),
             ports: self.ports.clone(),
             anti_affinity: self.anti_affinity.clone(),
             claims: self.claims.clone(),
             disks: self.disks.clone(),
             ..*self
         }
+    }
+
+    pub fn has_claimed(&self) -> bool {
+        self.claimed.count() > 0
+    }
+
+    /// What its spec requests.
+    pub fn stated(&self) -> Amounts {
+        let mut stated = self.request.clone();
+        stated -= &self.claimed;
+        stated
+    }
+
+    pub fn set_claimed(&mut self, claimed: Amounts) {
+        self.request -= &self.claimed;
+        self.request += &claimed;
+        self.claimed = claimed;
     }
 }
 
@@ -132,6 +160,12 @@ impl PodSpec {
     /// The containers and sidecars, which run for as long as the pod does.
     pub fn running_containers(&self) -> impl Iterator<Item = &Container> {
         self.containers.iter().chain(self.init_containers.iter().filter(|it| it.is_sidecar()))
+    }
+
+    /// In the order in which they start, each with whether it keeps running.
+    pub(super) fn all_containers(&self) -> impl Iterator<Item = (&Container, bool)> {
+        let init = self.init_containers.iter().map(|it| (it, it.is_sidecar()));
+        init.chain(self.containers.iter().map(|it| (it, true)))
     }
 
     pub(super) fn host_ports(&self) -> impl Iterator<Item = &ContainerPort> {
@@ -153,6 +187,8 @@ pub struct Container {
     pub resources: Resources,
     ports: Vec<ContainerPort>,
     restart_policy: Text,
+    pub(super) restart_policy_rules: Vec<RestartRule>,
+    pub(super) volume_mounts: Vec<Mount>,
 }
 
 impl Container {
@@ -190,7 +226,10 @@ pub struct PodStatus {
     conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
+    pub(super) resources: Option<Resources>,
+    pub(super) allocated_resources: Option<Amounts>,
     pub(super) resource_claim_statuses: Vec<DeviceUse>,
+    pub(super) extended_resource_claim_status: DeviceUse,
 }
 
 impl PodStatus {
@@ -199,7 +238,7 @@ impl PodStatus {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition {
     #[serde(rename = "type")]
@@ -269,10 +308,16 @@ impl PodFacts {
         let is_daemon = metadata.controller().is_some_and(|it| &*it.kind == "DaemonSet");
         Some(Self {
             key: Key::new(&metadata.namespace, &metadata.name),
+            claims: if matches!(bind_state, BindState::Oversized(_)) {
+                Box::default()
+            } else {
+                PodClaim::read_all(&pod)
+            },
             bind_state,
             submission: is_ours.then(|| Submission::read(&pod)),
             footprint: Footprint {
                 request,
+                claimed: Amounts::default(),
                 borrowed,
                 ports: spec.host_ports().collect(),
                 anti_affinity: spec.affinity.anti_affinity(&metadata.namespace),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Size, Text};
 use crate::{
@@ -68,15 +68,15 @@ impl<'de> Deserialize<'de> for Labels {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct Requirement {
     key: Text,
     operator: Operator,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "<[Text]>::is_empty")]
     values: TextSet,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
 enum Operator {
     In,
     NotIn,
@@ -145,13 +145,32 @@ impl Selector {
 }
 
 /// One of its terms must hold.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelector {
     node_selector_terms: Vec<NodeTerm>,
 }
 
 impl NodeSelector {
+    pub fn of_node(name: &Text) -> Self {
+        let values = [name.clone()].into_iter().collect();
+        let match_fields = vec![Requirement { key: "metadata.name".into(), operator: Operator::In, values }];
+        Self { node_selector_terms: vec![NodeTerm { match_fields, ..NodeTerm::default() }] }
+    }
+
+    /// The nodes that each of these selects, which have one term each. `None` is every node.
+    pub fn all_of(selectors: &[&Self]) -> Option<Self> {
+        let terms = selectors.iter().flat_map(|it| &it.node_selector_terms);
+        let joined = |part: fn(&NodeTerm) -> &Vec<Requirement>| {
+            terms.clone().flat_map(part).unique().cloned().collect()
+        };
+        let term = NodeTerm {
+            match_expressions: joined(|it| &it.match_expressions),
+            match_fields: joined(|it| &it.match_fields),
+        };
+        (term != NodeTerm::default()).then(|| Self { node_selector_terms: vec![term] })
+    }
+
     pub fn matches(&self, name: &Text, labels: &Labels) -> bool {
         self.node_selector_terms.iter().any(|term| term.matches(name, labels))
     }
@@ -192,10 +211,12 @@ impl NodeSelector {
 }
 
 /// An empty one matches no node. The only field that the API server lets it name is `metadata.name`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeTerm {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     match_expressions: Vec<Requirement>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     match_fields: Vec<Requirement>,
 }
 

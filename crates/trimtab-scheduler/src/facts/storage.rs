@@ -1,13 +1,11 @@
-//! Volumes, their claims and classes, what CSI drivers say of nodes, and claims on devices.
+//! Volumes, their claims and classes, and what CSI drivers say of nodes.
 
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use trimtab::{Key, Quantity};
 
-use super::{
-    Labels, NodeSelector, Object, Resources, Selector, Text, Unread, disks::VolumeSource, non_empty,
-};
+use super::{Labels, NodeSelector, Object, Resources, Selector, Text, disks::VolumeSource, non_empty};
 use crate::{
     amounts::{Bounds, Resource, saturate},
     limits::REQUIREMENTS,
@@ -139,10 +137,10 @@ pub struct VolumeSpec {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Reference {
+pub(super) struct Reference {
     namespace: Text,
     name: Text,
-    uid: Text,
+    pub uid: Text,
 }
 
 #[derive(Default, Deserialize)]
@@ -217,6 +215,7 @@ impl StorageClass {
 pub struct Driver {
     /// Whether it publishes `CSIStorageCapacity` objects.
     pub storage_capacity: bool,
+    pub prevent_pod_scheduling_if_missing: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -236,10 +235,10 @@ impl StorageRoom {
     }
 }
 
-/// How many volumes each driver can attach to one node.
+/// The drivers of one node, each with how many volumes it can attach, if that is limited.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "Object<CsiNodeSpec>")]
-pub struct AttachLimits(pub BTreeMap<Text, usize>);
+pub struct AttachLimits(pub BTreeMap<Text, Option<usize>>);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -264,7 +263,7 @@ struct Count {
 impl From<Object<CsiNodeSpec>> for AttachLimits {
     fn from(node: Object<CsiNodeSpec>) -> Self {
         let drivers = node.spec.drivers.into_iter().flatten();
-        Self(drivers.filter_map(|it| Some((it.name, it.allocatable.count?))).collect())
+        Self(drivers.map(|it| (it.name, it.allocatable.count)).collect())
     }
 }
 
@@ -279,43 +278,6 @@ pub struct Attachment {
 #[serde(default, rename_all = "camelCase")]
 pub struct AttachmentSource {
     pub persistent_volume_name: Text,
-}
-
-/// A `ResourceClaim`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "Object<Unread, DeviceStatus>")]
-pub struct DeviceClaim {
-    pub uid: Text,
-    pub controller: Option<Text>,
-    pub deleting: bool,
-    pub allocation: Option<Allocation>,
-    /// The uids of the pods that may use it.
-    pub reserved_for: Vec<Text>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Allocation {
-    pub node_selector: Option<NodeSelector>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct DeviceStatus {
-    allocation: Option<Allocation>,
-    reserved_for: Vec<Reference>,
-}
-
-impl From<Object<Unread, DeviceStatus>> for DeviceClaim {
-    fn from(Object { metadata, status, .. }: Object<Unread, DeviceStatus>) -> Self {
-        Self {
-            controller: metadata.controller().map(|it| it.uid.clone()),
-            deleting: metadata.deletion_timestamp.is_some(),
-            allocation: status.allocation,
-            reserved_for: status.reserved_for.into_iter().map(|it| it.uid).collect(),
-            uid: metadata.uid,
-        }
-    }
 }
 
 #[cfg(test)]

@@ -96,26 +96,30 @@ fn evict(state: &mut State, Eviction { pod, cause }: Eviction) {
     state.refresh_app(app);
 }
 
-fn assign(state: &mut State, Assignment { pod, node, start, is_backfill }: Assignment, is_joint: bool) {
+fn assign(
+    state: &mut State,
+    Assignment { pod, node, start, mut steps, is_backfill }: Assignment,
+    is_joint: bool,
+) {
     let (id, until) = (pod.pod, state.now + CLEARING);
     let deadline = state.cluster.demands(pod.class).lifetime.deadline(state.now);
     state.line.set_promise(id, deadline.filter(|_| is_backfill));
-    let nominate = match start {
-        Start::Now { steps, loan } => {
-            state.assign(pod, node, Progress::PreBinding, loan, is_joint);
-            binding::pre_bind(state, id, steps);
-            false
-        }
+    let (progress, loan, nominate) = match start {
+        Start::Now { loan } => (Progress::PreBinding, loan, false),
         Start::After { leavers, nominate } => {
-            state.assign(pod, node, Progress::Clearing { leavers, until }, None, is_joint);
             state.timers.set(until, Timer::Placement(id));
-            nominate
+            (Progress::Clearing { leavers, until }, None, nominate)
         }
-        Start::Following => {
-            state.assign(pod, node, Progress::Following, None, is_joint);
-            true
-        }
+        Start::Following => (Progress::Following, None, true),
     };
+    let is_now = matches!(progress, Progress::PreBinding);
+    // Its volumes are chosen once the node is clear.
+    steps.retain(|it| is_now || it.is_for_devices());
+    state.assign(pod, node, progress, loan, is_joint);
+    binding::hold(state, id, steps);
+    if is_now {
+        binding::pre_bind(state, id);
+    }
     if nominate {
         state.outbox.note_waiting(state.pods[id].key.clone());
     }

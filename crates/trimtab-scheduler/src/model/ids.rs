@@ -44,7 +44,10 @@ macro_rules! ids {
     )*};
 }
 
-ids!(AppId, BucketId, ClassId, FrameId, GangId, NodeId, PodId, PoolId, QueueId, ShapeId, TermId);
+ids!(
+    AppId, BucketId, ClassId, CounterId, DeviceId, FrameId, GangId, NodeId, PodId, PoolId, QueueId, ShapeId,
+    TermId
+);
 
 /// The first queue that is made.
 pub const ROOT: QueueId = QueueId(0);

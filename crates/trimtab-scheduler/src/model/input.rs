@@ -6,6 +6,7 @@ use trimtab::Key;
 
 use super::{
     Dialect, State, Timer,
+    claims::{self, DeviceInput},
     constraints::StorageInput,
     intake::{self, readmit},
     queues::{App, Origin, Queues},
@@ -14,8 +15,8 @@ use super::{
 use crate::{
     config::Config,
     facts::{
-        BudgetFacts, Declaration, DeviceClaim, GangObject, GangSource, NamespaceFacts, NodeFacts, PodFacts,
-        PodView, PriorityFacts, QuotaFacts, Submission, TenantTerms, Text, Window,
+        BudgetFacts, Declaration, GangObject, GangSource, NamespaceFacts, NodeFacts, PodFacts, PodView,
+        PriorityFacts, QuotaFacts, Submission, TenantTerms, Text, Window,
     },
     names::SchedulerNames,
 };
@@ -36,7 +37,7 @@ pub enum Input {
     Window(Option<Window>),
     Declaration(Option<Box<Declaration>>),
     Storage(Box<StorageInput>),
-    ResourceClaim(Option<Box<DeviceClaim>>),
+    Device(Box<DeviceInput>),
     Gang(GangSource, Option<Box<GangObject>>),
     /// A Topology object's API group, and the node labels of its levels, widest first.
     Topology(&'static str, Option<Vec<Text>>),
@@ -79,12 +80,14 @@ pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Inp
             }
             state.gangs.changed.extend(&quotas.incomplete);
         }
-        Input::Node(facts) => {
+        Input::Node(mut facts) => {
             let name = key.name().into();
             let node = state.cluster.node_named(&name);
+            facts.iter_mut().for_each(|it| state.cluster.nodes[node].add_claimable(it));
             state.history.node_changing(&state.cluster.nodes[node], facts.as_deref());
             if state.cluster.set_node(node, facts.map(|it| *it)) {
                 choose_window(state, &name);
+                claims::survey(state, node);
             }
             state.cluster.prune(node);
         }
@@ -136,10 +139,7 @@ pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Inp
             state.constraints.volumes.apply(key, *input);
             state.cluster.changes.claims = true;
         }
-        Input::ResourceClaim(claim) => {
-            state.constraints.devices.set_claim(key, claim.map(|it| *it));
-            state.cluster.changes.claims = true;
-        }
+        Input::Device(input) => claims::apply(state, key, *input),
     }
 }
 

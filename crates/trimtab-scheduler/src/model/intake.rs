@@ -5,6 +5,7 @@ use trimtab::Key;
 use super::{Dialect, PodId, Stage, State, admission, constraints::Nominee};
 use crate::{
     action::PodRef,
+    amounts::Amounts,
     facts::{BindState, Demands, PodFacts, Submission},
 };
 
@@ -75,7 +76,8 @@ pub fn set_pod(state: &mut State, dialect: &mut impl Dialect, key: &Key, mut fac
 }
 
 /// Gives the facts back if the pod must leave its application.
-fn update(state: &mut State, id: PodId, facts: Box<PodFacts>) -> Option<Box<PodFacts>> {
+fn update(state: &mut State, id: PodId, mut facts: Box<PodFacts>) -> Option<Box<PodFacts>> {
+    keep_claimed(state, id, &mut facts);
     let (pod, cluster) = (&mut state.pods[id], &state.cluster);
     if let (Some(member), Some(submission)) = (&mut pod.member, &facts.submission) {
         (member.spared, member.lifetime) = (submission.spared, submission.lifetime);
@@ -100,10 +102,27 @@ fn update(state: &mut State, id: PodId, facts: Box<PodFacts>) -> Option<Box<PodF
         (Stage::Waiting(bucket), BindState::Unbound { demands, .. })
             if is_same && are_alike(cluster.demands(state.backlog[*bucket].class), demands) => {}
         (Stage::Detached, BindState::Unbound { .. }) => {}
-        (_, BindState::Lowered | BindState::Oversized(_)) => return Some(facts),
+        (_, BindState::Lowered | BindState::Oversized(_)) => {
+            facts.footprint.set_claimed(Amounts::default());
+            return Some(facts);
+        }
         _ => state.reattach(id, facts.footprint, facts.bind_state),
     }
     None
+}
+
+/// Gives the facts what the core has added for the pod's claims. If those have changed, that is computed again later.
+fn keep_claimed(state: &mut State, id: PodId, facts: &mut PodFacts) {
+    state.set_claims(id, facts.claims.clone());
+    facts.footprint.set_claimed(state.footprint(id).claimed.clone());
+    let class = match &state.pods[id].stage {
+        Stage::Waiting(bucket) => state.backlog[*bucket].class,
+        Stage::Placed(placement) => placement.class,
+        Stage::Detached | Stage::Bound(_) => return,
+    };
+    if let BindState::Unbound { demands, .. } = &mut facts.bind_state {
+        demands.devices.clone_from(&state.cluster.demands(class).devices);
+    }
 }
 
 /// A pod that was refused a loan waits without its right to one.

@@ -24,6 +24,7 @@ macro_rules! sizes {
 
 mod admission;
 mod binding;
+mod claims;
 pub mod cluster;
 pub mod commit;
 mod constraints;
@@ -48,6 +49,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use trimtab::Key;
 
 pub use self::{
+    claims::DeviceInput,
     constraints::{Reservation, StorageInput},
     dialect::{Arrival, Dialect, Joining, Reading},
     history::Change,
@@ -123,6 +125,9 @@ impl<D: Dialect> Core<D> {
     /// Tries up to `limit` pods, or fewer if that is a step's work. Returns whether there may be more to do at once.
     pub fn decide(&mut self, limit: usize) -> bool {
         let meter = Meter::start();
+        if !claims::catch_up(&mut self.state, &meter) {
+            return true;
+        }
         // An application's timer must find its gangs gone with their last pods.
         self.tend_gangs();
         while !meter.is_exhausted()
@@ -186,6 +191,7 @@ impl<D: Dialect> Core<D> {
             Timer::Placement(pod) => binding::check_overdue(state, pod),
             Timer::Excluded(key) => intake::readmit_one(state, dialect, &key),
             Timer::Resize(key) => resize::expire(state, key),
+            Timer::Claim(key) => outcomes::expire_claim(state, key),
             Timer::App(app) if state.close_if_over(app) => dialect.close_application(app),
             Timer::App(_) => {}
             Timer::Gang(gang) | Timer::Timeout(gang) => {
@@ -215,6 +221,7 @@ impl<D: Dialect> Core<D> {
         loop {
             let action = self.state.outbox.actions.pop_front()?;
             if outcomes::is_pending(&self.state, &self.dialect, &action) {
+                outcomes::note_sent(&mut self.state, &action);
                 return Some(action);
             }
         }

@@ -2,15 +2,20 @@
 
 use std::time::Duration;
 
+use trimtab::Key;
+
 use super::{Dialect, Exclusion, PodId, Progress, Stage, State, Timer, binding, gangs::upkeep, intake};
 use crate::{
-    action::{Action, Outcome, Write},
+    action::{Action, Outcome, PreBindStep, Write},
     time::backoff,
     wait_reason::Failure,
 };
 
 /// How long after a successful write we check that it has had its effect.
 const CONFIRMATION: Duration = Duration::from_secs(10);
+/// How long after it was sent an allocation may still show on the watch. The API server ends each request within a minute.
+const LANDING: Duration = Duration::from_mins(3);
+const CLAIM_RETRIES: u8 = 3;
 
 /// Whether an action has yet to have its effect.
 pub fn is_pending(state: &State, dialect: &impl Dialect, Action { pod, write, .. }: &Action) -> bool {
@@ -18,6 +23,10 @@ pub fn is_pending(state: &State, dialect: &impl Dialect, Action { pod, write, ..
     match write {
         Write::PreBind { ticket, .. } | Write::Bind { ticket, .. } => {
             id().is_some_and(|id| matches!(&state.pods[id].stage, Stage::Placed(it) if it.ticket == *ticket))
+        }
+        Write::ReleaseClaim { claim, version, .. } => {
+            let claim = state.constraints.devices.claims.get(claim).filter(|it| it.is_releasing);
+            claim.and_then(|it| it.facts.as_ref()).is_some_and(|it| it.version == *version)
         }
         Write::Restore => matches!(state.exclusion(pod), Some(Exclusion::Restoring(_))),
         Write::Fail { .. } => matches!(state.exclusion(pod), Some(Exclusion::Failing)),
@@ -28,8 +37,30 @@ pub fn is_pending(state: &State, dialect: &impl Dialect, Action { pod, write, ..
     }
 }
 
+/// Holds the devices that an action allocates, whatever becomes of its pod, until the watch shows the outcome.
+pub fn note_sent(state: &mut State, action: &Action) {
+    let Write::PreBind { steps, .. } = &action.write else { return };
+    for step in steps.iter().filter_map(PreBindStep::claim).filter(|it| it.allocation.is_some()) {
+        state.constraints.devices.note_sent(step, state.now + LANDING);
+        state.timers.set(state.now + LANDING, Timer::Claim(step.claim.clone()));
+    }
+}
+
+pub fn expire_claim(state: &mut State, key: Key) {
+    let freed = state.constraints.devices.expire(&key, state.now);
+    state.note_freed(freed);
+    state.outdated.claims.insert(key);
+}
+
 /// An action that is not finished is sent again later, if it is still pending then.
 pub fn done(state: &mut State, dialect: &mut impl Dialect, mut action: Action, outcome: &Outcome) {
+    if let (Write::PreBind { steps, .. }, Outcome::StepRefused(first, _)) = (&action.write, outcome) {
+        for step in steps.iter().skip(*first).filter_map(PreBindStep::claim) {
+            let freed = state.constraints.devices.note_refused(step);
+            state.note_freed(freed);
+            state.outdated.claims.insert(step.claim.clone());
+        }
+    }
     if !is_pending(state, dialect, &action) {
         return;
     }
@@ -52,8 +83,11 @@ pub fn done(state: &mut State, dialect: &mut impl Dialect, mut action: Action, o
             state.recount(id);
             state.outbox.note_waiting(action.pod.key.clone());
         }
-        // Pre-bind steps succeed only at the versions that we saw, so one that is stored late takes nothing from another pod.
-        (Write::PreBind { .. }, Some(id), Outcome::Refused(error) | Outcome::Unclear(error))
+        // Giving up would leave its devices held until the write can no longer land.
+        (Write::PreBind { steps, .. }, _, Outcome::Unclear(_))
+            if action.attempts < CLAIM_RETRIES && steps.iter().any(PreBindStep::is_for_devices) => {}
+        // A volume's step succeeds only at the version that we saw, so one that is stored late takes nothing from another pod.
+        (Write::PreBind { .. }, Some(id), Outcome::StepRefused(_, error) | Outcome::Unclear(error))
         | (Write::Bind { .. }, Some(id), Outcome::Refused(error)) => {
             return give_up(state, dialect, id, error, false);
         }

@@ -6,7 +6,7 @@ use super::{PodId, Stage, State, Timer};
 use crate::{
     action::PodRef,
     amounts::Amounts,
-    facts::{BindState, Footprint, Resize},
+    facts::{BindState, Resize},
     wait_reason::QueueLimit,
 };
 
@@ -23,7 +23,7 @@ pub fn judge(state: &mut State, resize: Resize) -> Result<(), Box<QueueLimit>> {
             state.queues.check(app, &growth).map_err(|exceeded| state.queues.describe(&exceeded))?;
         }
         if !resize.dry_run {
-            set_request(state, id, raised);
+            set_request(state, id, &raised);
         }
     }
     if !resize.dry_run {
@@ -36,12 +36,13 @@ pub fn expire(state: &mut State, key: Key) {
     if let Some((uid, request)) = state.resizes.expire(&key, state.now)
         && let Some(id) = state.pods.find_exact(&PodRef { key, uid })
     {
-        set_request(state, id, request);
+        set_request(state, id, &request);
     }
 }
 
-fn set_request(state: &mut State, id: PodId, request: Amounts) {
-    let footprint = Footprint { request, ..state.footprint(id).clone() };
+fn set_request(state: &mut State, id: PodId, request: &Amounts) {
+    let mut footprint = state.footprint(id).clone();
+    (footprint.request.cpu, footprint.request.memory) = (request.cpu, request.memory);
     let class = match &state.pods[id].stage {
         _ if state.pods[id].is_committed() => return state.resize(id, footprint),
         Stage::Waiting(bucket) => state.backlog[*bucket].class,

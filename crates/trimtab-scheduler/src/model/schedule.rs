@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Candidate, Dialect, Group, Obstacle, State, Timer, Txn, Waiter, binding,
+    Candidate, Dialect, Group, Obstacle, State, Timer, Txn, Waiter, binding, claims,
     commit::{commit, commit_line},
     constraints::{Holder, Right},
     gangs,
@@ -60,12 +60,13 @@ pub fn promised(state: &mut State, dialect: &mut impl Dialect) {
 }
 
 fn catch_up(state: &mut State) {
+    while !claims::catch_up(state, &Meter::start()) {}
     state.reclassify();
     if state.line.is_stale {
         plan_line(state);
     }
     if wake::wake_helped(state) {
-        binding::check_volumes(state);
+        binding::check_claims(state);
     }
 }
 
@@ -121,9 +122,10 @@ fn attempt(state: &mut State, dialect: &mut impl Dialect, pod: Candidate) {
         park(state, pod.bucket, |_| backoff.reason);
     } else if state.queues.queue_of(pod.app).origin == Origin::Recovery {
         park(state, pod.bucket, |_| WaitReason::NoQueue);
-    } else if pod
-        .gang
-        .is_none_or(|gang| !dialect.attempt(state, pod) && !gangs::start::attempt(state, dialect, gang))
+    } else if !claims::wait_for_new_claims(state, pod)
+        && pod
+            .gang
+            .is_none_or(|gang| !dialect.attempt(state, pod) && !gangs::start::attempt(state, dialect, gang))
     {
         return attempt_alone(state, pod);
     }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{BucketId, ClassId, GangId, ROOT, State, Timer, cluster::Changes};
+use super::{BucketId, ClassId, GangId, ROOT, State, Timer, claims, cluster::Changes};
 use crate::{amounts::Amounts, facts::Footprint, wait_reason::WaitReason};
 
 /// While the cluster changes, every bucket is reviewed this often: its reason, its reservation and whether it can preempt.
@@ -22,10 +22,15 @@ const FEW_NODES: usize = 16;
 pub fn park<R: Into<Arc<WaitReason>>>(state: &mut State, id: BucketId, reason: impl FnOnce(&mut State) -> R) {
     state.backlog.withdraw(id, &mut state.queues);
     // Between reviews a bucket keeps its reason, which would otherwise flicker with every pod that comes and goes.
-    if state.backlog[id].reason.is_some() && !state.backlog[id].is_reason_stale {
-        return;
+    if state.backlog[id].reason.is_none() || state.backlog[id].is_reason_stale {
+        let reason = reason(state).into();
+        set_reason(state, id, reason);
     }
-    let (reason, waiting) = (reason(state).into(), state.queues.all[ROOT].pending.pods);
+    claims::release_unused(state, id);
+}
+
+fn set_reason(state: &mut State, id: BucketId, reason: Arc<WaitReason>) {
+    let waiting = state.queues.all[ROOT].pending.pods;
     let bucket = &mut state.backlog[id];
     let due = bucket.reason_changed + PAUSE_PER_REASON.saturating_mul(waiting.try_into().unwrap_or(u32::MAX));
     match &bucket.reason {

@@ -1,6 +1,11 @@
 //! The core against a small model of a cluster: by example, and by seeded histories that are checked throughout.
 
 mod churn;
+mod claims;
+mod device_cases;
+mod device_histories;
+mod device_oracle;
+mod devices;
 mod dialects;
 mod gang_histories;
 mod gang_rules;

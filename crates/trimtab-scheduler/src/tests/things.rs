@@ -7,7 +7,7 @@ use trimtab::{Key, Quantity};
 use crate::{
     dialects::{pod_groups, workloads},
     facts::{GangSource, Window},
-    model::{Input, StorageInput},
+    model::{DeviceInput, Input, StorageInput},
     names::{self, SchedulerNames},
 };
 
@@ -181,6 +181,7 @@ impl Thing {
         }
         let object = Some(&self.0).filter(|_| is_there);
         let stored = |input| Input::Storage(Box::new(input));
+        let device = |input| Input::Device(Box::new(input));
         let gang = |source, object: Option<_>| Input::Gang(source, object.map(Box::new));
         let input = match self.text("/kind") {
             "Pod" => Input::of_pod(read(object), &SchedulerNames::default()),
@@ -192,7 +193,10 @@ impl Thing {
             "PodDisruptionBudget" => Input::Budget(read(object)),
             "PersistentVolume" => stored(StorageInput::Volume(read(object))),
             "PersistentVolumeClaim" => stored(StorageInput::Claim(read(object))),
-            "ResourceClaim" => Input::ResourceClaim(read(object)),
+            "ResourceClaim" => device(DeviceInput::Claim(read(object))),
+            "DeviceClass" => device(DeviceInput::Class(read(object))),
+            "ResourceSlice" => device(DeviceInput::Slice(read(object.map(|it| &it["spec"])))),
+            "DeviceTaintRule" => device(DeviceInput::Rule("v1", read(object.map(|it| &it["spec"])))),
             "ResourceQuota" => Input::QuotaUse(false, read(object)),
             "Topology" => Input::Topology("kueue.x-k8s.io", read(object).map(pod_groups::levels)),
             "NativeGroup" => gang(GangSource::Native, read(object).map(pod_groups::native)),
@@ -208,6 +212,8 @@ impl Thing {
             "SparkApplication" => {
                 gang(GangSource::SparkApplication, read(object).map(workloads::spark_application))
             }
+            "CSIDriver" => stored(StorageInput::Driver(read(object.map(|it| &it["spec"])))),
+            "CSINode" => stored(StorageInput::Limits(read(object))),
             "StorageClass" => stored(StorageInput::Class(read(object))),
             _ => Input::Window(read(object).and_then(Window::read)),
         };

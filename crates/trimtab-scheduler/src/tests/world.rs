@@ -39,7 +39,7 @@ pub struct World {
     pub now: i64,
     pub pods: BTreeMap<String, Thing>,
     pub nodes: BTreeMap<String, Thing>,
-    others: BTreeMap<Key, Thing>,
+    pub others: BTreeMap<Key, Thing>,
     /// Every write that landed: what it did, and to which pod.
     pub log: Vec<(&'static str, String)>,
     pub warnings: Vec<&'static str>,
@@ -101,6 +101,12 @@ impl World {
             thing = thing
                 .with(&["metadata", "uid"], self.serial.to_string())
                 .with(&["metadata", "creationTimestamp"], self.timestamp());
+        }
+        if thing.text("/kind") == "Pod" && thing.text("/metadata/creationTimestamp").is_empty() {
+            thing = thing.with(&["metadata", "creationTimestamp"], self.timestamp());
+        } else if thing.text("/kind") == "ResourceClaim" {
+            self.serial += 1;
+            thing = thing.with(&["metadata", "resourceVersion"], self.serial.to_string());
         }
         self.unseen.push_back(thing.input(true));
         match thing.text("/kind") {
@@ -192,6 +198,12 @@ impl World {
     }
 
     fn deliver(&mut self, most: usize) {
+        // The watch of claims may lag behind the others, or lead them.
+        let is_device = |(_, input): &(Key, Input)| matches!(input, Input::Device(_));
+        if most < self.unseen.len() && self.unseen.iter().any(is_device) {
+            let lags = self.roll(2) == Some(0);
+            self.unseen.make_contiguous().sort_by_key(|it| is_device(it) == lags);
+        }
         for (key, input) in self.unseen.drain(..most.min(self.unseen.len())) {
             self.core.apply(key, input);
         }
@@ -247,19 +259,35 @@ impl World {
         }
         let is_open = self.pods.get(action.pod.key.name()).is_some_and(Thing::is_waiting);
         match self.roll(12) {
+            Some(0) if matches!(action.write, Write::PreBind { .. }) => {
+                Outcome::StepRefused(0, "refused".into())
+            }
             Some(0) if is_open => Outcome::Refused("refused".into()),
             Some(1) => Outcome::Unclear("lost on the way there".into()),
             roll => {
-                self.land(action);
-                if roll == Some(2) { Outcome::Unclear("lost on the way back".into()) } else { Outcome::Done }
+                let outcome = match (&action.write, self.subject(action)) {
+                    (Write::PreBind { steps, .. }, Some(pod)) => {
+                        (self.watcher)(self, action);
+                        self.take_steps(&pod, steps)
+                    }
+                    (_, pod) => {
+                        pod.into_iter().for_each(|it| self.land(action, it));
+                        Outcome::Done
+                    }
+                };
+                if roll == Some(2) { Outcome::Unclear("lost on the way back".into()) } else { outcome }
             }
         }
     }
 
-    fn land(&mut self, action: &Action) {
-        let found =
-            self.pods.get(action.pod.key.name()).filter(|it| it.text("/metadata/uid") == &*action.pod.uid);
-        let Some(pod) = found.cloned() else { return };
+    fn subject(&self, action: &Action) -> Option<Thing> {
+        self.pods
+            .get(action.pod.key.name())
+            .filter(|it| it.text("/metadata/uid") == &*action.pod.uid)
+            .cloned()
+    }
+
+    fn land(&mut self, action: &Action, pod: Thing) {
         let (now, mut subject) = (self.timestamp(), pod.name().to_owned());
         let (verb, changed) = match &action.write {
             Write::Bind { .. } if !pod.is_waiting() => return,
@@ -300,7 +328,8 @@ impl World {
             Write::Gang(GangWrite::Record(stage)) => {
                 ("record", Some(pod.condition(names::GANG_CONDITION, stage.reason(), "", &now)))
             }
-            Write::PreBind { .. } => panic!("this world has no volumes"),
+            Write::ReleaseClaim { claim, version, how } => return self.release(&pod, claim, version, *how),
+            Write::PreBind { .. } => return,
         };
         (self.watcher)(self, action);
         match changed {
@@ -311,7 +340,7 @@ impl World {
         self.count_write();
     }
 
-    fn count_write(&mut self) {
+    pub(super) fn count_write(&mut self) {
         self.kill_after = self.kill_after.map(|left| left.saturating_sub(1));
     }
 

@@ -83,6 +83,7 @@ impl Application {
             // The routes give plain numbers, and `2Gi` reads better than 2147483648.
             let amount = match resource {
                 APPLICATIONS => 1.into(),
+                _ if named.is_extended() => (*pod.resource.get(resource)?).into(),
                 _ => named.show((*pod.resource.get(named.configured_name())?).into()).parse().ok()?,
             };
             Some(PodUsage {

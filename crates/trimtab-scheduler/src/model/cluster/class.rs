@@ -1,11 +1,14 @@
 //! Waiting pods that are alike in all that decides where they fit, and the counts and pool that they share.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, hash::BuildHasher, sync::Arc};
 
-use super::{ClassId, Cluster, NodeId, Pool, PoolId, PoolKey, ShapeId, TermId};
+use foldhash::fast::FixedState;
+
+use super::{ClassId, Cluster, NodeId, Pool, PoolId, PoolKey, ShapeId, TermId, gpus};
 use crate::{
     amounts::Resource,
-    facts::{Demands, Footprint, Term, Text},
+    facts::{Demands, DeviceNeed, Footprint, Term, Text},
+    packing,
 };
 
 /// This many of the newest classes outlive their pods, so that a workload whose pods come one by one does not
@@ -15,6 +18,7 @@ const KEPT: usize = 32;
 /// The terms are in the order of those in its [`Demands`].
 pub struct Class {
     pool: PoolId,
+    pub gpu_shape: packing::Shape,
     pub affinity: Vec<TermId>,
     pub spread: Vec<TermId>,
     pub soft_spread: Vec<TermId>,
@@ -44,9 +48,13 @@ impl Cluster {
             return id;
         }
         let (demands, pool) = (&key.1, self.acquire_pool(shape, &key.1));
+        let selectors: Vec<_> = demands.devices.iter().flat_map(DeviceNeed::selectors).collect();
+        let reach = FixedState::default().hash_one((&self.pools[pool].key, selectors));
+        let gpu_shape = gpus::shape(&self.footprint(shape).request, reach);
         let mut acquire = |term: &Term| self.topology.acquire_term(term, &self.nodes);
         let class = Class {
             pool,
+            gpu_shape,
             affinity: demands.affinity.iter().map(&mut acquire).collect(),
             spread: demands.spread.iter().map(|it| acquire(&it.term)).collect(),
             soft_spread: demands.soft_spread.iter().map(&mut acquire).collect(),
@@ -83,7 +91,7 @@ impl Cluster {
 
     pub fn release_class(&mut self, id: ClassId) {
         let Some(slot) = self.classes.release(id) else { return };
-        let Class { pool, affinity, spread, soft_spread, preferences } = slot.value;
+        let Class { pool, affinity, spread, soft_spread, preferences, .. } = slot.value;
         self.pools.release(pool);
         for term in [affinity, spread, soft_spread, preferences].concat() {
             self.topology.release_term(term);

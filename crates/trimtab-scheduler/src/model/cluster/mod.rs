@@ -2,6 +2,7 @@
 
 mod class;
 mod domains;
+mod gpus;
 mod pool;
 mod ranking;
 mod usage;
@@ -18,6 +19,7 @@ pub use self::{
 };
 use self::{
     domains::{Tally, Topology},
+    gpus::Gpus,
     pool::{Pool, PoolKey},
     ranking::{DEVICES, Ranked, Ranking, Room},
     usage::Unstated,
@@ -40,6 +42,8 @@ pub struct Cluster {
     pub by_name: BTreeMap<Text, NodeId>,
     /// What the nodes have in all.
     pub capacity: Amounts,
+    /// How much less that is than the sum over the nodes, since several reach the same devices.
+    pub overlap: Amounts,
     /// The sum of what is free on each node.
     pub free: Amounts,
     /// What has happened that could help a waiting pod. Its reader takes it.
@@ -49,6 +53,7 @@ pub struct Cluster {
     classes: Interner<ClassId, (ShapeId, Demands), Class>,
     recent_classes: VecDeque<ClassId>,
     ranking: Ranking,
+    gpus: Gpus,
     /// The extended resources whose room the ranking knows: the first that nodes have and pods request.
     ranked_devices: Vec<Resource>,
     order: NodeOrder,
@@ -78,6 +83,10 @@ pub struct Node {
     pub used: Amounts,
     /// The part of `used` that we can never free.
     pub fixed: Amounts,
+    /// The part of its allocatable resources that is devices in slices.
+    claimable: Amounts,
+    /// The resource that counts its GPUs.
+    pub gpus: Option<Resource>,
     pub window: Option<Window>,
     pub borrowed: i64,
     unstated: Unstated,
@@ -92,6 +101,16 @@ pub struct Resident {
 }
 
 impl Node {
+    pub fn has_plugin_for(&self, resource: &Resource) -> bool {
+        self.facts.as_ref().is_some_and(|it| it.allocatable.get(resource) > self.claimable.get(resource))
+    }
+
+    /// Adds its devices to what the node's object says. Where that has the same resource, a plug-in serves it instead.
+    pub fn add_claimable(&mut self, facts: &mut NodeFacts) {
+        self.claimable.retain_others(|it| facts.allocatable.get(it) == 0);
+        facts.allocatable += &self.claimable;
+    }
+
     pub fn lendable(&self) -> i64 {
         self.window.as_ref().map_or(0, |window| window.cpus.saturating_sub(self.borrowed))
     }
@@ -145,7 +164,7 @@ impl Cluster {
 
     /// Has the ranking know the room of a resource, if it is a device and there is a place for one more.
     fn rank_by(&mut self, resource: &Resource) {
-        let is_device = resource.name().contains('/') && self.capacity.get(resource) > 0;
+        let is_device = resource.is_extended() && self.capacity.get(resource) > 0;
         if is_device && self.ranked_devices.len() < DEVICES && !self.ranked_devices.contains(resource) {
             self.ranked_devices.push(resource.clone());
             self.rank_all();
@@ -187,7 +206,14 @@ impl Cluster {
         if let Some(new) = &facts {
             self.capacity += &new.allocatable;
         }
-        self.edit(id, |node| node.facts = facts);
+        let gpus = facts.as_ref().and_then(|it| gpus::among(&it.allocatable)).map(|(it, _)| it.clone());
+        self.gpus.nodes =
+            self.gpus.nodes + usize::from(gpus.is_some()) - usize::from(self.nodes[id].gpus.is_some());
+        if gpus.is_some() || self.nodes[id].gpus.is_some() {
+            self.gpus.outdate(id);
+            self.gpus.outdate_reaches();
+        }
+        self.edit(id, |node| (node.facts, node.gpus) = (facts, gpus));
         let node = &self.nodes[id];
         self.topology.count_node(id, node, 1);
         for (_, pool) in self.pools.iter_mut() {
@@ -195,6 +221,28 @@ impl Cluster {
         }
         self.changes.everything = true;
         true
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_claimable(&mut self, id: NodeId, claimable: Amounts) -> bool {
+        let node = &mut self.nodes[id];
+        self.gpus.outdate(id);
+        let Some(mut facts) = node.facts.as_ref().filter(|_| node.claimable != claimable).cloned() else {
+            return false;
+        };
+        facts.allocatable -= &std::mem::replace(&mut node.claimable, claimable);
+        node.add_claimable(&mut facts);
+        self.set_node(id, Some(facts))
+    }
+
+    /// `devices` is all that slices list, or `None` if each is on one node.
+    pub fn count_shared_devices_once(&mut self, devices: Option<&Amounts>) {
+        self.capacity += &std::mem::take(&mut self.overlap);
+        let Some(devices) = devices else { return };
+        let mut summed = Amounts::default();
+        self.nodes.values().filter(|it| it.facts.is_some()).for_each(|it| summed += &it.claimable);
+        self.overlap = summed.beyond(devices);
+        self.capacity -= &self.overlap;
     }
 
     pub fn set_window(&mut self, id: NodeId, window: Option<Window>) {
@@ -221,7 +269,14 @@ impl Cluster {
         let Some(NodeFacts { allocatable, .. }) = &node.facts else { return };
         let utilisation = usage::utilisation(allocatable, &node.used, node.unstated, &self.weights);
         let room = room(&self.ranked_devices, node.lendable(), |it| allocatable.get(it) - node.used.get(it));
-        node.score = if self.order == NodeOrder::Fair { utilisation } else { -utilisation };
+        node.score = match (self.order, &node.gpus) {
+            (NodeOrder::Unstated, Some(_)) => i64::MAX - utilisation.clamp(0, i64::MAX / 2),
+            (NodeOrder::Unstated | NodeOrder::Fair, _) => utilisation,
+            (NodeOrder::BinPacking, _) => -utilisation,
+        };
+        if node.gpus.is_some() {
+            self.gpus.outdate(id);
+        }
         self.ranking.insert(Ranked { score: node.score, name: node.name.clone(), node: id, room });
     }
 

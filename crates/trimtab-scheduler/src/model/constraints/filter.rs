@@ -1,14 +1,16 @@
 //! All constraints, prepared for one class of pod: which nodes fit, which is best, and why none does.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cell::RefMut, cmp::Reverse, collections::BTreeMap};
 
 use super::{
-    ClassId, Cluster, Constraints, Contender, Misfit, NodeId, NodeSet, Prepared, Scope, Subject, Target,
+    ClassId, Cluster, Constraints, Contender, Misfit, NodeId, NodeSet, Placing, Prepared, Scope, Subject,
+    Target,
 };
 use crate::{
     action::PreBindStep,
     amounts::Amounts,
-    facts::Text,
+    model::Id,
+    packing::Packer,
     time::Time,
     wait_reason::{Misfits, WaitReason},
 };
@@ -59,11 +61,12 @@ impl<'a> Filter<'a> {
     /// `None` for a node that has been deleted.
     fn target(&self, id: NodeId) -> Option<Target<'a>> {
         let node = self.pod.cluster.nodes.get(id)?;
-        Some(Target { id, node, facts: node.facts.as_ref()?, used: &node.used })
+        Some(Target { id, node, facts: node.facts.as_ref()?, used: &node.used, ignores_room: false })
     }
 
     fn check(&self, node: &Target<'_>, skipped: &[Scope]) -> Result<(), Misfit> {
-        self.constraints.check(&self.pod, &self.prepared, node, skipped)
+        let node = Target { ignores_room: skipped.contains(&Scope::Room), ..*node };
+        self.constraints.check(&self.pod, &self.prepared, &node, skipped)
     }
 
     pub fn fits(&self, id: NodeId) -> bool {
@@ -114,14 +117,47 @@ impl<'a> Filter<'a> {
         self.pod.contender.end.is_some() && self.target(id).is_some_and(is_reserved)
     }
 
-    /// The writes that must come before the pod with this uid is bound to a node that it fits.
-    pub fn pre_bind(&self, id: NodeId, uid: &Text) -> Vec<PreBindStep> {
-        self.target(id).map(|node| self.constraints.pre_bind(&self.prepared, &node, uid)).unwrap_or_default()
+    /// The writes that must come before one of its pods is bound to a node that it fits.
+    pub fn pre_bind(&self, id: NodeId, pod: Placing<'_>) -> Option<Vec<PreBindStep>> {
+        let shape = self.pod.class.gpu_shape;
+        let level = (shape.share < 1000).then(|| self.packer()?.level(id.index(), shape)).flatten();
+        self.constraints.pre_bind(
+            &self.prepared,
+            &self.target(id)?,
+            &Placing { level: level.map(Into::into), ..pod },
+        )
     }
 
-    /// The best node that fits: by the node's labels and taints, then by other pods, then by utilisation.
+    pub fn has_claims(&self) -> bool {
+        !self.pod.demands.devices.is_empty()
+    }
+
+    fn packer(&self) -> Option<RefMut<'a, Packer>> {
+        self.pod.cluster.packer(|node, resource| self.constraints.devices.levels(node, resource))
+    }
+
+    /// Has the packing of GPUs learn that such a pod has arrived.
+    pub fn note_arrival(&self) {
+        let selects_devices = self.pod.demands.devices.iter().any(|it| it.selectors().next().is_some());
+        let allows =
+            |id| self.pod.cluster.pool(self.pod.class).contains(id) && (!selects_devices || self.reaches(id));
+        if let Some(mut packer) = self.packer() {
+            packer.observe(self.pod.class.gpu_shape, |index| allows(NodeId::new(index)));
+        }
+    }
+
+    /// The best node that fits: by the node's labels and taints, then by the alternatives that its claims get, then by
+    /// other pods, and then by utilisation or the packing of GPUs.
     pub fn best(&self) -> Option<NodeId> {
-        self.pod.cluster.pool(self.pod.class).tiers().find_map(|tier| self.best_of(tier))
+        let claims = &self.prepared.devices;
+        let best_with = |tier, last| {
+            claims.last_alternative.set(Some(last));
+            let best = self.best_of(tier);
+            claims.last_alternative.take();
+            best
+        };
+        let mut tiers = self.pod.cluster.pool(self.pod.class).tiers();
+        tiers.find_map(|tier| (0..claims.alternatives()).find_map(|last| best_with(tier, last)))
     }
 
     /// The same, without regard to its preferences among other pods.
@@ -131,25 +167,49 @@ impl<'a> Filter<'a> {
     }
 
     fn best_of(&self, tier: &NodeSet) -> Option<NodeId> {
-        let (Subject { cluster, request, loan, .. }, fits) = (&self.pod, |node: &NodeId| self.fits(*node));
-        let rank =
-            |id: &NodeId| (Reverse(self.preference(*id)), cluster.nodes[*id].score, &cluster.nodes[*id].name);
+        let (cluster, shape) = (self.pod.cluster, self.pod.class.gpu_shape);
+        let packed = || {
+            let mut packer = self.packer().filter(|_| tier.count > 1 && self.pod.loan.is_none())?;
+            self.best_in_order(packer.rank(shape).map(NodeId::new).filter(|it| tier.contains(*it)))
+        };
+        if shape.gpus > 0 {
+            return packed().or_else(|| self.best_ranked(tier));
+        }
+        // Nodes with GPUs are ranked last, so it gets one only if it must, or prefers the pods there.
+        let ranked = self.best_ranked(tier)?;
+        let as_good = |it: &NodeId| self.preference(*it) >= self.preference(ranked);
+        Some(cluster.nodes[ranked].gpus.as_ref().and_then(|_| packed()).filter(as_good).unwrap_or(ranked))
+    }
+
+    fn best_ranked(&self, tier: &NodeSet) -> Option<NodeId> {
+        let Subject { cluster, request, loan, .. } = &self.pod;
         if tier.count <= FEW {
-            return tier.iter().filter(fits).min_by_key(rank);
+            let rank = |id: &NodeId| {
+                (Reverse(self.preference(*id)), cluster.nodes[*id].score, &cluster.nodes[*id].name)
+            };
+            return tier.iter().filter(|it| self.fits(*it)).min_by_key(rank);
         }
-        let ranked =
-            || cluster.with_room(request, loan.map_or(0, |(cpus, _)| cpus)).filter(|it| tier.contains(*it));
-        let (mut best, ideal) = (None, self.highest_preference());
-        for node in ranked().filter(fits).take(SAMPLE) {
-            if self.preference(node) >= ideal {
-                return Some(node);
+        self.best_in_order(
+            cluster.with_room(request, loan.map_or(0, |(cpus, _)| cpus)).filter(|it| tier.contains(*it)),
+        )
+    }
+
+    /// The first of those that fit and that it likes best among other pods.
+    fn best_in_order(&self, nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+        let (ideal, mut best, mut seen) = (self.highest_preference(), None::<(i64, NodeId)>, 0);
+        for node in nodes {
+            // The few nodes beside a pod that it wants to be near may be anywhere in the order.
+            if (seen >= SAMPLE && self.preference(node) <= 0) || !self.fits(node) {
+                continue;
             }
-            best = best.into_iter().chain([node]).min_by_key(rank);
+            let preference = self.preference(node);
+            best = best.filter(|(most, _)| *most >= preference).or(Some((preference, node)));
+            seen += 1;
+            if preference >= ideal || seen == if ideal > 0 { 2 * SAMPLE } else { SAMPLE } {
+                break;
+            }
         }
-        // The few nodes beside a pod that it wants to be near may be anywhere in the ranking.
-        let beside =
-            (ideal > 0).then(|| ranked().filter(|node| self.preference(*node) > 0).filter(fits).take(SAMPLE));
-        best.into_iter().chain(beside.into_iter().flatten()).min_by_key(rank)
+        best.map(|(_, node)| node)
     }
 
     /// The score for the pods around a node. A term that attracts counts once, and one that repels for each pod.

@@ -4,6 +4,7 @@ mod affinity;
 mod by_node;
 mod devices;
 mod disks;
+mod features;
 mod filter;
 mod loans;
 mod node_selection;
@@ -18,6 +19,7 @@ use std::fmt;
 
 use self::by_node::ByNode;
 pub use self::{
+    devices::Claim,
     filter::Filter,
     nominations::Nominee,
     reservations::{Contender, Holder, Reservation, Right},
@@ -29,8 +31,8 @@ use super::{
 };
 use crate::{
     action::PreBindStep,
-    amounts::{Amounts, Resource},
-    facts::{Demands, Footprint, NodeFacts, Text},
+    amounts::{Amount, Amounts, Resource},
+    facts::{Demands, Footprint, NodeFacts, PodClaim, Text},
     time::Time,
     wait_reason::WaitReason,
     work,
@@ -83,10 +85,10 @@ macro_rules! constraints {
                 Ok(())
             }
 
-            fn pre_bind(&self, prepared: &Prepared<'_>, node: &Target<'_>, uid: &Text) -> Vec<PreBindStep> {
+            fn pre_bind(&self, prepared: &Prepared<'_>, node: &Target<'_>, pod: &Placing<'_>) -> Option<Vec<PreBindStep>> {
                 let mut steps = Vec::new();
-                $(steps.extend(self.$name.pre_bind(&prepared.$name, node, uid));)*
-                steps
+                $(steps.extend(self.$name.pre_bind(&prepared.$name, node, pod)?);)*
+                Some(steps)
             }
 
             pub fn reserve(&mut self, what: Reserved<'_>) {
@@ -103,6 +105,7 @@ macro_rules! constraints {
 // They are checked in this order, and a node is reported under the first that it fails.
 constraints! {
     node_selection: NodeSelection,
+    features: Features,
     resources: Resources,
     reservations: Reservations,
     loans: Loans,
@@ -134,9 +137,14 @@ trait Constraint: Default {
         node: &Target<'_>,
     ) -> Result<(), Self::Misfit>;
 
-    /// The writes that must come before the pod with this uid is bound to a node that it fits.
-    fn pre_bind(&self, _prepared: &Self::Prepared<'_>, _node: &Target<'_>, _uid: &Text) -> Vec<PreBindStep> {
-        Vec::new()
+    /// The writes that must come before the pod is bound to a node that it fits. `None` if they cannot be found.
+    fn pre_bind(
+        &self,
+        _prepared: &Self::Prepared<'_>,
+        _node: &Target<'_>,
+        _pod: &Placing<'_>,
+    ) -> Option<Vec<PreBindStep>> {
+        Some(Vec::new())
     }
 
     /// Counts something as taken, until it is released.
@@ -184,6 +192,18 @@ struct Target<'a> {
     node: &'a Node,
     facts: &'a NodeFacts,
     used: &'a Amounts,
+    /// Whether the checks of [`Scope::Room`] are skipped.
+    ignores_room: bool,
+}
+
+/// One pod of the class, which is getting a node.
+pub struct Placing<'a> {
+    pub uid: &'a Text,
+    pub claims: &'a [PodClaim],
+    pub footprint: &'a Footprint,
+    pub now: Time,
+    /// The free thousandths of the GPU on which a fraction wastes least.
+    pub level: Option<Amount>,
 }
 
 impl<'a> Subject<'a> {

@@ -152,7 +152,7 @@ impl Clearing<'_> {
                 }
             }
             if let Some(&(node, _)) = open.last() {
-                let assignment = Assignment::now(txn, &filter, *pod, node);
+                let assignment = Assignment::now(txn, &filter, *pod, node)?;
                 assignment.try_in(txn);
                 found.push(assignment);
                 pods = rest;

@@ -1,6 +1,9 @@
 //! Placing a short pod on idle CPUs that a node lends.
 
-use super::{Assignment, Candidate, Group, Plan, Right, Start, State, place::check_queues};
+use super::{
+    Assignment, Candidate, Group, Plan, Right, Start, State,
+    place::{check_queues, total_with_devices},
+};
 use crate::facts::Footprint;
 
 /// Borrows as many CPUs as any node can lend.
@@ -15,10 +18,14 @@ pub fn plan(state: &State, pod: Candidate) -> Option<Plan> {
         let filter =
             state.filter_for(pod, Right::None).ok()?.borrowing(&request, cpus, state.now + borrowing.runtime);
         let node = filter.best()?;
-        let steps = filter.pre_bind(node, &state.pods[pod.pod].uid);
         let loan = borrowing.loan(cpus, cut, state.cluster.nodes[node].window.as_ref()?);
         let lowered = Footprint { request: request.clone(), borrowed: cpus, ..Footprint::clone(footprint) };
-        let start = Start::Now { steps, loan: Some(Box::new((loan, lowered))) };
-        Some(Assignment { pod, node, start, is_backfill: filter.is_backfill(node) }.into())
+        let start = Start::Now { loan: Some(Box::new((loan, lowered))) };
+        let plan = Plan::from(Assignment { start, ..Assignment::now(state, &filter, pod, node)? });
+        if let Some(mut total) = total_with_devices(state, Group::lone(&pod), &plan.assignments) {
+            total.cpu -= cut;
+            check_queues(state, Group::lone(&pod), &total, Right::None, |_, _| false).ok()?;
+        }
+        Some(plan)
     })
 }

@@ -51,13 +51,14 @@ pub struct Assignment {
     pub pod: Candidate,
     pub node: NodeId,
     pub start: Start,
+    pub steps: Vec<PreBindStep>,
     /// Whether it takes reserved room, because it ends in time.
     pub is_backfill: bool,
 }
 
 pub enum Start {
     /// The pod fits the node now. A loan comes with the pod's lowered footprint.
-    Now { steps: Vec<PreBindStep>, loan: Option<Box<(Loan, Footprint)>> },
+    Now { loan: Option<Box<(Loan, Footprint)>> },
     /// The pod fits once these have left. With `nominate`, its status names the node meanwhile.
     After { leavers: Vec<PodId>, nominate: bool },
     /// The pod fits once those have left that another member of its gang waits for.
@@ -65,19 +66,14 @@ pub enum Start {
 }
 
 impl Assignment {
-    pub fn new(pod: Candidate, node: NodeId, start: Start) -> Self {
-        Self { pod, node, start, is_backfill: false }
-    }
-
     /// On a node that the pod fits now.
-    fn now(state: &State, filter: &Filter<'_>, pod: Candidate, node: NodeId) -> Self {
-        let start = Start::Now { steps: filter.pre_bind(node, &state.pods[pod.pod].uid), loan: None };
-        Self { pod, node, start, is_backfill: filter.is_backfill(node) }
+    pub fn now(state: &State, filter: &Filter<'_>, pod: Candidate, node: NodeId) -> Option<Self> {
+        let (start, steps) = (Start::Now { loan: None }, state.pre_bind(filter, pod.pod, node)?);
+        Some(Self { pod, node, start, steps, is_backfill: filter.is_backfill(node) })
     }
 
     fn try_in(&self, txn: &mut Txn<'_>) {
-        let steps = if let Start::Now { steps, .. } = &self.start { steps.clone() } else { Vec::new() };
-        txn.place(self.pod.pod, self.node, steps);
+        txn.place(self.pod.pod, self.node, self.steps.clone());
     }
 }
 

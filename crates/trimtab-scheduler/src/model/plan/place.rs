@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+use trimtab::Key;
+
 pub use super::topology::is_confined;
 use super::{
     Assignment, Candidate, Exceeded, Group, NodeId, Plan, QueueId, Right, State, Txn,
     topology::{self, Set},
 };
 use crate::{
+    action::PreBindStep,
     amounts::{Amounts, Resource},
     facts::Text,
     wait_reason::WaitReason,
@@ -62,10 +66,25 @@ fn plan_with(txn: &mut Txn<'_>, group: Group<'_>, right: Right) -> Result<Plan, 
     let nominated =
         promised_nodes(txn, group).and_then(|it| Search::new(right, Some(&it)).arrange(txn, group).ok());
     let mut assignments = nominated.map_or_else(|| Search::new(right, None).arrange(txn, group), Ok)?;
+    if let Some(total) = total_with_devices(txn, group, &assignments) {
+        check_queues(txn, group, &total, right, |_, _| false)?;
+    }
     for it in &mut assignments {
         it.is_backfill |= is_backfill;
     }
     Ok(Plan { assignments, jointly: group.whole, ..Plan::default() })
+}
+
+/// What the group requests with the devices that it would get, if that is more than its claims were estimated at.
+pub fn total_with_devices(state: &State, group: Group<'_>, assignments: &[Assignment]) -> Option<Amounts> {
+    let is_unpaid = |key: &Key| state.constraints.devices.claims.get(key).is_none_or(|it| it.payer.is_none());
+    let steps = assignments.iter().flat_map(|it| &it.steps).filter_map(PreBindStep::claim);
+    let mut more = Amounts::default();
+    steps.unique_by(|it| &it.claim).filter(|it| is_unpaid(&it.claim)).for_each(|it| more += &it.charge);
+    assignments.iter().for_each(|it| more -= &state.footprint(it.pod.pod).claimed);
+    let mut total = Some(more.beyond(&Amounts::default())).filter(|it| it.count() > 0)?;
+    total += &group.request(state);
+    Some(total)
 }
 
 /// The nodes that an earlier leader cleared for the group.
@@ -131,7 +150,7 @@ impl<'a> Search<'a> {
                 && txn.evicted().is_empty()
                 && txn.backlog.unschedulable.contains(&pod.class);
             let filter = (!is_hopeless).then(|| txn.filter_for(pod, self.right).ok()).flatten();
-            let assignment = filter.and_then(|it| Some(Assignment::now(txn, &it, pod, it.best()?)));
+            let assignment = filter.and_then(|it| Assignment::now(txn, &it, pod, it.best()?));
             return assignment.map(|it| vec![it]).ok_or(Obstacle::Nodes);
         }
         let (start, mut sets) = (txn.mark(), topology::sets(txn, group));
@@ -254,6 +273,6 @@ impl<'a> Search<'a> {
             None if self.meter.is_exhausted() => filter.first()?,
             None => filter.best()?,
         };
-        Some(Assignment::now(state, &filter, pod, node))
+        Assignment::now(state, &filter, pod, node)
     }
 }

@@ -27,7 +27,7 @@ struct Preemption<'a> {
 
 pub fn plan(mut txn: Txn<'_>, group: Group<'_>, grounds: Grounds) -> Option<Plan> {
     let (victims, right) = (Victims::of(&txn, group, grounds), grounds.right(&txn, group));
-    let preemption = Preemption { group, total: group.request(&txn).into_owned(), right };
+    let mut preemption = Preemption { group, total: group.request(&txn).into_owned(), right };
     victims.could_free(&txn, &preemption.total).then_some(())?;
     // Evictions make room under a queue's maximum, and never under a user's or a group's limit.
     txn.queues.check_with(group.app(), &preemption.total, |_, _| true).ok()?;
@@ -37,6 +37,9 @@ pub fn plan(mut txn: Txn<'_>, group: Group<'_>, grounds: Grounds) -> Option<Plan
         assignments.extend(clearing.best_domain(&mut txn, &set)?);
     }
     txn.unplace_to(Mark::default());
+    if let Some(total) = place::total_with_devices(&txn, group, &assignments) {
+        preemption.total = total;
+    }
     preemption.clear_queues(&mut txn, &clearing)?;
     preemption.spare(&mut txn, &mut assignments);
 
@@ -109,6 +112,11 @@ impl Preemption<'_> {
             let may_fit = is_valid(txn) && self.check_queues(txn).is_ok();
             let found =
                 may_fit.then(|| Search::new(self.right, within).arrange(txn, self.group).ok()).flatten();
+            // Other devices may count for more than the queues were cleared for.
+            let is_paid = |it: &Vec<_>| {
+                place::total_with_devices(txn, self.group, it).is_none_or(|it| it.is_within(&self.total))
+            };
+            let found = found.filter(is_paid);
             if found.is_none() {
                 txn.evict_all(pods);
             }

@@ -59,7 +59,7 @@ impl Shares {
 }
 
 fn whole_units(resource: &Resource, amount: Amount) -> f64 {
-    amount as f64 / if *resource == Resource::Cpu { 1000.0 } else { 1.0 }
+    amount as f64 / resource.unit() as f64
 }
 
 fn add(sum: &mut Seconds, resource: &Text, seconds: f64) {

@@ -95,6 +95,7 @@ impl State {
                 node.free().for_each(|(resource, amount)| free.add(resource, amount));
             }
         }
+        capacity -= &self.cluster.overlap;
         agree(|| "the cluster".into(), &[&self.cluster.capacity, &self.cluster.free], &[&capacity, &free])
     }
 }

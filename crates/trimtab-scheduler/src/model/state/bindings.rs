@@ -33,10 +33,18 @@ pub enum Progress {
     },
     /// Another member of its gang waits for pods to leave.
     Following,
+    /// The pods have left, and their claims still have its devices.
+    Freeing {
+        until: Time,
+    },
     PreBinding,
     /// Nothing is left but the binding, for which it waits for the others that were placed with it.
     Ready,
     OnVolume {
+        claim: Key,
+        until: Time,
+    },
+    OnDevice {
         claim: Key,
         until: Time,
     },
@@ -55,9 +63,24 @@ impl Placement {
 }
 
 impl Progress {
+    /// When a pod stops waiting for a claim.
+    pub fn deadline(&mut self) -> Option<&mut Time> {
+        match self {
+            Self::Freeing { until } | Self::OnVolume { until, .. } | Self::OnDevice { until, .. } => {
+                Some(until)
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn reason(&self, node: &Text) -> Option<Arc<WaitReason>> {
         Some(Arc::new(match self {
-            Self::Clearing { .. } | Self::Following => WaitReason::NodeClearing { node: node.clone() },
+            Self::Clearing { .. } | Self::Following | Self::Freeing { .. } => {
+                WaitReason::NodeClearing { node: node.clone() }
+            }
+            Self::OnDevice { claim, .. } => {
+                WaitReason::DeviceBinding { claim: claim.name().into(), node: node.clone() }
+            }
             Self::OnVolume { claim, .. } => {
                 WaitReason::VolumeBinding { claim: claim.name().into(), node: node.clone() }
             }
@@ -90,7 +113,8 @@ pub struct Bindings {
     awaited: BTreeSet<(PodId, PodId)>,
     /// The pods whose nodes have been cleared.
     pub cleared: BTreeSet<PodId>,
-    pub on_volumes: BTreeSet<PodId>,
+    /// The pods that wait for a change to a volume claim or a resource claim.
+    pub on_claims: BTreeSet<PodId>,
     failures: HashMap<Key, Failures>,
 }
 
@@ -113,7 +137,7 @@ impl Bindings {
             }
         }
         self.cleared.remove(&pod);
-        self.on_volumes.remove(&pod);
+        self.on_claims.remove(&pod);
     }
 
     /// Removes and returns one of the pods that wait for `gone`.

@@ -6,6 +6,7 @@ mod apps;
 mod audit;
 mod backlog;
 mod bindings;
+mod claims;
 mod declarations;
 mod excluded;
 mod gangs;
@@ -23,8 +24,8 @@ use foldhash::HashMap;
 use trimtab::Key;
 
 use self::{
-    backlog::Backlog, bindings::Bindings, declarations::Declarations, gangs::Gangs, line::Line,
-    outbox::Outbox, pods::Pods, quotas::Quotas, timers::Timers,
+    backlog::Backlog, bindings::Bindings, claims::Outdated, declarations::Declarations, gangs::Gangs,
+    line::Line, outbox::Outbox, pods::Pods, quotas::Quotas, timers::Timers,
 };
 pub use self::{
     backlog::Candidate,
@@ -40,13 +41,14 @@ pub use self::{
 };
 use super::{
     cluster::{Changes, Cluster, Resident},
-    constraints::{Constraints, Contender, Filter, Holder, Reservation, Reserved, Right},
+    constraints::{Constraints, Contender, Filter, Holder, Placing, Reservation, Reserved, Right},
     counts::Counts,
     history::{Allocation, Change, History},
     ids::{AppId, BucketId, ClassId, GangId, Id, NodeId, PodId, QueueId, ROOT, ShapeId, Table, TermId},
     queues::{AppState, Charge, Queues, Turn, Usage},
 };
 use crate::{
+    action::PreBindStep,
     amounts::Bounds,
     config::Config,
     facts::{BudgetFacts, Footprint, NamespaceFacts, PriorityFacts, ResizeHolds, Text},
@@ -75,10 +77,11 @@ pub struct State {
     pub gangs: Gangs,
     pub line: Line,
     pub quotas: Quotas,
+    pub outdated: Outdated,
 }
 
 sizes!(State: excluded, policies.namespaces, policies.budgets, policies.topologies, timers;
-    gangs, line, quotas, constraints.reservations,
+    gangs, line, quotas, outdated, constraints.reservations, constraints.devices,
     cluster, constraints.nominations.pods, constraints.loans.windows, queues, queues.tenants, pods, backlog, bindings,
     resizes, declarations, history, outbox);
 
@@ -110,6 +113,16 @@ impl State {
             &self.constraints,
             class,
             Contender { right: Right::All, ..self.contender_of(class) },
+        )
+    }
+
+    /// The writes that must come before a pod is bound to a node that passes its filter.
+    pub fn pre_bind(&self, filter: &Filter<'_>, id: PodId, node: NodeId) -> Option<Vec<PreBindStep>> {
+        let Pod { uid, claims, .. } = &self.pods[id];
+        let claims = if filter.has_claims() { &claims[..] } else { &[] };
+        filter.pre_bind(
+            node,
+            Placing { uid, claims, footprint: self.footprint(id), now: self.now, level: None },
         )
     }
 

@@ -10,7 +10,7 @@ use trimtab::Key;
 use super::{AppId, BucketId, Change, NodeId, Placement, PodId, Seat, ShapeId, Table};
 use crate::{
     action::PodRef,
-    facts::{Footprint, Lifetime, Role, Text},
+    facts::{Footprint, Lifetime, PodClaim, Role, Text},
     time::Time,
 };
 
@@ -19,6 +19,7 @@ pub struct Pod {
     pub uid: Text,
     pub shape: ShapeId,
     pub stage: Stage,
+    pub claims: Box<[PodClaim]>,
     /// `None` for another scheduler's pod.
     pub member: Option<Member>,
 }

@@ -15,6 +15,7 @@ pub enum Timer {
     Placement(PodId),
     Excluded(Key),
     Resize(Key),
+    Claim(Key),
     App(AppId),
     Gang(GangId),
     /// The same, for a dialect that cancels its timer.

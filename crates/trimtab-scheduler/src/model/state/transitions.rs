@@ -7,6 +7,7 @@ use super::{
     Placement, Pod, PodId, Progress, Reserved, Resident, Seat, Stage, State, Waiter,
 };
 use crate::{
+    action::PreBindStep,
     facts::{BindState, Demands, Footprint, Loan, PodFacts, Text},
     time::Time,
     work,
@@ -15,7 +16,7 @@ use crate::{
 impl State {
     /// Adds a pod that is bound, or that has an application.
     pub fn insert(&mut self, facts: PodFacts, app: Option<AppId>, seat: Option<Seat>) -> PodId {
-        let PodFacts { key, uid, footprint, bind_state, submission, .. } = facts;
+        let PodFacts { key, uid, footprint, mut bind_state, claims, submission, .. } = facts;
         work::spend(work::POD);
         // A pod that was promised room before we started has done its waiting.
         let nominated = match &bind_state {
@@ -45,7 +46,8 @@ impl State {
             ending: Change::Released,
         });
         let shape = self.cluster.acquire_shape(footprint);
-        let id = self.pods.insert(Pod { key, uid, shape, stage: Stage::Detached, member });
+        let id = self.pods.insert(Pod { key, uid, shape, stage: Stage::Detached, claims, member });
+        self.add_claims(id, &mut bind_state);
         self.backlog.nominated.extend(nominated.map(|node| (id, node)));
         if let Some(app) = app.map(|app| &mut self.queues.apps[app]) {
             app.pods.insert(id);
@@ -58,7 +60,12 @@ impl State {
         if let BindState::Bound { node, since } = &bind_state {
             self.record_allocation(id, Some(Allocation { at: *since, node: node.clone() }), Change::Released);
             if let Some(Member { app, lifetime, .. }) = self.pods[id].member {
-                self.queues.accrue_since(app, &self.cluster.footprint(shape).request, *since, self.now);
+                self.queues.accrue_since(
+                    app,
+                    &self.cluster.footprint(self.pods[id].shape).request,
+                    *since,
+                    self.now,
+                );
                 self.line.set_promise(id, lifetime.deadline(*since).filter(|_| marks.is_backfill));
             }
         } else {
@@ -81,6 +88,7 @@ impl State {
         }
         self.unseat(id);
         self.detach(id);
+        self.enlist(id, false);
         self.line.set_promise(id, None);
         let pod = self.pods.remove(id);
         self.cluster.release_shape(pod.shape);
@@ -225,7 +233,7 @@ impl State {
     }
 
     /// Replaces the shape of a pod that is counted nowhere, and releases the old one.
-    fn set_footprint(&mut self, id: PodId, footprint: Footprint) {
+    pub(super) fn set_footprint(&mut self, id: PodId, footprint: Footprint) {
         let old = std::mem::replace(&mut self.pods[id].shape, self.cluster.acquire_shape(footprint));
         self.cluster.release_shape(old);
     }
@@ -233,6 +241,7 @@ impl State {
     /// Adds a pod that has a node to that node's and its queue's usage, or with `false` removes it.
     fn count(&mut self, id: PodId, is_arriving: bool) {
         let Some(node) = self.pods[id].node() else { return };
+        self.outdate_claims_of(id);
         let member = self.pods[id].member.as_ref().map(|it| (it.app, it.priority));
         member.inspect(|(app, _)| self.queues.apps[*app].accrue(self.now));
         self.count_on_node(id, node, is_arriving);
@@ -291,6 +300,9 @@ impl State {
         entry.pods.insert((created, key.clone()), id);
         self.pods[id].stage = Stage::Waiting(bucket);
         self.charge_pending(app, class, true);
+        if let Some(filter) = self.cluster.packs_gpus().then(|| self.filter(class).ok()).flatten() {
+            filter.note_arrival();
+        }
         if stays_parked {
             self.outbox.note_waiting(key);
         } else {
@@ -321,7 +333,8 @@ impl State {
     fn end_placement(&mut self, id: PodId, placement: &Placement) {
         self.bindings.end(id, placement);
         self.constraints.release(Reserved::Steps(&placement.steps));
-        self.cluster.changes.claims |= !placement.steps.is_empty();
+        let is_kept = |step: &PreBindStep| step.is_for_devices() && self.pods[id].is_bound();
+        self.cluster.changes.claims |= !placement.steps.iter().all(is_kept);
         self.cluster.release_class(placement.class);
     }
 

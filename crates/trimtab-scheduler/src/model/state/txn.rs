@@ -3,7 +3,7 @@
 use derive_more::Deref;
 use foldhash::HashSet;
 
-use super::{Changes, NodeId, PodId, Reserved, State, gangs::Standing};
+use super::{Changes, NodeId, Pod, PodId, Reserved, State, gangs::Standing};
 use crate::action::PreBindStep;
 
 /// Changes nodes, queues and every constraint as the real moves would, and undoes all of it when it is dropped.
@@ -73,6 +73,8 @@ impl<'s> Txn<'s> {
         let state = &mut *self.state;
         let Some(node) = state.pods[id].node() else { return };
         state.count_on_node(id, node, is_arriving);
+        let Pod { uid, claims, .. } = &state.pods[id];
+        state.constraints.devices.count_eviction(uid, claims, if is_arriving { -1 } else { 1 });
         let seat = state.pods[id].member.as_ref().and_then(|it| it.seat.as_ref());
         if let Some(seat) = seat.filter(|it| it.standing == Standing::Bound) {
             state.gangs[seat.gang].count(&seat.role, seat.standing, is_arriving);

@@ -118,7 +118,7 @@ impl Gang {
         }
         if let Some(at) = self.group(&group) {
             self.topologies.extend(seat.topology.clone().map(|it| (group, it)));
-            let request = &state.footprint(id).request;
+            let request = &state.footprint(id).stated();
             if self.spec.groups[at].is_smaller_than(request) {
                 Arc::make_mut(&mut self.spec).groups[at].raise_to(request);
                 self.creating.retain(|_, group| *group != at);

@@ -4,7 +4,10 @@ use super::{Gang, Phase, Placeholders};
 use crate::{
     model::{
         Assignment, Candidate, Change, Group, NodeId, Obstacle, Plan, PodId, Stage, Start, State, Txn,
-        commit::commit, plan::place::is_confined, schedule::explain, wake::park,
+        commit::commit,
+        plan::place::{is_confined, total_with_devices},
+        schedule::explain,
+        wake::park,
     },
     wait_reason::WaitReason,
 };
@@ -37,7 +40,7 @@ impl Gang {
             .into_iter()
             .flat_map(|(it, _)| it);
         let is_large_enough =
-            |it: &&PodId| state.footprint(pod.pod).request.is_within(&state.footprint(**it).request);
+            |it: &&PodId| state.footprint(pod.pod).stated().is_within(&state.footprint(**it).request);
         let mut placed = spare.filter(|it| state.is_seated(**it)).filter(is_large_enough).peekable();
         if placed.peek().is_none() {
             return false;
@@ -51,10 +54,17 @@ impl Gang {
             state.backlog.withdraw(pod.bucket, &mut state.queues);
             return true;
         };
-        if let Some((placeholder, node)) = find_swap(Txn::new(state), pod, &spare) {
+        let found = find_swap(Txn::new(state), pod, &spare);
+        if let Some(Err(obstacle)) = &found {
+            state.backlog.eager.insert(pod.bucket);
+            park(state, pod.bucket, |state| explain(state, Group::lone(&pod), obstacle));
+        } else if let Some(Ok((placeholder, assignment))) = found {
             let evictions = vec![self.release(state, placeholder, Change::Replaced)];
             let start = Start::After { leavers: vec![placeholder], nominate: false };
-            commit(state, Plan { evictions, ..Assignment::new(pod, node, start).into() });
+            commit(
+                state,
+                Plan { evictions, ..Assignment { start, is_backfill: false, ..assignment }.into() },
+            );
             let gang = &mut state.gangs[self.id];
             let members = gang
                 .all
@@ -74,16 +84,25 @@ impl Gang {
 }
 
 /// A placeholder, and the node that the member gets for it: the placeholder's own if possible, or else any.
-fn find_swap(mut txn: Txn<'_>, pod: Candidate, spare: &[(PodId, NodeId)]) -> Option<(PodId, NodeId)> {
-    let own_node = spare.iter().copied().find(|&(placeholder, node)| {
-        txn.evict(placeholder);
-        let fits = txn.filter(pod.class).is_ok_and(|filter| filter.fits_apart_from_room(node));
+fn find_swap(
+    mut txn: Txn<'_>,
+    pod: Candidate,
+    spare: &[(PodId, NodeId)],
+) -> Option<Result<(PodId, Assignment), Obstacle>> {
+    let is_confined = is_confined(&txn, pod);
+    let mut on = |placeholder, node: Option<NodeId>| {
         txn.roll_back();
-        fits
-    });
-    own_node.or_else(|| {
-        let &(placeholder, _) = spare.first().filter(|_| !is_confined(&txn, pod))?;
         txn.evict(placeholder);
-        Some((placeholder, txn.filter(pod.class).ok()?.best()?))
-    })
+        let filter = txn.filter(pod.class).ok()?;
+        let node = node.map_or_else(|| filter.best(), |it| filter.fits_apart_from_room(it).then_some(it))?;
+        Some((placeholder, Assignment::now(&txn, &filter, pod, node)?))
+    };
+    let own_node = spare.iter().find_map(|&(placeholder, node)| on(placeholder, Some(node)));
+    let (placeholder, assignment) =
+        own_node.or_else(|| on(spare.first().filter(|_| !is_confined)?.0, None))?;
+    // A placeholder holds no device of a claim, so the queue may have no room for those.
+    let total = total_with_devices(&txn, Group::lone(&pod), std::slice::from_ref(&assignment));
+    let claimed =
+        total.as_ref().unwrap_or(&txn.footprint(pod.pod).request).beyond(&txn.footprint(placeholder).request);
+    Some(txn.queues.check(pod.app, &claimed).map(|()| (placeholder, assignment)).map_err(Obstacle::Queue))
 }

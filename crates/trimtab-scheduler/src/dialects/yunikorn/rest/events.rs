@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::{Answer, Core, HttpError, Parameters, View, lean, nanos};
-use crate::amounts::saturate;
 use crate::model::{
     history::{Change, Event},
     queues::AppState,
@@ -58,7 +57,7 @@ fn show(event: &Event) -> Value {
     };
     let amounts = event.amounts.iter().flat_map(|it| it.iter());
     let resources: Value =
-        amounts.map(|(it, amount)| (it.configured_name(), json!({ "value": saturate(amount) }))).collect();
+        amounts.map(|(it, amount)| (it.configured_name(), json!({ "value": it.reported(amount) }))).collect();
     lean(json!({
         "type": kind,
         "objectID": event.object,

@@ -128,7 +128,9 @@ impl View<'_> {
         {
             // The usual three stay at zero when there is none, so that a chart has no gap.
             let usual = ["vcore", "memory", "pods"].map(|it| (it, 0));
-            for (resource, amount) in amounts.iter().map(|it| (it.0.configured_name(), it.1)).chain(usual) {
+            for (resource, amount) in
+                amounts.iter().map(|(it, amount)| (it.configured_name(), it.reported(amount))).chain(usual)
+            {
                 resources.add(&[name, ("resource", resource), ("state", state)], amount);
             }
         }

@@ -235,7 +235,7 @@ fn advance<'m, T>(map: &'m BTreeMap<Text, T>, cursor: &mut Option<Text>) -> Opti
 }
 
 fn node_order(order: NodeOrder) -> &'static str {
-    if order == NodeOrder::Fair { "fair" } else { "binpacking" }
+    if order == NodeOrder::BinPacking { "binpacking" } else { "fair" }
 }
 
 fn nanos(time: Time) -> i64 {
@@ -243,7 +243,7 @@ fn nanos(time: Time) -> i64 {
 }
 
 fn listed<'r>(all: impl Iterator<Item = (&'r Resource, Amount)>) -> Value {
-    all.map(|(resource, amount)| (resource.configured_name(), saturate(amount))).collect()
+    all.map(|(resource, amount)| (resource.configured_name(), resource.reported(amount))).collect()
 }
 
 fn amounts(amounts: &Amounts) -> Value {
@@ -259,5 +259,5 @@ fn percent(used: Amount, of: Amount) -> Amount {
 }
 
 fn percentages<'r>(used: &Amounts, of: impl Iterator<Item = (&'r Resource, Amount)>) -> Value {
-    listed(of.map(|(resource, all)| (resource, percent(used.get(resource), all))))
+    of.map(|(it, all)| (it.configured_name(), saturate(percent(used.get(it), all)))).collect()
 }

@@ -8,7 +8,7 @@ use trimtab::Key;
 
 use self::storage::Listing;
 pub use self::storage::{Readiness, StorageInput, Volumes};
-use super::{Constraint, Reserved, Scope, Subject, Target};
+use super::{Constraint, Placing, Reserved, Scope, Subject, Target};
 use crate::{
     action::PreBindStep,
     facts::{
@@ -47,6 +47,8 @@ pub enum Misfit {
     NoVolume(Text),
     #[error("at the volume limit of {0}")]
     TooManyVolumes(Text),
+    #[error("without the CSI driver {0}")]
+    NoDriver(Text),
 }
 
 struct Unbound<'a> {
@@ -91,8 +93,8 @@ impl Constraint for Volumes {
         self.steps(claims, name, facts).map(drop)
     }
 
-    fn pre_bind(&self, claims: &Claims<'_>, node: &Target<'_>, _: &Text) -> Vec<PreBindStep> {
-        self.steps(claims, &node.node.name, node.facts).unwrap_or_default()
+    fn pre_bind(&self, claims: &Claims<'_>, node: &Target<'_>, _: &Placing<'_>) -> Option<Vec<PreBindStep>> {
+        self.steps(claims, &node.node.name, node.facts).ok()
     }
 
     fn reserve(&mut self, what: Reserved<'_>) {
@@ -204,7 +206,15 @@ impl Volumes {
 
     fn check_limits(&self, pod: &Subject<'_>, target: &Target<'_>) -> Result<(), Misfit> {
         let node = &target.node.name;
-        let Some(limits) = self.limits.get(node).filter(|it| !it.0.is_empty()) else { return Ok(()) };
+        let limits = self.limits.get(node);
+        let is_missing = |(driver, _): &(&str, _)| {
+            self.drivers.get(*driver).is_some_and(|it| it.prevent_pod_scheduling_if_missing)
+                && limits.is_none_or(|it| !it.0.contains_key(*driver))
+        };
+        if let Some((driver, _)) = self.attachments_of(pod.footprint).find(is_missing) {
+            return Err(Misfit::NoDriver(driver.into()));
+        }
+        let Some(limits) = limits.filter(|it| it.0.values().any(Option::is_some)) else { return Ok(()) };
         let mut there: BTreeSet<_> = pod.neighbors(target).flat_map(|it| self.attachments_of(it)).collect();
         let new: BTreeSet<_> = self.attachments_of(pod.footprint).filter(|it| !there.contains(it)).collect();
         // As in kube-scheduler, an attachment that no pod uses counts even if the volume is this pod's: it may be
@@ -215,9 +225,9 @@ impl Volumes {
         for (driver, _) in there.iter().chain(&new) {
             *counts.entry(*driver).or_default() += 1;
         }
-        let over = new
-            .iter()
-            .find(|(driver, _)| limits.0.get(*driver).is_some_and(|most| counts.get(driver) > Some(most)));
+        let over = new.iter().find(|(driver, _)| {
+            limits.0.get(*driver).is_some_and(|most| most.is_some() && counts.get(driver) > most.as_ref())
+        });
         over.map_or(Ok(()), |(driver, _)| Err(Misfit::TooManyVolumes((*driver).into())))
     }
 

@@ -168,7 +168,7 @@ impl Volumes {
                 PreBindStep::Provision { claim, node, .. } => {
                     drop(self.promised_nodes.insert(claim.clone(), node.clone()));
                 }
-                PreBindStep::ReserveDevices { .. } => {}
+                PreBindStep::UseClaim(_) | PreBindStep::RecordClaim { .. } => {}
             }
         }
     }
