@@ -45,20 +45,30 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Builds the `trimtab` binary and the test program `tests`, and returns their paths in that order.
-pub fn build_with_tests(tests: &str, arguments: &[&str]) -> Result<[PathBuf; 2]> {
+/// A program that cargo has built.
+pub struct Artifact {
+    pub program: PathBuf,
+    /// The folder of its package, where `cargo test` would run it.
+    pub package: PathBuf,
+}
+
+/// Builds the `trimtab` binary and the test programs `tests`, and returns the binary's path and those programs.
+pub fn build_with_tests(tests: &[&str], arguments: &[&str]) -> Result<(PathBuf, Vec<Artifact>)> {
     let mut cargo = cargo();
     // With the whole workspace selected, dependencies have the features of `cargo test`, and are built once.
     cargo.args(["build", "--workspace", "--locked"]).args(arguments);
-    cargo.args(["--bin", "trimtab", "--test", tests, "--message-format", "json-render-diagnostics"]);
-    let messages = output(&mut cargo)?;
-    let executable = |target: &str| {
+    cargo.args(["--bin", "trimtab", "--message-format", "json-render-diagnostics"]);
+    let messages = output(cargo.args(tests.iter().flat_map(|test| ["--test", test])))?;
+    let artifact = |target: &str| {
         let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let mut ours = messages.filter(|message| message["target"]["name"] == target);
-        ours.find_map(|message| Some(PathBuf::from(message["executable"].as_str()?)))
-            .with_context(|| format!("cargo built no program for {target}"))
+        ours.find_map(|message| {
+            let package = Path::new(message["manifest_path"].as_str()?).parent()?.into();
+            Some(Artifact { program: message["executable"].as_str()?.into(), package })
+        })
+        .with_context(|| format!("cargo built no program for {target}"))
     };
-    Ok([executable("trimtab")?, executable(tests)?])
+    Ok((artifact("trimtab")?.program, tests.iter().copied().map(artifact).collect::<Result<_>>()?))
 }
 
 pub fn read(path: impl AsRef<Path>) -> Result<String> {

@@ -4,9 +4,10 @@ mod api;
 mod cache;
 mod chart;
 mod command;
-mod gangs;
+mod latest;
 #[cfg(target_os = "linux")]
 mod node;
+mod programs;
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
@@ -17,10 +18,10 @@ use clap::Parser;
 enum Task {
     /// Starts a real Kubernetes node in namespaces of its own, runs the tests that need one, and removes it.
     RealNode(RealNode),
-    /// Builds Kubernetes 1.37, JobSet and KubeRay from their Go modules, and runs the tests of gangs on them.
-    Gangs(gangs::Options),
-    /// Builds Kubernetes 1.37 and Volcano's scheduler for the benchmark of gangs, and prints their folder.
-    GangPeers,
+    /// Builds Kubernetes 1.37, JobSet and KubeRay from their Go modules, and runs the integration tests on them.
+    Latest(latest::Options),
+    /// Builds Kubernetes 1.37 and Volcano's scheduler for the benchmarks `gangs` and `claims`, and prints their folder.
+    Peers,
     /// Writes the Helm chart's roles and CRDs, from what `trimtab install --dry-run` prints.
     Chart {
         /// Asks this program, instead of building one.
@@ -45,7 +46,7 @@ enum Task {
 struct RealNode {
     /// Runs only the tests whose names contain this.
     filter: Option<String>,
-    /// Also runs the ignored tests, and provides Flink 1.20 and the Java Flink operator.
+    /// Also runs the ignored tests, and provides Flink 1.20, the Java Flink operator and the GPU driver.
     #[arg(long)]
     all: bool,
     /// Builds and installs what the run needs, and starts no node.
@@ -63,8 +64,8 @@ fn main() -> ExitCode {
     let outcome: anyhow::Result<ExitCode> = match Task::parse() {
         Task::Api { check } => api::list(check).map(|()| ExitCode::SUCCESS),
         Task::Chart { trimtab } => chart::generate(trimtab.as_deref()).map(|()| ExitCode::SUCCESS),
-        Task::Gangs(options) => gangs::test(&options),
-        Task::GangPeers => gangs::peers(),
+        Task::Latest(options) => latest::test(&options),
+        Task::Peers => latest::peers(),
         #[cfg(target_os = "linux")]
         Task::RealNode(options) => node::run(options),
         #[cfg(target_os = "linux")]

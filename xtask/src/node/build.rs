@@ -15,8 +15,9 @@ pub struct Built {
 }
 
 pub fn build() -> Result<Built> {
-    let [trimtab, tests] = build_with_tests("real-node", &["--features", "trimtab-real-node/on-the-node"])?;
-    let built = Built { trimtab, tests };
+    let (trimtab, mut tests) =
+        build_with_tests(&["real-node"], &["--features", "trimtab-real-node/on-the-node"])?;
+    let built = Built { trimtab, tests: tests.remove(0).program };
     write(built.trimtab.with_file_name(NOTE), built.tests.as_os_str().as_encoded_bytes())?;
     Ok(built)
 }
@@ -35,11 +36,11 @@ impl Built {
     }
 
     /// The tests share the one node, so they take turns.
-    pub fn test_command(&self, filter: Option<String>, all: bool) -> Result<Vec<OsString>> {
+    pub fn test_command(&self, filter: Option<String>, with_ignored: bool) -> Result<Vec<OsString>> {
         let listed = output(Command::new(&self.tests).arg("--list").args(&filter))?;
         ensure!(listed.contains(": test\n"), "no test's name contains {:?}", filter.unwrap_or_default());
         let command = [self.tests.clone().into(), "--test-threads=1".into()];
-        let ignored = all.then(|| "--include-ignored".into());
+        let ignored = with_ignored.then(|| "--include-ignored".into());
         Ok(command.into_iter().chain(ignored).chain(filter.map(Into::into)).collect())
     }
 }

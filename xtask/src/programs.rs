@@ -1,4 +1,4 @@
-//! Builds other projects' programs from the Go modules that pin them, into the cache folder.
+//! Builds Go programs from the modules that pin them, into the cache folder.
 //!
 //! That folder gets the programs in `bin`, and in `modules` a link into Go's module cache for each module whose
 //! CRDs are needed.
@@ -18,7 +18,7 @@ use crate::{
     command::{link, make_folder, output, read, remove_folder, write},
 };
 
-const OPERATORS_MODULE: &str = "tests/gangs/go/operators";
+const OPERATORS_MODULE: &str = "tests/latest/go/operators";
 const VOLCANO_MODULE: &str = "bench/peers/volcano";
 
 pub struct Program {
@@ -27,12 +27,12 @@ pub struct Program {
     module: &'static str,
     package: &'static str,
     /// Other names that it runs under.
-    aliases: &'static [&'static str],
+    pub aliases: &'static [&'static str],
 }
 
 pub const KUBERNETES: Program = Program {
     name: "kubernetes",
-    module: "tests/gangs/go/kubernetes",
+    module: "tests/latest/go/kubernetes",
     package: ".",
     aliases: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
 };
@@ -50,6 +50,10 @@ pub const VOLCANO: Program = Program {
     package: "volcano.sh/volcano/cmd/scheduler",
     aliases: &[],
 };
+#[cfg(target_os = "linux")]
+pub const GPU_DRIVER: Program =
+    Program { name: "gpu-driver", module: "tests/real-node/driver", package: ".", aliases: &[] };
+const FOLDER: &str = "go-programs";
 
 /// The link's name, our module, and its dependency that the link leads to.
 const SOURCES: [(&str, &str, &str); 4] = [
@@ -61,7 +65,7 @@ const SOURCES: [(&str, &str, &str); 4] = [
 
 /// Builds those of `programs` that are missing or out of date, and returns the folder.
 pub fn install(programs: &[Program]) -> Result<PathBuf> {
-    let folder = cache::folder("gangs")?;
+    let folder = cache::folder(FOLDER)?;
     let _lock = cache::lock(&folder)?;
     make_folder(folder.join("bin"))?;
     make_folder(folder.join("modules"))?;
@@ -75,6 +79,16 @@ pub fn install(programs: &[Program]) -> Result<PathBuf> {
 }
 
 impl Program {
+    /// Builds it alone if it is missing or out of date, and returns its path.
+    #[cfg(target_os = "linux")]
+    pub fn install(&self) -> Result<PathBuf> {
+        let folder = cache::folder(FOLDER)?;
+        let _lock = cache::lock(&folder)?;
+        make_folder(folder.join("bin"))?;
+        self.build(&folder)?;
+        Ok(folder.join("bin").join(self.name))
+    }
+
     fn build(&self, folder: &Path) -> Result<()> {
         let (program, stamp) =
             (folder.join("bin").join(self.name), folder.join(self.name).with_extension("inputs"));

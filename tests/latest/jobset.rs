@@ -72,7 +72,7 @@ fn members() -> Members {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn an_annotated_job_set_starts_whole() {
     let mut site = site_with_room_for(SIZE - 1).await;
     site.create(&annotated_job_set(&site)).await;
@@ -80,7 +80,7 @@ async fn an_annotated_job_set_starts_whole() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_job_set_in_a_labelled_namespace_starts_whole() {
     let mut site = site_with_room_for(SIZE - 1).await;
     site.mark_namespace("labels", INFER, "true").await;
@@ -89,7 +89,7 @@ async fn a_job_set_in_a_labelled_namespace_starts_whole() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_job_set_that_asks_for_no_gang_starts_in_part() {
     let mut site = site_with_room_for(SIZE - 1).await;
     site.create(&job_set(&site)).await;
@@ -99,7 +99,7 @@ async fn a_job_set_that_asks_for_no_gang_starts_in_part() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_leader_does_not_wait_for_workers_that_depend_on_it() {
     let site = site_with_room_for(SIZE).await;
     let mut job_set = annotated_job_set(&site);

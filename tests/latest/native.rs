@@ -1,6 +1,5 @@
 //! Kubernetes' own PodGroup, in `scheduling.k8s.io/v1beta1`.
 
-use kube::api::DeleteParams;
 use serde_json::{Value, json};
 use trimtab_testkit::{Nodes, eventually};
 
@@ -53,7 +52,7 @@ async fn initially_scheduled(site: &Site, group: &Value, status: &str) -> Value 
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_gang_that_fits_is_bound_whole_with_no_placeholder() {
     let site = site_with_nodes(2, 2).await;
     create_group(&site, "train", gang(4)).await;
@@ -64,7 +63,7 @@ async fn a_gang_that_fits_is_bound_whole_with_no_placeholder() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_gang_that_does_not_fit_starts_when_a_node_is_added() {
     let mut site = site_with_nodes(3, 1).await;
     create_group(&site, "train", gang(4)).await;
@@ -72,7 +71,7 @@ async fn a_gang_that_does_not_fit_starts_when_a_node_is_added() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_gang_that_does_not_fit_starts_when_a_pod_leaves() {
     let site = site_with_nodes(2, 2).await;
     let mut other = site.object("v1", "Pod", "other", pod_spec());
@@ -83,12 +82,12 @@ async fn a_gang_that_does_not_fit_starts_when_a_pod_leaves() {
     create_group(&site, "train", gang(4)).await;
     let members = create_members(&site, "train", 4).await;
     members.assert_refused(&site).await;
-    site.api(&other).delete("other", &DeleteParams::default()).await.unwrap();
+    site.delete(&other).await;
     members.all_bound(&site).await;
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_gang_waits_for_its_last_member() {
     let site = site_with_nodes(2, 2).await;
     create_group(&site, "train", gang(4)).await;
@@ -98,7 +97,7 @@ async fn a_gang_waits_for_its_last_member() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_pod_waits_until_its_group_exists() {
     let site = site_with_nodes(1, 2).await;
     let members = create_members(&site, "late", 1).await;
@@ -108,7 +107,7 @@ async fn a_pod_waits_until_its_group_exists() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_gang_keeps_to_one_domain_of_its_topology() {
     // Each pool is a domain. Together these two have room for the gang, and neither has alone.
     let mut site = site_with_nodes(3, 1).await;
@@ -125,7 +124,7 @@ async fn a_gang_keeps_to_one_domain_of_its_topology() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn the_pods_of_a_basic_group_are_bound_singly() {
     let mut site = site_with_nodes(3, 1).await;
     create_group(&site, "serve", json!({"schedulingPolicy": {"basic": {}}})).await;
@@ -136,7 +135,7 @@ async fn the_pods_of_a_basic_group_are_bound_singly() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_group_says_whether_it_has_been_scheduled() {
     let mut site = site_with_nodes(1, 1).await;
     let group = create_group(&site, "train", gang(2)).await;

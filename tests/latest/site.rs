@@ -12,7 +12,10 @@ use std::{
 
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams,
+        PostParams,
+    },
 };
 use serde_json::{Value, json};
 use trimtab_testkit::{Binaries, ControlPlane, Nodes, eventually, write_kubeconfig};
@@ -25,23 +28,23 @@ const LOG_LINES: usize = 40;
 
 /// A path that the xtask gives us. There is no default, so a test that is run without it fails.
 fn from_xtask(variable: &str) -> PathBuf {
-    env::var_os(variable).expect("these tests run only under `cargo xtask gangs`").into()
+    env::var_os(variable).expect("these tests run only under `cargo xtask latest`").into()
 }
 
 /// One of the programs that the xtask built.
 pub fn program(name: &str) -> PathBuf {
-    from_xtask("TRIMTAB_GANGS_DIR").join("bin").join(name)
+    from_xtask("TRIMTAB_LATEST_DIR").join("bin").join(name)
 }
 
 /// The text of a file in another project's Go module, such as `jobset/go.mod`.
 pub fn read_in_module(path: &str) -> String {
-    let path = from_xtask("TRIMTAB_GANGS_DIR").join("modules").join(path);
+    let path = from_xtask("TRIMTAB_LATEST_DIR").join("modules").join(path);
     fs::read_to_string(&path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()))
 }
 
 /// The `trimtab` binary, unless kube-scheduler stands in for it.
 fn trimtab() -> Option<PathBuf> {
-    Some(from_xtask("TRIMTAB_GANGS_SCHEDULER")).filter(|it| it != Path::new("kube-scheduler"))
+    Some(from_xtask("TRIMTAB_LATEST_SCHEDULER")).filter(|it| it != Path::new("kube-scheduler"))
 }
 
 /// The `schedulerName` of the scheduler under test.
@@ -209,6 +212,15 @@ impl Site {
 
     pub async fn merge(&self, object: &Value, patch: Value) {
         self.api(object).patch(name(object), &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
+    }
+
+    pub async fn merge_status(&self, object: &Value, status: Value) {
+        let patch = Patch::Merge(json!({"status": status}));
+        self.api(object).patch_status(name(object), &PatchParams::default(), &patch).await.unwrap();
+    }
+
+    pub async fn delete(&self, object: &Value) {
+        self.api(object).delete(name(object), &DeleteParams::default()).await.unwrap();
     }
 
     /// Sets a label or an annotation of the test's namespace: `field` is `labels` or `annotations`.

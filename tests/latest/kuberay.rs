@@ -104,7 +104,7 @@ async fn starts_whole_and_grows(integration: Integration, ask_for_gang: fn(Value
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_cluster_in_an_annotated_namespace_starts_whole() {
     let mut site = site_with(NONE).await;
     site.mark_namespace("annotations", INFER, "true").await;
@@ -113,13 +113,13 @@ async fn a_cluster_in_an_annotated_namespace_starts_whole() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn an_annotated_cluster_starts_whole_and_grows() {
     starts_whole_and_grows(NONE, annotated).await;
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_cluster_with_yunikorn_task_groups_starts_whole() {
     let mut site = site_with(YUNIKORN).await;
     site.create(&declared(ray_cluster(&site, &[workers()]))).await;
@@ -127,25 +127,25 @@ async fn a_cluster_with_yunikorn_task_groups_starts_whole() {
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_cluster_with_yunikorn_task_groups_starts_whole_and_grows() {
     starts_whole_and_grows(YUNIKORN, declared).await;
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_cluster_with_a_volcano_group_starts_whole_and_grows() {
     starts_whole_and_grows(VOLCANO, declared).await;
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_cluster_with_a_scheduler_plugins_group_starts_whole_and_grows() {
     starts_whole_and_grows(SCHEDULER_PLUGINS, declared).await;
 }
 
 #[tokio::test]
-#[ignore = "run by `cargo xtask gangs`"]
+#[ignore = "run by `cargo xtask latest`"]
 async fn a_cluster_with_a_native_group_starts_whole_and_grows() {
     starts_whole_and_grows(NATIVE, declared).await;
 }
