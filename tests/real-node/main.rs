@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod chart;
+mod devices;
 mod fleet;
 mod flink;
 mod node;

@@ -19,14 +19,14 @@ use trimtab_testkit::eventually;
 use crate::rig::{Rig, from_xtask, idler, image, output, script};
 
 /// A running scheduler. Dropping it ends it.
-struct Scheduler {
+pub struct Scheduler {
     process: Child,
     log: PathBuf,
 }
 
 impl Scheduler {
     /// Installs and starts it, with these queues below `root`.
-    async fn start(rig: &Rig, queues: Value) -> Self {
+    pub async fn start(rig: &Rig, queues: Value) -> Self {
         let admin = from_xtask("TRIMTAB_NODE_KUBECONFIG");
         let trimtab = |arguments: &str| {
             let mut trimtab = Command::new("trimtab");
@@ -69,7 +69,7 @@ impl Drop for Scheduler {
 }
 
 /// Gives a pod to our scheduler, as part of the application `app` in the queue `root.QUEUE`.
-fn submitted(mut pod: Value, app: &str, queue: &str) -> Value {
+pub fn submitted(mut pod: Value, app: &str, queue: &str) -> Value {
     pod["spec"]["schedulerName"] = "trimtab".into();
     pod["metadata"]["labels"] =
         json!({"yunikorn.apache.org/app-id": app, "yunikorn.apache.org/queue": format!("root.{queue}")});
@@ -77,7 +77,7 @@ fn submitted(mut pod: Value, app: &str, queue: &str) -> Value {
 }
 
 /// Waits for a condition of the pod to have `reason`, and returns the pod.
-async fn has_condition(rig: &Rig, name: &str, condition: &str, reason: &str) -> Value {
+pub async fn has_condition(rig: &Rig, name: &str, condition: &str, reason: &str) -> Value {
     eventually(&format!("{name} to be {condition}: {reason}"), || async {
         let pod = rig.pod(name).await;
         let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();

@@ -43,12 +43,16 @@ enum Task {
 }
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags of a command")]
 struct RealNode {
     /// Runs only the tests whose names contain this.
     filter: Option<String>,
     /// Also runs the ignored tests, and provides Flink 1.20, the Java Flink operator and the GPU driver.
     #[arg(long)]
     all: bool,
+    /// Runs only the tests of devices, and provides the GPU driver and nothing of Flink.
+    #[arg(long, conflicts_with_all = ["all", "filter"])]
+    devices: bool,
     /// Builds and installs what the run needs, and starts no node.
     #[arg(long, conflicts_with = "no_build")]
     build_only: bool,

@@ -25,7 +25,7 @@ use std::{
     ffi::OsString,
     fs::{DirBuilder, File},
     os::unix::fs::DirBuilderExt,
-    path::Path,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
@@ -38,10 +38,18 @@ use self::{build::Built, cgroups::Hierarchy, flink::Flink, folders::Folders};
 use crate::{
     RealNode, cache,
     command::{make_folder, remove_folder},
+    programs::GPU_DRIVER,
 };
 
+/// What a run provides beyond the node.
+struct Extras {
+    flinks: &'static [Flink],
+    java_operator: bool,
+    gpu_driver: Option<PathBuf>,
+}
+
 /// Runs `exec` on a new node, or else the tests that `filter` selects.
-pub fn run(RealNode { filter, exec, all, build_only, no_build }: RealNode) -> Result<ExitCode> {
+pub fn run(RealNode { filter, exec, all, devices, build_only, no_build }: RealNode) -> Result<ExitCode> {
     ensure!(process::geteuid().is_root(), "the real node needs root, to make namespaces and cgroups");
     // Images are packed from files that we make, and must serve users other than root.
     process::umask(Mode::from_raw_mode(0o022));
@@ -51,13 +59,19 @@ pub fn run(RealNode { filter, exec, all, build_only, no_build }: RealNode) -> Re
     for path in [folders.root(), &built.tests, &env::current_dir()?] {
         isolate::check_visible(path)?;
     }
-    let command = if exec.is_empty() { built.test_command(filter, all)? } else { exec };
+    let filter = filter.or_else(|| devices.then(|| "devices::".into()));
+    let command = if exec.is_empty() { built.test_command(filter, all || devices)? } else { exec };
 
     let _lock = lock(&folders)?;
     sweep(&folders).context("cannot remove what an earlier run left")?;
     parts::install(&folders, all)?;
-    flinks(all).iter().try_for_each(|flink| flink.install(&folders))?;
-    if all {
+    let extras = Extras {
+        flinks: if devices { &[] } else { flinks(all) },
+        java_operator: all,
+        gpu_driver: (all || devices).then(|| GPU_DRIVER.install()).transpose()?,
+    };
+    extras.flinks.iter().try_for_each(|flink| flink.install(&folders))?;
+    if extras.java_operator {
         flink::operator::install(&folders)?;
     }
     if build_only {
@@ -65,7 +79,7 @@ pub fn run(RealNode { filter, exec, all, build_only, no_build }: RealNode) -> Re
     }
     let before = host::Settings::read();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(start_and_wait(&folders, &hierarchies, &built, &command, all));
+    let outcome = runtime.block_on(start_and_wait(&folders, &hierarchies, &built, &command, &extras));
     let left = sweep(&folders).and_then(|()| before.check_unchanged(&host::Settings::read()));
     if let (Err(error), Err(_)) = (&outcome, &left) {
         eprintln!("error: {error:#}");
@@ -103,7 +117,7 @@ async fn start_and_wait(
     hierarchies: &[Hierarchy],
     built: &Built,
     command: &[OsString],
-    all: bool,
+    extras: &Extras,
 ) -> Result<ExitCode> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -115,12 +129,12 @@ async fn start_and_wait(
     make_folder(&logs)?;
     let xtask = env::current_exe()?;
     cluster::link_programs(folders, &xtask, &built.trimtab)?;
-    images::build_all(folders, flinks(all))?;
+    images::build_all(folders, extras.flinks)?;
     cgroups::make(hierarchies, &folders.cgroup_list())?;
 
     let mut enter = tokio::process::Command::new(xtask);
     enter.args(["step", "enter", &std::process::id().to_string(), "--"]).args(command);
-    let mut child = enter.env_clear().envs(environment(folders, &logs, all)?).spawn()?;
+    let mut child = enter.env_clear().envs(environment(folders, &logs, extras)?).spawn()?;
     let signal = tokio::select! {
         biased;
         _ = interrupt.recv() => SignalKind::interrupt(),
@@ -139,7 +153,7 @@ async fn start_and_wait(
 }
 
 /// The whole environment of the node, so that no kubeconfig, proxy or `ETCD_*` of the caller's leads astray.
-fn environment(folders: &Folders, logs: &Path, all: bool) -> Result<Vec<(&'static str, OsString)>> {
+fn environment(folders: &Folders, logs: &Path, extras: &Extras) -> Result<Vec<(&'static str, OsString)>> {
     let (run, debian) = (folders.run(), folders.debian());
     let ours = [
         folders.bin(),
@@ -163,7 +177,8 @@ fn environment(folders: &Folders, logs: &Path, all: bool) -> Result<Vec<(&'stati
         ("TMPDIR", run.join("tmp").into()),
         ("HOME", run.into()),
     ];
-    variables.extend(all.then(|| ("TRIMTAB_JAVA_OPERATOR", folders.java_operator().into())));
+    variables.extend(extras.gpu_driver.as_ref().map(|path| ("TRIMTAB_GPU_DRIVER", path.into())));
+    variables.extend(extras.java_operator.then(|| ("TRIMTAB_JAVA_OPERATOR", folders.java_operator().into())));
     let kept = ["CI", "NO_COLOR", "RUST_BACKTRACE", "TERM"];
     variables.extend(kept.into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
     Ok(variables)

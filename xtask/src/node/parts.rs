@@ -10,13 +10,13 @@ use crate::command::{make_folder, output, read, remove_folder, words, write};
 const CONDA: &[&str] =
     &["kubernetes-server=1.34.3", "kubernetes-node=1.34.3", "kubernetes-client=1.34.3", "coredns=1.8.4"];
 
-/// Each with its release. The etcd of Debian 12 cannot serve streaming lists, and that of 13 runs on 12.
+/// Each with its release. In Debian 12, etcd cannot serve streaming lists and containerd lacks CDI. Those of 13 run on 12.
 const DEBIAN: &[&str] = &[
+    "containerd/trixie",
     "etcd-server/trixie",
     "busybox-static/bookworm",
     "catatonit/bookworm",
     "conntrack/bookworm",
-    "containerd/bookworm",
     "containernetworking-plugins/bookworm",
     "iptables/bookworm",
     "libip4tc2/bookworm",
