@@ -49,9 +49,12 @@ struct Options {
     /// The folder that `cargo xtask java-operator` prints, for the scenario `flink`.
     #[arg(long, value_name = "DIR")]
     java_operator: Option<PathBuf>,
-    /// The folder that `cargo xtask gang-peers` prints, for the scenario `gangs`.
+    /// The folder that `cargo xtask peers` prints, for the scenarios `gangs` and `claims`.
     #[arg(long, value_name = "DIR")]
-    gang_peers: Option<PathBuf>,
+    peers: Option<PathBuf>,
+    /// The folder with the files of Alibaba's GPU trace of 2023, for the scenario `packing`.
+    #[arg(long, value_name = "DIR")]
+    trace: Option<PathBuf>,
     /// Runs the contestants as they were last built.
     #[arg(long)]
     no_build: bool,
@@ -87,6 +90,10 @@ enum Scenario {
     Scheduler,
     /// One gang of 1,000, and 5,000 pods in gangs, on Kubernetes 1.37, beside kube-scheduler and Volcano.
     Gangs,
+    /// Binding 5,000 pods with a device claim each, on Kubernetes 1.37, beside kube-scheduler.
+    Claims,
+    /// How much of a cluster's GPUs the core allocates to a trace of whole and shared GPUs.
+    Packing,
     /// The scheduler's core alone, on 5,000 nodes.
     SchedulerCore,
     /// What an exit costs the core, with 10,000 pods waiting on 5,000 full nodes.
@@ -120,10 +127,11 @@ impl Scenario {
             | Self::QuotaMemory
             | Self::Scheduler
             | Self::Gangs
+            | Self::Claims
             | Self::Flink
             | Self::Fleet
             | Self::Platform => &[Rust("--bin=trimtab")],
-            Self::SchedulerCore | Self::Exits | Self::GpuWeek | Self::Lending => &[],
+            Self::SchedulerCore | Self::Exits | Self::GpuWeek | Self::Lending | Self::Packing => &[],
         }
     }
 }
@@ -187,6 +195,8 @@ async fn main() -> anyhow::Result<()> {
             Scenario::QuotaMemory => quota_memory().await,
             Scenario::Scheduler => scheduling::scheduling(&options, &programs).await,
             Scenario::Gangs => scheduling::gangs(&options, &programs).await,
+            Scenario::Claims => scheduling::claims(&options, &programs).await,
+            Scenario::Packing => scheduling::packing(&options),
             Scenario::Exits => scheduling::exits(&options),
             Scenario::GpuWeek => scheduling::week(&options),
             Scenario::SchedulerCore => scheduling::core(&options),

@@ -62,7 +62,7 @@ impl Server {
     }
 
     /// The same with an audit log, on the API server in `peers`, which then serves Kubernetes' own PodGroup.
-    pub async fn start_for_gangs(peers: &Path) -> Result<Self> {
+    pub async fn start_for_contest(peers: &Path) -> Result<Self> {
         let mut binaries = Binaries::locate(|step| eprintln!("{step}")).await?;
         binaries.apiserver = peers.join("bin/kube-apiserver");
         let builder = ControlPlane::builder()

@@ -1,11 +1,13 @@
 //! Trimtab and kube-scheduler each bind the same waiting pods, on a new control plane every time.
 
+mod contest;
 mod core;
+mod devices;
 mod exits;
-mod gangs;
 mod gpus;
 mod lending;
 pub(super) mod objects;
+mod packing;
 mod week;
 
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
@@ -20,7 +22,14 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 use trimtab::{Cluster, Events};
 
-pub use self::{core::core, exits::exits, gangs::gangs, lending::lending, week::week};
+pub use self::{
+    contest::{claims, gangs},
+    core::core,
+    exits::exits,
+    lending::lending,
+    packing::packing,
+    week::week,
+};
 use super::free_address;
 use crate::{
     Options,

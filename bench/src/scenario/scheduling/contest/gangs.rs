@@ -1,20 +1,15 @@
-//! Trimtab, kube-scheduler and Volcano each bind the same gangs, on a new Kubernetes 1.37 control plane every time.
+//! Trimtab, kube-scheduler and Volcano each bind the same gangs.
 
-mod contender;
-mod groups;
-mod stage;
+use std::fmt::Write;
 
-use std::{
-    fmt::Write,
-    path::{self, Path},
-};
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::time::Instant;
 
-use self::{
+use super::{
+    Contest, MEMBER_WRITES, OTHER_WRITES,
     contender::Contender,
-    groups::{Group, Policy},
+    float,
+    groups::{self, Group, Policy},
     stage::{Outcome, Stage},
 };
 use crate::{
@@ -24,21 +19,11 @@ use crate::{
 };
 
 const SLOWDOWN: Metric = Metric { name: "Gang ÷ plain", target: None };
-const MEMBER_WRITES: Metric = Metric { name: "Writes for each member", target: None };
-const OTHER_WRITES: Metric = Metric { name: "Other writes", target: None };
 /// The most that each of our own figures should be.
 const LIMITS: [(Metric, f64); 2] = [(SLOWDOWN, 1.25), (MEMBER_WRITES, 2.0)];
 
-struct Contest<'a> {
-    options: &'a Options,
-    programs: &'a Programs,
-    peers: &'a Path,
-    nodes: usize,
-}
-
 pub async fn gangs(options: &Options, programs: &Programs) -> Result<String> {
-    let peers = options.gang_peers.as_ref().context("pass --gang-peers \"$(cargo xtask gang-peers)\"")?;
-    let contest = Contest { options, programs, peers: &path::absolute(peers)?, nodes: options.objects / 10 };
+    let contest = Contest::new(options, programs, &Contender::ALL)?;
     // Each part is printed when it is done, since a later one may take long or fail.
     println!("{}", contest.one_gang(options.objects / 10).await?);
     println!("{}", contest.many_gangs(options.objects / 2, Policy::Gang).await?);
@@ -46,14 +31,6 @@ pub async fn gangs(options: &Options, programs: &Programs) -> Result<String> {
 }
 
 impl Contest<'_> {
-    /// Every contender once in each round, with another going first each time.
-    fn turns(&self) -> impl Iterator<Item = Contender> {
-        let all = Contender::ALL;
-        let rounds = (0..self.options.rounds)
-            .flat_map(move |round| all.into_iter().cycle().skip(round).take(all.len()));
-        rounds.filter(|it| self.options.only.iter().all(|part| it.name().contains(part)))
-    }
-
     async fn one_gang(&self, size: usize) -> Result<String> {
         let mut table =
             Table::new(format!("One gang of {size} beside {size} plain pods, on {} nodes", self.nodes));
@@ -83,9 +60,9 @@ impl Contest<'_> {
 
     /// Submits a group to a scheduler that is running. Gives the seconds from the first create to the last binding.
     async fn arrive(&self, contender: Contender, group: Group) -> Result<(f64, Outcome)> {
-        let stage = Stage::set(contender, self.peers, self.nodes, group.policy).await?;
+        let stage = Stage::set(contender, &self.peers, self.nodes, group.policy).await?;
         let mut watch = stage.watch().await?;
-        let mut scheduler = contender.start(&stage.server, self.programs, self.peers)?;
+        let mut scheduler = contender.start(&stage.server, self.programs, &self.peers)?;
         stage.warm_up(&mut watch, &mut scheduler).await?;
         let (size, groups, start) = (group.size, [group], Instant::now());
         let ((), outcome) =
@@ -103,27 +80,9 @@ impl Contest<'_> {
         let mut table =
             Table::new(format!("{pods} pods on {} nodes, in {} gangs{place}", self.nodes, groups.len()));
         for contender in self.turns() {
-            let stage = Stage::set(contender, self.peers, self.nodes, policy).await?;
+            let stage = Stage::set(contender, &self.peers, self.nodes, policy).await?;
             stage.submit(&groups).await?;
-            let mut watch = stage.watch().await?;
-            let mut scheduler = contender.start(&stage.server, self.programs, self.peers)?;
-            let outcome = stage.follow(&mut watch, pods, &mut scheduler).await?;
-            let figures = [
-                (
-                    "First to last binding, s",
-                    Some(2.0),
-                    (outcome.last_binding - outcome.first_binding).as_secs_f64(),
-                ),
-                ("From the start, s", None, (outcome.last_binding - scheduler.started).as_secs_f64()),
-                ("CPU, s", Some(8.0), outcome.cpu.as_secs_f64()),
-                ("Peak RSS, MiB", None, scheduler.memory("VmHWM")?),
-                (MEMBER_WRITES.name, None, float(outcome.member_writes) / float(pods)),
-                (OTHER_WRITES.name, None, float(outcome.other_writes)),
-            ];
-            eprintln!("{}: {figures:?}", contender.name());
-            for (name, target, value) in figures {
-                table.record(contender.name(), Metric { name, target }, value);
-            }
+            let scheduler = self.bind_backlog(&stage, pods, &mut table).await?;
             stage.check(&groups).await?;
             stage.check_all_or_none().await?;
             scheduler.kill().await?;
@@ -131,8 +90,4 @@ impl Contest<'_> {
         }
         Ok(table.to_string())
     }
-}
-
-fn float(count: usize) -> f64 {
-    u32::try_from(count).map_or(f64::INFINITY, f64::from)
 }

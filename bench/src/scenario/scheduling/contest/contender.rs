@@ -37,6 +37,14 @@ impl Contender {
         }
     }
 
+    pub fn scheduler_name(self) -> &'static str {
+        match self {
+            Self::Trimtab => "trimtab",
+            Self::KubeScheduler => "default-scheduler",
+            Self::Volcano => "volcano",
+        }
+    }
+
     pub async fn prepare(self, server: &Server, peers: &Path, policy: Policy) -> Result<()> {
         match self {
             Self::Trimtab => raise_rate_limit(server).await,
@@ -71,11 +79,7 @@ impl Contender {
 
     pub fn pod(self, group: &Group, member: usize) -> Value {
         let mut pod = group.pod(member);
-        pod["spec"]["schedulerName"] = json!(match self {
-            Self::Trimtab => "trimtab",
-            Self::KubeScheduler => "default-scheduler",
-            Self::Volcano => "volcano",
-        });
+        pod["spec"]["schedulerName"] = self.scheduler_name().into();
         if self == Self::Volcano {
             pod["metadata"]["annotations"] = json!({"scheduling.k8s.io/group-name": group.name()});
         } else if group.policy != Policy::Singly {

@@ -63,7 +63,7 @@ pub struct Outcome {
 
 impl Stage {
     pub async fn set(contender: Contender, peers: &Path, nodes: usize, policy: Policy) -> Result<Self> {
-        let server = Server::start_for_gangs(peers).await?;
+        let server = Server::start_for_contest(peers).await?;
         server
             .create_namespaces(&(0..objects::NAMESPACES).map(objects::namespace).collect::<Vec<_>>())
             .await?;
