@@ -18,8 +18,8 @@ use crate::{
     },
 };
 
-/// The pod and the Job for which their queues have no room.
-const WAITING: [&str; 2] = ["train-3", "sequel"];
+/// The pod and the Jobs for which there is no room.
+const WAITING: [&str; 3] = ["train-3", "sequel", "finetune"];
 
 pub struct Demo {
     subject: &'static str,
@@ -72,8 +72,40 @@ pub const TENANTS: Demo = Demo {
         "  kubectl annotate hrq studio -n studio trimtab.dev/queue-max=cpu=20 --overwrite",
     ],
 };
+pub const GPUS: Demo = Demo {
+    subject: "gangs on GPUs",
+    yaml: include_str!("../../demo/gpus.yaml"),
+    marker: "trimtab-demo-gpus",
+    tour: &[
+        "pretrain has three of the four GPU nodes for up to two hours. The gang finetune needs a whole rack, and is told when it should start:",
+        "  kubectl get pods -n lab -o wide",
+        r#"  kubectl get pods -n lab -l job-name=finetune -o 'custom-columns=WHY:.status.conditions[?(@.type=="PodScheduled")].message'"#,
+        "",
+        "End pretrain early, and finetune starts:",
+        "  kubectl delete job pretrain -n lab",
+    ],
+};
 
 impl Demo {
+    /// Whether the folder has had it.
+    pub fn was_loaded(&self, dir: &Path) -> bool {
+        dir.join(self.marker).exists()
+    }
+
+    /// Whether it is too late to load it.
+    pub async fn is_users(&self, cluster: &Cluster, config_namespace: &str, dir: &Path) -> Result<bool> {
+        let mut is_users = self.was_loaded(dir);
+        for queues in self.manifests(config_namespace)?.iter().filter(|it| it.kind() == "ConfigMap") {
+            // Queues that the user configured, in a run without the demo, stay as they are.
+            is_users |= queues.stored(cluster).await?.is_some();
+        }
+        Ok(is_users)
+    }
+
+    fn manifests(&self, config_namespace: &str) -> Result<Vec<Manifest>> {
+        Manifest::parse_all(&self.yaml.replace("trimtab-system", &format!("{config_namespace:?}")))
+    }
+
     /// Loads it unless this folder has had it, and gives its tour if its namespace is there.
     pub async fn load_once(
         &self,
@@ -83,15 +115,9 @@ impl Demo {
         steps: &Steps,
     ) -> Result<Vec<String>> {
         let at_home = |text: &str| text.replace("trimtab-system", config_namespace);
-        let manifests =
-            Manifest::parse_all(&self.yaml.replace("trimtab-system", &format!("{config_namespace:?}")))?;
+        let manifests = self.manifests(config_namespace)?;
         let (namespace, marker) = (manifests.first().context("it is empty")?, dir.join(self.marker));
-        let mut is_users = marker.exists();
-        for queues in manifests.iter().filter(|manifest| manifest.kind() == "ConfigMap") {
-            // Queues that the user configured, in a run without the demo, stay as they are.
-            is_users |= queues.stored(cluster).await?.is_some();
-        }
-        if !is_users {
+        if !self.is_users(cluster, config_namespace, dir).await? {
             steps.begin(&format!("loading the demo of {}", self.subject));
             if manifests.iter().any(|it| it.kind() == OpportunisticResource::kind(&())) {
                 install::apply(cluster, &[Manifest::new(&OpportunisticResource::crd())?], |_| ()).await?;

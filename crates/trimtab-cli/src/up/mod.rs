@@ -3,6 +3,7 @@
 mod demo;
 mod folder;
 mod members;
+mod racks;
 
 use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
 
@@ -163,6 +164,9 @@ impl Up {
         let heartbeat = SHORTEST_HEARTBEAT.max(HEARTBEAT_PER_NODE * self.nodes.into());
         let nodes = Nodes::builder(count).heartbeat(heartbeat).place_pods(true);
         let _nodes = nodes.on_progress(move |done| progress.count(done, count)).start(plane.config()).await?;
+        let has_gpus = self.has_gpus(&admin, plane, all).await?;
+        let racks = if has_gpus { racks::start(plane).await? } else { Vec::new() };
+        let count = count + racks.iter().map(|rack| rack.names().len()).sum::<usize>();
 
         let names = names(components).join(", ");
         steps.begin(&format!("installing {names}"));
@@ -187,7 +191,7 @@ impl Up {
         let announce = async {
             let late = || format!("{names} did not become ready; see {}/trimtab.log", links[2].1);
             tokio::time::timeout(Duration::from_mins(3), ready).await.with_context(late)?;
-            let mut tours = self.prepare(&admin, plane, all, steps).await?;
+            let mut tours = self.prepare(&admin, plane, all, has_gpus, steps).await?;
             let agents = Box::pin(members.start(self, all.get()?, plane, &admin, steps)).await?;
             tours.extend(members.tour());
             steps.finish();
@@ -205,12 +209,24 @@ impl Up {
         }
     }
 
+    /// The GPU nodes come with their demo, and then stay. That demo needs the queues of the scheduler's, so a cluster
+    /// whose queues are already the user's gets neither.
+    async fn has_gpus(&self, admin: &Cluster, plane: &ControlPlane, all: &Components) -> Result<bool> {
+        if demo::GPUS.was_loaded(plane.dir()) {
+            return Ok(true);
+        }
+        let namespace = all.get::<SchedulerRegistration>()?.config_namespace(&self.home.namespace);
+        let can_show = !self.no_demo && self.nodes > 0 && names(&self.chosen(all)?).contains(&SCHEDULER);
+        Ok(can_show && !demo::QUEUES.is_users(admin, namespace, plane.dir()).await?)
+    }
+
     /// Waits until the webhooks are in force, loads the demo, and gives the tour of each part that is there.
     async fn prepare(
         &self,
         admin: &Cluster,
         plane: &ControlPlane,
         all: &Components,
+        has_gpus: bool,
         steps: &Steps,
     ) -> Result<Vec<String>> {
         let (components, namespace) = (self.chosen(all)?, &self.home.namespace);
@@ -230,7 +246,13 @@ impl Up {
         let scheduler = names.contains(&SCHEDULER) && self.nodes > 0;
         let both = tenancy && scheduler && queues.has_tenant_queues();
         let mut tours = Vec::new();
-        for (demo, can_show) in [(demo::TREE, tenancy), (demo::QUEUES, scheduler), (demo::TENANTS, both)] {
+        let demos = [
+            (demo::TREE, tenancy),
+            (demo::QUEUES, scheduler),
+            (demo::TENANTS, both),
+            (demo::GPUS, scheduler && has_gpus),
+        ];
+        for (demo, can_show) in demos {
             if can_show && !self.no_demo {
                 let tour =
                     demo.load_once(admin, queues.config_namespace(namespace), plane.dir(), steps).await;

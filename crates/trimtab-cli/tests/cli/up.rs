@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::PathBuf, process::Command};
 
+use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use trimtab_testkit::{Binaries, eventually};
@@ -72,6 +73,30 @@ async fn share_the_studio(user: &User, up: &Process, [pods, why, more]: [&str; 3
     assert!(events.contains("sequel") && !events.contains("pod/tg-"), "{events}");
 }
 
+async fn wait_for_a_rack(user: &User, up: &Process, [pods, start, end]: [&str; 3]) {
+    let paste = async |line| user.paste(up, line).await.ok();
+    let listing_with = async |phases| {
+        let listed = paste(pods).await;
+        let counts = ["Running", "Pending"].map(|phase| listed.matches(phase).count());
+        if counts == phases { Ok(listed) } else { Err(listed) }
+    };
+    eventually("pretrain to run and finetune to wait", || listing_with([3, 2])).await;
+    let expected: Timestamp = eventually("an expected start", || async {
+        let why = paste(start).await;
+        let time =
+            why.split_once("should start by ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        time.ok_or(why)
+    })
+    .await;
+    let minutes = expected.duration_since(Timestamp::now()).as_mins();
+    assert!((100..=121).contains(&minutes), "it should start in {minutes} minutes");
+
+    paste(end).await;
+    eventually("pretrain to go", || async { !paste(pods).await.contains("pretrain") }).await;
+    let listed = eventually("finetune to run", || listing_with([2, 0])).await;
+    assert!([" gpu-a-", " gpu-b-"].iter().any(|rack| listed.matches(rack).count() == 2), "{listed}");
+}
+
 fn assert_one_watch_for_each_resource(console: &str) {
     let watches: Vec<serde_json::Value> =
         serde_json::from_str(&http(console, "GET /diagnostics/informers", console).1).unwrap();
@@ -85,14 +110,22 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     let user = User::new().await;
     let up = Process::start(&mut user.up(""));
     // Each step has a deadline of its own.
-    for step in ["starting tenancy", "the demo of tenancy", "the demo of tenants", "Ctrl-C stops"] {
+    for step in [
+        "starting tenancy",
+        "the demo of tenancy",
+        "the demo of tenants",
+        "the demo of gangs",
+        "Ctrl-C stops",
+    ] {
         up.printed(step).await;
     }
     let out = up.out();
     assert!(out.starts_with("ready"), "{out}");
     let printed: Vec<_> =
         out.lines().filter(|line| line.starts_with("  kubectl ") || line.starts_with("  trimtab ")).collect();
-    let [tree, usage, one_more, pods, queued, why, listing, studio, gang, more] = printed[..] else {
+    let [tree, usage, one_more, pods, queued, why, listing, studio, gang, more, lab, start, end] =
+        printed[..]
+    else {
         panic!("{out}")
     };
     let refusal =
@@ -122,6 +155,7 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     user.paste(&up, "kubectl delete pod train-1 -n batch").await.ok();
     user.paste(&up, "kubectl wait pod/train-3 -n batch --for=condition=Ready").await.ok();
     share_the_studio(&user, &up, [studio, gang, more]).await;
+    wait_for_a_rack(&user, &up, [lab, start, end]).await;
     assert_one_watch_for_each_resource(console);
     finish(&mut user.up("")).await.failed_in_one_line(&["in use by another control plane"]);
 
@@ -133,7 +167,7 @@ async fn the_printed_commands_show_the_refusal_and_a_restart_keeps_the_state() {
     assert_eq!(user.processes().len(), 3);
     let ended = up.signal(Signal::INT).await;
     assert_eq!(user.processes(), []);
-    assert!(ended.err.lines().count() < 12, "{ended:#?}");
+    assert!(ended.err.lines().count() < 13, "{ended:#?}");
     ended.ok();
 
     // The webhooks of the first run are still registered, and fail closed.

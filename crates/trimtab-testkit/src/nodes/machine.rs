@@ -51,8 +51,11 @@ impl NodesBuilder {
                 "lastHeartbeatTime": Time(now), "lastTransitionTime": Time(now),
             })
         });
+        let taints: Vec<_> =
+            self.taints.iter().map(|key| json!({ "key": key, "effect": "NoSchedule" })).collect();
         json!({
             "metadata": { "name": name, "labels": labels },
+            "spec": { "taints": taints },
             "status": {
                 "capacity": self.capacity,
                 "allocatable": self.capacity,

@@ -52,6 +52,7 @@ impl Nodes {
             pool: "node".into(),
             capacity: capacity.map(|(resource, amount)| (resource.into(), amount.into())).collect(),
             labels: BTreeMap::new(),
+            taints: Vec::new(),
             heartbeat: Duration::from_secs(20),
             place_pods: false,
             on_progress: Box::new(drop),
@@ -78,6 +79,7 @@ pub struct NodesBuilder {
     pool: String,
     capacity: BTreeMap<String, String>,
     labels: BTreeMap<String, String>,
+    taints: Vec<String>,
     heartbeat: Duration,
     place_pods: bool,
     on_progress: Box<dyn Fn(usize) + Send + Sync>,
@@ -101,6 +103,12 @@ impl NodesBuilder {
     /// Adds a label to each node, or replaces one of the usual ones.
     pub fn label(mut self, key: &str, value: &str) -> Self {
         self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Adds a `NoSchedule` taint with this key to each new node. [`place_pods`](Self::place_pods) ignores it.
+    pub fn taint(mut self, key: &str) -> Self {
+        self.taints.push(key.into());
         self
     }
 
