@@ -21,8 +21,12 @@ rules:
   - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
   - {"apiGroups":["storage.k8s.io"],"resources":["storageclasses","csinodes","csidrivers","csistoragecapacities","volumeattachments"],"verbs":["get","list","watch"]}
   - {"apiGroups":["scheduling.k8s.io"],"resources":["priorityclasses"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["resource.k8s.io"],"resources":["resourceclaims"],"verbs":["create","patch","delete"]}
+  - {"apiGroups":["resource.k8s.io"],"resources":["resourceclaims/status","resourceclaims/binding"],"verbs":["patch"]}
   - {"apiGroups":["resource.k8s.io"],"resources":["resourceclaims"],"verbs":["get","list","watch"]}
-  - {"apiGroups":["resource.k8s.io"],"resources":["resourceclaims/status"],"verbs":["patch"]}
+  - {"apiGroups":["resource.k8s.io"],"resources":["resourceslices"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["resource.k8s.io"],"resources":["deviceclasses"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["resource.k8s.io"],"resources":["devicetaintrules"],"verbs":["get","list","watch"]}
   - {"apiGroups":["scheduling.k8s.io"],"resources":["podgroups"],"verbs":["get","list","watch"]}
   - {"apiGroups":["scheduling.x-k8s.io"],"resources":["podgroups"],"verbs":["get","list","watch"]}
   - {"apiGroups":["scheduling.volcano.sh"],"resources":["podgroups"],"verbs":["get","list","watch"]}

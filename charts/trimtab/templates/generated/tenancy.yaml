@@ -52,7 +52,7 @@ rules:
   - {"apiGroups":[""],"resources":["pods","services","persistentvolumeclaims","configmaps","replicationcontrollers"],"verbs":["get","list","watch"]}
   - {"apiGroups":["apps"],"resources":["deployments","replicasets","statefulsets","daemonsets"],"verbs":["get","list","watch"]}
   - {"apiGroups":["batch"],"resources":["jobs","cronjobs"],"verbs":["get","list","watch"]}
-  - {"apiGroups":["resource.k8s.io"],"resources":["resourceclaims"],"verbs":["get","list","watch"]}
+  - {"apiGroups":["resource.k8s.io"],"resources":["resourceclaims","deviceclasses"],"verbs":["get","list","watch"]}
   - {"apiGroups":["admissionregistration.k8s.io"],"resources":["validatingwebhookconfigurations"],"verbs":["get","list","watch"]}
   - {"apiGroups":["rbac.authorization.k8s.io"],"resources":["roles","rolebindings"],"verbs":["get","list","watch","create","update","delete"]}
   - {"apiGroups":["rbac.authorization.k8s.io"],"resources":["roles"],"verbs":["bind","escalate"]}
