@@ -7,7 +7,7 @@ use super::{
     gpus::{gang, gpu_pod, racks},
     world::{OPEN, Thing, World, node, object, pod, queues},
 };
-use crate::amounts::Resource;
+use crate::{amounts::Resource, work};
 
 fn of_memory(gibibytes: u32) -> Value {
     json!({ "capacity": { "requests": { "memory": format!("{gibibytes}Gi") } } })
@@ -289,6 +289,27 @@ fn a_class_serves_an_extended_resource_and_init_containers_borrow_later_devices_
             (world.claim(record["resourceClaimName"].as_str().unwrap()).results().len(), &*in_use(&world)),
             (3, "3")
         );
+    }
+}
+
+#[test]
+fn a_hopeless_claim_is_found_by_counting_and_a_hard_one_is_given_up() {
+    // The first request may have any 12 devices, and whichever it has, the other two find no pair with one index.
+    let request = |name: &str, count: usize| json!({ "name": name, "exactly": { "deviceClassName": "gpu", "count": count } });
+    let rule =
+        |kind: &str, requests: &[&str]| json!({ kind: format!("{DRIVER}/index"), "requests": requests });
+    let hard = json!({
+        "requests": [request("many", 12), request("a", 1), request("b", 1)],
+        "constraints": [rule("distinctAttribute", &["many"]), rule("matchAttribute", &["a", "b"])],
+    });
+    let hopeless = json!({ "requests": [request("many", 12)], "constraints": [rule("matchAttribute", &[])] });
+    for (devices, cause) in [(hopeless, "100 without free devices"), (hard, "100 given up, since the search")]
+    {
+        let mut world = cluster(OPEN, 100, 24, &json!({}));
+        let meter = work::Meter::start();
+        world.add(pod("p", 1).with_claim(claim("", json!({})).spec("devices", devices)));
+        assert!(world.why("p").contains(cause), "{}", world.why("p"));
+        assert!(meter.spent() < 12 * work::STEP, "{}", meter.spent());
     }
 }
 

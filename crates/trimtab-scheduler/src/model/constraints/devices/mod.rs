@@ -46,7 +46,9 @@ use crate::{
 const MAX_RESERVATIONS: usize = 256;
 /// The work of the search on one node, and the same once a pod has had a step's work on other nodes.
 const BUDGET: u64 = work::STEP / 2;
-const LATE_BUDGET: u64 = work::STEP / 100;
+const LATE_BUDGET: u64 = work::STEP / 20;
+/// Once the search has given up on this many nodes, it tries no more.
+const MAX_GIVEN_UP: usize = 32;
 
 #[derive(Default)]
 pub struct Devices {
@@ -91,6 +93,7 @@ pub struct Claims<'a> {
     /// A selector's error, which ends the attempt on all nodes.
     error: OnceCell<Misfit>,
     spent: Cell<u64>,
+    given_up: Cell<usize>,
     /// The alternatives after this one are left out, while a node is sought that has an earlier one.
     pub last_alternative: Cell<Option<usize>>,
 }
@@ -253,14 +256,15 @@ impl Constraint for Devices {
             return Err(Misfit::Unreachable(key.name().into()));
         } else if let Some(error) = claims.error.get() {
             return Err(error.clone());
-        } else if claims.spent.get() > work::TRIAL {
+        } else if claims.spent.get() > work::TRIAL || claims.given_up.get() == MAX_GIVEN_UP {
             return Err(Misfit::TooComplex);
         }
         let (meter, forms) = (Meter::start(), self.forms(claims, node));
         let budget = if claims.spent.get() > work::STEP { LATE_BUDGET } else { BUDGET };
         let result =
             self.solve(&forms, node, Terms { ignores_use: node.ignores_room, level: None, budget }).map(drop);
-        claims.spent.set(claims.spent.get() + meter.spent());
+        claims.spent.update(|it| it + meter.spent());
+        claims.given_up.update(|it| it + usize::from(result == Err(Misfit::TooComplex)));
         if let (Err(error @ Misfit::SelectorFailed(_)), false) = (&result, node.ignores_room) {
             claims.error.get_or_init(|| error.clone());
         }

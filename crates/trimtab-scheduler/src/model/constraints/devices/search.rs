@@ -128,6 +128,23 @@ impl<'a> Choice<'a> {
         self.facts.attribute(&self.device.name.driver, rule.attribute()).filter(|it| **it != Attribute::Other)
     }
 
+    /// Whether its counters suffice beside those of the `chosen`. A shared device consumes its counters once.
+    fn has_counters(&self, inventory: &Inventory, chosen: &[&Self]) -> bool {
+        let consumes = |it: &Self, earlier: &[&Self]| {
+            it.is_exclusive() || !(it.device.sharers > 0 || earlier.iter().any(|other| other.id == it.id))
+        };
+        if self.device.counters.is_empty() || !consumes(self, chosen) {
+            return true;
+        }
+        let earlier = chosen.iter().enumerate().filter(|(at, it)| consumes(it, &chosen[..*at]));
+        let taken = earlier.map(|(_, it)| *it).chain([self]).flat_map(|it| &it.device.counters).collect_vec();
+        work::spend(taken.len() * (1 + self.device.counters.len() / 8));
+        self.device.counters.iter().all(|(counter, _)| {
+            let amounts = taken.iter().filter(|(it, _)| it == counter);
+            amounts.fold(inventory.counters[*counter], |left, (_, it)| left.saturating_sub(*it)) >= 0
+        })
+    }
+
     fn fits_beside<'c>(&self, others: &(impl Iterator<Item = &'c Consumption> + Clone)) -> bool {
         self.facts.capacity.0.iter().all(|(name, capacity)| {
             let Some(own) = self.consumed.get(name) else { return true };
@@ -176,7 +193,9 @@ impl<'a> Menu<'a> {
                 }
             }
             choice.is_barred = is_busy || device.is_barred_for(&asked.tolerations);
-            let has_room = terms.ignores_use || choice.fits_beside(&std::iter::once(&device.consumed));
+            let has_room = terms.ignores_use
+                || (choice.fits_beside(&std::iter::once(&device.consumed))
+                    && choice.has_counters(inventory, &[]));
             if takes_all || choice.error.is_some() || (has_room && !choice.is_barred) {
                 choices.push(choice);
             }
@@ -261,7 +280,9 @@ impl<'s, 'a> Search<'s, 'a> {
             return Ok(false);
         } else if let Some(error) = &choice.error {
             return Err(error.into());
-        } else if choice.is_barred || !self.counters_allow(choice) {
+        } else if choice.is_barred
+            || !(self.terms.ignores_use || choice.has_counters(self.inventory, &self.chosen))
+        {
             return Ok(false);
         } else if !form.rules.iter().all(|rule| self.rule_allows(rule, choice)) {
             return form.asked.count().map(|_| false).ok_or(Misfit::AllBreaksConstraint);
@@ -278,24 +299,6 @@ impl<'s, 'a> Search<'s, 'a> {
         choice
             .attribute(rule)
             .is_some_and(|own| others.all(|other| (other == Some(own)) != rule.is_distinct()))
-    }
-
-    /// A shared device consumes its counters once.
-    fn counters_allow(&self, choice: &Choice<'a>) -> bool {
-        let consumes = |it: &Choice<'_>, earlier: &[&Choice<'_>]| {
-            it.is_exclusive() || !(it.device.sharers > 0 || earlier.iter().any(|other| other.id == it.id))
-        };
-        if choice.device.counters.is_empty() || self.terms.ignores_use || !consumes(choice, &self.chosen) {
-            return true;
-        }
-        let chosen = self.chosen.iter().enumerate().filter(|(at, it)| consumes(it, &self.chosen[..*at]));
-        let taken =
-            chosen.map(|(_, it)| *it).chain([choice]).flat_map(|it| &it.device.counters).collect_vec();
-        work::spend(taken.len() * (1 + choice.device.counters.len() / 8));
-        choice.device.counters.iter().all(|(counter, _)| {
-            let amounts = taken.iter().filter(|(it, _)| it == counter);
-            amounts.fold(self.inventory.counters[*counter], |left, (_, it)| left.saturating_sub(*it)) >= 0
-        })
     }
 
     /// Devices of one kind can stand in for each other in any solution, so where one has failed, all would. `None` for
