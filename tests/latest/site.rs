@@ -207,7 +207,9 @@ impl Site {
     /// The objects with these labels, of the kind and namespace that `like` has.
     pub async fn list(&self, like: &Value, labels: &str) -> Vec<Value> {
         let listed = self.api(like).list(&ListParams::default().labels(labels)).await.unwrap();
-        listed.iter().map(|it| json!(it)).collect()
+        // The items of a list have no kind.
+        let types = serde_json::from_value(like.clone()).ok();
+        listed.into_iter().map(|it| json!(DynamicObject { types: types.clone(), ..it })).collect()
     }
 
     pub async fn merge(&self, object: &Value, patch: Value) {

@@ -53,10 +53,20 @@ fn unscheduled(pod: &Pod, spec: &PodSpec, status: &PodStatus) -> Hold {
     let message = condition.message.as_deref().unwrap_or_default();
     let reason = WaitReason::of(pod);
     let mut hold = match (&status.nominated_node_name, condition.reason.as_deref(), &reason) {
+        (.., Some(WaitReason::VolumeClaim { claim, .. } | WaitReason::VolumeBinding { claim, .. })) => {
+            hold(&format!("waits for pvc/{claim}"))
+        }
+        (.., Some(WaitReason::DeviceBinding { claim, .. })) => {
+            hold(&format!("waits for the devices of resourceclaim/{claim}"))
+                .remedy("if this lasts, check the devices' driver")
+        }
         (Some(node), ..) if !node.is_empty() => {
             hold(&format!("waits for preempted pods to leave node {node}"))
         }
-        (.., Some(WaitReason::VolumeClaim { claim, .. })) => hold(&format!("waits for pvc/{claim}")),
+        (.., Some(WaitReason::DeviceClassMissing { class })) => {
+            hold(&format!("waits for deviceclass/{class}"))
+                .remedy("install the driver that defines it, or name another class")
+        }
         (.., Some(WaitReason::ResourceClaim { claim, .. })) => {
             hold(&format!("waits for resourceclaim/{claim}"))
         }
