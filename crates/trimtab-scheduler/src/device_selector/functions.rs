@@ -7,12 +7,12 @@ use std::sync::{Arc, LazyLock};
 use cel::common::ast::operators;
 use cel::common::functions::Function;
 use cel::common::types::{CelMap, DYN_TYPE};
-use cel::common::value::CowVal;
+use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, RuntimeOptions, extensions};
 
 use super::budget::{self, BYTES_PER_UNIT, charge, weight};
 use super::device::SortedMap;
-use super::values::{Outcome, bool, integer, items, no_overload, text};
+use super::values::{Outcome, bool, int, integer, items, no_overload, text};
 use super::{lists, pattern, scalars};
 
 /// `@call(ARGUMENTS…, NAME)` calls a function. A receiver is the first argument.
@@ -73,6 +73,11 @@ fn call<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
             let mixed = scalars::is_scalar(&**left) && left.get_type() != right.get_type();
             return if mixed { Err(no_overload(function, &args)) } else { Ok(bool(left == right)) };
         }
+        ("indexOf" | "lastIndexOf", [this, part, start])
+            if starts_past_end(&**this, &**part, &**start) == Some(true) =>
+        {
+            return Ok(int(-1));
+        }
         _ => {}
     }
     let ours = [scalars::call, lists::call, pattern::call];
@@ -84,6 +89,11 @@ fn call<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
         Some(overload) => overload(args),
         None => Err(no_overload(function, &args)),
     }
+}
+
+/// Such a search finds nothing in Kubernetes, and is an error in the crate.
+fn starts_past_end(this: &dyn Val, part: &dyn Val, start: &dyn Val) -> Option<bool> {
+    Some(!text(part)?.is_empty() && usize::try_from(integer(start)?).ok()? >= text(this)?.chars().count())
 }
 
 /// An upper bound, paid before the call, so that no result is built that the budget cannot afford.

@@ -9,7 +9,7 @@ use cel::common::value::{CowVal, Val};
 use super::budget;
 use super::values::{Outcome, bool, int, integer, items, no_overload};
 
-pub const FUNCTIONS: &str = "isSorted sum min max includes first last";
+pub const FUNCTIONS: &str = "isSorted sum min max includes first last unwrapOpt optional.unwrap";
 
 /// `None` if the function is not one of these, or does not take such arguments.
 pub fn call<'b, 'v>(function: &str, args: &[CowVal<'b, 'v>]) -> Option<Outcome<'b, 'v>> {
@@ -37,6 +37,12 @@ pub fn call<'b, 'v>(function: &str, args: &[CowVal<'b, 'v>]) -> Option<Outcome<'
         ("includes", [item]) => Ok(bool(list.iter().any(|other| other.equals(&**item)))),
         ("first", []) => optional(list.first()),
         ("last", []) => optional(list.last()),
+        ("unwrapOpt" | "optional.unwrap", []) => {
+            let options: Option<Vec<_>> =
+                list.iter().map(|item| item.downcast_ref::<CelOptional>()).collect();
+            let present = options?.into_iter().filter_map(CelOptional::option).map(Val::clone_as_boxed);
+            Ok(CowVal::owned(CelList::from(present.collect::<Vec<_>>())))
+        }
         _ => return None,
     })
 }

@@ -1,7 +1,7 @@
 //! Regular expressions, charged by the size of their automata.
 //!
-//! They match bytes and have only ASCII classes. So `\d`, `\w` and `\b` mean what they do in Go, and no short pattern can
-//! take milliseconds to compile, as Unicode classes do.
+//! They match bytes and have only ASCII classes. So `\d`, `\w` and `\b` mean what they do in Go, and no short pattern
+//! can take milliseconds to compile, as Unicode classes do.
 
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ impl Pattern {
         let invalid = |reason: &str| ExecutionError::function_error("regular expression", reason);
         // Go has neither flag. One would turn Unicode on, and the other could hide that from this check.
         let flags = source.split("(?").skip(1).filter(|group| !group.starts_with(['P', '<']));
-        if flags.flat_map(|group| group.split([':', ')']).next()).any(|flags| flags.contains(['u', 'x'])) {
+        if flags.filter_map(|group| group.split([':', ')']).next()).any(|flags| flags.contains(['u', 'x'])) {
             return Err(invalid("unrecognized flag"));
         }
         let mut builder = RegexBuilder::new(source);

@@ -25,7 +25,10 @@ pub fn parse(source: &str) -> Result<IdedExpr, SelectorError> {
     // The parser copies a call's operands at each level.
     work::spend(source.len() * (COST_PER_BYTE + height));
     // It must stop at the first error, past which `height` may have read the text differently.
-    let parser = PrattParser::new().error_recovery_limit(0).enable_optional_syntax(true);
+    let parser = PrattParser::new()
+        .error_recovery_limit(0)
+        .enable_optional_syntax(true)
+        .enable_ident_escape_syntax(true);
     parser.max_recursion_depth(MAX_BRACKETS).parse(source).map_err(|failure| {
         match failure.errors.iter().find(|error| error.pos.0 > 0) {
             Some(error) => {
@@ -63,6 +66,7 @@ fn height(source: &[u8]) -> Option<usize> {
         at += 1;
         match byte {
             b'"' | b'\'' => at += string_length(before, rest) - 1,
+            b'`' => at += rest[1..].iter().take_while(|&&b| b != b'`').count() + 1,
             b'/' if rest.starts_with(b"//") => at += rest.iter().take_while(|&&b| b != b'\n').count() - 1,
             b',' | b'&' | b'|' => group.chain = 0,
             b'?' if !matches!(before.last(), Some(b'.' | b'[')) => group.conditionals += 1,

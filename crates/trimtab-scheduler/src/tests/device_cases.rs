@@ -1,8 +1,8 @@
 //! Random allocation cases in the format of `tests/device-oracle`, and which features its answers exercise.
 //!
-//! The objects are valid and defaulted, as the API server would store them. Two things that Kubernetes does and we do not
-//! are avoided: using a superseded generation on a node that the newer one does not reach, and failing because of a
-//! device that does not reach the node.
+//! The objects are valid and defaulted, as the API server would store them. Two things that Kubernetes does and we do
+//! not are avoided: using a superseded generation on a node that the newer one does not reach, and failing because of
+//! a device that does not reach the node.
 
 use std::collections::BTreeSet;
 
