@@ -61,6 +61,13 @@ impl Pattern {
         let string = |bytes: &[u8]| CelString::from(String::from_utf8_lossy(bytes).into_owned());
         let search = |from: usize| charge((text.len() - from + 1) * self.cost_per_byte);
         search(0)?;
+        // A dot or a negated class would match a part of a character.
+        if !text.is_ascii() && regex::escape(self.regex.as_str()) != self.regex.as_str() {
+            return Err(ExecutionError::function_error(
+                function,
+                "text that is not ASCII takes only a literal pattern",
+            ));
+        }
         let bytes = text.as_bytes();
         Ok(match function {
             "matches" => bool(self.regex.is_match(bytes)),

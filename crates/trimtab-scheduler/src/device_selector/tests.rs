@@ -197,6 +197,10 @@ fn an_error_is_one_short_line() {
     ] {
         assert_eq!(error(expression), message);
     }
+    assert_eq!(
+        error("'é'.matches('é') && 'é'.matches('^.$')"),
+        "matches: text that is not ASCII takes only a literal pattern"
+    );
     assert_eq!(error(&format!("device['{}']", "é".repeat(999))).len(), MAX_ERROR_BYTES - 1);
 }
 

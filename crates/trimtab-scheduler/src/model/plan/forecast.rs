@@ -3,6 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use foldhash::HashMap;
+use itertools::Either;
 
 use super::{Blocked, Candidate, Group, Node, NodeId, PodId, QueueId, Right, State, Txn, topology};
 use crate::{
@@ -159,10 +160,19 @@ impl Forecast {
     pub fn find(&self, txn: &mut Txn<'_>, group: Group<'_>, blocked: Blocked) -> Option<Booking> {
         let mut booking = Booking { wait: Wait::NONE, pods: Vec::new() };
         for set in topology::sets(txn, group) {
-            let found = set.required_domains(txn).into_iter().filter_map(|nodes| {
+            // A lone pod looks at few nodes, so they are not listed for it.
+            let domains = set.required_level().map(|_| set.required_domains(txn));
+            let domains = domains.map_or(vec![None], |all| all.into_iter().map(Some).collect());
+            let found = domains.into_iter().filter_map(|nodes| {
                 let (mut wait, mut pods) = (Wait::NONE, booking.pods.clone());
                 for run in set.runs() {
-                    wait = wait.and(self.find_run(txn, run, group.whole.is_some(), &nodes, &mut pods)?);
+                    wait = wait.and(self.find_run(
+                        txn,
+                        run,
+                        group.whole.is_some(),
+                        nodes.as_deref(),
+                        &mut pods,
+                    )?);
                 }
                 Some((wait, pods))
             });
@@ -175,23 +185,26 @@ impl Forecast {
         (group.whole.is_none() || would_fit(txn, &booking.pods)).then_some(booking)
     }
 
-    /// Adds the nodes that are soonest free for these alike pods to `chosen`.
+    /// Adds the nodes that are soonest free for these alike pods to `chosen`. Without a domain, any node will do.
     fn find_run(
         &self,
         state: &State,
         run: &[Candidate],
         is_gang: bool,
-        nodes: &[NodeId],
+        domain: Option<&[NodeId]>,
         chosen: &mut Vec<(Candidate, NodeId)>,
     ) -> Option<Wait> {
         let filter = state.filter_for(run[0], Right::All).ok()?;
         let mut timeline = Timeline::new(state.cluster.footprint_of(run[0].class).request.iter());
         let (most, mut slots, mut near) = (run.len().min(filter.most_on_a_node()), Vec::new(), 0);
         let own = by_node(state, chosen);
+        let nodes = match domain {
+            Some(nodes) => Either::Left(nodes.iter().copied()),
+            None => Either::Right(state.cluster.pool(state.cluster.class(run[0].class)).nodes()),
+        };
         // A gang's own members change what its neighbors allow, so those are checked once it is booked.
-        for &id in nodes
-            .iter()
-            .filter(|id| if is_gang { filter.reaches(**id) } else { filter.fits_apart_from_room(**id) })
+        for id in
+            nodes.filter(|id| if is_gang { filter.reaches(*id) } else { filter.fits_apart_from_room(*id) })
         {
             self.read_node(state, id, own.get(&id), &mut timeline);
             timeline.waits(most, id, &mut slots);

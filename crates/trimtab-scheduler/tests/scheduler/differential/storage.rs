@@ -262,7 +262,8 @@ pub fn resource_claims(case: &mut Case) {
         let selector = case.chance(60).then(|| case.node_selector());
         let other =
             case.chance(30).then(|| json!([{"resource": "pods", "name": "another", "uid": "another"}]));
-        let allocation = json!({"devices": {"results": [device]}, "nodeSelector": selector});
+        // Without a time, kube-scheduler 1.37 tries to add one, which the API server refuses.
+        let allocation = json!({"devices": {"results": [device]}, "nodeSelector": selector, "allocationTimestamp": "2026-01-01T00:00:00Z"});
         claim = with(claim, json!({"status": {"allocation": allocation, "reservedFor": other}}));
     }
     if case.chance(30) {
