@@ -184,8 +184,8 @@ pub struct Allocation {
     pub devices: Grants,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<NodeSelector>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub allocation_timestamp: Option<Timestamp>,
+    #[serde(rename = "allocationTimestamp", skip_serializing_if = "Option::is_none")]
+    pub timestamp: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]

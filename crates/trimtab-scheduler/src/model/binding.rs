@@ -45,12 +45,11 @@ fn wait(state: &mut State, id: PodId, mut progress: Progress) {
     let Some(placement) = state.pods.placement(id) else { return };
     let is_same = discriminant(&placement.progress) == discriminant(&progress);
     let Some(until) = progress.deadline() else { return };
-    match placement.progress.deadline().filter(|_| is_same) {
-        Some(before) => *until = *before,
-        None => {
-            state.timers.set(*until, Timer::Placement(id));
-            state.timers.set(state.now + SLOW_CLAIM, Timer::Placement(id));
-        }
+    if let Some(before) = placement.progress.deadline().filter(|_| is_same) {
+        *until = *before;
+    } else {
+        state.timers.set(*until, Timer::Placement(id));
+        state.timers.set(state.now + SLOW_CLAIM, Timer::Placement(id));
     }
     placement.progress = progress;
     state.bindings.on_claims.insert(id);
@@ -150,14 +149,14 @@ pub fn check_overdue(state: &mut State, id: PodId) {
             back_off(state, id, cause, false);
         }
         Some(Progress::Freeing { until }) if *until <= state.now => {
-            back_off(state, id, Failure::NodeNotCleared, false)
+            back_off(state, id, Failure::NodeNotCleared, false);
         }
         Some(Progress::OnDevice { claim, until }) if *until <= state.now => {
             let cause = Failure::DeviceTimeout { claim: claim.name().into() };
             back_off(state, id, cause, false);
         }
         Some(Progress::OnVolume { .. } | Progress::OnDevice { .. } | Progress::Freeing { .. }) => {
-            state.outbox.note_waiting(state.pods[id].key.clone())
+            state.outbox.note_waiting(state.pods[id].key.clone());
         }
         _ => {}
     }

@@ -83,7 +83,9 @@ pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Inp
         Input::Node(mut facts) => {
             let name = key.name().into();
             let node = state.cluster.node_named(&name);
-            facts.iter_mut().for_each(|it| state.cluster.nodes[node].add_claimable(it));
+            if let Some(facts) = &mut facts {
+                state.cluster.nodes[node].add_claimable(facts);
+            }
             state.history.node_changing(&state.cluster.nodes[node], facts.as_deref());
             if state.cluster.set_node(node, facts.map(|it| *it)) {
                 choose_window(state, &name);

@@ -119,12 +119,15 @@ fn submit(world: &mut World, random: &mut Rng, name: &str, claim: &Thing) {
         if is_gang {
             pod = pod.label(names::KUEUE_GROUP, name).annotation(names::KUEUE_COUNT, &size.to_string());
         }
-        let mut things = match shares {
-            true => vec![pod.naming(name).label("claim", name)],
-            false => pod.label("claim", &format!("{member}-claim")).with_claim(claim.clone()).into(),
+        let mut things = if shares {
+            vec![pod.naming(name).label("claim", name)]
+        } else {
+            pod.label("claim", &format!("{member}-claim")).with_claim(claim.clone()).into()
         };
         random.shuffle(&mut things);
-        things.into_iter().for_each(|it| world.put(it));
+        for it in things {
+            world.put(it);
+        }
     }
 }
 
@@ -168,7 +171,9 @@ fn play(seed: u64, done: &mut BTreeMap<&'static str, usize>) {
     world.log.iter().for_each(|(verb, _)| *done.entry(verb).or_default() += 1);
     let things: Vec<_> =
         world.pods.values().chain(world.nodes.values()).chain(world.others.values()).cloned().collect();
-    things.iter().for_each(|it| world.withdraw(it));
+    for it in &things {
+        world.withdraw(it);
+    }
     world.settle();
     world.pass(3 * 3600);
     let left = world.leftovers();

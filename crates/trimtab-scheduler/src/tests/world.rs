@@ -270,10 +270,11 @@ impl World {
                         (self.watcher)(self, action);
                         self.take_steps(&pod, steps)
                     }
-                    (_, pod) => {
-                        pod.into_iter().for_each(|it| self.land(action, it));
+                    (_, Some(pod)) => {
+                        self.land(action, pod);
                         Outcome::Done
                     }
+                    (_, None) => Outcome::Done,
                 };
                 if roll == Some(2) { Outcome::Unclear("lost on the way back".into()) } else { outcome }
             }

@@ -75,9 +75,10 @@ impl Cluster {
             let (resource, has) = (node.gpus.as_ref()?, &node.facts.as_ref()?.allocatable);
             let free = |it| has.get(it) - node.used.get(it);
             let whole = |at| THOUSANDTHS * Amount::from(at < free(resource) / THOUSANDTHS);
-            let gpus = match node.has_plugin_for(resource) {
-                true => (0..has.get(resource) / THOUSANDTHS).map(whole).collect(),
-                false => levels(&node.name, resource),
+            let gpus = if node.has_plugin_for(resource) {
+                (0..has.get(resource) / THOUSANDTHS).map(whole).collect()
+            } else {
+                levels(&node.name, resource)
             };
             let [cpu, memory] = [&Resource::Cpu, &Resource::Memory].map(free).map(saturate);
             Some(Room { cpu, memory, gpus: gpus.into_iter().map(narrow).collect() })

@@ -118,13 +118,13 @@ impl<'a> Filter<'a> {
     }
 
     /// The writes that must come before one of its pods is bound to a node that it fits.
-    pub fn pre_bind(&self, id: NodeId, pod: Placing<'_>) -> Option<Vec<PreBindStep>> {
+    pub fn pre_bind(&self, id: NodeId, pod: &Placing<'_>) -> Option<Vec<PreBindStep>> {
         let shape = self.pod.class.gpu_shape;
         let level = (shape.share < 1000).then(|| self.packer()?.level(id.index(), shape)).flatten();
         self.constraints.pre_bind(
             &self.prepared,
             &self.target(id)?,
-            &Placing { level: level.map(Into::into), ..pod },
+            &Placing { level: level.map(Into::into), ..*pod },
         )
     }
 

@@ -81,7 +81,9 @@ pub fn total_with_devices(state: &State, group: Group<'_>, assignments: &[Assign
     let steps = assignments.iter().flat_map(|it| &it.steps).filter_map(PreBindStep::claim);
     let mut more = Amounts::default();
     steps.unique_by(|it| &it.claim).filter(|it| is_unpaid(&it.claim)).for_each(|it| more += &it.charge);
-    assignments.iter().for_each(|it| more -= &state.footprint(it.pod.pod).claimed);
+    for it in assignments {
+        more -= &state.footprint(it.pod.pod).claimed;
+    }
     let mut total = Some(more.beyond(&Amounts::default())).filter(|it| it.count() > 0)?;
     total += &group.request(state);
     Some(total)

@@ -122,7 +122,7 @@ impl State {
         let claims = if filter.has_claims() { &claims[..] } else { &[] };
         filter.pre_bind(
             node,
-            Placing { uid, claims, footprint: self.footprint(id), now: self.now, level: None },
+            &Placing { uid, claims, footprint: self.footprint(id), now: self.now, level: None },
         )
     }
 

@@ -43,7 +43,7 @@ impl Devices {
                 config: self.config(claim, chosen),
             },
             node_selector: node_selector(chosen, occasion.node),
-            allocation_timestamp: Timestamp::from_second(occasion.now.0 / 1000).ok().filter(|_| must_wait),
+            timestamp: Timestamp::from_second(occasion.now.0 / 1000).ok().filter(|_| must_wait),
         }
     }
 

@@ -148,13 +148,13 @@ impl Devices {
 
     pub fn note_refused(&mut self, step: &Arc<ClaimStep>) -> Vec<DeviceReach> {
         self.edit(&step.claim, |claim| {
-            claim.decision(step).into_iter().for_each(|it| it.writes = it.writes.saturating_sub(1))
+            claim.decision(step).into_iter().for_each(|it| it.writes = it.writes.saturating_sub(1));
         })
     }
 
     pub fn expire(&mut self, key: &Key, now: Time) -> Vec<DeviceReach> {
         self.edit(key, |claim| {
-            claim.decided.iter_mut().filter(|it| it.until <= now).for_each(|it| it.writes = 0)
+            claim.decided.iter_mut().filter(|it| it.until <= now).for_each(|it| it.writes = 0);
         })
     }
 }

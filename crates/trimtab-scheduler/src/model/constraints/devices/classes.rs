@@ -8,7 +8,11 @@ use std::{cmp::Reverse, sync::Arc};
 use foldhash::HashSet;
 use itertools::Itertools;
 
-use super::{Devices, inventory::Device, selectors::Selector};
+use super::{
+    Devices,
+    inventory::{Device, View},
+    selectors::Selector,
+};
 use crate::{
     amounts::{Amount, Amounts, Resource, THOUSANDTHS},
     facts::{Allocation, Alternative, Capacities, DeviceClass, DeviceRequests, Text},
@@ -88,11 +92,7 @@ impl Devices {
     }
 
     fn on<'a>(&'a self, node: &str) -> impl Iterator<Item = &'a Device> + use<'a> {
-        self.inventory
-            .view(node)
-            .into_iter()
-            .flat_map(|it| it.devices())
-            .map(|id| &self.inventory.devices[id])
+        self.inventory.view(node).into_iter().flat_map(View::devices).map(|id| &self.inventory.devices[id])
     }
 
     pub fn offer(&mut self, node: &str) -> Offer {

@@ -1,7 +1,5 @@
 //! The claim by which a class serves a pod's extended resources.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 
 use crate::{
@@ -22,10 +20,9 @@ pub fn requests<'a>(
     asked: &[ContainerDevices],
     class_of: impl Fn(&Resource) -> Option<&'a Text>,
 ) -> Vec<ResourceRequests> {
-    let mut by_resource = BTreeMap::<_, Vec<_>>::new();
-    asked.iter().for_each(|it| by_resource.entry(&it.resource).or_default().push(it));
+    let by_resource =
+        asked.iter().into_group_map_by(|it| &it.resource).into_iter().sorted_by_key(|(it, _)| *it);
     by_resource
-        .into_iter()
         .filter_map(|(resource, asked)| Some(for_resource(resource, class_of(resource)?, &asked)))
         .collect()
 }

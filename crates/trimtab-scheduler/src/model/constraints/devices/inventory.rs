@@ -172,7 +172,9 @@ impl Inventory {
             return Vec::new();
         };
         self.remote.remove(key);
-        counters.into_iter().for_each(|id| _ = self.counters.remove(id));
+        for id in counters {
+            self.counters.remove(id);
+        }
         for (reach, devices) in &old {
             if let DeviceReach::Node(node) = reach {
                 self.local.remove(&(node.clone(), key.clone()));

@@ -228,7 +228,7 @@ impl Constraint for Devices {
                 DeviceNeed::Leftover(key) => return Err(unusable(key, ClaimProblem::Releasing)),
                 DeviceNeed::Own(spec) => claims.unallocated.push((at, spec)),
                 DeviceNeed::Extended(asked) => {
-                    claims.extended = Some((at, extended::requests(asked, |it| self.serving(it))))
+                    claims.extended = Some((at, extended::requests(asked, |it| self.serving(it))));
                 }
                 DeviceNeed::Named(used) => {
                     let (claim, spec) = self.usable(used).map_err(|problem| unusable(&used.key, problem))?;
@@ -298,7 +298,7 @@ impl Constraint for Devices {
             match claim {
                 PodClaim::Unmade(_) => return None,
                 PodClaim::Listed(_, used) => {
-                    steps.push(PreBindStep::UseClaim(self.step(&used.key, allocate)?))
+                    steps.push(PreBindStep::UseClaim(self.step(&used.key, allocate)?));
                 }
                 PodClaim::Extended(..) if claims.extended_on(node).next().is_none() => {}
                 PodClaim::Extended(key, _) => {

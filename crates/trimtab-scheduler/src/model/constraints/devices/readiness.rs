@@ -41,7 +41,7 @@ impl Devices {
                 {
                     return Err(Failure::DeviceFailed { claim: name, condition: condition.clone() });
                 } else if !grant.binding_conditions.iter().all(|it| is_true(grant, it)) {
-                    let until = allocation.allocation_timestamp.map_or(now, Time::from) + BINDING;
+                    let until = allocation.timestamp.map_or(now, Time::from) + BINDING;
                     first.get_or_insert((step.claim.clone(), until));
                 }
             }
