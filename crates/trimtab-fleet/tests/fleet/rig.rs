@@ -93,6 +93,16 @@ pub async fn provide(plane: &ControlPlane, needs: Needs) {
     .await;
 }
 
+/// The API server enforces an admission policy up to a second after it is stored.
+async fn until_members_are_confined(hub: &ControlPlane) {
+    let member = Api::new(hub.config_for("gardener.cloud:system:seed:one", &["system:masters"]));
+    let (path, lease) = (format!("{LEASES}?dryRun=All"), json!({ "metadata": { "name": "another" } }));
+    eventually("the members' admission policy", || async {
+        member.send("POST", &path, lease.clone()).await.0 == 403
+    })
+    .await;
+}
+
 pub fn cluster(plane: &ControlPlane) -> Cluster {
     Cluster::builder(plane.config()).field_manager("trimtab").build().unwrap()
 }
@@ -130,6 +140,9 @@ impl Fleet {
             let launch = async |needs, is_hub| {
                 let plane = ControlPlane::builder().audit_log(is_hub).start().await.unwrap();
                 provide(&plane, needs).await;
+                if is_hub {
+                    until_members_are_confined(&plane).await;
+                }
                 plane
             };
             let hub = install::hub_needs("trimtab-system");

@@ -356,3 +356,24 @@ fn a_csi_driver_may_keep_pods_off_the_nodes_that_lack_it() {
     world.add([object("CSINode", "", "n").spec("drivers", json!([{ "name": driver }]))]);
     assert_eq!(world.node_of("p"), "n");
 }
+
+#[test]
+fn a_reservation_keeps_only_the_devices_that_its_pod_could_use() {
+    let mut world = cluster(OPEN, 1, 2, &json!({}));
+    world.add(claimant("first", with_index(1)));
+    world.add(claimant("second", with_index(1)));
+    world.pass(60);
+    world.add(claimant("any", json!({})));
+    assert_eq!(world.devices_of("any"), ["n0/gpu-0"]);
+
+    let mut world = cluster(OPEN, 1, 3, &json!({}));
+    let mut pair = json!({ "selectors": [{ "cel": { "expression": format!("device.attributes['{DRIVER}'].index < 2") } }] });
+    pair["count"] = json!(2);
+    world.add(claimant("first", with_index(1)));
+    world.add(claimant("pair", pair));
+    world.pass(60);
+    world.add([claimant("any", json!({})), claimant("more", json!({}))].concat());
+    assert_eq!((world.devices_of("any"), world.node_of("more")), (vec!["n0/gpu-2".into()], ""));
+    finish(&mut world, "first");
+    assert_eq!(world.devices_of("pair"), ["n0/gpu-0", "n0/gpu-1"]);
+}

@@ -151,6 +151,14 @@ fn queues_and_usage_show_what_is_used_against_each_limit() {
 }
 
 #[test]
+fn metrics_give_devices_in_whole_units() {
+    let bounds = "{name: default, resources: {guaranteed: {a.io/gpu: 2}, max: {a.io/gpu: 32}}}";
+    let world = World::new(&queues(bounds), [node("n1", 8)]);
+    let gpus = |state| figure(&world, "yunikorn_queue_resource", &["root.default", "a.io/gpu", state]);
+    assert_eq!([gpus("guaranteed"), gpus("max")], [2, 32]);
+}
+
+#[test]
 fn a_node_tells_our_pods_from_those_of_others() {
     let mut world = busy();
     let shown = get(&world, "node/n1");

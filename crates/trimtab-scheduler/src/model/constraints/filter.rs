@@ -61,7 +61,10 @@ impl<'a> Filter<'a> {
     /// `None` for a node that has been deleted.
     fn target(&self, id: NodeId) -> Option<Target<'a>> {
         let node = self.pod.cluster.nodes.get(id)?;
-        Some(Target { id, node, facts: node.facts.as_ref()?, used: &node.used, ignores_room: false })
+        let (facts, reservations) = (node.facts.as_ref()?, &self.constraints.reservations);
+        let target = Target { id, node, facts, used: &node.used, ignores_room: false, avoided: None };
+        let avoids = self.prepared.reservations && reservations.leave_other_devices(&self.pod, &target);
+        Some(Target { avoided: avoids.then_some((reservations, self.pod.contender)), ..target })
     }
 
     fn check(&self, node: &Target<'_>, skipped: &[Scope]) -> Result<(), Misfit> {
@@ -113,7 +116,9 @@ impl<'a> Filter<'a> {
     /// Whether it gets the node only because it ends before the room is needed.
     pub fn is_backfill(&self, id: NodeId) -> bool {
         let timeless = Contender { end: None, ..self.pod.contender };
-        let is_reserved = |node| !self.constraints.reservations.leave_room(&self.pod, &timeless, &node);
+        let is_reserved = |node: Target<'_>| {
+            node.avoided.is_none() && !self.constraints.reservations.leave_room(&self.pod, &timeless, &node)
+        };
         self.pod.contender.end.is_some() && self.target(id).is_some_and(is_reserved)
     }
 

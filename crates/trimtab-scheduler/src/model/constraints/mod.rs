@@ -194,6 +194,8 @@ struct Target<'a> {
     used: &'a Amounts,
     /// Whether the checks of [`Scope::Room`] are skipped.
     ignores_room: bool,
+    /// Set if the pod must do without the devices that the reservations against it could use.
+    avoided: Option<(&'a reservations::Reservations, Contender)>,
 }
 
 /// One pod of the class, which is getting a node.

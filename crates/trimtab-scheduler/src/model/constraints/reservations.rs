@@ -1,11 +1,11 @@
 //! The room that is kept for the groups at the head of the line, and for the members that a gang has lost.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 
 use super::{ClassId, Constraint, GangId, NodeId, PodId, QueueId, Scope, Subject, Target};
-use crate::{amounts::Amounts, time::Time, wait_reason::WaitReason, work};
+use crate::{amounts::Amounts, facts::DeviceRequests, time::Time, wait_reason::WaitReason, work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Holder {
@@ -30,6 +30,8 @@ pub struct Reservation {
     pub nodes: Vec<(NodeId, Amounts)>,
     /// What it keeps of the maximums on its queue's path.
     pub in_queues: Amounts,
+    /// What its pods' claims ask for. Empty if they may need any device.
+    pub claims: Vec<Arc<DeviceRequests>>,
 }
 
 /// All about a pod that decides which reservations hold against it.
@@ -135,16 +137,31 @@ impl Reservations {
         held.map(|(_, it)| it)
     }
 
-    pub(super) fn leave_room(&self, pod: &Subject<'_>, who: &Contender, node: &Target<'_>) -> bool {
-        let Some(holders) = self.by_node.get(&node.id) else { return true };
-        let (mut held, rank) = (Amounts::default(), self.rank_of(who));
-        for &(holder, at) in holders {
+    /// Those that hold against this pod on a node, each with what it keeps there.
+    pub(super) fn against(
+        &self,
+        who: Contender,
+        node: NodeId,
+    ) -> impl Iterator<Item = (&Reservation, &Amounts)> {
+        self.by_node.get(&node).into_iter().flatten().filter_map(move |&(holder, at)| {
             let reservation = &self.all[&holder];
-            if reservation.holds_against(holder, who, rank) {
-                held += &reservation.nodes[at].1;
-            }
-        }
+            let holds = reservation.holds_against(holder, &who, self.rank_of(&who));
+            holds.then(|| (reservation, &reservation.nodes[at].1))
+        })
+    }
+
+    pub(super) fn leave_room(&self, pod: &Subject<'_>, who: &Contender, node: &Target<'_>) -> bool {
+        let mut held = Amounts::default();
+        self.against(*who, node.id).for_each(|(_, amounts)| held += amounts);
         held.pods == 0 || pod.shortage(node, &[node.used, &held]).is_none()
+    }
+
+    /// Whether the pod lacks only reserved devices, so that it may have those that the holders cannot use.
+    pub(super) fn leave_other_devices(&self, pod: &Subject<'_>, node: &Target<'_>) -> bool {
+        pod.footprint.has_claimed()
+            && !self.leave_room(pod, &pod.contender, node)
+            && self.against(pod.contender, node.id).all(|(it, _)| !it.claims.is_empty())
+            && self.leave_room(&Subject { request: &pod.footprint.stated(), ..*pod }, &pod.contender, node)
     }
 }
 
@@ -159,7 +176,7 @@ impl Constraint for Reservations {
     }
 
     fn check(&self, pod: &Subject<'_>, is_any: &bool, node: &Target<'_>) -> Result<(), &'static str> {
-        if *is_any && !self.leave_room(pod, &pod.contender, node) {
+        if *is_any && node.avoided.is_none() && !self.leave_room(pod, &pod.contender, node) {
             return Err("reserved for a pod that is ahead in line");
         }
         Ok(())

@@ -120,6 +120,7 @@ fn watch_losses(state: &mut State, id: GangId) {
             until: Time::LONG_AGO,
             nodes,
             in_queues,
+            claims: Vec::new(),
         }
     });
     if !gang.is_mending() {

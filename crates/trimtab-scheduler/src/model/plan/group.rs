@@ -1,11 +1,15 @@
 //! The unit of scheduling: the waiting pods that are placed together. A lone pod is a group of one.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use itertools::Itertools;
 
 use super::{AppId, Candidate, Contender, GangId, Need, Right, State};
-use crate::{amounts::Amounts, work};
+use crate::{
+    amounts::Amounts,
+    facts::{DeviceNeed, DeviceRequests},
+    work,
+};
 
 #[derive(Clone, Copy)]
 pub struct Group<'a> {
@@ -47,6 +51,16 @@ impl<'a> Group<'a> {
 
     fn classes(self) -> impl Iterator<Item = Candidate> + 'a {
         self.pods.iter().copied().dedup_by(|a, b| a.class == b.class)
+    }
+
+    /// What its pods' claims ask for. `None` if a pod gets devices in another way.
+    pub fn claims(self, state: &State) -> Option<Vec<Arc<DeviceRequests>>> {
+        let asks_plainly = |it: Candidate| {
+            state.cluster.footprint_of(it.class).stated().iter().any(|(resource, _)| resource.is_extended())
+        };
+        let needs = self.classes().flat_map(|it| &state.cluster.demands(it.class).devices).unique();
+        let claims = needs.map(|it| if let DeviceNeed::Own(spec) = it { Some(spec.clone()) } else { None });
+        if self.classes().any(asks_plainly) { None } else { claims.collect() }
     }
 
     /// The lowest among its pods.

@@ -145,6 +145,7 @@ pub fn plan(mut txn: Txn<'_>) -> LinePlan {
             until: booking.wait.at_least,
             nodes: nodes.into_iter().collect(),
             in_queues: group.whole.map(|_| group.request(&txn).into_owned()).unwrap_or_default(),
+            claims: group.claims(&txn).unwrap_or_default(),
         };
         plan.reservations.insert(holder, reservation);
     }

@@ -120,6 +120,9 @@ pub fn resize(case: &mut Case) {
     }
     if case.chance(85) {
         status["resources"] = json!({"requests": amount(case)});
+    } else {
+        // Allocated resources alone count for kube-scheduler 1.37 and for us, and not for 1.34.
+        status["allocatedResources"].take();
     }
     let mut pod = if case.chance(30) {
         json!({"spec": {"initContainers": [sidecar(resized)]}, "status": {"initContainerStatuses": [status]}})

@@ -120,7 +120,8 @@ impl View<'_> {
         let resources = all.family("yunikorn_queue_resource", Gauge, "Resources of each queue.");
         for (state, bounds) in [("max", &max), ("guaranteed", &queue.terms.guaranteed)] {
             for (resource, amount) in bounds.iter() {
-                resources.add(&[name, ("resource", resource.configured_name()), ("state", state)], amount);
+                let labels = [name, ("resource", resource.configured_name()), ("state", state)];
+                resources.add(&labels, resource.reported(amount));
             }
         }
         for (state, amounts) in

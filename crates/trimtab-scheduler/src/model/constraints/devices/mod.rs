@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use trimtab::Key;
 
@@ -24,9 +24,9 @@ use self::{
     allocation::Occasion,
     classes::Class,
     extended::ResourceRequests,
-    inventory::Inventory,
+    inventory::{Inventory, View},
     search::{Choice, Form, Terms},
-    selectors::Selectors,
+    selectors::{Selector, Selectors},
 };
 use super::{
     Constraint, Placing, Reserved, Scope, Subject, Target,
@@ -36,8 +36,12 @@ use crate::{
     action::{ClaimStep, PreBindStep},
     amounts::Resource,
     device_selector::SelectorError,
-    facts::{Allocation, ClaimUse, DeviceNeed, DeviceRequest, DeviceRequests, NodeSelector, PodClaim, Text},
+    facts::{
+        Allocation, Alternative, ClaimUse, DeviceNeed, DeviceRequest, DeviceRequests, NodeSelector, PodClaim,
+        Text,
+    },
     limits::{POD_DEVICE_SELECTORS, POD_DEVICES},
+    model::ids::DeviceId,
     wait_reason::{ClaimProblem, WaitReason},
     work::{self, Meter},
 };
@@ -146,21 +150,35 @@ impl Devices {
             .map_or(Ok(()), |it| Err(WaitReason::DeviceClassMissing { class: it.device_class_name.clone() }))
     }
 
+    /// Its class's, and then its own.
+    fn selectors_of(&self, asked: &Alternative) -> Vec<Arc<Selector>> {
+        work::spend(10);
+        let of_class = self.classes.get(&asked.device_class_name).into_iter().flat_map(|it| &it.selectors);
+        of_class.cloned().chain(asked.selectors.iter().map(|it| self.selectors.compile(it))).collect()
+    }
+
+    /// The devices that a pod ahead in line could use, and those that share a counter with one.
+    fn reserved(&self, view: &View, node: &Target<'_>) -> HashSet<DeviceId> {
+        let Some((all, who)) = node.avoided.filter(|_| !node.ignores_room) else { return HashSet::default() };
+        let requests = all.against(who, node.id).flat_map(|(it, _)| &it.claims).flat_map(|it| &it.requests);
+        let wishes = requests.flat_map(|it| &it.alternatives).map(|it| self.selectors_of(it)).collect_vec();
+        let is_wanted =
+            |id: &DeviceId| wishes.iter().any(|it| self.inventory.devices[*id].passes(it) != Ok(false));
+        let counters = |id| self.inventory.devices[id].counters.iter().map(|(counter, _)| *counter);
+        let wanted: HashSet<_> = view.devices().filter(is_wanted).flat_map(counters).collect();
+        view.devices().filter(|id| is_wanted(id) || counters(*id).any(|it| wanted.contains(&it))).collect()
+    }
+
     /// The forms of each request that needs devices on this node.
     fn forms<'a>(&'a self, claims: &'a Claims<'_>, node: &Target<'_>) -> Vec<Vec<Form<'a>>> {
         let most = claims.last_alternative.get().map_or(usize::MAX, |it| it + 1);
         let forms = |claim: usize, request: &'a DeviceRequest, spec: Option<&'a DeviceRequests>| {
             let each = request.alternatives.iter().take(most).map(|asked| {
-                let of_class =
-                    self.classes.get(&asked.device_class_name).into_iter().flat_map(|it| &it.selectors);
-                let selectors =
-                    of_class.cloned().chain(asked.selectors.iter().map(|it| self.selectors.compile(it)));
                 let rules = spec
                     .into_iter()
                     .flat_map(|it| &it.constraints)
                     .filter(|it| request.is_among(asked, &it.requests));
-                work::spend(10);
-                Form { claim, asked, selectors: selectors.collect(), rules: rules.collect() }
+                Form { claim, asked, selectors: self.selectors_of(asked), rules: rules.collect() }
             });
             each.collect_vec()
         };
@@ -184,7 +202,13 @@ impl Devices {
             return Ok(Vec::new());
         }
         let view = self.inventory.view(&node.node.name).ok_or(Misfit::NoDevices)?;
-        search::solve(&self.inventory, view, forms.iter().map(Vec::as_slice), terms)
+        search::solve(
+            &self.inventory,
+            view,
+            &self.reserved(view, node),
+            forms.iter().map(Vec::as_slice),
+            terms,
+        )
     }
 
     /// The step that gives the pod a claim of its spec.
@@ -265,7 +289,10 @@ impl Constraint for Devices {
             self.solve(&forms, node, Terms { ignores_use: node.ignores_room, level: None, budget }).map(drop);
         claims.spent.update(|it| it + meter.spent());
         claims.given_up.update(|it| it + usize::from(result == Err(Misfit::TooComplex)));
-        if let (Err(error @ Misfit::SelectorFailed(_)), false) = (&result, node.ignores_room) {
+        // With alternatives left out, the search may come to a device that it would otherwise never try.
+        let is_final = !node.ignores_room
+            && claims.last_alternative.get().is_none_or(|it| it + 1 == claims.alternatives());
+        if let (Err(error @ Misfit::SelectorFailed(_)), true) = (&result, is_final) {
             claims.error.get_or_init(|| error.clone());
         }
         result

@@ -3,7 +3,7 @@
 
 use std::{cell::OnceCell, sync::Arc};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 
 use super::{
@@ -25,7 +25,6 @@ pub struct Form<'a> {
     /// The index of its claim among the pod's.
     pub claim: usize,
     pub asked: &'a Alternative,
-    /// Its class's, and then its own.
     pub selectors: Vec<Arc<Selector>>,
     pub rules: Vec<&'a AttributeRule>,
 }
@@ -73,18 +72,22 @@ struct Search<'s, 'a> {
     meter: Meter,
 }
 
-/// The devices for all requests, each of which is given as its forms.
+/// The devices for all requests, each of which is given as its forms. Those that are `reserved` count as taken.
 pub fn solve<'a>(
     inventory: &'a Inventory,
     view: &'a View,
+    reserved: &HashSet<DeviceId>,
     requests: impl Iterator<Item = &'a [Form<'a>]>,
     terms: Terms,
 ) -> Result<Vec<Choice<'a>>, Misfit> {
-    let menus_of =
-        |forms: &'a [Form<'a>]| forms.iter().map(|it| Menu::new(inventory, view, it, terms)).try_collect();
+    let menus_of = |forms: &'a [Form<'a>]| {
+        forms.iter().map(|it| Menu::new(inventory, view, reserved, it, terms)).try_collect()
+    };
     let mut menus: Vec<Vec<_>> = requests.map(menus_of).try_collect()?;
     if is_hopeless(&menus) {
-        let error = menus.iter().flatten().flat_map(|it| &it.choices).find_map(|it| it.error.as_ref());
+        // A search is sure to try only the devices of the first request.
+        let error =
+            menus.iter().take(1).flatten().flat_map(|it| &it.choices).find_map(|it| it.error.as_ref());
         return Err(error.map_or(Misfit::NoDevices, Misfit::from));
     }
     // Where the search can end in an error, another order could change its verdict.
@@ -157,6 +160,7 @@ impl<'a> Menu<'a> {
     fn new(
         inventory: &'a Inventory,
         view: &'a View,
+        reserved: &HashSet<DeviceId>,
         form: &'a Form<'a>,
         terms: Terms,
     ) -> Result<Self, Misfit> {
@@ -167,7 +171,9 @@ impl<'a> Menu<'a> {
         }
         for (id, device) in view.devices().map(|id| (id, &inventory.devices[id])) {
             let Some(facts) = device.facts.as_deref() else { continue };
-            let is_taken = device.owners > 0 || (device.sharers > 0 && !facts.allow_multiple_allocations);
+            let is_taken = device.owners > 0
+                || reserved.contains(&id)
+                || (device.sharers > 0 && !facts.allow_multiple_allocations);
             let is_busy = is_taken && !asked.admin_access && !terms.ignores_use;
             let verdict = if is_busy && !takes_all { Ok(false) } else { device.passes(&form.selectors) };
             let mut choice = Choice {
