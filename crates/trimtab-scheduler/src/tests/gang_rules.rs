@@ -54,6 +54,8 @@ pub struct Judge {
     pub tally: Tally,
     short_since: BTreeMap<String, i64>,
     preempting_since: BTreeMap<String, i64>,
+    /// Whether evictions may still be under way for a preemptor that was excused in this turn.
+    has_excused: bool,
     promised: BTreeMap<String, i64>,
     /// The jobs that were short in the last turn. They alone may be evicted for nobody.
     were_short: BTreeSet<String>,
@@ -113,7 +115,7 @@ impl Judge {
 
     /// A node that was cleared for one may have been taken away.
     pub fn excuse_preemptors(&mut self) {
-        self.preempting_since.clear();
+        self.has_excused = !std::mem::take(&mut self.preempting_since).is_empty();
     }
 
     /// Whether a job that was told its start still waits, and this one runs on a reserved node.
@@ -121,11 +123,13 @@ impl Judge {
         !self.promised.is_empty() && world.nodes_of(&job.name).iter().any(|it| self.reserved.contains(*it))
     }
 
-    pub fn before(&self, world: &World) -> Before {
+    pub fn before(&mut self, world: &World) -> Before {
         Before {
             writes: world.log.len(),
             restarts: world.restarts,
-            is_calm: world.chaos.is_none() && self.preempting_since.is_empty(),
+            is_calm: !std::mem::take(&mut self.has_excused)
+                && world.chaos.is_none()
+                && self.preempting_since.is_empty(),
         }
     }
 
@@ -141,7 +145,7 @@ impl Judge {
             writes.iter().filter(|it| it.0 == "evict").filter_map(|it| world.pods.get(&it.1)).collect();
         let victims: Vec<_> =
             evicted.into_iter().filter(|it| !self.were_short.contains(it.labelled("job"))).collect();
-        let preemptors = self.judge_preemptors(world, jobs);
+        let preemptors = self.judge_preemptors(world, jobs, before);
         let is_calm = before.is_calm && !has_restarted;
         assert!(
             victims.is_empty() || !self.preempting_since.is_empty() || !is_calm,
@@ -195,7 +199,7 @@ impl Judge {
     }
 
     /// Whoever has had room cleared starts. Returns those for whom that has just begun.
-    fn judge_preemptors<'j>(&mut self, world: &World, jobs: &'j [Job]) -> Vec<&'j Job> {
+    fn judge_preemptors<'j>(&mut self, world: &World, jobs: &'j [Job], before: &Before) -> Vec<&'j Job> {
         let (now, mut new) = (world.now / 1000, Vec::new());
         let clearing: BTreeSet<_> = world
             .pods
@@ -205,8 +209,13 @@ impl Judge {
             .collect();
         self.preempting_since.retain(|name, _| jobs.iter().any(|it| it.name == *name));
         for job in jobs {
+            // One that has started may be another's victim within the same turn.
+            let is_own = |pod: &str| world.pods.get(pod).is_some_and(|it| it.labelled("job") == job.name);
+            let bound =
+                world.log[before.writes..].iter().filter(|it| it.0 == "bind" && is_own(&it.1)).count();
+            let has_started = world.running(&job.name).max(bound) >= job.min;
             match self.preempting_since.get(&job.name) {
-                Some(_) if world.running(&job.name) >= job.min && !clearing.contains(&*job.name) => {
+                Some(_) if has_started && !clearing.contains(&*job.name) => {
                     self.preempting_since.remove(&job.name);
                     self.tally.preemptors += 1;
                 }
