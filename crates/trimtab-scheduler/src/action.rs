@@ -60,6 +60,11 @@ pub enum Write {
         message: Text,
         cause: Option<Arc<WaitReason>>,
     },
+    /// Record the node that is to be cleared for the pod. The evictions follow, so that a new leader knows whom they were for.
+    Nominate {
+        node: Text,
+        evictions: Vec<Action>,
+    },
     Preempt {
         message: Text,
     },

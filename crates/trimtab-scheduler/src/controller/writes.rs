@@ -107,6 +107,7 @@ impl Executor {
             Write::Gang(GangWrite::Record(stage)) => {
                 self.set_condition(pod, condition(names::GANG_CONDITION, "True", stage.reason(), "")).await
             }
+            Write::Nominate { node, .. } => self.set_status(pod, json!({ "nominatedNodeName": node })).await,
             Write::Preempt { message } => {
                 let disrupted = condition("DisruptionTarget", "True", "PreemptionByScheduler", message);
                 self.set_condition(pod, disrupted).await?;

@@ -12,8 +12,19 @@ use crate::{action::Write, work};
 pub(super) const CLEARING: Duration = Duration::from_mins(10);
 
 pub fn commit(state: &mut State, Plan { evictions, assignments, jointly }: Plan) {
+    let earlier = state.outbox.actions.len();
     for eviction in evictions {
         evict(state, eviction);
+    }
+    let is_stored =
+        |it: &&Assignment| state.pods[it.pod.pod].member.as_ref().is_some_and(|it| !it.is_in_memory);
+    let preemptor = assignments.first().filter(|it| matches!(it.start, Start::After { nominate: true, .. }));
+    if let Some(Assignment { pod, node, .. }) = preemptor.filter(is_stored) {
+        let (node, evictions) =
+            (state.cluster.nodes[*node].name.clone(), state.outbox.actions.split_off(earlier));
+        state
+            .outbox
+            .send(state.pods[pod.pod].reference(), Write::Nominate { node, evictions: evictions.into() });
     }
     let workers = assignments.iter().filter(|it| !state.pods[it.pod.pod].is_hold()).count();
     let is_start = jointly.is_some_and(|it| state.gangs[it].all.placed == 0);

@@ -15,7 +15,7 @@ use crate::{
 const CONFIRMATION: Duration = Duration::from_secs(10);
 /// How long after it was sent an allocation may still show on the watch. The API server ends each request within a minute.
 const LANDING: Duration = Duration::from_mins(3);
-const CLAIM_RETRIES: u8 = 3;
+const RETRIES: u8 = 3;
 
 /// Whether an action has yet to have its effect.
 pub fn is_pending(state: &State, dialect: &impl Dialect, Action { pod, write, .. }: &Action) -> bool {
@@ -30,6 +30,7 @@ pub fn is_pending(state: &State, dialect: &impl Dialect, Action { pod, write, ..
         }
         Write::Restore => matches!(state.exclusion(pod), Some(Exclusion::Restoring(_))),
         Write::Fail { .. } => matches!(state.exclusion(pod), Some(Exclusion::Failing)),
+        Write::Nominate { evictions, .. } => evictions.iter().any(|it| is_pending(state, dialect, it)),
         Write::Preempt { .. } | Write::Delete => {
             id().is_some_and(|id| state.is_leaving(id) && !state.footprint(id).terminating)
         }
@@ -85,7 +86,7 @@ pub fn done(state: &mut State, dialect: &mut impl Dialect, mut action: Action, o
         }
         // Giving up would leave its devices held until the write can no longer land.
         (Write::PreBind { steps, .. }, _, Outcome::Unclear(_))
-            if action.attempts < CLAIM_RETRIES && steps.iter().any(PreBindStep::is_for_devices) => {}
+            if action.attempts < RETRIES && steps.iter().any(PreBindStep::is_for_devices) => {}
         // A volume's step succeeds only at the version that we saw, so one that is stored late takes nothing from another pod.
         (Write::PreBind { .. }, Some(id), Outcome::StepRefused(_, error) | Outcome::Unclear(error))
         | (Write::Bind { .. }, Some(id), Outcome::Refused(error)) => {
@@ -93,6 +94,13 @@ pub fn done(state: &mut State, dialect: &mut impl Dialect, mut action: Action, o
         }
         (Write::Bind { .. }, Some(id), Outcome::NoLoan(error)) => {
             return give_up(state, dialect, id, error, true);
+        }
+        // A pod whose status cannot be written still gets its room from this leader.
+        (Write::Nominate { evictions, .. }, ..)
+            if matches!(outcome, Outcome::Done) || action.attempts == RETRIES =>
+        {
+            state.outbox.actions.extend(evictions.iter().cloned());
+            return state.outbox.note_waiting(action.pod.key);
         }
         (Write::Gang(write), Some(id), _) if dialect.done(state, id, write, outcome) => return,
         (Write::Restore, _, Outcome::Refused(error)) => {

@@ -56,6 +56,8 @@ pub struct Judge {
     preempting_since: BTreeMap<String, i64>,
     /// Whether evictions may still be under way for a preemptor that was excused in this turn.
     has_excused: bool,
+    /// Those that lost members in this turn. The scheduler may act on the first loss before it hears of the next.
+    have_lost: BTreeSet<String>,
     promised: BTreeMap<String, i64>,
     /// The jobs that were short in the last turn. They alone may be evicted for nobody.
     were_short: BTreeSet<String>,
@@ -111,11 +113,12 @@ impl Judge {
     pub fn note_loss(&mut self, job: &Job) {
         self.short_since.remove(&job.name);
         self.preempting_since.remove(&job.name);
+        self.have_lost.insert(job.name.clone());
     }
 
     /// A node that was cleared for one may have been taken away.
     pub fn excuse_preemptors(&mut self) {
-        self.has_excused = !std::mem::take(&mut self.preempting_since).is_empty();
+        self.has_excused |= !std::mem::take(&mut self.preempting_since).is_empty();
     }
 
     /// Whether a job that was told its start still waits, and this one runs on a reserved node.
@@ -167,6 +170,14 @@ impl Judge {
             self.tally.backfills += writes.iter().filter(|it| it.0 == "bind" && is_backfill(&it.1)).count();
             self.judge_promises(world, jobs);
         }
+        let is_broken = |it: &&Job| {
+            self.have_lost.contains(&it.name)
+                && world.pods.values().filter(|pod| pod.labelled("job") == it.name).count() < it.min
+        };
+        for job in jobs.iter().filter(is_broken) {
+            self.has_excused |= self.preempting_since.remove(&job.name).is_some();
+        }
+        self.have_lost.clear();
         self.reserved = world.nodes.keys().filter(|it| is_reserved(world, it)).cloned().collect();
     }
 
@@ -241,6 +252,10 @@ impl Judge {
         let own = || world.pods.values().filter(|it| it.labelled("job") == preemptor.name);
         let (needed, home) =
             (own().filter(|it| nominated(world, it).is_some()).count(), world.nodes_of(&preemptor.name));
+        // Each member above the minimum preempts for itself.
+        if needed > preemptor.min.saturating_sub(world.running(&preemptor.name)).max(1) {
+            return;
+        }
         let needed = i64::try_from(needed).unwrap();
         for victim in victims {
             let job = jobs.iter().find(|it| it.name == victim.labelled("job")).unwrap();
@@ -257,6 +272,7 @@ impl Judge {
                 .nodes
                 .values()
                 .filter(|it| it.0["spec"]["unschedulable"] != true && !is_reserved(world, it.name()))
+                .filter(|it| !self.reserved.contains(it.name()))
             {
                 let rack = if preemptor.needs_rack { node.labelled("rack") } else { "" };
                 if !preemptor.needs_rack || home.iter().all(|it| it.starts_with(rack)) {

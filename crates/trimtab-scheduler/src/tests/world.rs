@@ -15,7 +15,7 @@ use crate::{
     action::{Action, GangWrite, Notice, Outcome, Write},
     config::Config,
     dialects::{Core, yunikorn::placeholders},
-    facts::Loan,
+    facts::{Loan, Text},
     model::{Input, State, queues::PastUse},
     names,
     time::Time,
@@ -55,6 +55,8 @@ pub struct World {
     pub stored_use: PastUse,
     /// The pods that have been given a wait reason, which a restart reads back too.
     have_waited: BTreeSet<Key>,
+    /// The same for `nominatedNodeName`. Only that which is written before evictions is sure to be stored.
+    nominated: BTreeMap<Key, Text>,
     unseen: VecDeque<(Key, Input)>,
     serial: u64,
 }
@@ -76,6 +78,7 @@ impl World {
             restarts: 0,
             stored_use: PastUse::default(),
             have_waited: BTreeSet::new(),
+            nominated: BTreeMap::new(),
             unseen: VecDeque::new(),
             serial: 0,
         };
@@ -188,6 +191,11 @@ impl World {
         self.restarts += 1;
         for pod in self.pods.values_mut().filter(|it| self.have_waited.contains(&it.key())) {
             *pod = pod.clone().condition(wait_reason::CONDITION, "Unschedulable", "", "1970-01-01T00:00:00Z");
+        }
+        for pod in self.pods.values_mut().filter(|it| it.node().is_empty()) {
+            let node = self.nominated.get(&pod.key()).map(|it| json!(it));
+            *pod =
+                node.into_iter().fold(pod.clone(), |pod, it| pod.with(&["status", "nominatedNodeName"], it));
         }
         self.core = Core::new(self.state().config.clone(), self.stored_use.clone(), Time(self.now));
         let mut pods: Vec<_> = self.pods.values().collect();
@@ -315,6 +323,7 @@ impl World {
                 let status = json!({ "phase": "Failed", "reason": reason, "message": message });
                 ("fail", Some(pod.with(&["status"], status)))
             }
+            Write::Nominate { node, .. } => return drop(self.nominated.insert(pod.key(), node.clone())),
             Write::Preempt { .. } if pod.is_terminating() => return,
             Write::Preempt { .. } if pod.node().is_empty() => ("evict", None),
             Write::Preempt { .. } => ("evict", Some(pod.with(&["metadata", "deletionTimestamp"], &now))),

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use itertools::Itertools;
 
-use super::{Candidate, Group, NodeId, State};
+use super::{Candidate, Group, NodeId, PodId, State};
 use crate::{
     facts::{Text, TopologyRequest},
     work,
@@ -38,7 +38,7 @@ pub fn room(spots: &[Spot]) -> usize {
 }
 
 /// What the pod asks, or else its gang.
-fn request_of(state: &State, pod: super::PodId) -> Option<&TopologyRequest> {
+fn request_of(state: &State, pod: PodId) -> Option<&TopologyRequest> {
     let seat = state.seat(pod)?;
     state.gangs[seat.gang].terms.topology.as_deref().or(seat.topology.as_deref())
 }
@@ -97,8 +97,13 @@ impl Set {
         let mut set = Self { pods, levels, required, preferred, home: None };
         set.home = set.pods.first().and_then(|it| it.gang).filter(|_| request.is_some()).and_then(|gang| {
             let gang = &state.gangs[gang];
-            let members = gang.pods.iter().take(if gang.all.placed > 0 { usize::MAX } else { 0 });
-            let mut mates = members.filter(|it| state.is_seated(**it) && request_of(state, **it) == request);
+            let members =
+                gang.pods.iter().take(if gang.all.placed + gang.all.leaving > 0 { usize::MAX } else { 0 });
+            // One whose eviction has yet to succeed may stay after all.
+            let stays = |it: PodId| {
+                state.is_seated(it) || (state.pods[it].node().is_some() && !state.footprint(it).terminating)
+            };
+            let mut mates = members.filter(|it| stays(**it) && request_of(state, **it) == request);
             mates.find_map(|it| set.path(state, state.pods[*it].node()?))
         });
         set

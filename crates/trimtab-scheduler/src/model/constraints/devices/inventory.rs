@@ -49,8 +49,8 @@ struct Pool {
     /// Its devices in order, in runs that the same nodes reach. They are empty unless the pool is usable.
     runs: Vec<(DeviceReach, Arc<[DeviceId]>)>,
     counters: Vec<CounterId>,
-    /// Whether it has all its slices, and they agree with each other.
-    is_usable: bool,
+    /// Where it is incomplete or invalid.
+    unusable: Vec<DeviceReach>,
     has_binding_conditions: bool,
 }
 
@@ -110,13 +110,12 @@ impl View {
     }
 }
 
-/// Whether no name is repeated, and every counter that a device consumes exists.
+/// Whether no counter set's name is repeated, and every counter that a device consumes exists.
 fn is_consistent(slices: &[&Slice]) -> bool {
     let (devices, sets) =
         (slices.iter().flat_map(|it| &it.devices), slices.iter().flat_map(|it| &it.shared_counters));
     let known: BTreeSet<_> = counters(sets.clone()).map(|(name, _)| name).collect();
-    devices.clone().map(|it| &it.name).all_unique()
-        && sets.map(|it| &it.name).all_unique()
+    sets.map(|it| &it.name).all_unique()
         && counters(devices.flat_map(|it| &it.consumes_counters)).all(|(name, _)| known.contains(&name))
 }
 
@@ -211,8 +210,11 @@ impl Inventory {
         let sets = current.iter().flat_map(|it| &it.shared_counters).filter(|_| is_usable);
         let shared: BTreeMap<_, _> =
             counters(sets).map(|(name, all)| (name, self.counters.insert(all))).collect();
-        let mut pool = Pool { is_usable, counters: shared.values().copied().collect(), ..Pool::default() };
+        let mut pool = Pool { counters: shared.values().copied().collect(), ..Pool::default() };
+        let repeated: BTreeSet<_> =
+            current.iter().flat_map(|it| &it.devices).map(|it| &it.name).duplicates().collect();
         for slice in current {
+            let is_usable = is_usable && slice.devices.iter().all(|it| !repeated.contains(&it.name));
             let mut listed = Vec::from_iter(slice.reach().map(|it| (it, None)));
             for facts in &slice.devices {
                 let taken = counters(facts.consumes_counters.iter());
@@ -222,6 +224,7 @@ impl Inventory {
                     .push((slice.reach_of(facts), is_usable.then(|| self.list_device(slice, facts, taken))));
             }
             let runs = listed.chunk_by(|a, b| a.0 == b.0);
+            pool.unusable.extend(runs.clone().filter(|_| !is_usable).map(|run| run[0].0.clone()));
             pool.runs
                 .extend(runs.map(|run| (run[0].0.clone(), run.iter().filter_map(|(_, id)| *id).collect())));
         }
@@ -279,12 +282,12 @@ impl Inventory {
         let mut view = View::default();
         for pool in order.map(|(_, key)| &self.pools[key]) {
             work::spend(4 + pool.runs.len());
-            for (_, devices) in pool.runs.iter().filter(|(reach, _)| reach.includes(node, labels)) {
-                view.runs.push(devices.clone());
-                view.lacks_a_pool |= !pool.is_usable;
-            }
+            let is_usable = !pool.unusable.iter().any(|it| it.includes(node, labels));
+            let runs = pool.runs.iter().filter(|(reach, _)| is_usable && reach.includes(node, labels));
+            view.runs.extend(runs.map(|(_, devices)| devices.clone()));
+            view.lacks_a_pool |= !is_usable;
         }
-        self.views.extend((!view.runs.is_empty()).then(|| (node.clone(), view)));
+        self.views.extend((view.lacks_a_pool || !view.runs.is_empty()).then(|| (node.clone(), view)));
     }
 
     /// Counts an allocation's devices as in use, or with a `sign` of -1 no longer.
