@@ -323,8 +323,21 @@ impl State {
 
     /// Brings a gang's counts in line with one of its members.
     pub fn recount(&mut self, id: PodId) {
-        if self.seat(id).is_some() {
+        if let Some(gang) = self.seat(id).map(|it| it.gang) {
             self.count_as(id, self.standing(id));
+            self.close_if_ending(gang);
+        }
+    }
+
+    /// A member whose eviction has yet to succeed may stay, so newcomers still join it.
+    fn close_if_ending(&mut self, id: GangId) {
+        let gang = &self.gangs[id];
+        let may_stay = |it: &PodId| self.pods[*it].node().is_some() && !self.footprint(*it).terminating;
+        if gang.all.present() == 0
+            && self.gangs.open.get(&gang.key) == Some(&id)
+            && !gang.pods.iter().rev().any(may_stay)
+        {
+            self.gangs.close_to_newcomers(id);
         }
     }
 
@@ -333,6 +346,7 @@ impl State {
         let Some(gang) = self.seat(id).map(|it| it.gang) else { return };
         self.count_as(id, Standing::Uncounted);
         self.gangs[gang].pods.remove(&id);
+        self.close_if_ending(gang);
         self.gangs.changed.insert(gang);
     }
 
@@ -367,9 +381,6 @@ impl State {
         }
         if gang.all.placed == 0 {
             (gang.started_with, gang.short_since, gang.is_regrouping) = (0, None, false);
-        }
-        if gang.all.present() == 0 {
-            self.gangs.close_to_newcomers(seat.gang);
         }
         self.gangs.changed.insert(seat.gang);
     }

@@ -51,7 +51,8 @@ struct Pool {
     counters: Vec<CounterId>,
     /// Where it is incomplete or invalid.
     unusable: Vec<DeviceReach>,
-    has_binding_conditions: bool,
+    /// Where it has slices with binding conditions, and so is tried last.
+    slow: Vec<DeviceReach>,
 }
 
 /// The devices that one node reaches, in the order in which drivers want them used.
@@ -219,12 +220,13 @@ impl Inventory {
             for facts in &slice.devices {
                 let taken = counters(facts.consumes_counters.iter());
                 let taken = taken.filter_map(|(name, amount)| Some((*shared.get(&name)?, amount))).collect();
-                pool.has_binding_conditions |= !facts.binding_conditions.is_empty();
                 listed
                     .push((slice.reach_of(facts), is_usable.then(|| self.list_device(slice, facts, taken))));
             }
             let runs = listed.chunk_by(|a, b| a.0 == b.0);
-            pool.unusable.extend(runs.clone().filter(|_| !is_usable).map(|run| run[0].0.clone()));
+            let reaches = |is_so: bool| runs.clone().filter(move |_| is_so).map(|run| run[0].0.clone());
+            pool.unusable.extend(reaches(!is_usable));
+            pool.slow.extend(reaches(slice.devices.iter().any(|it| !it.binding_conditions.is_empty())));
             pool.runs
                 .extend(runs.map(|run| (run[0].0.clone(), run.iter().filter_map(|(_, id)| *id).collect())));
         }
@@ -278,11 +280,12 @@ impl Inventory {
         let Some(labels) = labels else { return };
         let local = self.local.range((node.clone(), PoolKey::default())..).take_while(|(it, _)| it == node);
         let keys = local.map(|(_, key)| key).chain(&self.remote);
-        let order = keys.map(|key| (self.pools[key].has_binding_conditions, key)).sorted().dedup();
+        let is_here = |reaches: &[DeviceReach]| reaches.iter().any(|it| it.includes(node, labels));
+        let order = keys.map(|key| (is_here(&self.pools[key].slow), key)).sorted().dedup();
         let mut view = View::default();
         for pool in order.map(|(_, key)| &self.pools[key]) {
             work::spend(4 + pool.runs.len());
-            let is_usable = !pool.unusable.iter().any(|it| it.includes(node, labels));
+            let is_usable = !is_here(&pool.unusable);
             let runs = pool.runs.iter().filter(|(reach, _)| is_usable && reach.includes(node, labels));
             view.runs.extend(runs.map(|(_, devices)| devices.clone()));
             view.lacks_a_pool |= !is_usable;
