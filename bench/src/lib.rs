@@ -1,5 +1,5 @@
-//! The custom resource that the harness loads and the benchmark's controller reconciles.
-//! `go/controller/widget.go` has the same fields.
+//! The custom resources that the harness loads and the benchmark's controllers reconcile.
+//! `go/controller/widget.go` and `go/operator/site.go` have the same fields.
 
 #![expect(missing_docs, reason = "the fields are ballast")]
 
@@ -11,6 +11,7 @@ use std::{
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use trimtab::conditions::Status;
 
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "bench.example.com", version = "v1", kind = "Widget", namespaced, status = "WidgetStatus")]
@@ -39,6 +40,14 @@ impl Widget {
             summary: format!("{} of {} by {release}", self.spec.replicas, self.spec.image),
         }
     }
+}
+
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "bench.example.com", version = "v1", kind = "Site", namespaced, status = "Status")]
+pub struct SiteSpec {
+    pub image: String,
+    pub replicas: u32,
+    pub settings: BTreeMap<String, String>,
 }
 
 /// The wall clock, which is the one that processes in two languages share.

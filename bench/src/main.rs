@@ -74,6 +74,8 @@ enum Scenario {
     ConfigMaps,
     /// One controller over custom resources.
     Controller,
+    /// An operator that keeps four children for each of 2,500 owners, and its restart.
+    Operator,
     /// Memory after every pod has been replaced ten times. This is slow.
     Churn,
     /// The tenancy component on a tree of 500 namespaces, with ten copies in each.
@@ -118,6 +120,7 @@ impl Scenario {
             Self::Cache => &[POD_CACHE, Rust("--bin=bench-kube-runtime"), Go("./pods")],
             Self::Reads => &[Rust("--bin=bench-reads"), Go("./pods")],
             Self::Controller => &[Rust("--bin=bench-controller"), Go("./controller")],
+            Self::Operator => &[Rust("--bin=bench-operator"), Go("./operator")],
             Self::ConfigMaps => &[Rust("--bin=bench-config-maps"), Go("./pods")],
             Self::Churn => &[POD_CACHE],
             Self::Tenancy
@@ -193,6 +196,7 @@ async fn main() -> anyhow::Result<()> {
             }
             Scenario::QuotaRate => quota_rate().await,
             Scenario::QuotaMemory => quota_memory().await,
+            Scenario::Operator => scenario::operator(&options, &programs).await,
             Scenario::Scheduler => scheduling::scheduling(&options, &programs).await,
             Scenario::Gangs => scheduling::gangs(&options, &programs).await,
             Scenario::Claims => scheduling::claims(&options, &programs).await,

@@ -52,7 +52,7 @@ impl Bench<'_> {
 
         // The first list also fills the server's own cache.
         self.sync(&POD_CACHE).await?.finish().await?;
-        for entrant in self.turns(&ENTRANTS) {
+        for entrant in self.options.turns(&ENTRANTS) {
             eprintln!("syncing {}", entrant.name);
             let mut contestant = self.sync(entrant).await?;
             table.record(entrant.name, SYNC_TIME, contestant.started.elapsed().as_secs_f64() * 1e3);
@@ -65,7 +65,7 @@ impl Bench<'_> {
         for round in 0..self.options.rounds {
             eprintln!("changing {changes} pods");
             let mut watchers = Vec::new();
-            for entrant in self.chosen(&ENTRANTS[..followers]) {
+            for entrant in self.options.chosen(&ENTRANTS[..followers]) {
                 let mut contestant = self.sync(entrant).await?;
                 contestant.idle().await?;
                 watchers.push((contestant.cpu()?, contestant));

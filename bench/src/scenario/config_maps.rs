@@ -38,7 +38,7 @@ impl Bench<'_> {
         })
         .await?;
         let mut table = Table::new(format!("Caching {count} ConfigMaps of {} KiB", BYTES >> 10));
-        for entrant in self.turns(&ENTRANTS) {
+        for entrant in self.options.turns(&ENTRANTS) {
             let mut contestant = self.start(entrant, &[])?;
             contestant.expect(&format!("synced {count}")).await?;
             let (time, cpu) =

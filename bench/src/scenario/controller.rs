@@ -45,7 +45,7 @@ impl Bench<'_> {
         let mut table = Table::new(format!("Reconciling {count} custom resources, then {changes} changes"));
 
         let mut release = String::new();
-        for (turn, entrant) in self.turns(&ENTRANTS).enumerate() {
+        for (turn, entrant) in self.options.turns(&ENTRANTS).enumerate() {
             eprintln!("reconciling with {}", entrant.name);
             release = now_micros().to_string();
             let metrics = free_address()?;
@@ -76,7 +76,7 @@ impl Bench<'_> {
     /// share the status patches, which leaves the server and each watch the load of one controller.
     async fn race(&self, widgets: &[&Widget], release: &str, table: &mut Table) -> Result<()> {
         eprintln!("following {} changes together", widgets.len());
-        let entrants = self.chosen(&ENTRANTS);
+        let entrants = self.options.chosen(&ENTRANTS);
         let shares = entrants.len();
         // One stale status for each, whose patch shows that it has synced.
         self.change(&widgets[..shares]).await?;

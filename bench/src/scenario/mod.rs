@@ -7,6 +7,7 @@ mod config_maps;
 mod controller;
 mod fleet;
 pub mod flink;
+mod operator;
 mod platform;
 mod quotas;
 mod reads;
@@ -22,7 +23,7 @@ use tokio::{
     net::TcpStream,
 };
 
-pub use self::tenancy::Tree;
+pub use self::{operator::operator, tenancy::Tree};
 use crate::{
     Options,
     contestant::{Contestant, Entrant},
@@ -68,17 +69,18 @@ impl Bench<'_> {
         self.server.load_once(&what, load).await?;
         Ok(population)
     }
+}
 
+impl Options {
     /// Every entrant once in each round, with another going first each time.
     fn turns<'e>(&self, entrants: &'e [Entrant]) -> impl Iterator<Item = &'e Entrant> + use<'e> {
         let entrants = self.chosen(entrants);
         let count = entrants.len();
-        (0..self.options.rounds)
-            .flat_map(move |round| entrants.clone().into_iter().cycle().skip(round).take(count))
+        (0..self.rounds).flat_map(move |round| entrants.clone().into_iter().cycle().skip(round).take(count))
     }
 
     fn chosen<'e>(&self, entrants: &'e [Entrant]) -> Vec<&'e Entrant> {
-        let is_chosen = |it: &&Entrant| self.options.only.iter().all(|part| it.name.contains(part));
+        let is_chosen = |it: &&Entrant| self.only.iter().all(|part| it.name.contains(part));
         entrants.iter().filter(is_chosen).collect()
     }
 }

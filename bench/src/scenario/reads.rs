@@ -28,7 +28,7 @@ impl Bench<'_> {
         let wanted = pods.iter().map(Replica::view_bytes).sum::<usize>().to_string();
         let mut table = Table::new(format!("Reading one of {} pods", pods.len()));
 
-        for entrant in self.turns(&ENTRANTS) {
+        for entrant in self.options.turns(&ENTRANTS) {
             eprintln!("reading with {}", entrant.name);
             let mut contestant = self.start(entrant, &[PASSES])?;
             contestant.tell(&keys.join("\n")).await?;

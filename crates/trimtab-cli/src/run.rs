@@ -7,14 +7,13 @@ use clap::Args;
 use futures::future::{OptionFuture, join_all};
 use k8s_openapi::api::core::v1::Namespace;
 use trimtab::{Cluster, Election, Key, Manager, ManagerBuilder, webhook::WebhookServer};
-use trimtab_console::{Console, Password, registration::Process};
+use trimtab_console::{Console, Password, location::Location, registration::Process};
 
 use crate::{
     check_webhooks::WebhookAddress,
     components::{self, Component, Components, PROGRAM, RunFlags, remedy_for},
     connection::Connection,
     flags::{self, Home, Logs},
-    leader::Location,
     permissions::{self, Permission},
     problem::if_allowed,
 };
@@ -238,9 +237,9 @@ pub async fn assemble(
     }
     if !leader_elect {
         let here = Location::here(manager.cluster(), console.address());
-        join_all(
-            components.iter().map(|it| here.record(manager.cluster(), manager.namespace(), it.descriptor())),
-        )
+        join_all(components.iter().map(|it| {
+            here.record(manager.cluster(), Key::new(manager.namespace(), &it.descriptor().full_name()))
+        }))
         .await;
     }
     tracing::info!(console = %console.address(), "serving diagnostics");

@@ -24,7 +24,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Status {
-    /// The namespace that Trimtab runs in
+    /// The namespace that Trimtab, or another operator on its library, runs in
     #[arg(short, long, env = "TRIMTAB_NAMESPACE", default_value = "trimtab-system", value_parser = dns_label)]
     namespace: String,
     /// How to print the result
@@ -48,7 +48,7 @@ struct Report {
 #[derive(Serialize)]
 struct Process {
     name: String,
-    leads: Vec<&'static str>,
+    leads: Vec<String>,
     unreachable: Option<String>,
     controllers: Vec<Controller>,
     watches: Vec<Watch>,
@@ -61,7 +61,7 @@ impl Status {
         let found = leader::find(&reader, namespace, &Components::new().descriptors()).await;
         ensure!(
             self.console.given().is_some() || found.as_ref().is_none_or(|leaders| !leaders.is_empty()),
-            "no component has run in namespace {namespace:?}; start `trimtab run`, or name its namespace with -n"
+            "no component or operator has run in namespace {namespace:?}; start `trimtab run`, or name its namespace with -n"
         );
         let leaders = found.unwrap_or_default();
         let processes = visit(&self.console, &reader.cluster().config(), &leaders).await;
@@ -78,14 +78,14 @@ async fn visit(console: &ConsoleFlags, config: &Config, leaders: &[Leader]) -> V
     let visits = leaders.iter().enumerate().filter_map(|(index, leader)| {
         let is_first = leaders[..index].iter().all(|it| it.at != leader.at);
         let at = leader.at.as_ref().filter(|_| is_first)?;
-        let leads = leaders.iter().filter(|it| it.at == leader.at).map(|it| it.component).collect();
+        let leads = leaders.iter().filter(|it| it.at == leader.at).map(|it| it.component.clone()).collect();
         Some(Process::read(at.to_string(), leads, console.client_for(leader, config.clone())))
     });
     join_all(visits).await
 }
 
 impl Process {
-    async fn read(name: String, leads: Vec<&'static str>, client: Result<LeaderClient>) -> Self {
+    async fn read(name: String, leads: Vec<String>, client: Result<LeaderClient>) -> Self {
         let read = async {
             let client: &(dyn ConsoleClient + 'static) = &client?;
             tokio::try_join!(client.get("/diagnostics/controllers"), client.get("/diagnostics/informers"))
@@ -142,7 +142,7 @@ impl Report {
     fn lines(&self, now: Timestamp) -> Vec<String> {
         let mut lines = Vec::new();
         if !self.leaders.is_empty() {
-            let leaders = self.leaders.iter().map(|it| [it.component.into(), it.describe(now)]);
+            let leaders = self.leaders.iter().map(|it| [it.component.clone(), it.describe(now)]);
             lines = table(["COMPONENT", "LEADER"], leaders);
         }
         lines.extend(self.processes.iter().flat_map(Process::lines));
@@ -179,7 +179,7 @@ mod tests {
         };
         let process = Process {
             name: "pod ours/a".into(),
-            leads: vec!["tenancy"],
+            leads: vec!["tenancy".into()],
             unreachable: None,
             controllers: vec![Controller { name: "tenancy-copies".into(), ..busy }],
             watches: vec![watch("namespaces", 1.2, None), watch("secrets", 300.0, Some("refused"))],

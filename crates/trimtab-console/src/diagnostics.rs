@@ -38,6 +38,8 @@ pub struct Controller {
 #[serde(default, rename_all = "camelCase")]
 pub struct KeyRecord {
     pub controller: String,
+    /// The resource that the controller reconciles.
+    pub resource: Option<String>,
     pub running_seconds: Option<f64>,
     pub next_run_seconds: Option<f64>,
     /// Oldest first.
@@ -135,6 +137,7 @@ pub(crate) fn controllers(diagnostics: &Diagnostics) -> Vec<Controller> {
 pub(crate) fn key_records(diagnostics: &Diagnostics, key: &str) -> Vec<KeyRecord> {
     let record = |it: KeyStatus| KeyRecord {
         controller: it.controller,
+        resource: it.resource.map(|it| it.to_string()),
         running_seconds: it.running.map(|time| time.as_secs_f64()),
         next_run_seconds: it.next_run.map(|time| time.as_secs_f64()),
         runs: it.runs.iter().map(run).collect(),

@@ -1,13 +1,14 @@
 //! Diagnostics and a web console for an operator, and the [`Registration`] by which a component joins a binary.
 //!
 //! ```no_run
-//! # fn demo(manager: &trimtab::Manager) -> std::io::Result<()> {
-//! trimtab_console::Console::bind(([127, 0, 0, 1], 9080).into(), &[], None)?.add_to(manager, Vec::new());
+//! # fn demo(cluster: &trimtab::Cluster) -> anyhow::Result<()> {
+//! let manager = trimtab_console::build(trimtab::Manager::builder("databases", cluster), 9080)?;
 //! # Ok(()) }
 //! ```
 
 pub mod check;
 pub mod diagnostics;
+pub mod location;
 pub mod page;
 pub mod reader;
 pub mod registration;
@@ -17,5 +18,5 @@ pub mod why;
 
 pub use self::{
     registration::Registration,
-    server::{Component, Console, Password},
+    server::{Component, Console, Password, build},
 };

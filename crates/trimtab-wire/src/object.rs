@@ -47,6 +47,11 @@ impl<'a> Object<'a> {
         T::deserialize(self.root())
     }
 
+    /// As [`decode`](Self::decode), for a reader that has state of its own.
+    pub fn decode_with<S: serde::de::DeserializeSeed<'a>>(self, seed: S) -> Result<S::Value, Error> {
+        seed.deserialize(self.root())
+    }
+
     /// Reads what a cache needs of the metadata. Missing fields are empty or zero, as in a bookmark.
     pub fn header(self) -> Result<Header<'a>, Error> {
         match self.format.layout {

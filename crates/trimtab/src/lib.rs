@@ -2,13 +2,14 @@
 //!
 //! | To | Start at |
 //! |---|---|
+//! | keep an owner's children, in order | [`Operator`], [`Plan`] |
 //! | connect, and share watches | [`Cluster`], and [`Clusters`] for many |
 //! | cache and read objects | [`Cluster::select`], [`Informer`], [`Index`], [`Scope`] |
 //! | react to changes | [`Controller`], [`Reconciler`], [`ObjectReconciler`] |
 //! | write | [`Writes`], [`Children`], [`conditions`], [`Recorder`] |
 //! | run it all, on several replicas | [`Manager`], [`Component`] |
 //! | admit and convert | [`webhook`] |
-//! | install and uninstall | [`install`], [`rbac`], [`crd`] |
+//! | install and uninstall | [`Manager::manifests`], [`install`], [`rbac`], [`crd`] |
 //! | read a user's YAML | [`yaml`] |
 //!
 //! ```no_run
@@ -33,7 +34,9 @@
 //! ```
 //!
 //! Choose the Kubernetes version of the types with a feature, such as `latest`, on your `k8s-openapi` dependency.
+//! The feature `webhooks` is on by default. Without it, no TLS server and no certificate code is built.
 
+#[cfg_attr(not(feature = "webhooks"), allow(dead_code, reason = "only the webhook server reads it"))]
 mod admission;
 mod cache;
 mod client;
@@ -43,12 +46,14 @@ pub mod crd;
 mod error;
 mod events;
 mod failure;
+mod health;
 pub mod install;
 mod key;
 mod lease;
 mod manager;
 pub mod names;
 mod observe;
+pub mod operator;
 mod permission;
 mod quantity;
 mod queue;
@@ -61,6 +66,7 @@ mod time;
 mod tls;
 pub mod util;
 mod watch;
+#[cfg(feature = "webhooks")]
 pub mod webhook;
 mod write;
 pub mod yaml;
@@ -75,7 +81,8 @@ pub use self::{
     },
     error::{ConfigError, Error, ErrorKind, Result},
     events::{Recorder, Subject},
-    failure::Failure,
+    failure::{Failure, Pending},
+    health::Health,
     key::{ClusterKey, Key, QueueKey},
     lease::{Election, Leadership, Term},
     manager::{
@@ -83,6 +90,7 @@ pub use self::{
         shutdown_signal,
     },
     observe::{Canary, ControllerStatus, Diagnostics, KeyStatus, LogFormat, Outcome, Run, init_logs},
+    operator::{Operator, Plan},
     permission::MissingPermission,
     quantity::{Quantity, QuantityError},
     queue::{Cause, Change, Priority, Queue},

@@ -134,6 +134,11 @@ impl FieldSelector {
         self.0.insert((path.to_owned(), equal, value.to_owned()));
     }
 
+    /// The one name that it selects, if it does.
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.0.iter().find(|(path, equal, _)| path == "metadata.name" && *equal).map(|(.., name)| &**name)
+    }
+
     pub(crate) fn matches_by<'a>(&self, field: impl Fn(&str) -> Option<Cow<'a, str>>) -> bool {
         self.0.iter().all(|(path, equal, value)| {
             // The server spells an omitted field as its type's zero.

@@ -20,8 +20,8 @@ use hyper::{
     service::{Service, service_fn},
 };
 use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::{conn::auto, graceful::GracefulConnection},
+    rt::{TokioIo, TokioTimer},
+    server::graceful::GracefulConnection,
 };
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -29,7 +29,6 @@ use tokio::{
     task::JoinSet,
     time::timeout,
 };
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::ConfigError;
@@ -153,7 +152,7 @@ impl HttpServer {
 
 /// Answers plain HTTP/1 requests with `handle` until `stop`.
 ///
-/// It is apart from [`serve_tls`], so that a program without webhooks holds no TLS or HTTP/2 server.
+/// It is apart from `serve_tls`, so that a program without webhooks holds no TLS or HTTP/2 server.
 pub(crate) async fn serve<H, F>(listener: TcpListener, stop: CancellationToken, handle: H)
 where
     H: Fn(Request<Incoming>, Peer) -> F + Clone + Send + Sync + 'static,
@@ -169,16 +168,17 @@ where
 }
 
 /// Answers HTTP/1 and HTTP/2 requests over TLS with `handle` until `stop`.
+#[cfg(feature = "webhooks")]
 pub(crate) async fn serve_tls<H, F>(
     listener: TcpListener,
-    tls: TlsAcceptor,
+    tls: tokio_rustls::TlsAcceptor,
     stop: CancellationToken,
     handle: H,
 ) where
     H: Fn(Request<Incoming>, Peer) -> F + Clone + Send + Sync + 'static,
     F: Future<Output = Reply> + Send + 'static,
 {
-    let mut server = auto::Builder::new(TokioExecutor::new());
+    let mut server = hyper_util::server::conn::auto::Builder::new(hyper_util::rt::TokioExecutor::new());
     server.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     server.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30));
     accept(listener, MAX_CONNECTIONS, &stop, |stream, peer| {

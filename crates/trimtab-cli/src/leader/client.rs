@@ -21,9 +21,9 @@ use tokio::{
     net::TcpStream,
 };
 use trimtab::util::causes;
-use trimtab_console::why::ConsoleClient;
+use trimtab_console::{location::Location, why::ConsoleClient};
 
-use super::{Leader, Location};
+use super::Leader;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY: usize = 16 << 20;
@@ -195,8 +195,13 @@ mod tests {
     /// Where a command would connect, given its API server and the address in a Lease.
     fn dialed(server: &str, console: &str) -> Option<String> {
         let at = Some(Location { host: "a".into(), console: console.parse().unwrap(), pod_namespace: None });
-        let leader =
-            Leader { component: "flink", state: LeaseState::Unelected, holder: None, at, renewed: None };
+        let leader = Leader {
+            component: "flink".into(),
+            state: LeaseState::Unelected,
+            holder: None,
+            at,
+            renewed: None,
+        };
         let flags = ConsoleFlags { console: None, console_password_file: None };
         match flags.client_for(&leader, Config::new(server.parse().unwrap())) {
             Ok(LeaderClient { route: Route::Direct(authority), .. }) => Some(authority.to_string()),

@@ -1,31 +1,27 @@
 //! Who leads each component, according to its Lease.
 
 mod client;
-mod location;
-#[cfg(test)]
-mod stored_tests;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde::Serialize;
-use trimtab::Key;
+use trimtab::{Key, ResourceType, install::OPERATOR_ANNOTATION};
 use trimtab_console::{
+    location::{self, Location},
     reader::{Query, Reader},
     registration::{Descriptor, OtherLease},
     text::age,
 };
 
-pub use self::{
-    client::{ConsoleFlags, LeaderClient},
-    location::Location,
-};
+pub use self::client::{ConsoleFlags, LeaderClient};
 use crate::components::{Components, PROGRAM};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Leader {
-    pub component: &'static str,
+    /// For another operator, the name of its Lease.
+    pub component: String,
     #[serde(rename = "standing")]
     pub state: LeaseState,
     /// The Lease's `holderIdentity`.
@@ -45,7 +41,7 @@ pub enum LeaseState {
     Released,
 }
 
-/// The leaders of the components that have run in `namespace`, or `None` if its Leases cannot be read.
+/// The leaders of the components and other operators that have run in `namespace`, or `None` if its Leases cannot be read.
 pub async fn find(reader: &Reader, namespace: &str, components: &[Descriptor]) -> Option<Vec<Leader>> {
     let (ours, mut leaders) = (reader.page::<Lease>(Query::within(namespace)).await?.items, Vec::new());
     for component in components {
@@ -57,7 +53,24 @@ pub async fn find(reader: &Reader, namespace: &str, components: &[Descriptor]) -
         };
         leaders.extend(choose(component, &ours, other.as_ref(), Timestamp::now()));
     }
+    leaders.extend(ours.iter().filter(|it| is_operators(it)).map(Leader::of_operator));
     Some(leaders)
+}
+
+/// Whether an operator holds it that is not part of this binary, and serves the console.
+fn is_operators(lease: &Lease) -> bool {
+    lease.spec.as_ref().and_then(|it| it.holder_identity.as_deref()).is_some_and(Location::is_operator)
+}
+
+/// The leaders that may reconcile a resource: the one that its CRD names, or else those of the operators in `namespace`.
+pub async fn of_resource(reader: &Reader, resource: &ResourceType, namespace: &str) -> Vec<Leader> {
+    // A caller who may not read the CRD can still name the namespace.
+    let definition = reader.cluster().definition_of(resource).await.ok().flatten();
+    let named = definition.and_then(|it| it.annotations?.remove(OPERATOR_ANNOTATION));
+    let Some((namespace, name)) = named.as_deref().and_then(|it| it.split_once('/')) else {
+        return find(reader, namespace, &[]).await.unwrap_or_default();
+    };
+    reader.get::<Lease>(&Key::new(namespace, name)).await.found().iter().map(Leader::of_operator).collect()
 }
 
 /// Whoever holds the component's Lease among `ours`, and still renews it.
@@ -74,19 +87,24 @@ fn choose(component: &Descriptor, ours: &[Lease], other: Option<&Lease>, now: Ti
         let is_configured = || {
             !name.starts_with(PROGRAM)
                 && !Components::new().descriptors().iter().any(is_known)
-                && Leader::of(component, lease, now).at.is_some()
+                && !is_operators(lease)
+                && Leader::of(component.name, lease, now).at.is_some()
         };
         name == component.full_name()
             || component.other_lease == Some(OtherLease::Configured) && is_configured()
     };
     let leases = ours.iter().filter(is_its).chain(other);
-    leases.map(|lease| Leader::of(component, lease, now)).min_by_key(|leader| leader.state)
+    leases.map(|lease| Leader::of(component.name, lease, now)).min_by_key(|leader| leader.state)
 }
 
 impl Leader {
-    fn of(component: &Descriptor, lease: &Lease, now: Timestamp) -> Self {
+    fn of_operator(lease: &Lease) -> Self {
+        Self::of(&lease.name_any(), lease, Timestamp::now())
+    }
+
+    fn of(component: &str, lease: &Lease, now: Timestamp) -> Self {
         let (spec, renewed) = (lease.spec.clone().unwrap_or_default(), location::renewed(lease));
-        let (component, holder) = (component.name, spec.holder_identity.filter(|it| !it.is_empty()));
+        let (component, holder) = (component.to_owned(), spec.holder_identity.filter(|it| !it.is_empty()));
         let lasts = i64::from(spec.lease_duration_seconds.unwrap_or_default());
         let state = match (&holder, Location::of_unelected(lease)) {
             (_, at @ Some(_)) => {

@@ -62,7 +62,7 @@ impl Answer {
     ) -> Self {
         let summary = summary(target, finding.holds.first(), saw_everything);
         Self {
-            kind: target.kind.name.into(),
+            kind: target.kind().into(),
             namespace: target.key.namespace().map(Into::into),
             name: target.key.name().into(),
             held: !finding.holds.is_empty(),
@@ -108,7 +108,7 @@ fn summary(target: &Target, first: Option<&Hold>, saw_everything: bool) -> Strin
     let Some(hold @ Hold { object, what, .. }) = first else {
         return format!("Nothing {}blocks {target}.", if saw_everything { "" } else { "that you can see " });
     };
-    let is_quota = target.kind.name.ends_with("ResourceQuota");
+    let is_quota = target.kind().ends_with("ResourceQuota");
     match (hold.limits.first(), *object == target.short()) {
         (Some(limit), true) if is_quota => format!("{target} is full, with {}.", limit.fullness()),
         (Some(limit), false) if is_quota => format!("{target} is blocked: {}.", limit.summary(object)),
@@ -253,7 +253,7 @@ Permission denied:  the controller's history (leases in ours)
         let run = |at, cause, error: Option<&str>| json!({ "ended": second(at), "causes": [cause], "error": error });
         let runs = [run(40, "pods shop/a was added", Some("refused")), run(95, "the last run failed", None)];
         let records = json!([{ "controller": "flinkdeployments", "nextRunSeconds": 9.2, "runs": runs }]);
-        let mut history = History { component: "flink", ..History::default() };
+        let mut history = History { component: "flink".into(), ..History::default() };
         history.add_records(serde_json::from_value(records).unwrap(), None);
         let expected = "\
 Nothing blocks flinkdeployment/second in shop.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use trimtab::util::causes;
 use trimtab_console::{
     diagnostics::{KeyRecord, PastRun, Watch},
-    why::{Application, ConsoleClient, Subject},
+    why::{Application, ConsoleClient, Subject, Target},
 };
 
 use crate::{
@@ -17,6 +17,8 @@ use crate::{
 
 /// How many runs an answer holds.
 const MAX_RUNS: usize = 10;
+/// How many operators are asked for an object whose CRD names none.
+const MAX_OPERATORS: usize = 8;
 
 /// The components' leaders, and the settings for connecting to their consoles.
 pub struct Leaders<'a> {
@@ -30,7 +32,7 @@ pub struct Leaders<'a> {
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct History {
-    pub component: &'static str,
+    pub component: String,
     pub leader: Option<Leader>,
     /// Why the rest is empty.
     pub unreachable: Option<String>,
@@ -76,36 +78,69 @@ impl Leaders<'_> {
 
     pub async fn history(&self, component: Component<'_>, subject: &Subject) -> History {
         let name = component.descriptor().name;
-        let mut history = History { component: name, leader: self.of(name).cloned(), ..History::default() };
-        if let Err(error) = async { history.read(component, &self.client_for(name)?, subject).await }.await {
+        let mut history =
+            History { component: name.into(), leader: self.of(name).cloned(), ..History::default() };
+        if let Err(error) =
+            async { history.read(Some(component), &self.client_for(name)?, subject).await }.await
+        {
             history.unreachable = Some(causes(error.as_ref()));
         }
         history
+    }
+
+    /// That of the first operator which knows the object, or else of the first of all. `None` if there is no operator.
+    pub async fn of_operator(&self, subject: &Subject) -> Option<History> {
+        let given = self.console.given().map(|client| (None, Ok(client)));
+        let found = self.found.iter().map(|it| (Some(it), self.console.client_for(it, self.config.clone())));
+        let mut first = None;
+        for (leader, client) in given.into_iter().chain(found).take(MAX_OPERATORS) {
+            let component =
+                leader.map_or_else(|| "the process at --console".into(), |it| it.component.clone());
+            let mut history = History { component, leader: leader.cloned(), ..History::default() };
+            if let Err(error) = async { history.read(None, &client?, subject).await }.await {
+                history.unreachable = Some(causes(error.as_ref()));
+            } else if !history.runs.is_empty()
+                || history.next_run_seconds.or(history.running_seconds).is_some()
+            {
+                return Some(history);
+            }
+            first.get_or_insert(history);
+        }
+        first
     }
 }
 
 impl History {
     async fn read(
         &mut self,
-        component: Component<'_>,
+        component: Option<Component<'_>>,
         client: &(dyn ConsoleClient + 'static),
         subject: &Subject,
     ) -> Result<()> {
         let watches: Vec<Watch> = client.get("/diagnostics/informers").await?;
         self.troubled_watches =
             watches.iter().filter_map(|it| Some(format!("{} is {}", it.resource, it.problem()?))).collect();
-        match subject {
-            Subject::Key { controllers, key, enqueued } => {
-                let key: String = form_urlencoded::byte_serialize(key.as_bytes()).collect();
-                let mut records: Vec<KeyRecord> = client.get(&format!("/diagnostics/runs?key={key}")).await?;
-                // Objects of other kinds may have the same key.
+        let records = async |key: &str| {
+            let key: String = form_urlencoded::byte_serialize(key.as_bytes()).collect();
+            client.get::<Vec<KeyRecord>>(&format!("/diagnostics/runs?key={key}")).await
+        };
+        // Objects of other kinds may have the same key.
+        match (subject, component) {
+            (Subject::Key { controllers, key, enqueued }, _) => {
+                let mut records = records(key).await?;
                 records.retain(|it| controllers.contains(&it.controller.as_str()));
                 self.add_records(records, *enqueued);
             }
-            Subject::Pod { namespace, uid } => {
+            (Subject::Object(Target { resource, key }), _) => {
+                let mut records = records(&key.to_string()).await?;
+                records.retain(|it| it.resource == Some(resource.to_string()));
+                self.add_records(records, None);
+            }
+            (Subject::Pod { namespace, uid }, Some(component)) => {
                 self.application = component.application(client, namespace, uid).await?;
                 self.is_of_pod = true;
             }
+            (Subject::Pod { .. }, None) => {}
         }
         Ok(())
     }

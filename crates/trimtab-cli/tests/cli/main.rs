@@ -13,6 +13,7 @@ mod errors;
 mod fleet;
 mod frozen;
 mod hns;
+mod operator;
 mod quota_tree;
 mod replicas;
 mod rig;

@@ -293,7 +293,7 @@ async fn status(scene: &Scene) {
 
 async fn mistakes(scene: &Scene) {
     let cases = [
-        ("why deploy/web", r#"cannot explain the kind "deploy"; `why` knows pod, quota, hrq"#),
+        ("why gizmo/web", r#"this cluster has no kind "gizmo""#),
         ("why web", "write KIND/NAME"),
         ("why hrq/none -n shop", "hierarchicalresourcequota/none in shop does not exist"),
         ("why pod/none", "pod/none in default does not exist"),

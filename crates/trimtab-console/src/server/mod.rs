@@ -8,10 +8,11 @@ mod scrub;
 
 use std::{
     io,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
 };
 
+use anyhow::Context;
 use axum::{
     Router,
     body::Bytes,
@@ -23,7 +24,7 @@ use axum::{
 };
 use serde_json::{Value, json};
 use tower::ServiceExt;
-use trimtab::{HttpServer, Manager};
+use trimtab::{HttpServer, Manager, ManagerBuilder};
 
 pub use self::{pages::Component, password::Password};
 use self::{
@@ -32,12 +33,25 @@ use self::{
 };
 use crate::{
     diagnostics::{controllers, informers, key_records},
+    location::Location,
     page::{BadRequest, OVERVIEW, Query},
     text::clean_json,
 };
 
 const PATHS: [&str; 3] =
     ["/diagnostics/informers", "/diagnostics/controllers", "/diagnostics/runs?key=NAMESPACE/NAME"];
+
+/// Builds a manager that serves the console on this port of 127.0.0.1, and names that in its Leases. So `trimtab why` and
+/// `trimtab status` find its leader. With port 0 the system chooses one.
+///
+/// It sets the manager's [identity](ManagerBuilder::identity). For another address, or a password, use [`Console`].
+pub fn build(builder: ManagerBuilder, port: u16) -> anyhow::Result<Manager> {
+    if builder.cluster().is_offline() {
+        return Ok(builder.build()?);
+    }
+    let console = Console::bind((Ipv4Addr::LOCALHOST, port).into(), &[], None);
+    console.with_context(|| format!("cannot serve the console on port {port}"))?.build(builder)
+}
 
 /// A console whose port is open.
 pub struct Console {
@@ -60,6 +74,14 @@ impl Console {
     /// The bound address, which tells the port if 0 was asked for.
     pub fn address(&self) -> SocketAddr {
         self.server.address()
+    }
+
+    /// As [`build`], with this console.
+    pub fn build(self, builder: ManagerBuilder) -> anyhow::Result<Manager> {
+        let identity = Location::here(builder.cluster(), self.address()).operator_identity();
+        let manager = builder.identity(&identity).build()?;
+        self.add_to(&manager, Vec::new());
+        Ok(manager)
     }
 
     /// Serves for as long as `manager` runs. With no components, it shows the manager's watches and controllers.

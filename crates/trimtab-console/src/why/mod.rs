@@ -4,6 +4,7 @@
 #![expect(missing_docs, reason = "the names say enough")]
 
 mod finding;
+pub mod object;
 pub mod pod;
 mod target;
 pub mod tree;
@@ -42,6 +43,8 @@ pub type Explanation = (Finding, Option<Subject>);
 pub enum Subject {
     /// By a key of some controllers. `enqueued` says why the component adds that key to a queue itself.
     Key { controllers: Vec<&'static str>, key: String, enqueued: Option<&'static str> },
+    /// By its key, in whichever controllers reconcile its resource.
+    Object(Target),
     /// As a pod of an application.
     Pod { namespace: String, uid: String },
 }
@@ -78,7 +81,7 @@ impl Inquiry<'_> {
     /// The target itself. Unlike any other read, a failure of this one is an error.
     pub async fn fetch<T: DeserializeOwned>(&self) -> Result<T> {
         let Self { reader, target, component, .. } = self;
-        let (cluster, resource) = (reader.cluster(), target.kind.resource());
+        let (cluster, resource) = (reader.cluster(), &target.resource);
         match cluster.select_dynamic(resource.clone()).view().get(&target.key).await {
             Ok(Some(object)) => return Ok(object),
             Ok(None) => {}

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use derive_more::Display;
 use itertools::Itertools;
 use kube::core::{ApiResource, GroupVersionKind};
-use trimtab::{Key, ResourceType, names::is_dns_subdomain};
+use trimtab::{Cluster, Key, ResourceType, names::is_dns_subdomain};
 
 /// A kind that a component can explain. Its plural must be its name and `s`.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
@@ -31,45 +31,66 @@ impl Kind {
     }
 
     /// Whether it goes by this name, which may end in its group, or its version and group.
-    fn is_called(self, word: &str) -> bool {
-        let (resource, (name, rest)) = (self.resource(), word.split_once('.').unwrap_or((word, "")));
-        let ApiResource { plural, group, version, .. } = resource.api();
-        [&self.to_string(), plural, self.short_name].contains(&name)
-            && ["", group, &format!("{version}.{group}")].contains(&rest)
+    pub fn is_called(self, word: &str) -> bool {
+        is_called(&self.resource(), &[self.short_name], word)
     }
 }
 
+impl From<Kind> for ResourceType {
+    fn from(kind: Kind) -> Self {
+        kind.resource()
+    }
+}
+
+fn is_called(resource: &ResourceType, other_names: &[impl AsRef<str>], word: &str) -> bool {
+    let (ApiResource { kind, plural, group, version, .. }, word) = (resource.api(), word.to_lowercase());
+    let (name, rest) = word.split_once('.').unwrap_or((&word, ""));
+    (kind.eq_ignore_ascii_case(name) || plural == name || other_names.iter().any(|it| it.as_ref() == name))
+        && ["", group, &format!("{version}.{group}")].contains(&rest)
+}
+
 /// Reads `KIND/NAME`, or `KIND NAME`.
-pub fn parse<'a>(kinds: &[Kind], first: &'a str, second: Option<&'a str>) -> Result<(Kind, &'a str)> {
+pub fn parse<'a>(first: &'a str, second: Option<&'a str>) -> Result<(&'a str, &'a str)> {
     let (word, name) = second
         .map(|name| (first, name))
         .or_else(|| first.split_once('/'))
+        .filter(|(word, _)| !word.is_empty())
         .with_context(|| format!("{first:?} names no object; write KIND/NAME, such as pod/web-1"))?;
-    let kind =
-        kinds.iter().copied().find(|kind| kind.is_called(&word.to_lowercase())).with_context(|| {
-            let known = kinds.iter().map(|it| if it.name == "Pod" { "pod" } else { it.short_name });
-            let known = known.sorted_by_key(|name| *name != "pod").join(", ");
-            format!("cannot explain the kind {word:?}; `why` knows {known}")
-        })?;
-    ensure!(is_dns_subdomain(name), "{name:?} cannot be the name of a {kind}");
-    Ok((kind, name))
+    ensure!(is_dns_subdomain(name), "{name:?} cannot be the name of a {word}");
+    Ok((word, name))
 }
 
 #[derive(Clone)]
 pub struct Target {
-    pub kind: Kind,
+    pub resource: ResourceType,
     pub key: Key,
 }
 
 impl Target {
-    /// The namespace is ignored if the kind has none.
-    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        Self { kind, key: Key::new(if kind.namespaced { namespace } else { "" }, name) }
+    /// The namespace is ignored if the resource has none.
+    pub fn new(resource: impl Into<ResourceType>, namespace: &str, name: &str) -> Self {
+        let resource = resource.into();
+        Self { key: Key::new(if resource.is_namespaced() { namespace } else { "" }, name), resource }
+    }
+
+    /// Finds the resource that `word` names among those that the server serves, as kubectl does.
+    pub async fn discover(cluster: &Cluster, word: &str, namespace: &str, name: &str) -> Result<Self> {
+        let all = cluster.discover_all().await?.into_iter().filter(|(it, names)| is_called(it, names, word));
+        let found = all.map(|(it, _)| it).unique_by(ToString::to_string).collect_vec();
+        match &found[..] {
+            [] => bail!("this cluster has no kind {word:?}; `kubectl api-resources` lists them"),
+            [only] => Ok(Self::new(only.clone(), namespace, name)),
+            several => bail!("{word:?} names several kinds; write one of {}", several.iter().join(", ")),
+        }
+    }
+
+    pub fn kind(&self) -> &str {
+        &self.resource.api().kind
     }
 
     /// As kubectl takes it.
     pub fn short(&self) -> String {
-        format!("{}/{}", self.kind, self.key.name())
+        format!("{}/{}", self.kind().to_lowercase(), self.key.name())
     }
 }
 

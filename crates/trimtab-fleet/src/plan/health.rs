@@ -1,6 +1,7 @@
 //! Whether the objects of an extension work, and whether they have finished rolling out.
 
 use serde_json::Value;
+use trimtab::Health;
 
 use super::{listed, manifest::Entry};
 use crate::api::{
@@ -52,43 +53,7 @@ fn judge(entry: &Entry, object: &Value) -> (Option<String>, bool) {
     if !object["metadata"]["deletionTimestamp"].is_null() {
         return (Some("is being deleted".into()), false);
     }
-    let status = &object["status"];
-    let count = |field: &str| status[field].as_i64().unwrap_or(0);
-    let condition = |type_: &str| {
-        status["conditions"].as_array()?.iter().find(|it| it["type"] == type_)?["status"]
-            .as_str()
-            .map(|it| it == "True")
-    };
-    let is_unseen = count("observedGeneration") < object["metadata"]["generation"].as_i64().unwrap_or(0);
-    let replicas = object["spec"]["replicas"].as_i64().unwrap_or(1);
-    let short = |up: i64, wanted: i64| format!("has {up} of {wanted} pods available");
-    let is_manual = object["spec"]["updateStrategy"]["type"] == "OnDelete";
-    match (&*entry.group, &*entry.resource) {
-        ("apps", "deployments") => {
-            let unhealthy = if condition("Progressing") == Some(false) {
-                Some("has stopped making progress".into())
-            } else {
-                (condition("Available") != Some(true)).then(|| short(count("availableReplicas"), replicas))
-            };
-            let counts = ["replicas", "updatedReplicas", "availableReplicas"];
-            (unhealthy, is_unseen || counts.into_iter().any(|field| count(field) != replicas))
-        }
-        ("apps", "statefulsets") => {
-            let held_back =
-                object["spec"]["updateStrategy"]["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
-            let is_behind = !is_manual && count("updatedReplicas") < replicas.saturating_sub(held_back);
-            let up = count("readyReplicas");
-            ((up < replicas).then(|| short(up, replicas)), is_unseen || is_behind)
-        }
-        ("apps", "daemonsets") => {
-            let (up, wanted) = (count("numberAvailable"), count("desiredNumberScheduled"));
-            let is_behind = !is_manual && count("updatedNumberScheduled") < wanted;
-            ((up < wanted).then(|| short(up, wanted)), is_unseen || is_behind)
-        }
-        ("batch", "jobs") => ((condition("Failed") == Some(true)).then(|| "has failed".into()), false),
-        _ if entry.is_definition() => {
-            ((condition("Established") != Some(true)).then(|| "is not established".into()), false)
-        }
-        _ => (None, false),
-    }
+    // A bare pod runs once, and nothing would mend it.
+    let health = Some(Health::of(&entry.group, &entry.resource, object)).filter(|_| entry.resource != "pods");
+    health.map(|it| (it.problem, it.is_rolling_out)).unwrap_or_default()
 }

@@ -22,8 +22,10 @@ const SEED: Kind =
 pub const KINDS: [Kind; 2] = [SEED, Kind { name: "ControllerRegistration", short_name: "ctrlreg", ..SEED }];
 
 pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
-    let (finding, controllers) = match inquiry.target.kind {
-        SEED => (explain_seed(inquiry).await?, vec!["fleet-liveness", "fleet-members", "fleet-extensions"]),
+    let (finding, controllers) = match inquiry.target.kind() {
+        kind if kind == SEED.name => {
+            (explain_seed(inquiry).await?, vec!["fleet-liveness", "fleet-members", "fleet-extensions"])
+        }
         _ => (rollout::explain(&inquiry.fetch().await?), vec!["fleet-rollouts"]),
     };
     Ok((finding, Some(Subject::Key { controllers, key: inquiry.target.key.to_string(), enqueued: None })))

@@ -57,9 +57,9 @@ impl Object {
         if self.is_settled() || matches!(self.status.state.as_deref(), Some("FAILED" | "ABANDONED")) {
             return None;
         }
-        let (kind, name) = match own.kind {
-            SESSION_JOB => (DEPLOYMENT, self.spec.deployment_name.as_ref()?),
-            SNAPSHOT => {
+        let (kind, name) = match own.kind() {
+            kind if kind == SESSION_JOB.name => (DEPLOYMENT, self.spec.deployment_name.as_ref()?),
+            kind if kind == SNAPSHOT.name => {
                 let job = self.spec.job_reference.as_ref()?;
                 let is_session_job = job.kind.as_deref() == Some(SESSION_JOB.name);
                 (if is_session_job { SESSION_JOB } else { DEPLOYMENT }, job.name.as_ref()?)
@@ -129,7 +129,7 @@ pub fn explain(chain: &[(Target, Object)], facts: &Facts) -> Finding {
     let below = chain.last().map(|(_, object)| holds_below(object, facts)).unwrap_or_default();
     let mut finding = Finding::new(state, below);
     for (target, object) in chain.iter().rev() {
-        let kind = target.kind.to_string();
+        let kind = target.kind().to_lowercase();
         // The operator repeats in its error what a pod or a Deployment says.
         let error = object.error().filter(|it| !finding.quotes(it));
         let failed = |error: String| {

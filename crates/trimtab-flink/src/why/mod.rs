@@ -36,7 +36,7 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
     let mut chain = vec![(target.clone(), inquiry.fetch::<holds::Object>().await?)];
     let mut facts = holds::Facts::default();
     while let Some(next) = chain.last().and_then(|(target, object)| object.waits_for(target)) {
-        match reader.get_as(&next.kind.resource(), &next.key).await {
+        match reader.get_as(&next.resource, &next.key).await {
             Seen::Found(object) => chain.push((next, object)),
             Seen::Absent => {
                 facts.missing = Some(next);
@@ -45,7 +45,7 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
             Seen::Unknown => break,
         }
     }
-    if let Some((cluster, object)) = chain.last().filter(|it| it.0.kind == DEPLOYMENT) {
+    if let Some((cluster, object)) = chain.last().filter(|it| it.0.kind() == DEPLOYMENT.name) {
         let selector = format!("app={},{FLINK_SELECTOR}", cluster.key.name());
         let namespace = cluster.key.namespace().unwrap_or_default();
         let its = || Query::within(namespace).labels(&selector);
@@ -56,7 +56,7 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
         }
     }
     let controllers =
-        api::Kind::ALL.into_iter().filter(|it| it.name() == target.kind.name).map(api::Kind::plural);
+        api::Kind::ALL.into_iter().filter(|it| it.name() == target.kind()).map(api::Kind::plural);
     let subject =
         Subject::Key { controllers: controllers.collect(), key: target.key.to_string(), enqueued: None };
     Ok((holds::explain(&chain, &facts), Some(subject)))

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{
     StreamExt,
     future::try_join_all,
-    stream::{self, BoxStream, SelectAll},
+    stream::{BoxStream, SelectAll},
 };
 use k8s_openapi::api::{
     batch::v1::Job,
@@ -75,8 +75,7 @@ impl Feed {
         for (key, input) in present.iter().map(&*decode) {
             apply(key, input);
         }
-        let changes = stream::unfold(events, |mut events| async { Some((events.recv().await?, events)) });
-        changes.map(move |event| decode(&event)).boxed()
+        events.map(move |event| decode(&event)).boxed()
     }
 }
 

@@ -30,13 +30,13 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
         Some(Subject::Key { controllers: vec![controller], key: key.into(), enqueued })
     };
     let key = inquiry.target.key.to_string();
-    Ok(match inquiry.target.kind {
-        QUOTA => {
+    Ok(match inquiry.target.kind() {
+        kind if kind == QUOTA.name => {
             let own: ResourceQuota = inquiry.fetch().await?;
             let finding = quota::explain(&(&own).into(), &surroundings(inquiry, is_derived(&own)).await);
             (finding, subject("tenancy-resource-quotas", inquiry.namespace()).filter(|_| is_derived(&own)))
         }
-        HRQ => {
+        kind if kind == HRQ.name => {
             let own: HierarchicalResourceQuota = inquiry.fetch().await?;
             let finding = quota::explain(&(&own).into(), &surroundings(inquiry, true).await);
             (finding, subject("tenancy-hierarchical-quotas", &key))

@@ -12,6 +12,7 @@ use futures::AsyncBufReadExt;
 use k8s_openapi::api::{core::v1::ServiceAccount, rbac::v1::ClusterRole};
 use kube::{Api, Client, Config};
 use parking_lot::Mutex;
+use tracing::{instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use super::{
     ControlPlane, ControlPlaneBuilder, audit,
@@ -185,7 +186,8 @@ impl ControlPlane {
     ) -> Result<(), Error> {
         let reason = tokio::select! {
             error = self.failed() => return Err(error),
-            outcome = poll(START_LIMIT, check) => match outcome {
+            // kube logs each refused connection as an error, and those are expected here.
+            outcome = poll(START_LIMIT, check).with_subscriber(NoSubscriber::new()) => match outcome {
                 Ok(_) => return Ok(()),
                 Err(reason) => reason,
             },

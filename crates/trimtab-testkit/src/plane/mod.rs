@@ -2,6 +2,7 @@
 
 mod audit;
 mod builder;
+mod crashes;
 mod folder;
 mod launch;
 #[cfg(test)]
@@ -166,12 +167,15 @@ impl ControlPlane {
     /// # Panics
     /// If the server refuses it.
     pub async fn install_crd(&self, crd: CustomResourceDefinition) {
-        let (client, name) = (self.client(), crd.name_any());
-        let crds = Api::<CustomResourceDefinition>::all(client.clone());
+        let (crds, name) = (Api::<CustomResourceDefinition>::all(self.client()), crd.name_any());
         let params = PatchParams::apply("trimtab-testkit").force();
         let applied = crds.patch(&name, &params, &Patch::Apply(&crd)).await;
         must(applied.map_err(Error::api(format!("apply the CRD {name}"))));
-        let plural = &crd.spec.names.plural;
+        self.until_served(&crd).await;
+    }
+
+    async fn until_served(&self, crd: &CustomResourceDefinition) {
+        let (client, name, plural) = (self.client(), crd.name_any(), &crd.spec.names.plural);
         for version in crd.spec.versions.iter().filter(|version| version.served) {
             let api_version = format!("{}/{}", crd.spec.group, version.name);
             eventually(&format!("{name} to be served as {api_version}"), || async {
@@ -184,6 +188,27 @@ impl ControlPlane {
                 client.request_text(launch::get(&path)).await.into_result()
             })
             .await;
+        }
+    }
+
+    /// Applies the objects of a YAML text as `kubectl apply --server-side` does, and waits until its CRDs are served.
+    ///
+    /// # Panics
+    /// If the server refuses one.
+    pub async fn apply(&self, manifests: impl std::fmt::Display) {
+        let file = must(tempfile::NamedTempFile::new_in(&self.dir));
+        must(std::fs::write(&file, manifests.to_string()));
+        let mut kubectl = tokio::process::Command::from(self.kubectl());
+        kubectl
+            .args(["apply", "--server-side", "--force-conflicts", "--output=name", "--filename"])
+            .arg(file.path());
+        let output = must(kubectl.output().await);
+        assert!(output.status.success(), "kubectl apply failed: {}", String::from_utf8_lossy(&output.stderr));
+        let names = String::from_utf8_lossy(&output.stdout).into_owned();
+        for name in
+            names.lines().filter_map(|it| it.strip_prefix("customresourcedefinition.apiextensions.k8s.io/"))
+        {
+            self.until_served(&must(Api::all(self.client()).get(name).await)).await;
         }
     }
 

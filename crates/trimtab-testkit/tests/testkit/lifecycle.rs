@@ -32,6 +32,20 @@ fn is_running(id: u32) -> bool {
 }
 
 #[tokio::test]
+async fn a_start_logs_no_warning_or_error() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber =
+        tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(log.reopen().unwrap());
+    let _guard = tracing::subscriber::set_default(subscriber.finish());
+    let plane = small().start().await.unwrap();
+    let client = plane.client();
+    assert_eq!(fs::read_to_string(&log).unwrap(), "");
+    plane.stop().await;
+    assert!(client.apiserver_version().await.is_err());
+    assert!(fs::read_to_string(&log).unwrap().contains("ERROR"), "a refused connection is no longer logged");
+}
+
+#[tokio::test]
 async fn a_kept_folder_has_one_owner_and_survives_restarts() {
     let root = tempfile::tempdir().unwrap();
     let dir = root.path().join("a folder");

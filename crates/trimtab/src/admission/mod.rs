@@ -4,6 +4,9 @@ pub(crate) mod filters;
 pub(crate) mod hook;
 pub(crate) mod review;
 
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
 use kube::core::admission::{AdmissionRequest as Request, Operation};
 use serde_json::Value;
 
@@ -74,6 +77,21 @@ impl Admission {
     ) -> Self {
         self.conversions.push((ResourceType::of::<K>(), review::converting(convert)));
         self
+    }
+
+    /// The resource and name of each configuration that it has a webhook in.
+    pub(crate) fn configurations<'a>(
+        &'a self,
+        component: &'a str,
+    ) -> impl Iterator<Item = (ResourceType, &'a str)> {
+        let both = [
+            (false, ResourceType::of::<ValidatingWebhookConfiguration>(), &self.validating_name),
+            (true, ResourceType::of::<MutatingWebhookConfiguration>(), &self.mutating_name),
+        ];
+        let used = both
+            .into_iter()
+            .filter(|(mutating, ..)| self.webhooks.iter().any(|it| it.spec.mutating == *mutating));
+        used.map(move |(_, resource, name)| (resource, name.as_deref().unwrap_or(component)))
     }
 
     /// Takes the webhooks of `later` that share a configuration with ours. Registered separately, each set would

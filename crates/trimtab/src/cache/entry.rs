@@ -233,13 +233,30 @@ impl<T> Cached<T> {
         Ok(self.entry.decode::<MetadataView<M>>()?.metadata)
     }
 
-    /// All that is stored of it, even `managedFields` that are hidden from readers.
-    pub(crate) fn with_managed_fields(&self) -> Result<serde_json::Value> {
+    /// A view that does not name `managedFields`, and so need not have them taken out first.
+    pub(crate) fn part<V: DeserializeOwned>(&self) -> Result<V> {
         #[expect(
             clippy::redundant_closure_for_method_calls,
             reason = "the method alone would fix its lifetime"
         )]
         self.entry.read(|object| object.decode())
+    }
+
+    pub(crate) fn finalizers(&self) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Finalizers {
+            finalizers: Option<Vec<String>>,
+        }
+        Ok(self.part::<MetadataView<Finalizers>>()?.metadata.finalizers.unwrap_or_default())
+    }
+
+    pub(crate) fn resource(&self) -> &ResourceType {
+        &self.entry.origin.resource
+    }
+
+    /// All that is stored of it, even `managedFields` that are hidden from readers.
+    pub(crate) fn with_managed_fields(&self) -> Result<serde_json::Value> {
+        self.part()
     }
 
     /// The same version, to be read as `V`.
@@ -276,22 +293,25 @@ impl<T: DeserializeOwned> Cached<T> {
     }
 }
 
-#[cfg(test)]
 impl Entry {
+    /// An object that is in no cache.
+    pub(crate) fn of_json(
+        resource: ResourceType,
+        object: &serde_json::Value,
+    ) -> Result<Arc<Self>, ErrorKind> {
+        let format = Format::json(&resource.api().api_version, &resource.api().kind);
+        let origin =
+            Origin { format, cluster: "local".into(), resource, managed_fields: ManagedFields::Dropped };
+        Self::pack(&Arc::new(origin), object.to_string().as_bytes(), &mut Packer::new(), &mut Vec::new())
+    }
+
     /// A ConfigMap that has nothing but its identity.
+    #[cfg(test)]
     pub(crate) fn sample(key: &Key, uid: &str, version: u64) -> Arc<Self> {
-        let resource = ResourceType::of::<k8s_openapi::api::core::v1::ConfigMap>();
-        let format = Format::json("v1", "ConfigMap");
-        let origin = Arc::new(Origin {
-            format,
-            cluster: "local".into(),
-            resource,
-            managed_fields: ManagedFields::Dropped,
-        });
         let object = serde_json::json!({"metadata": {
             "namespace": key.namespace().unwrap_or_default(), "name": key.name(),
             "uid": uid, "resourceVersion": version.to_string(),
         }});
-        Self::pack(&origin, object.to_string().as_bytes(), &mut Packer::new(), &mut Vec::new()).unwrap()
+        Self::of_json(ResourceType::of::<k8s_openapi::api::core::v1::ConfigMap>(), &object).unwrap()
     }
 }

@@ -1,9 +1,14 @@
 //! A subscription to an informer's changes.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    sync::Arc,
+    task::{self, Poll, ready},
+};
 
+use futures::{Stream, StreamExt, task::AtomicWaker};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::{
     Entry, Handle,
@@ -49,7 +54,7 @@ impl<T> Event<T> {
 #[derive(Default)]
 pub(super) struct Subscriber {
     pub(super) mailbox: Mutex<Mailbox>,
-    pub(super) posted: Notify,
+    pub(super) posted: AtomicWaker,
 }
 
 type Filter<T> = Box<dyn Fn(&Cached<T>) -> bool + Send + Sync>;
@@ -57,6 +62,7 @@ type Filter<T> = Box<dyn Fn(&Cached<T>) -> bool + Send + Sync>;
 /// Each current object as [`Event::Added`], then every change, with no gap, also across a relist.
 ///
 /// Pending changes to one object are merged, so a slow receiver blocks nothing and still converges on the cache.
+/// It is also a [`Stream`].
 pub struct Events<T> {
     handle: Handle,
     subscriber: Arc<Subscriber>,
@@ -80,17 +86,7 @@ impl<T> Events<T> {
 
     /// The next event, or `None` once the informer has been stopped. Cancel-safe.
     pub async fn recv(&mut self) -> Option<Event<T>> {
-        // A full mailbox is always ready, and must not starve the other tasks of this thread.
-        tokio::task::consume_budget().await;
-        loop {
-            if let Some(event) = self.try_recv() {
-                return Some(event);
-            }
-            if self.handle.cache().is_stopped() {
-                return None;
-            }
-            self.subscriber.posted.notified().await;
-        }
+        self.next().await
     }
 
     /// The next event if one is waiting. After `None`, the receiver has seen all that the cache shows.
@@ -109,6 +105,25 @@ impl<T> Events<T> {
 
     pub(crate) fn was_initial(&self) -> bool {
         self.initial
+    }
+}
+
+impl<T> Stream for Events<T> {
+    type Item = Event<T>;
+
+    fn poll_next(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Option<Event<T>>> {
+        // A full mailbox is always ready, and must not starve the other tasks of this thread.
+        let (budget, events) = (ready!(tokio::task::coop::poll_proceed(task)), self.get_mut());
+        let next = events.try_recv().or_else(|| {
+            // Registered before the second look, so that no wake-up is lost.
+            events.subscriber.posted.register(task.waker());
+            events.try_recv()
+        });
+        if next.is_none() && !events.handle.cache().is_stopped() {
+            return Poll::Pending;
+        }
+        budget.made_progress();
+        Poll::Ready(next)
     }
 }
 

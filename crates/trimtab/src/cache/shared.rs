@@ -112,7 +112,7 @@ impl State {
             }
         });
         for subscriber in subscribers {
-            subscriber.posted.notify_one();
+            subscriber.posted.wake();
         }
     }
 

@@ -2,10 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
+
 use super::{Cluster, Inner, Registry, child_sets::Sets};
 use crate::{
     ConfigError,
     client::{ApiClient, Keepalive, Settings},
+    install::Declared,
 };
 
 /// Builds a [`Cluster`].
@@ -96,9 +99,14 @@ impl ClusterBuilder {
     /// Checks the settings and reads the credentials. Nothing connects until it is used.
     /// The cluster's tasks will run on the tokio runtime that this is called in.
     pub fn build(self) -> Result<Cluster, ConfigError> {
+        self.finish(None)
+    }
+
+    pub(super) fn finish(self, declared: Option<Mutex<Declared>>) -> Result<Cluster, ConfigError> {
         Ok(Cluster(Arc::new(Inner {
             api: ApiClient::new(self.config, self.settings)?,
-            informers: Registry::default(),
+            informers: Registry::new(declared.is_some()),
+            declared,
             child_sets: Sets::default(),
             program: Arc::default(),
         })))

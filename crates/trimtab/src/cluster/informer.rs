@@ -41,6 +41,13 @@ impl<T> Informer<T> {
         &self.handle
     }
 
+    /// Declares that a controller keeps a finalizer on its objects, or their status.
+    pub(crate) fn declare_writes(&self, finalizer: bool, status: bool) {
+        for (_, subresource) in [(finalizer, ""), (status, "/status")].into_iter().filter(|it| it.0) {
+            self.cluster.declare(|it| it.allow_on(&self.handle, subresource, &["patch"]));
+        }
+    }
+
     /// The same cache, read as `V`.
     pub fn view<V>(&self) -> Informer<V> {
         Informer::new(self.cluster.clone(), self.handle.clone())

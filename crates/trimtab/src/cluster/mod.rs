@@ -11,6 +11,7 @@ mod select;
 use std::sync::{Arc, OnceLock};
 
 use kube::core::DynamicObject;
+use parking_lot::Mutex;
 
 pub use self::{
     builder::ClusterBuilder,
@@ -20,7 +21,8 @@ pub use self::{
 };
 use self::{child_sets::Sets, registry::Registry};
 use crate::{
-    ConfigError, InformerStatus, Kind, Pretend, ResourceType, Result, cache::Command, client::ApiClient, util,
+    ConfigError, InformerStatus, Kind, Pretend, ResourceType, Result, cache::Command, client::ApiClient,
+    install::Declared, util,
 };
 
 /// One Kubernetes cluster. Clones share connections and informers.
@@ -34,6 +36,8 @@ struct Inner {
     child_sets: Sets,
     /// The name of the first manager that was built on it.
     program: Arc<OnceLock<String>>,
+    /// Set if the cluster is offline.
+    declared: Option<Mutex<Declared>>,
 }
 
 impl Cluster {
@@ -50,6 +54,24 @@ impl Cluster {
                 .take_if(|proxy| ["HTTPS_PROXY", "https_proxy"].map(from).contains(&Some(proxy.clone())));
         }
         Self::builder(config).build()
+    }
+
+    /// A cluster that is never reached. A manager that is built on it opens no port and cannot run, and gives its
+    /// [manifests](crate::Manager::manifests).
+    pub fn offline() -> Result<Self, ConfigError> {
+        let mut config = kube::Config::new(http::Uri::from_static("http://127.0.0.1:0"));
+        config.root_cert = Some(Vec::new());
+        Self::builder(config).name("offline").finish(Some(Mutex::default()))
+    }
+
+    /// Whether it was made by [`offline`](Self::offline).
+    pub fn is_offline(&self) -> bool {
+        self.0.declared.is_some()
+    }
+
+    /// Notes what the program needs, if the cluster is offline.
+    pub(crate) fn declare<T>(&self, note: impl FnOnce(&mut Declared) -> T) -> Option<T> {
+        self.0.declared.as_ref().map(|it| note(&mut it.lock()))
     }
 
     /// The name that errors, metrics and cluster maps know it by.

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use futures::{FutureExt, future::OptionFuture};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -14,7 +15,6 @@ use crate::{
     client::ApiClient,
 };
 
-#[derive(Default)]
 pub(crate) struct Registry(Mutex<Inner>);
 
 #[derive(Default)]
@@ -23,6 +23,8 @@ struct Inner {
     running: BTreeMap<String, Vec<Weak<Running>>>,
     pretended: HashMap<String, Pretend>,
     stopped: bool,
+    /// Whether its caches stay empty, with no watch.
+    is_offline: bool,
 }
 
 impl Inner {
@@ -37,6 +39,10 @@ impl Inner {
 }
 
 impl Registry {
+    pub(crate) fn new(is_offline: bool) -> Self {
+        Self(Mutex::new(Inner { is_offline, ..Inner::default() }))
+    }
+
     pub(crate) fn open(
         &self,
         api: &ApiClient,
@@ -60,7 +66,8 @@ impl Registry {
         if let Some(parts) = cache.scope.parts() {
             cache.set_parts(&parts);
         }
-        let task = AbortOnDropHandle::new(api.runtime().spawn(follow_scope(cache.clone())));
+        let watches = OptionFuture::from((!inner.is_offline).then(|| follow_scope(cache.clone())));
+        let task = AbortOnDropHandle::new(api.runtime().spawn(watches.map(drop)));
         let running = Arc::new(Running { cache, task });
         inner.add(query.resource.name(), Arc::downgrade(&running));
         Ok(running)

@@ -126,8 +126,20 @@ impl<T> Selection<T> {
         let opened = self.check().and_then(|scope| {
             self.cluster.informers().open(self.cluster.api(), &self.query, scope, self.options.managed_fields)
         });
-        let running = opened.map_err(|kind| self.error("watch", "", kind))?;
-        Ok(Informer::new(self.cluster, Handle::new(running, self.options)))
+        let handle = Handle::new(opened.map_err(|kind| self.error("watch", "", kind))?, self.options);
+        self.cluster.declare(|it| it.allow_on(&handle, "", &["list", "watch"]));
+        Ok(Informer::new(self.cluster, handle))
+    }
+
+    /// Every `K` in the same namespaces.
+    pub(crate) fn of_other_kind<K: crate::Kind>(&self) -> Selection<()> {
+        Selection { scope: self.scope.clone(), ..self.cluster.select::<K>().view() }
+    }
+
+    /// For children, so that their watch need not start twice.
+    pub(crate) fn keeping_managed_fields(mut self) -> Self {
+        self.options.managed_fields = ManagedFields::Hidden;
+        self
     }
 
     /// Gets through the connection that is kept for Leases.

@@ -14,7 +14,7 @@ use super::gate::Feed;
 use crate::{
     Cached, Cause, ClusterKey, Event, Events, Informer, Informers, Key, Priority, Queue, QueueKey,
     ResourceType, Source,
-    cache::{Handle, version_number},
+    cache::{Handle, MetadataView, version_number},
     cluster::child_sets::Owners,
     queue::{Add, Change},
 };
@@ -194,7 +194,7 @@ impl<T: 'static, K: QueueKey> Router<T, K> {
 
 /// The key of the object that controls `child`, if it is of this resource, at any version.
 pub(super) fn controller_of<T>(child: &Cached<T>, resource: &ResourceType) -> Option<Key> {
-    let owner = child.metadata_as::<Owners>().ok()?.controller()?;
+    let owner = child.part::<MetadataView<Owners>>().ok()?.metadata.controller()?;
     let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
     let namespace = if resource.is_namespaced() { child.key().namespace()? } else { "" };
     (group == resource.api().group && owner.kind == resource.api().kind)

@@ -7,7 +7,7 @@ use tokio::{task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Controller, Gate, Reconcile};
+use super::{Controller, Feed, Gate, Reconcile};
 use crate::{
     Action, Cause, Component, ConfigError, Context, ControllerHandle, Failure, Manager, Outcome, Priority,
     Queue, QueueKey, Source,
@@ -41,6 +41,9 @@ impl Manager {
 impl Component {
     /// Adds a controller. Its name must be unique among the manager's running controllers.
     pub fn add<K: QueueKey>(&self, controller: Controller<K>) -> Result<ControllerHandle, ConfigError> {
+        if let Some(Feed::One(objects)) = controller.primary.get() {
+            self.writer().cluster().declare(|it| it.note_controller(objects.handle(), self.name()));
+        }
         self.start(Dispatcher::new(controller)?)
     }
 }
@@ -75,7 +78,10 @@ impl<K: QueueKey> Dispatcher<K> {
         let Controller { name, reconcile, queue, sources, all_keys, resync, drain, .. } = controller;
         queue.state().open(controller.policy);
         let gate = Gate { primary: controller.primary.get().cloned(), secondary: controller.secondary };
-        let activity = Arc::new(Activity::new(name, queue.clone(), controller.workers, controller.timeout));
+        let resource =
+            if let Some(Feed::One(it)) = &gate.primary { Some(it.resource().clone()) } else { None };
+        let activity =
+            Arc::new(Activity::new(name, resource, queue.clone(), controller.workers, controller.timeout));
         Ok(Self { reconcile, queue, sources, gate, all_keys, resync, drain, activity })
     }
 

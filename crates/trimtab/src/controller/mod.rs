@@ -7,6 +7,7 @@ mod dispatch;
 mod gate;
 mod objects;
 pub mod predicate;
+pub(crate) mod ready;
 mod source;
 
 use std::{
@@ -258,6 +259,9 @@ impl Controller<Key> {
         R: ObjectReconciler,
     {
         let objects = objects.into();
+        if let Feed::One(informer) = &objects.feed {
+            informer.declare_writes(R::FINALIZER.is_some(), R::REPORTS_READY);
+        }
         let mut controller = Self::new(name, objects::ByKey { objects: objects.feed.clone(), reconciler });
         if R::FINALIZER.is_none() && objects::defines_cleanup::<R>() {
             controller.problem = Some("`cleanup` never runs without a `FINALIZER`");

@@ -9,8 +9,8 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
-use super::gate::Feed;
-use crate::{Action, Context, Failure, Key, Reconciler};
+use super::{gate::Feed, ready};
+use crate::{Action, Cached, Context, Failure, Informer, Key, Reconciler};
 
 /// Reconciles one object. It is not called for an object that no longer exists.
 pub trait ObjectReconciler: Send + Sync + 'static {
@@ -20,6 +20,10 @@ pub trait ObjectReconciler: Send + Sync + 'static {
     /// The finalizer that is stored on each object before it is first reconciled, and removed once
     /// [`cleanup`](Self::cleanup) is done. Owned objects need none: Kubernetes deletes them.
     const FINALIZER: Option<&'static str> = None;
+
+    /// Whether each run's result is stored in the object's [status](crate::conditions::Status). `Ready` is true after
+    /// a success, and else false with the error, or with what is [`Pending`](crate::Pending).
+    const REPORTS_READY: bool = false;
 
     /// Runs for an object that is not being deleted.
     fn reconcile(
@@ -80,9 +84,23 @@ impl<R: ObjectReconciler> Reconciler for ByKey<R> {
         let Feed::One(objects) = &self.objects else {
             return Err(Failure::terminal("a key names no cluster"));
         };
-        let objects = objects.view::<R::Object>();
         let Some(cached) = objects.cached(&key).await? else { return Ok(Action::Done) };
-        let object = || cached.decode().map_err(Failure::terminal);
+        let result = self.run(objects, &cached, context).await;
+        if R::REPORTS_READY && (result.is_err() || !cached.is_deleting()) {
+            return ready::report(objects, &cached, result, serde_json::Map::new(), context).await;
+        }
+        result
+    }
+}
+
+impl<R: ObjectReconciler> ByKey<R> {
+    async fn run(
+        &self,
+        objects: &Informer<()>,
+        cached: &Cached<()>,
+        context: &Context,
+    ) -> Result<Action, Failure> {
+        let object = || cached.view::<R::Object>().decode().map_err(Failure::terminal);
         let Some(finalizer) = R::FINALIZER else {
             return if cached.is_deleting() {
                 Ok(Action::Done)
@@ -93,29 +111,22 @@ impl<R: ObjectReconciler> Reconciler for ByKey<R> {
 
         let writes =
             || context.writer().on(objects.cluster()).of_type::<R::Object>(objects.resource().clone());
-        let held =
-            cached.metadata_as::<Finalizers>()?.finalizers.iter().flatten().any(|name| name == finalizer);
-        match (cached.is_deleting(), held) {
+        match (cached.is_deleting(), cached.finalizers()?.iter().any(|name| name == finalizer)) {
             (false, true) => self.reconciler.reconcile(object()?, context).await,
             (false, false) => {
                 // An object that cannot be read could not be cleaned up either, so it gets no finalizer.
                 drop(object()?);
-                let stored = writes().add_finalizer(&cached, finalizer).await?;
+                let stored = writes().add_finalizer(cached, finalizer).await?;
                 self.reconciler.reconcile(stored, context).await
             }
             (true, true) => match self.reconciler.cleanup(object()?, context).await? {
                 Cleanup::NotYet(delay) => Ok(Action::RequeueAfter(delay)),
                 Cleanup::Done => {
-                    writes().remove_finalizer(&cached, finalizer).await?;
+                    writes().remove_finalizer(cached, finalizer).await?;
                     Ok(Action::Done)
                 }
             },
             (true, false) => Ok(Action::Done),
         }
     }
-}
-
-#[derive(serde::Deserialize)]
-struct Finalizers {
-    finalizers: Option<Vec<String>>,
 }

@@ -40,6 +40,7 @@ pub struct Recorder {
     pub(crate) dropped: Counter,
     writer: Writer,
     source: Arc<str>,
+    action: Option<Arc<str>>,
 }
 
 /// Something that an Event can be about: an object, or a [`Cached`](crate::Cached) version of one.
@@ -75,13 +76,19 @@ impl Recorder {
         let (sender, waiting) = mpsc::channel(BUFFER);
         let (taken, dropped) = (Arc::new(Notify::new()), Counter::default());
         let task = write_all(waiting, taken.clone(), dropped.clone(), stop);
-        (Self { sender, taken, dropped, writer, source: source.into() }, task)
+        (Self { sender, taken, dropped, writer, source: source.into(), action: None }, task)
     }
 
     /// A recorder whose Events name another source than the component.
     #[must_use]
     pub fn with_source(&self, source: &str) -> Self {
         Self { source: source.into(), ..self.clone() }
+    }
+
+    /// A recorder whose Events say what was done or tried, in one word such as `Binding`. Default: they have no `action`.
+    #[must_use]
+    pub fn with_action(&self, action: &str) -> Self {
+        Self { action: Some(crate::util::cut(action, series::MAX_REASON).into()), ..self.clone() }
     }
 
     /// A recorder that writes through `writer`, such as one to another cluster.
@@ -121,7 +128,14 @@ impl Recorder {
     }
 
     pub(crate) fn record(&self, subject: &ObjectReference, warning: bool, reason: &str, note: &str) {
-        let key = EventKey::new(self.writer.cluster().name(), subject, warning, &self.source, reason, note);
+        let key = EventKey::new(
+            self.writer.cluster().name(),
+            subject,
+            warning,
+            (&self.source, self.action.clone()),
+            reason,
+            note,
+        );
         if self.sender.try_send((key, self.writer.clone())).is_err() {
             self.dropped.inc();
         }

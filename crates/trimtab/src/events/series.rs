@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,7 +18,7 @@ use tokio::time::Instant;
 use crate::{names::is_dns_subdomain, time::Rate, util};
 
 const MAX_NOTE: usize = 1024;
-const MAX_REASON: usize = 128;
+pub(super) const MAX_REASON: usize = 128;
 /// How many series, and how many objects' token buckets, are kept. Past that, the older half is evicted.
 const MAX_REMEMBERED: usize = 4096;
 /// New Events for one object.
@@ -47,6 +48,7 @@ pub(super) struct EventKey {
     object: InvolvedObject,
     warning: bool,
     source: String,
+    action: Option<Arc<str>>,
     reason: String,
     note: String,
 }
@@ -56,7 +58,7 @@ impl EventKey {
         cluster: &str,
         subject: &ObjectReference,
         warning: bool,
-        source: &str,
+        (source, action): (&str, Option<Arc<str>>),
         reason: &str,
         note: &str,
     ) -> Self {
@@ -67,6 +69,7 @@ impl EventKey {
             object,
             warning,
             source: source.to_owned(),
+            action,
             reason: cut(reason, MAX_REASON),
             note: cut(note, MAX_NOTE),
         }
@@ -238,6 +241,7 @@ fn event<W>(key: &EventKey, record: &Record<W>) -> Event {
             ..ObjectReference::default()
         },
         type_: Some(if key.warning { "Warning" } else { "Normal" }.to_owned()),
+        action: key.action.as_deref().map(Into::into),
         reason: Some(key.reason.clone()),
         message: Some(key.note.clone()),
         source: Some(EventSource { component: Some(key.source.clone()), host: None }),
@@ -259,7 +263,7 @@ mod tests {
 
     fn key(object: &str, note: &str) -> EventKey {
         let subject = ObjectReference { name: Some(object.to_owned()), ..ObjectReference::default() };
-        EventKey::new("local", &subject, true, "test", "Failed", note)
+        EventKey::new("local", &subject, true, ("test", None), "Failed", note)
     }
 
     #[test]

@@ -72,6 +72,11 @@ impl Manager {
 }
 
 impl ManagerBuilder {
+    /// The cluster that it was given.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
     /// The namespace of its Leases and certificates. Default: the cluster's default namespace.
     pub fn namespace(mut self, namespace: &str) -> Self {
         namespace.clone_into(&mut self.settings.namespace);
@@ -145,6 +150,8 @@ impl ManagerBuilder {
         settings.identity = format!("{}_{:016x}", settings.identity, fastrand::u64(..));
         let runtime = cluster.api().runtime().clone();
         let _entered = runtime.enter();
+        let is_online = cluster.declare(|it| it.probe_port = probe_address.map(|it| it.port())).is_none();
+        let (probe_address, webhooks) = if is_online { (probe_address, webhooks) } else { (None, None) };
         let probes = probe_address.map(|address| server::bind("probe address", address)).transpose()?;
         let webhooks = webhooks.map(|bind| bind()).transpose()?;
 

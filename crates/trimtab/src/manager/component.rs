@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Core, elector::Elector};
 use crate::{
     ConfigError, Context, Election, Failure, Key, Leadership, Recorder, Startup, Waiting, Writer,
-    admission::Admission, observe::Inspect, util,
+    observe::Inspect, util,
 };
 
 /// The initial and maximum backoff of a failed task.
@@ -67,6 +67,7 @@ impl Component {
         if let Some(election) = election {
             let (namespace, lease) = lease.split_once('/').unwrap_or((&core.settings.namespace, lease));
             let (key, identity) = (Key::new(namespace, lease), core.settings.identity.clone());
+            core.cluster.declare(|it| it.note_lease(&name, &key));
             let elector = Elector::new(core.cluster.clone(), key, identity, election, leadership.clone());
             core.spawn(&core.leases, elector.run(core.leases.stop.clone()));
         }
@@ -173,7 +174,8 @@ impl Component {
     }
 
     /// Serves and registers these webhooks on every replica. Call it, once or more, before the manager runs.
-    pub fn serve(&self, mut admission: Admission) -> Result<(), ConfigError> {
+    #[cfg(feature = "webhooks")]
+    pub fn serve(&self, mut admission: crate::webhook::Admission) -> Result<(), ConfigError> {
         if self.0.core.started.is_cancelled() {
             return Err(ConfigError::new("webhooks", "the manager is already running"));
         }

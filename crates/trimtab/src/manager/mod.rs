@@ -40,7 +40,7 @@ pub use self::{
 };
 use crate::{
     Canary, Cluster, Clusters, ConfigError, Diagnostics, Election, Error, ErrorKind, Failure, Leadership,
-    Recorder, Result, admission::Admission, observe::Checks,
+    Recorder, Result, admission::Admission, install::Declared, observe::Checks,
 };
 
 /// Runs controllers on one cluster, with their elections, webhooks, probes and metrics.
@@ -147,6 +147,22 @@ impl Manager {
         &self.core.cluster
     }
 
+    /// The name that it was built with.
+    pub fn name(&self) -> &str {
+        &self.core.settings.name
+    }
+
+    /// What all its parts need. `None` unless its cluster is offline.
+    pub(crate) fn declared(&self) -> Option<Result<Declared, ConfigError>> {
+        let (mut declared, admissions) =
+            (self.cluster().declare(|it| it.clone())?, self.core.admissions.lock());
+        if !admissions.is_empty() && declared.webhooks.is_none() {
+            return Some(Err(no_webhook_address()));
+        }
+        declared.note_admissions(self.namespace(), &admissions);
+        Some(Ok(declared))
+    }
+
     /// The namespace of its Leases and certificates.
     pub fn namespace(&self) -> &str {
         &self.core.settings.namespace
@@ -243,6 +259,9 @@ impl Manager {
     /// Also serves one probe at an address of its own, under every path, for whatever still looks for it there.
     /// Returns the address, which tells the port if 0 was asked for.
     pub fn serve_probe(&self, probe: Probe, address: SocketAddr) -> Result<SocketAddr, ConfigError> {
+        if self.cluster().is_offline() {
+            return Ok(address);
+        }
         let (listener, address) = crate::server::bind("probe address", address)?;
         self.core.spawn(&self.core.probes, probes::serve(listener, self.core.clone(), probe));
         Ok(address)
@@ -281,6 +300,9 @@ impl Manager {
     /// Adds metrics whose series name tenants or their objects. Only a scraper on loopback gets them, or one whose
     /// bearer token may `get` `/metrics`. Checking a token needs [`rbac::for_metrics`](crate::rbac::for_metrics).
     pub fn register_protected_collector(&self, collector: impl Collector) {
+        for rule in crate::rbac::for_metrics() {
+            self.grant(None, rule);
+        }
         self.core.protected_registry.lock().get_or_insert_default().register_collector(Box::new(collector));
     }
 
@@ -328,6 +350,9 @@ impl Manager {
     /// cancelled, the Leases are left to run out, and this returns an error.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<()> {
         let core = self.core.clone();
+        if core.cluster.is_offline() {
+            return Err(Error::new("run the manager", ErrorKind::Invalid("its cluster is offline".into())));
+        }
         self.start_servers()
             .map_err(|error| Error::new("start the webhooks", ErrorKind::Task(error.into())))?;
         core.started.cancel();
@@ -368,10 +393,7 @@ impl Manager {
             });
         }
         if !admissions.is_empty() {
-            let (_, start) = self
-                .webhooks
-                .take()
-                .ok_or_else(|| ConfigError::new("webhook address", "there are webhooks, but no address"))?;
+            let (_, start) = self.webhooks.take().ok_or_else(no_webhook_address)?;
             core.spawn(&core.webhooks, start(self, admissions, core.webhooks.stop.clone())?);
         }
         if let Some((listener, _)) = self.probes.take() {
@@ -379,6 +401,10 @@ impl Manager {
         }
         Ok(())
     }
+}
+
+fn no_webhook_address() -> ConfigError {
+    ConfigError::new("webhook address", "there are webhooks, but no address")
 }
 
 /// Resolves at the first SIGTERM or Ctrl-C after this call.

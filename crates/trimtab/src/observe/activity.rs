@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::runs::{HOT_RUNS, HOT_WINDOW, RunLog};
 use crate::{
-    ControllerStatus, KeyStatus, Outcome, Queue, QueueKey, Run,
+    ControllerStatus, KeyStatus, Outcome, Queue, QueueKey, ResourceType, Run,
     client::latency_histogram,
     queue::{Ending, Started},
 };
@@ -48,6 +48,7 @@ pub(crate) trait Inspect: Send + Sync {
 
 pub(crate) struct Activity<K> {
     pub(crate) name: Arc<str>,
+    resource: Option<ResourceType>,
     pub(crate) workers: usize,
     pub(crate) timeout: Duration,
     queue: Queue<K>,
@@ -63,14 +64,20 @@ struct State<K> {
 }
 
 impl<K: QueueKey> Activity<K> {
-    pub(crate) fn new(name: Arc<str>, queue: Queue<K>, workers: usize, timeout: Duration) -> Self {
+    pub(crate) fn new(
+        name: Arc<str>,
+        resource: Option<ResourceType>,
+        queue: Queue<K>,
+        workers: usize,
+        timeout: Duration,
+    ) -> Self {
         let state = State {
             running: HashMap::default(),
             counts: Counts::default(),
             log: RunLog::new(Instant::now()),
         };
         let (run_seconds, wait_seconds) = (latency_histogram(), latency_histogram());
-        Self { name, workers, timeout, queue, run_seconds, wait_seconds, state: Mutex::new(state) }
+        Self { name, resource, workers, timeout, queue, run_seconds, wait_seconds, state: Mutex::new(state) }
     }
 
     pub(crate) fn begin(&self, started: &Started<K>, now: Instant) {
@@ -166,6 +173,12 @@ impl<K: QueueKey> Inspect for Activity<K> {
         let runs: Vec<_> =
             state.log.runs.iter().filter(|(key, _)| is_it(key)).map(|(_, run)| run.clone()).collect();
         let known = next_run.is_some() || running.is_some() || !runs.is_empty();
-        known.then(|| KeyStatus { controller: self.name.to_string(), runs, running, next_run })
+        known.then(|| KeyStatus {
+            controller: self.name.to_string(),
+            resource: self.resource.clone(),
+            runs,
+            running,
+            next_run,
+        })
     }
 }

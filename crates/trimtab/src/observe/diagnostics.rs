@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::Inspect;
-use crate::{Cluster, Clusters, InformerStatus, Run};
+use crate::{Cluster, Clusters, InformerStatus, ResourceType, Run};
 
 /// A controller's status.
 #[derive(Clone, Debug)]
@@ -36,6 +36,8 @@ pub struct ControllerStatus {
 pub struct KeyStatus {
     /// The controller's name.
     pub controller: String,
+    /// The resource that the controller reconciles, if it has one.
+    pub resource: Option<ResourceType>,
     /// The key's runs among the controller's last 1,024, oldest first.
     pub runs: Vec<Run>,
     /// How long it has been running, if it is.

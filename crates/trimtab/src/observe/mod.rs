@@ -3,6 +3,7 @@
 mod activity;
 mod diagnostics;
 mod health;
+mod labels;
 mod logs;
 mod metrics;
 mod runs;

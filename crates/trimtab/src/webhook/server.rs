@@ -31,7 +31,8 @@ use super::{
     target::Target,
 };
 use crate::{
-    Cluster, ConfigError, Error, ErrorKind, Key, Manager, ManagerBuilder, manager::StartWebhooks, server,
+    Cluster, ConfigError, Error, ErrorKind, Key, Manager, ManagerBuilder, install::Webhooks,
+    manager::StartWebhooks, server,
 };
 
 /// Where and how a manager serves webhooks.
@@ -132,6 +133,10 @@ impl WebhookServer {
 impl ManagerBuilder {
     /// Serves the components' webhooks from this server. Default: none, and then no component may have webhooks.
     pub fn webhook_server(mut self, server: WebhookServer) -> Self {
+        let (port, has_url) = (server.address.port(), server.url.is_some());
+        let declared =
+            Webhooks { port, has_url, service: server.service.clone(), mounted: server.mounted.clone() };
+        self.cluster().declare(|it| it.webhooks = Some(declared));
         self.webhooks = Some(Box::new(move || {
             let server = Server::bind(server)?;
             let address = server.settings.address;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::{
-    api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
+    api::admissionregistration::v1::MutatingWebhookConfiguration,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use parking_lot::Mutex;
@@ -50,15 +50,11 @@ impl Target {
         admission: &Admission,
         expects_remote: bool,
     ) -> crate::Result<Vec<Self>> {
-        let configurations = [
-            (false, ResourceType::of::<ValidatingWebhookConfiguration>(), &admission.validating_name),
-            (true, ResourceType::of::<MutatingWebhookConfiguration>(), &admission.mutating_name),
-        ];
-        let configurations = configurations.into_iter().filter_map(|(mutating, resource, name)| {
+        let configurations = admission.configurations(component).map(|(resource, name)| {
+            let mutating = resource == ResourceType::of::<MutatingWebhookConfiguration>();
             let specs = admission.webhooks.iter().map(|webhook| webhook.spec.clone());
-            let specs: Vec<_> = specs.filter(|spec| spec.mutating == mutating).collect();
-            let (name, kept) = (name.as_deref().unwrap_or(component), admission.kept.clone());
-            (!specs.is_empty()).then_some((resource, name, Registration::Webhooks { specs, kept }))
+            let specs = specs.filter(|spec| spec.mutating == mutating).collect();
+            (resource, name, Registration::Webhooks { specs, kept: admission.kept.clone() })
         });
         let crds = admission.conversions.iter().map(|(converted, _)| {
             let name = converted.name();

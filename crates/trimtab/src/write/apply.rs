@@ -17,7 +17,7 @@ impl<T: DeserializeOwned> Writes<T> {
     pub async fn apply(&self, intent: &(impl Serialize + Sync)) -> Result<T> {
         let (key, body) = self.intent(intent)?;
         match self.executable_name() {
-            None => self.apply_encoded(&key, &body).await,
+            None => self.exchange(apply_request(&key, &body)).await,
             Some(executable) => {
                 let writes = self.clone().view::<()>().with_managed_fields();
                 let mut reply = Box::pin(writes.apply_in_place_of(executable, &key, &body)).await?;
@@ -39,16 +39,8 @@ impl<T: DeserializeOwned> Writes<T> {
     pub(super) fn intent(&self, intent: &impl Serialize) -> Result<(Key, Value)> {
         let (key, mut body) = self.encode("apply", intent)?;
         crate::util::drop_nulls(&mut body);
-        if ["creationTimestamp", "managedFields"].iter().any(|field| !body["metadata"][field].is_null()) {
-            let problem =
-                "it was read from the server; apply a fresh object with only the fields that you own";
-            return Err(self.invalid("apply", &key, problem));
-        }
+        check_fresh(&body).map_err(|problem| self.invalid("apply", &key, problem))?;
         Ok((key, body))
-    }
-
-    pub(super) async fn apply_encoded(&self, key: &Key, body: &Value) -> Result<T> {
-        self.exchange(apply_request(key, body)).await
     }
 
     /// Transfers the fields of these managers to our apply, which then removes those that it omits. Name our own
@@ -110,7 +102,15 @@ impl Writes<()> {
     }
 }
 
-fn apply_request<'a>(key: &'a Key, body: &'a Value) -> Request<'a> {
+/// Applying an object that was read from the server would claim every field.
+pub(crate) fn check_fresh(intent: &Value) -> Result<(), &'static str> {
+    if ["creationTimestamp", "managedFields"].iter().all(|field| intent["metadata"][field].is_null()) {
+        return Ok(());
+    }
+    Err("it was read from the server; apply a fresh object with only the fields that you own")
+}
+
+pub(super) fn apply_request<'a>(key: &'a Key, body: &'a Value) -> Request<'a> {
     Request::patch("apply", key, APPLY_PATCH, body)
 }
 

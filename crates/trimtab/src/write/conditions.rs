@@ -13,10 +13,47 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
+use serde::{Deserialize, Serialize};
+
 use crate::util::cut;
 
 /// The longest message that the API allows, in bytes.
-const MAX_MESSAGE: usize = 32 * 1024;
+pub(crate) const MAX_MESSAGE: usize = 32 * 1024;
+
+/// The status that [`Operator::reports_ready`](crate::Operator::reports_ready) and
+/// [`REPORTS_READY`](crate::ObjectReconciler::REPORTS_READY) write. Use it as it is, or flatten it into your own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(description = "")]
+#[non_exhaustive]
+pub struct Status {
+    /// The generation that was last reconciled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The conditions, of which the controller sets Ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "self::schema")]
+    pub conditions: Vec<Condition>,
+    /// The object that keeps this one from being ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_for: Option<ObjectName>,
+}
+
+/// Names an object of any kind.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ObjectName {
+    /// Its API group and version.
+    pub api_version: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its namespace, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// Its name.
+    pub name: String,
+}
 
 /// A condition as of now and of `object`'s generation. A status of `None` is `Unknown`.
 pub fn new(

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value};
 
 /// The merge patch that turns `before` into `after`, or `None` if they mean the same.
-pub(super) fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
+pub(crate) fn merge_patch(before: &Value, after: &Value) -> Option<Value> {
     let (Value::Object(before), Value::Object(after)) = (before, after) else {
         return (before != after).then(|| after.clone());
     };

@@ -2,14 +2,17 @@
 
 mod access;
 mod apply;
+mod child_writes;
 mod children;
 pub mod conditions;
 mod diff;
 mod drift;
 mod expect;
 mod finalizer;
-mod record;
+pub(crate) mod owner;
+pub(crate) mod record;
 mod target;
+mod untouched;
 mod update;
 mod verbs;
 
@@ -17,8 +20,13 @@ use std::sync::{Arc, OnceLock};
 
 use kube::core::DynamicObject;
 
+pub(crate) use self::{
+    apply::check_fresh,
+    child_writes::{ChildKind, Written},
+    diff::{merge_patch, three_way},
+    expect::recording_versions,
+};
 pub use self::{children::Children, target::Target, verbs::Writes};
-pub(crate) use self::{diff::three_way, expect::recording_versions};
 use crate::{Cluster, Kind, Leadership, ResourceType};
 
 /// Writes to one cluster for as long as a Lease is held. Cheap to clone.

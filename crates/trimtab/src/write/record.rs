@@ -4,18 +4,22 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(super) const ANNOTATION: &str = "trimtab.dev/applied";
+pub(crate) const ANNOTATION: &str = "trimtab.dev/applied";
 /// Marks the children of release 0.1.0, and says nothing of who applied them.
 const SHAPE_ANNOTATION: &str = "trimtab.dev/applied-shape";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Record {
-    /// As `KIND/NAME`. A restore or an orphaning deletion keeps this, but not the owner reference.
-    pub(super) owner: String,
-    pub(super) manager: String,
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Record {
+    /// As `KIND/NAME`, or `KIND/NAMESPACE/NAME` if the child can have no owner reference. A restore or an orphaning
+    /// deletion keeps this, but not the owner reference.
+    pub(crate) owner: String,
+    pub(crate) manager: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub(super) set: String,
-    pub(super) digest: String,
+    pub(crate) set: String,
+    pub(crate) digest: String,
+    /// Its step in an operator's plan, from 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) step: Option<u32>,
 }
 
 /// What an object's annotations say of it.
@@ -61,14 +65,23 @@ impl Mark {
 
 /// A digest of `intent`. Of a Secret's data it covers only the keys, since annotations are shown where data is not.
 /// It is stored, so it must never change for a given intent.
-pub(super) fn digest(intent: &Value, is_secret: bool) -> String {
-    let mut intent = intent.clone();
-    if let Some(data) = intent.get_mut("data").and_then(Value::as_object_mut).filter(|_| is_secret) {
-        data.values_mut().for_each(|value| *value = Value::Null);
-    }
+pub(super) fn digest(intent: &mut Value, is_secret: bool) -> String {
     intent.sort_all_objects();
-    let digest = ring::digest::digest(&ring::digest::SHA256, intent.to_string().as_bytes());
-    format!("{:02x}", digest.as_ref().iter().take(8).format(""))
+    if !is_secret {
+        return short_hash(intent.to_string().as_bytes());
+    }
+    let mut shown = intent.clone();
+    for value in
+        shown.get_mut("data").and_then(Value::as_object_mut).into_iter().flat_map(|it| it.values_mut())
+    {
+        *value = Value::Null;
+    }
+    short_hash(shown.to_string().as_bytes())
+}
+
+/// The first 16 hexadecimal digits of a SHA-256.
+pub(crate) fn short_hash(bytes: &[u8]) -> String {
+    format!("{:02x}", ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().take(8).format(""))
 }
 
 #[cfg(test)]
@@ -79,7 +92,7 @@ mod tests {
 
     #[test]
     fn the_stored_digest_is_fixed_and_tells_nothing_of_a_secrets_data() {
-        let of = |data: Value, is_secret| digest(&json!({"list": [1], "data": data}), is_secret);
+        let of = |data: Value, is_secret| digest(&mut json!({"list": [1], "data": data}), is_secret);
         assert_eq!(of(json!({"a": "1"}), false), "51cecacdda14b170");
         assert_ne!(of(json!({"a": "1"}), false), of(json!({"a": "2"}), false));
         assert_eq!(of(json!({"a": "1"}), true), of(json!({"a": "2"}), true));

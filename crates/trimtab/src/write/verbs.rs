@@ -125,7 +125,7 @@ impl<T> Writes<T> {
         self
     }
 
-    pub(super) fn manager(&self) -> &str {
+    pub(crate) fn manager(&self) -> &str {
         let chosen = self.options.field_manager.as_deref().or_else(|| self.writer.program());
         chosen.unwrap_or(&self.writer.cluster.api().settings().field_manager)
     }

@@ -1,6 +1,6 @@
 //! The console, in a real browser. The parts share one browser and one `trimtab up`, and so are one test.
 
-mod browser;
+pub mod browser;
 mod site;
 
 use fantoccini::key::Key;

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
-use trimtab::{Children, Failure, Informer, Key, Writer};
+use trimtab::{Children, Failure, Informer, Writer};
 
 use super::{Fleet, members::metadata};
 use crate::{
@@ -22,7 +22,6 @@ pub(super) struct Deliveries {
     pub(super) fleet: Arc<Fleet>,
     pub(super) hub_identity: String,
     pub(super) originals: Informer<Secret>,
-    pub(super) copies: Informer<Secret>,
     pub(super) children: Children<Secret>,
 }
 
@@ -72,13 +71,8 @@ impl Deliveries {
     ) -> trimtab::Result<()> {
         let (name, mut wanted) = (seed.name_any(), Vec::new());
         for original in self.originals.list().await?.decode()? {
-            // A Secret's type cannot change, so a copy of another type is pruned now, and made again in the next run.
-            let copy =
-                self.copies.get(&Key::new(&names::seed_namespace(&name), &original.name_any())).await?;
-            if copy.is_none_or(|it| it.type_ == original.type_) {
-                let is_named = pulled_with.contains(&original.name_any());
-                wanted.extend(permissions::copy_for(&name, original, is_named));
-            }
+            let is_named = pulled_with.contains(&original.name_any());
+            wanted.extend(permissions::copy_for(&name, original, is_named));
         }
         self.children.apply(writer, seed, wanted).await
     }

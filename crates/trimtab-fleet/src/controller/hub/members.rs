@@ -56,8 +56,8 @@ pub(super) fn controller(
             fleet: fleet.clone(),
             hub_identity: identity,
             originals: originals.clone(),
-            copies: copies.clone(),
-            children: Children::new(&copies),
+            // A Secret's type cannot change.
+            children: Children::new(&copies).replacing_when_immutable(),
         },
         cluster_roles: cluster_roles.clone(),
         cluster_bindings: Children::new(&cluster_bindings),

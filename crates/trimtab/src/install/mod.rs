@@ -1,4 +1,7 @@
-//! Installing a program's CRDs and RBAC, and removing its webhooks and finalizers on uninstall.
+//! A program's CRDs, RBAC and [`Manifests`], and removing its webhooks and finalizers on uninstall.
+
+mod declared;
+mod manifests;
 
 use std::time::Duration;
 
@@ -15,6 +18,8 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::declared::{Declared, Webhooks};
+pub use self::manifests::{Manifests, OPERATOR_ANNOTATION};
 use crate::{Cluster, Key, ResourceType, Result};
 
 const RBAC: &str = "rbac.authorization.k8s.io";

@@ -3,6 +3,9 @@
 //! An elected leader's address is the start of its `holderIdentity`, so it changes with the holder and costs no
 //! write. Without an election it is an annotation on the same Lease, written once at the start.
 
+#[cfg(test)]
+mod stored_tests;
+
 use std::{env, fmt, net::SocketAddr, time::Duration};
 
 use jiff::Timestamp;
@@ -13,19 +16,22 @@ use trimtab::{
     Cluster, Key,
     names::{is_dns_label, is_dns_subdomain},
 };
-use trimtab_console::registration::Descriptor;
 
 const UNELECTED: &str = "trimtab.dev/unelected-leader";
+const OPERATOR: &str = "operator";
 /// Commands work without the record, so it must not delay the start for long.
 const ATTEMPTS: usize = 3;
 const PAUSE: Duration = Duration::from_millis(200);
 
+/// Where a replica serves its console.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Location {
     /// The name of the pod, or outside a cluster that of the machine.
     pub host: String,
+    /// The address that it listens on.
     pub console: SocketAddr,
+    /// `None` outside a cluster.
     pub pod_namespace: Option<String>,
 }
 
@@ -38,6 +44,7 @@ struct Unelected {
 }
 
 impl Location {
+    /// That of this process.
     pub fn here(cluster: &Cluster, console: SocketAddr) -> Self {
         let variable = |name| env::var(name).ok().filter(|value| is_dns_subdomain(value));
         // A pod may also work on another cluster than its own, as `up` does in a CI job.
@@ -57,7 +64,18 @@ impl Location {
         format!("{}_{}_{}", self.host, self.console, self.pod_namespace.as_deref().unwrap_or_default())
     }
 
-    pub(super) fn of_holder(holder: &str) -> Option<Self> {
+    /// The same for an operator that is not part of the `trimtab` binary.
+    pub(crate) fn operator_identity(&self) -> String {
+        format!("{}_{OPERATOR}", self.identity())
+    }
+
+    /// Whether a Lease's holder is such an operator.
+    pub fn is_operator(holder: &str) -> bool {
+        holder.split('_').nth(3) == Some(OPERATOR) && Self::of_holder(holder).is_some()
+    }
+
+    /// The location in a Lease's `holderIdentity`, if it has one.
+    pub fn of_holder(holder: &str) -> Option<Self> {
         // A later release may add parts.
         let [host, console, namespace, _, ..] = holder.split('_').collect::<Vec<_>>()[..] else {
             return None;
@@ -67,7 +85,7 @@ impl Location {
     }
 
     /// Whoever has run without an election since this Lease was last held.
-    pub(super) fn of_unelected(lease: &Lease) -> Option<Self> {
+    pub fn of_unelected(lease: &Lease) -> Option<Self> {
         let record: Unelected = serde_json::from_str(lease.annotations().get(UNELECTED)?).ok()?;
         (record.after == renewed(lease)).then_some(record.at)?.checked()
     }
@@ -78,9 +96,8 @@ impl Location {
             .then_some(self)
     }
 
-    /// Records that this replica runs `component` without an election.
-    pub async fn record(&self, cluster: &Cluster, namespace: &str, component: Descriptor) {
-        let key = Key::new(namespace, &component.full_name());
+    /// Records on a component's Lease that this replica runs it without an election.
+    pub async fn record(&self, cluster: &Cluster, key: Key) {
         for attempt in 1..=ATTEMPTS {
             match self.write(cluster, &key).await {
                 Ok(()) => return,
@@ -102,14 +119,16 @@ impl Location {
         }
     }
 
-    pub(super) fn noted_on(&self, mut lease: Lease) -> Lease {
+    /// The Lease with that record.
+    pub fn noted_on(&self, mut lease: Lease) -> Lease {
         let record = serde_json::json!(Unelected { at: self.clone(), after: renewed(&lease) });
         lease.annotations_mut().insert(UNELECTED.into(), record.to_string());
         lease
     }
 }
 
-pub(super) fn renewed(lease: &Lease) -> Option<Timestamp> {
+/// When a Lease was last renewed.
+pub fn renewed(lease: &Lease) -> Option<Timestamp> {
     Some(lease.spec.as_ref()?.renew_time.as_ref()?.0)
 }
 

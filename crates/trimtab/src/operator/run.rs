@@ -1,0 +1,209 @@
+//! One run of an operator: observing an owner's children, and making the writes that its plan leads to.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
+
+use super::{
+    Next, Planner, References,
+    next::TERMINATING,
+    observed::Family,
+    plan::{self, Mode, Write},
+};
+use crate::{
+    Action, Cached, Context, Failure, Index, Informer, Key, Kind, Pending, Reconciler, ResourceType, Writes,
+    controller::ready,
+    write::{ChildKind, Written, owner::Owner},
+};
+
+/// The longest wait for the event of a child that was just written.
+const EVENT_WAIT: Duration = Duration::from_secs(5);
+
+pub(super) struct Run<K> {
+    pub(super) name: String,
+    pub(super) finalizer: String,
+    pub(super) owners: Informer<()>,
+    pub(super) plan: Planner<K>,
+    pub(super) children: Vec<Owned>,
+    pub(super) references: Arc<References>,
+    pub(super) reports_ready: bool,
+}
+
+pub(super) struct Owned {
+    pub(super) kind: ChildKind,
+    /// By the key of the owner that the child's record names.
+    pub(super) by_owner: Index<()>,
+}
+
+impl<K: Kind> Reconciler for Run<K> {
+    async fn reconcile(&self, key: Key, context: &Context) -> Result<Action, Failure> {
+        let Some(object) = self.owners.cached(&key).await? else {
+            self.references.end_run(&key);
+            return Ok(Action::Done);
+        };
+        let mut status = Map::new();
+        let result = if object.is_deleting() {
+            match Box::pin(self.tear_down(&object, context)).await {
+                Ok(()) => return Ok(Action::Done),
+                Err(unfinished) => Err(unfinished),
+            }
+        } else {
+            self.follow_plan(&object, &mut status, context).await
+        };
+        match result {
+            Ok(again @ Action::RequeueAfter(_)) => Ok(again),
+            result if self.reports_ready => {
+                ready::report(&self.owners, &object, result, status, context).await
+            }
+            Err(failure) if failure.pending().is_some() => Ok(Action::Done),
+            result => result,
+        }
+    }
+}
+
+impl<K: Kind> Run<K> {
+    /// It asks for another run if it has just written the child that it waits for, whose state is then no news yet.
+    async fn follow_plan(
+        &self,
+        object: &Cached<()>,
+        status: &mut Map<String, Value>,
+        context: &Context,
+    ) -> Result<Action, Failure> {
+        let owner = identity(object);
+        let children = self.observe(&owner, false).await?;
+        let mut next = self.decide(object, &owner, &children, context)?;
+        *status = std::mem::take(&mut next.status);
+        let kinds = next.writes.iter().map(|(_, it)| self.kind(&it.resource));
+        let kinds = kinds.collect::<Result<Vec<_>, _>>()?;
+        if next.needs_finalizer && !object.finalizers()?.contains(&self.finalizer) {
+            Box::pin(self.owner_writes(context).add_finalizer(object, &self.finalizer)).await?;
+        }
+        // One child that cannot be written holds up the later steps, and not the rest of its own.
+        let (mut held, mut is_premature) = (None::<(u32, Failure)>, false);
+        for ((step, write), kind) in next.writes.iter().zip(kinds) {
+            if held.as_ref().is_some_and(|(at, _)| at < step) {
+                break;
+            }
+            let failure = match store(kind, &owner, write, context).await {
+                Ok(Written::Terminating) => Pending::on(&write.resource, &write.key, TERMINATING).into(),
+                Ok(written) => {
+                    is_premature |= written == Written::Changed
+                        && next.pending.as_ref().is_some_and(|it| it.is_on(&write.resource, &write.key));
+                    continue;
+                }
+                Err(error) => Failure::from(error),
+            };
+            if failure.suggests_outage() {
+                return Err(failure);
+            } else if held.as_ref().is_none_or(|(_, first)| first.pending().is_some()) {
+                held = Some((*step, failure));
+            }
+        }
+        if let Some((_, failure)) = held {
+            return Err(failure);
+        }
+        match self.delete(&owner, next, context).await {
+            Err(failure) if is_premature && failure.pending().is_some() => {
+                Ok(Action::RequeueAfter(EVENT_WAIT))
+            }
+            result => result.map(|()| Action::Done),
+        }
+    }
+
+    fn decide(
+        &self,
+        object: &Cached<()>,
+        owner: &Owner,
+        children: &Family,
+        context: &Context,
+    ) -> Result<Next, Failure> {
+        let decoded: K = object.view().decode().map_err(Failure::terminal)?;
+        let (read, writes) = (
+            |resource: &_, key: &_| self.references.read(&owner.key, resource, key),
+            self.owner_writes(context),
+        );
+        let seen = plan::Context {
+            owner,
+            children,
+            read: &read,
+            operator: &self.name,
+            manager: writes.manager(),
+            is_random: true,
+        };
+        let next = Next::of(&seen, |plan| (self.plan)(&decoded, plan));
+        self.references.end_run(&owner.key);
+        next
+    }
+
+    /// It needs only the owner's metadata, so one that no longer fits its type can still be deleted.
+    async fn tear_down(&self, object: &Cached<()>, context: &Context) -> Result<(), Failure> {
+        let (owner, finalizers) = (identity(object), object.finalizers()?);
+        if finalizers.contains(&self.finalizer) {
+            let next = Next::teardown(&owner, &self.observe(&owner, true).await?, &finalizers);
+            self.delete(&owner, next, context).await?;
+            self.owner_writes(context).remove_finalizer(object, &self.finalizer).await?;
+        }
+        Ok(())
+    }
+
+    /// The last part of a run, which ends with what the owner waits for.
+    async fn delete(&self, owner: &Owner, next: Next, context: &Context) -> Result<(), Failure> {
+        for child in &next.deletions {
+            Box::pin(
+                self.kind(child.resource())?.writes(context.writer(), owner).delete_with_dependents(child),
+            )
+            .await?;
+        }
+        next.pending.map_or(Ok(()), |it| Err(it.into()))
+    }
+
+    /// Unless it `needs_all`, a child that was just created may be missing. That spares a wait for other owners' writes.
+    async fn observe(&self, owner: &Owner, needs_all: bool) -> crate::Result<Family> {
+        let (name, mut found) = (owner.key.to_string(), Vec::new());
+        for Owned { kind, by_owner } in &self.children {
+            let listed = if needs_all { by_owner.get(&name).await? } else { by_owner.peek(&name) };
+            for key in listed.keys() {
+                found.extend(kind.informer.cached(key).await?);
+            }
+        }
+        Family::of(owner, found)
+    }
+
+    fn kind(&self, resource: &ResourceType) -> Result<&ChildKind, Failure> {
+        let found = self.children.iter().map(|it| &it.kind).find(|it| it.informer.resource() == resource);
+        found.ok_or_else(|| {
+            Failure::terminal(format!(
+                "the plan has {resource}; add `owns::<{}>()` to the operator",
+                resource.api().kind
+            ))
+        })
+    }
+
+    fn owner_writes(&self, context: &Context) -> Writes<IgnoredAny> {
+        context.writer().on(self.owners.cluster()).of_type(self.owners.resource().clone())
+    }
+}
+
+fn identity(object: &Cached<()>) -> Owner {
+    let api = object.resource().api();
+    let reference = OwnerReference {
+        api_version: api.api_version.clone(),
+        kind: api.kind.clone(),
+        name: object.key().name().into(),
+        uid: object.uid().into(),
+        controller: Some(true),
+        block_owner_deletion: None,
+    };
+    Owner::new(reference, object.key().clone(), object.is_deleting())
+}
+
+async fn store(kind: &ChildKind, owner: &Owner, write: &Write, context: &Context) -> crate::Result<Written> {
+    let (mut writes, Write { key, intent, mode, .. }) = (kind.writes(context.writer(), owner), write);
+    writes.replaces = *mode == Mode::Replace;
+    match mode {
+        Mode::Apply | Mode::Replace => writes.apply(key, intent).await,
+        Mode::Create | Mode::Keep => Box::pin(writes.create_once(key, intent, *mode == Mode::Create)).await,
+    }
+}
