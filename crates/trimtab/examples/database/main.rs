@@ -27,7 +27,7 @@ async fn main() -> anyhow::Result<()> {
             in_a_pod(&Cluster::infer().await?)?.run().await?;
         }
         [command, image] if command == "manifests" => {
-            print!("{}", in_a_pod(&Cluster::offline()?)?.manifests(image)?)
+            print!("{}", in_a_pod(&Cluster::offline()?)?.manifests(image)?);
         }
         _ => anyhow::bail!("usage: databases [manifests IMAGE]"),
     }

@@ -66,7 +66,7 @@ impl Tenant<'_> {
     }
 
     async fn set(&self, value: &str) {
-        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"TZ": value}});
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": {"TZ": value}});
         self.api::<ConfigMap>()
             .patch("settings", &PatchParams::apply("tenant"), &Patch::Apply(map))
             .await
@@ -191,15 +191,15 @@ async fn it_writes_nothing_at_rest_and_needs_its_roles_and_each_of_their_rules()
 
     let mut roles = manifests().objects;
     roles.retain(|it| it["kind"].as_str().unwrap().contains("Role"));
-    let rules = roles
+    let places = roles
         .iter()
         .enumerate()
         .flat_map(|(role, it)| (0..it["rules"].as_array().map_or(0, Vec::len)).map(move |at| (role, at)));
-    let rules: Vec<_> = rules.collect();
-    assert_eq!(rules.len(), 12, "{roles:#?}");
-    for (role, at) in rules {
+    let places: Vec<_> = places.collect();
+    assert_eq!(places.len(), 12, "{roles:#?}");
+    for (role, at) in places {
         let (mut fewer, user) = (roles.clone(), format!("without-{role}-{at}"));
-        let rule = fewer[role]["rules"].as_array_mut().unwrap().remove(at);
+        let missing = fewer[role]["rules"].as_array_mut().unwrap().remove(at);
         for it in &mut fewer {
             it["metadata"]["name"] = json!(user);
             if it["roleRef"].is_object() {
@@ -216,7 +216,7 @@ async fn it_writes_nothing_at_rest_and_needs_its_roles_and_each_of_their_rules()
         let proxy = FaultProxy::start(plane.config_for(&user, &[])).await.unwrap();
         let (tenant, running) = (Tenant(&plane, plane.namespace("shop").await), run(&proxy));
         let (resource, is_create) =
-            (rule["resources"][0].as_str().unwrap().to_owned(), rule["verbs"] == json!(["create"]));
+            (missing["resources"][0].as_str().unwrap().to_owned(), missing["verbs"] == json!(["create"]));
         let for_this_rule = refused().when(move |it| {
             let path = [&*it.resource, &*it.subresource].join("/");
             path.trim_end_matches('/') == resource && (!is_create || it.verb == Verb::Create)
@@ -226,7 +226,7 @@ async fn it_writes_nothing_at_rest_and_needs_its_roles_and_each_of_their_rules()
             tenant.change_and_end(tenant.begin().await).await;
         });
         tokio::select! {
-            () = &mut life => panic!("all went well without {rule}"),
+            () = &mut life => panic!("all went well without {missing}"),
             () = eventually("a refusal", || async { proxy.count(&for_this_rule) > 0 }) => {}
         }
         running.task.abort();

@@ -244,7 +244,7 @@ async fn a_child_that_is_created_once_keeps_its_data_when_it_loses_its_marks_or_
 #[tokio::test]
 async fn a_mistake_in_a_plan_is_named_and_writes_no_child() {
     let rig = Rig::new().await;
-    let _running = rig.operate(&[], |widget, plan| {
+    let running = rig.operate(&[], |widget, plan| {
         plan.apply::<ConfigMap>("fine", json!({}));
         match widget.spec.size {
             0 => drop(plan.apply::<Service>("s", json!({}))),
@@ -269,7 +269,9 @@ async fn a_mistake_in_a_plan_is_named_and_writes_no_child() {
         rig.resize(size, words).await;
     }
     assert_eq!(rig.map_names().await, "");
-    rig.resize(6, "did not store status.unknown").await;
+    rig.resize(6, "").await;
+    let last = || format!("{:?}", running.outcomes(&rig.key("w")).pop());
+    eventually("the error", || async { last().contains("did not store status.unknown") }).await;
 }
 
 struct Reporting;
