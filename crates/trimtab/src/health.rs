@@ -1,8 +1,9 @@
 //! Whether an object of a built-in kind works, and whether it has finished rolling out. No I/O.
 
 use serde::Deserialize;
+use trimtab_wire::Object;
 
-use crate::{Cached, Result};
+use crate::ResourceType;
 
 /// The state of a Deployment, StatefulSet, DaemonSet, ReplicaSet, Job, Pod or CRD. Any other object is healthy.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -105,14 +106,16 @@ impl Health {
         })
     }
 
-    /// `None` for a kind that has no rule.
-    pub(crate) fn of_cached(object: &Cached<()>) -> Result<Option<Self>> {
-        let api = object.resource().api();
-        rule(&api.group, &api.plural).map(|rule| Ok(rule(&object.part()?))).transpose()
+    pub(crate) fn of_stored(
+        resource: &ResourceType,
+        object: Object<'_>,
+    ) -> Result<Self, trimtab_wire::Error> {
+        let rule = rule(&resource.api().group, &resource.api().plural);
+        rule.map_or(Ok(Self::default()), |rule| Ok(rule(&object.decode()?)))
     }
 
     /// Whether there is a rule for the objects of this resource.
-    pub fn has_rule(resource: &crate::ResourceType) -> bool {
+    pub fn has_rule(resource: &ResourceType) -> bool {
         rule(&resource.api().group, &resource.api().plural).is_some()
     }
 

@@ -58,6 +58,7 @@ mod permission;
 mod quantity;
 mod queue;
 pub mod rbac;
+mod recent;
 mod reload;
 mod resource;
 mod selector;

@@ -12,6 +12,7 @@ mod handle;
 mod health;
 mod ids;
 mod index;
+mod key_set;
 mod listing;
 mod mailbox;
 mod query;

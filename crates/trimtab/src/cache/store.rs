@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Entry, Partition};
+use super::{
+    Entry, Partition,
+    key_set::{KeySet, is_sparse},
+};
 use crate::Key;
 
 /// Names an index. Ids count up and are never reused.
@@ -28,13 +31,9 @@ pub(super) enum Change {
 
 #[derive(Default)]
 struct Table {
-    by_value: HashMap<Arc<str>, HashSet<Key>>,
+    by_value: HashMap<Arc<str>, KeySet>,
     /// These may belong under any value, so every lookup returns them.
-    unreadable: HashSet<Key>,
-}
-
-fn is_sparse(length: usize, capacity: usize) -> bool {
-    length < capacity / 4
+    unreadable: KeySet,
 }
 
 #[derive(Default)]
@@ -53,7 +52,7 @@ impl Tables {
                     found.or_default()
                 }
             };
-            keys.insert(key.clone());
+            keys.insert(key);
         }
     }
 
@@ -61,17 +60,15 @@ impl Tables {
         for (id, value) in indexed {
             let Some(table) = self.0.get_mut(id) else { continue };
             match value {
-                None => drop(table.unreadable.remove(key)),
+                None => table.unreadable.remove(key),
                 Some(value) => {
                     let Some(keys) = table.by_value.get_mut(value) else { continue };
                     keys.remove(key);
-                    if keys.is_empty() {
+                    if matches!(keys, KeySet::Empty) {
                         table.by_value.remove(value);
                         if is_sparse(table.by_value.len(), table.by_value.capacity()) {
                             table.by_value.shrink_to(table.by_value.len() * 2);
                         }
-                    } else if is_sparse(keys.len(), keys.capacity()) {
-                        keys.shrink_to(keys.len() * 2);
                     }
                 }
             }
@@ -103,7 +100,7 @@ impl Store {
 
     pub(super) fn lookup(&self, index: IndexId, value: &str) -> Vec<Arc<Entry>> {
         let Some(table) = self.tables.0.get(&index) else { return Vec::new() };
-        let keys = table.by_value.get(value).into_iter().flatten().chain(&table.unreadable);
+        let keys = table.by_value.get(value).into_iter().chain([&table.unreadable]).flat_map(KeySet::iter);
         keys.filter_map(|key| Some(self.get(key)?.entry.clone())).collect()
     }
 

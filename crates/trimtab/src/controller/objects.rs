@@ -87,7 +87,7 @@ impl<R: ObjectReconciler> Reconciler for ByKey<R> {
         let Some(cached) = objects.cached(&key).await? else { return Ok(Action::Done) };
         let result = self.run(objects, &cached, context).await;
         if R::REPORTS_READY && (result.is_err() || !cached.is_deleting()) {
-            return ready::report(objects, &cached, result, serde_json::Map::new(), context).await;
+            return ready::report(objects, &cached, result, serde_json::Map::new(), context).await.0;
         }
         result
     }

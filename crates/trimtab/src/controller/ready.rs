@@ -12,31 +12,43 @@ use crate::{
 
 #[derive(Deserialize)]
 struct WithStatus {
+    metadata: Version,
     #[serde(default)]
     status: Value,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Version {
+    resource_version: String,
+}
+
 /// Stores `result` and `fields` in the status of the object that was reconciled, and returns the run's result.
+/// It also returns the version that it stored, if that differs from `object` in nothing but our own condition.
 pub(crate) async fn report(
     objects: &Informer<()>,
     object: &Cached<()>,
     result: Result<Action, Failure>,
     fields: Map<String, Value>,
     context: &Context,
-) -> Result<Action, Failure> {
+) -> (Result<Action, Failure>, Option<String>) {
     let failure = result.as_ref().err();
     let is_passing =
         |error: &crate::Error| error.is_conflict() || matches!(error.kind(), ErrorKind::NotLeader);
     if failure.and_then(Failure::api_error).is_some_and(is_passing) {
-        return result;
+        return (result, None);
     }
-    let stored = store(objects, object, failure, &fields, context).await;
-    match result {
+    let (stored, version) = match store(objects, object, failure, &fields, context).await {
+        Ok(version) => (Ok(()), version),
+        Err(failure) => (Err(failure), None),
+    };
+    let result = match result {
         Err(failure) if failure.pending().is_some() => stored.map(|()| Action::Done),
         // A failure that is not retried must still come to be shown.
         Err(failure) if failure.terminal => stored.and(Err(failure)),
         result => result.and_then(|action| stored.map(|()| action)),
-    }
+    };
+    (result, version)
 }
 
 async fn store(
@@ -45,13 +57,13 @@ async fn store(
     failure: Option<&Failure>,
     fields: &Map<String, Value>,
     context: &Context,
-) -> Result<(), Failure> {
+) -> Result<Option<String>, Failure> {
     // The run may have changed or removed it.
     let Some(latest) = objects.cached(object.key()).await?.filter(|it| it.uid() == object.uid()) else {
-        return Ok(());
+        return Ok(None);
     };
     let patch_for = |status: &Value| patch(status, object.generation(), failure, fields);
-    let Some(status) = patch_for(&latest.view::<WithStatus>().decode()?.status) else { return Ok(()) };
+    let Some(status) = patch_for(&latest.view::<WithStatus>().decode()?.status) else { return Ok(None) };
     let writes = context.writer().on(objects.cluster()).of_type::<WithStatus>(objects.resource().clone());
     let body = json!({ "metadata": { "resourceVersion": latest.resource_version() }, "status": status });
     let reply = writes.status().patch(object.key(), &Patch::Merge(body)).await?;
@@ -64,7 +76,8 @@ async fn store(
             "the server did not store status.{name} as it was sent; check the schema of {}",
             objects.resource()
         ))),
-        None => Ok(()),
+        None => Ok(Some(reply.metadata.resource_version)
+            .filter(|_| latest.resource_version() == object.resource_version() && fields.is_empty())),
     }
 }
 

@@ -27,6 +27,7 @@
 mod marks;
 mod next;
 mod observed;
+mod own_events;
 mod plan;
 mod references;
 mod run;
@@ -35,6 +36,7 @@ use std::sync::Arc;
 
 use self::{
     marks::Marks,
+    own_events::OwnEvents,
     references::References,
     run::{Owned, Run},
 };
@@ -119,7 +121,13 @@ impl<K: Kind> Operator<K> {
         let informers: Vec<Informer<()>> = children.iter().map(|it| it.kind.informer.clone()).collect();
         let references = references.into_iter().map(Selection::informer).collect::<Result<Vec<_>>>()?;
         let readers = Arc::new(References::new(references.clone()));
+        let own_events = Arc::new(OwnEvents::default());
+        let news = |informer: &Informer<()>| {
+            let own_events = own_events.clone();
+            informer.changes().filter(move |event| own_events.is_news(event))
+        };
         let run = Run {
+            own_events: own_events.clone(),
             finalizer: format!("trimtab.dev/{name}"),
             name: name.clone(),
             owners: owners.clone(),
@@ -128,10 +136,11 @@ impl<K: Kind> Operator<K> {
             references: readers.clone(),
             reports_ready,
         };
-        let mut controller = Controller::new(&name, run).reconciles(&owners);
+        let mut controller = Controller::new(&name, run).reconciles(news(&owners));
         for informer in &informers {
             let owner = owners.resource().clone();
-            controller = controller.watches(informer, move |child| child.part::<Marks>().ok()?.owner(&owner));
+            controller =
+                controller.watches(news(informer), move |child| child.part::<Marks>().ok()?.owner(&owner));
         }
         for (kind, informer) in references.iter().enumerate() {
             let readers = readers.clone();

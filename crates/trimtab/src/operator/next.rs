@@ -7,7 +7,7 @@ use super::{
     Name, Plan,
     marks::Tie,
     observed::{Family, Member},
-    plan::{Context, Wanted, Write},
+    plan::{Context, Wanted},
 };
 use crate::{Cached, Failure, Health, Key, Kind, Pending, ResourceType, write::owner::Owner};
 
@@ -15,13 +15,15 @@ pub(super) const TERMINATING: &str = "is being deleted";
 
 /// What an operator does in one run. See [`Observed`](super::Observed).
 pub struct Next {
-    /// Those of the steps that have been reached, each with its step.
-    pub(super) writes: Vec<(u32, Write)>,
+    /// Those of the steps that have been reached.
+    pub(super) writes: Vec<Wanted>,
     pub(super) deletions: Vec<Cached<()>>,
     pub(super) pending: Option<Pending>,
     pub(super) status: Map<String, Value>,
     /// Whether the garbage collector alone would not delete the children, or not in order.
     pub(super) needs_finalizer: bool,
+    /// Whether the plan may differ once its children exist.
+    pub(super) has_read_children: bool,
     owner: Key,
 }
 
@@ -35,9 +37,9 @@ impl Next {
             Ok(()) => None,
             Err(failure) => Some(failure.pending().cloned().ok_or(failure)?),
         };
-        let Plan { wanted, status, problem, .. } = plan;
+        let Plan { wanted, status, problem, has_read_children, .. } = plan;
         let mut names = foldhash::HashSet::default();
-        let twice = wanted.iter().map(|it| &it.write).find(|it| !names.insert((it.resource.name(), &it.key)));
+        let twice = wanted.iter().find(|it| !names.insert((it.resource.name(), &it.key)));
         let twice = twice.map(|it| format!("{} {}: the plan names it twice", it.resource.api().kind, it.key));
         if let Some(problem) = problem.or(twice) {
             return Err(Failure::terminal(problem));
@@ -55,9 +57,10 @@ impl Next {
         let is_unwanted = |it: &&Member| !names.contains(&(it.object.resource().name(), it.object.key()));
         let deletions = last_step(children.iter().filter(|_| is_complete).filter(is_unwanted));
         Ok(Self {
-            needs_finalizer: wanted.iter().any(|it| it.step > 0 || !owner.can_own(&it.write.key)),
+            needs_finalizer: wanted.iter().any(|it| it.step > 0 || !owner.can_own(&it.key)),
             deletions: not_yet_deleted(&deletions),
-            writes: wanted.into_iter().take(reached).map(|it| (it.step, it.write)).collect(),
+            has_read_children: has_read_children.get(),
+            writes: wanted.into_iter().take(reached).collect(),
             pending: pending.or(unfinished),
             status,
             owner: owner.key.clone(),
@@ -72,6 +75,7 @@ impl Next {
         let last = last_step(children.iter().filter(|_| !orphans));
         Self {
             writes: Vec::new(),
+            has_read_children: false,
             deletions: not_yet_deleted(&last),
             pending: last.first().map(|it| Pending::on(it.object.resource(), it.object.key(), TERMINATING)),
             status: Map::new(),
@@ -82,7 +86,7 @@ impl Next {
 
     /// The children that are written unless they are as wanted already, in order, each as `KIND/NAME`.
     pub fn applied(&self) -> Vec<String> {
-        self.writes.iter().map(|(_, it)| format!("{}/{}", it.resource.api().kind, it.key.name())).collect()
+        self.writes.iter().map(|it| format!("{}/{}", it.resource.api().kind, it.key.name())).collect()
     }
 
     /// The children that are deleted, each as `KIND/NAME`.
@@ -104,15 +108,15 @@ impl Next {
     pub fn child<K: Kind>(&self, name: &(impl Name + ?Sized)) -> Result<K, Failure> {
         let resource = ResourceType::of::<K>();
         let key = name.key(self.owner.namespace().filter(|_| resource.is_namespaced()).unwrap_or_default());
-        let found = self.writes.iter().find(|(_, it)| it.key == key && it.resource == resource);
-        let (_, write) = found.ok_or_else(|| format!("{} {key} is not applied", resource.api().kind))?;
+        let found = self.writes.iter().find(|it| it.key == key && it.resource == resource);
+        let write = found.ok_or_else(|| format!("{} {key} is not applied", resource.api().kind))?;
         Ok(K::deserialize(&write.intent)?)
     }
 }
 
 /// Why a child is not ready, if it is not.
 fn obstacle(wanted: &Wanted, children: &Family) -> Result<Option<Pending>, Failure> {
-    let Write { resource, key, .. } = &wanted.write;
+    let Wanted { resource, key, .. } = wanted;
     let pending = |state| Some(Pending::on(resource, key, state));
     let stored = children.get(resource, key);
     if stored.is_some_and(|it| it.object.is_deleting()) {
@@ -122,14 +126,10 @@ fn obstacle(wanted: &Wanted, children: &Family) -> Result<Option<Pending>, Failu
     }
     // The status of an earlier intent says nothing of this one. One that is created once has no digest.
     let is_current = |it: &&Member| wanted.digest.is_empty() || it.record.digest == wanted.digest;
-    Ok(match (stored.filter(is_current), &wanted.is_ready) {
-        (None, _) => pending(if stored.is_some() { "is being updated" } else { "is being created" }),
-        (Some(child), Some(is_ready)) if is_ready(&child.object)? => None,
-        (Some(_), Some(_)) => pending("is not ready"),
-        (Some(child), None) => {
-            Health::of_cached(&child.object)?.and_then(|it| Some(Pending::on(resource, key, it.obstacle()?)))
-        }
-    })
+    match stored.filter(is_current) {
+        Some(child) => Ok(child.object.entry.read(|it| wanted.obstacle(it))?),
+        None => Ok(pending(if stored.is_some() { "is being updated" } else { "is being created" })),
+    }
 }
 
 /// Those of the children that are in the latest step among them, in a fixed order.

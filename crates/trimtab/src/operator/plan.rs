@@ -1,5 +1,7 @@
 //! What an author's function says: the children that an owner should have, step by step. No I/O.
 
+use std::cell::Cell;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ring::{
     digest::{SHA256, digest},
@@ -7,10 +9,11 @@ use ring::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use trimtab_wire::Object;
 
 use super::{LABEL, observed::Family};
 use crate::{
-    Cached, Failure, Key, Kind, Pending, ResourceType, util,
+    Cached, Failure, Health, Key, Kind, Pending, ResourceType, util,
     write::{
         check_fresh,
         owner::{Owner, set_entry, set_metadata},
@@ -22,7 +25,7 @@ use crate::{
 const MAX_CHILDREN: usize = 10_000;
 
 type Read<'a> = dyn Fn(&ResourceType, &Key) -> Result<Option<Cached<()>>, Failure> + 'a;
-type IsReady = Box<dyn Fn(&Cached<()>) -> crate::Result<bool>>;
+type IsReady = Box<dyn Fn(Object<'_>) -> Result<bool, trimtab_wire::Error> + Send + Sync>;
 
 pub(super) struct Context<'a> {
     pub(super) owner: &'a Owner,
@@ -42,23 +45,31 @@ pub struct Plan<'a> {
     pub(super) wanted: Vec<Wanted>,
     pub(super) status: Map<String, Value>,
     pub(super) problem: Option<String>,
+    pub(super) has_read_children: Cell<bool>,
     step: u32,
     random: Random,
 }
 
 /// A child in a plan.
 pub(super) struct Wanted {
-    pub(super) write: Write,
     pub(super) step: u32,
     pub(super) digest: String,
     pub(super) is_ready: Option<IsReady>,
-}
-
-pub(super) struct Write {
     pub(super) resource: ResourceType,
     pub(super) key: Key,
     pub(super) intent: Value,
     pub(super) mode: Mode,
+}
+
+impl Wanted {
+    /// Why the child is not ready, if it is not. `stored` must be of this intent.
+    pub(super) fn obstacle(&self, stored: Object<'_>) -> Result<Option<Pending>, trimtab_wire::Error> {
+        let pending = |state: &str| Pending::on(&self.resource, &self.key, state);
+        Ok(match &self.is_ready {
+            Some(is_ready) => (!is_ready(stored)?).then(|| pending("is not ready")),
+            None => Health::of_stored(&self.resource, stored)?.obstacle().map(pending),
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -137,7 +148,15 @@ impl Random {
 impl<'a> Plan<'a> {
     pub(super) fn new(context: &'a Context<'a>) -> Self {
         let random = Random { counter: (!context.is_random).then_some(0), has_failed: false };
-        Self { context, wanted: Vec::new(), status: Map::new(), problem: None, step: 0, random }
+        Self {
+            context,
+            wanted: Vec::new(),
+            status: Map::new(),
+            problem: None,
+            has_read_children: Cell::new(false),
+            step: 0,
+            random,
+        }
     }
 
     /// Keeps a child as `object` says, by server-side apply. `object` is a `K`, or JSON of the same shape, and needs
@@ -170,6 +189,7 @@ impl<'a> Plan<'a> {
 
     /// One of the owner's children as it is stored, if it exists.
     pub fn child<K: Kind>(&self, name: &(impl Name + ?Sized)) -> Result<Option<K>, Failure> {
+        self.has_read_children.set(true);
         let member = self.context.children.get(&ResourceType::of::<K>(), &self.key::<K>(name));
         Ok(member.map(|it| it.object.view().decode()).transpose()?)
     }
@@ -236,8 +256,15 @@ impl<'a> Plan<'a> {
             object.map_err(|error| error.to_string()).and_then(|it| self.intent(&resource, &key, it, mode));
         let wanted = match intent {
             Ok((intent, digest)) => {
-                let write = Write { resource, key, intent, mode };
-                self.wanted.push(Wanted { write, step: self.step, digest, is_ready: None });
+                self.wanted.push(Wanted {
+                    step: self.step,
+                    digest,
+                    is_ready: None,
+                    resource,
+                    key,
+                    intent,
+                    mode,
+                });
                 self.wanted.last_mut()
             }
             Err(problem) => {
@@ -305,17 +332,17 @@ impl<K: Kind> Child<'_, K> {
     /// it does for a Job's template. Default: that is an error, and the child stays as it is.
     #[expect(clippy::return_self_not_must_use, reason = "the child is in the plan already")]
     pub fn replace_when_immutable(mut self) -> Self {
-        if let Some(wanted) = self.wanted.as_mut().filter(|it| it.write.mode == Mode::Apply) {
-            wanted.write.mode = Mode::Replace;
+        if let Some(wanted) = self.wanted.as_mut().filter(|it| it.mode == Mode::Apply) {
+            wanted.mode = Mode::Replace;
         }
         self
     }
 
     /// Decides when the child is ready, in place of the rule for its kind. It sees the child only as last applied.
     #[expect(clippy::return_self_not_must_use, reason = "the child is in the plan already")]
-    pub fn ready_when(mut self, is_ready: impl Fn(&K) -> bool + 'static) -> Self {
+    pub fn ready_when(mut self, is_ready: impl Fn(&K) -> bool + Send + Sync + 'static) -> Self {
         if let Some(wanted) = &mut self.wanted {
-            wanted.is_ready = Some(Box::new(move |child| Ok(is_ready(&child.view().decode()?))));
+            wanted.is_ready = Some(Box::new(move |child| Ok(is_ready(&child.decode()?))));
         }
         self
     }

@@ -5,20 +5,22 @@ use std::{sync::Arc, time::Duration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
+use trimtab_wire::Object;
 
 use super::{
-    Next, Planner, References,
+    Next, OwnEvents, Planner, References,
     next::TERMINATING,
     observed::Family,
-    plan::{self, Mode, Write},
+    plan::{self, Mode, Wanted},
 };
 use crate::{
     Action, Cached, Context, Failure, Index, Informer, Key, Kind, Pending, Reconciler, ResourceType, Writes,
+    client::request::ANY_JSON,
     controller::ready,
     write::{ChildKind, Written, owner::Owner},
 };
 
-/// The longest wait for the event of a child that was just written.
+/// The longest wait for the event of a child that has turned out to be ready.
 const EVENT_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Run<K> {
@@ -28,6 +30,7 @@ pub(super) struct Run<K> {
     pub(super) plan: Planner<K>,
     pub(super) children: Vec<Owned>,
     pub(super) references: Arc<References>,
+    pub(super) own_events: Arc<OwnEvents>,
     pub(super) reports_ready: bool,
 }
 
@@ -55,7 +58,9 @@ impl<K: Kind> Reconciler for Run<K> {
         match result {
             Ok(again @ Action::RequeueAfter(_)) => Ok(again),
             result if self.reports_ready => {
-                ready::report(&self.owners, &object, result, status, context).await
+                let (result, version) = ready::report(&self.owners, &object, result, status, context).await;
+                version.inspect(|it| self.own_events.expect(it));
+                result
             }
             Err(failure) if failure.pending().is_some() => Ok(Action::Done),
             result => result,
@@ -64,7 +69,7 @@ impl<K: Kind> Reconciler for Run<K> {
 }
 
 impl<K: Kind> Run<K> {
-    /// It asks for another run if it has just written the child that it waits for, whose state is then no news yet.
+    /// It asks for another run, and so reports nothing, if the child that it was to wait for has turned out to be ready.
     async fn follow_plan(
         &self,
         object: &Cached<()>,
@@ -75,22 +80,24 @@ impl<K: Kind> Run<K> {
         let children = self.observe(&owner, false).await?;
         let mut next = self.decide(object, &owner, &children, context)?;
         *status = std::mem::take(&mut next.status);
-        let kinds = next.writes.iter().map(|(_, it)| self.kind(&it.resource));
+        let kinds = next.writes.iter().map(|it| self.kind(&it.resource));
         let kinds = kinds.collect::<Result<Vec<_>, _>>()?;
         if next.needs_finalizer && !object.finalizers()?.contains(&self.finalizer) {
             Box::pin(self.owner_writes(context).add_finalizer(object, &self.finalizer)).await?;
         }
         // One child that cannot be written holds up the later steps, and not the rest of its own.
-        let (mut held, mut is_premature) = (None::<(u32, Failure)>, false);
-        for ((step, write), kind) in next.writes.iter().zip(kinds) {
+        let (mut held, mut is_outdated, mut created) = (None::<(u32, Failure)>, false, Vec::new());
+        for (wanted @ Wanted { step, resource, key, .. }, kind) in next.writes.iter().zip(kinds) {
             if held.as_ref().is_some_and(|(at, _)| at < step) {
                 break;
             }
-            let failure = match store(kind, &owner, write, context).await {
-                Ok(Written::Terminating) => Pending::on(&write.resource, &write.key, TERMINATING).into(),
+            let failure = match store(kind, &owner, wanted, context).await {
+                Ok(Written::Terminating) => Pending::on(resource, key, TERMINATING).into(),
                 Ok(written) => {
-                    is_premature |= written == Written::Changed
-                        && next.pending.as_ref().is_some_and(|it| it.is_on(&write.resource, &write.key));
+                    if let Some(pending) = next.pending.as_mut().filter(|it| it.is_on(resource, key)) {
+                        obstacle(wanted, &written)?.map_or_else(|| is_outdated = true, |now| *pending = now);
+                    }
+                    created.extend(if let Written::Created(reply) = written { Some(reply) } else { None });
                     continue;
                 }
                 Err(error) => Failure::from(error),
@@ -103,13 +110,13 @@ impl<K: Kind> Run<K> {
         }
         if let Some((_, failure)) = held {
             return Err(failure);
+        } else if is_outdated {
+            return Ok(Action::RequeueAfter(EVENT_WAIT));
         }
-        match self.delete(&owner, next, context).await {
-            Err(failure) if is_premature && failure.pending().is_some() => {
-                Ok(Action::RequeueAfter(EVENT_WAIT))
-            }
-            result => result.map(|()| Action::Done),
+        for reply in created.iter().filter(|_| !next.has_read_children) {
+            self.own_events.expect(&Object::new(&ANY_JSON, reply).header()?.resource_version);
         }
+        self.delete(&owner, next, context).await.map(|()| Action::Done)
     }
 
     fn decide(
@@ -199,8 +206,24 @@ fn identity(object: &Cached<()>) -> Owner {
     Owner::new(reference, object.key().clone(), object.is_deleting())
 }
 
-async fn store(kind: &ChildKind, owner: &Owner, write: &Write, context: &Context) -> crate::Result<Written> {
-    let (mut writes, Write { key, intent, mode, .. }) = (kind.writes(context.writer(), owner), write);
+/// Why a child is not ready as it is stored now, which may be later than when the plan saw it.
+fn obstacle(wanted: &Wanted, written: &Written) -> Result<Option<Pending>, Failure> {
+    Ok(match written {
+        Written::InPlace(stored) => stored.entry.read(|it| wanted.obstacle(it))?,
+        Written::Created(reply) | Written::Changed(reply) => {
+            wanted.obstacle(Object::new(&ANY_JSON, reply))?
+        }
+        Written::Terminating => Some(Pending::on(&wanted.resource, &wanted.key, TERMINATING)),
+    })
+}
+
+async fn store(
+    kind: &ChildKind,
+    owner: &Owner,
+    wanted: &Wanted,
+    context: &Context,
+) -> crate::Result<Written> {
+    let (mut writes, Wanted { key, intent, mode, .. }) = (kind.writes(context.writer(), owner), wanted);
     writes.replaces = *mode == Mode::Replace;
     match mode {
         Mode::Apply | Mode::Replace => writes.apply(key, intent).await,

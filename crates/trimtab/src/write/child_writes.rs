@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, hash::BuildHasher, sync::Arc};
 
+use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
     api::{DeleteParams, Patch, Preconditions, PropagationPolicy},
@@ -19,10 +20,13 @@ use super::{
     owner::{Owner, set_metadata},
     record::Mark,
     untouched::is_untouched,
+    verbs::Request,
 };
-use crate::{Cached, Error, Informer, Key, Result, Writer, Writes, client::request::ANY_JSON};
+use crate::{
+    Cached, Error, Informer, Key, Result, Writer, Writes, client::request::ANY_JSON, recent::Recent,
+};
 
-/// The size of each of the two generations of [`Mutated`]. An evicted entry costs one no-op apply.
+/// An entry that is forgotten costs one no-op apply.
 const MAX_MUTATED: usize = 100_000;
 /// No object has this version. An apply that carries it creates the object, or else fails with a conflict.
 const CREATE_ONLY: &str = "1";
@@ -39,21 +43,16 @@ pub(crate) struct ChildKind {
 #[derive(Default)]
 struct Mutated {
     hasher: std::hash::RandomState,
-    young: HashSet<u64>,
-    old: HashSet<u64>,
+    hashes: Recent<MAX_MUTATED>,
 }
 
 impl Mutated {
     fn remember(&mut self, intent: &Value, differences: &[Difference<'_>]) {
-        if self.young.len() >= MAX_MUTATED {
-            self.old = std::mem::take(&mut self.young);
-        }
-        self.young.insert(self.hasher.hash_one((intent, differences)));
+        self.hashes.insert(self.hasher.hash_one((intent, differences)));
     }
 
     fn knows(&self, intent: &Value, differences: &[Difference<'_>]) -> bool {
-        let hash = self.hasher.hash_one((intent, differences));
-        self.young.contains(&hash) || self.old.contains(&hash)
+        self.hashes.contains(self.hasher.hash_one((intent, differences)))
     }
 }
 
@@ -93,11 +92,12 @@ pub(crate) struct ChildWrites<'a> {
     pub(super) earlier_managers: HashSet<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Each comes with the child as it is stored now.
 pub(crate) enum Written {
-    InPlace,
-    /// It was just written, so an event will follow.
-    Changed,
+    InPlace(Cached<()>),
+    /// With the server's reply, in JSON.
+    Created(Vec<u8>),
+    Changed(Vec<u8>),
     /// It can be made only once the object that has its name is gone.
     Terminating,
 }
@@ -120,9 +120,9 @@ impl ChildWrites<'_> {
     pub(crate) async fn create_once(&self, key: &Key, intent: &Value, may_create: bool) -> Result<Written> {
         let mut stored = self.kind.informer.cached(key).await?;
         if stored.is_none() && may_create {
-            match self.writes.create(intent).await {
+            match self.writes.send(Request::json("create", Method::POST, key, intent)).await {
                 Err(error) if error.is_already_exists() => stored = Box::pin(self.live(key)).await?,
-                created => return created.map(|_| Written::Changed),
+                created => return created.map(Written::Created),
             }
         }
         let Some(stored) = stored.filter(|it| !it.is_deleting()) else { return Ok(Written::Terminating) };
@@ -145,7 +145,7 @@ impl ChildWrites<'_> {
             patch["resourceVersion"] = stored.resource_version().into();
             self.writes.patch(key, &Patch::Merge(json!({ "metadata": patch }))).await?;
         }
-        Ok(Written::InPlace)
+        Ok(Written::InPlace(stored))
     }
 
     /// Deletes this very version, since a later one may have been orphaned. It stays until what it owns has gone.
@@ -174,7 +174,7 @@ impl ChildWrites<'_> {
                 if !stored.is_deleting()
                     && stored.entry.read(|it| Ok(is_untouched(it, intent, self.writes.manager())))? =>
             {
-                Ok(Written::InPlace)
+                Ok(Written::InPlace(stored))
             }
             Some(stored) => Box::pin(self.repair(key, intent, &stored)).await,
         }
@@ -188,7 +188,7 @@ impl ChildWrites<'_> {
         if cached.is_deleting() {
             return Ok(Written::Terminating);
         } else if differences.is_empty() || self.kind.mutated.lock().knows(intent, &differences) {
-            return Ok(Written::InPlace);
+            return Ok(Written::InPlace(cached.clone()));
         }
         self.take_over_fields(metadata, &mark).await?;
         match self.send(key, intent, ("uid", cached.uid())).await {
@@ -223,7 +223,7 @@ impl ChildWrites<'_> {
                 self.kind.mutated.lock().remember(intent, &left);
             }
         }
-        Ok(Written::Changed)
+        Ok(if guard == CREATE_ONLY { Written::Created(reply) } else { Written::Changed(reply) })
     }
 
     fn check_ownership(&self, key: &Key, metadata: &Value, mark: &Mark) -> Result<()> {

@@ -60,7 +60,12 @@ impl Owner {
         }
         let digest = if follows_intent { record::digest(intent, is_secret) } else { String::new() };
         let record = Record { owner: self.name_for(key), digest, ..record };
-        set_entry(intent, "annotations", record::ANNOTATION, json!(record).to_string());
+        set_entry(
+            intent,
+            "annotations",
+            record::ANNOTATION,
+            serde_json::to_string(&record).unwrap_or_default(),
+        );
         record.digest
     }
 

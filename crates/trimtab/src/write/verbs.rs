@@ -53,7 +53,7 @@ pub(super) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    fn json(verb: &'static str, method: Method, key: &'a Key, body: &'a Value) -> Self {
+    pub(super) fn json(verb: &'static str, method: Method, key: &'a Key, body: &'a Value) -> Self {
         Self { verb, method, key, content_type: JSON, body }
     }
 
