@@ -298,7 +298,7 @@ async fn mistakes(scene: &Scene) {
         ("why hrq/none -n shop", "hierarchicalresourcequota/none in shop does not exist"),
         ("why pod/none", "pod/none in default does not exist"),
         ("why pod/rival-pod -n rival-a --as ann", "permission denied: you cannot get pod/rival-pod"),
-        ("status -n shop", r#"no component has run in namespace "shop""#),
+        ("status -n shop", r#"no component or operator has run in namespace "shop""#),
     ];
     for (line, words) in cases {
         scene.run(line).await.failed_in_one_line(&[words]);
