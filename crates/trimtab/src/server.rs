@@ -49,6 +49,7 @@ pub(crate) type Reply = Response<Full<Bytes>>;
 pub(crate) struct Peer {
     pub(crate) address: IpAddr,
     /// Whether it has presented a client certificate, which the handshake then has verified.
+    #[cfg_attr(not(feature = "webhooks"), expect(dead_code, reason = "only webhooks are served over TLS"))]
     pub(crate) has_certificate: bool,
 }
 

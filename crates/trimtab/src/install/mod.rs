@@ -18,7 +18,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-pub(crate) use self::declared::{Declared, Webhooks};
+pub(crate) use self::declared::Declared;
+#[cfg(feature = "webhooks")]
+pub(crate) use self::declared::Webhooks;
 pub use self::manifests::{Manifests, OPERATOR_ANNOTATION};
 use crate::{Cluster, Key, ResourceType, Result};
 

@@ -306,11 +306,13 @@ impl Manager {
         self.core.protected_registry.lock().get_or_insert_default().register_collector(Box::new(collector));
     }
 
+    #[cfg(feature = "webhooks")]
     pub(crate) fn trusts_loopback(&self) -> bool {
         self.core.settings.trusts_loopback
     }
 
     /// Cancelled at the first step of a stop.
+    #[cfg(feature = "webhooks")]
     pub(crate) fn stopping(&self) -> CancellationToken {
         self.core.stopping.clone()
     }

@@ -8,10 +8,12 @@ mod logs;
 mod metrics;
 mod runs;
 
+#[cfg(feature = "webhooks")]
+pub(crate) use self::metrics::Labels;
 pub(crate) use self::{
     activity::{Activity, Inspect},
     health::Checks,
-    metrics::{Exporter, Labels, family},
+    metrics::{Exporter, family},
 };
 pub use self::{
     diagnostics::{ControllerStatus, Diagnostics, KeyStatus},
