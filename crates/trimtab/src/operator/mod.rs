@@ -46,7 +46,7 @@ pub use self::{
     plan::{Child, Name, Plan, Random},
 };
 use crate::{
-    Controller, Error, ErrorKind, Failure, Informer, Kind, Result, Selection, names, write::ChildKind,
+    Cached, Controller, Error, ErrorKind, Failure, Informer, Kind, Result, Selection, names, write::ChildKind,
 };
 
 /// Each child has this label, whose value is the operator's name.
@@ -122,10 +122,6 @@ impl<K: Kind> Operator<K> {
         let references = references.into_iter().map(Selection::informer).collect::<Result<Vec<_>>>()?;
         let readers = Arc::new(References::new(references.clone()));
         let own_events = Arc::new(OwnEvents::default());
-        let news = |informer: &Informer<()>| {
-            let own_events = own_events.clone();
-            informer.changes().filter(move |event| own_events.is_news(event))
-        };
         let run = Run {
             own_events: own_events.clone(),
             finalizer: format!("trimtab.dev/{name}"),
@@ -136,11 +132,23 @@ impl<K: Kind> Operator<K> {
             references: readers.clone(),
             reports_ready,
         };
-        let mut controller = Controller::new(&name, run).reconciles(news(&owners));
+        let own = own_events.clone();
+        let mut controller =
+            Controller::new(&name, run).reconciles(owners.changes().filter(move |event| own.is_news(event)));
         for informer in &informers {
-            let owner = owners.resource().clone();
-            controller =
-                controller.watches(news(informer), move |child| child.part::<Marks>().ok()?.owner(&owner));
+            let (own, resource) = (own_events.clone(), owners.resource().clone());
+            let owner_of = move |child: &Cached<()>| child.part::<Marks>().ok()?.owner(&resource);
+            let news = informer.changes().filter({
+                let owner_of = owner_of.clone();
+                move |event| {
+                    let (is_news, child) = (own.is_news(event), event.object());
+                    if !is_news && let Some(owner) = owner_of(child) {
+                        own.saw(&owner, child.resource(), child.key());
+                    }
+                    is_news
+                }
+            });
+            controller = controller.watches(news, owner_of);
         }
         for (kind, informer) in references.iter().enumerate() {
             let readers = readers.clone();

@@ -44,6 +44,7 @@ impl<K: Kind> Reconciler for Run<K> {
     async fn reconcile(&self, key: Key, context: &Context) -> Result<Action, Failure> {
         let Some(object) = self.owners.cached(&key).await? else {
             self.references.end_run(&key);
+            self.own_events.forget(&key);
             return Ok(Action::Done);
         };
         let mut status = Map::new();
@@ -97,7 +98,9 @@ impl<K: Kind> Run<K> {
                     if let Some(pending) = next.pending.as_mut().filter(|it| it.is_on(resource, key)) {
                         obstacle(wanted, &written)?.map_or_else(|| is_outdated = true, |now| *pending = now);
                     }
-                    created.extend(if let Written::Created(reply) = written { Some(reply) } else { None });
+                    if let Written::Created(reply) = written {
+                        created.push((resource, key, reply));
+                    }
                     continue;
                 }
                 Err(error) => Failure::from(error),
@@ -113,8 +116,9 @@ impl<K: Kind> Run<K> {
         } else if is_outdated {
             return Ok(Action::RequeueAfter(EVENT_WAIT));
         }
-        for reply in created.iter().filter(|_| !next.has_read_children) {
-            self.own_events.expect(&Object::new(&ANY_JSON, reply).header()?.resource_version);
+        for (resource, key, reply) in created.into_iter().filter(|_| !next.has_read_children) {
+            let header = Object::new(&ANY_JSON, &reply).header()?;
+            self.own_events.expect_child(&owner.key, resource, key, &header.resource_version);
         }
         self.delete(&owner, next, context).await.map(|()| Action::Done)
     }
@@ -166,8 +170,12 @@ impl<K: Kind> Run<K> {
         next.pending.map_or(Ok(()), |it| Err(it.into()))
     }
 
-    /// Unless it `needs_all`, a child that was just created may be missing. That spares a wait for other owners' writes.
-    async fn observe(&self, owner: &Owner, needs_all: bool) -> crate::Result<Family> {
+    /// Unless it `needs_all`, a new child whose event will cause a run may be missing. That spares a wait for other owners' writes.
+    async fn observe(&self, owner: &Owner, needs_all: bool) -> Result<Family, Failure> {
+        for (resource, key) in self.own_events.unseen(&owner.key) {
+            self.kind(&resource)?.informer.cached(&key).await?;
+        }
+        self.own_events.forget(&owner.key);
         let (name, mut found) = (owner.key.to_string(), Vec::new());
         for Owned { kind, by_owner } in &self.children {
             let listed = if needs_all { by_owner.get(&name).await? } else { by_owner.peek(&name) };
@@ -175,7 +183,7 @@ impl<K: Kind> Run<K> {
                 found.extend(kind.informer.cached(key).await?);
             }
         }
-        Family::of(owner, found)
+        Ok(Family::of(owner, found)?)
     }
 
     fn kind(&self, resource: &ResourceType) -> Result<&ChildKind, Failure> {

@@ -16,7 +16,7 @@ use trimtab::{
 };
 use trimtab_testkit::{Match, Verb, eventually};
 
-use crate::support::{Rig, Running, Widget, object};
+use crate::support::{Rig, Running, Widget, object, watches};
 
 impl Rig {
     /// An operator for this namespace and `more`, whose name is the namespace's.
@@ -190,6 +190,30 @@ async fn a_child_is_pruned_only_once_every_step_is_written_and_never_by_a_plan_t
         Api::<kube::core::PartialObjectMeta<Widget>>::namespaced(rig.plane.client(), &rig.namespace);
     widgets.delete("w", &DeleteParams::default()).await.unwrap();
     eventually("its removal", || async { widgets.get_opt("w").await.unwrap().is_none() }).await;
+}
+
+#[tokio::test]
+async fn a_child_that_the_plan_drops_before_the_watch_shows_it_is_pruned() {
+    let rig = Rig::new().await;
+    let owners = rig.cluster.select().scope(&Scope::namespaces([&*rig.namespace]));
+    // It reports no status, since the event of that write could cause the run that is needed.
+    let operator = Operator::new("brief", owners, |widget: &Widget, plan| {
+        if widget.spec.size == 1 {
+            plan.apply::<ConfigMap>("brief", json!({}));
+        }
+        Ok(())
+    });
+    let _running = rig.run(operator.owns::<ConfigMap>().build().unwrap());
+    let map_watches = || rig.proxy.watches(&watches().resource("configmaps"));
+    eventually("the watch", || async { map_watches().count() == 1 }).await;
+    map_watches().freeze();
+    rig.put_widget("w", json!({"size": 1})).await;
+    eventually("the child", || async { rig.map_names().await == "brief" }).await;
+    rig.put_widget("w", json!({"size": 2})).await;
+    // Long enough for a run to start on the lagging cache.
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    map_watches().thaw();
+    eventually("the pruning", || async { rig.map_names().await.is_empty() }).await;
 }
 
 #[tokio::test]
