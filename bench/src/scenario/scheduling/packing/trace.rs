@@ -16,7 +16,7 @@ const MOST_OF_A_NODE: u8 = 128;
 const MOST_OF_A_POD: u8 = 32;
 
 pub trait Row: DeserializeOwned {
-    fn check(&self) -> Result<()>;
+    fn check(&self, header: &StringRecord) -> Result<()>;
 }
 
 #[derive(Debug, Deserialize)]
@@ -40,14 +40,16 @@ pub struct Pod {
 }
 
 impl Row for Node {
-    fn check(&self) -> Result<()> {
+    fn check(&self, header: &StringRecord) -> Result<()> {
         ensure!(self.gpu <= MOST_OF_A_NODE, "gpu is more than {MOST_OF_A_NODE}");
+        let lacks_model = self.model.is_empty() && header.iter().any(|column| column == "model");
+        ensure!(self.gpu == 0 || !lacks_model, "it has GPUs but no model; if it is a total, remove it");
         Ok(())
     }
 }
 
 impl Row for Pod {
-    fn check(&self) -> Result<()> {
+    fn check(&self, _: &StringRecord) -> Result<()> {
         ensure!(self.num_gpu <= MOST_OF_A_POD, "num_gpu is more than {MOST_OF_A_POD}");
         ensure!(
             self.num_gpu == 0 || (1..=WHOLE).contains(&self.share()),
@@ -102,7 +104,7 @@ fn parse_row<T: Row>(record: &StringRecord, header: &StringRecord) -> Result<T> 
             None => anyhow!("{}", err.kind()),
         }
     })?;
-    row.check().map(|()| row)
+    row.check(header).map(|()| row)
 }
 
 /// The reader's position is before any blank lines, and before the second half of a CRLF.
@@ -147,6 +149,14 @@ mod tests {
                 assert!(error.starts_with("line 4: ") && error.contains(cause), "{error}");
             }
         }
+    }
+
+    #[test]
+    fn a_row_of_totals_is_no_node() {
+        let nodes = "sn,cpu_milli,memory_mib,gpu,model\na,1,1,2,T4\nb,1,1,0,\n";
+        assert_eq!(capacity(&parse(nodes).unwrap()), 2000);
+        let error = parse::<Node>(&format!("{nodes}Total,2,2,2,")).unwrap_err();
+        assert!(format!("{error:#}").starts_with("line 4: it has GPUs but no model"), "{error:#}");
     }
 
     #[test]
