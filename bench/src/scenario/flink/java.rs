@@ -18,9 +18,13 @@ use crate::{
     scenario::binary::wait,
 };
 
-/// With the JVM's default flags, so its heap may take a quarter of the machine.
-pub const OPERATOR: Entrant =
-    Entrant { name: "Java operator", program: "run", arguments: &[], environment: &[] };
+/// The serial collector needs the least memory, and is what the JVM chooses in a small container.
+pub const OPERATOR: Entrant = Entrant {
+    name: "Java operator",
+    program: "run",
+    arguments: &["-XX:+UseSerialGC", "-XX:+ExitOnOutOfMemoryError"],
+    environment: &[],
+};
 /// The user of the server's kubeconfig.
 pub const ACCOUNT: &str = "system:serviceaccount:default:bench";
 
@@ -51,6 +55,7 @@ impl Stage<'_> {
 
         let mut command = Command::new(installed.join(entrant.program));
         command.args(entrant.arguments).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command.arg(format!("-Xmx{}m", self.bench.options.java_heap));
         command.arg(format!("-Djdk.net.hosts.file={}", own.join("hosts").display()));
         // It leaves a file there for each deployment.
         command.arg(format!("-Djava.io.tmpdir={}", own.display()));

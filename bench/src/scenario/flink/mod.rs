@@ -52,6 +52,7 @@ struct Stage<'a> {
 
 struct Figures {
     to_stable: Duration,
+    cpu_to_deploy: Duration,
     writes_to_deploy: usize,
     peak_rss: f64,
     rss_at_rest: f64,
@@ -118,7 +119,7 @@ impl Stage<'_> {
 
     async fn measure(&self, mut operator: Contestant, account: &str) -> Result<Figures> {
         eprintln!("{} deploys {} applications", operator.name, self.names.len());
-        let began = Instant::now();
+        let (began, cpu_at_start) = (Instant::now(), operator.coarse_cpu()?);
         self.deploy(&mut operator).await?;
         let to_stable = began.elapsed();
         // The last Events are written after the last status.
@@ -135,6 +136,7 @@ impl Stage<'_> {
 
         let figures = Figures {
             to_stable,
+            cpu_to_deploy: cpu_before.saturating_sub(cpu_at_start),
             writes_to_deploy: deploying.len(),
             peak_rss: operator.memory("VmHWM")?,
             rss_at_rest: operator.memory("VmRSS")?,
@@ -243,11 +245,12 @@ impl Figures {
     fn record(&self, entrant: &'static str, table: &mut Table) -> Result<()> {
         for (name, target, value) in [
             ("Time to all stable, s", None, self.to_stable.as_secs_f64()),
+            ("CPU to deploy, s", Some(10.0), self.cpu_to_deploy.as_secs_f64()),
             ("Writes to deploy", None, u32::try_from(self.writes_to_deploy)?.into()),
-            ("Peak RSS, MiB", Some(10.0), self.peak_rss),
-            ("RSS at rest, MiB", Some(10.0), self.rss_at_rest),
+            ("Peak RSS, MiB", Some(20.0), self.peak_rss),
+            ("RSS at rest, MiB", Some(20.0), self.rss_at_rest),
             ("Writes at rest", None, u32::try_from(self.writes_at_rest)?.into()),
-            ("CPU at rest, ms for each poll", None, self.cpu_per_poll.as_secs_f64() * 1e3),
+            ("CPU at rest, ms for each poll", Some(10.0), self.cpu_per_poll.as_secs_f64() * 1e3),
         ] {
             table.record(entrant, Metric { name, target }, value);
         }
