@@ -72,6 +72,8 @@ flink:
   namespaces: []
   # The operator's config.yaml, with keys such as kubernetes.operator.reconcile.interval.
   config: {}
+  # The text of log4j-console.properties or logback-console.xml, for clusters that have no spec.logConfiguration.
+  logConfiguration: {}
   extraArgs: []
   resources: {}
   serviceAccountAnnotations: {}

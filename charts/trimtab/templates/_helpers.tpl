@@ -66,6 +66,9 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
 {{- range $component, $content := dict "flink" $flink "fleet-hub" $values.fleetHub.config "fleet-agent" $values.fleetAgent.config -}}
   {{- if and $content (has $component (last $)) }}{{ $_ := set $files $component (toYaml $content) }}{{ end -}}
 {{- end -}}
+{{- if and $values.flink.logConfiguration (has "flink" (last .)) -}}
+  {{- $files = merge $files (dict "flink" "") $values.flink.logConfiguration -}}
+{{- end -}}
 {{- toJson $files -}}
 {{- end -}}
 

@@ -119,7 +119,7 @@ spec:
             name: {{ $name }}
             items:
               {{- range keys $files | sortAlpha }}
-              - {key: {{ . }}, path: {{ . }}/config.yaml}
+              - {key: {{ . }}, path: {{ ternary (print "flink/" .) (print . "/config.yaml") (contains "." .) }}}
               {{- end }}
         {{- end }}
         {{- if $network.isHost }}

@@ -59,6 +59,9 @@ async fn validate(operator: Arc<Operator>, request: Request<DynamicObject>) -> R
         let exists = operator.get_live(job.kind, namespace, &job.name).await?.is_some();
         validate::snapshot(&snapshot, (request.operation == Operation::Create).then_some(exists))
             .map_err(Refusal::invalid)?;
+    } else if kind == Kind::BlueGreen {
+        let checked = check::decode(&object).and_then(|it| check::blue_green(&it, &operator.settings()));
+        warnings = checked.map_err(Refusal::invalid)?;
     } else {
         let workload: Workload = check::decode(&object).map_err(Refusal::invalid)?;
         if workload.is_canary() {
@@ -82,7 +85,7 @@ async fn mutate(
         object = mutator.mutate(object).await.map_err(Refusal::invalid)?;
     }
     let labels = match kind {
-        Kind::Deployment => None,
+        Kind::Deployment | Kind::BlueGreen => None,
         Kind::SessionJob => {
             let cluster =
                 object["spec"]["deploymentName"].as_str().filter(|it| trimtab::names::is_label_value(it));

@@ -8,7 +8,8 @@ use serde_json::Value;
 pub use crate::validate::FieldError;
 use crate::{
     Error,
-    api::{Kind, Snapshot, Version, Workload},
+    api::{BlueGreen, Kind, Snapshot, Spec, Version, Workload},
+    blue_green,
     config::{Conf, options, settings::Settings},
     files::Files,
     plan::Inputs,
@@ -30,11 +31,14 @@ impl Checker {
         self.0.unsupported_keys()
     }
 
-    /// Checks a manifest of one of the three kinds, and returns its warnings. The cluster of a session job is looked
+    /// Checks a manifest of one of the operator's kinds, and returns its warnings. The cluster of a session job is looked
     /// for among `others`; without it, the rules that need its configuration are left out.
     pub fn check(&self, manifest: &Value, others: &[Value]) -> Result<Vec<FieldError>, FieldError> {
         if manifest["kind"] == Kind::Snapshot.name() {
             return validate::snapshot(&decode::<Snapshot>(manifest)?, None).map(|()| Vec::new());
+        }
+        if manifest["kind"] == Kind::BlueGreen.name() {
+            return blue_green(&decode(manifest)?, &self.0);
         }
         let object: Workload = decode(manifest)?;
         let is_its_cluster = |other: &Workload| {
@@ -61,9 +65,21 @@ pub(crate) fn workload(
     if !object.is_canary() {
         Inputs::new(settings, cluster).validate(object, object.status.recorded_spec().as_ref())?;
     }
-    let keys = options::unsupported_keys(&Conf::flatten(&object.spec.flink_configuration), false);
+    Ok(warnings(&object.spec))
+}
+
+/// Validates a FlinkBlueGreenDeployment, and returns its warnings.
+pub(crate) fn blue_green(object: &BlueGreen, settings: &Settings) -> Result<Vec<FieldError>, FieldError> {
+    blue_green::validate(object, settings)?;
+    let own = object.spec.configuration.iter().flatten().filter(|(key, _)| !options::is_blue_green_key(key));
+    let own = own.map(|(key, _)| FieldError::new(format!("spec.configuration.{key}"), "has no effect"));
+    Ok(own.chain(warnings(&object.spec.template.spec).into_iter().map(FieldError::in_template)).collect())
+}
+
+fn warnings(spec: &Spec) -> Vec<FieldError> {
+    let keys = options::unsupported_keys(&Conf::flatten(&spec.flink_configuration), false);
     let unsupported = keys.iter().map(|key| FieldError::new(validate::key(key), "has no effect"));
-    let old = object.spec.flink_version.filter(|it| *it < Version(1, 19));
+    let old = spec.flink_version.filter(|it| *it < Version(1, 19));
     let deprecated = old.map(|it| FieldError::new("spec.flinkVersion", format!("{it} is deprecated")));
-    Ok(unsupported.chain(deprecated).collect())
+    unsupported.chain(deprecated).collect()
 }

@@ -39,7 +39,8 @@ impl Flink {
         Self::default()
     }
 
-    /// Reads `flink-conf.yaml` or `config.yaml` from each folder, and follows their edits. Later folders win. Of a
+    /// Reads `flink-conf.yaml` or `config.yaml` from each folder, and follows their edits. Clusters get its
+    /// `log4j-console.properties` and `logback-console.xml`. Later folders win. Of a
     /// folder with both, the one that has all the lines of the other is read; if neither has, that is an error.
     pub async fn folders(mut self, folders: &[impl AsRef<Path>]) -> Result<Self, Error> {
         let base = std::mem::take(&mut self.files.base);
@@ -123,8 +124,14 @@ impl Flink {
             .map_err(|cause| Error::Configuration(format!("the REST proxy: {cause}")))?;
         let (component, (current, followed)) =
             (component(manager, &settings)?, watch::channel(settings.clone()));
-        let operator =
-            Arc::new(Operator::new(manager, followed, self.plugins, clients, self.watches_all_pods)?);
+        let operator = Arc::new(Operator::new(
+            manager,
+            followed,
+            self.plugins,
+            clients,
+            self.files.folders.clone(),
+            self.watches_all_pods,
+        )?);
         operator.add_controllers(&component)?;
         if !self.without_webhooks {
             admission::add(&component, &operator, &manager.cluster().username().await?)?;
@@ -143,8 +150,15 @@ impl Flink {
             port.map(|port| manager.serve_probe(probe, SocketAddr::new(host, port))).transpose()?;
         }
         let leadership = component.leadership().clone();
-        manager.register_collector(RequestCount(manager.diagnostics()));
-        manager.register_protected_collector(Metrics { statistics: operator.statistics.clone(), leadership });
+        if settings.get(options::CLIENT_METRICS) {
+            manager.register_collector(RequestCount(manager.diagnostics()));
+        }
+        if settings.get(options::RESOURCE_METRICS) {
+            manager.register_protected_collector(Metrics {
+                statistics: operator.statistics.clone(),
+                leadership,
+            });
+        }
         manager.register_metric(
             "trimtab_flink_news_dropped",
             "Notifications dropped for a slow listener",

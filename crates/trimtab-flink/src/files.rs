@@ -1,6 +1,10 @@
 //! The operator's configuration files, each laid over the one before, and followed as they change.
 
-use std::{collections::BTreeSet, fs::File, path::Path};
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 use trimtab::{ConfigFile, util::read_at_most};
 
@@ -15,6 +19,7 @@ const MAX_BYTES: usize = 1 << 20;
 pub struct Files {
     /// What the files are laid over.
     pub base: Conf,
+    pub folders: Vec<PathBuf>,
     layers: Vec<ConfigFile<Conf>>,
 }
 
@@ -74,7 +79,11 @@ impl Files {
                 move |text: &str| file::read(name, text).and_then(|conf| Settings::new(&conf).map(|_| conf));
             files.push(ConfigFile::open(folder.join(name), parse).await?);
         }
-        Ok(Self { base: Conf::default(), layers: files })
+        Ok(Self {
+            base: Conf::default(),
+            folders: folders.iter().map(|it| it.as_ref().into()).collect(),
+            layers: files,
+        })
     }
 
     pub fn settings(&self) -> Result<Settings, Error> {

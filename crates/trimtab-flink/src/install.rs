@@ -40,7 +40,8 @@ impl Install {
         self
     }
 
-    /// What it needs in a manager named `trimtab` in `namespace`. The FlinkStateSnapshot CRD is optional.
+    /// What it needs in a manager named `trimtab` in `namespace`. The CRDs of FlinkStateSnapshot and FlinkBlueGreenDeployment
+    /// are optional.
     pub fn needs(&self, namespace: &str) -> Needs {
         // The configuration may choose the Lease's name.
         let any_lease = for_lease(NAME).into_iter().map(|rule| PolicyRule { resource_names: None, ..rule });
@@ -82,7 +83,7 @@ fn job_rules() -> Vec<PolicyRule> {
     let (statuses, finalizers) = (parts("status"), parts("finalizers"));
     vec![
         rule(&[GROUP], &Kind::ALL.map(Kind::plural), &["get", "list", "watch", "patch"]),
-        rule(&[GROUP], &[Kind::Snapshot.plural()], &["create", "delete"]),
+        rule(&[GROUP], &[Kind::Deployment.plural(), Kind::Snapshot.plural()], &["create", "delete"]),
         rule(&[GROUP], &statuses.each_ref().map(String::as_str), &["patch"]),
         // `OwnerReferencesPermissionEnforcement` requires these to set `blockOwnerDeletion`.
         rule(&[GROUP], &finalizers.each_ref().map(String::as_str), &["update"]),
@@ -92,7 +93,7 @@ fn job_rules() -> Vec<PolicyRule> {
         rule(&[""], &["services"], &["list", "create", "delete"]),
         rule(&[""], &["pods"], &["list", "watch"]),
         rule(&[""], &["events"], &["list", "create", "patch"]),
-        rule(&["networking.k8s.io"], &["ingresses"], &["create", "patch"]),
+        rule(&["networking.k8s.io"], &["ingresses"], &["get", "create", "patch", "delete"]),
     ]
 }
 
@@ -101,7 +102,7 @@ fn job_rules() -> Vec<PolicyRule> {
 /// Stop every replica first, or they will put it all back. It is safe to repeat.
 pub async fn uninstall(cluster: &Cluster) -> Result<()> {
     remove_webhooks(cluster, WEBHOOKS, WEBHOOKS).await?;
-    for kind in Kind::ALL {
+    for kind in Kind::WITH_FINALIZERS {
         remove_finalizers(cluster, &kind.resource(), &kind.finalizer()).await?;
     }
     Ok(())

@@ -11,10 +11,12 @@
 mod admission;
 mod api;
 mod autoscaler;
+mod blue_green;
 pub mod check;
 mod component;
 mod config;
 mod controller;
+mod diff;
 mod error;
 mod files;
 pub mod install;

@@ -16,11 +16,15 @@ use trimtab::{
     },
 };
 
-use crate::api::{Kind, Lifecycle, ManagerState, Workload, json_name};
+use crate::{
+    api::{BlueGreen, JobState, Kind, Lifecycle, ManagerState, Stage, Workload, json_name},
+    autoscaler::Gauges,
+    config::{options, settings::Settings},
+};
 
 const HELP: &str = "As in the Flink Kubernetes Operator.";
-/// Quantiles are of this many of the latest times.
-const SAMPLES: usize = 1000;
+/// The most times that one quantile is taken of.
+const MAX_SAMPLES: u32 = 100_000;
 const QUANTILES: [(&str, usize); 4] = [("0.5", 50), ("0.75", 75), ("0.95", 95), ("0.99", 99)];
 const STATES: [Lifecycle; 9] = {
     use Lifecycle::{
@@ -60,21 +64,62 @@ struct Resource {
     version: Option<String>,
     usage: [f64; 3],
     autoscaled: Option<[u32; 3]>,
+    vertices: BTreeMap<String, Gauges>,
+}
+
+#[derive(Debug)]
+struct Colors {
+    stage: (Stage, i64),
+    job: Option<JobState>,
+    /// The state in which the present transition began, and when that was left.
+    origin: Option<(Stage, i64)>,
+}
+
+#[derive(Debug, Default)]
+struct Times {
+    /// How many of the latest are kept for quantiles. With none, no time is reported.
+    samples: usize,
+    /// By the metric's name, kind and namespace: how many times there were, and the latest in seconds.
+    all: BTreeMap<(String, Kind, String), (u32, VecDeque<f32>)>,
+}
+
+impl Times {
+    fn record(&mut self, name: &str, kind: Kind, namespace: &str, millis: i64) {
+        if self.samples > 0 {
+            let name = format!("Lifecycle_{name}_TimeSeconds");
+            let (count, latest) = self.all.entry((name, kind, namespace.into())).or_default();
+            *count = count.saturating_add(1);
+            latest.truncate(self.samples - 1);
+            latest.push_front(jiff::SignedDuration::from_millis(millis).as_secs_f32());
+        }
+    }
 }
 
 #[derive(Debug, Default)]
 struct Figures {
     resources: BTreeMap<(Kind, Key), Resource>,
-    /// By the metric's name, kind and namespace: how many times there were, and the latest in seconds.
-    times: BTreeMap<(String, Kind, String), (u32, VecDeque<f32>)>,
+    blue_greens: BTreeMap<Key, Colors>,
+    /// By namespace: how often a blue/green deployment has begun to fail.
+    failures: BTreeMap<String, u32>,
+    times: Times,
+    shows_lifecycle: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Statistics(Arc<Mutex<Figures>>);
 
 impl Statistics {
+    pub fn new(settings: &Settings) -> Self {
+        let shows_lifecycle = settings.get(options::LIFECYCLE_METRICS);
+        let has_times = shows_lifecycle && settings.get(options::TIME_METRICS);
+        let samples =
+            if has_times { settings.get(options::TIME_SAMPLES).min(MAX_SAMPLES) as usize } else { 0 };
+        let times = Times { samples, ..Times::default() };
+        Self(Arc::new(Figures { times, shows_lifecycle, ..Figures::default() }.into()))
+    }
+
     pub fn observe(&self, object: &Workload, now: i64) {
-        let Figures { resources, times } = &mut *self.0.lock();
+        let Figures { resources, times, .. } = &mut *self.0.lock();
         let (resource, status) = (resources.entry((object.kind, object.key())).or_default(), &object.status);
         let info = |key: &str| status.cluster_info.as_ref()?.get(key);
         resource.manager = status.job_manager_deployment_status;
@@ -90,23 +135,57 @@ impl Statistics {
             return;
         };
         let Some((before, since)) = resource.state.replace((state, now)) else { return };
-        let mut record = |name: String, since: i64| {
-            let (count, latest) = times.entry((name, object.kind, object.namespace().into())).or_default();
-            *count = count.saturating_add(1);
-            latest.truncate(SAMPLES - 1);
-            latest.push_front(jiff::SignedDuration::from_millis(now - since).as_secs_f32());
-        };
-        record(format!("Lifecycle_State_{}_TimeSeconds", json_name(before)), since);
+        let mut record =
+            |name: String, since: i64| times.record(&name, object.kind, object.namespace(), now - since);
+        record(format!("State_{}", json_name(before)), since);
         if resource.marks.iter().all(|it| it.0 != before) {
             resource.marks.push((before, if before == Lifecycle::Deployed { since } else { now }));
         }
         for (name, from, _) in TRANSITIONS.into_iter().filter(|it| it.2 == state) {
             if let Some((_, since)) = resource.marks.iter().find(|it| it.0 == from) {
-                record(format!("Lifecycle_Transition_{name}_TimeSeconds"), *since);
+                record(format!("Transition_{name}"), *since);
             }
         }
         if matches!(state, Lifecycle::Stable | Lifecycle::Suspended | Lifecycle::RolledBack) {
             resource.marks.clear();
+        }
+    }
+
+    pub fn observe_blue_green(&self, object: &BlueGreen, now: i64) {
+        let Figures { blue_greens, failures, times, .. } = &mut *self.0.lock();
+        let (stage, job) = (object.status.stage(), object.status.job_status.state);
+        let colors =
+            blue_greens.entry(object.key()).or_insert(Colors { stage: (stage, now), job, origin: None });
+        let failures = failures.entry(object.namespace().into()).or_default();
+        let is_failing = job == Some(JobState::Failing);
+        *failures =
+            failures.saturating_add((std::mem::replace(&mut colors.job, job) != job && is_failing).into());
+        let (before, since) = colors.stage;
+        if before == stage {
+            return;
+        }
+        colors.stage = (stage, now);
+        let mut record =
+            |name: &str, since: i64| times.record(name, Kind::BlueGreen, object.namespace(), now - since);
+        record(&format!("State_{}", json_name(before)), since);
+        if before.incoming().is_none() {
+            colors.origin = Some((before, now));
+        }
+        match (colors.origin, stage) {
+            (Some((Stage::Initializing, since)), Stage::Active(_)) => {
+                record("Transition_InitialDeployment", since);
+            }
+            (Some((Stage::Active(from), since)), Stage::Active(to)) if from != to => {
+                record(["Transition_BlueToGreen", "Transition_GreenToBlue"][from as usize], since);
+            }
+            _ => {}
+        }
+    }
+
+    /// Replaces the autoscaler's metrics of a job's vertices.
+    pub fn set_vertices(&self, object: &Workload, vertices: BTreeMap<String, Gauges>) {
+        if let Some(resource) = self.0.lock().resources.get_mut(&(object.kind, object.key())) {
+            resource.vertices = vertices;
         }
     }
 
@@ -118,11 +197,13 @@ impl Statistics {
     }
 
     pub fn retain(&self, keep: impl Fn(Kind, &Key) -> bool) {
-        let Figures { resources, times } = &mut *self.0.lock();
+        let Figures { resources, blue_greens, failures, times, .. } = &mut *self.0.lock();
         resources.retain(|(kind, key), _| keep(*kind, key));
-        let namespaces: std::collections::BTreeSet<_> =
-            resources.keys().filter_map(|(_, key)| key.namespace()).collect();
-        times.retain(|(_, _, namespace), _| namespaces.contains(namespace.as_str()));
+        blue_greens.retain(|key, _| keep(Kind::BlueGreen, key));
+        let keys = resources.keys().map(|(_, key)| key).chain(blue_greens.keys());
+        let namespaces: std::collections::BTreeSet<_> = keys.filter_map(Key::namespace).collect();
+        failures.retain(|namespace, _| namespaces.contains(namespace.as_str()));
+        times.all.retain(|(_, _, namespace), _| namespaces.contains(namespace.as_str()));
     }
 }
 
@@ -137,46 +218,69 @@ type Series = BTreeMap<String, BTreeMap<Vec<(&'static str, String)>, f64>>;
 
 fn series(figures: &Figures) -> Series {
     let mut all = Series::new();
-    let mut add =
-        |name: String, kind: Kind, namespace: &str, more: Option<(&'static str, &str)>, value: f64| {
-            let labels = [("resourcens", namespace), ("resourcetype", kind.name())].into_iter().chain(more);
-            let labels = labels.map(|(key, value)| (key, value.to_owned())).collect();
-            *all.entry(format!("flink_k8soperator_namespace_{name}"))
-                .or_default()
-                .entry(labels)
-                .or_default() += value;
-        };
+    let mut add = |name: String, kind: Kind, namespace: &str, more: &[(&'static str, &str)], value: f64| {
+        let labels = [("resourcens", namespace), ("resourcetype", kind.name())]
+            .into_iter()
+            .chain(more.iter().copied());
+        let labels = labels.map(|(key, value)| (key, value.to_owned())).collect();
+        *all.entry(format!("flink_k8soperator_namespace_{name}")).or_default().entry(labels).or_default() +=
+            value;
+    };
     let states = STATES.map(|it| (it, format!("Lifecycle_State_{}_Count", json_name(it))));
     let manager_states = MANAGER_STATES.map(|it| (it, format!("JmDeploymentStatus_{}_Count", json_name(it))));
     for ((kind, key), resource) in &figures.resources {
-        let mut add =
-            |name: String, more, value| add(name, *kind, key.namespace().unwrap_or_default(), more, value);
-        for (state, name) in &states {
-            add(name.clone(), None, resource.state.is_some_and(|it| it.0 == *state).into());
+        let mut add = |name: String, more: &[(&'static str, &str)], value| {
+            add(name, *kind, key.namespace().unwrap_or_default(), more, value);
+        };
+        for (state, name) in states.iter().filter(|_| figures.shows_lifecycle) {
+            add(name.clone(), &[], resource.state.is_some_and(|it| it.0 == *state).into());
         }
         for (name, count) in
             ["scalings", "errors", "balanced"].into_iter().zip(resource.autoscaled.into_iter().flatten())
         {
-            add(format!("resource_AutoScaler_{name}"), Some(("resourcename", key.name())), count.into());
+            add(format!("resource_AutoScaler_{name}"), &[("resourcename", key.name())], count.into());
+        }
+        for (vertex, gauges) in &resource.vertices {
+            for (name, value) in gauges {
+                let labels = [("resourcename", key.name()), ("jobVertexID", vertex)];
+                add(format!("resource_AutoScaler_jobVertexID_{name}"), &labels, *value);
+            }
         }
         if *kind == Kind::Deployment {
             for (state, name) in &manager_states {
-                add(name.clone(), None, (resource.manager.unwrap_or(ManagerState::Missing) == *state).into());
+                add(name.clone(), &[], (resource.manager.unwrap_or(ManagerState::Missing) == *state).into());
             }
             let version = resource.version.as_deref().unwrap_or("UNKNOWN");
-            add(format!("FlinkVersion_{version}_Count"), None, 1.0);
+            add(format!("FlinkVersion_{version}_Count"), &[], 1.0);
             for (name, value) in ["Cpu", "Memory", "StateSize"].into_iter().zip(resource.usage) {
-                add(format!("ResourceUsage_{name}"), None, value);
+                add(format!("ResourceUsage_{name}"), &[], value);
             }
         }
     }
-    for ((name, kind, namespace), (count, latest)) in &figures.times {
+    for (key, colors) in &figures.blue_greens {
+        let counts =
+            Stage::ALL.map(|it| (format!("BlueGreenState_{}_", json_name(it)), it == colors.stage.0));
+        let jobs = JobState::ALL.map(|it| (format!("JobStatus_{}_", json_name(it)), Some(it) == colors.job));
+        for (prefix, is_in) in counts.into_iter().chain(jobs).chain([(String::new(), true)]) {
+            add(
+                format!("{prefix}Count"),
+                Kind::BlueGreen,
+                key.namespace().unwrap_or_default(),
+                &[],
+                is_in.into(),
+            );
+        }
+    }
+    for (namespace, count) in &figures.failures {
+        add("Failures".into(), Kind::BlueGreen, namespace, &[], (*count).into());
+    }
+    for ((name, kind, namespace), (count, latest)) in &figures.times.all {
         let mut sorted = Vec::from(latest.clone());
         sorted.sort_by(f32::total_cmp);
-        add(format!("{name}_count"), *kind, namespace, None, (*count).into());
+        add(format!("{name}_count"), *kind, namespace, &[], (*count).into());
         for (quantile, percent) in QUANTILES {
             let value = sorted.get(sorted.len() * percent / 100).copied().unwrap_or_default();
-            add(name.clone(), *kind, namespace, Some(("quantile", quantile)), value.into());
+            add(name.clone(), *kind, namespace, &[("quantile", quantile)], value.into());
         }
     }
     all

@@ -1,4 +1,4 @@
-//! The page of Flink's deployments and session jobs.
+//! The page of Flink's deployments, blue/green deployments and session jobs.
 //!
 //! Credentials can be in a configuration, an argument, a URI, a job's name or an exception's message. No rule finds
 //! them all, so none of those is read: only states, counts, names of objects, and the type of an error.
@@ -22,6 +22,7 @@ pub const SECTION: Section = Section {
 pub struct Pages {
     pub deployments: Informer<Workload>,
     pub session_jobs: Informer<Workload>,
+    pub blue_greens: Informer<Workload>,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,9 +64,11 @@ impl Backend for Pages {
         let is_canary = |it: &Cached<_>| it.label(CANARY).is_some_and(|it| it.eq_ignore_ascii_case("true"));
         blocking(move || {
             let mut jobs = Vec::new();
-            for (kind, informer) in
-                [(Kind::Deployment, &self.deployments), (Kind::SessionJob, &self.session_jobs)]
-            {
+            for (kind, informer) in [
+                (Kind::Deployment, &self.deployments),
+                (Kind::SessionJob, &self.session_jobs),
+                (Kind::BlueGreen, &self.blue_greens),
+            ] {
                 let objects = informer.peek_all()?.into_iter().filter(|it| !is_canary(it));
                 jobs.extend(objects.map(|it| Job::new(kind.name(), &it)));
             }
@@ -79,7 +82,8 @@ impl Job {
     fn new(kind: &'static str, object: &Cached<Workload>) -> Self {
         let decoded = object.decode().ok();
         let unreadable = decoded.is_none().then(|| "Unreadable".to_owned());
-        let Workload { spec, status } = decoded.unwrap_or_default();
+        let Workload { mut spec, status } = decoded.unwrap_or_default();
+        let spec = spec.template.take().map_or(spec, |it| *it.spec);
         let (is_session, job) = (unreadable.is_none() && spec.job.is_none(), spec.job.unwrap_or_default());
         let (running, plain) = (status.job.unwrap_or_default(), |it: Option<String>| word(&it?));
         let error = status.error.filter(|it| !it.is_empty()).map(|text| {
@@ -93,7 +97,7 @@ impl Job {
             is_session,
             cluster: plain(spec.deployment_name),
             version: plain(spec.flink_version),
-            lifecycle: plain(status.lifecycle_state),
+            lifecycle: plain(status.lifecycle_state.or(status.blue_green_state)),
             state: plain(running.state),
             manager: plain(status.manager),
             parallelism: job.parallelism,

@@ -19,13 +19,13 @@ const MAX_REPLY: usize = 2 << 20;
 /// The length of each listener's queue. Further notifications are dropped and counted.
 const BACKLOG: usize = 1024;
 
-/// Validates the three kinds after the built-in rules: at admission, and each new generation of a deployment or job.
+/// Validates the operator's kinds after the built-in rules: at admission, and each new generation of a deployment or job.
 pub trait Validator: Send + Sync + 'static {
     /// Refuses `object` with a message for its user, or lets it pass.
     fn validate<'a>(&'a self, object: &'a Value) -> BoxFuture<'a, Result<(), String>>;
 }
 
-/// An edit of the three kinds, made at admission.
+/// An edit of the operator's kinds, made at admission.
 pub trait Mutator: Send + Sync + 'static {
     /// Returns `object` as it should be stored, or refuses it.
     fn mutate(&self, object: Value) -> BoxFuture<'_, Result<Value, String>>;

@@ -102,7 +102,7 @@ fn marks_and_finalizers_keep_their_names() {
         ["flinkdeployment.flink.apache.org/generation", "KUBERNETES_OPERATOR_LAST_STATE"]
     );
     assert_eq!(
-        Kind::ALL.map(Kind::finalizer),
+        Kind::WITH_FINALIZERS.map(Kind::finalizer),
         [
             "flinkdeployments.flink.apache.org/finalizer",
             "flinksessionjobs.flink.apache.org/finalizer",

@@ -144,6 +144,14 @@ impl User {
         .await
     }
 
+    /// Waits until a blue/green deployment is in this state, with its job in that one.
+    pub async fn until_colors(&self, path: &str, state: &str, job: &str) -> Value {
+        self.until(path, &format!("to be {state} and {job}"), |it| {
+            it["status"]["blueGreenState"] == state && it["status"]["jobStatus"]["state"] == job
+        })
+        .await
+    }
+
     /// Waits for an error in the status that has this text.
     pub async fn until_error(&self, path: &str, text: &str) -> Value {
         self.until(path, &format!("to say {text:?}"), |it| {

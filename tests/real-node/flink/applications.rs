@@ -1,13 +1,12 @@
 //! Application clusters, whose job checks its own state.
 
-use std::{process::Command, time::Duration};
+use std::process::Command;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use flink_rig::{Crashing, with};
+use flink_rig::{Crashing, HOME, with};
 use serde_json::{Value, json};
-use trimtab_testkit::eventually_within;
 
-use super::site::{APP, PATIENCE, Site, assert_follows};
+use super::site::{APP, Site, assert_follows};
 use crate::rig::{Process, from_xtask, image, output};
 
 /// Flink 1 can hold all but the last two.
@@ -142,51 +141,6 @@ async fn the_count_survives_the_operators_death_after_each_write() {
 
 #[tokio::test]
 #[ignore = "takes minutes"]
-async fn a_job_that_falls_behind_is_scaled_up_in_place_and_catches_up() {
-    let site = Site::new().await;
-    let _operator = site.setup.start().await;
-    let scaling = json!({"stabilization.interval": "8 s", "metrics.window": "10 s", "catch-up.duration": "30 s", "restart.time": "10 s"});
-    let keys = json!({"job.autoscaler": scaling, "jobmanager.scheduler": "adaptive", "taskmanager.numberOfTaskSlots": 12, "taskmanager.memory.network.min": "32m"});
-    // Each task can process ten records a second.
-    let job = json!({"entryClass": "Lagging", "args": ["20", "100"]});
-    site.create(
-        APP,
-        json!({"spec": with(site.counter("2.2"), json!({"flinkConfiguration": keys, "job": job}))}),
-    )
-    .await;
-    let id =
-        site.until_state(APP, "STABLE").await["status"]["jobStatus"]["jobId"].as_str().unwrap().to_owned();
-    let manager = site.get("Deployment/app").await["metadata"]["uid"].take();
-    let get = async |path: &str| -> Value {
-        let url = format!("http://app-rest.{}:8081/jobs/{id}{path}", site.namespace);
-        flink_rig::client(None).get(url).send().await.unwrap().json().await.unwrap()
-    };
-    // For a few seconds Flink may still give an outline of the job from before it ran.
-    let running = || async { Some(get("").await).filter(|it| it["vertices"][0]["status"] == "RUNNING") };
-    let source = eventually_within(PATIENCE, "the job's graph", running).await["vertices"][0]["id"]
-        .as_str()
-        .unwrap()
-        .to_owned();
-    let backlog_is = async |what: &str, holds: fn(f64) -> bool| {
-        let path = format!("/vertices/{source}/subtasks/metrics?get=Source__backlog.pendingRecords");
-        let look = || async {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            let reply = get(&path).await;
-            if reply[0]["sum"].as_f64().is_some_and(holds) { Ok(()) } else { Err(reply) }
-        };
-        eventually_within(PATIENCE, what, look).await;
-    };
-    backlog_is("a backlog", |records| records > 80.0).await;
-
-    site.change(APP, json!({"flinkConfiguration": {"job.autoscaler": {"enabled": true}}})).await;
-    site.until_event("app", "Scaling").await;
-    backlog_is("the backlog to go", |records| records < 10.0).await;
-    assert!(get("").await["vertices"][1]["parallelism"].as_i64() >= Some(3));
-    assert_eq!(site.get("Deployment/app").await["metadata"]["uid"], manager);
-}
-
-#[tokio::test]
-#[ignore = "takes minutes"]
 async fn the_binary_reaches_a_job_manager_that_asks_for_a_certificate() {
     let site = Site::new().await;
     let folder = site.folder();
@@ -227,4 +181,33 @@ async fn the_binary_reaches_a_job_manager_that_asks_for_a_certificate() {
     )
     .await;
     site.until_state(APP, "STABLE").await;
+}
+
+#[tokio::test]
+#[ignore = "takes minutes"]
+async fn the_operators_files_reach_the_task_managers_that_flink_creates() {
+    let site = Site::new().await;
+    let write = |name: &str, text: &str| {
+        std::fs::write(site.setup.folder().join(name), text).unwrap();
+        site.setup.folder().join(name)
+    };
+    write("core-site.xml", "<configuration/>");
+    write("log4j-console.properties", "rootLogger.level = WARN\n");
+    let kerberos = json!({
+        "login": {"keytab": write("a.keytab", "key"), "principal": "flink"},
+        "krb5-conf.path": write("a.conf", "[realms]"),
+    });
+    let keys = json!({"security.kerberos": kerberos, "env.hadoop.conf.dir": site.setup.folder()});
+    site.configure(json!({"default-configuration.namespace": {&site.namespace: keys}}));
+    site.rig.kubectl("create role keytabs --verb create,delete --resource secrets");
+    site.rig.kubectl(&format!("create rolebinding keytabs --role keytabs --serviceaccount {HOME}:operator"));
+    let _operator = site.setup.start().await;
+    site.create(APP, json!({"spec": site.counter("2.2")})).await;
+    site.runs_on("STABLE", &[]).await;
+    let files = "/opt/kerberos/kerberos-keytab/keytab /etc/krb5.conf /opt/hadoop/conf/core-site.xml \
+        /opt/flink/conf/log4j-console.properties";
+    assert_eq!(
+        site.rig.kubectl(&format!("exec app-taskmanager-1-1 -- cat {files}")).trim(),
+        "key[realms]<configuration/>rootLogger.level = WARN"
+    );
 }

@@ -7,12 +7,14 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use schemars::JsonSchema;
 use trimtab::crd::{self, Definition};
 
-use super::{Kind, SnapshotSpec, SnapshotStatus, Spec, Status};
+use super::{BlueGreenSpec, BlueGreenStatus, Kind, SnapshotSpec, SnapshotStatus, Spec, Status};
 
 const SESSION_JOB_SPEC: [&str; 4] = ["deploymentName", "job", "flinkConfiguration", "restartNonce"];
 const CLUSTER_STATUS: [&str; 4] = ["clusterInfo", "taskManager", "jobManagerDeploymentStatus", "conditions"];
 const JOB_COLUMNS: &[(&str, &str)] =
     &[("Job Status", ".status.jobStatus.state"), ("Lifecycle State", ".status.lifecycleState")];
+const BLUE_GREEN_COLUMNS: &[(&str, &str)] =
+    &[("Job Status", ".status.jobStatus.state"), ("State", ".status.blueGreenState")];
 const SNAPSHOT_COLUMNS: &[(&str, &str)] = &[
     ("Path", ".status.path"),
     ("Result Timestamp", ".status.resultTimestamp"),
@@ -20,8 +22,16 @@ const SNAPSHOT_COLUMNS: &[(&str, &str)] = &[
 ];
 
 pub fn of(kind: Kind) -> CustomResourceDefinition {
+    let of_cluster = || schema::<Spec>(|field| field != "deploymentName");
     let (spec, status) = match kind {
-        Kind::Deployment => (schema::<Spec>(|field| field != "deploymentName"), schema::<Status>(|_| true)),
+        Kind::Deployment => (of_cluster(), schema::<Status>(|_| true)),
+        Kind::BlueGreen => {
+            let mut spec = schema::<BlueGreenSpec>(|_| true);
+            if let Some(template) = spec.properties.as_mut().and_then(|it| it.get_mut("template")) {
+                template.properties.get_or_insert_default().insert("spec".into(), of_cluster());
+            }
+            (spec, schema::<BlueGreenStatus>(|_| true))
+        }
         Kind::SessionJob => (
             schema::<Spec>(|field| SESSION_JOB_SPEC.contains(&field)),
             schema::<Status>(|field| !CLUSTER_STATUS.contains(&field)),
@@ -36,7 +46,12 @@ pub fn of(kind: Kind) -> CustomResourceDefinition {
             label_selector_path: Some(".status.taskManager.labelSelector".into()),
         });
     }
-    for (title, path) in if kind == Kind::Snapshot { SNAPSHOT_COLUMNS } else { JOB_COLUMNS } {
+    let columns = match kind {
+        Kind::Deployment | Kind::SessionJob => JOB_COLUMNS,
+        Kind::Snapshot => SNAPSHOT_COLUMNS,
+        Kind::BlueGreen => BLUE_GREEN_COLUMNS,
+    };
+    for (title, path) in columns {
         definition = definition.column(title, "string", path);
     }
     definition.short_name(kind.short_name()).status_subresource().build()

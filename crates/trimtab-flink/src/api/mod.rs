@@ -1,5 +1,6 @@
 //! The kinds of `flink.apache.org`, as they are stored.
 
+mod blue_green;
 pub mod crd;
 mod problem;
 mod recorded;
@@ -11,11 +12,12 @@ pub mod view;
 use std::{borrow::Cow, sync::LazyLock};
 
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::OwnerReference};
-use kube::core::{ApiResource, DynamicResourceScope, GroupVersionKind, ObjectMeta};
+use kube::core::{ApiResource, DynamicResourceScope, Expression, GroupVersionKind, ObjectMeta};
 use serde::{Deserialize, Serialize};
-use trimtab::{Key, ResourceType, Subject};
+use trimtab::{Key, ResourceType, Selector, Subject};
 
 pub use self::{
+    blue_green::*,
     problem::{Note, Problem, Reason},
     recorded::Recorded,
     snapshot::*,
@@ -40,21 +42,32 @@ pub enum Kind {
     SessionJob,
     #[serde(rename = "FlinkStateSnapshot")]
     Snapshot,
+    #[serde(rename = "FlinkBlueGreenDeployment")]
+    BlueGreen,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Deployment, Self::SessionJob, Self::Snapshot];
+    /// A blue/green deployment has none, since its FlinkDeployments have their own.
+    pub const WITH_FINALIZERS: [Self; 3] = [Self::Deployment, Self::SessionJob, Self::Snapshot];
+    pub const ALL: [Self; 4] = [Self::Deployment, Self::SessionJob, Self::Snapshot, Self::BlueGreen];
+
+    /// Whether the operator runs without its CRD.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::Snapshot | Self::BlueGreen)
+    }
 
     pub const fn name(self) -> &'static str {
-        ["FlinkDeployment", "FlinkSessionJob", "FlinkStateSnapshot"][self as usize]
+        ["FlinkDeployment", "FlinkSessionJob", "FlinkStateSnapshot", "FlinkBlueGreenDeployment"]
+            [self as usize]
     }
 
     pub fn plural(self) -> &'static str {
-        ["flinkdeployments", "flinksessionjobs", "flinkstatesnapshots"][self as usize]
+        ["flinkdeployments", "flinksessionjobs", "flinkstatesnapshots", "flinkbluegreendeployments"]
+            [self as usize]
     }
 
     pub const fn short_name(self) -> &'static str {
-        ["flinkdep", "sessionjob", "flinksnp"][self as usize]
+        ["flinkdep", "sessionjob", "flinksnp", "flinkbgdep"][self as usize]
     }
 
     pub fn finalizer(self) -> String {
@@ -62,7 +75,7 @@ impl Kind {
     }
 
     pub fn resource(self) -> ResourceType {
-        static RESOURCES: LazyLock<[ResourceType; 3]> = LazyLock::new(|| {
+        static RESOURCES: LazyLock<[ResourceType; 4]> = LazyLock::new(|| {
             Kind::ALL.map(|kind| {
                 let gvk = GroupVersionKind::gvk(GROUP, "v1beta1", kind.name());
                 ResourceType::new(ApiResource::from_gvk_with_plural(&gvk, kind.plural()), true)
@@ -86,6 +99,7 @@ pub struct Object<S, T> {
 /// A FlinkDeployment or a FlinkSessionJob. Their jobs have the same lifecycle, so they share one type.
 pub type Workload = Object<Spec, Status>;
 pub type Snapshot = Object<SnapshotSpec, SnapshotStatus>;
+pub type BlueGreen = Object<BlueGreenSpec, BlueGreenStatus>;
 
 impl<S, T> Object<S, T> {
     pub fn name(&self) -> &str {
@@ -104,13 +118,33 @@ impl<S, T> Object<S, T> {
         self.metadata.labels.as_ref()?.get(key).map(String::as_str)
     }
 
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Takes the labels by which `selector` chose `source`, so that the same operator sees both.
+    pub fn inherit_labels<A, B>(&mut self, source: &Object<A, B>, selector: &Selector) {
+        for term in selector.expressions() {
+            let (Expression::In(key, _)
+            | Expression::NotIn(key, _)
+            | Expression::Equal(key, _)
+            | Expression::NotEqual(key, _)
+            | Expression::Exists(key)
+            | Expression::DoesNotExist(key)) = term;
+            if let Some(value) = source.label(key) {
+                let labels = self.metadata.labels.get_or_insert_default();
+                labels.entry(key.clone()).or_insert_with(|| value.to_owned());
+            }
+        }
+    }
+
     pub fn is_canary(&self) -> bool {
         self.label(CANARY).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
     /// A copy under another name is a new job.
     pub fn is_marked_started(&self) -> bool {
-        self.metadata.annotations.as_ref().and_then(|it| it.get(STARTED)).is_some_and(|it| it == self.name())
+        self.annotation(STARTED) == Some(self.name())
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -136,6 +170,16 @@ impl<S, T> Object<S, T> {
             controller: Some(false),
             block_owner_deletion: Some(true),
         }
+    }
+}
+
+impl<S: Serialize, T: Serialize> Object<S, T> {
+    /// The body of a request that creates it.
+    pub fn to_manifest(&self) -> serde_json::Value {
+        let mut manifest = serde_json::json!(self);
+        manifest["status"].take();
+        trimtab::util::drop_nulls(&mut manifest);
+        manifest
     }
 }
 
@@ -177,4 +221,9 @@ impl<S, T> kube::Resource for Object<S, T> {
 /// The name of an enum's variant in JSON.
 pub fn json_name(value: impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|it| it.as_str().map(String::from)).unwrap_or_default()
+}
+
+/// A time in milliseconds since the epoch, in ISO 8601.
+pub fn iso_time(millis: i64) -> Option<String> {
+    jiff::Timestamp::from_millisecond(millis).ok().map(|it| it.to_string())
 }

@@ -2,7 +2,6 @@
 
 use derive_more::Display;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 /// The reason of an Event, and the `type` in `status.error`. The names are stored.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +22,8 @@ pub enum Reason {
     RestoreFailed,
     CleanupFailed,
     AutoscalerError,
+    /// A blue/green deployment has given up its new spec.
+    TransitionAborted,
     // The rest are only in Events.
     CheckpointError,
     SnapshotAbandoned,
@@ -40,6 +41,9 @@ pub enum Reason {
     IneffectiveScaling,
     MemoryPressure,
     ResourceQuotaReached,
+    Transition,
+    #[display("Configuration recommendation")]
+    ConfigurationRecommendation,
 }
 
 impl Reason {
@@ -66,17 +70,19 @@ impl Reason {
 pub struct Problem {
     pub reason: Reason,
     pub message: String,
+    /// The Java stack trace of a job's failure.
+    pub trace: Option<String>,
 }
 
 impl Problem {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
+        Self { reason, message: message.into(), trace: None }
     }
 
-    /// The value of `status.error`.
-    pub fn to_json(&self, max_length: u32) -> String {
-        let message: String = self.message.chars().take(max_length as usize).collect();
-        json!({"type": self.reason, "message": message, "stackTrace": null, "additionalMetadata": {}, "throwableList": []}).to_string()
+    /// Reads `status.error`. What the Java operator wrote there has no reason of ours.
+    pub fn parse(text: &str) -> (Option<Reason>, String) {
+        let error = serde_json::from_str::<serde_json::Value>(text).unwrap_or_default();
+        (Reason::deserialize(&error["type"]).ok(), error["message"].as_str().unwrap_or(text).into())
     }
 }
 

@@ -1,11 +1,9 @@
 //! The kind FlinkStateSnapshot.
 
-use kube::core::Expression;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use trimtab::Selector;
 
-use super::{Kind, Snapshot, Strings, Workload, json_name};
+use super::{Kind, Snapshot, Strings, json_name};
 
 pub const TRIGGER_TYPE: &str = "snapshot.trigger-type";
 
@@ -84,7 +82,7 @@ impl Snapshot {
 
     /// The FlinkDeployment or FlinkSessionJob that it names.
     pub fn job_reference(&self) -> Option<&JobReference> {
-        self.spec.job_reference.as_ref().filter(|it| it.kind != Kind::Snapshot)
+        self.spec.job_reference.as_ref().filter(|it| matches!(it.kind, Kind::Deployment | Kind::SessionJob))
     }
 
     /// The path of a savepoint that this object only records.
@@ -94,22 +92,6 @@ impl Snapshot {
 
     pub fn path(&self) -> Option<&str> {
         self.status.path.as_deref().or(self.existing_path())
-    }
-
-    /// Takes the labels by which `selector` chose its job, so that the same operator sees it.
-    pub fn inherit_labels(&mut self, job: &Workload, selector: &Selector) {
-        for term in selector.expressions() {
-            let (Expression::In(key, _)
-            | Expression::NotIn(key, _)
-            | Expression::Equal(key, _)
-            | Expression::NotEqual(key, _)
-            | Expression::Exists(key)
-            | Expression::DoesNotExist(key)) = term;
-            if let Some(value) = job.label(key) {
-                let labels = self.metadata.labels.get_or_insert_default();
-                labels.entry(key.clone()).or_insert_with(|| value.to_owned());
-            }
-        }
     }
 
     /// The labels that it should have, by which users select snapshots.

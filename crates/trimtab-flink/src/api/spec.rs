@@ -9,6 +9,9 @@ use serde_json::Value;
 
 pub type Strings = BTreeMap<String, String>;
 
+/// The key of `flinkConfiguration` by which a blue/green deployment marks a trial of its new spec.
+pub const STANDBY: &str = "kubernetes.operator.bluegreen.standby";
+
 /// What should run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -154,7 +157,7 @@ pub struct Ingress {
     pub tls: Value,
 }
 
-fn any_object(_: &mut SchemaGenerator) -> Schema {
+pub(super) fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
@@ -222,6 +225,11 @@ impl Spec {
 
     pub fn is_suspended(&self) -> bool {
         self.job.as_ref().is_some_and(|job| job.state == Some(Desired::Suspended))
+    }
+
+    /// Whether its TaskManagers are placed but kept from starting, so that its job processes nothing.
+    pub fn is_standby(&self) -> bool {
+        self.flink_configuration[STANDBY] == "true"
     }
 
     /// A field of the job, if there is a job.

@@ -4,9 +4,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{Reason, Recorded, Spec, Strings};
+use super::{Problem, Reason, Recorded, Spec, Strings};
 
 /// Stands in for the restore path while the state is in HA data. No job can start from it, so none starts empty.
 pub const LAST_STATE: &str = "KUBERNETES_OPERATOR_LAST_STATE";
@@ -72,6 +71,20 @@ pub enum JobState {
 }
 
 impl JobState {
+    pub const ALL: [Self; 11] = [
+        Self::Initializing,
+        Self::Created,
+        Self::Running,
+        Self::Failing,
+        Self::Failed,
+        Self::Cancelling,
+        Self::Canceled,
+        Self::Finished,
+        Self::Restarting,
+        Self::Suspended,
+        Self::Reconciling,
+    ];
+
     pub fn is_terminal(self) -> bool {
         matches!(self, Self::Failed | Self::Canceled | Self::Finished)
     }
@@ -193,8 +206,7 @@ impl Status {
     /// Whether only the user can say which state the job should start from. An error of the Java operator's
     /// does not count, since its type is a Java class.
     pub fn needs_manual_restore(&self) -> bool {
-        let error = self.error.as_deref().and_then(|it| serde_json::from_str::<Value>(it).ok());
-        let reason = error.and_then(|it| Reason::deserialize(&it["type"]).ok());
+        let reason = self.error.as_deref().and_then(|it| Problem::parse(it).0);
         matches!(reason, Some(Reason::UpgradeFailed | Reason::RestoreFailed))
     }
 

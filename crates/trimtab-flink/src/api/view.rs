@@ -1,4 +1,4 @@
-//! The few fields of our three kinds that the console and `trimtab why` show.
+//! The few fields of our kinds that the console and `trimtab why` show.
 //!
 //! States are plain strings, so that an object that the operator cannot decode can still be shown.
 
@@ -12,6 +12,21 @@ pub struct Spec {
     pub deployment_name: Option<String>,
     pub job: Option<Job>,
     pub job_reference: Option<JobReference>,
+    /// A blue/green deployment's.
+    pub template: Option<Template>,
+}
+
+impl Spec {
+    /// A blue/green deployment's template, or else itself.
+    pub fn inner(&self) -> &Self {
+        self.template.as_ref().map_or(self, |it| &it.spec)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Template {
+    pub spec: Box<Spec>,
 }
 
 #[derive(Default, Deserialize)]
@@ -39,6 +54,8 @@ pub struct Status {
     pub task_manager: Option<super::TaskManagers>,
     /// A snapshot's.
     pub state: Option<String>,
+    pub blue_green_state: Option<String>,
+    pub abort_timestamp: Option<String>,
     /// JSON for a job, and plain text for a snapshot.
     pub error: Option<String>,
 }

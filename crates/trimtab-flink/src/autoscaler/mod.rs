@@ -1,20 +1,30 @@
 //! The autoscaler's decisions: a job's graph, one more sample and the time in; new parallelisms out.
 
+mod advice;
 pub mod capacity;
+mod graph;
+mod overrides;
 pub mod rates;
 mod state;
 #[cfg(test)]
 mod tests;
+pub mod tuning;
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use jiff::Timestamp;
 
-pub use self::state::{Figures, Overrides, Sample, State};
 use self::{
+    advice::Situation,
     rates::Rates,
     state::{Advice, Restart, Scaling, Waiting},
+    tuning::Usage,
+};
+pub use self::{
+    graph::{Edge, Exchange, Graph, Vertex},
+    overrides::{Overrides, Tuning},
+    state::{Figures, Sample, State},
 };
 use crate::{
     api::{Note, Reason},
@@ -22,31 +32,14 @@ use crate::{
         Conf,
         memory::Process,
         options,
-        values::{Alignment, millis, whole},
+        values::{Bytes, millis, whole},
     },
 };
 
 /// The most samples per metrics window, however often the job is reconciled.
 const MAX_SAMPLES: i64 = 60;
 
-#[derive(Clone, Debug, Default)]
-pub struct Graph {
-    /// Each after its inputs, without those that have finished.
-    pub vertices: Vec<Vertex>,
-    /// When the job last began to run, in milliseconds.
-    pub running_since: i64,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Vertex {
-    pub id: String,
-    pub inputs: Vec<String>,
-    pub slot_group: String,
-    pub parallelism: u32,
-    pub max_parallelism: u32,
-    /// The key groups or partitions that its tasks divide among themselves.
-    pub shares: Option<u32>,
-}
+pub type Gauges = Vec<(&'static str, f64)>;
 
 #[derive(Debug, Default)]
 pub struct Verdict {
@@ -55,6 +48,12 @@ pub struct Verdict {
     /// The window was full, and nothing is to be done.
     pub is_balanced: bool,
     pub notes: Vec<Note>,
+    /// The TaskManagers' memory after the changes, if it is to be tuned.
+    pub tuning: Option<Tuning>,
+    /// The memory of a TaskManager after the changes.
+    pub memory: Bytes,
+    /// For each vertex, if the sample was used.
+    pub gauges: BTreeMap<String, Gauges>,
     rates: BTreeMap<String, Rates>,
 }
 
@@ -62,55 +61,36 @@ fn seconds(time: Timestamp) -> f64 {
     time.as_duration().as_secs_f64()
 }
 
-impl Graph {
-    pub fn is_settling(&self, conf: &Conf, now: Timestamp) -> bool {
-        now.as_millisecond() < self.running_since.saturating_add(millis(conf.get(options::STABILIZATION)))
-    }
-
-    /// How many more TaskManagers it needs with these changes than now.
-    pub fn added_task_managers(&self, changes: &BTreeMap<String, u32>, conf: &Conf) -> u32 {
-        self.task_managers(changes, conf).saturating_sub(self.task_managers(&BTreeMap::new(), conf))
-    }
-
-    /// The TaskManagers that it needs with these changes.
-    fn task_managers(&self, changes: &BTreeMap<String, u32>, conf: &Conf) -> u32 {
-        let mut groups = BTreeMap::<&str, u32>::new();
-        for vertex in &self.vertices {
-            let widest = groups.entry(&vertex.slot_group).or_default();
-            *widest = changes.get(&vertex.id).copied().unwrap_or(vertex.parallelism).max(*widest);
-        }
-        groups.into_values().fold(0, u32::saturating_add).div_ceil(conf.get(options::SLOTS).max(1))
-    }
-}
-
 impl State {
-    /// Adds a sample, and decides once the window is full. An incomplete sample is ignored.
-    pub fn advise(&mut self, conf: &Conf, graph: &Graph, sample: Sample, now: Timestamp) -> Verdict {
+    /// Adds a sample, and decides once the window is full. An incomplete sample is ignored. `untuned` is the user's own
+    /// configuration, if the job has TaskManagers whose memory could be tuned.
+    pub fn advise(
+        &mut self,
+        conf: &Conf,
+        untuned: Option<&Conf>,
+        graph: &Graph,
+        sample: Sample,
+        now: Timestamp,
+    ) -> Verdict {
         let mut verdict = Verdict::default();
-        if graph.is_settling(conf, now)
-            || !rates::is_complete(graph, &sample)
-            || !self.collect(conf, graph, sample, now)
-        {
+        if graph.is_settling(conf, now) || !rates::is_complete(graph, &sample) {
             return verdict;
         }
-        let Some(rates) = rates::evaluate(graph, &self.samples) else { return verdict };
+        let Some(is_full) = self.collect(conf, graph, sample, now) else { return verdict };
+        let Some(rates) = self.evaluate(conf, graph) else { return verdict };
         let threshold = conf.get(options::LAG_THRESHOLD).as_secs_f64();
         let is_behind = rates.values().any(|it| it.lag > 0.0 && it.lag > it.input * threshold);
+        let situation = Situation { conf, now, is_behind, restart: self.restart_time(conf) };
         let (excluded, mut is_outside) = (conf.get(options::EXCLUDED_VERTICES), false);
         self.delayed.delayed_vertices.retain(|id, _| rates.contains_key(id));
-        for vertex in graph.vertices.iter().filter(|it| !excluded.contains(&it.id)) {
+        for vertex in &graph.vertices {
             let Some(rates) = rates.get(&vertex.id) else { continue };
-            let mut advice = Some(advise(conf, vertex, rates, is_behind, now));
-            if advice.is_some_and(|it| it.parallelism > vertex.parallelism)
-                && self.was_ineffective(conf, vertex, rates)
-            {
-                let message = format!("the last scale-up of {} did not help", vertex.id);
-                verdict.notes.push(Note::warning(Reason::IneffectiveScaling, message));
-                advice = advice.filter(|_| !conf.get(options::DETECT_INEFFECTIVE));
-            }
-            if let Some(advice) =
-                self.delay_scale_down(conf, vertex, advice).filter(|it| it.parallelism != vertex.parallelism)
-            {
+            let is_advised = is_full && !excluded.contains(&vertex.id);
+            let advice =
+                is_advised.then(|| self.advise_vertex(&situation, vertex, rates, &mut verdict.notes));
+            let parallelism = advice.map(|it| it.map_or(vertex.parallelism, |it| it.parallelism));
+            verdict.gauges.insert(vertex.id.clone(), gauges(&situation, vertex, rates, parallelism));
+            if let Some(advice) = advice.flatten() {
                 verdict.changes.insert(vertex.id.clone(), advice.parallelism);
                 is_outside |= advice.outside_utilization_bound;
             }
@@ -118,16 +98,74 @@ impl State {
         verdict.rates = rates;
         if !is_outside {
             verdict.changes.clear();
-            verdict.is_balanced = true;
-        } else if let Some(veto) = self.veto(conf, graph, &verdict, now) {
+            verdict.is_balanced = is_full;
+            return verdict;
+        }
+        let tuning = untuned
+            .zip(self.usage())
+            .and_then(|(it, usage)| tuning::tune(it, graph, &verdict.changes, usage));
+        verdict.tuning = tuning.clone().filter(|_| conf.get(options::MEMORY_TUNING));
+        let memory = verdict.tuning.as_ref().and_then(Tuning::total);
+        verdict.memory =
+            memory.or_else(|| Process::TaskManager.memory(untuned.unwrap_or(conf))).unwrap_or_default();
+        let veto = self.veto(conf, graph, &verdict, now);
+        let recommendation = tuning.map(|it| it.describe(verdict.tuning.is_some() && veto.is_none()));
+        verdict
+            .notes
+            .extend(recommendation.map(|text| Note::normal(Reason::ConfigurationRecommendation, text)));
+        if let Some(veto) = veto {
             verdict.notes.push(veto);
             verdict.changes.clear();
         }
         verdict
     }
 
-    /// Returns whether the samples now span the window.
-    fn collect(&mut self, conf: &Conf, graph: &Graph, sample: Sample, now: Timestamp) -> bool {
+    /// `None` if the vertex is to stay as it is.
+    fn advise_vertex(
+        &mut self,
+        situation: &Situation<'_>,
+        vertex: &Vertex,
+        rates: &Rates,
+        notes: &mut Vec<Note>,
+    ) -> Option<Advice> {
+        let conf = situation.conf;
+        let history: Vec<_> = self.scalings.get(&vertex.id).into_iter().flat_map(BTreeMap::values).collect();
+        let mut advice = Some(situation.advise(vertex, rates, &history));
+        if advice.is_some_and(|it| it.parallelism > vertex.parallelism)
+            && self.was_ineffective(conf, vertex, rates)
+        {
+            let message = format!("the last scale-up of {} did not help", vertex.id);
+            notes.push(Note::warning(Reason::IneffectiveScaling, message));
+            advice = advice.filter(|_| !conf.get(options::DETECT_INEFFECTIVE));
+        }
+        self.delay_scale_down(conf, vertex, advice).filter(|it| it.parallelism != vertex.parallelism)
+    }
+
+    /// In seconds.
+    fn restart_time(&self, conf: &Conf) -> f64 {
+        let recorded = self.tracking.scaling_records.values().filter_map(|it| it.restart_duration);
+        // Zero is recorded for a job that did not restart.
+        let longest = recorded.filter(|it| *it > 0.0 && conf.get(options::TRACK_RESTARTS)).reduce(f64::max);
+        longest.map_or(conf.get(options::RESTART_TIME).as_secs_f64(), |it| {
+            it.min(conf.get(options::TRACKED_RESTART_LIMIT).as_secs_f64())
+        })
+    }
+
+    fn global(&self, name: &'static str) -> impl DoubleEndedIterator<Item = f64> {
+        self.samples.values().filter_map(move |it| it.global_metrics.get(name).copied())
+    }
+
+    fn usage(&self) -> Option<Usage> {
+        let used = |name| rates::mean(self.global(name)).map(|it| Bytes(whole(it.ceil())));
+        Some(Usage {
+            heap: used(rates::HEAP_USED)?,
+            metaspace: used(rates::METASPACE_USED)?,
+            managed: used(rates::MANAGED_USED)?,
+        })
+    }
+
+    /// Returns whether the samples now span the window, or `None` if this one is too soon after the last.
+    fn collect(&mut self, conf: &Conf, graph: &Graph, mut sample: Sample, now: Timestamp) -> Option<bool> {
         let window = millis(conf.get(options::METRICS_WINDOW));
         // Counters begin again with each restart of the job.
         let goes_on = |earlier: &Sample| {
@@ -142,7 +180,12 @@ impl State {
         });
         let last = self.samples.keys().next_back();
         if last.is_some_and(|last| now.as_millisecond() - last.as_millisecond() < window / MAX_SAMPLES) {
-            return false;
+            return None;
+        }
+        for source in graph.vertices.iter().filter(|it| it.inputs.is_empty()) {
+            let observed =
+                self.observe(conf, source, &sample, now).map(|it| (rates::OBSERVED_RATE.into(), it));
+            sample.vertex_metrics.entry(source.id.clone()).or_default().extend(observed);
         }
         self.samples.insert(now, sample);
         while self.samples.keys().nth(1).is_some_and(|second| second.as_millisecond() <= start) {
@@ -153,14 +196,14 @@ impl State {
                 .map_or(0.0, |it| seconds(it) - seconds(*last.key()));
             last.get_mut().restart_duration.get_or_insert(took.max(0.0));
         }
-        self.samples.first_key_value().is_some_and(|(first, _)| first.as_millisecond() <= start)
+        self.samples.first_key_value().map(|(first, _)| first.as_millisecond() <= start)
     }
 
     fn was_ineffective(&self, conf: &Conf, vertex: &Vertex, rates: &Rates) -> bool {
         let gain = || {
             let last = self.scalings.get(&vertex.id)?.values().next_back()?;
-            let before = last.metrics.get("TRUE_PROCESSING_RATE")?.get("average")?;
-            let expected = last.metrics.get("EXPECTED_PROCESSING_RATE")?.get("current")?;
+            let before = last.average(rates::TRUE_RATE)?;
+            let expected = last.metrics.get(rates::EXPECTED_RATE)?.get("current")?;
             let scaled_up =
                 last.new_parallelism == vertex.parallelism && last.new_parallelism > last.current_parallelism;
             scaled_up.then(|| (rates.true_rate - before) / (expected - before))
@@ -186,16 +229,17 @@ impl State {
     }
 
     fn veto(&self, conf: &Conf, graph: &Graph, verdict: &Verdict, now: Timestamp) -> Option<Note> {
-        let global = |name| self.samples.values().filter_map(move |it| it.global_metrics.get(name).copied());
-        let is_under_pressure = global(rates::GC_PRESSURE)
-            .next_back()
-            .is_some_and(|it| it > conf.get(options::GC_PRESSURE))
-            || rates::mean(global(rates::HEAP_USAGE)).is_some_and(|it| it > conf.get(options::HEAP_USAGE));
-        let after = graph.task_managers(&verdict.changes, conf);
-        let (cpu, memory) =
-            (Process::TaskManager.cpu(conf), Process::TaskManager.memory(conf).unwrap_or_default());
-        let is_over = conf.get(options::CPU_QUOTA).is_some_and(|quota| cpu * f64::from(after) > quota)
-            || conf.get(options::MEMORY_QUOTA).is_some_and(|quota| memory.times(after.into()) > quota);
+        let is_under_pressure =
+            self.global(rates::GC_PRESSURE).next_back().is_some_and(|it| it > conf.get(options::GC_PRESSURE))
+                || rates::mean(self.global(rates::HEAP_USAGE))
+                    .is_some_and(|it| it > conf.get(options::HEAP_USAGE));
+        let [before, after] = [&BTreeMap::new(), &verdict.changes].map(|it| graph.task_managers(it, conf));
+        let cpu = Process::TaskManager.cpu(conf) * f64::from(after);
+        let memory_before = Process::TaskManager.memory(conf).unwrap_or_default().times(before.into());
+        let is_over = conf.get(options::CPU_QUOTA).is_some_and(|quota| cpu > quota && after > before)
+            || conf
+                .get(options::MEMORY_QUOTA)
+                .is_some_and(|it| verdict.memory.times(after.into()) > it.max(memory_before));
         if !conf.get(options::SCALING) {
             Some(report(graph, verdict, "scaling is disabled, so this is only a recommendation"))
         } else if conf.get(options::EXCLUDED_PERIODS).contain(now.as_millisecond()) {
@@ -203,7 +247,7 @@ impl State {
         } else if is_under_pressure {
             let message = "the TaskManagers are under memory pressure, which scaling would not fix";
             Some(Note::warning(Reason::MemoryPressure, message))
-        } else if is_over && graph.added_task_managers(&verdict.changes, conf) > 0 {
+        } else if is_over {
             let message = format!("{after} TaskManagers would exceed the job's quota");
             Some(Note::warning(Reason::ResourceQuotaReached, message))
         } else {
@@ -222,15 +266,15 @@ impl State {
                 .parallelism
                 .insert(vertex.id.clone(), new.unwrap_or(vertex.parallelism).to_string());
             let (Some(new), Some(rates)) = (new, verdict.rates.get(&vertex.id)) else { continue };
-            let expected = rates.true_rate * f64::from(new) / f64::from(vertex.parallelism);
             let figures = [
-                ("TRUE_PROCESSING_RATE", rates.true_rate),
-                ("EXPECTED_PROCESSING_RATE", expected),
-                ("TARGET_DATA_RATE", rates.demand),
+                (rates::TRUE_RATE, rates.true_rate),
+                (rates::EXPECTED_RATE, vertex.expected_rate(rates, new)),
+                (rates::DEMAND, rates.demand),
             ];
             let both = |value: f64| Figures::from([("current".into(), value), ("average".into(), value)]);
             let metrics = figures
                 .into_iter()
+                .chain(rates.is_observed.then_some((rates::OBSERVED_RATE, rates.true_rate)))
                 .filter(|it| it.1.is_finite())
                 .map(|(name, value)| (name.to_owned(), both(value)))
                 .collect();
@@ -261,55 +305,22 @@ pub fn report(graph: &Graph, verdict: &Verdict, outcome: &str) -> Note {
     Note::normal(Reason::ScalingReport, format!("{outcome}: {}", changes.format(", ")))
 }
 
-/// The parallelism that would put a vertex at its target, and whether it is outside its bounds now.
-fn advise(conf: &Conf, vertex: &Vertex, rates: &Rates, is_behind: bool, now: Timestamp) -> Advice {
-    let (target, boundary) = (conf.get(options::TARGET_UTILIZATION), conf.get(options::UTILIZATION_BOUNDARY));
-    let low = conf.get(options::MIN_UTILIZATION).unwrap_or(target - boundary).max(f64::MIN_POSITIVE);
-    // While it works off a backlog, a vertex is meant to be fully busy.
-    let high = if is_behind {
-        1.0
-    } else {
-        conf.get(options::MAX_UTILIZATION).unwrap_or(target + boundary).min(1.0)
-    };
-    let (catch_up, restart) =
-        (conf.get(options::CATCH_UP).as_secs_f64(), conf.get(options::RESTART_TIME).as_secs_f64());
-    let capacity = |utilization: f64, restart: f64| {
-        rates.demand / utilization
-            + if catch_up > 0.0 { (rates.lag + rates.demand * restart) / catch_up } else { 0.0 }
-    };
-    let factor = match capacity(target, restart) / rates.true_rate {
-        // A busy vertex that processes nothing is stuck, so its rates cannot predict the effect of scaling.
-        factor if !factor.is_finite() => 1.0,
-        factor => factor
-            .min(1.0 + conf.get(options::SCALE_UP_FACTOR))
-            .max(1.0 - conf.get(options::SCALE_DOWN_FACTOR)),
-    };
-    let most = conf
-        .get(options::MAX_PARALLELISM)
-        .min(vertex.max_parallelism)
-        .min(vertex.shares.unwrap_or(u32::MAX))
-        .max(1);
-    // Without the margin, rounding errors would turn an exact fit into one task more.
-    let exact =
-        u32::try_from(whole((f64::from(vertex.parallelism) * factor - 1e-9).ceil())).unwrap_or(u32::MAX);
-    let bounded = exact.max(conf.get(options::MIN_PARALLELISM)).clamp(1, most);
-    let aligned =
-        vertex.shares.map_or(bounded, |shares| align(conf.get(options::ALIGNMENT), bounded, shares, most));
-    let parallelism = match bounded.cmp(&vertex.parallelism) {
-        std::cmp::Ordering::Greater => aligned,
-        std::cmp::Ordering::Less if !is_behind => aligned.min(vertex.parallelism),
-        _ => vertex.parallelism,
-    };
-    let is_outside = rates.true_rate < capacity(high, 0.0) || rates.true_rate > capacity(low, restart);
-    Advice { trigger_time: seconds(now), parallelism, outside_utilization_bound: is_outside }
-}
-
-/// The lowest parallelism from `wanted` that spreads the key groups or partitions without overloading a task.
-fn align(mode: Alignment, wanted: u32, shares: u32, most: u32) -> u32 {
-    let fits = |tasks: &u32| match mode {
-        Alignment::Off => true,
-        Alignment::Even => shares.is_multiple_of(*tasks),
-        Alignment::Balanced => shares.div_ceil(*tasks) <= shares / wanted,
-    };
-    (wanted..=most).find(fits).unwrap_or(wanted)
+/// The metrics of a vertex, by the Java operator's names.
+fn gauges(situation: &Situation<'_>, vertex: &Vertex, rates: &Rates, advised: Option<u32>) -> Gauges {
+    let [scale_up, scale_down] = situation.bounds(rates);
+    let gauges = [
+        ("LOAD_Average", Some(rates.load)),
+        ("TRUE_PROCESSING_RATE_Average", Some(rates.true_rate)),
+        ("TARGET_DATA_RATE_Average", Some(rates.demand)),
+        ("CATCH_UP_DATA_RATE_Current", Some(situation.catch_up_rate(rates.lag))),
+        ("LAG_Current", vertex.inputs.is_empty().then_some(rates.lag)),
+        ("PARALLELISM_Current", Some(vertex.parallelism.into())),
+        ("RECOMMENDED_PARALLELISM_Current", advised.map(f64::from)),
+        ("MAX_PARALLELISM_Current", Some(vertex.max_parallelism.into())),
+        ("NUM_SOURCE_PARTITIONS_Current", vertex.shares.filter(|_| vertex.inputs.is_empty()).map(f64::from)),
+        ("SCALE_UP_RATE_THRESHOLD_Current", Some(scale_up)),
+        ("SCALE_DOWN_RATE_THRESHOLD_Current", Some(scale_down)),
+        ("EXPECTED_PROCESSING_RATE_Current", advised.map(|tasks| vertex.expected_rate(rates, tasks))),
+    ];
+    gauges.into_iter().filter_map(|(name, value)| Some((name, value.filter(|it| it.is_finite())?))).collect()
 }

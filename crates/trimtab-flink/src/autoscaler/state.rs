@@ -10,39 +10,14 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{
-    api::{Spec, Strings},
-    config::{
-        Conf,
-        file::yaml,
-        memory::Process,
-        options,
-        values::{Bytes, Parse, pairs},
-    },
-    rest::Number,
-};
+use super::Overrides;
+use crate::{api::Strings, config::file::yaml, rest::Number};
 
-const PARALLELISM: &str = "parallelismOverrides";
-const TUNING: &str = "configOverrides";
 const MAX_STORED: usize = 1_000_000;
 const MAX_UNPACKED: u64 = 16 << 20;
 
 /// Metrics, by the Java operator's names.
 pub type Figures = BTreeMap<String, f64>;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Overrides {
-    pub parallelism: Strings,
-    /// Made by the Java operator's memory tuning. It fits the job only as that was then.
-    tuning: Tuning,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-struct Tuning {
-    overrides: serde_json::Value,
-    removals: Vec<String>,
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct State {
@@ -120,59 +95,19 @@ fn by_vertex<'de, D: serde::Deserializer<'de>>(input: D) -> Result<BTreeMap<Stri
     Ok(BTreeMap::<String, _>::deserialize(input)?.into_iter().map(|(name, it)| (name, known(it))).collect())
 }
 
+impl Scaling {
+    pub fn average(&self, metric: &str) -> Option<f64> {
+        self.metrics.get(metric)?.get("average").copied()
+    }
+}
+
 impl Sample {
     pub fn get(&self, vertex: &str, metric: &str) -> Option<f64> {
         self.vertex_metrics.get(vertex)?.get(metric).copied()
     }
 }
 
-impl Overrides {
-    /// Unlike the histories, overrides decide what runs, so unreadable ones are an error.
-    pub fn read(data: &Strings) -> Result<Self, String> {
-        let parallelism = data.get(PARALLELISM).map(|it| Strings::parse(it)).transpose();
-        let tuning = data
-            .get(TUNING)
-            .map(|it| plain(it).ok_or("configOverrides is not a map of overrides and removals"));
-        Ok(Self {
-            parallelism: parallelism.map_err(|cause| format!("{PARALLELISM} {cause}"))?.unwrap_or_default(),
-            tuning: tuning.transpose()?.unwrap_or_default(),
-        })
-    }
-
-    pub fn untuned(&self) -> Self {
-        Self { parallelism: self.parallelism.clone(), tuning: Tuning::default() }
-    }
-
-    /// The spec as it is to run. For an excluded vertex, the user's own override wins.
-    pub fn merged_into(&self, spec: &Spec, effective: &Conf) -> Spec {
-        let (mut spec, excluded) = (spec.clone(), effective.get(options::EXCLUDED_VERTICES));
-        if *self == Self::default() {
-            return spec;
-        }
-        let (mut conf, tuned) =
-            (Conf::flatten(&spec.flink_configuration), Conf::flatten(&self.tuning.overrides));
-        self.tuning.removals.iter().for_each(|key| conf.remove(key));
-        conf.overlay(&tuned);
-        let memory = tuned.parsed::<Bytes>(&Process::TaskManager.memory_key("process.size"));
-        if let (Some(memory), Some(resource)) =
-            (memory, spec.task_manager.as_mut().and_then(|it| it.resource.as_mut()))
-            && resource.memory.as_deref().and_then(Bytes::of_field) != Some(memory)
-        {
-            resource.memory = Some(memory.0.to_string());
-        }
-        let mut parallelism = conf.get(options::OVERRIDES);
-        for (vertex, ours) in &self.parallelism {
-            if !excluded.contains(vertex) || !parallelism.contains_key(vertex) {
-                parallelism.insert(vertex.clone(), ours.clone());
-            }
-        }
-        conf.set_if_some(options::OVERRIDES.key, Some(pairs(parallelism)).filter(|it| !it.is_empty()));
-        spec.flink_configuration = conf.to_json();
-        spec
-    }
-}
-
-fn plain<T: DeserializeOwned>(text: &str) -> Option<T> {
+pub(super) fn plain<T: DeserializeOwned>(text: &str) -> Option<T> {
     // What we wrote is JSON, which is YAML too and many times quicker to read.
     serde_json::from_str(text).ok().or_else(|| serde_json::from_value(yaml(text).ok()?).ok())
 }
@@ -205,12 +140,7 @@ impl State {
 
     /// Sets our keys in `data`. If that is too large, samples between the oldest and the newest are left out.
     pub fn write(&self, data: &mut Strings) {
-        if !self.overrides.parallelism.is_empty() {
-            data.insert(PARALLELISM.into(), pairs(&self.overrides.parallelism));
-        }
-        if self.overrides.tuning == Tuning::default() {
-            data.remove(TUNING);
-        }
+        self.overrides.write(data);
         data.insert("scalingHistory".into(), pack(&self.scalings));
         data.insert("scalingTracking".into(), pack(&self.tracking));
         data.insert("delayedScaleDown".into(), serde_json::json!(self.delayed).to_string());

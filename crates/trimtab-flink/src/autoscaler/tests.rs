@@ -1,14 +1,18 @@
 //! The autoscaler against a simulated job: a source, a keyed worker and a sink, with seeded noise.
 
+mod corrections;
+mod tuning;
+
 use std::f64::consts::TAU;
 
 use fastrand::Rng;
 
 use super::{
+    advice::align,
     capacity::{Capacity, addable_nodes},
     *,
 };
-use crate::api::Strings;
+use crate::{api::Strings, config::values::Alignment};
 
 const MINUTE: i64 = 60_000;
 /// For each vertex: the records a second of one task, and its output for each record of input.
@@ -26,6 +30,8 @@ struct Job {
     /// The minute of each scaling, and the worker's parallelism after it.
     scalings: Vec<(i32, u32)>,
     notes: Vec<String>,
+    /// Whether the source reports its back pressure.
+    has_back_pressure: bool,
     spoil: fn(&mut Sample, &mut Rng),
 }
 
@@ -41,7 +47,7 @@ impl Job {
         };
         Self {
             conf: keys.iter().map(|(key, value)| (format!("job.autoscaler.{key}"), *value)).collect(),
-            graph: Graph { vertices: (0..3).map(vertex).collect(), running_since: 0 },
+            graph: Graph { vertices: (0..3).map(vertex).collect(), ..Graph::default() },
             state: State::default(),
             random: Rng::with_seed(seed),
             minute: 0,
@@ -50,6 +56,7 @@ impl Job {
             utilization: 0.0,
             scalings: Vec::new(),
             notes: Vec::new(),
+            has_back_pressure: true,
             spoil: |_, _| (),
         }
     }
@@ -75,6 +82,9 @@ impl Job {
             };
             (self.lag, self.read) = ((self.lag + (arriving - rate) * 60.0).max(0.0), self.read + rate * 60.0);
             self.utilization = rate / limits[1];
+            // With a backlog, the source reads whenever it can send.
+            let waiting = if self.lag > 0.0 { 1.0 - rate / limits[0] } else { 0.0 };
+            self.graph.vertices[0].back_pressure = Some(waiting).filter(|_| self.has_back_pressure);
 
             let mut sample = Sample::default();
             for (at, (id, _, output)) in STAGES.into_iter().enumerate() {
@@ -91,7 +101,7 @@ impl Job {
             }
             (self.spoil)(&mut sample, &mut self.random);
             let (state, time) = (&mut self.state, Timestamp::from_millisecond(now).unwrap());
-            let verdict = state.advise(&self.conf, &self.graph, sample, time);
+            let verdict = state.advise(&self.conf, Some(&self.conf), &self.graph, sample, time);
             self.notes.extend(verdict.notes.iter().map(|it| it.reason.to_string()));
             if !verdict.changes.is_empty() {
                 state.apply(&self.conf, &self.graph, &verdict, time);

@@ -64,6 +64,7 @@ impl Effective {
         let version = spec.flink_version.unwrap_or(Version(1, 20));
         let mut conf = settings.defaults(namespace, version);
         conf.overlay(&Conf::flatten(&spec.flink_configuration));
+        limit_history(&mut conf, settings);
         conf.set("kubernetes.namespace", namespace);
         conf.set("kubernetes.cluster-id", name);
         conf.set("$internal.flink.version", version);
@@ -108,9 +109,10 @@ impl Effective {
     }
 
     /// The configuration of a session job on this cluster.
-    pub fn of_session_job(&self, name: &str, spec: &Spec) -> Self {
+    pub fn of_session_job(&self, settings: &Settings, name: &str, spec: &Spec) -> Self {
         let mut this = self.clone();
         this.conf.overlay(&Conf::flatten(&spec.flink_configuration));
+        limit_history(&mut this.conf, settings);
         this.add_job(name, spec);
         this
     }
@@ -249,6 +251,15 @@ impl Effective {
         conf.remove(RESTORE_PATH);
         conf
     }
+}
+
+/// No resource keeps more snapshots than the operator's own thresholds allow.
+fn limit_history(conf: &mut Conf, settings: &Settings) {
+    let count =
+        settings.get(options::HISTORY_COUNT_LIMIT).filter(|it| *it < conf.get(options::HISTORY_COUNT));
+    conf.set_if_some(options::HISTORY_COUNT.key, count);
+    let age = settings.get(options::HISTORY_AGE_LIMIT).filter(|it| *it < conf.get(options::HISTORY_AGE));
+    conf.set_if_some(options::HISTORY_AGE.key, age.map(|it| it.as_millis()));
 }
 
 fn set_resources(conf: &mut Conf, process: Process, role: &Role, cpu_key: &str) {

@@ -3,7 +3,7 @@
 use super::{Conf, values::Bytes};
 use crate::api::{Role, Spec};
 
-const MIB: u64 = 1 << 20;
+pub const MIB: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Process {
@@ -72,5 +72,43 @@ impl Process {
             Some(rest + share("jvm-overhead", rest, 192, 1024))
         };
         size("process.size").or_else(derived).map(Bytes)
+    }
+}
+
+/// The parts of a TaskManager's memory that tuning starts from, in bytes.
+pub struct TaskManagerMemory {
+    pub total: u64,
+    pub overhead: u64,
+    /// The framework's and the tasks'.
+    pub off_heap: u64,
+    pub framework_heap: u64,
+    pub managed: u64,
+}
+
+impl TaskManagerMemory {
+    /// `None` if the total is not known, or is too small for its parts.
+    pub fn of(conf: &Conf) -> Option<Self> {
+        let key = |rest: &str| Process::TaskManager.memory_key(rest);
+        let size = |rest: &str| conf.parsed::<Bytes>(&key(rest)).map(|it| it.0);
+        let or_mib = |rest: &str, usual: u64| size(rest).unwrap_or(usual * MIB);
+        let share = |part: &str, whole: u64, usual: f64| {
+            Bytes(whole).times(conf.parsed(&key(&format!("{part}.fraction"))).unwrap_or(usual)).0
+        };
+        let total = Process::TaskManager.memory(conf)?.0;
+        let beside_metaspace = total.checked_sub(or_mib("jvm-metaspace.size", 256))?;
+        let overhead = match size("flink.size") {
+            Some(flink) => beside_metaspace.checked_sub(flink)?,
+            None => share("jvm-overhead", total, 0.1)
+                .min(or_mib("jvm-overhead.max", 1024))
+                .max(or_mib("jvm-overhead.min", 192)),
+        };
+        let flink = beside_metaspace.checked_sub(overhead)?;
+        Some(Self {
+            total,
+            overhead,
+            off_heap: or_mib("framework.off-heap.size", 128) + or_mib("task.off-heap.size", 0),
+            framework_heap: or_mib("framework.heap.size", 128),
+            managed: size("managed.size").unwrap_or_else(|| share("managed", flink, 0.4)),
+        })
     }
 }

@@ -1,11 +1,13 @@
 //! Flink's configuration: flat keys with text values, laid over each other.
 
 pub mod effective;
+mod errors;
 pub mod file;
 #[cfg(test)]
 mod fuzz;
 pub mod memory;
 pub mod options;
+mod quartz;
 pub mod redact;
 pub mod schedule;
 pub mod settings;
@@ -28,8 +30,8 @@ const MAX_KEY_BYTES: usize = 512;
 /// The most keys in one of the operator's files, which is more than a resource may have.
 const MAX_FILE_KEYS: usize = 10_000;
 
-/// Two spellings of one key: the new, which Flink prefers, and the old, which every version reads.
-const ALIASES: [(&str, &str); 11] = [
+/// Two spellings of one key: the new, which Flink prefers, and the old, which is still read.
+const ALIASES: [(&str, &str); 19] = [
     ("execution.checkpointing.dir", "state.checkpoints.dir"),
     ("execution.checkpointing.savepoint-dir", "state.savepoints.dir"),
     ("high-availability.type", "high-availability"),
@@ -41,6 +43,29 @@ const ALIASES: [(&str, &str); 11] = [
     ("env.java.opts.all", "env.java.opts"),
     ("job.autoscaler.utilization.target", "job.autoscaler.target.utilization"),
     ("kubernetes.operator.reconcile.interval", "kubernetes.operator.reconciler.reschedule.interval"),
+    ("kubernetes.operator.reconcile.parallelism", "kubernetes.operator.reconciler.max.parallelism"),
+    ("kubernetes.operator.flink.client.timeout", "kubernetes.operator.observer.flink.client.timeout"),
+    (
+        "kubernetes.operator.flink.client.cancel.timeout",
+        "kubernetes.operator.reconciler.flink.cancel.job.timeout",
+    ),
+    (
+        "kubernetes.operator.resource.cleanup.timeout",
+        "kubernetes.operator.reconciler.flink.cluster.shutdown.timeout",
+    ),
+    (
+        "kubernetes.operator.jm-deployment-recovery.enabled",
+        "kubernetes.operator.reconciler.jm-deployment-recovery.enabled",
+    ),
+    (
+        "kubernetes.operator.session.deletion.block-on-unmanaged-jobs",
+        "kubernetes.operator.session.block-on-unmanaged-jobs",
+    ),
+    (
+        "kubernetes.operator.savepoint.trigger.grace-period",
+        "kubernetes.operator.observer.savepoint.trigger.grace-period",
+    ),
+    ("job.autoscaler.scale-down.interval", "job.autoscaler.scale-up.grace-period"),
 ];
 
 /// The spellings of a key, the preferred one first.
@@ -207,4 +232,10 @@ pub fn is_operator_key(key: &str) -> bool {
 
 pub fn preferred(key: &str) -> &str {
     spellings(key)[0]
+}
+
+/// 64 bits of the SHA-256 of `text`, in hexadecimal.
+pub fn digest(text: &str) -> String {
+    let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    format!("{:016x}", hash.as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes))
 }

@@ -3,13 +3,16 @@
 use std::{marker::PhantomData, time::Duration};
 
 use super::{
-    Conf, is_operator_key,
+    Conf,
+    errors::LabelMapper,
+    is_operator_key,
     schedule::{Period, Spans},
     values::{
-        Aggregator, Alignment, Bytes, CheckpointType, Parse, Propagation, SavepointFormat, ServiceType,
+        AdjustMode, Aggregator, Alignment, Bytes, CheckpointType, Parse, Propagation, SavepointFormat,
+        ServiceType,
     },
 };
-use crate::api::Strings;
+use crate::api::{STANDBY, Strings};
 
 #[derive_where::derive_where(Clone, Copy)]
 pub struct Opt<T> {
@@ -53,6 +56,17 @@ options! { PROCESS_KEYS, "kubernetes.operator.":
     CANARY_TIMEOUT: Duration = "health.canary.resource.timeout", "1 min";
     CLIENT_TIMEOUT: Duration = "flink.client.timeout", "10 s";
     ERROR_LENGTH: u32 = "exception.field.max.length", "2048";
+    ERROR_TRACE: bool = "exception.stacktrace.enabled", "false";
+    ERROR_TRACE_LENGTH: u32 = "exception.stacktrace.max.length", "2048";
+    ERROR_CAUSES: u32 = "exception.throwable.list.max.count", "2";
+    ERROR_LABELS: LabelMapper = "exception.label.mapper", "";
+    HISTORY_COUNT_LIMIT: Option<u32> = "savepoint.history.max.count.threshold", "";
+    HISTORY_AGE_LIMIT: Option<Duration> = "savepoint.history.max.age.threshold", "";
+    RESOURCE_METRICS: bool = "resource.metrics.enabled", "true";
+    LIFECYCLE_METRICS: bool = "resource.lifecycle.metrics.enabled", "true";
+    TIME_METRICS: bool = "resource.lifecycle.namespace.histograms.enabled", "true";
+    TIME_SAMPLES: u32 = "metrics.histogram.sample.size", "1000";
+    CLIENT_METRICS: bool = "kubernetes.client.metrics.enabled", "true";
     DELETION_PROPAGATION: Propagation = "resource.deletion.propagation", "Foreground";
     RESOURCE_VIEW_REFRESH: Duration = "cluster.resource-view.refresh-interval", "-1 min";
     JAR_FOLDER: String = "user.artifacts.base.dir", "";
@@ -104,6 +118,16 @@ options! { RESOURCE_KEYS, "kubernetes.operator.":
     HISTORY_COUNT: u32 = "savepoint.history.max.count", "10";
     HISTORY_AGE: Duration = "savepoint.history.max.age", "1 d";
     EXCEPTION_EVENTS: u32 = "events.exceptions.limit-per-reconciliation", "10";
+    EXCEPTION_LINES: u32 = "events.exceptions.stacktrace-lines", "5";
+    SAVEPOINT_GRACE: Duration = "savepoint.trigger.grace-period", "1 min";
+    CHECKPOINT_GRACE: Duration = "checkpoint.trigger.grace-period", "1 min";
+}
+
+options! { BLUE_GREEN_KEYS, "kubernetes.operator.bluegreen.":
+    ABORT_GRACE: Duration = "abort.grace-period", "10 min";
+    TRANSITION_INTERVAL: Duration = "reconciliation.reschedule-interval", "15 s";
+    DELETION_DELAY: Duration = "deployment-deletion.delay", "0";
+    OVERLAP: bool = "overlap.enabled", "false";
 }
 
 options! { AUTOSCALER_KEYS, "job.autoscaler.":
@@ -117,12 +141,21 @@ options! { AUTOSCALER_KEYS, "job.autoscaler.":
     MAX_UTILIZATION: Option<f64> = "utilization.max", "";
     UTILIZATION_BOUNDARY: f64 = "target.utilization.boundary", "0.3";
     RESTART_TIME: Duration = "restart.time", "5 min";
+    TRACK_RESTARTS: bool = "restart.time-tracking.enabled", "false";
+    TRACKED_RESTART_LIMIT: Duration = "restart.time-tracking.limit", "15 min";
+    OBSERVED_LAG: Duration = "observed-true-processing-rate.lag-threshold", "30 s";
+    OBSERVED_SWITCH: f64 = "observed-true-processing-rate.switch-threshold", "0.15";
+    OBSERVED_COUNT: u32 = "observed-true-processing-rate.min-observations", "2";
+    SCALABILITY: bool = "observed-scalability.enabled", "false";
+    SCALABILITY_COUNT: u32 = "observed-scalability.min-observations", "3";
+    SCALABILITY_MIN: f64 = "observed-scalability.coefficient-min", "0.5";
     CATCH_UP: Duration = "catch-up.duration", "30 min";
     SCALE_DOWN_FACTOR: f64 = "scale-down.max-factor", "0.6";
     SCALE_UP_FACTOR: f64 = "scale-up.max-factor", "100000";
     MIN_PARALLELISM: u32 = "vertex.min-parallelism", "1";
     MAX_PARALLELISM: u32 = "vertex.max-parallelism", "200";
-    ALIGNMENT: Alignment = "scaling.parallelism-alignment.mode", "BALANCED";
+    ALIGNMENT: Option<Alignment> = "scaling.parallelism-alignment.mode", "";
+    ADJUST_MODE: Option<AdjustMode> = "scaling.key-group.partitions.adjust.mode", "";
     SCALE_DOWN_INTERVAL: Duration = "scale-down.interval", "1 h";
     LAG_THRESHOLD: Duration = "backlog-processing.lag-threshold", "5 min";
     EXCLUDED_VERTICES: Vec<String> = "vertex.exclude.ids", "";
@@ -132,6 +165,11 @@ options! { AUTOSCALER_KEYS, "job.autoscaler.":
     GC_PRESSURE: f64 = "memory.gc-pressure.threshold", "1";
     HEAP_USAGE: f64 = "memory.heap-usage.threshold", "1";
     MEMORY_TUNING: bool = "memory.tuning.enabled", "false";
+    TUNING_OVERHEAD: f64 = "memory.tuning.overhead", "0.2";
+    MAXIMIZE_MANAGED: bool = "memory.tuning.maximize-managed-memory", "false";
+    COMPENSATE: bool = "memory.tuning.scale-down-compensation.enabled", "true";
+    SCALING_EVENT_INTERVAL: Duration = "scaling.event.interval", "30 min";
+    METRICS_TIMEOUT: Duration = "flink.rest-client.timeout", "10 s";
     DETECT_INEFFECTIVE: bool = "scaling.effectiveness.detection.enabled", "false";
     EFFECTIVENESS: f64 = "scaling.effectiveness.threshold", "0.1";
     SCALINGS_KEPT: u32 = "history.max.count", "3";
@@ -156,6 +194,9 @@ options! { FLINK_KEYS, "":
     CHECKPOINT_INTERVAL: Duration = "execution.checkpointing.interval", "0";
     CHECKPOINT_TIMEOUT: Duration = "execution.checkpointing.timeout", "10 min";
     TOLERATED_FAILURES: u32 = "execution.checkpointing.tolerable-failed-checkpoints", "0";
+    SEGMENT_SIZE: Bytes = "taskmanager.memory.segment-size", "32k";
+    CHANNEL_BUFFERS: u32 = "taskmanager.network.memory.buffers-per-channel", "2";
+    FLOATING_BUFFERS: u32 = "taskmanager.network.memory.floating-buffers-per-gate", "8";
     WEB_REFRESH: Duration = "web.refresh-interval", "3 s";
     STATISTICS_CACHE: Option<Duration> = "rest.cache.checkpoint-statistics.timeout", "";
 }
@@ -169,19 +210,26 @@ pub const PLUGINS: &str = "kubernetes.operator.plugins.";
 pub const DEFAULTS: &str = "kubernetes.operator.default-configuration.";
 pub const JAR_STORE: &str = "kubernetes.operator.user.artifacts.store.";
 
-/// The file is always read within a second, so any interval is met.
-const ALWAYS_SATISFIED: [&str; 2] = [
+/// The file is read within a second, no configuration is cached, and Prometheus is the one reporter.
+const ALWAYS_SATISFIED: [&str; 4] = [
+    "kubernetes.operator.config.cache.size",
+    "kubernetes.operator.config.cache.timeout",
     "kubernetes.operator.dynamic.config.check.interval",
     "kubernetes.operator.metrics.reporter.prom.factory.class",
 ];
 
 pub(super) fn known() -> impl Iterator<Item = &'static Known> {
-    [PROCESS_KEYS, RESOURCE_KEYS, AUTOSCALER_KEYS, FLINK_KEYS].into_iter().flatten()
+    [PROCESS_KEYS, RESOURCE_KEYS, BLUE_GREEN_KEYS, AUTOSCALER_KEYS, FLINK_KEYS].into_iter().flatten()
 }
 
 /// The first key whose value is not of its type, and why.
 pub fn first_malformed(conf: &Conf) -> Option<(&'static str, String)> {
     known().find_map(|(key, _, check)| Some((*key, check(conf.text(key)?).err()?)))
+}
+
+/// Whether a blue/green deployment reads this key from its own `configuration`.
+pub fn is_blue_green_key(key: &str) -> bool {
+    BLUE_GREEN_KEYS.iter().any(|known| known.0 == key)
 }
 
 /// The operator's keys in `conf` that have no effect: in the operator's file, or else in a resource.
@@ -195,6 +243,8 @@ pub fn unsupported_keys(conf: &Conf, in_file: bool) -> Vec<String> {
             || key.starts_with(JAR_STORE);
         is_in(RESOURCE_KEYS)
             || is_in(AUTOSCALER_KEYS)
+            || is_in(BLUE_GREEN_KEYS)
+            || key == STANDBY && !in_file
             || in_file && (of_the_file || key.starts_with(DEFAULTS))
     };
     conf.normalized().0.into_keys().filter(|key| is_operator_key(key) && !is_supported(key)).collect()

@@ -2,32 +2,26 @@
 
 use std::time::Duration;
 
-use jiff::{Timestamp, Zoned, civil::Time, tz::TimeZone};
+use jiff::civil::Time;
 
-use super::values::{Parse, millis};
+use super::{
+    quartz::{Cron, utc},
+    values::{Parse, millis},
+};
 
-/// The parser's time and memory grow with its input.
-const MAX_CRON: usize = 256;
 /// The most ranges and expressions in one list of spans. Each takes far more memory than its text.
 const MAX_TERMS: usize = 100;
-
-fn cron(text: &str) -> Option<Box<jiff_cron::Schedule>> {
-    (text.len() <= MAX_CRON).then(|| text.parse().ok().map(Box::new))?
-}
-
-fn utc(millis: i64) -> Zoned {
-    Timestamp::from_second(millis.div_euclid(1000)).unwrap_or_default().to_zoned(TimeZone::UTC)
-}
 
 pub enum Period {
     /// Zero is never.
     Every(Duration),
-    Cron(Box<jiff_cron::Schedule>),
+    Cron(Cron),
 }
 
 impl Parse for Period {
     fn parse(text: &str) -> Result<Self, String> {
-        let period = Duration::parse(text).ok().map(Self::Every).or_else(|| cron(text).map(Self::Cron));
+        let period =
+            Duration::parse(text).ok().map(Self::Every).or_else(|| Cron::parse(text).map(Self::Cron));
         period.ok_or_else(|| "must be a time such as 6 h, or a Quartz expression such as 0 0 3 * * ?".into())
     }
 }
@@ -37,9 +31,7 @@ impl Period {
     pub fn next(&self, last: i64) -> Option<i64> {
         match self {
             Self::Every(period) => (!period.is_zero()).then(|| last.saturating_add(millis(*period))),
-            Self::Cron(schedule) => {
-                schedule.after(utc(last)).next().map(|it| it.timestamp().as_millisecond())
-            }
+            Self::Cron(schedule) => schedule.after(utc(last)).map(|it| it.timestamp().as_millisecond()),
         }
     }
 }
@@ -50,7 +42,7 @@ pub struct Spans(Vec<Vec<Term>>);
 
 enum Term {
     Daily(Time, Time),
-    Cron(Box<jiff_cron::Schedule>),
+    Cron(Cron),
 }
 
 impl Parse for Spans {
@@ -58,7 +50,7 @@ impl Parse for Spans {
         let time = |text: &str| Time::strptime("%H:%M:%S", text.trim()).ok();
         let term = |text: &str| {
             let daily = text.split_once('-').and_then(|(from, to)| Some(Term::Daily(time(from)?, time(to)?)));
-            let term = daily.or_else(|| cron(text.trim()).map(Term::Cron));
+            let term = daily.or_else(|| Cron::parse(text.trim()).map(Term::Cron));
             term.ok_or_else(|| "must list Quartz expressions, or ranges such as 9:30:00-11:00:00".to_owned())
         };
         let spans = Vec::<String>::parse(text)?;
@@ -75,7 +67,7 @@ impl Spans {
         let holds = |term: &Term| match term {
             Term::Daily(from, to) if from <= to => (*from..=*to).contains(&now.time()),
             Term::Daily(from, to) => now.time() >= *from || now.time() <= *to,
-            Term::Cron(schedule) => schedule.includes(now.clone()),
+            Term::Cron(schedule) => schedule.includes(&now),
         };
         self.0.iter().any(|span| span.iter().all(holds))
     }

@@ -239,4 +239,5 @@ choice!(CheckpointType { Full = "FULL", Incremental = "INCREMENTAL" });
 choice!(Propagation { Foreground = "Foreground", Background = "Background" });
 choice!(ServiceType { ClusterIp = "ClusterIP", Headless = "Headless_ClusterIP", NodePort = "NodePort", LoadBalancer = "LoadBalancer" });
 choice!(Aggregator { Max = "MAX", Min = "MIN", Average = "AVG" });
+choice!(AdjustMode { Even = "EVENLY_SPREAD", Maximize = "MAXIMIZE_UTILISATION" });
 choice!(Alignment { Balanced = "BALANCED", Even = "EVENLY_SPREAD", Off = "OFF" });

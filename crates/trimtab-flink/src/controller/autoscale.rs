@@ -1,39 +1,55 @@
-//! The autoscaler's I/O: its ConfigMap, a job's metrics, and the nodes' free capacity.
+//! The autoscaler's I/O: its ConfigMap, and the nodes' free capacity.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Node};
+use k8s_openapi::{
+    api::core::v1::{ConfigMap, Node},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
 use kube::core::{ApiResource, GroupVersionKind, ObjectMeta};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use trimtab::{Context, Failure, Key, ResourceType};
 
-use super::{Operator, views::Data, workloads::StepError};
+use super::{
+    Operator,
+    sample::{graph, sample},
+    views::Data,
+    workloads::StepError,
+};
 use crate::{
-    api::{GROUP, JobState, Note, Phase, Problem, Reason, Spec, Workload},
+    api::{GROUP, JobState, Kind, Note, Phase, Problem, Reason, Spec, Strings, Workload},
     autoscaler::{
-        self, Figures, Graph, Overrides, Sample, State, Vertex,
-        capacity::{Capacity, addable_nodes},
-        rates,
+        self, Overrides, State, Vertex,
+        capacity::{Capacity, Size, addable_nodes},
+        tuning,
     },
     config::{
-        Conf,
-        effective::measure,
+        effective::{Effective, measure},
         memory::Process,
         options,
-        values::{Aggregator, millis},
+        values::millis,
     },
     metrics::Autoscaled,
     plan::{Basis, Observed},
-    rest::{JobDetails, Metric, Rest},
 };
 
-/// Each costs two calls in every reconcile.
-const MAX_VERTICES: usize = 1000;
-const BUSY: &str = "busyTimeMsPerSecond";
-const BACK_PRESSURE: &str = "backPressuredTimeMsPerSecond";
+/// The autoscaler's recent Events about one job, and when each was recorded.
+pub type Reported = Vec<(Note, Instant)>;
+
+/// Whether an Event is to be recorded, which is once in each interval. A recommendation's sizes differ every time.
+fn is_due(reported: &mut Reported, note: &Note, interval: Duration) -> bool {
+    reported.retain(|(_, since)| since.elapsed() < interval);
+    let is_alike = |other: &Note| {
+        other.reason == note.reason
+            && (other.text == note.text || note.reason == Reason::ConfigurationRecommendation)
+    };
+    let is_due = !reported.iter().any(|it| is_alike(&it.0));
+    reported.extend(is_due.then(|| (note.clone(), Instant::now())));
+    is_due
+}
 
 /// The last reading of the nodes' capacity. An inner `None` means permission was denied.
 pub type CapacityCache = Mutex<Option<(Instant, Option<Arc<Capacity>>)>>;
@@ -42,10 +58,20 @@ fn state_key(object: &Workload) -> Key {
     Key::new(object.namespace(), &format!("autoscaler-{}", object.name()))
 }
 
+fn state_map(object: &Workload, owner: &OwnerReference, data: &Strings) -> Value {
+    let app = Some(object.name()).filter(|it| trimtab::names::is_label_value(it)).unwrap_or_default();
+    let (key, labels) = (state_key(object), json!({"component": "autoscaler", "app": app}));
+    let metadata = json!({"name": key.name(), "namespace": key.namespace(), "labels": labels, "ownerReferences": [owner]});
+    json!({"metadata": metadata, "data": data})
+}
+
 /// A FlinkDeployment and a FlinkSessionJob of one name have one [`state_key`], and its first writer keeps it.
 fn is_owned_by_other_kind(object: &Workload, map: &ObjectMeta) -> bool {
     let mut owners = map.owner_references.iter().flatten();
-    owners.any(|it| it.api_version.starts_with(GROUP) && it.kind != object.kind.name())
+    owners.any(|it| {
+        it.api_version.starts_with(GROUP)
+            && ![object.kind, Kind::BlueGreen].map(Kind::name).contains(&&*it.kind)
+    })
 }
 
 impl Operator {
@@ -81,6 +107,7 @@ impl Operator {
         object: &Workload,
         basis: &Basis,
         seen: &Observed,
+        reported: &mut Reported,
         context: &Context,
     ) -> bool {
         let job = seen.job(object).filter(|job| job.state() == JobState::Running);
@@ -90,7 +117,7 @@ impl Operator {
             && object.status.observed_generation == object.metadata.generation
             && !basis.deployed.spec.is_suspended();
         let Some(job) = job.filter(|_| is_settled) else { return false };
-        self.try_autoscale(object, basis, &job.id, context).await.unwrap_or_else(|failure| {
+        self.try_autoscale(object, basis, &job.id, reported, context).await.unwrap_or_else(|failure| {
             self.statistics.count(object, Autoscaled::Error);
             let message = basis.redact(&failure.to_string());
             self.emit(context, object, Note::warning(Reason::AutoscalerError, message));
@@ -103,6 +130,7 @@ impl Operator {
         object: &Workload,
         basis: &Basis,
         job: &str,
+        reported: &mut Reported,
         context: &Context,
     ) -> Result<bool, Failure> {
         let (conf, key, maps) = (&basis.target.conf, state_key(object), context.write::<ConfigMap>());
@@ -113,6 +141,7 @@ impl Operator {
             if let Some(stored) = stored.filter(|_| !is_taken) {
                 maps.delete(&stored).await?;
             }
+            self.statistics.set_vertices(object, BTreeMap::new());
             return Ok(false);
         }
         if is_taken {
@@ -122,7 +151,7 @@ impl Operator {
             );
             return Err(Problem::new(Reason::AutoscalerError, why).into());
         }
-        let rest = self.rest(&basis.deployed.conf)?;
+        let rest = self.clients.to(&basis.deployed.conf, conf.get(options::METRICS_TIMEOUT))?;
         let (details, now) = (rest.details(job).await?, Timestamp::now());
         // Flink's cache may still hold an outline from before the job ran, whose vertices are in no order.
         if details.timestamps.get("RUNNING").is_none_or(|since| *since <= 0) {
@@ -146,25 +175,26 @@ impl Operator {
         }
         let sample = sample(&rest, job, &mut graph, conf).await?;
         let mut state = before.clone();
-        let mut verdict = state.advise(conf, &graph, sample, now);
+        let untuned = self.untuned(object);
+        let mut verdict = state.advise(conf, untuned.as_deref(), &graph, sample, now);
         let more = graph.added_task_managers(&verdict.changes, conf);
-        if more > 0 && !self.has_room(more, conf).await? {
+        if more > 0 && !self.has_room(more, [Process::TaskManager.cpu(conf), verdict.memory.as_f64()]).await?
+        {
             let outcome = format!("the cluster has no room for {more} more TaskManagers");
             verdict.notes.push(autoscaler::report(&graph, &verdict, &outcome));
         } else if !verdict.changes.is_empty() {
             let note = state.apply(conf, &graph, &verdict, now);
             verdict.notes.push(note);
+            if let Some(tuning) = verdict.tuning.take() {
+                state.overrides.tune(tuning, &object.spec, conf);
+            }
         }
         if state != before {
             state.write(&mut data);
             if let Some(stored) = &stored {
                 maps.update(stored, |it| it.data = Some(data)).await?;
             } else {
-                let app =
-                    Some(object.name()).filter(|it| trimtab::names::is_label_value(it)).unwrap_or_default();
-                let labels = json!({"component": "autoscaler", "app": app});
-                let metadata = json!({"name": key.name(), "namespace": key.namespace(), "labels": labels, "ownerReferences": [object.as_owner()]});
-                maps.create(&json!({"metadata": metadata, "data": data})).await?;
+                maps.create(&state_map(object, &object.as_owner(), &data)).await?;
             }
         }
         let has_scaled = state.overrides != before.overrides;
@@ -172,11 +202,53 @@ impl Operator {
             let outcome = if has_scaled { Autoscaled::Scaling } else { Autoscaled::Balanced };
             self.statistics.count(object, outcome);
         }
-        verdict.notes.into_iter().for_each(|note| self.emit(context, object, note));
+        if !verdict.gauges.is_empty() {
+            self.statistics.set_vertices(object, verdict.gauges);
+        }
+        let interval = conf.get(options::SCALING_EVENT_INTERVAL);
+        let due = verdict.notes.into_iter().filter(|note| has_scaled || is_due(reported, note, interval));
+        due.for_each(|note| self.emit(context, object, note));
         Ok(has_scaled)
     }
 
-    async fn has_room(&self, count: u32, conf: &Conf) -> trimtab::Result<bool> {
+    /// The user's own configuration, if the job has TaskManagers of its own whose memory could be tuned.
+    fn untuned(&self, object: &Workload) -> Option<Effective> {
+        let settings = self.settings();
+        let conf = Effective::of_cluster(&settings, object.namespace(), object.name(), &object.spec);
+        // A batch job's shuffle needs buffers by another formula.
+        let is_tunable = object.kind == Kind::Deployment
+            && !conf.is_set_to("execution.runtime-mode", "batch")
+            && tuning::is_possible(&settings.defaults(object.namespace(), conf.version));
+        is_tunable.then_some(conf)
+    }
+
+    /// Gives a blue/green deployment's new job the parallelisms that the autoscaler has found for its old one.
+    pub(super) async fn pass_on_overrides(
+        &self,
+        old: Option<&Workload>,
+        new: &Workload,
+        owner: &OwnerReference,
+        context: &Context,
+    ) -> Result<(), Failure> {
+        let maps = context.write::<ConfigMap>();
+        if let Some(left) = self.autoscalers.cached(&state_key(new)).await?
+            && !is_owned_by_other_kind(new, &left.metadata()?)
+        {
+            maps.delete(&left).await?;
+        }
+        let nonce = |it: &Workload| it.spec.of_job(|job| job.autoscaler_reset_nonce);
+        let Some(old) = old.filter(|old| nonce(new).is_none() || nonce(new) == nonce(old)) else {
+            return Ok(());
+        };
+        if let Some(stored) = self.autoscalers.get(&state_key(old)).await? {
+            let mut data = Strings::new();
+            Overrides::read(&stored.data)?.untuned().write(&mut data);
+            maps.create(&state_map(new, owner, &data)).await?;
+        }
+        Ok(())
+    }
+
+    async fn has_room(&self, count: u32, each: Size) -> trimtab::Result<bool> {
         let refresh = self.settings().get(options::RESOURCE_VIEW_REFRESH);
         if refresh.is_zero() {
             return Ok(true);
@@ -195,8 +267,6 @@ impl Operator {
             *self.capacity.lock() = Some((Instant::now(), capacity.clone()));
             capacity
         };
-        let each =
-            [Process::TaskManager.cpu(conf), Process::TaskManager.memory(conf).unwrap_or_default().as_f64()];
         Ok(capacity.is_none_or(|capacity| capacity.fits(count, each)))
     }
 
@@ -229,98 +299,25 @@ impl Operator {
     }
 }
 
-fn graph(details: &JobDetails, now: Timestamp) -> Result<Graph, String> {
-    if details.vertices.len() > MAX_VERTICES {
-        return Err(format!("the job has more than {MAX_VERTICES} vertices"));
-    }
-    let inputs: BTreeMap<_, _> = details.plan.nodes.iter().map(|node| (&node.id, &node.inputs)).collect();
-    // Flink lists them in topological order.
-    let vertices = details.vertices.iter().filter(|it| it.status != "FINISHED").map(|vertex| {
-        let inputs = inputs.get(&vertex.id).map_or(&[][..], |it| it.as_slice());
-        let [parallelism, max_parallelism] = [vertex.parallelism, vertex.max_parallelism]
-            .map(|it| u16::try_from(it).map_or(1, u32::from).max(1));
-        Vertex {
-            id: vertex.id.clone(),
-            inputs: inputs.iter().map(|it| it.id.clone()).collect(),
-            slot_group: vertex.slot_sharing_group_id.clone(),
-            shares: inputs.iter().any(|it| it.ship_strategy == "HASH").then_some(max_parallelism),
-            parallelism,
-            max_parallelism,
-        }
-    });
-    // As an age, so that the two clocks need not agree.
-    let age = details.now.saturating_sub(details.timestamps.get("RUNNING").copied().unwrap_or(details.now));
-    Ok(Graph { vertices: vertices.collect(), running_since: now.as_millisecond().saturating_sub(age) })
-}
-
-/// Whatever Flink does not give is left out. Sources learn their partitions on the way.
-async fn sample(rest: &Rest, job: &str, graph: &mut Graph, conf: &Conf) -> Result<Sample, Failure> {
-    let mut sample = Sample::default();
-    for vertex in &mut graph.vertices {
-        let scope = ["jobs", job, "vertices", &vertex.id, "subtasks"];
-        let all = if vertex.inputs.is_empty() { rest.metrics(&scope, &[]).await? } else { Vec::new() };
-        let of_source = |end: &str| {
-            all.iter().map(|it| it.id.as_str()).find(|it| it.starts_with("Source__") && it.ends_with(end))
-        };
-        let (read, emitted, lag) =
-            (of_source(".numRecordsIn"), of_source(".numRecordsOut"), of_source(".pendingRecords"));
-        let partitions = all
-            .iter()
-            .filter(|it| it.id.contains(".partition.") && it.id.ends_with(".currentOffset"))
-            .count();
-        vertex.shares = vertex.shares.or(u32::try_from(partitions).ok().filter(|it| *it > 0));
-
-        let names: Vec<_> = [BUSY, BACK_PRESSURE, "numRecordsIn", "numRecordsOut"]
-            .into_iter()
-            .chain([read, emitted, lag].into_iter().flatten())
-            .collect();
-        let metrics = rest.metrics(&scope, &names).await?;
-        let find = |name: &str| metrics.iter().find(|it| it.id == name);
-        let sum = |name: &str| find(name)?.sum.0;
-        let aggregate = |it: &Metric| match conf.get(options::BUSY_AGGREGATOR) {
-            Aggregator::Max => it.max.0,
-            Aggregator::Min => it.min.0,
-            Aggregator::Average => it.avg.0,
-        };
-        let pending = lag.map_or(Some(0.0), sum);
-        // Legacy sources report no busy time. With a backlog, one counts as busy unless it is backpressured.
-        let inferred =
-            || Some(1000.0 - find(BACK_PRESSURE)?.avg.0?).filter(|_| pending.is_some_and(|it| it > 0.0));
-        // Not every source counts what it reads.
-        let records_in = if vertex.inputs.is_empty() {
-            read.and_then(sum).filter(|it| *it > 0.0).or(emitted.and_then(sum))
-        } else {
-            sum("numRecordsIn")
-        };
-        let figures = [
-            (rates::LOAD, find(BUSY).and_then(aggregate).or_else(inferred).map(|it| it / 1000.0)),
-            (rates::RECORDS_IN, records_in),
-            (rates::RECORDS_OUT, sum("numRecordsOut")),
-            (rates::LAG, pending),
-        ];
-        sample.vertex_metrics.insert(vertex.id.clone(), known(figures));
-    }
-    let names = [
-        "Status.JVM.GarbageCollector.All.TimeMsPerSecond",
-        "Status.JVM.Memory.Heap.Used",
-        "Status.JVM.Memory.Heap.Max",
-    ];
-    let metrics = rest.metrics(&["taskmanagers"], &names).await?;
-    let [collecting, used, heap] = names.map(|name| metrics.iter().find(|it| it.id == name)?.max.0);
-    let usage = used.zip(heap).map(|(used, heap)| used / heap).filter(|it| it.is_finite());
-    sample.global_metrics =
-        known([(rates::GC_PRESSURE, collecting.map(|it| it / 1000.0)), (rates::HEAP_USAGE, usage)]);
-    Ok(sample)
-}
-
-fn known<const N: usize>(figures: [(&str, Option<f64>); N]) -> Figures {
-    figures.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
-}
-
 #[cfg(test)]
 mod tests {
-    use super::{ObjectMeta, Workload, is_owned_by_other_kind};
-    use crate::api::Kind;
+    use super::*;
+
+    #[test]
+    fn an_event_is_repeated_only_after_its_interval_or_with_another_text() {
+        let (mut reported, hour) = (Reported::new(), Duration::from_hours(1));
+        let mut records =
+            |reason, text, interval| is_due(&mut reported, &Note::normal(reason, text), interval);
+        assert_eq!(
+            ["a", "a", "b"].map(|text| records(Reason::ScalingReport, text, hour)),
+            [true, false, true]
+        );
+        assert_eq!(
+            ["a", "b"].map(|text| records(Reason::ConfigurationRecommendation, text, hour)),
+            [true, false]
+        );
+        assert!(records(Reason::ScalingReport, "a", Duration::ZERO));
+    }
 
     #[test]
     fn an_application_and_a_session_job_of_one_name_do_not_share_their_state() {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ConfigMap, Service},
+    core::v1::{ConfigMap, Secret, Service},
     networking::v1::Ingress,
 };
 use kube::api::{DeleteParams, DynamicObject, ObjectMeta, Patch};
@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use trimtab::{Context, Failure, Key, ResourceType, Writes, util::ignore_if};
 
-use super::{Operator, views::Data, writes};
+use super::{Operator, shipped, views::Data, writes};
 use crate::{
     api::{Kind, Note, Reason, Trigger, Version, Workload},
     config::{effective::Start, options, values::Propagation},
@@ -120,7 +120,7 @@ impl Operator {
         Ok(None)
     }
 
-    /// Creates whatever is missing, and rewrites nothing but the Ingress.
+    /// Creates whatever is missing, and rewrites nothing but the Ingress and a keytab.
     async fn create_cluster(
         &self,
         object: &Workload,
@@ -129,7 +129,10 @@ impl Operator {
         context: &Context,
     ) -> Result<(), Failure> {
         let generation = object.status.observed_generation.unwrap_or_default();
-        let objects = objects::build(&resolved.spec, &resolved.conf, start, &object.as_owner(), generation);
+        let Resolved { spec, conf } = resolved;
+        let shipped =
+            shipped::read(&self.folders, &self.settings().defaults(&conf.namespace, conf.version), conf)?;
+        let objects = objects::build(spec, conf, start, &shipped, &object.as_owner(), generation);
         let manager = match context.write::<Deployment>().view::<Data>().create(&objects.job_manager).await {
             Err(error) if error.is_already_exists() => {
                 let managers = self.cluster.select::<Deployment>().labels(objects::MANAGER_SELECTOR);
@@ -150,6 +153,17 @@ impl Operator {
         };
         for service in objects.services {
             create(context, ChildKind::Service, &with_owner(service)).await?;
+        }
+        if let Some(keytab) = objects.keytab {
+            // The last cluster's may be awaiting the garbage collector. A patch would need the right to read it.
+            let secrets = context.write::<Secret>().view::<IgnoredAny>();
+            secrets
+                .delete(&Key::new(
+                    object.namespace(),
+                    keytab["metadata"]["name"].as_str().unwrap_or_default(),
+                ))
+                .await?;
+            secrets.create(&with_owner(keytab)).await?;
         }
         for map in objects.config_maps {
             create(context, ChildKind::ConfigMap, &with_owner(map)).await?;

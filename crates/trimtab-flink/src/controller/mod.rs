@@ -1,14 +1,17 @@
 //! The controllers around the planner: their watches, status writes and Events.
 
 mod autoscale;
+mod blue_green;
 pub mod canary;
 mod commands;
 mod observe;
+mod sample;
+mod shipped;
 mod snapshots;
 mod views;
 mod workloads;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -25,7 +28,7 @@ use trimtab::{
 
 use self::views::{ClusterState, Data, JobOfSnapshot, Labelled, PodView, Rollout};
 use crate::{
-    api::{Kind, Note, Object, Snapshot, Workload},
+    api::{BlueGreen, Color, Kind, Note, Object, STARTED, Snapshot, Workload},
     config::{effective::Effective, options, settings::Settings},
     metrics::Statistics,
     objects::{FLINK_SELECTOR, MANAGER_SELECTOR},
@@ -50,6 +53,7 @@ struct ResourceState {
     approved: Option<i64>,
     /// The generation whose unknown keys have been reported.
     warned: Option<i64>,
+    reported: autoscale::Reported,
 }
 
 pub struct Operator {
@@ -62,8 +66,11 @@ pub struct Operator {
     pub listeners: Listeners,
     pub statistics: Statistics,
     clients: Clients,
+    /// The folders of the operator's configuration.
+    folders: Vec<PathBuf>,
     pub deployments: Informer<Workload>,
     pub session_jobs: Informer<Workload>,
+    pub blue_greens: Informer<BlueGreen>,
     snapshots: Informer<Snapshot>,
     snapshots_by_job: Index<Snapshot>,
     jobs_by_cluster: Index<Workload>,
@@ -83,6 +90,7 @@ impl Operator {
         settings: watch::Receiver<Arc<Settings>>,
         plugins: Plugins,
         clients: Clients,
+        folders: Vec<PathBuf>,
         watches_all_pods: bool,
     ) -> trimtab::Result<Self> {
         let (cluster, first) = (manager.cluster().clone(), settings.borrow().clone());
@@ -97,6 +105,7 @@ impl Operator {
             if watches_all_pods { pods } else { pods.scope(&scope).labels(MANAGER_SELECTOR) }.informer()?;
         Ok(Self {
             deployments: ours(Kind::Deployment).view().informer()?,
+            blue_greens: ours(Kind::BlueGreen).optional().view().informer()?,
             snapshots_by_job: snapshots
                 .view::<JobOfSnapshot>()
                 .index(|it| it.spec.job_reference.map(|job| job_label(job.kind, &job.name)))
@@ -119,7 +128,7 @@ impl Operator {
             canaries: canary::Canaries::new(manager, &first),
             // The settings have checked it.
             selector: first.get(options::LABEL_SELECTOR).parse().unwrap_or_default(),
-            statistics: Statistics::default(),
+            statistics: Statistics::new(&first),
             kept: Mutex::default(),
             capacity: autoscale::CapacityCache::default(),
             session_jobs,
@@ -130,6 +139,7 @@ impl Operator {
             scope,
             plugins,
             clients,
+            folders,
         })
     }
 
@@ -179,7 +189,25 @@ impl Operator {
             .reconciles(self.snapshots.changes().filter(predicate::generation_changed))
             .reads(&self.deployments)
             .reads(&self.session_jobs);
-        [deployments, session_jobs, snapshots].into_iter().try_for_each(|it| component.add(it).map(drop))
+        // By name and not by owner, so that a resource also hears of a FlinkDeployment that is in its way.
+        let parents = self.blue_greens.clone();
+        let parent_of = move |child: &Cached<Workload>| {
+            let name = Color::BOTH.iter().find_map(|it| child.key().name().strip_suffix(&it.child_of("")));
+            sibling(child, name.map(String::from)).filter(|key| !matches!(parents.peek(key), Ok(None)))
+        };
+        let blue_greens = self
+            .controller(Kind::BlueGreen)
+            .reconciles(
+                self.blue_greens
+                    .changes()
+                    .filter(|it| is_user_change(it) || predicate::annotations_changed(it)),
+            )
+            .watches(&self.deployments, parent_of)
+            .reads(&self.rollouts)
+            .reads(&self.autoscalers);
+        [deployments, session_jobs, snapshots, blue_greens]
+            .into_iter()
+            .try_for_each(|it| component.add(it).map(drop))
     }
 
     fn controller(self: &Arc<Self>, kind: Kind) -> Controller {
@@ -187,10 +215,12 @@ impl Operator {
         let controller = Controller::from_fn(kind.plural(), move |key: Key, context: Context| {
             let operator = operator.clone();
             async move {
-                let result = if kind == Kind::Snapshot {
-                    operator.reconcile_snapshot(&key, &context).await
-                } else {
-                    operator.reconcile_workload(kind, &key, &context).await
+                let result = match kind {
+                    Kind::Snapshot => operator.reconcile_snapshot(&key, &context).await,
+                    Kind::BlueGreen => Box::pin(operator.reconcile_blue_green(&key, &context)).await,
+                    Kind::Deployment | Kind::SessionJob => {
+                        operator.reconcile_workload(kind, &key, &context).await
+                    }
                 };
                 // Its namespace may have left the scope meanwhile, which would leak the state recorded since.
                 if !operator.scope.contains(key.namespace().unwrap_or_default()) {
@@ -208,7 +238,8 @@ impl Operator {
             .timeout(RECONCILE_TIMEOUT)
             .backoff(Duration::from_millis(5), Duration::from_millis(50));
         match settings.get(options::RATE_LIMIT) {
-            0 => controller,
+            // Each status of its FlinkDeployments wakes it, and while it waits a job may be down.
+            limit if limit == 0 || kind == Kind::BlueGreen => controller,
             limit => controller.rate_limit(limit, settings.get(options::RATE_PERIOD)),
         }
     }
@@ -296,8 +327,10 @@ impl Operator {
     /// Drops the state of resources that vanished without a reconcile: with their namespace, or under another leader.
     pub fn forget_absent(&self) {
         let is_there = |kind: Kind, key: &Key| {
+            let informer =
+                if kind == Kind::BlueGreen { self.blue_greens.view() } else { self.workloads(kind).clone() };
             self.scope.contains(key.namespace().unwrap_or_default())
-                && !matches!(self.workloads(kind).peek(key), Ok(None))
+                && !matches!(informer.peek(key), Ok(None))
         };
         self.kept.lock().retain(|(kind, key), _| is_there(*kind, key));
         self.statistics.retain(is_there);
@@ -306,6 +339,20 @@ impl Operator {
 
 fn writes<T>(context: &Context, kind: Kind) -> Writes<T> {
     context.writer().of_dynamic(kind.resource()).view()
+}
+
+/// A backup keeps this mark, so that a restored resource does not start its job empty.
+async fn mark_started<S, T>(context: &Context, object: &mut Object<S, T>) -> trimtab::Result<()>
+where
+    Object<S, T>: Clone + Serialize + DeserializeOwned + Send + Sync,
+{
+    if !object.is_marked_started() {
+        let mark = (STARTED.to_owned(), object.name().to_owned());
+        *object = writes::<Object<S, T>>(context, object.kind)
+            .update(object, |it| it.metadata.annotations.get_or_insert_default().extend([mark]))
+            .await?;
+    }
+    Ok(())
 }
 
 fn job_label(kind: Kind, name: &str) -> String {

@@ -140,7 +140,7 @@ impl Operator {
     }
 
     /// The objects of one cluster, from the API server.
-    async fn list<K: trimtab::Kind, V: DeserializeOwned>(
+    pub(super) async fn list<K: trimtab::Kind, V: DeserializeOwned>(
         &self,
         namespace: &str,
         cluster: &str,

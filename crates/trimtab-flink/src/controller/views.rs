@@ -1,7 +1,7 @@
 //! The few fields that are read of Kubernetes' objects.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     api::{GENERATION, JobReference, ManagerState, Strings},
@@ -152,6 +152,7 @@ struct Container {
 #[serde(default)]
 struct ContainerState {
     waiting: Option<Condition>,
+    running: Option<IgnoredAny>,
     terminated: Option<Condition>,
 }
 
@@ -164,6 +165,15 @@ impl PodView {
             STUCK
                 .contains(&state.reason.as_str())
                 .then(|| format!("{} is in {}: {}", container.name, state.reason, state.message))
+        })
+    }
+
+    /// Whether this init container has started, and so all before it have succeeded.
+    pub fn has_reached(&self, container: &str) -> bool {
+        let mut all = self.status.init_container_statuses.iter().filter(|it| it.name == container);
+        all.any(|it| {
+            it.state.running.is_some()
+                || it.state.terminated.as_ref().is_some_and(|it| it.reason == "Completed")
         })
     }
 

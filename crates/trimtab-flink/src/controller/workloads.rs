@@ -6,9 +6,9 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use trimtab::{Action, Context, Failure, Key, util::drop_nulls};
 
-use super::{MAX_STEPS, Operator, ResourceState, writes};
+use super::{MAX_STEPS, Operator, ResourceState, mark_started, writes};
 use crate::{
-    api::{Kind, Note, Problem, Reason, STARTED, Snapshot, Status, TRIGGER_TYPE, Workload},
+    api::{Kind, Note, Problem, Reason, Snapshot, Status, TRIGGER_TYPE, Workload},
     config::{Conf, options},
     plan::{self, Basis, Done, Inputs, Next},
 };
@@ -34,6 +34,12 @@ impl From<trimtab::Error> for StepError {
         } else {
             Self::Failed(Problem::new(Reason::Error, error.to_string()))
         }
+    }
+}
+
+impl From<Failure> for StepError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(Problem::new(Reason::Error, failure.to_string()))
     }
 }
 
@@ -109,11 +115,8 @@ impl Operator {
             *object = writes(context, object.kind).add_finalizer(object, &object.kind.finalizer()).await?;
         }
         let has_started = is_restored || object.status.reconciliation_status.last_reconciled_spec.is_some();
-        if has_started && is_stateful && !object.is_marked_started() && !object.is_deleting() {
-            let mark = (STARTED.to_owned(), object.name().to_owned());
-            *object = writes::<Workload>(context, object.kind)
-                .update(object, |it| it.metadata.annotations.get_or_insert_default().extend([mark]))
-                .await?;
+        if has_started && is_stateful && !object.is_deleting() {
+            mark_started(context, object).await?;
         }
         self.validate_once(object, kept, progress, context).await;
         let (settings, cluster) = (self.settings(), self.cluster_of(object, progress.is_live).await?);
@@ -161,7 +164,8 @@ impl Operator {
                 progress.done = acted.map_err(|failure| failed(Reason::Error, &failure.to_string()))?;
             }
             Next::Fail(problem) => return Err(failed(problem.reason, &problem.message)),
-            Next::Wait(_) if Box::pin(self.autoscale(object, &basis, &seen, context)).await => {}
+            Next::Wait(_)
+                if Box::pin(self.autoscale(object, &basis, &seen, &mut kept.reported, context)).await => {}
             Next::Wait(time) => return Ok(Some(Action::RequeueAfter(time))),
         }
         Ok(None)
@@ -199,7 +203,7 @@ impl Operator {
         context: &Context,
     ) -> trimtab::Result<()> {
         let mut status = object.status.clone();
-        status.error = Some(problem.to_json(self.settings().get(options::ERROR_LENGTH)));
+        status.error = Some(problem.to_json(&self.settings()));
         if status.error != object.status.error {
             self.emit(context, object, Note::warning(problem.reason, &problem.message));
         }
@@ -216,10 +220,7 @@ impl Operator {
 }
 
 async fn create_snapshot(snapshot: &Snapshot, context: &Context) -> trimtab::Result<()> {
-    let mut body = json!(snapshot);
-    body["status"].take();
-    drop_nulls(&mut body);
-    match writes::<IgnoredAny>(context, Kind::Snapshot).create(&body).await {
+    match writes::<IgnoredAny>(context, Kind::Snapshot).create(&snapshot.to_manifest()).await {
         // The job is already stopped, and must not stay down because the snapshot object cannot be created.
         Err(error) if snapshot.label(TRIGGER_TYPE) == Some("UPGRADE") && !error.is_already_exists() => {
             tracing::warn!(%error, "an upgrade's savepoint is recorded only in its job's status");

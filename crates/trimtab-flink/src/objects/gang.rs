@@ -62,9 +62,12 @@ impl Blueprint<'_> {
         }
     }
 
-    /// A process's pod template, as a member of the gang if there is one.
+    /// A process's pod template, as a member of the gang if there is one, and held back if it is a standby's.
     pub(super) fn template(&self, process: Process) -> Value {
-        let mut pod = template::of(self.spec, process, self.conf);
+        let mut pod = template::of(self.spec, process, self.conf, &self.shipped.templates[process as usize]);
+        if process == Process::TaskManager && self.spec.is_standby() {
+            self.hold_back(&mut pod);
+        }
         if let Some(Gang { application, groups }) = &self.gang {
             let annotations = json!({APP_ID: application, GROUPS: groups, GROUP: process.name()});
             let membership =

@@ -2,7 +2,9 @@
 //! client gives them, since the JobManager relies on these.
 
 mod gang;
+mod ingress;
 mod pod;
+pub mod shipped;
 pub mod template;
 #[cfg(test)]
 mod tests;
@@ -13,6 +15,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 use trimtab::util::drop_nulls;
 
+pub use self::ingress::ingress;
+use self::shipped::Shipped;
 use crate::{
     api::{Mode, Spec, Strings},
     config::{
@@ -35,6 +39,8 @@ pub const LOG_FILES: [&str; 2] = ["log4j-console.properties", "logback-console.x
 
 /// Our ConfigMap shadows the image's files, so without this nothing would be logged.
 const LOG4J: &str = include_str!("log4j-console.properties");
+/// The init container that keeps a standby's TaskManagers from starting.
+pub const STANDBY_CONTAINER: &str = "flink-standby";
 const TEMPLATE_DIR: &str = "/opt/flink/pod-template";
 
 /// The Deployment of a standalone cluster's TaskManagers.
@@ -50,6 +56,7 @@ pub fn config_map_name(cluster: &str) -> String {
 pub struct Objects {
     pub job_manager: Value,
     pub services: Vec<Value>,
+    pub keytab: Option<Value>,
     /// The last is the one that the pods cannot start without, so a JobManager that runs has all of the above.
     pub config_maps: Vec<Value>,
     pub task_managers: Option<Value>,
@@ -59,6 +66,7 @@ pub struct Objects {
 struct Blueprint<'a> {
     spec: &'a Spec,
     conf: &'a Effective,
+    shipped: &'a Shipped,
     /// What the cluster's file holds.
     file: Conf,
     generation: i64,
@@ -69,11 +77,13 @@ pub fn build(
     spec: &Spec,
     conf: &Effective,
     start: &Start,
+    shipped: &Shipped,
     owner: &OwnerReference,
     generation: i64,
 ) -> Objects {
-    let (file, lists) = conf.to_start(spec, start);
-    let mut plan = Blueprint { spec, conf, file, generation, gang: None };
+    let (mut file, lists) = conf.to_start(spec, start);
+    shipped.relocate(&mut file, &conf.cluster);
+    let mut plan = Blueprint { spec, conf, shipped, file, generation, gang: None };
     plan.gang = plan.gang(&owner.uid);
     let finish = |mut object: Value| {
         object["metadata"]["namespace"] = json!(conf.namespace);
@@ -84,6 +94,7 @@ pub fn build(
     Objects {
         job_manager: finish(plan.deployment(Process::JobManager, &conf.cluster, replicas, owner)),
         services: plan.services().into_iter().map(finish).collect(),
+        keytab: plan.keytab_secret().map(finish),
         config_maps: plan.config_maps(&lists).into_iter().map(finish).collect(),
         task_managers: (conf.mode == Mode::Standalone).then(|| {
             let name = task_managers_name(&conf.cluster);
@@ -92,8 +103,15 @@ pub fn build(
             deployment["spec"]["paused"] = json!(start.pauses_task_managers.then_some(true));
             finish(deployment)
         }),
-        ingress: plan.ingress().map(finish),
+        ingress: spec.ingress.as_ref().and_then(|it| ingress(&conf.cluster, it, conf)),
     }
+}
+
+/// The pods of the JobManager and of a TaskManager, without the operator's own files. Flink makes the latter alike.
+pub fn pods(spec: &Spec, conf: &Effective) -> [Value; 2] {
+    let (shipped, file) = (&Shipped::default(), conf.conf.clone());
+    let plan = Blueprint { spec, conf, shipped, file, generation: 0, gang: None };
+    Process::BOTH.map(|process| plan.pod(process))
 }
 
 impl Blueprint<'_> {
@@ -171,7 +189,8 @@ impl Blueprint<'_> {
 
     fn config_maps(&self, lists: &BTreeMap<&str, Vec<String>>) -> Vec<Value> {
         let map = |name: String, data: Value| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": self.common_labels()}, "data": data});
-        let (mut conf, mut maps) = (self.file.clone(), Vec::new());
+        let mut conf = self.file.clone();
+        let mut maps: Vec<_> = self.shipped_maps().map(|(name, data)| map(name, data)).collect();
         if let Some(pod) = self.task_manager_template() {
             // The JobManager loads the mounted template only if this key is set.
             let file = "taskmanager-pod-template.yaml";
@@ -180,33 +199,12 @@ impl Blueprint<'_> {
         }
         let (name, text) = file::write(self.conf.version, &conf, lists);
         let own = self.spec.log_configuration.clone().filter(|it| !it.is_empty());
-        let mut data = own.unwrap_or_else(|| [(LOG_FILES[0].into(), LOG4J.into())].into());
+        let mut data = own.unwrap_or_else(|| {
+            let built_in = (LOG_FILES[0].into(), LOG4J.into());
+            [built_in].into_iter().chain(self.shipped.logging.clone()).collect()
+        });
         data.insert(name.into(), text);
         maps.push(map(config_map_name(&self.conf.cluster), json!(data)));
         maps
-    }
-
-    fn ingress(&self) -> Option<Value> {
-        let (conf, ingress) =
-            (self.conf, self.spec.ingress.as_ref().filter(|_| self.conf.get(options::MANAGE_INGRESS))?);
-        let address = ingress
-            .template
-            .as_ref()?
-            .replace("{{name}}", &conf.cluster)
-            .replace("{{namespace}}", &conf.namespace);
-        let address = address.split_once("://").map_or(address.as_str(), |(_, rest)| rest);
-        let (host, path) = address.split_at(address.find('/').unwrap_or(address.len()));
-        let backend = json!({"service": {"name": format!("{}-rest", conf.cluster), "port": {"number": conf.get(options::REST_PORT)}}});
-        let [host, path] = [host, path].map(|part| Some(part).filter(|it| !it.is_empty()));
-        Some(json!({
-            "apiVersion": "networking.k8s.io/v1",
-            "kind": "Ingress",
-            "metadata": {"name": conf.cluster, "labels": ingress.labels, "annotations": ingress.annotations},
-            "spec": {
-                "ingressClassName": ingress.class_name,
-                "tls": ingress.tls,
-                "rules": [{"host": host, "http": {"paths": [{"path": path, "pathType": "ImplementationSpecific", "backend": backend}]}}],
-            },
-        }))
     }
 }

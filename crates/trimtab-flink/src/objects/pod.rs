@@ -1,9 +1,11 @@
 //! The pod of a JobManager, or of a standalone cluster's TaskManager.
 
 use serde_json::{Value, json};
+use trimtab::util::drop_nulls;
 
 use super::{
-    Blueprint,
+    Blueprint, STANDBY_CONTAINER,
+    shipped::HADOOP_MAP,
     template::{at, main_container, merge, put},
 };
 use crate::{
@@ -72,6 +74,20 @@ impl Blueprint<'_> {
         self.fill_container(process, main_container(&mut pod));
         self.mount_volumes(process, &mut pod);
         json!({"metadata": pod["metadata"].take(), "spec": pod["spec"].take()})
+    }
+
+    /// Lets a TaskManager be placed, pull its image and mount its volumes, but never start.
+    pub(super) fn hold_back(&self, pod: &mut Value) {
+        let mut main = main_container(pod).clone();
+        self.fill_container(Process::TaskManager, &mut main);
+        let mut holder = json!({"name": STANDBY_CONTAINER, "command": ["sleep", "2147483647"]});
+        for field in ["image", "imagePullPolicy", "resources", "securityContext"] {
+            holder[field] = main[field].clone();
+        }
+        drop_nulls(&mut holder);
+        put(at(pod, &["spec", "initContainers"]), "name", &holder);
+        // As a container's first process, `sleep` ignores the request to end.
+        *at(pod, &["spec", "terminationGracePeriodSeconds"]) = 1.into();
     }
 
     fn fill_container(&self, process: Process, container: &mut Value) {
@@ -155,9 +171,7 @@ impl Blueprint<'_> {
         let mut variables = vec![json!({"name": "_POD_IP_ADDRESS", "valueFrom": address})];
         variables.extend(conf.under(prefix).iter().map(|(name, value)| plain(name, value)));
         variables.extend(conf.text("kubernetes.flink.log.dir").map(|folder| plain("FLINK_LOG_DIR", folder)));
-        variables.extend(
-            conf.text("kubernetes.hadoop.conf.config-map.name").map(|_| plain("HADOOP_CONF_DIR", HADOOP)),
-        );
+        variables.extend(self.file.text(HADOOP_MAP).map(|_| plain("HADOOP_CONF_DIR", HADOOP)));
         variables.extend(conf.get(options::SECRET_VARIABLES).iter().map(|it| {
             json!({"name": it.get("env"), "valueFrom": {"secretKeyRef": {"name": it.get("secret"), "key": it.get("key")}}})
         }));
@@ -166,6 +180,11 @@ impl Blueprint<'_> {
 
     fn mount_volumes(&self, process: Process, pod: &mut Value) {
         let conf = self.conf;
+        for (mount, mut volume) in self.kerberos_volumes() {
+            volume["name"] = mount["name"].clone();
+            put(at(main_container(pod), &["volumeMounts"]), "mountPath", &mount);
+            put(at(pod, &["spec", "volumes"]), "name", &volume);
+        }
         let mut mount = |name: &str, path: &str, mut volume: Value| {
             let mounts = at(main_container(pod), &["volumeMounts"]);
             // The user's own mount at that path takes precedence.
@@ -182,7 +201,7 @@ impl Blueprint<'_> {
         for (secret, path) in conf.get(options::SECRETS) {
             mount(&format!("{secret}-volume"), &path, json!({"secret": {"secretName": secret}}));
         }
-        if let Some(name) = conf.text("kubernetes.hadoop.conf.config-map.name") {
+        if let Some(name) = self.file.text(HADOOP_MAP) {
             mount("hadoop-config-volume", HADOOP, map(name));
         }
         if process == Process::TaskManager {

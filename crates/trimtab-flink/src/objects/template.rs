@@ -8,13 +8,17 @@ use crate::{
     config::{Conf, effective::amount, memory::Process, options},
 };
 
-const MAIN_CONTAINER: &str = "flink-main-container";
+pub const MAIN_CONTAINER: &str = "flink-main-container";
 
-/// A process's template laid over the common one, with the resources that Flink's keys cannot express.
-pub fn of(spec: &Spec, process: Process, conf: &Conf) -> Value {
+/// A process's template laid over the common one, with the resources that Flink's keys cannot express. Without
+/// either, it is `fallback`.
+pub fn of(spec: &Spec, process: Process, conf: &Conf, fallback: &Value) -> Value {
     let (mut pod, role) = (spec.pod_template.clone(), process.role(spec));
     if let Some(role) = role {
         merge(&mut pod, &role.pod_template, conf.get(options::MERGE_BY_NAME));
+    }
+    if pod.is_null() {
+        pod = fallback.clone();
     }
     let mut extra = json!({});
     if let Some(disk) = role.and_then(|it| it.resource.as_ref()?.ephemeral_storage.as_ref()) {

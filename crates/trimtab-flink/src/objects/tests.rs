@@ -14,7 +14,7 @@ fn objects(change: &Value) -> Objects {
     let spec: Spec = serde_json::from_value(spec).unwrap();
     let start = Start { path: Some("file:/sp".into()), ..Start::default() };
     let conf = Effective::of_cluster(&Settings::default(), "n", "a", &spec);
-    build(&spec, &conf, &start, &OwnerReference::default(), 7)
+    build(&spec, &conf, &start, &Shipped::default(), &OwnerReference::default(), 7)
 }
 
 fn names(list: &Value) -> Vec<&str> {

@@ -1,13 +1,11 @@
 //! The specs that a reconcile works from: the desired one and the deployed one.
 
-use super::{
-    Problem,
-    diff::{self, Change},
-};
+use super::Problem;
 use crate::{
     api::{Desired, Kind, ManagerState, Phase, Reason, Recorded, Spec, UpgradeMode, Version, Workload},
     autoscaler::Overrides,
     config::{effective::Effective, options, redact::redact, settings::Settings},
+    diff::{self, Change},
     validate,
 };
 
@@ -52,7 +50,7 @@ impl<'a> Inputs<'a> {
         if object.kind == Kind::Deployment {
             return Some(Effective::of_cluster(self.settings, object.namespace(), object.name(), spec));
         }
-        Some(self.deployed_conf(self.cluster?)?.of_session_job(object.name(), spec))
+        Some(self.deployed_conf(self.cluster?)?.of_session_job(self.settings, object.name(), spec))
     }
 
     /// The configuration of the deployed spec, or of the user's if none is deployed.
@@ -118,9 +116,10 @@ impl Basis {
             invalid.is_none() && target.spec.job.is_some() && target.conf.get(options::AUTOSCALING);
         if let Some(overrides) = given.overrides.filter(|_| is_scaled) {
             let is_tuned = object.kind == Kind::Deployment && target.conf.get(options::MEMORY_TUNING);
-            let tuned = is_tuned
-                .then(|| overrides.merged_into(&target.spec, &target.conf))
-                .filter(|tuned| before.is_some_and(|it| is_unchanged(object, it, tuned)));
+            let tuned = is_tuned.then(|| overrides.merged_into(&target.spec, &target.conf)).filter(|tuned| {
+                let is_for_this_spec = overrides.is_tuned_for(&target.spec, &target.conf);
+                is_for_this_spec.unwrap_or_else(|| before.is_some_and(|it| is_unchanged(object, it, tuned)))
+            });
             target = resolved(
                 tuned.unwrap_or_else(|| overrides.untuned().merged_into(&target.spec, &target.conf)),
             )?;
@@ -145,7 +144,7 @@ impl Basis {
     }
 }
 
-/// Whether the Java operator's memory tuning still applies. We do not tune, so a changed job uses its spec's memory.
+/// Whether the Java operator's memory tuning still applies. It does not say which spec it was made for.
 fn is_unchanged(object: &Workload, recorded: &Spec, tuned: &Spec) -> bool {
     let requests = |spec: &Spec| {
         let nonces = spec.of_job(|job| Some((job.savepoint_trigger_nonce, job.checkpoint_trigger_nonce)));

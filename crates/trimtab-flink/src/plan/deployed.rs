@@ -1,9 +1,10 @@
 //! A spec that is deployed: what change or fault, if any, calls for a restart.
 
-use super::{Command, Done, Next, Note, Planner, diff::Change, stop::Cause};
+use super::{Command, Done, Next, Note, Planner, stop::Cause};
 use crate::{
     api::{Desired, JobState, ManagerState, Mode, Phase, Reason, Recorded, Version, is_redeploy},
     config::{Availability, options, values::millis},
+    diff::Change,
 };
 
 impl Planner<'_> {

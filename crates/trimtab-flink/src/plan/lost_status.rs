@@ -1,15 +1,12 @@
 //! Distinguishes a new resource from one that has lost its status, as after a restore from a backup.
 
-use ring::digest::{SHA256, digest};
-
 use super::{LiveObjects, Planner};
-use crate::{api::STARTED, objects::FLINK_SELECTOR};
+use crate::{api::STARTED, config::digest, objects::FLINK_SELECTOR};
 
 impl Planner<'_> {
     /// The prefix of a session job's ids. The job's code chooses its name, so only this identifies its owner.
     fn id_prefix(&self) -> String {
-        let hash = digest(&SHA256, format!("{}/{}", self.object.namespace(), self.object.name()).as_bytes());
-        format!("{:016x}", hash.as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes))
+        digest(&format!("{}/{}", self.object.namespace(), self.object.name()))
     }
 
     pub(super) fn new_job_id(&self) -> String {

@@ -15,7 +15,6 @@
 
 mod basis;
 mod deployed;
-mod diff;
 mod failover;
 mod health;
 mod lost_status;
@@ -50,6 +49,7 @@ use crate::{
         settings::SHORTEST_INTERVAL,
         values::{Parse, millis},
     },
+    diff,
     rest::{CheckpointPolicy, Checkpoints, JobSummary, Request},
 };
 
@@ -295,8 +295,12 @@ impl<'a> Planner<'a> {
     /// Ends the reconcile. `status.error` is written only here, so that it does not flap between steps.
     fn wait(&mut self, time: Duration, problem: Option<Problem>) -> Next {
         let problem = self.basis.invalid.clone().or(problem).or(self.problem.take());
-        let problem = problem.map(|it| Problem::new(it.reason, self.basis.redact(&it.message)));
-        let error = problem.as_ref().map(|it| it.to_json(self.option(options::ERROR_LENGTH)));
+        let problem = problem.map(|Problem { reason, message, trace }| Problem {
+            reason,
+            message: self.basis.redact(&message),
+            trace: trace.map(|it| self.basis.redact(&it)),
+        });
+        let error = problem.as_ref().map(|it| it.to_json(&self.target().conf));
         // Why a job failed can be asked only while its JobManager is there.
         let is_forgotten = error.is_none()
             && self.status.job_is(JobState::Failed)

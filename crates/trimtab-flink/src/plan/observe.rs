@@ -4,7 +4,7 @@ use super::{Note, Planner, Problem, Responses};
 use crate::{
     api::{JobState, LAST_STATE, ManagerState, Phase, Reason, TaskManagers, TriggerType, json_name},
     config::{options, values::millis},
-    rest::{Checkpoints, JobSummary, Latest, root_cause},
+    rest::{Checkpoints, JobSummary, Latest, root_cause, root_cause_with_frames},
 };
 
 /// On top of the time for which Flink caches its statistics.
@@ -151,7 +151,10 @@ impl Planner<'_> {
             self.problem = Some(if self.failed_on_seal() {
                 Problem::new(Reason::RestoreFailed, self.explain_restart())
             } else {
-                Problem::new(Reason::JobException, failure.clone())
+                Problem {
+                    trace: Some(failure.clone()),
+                    ..Problem::new(Reason::JobException, root_cause(failure))
+                }
             });
         }
         // After an operator restart, earlier exceptions are not reported again.
@@ -160,7 +163,8 @@ impl Planner<'_> {
         self.memory.last_exception = Some(newest.max(reported));
         let unreported = responses.exceptions.iter().filter(|it| it.timestamp > reported);
         let limit = self.option(options::EXCEPTION_EVENTS) as usize;
-        let causes = unreported.take(limit).map(|it| root_cause(&it.stacktrace));
+        let lines = self.option(options::EXCEPTION_LINES) as usize;
+        let causes = unreported.take(limit).map(|it| root_cause_with_frames(&it.stacktrace, lines));
         self.notes.extend(causes.map(|it| Note::warning(Reason::JobException, it)));
     }
 

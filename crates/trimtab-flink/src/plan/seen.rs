@@ -65,6 +65,7 @@ pub struct Responses {
     pub checkpoints: Option<Checkpoints>,
     /// Requested only with live reads, or for the health check.
     pub policy: Option<CheckpointPolicy>,
+    /// The stack trace of its failure.
     pub failure: Option<String>,
     pub exceptions: Vec<Exception>,
     /// Its restarts and completed checkpoints so far.

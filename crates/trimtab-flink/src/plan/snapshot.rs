@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Note;
 use crate::{
-    api::{JobState, Reason, Snapshot, SnapshotState, SnapshotStatus, Workload},
+    api::{JobState, Reason, Snapshot, SnapshotState, SnapshotStatus, Workload, iso_time},
     config::{
         effective::Effective,
         options::{self, SAVEPOINT_DIR},
@@ -63,10 +63,6 @@ pub fn error_reason(is_savepoint: bool) -> Reason {
     if is_savepoint { Reason::SavepointError } else { Reason::CheckpointError }
 }
 
-fn stamp(now: i64) -> Option<String> {
-    Timestamp::from_millisecond(now).ok().map(|it| it.to_string())
-}
-
 pub fn plan(snapshot: &Snapshot, seen: &Observed<'_>) -> Plan {
     let mut plan = Plan { status: snapshot.status.clone(), note: None, next: Next::Done };
     let running = seen.job.filter(|(job, _)| job.status.job_is(JobState::Running));
@@ -101,7 +97,7 @@ impl Plan {
         }
         self.status.state = Some(SnapshotState::InProgress);
         (self.status.trigger_id, self.status.trigger_timestamp) =
-            (Some(format!("{:032x}", seen.random)), stamp(seen.now));
+            (Some(format!("{:032x}", seen.random)), iso_time(seen.now));
         self.status.result_timestamp = None;
         Next::Again
     }
@@ -130,7 +126,7 @@ impl Plan {
                 let gives_up = (0..failures).contains(&snapshot.spec.backoff_limit.unwrap_or(-1));
                 self.status.state =
                     Some(if gives_up { SnapshotState::Failed } else { SnapshotState::TriggerPending });
-                (self.status.failures, self.status.result_timestamp) = (Some(failures), stamp(seen.now));
+                (self.status.failures, self.status.result_timestamp) = (Some(failures), iso_time(seen.now));
                 self.set_error(error_reason(snapshot.is_savepoint()), cause.clone());
                 Next::Again
             }
@@ -167,12 +163,12 @@ impl Plan {
 
     fn complete(&mut self, path: &str, now: i64) -> Next {
         (self.status.state, self.status.path) = (Some(SnapshotState::Completed), Some(path.into()));
-        (self.status.result_timestamp, self.status.error) = (stamp(now), None);
+        (self.status.result_timestamp, self.status.error) = (iso_time(now), None);
         Next::Again
     }
 
     fn abandon(&mut self, now: i64) -> Next {
-        (self.status.state, self.status.result_timestamp) = (Some(SnapshotState::Abandoned), stamp(now));
+        (self.status.state, self.status.result_timestamp) = (Some(SnapshotState::Abandoned), iso_time(now));
         self.set_error(Reason::SnapshotAbandoned, "the job is not running".into());
         Next::Again
     }

@@ -129,6 +129,11 @@ impl<'a> Planner<'a> {
                     return Some(Next::Act(Command::Request { job: job.id.clone(), request }));
                 }
                 (Some(Operation::Unknown), None) => Some("the job is not running"),
+                (Some(Operation::Failed(cause)), Some(_)) if self.is_within_grace(&trigger, is_savepoint) => {
+                    self.notes.push(Note::warning(error_reason(is_savepoint), cause));
+                    self.status.trigger(is_savepoint).trigger_id = Some(self.new_id());
+                    continue;
+                }
                 (Some(Operation::Failed(cause)), _) => Some(cause.as_str()),
                 (Some(Operation::Done(path)), _) => {
                     self.remember(&trigger, is_savepoint, path);
@@ -139,6 +144,13 @@ impl<'a> Planner<'a> {
             *self.status.trigger(is_savepoint) = Trigger::default();
         }
         None
+    }
+
+    /// Whether a request that has failed is still to be repeated.
+    fn is_within_grace(&self, trigger: &Trigger, is_savepoint: bool) -> bool {
+        let grace =
+            self.option(if is_savepoint { options::SAVEPOINT_GRACE } else { options::CHECKPOINT_GRACE });
+        trigger.trigger_timestamp.is_some_and(|it| self.seen.now.saturating_sub(it) < millis(grace))
     }
 
     pub(super) fn keep_snapshots(&mut self, recorded: &Recorded) -> Option<Next> {

@@ -1,12 +1,13 @@
 //! A spec that is stopped, or new: leaving it suspended, or starting the next from the recorded state.
 
-use super::{Command, Done, LiveObjects, MANUAL, NO_SNAPSHOT, Next, Note, Planner, diff::Change};
+use super::{Command, Done, LiveObjects, MANUAL, NO_SNAPSHOT, Next, Note, Planner};
 use crate::{
     api::{
         Desired, JobState, LAST_STATE, ManagerState, Mode, Phase, Reason, Recorded, SnapshotRecord,
         TriggerType, UpgradeMode,
     },
     config::{effective::Start, options::JOB_ID},
+    diff::Change,
 };
 
 /// Makes the next JobManager run the job's main method in place of the stored graph. The checkpoints stay.

@@ -8,11 +8,12 @@ mod upkeep;
 
 use serde_json::{Value, json};
 
-use super::{diff::Change, *};
+use super::*;
 use crate::{
     api::{LAST_STATE, UpgradeMode},
     autoscaler::Overrides,
     config::settings::Settings,
+    diff::Change,
     objects::template::merge,
     rest::Operation,
 };

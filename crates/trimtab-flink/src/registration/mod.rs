@@ -118,8 +118,9 @@ impl Registration for FlinkRegistration {
 
     fn least_needs(&self, namespace: &str) -> Needs {
         let mut needs = Install::new().namespaces([""; 0]).needs(namespace);
-        // Without this CRD, snapshots are kept in their jobs' statuses.
-        needs.crds.retain(|crd| crd.spec.names.kind != Kind::Snapshot.name());
+        needs
+            .crds
+            .retain(|crd| !Kind::ALL.iter().any(|it| it.is_optional() && it.name() == crd.spec.names.kind));
         needs
     }
 
@@ -141,6 +142,7 @@ impl Registration for FlinkRegistration {
         Ok(Some(Arc::new(Pages {
             deployments: started.deployments.view(),
             session_jobs: started.session_jobs.view(),
+            blue_greens: started.blue_greens.view(),
         })))
     }
 

@@ -9,7 +9,7 @@ use trimtab::util::drop_nulls;
 
 use super::{
     About, Checkpoint, CheckpointPolicy, Checkpoints, Error, Exception, JobDetails, JobSummary, Metric,
-    Operation, Rest, root_cause,
+    Operation, Rest,
 };
 use crate::api::Strings;
 
@@ -101,9 +101,10 @@ impl Rest {
         Ok(Vec::deserialize(&reply["exceptionHistory"]["entries"]).unwrap_or_default())
     }
 
+    /// The stack trace of a job that has failed.
     pub async fn failure(&self, job: &str) -> Result<Option<String>, Error> {
         let reply: Value = self.get(&["jobs", job, "execution-result"]).await?;
-        Ok(failure(&reply["job-execution-result"]).map(root_cause))
+        Ok(failure(&reply["job-execution-result"]).map(String::from))
     }
 
     pub async fn details(&self, job: &str) -> Result<JobDetails, Error> {
@@ -226,7 +227,8 @@ impl Rest {
 
 #[cfg(test)]
 mod tests {
-    use super::{Error, Request, empty_if_disabled, root_cause};
+    use super::{Error, Request, empty_if_disabled};
+    use crate::rest::{root_cause, root_cause_with_frames};
 
     fn refused(code: u16, trace: &str) -> Error {
         Error::Refused { call: String::new(), code, trace: trace.into() }
@@ -240,6 +242,14 @@ mod tests {
     fn a_long_cause_is_cut_between_words_so_that_no_credential_is_split() {
         let long = format!("{} password hunter22", "é".repeat(985));
         assert!(root_cause(&long).ends_with("password"));
+    }
+
+    #[test]
+    fn an_event_shows_the_innermost_cause_and_its_first_frames() {
+        let trace = "a.Outer\n\tat one\nCaused by: a.Inner: no\n\tat two\n\tat three\n\tat four";
+        assert_eq!(root_cause_with_frames(trace, 3), "a.Inner: no\n\tat two\n\tat three");
+        assert_eq!(root_cause_with_frames(trace, 0), "a.Inner: no");
+        assert_eq!(root_cause_with_frames("a.Only\n\tat one", 5), "a.Only\n\tat one");
     }
 
     #[test]

@@ -148,6 +148,13 @@ pub fn root_cause(trace: &str) -> String {
     line.char_indices().nth(MAX_CAUSE).map_or(line, shortened).to_owned()
 }
 
+/// [`root_cause`] and the frames below it, in at most this many lines but at least one.
+pub fn root_cause_with_frames(trace: &str, lines: usize) -> String {
+    let innermost = trace.rsplit("\nCaused by: ").next().unwrap_or_default();
+    let frames = innermost.lines().filter(|line| line.starts_with("\tat ")).take(lines.saturating_sub(1));
+    frames.fold(root_cause(trace), |text, frame| text + "\n" + frame)
+}
+
 /// A metric of one JobManager has a `value`. One of several tasks has the rest.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

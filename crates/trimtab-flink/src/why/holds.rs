@@ -6,7 +6,6 @@ use k8s_openapi::api::{
     core::v1::{Pod, ResourceQuota},
 };
 use kube::ResourceExt;
-use serde::Deserialize;
 use trimtab_api::{
     exceeded::Exceeded,
     hnc::HierarchicalResourceQuota,
@@ -14,8 +13,8 @@ use trimtab_api::{
 };
 use trimtab_console::why::{Finding, Hold, Target, created, pod};
 
-use super::{DEPLOYMENT, SESSION_JOB, SNAPSHOT};
-use crate::api::{self, view};
+use super::{BLUE_GREEN, DEPLOYMENT, SESSION_JOB, SNAPSHOT};
+use crate::api::{self, Problem, Stage, view};
 
 pub type Object = api::Object<view::Spec, view::Status>;
 
@@ -37,11 +36,32 @@ impl Object {
 
     /// `None` for a session cluster or a snapshot.
     fn wanted(&self) -> Option<&str> {
-        self.spec.job.as_ref().map(|it| it.state.as_deref().unwrap_or("running"))
+        self.spec.inner().job.as_ref().map(|it| it.state.as_deref().unwrap_or("running"))
+    }
+
+    /// A blue/green deployment's.
+    fn stage(&self) -> Option<Stage> {
+        self.status.blue_green_state.clone()?.try_into().ok()
+    }
+
+    /// The FlinkDeployment that a transition replaces.
+    pub fn outgoing(&self, own: &Target) -> Option<Target> {
+        Some(Target::new(
+            DEPLOYMENT,
+            own.key.namespace()?,
+            &self.stage()?.incoming()?.other().child_of(self.name()),
+        ))
     }
 
     /// Whether it has reached its desired state.
     fn is_settled(&self) -> bool {
+        if let Some(stage) = self.stage() {
+            let is_as_wanted = match self.wanted() {
+                Some("suspended") => self.job_state() == Some("SUSPENDED"),
+                _ => matches!(self.job_state(), Some("RUNNING" | "FINISHED")),
+            };
+            return is_as_wanted && stage.incoming().is_none();
+        }
         match (self.status.lifecycle_state.as_deref(), self.wanted()) {
             (Some("SUSPENDED" | "CREATED"), Some("suspended")) => true,
             (Some("STABLE" | "DEPLOYED"), Some("running")) => {
@@ -57,7 +77,10 @@ impl Object {
         if self.is_settled() || matches!(self.status.state.as_deref(), Some("FAILED" | "ABANDONED")) {
             return None;
         }
+        let child =
+            self.stage().filter(|it| *it != Stage::Initializing).map(|it| it.color().child_of(self.name()));
         let (kind, name) = match own.kind() {
+            kind if kind == BLUE_GREEN.name => (DEPLOYMENT, child.as_ref()?),
             kind if kind == SESSION_JOB.name => (DEPLOYMENT, self.spec.deployment_name.as_ref()?),
             kind if kind == SNAPSHOT.name => {
                 let job = self.spec.job_reference.as_ref()?;
@@ -79,9 +102,9 @@ impl Object {
     }
 
     fn state(&self) -> String {
-        let view::Status { lifecycle_state, manager, state, .. } = &self.status;
+        let view::Status { lifecycle_state, manager, state, blue_green_state, .. } = &self.status;
         let parts = [
-            lifecycle_state.clone().or(state.clone()),
+            lifecycle_state.clone().or(state.clone()).or(blue_green_state.clone()),
             manager.as_ref().map(|it| format!("the JobManager is {it}")),
             self.job_state().map(|it| format!("the job is {it}")),
             self.wanted().filter(|it| *it != "running").map(|it| format!("its spec wants the job {it}")),
@@ -92,18 +115,22 @@ impl Object {
 
     /// A job's error is JSON, and a snapshot's is plain text.
     fn error(&self) -> Option<String> {
-        #[derive(Deserialize)]
-        struct Problem {
-            message: String,
-        }
-
-        let text = self.status.error.as_ref().filter(|it| !it.is_empty())?;
-        Some(serde_json::from_str::<Problem>(text).map_or_else(|_| text.clone(), |it| it.message))
+        self.status.error.as_ref().filter(|it| !it.is_empty()).map(|it| Problem::parse(it).1)
     }
 
     /// The fallback when no more specific cause was found.
     fn unsettled(&self, kind: &str) -> Hold {
         let hold = |what: &str| Hold::on(kind, &self.metadata, what);
+        if let Some(stage) = self.stage() {
+            let child = stage.color().child_of(self.name());
+            return hold(&match (stage, &self.status.abort_timestamp) {
+                (Stage::Savepointing(_), _) => format!("waits for a savepoint of {child}"),
+                (Stage::TransitioningTo(_), Some(time)) => {
+                    format!("is moving to {child}, which has until {time}")
+                }
+                _ => format!("waits for the job of {child}"),
+            });
+        }
         match self.status.lifecycle_state.as_deref().or(self.status.state.as_deref()) {
             None => hold("has not been seen by the Flink operator")
                 .since(created(&self.metadata))

@@ -28,9 +28,10 @@ const fn kind(kind: api::Kind) -> Kind {
 const DEPLOYMENT: Kind = kind(api::Kind::Deployment);
 const SESSION_JOB: Kind = kind(api::Kind::SessionJob);
 const SNAPSHOT: Kind = kind(api::Kind::Snapshot);
-pub const KINDS: [Kind; 3] = [DEPLOYMENT, SESSION_JOB, SNAPSHOT];
+const BLUE_GREEN: Kind = kind(api::Kind::BlueGreen);
+pub const KINDS: [Kind; 4] = [DEPLOYMENT, SESSION_JOB, SNAPSHOT, BLUE_GREEN];
 
-/// A snapshot waits for its job, a session job for its cluster, and a cluster for its pods.
+/// A snapshot waits for its job, a session job or blue/green deployment for a cluster, and a cluster for its pods.
 pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
     let Inquiry { reader, target, .. } = *inquiry;
     let mut chain = vec![(target.clone(), inquiry.fetch::<holds::Object>().await?)];
@@ -43,6 +44,15 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<Explanation> {
                 break;
             }
             Seen::Unknown => break,
+        }
+    }
+    if let Some((_, parent)) = chain.first().filter(|_| target.kind() == BLUE_GREEN.name) {
+        // Between two steps of a transition, the new color does not exist, and the old one is the one to look at.
+        if let Some(other) = facts.missing.as_ref().and_then(|_| parent.outgoing(target)) {
+            facts.missing = None;
+            if let Seen::Found(object) = reader.get_as(&other.resource, &other.key).await {
+                chain.push((other, object));
+            }
         }
     }
     if let Some((cluster, object)) = chain.last().filter(|it| it.0.kind() == DEPLOYMENT.name) {

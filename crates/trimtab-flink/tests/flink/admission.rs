@@ -48,6 +48,7 @@ async fn admission_and_the_offline_check_name_the_same_field() {
             "spec.taskManager.resources.requests.cpu",
         ),
         (json!({"podTemplate": {"spec": {"containers": "all"}}}), "spec.podTemplate"),
+        (json!({"podTemplate": {"spec": {"containers": [{"name": "main"}]}}}), "spec.podTemplate"),
         (json!({"job": {"parallelism": 0}}), "spec.job.parallelism"),
         (json!({"job": {"args": ["a", "b#c"]}}), "spec.job.args[1]"),
         (conf(json!({"state.checkpoints.dir": null})), "spec.job.upgradeMode"),
@@ -78,6 +79,9 @@ async fn admission_and_the_offline_check_name_the_same_field() {
             .unwrap_err();
         let refusal = user.try_create(APP, json!({"spec": spec})).await.unwrap_err();
         assert!(invalid.field == field && refusal.contains(&invalid.to_string()), "{invalid}\n{refusal}");
+        let pair = json!({"spec": {"template": {"spec": spec}}});
+        let refusal = user.try_create("FlinkBlueGreenDeployment/app", pair).await.unwrap_err();
+        assert!(refusal.contains(&format!("spec.template.{invalid}")), "{invalid}\n{refusal}");
     }
 
     user.create(APP, json!({"spec": application("savepoint")})).await;

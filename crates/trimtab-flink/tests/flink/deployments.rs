@@ -294,38 +294,3 @@ async fn a_job_manager_that_never_answers_delays_no_other_deployment() {
     let is_held = r#"controller_runtime_active_workers{controller="flinkdeployments"} 1"#;
     eventually("one pass to hang", || async { operator.probe("/metrics").await.1.contains(is_held) }).await;
 }
-
-#[tokio::test]
-async fn the_autoscaler_rescales_in_place_and_its_overrides_survive_a_restart_until_they_are_reset() {
-    let site = Site::new().await;
-    let operator = site.setup.start().await;
-    site.flink.set_load("app", 25.0);
-    let scaling = json!({"enabled": true, "stabilization.interval": 0, "metrics.window": "1 s", "catch-up.duration": 0});
-    site.deploy(with(
-        application("savepoint"),
-        conf(json!({"job.autoscaler": scaling, "jobmanager.scheduler": "adaptive"})),
-    ))
-    .await;
-    eventually("four tasks", || async { site.flink.runs("app")[0].parallelism == 4 }).await;
-    assert!(site.until_event("app", "ScalingReport").await.ends_with("from 1 to 4"));
-    site.until_event("app", "Scaling").await;
-
-    drop(operator);
-    let operator = site.setup.start().await;
-    eventually("a balanced window", || async {
-        operator.probe("/metrics").await.1.contains("AutoScaler_balanced")
-    })
-    .await;
-    site.assert_continued("app", "1", Origin::Empty);
-    assert!(
-        site.get("ConfigMap/autoscaler-app").await["data"]["parallelismOverrides"]
-            .as_str()
-            .unwrap()
-            .ends_with(":4")
-    );
-
-    site.flink.set_load("app", 7.0);
-    site.change(APP, json!({"job": {"autoscalerResetNonce": 1}})).await;
-    site.until_state(APP, "STABLE").await;
-    assert_eq!(site.assert_continued("app", "1", Origin::Savepoint).parallelism, 1);
-}

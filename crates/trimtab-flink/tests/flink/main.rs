@@ -3,9 +3,12 @@
 #![cfg(test)]
 
 mod admission;
+mod autoscaler;
+mod blue_green;
 mod crashes;
 mod credentials;
 mod deployments;
+mod files;
 mod process;
 mod sessions;
 mod site;

@@ -1,4 +1,4 @@
-// Flink's deployments and session jobs.
+// Flink's deployments, blue/green deployments and session jobs.
 
 import { h } from "../dom.js";
 import { capitalized, span } from "../format.js";
@@ -21,6 +21,12 @@ const TONES = {
   STABLE: "good",
   RUNNING: "good",
   READY: "good",
+  ACTIVE_BLUE: "good",
+  ACTIVE_GREEN: "good",
+  SAVEPOINTING_BLUE: "info",
+  SAVEPOINTING_GREEN: "info",
+  TRANSITIONING_TO_BLUE: "info",
+  TRANSITIONING_TO_GREEN: "info",
   DEPLOYED: "info",
   DEPLOYING: "info",
   UPGRADING: "info",
@@ -37,10 +43,14 @@ const state = (word) => (word === null ? muted("–") : badge(capitalized(word),
 
 /** @param {Job} job */
 function role({ kind, cluster, isSession, version, upgradeMode }) {
-  const what =
-    kind === "FlinkSessionJob" ? `Job on ${cluster ?? "a session"}` : isSession ? "Session cluster" : "Application";
+  /** @type {Record<string, string>} */
+  const roles = {
+    FlinkSessionJob: `Job on ${cluster ?? "a session"}`,
+    FlinkBlueGreenDeployment: "Blue/green pair",
+    FlinkDeployment: isSession ? "Session cluster" : "Application",
+  };
   const details = [version?.replace(/^v(\d+)_/, "Flink $1."), upgradeMode];
-  return [what, below(details.filter(Boolean).join(", "))];
+  return [roles[kind] ?? kind, below(details.filter(Boolean).join(", "))];
 }
 
 /**

@@ -43,7 +43,7 @@ pub struct Submission {
 /// What a job's code does, which tests choose by keys of its configuration.
 #[derive(Clone, Debug)]
 pub struct Code {
-    hangs: bool,
+    pub hangs: bool,
     pub takes_checkpoints: bool,
     pub deletes_on_cancellation: bool,
     /// What its main method throws.

@@ -13,8 +13,11 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::{ResourceExt, api::Patch};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Pod},
+};
+use kube::{Resource, ResourceExt, api::Patch};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
@@ -73,7 +76,8 @@ impl StandIn {
         Self { server, shared, _pods: AbortOnDropHandle::new(follow) }
     }
 
-    /// Every start so far of the job with this name, oldest first.
+    /// Every start so far of the job with this name, oldest first. One whose TaskManagers are held back processes
+    /// nothing, and has " standby" after its name.
     pub fn runs(&self, name: &str) -> Vec<Run> {
         self.shared.flink.lock().runs.iter().filter(|run| run.name == name).cloned().collect()
     }
@@ -170,6 +174,29 @@ impl Shared {
         .await;
     }
 
+    /// Creates a native cluster's TaskManager if its template would keep it from starting, and says whether it would.
+    async fn create_held_task_manager(&self, cluster: &Key) -> bool {
+        let map = self.map(cluster, &format!("pod-template-{}", cluster.name())).await;
+        let text = map.and_then(|it| it.data?.into_values().next()).unwrap_or_default();
+        let mut pod: Value = serde_json::from_str(&text).unwrap_or_default();
+        let Some(holder) = pod.pointer("/spec/initContainers/0").filter(|it| it["command"][0] == "sleep")
+        else {
+            return false;
+        };
+        pod["spec"]["containers"][0]["image"] = holder["image"].clone();
+        let Some(manager) = self.cluster.select::<Deployment>().get(cluster).await.unwrap() else {
+            return true;
+        };
+        pod["metadata"] = json!({
+            "generateName": format!("{}-taskmanager-", cluster.name()),
+            "namespace": cluster.namespace(),
+            "labels": {"type": "flink-native-kubernetes", "app": cluster.name(), "component": "taskmanager"},
+            "ownerReferences": [manager.controller_owner_ref(&())],
+        });
+        self.cluster.writer_without_lease().of::<Pod>().create(&pod).await.unwrap();
+        true
+    }
+
     async fn boot(self, cluster: Key, pod: String) {
         let conf = loop {
             match self.map(&cluster, &format!("flink-config-{}", cluster.name())).await {
@@ -188,6 +215,12 @@ impl Shared {
             in_ha_data: None,
             code: Code::new(get),
         });
+        if let Some(job) = &mut job
+            && get("kubernetes.pod-template-file.taskmanager").is_some()
+            && self.create_held_task_manager(&cluster).await
+        {
+            (job.code.hangs, job.name) = (true, format!("{} standby", job.name));
+        }
         if let Some(job) = job.as_mut().filter(|_| has_ha) {
             let data = async |middle: &str| {
                 self.map(&cluster, &format!("{}-{middle}-config-map", cluster.name()))

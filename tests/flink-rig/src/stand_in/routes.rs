@@ -92,7 +92,11 @@ impl Call<'_> {
             ("GET", ["taskmanagers"]) => {
                 json!({"taskmanagers": self.runs().filter(|it| !it.1.has_ended()).map(|it| task_manager(it.1)).collect::<Vec<_>>()})
             }
-            ("GET", ["taskmanagers", "metrics"]) => json!([]),
+            ("GET", ["taskmanagers", "metrics"]) => {
+                let used =
+                    [("JVM.Memory.Heap", 50), ("JVM.Memory.Metaspace", 60), ("Flink.Memory.Managed", 0)];
+                json!(used.map(|(pool, mib)| json!({"id": format!("Status.{pool}.Used"), "max": mib << 20})))
+            }
             ("GET", ["jobs", "overview"]) => {
                 self.manager().polls += 1;
                 json!({"jobs": self.runs().map(|it| summary(it.1)).collect::<Vec<_>>()})

@@ -37,28 +37,45 @@ pub fn between(old: &Spec, new: &Spec) -> Diff {
     let changed = before.keys().filter(|field| before.get(*field) != after.get(*field));
     let mut diff = Diff { change: Change::None, fields: Vec::new() };
     for field in changed.chain(added) {
-        let change = match (field.strip_prefix(CONF), new.mode()) {
-            (Some(key), _) if config::is_operator_key(key) || key == options::DEFAULT_PARALLELISM.key => {
-                Change::Quiet
-            }
-            (Some(key), Mode::Native) if key == options::OVERRIDES.key => Change::Scale,
-            (None, _)
-                if QUIET.contains(&field.as_str())
-                    || field.ends_with("Nonce") && !after.contains_key(field) =>
-            {
-                Change::Quiet
-            }
-            (None, Mode::Standalone)
-                if field == "spec.job.parallelism" || field == "spec.taskManager.replicas" =>
-            {
-                Change::Scale
-            }
-            _ => Change::Upgrade,
-        };
+        let is_unset_nonce =
+            field.ends_with("Nonce") && !field.starts_with(CONF) && !after.contains_key(field);
+        let change = if is_unset_nonce { Change::Quiet } else { change_of(field, new.mode()) };
         diff.change = diff.change.max(change);
         diff.fields.extend((change > Change::Quiet).then(|| field.clone()));
     }
     diff
+}
+
+fn change_of(field: &str, mode: Mode) -> Change {
+    match (field.strip_prefix(CONF), mode) {
+        (Some(key), _) if config::is_operator_key(key) || key == options::DEFAULT_PARALLELISM.key => {
+            Change::Quiet
+        }
+        (Some(key), Mode::Native) if key == options::OVERRIDES.key => Change::Scale,
+        (None, _) if QUIET.contains(&field) => Change::Quiet,
+        (None, Mode::Standalone)
+            if field == "spec.job.parallelism" || field == "spec.taskManager.replicas" =>
+        {
+            Change::Scale
+        }
+        _ => Change::Upgrade,
+    }
+}
+
+/// Whether two specs of a user's ask for the same.
+pub fn is_same(a: &Spec, b: &Spec) -> bool {
+    let rest = |spec: &Spec| {
+        let nonces = spec.of_job(|job| Some((job.savepoint_trigger_nonce, job.checkpoint_trigger_nonce)));
+        (spec.is_suspended(), spec.upgrade_mode(), nonces)
+    };
+    rest(a) == rest(b) && leaves(a) == leaves(b)
+}
+
+/// A digest of the fields whose change would restart or rescale the job.
+pub fn digest(spec: &Spec) -> String {
+    let mut leaves = leaves(spec);
+    leaves.retain(|field, _| change_of(field, spec.mode()) > Change::Quiet);
+    config::digest(&json!(leaves).to_string())
 }
 
 /// Every value that means something, by its path.

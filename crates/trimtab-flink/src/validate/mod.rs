@@ -1,13 +1,17 @@
 //! Spec validation, shared by the reconciler, the webhook and `trimtab check`.
 
+mod pods;
+
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::PodTemplateSpec;
-use serde::Deserialize;
 use serde_json::Value;
 
+use self::pods::pod_template;
 use crate::{
-    api::{Job, Kind, Mode, Snapshot, Spec, Strings, UpgradeMode, Version, Workload},
+    api::{
+        BlueGreen, Color, Job, Kind, Mode, STANDBY, Snapshot, Spec, Strings, UpgradeMode, Version, Workload,
+        is_redeploy,
+    },
     config::{
         self, Conf,
         effective::{Effective, Start, amount, measure},
@@ -17,7 +21,11 @@ use crate::{
         schedule::Period,
         values::Bytes,
     },
-    objects::{LOG_FILES, template},
+    objects::{
+        LOG_FILES,
+        shipped::{HADOOP_FOLDER, KERBEROS_MOUNT, KEYTAB, KRB5, TEMPLATE_FILE},
+        template,
+    },
 };
 
 const MAX_NAME: usize = 45;
@@ -26,9 +34,6 @@ const MAX_KEYS: usize = 2000;
 const MAX_PARALLELISM: i64 = 1 << 15;
 const FORBIDDEN: [&str; 3] =
     ["kubernetes.namespace", "kubernetes.cluster-id", "high-availability.cluster-id"];
-/// These read files of the process that deploys, which for the Java operator is its own disk.
-const LOCAL_FILES: [&str; 3] =
-    ["kubernetes.pod-template-file", "security.kerberos.krb5-conf.path", "env.hadoop.conf.dir"];
 
 /// A field that is invalid or deserves a warning, and why.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -44,6 +49,11 @@ pub struct FieldError {
 impl FieldError {
     pub(crate) fn new(field: impl Into<String>, cause: impl Into<String>) -> Self {
         Self { field: field.into(), cause: cause.into() }
+    }
+
+    /// The same, where the spec is a blue/green deployment's template.
+    pub(crate) fn in_template(self) -> Self {
+        Self { field: format!("spec.template.{}", self.field), ..self }
     }
 }
 
@@ -85,6 +95,7 @@ pub fn workload(object: &Workload, conf: Option<&Effective>, before: Option<&Spe
         require(spec.job.is_some(), "spec.job", "is missing")?;
     } else if let Some(conf) = conf {
         cluster(object, conf)?;
+        local_files(&own, conf)?;
     }
     if let Some(job) = &spec.job {
         if spec.task_manager.as_ref().is_none_or(|it| it.replicas.is_none()) {
@@ -95,18 +106,25 @@ pub fn workload(object: &Workload, conf: Option<&Effective>, before: Option<&Spe
     before.map_or(Ok(()), |before| change(before, spec))
 }
 
-fn cluster(object: &Workload, conf: &Effective) -> Checked {
-    let (spec, name) = (&object.spec, object.name());
+fn is_set(text: Option<&String>) -> bool {
+    text.is_some_and(|it| !it.is_empty())
+}
+
+fn name(name: &str, longest: usize) -> Checked {
     let is_label = trimtab::names::is_dns_label(name) && name.starts_with(|c: char| c.is_ascii_lowercase());
     let rule =
-        format!("must be a lower-case DNS label that starts with a letter, of at most {MAX_NAME} characters");
-    require(is_label && name.len() <= MAX_NAME, "metadata.name", rule)?;
+        format!("must be a lower-case DNS label that starts with a letter, of at most {longest} characters");
+    require(is_label && name.len() <= longest, "metadata.name", rule)
+}
+
+fn cluster(object: &Workload, conf: &Effective) -> Checked {
+    let spec = &object.spec;
+    name(object.name(), MAX_NAME)?;
     require(spec.flink_version.is_some(), "spec.flinkVersion", "is missing")?;
     let oldest = Version::OLDEST_SUPPORTED;
     require(conf.version >= oldest, "spec.flinkVersion", format!("must be {oldest} or later"))?;
-    let is_set = |text: &Option<String>| text.as_ref().is_some_and(|it| !it.is_empty());
-    require(is_set(&spec.service_account), "spec.serviceAccount", "is missing")?;
-    let has_template = spec.ingress.as_ref().is_none_or(|it| is_set(&it.template));
+    require(is_set(spec.service_account.as_ref()), "spec.serviceAccount", "is missing")?;
+    let has_template = spec.ingress.as_ref().is_none_or(|it| is_set(it.template.as_ref()));
     require(has_template, "spec.ingress.template", "is missing")?;
     for file in spec.log_configuration.iter().flat_map(Strings::keys) {
         let cause = format!("is neither {}", LOG_FILES.join(" nor "));
@@ -122,31 +140,8 @@ fn cluster(object: &Workload, conf: &Effective) -> Checked {
     require(has_ha || !conf.get(options::ROLLBACK), key(options::ROLLBACK.key), "needs high availability")?;
     let recovers = conf.get(options::RECOVERY) || !conf.get(options::HEALTH_CHECK);
     require(recovers, key(options::HEALTH_CHECK.key), format!("needs {}", options::RECOVERY.key))?;
-    local_files(conf)?;
+    pods::merged(spec, conf)?;
     file_text(spec, conf)
-}
-
-fn pod_template(field: &str, pod: &Value) -> Checked {
-    // Kubernetes takes a number for a quantity, and the Rust types only a string.
-    fn spell_quantities(value: &mut Value, within: bool) {
-        match value {
-            Value::Number(number) if within => *value = number.to_string().into(),
-            Value::Array(items) => items.iter_mut().for_each(|item| spell_quantities(item, false)),
-            Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| {
-                spell_quantities(
-                    field,
-                    within || ["requests", "limits", "overhead", "sizeLimit", "divisor"].contains(&&**name),
-                );
-            }),
-            _ => {}
-        }
-    }
-    let mut pod = pod.clone();
-    spell_quantities(&mut pod, false);
-    // The error quotes the value, which may be a credential.
-    let error = Option::<PodTemplateSpec>::deserialize(&pod).err().map(|it| it.to_string());
-    let expected = error.as_ref().map(|it| it.rsplit_once("expected ").map_or("another type", |it| it.1));
-    reject(field, expected.map(|it| format!("is not a pod: one field must be {it}")))
 }
 
 fn role(spec: &Spec, process: Process, conf: &Effective) -> Checked {
@@ -189,21 +184,31 @@ fn role(spec: &Spec, process: Process, conf: &Effective) -> Checked {
             || conf.parsed::<Vec<Strings>>(&name).is_some() && name.ends_with("tolerations");
         require(parses || conf.text(&name).is_none(), key(&name), "must be pairs such as a:1,b:2")?;
     }
-    pod_template(&field("podTemplate"), &template::of(spec, process, conf))
+    pod_template(&field("podTemplate"), &template::of(spec, process, conf, &Value::Null))
 }
 
-fn local_files(conf: &Effective) -> Checked {
-    let remedy = "needs a file on the operator's disk; mount it with a pod template";
-    let (keytab, mount) = ("security.kerberos.login.keytab", "kubernetes.decorator.kerberos-mount.enabled");
-    let mounts_kerberos = !conf.is_set_to(mount, "false");
-    let ships_keytab = mounts_kerberos && conf.text(keytab).is_some();
-    require(!ships_keytab, key(keytab), format!("{remedy}, and set {mount} to false"))?;
+/// A resource must not name a file on the operator's disk, since its author would get the content.
+fn local_files(own: &Conf, conf: &Effective) -> Checked {
+    let remedy = "names a file on the operator's disk, which only the operator's own configuration may; \
+        mount it with a pod template";
+    if !conf.is_set_to(KERBEROS_MOUNT, "false") {
+        for name in [KEYTAB, KRB5] {
+            require(
+                own.text(name).is_none(),
+                key(name),
+                format!("{remedy}, and set {KERBEROS_MOUNT} to false"),
+            )?;
+        }
+    }
+    for (name, _) in own.iter() {
+        require(!name.starts_with(TEMPLATE_FILE) && name != HADOOP_FOLDER, key(name), remedy)?;
+    }
     let uploads = "kubernetes.artifacts.local-upload-enabled";
-    require(!conf.is_set_to(uploads, "true"), key(uploads), remedy)?;
-    let is_shipped = |name: &str| mounts_kerberos || !name.starts_with("security.");
-    conf.iter().try_for_each(|(name, _)| {
-        require(!(LOCAL_FILES.iter().any(|it| name.starts_with(it)) && is_shipped(name)), key(name), remedy)
-    })
+    require(
+        !conf.is_set_to(uploads, "true"),
+        key(uploads),
+        "needs Flink's file systems; put the jar in the image",
+    )
 }
 
 /// Whatever would not reach Flink as it was written is refused.
@@ -239,9 +244,12 @@ fn file_text(spec: &Spec, conf: &Effective) -> Checked {
     Ok(())
 }
 
+fn needs(folder: &str) -> String {
+    format!("needs {} in the configuration", config::preferred(folder))
+}
+
 fn state(job: &Job, conf: &Effective) -> Checked {
     let mode = job.upgrade_mode.unwrap_or_default();
-    let needs = |folder: &str| format!("needs {} in the configuration", config::preferred(folder));
     let can_checkpoint = mode == UpgradeMode::Stateless || conf.text(CHECKPOINT_DIR).is_some();
     require(can_checkpoint, "spec.job.upgradeMode", needs(CHECKPOINT_DIR))?;
     let is_periodic =
@@ -266,7 +274,7 @@ fn autoscaler(conf: &Effective) -> Checked {
     let check = |name: &str, holds: bool, cause: &str| require(holds, key(name), cause);
     let target = conf.get(options::TARGET_UTILIZATION);
     check(options::TARGET_UTILIZATION.key, target > 0.0 && target <= 1.0, "must be above 0 and at most 1")?;
-    for ratio in [options::SCALE_DOWN_FACTOR, options::UTILIZATION_BOUNDARY] {
+    for ratio in [options::SCALE_DOWN_FACTOR, options::UTILIZATION_BOUNDARY, options::SCALABILITY_MIN] {
         check(ratio.key, conf.get(ratio) <= 1.0, "must be from 0 to 1")?;
     }
     let (min, max) = (options::MIN_UTILIZATION, options::MAX_UTILIZATION);
@@ -285,13 +293,38 @@ fn change(before: &Spec, spec: &Spec) -> Checked {
     require(before.job.is_some() == spec.job.is_some(), "spec.job", "cannot be added or removed")?;
     require(before.mode() == spec.mode(), "spec.mode", "cannot be changed")?;
     require(before.deployment_name == spec.deployment_name, "spec.deploymentName", "cannot be changed")?;
-    let redeploys = crate::api::is_redeploy(before, spec);
-    let has_path = spec.initial_path().is_some();
-    require(!redeploys || has_path, "spec.job.savepointRedeployNonce", "needs initialSavepointPath")?;
+    redeployment(before, spec)?;
     let in_ha_data = before.is_suspended() && before.upgrade_mode() == UpgradeMode::LastState;
-    let keeps_it = in_ha_data && spec.upgrade_mode() != UpgradeMode::Stateless && !redeploys;
+    let keeps_it = in_ha_data && spec.upgrade_mode() != UpgradeMode::Stateless && !is_redeploy(before, spec);
     let is_readable = !keeps_it || before.flink_version == spec.flink_version;
     require(is_readable, "spec.flinkVersion", "cannot be changed while suspended with last-state")
+}
+
+fn redeployment(before: &Spec, spec: &Spec) -> Checked {
+    let has_path = !is_redeploy(before, spec) || spec.initial_path().is_some();
+    require(has_path, "spec.job.savepointRedeployNonce", "needs initialSavepointPath")
+}
+
+/// `child` is its template as a FlinkDeployment, and `conf` the configuration of that.
+pub fn blue_green(object: &BlueGreen, child: &Workload, conf: &Effective) -> Checked {
+    name(object.name(), MAX_NAME - Color::Green.child_of("").len())?;
+    let own: Conf = object.spec.configuration.clone().into_iter().flatten().collect();
+    reject("spec.configuration", own.excess(MAX_KEYS))?;
+    if let Some((name, cause)) = options::first_malformed(&own) {
+        return Err(FieldError::new(format!("spec.configuration.{name}"), cause));
+    }
+    let has_template = object.spec.ingress.as_ref().is_none_or(|it| is_set(it.template.as_ref()));
+    require(has_template, "spec.ingress.template", "is missing")?;
+    let (spec, before) = (&child.spec, object.status.recorded());
+    let template = || {
+        require(spec.job.is_some(), "spec.job", "is missing")?;
+        require(!spec.is_standby(), key(STANDBY), "is set by the operator")?;
+        workload(child, Some(conf), None)?;
+        let can_save = !conf.keeps_state(spec) || conf.text(SAVEPOINT_DIR).is_some();
+        require(can_save, "spec.job.upgradeMode", needs(SAVEPOINT_DIR))?;
+        before.map_or(Ok(()), |before| redeployment(&before, spec))
+    };
+    template().map_err(FieldError::in_template)
 }
 
 /// The cluster that a session job names must have no job of its own.
