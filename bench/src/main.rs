@@ -49,8 +49,8 @@ struct Options {
     /// The folder that `cargo xtask java-operator` prints, for the scenario `flink`.
     #[arg(long, value_name = "DIR")]
     java_operator: Option<PathBuf>,
-    /// The Java operator's heap. The default is the smallest on which it runs 500 applications.
-    #[arg(long, default_value_t = 128, value_name = "MIB", value_parser = count(16, 65_536))]
+    /// The Java operator's smallest heap. The default is the least, in steps of 8, on which it runs 500 applications.
+    #[arg(long, default_value_t = 88, value_name = "MIB", value_parser = count(16, 65_536))]
     java_heap: usize,
     /// The folder that `cargo xtask peers` prints, for the scenarios `gangs` and `claims`.
     #[arg(long, value_name = "DIR")]

@@ -50,7 +50,11 @@ async fn the_count_goes_to_green_and_back_and_a_green_that_is_given_up_leaves_no
     let grace =
         |time: Value| json!({"configuration": {"kubernetes.operator.bluegreen.abort.grace-period": time}});
     let nowhere = json!({"taskManager": {"podTemplate": {"spec": {"nodeSelector": {"disk": "none"}}}}});
-    job.is_held("did not become ready", job.change(with(template(nowhere), grace("40 s".into())))).await;
+    job.is_held(
+        "taskmanager-1-1: it is not scheduled",
+        job.change(with(template(nowhere), grace("40 s".into()))),
+    )
+    .await;
     let wrong = template(
         json!({"taskManager": {"podTemplate": null}, "job": {"entryClass": "Lagging", "args": ["1", "1"]}}),
     );

@@ -18,13 +18,11 @@ use crate::{
     scenario::binary::wait,
 };
 
-/// The serial collector needs the least memory, and is what the JVM chooses in a small container.
-pub const OPERATOR: Entrant = Entrant {
-    name: "Java operator",
-    program: "run",
-    arguments: &["-XX:+UseSerialGC", "-XX:+ExitOnOutOfMemoryError"],
-    environment: &[],
-};
+/// With the heap of `--java-heap`, which takes the least memory.
+pub const SMALL: Entrant =
+    Entrant { name: "Java operator, smallest heap", program: "run", arguments: &[], environment: &[] };
+/// With room to spare, which takes the least CPU.
+pub const ROOMY: Entrant = Entrant { name: "Java operator, 512 MiB heap", arguments: &["-Xmx512m"], ..SMALL };
 /// The user of the server's kubeconfig.
 pub const ACCOUNT: &str = "system:serviceaccount:default:bench";
 
@@ -32,7 +30,7 @@ pub fn folder(options: &Options) -> Result<&Path> {
     let folder = options.java_operator.as_deref();
     let folder =
         folder.context("pass --java-operator \"$(cargo xtask java-operator)\", or --only Trimtab")?;
-    ensure!(folder.join(OPERATOR.program).is_file(), "--java-operator: {} has no `run`", folder.display());
+    ensure!(folder.join(SMALL.program).is_file(), "--java-operator: {} has no `run`", folder.display());
     Ok(folder)
 }
 
@@ -54,8 +52,11 @@ impl Stage<'_> {
         fs::write(own.join("hosts"), hosts)?;
 
         let mut command = Command::new(installed.join(entrant.program));
-        command.args(entrant.arguments).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        command.arg(format!("-Xmx{}m", self.bench.options.java_heap));
+        // The serial collector needs the least memory, and is what the JVM chooses in a small container.
+        command.args(["-XX:+UseSerialGC", "-XX:+ExitOnOutOfMemoryError"]);
+        // The last of two sizes counts.
+        command.arg(format!("-Xmx{}m", self.bench.options.java_heap)).args(entrant.arguments);
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         command.arg(format!("-Djdk.net.hosts.file={}", own.join("hosts").display()));
         // It leaves a file there for each deployment.
         command.arg(format!("-Djava.io.tmpdir={}", own.display()));

@@ -61,7 +61,7 @@ struct Figures {
 }
 
 pub async fn flink(options: &Options, programs: &Programs) -> Result<String> {
-    let mut entrants = vec![java::OPERATOR, TRIMTAB];
+    let mut entrants = vec![java::SMALL, java::ROOMY, TRIMTAB];
     entrants.retain(|it| options.only.iter().all(|part| it.name.contains(part)));
     if entrants.iter().any(|it| it.name != TRIMTAB.name) {
         java::folder(options)?;

@@ -4,7 +4,7 @@ use kube::core::ObjectMeta;
 
 use crate::api::{
     API_VERSION, BlueGreen, COLOR, Color, Desired, HANDING_OVER, JobState, Kind, LAST_STATE, Lifecycle,
-    Problem, STANDBY, Spec, UpgradeMode, Workload, json_name,
+    Problem, Reason, STANDBY, Spec, UpgradeMode, Workload, json_name,
 };
 
 /// The FlinkDeployment of this color that runs `template` from `path`.
@@ -110,6 +110,13 @@ impl Workload {
             && recorded.upgrade_mode() == UpgradeMode::Savepoint
             && self.status.job_is_terminal();
         self.status.restore_path().filter(|path| has_ended && *path != LAST_STATE)
+    }
+
+    /// Whether its job has failed for good. With HA, one that cannot be restored is not listed at all.
+    pub(super) fn has_failed(&self) -> bool {
+        let is_lost =
+            self.status.error.as_deref().is_some_and(|it| Problem::parse(it).0 == Some(Reason::Missing));
+        self.is_current() && (self.status.job_is(JobState::Failed) || is_lost)
     }
 
     /// The message of its error.

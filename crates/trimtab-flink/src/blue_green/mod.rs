@@ -40,6 +40,8 @@ pub struct Observed {
     pub savepoint: Option<Operation>,
     /// What Flink says of the incoming job, which its FlinkDeployment may not show yet.
     pub incoming: Incoming,
+    /// Why the incoming cluster's pods do not run, as they tell it.
+    pub obstacle: Option<String>,
     /// Why the last command failed. It is not repeated in this reconcile.
     pub failure: Option<String>,
 }

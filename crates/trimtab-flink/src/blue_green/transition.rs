@@ -190,7 +190,7 @@ impl Planner<'_> {
             None if has_run => self.finish(color, new),
             None => {
                 self.enter(Stage::Initializing, JobState::Failing);
-                let why = format!("{} is suspended, since {}", new.name(), not_ready(new));
+                let why = format!("{} is suspended, since {}", new.name(), self.not_ready(new));
                 self.fail(&Problem::new(Reason::TransitionAborted, why));
                 Next::Again
             }
@@ -233,10 +233,12 @@ impl Planner<'_> {
     }
 
     fn give_up_or_poll(&mut self, color: Color, new: &Workload) -> Next {
-        let has_failed = new.is_current()
-            && new.status.job_is(JobState::Failed)
-            && !self.conf.get(options::RESTART_FAILED);
-        if has_failed || self.is_late(Some(new)) { self.give_up(color, &not_ready(new)) } else { self.poll() }
+        let has_failed = new.has_failed() && !self.conf.get(options::RESTART_FAILED);
+        if has_failed || self.is_late(Some(new)) {
+            self.give_up(color, &self.not_ready(new))
+        } else {
+            self.poll()
+        }
     }
 
     fn give_up(&mut self, color: Color, cause: &str) -> Next {
@@ -249,13 +251,11 @@ impl Planner<'_> {
         self.fail(&Problem::new(Reason::TransitionAborted, why));
         Next::Again
     }
-}
 
-fn not_ready(new: &Workload) -> String {
-    let what = if new.status.job_is(JobState::Failed) {
-        "its job failed".to_owned()
-    } else {
-        format!("it did not become ready within {}", options::ABORT_GRACE.key)
-    };
-    new.error().map_or(what.clone(), |error| format!("{what}: {error}"))
+    /// It is about to be deleted, so this is all that its user will learn.
+    fn not_ready(&self, new: &Workload) -> String {
+        let late = || format!("it did not become ready within {}", options::ABORT_GRACE.key);
+        let what = if new.has_failed() { "its job failed".into() } else { late() };
+        new.error().or(self.seen.obstacle.clone()).map_or(what.clone(), |cause| format!("{what}: {cause}"))
+    }
 }

@@ -103,7 +103,7 @@ impl Operator {
         }
         if let Some(color) = object.status.stage().incoming() {
             match [color, color.other()].map(|it| seen.children[it as usize].as_ref()) {
-                [Some(new), _] => seen.incoming = self.observe_incoming(new).await?,
+                [Some(new), _] => (seen.incoming, seen.obstacle) = self.observe_incoming(new).await?,
                 [None, Some(old)] => seen.savepoint = self.savepoint(old, object.status.trigger_id()).await,
                 [None, None] => {}
             }
@@ -121,27 +121,37 @@ impl Operator {
         })
     }
 
-    async fn observe_incoming(&self, new: &Workload) -> trimtab::Result<Incoming> {
-        let manager = self.rollouts.get(&new.key()).await?.map(|it| it.with(&[]));
-        let is_up = manager.is_some_and(|it| it.is_up()) && !new.is_deleting() && !new.spec.is_suspended();
+    /// Returns how far it has come, and why its pods do not run.
+    async fn observe_incoming(&self, new: &Workload) -> trimtab::Result<(Incoming, Option<String>)> {
+        if new.is_deleting() || new.spec.is_suspended() {
+            return Ok((Incoming::Unknown, None));
+        }
+        let pods = self.list::<Pod, PodView>(new.namespace(), new.name()).await?;
+        let obstacle = pods.iter().find_map(PodView::obstacle);
+        let is_up = self.rollouts.get(&new.key()).await?.is_some_and(|it| it.with(&[]).is_up());
         let Some(rest) = self.rest(&self.conf_of(new)).ok().filter(|_| is_up) else {
-            return Ok(Incoming::Unknown);
+            return Ok((Incoming::Unknown, obstacle));
         };
         let jobs = rest.jobs().await.unwrap_or_default();
-        let Some(job) = own_job(new, &jobs) else { return Ok(Incoming::Unknown) };
-        Ok(match job.state() {
+        let Some(job) = own_job(new, &jobs) else { return Ok((Incoming::Unknown, obstacle)) };
+        let workers: Vec<_> = pods.iter().filter(|it| !it.metadata.is_manager()).collect();
+        let has_checkpointed =
+            async || rest.checkpoints(&job.id).await.is_ok_and(|it| it.latest.completed.is_some());
+        let incoming = match job.state() {
             JobState::Running => Incoming::Running,
-            JobState::Created if new.spec.is_standby() => {
-                let mut pods = self.list::<Pod, PodView>(new.namespace(), new.name()).await?;
-                pods.retain(|it| !it.metadata.is_manager());
-                let are_placed = !pods.is_empty() && pods.iter().all(|it| it.has_reached(STANDBY_CONTAINER));
-                if are_placed { Incoming::StandingBy } else { Incoming::Unknown }
+            _ if !new.spec.is_standby() && has_checkpointed().await => Incoming::HasCheckpointed,
+            JobState::Created if workers.is_empty() => {
+                return Ok((
+                    Incoming::Unknown,
+                    Some("it has no TaskManager pod, as when a quota is full".into()),
+                ));
             }
-            _ if rest.checkpoints(&job.id).await.is_ok_and(|it| it.latest.completed.is_some()) => {
-                Incoming::HasCheckpointed
+            JobState::Created if workers.iter().all(|it| it.has_reached(STANDBY_CONTAINER)) => {
+                Incoming::StandingBy
             }
             _ => Incoming::Unknown,
-        })
+        };
+        Ok((incoming, obstacle))
     }
 
     async fn execute(

@@ -168,6 +168,16 @@ impl PodView {
         })
     }
 
+    /// Why it is not scheduled, or does not start.
+    pub fn obstacle(&self) -> Option<String> {
+        let unscheduled =
+            self.status.conditions.iter().find(|it| it.kind == "PodScheduled" && it.status == "False");
+        let cause = unscheduled
+            .map(|it| format!("it is not scheduled: {}", it.message))
+            .or_else(|| self.problem())?;
+        Some(format!("pod {}: {cause}", self.metadata.name))
+    }
+
     /// Whether this init container has started, and so all before it have succeeded.
     pub fn has_reached(&self, container: &str) -> bool {
         let mut all = self.status.init_container_statuses.iter().filter(|it| it.name == container);
