@@ -60,8 +60,12 @@ async fn the_count_goes_to_green_and_back_and_a_green_that_is_given_up_leaves_no
     );
     job.is_held("its job failed", job.change(with(wrong, grace("10 min".into())))).await;
     site.until_colors(PAIR, "ACTIVE_BLUE", "FAILING").await;
-    moves_to(&job, "green", template(json!({"job": {"entryClass": "Counter", "args": ["--name", "app"]}})))
-        .await;
+    moves_to(
+        &job,
+        "green",
+        template(json!({"restartNonce": 3, "job": {"entryClass": "Counter", "args": ["--name", "app"]}})),
+    )
+    .await;
 }
 
 #[tokio::test]

@@ -7,9 +7,10 @@ use trimtab_fleet::config::manifests;
 
 use super::{Components, Rules, Verdict, file, rules, text};
 
-const GOOD: [&str; 7] = [
+const GOOD: [&str; 8] = [
     include_str!("../../../../examples/scheduler/queues.yaml"),
     include_str!("../../../../examples/flink/application.yaml"),
+    include_str!("../../../../examples/flink/blue-green.yaml"),
     "apiVersion: v1
 kind: ConfigMap
 metadata: {name: yunikorn-configs}

@@ -80,8 +80,9 @@ impl Planner<'_> {
         let Some(child) = self.kept(color) else { return self.replace_missing(color) };
         self.serving = Some(color);
         let is_changed = self.is_changed();
-        // What the Java operator gave up stays for inspection, until its name is needed.
-        let may_stay = self.child(color.other()).is_some_and(Workload::is_abandoned);
+        // One that was given up and can process nothing stays until its name is needed, so that its log can be read.
+        let is_inert = |it: &Workload| it.is_abandoned() || it.spec.is_standby() && it.has_failed();
+        let may_stay = self.child(color.other()).is_some_and(is_inert);
         if (!may_stay || is_changed || child.is_handing_over())
             && let Some(next) = self.remove(color.other())
         {

@@ -252,7 +252,7 @@ impl Planner<'_> {
         Next::Again
     }
 
-    /// It is about to be deleted, so this is all that its user will learn.
+    /// It may be about to be deleted, so this is all that its user will learn.
     fn not_ready(&self, new: &Workload) -> String {
         let late = || format!("it did not become ready within {}", options::ABORT_GRACE.key);
         let what = if new.has_failed() { "its job failed".into() } else { late() };

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// On the Ingress: a digest of what was last applied, so that nothing is written at rest.
-const APPLIED: &str = "trimtab.dev/applied";
+const APPLIED: &str = "trimtab.dev/ingress-digest";
 
 impl Operator {
     pub(super) async fn reconcile_blue_green(&self, key: &Key, context: &Context) -> Result<Action, Failure> {

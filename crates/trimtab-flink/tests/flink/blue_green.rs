@@ -111,6 +111,11 @@ async fn a_green_that_does_not_come_up_is_given_up_and_the_next_try_starts_from_
     // Its main method throws, which needs no waiting.
     site.change(PAIR, template(conf(json!({"pipeline.max-parallelism": "many"})))).await;
     site.until_error(PAIR, "app-green is given up and app-blue stays active, since its job failed").await;
+    assert_eq!(
+        site.get(GREEN).await["metadata"]["deletionTimestamp"],
+        Value::Null,
+        "its log can still be read"
+    );
     let unplaceable = json!({"taskManager": {"podTemplate": {"spec": {"schedulerName": "none"}}}});
     let change = template(with(conf(json!({"pipeline.max-parallelism": null})), unplaceable));
     site.change(PAIR, with(change, keys(&[("abort.grace-period", "3 s")]))).await;

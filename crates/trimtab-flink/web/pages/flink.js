@@ -41,6 +41,9 @@ const TONES = {
 /** @param {string | null} word */
 const state = (word) => (word === null ? muted("–") : badge(capitalized(word), TONES[word]));
 
+/** @param {string} name An error's type, which may wrap between its words. */
+const breakable = (name) => name.split(/(?=[A-Z])/).flatMap((word) => [word, h("wbr", {})]);
+
 /** @param {Job} job */
 function role({ kind, cluster, isSession, version, upgradeMode }) {
   /** @type {Record<string, string>} */
@@ -76,7 +79,7 @@ export function flink(table, { now }) {
       { title: "JobManager", cell: (it) => state(it.manager) },
       { title: "Parallelism", kind: "number", cell: (it) => it.parallelism ?? muted("–") },
       { title: "TaskManagers", kind: "number", cell: (it) => it.taskManagers ?? muted("–") },
-      { title: "Error", cell: (it) => it.error !== null && h("span.problem", {}, it.error) },
+      { title: "Error", cell: (it) => it.error !== null && h("span.problem", {}, ...breakable(it.error)) },
     ],
   };
   const advice = "An error's message can quote credentials, so only its type is shown. For the rest: ";

@@ -37,6 +37,7 @@ impl Next {
             Ok(()) => None,
             Err(failure) => Some(failure.pending().cloned().ok_or(failure)?),
         };
+        plan.add_witness();
         let Plan { wanted, status, problem, has_read_children, .. } = plan;
         let mut names = foldhash::HashSet::default();
         let twice = wanted.iter().find(|it| !names.insert((it.resource.name(), &it.key)));

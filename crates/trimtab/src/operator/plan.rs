@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::core::v1::ConfigMap;
 use ring::{
     digest::{SHA256, digest},
     rand::{SecureRandom, SystemRandom},
@@ -59,6 +60,8 @@ pub(super) struct Wanted {
     pub(super) key: Key,
     pub(super) intent: Value,
     pub(super) mode: Mode,
+    /// Whether it is from [`Plan::add_witness`], and not from the author.
+    pub(super) is_witness: bool,
 }
 
 impl Wanted {
@@ -239,6 +242,22 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// Only a child with an owner reference shows afterwards that a deletion was to orphan the children. So if the plan
+    /// has none as early as its first child without one, it begins with an empty ConfigMap.
+    pub(super) fn add_witness(&mut self) {
+        let Context { owner, operator, .. } = *self.context;
+        let first_step =
+            |is_owned| self.wanted.iter().find(|it| owner.can_own(&it.key) == is_owned).map(|it| it.step);
+        if first_step(false).is_some_and(|step| first_step(true).is_none_or(|owned| owned > step)) {
+            let hash = short_hash(format!("{}/{}", owner.reference.kind, owner.key.name()).as_bytes());
+            self.step = 0;
+            if let Some(witness) = self.apply::<ConfigMap>(&format!("{operator}-{hash}"), json!({})).wanted {
+                witness.is_witness = true;
+                self.wanted.rotate_right(1);
+            }
+        }
+    }
+
     fn key<K: Kind>(&self, name: &(impl Name + ?Sized)) -> Key {
         let home = self.context.owner.key.namespace().filter(|_| ResourceType::of::<K>().is_namespaced());
         name.key(home.unwrap_or_default())
@@ -264,6 +283,7 @@ impl<'a> Plan<'a> {
                     key,
                     intent,
                     mode,
+                    is_witness: false,
                 });
                 self.wanted.last_mut()
             }

@@ -9,6 +9,7 @@ use trimtab_wire::Object;
 
 use super::{
     Next, OwnEvents, Planner, References,
+    marks::Tie,
     next::TERMINATING,
     observed::Family,
     plan::{self, Mode, Wanted},
@@ -22,6 +23,8 @@ use crate::{
 
 /// The longest wait for the event of a child that has turned out to be ready.
 const EVENT_WAIT: Duration = Duration::from_secs(5);
+const NO_WITNESS: &str = "the plan's first children are all outside the owner's namespace, so an orphaning deletion \
+    could go unnoticed; add `owns::<ConfigMap>()` to the operator, or begin with a child in that namespace";
 
 pub(super) struct Run<K> {
     pub(super) name: String,
@@ -81,7 +84,10 @@ impl<K: Kind> Run<K> {
         let children = self.observe(&owner, false).await?;
         let mut next = self.decide(object, &owner, &children, context)?;
         *status = std::mem::take(&mut next.status);
-        let kinds = next.writes.iter().map(|it| self.kind(&it.resource));
+        let kinds = next.writes.iter().map(|it| match self.kind(&it.resource) {
+            Err(_) if it.is_witness => Err(Failure::terminal(NO_WITNESS)),
+            kind => kind,
+        });
         let kinds = kinds.collect::<Result<Vec<_>, _>>()?;
         if next.needs_finalizer && !object.finalizers()?.contains(&self.finalizer) {
             Box::pin(self.owner_writes(context).add_finalizer(object, &self.finalizer)).await?;
@@ -152,7 +158,23 @@ impl<K: Kind> Run<K> {
     async fn tear_down(&self, object: &Cached<()>, context: &Context) -> Result<(), Failure> {
         let (owner, finalizers) = (identity(object), object.finalizers()?);
         if finalizers.contains(&self.finalizer) {
-            let next = Next::teardown(&owner, &self.observe(&owner, true).await?, &finalizers);
+            let children = self.observe(&owner, true).await?;
+            let mut next = Next::teardown(&owner, &children, &finalizers);
+            // The cache may not show yet that the children have been orphaned. One with an owner reference is safe by
+            // the version in its deletion, and speaks for those without.
+            let witness = children.iter().map(|it| &it.object).find(|it| owner.can_own(it.key()));
+            if let Some(witness) =
+                witness.filter(|_| next.deletions.iter().any(|it| !owner.can_own(it.key())))
+            {
+                let live = self
+                    .kind(witness.resource())?
+                    .writes(context.writer(), &owner)
+                    .live(witness.key())
+                    .await?;
+                if Family::of(&owner, live)?.iter().any(|it| it.tie == Tie::Orphan) {
+                    next = Next::teardown(&owner, &Family::of(&owner, None)?, &finalizers);
+                }
+            }
             self.delete(&owner, next, context).await?;
             self.owner_writes(context).remove_finalizer(object, &self.finalizer).await?;
         }

@@ -160,7 +160,7 @@ impl ChildWrites<'_> {
     }
 
     /// A list needs no permission that the informer lacks.
-    async fn live(&self, key: &Key) -> Result<Option<Cached<()>>> {
+    pub(crate) async fn live(&self, key: &Key) -> Result<Option<Cached<()>>> {
         let all = self.writes.writer.cluster().select_dynamic(self.writes.resource.clone());
         let one = key.namespace().into_iter().fold(all, crate::Selection::namespace);
         let found = one.field("metadata.name", key.name()).with_managed_fields().list().await?;

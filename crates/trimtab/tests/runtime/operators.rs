@@ -153,6 +153,53 @@ async fn an_orphaning_deletion_leaves_every_child_even_if_the_operator_was_down(
 }
 
 #[tokio::test]
+async fn with_no_child_beside_the_owner_an_orphaning_deletion_is_still_told_from_an_ordinary_one() {
+    for (params, is_kept) in [(DeleteParams::orphan(), true), (DeleteParams::default(), false)] {
+        let rig = Rig::new().await;
+        let other = rig.plane.namespace("other").await;
+        let far = Key::new(&other, "far");
+        let _running = rig.operate(&[&other], move |_, plan| {
+            plan.apply::<ConfigMap>(&far, json!({}));
+            Ok(())
+        });
+        rig.resize(1, "").await;
+        let witness = rig.map_names().await;
+        let maps = |namespace| Api::<ConfigMap>::namespaced(rig.plane.client(), namespace);
+        assert_eq!(maps(&rig.namespace).get(&witness).await.unwrap().owner_references().len(), 1);
+
+        // The operator sees the owner only once the garbage collector is done with it, and the witness as it was before.
+        let watches = |resource| rig.proxy.watches(&Match::verb(Verb::Watch).resource(resource));
+        watches("widgets").freeze();
+        watches("configmaps").freeze();
+        rig.api::<Widget>().delete("w", &params).await.unwrap();
+        eventually("the garbage collector", || async {
+            rig.api::<Widget>().get("w").await.unwrap().finalizers().len() == 1
+        })
+        .await;
+        watches("widgets").expire();
+        if !is_kept {
+            watches("configmaps").thaw();
+        }
+        rig.until_widget_is_gone().await;
+        assert_eq!(maps(&other).get_opt("far").await.unwrap().is_some(), is_kept);
+    }
+}
+
+#[tokio::test]
+async fn an_operator_that_cannot_keep_a_witness_writes_no_child_outside_the_owners_namespace() {
+    let rig = Rig::new().await;
+    let owners = rig.cluster.select().scope(&Scope::namespaces([&*rig.namespace]));
+    let name = rig.namespace.clone();
+    let operator = Operator::new("roles", owners, move |_: &Widget, plan| {
+        plan.apply::<ClusterRole>(&name, json!({}));
+        Ok(())
+    });
+    let _running = rig.run(operator.owns::<ClusterRole>().reports_ready().build().unwrap());
+    rig.resize(1, "add `owns::<ConfigMap>()` to the operator").await;
+    assert_eq!(rig.proxy.count(&Match::writes().resource("clusterroles")), 0);
+}
+
+#[tokio::test]
 async fn a_child_is_pruned_only_once_every_step_is_written_and_never_by_a_plan_that_fails_or_waits() {
     let rig = Rig::new().await;
     let _running = rig.operate(&[], |widget, plan| {
