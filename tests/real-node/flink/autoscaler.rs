@@ -8,11 +8,11 @@ use trimtab_testkit::eventually_within;
 
 use super::site::{APP, PATIENCE, Site};
 
-async fn deploy(site: &Site, rate: &str, more: Value) {
+async fn deploy(site: &Site, version: &str, rate: &str, more: Value) {
     let scaling = json!({"stabilization.interval": "8 s", "metrics.window": "10 s", "catch-up.duration": "30 s", "restart.time": "10 s"});
     let job = json!({"entryClass": "Lagging", "args": [rate, "100"]});
     let spec =
-        with(site.counter("2.2"), json!({"flinkConfiguration": {"job.autoscaler": scaling}, "job": job}));
+        with(site.counter(version), json!({"flinkConfiguration": {"job.autoscaler": scaling}, "job": job}));
     site.create(APP, json!({"spec": with(spec, more)})).await;
     site.until_state(APP, "STABLE").await;
 }
@@ -58,7 +58,7 @@ async fn a_job_that_falls_behind_is_scaled_up_in_place_and_catches_up() {
     let site = Site::new().await;
     let _operator = site.setup.start().await;
     let keys = json!({"jobmanager.scheduler": "adaptive", "taskmanager.numberOfTaskSlots": 12, "taskmanager.memory.network.min": "32m"});
-    deploy(&site, "20", json!({"flinkConfiguration": keys})).await;
+    deploy(&site, "2.2", "20", json!({"flinkConfiguration": keys})).await;
     let manager = site.get("Deployment/app").await["metadata"]["uid"].take();
     let source = until_worker(&site, |tasks| tasks == 1).await;
     until_backlog(&site, &source, |records| records > 80.0).await;
@@ -70,17 +70,16 @@ async fn a_job_that_falls_behind_is_scaled_up_in_place_and_catches_up() {
     assert_eq!(site.get("Deployment/app").await["metadata"]["uid"], manager);
 }
 
-#[tokio::test]
-#[ignore = "takes minutes"]
-async fn a_tuned_job_gets_smaller_task_managers_and_enough_network_buffers_when_it_is_scaled_up() {
+/// Returns the MiB of network memory with 2 tasks and with 12.
+async fn is_tuned_and_scaled_up(version: &str, scheduler: &str) -> [u64; 2] {
     let site = Site::new().await;
     let _operator = site.setup.start().await;
     let larger = json!({
         "taskManager": {"resources": {"requests": {"memory": "1Gi"}}},
-        "flinkConfiguration": {"taskmanager.numberOfTaskSlots": 6},
+        "flinkConfiguration": {"taskmanager.numberOfTaskSlots": 6, "jobmanager.scheduler": scheduler},
     });
     let tuning = json!({"enabled": true, "memory.tuning.enabled": true, "vertex.max-parallelism": 2});
-    deploy(&site, "40", with(larger, autoscaler(tuning))).await;
+    deploy(&site, version, "40", with(larger, autoscaler(tuning))).await;
     // The MiB that a TaskManager's pod requests, and those that Flink says it has for the network.
     let sizes = async || {
         let pods = site.list("Pod", "app=app,component=taskmanager").await;
@@ -101,7 +100,22 @@ async fn a_tuned_job_gets_smaller_task_managers_and_enough_network_buffers_when_
     let source = until_worker(&site, |tasks| tasks == 12).await;
     let wide = sizes().await;
     println!("MiB of memory and of network buffers: {narrow:?} at 2 tasks, and {wide:?} at 12");
-    assert!(narrow.0 < 512 && wide.0 < 512 && wide.1 > narrow.1, "{narrow:?} {wide:?}");
+    assert!(narrow.0 < 640 && wide.0 < 640, "{narrow:?} {wide:?}");
     until_backlog(&site, &source, |records| records < 40.0).await;
     assert_eq!(of_job(&site, "/exceptions").await["exceptionHistory"]["entries"], json!([]));
+    [narrow.1, wide.1]
+}
+
+#[tokio::test]
+#[ignore = "takes minutes"]
+async fn a_tuned_job_gets_smaller_task_managers_and_more_network_buffers_when_it_is_scaled_up() {
+    let [narrow, wide] = is_tuned_and_scaled_up("1.20", "default").await;
+    assert!(narrow < wide && wide < 32, "{narrow} and {wide} MiB");
+}
+
+#[tokio::test]
+#[ignore = "takes minutes"]
+async fn on_flink_2_a_tuned_job_is_given_its_parallelism_after_its_start() {
+    // A tenth of what its spec leaves to Flink.
+    assert_eq!(is_tuned_and_scaled_up("2.2", "adaptive").await, [80, 80]);
 }

@@ -30,6 +30,7 @@ use crate::{
     api::{Note, Reason},
     config::{
         Conf,
+        effective::Effective,
         memory::Process,
         options,
         values::{Bytes, millis, whole},
@@ -67,7 +68,7 @@ impl State {
     pub fn advise(
         &mut self,
         conf: &Conf,
-        untuned: Option<&Conf>,
+        untuned: Option<&Effective>,
         graph: &Graph,
         sample: Sample,
         now: Timestamp,
@@ -107,7 +108,7 @@ impl State {
         verdict.tuning = tuning.clone().filter(|_| conf.get(options::MEMORY_TUNING));
         let memory = verdict.tuning.as_ref().and_then(Tuning::total);
         verdict.memory =
-            memory.or_else(|| Process::TaskManager.memory(untuned.unwrap_or(conf))).unwrap_or_default();
+            memory.or_else(|| Process::TaskManager.memory(untuned.map_or(conf, |it| it))).unwrap_or_default();
         let veto = self.veto(conf, graph, &verdict, now);
         let recommendation = tuning.map(|it| it.describe(verdict.tuning.is_some() && veto.is_none()));
         verdict

@@ -12,7 +12,10 @@ use super::{
     capacity::{Capacity, addable_nodes},
     *,
 };
-use crate::{api::Strings, config::values::Alignment};
+use crate::{
+    api::{Mode, Strings, Version},
+    config::values::Alignment,
+};
 
 const MINUTE: i64 = 60_000;
 /// For each vertex: the records a second of one task, and its output for each record of input.
@@ -32,7 +35,12 @@ struct Job {
     notes: Vec<String>,
     /// Whether the source reports its back pressure.
     has_back_pressure: bool,
+    is_tunable: bool,
     spoil: fn(&mut Sample, &mut Rng),
+}
+
+fn on(version: Version, conf: Conf) -> Effective {
+    Effective { conf, version, mode: Mode::Native, cluster: "a".into(), namespace: "n".into() }
 }
 
 impl Job {
@@ -57,6 +65,7 @@ impl Job {
             scalings: Vec::new(),
             notes: Vec::new(),
             has_back_pressure: true,
+            is_tunable: false,
             spoil: |_, _| (),
         }
     }
@@ -101,7 +110,8 @@ impl Job {
             }
             (self.spoil)(&mut sample, &mut self.random);
             let (state, time) = (&mut self.state, Timestamp::from_millisecond(now).unwrap());
-            let verdict = state.advise(&self.conf, Some(&self.conf), &self.graph, sample, time);
+            let untuned = self.is_tunable.then(|| on(Version(1, 20), self.conf.clone()));
+            let verdict = state.advise(&self.conf, untuned.as_ref(), &self.graph, sample, time);
             self.notes.extend(verdict.notes.iter().map(|it| it.reason.to_string()));
             if !verdict.changes.is_empty() {
                 state.apply(&self.conf, &self.graph, &verdict, time);

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use super::{Exchange, Graph, Tuning};
 use crate::config::{
     Conf,
+    effective::Effective,
     memory::{MIB, Process, TaskManagerMemory},
     options,
     values::Bytes,
@@ -29,11 +30,18 @@ pub fn is_possible(defaults: &Conf) -> bool {
 }
 
 /// `conf` is the user's own configuration, whose memory is never exceeded. `None` if the job does not fit into that.
-pub fn tune(conf: &Conf, graph: &Graph, changes: &BTreeMap<String, u32>, usage: Usage) -> Option<Tuning> {
+pub fn tune(
+    conf: &Effective,
+    graph: &Graph,
+    changes: &BTreeMap<String, u32>,
+    usage: Usage,
+) -> Option<Tuning> {
     let memory = TaskManagerMemory::of(conf)?;
     let with_overhead = |used: Bytes| used.times(1.0 + conf.get(options::TUNING_OVERHEAD)).0;
     let in_whole_mib = |bytes: u64| bytes.div_ceil(MIB).max(1).saturating_mul(MIB);
-    let network = in_whole_mib(network(conf, graph, changes));
+    // A job that starts at its own parallelism needs the buffers that it is known to work with.
+    let at_start = if conf.may_ignore_overrides() { memory.network } else { 0 };
+    let network = in_whole_mib(network(conf, graph, changes).max(at_start));
     let metaspace = in_whole_mib(with_overhead(usage.metaspace));
     let fixed = [memory.off_heap, memory.overhead, network, metaspace];
     let mut left =

@@ -138,6 +138,16 @@ impl Effective {
         self.text(key).is_some_and(|it| it.eq_ignore_ascii_case(word))
     }
 
+    /// Whether the job can be rescaled through Flink's REST interface.
+    pub fn scales_in_place(&self) -> bool {
+        self.version >= Version(1, 18) && self.is_set_to("jobmanager.scheduler", "adaptive")
+    }
+
+    /// Whether a job may start without its parallelism overrides, as it does on Flink 2.0 to 2.2.1 (FLINK-38770).
+    pub fn may_ignore_overrides(&self) -> bool {
+        self.version >= Version(2, 0)
+    }
+
     pub fn has_internal_service(&self) -> bool {
         self.mode == Mode::Standalone || !self.has_ha()
     }

@@ -83,6 +83,7 @@ pub struct TaskManagerMemory {
     pub off_heap: u64,
     pub framework_heap: u64,
     pub managed: u64,
+    pub network: u64,
 }
 
 impl TaskManagerMemory {
@@ -109,6 +110,9 @@ impl TaskManagerMemory {
             off_heap: or_mib("framework.off-heap.size", 128) + or_mib("task.off-heap.size", 0),
             framework_heap: or_mib("framework.heap.size", 128),
             managed: size("managed.size").unwrap_or_else(|| share("managed", flink, 0.4)),
+            network: share("network", flink, 0.1)
+                .min(size("network.max").unwrap_or(u64::MAX))
+                .max(or_mib("network.min", 64)),
         })
     }
 }

@@ -20,7 +20,7 @@ use super::{
     workloads::StepError,
 };
 use crate::{
-    api::{GROUP, JobState, Kind, Note, Phase, Problem, Reason, Spec, Strings, Workload},
+    api::{GROUP, JobState, Kind, Mode, Note, Phase, Problem, Reason, Spec, Strings, Workload},
     autoscaler::{
         self, Overrides, State, Vertex,
         capacity::{Capacity, Size, addable_nodes},
@@ -35,6 +35,9 @@ use crate::{
     metrics::Autoscaled,
     plan::{Basis, Observed},
 };
+
+const IGNORED: &str = "this version of Flink has ignored the parallelism overrides, so the job is not scaled further; \
+    set jobmanager.scheduler to adaptive";
 
 /// The autoscaler's recent Events about one job, and when each was recorded.
 pub type Reported = Vec<(Note, Instant)>;
@@ -166,6 +169,16 @@ impl Operator {
             let target = wanted.get(&vertex.id).and_then(|it| it.parse::<u32>().ok());
             target.is_some_and(|it| it.min(vertex.max_parallelism) != vertex.parallelism)
         };
+        let deployed = &basis.deployed.conf;
+        // A standalone application takes its parallelism from the largest override.
+        let needs_overrides = deployed.mode == Mode::Native || basis.session.is_some();
+        if needs_overrides
+            && deployed.may_ignore_overrides()
+            && !deployed.scales_in_place()
+            && graph.vertices.iter().any(is_short)
+        {
+            return Err(IGNORED.into());
+        }
         let decided =
             before.tracking.scaling_records.last_key_value().map_or(0, |(time, _)| time.as_millisecond());
         let is_rescaling = graph.vertices.iter().any(is_short)
@@ -176,7 +189,7 @@ impl Operator {
         let sample = sample(&rest, job, &mut graph, conf).await?;
         let mut state = before.clone();
         let untuned = self.untuned(object);
-        let mut verdict = state.advise(conf, untuned.as_deref(), &graph, sample, now);
+        let mut verdict = state.advise(conf, untuned.as_ref(), &graph, sample, now);
         let more = graph.added_task_managers(&verdict.changes, conf);
         if more > 0 && !self.has_room(more, [Process::TaskManager.cpu(conf), verdict.memory.as_f64()]).await?
         {

@@ -68,7 +68,7 @@ impl Operator {
                 let Err(error) = rest()?.rescale(&job, &parallelism).await else {
                     return Ok(Some(Done::Rescaled));
                 };
-                let message = format!("in-place scaling failed, so the job is restarted: {error}");
+                let message = format!("in-place scaling failed: {error}");
                 self.emit(context, object, Note::warning(Reason::Scaling, basis.redact(&message)));
                 return Ok(Some(Done::NotRescaled));
             }

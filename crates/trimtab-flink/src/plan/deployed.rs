@@ -2,7 +2,7 @@
 
 use super::{Command, Done, Next, Note, Planner, stop::Cause};
 use crate::{
-    api::{Desired, JobState, ManagerState, Mode, Phase, Reason, Recorded, Version, is_redeploy},
+    api::{Desired, JobState, ManagerState, Mode, Phase, Reason, Recorded, is_redeploy},
     config::{Availability, options, values::millis},
     diff::Change,
 };
@@ -40,8 +40,11 @@ impl Planner<'_> {
         if let Some(cause) = self.fault(recorded) {
             return self.stop(&cause);
         }
-        if let Some(next) =
-            self.check_crash().or_else(|| self.retire_manager()).or_else(|| self.keep_snapshots(recorded))
+        if let Some(next) = self
+            .check_crash()
+            .or_else(|| self.retire_manager())
+            .or_else(|| self.repeat_overrides())
+            .or_else(|| self.keep_snapshots(recorded))
         {
             return next;
         }
@@ -80,9 +83,7 @@ impl Planner<'_> {
             // What a vertex had before its override is not known any more.
             let removes =
                 old.conf.get(options::OVERRIDES).keys().any(|vertex| !parallelism.contains_key(vertex));
-            let adapts =
-                old.conf.version >= Version(1, 18) && old.conf.is_set_to("jobmanager.scheduler", "adaptive");
-            if removes || !adapts || self.seen.done == Some(Done::NotRescaled) {
+            if removes || !old.conf.scales_in_place() || self.seen.done == Some(Done::NotRescaled) {
                 return None;
             }
             if self.seen.done != Some(Done::Rescaled) {
@@ -93,6 +94,25 @@ impl Planner<'_> {
         self.accept_generation();
         self.notes.push(Note::normal(Reason::Scaling, "the job is scaled in place"));
         Some(Next::Again)
+    }
+
+    /// Gives a job the parallelism overrides that it may have ignored at its start, without waiting for it to run.
+    fn repeat_overrides(&mut self) -> Option<Next> {
+        let conf = &self.deployed().conf;
+        let (job, parallelism) = (self.live_job()?, conf.get(options::OVERRIDES));
+        if self.seen.done == Some(Done::NotRescaled) {
+            self.memory.repeated_overrides.clear();
+            return None;
+        }
+        let is_due = conf.may_ignore_overrides()
+            && conf.scales_in_place()
+            && (conf.mode == Mode::Native || self.is_session_job())
+            && job.state() != JobState::Initializing
+            && self.memory.repeated_overrides != parallelism;
+        is_due.then(|| {
+            self.memory.repeated_overrides = parallelism.clone();
+            Next::Act(Command::Rescale { job: job.id.clone(), parallelism })
+        })
     }
 
     fn fault(&mut self, recorded: &Recorded) -> Option<Cause> {

@@ -1,7 +1,7 @@
 //! The planner's inputs: the cluster's objects, Flink's REST responses, and in-memory state.
 
 use crate::{
-    api::{Snapshot, Workload},
+    api::{Snapshot, Strings, Workload},
     rest::{About, CheckpointPolicy, Checkpoints, Exception, JobSummary, Operation},
 };
 
@@ -162,5 +162,7 @@ pub struct Memory {
     pub last_exception: Option<i64>,
     /// Whether the cluster is known to survive a failover, or to be sealed.
     pub is_protected: bool,
+    /// The parallelism overrides that the job has been given since its start.
+    pub repeated_overrides: Strings,
     pub health: Option<super::health::Health>,
 }

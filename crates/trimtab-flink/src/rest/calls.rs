@@ -188,13 +188,17 @@ impl Rest {
     /// Tells the adaptive scheduler the parallelism of these vertices.
     pub async fn rescale(&self, job: &str, parallelism: &Strings) -> Result<(), Error> {
         let path = ["jobs", job, "resource-requirements"];
-        let mut wanted: std::collections::BTreeMap<String, Value> = self.get(&path).await?;
+        let present: std::collections::BTreeMap<String, Value> = self.get(&path).await?;
+        let mut wanted = present.clone();
         for (vertex, needs) in &mut wanted {
             if let Some(target) = parallelism.get(vertex).and_then(|it| it.parse::<i64>().ok()) {
                 // The job goes on with what it has until the new slots are there.
                 let least = needs["parallelism"]["lowerBound"].as_i64().unwrap_or(1).min(target);
                 *needs = json!({"parallelism": {"lowerBound": least, "upperBound": target}});
             }
+        }
+        if wanted == present {
+            return Ok(());
         }
         self.send::<IgnoredAny>(self.request(Method::PUT, &path, &[]).json(&wanted)).await.map(drop)
     }

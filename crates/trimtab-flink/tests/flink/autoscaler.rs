@@ -49,6 +49,25 @@ async fn the_autoscaler_rescales_in_place_and_its_overrides_survive_a_restart_un
     assert_eq!(site.assert_continued("app", "1", Origin::Savepoint).parallelism, 1);
 }
 
+/// The stand-in ignores overrides at a job's start, as Flink 2.2 does.
+#[tokio::test]
+async fn on_flink_2_overrides_are_repeated_after_a_start_or_else_the_job_is_restarted_only_once() {
+    let site = Site::new().await;
+    let _operator = site.setup.start().await;
+    site.flink.set_load("app", 25.0);
+    let scaling = json!({"enabled": true, "stabilization.interval": 0, "metrics.window": "1 s", "catch-up.duration": 0});
+    let spec = with(application("savepoint"), conf(json!({"job.autoscaler": scaling})));
+    site.create(APP, json!({"spec": with(spec, json!({"flinkVersion": "v2_2"}))})).await;
+    site.until_told("app", "set jobmanager.scheduler to adaptive").await;
+    site.change(
+        APP,
+        conf(json!({"jobmanager.scheduler": "adaptive", "job.autoscaler": {"scaling.enabled": false}})),
+    )
+    .await;
+    eventually("four tasks", || async { site.flink.runs("app").last().unwrap().parallelism == 4 }).await;
+    assert_eq!(site.assert_continued("app", "1", Origin::Savepoint).generations, 3);
+}
+
 #[tokio::test]
 async fn tuned_memory_comes_with_a_scaling_and_gives_way_to_the_specs_at_an_upgrade() {
     let site = Site::new().await;

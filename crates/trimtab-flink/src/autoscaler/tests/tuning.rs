@@ -18,7 +18,12 @@ fn tuned(keys: &Value, worker: u32, [heap, metaspace, managed]: [u64; 3]) -> Opt
     let changes =
         STAGES.map(|(id, ..)| (id.into(), if id == "worker" { worker } else { worker.min(4) })).into();
     let [heap, metaspace, managed] = [heap, metaspace, managed].map(|it| Bytes(it * MIB));
-    let tuning = tune(&conf, &graph, &changes, Usage { heap, metaspace, managed })?;
+    let tuning = tune(
+        &on(conf.parsed::<String>("version").map_or(Version(1, 20), |it| it.try_into().unwrap()), conf),
+        &graph,
+        &changes,
+        Usage { heap, metaspace, managed },
+    )?;
     Some(Conf::flatten(&tuning.overrides).under("taskmanager.memory.").to_json())
 }
 
@@ -34,6 +39,13 @@ fn each_part_gets_what_it_uses_and_the_network_what_the_new_parallelism_needs() 
         "network.min": "19m", "network.max": "19m", "managed.fraction": "0", "jvm-overhead.fraction": "0.316",
     });
     assert_eq!(tuned(&fixed_overhead(), 100, [500, 100, 0]), Some(expected));
+}
+
+#[test]
+fn flink_2_keeps_the_network_memory_that_its_job_starts_with() {
+    let network =
+        |worker| tuned(&json!({"version": "v2_2"}), worker, [500, 100, 0]).unwrap()["network.max"].take();
+    assert_eq!([2, 4000].map(network), ["344m", "628m"]);
 }
 
 #[test]
@@ -70,6 +82,7 @@ fn a_job_that_does_not_fit_its_specs_memory_is_not_tuned() {
 fn the_memory_quota_is_checked_with_the_tuned_size() {
     let scalings = |is_tuned: &str| {
         let mut job = Job::new(0, &[("quota.memory", "8g"), ("memory.tuning.enabled", is_tuned)]);
+        job.is_tunable = true;
         job.conf.set("taskmanager.memory.process.size", "4g");
         job.spoil = |sample, _| {
             let used = [(rates::HEAP_USED, 1e8), (rates::METASPACE_USED, 1e8), (rates::MANAGED_USED, 0.0)];
