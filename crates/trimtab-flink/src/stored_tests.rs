@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::{
-    api::{GENERATION, Kind, LAST_STATE, Recorded, Strings},
-    autoscaler::State,
+    api::{COLOR, GENERATION, HANDING_OVER, Kind, LAST_STATE, Recorded, STANDBY, Spec, Strings},
+    autoscaler::{Overrides, State},
+    config::Conf,
 };
 
 /// It has every field, since one that is not read back would look like a change and restart the job.
@@ -96,10 +97,29 @@ fn the_autoscalers_state_is_read_whole_and_written_under_the_same_keys() {
 }
 
 #[test]
+fn tuned_memory_still_applies_to_the_spec_that_it_was_stored_for() {
+    let tuning =
+        r#"{"overrides":{"job.autoscaler.memory.tuning.spec-digest":"8bec7fd2fc923a91"},"removals":[]}"#;
+    let overrides = Overrides::read(&[("configOverrides".into(), tuning.into())].into()).unwrap();
+    let applies = |image: &str| {
+        overrides.is_tuned_for(&Spec { image: Some(image.into()), ..Spec::default() }, &Conf::default())
+    };
+    assert_eq!(["a", "b"].map(applies), [Some(true), Some(false)]);
+}
+
+#[test]
 fn marks_and_finalizers_keep_their_names() {
     assert_eq!(
         [GENERATION, LAST_STATE],
         ["flinkdeployment.flink.apache.org/generation", "KUBERNETES_OPERATOR_LAST_STATE"]
+    );
+    assert_eq!(
+        [COLOR, HANDING_OVER, STANDBY],
+        [
+            "flink/blue-green-deployment-type",
+            "trimtab.dev/handing-over",
+            "kubernetes.operator.bluegreen.standby"
+        ]
     );
     assert_eq!(
         Kind::WITH_FINALIZERS.map(Kind::finalizer),

@@ -295,3 +295,29 @@ fn a_new_deployment_that_cannot_be_created_does_not_keep_the_old_job_stopped() {
     assert_eq!(case.run(), ["update blue old", "ACTIVE_BLUE"]);
     assert!(case.error().contains("it cannot be created: exceeded quota"), "{}", case.error());
 }
+
+#[test]
+fn what_could_not_make_a_transition_is_refused() {
+    let refusal = |change: Value| {
+        let object = Case::new("ACTIVE_BLUE", [None, None]).change(&change).object;
+        validate(&object, &Settings::default()).err().map(|it| it.to_string()).unwrap_or_default()
+    };
+    let template = |spec: Value| json!({"spec": {"template": {"spec": spec}}});
+    let no_folder = json!({"job": {"upgradeMode": "last-state"}, "flinkConfiguration": {"state": {"savepoints.dir": ""}}});
+    let cases = [
+        (json!({"metadata": {"name": "a".repeat(40)}}), "at most 39 characters"),
+        (
+            template(no_folder),
+            "spec.template.spec.job.upgradeMode needs execution.checkpointing.savepoint-dir",
+        ),
+        (template(json!({"job": {"savepointRedeployNonce": 1}})), "needs initialSavepointPath"),
+        (
+            json!({"spec": {"configuration": {options::ABORT_GRACE.key: "soon"}}}),
+            "grace-period must be a time",
+        ),
+    ];
+    for (change, cause) in cases {
+        assert!(refusal(change.clone()).contains(cause), "{}", refusal(change));
+    }
+    assert_eq!(refusal(json!({"metadata": {"name": "a".repeat(39)}})), "");
+}

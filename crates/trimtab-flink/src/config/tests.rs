@@ -177,3 +177,47 @@ fn each_start_has_result_stores_of_its_own() {
         );
     }
 }
+
+#[test]
+fn older_spellings_are_read_and_draw_no_warning() {
+    let older = conf(
+        "kubernetes.operator.reconciler.max.parallelism: 7\n\
+        kubernetes.operator.observer.flink.client.timeout: 1 s\n\
+        kubernetes.operator.reconciler.flink.cancel.job.timeout: 2 s\n\
+        kubernetes.operator.reconciler.flink.cluster.shutdown.timeout: 3 s\n\
+        kubernetes.operator.observer.savepoint.trigger.grace-period: 4 s\n\
+        kubernetes.operator.job.autoscaler.scale-up.grace-period: 5 s\n\
+        kubernetes.operator.reconciler.jm-deployment-recovery.enabled: false\n\
+        kubernetes.operator.session.block-on-unmanaged-jobs: false\n\
+        kubernetes.operator.config.cache.size: 10",
+    );
+    let settings = Settings::new(&older).unwrap();
+    let times = [
+        options::CLIENT_TIMEOUT,
+        options::CANCEL_TIMEOUT,
+        options::CLEANUP_TIMEOUT,
+        options::SAVEPOINT_GRACE,
+        options::SCALE_DOWN_INTERVAL,
+    ];
+    assert_eq!(times.map(|it| settings.get(it).as_secs()), [1, 2, 3, 4, 5]);
+    assert_eq!([options::RECOVERY, options::BLOCK_ON_UNMANAGED_JOBS].map(|it| settings.get(it)), [false; 2]);
+    assert_eq!((settings.get(options::PARALLELISM), settings.unsupported_keys()), (7, Vec::new()));
+}
+
+#[test]
+fn a_resource_cannot_keep_more_snapshots_than_the_operators_thresholds() {
+    let history = |keys| json!({"kubernetes.operator.savepoint.history.max": keys});
+    let settings =
+        Settings::new(&Conf::flatten(&history(json!({"count.threshold": 5, "age.threshold": "2 h"}))))
+            .unwrap();
+    let kept = |count: u32, age: &str| {
+        let keys = json!({"count": count, "age": age, "count.threshold": 1000});
+        let spec = Spec { flink_configuration: history(keys), ..Spec::default() };
+        let conf = Effective::of_cluster(&settings, "n", "a", &spec);
+        (conf.get(options::HISTORY_COUNT), conf.get(options::HISTORY_AGE))
+    };
+    assert_eq!(
+        [kept(50, "1 d"), kept(3, "1 h")],
+        [(5, Duration::from_hours(2)), (3, Duration::from_hours(1))]
+    );
+}

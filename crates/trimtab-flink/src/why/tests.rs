@@ -67,3 +67,19 @@ fn a_job_without_task_managers_is_shown_the_quota_that_is_full() {
     let limits: Vec<_> = finding.holds[0].limits.iter().map(|it| it.summary("it")).collect();
     assert_eq!(limits, ["hrq/cap in acme is full, with 4 of 4 pods in use"]);
 }
+
+#[test]
+fn a_blue_green_deployment_is_followed_to_the_color_that_it_waits_for() {
+    let own = Target::new(BLUE_GREEN, "shop", "p");
+    let pair = |state: &str, job: &str| -> holds::Object {
+        let status = json!({ "blueGreenState": state, "jobStatus": { "state": job } });
+        object("p", json!({ "spec": { "template": { "spec": { "job": {} } } }, "status": status }))
+    };
+    let awaited = |state, job| pair(state, job).waits_for(&own).map(|it| it.short());
+    assert_eq!(awaited("ACTIVE_GREEN", "RUNNING"), None);
+    assert_eq!(awaited("ACTIVE_GREEN", "RESTARTING").unwrap(), "flinkdeployment/p-green");
+    assert_eq!(awaited("TRANSITIONING_TO_BLUE", "RECONCILING").unwrap(), "flinkdeployment/p-blue");
+    let chain = [(own.clone(), pair("SAVEPOINTING_BLUE", "RECONCILING")), cluster("READY", "RUNNING", "")];
+    let finding = holds::explain(&chain, &holds::Facts::default());
+    assert_eq!(told(&finding), ["flinkbluegreendeployment/p waits for a savepoint of p-blue"]);
+}

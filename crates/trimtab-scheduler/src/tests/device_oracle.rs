@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use trimtab::Quantity;
 
 use super::{
-    device_cases::{FEATURES, case, features},
+    device_cases::case,
+    device_features::{FEATURES, features},
     seeds,
     world::{OPEN, Thing, World, pod},
 };

@@ -3,6 +3,7 @@
 mod churn;
 mod claims;
 mod device_cases;
+mod device_features;
 mod device_histories;
 mod device_oracle;
 mod devices;

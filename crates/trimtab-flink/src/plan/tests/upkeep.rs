@@ -216,3 +216,17 @@ fn a_snapshot_gets_the_labels_that_select_its_job_and_no_others() {
     snapshot.inherit_labels(&case.object, &"shard=a,!retired".parse::<trimtab::Selector>().unwrap());
     assert_eq!(json!(snapshot.metadata.labels), json!({"shard": "a"}));
 }
+
+#[test]
+fn a_savepoint_that_is_followed_in_the_status_is_repeated_only_within_its_grace_period() {
+    let after_failure = |age: i64| {
+        let trigger = json!({"triggerId": "first", "triggerType": "MANUAL", "triggerTimestamp": NOW - age});
+        let mut case =
+            Case::new("savepoint").settled().status(&json!({"jobStatus": {"savepointInfo": trigger}}));
+        case.flink().savepoint = Some(Operation::Failed("no room".into()));
+        let plan = case.plan();
+        assert!(plan.notes.iter().any(|it| it.reason == Reason::SavepointError), "{:?}", plan.notes);
+        plan.status.job_status.savepoint_info.trigger.trigger_id
+    };
+    assert_eq!([59_000, 60_000].map(after_failure), [Some("0".repeat(32)), None]);
+}
