@@ -63,7 +63,7 @@ impl Effective {
     pub fn of_cluster(settings: &Settings, namespace: &str, name: &str, spec: &Spec) -> Self {
         let version = spec.flink_version.unwrap_or(Version(1, 20));
         let mut conf = settings.defaults(namespace, version);
-        conf.overlay(&Conf::flatten(&spec.flink_configuration));
+        conf.overlay(&options::of_resource(&spec.flink_configuration));
         limit_history(&mut conf, settings);
         conf.set("kubernetes.namespace", namespace);
         conf.set("kubernetes.cluster-id", name);
@@ -111,7 +111,7 @@ impl Effective {
     /// The configuration of a session job on this cluster.
     pub fn of_session_job(&self, settings: &Settings, name: &str, spec: &Spec) -> Self {
         let mut this = self.clone();
-        this.conf.overlay(&Conf::flatten(&spec.flink_configuration));
+        this.conf.overlay(&options::of_resource(&spec.flink_configuration));
         limit_history(&mut this.conf, settings);
         this.add_job(name, spec);
         this

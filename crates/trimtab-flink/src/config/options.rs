@@ -227,6 +227,15 @@ pub fn first_malformed(conf: &Conf) -> Option<(&'static str, String)> {
     known().find_map(|(key, _, check)| Some((*key, check(conf.text(key)?).err()?)))
 }
 
+/// A resource's configuration, without the keys that only the operator's files may set.
+pub fn of_resource(configuration: &serde_json::Value) -> Conf {
+    let mut conf = Conf::flatten(configuration);
+    conf.retain(|key| {
+        !is_operator_key(key) || PROCESS_KEYS.iter().all(|known| known.0 != super::preferred(key))
+    });
+    conf
+}
+
 /// Whether a blue/green deployment reads this key from its own `configuration`.
 pub fn is_blue_green_key(key: &str) -> bool {
     BLUE_GREEN_KEYS.iter().any(|known| known.0 == key)

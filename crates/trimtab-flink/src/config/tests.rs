@@ -221,3 +221,12 @@ fn a_resource_cannot_keep_more_snapshots_than_the_operators_thresholds() {
         [(5, Duration::from_hours(2)), (3, Duration::from_hours(1))]
     );
 }
+
+#[test]
+fn a_resource_cannot_set_the_keys_of_the_process() {
+    let keys =
+        json!({"kubernetes.operator": {"exception.stacktrace.enabled": true, "job.restart.failed": true}});
+    let spec = Spec { flink_configuration: keys, ..Spec::default() };
+    let conf = Effective::of_cluster(&Settings::default(), "n", "a", &spec);
+    assert_eq!([options::ERROR_TRACE, options::RESTART_FAILED].map(|it| conf.get(it)), [false, true]);
+}

@@ -81,7 +81,7 @@ pub fn key(key: &str) -> String {
 /// job whose cluster is not known, which leaves out the rules that need it.
 pub fn workload(object: &Workload, conf: Option<&Effective>, before: Option<&Spec>) -> Checked {
     let spec = &object.spec;
-    let own = Conf::flatten(&spec.flink_configuration);
+    let own = options::of_resource(&spec.flink_configuration);
     reject("spec.flinkConfiguration", own.excess(MAX_KEYS))?;
     for forbidden in FORBIDDEN {
         require(own.text(forbidden).is_none(), key(forbidden), "is set by the operator")?;
@@ -308,8 +308,9 @@ fn redeployment(before: &Spec, spec: &Spec) -> Checked {
 /// `child` is its template as a FlinkDeployment, and `conf` the configuration of that.
 pub fn blue_green(object: &BlueGreen, child: &Workload, conf: &Effective) -> Checked {
     name(object.name(), MAX_NAME - Color::Green.child_of("").len())?;
-    let own: Conf = object.spec.configuration.clone().into_iter().flatten().collect();
+    let mut own: Conf = object.spec.configuration.clone().into_iter().flatten().collect();
     reject("spec.configuration", own.excess(MAX_KEYS))?;
+    own.retain(options::is_blue_green_key);
     if let Some((name, cause)) = options::first_malformed(&own) {
         return Err(FieldError::new(format!("spec.configuration.{name}"), cause));
     }

@@ -4,17 +4,16 @@ use flink_rig::{Origin, with};
 use serde_json::{Value, json};
 use trimtab_testkit::eventually;
 
-use crate::site::{APP, Site, application, conf, version};
+use crate::site::{APP, Site, application, conf, quick_scaling, version};
 
 #[tokio::test]
 async fn the_autoscaler_rescales_in_place_and_its_overrides_survive_a_restart_until_they_are_reset() {
     let site = Site::new().await;
     let operator = site.setup.start().await;
     site.flink.set_load("app", 25.0);
-    let scaling = json!({"enabled": true, "stabilization.interval": 0, "metrics.window": "1 s", "catch-up.duration": 0});
     site.deploy(with(
         application("savepoint"),
-        conf(json!({"job.autoscaler": scaling, "jobmanager.scheduler": "adaptive"})),
+        conf(json!({"job.autoscaler": quick_scaling(), "jobmanager.scheduler": "adaptive"})),
     ))
     .await;
     eventually("four tasks", || async { site.flink.runs("app")[0].parallelism == 4 }).await;
@@ -55,8 +54,7 @@ async fn on_flink_2_overrides_are_repeated_after_a_start_or_else_the_job_is_rest
     let site = Site::new().await;
     let _operator = site.setup.start().await;
     site.flink.set_load("app", 25.0);
-    let scaling = json!({"enabled": true, "stabilization.interval": 0, "metrics.window": "1 s", "catch-up.duration": 0});
-    let spec = with(application("savepoint"), conf(json!({"job.autoscaler": scaling})));
+    let spec = with(application("savepoint"), conf(json!({"job.autoscaler": quick_scaling()})));
     site.create(APP, json!({"spec": with(spec, json!({"flinkVersion": "v2_2"}))})).await;
     site.until_told("app", "set jobmanager.scheduler to adaptive").await;
     site.change(
@@ -73,13 +71,10 @@ async fn tuned_memory_comes_with_a_scaling_and_gives_way_to_the_specs_at_an_upgr
     let site = Site::new().await;
     let _operator = site.setup.start().await;
     site.flink.set_load("app", 25.0);
-    let scaling = json!({
-        "enabled": true, "stabilization.interval": 0, "metrics.window": "1 s", "catch-up.duration": 0,
-        "memory.tuning.enabled": true,
-    });
+    let tuning = with(quick_scaling(), json!({"memory.tuning.enabled": true}));
     let memory =
         json!({"resource": null, "resources": {"requests": {"memory": "2Gi"}, "limits": {"memory": "3Gi"}}});
-    let keys = conf(json!({"job.autoscaler": scaling, "taskmanager.memory.managed.size": "100m"}));
+    let keys = conf(json!({"job.autoscaler": tuning, "taskmanager.memory.managed.size": "100m"}));
     site.create(
         APP,
         json!({"spec": with(with(application("savepoint"), keys), json!({"taskManager": memory}))}),

@@ -4,7 +4,7 @@ use flink_rig::{Crashing, Origin, Run, with};
 use serde_json::{Value, json};
 use trimtab_testkit::{FaultProxy, Match, Verb, eventually};
 
-use crate::site::{Site, application, conf, version};
+use crate::site::{Site, application, conf, quick_scaling, version};
 
 const PAIR: &str = "FlinkBlueGreenDeployment/app";
 const BLUE: &str = "FlinkDeployment/app-blue";
@@ -208,8 +208,7 @@ async fn the_new_color_starts_at_the_parallelism_that_the_autoscaler_found_for_t
     let site = Site::new().await;
     let _operator = site.setup.start().await;
     site.flink.set_load("app", 25.0);
-    let scaling = json!({"enabled": true, "stabilization.interval": 0, "metrics.window": "1 s", "catch-up.duration": 0});
-    let adaptive = conf(json!({"job.autoscaler": scaling, "jobmanager.scheduler": "adaptive"}));
+    let adaptive = conf(json!({"job.autoscaler": quick_scaling(), "jobmanager.scheduler": "adaptive"}));
     site.deploy_pair(with(pair("stateless"), template(adaptive))).await;
     site.until_event("app-blue", "Scaling").await;
     site.change(

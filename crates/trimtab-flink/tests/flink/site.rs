@@ -130,3 +130,8 @@ pub fn conf(keys: impl Into<Value>) -> Value {
 pub fn version(version: &str) -> Value {
     conf(json!({"test.version": version}))
 }
+
+/// Keys under `job.autoscaler.` that make it decide within seconds.
+pub fn quick_scaling() -> Value {
+    json!({"enabled": true, "stabilization.interval": 0, "metrics.window": "1 s", "catch-up.duration": 0})
+}
