@@ -31,7 +31,7 @@ pub type Core = crate::model::Core<Dialects>;
 
 type ObjectKey = (GangSource, Key);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Dialects {
     objects: HashMap<ObjectKey, GangObject>,
     /// The gangs whose terms follow an object, and the same by object.
@@ -42,6 +42,7 @@ pub struct Dialects {
     pub changed_groups: BTreeSet<Key>,
 }
 
+#[derive(Clone)]
 struct Follower {
     object: ObjectKey,
     /// The one role that the gang is of, if that starts by itself.

@@ -59,9 +59,10 @@ impl Resize {
 }
 
 /// Resizes that were allowed and are not yet visible in the watch.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ResizeHolds(HashMap<Key, Hold>);
 
+#[derive(Clone)]
 struct Hold {
     resize: Resize,
     until: Time,

@@ -52,6 +52,7 @@ ids!(
 /// The first queue that is made.
 pub const ROOT: QueueId = QueueId(0);
 
+#[derive(Clone)]
 #[derive_where::derive_where(Default)]
 pub struct Table<I, T>(Slab<T>, PhantomData<I>);
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::ids::{Id, Table};
 
 #[derive_where::derive_where(Default)]
-#[derive(Deref, Index, IndexMut)]
+#[derive(Clone, Deref, Index, IndexMut)]
 pub struct Interner<I, K, V> {
     ids: HashMap<Arc<K>, I>,
     #[deref]
@@ -17,6 +17,7 @@ pub struct Interner<I, K, V> {
     slots: Table<I, Slot<K, V>>,
 }
 
+#[derive(Clone)]
 pub struct Slot<K, V> {
     pub key: Arc<K>,
     pub value: V,

@@ -72,6 +72,7 @@ use crate::{
 };
 
 /// All that the shell can do with the core. It may read the state, and changes it only through these methods.
+#[derive(Clone)]
 pub struct Core<D> {
     state: State,
     dialect: D,

@@ -16,7 +16,7 @@ const MIN_WEIGHT: f32 = 0.1;
 /// therefore a window of the latest pods.
 const MAX_SHAPES: usize = 512;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mix {
     weights: BTreeMap<Shape, f32>,
     pods: u64,

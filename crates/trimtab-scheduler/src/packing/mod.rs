@@ -82,7 +82,7 @@ pub struct Room {
 }
 
 /// Ranks GPU nodes for arriving pods.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Packer {
     nodes: Nodes,
     mix: Mix,

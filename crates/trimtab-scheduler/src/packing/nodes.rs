@@ -29,7 +29,7 @@ impl State {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Nodes {
     states: BTreeMap<usize, State>,
     groups: BTreeMap<State, BTreeSet<usize>>,

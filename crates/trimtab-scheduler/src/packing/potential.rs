@@ -28,6 +28,7 @@ pub struct Placement {
     pub level: u16,
 }
 
+#[derive(Clone)]
 pub struct Potential {
     /// The worth of a GPU, by its free thousandths.
     worths: Vec<f32>,

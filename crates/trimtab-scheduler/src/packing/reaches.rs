@@ -19,12 +19,13 @@ struct Reach {
     is_current: bool,
 }
 
+#[derive(Clone)]
 struct Scarce {
     bit: u32,
     surcharge: f32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reaches {
     slots: [Option<Reach>; MAX_REACHES],
     /// By descending surcharge.

@@ -16,6 +16,7 @@ use crate::{
 const KEPT: usize = 32;
 
 /// The terms are in the order of those in its [`Demands`].
+#[derive(Clone)]
 pub struct Class {
     pool: PoolId,
     pub gpu_shape: packing::Shape,

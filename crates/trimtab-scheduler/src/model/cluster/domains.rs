@@ -13,7 +13,7 @@ use crate::{
     work,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Topology {
     pub shapes: Interner<ShapeId, Footprint, Shape>,
     pub terms: Interner<TermId, Term, Tally>,
@@ -28,7 +28,7 @@ pub struct Topology {
     pub new_keys: BTreeSet<Text>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Shape {
     /// The terms that count it.
     pub matched_by: Vec<TermId>,
@@ -38,7 +38,7 @@ pub struct Shape {
     nodes: Counts<NodeId>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tally {
     domains: HashMap<Text, Domain>,
     /// Of a spread: how many domains hold each number of pods above zero, and how many those are in all.

@@ -17,7 +17,7 @@ const MOST_GPUS: Amount = 64;
 /// What the name of a resource has in it if that counts GPUs or their like.
 const NAMES: [&str; 4] = ["gpu", "google.com/tpu", "habana.ai/gaudi", "aws.amazon.com/neuron"];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Gpus {
     packer: RefCell<Packer>,
     /// The nodes that have changed since the packer last saw them.

@@ -36,7 +36,7 @@ use crate::{
     work,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Cluster {
     pub nodes: Table<NodeId, Node>,
     pub by_name: BTreeMap<Text, NodeId>,
@@ -63,7 +63,7 @@ pub struct Cluster {
 
 sizes!(Cluster: nodes, by_name, classes, pools; topology);
 
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Changes {
     /// The nodes that have more room.
     pub nodes: BTreeSet<NodeId>,
@@ -74,7 +74,7 @@ pub struct Changes {
     pub everything: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Node {
     pub name: Text,
     /// `None` for a node that does not exist, though pods name it.

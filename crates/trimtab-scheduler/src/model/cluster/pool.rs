@@ -10,7 +10,7 @@ use crate::{
     work,
 };
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct PoolKey {
     pub reach: Reach,
     /// What the pods ask for that not every node has.
@@ -18,7 +18,7 @@ pub struct PoolKey {
 }
 
 /// The nodes by preference, highest first.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Pool(BTreeMap<Reverse<i64>, NodeSet>);
 
 impl Pool {
@@ -56,7 +56,7 @@ impl Pool {
 }
 
 /// A bit for each node.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct NodeSet {
     words: Vec<u64>,
     pub count: usize,

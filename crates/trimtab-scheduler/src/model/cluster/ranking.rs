@@ -14,6 +14,7 @@ pub const DEVICES: usize = 2;
 /// CPUs to lend; free CPU, memory and pods; and free devices.
 pub type Room = [i64; 4 + DEVICES];
 
+#[derive(Clone)]
 pub struct Ranked {
     pub score: i64,
     pub name: Text,
@@ -27,10 +28,11 @@ impl Ranked {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ranking(Vec<Run>);
 
 /// Never empty.
+#[derive(Clone)]
 struct Run {
     nodes: Vec<Ranked>,
     most: Room,

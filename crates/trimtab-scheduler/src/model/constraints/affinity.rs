@@ -3,7 +3,7 @@
 use super::{Constraint, Domain, Scope, Subject, Target, TermId};
 use crate::{facts::Text, wait_reason::WaitReason};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Affinity;
 
 /// Each has the topology key.

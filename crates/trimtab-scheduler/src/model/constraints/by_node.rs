@@ -7,6 +7,7 @@ use trimtab::Key;
 
 use crate::facts::Text;
 
+#[derive(Clone)]
 #[derive_where::derive_where(Default)]
 pub struct ByNode<T> {
     pub(super) objects: HashMap<Text, BTreeMap<Key, T>>,

@@ -2,7 +2,7 @@
 
 use super::{Constraint, Scope, Subject, Target};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Disks;
 
 impl Constraint for Disks {

@@ -6,7 +6,7 @@ use crate::{
     time::Time,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Loans {
     /// Every window, whether it is open or not.
     pub windows: ByNode<Window>,

@@ -42,7 +42,7 @@ use crate::{
 macro_rules! constraints {
     ($($name:ident: $type:ident,)*) => {
         /// Every constraint, with whatever state it keeps.
-        #[derive(Default)]
+        #[derive(Clone, Default)]
         pub struct Constraints {
             $(pub $name: $name::$type,)*
         }

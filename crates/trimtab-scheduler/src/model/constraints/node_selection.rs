@@ -3,7 +3,7 @@
 use super::{Constraint, Scope, Subject, Target};
 use crate::{facts::Text, limits::SizeLimit};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct NodeSelection;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]

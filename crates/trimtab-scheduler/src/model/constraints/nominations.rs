@@ -3,12 +3,13 @@
 use super::{ByNode, Constraint, Scope, Shape, ShapeId, Subject, Target};
 use crate::{amounts::Amounts, work};
 
+#[derive(Clone)]
 pub struct Nominee {
     pub priority: i32,
     pub shape: ShapeId,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Nominations {
     pub pods: ByNode<Nominee>,
 }

@@ -2,7 +2,7 @@
 
 use super::{Constraint, Scope, Subject, Target};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ports;
 
 impl Constraint for Ports {

@@ -61,7 +61,7 @@ pub enum Right {
     All,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reservations {
     all: BTreeMap<Holder, Reservation>,
     /// Each with the index in its `nodes`.

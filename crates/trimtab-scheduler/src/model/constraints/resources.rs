@@ -3,7 +3,7 @@
 use super::{Constraint, Scope, Subject, Target};
 use crate::amounts::Resource;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Resources;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]

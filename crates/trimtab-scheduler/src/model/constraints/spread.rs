@@ -3,7 +3,7 @@
 use super::{Constraint, Scope, Subject, Target};
 use crate::facts::Text;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Spread;
 
 /// Each has the topology key.

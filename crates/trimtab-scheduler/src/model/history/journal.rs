@@ -36,6 +36,7 @@ pub enum Change {
 }
 
 /// Its texts are shared with the objects that it is about.
+#[derive(Clone)]
 pub struct Event {
     pub at: Time,
     pub change: Change,
@@ -47,7 +48,7 @@ pub struct Event {
 
 const _: () = assert!(size_of::<Event>() <= 56, "the manual states the journal's size");
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Journal {
     pub(super) now: Time,
     pub events: Ring<Event, MAX_EVENTS>,

@@ -39,7 +39,7 @@ const MAX_GROUPS: usize = 16;
 const MAX_NAME: usize = 256;
 const MAX_CAUSE: usize = 1024;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct History {
     pub started: Time,
     pub journal: Journal,
@@ -60,6 +60,7 @@ pub struct Allocation {
     pub node: Text,
 }
 
+#[derive(Clone)]
 pub struct Finished {
     pub id: Text,
     pub submitter: Submitter,
@@ -71,6 +72,7 @@ pub struct Finished {
     pub cause: Option<Text>,
 }
 
+#[derive(Clone)]
 pub struct Sample {
     pub at: Time,
     pub applications: u64,

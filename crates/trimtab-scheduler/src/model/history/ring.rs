@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, ops::Range};
 
 /// It grows only as it fills, and at `MOST` items each new one pushes out the oldest.
+#[derive(Clone)]
 #[derive_where::derive_where(Default)]
 pub struct Ring<T, const MOST: usize> {
     items: VecDeque<T>,

@@ -47,7 +47,7 @@ impl AppState {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct App {
     pub id: Text,
     pub submitter: Submitter,

@@ -44,7 +44,7 @@ pub const RECOVERY: &str = "@recovery@";
 /// No queue is added on demand beyond this many in all.
 const MAX_QUEUES: usize = 20_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Queues {
     pub all: Table<QueueId, Queue>,
     pub apps: Table<AppId, App>,
@@ -62,7 +62,7 @@ pub struct Queues {
     unranked: BTreeSet<AppId>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Queue {
     pub path: Text,
     pub parent: Option<QueueId>,
@@ -114,6 +114,7 @@ pub struct Tally {
     pub failed: u64,
 }
 
+#[derive(Clone)]
 pub struct QueueChange {
     pub path: Text,
     pub is_added: bool,

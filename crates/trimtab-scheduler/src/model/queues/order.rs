@@ -25,7 +25,7 @@ pub(super) enum Child {
 }
 
 /// A child's entries in its parent.
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Listing {
     priority: Option<i64>,
     rank: Option<Rank>,

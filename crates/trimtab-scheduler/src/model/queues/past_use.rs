@@ -42,7 +42,7 @@ pub struct UseAccount {
 }
 
 /// The largest part of the cluster, over resources, that each has used in the decayed mean.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Shares {
     queues: HashMap<Text, i64>,
     users: HashMap<Text, i64>,

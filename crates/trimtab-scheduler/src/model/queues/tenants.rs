@@ -11,7 +11,7 @@ use crate::facts::{TenantTerms, Text};
 const OWN: &str = "_self";
 
 /// It stays empty unless the scheduler follows the tree.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tenants {
     /// From the root down, for each namespace that has any.
     ancestors: HashMap<Text, Vec<Text>>,

@@ -29,7 +29,7 @@ pub struct Candidate {
     pub since: Time,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Bucket {
     pub app: AppId,
     pub class: ClassId,
@@ -55,7 +55,7 @@ pub struct Bucket {
 type Parked = (QueueId, Time, BucketId);
 
 /// What the buckets of one class share.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ClassWait {
     buckets: usize,
     /// The buckets that lack only a node.
@@ -65,7 +65,7 @@ pub struct ClassWait {
     pub without_victims: BTreeSet<QueueId>,
 }
 
-#[derive(Default, Index, IndexMut)]
+#[derive(Clone, Default, Index, IndexMut)]
 pub struct Backlog {
     #[index]
     #[index_mut]

@@ -13,6 +13,7 @@ use crate::{
     wait_reason::{Failure, WaitReason},
 };
 
+#[derive(Clone)]
 pub struct Placement {
     pub node: NodeId,
     pub class: ClassId,
@@ -26,6 +27,7 @@ pub struct Placement {
     pub newer: Option<Box<PodFacts>>,
 }
 
+#[derive(Clone)]
 pub enum Progress {
     Clearing {
         leavers: Vec<PodId>,
@@ -99,6 +101,7 @@ pub struct Backoff {
 }
 
 /// A pod's failed placements, which are remembered until it is bound.
+#[derive(Clone)]
 pub struct Failures {
     uid: Text,
     count: u8,
@@ -106,7 +109,7 @@ pub struct Failures {
     pub forbids_loan: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Bindings {
     tickets: u64,
     /// Each pod that is to leave, with each pod that waits for it.

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// What must be computed again before the next pod is tried.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Outdated {
     /// The devices that they reach.
     pub nodes: BTreeSet<NodeId>,

@@ -11,13 +11,14 @@ use crate::facts::{Declaration, GangText, Text};
 /// How an application ended, and why.
 type Ending = (AppState, Option<Text>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Declarations {
     all: HashMap<Key, Declared>,
     /// Those whose status may have changed.
     pub changed: BTreeSet<Key>,
 }
 
+#[derive(Clone)]
 struct Declared {
     facts: Declaration,
     /// Whether the present application, if there is one, was opened with these facts.

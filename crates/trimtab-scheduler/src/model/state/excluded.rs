@@ -11,11 +11,13 @@ use crate::{
     wait_reason::{Rejection, WaitReason},
 };
 
+#[derive(Clone)]
 pub struct Excluded {
     pub uid: Text,
     pub cause: Exclusion,
 }
 
+#[derive(Clone)]
 pub enum Exclusion {
     /// Its namespace has not been seen; or no queue takes it, and it is rejected at that time.
     Unqueued(Box<PodFacts>, Option<Time>),

@@ -27,6 +27,7 @@ pub type GangKey = (Text, Text);
 const SAME_RUN: std::time::Duration = std::time::Duration::from_mins(1);
 
 /// A pod's place in a gang.
+#[derive(Clone)]
 pub struct Seat {
     pub gang: GangId,
     pub role: Text,
@@ -84,7 +85,7 @@ impl Census {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Gang {
     pub key: GangKey,
     pub app: AppId,
@@ -184,7 +185,7 @@ pub struct Finisher {
     pub created: Time,
 }
 
-#[derive(Default, Deref, Index, IndexMut)]
+#[derive(Clone, Default, Deref, Index, IndexMut)]
 pub struct Gangs {
     #[deref]
     #[index]

@@ -22,7 +22,7 @@ pub enum Blocked {
     Queue,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Line {
     pub places: BTreeMap<Waiter, PlaceInLine>,
     /// The places that pods' conditions show, which follow at a limited rate.

@@ -56,7 +56,7 @@ use crate::{
     wait_reason::WaitReason,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct State {
     pub now: Time,
     pub config: Arc<Config>,
@@ -86,7 +86,7 @@ sizes!(State: excluded, policies.namespaces, policies.budgets, policies.topologi
     resizes, declarations, history, outbox);
 
 /// The objects that say how pods are queued and evicted.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Policies {
     pub namespaces: HashMap<Text, NamespaceFacts>,
     pub priority_classes: HashMap<Text, PriorityFacts>,

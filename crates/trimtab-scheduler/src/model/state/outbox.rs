@@ -10,7 +10,7 @@ use crate::{
     time::Time,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Outbox {
     pub actions: VecDeque<Action>,
     /// Actions on pods that exist only in memory. Their dialect takes them.

@@ -14,6 +14,7 @@ use crate::{
     time::Time,
 };
 
+#[derive(Clone)]
 pub struct Pod {
     pub key: Key,
     pub uid: Text,
@@ -24,6 +25,7 @@ pub struct Pod {
     pub member: Option<Member>,
 }
 
+#[derive(Clone)]
 pub enum Stage {
     /// Counted nowhere: between two stages, or unbound and being deleted.
     Detached,
@@ -34,6 +36,7 @@ pub enum Stage {
 }
 
 /// What a pod has as a member of an application.
+#[derive(Clone)]
 pub struct Member {
     pub app: AppId,
     pub created: Time,
@@ -102,7 +105,7 @@ impl Pod {
     }
 }
 
-#[derive(Default, Deref, Index, IndexMut)]
+#[derive(Clone, Default, Deref, Index, IndexMut)]
 pub struct Pods {
     #[deref]
     #[index]

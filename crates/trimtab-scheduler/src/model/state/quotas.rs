@@ -19,6 +19,7 @@ pub struct QuotaKey {
 }
 
 /// A gang whose missing members a quota has refused, so that no other gang is to take that quota first.
+#[derive(Clone)]
 pub struct Precedence {
     pub gang: GangId,
     /// What its missing members request.
@@ -28,7 +29,7 @@ pub struct Precedence {
     pub since: Time,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Quotas {
     pub all: BTreeMap<QuotaKey, QuotaFacts>,
     pub precedence: BTreeMap<QuotaKey, Precedence>,

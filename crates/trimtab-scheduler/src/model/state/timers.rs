@@ -27,7 +27,7 @@ pub enum Timer {
     Quotas,
 }
 
-#[derive(Default, Deref)]
+#[derive(Clone, Default, Deref)]
 pub struct Timers(BTreeSet<(Time, Timer)>);
 
 impl Timers {

@@ -14,6 +14,7 @@ use crate::{
     wait_reason::WaitReason,
 };
 
+#[derive(Clone)]
 pub struct Gang {
     pub(super) id: GangId,
     /// Each task group is as large as its largest member.

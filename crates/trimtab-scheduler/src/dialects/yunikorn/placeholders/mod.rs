@@ -30,13 +30,14 @@ use crate::{
 /// takes about 450 bytes here.
 const MAX_IN_MEMORY: usize = 20_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Placeholders {
     all: HashMap<GangId, Gang>,
     /// The latest gang of each application, which is shown for as long as that lasts.
     latest: HashMap<AppId, Latest>,
 }
 
+#[derive(Clone)]
 enum Latest {
     Open(GangId),
     Closed(Box<Gang>),

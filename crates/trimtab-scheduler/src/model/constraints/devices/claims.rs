@@ -13,7 +13,7 @@ use crate::{
     work,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Claim {
     pub facts: Option<DeviceClaim>,
     /// The pods that name it, with a node or without.
@@ -30,6 +30,7 @@ pub struct Claim {
 }
 
 /// An allocation of ours. Its devices are held for as long as a placement needs it or a write of it may be unseen.
+#[derive(Clone)]
 struct Decision {
     step: Arc<ClaimStep>,
     placements: i32,

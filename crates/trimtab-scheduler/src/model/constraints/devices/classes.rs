@@ -20,6 +20,7 @@ use crate::{
     names, work,
 };
 
+#[derive(Clone)]
 pub struct Class {
     pub facts: DeviceClass,
     pub selectors: Vec<Arc<Selector>>,

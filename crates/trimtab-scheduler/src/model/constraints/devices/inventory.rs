@@ -24,7 +24,7 @@ use crate::{
 /// A driver, and one of its pools.
 type PoolKey = (Text, Text);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inventory {
     slices: HashMap<Text, PoolKey>,
     pools: HashMap<PoolKey, Pool>,
@@ -43,7 +43,7 @@ pub struct Inventory {
 
 sizes!(Inventory: slices, pools, rules, devices, by_name, counters, local, remote, views);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Pool {
     slices: BTreeMap<Text, Slice>,
     /// Its devices in order, in runs that the same nodes reach. They are empty unless the pool is usable.
@@ -56,13 +56,13 @@ struct Pool {
 }
 
 /// The devices that one node reaches, in the order in which drivers want them used.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct View {
     runs: Vec<Arc<[DeviceId]>>,
     pub lacks_a_pool: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Device {
     pub name: DeviceName,
     /// As it was last listed. `None` if it is known only from a claim.

@@ -54,7 +54,7 @@ const LATE_BUDGET: u64 = work::STEP / 20;
 /// Once the search has given up on this many nodes, it tries no more.
 const MAX_GIVEN_UP: usize = 32;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Devices {
     pub inventory: Inventory,
     pub claims: HashMap<Key, Claim>,

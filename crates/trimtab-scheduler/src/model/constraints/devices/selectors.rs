@@ -23,7 +23,7 @@ pub struct Selector {
     program: Result<Program, SelectorError>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Selectors {
     compiled: RefCell<HashMap<Text, Arc<Selector>>>,
     serial: Cell<u64>,
@@ -47,7 +47,7 @@ impl Selectors {
 }
 
 /// Each with its selector's serial number.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Verdicts(RefCell<Vec<(u64, Result<bool, SelectorError>)>>);
 
 impl Verdicts {

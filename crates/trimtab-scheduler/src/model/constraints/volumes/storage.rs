@@ -36,7 +36,7 @@ pub enum Readiness {
 }
 
 /// A free volume, in the order in which a node's are searched.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Listing {
     /// The node label to which the volume is confined, if there is one.
     pub label: Option<(Text, Text)>,
@@ -45,7 +45,7 @@ pub(super) struct Listing {
     pub name: Text,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Volumes {
     pub(super) claims: HashMap<Key, Claim>,
     pub(super) by_name: HashMap<Text, Volume>,
