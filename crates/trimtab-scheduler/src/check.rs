@@ -19,8 +19,7 @@ pub struct QueueChecker;
 impl Checker for QueueChecker {
     fn configuration(&self, document: &Document<'_>, root: &Node) -> Option<Vec<Finding>> {
         root.entries().first()?;
-        // The `data` of a ConfigMap, without the ConfigMap.
-        if root.get("partitions").is_none() && root.entries().iter().any(|entry| entry.key.contains('.')) {
+        if is_bare_keys(root) {
             let valid = Verdict::Valid.on(root.line, format!("keys for the ConfigMap {}", MAPS[1]));
             return Some(keys(document, [root.entries(), &[]], valid));
         }
@@ -42,6 +41,11 @@ impl Checker for QueueChecker {
             _ => None,
         }
     }
+}
+
+/// Whether a document is the `data` of a ConfigMap, without the ConfigMap.
+pub fn is_bare_keys(root: &Node) -> bool {
+    root.get("partitions").is_none() && root.entries().iter().any(|entry| entry.key.contains('.'))
 }
 
 fn config_map(document: &Document<'_>, map: &Node, name: &str) -> Vec<Finding> {

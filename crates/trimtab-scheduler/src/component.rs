@@ -17,6 +17,7 @@ use crate::{
         usage,
         watchdog::Watchdog,
     },
+    http::Trials,
     names::{self, SchedulerNames},
     publisher,
 };
@@ -87,6 +88,7 @@ impl Scheduler {
         // A bad configuration is reported at start-up too, when nobody leads yet.
         let recorder = component.recorder().with_writer(&cluster.writer_without_lease());
         let last_good = NamedMap::watch(cluster, manager.namespace(), names::LAST_GOOD)?;
+        let trials = Trials::new(cluster, &config_namespace, self.tenant_queues)?;
         let follower = Follower::new(cluster, &config_namespace, last_good.clone(), recorder)?;
         manager.spawn("scheduler-config", follower.run(current));
         let stored = config.clone();
@@ -136,7 +138,7 @@ impl Scheduler {
         if let Some(faults) = &faults {
             manager.spawn("scheduler-faults", faults.clone().run());
         }
-        let api = HttpApi::new(manager, handle.clone(), faults.clone());
+        let api = HttpApi::new(manager, handle.clone(), faults.clone(), trials);
         component.spawn("scheduler", move |context| {
             let term = controller::lead(
                 feeds.clone(),

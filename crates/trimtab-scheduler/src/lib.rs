@@ -24,6 +24,7 @@ mod publisher;
 mod registration;
 #[doc(hidden)]
 pub mod rehearsal;
+pub mod reports;
 #[cfg(test)]
 mod tests;
 mod text_set;

@@ -78,6 +78,8 @@ pub async fn lead(
     waiting.set("a valid configuration, before it places pods");
     let config = configs.wait_for(Option::is_some).await?.clone().unwrap_or_default();
     drop(waiting);
+    // Before the core takes in the pods, so that none counts both as running and as finished.
+    let finished = usage::finished_since(&feeds, Time(past_use.until)).await?;
     let mut clock = Clock(Instant::now(), Timestamp::now().into());
     let mut core = Core::new(config, past_use, clock.now());
     let load = |key, input| {
@@ -85,6 +87,10 @@ pub async fn lead(
         core.apply(key, input);
     };
     let mut inputs = feeds.subscribe(load).ready_chunks(BATCH);
+    for (pod, ended) in finished {
+        watchdog.next_step();
+        core.count_finished(&pod, ended);
+    }
     let mut outbox = Outbox::new(Executor {
         context,
         pods: feeds.pods.clone(),

@@ -6,21 +6,37 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use trimtab::{Context, Failure};
 
-use super::{handle::CoreHandle, named_map::NamedMap};
-use crate::model::queues::PastUse;
+use super::{Feeds, handle::CoreHandle, named_map::NamedMap};
+use crate::{
+    facts::{EndView, PodFacts},
+    model::queues::PastUse,
+    time::Time,
+};
 
 const KEY: &str = "usage.json.gz";
-/// The most that is unpacked. The largest accounts that the core keeps are a tenth of it.
+/// The most that is unpacked.
 const MAX_BYTES: u64 = 64 << 20;
-/// How much use of pods that have ended a killed leader can lose.
+/// The most that is stored. A ConfigMap holds 1 MiB.
+const MAX_PACKED: usize = 1_000_000;
+/// A pod that is deleted within this time before its leader stops loses its use since the last store.
 const INTERVAL: Duration = Duration::from_mins(1);
 /// While no pod starts or ends, only every so many intervals are stored. A new leader counts the running pods again.
 const IDLE_INTERVALS: u32 = 60;
 
+/// If the ledger does not fit, it is stored with less detail and the same totals.
 pub fn encode(past_use: &PastUse) -> std::io::Result<Vec<u8>> {
-    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
-    std::io::Write::write_all(&mut packed, &serde_json::to_vec(past_use)?)?;
-    packed.finish()
+    let (mut past_use, mut rows) = (past_use.clone(), past_use.ledger.len());
+    loop {
+        let (text, mut gzip) =
+            (serde_json::to_vec(&past_use)?, GzEncoder::new(Vec::new(), Compression::default()));
+        std::io::Write::write_all(&mut gzip, &text)?;
+        let packed = gzip.finish()?;
+        if rows == 0 || (packed.len() <= MAX_PACKED && text.len() as u64 <= MAX_BYTES) {
+            return Ok(packed);
+        }
+        rows = rows * 3 / 4;
+        past_use.ledger.compact(Time(past_use.until), rows);
+    }
 }
 
 pub fn decode(packed: &[u8]) -> std::io::Result<PastUse> {
@@ -36,6 +52,22 @@ fn stored_in(map: Option<&ConfigMap>) -> Option<std::io::Result<PastUse>> {
 /// What cannot be read is reported by [`store`], and does not keep pods waiting.
 pub async fn load(map: &NamedMap) -> Result<PastUse, Failure> {
     Ok(stored_in(map.get().await?.as_ref()).and_then(Result::ok).unwrap_or_default())
+}
+
+/// Our pods that ended after the accounts were last stored and have not been deleted, each with its end.
+pub async fn finished_since(feeds: &Feeds, stored: Time) -> Result<Vec<(PodFacts, Time)>, Failure> {
+    if stored == Time::default() {
+        return Ok(Vec::new());
+    }
+    let (pods, schedulers) = (feeds.pods.list().await?, feeds.schedulers.clone());
+    let read = move || {
+        let finished = pods.iter().filter_map(|pod| {
+            let ended = pod.view::<EndView>().decode().ok()?.status.ended().filter(|it| *it > stored)?;
+            Some((PodFacts::as_it_ran(pod.decode().ok()?, &schedulers)?, ended))
+        });
+        finished.collect()
+    };
+    Ok(tokio::task::spawn_blocking(read).await?)
 }
 
 /// For the leader.

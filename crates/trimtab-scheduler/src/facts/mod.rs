@@ -6,6 +6,7 @@ mod demands;
 mod devices;
 mod disks;
 mod features;
+mod finished;
 mod gang;
 mod gang_terms;
 mod lending;
@@ -28,9 +29,9 @@ mod tenant;
 use serde::Deserialize;
 
 pub use self::{
-    claims::*, declaration::*, demands::*, devices::*, disks::*, features::*, gang::*, gang_terms::*,
-    lending::*, lifetime::*, membership::*, node::*, pod::*, ports::*, quota::*, resize::*, selector::*,
-    size::*, storage::*, submission::*, tenant::*,
+    claims::*, declaration::*, demands::*, devices::*, disks::*, features::*, finished::EndView, gang::*,
+    gang_terms::*, lending::*, lifetime::*, membership::*, node::*, pod::*, ports::*, quota::*, resize::*,
+    selector::*, size::*, storage::*, submission::*, tenant::*,
 };
 pub use crate::text_set::Text;
 use crate::time::Time;

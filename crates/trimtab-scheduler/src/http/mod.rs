@@ -2,6 +2,7 @@
 
 mod metrics;
 mod reply;
+mod reports;
 
 use std::{fmt, io, sync::Arc};
 
@@ -23,6 +24,7 @@ use tower::ServiceExt;
 use trimtab::Manager;
 
 use self::metrics::Metrics;
+pub use self::reports::Trials;
 use crate::{
     board::Board,
     config::Config,
@@ -56,6 +58,7 @@ struct Shared {
     handle: CoreHandle,
     metrics: Metrics,
     faults: Option<Faults>,
+    trials: Trials,
     validations: Arc<Semaphore>,
     feeds: Arc<Semaphore>,
     /// The last audit, and when it expires.
@@ -63,14 +66,21 @@ struct Shared {
 }
 
 impl HttpApi {
-    pub(crate) fn new(manager: &Manager, handle: CoreHandle, faults: Option<Faults>) -> Self {
+    pub(crate) fn new(manager: &Manager, handle: CoreHandle, faults: Option<Faults>, trials: Trials) -> Self {
         let metrics = Metrics::new(&handle);
         manager.register_collector(metrics.totals());
         manager.register_protected_collector(metrics.by_queue());
         manager.spawn("scheduler-metrics", metrics.clone().run());
         let [validations, feeds] = [MAX_VALIDATIONS, MAX_FEEDS].map(|it| Arc::new(Semaphore::new(it)));
-        let shared =
-            Shared { handle: handle.clone(), metrics, faults, validations, feeds, audit: Mutex::default() };
+        let shared = Shared {
+            handle: handle.clone(),
+            metrics,
+            faults,
+            trials,
+            validations,
+            feeds,
+            audit: Mutex::default(),
+        };
         Self { handle, router: router().with_state(Arc::new(shared)) }
     }
 
@@ -111,6 +121,7 @@ fn router() -> Router<Arc<Shared>> {
             get(async |api: Api| Reply::Ok(reply::json(&json!(faults(&api)?.list())))).post(add_fault),
         )
         .route("/api/diagnostic/fit/actions/{id}", delete(remove_fault))
+        .merge(reports::router())
         .route("/{*path}", get(view))
         .method_not_allowed_fallback(async || HttpError(405, "this route does not take that method".into()))
 }

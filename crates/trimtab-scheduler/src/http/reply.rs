@@ -20,7 +20,7 @@ use crate::{
     dialects::yunikorn::rest::{Answer, Follower, HttpError},
 };
 
-const JSON: &str = "application/json; charset=UTF-8";
+pub const JSON: &str = "application/json; charset=UTF-8";
 /// How often a feed that has caught up looks for more.
 const FEED_PAUSE: Duration = Duration::from_millis(200);
 

@@ -172,6 +172,20 @@ fn join(
     Ok((app, seat))
 }
 
+/// Counts the use of a pod that ended before this leader saw it, as far as the stored accounts lack that.
+pub fn count_finished(state: &mut State, facts: &PodFacts, ended: Time) {
+    let (Some(submission), BindState::Bound { since, .. }) = (&facts.submission, &facts.bind_state) else {
+        return;
+    };
+    let namespace = &facts.footprint.namespace;
+    let id = submission.application(namespace, &facts.uid, state.config.settings.unique_app_ids);
+    let known = state.queues.open_apps.get(&(namespace.clone(), id.clone())).copied();
+    let Ok(app) = known.map_or_else(|| open_application(state, facts, submission, id), Ok) else { return };
+    state.queues.accrue_since(app, &facts.footprint.request, *since, ended.min(state.now));
+    known.is_none().then(|| state.queues.close(app));
+    state.history.take_queue_changes(&mut state.queues);
+}
+
 fn open_application(
     state: &mut State,
     facts: &PodFacts,

@@ -168,11 +168,17 @@ pub fn choose_window(state: &mut State, name: &Text) {
 }
 
 /// Moves the chosen applications to the queue that they would get now, if there is one. Returns whether it chose any.
-fn requeue(State { queues, policies, .. }: &mut State, is_chosen: impl Fn(&Queues, &App) -> bool) -> bool {
+fn requeue(
+    State { queues, policies, now, .. }: &mut State,
+    is_chosen: impl Fn(&Queues, &App) -> bool,
+) -> bool {
     let chosen = queues.apps.iter().filter(|(_, app)| is_chosen(queues, app));
     let chosen: Vec<_> = chosen.map(|(id, app)| (id, app.submitter.clone())).collect();
     for (app, submitter) in &chosen {
         if let Ok(queue) = queues.place(submitter) {
+            if queues.apps[*app].queue != queue {
+                queues.book_until(*app, *now);
+            }
             queues.relocate(*app, queue);
             if let Some(namespace) = policies.namespaces.get(&submitter.namespace) {
                 queues.take_terms(queue, &namespace.terms);

@@ -42,6 +42,7 @@ pub mod queues;
 mod resize;
 pub mod schedule;
 mod state;
+pub mod trial;
 pub mod wake;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -83,6 +84,7 @@ impl<D: Dialect> Core<D> {
     pub fn new(config: Arc<Config>, past_use: PastUse, now: Time) -> Self {
         let mut state = State { now, history: History::new(now), ..State::default() };
         state.queues.past_use = past_use;
+        state.queues.past_use.ledger.since.get_or_insert(now.0);
         let mut core = Self { state, dialect: D::default() };
         core.configure(config);
         core
@@ -176,6 +178,11 @@ impl<D: Dialect> Core<D> {
     pub fn past_use(&mut self) -> &PastUse {
         self.state.queues.settle_use(self.state.now, self.state.config.settings.usage_half_life);
         &self.state.queues.past_use
+    }
+
+    /// For a new leader, once it has all objects and before it asks for [`past_use`](Self::past_use).
+    pub fn count_finished(&mut self, pod: &PodFacts, ended: Time) {
+        admission::count_finished(&mut self.state, pod, ended);
     }
 
     /// The quota in which an earlier gang has precedence over this pod, which is about to be created.

@@ -22,12 +22,14 @@ mod past_use;
 mod preemption;
 mod properties;
 mod queues;
+mod reports;
 mod resizes;
 mod stalls;
 mod tenants;
 mod things;
 mod topology;
 mod views;
+mod what_if;
 mod wholes;
 mod world;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{BucketId, Counts, Listing, PodId, QueueId, Submitter, Turn};
+use super::{BucketId, Counts, Listing, PodId, QueueId, Submitter, Turn, ledger::BoundUse};
 use crate::{
     amounts::{Amount, Amounts},
     facts::{PodFacts, Text},
@@ -81,6 +81,8 @@ pub struct App {
     /// What it has used that the accounts of past use lack, times milliseconds, and up to when.
     pub(super) accrued: Amounts,
     accrued_until: Time,
+    /// The same by day, for the ledger.
+    pub bound_use: BoundUse,
     pub(super) ready: BTreeMap<Turn, BucketId>,
     pub(super) listing: Listing,
 }
@@ -116,6 +118,7 @@ impl App {
         if millis > 0 {
             self.accrued.add_times(&self.used, millis);
         }
+        self.bound_use.accrue(now);
     }
 
     pub fn enter(&mut self, state: AppState, now: Time) {

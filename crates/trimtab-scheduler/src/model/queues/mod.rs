@@ -2,6 +2,7 @@
 
 mod accounts;
 mod app;
+mod ledger;
 mod order;
 mod past_use;
 mod placement;
@@ -20,6 +21,7 @@ use foldhash::HashMap;
 pub use self::{
     accounts::{Charge, Exceeded, Usage},
     app::{App, AppState},
+    ledger::{Ledger, LedgerAccount, MAX_ROWS},
     order::Turn,
     past_use::PastUse,
     placement::Submitter,

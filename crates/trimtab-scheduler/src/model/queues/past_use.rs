@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use trimtab::util::cut;
 
-use super::{AppId, Queues};
+use super::{AppId, Ledger, LedgerAccount, MAX_ROWS, Queues};
 use crate::{
     amounts::{Amount, Amounts, Resource, WHOLE},
     config::{ANYONE, ApplicationOrder},
@@ -32,6 +32,8 @@ pub struct PastUse {
     pub until: i64,
     /// By leaf queue, and then by user.
     pub accounts: BTreeMap<Text, BTreeMap<Text, UseAccount>>,
+    #[serde(skip_serializing_if = "Ledger::is_unused")]
+    pub ledger: Ledger,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,7 +60,7 @@ impl Shares {
     }
 }
 
-fn whole_units(resource: &Resource, amount: Amount) -> f64 {
+pub(super) fn whole_units(resource: &Resource, amount: Amount) -> f64 {
     amount as f64 / resource.unit() as f64
 }
 
@@ -109,11 +111,21 @@ impl Queues {
     pub fn accrue_since(&mut self, app: AppId, request: &Amounts, bound: Time, now: Time) {
         let millis = now.since(bound.max(Time(self.past_use.until))).as_millis();
         self.apps[app].accrued.add_times(request, millis.try_into().unwrap_or(0));
+        let counted_until = self.past_use.until.max(self.past_use.ledger.since.unwrap_or(now.0));
+        self.apps[app].bound_use.add(request, bound.max(Time(counted_until)), now);
     }
 
     /// Moves what an application has accrued to its account, of which the part `undecayed` is left.
     pub(super) fn book(&mut self, id: AppId, undecayed: f64) {
         let app = &mut self.apps[id];
+        for (day, used) in app.bound_use.take() {
+            let (queue, who) = (&self.all[app.queue].path, &app.submitter);
+            self.past_use.ledger.add(
+                day,
+                LedgerAccount::new(&who.namespace, queue, &who.identity.user),
+                &used,
+            );
+        }
         let accrued = std::mem::take(&mut app.accrued);
         if accrued.pods == 0 {
             return;
@@ -125,6 +137,12 @@ impl Queues {
             add(&mut account.total, &name, seconds);
             add(&mut account.decayed, &name, seconds * undecayed);
         }
+    }
+
+    /// Books all that an application has used up to now, as is needed before it changes its queue.
+    pub fn book_until(&mut self, id: AppId, now: Time) {
+        self.apps[id].accrue(now);
+        self.book(id, 1.0);
     }
 
     pub fn orders_by_use(&self) -> bool {
@@ -147,6 +165,7 @@ impl Queues {
             self.book(app, undecayed);
         }
         self.past_use.shrink();
+        self.past_use.ledger.compact(now, MAX_ROWS);
         if self.orders_by_use() {
             self.past_shares = self.shares(lifetime);
             self.reorder_all();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{MAX_QUEUES, Origin, QueueId, Queues, ROOT};
+use super::{MAX_QUEUES, Origin, Queue, QueueId, Queues, ROOT, Table};
 use crate::facts::{TenantTerms, Text};
 
 /// The leaf for the pods of a namespace that has children. No namespace can have this name.
@@ -113,6 +113,18 @@ impl Queues {
             id = self.tenant_child(id, &OWN.into());
         }
         Ok(id)
+    }
+
+    /// A copy of the tree that also has the queues which the tenants with a quota get once they run something.
+    pub fn tree_with_idle_tenants(&self) -> Table<QueueId, Queue> {
+        let mut copy = Self { all: self.all.clone(), tenants: self.tenants.clone(), ..Self::default() };
+        for namespace in self.tenants.quotas.keys() {
+            let Ok(leaf) = copy.place_tenant(namespace) else { continue };
+            if let Some(parent) = copy.all[leaf].parent.filter(|_| self.all.get(leaf).is_none()) {
+                copy.all[parent].children.retain(|name, id| *id != leaf || **name != *OWN);
+            }
+        }
+        copy.all
     }
 
     fn tenant_child(&mut self, parent: QueueId, name: &Text) -> QueueId {

@@ -185,6 +185,7 @@ impl State {
         let Some(node) = self.pods[id].node() else { return };
         if let Stage::Placed(placement) = std::mem::replace(&mut self.pods[id].stage, Stage::Bound(node)) {
             self.end_placement(id, &placement);
+            self.count_bound(id, true);
         }
         self.note_stage(id);
     }
@@ -245,6 +246,7 @@ impl State {
         let member = self.pods[id].member.as_ref().map(|it| (it.app, it.priority));
         member.inspect(|(app, _)| self.queues.apps[*app].accrue(self.now));
         self.count_on_node(id, node, is_arriving);
+        self.count_bound(id, is_arriving);
         let Some((app, priority)) = member else { return };
         self.queues.count_running(app, priority, is_arriving);
         let (running, workload) = (&mut self.queues.apps[app].running, usize::from(!self.pods[id].is_hold()));
@@ -253,6 +255,15 @@ impl State {
         } else {
             *running -= workload;
             self.backlog.wake_limited(app, &mut self.queues);
+        }
+    }
+
+    /// Starts or stops charging a pod in the ledger, if it is bound. Room that is only held is not charged.
+    fn count_bound(&mut self, id: PodId, is_arriving: bool) {
+        let pod = &self.pods[id];
+        if let Some(member) = pod.member.as_ref().filter(|it| pod.is_bound() && !it.is_in_memory) {
+            let request = &self.cluster.footprint(pod.shape).request;
+            self.queues.apps[member.app].bound_use.shift(request, is_arriving, self.now);
         }
     }
 

@@ -138,7 +138,10 @@ impl<'c> View<'c> {
                 let node = self.cluster.by_name.get(*name).and_then(|id| self.show_node(*id));
                 node.ok_or_else(|| HttpError::missing("Node", name))?.into()
             }
-            ["usage", "history"] => json!(self.queues.past_use).into(),
+            ["usage", "history"] => {
+                json!({ "until": self.queues.past_use.until, "accounts": self.queues.past_use.accounts })
+                    .into()
+            }
             ["usage", "users"] => Holder::User.all(),
             ["usage", "groups"] => Holder::Group.all(),
             ["usage", "user", name] => Holder::User.show(self, name)?.into(),
