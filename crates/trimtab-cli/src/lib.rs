@@ -12,11 +12,13 @@ mod leader;
 mod manifest;
 mod permissions;
 mod problem;
+mod queues;
 mod run;
 mod status;
 mod switches;
 mod terminal;
 mod up;
+mod usage;
 mod why;
 
 use std::{path::Path, process::ExitCode};
@@ -45,6 +47,10 @@ enum Trimtab {
     Why(why::Why),
     /// Show who leads each component, each watch's age and each controller's queue
     Status(status::Status),
+    /// Show each queue's guarantee, use and waiting work, or what a changed queue file or quota would do
+    Queues(queues::Queues),
+    /// Report CPU-hours and GPU-hours by team, queue and user
+    Usage(usage::Usage),
     /// Arrange namespaces in trees, and see their quotas
     Hns(hns::Hns),
     /// Invite clusters to a fleet, join one, and list its members
@@ -82,6 +88,8 @@ pub fn trimtab() -> ExitCode {
         Trimtab::Fleet(fleet) => fleet.execute().await,
         Trimtab::Why(why) => Box::pin(why.execute()).await,
         Trimtab::Status(status) => status.execute().await,
+        Trimtab::Queues(queues) => queues.execute().await,
+        Trimtab::Usage(usage) => usage.execute().await,
         Trimtab::Completions { shell } => completions(shell),
     })
 }

@@ -24,7 +24,7 @@ pub struct Check {
     flags: CheckFlags,
 }
 
-async fn rules(components: &Components) -> Result<Rules> {
+pub async fn rules(components: &Components) -> Result<Rules> {
     let mut rules = Rules::default();
     for component in components.all() {
         rules.crds.extend(component.crds());

@@ -34,6 +34,14 @@ const PASSWORD_SECRET: &str = "trimtab-console";
 #[error("the console needs its password; pass --console-password-file")]
 struct PasswordNeeded;
 
+/// The error object of the scheduler's routes.
+#[derive(Debug, serde::Deserialize, thiserror::Error)]
+#[error("it answered {status_code}: {message:.1000}")]
+pub(super) struct Refusal {
+    pub status_code: u16,
+    pub message: String,
+}
+
 #[derive(Args)]
 pub struct ConsoleFlags {
     /// Ask the console at this address, such as `http://10.0.0.5:9080`, instead of finding the leader's
@@ -100,19 +108,35 @@ fn on_this_machine(at: &Location) -> Option<SocketAddr> {
 #[async_trait(?Send)]
 impl ConsoleClient for LeaderClient {
     async fn fetch(&self, path: &str) -> Result<Vec<u8>> {
+        self.send(Call { path, json: None }).await
+    }
+}
+
+/// A GET, or with a body a POST.
+#[derive(Clone, Copy)]
+struct Call<'a> {
+    path: &'a str,
+    json: Option<&'a str>,
+}
+
+impl LeaderClient {
+    /// The body of a successful POST.
+    pub async fn post(&self, path: &str, json: &str) -> Result<Vec<u8>> {
+        self.send(Call { path, json: Some(json) }).await
+    }
+
+    async fn send(&self, call: Call<'_>) -> Result<Vec<u8>> {
         let fetch = async {
-            match self.route.fetch(path, None).await {
+            match self.route.fetch(call, None).await {
                 Err(error) if error.is::<PasswordNeeded>() => {
-                    self.route.fetch(path, Some(&self.password().await?)).await
+                    self.route.fetch(call, Some(&self.password().await?)).await
                 }
                 fetched => fetched,
             }
         };
         tokio::time::timeout(TIMEOUT, fetch).await.map_err(|_| anyhow!("no answer within {TIMEOUT:?}"))?
     }
-}
 
-impl LeaderClient {
     async fn password(&self) -> Result<Vec<u8>> {
         match (&self.password_file, &self.route) {
             (Some(file), _) => std::fs::read(file).with_context(|| format!("cannot read {}", file.display())),
@@ -129,13 +153,13 @@ impl LeaderClient {
 }
 
 impl Route {
-    async fn fetch(&self, path: &str, password: Option<&[u8]>) -> Result<Vec<u8>> {
+    async fn fetch(&self, call: Call<'_>, password: Option<&[u8]>) -> Result<Vec<u8>> {
         match self {
             Self::Direct(authority) => {
                 let address = (authority.host().trim_matches(['[', ']']), authority.port_u16().unwrap_or(80));
                 let stream = TcpStream::connect(address).await;
                 let stream = stream.with_context(|| format!("nothing answers at {authority}"))?;
-                exchange(stream, authority.as_str(), path, password).await
+                exchange(stream, authority.as_str(), call, password).await
             }
             Self::Forwarded { client, namespace, name, port } => {
                 let pods = Api::<Pod>::namespaced(client.clone(), namespace);
@@ -148,7 +172,7 @@ impl Route {
                     Err(error) => bail!("cannot forward a port: {}", causes(&error)),
                 };
                 let stream = forward.take_stream(*port).context("the port was not forwarded")?;
-                let body = exchange(stream, "localhost", path, password).await;
+                let body = exchange(stream, "localhost", call, password).await;
                 forward.abort();
                 body.with_context(|| format!("port {port} of {name}"))
             }
@@ -159,16 +183,20 @@ impl Route {
 async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     host: &str,
-    path: &str,
+    Call { path, json }: Call<'_>,
     password: Option<&[u8]>,
 ) -> Result<Vec<u8>> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let mut request = Request::get(path).header(header::HOST, host);
+    let mut request = match json {
+        Some(_) => Request::post(path).header(header::CONTENT_TYPE, "application/json"),
+        None => Request::get(path),
+    }
+    .header(header::HOST, host);
     if let Some(password) = password {
         let credentials = BASE64_STANDARD.encode([b"trimtab:", password.trim_ascii()].concat());
         request = request.header(header::AUTHORIZATION, format!("Basic {credentials}"));
     }
-    let request = request.body(String::new())?;
+    let request = request.body(json.unwrap_or_default().to_owned())?;
     // The connection ends once the sender has gone.
     let read = async move {
         let (head, body) = sender.send_request(request).await?.into_parts();
@@ -177,6 +205,11 @@ async fn exchange(
         let body =
             body.map_err(|error| anyhow!("cannot read an answer of up to {} MiB: {error}", MAX_REPLY >> 20))?;
         let body = Vec::from(body.to_bytes());
+        if !head.status.is_success()
+            && let Ok(refusal) = serde_json::from_slice::<Refusal>(&body)
+        {
+            bail!(refusal);
+        }
         let text = || String::from_utf8_lossy(&body).split_whitespace().take(30).join(" ");
         ensure!(head.status.is_success(), "it answered {}: {:.200}", head.status, text());
         Ok(body)

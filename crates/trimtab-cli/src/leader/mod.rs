@@ -1,6 +1,7 @@
 //! Who leads each component, according to its Lease.
 
 mod client;
+mod scheduler;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -14,7 +15,10 @@ use trimtab_console::{
     text::age,
 };
 
-pub use self::client::{ConsoleFlags, LeaderClient};
+pub use self::{
+    client::{ConsoleFlags, LeaderClient},
+    scheduler::SchedulerFlags,
+};
 use crate::components::{Components, PROGRAM};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

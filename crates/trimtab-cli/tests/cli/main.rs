@@ -14,6 +14,7 @@ mod fleet;
 mod frozen;
 mod hns;
 mod operator;
+mod queues;
 mod quota_tree;
 mod replicas;
 mod rig;
