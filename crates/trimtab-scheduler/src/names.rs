@@ -40,7 +40,7 @@ pub const NAMESPACE_MEMORY: &str = "yunikorn.apache.org/namespace.max.memory";
 /// Starts the annotations on a hierarchical quota that give the terms of its namespace's queue.
 pub const QUEUE_TERMS: &str = "trimtab.dev/queue-";
 pub const QUEUE_MAX: &str = "trimtab.dev/queue-max";
-pub const QUEUE_GUARANTEED: &str = "trimtab.dev/queue-guaranteed";
+pub const QUEUE_GUARANTEED: &str = trimtab_api::hnc::queue_terms::GUARANTEED;
 pub const QUEUE_WEIGHT: &str = "trimtab.dev/queue-weight";
 pub const QUEUE_ORDER: &str = "trimtab.dev/queue-order";
 

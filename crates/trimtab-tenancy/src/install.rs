@@ -1,7 +1,7 @@
 //! Installing and uninstalling the component.
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
-use k8s_openapi::api::rbac::v1::PolicyRule;
+use k8s_openapi::api::rbac::v1::{ClusterRole, PolicyRule};
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
 use trimtab::{
@@ -12,6 +12,7 @@ use trimtab::{
 
 use crate::api::names::{self, GROUP, annotation, finalizer, label};
 use crate::api::{HierarchicalResourceQuota, HierarchyConfiguration, HncConfiguration, SubnamespaceAnchor};
+use crate::model::delegation::{DELEGATE, ESCALATE, LEAD, QUOTA_EDITOR, QUOTAS as LIMITS};
 use crate::model::objects::{GroupResource, RBAC};
 use crate::takeover::API_SERVICE;
 
@@ -19,7 +20,6 @@ const NAME: &str = "trimtab-tenancy";
 const HIERARCHIES: &str = "hierarchyconfigurations";
 const ANCHORS: &str = "subnamespaceanchors";
 const CONFIGS: &str = "hncconfigurations";
-const LIMITS: &str = "hierarchicalresourcequotas";
 
 /// The objects to apply, and the permissions of the component's service account.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -71,8 +71,8 @@ impl Install {
             .with_role(NAME, Some(namespace), [for_lease(NAME), for_certificate(NAME), ledgers].concat())
     }
 
-    /// The roles that extend `view`, `edit` and `admin`.
-    fn roles_for_tenants(&self) -> [Value; 3] {
+    /// The roles that extend `view`, `edit` and `admin`, and those of a team's lead.
+    fn roles_for_tenants(&self) -> Vec<Value> {
         let write = &["create", "update", "patch", "delete", "deletecollection"];
         let edited: &[&str] = if self.tenants_edit_quotas { &[ANCHORS, LIMITS] } else { &[ANCHORS] };
         let levels = [
@@ -80,7 +80,16 @@ impl Install {
             ("edit", rule(&[GROUP], edited, write)),
             ("admin", rule(&[GROUP], &[HIERARCHIES], write)),
         ];
-        levels.map(|(level, rule)| json!(aggregated(NAME, level, rule)))
+        let [view, mut edit, admin] = levels.map(|(level, rule)| aggregated(NAME, level, rule));
+        if self.tenants_edit_quotas {
+            edit.rules.get_or_insert_default().push(rule(&[GROUP], &[LIMITS], &[ESCALATE]));
+        }
+        let of_leads = |name: &str, more: &[&str]| ClusterRole {
+            metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() },
+            rules: Some(vec![rule(&[GROUP], &[LIMITS], &[READ, &[DELEGATE], more].concat())]),
+            aggregation_rule: None,
+        };
+        [view, edit, admin, of_leads(LEAD, &[]), of_leads(QUOTA_EDITOR, write)].map(|it| json!(it)).into()
     }
 
     fn cluster_rules(&self) -> Vec<PolicyRule> {

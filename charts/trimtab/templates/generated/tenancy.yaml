@@ -33,6 +33,7 @@ rules:
 {{- end }}
 {{- if $.Values.tenancy.tenantsEditQuotas }}
   - {"apiGroups":["hnc.x-k8s.io"],"resources":["subnamespaceanchors","hierarchicalresourcequotas"],"verbs":["create","update","patch","delete","deletecollection"]}
+  - {"apiGroups":["hnc.x-k8s.io"],"resources":["hierarchicalresourcequotas"],"verbs":["escalate"]}
 {{- end }}
 ---
 apiVersion: "rbac.authorization.k8s.io/v1"
@@ -40,6 +41,18 @@ kind: "ClusterRole"
 metadata: {"labels":{"rbac.authorization.k8s.io/aggregate-to-admin":"true"},"name":"trimtab-tenancy-admin"}
 rules:
   - {"apiGroups":["hnc.x-k8s.io"],"resources":["hierarchyconfigurations"],"verbs":["create","update","patch","delete","deletecollection"]}
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "ClusterRole"
+metadata: {"name":"trimtab-tenancy-lead"}
+rules:
+  - {"apiGroups":["hnc.x-k8s.io"],"resources":["hierarchicalresourcequotas"],"verbs":["get","list","watch","delegate"]}
+---
+apiVersion: "rbac.authorization.k8s.io/v1"
+kind: "ClusterRole"
+metadata: {"name":"trimtab-tenancy-quota-editor"}
+rules:
+  - {"apiGroups":["hnc.x-k8s.io"],"resources":["hierarchicalresourcequotas"],"verbs":["get","list","watch","delegate","create","update","patch","delete","deletecollection"]}
 ---
 apiVersion: "rbac.authorization.k8s.io/v1"
 kind: "ClusterRole"

@@ -6,6 +6,7 @@ mod config;
 mod hierarchy;
 mod kind;
 pub mod names;
+pub mod queue_terms;
 mod quota;
 
 use std::{collections::BTreeMap, num::NonZeroU16};

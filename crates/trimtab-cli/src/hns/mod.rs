@@ -7,6 +7,7 @@ mod describe;
 mod edit;
 mod forest;
 mod get;
+mod mine;
 mod quotas;
 mod read;
 mod usage;
@@ -60,6 +61,9 @@ enum Command {
         /// Draw every tree
         #[arg(short = 'A', long)]
         all_namespaces: bool,
+        /// Draw the subtrees that you may read. If you may not list namespaces, that is the one around -n
+        #[arg(long, conflicts_with_all = ["roots", "all_namespaces"])]
+        mine: bool,
     },
     /// Show a namespace's parent, children, conditions and recent events
     Describe {
@@ -83,8 +87,8 @@ impl Command {
         match self {
             Self::Set(set) => set.check(),
             Self::Hrq(hrq) => hrq.check(),
-            Self::Tree { roots, all_namespaces: false } if roots.is_empty() => {
-                bail!("give a NAMESPACE, or --all-namespaces")
+            Self::Tree { roots, all_namespaces: false, mine: false } if roots.is_empty() => {
+                bail!("give a NAMESPACE, --mine or --all-namespaces")
             }
             _ => Ok(()),
         }
@@ -105,9 +109,10 @@ impl Hns {
             Command::Create { child } => edit::create(&open.await?, child).await,
             Command::Delete { child, cascade } => edit::delete(&open.await?, child, *cascade).await,
             Command::Set(set) => set.execute(&open.await?).await,
-            Command::Tree { roots, all_namespaces } => {
-                let roots = (!all_namespaces).then_some(&roots[..]);
-                let rows = read::trees(&open.await?.cluster, roots).await?;
+            Command::Tree { roots, all_namespaces, mine } => {
+                let Session { cluster, namespace, .. } = open.await?;
+                let roots = if *mine { mine::tops(&cluster, &namespace).await? } else { roots.clone() };
+                let rows = read::trees(&cluster, (!all_namespaces).then_some(&roots[..])).await?;
                 self.output.show(&json!({ "namespaces": rows }), || forest::draw(&rows))
             }
             Command::Describe { name } => describe::execute(&open.await?, name).await,

@@ -17,7 +17,7 @@ use super::forest::{self, Forest, Place, Row};
 use crate::{problem::if_allowed, terminal};
 
 /// Requests in flight when each namespace takes its own.
-const PARALLEL: usize = 16;
+pub const PARALLEL: usize = 16;
 
 fn is_subnamespace(namespace: &Namespace) -> bool {
     namespace.annotations().contains_key(annotation::SUBNAMESPACE_OF)
@@ -28,7 +28,10 @@ fn no_namespace(name: &str) -> anyhow::Error {
 }
 
 /// A namespace's stored hierarchy, or an empty one, and whether it is a subnamespace.
-async fn lookup(cluster: &Cluster, name: &str) -> trimtab::Result<Option<(HierarchyConfiguration, bool)>> {
+pub async fn lookup(
+    cluster: &Cluster,
+    name: &str,
+) -> trimtab::Result<Option<(HierarchyConfiguration, bool)>> {
     let (namespaces, hierarchies) =
         (cluster.select::<Namespace>(), cluster.select::<HierarchyConfiguration>());
     let keys = (Key::cluster_scoped(name), Key::new(name, names::HIERARCHY));

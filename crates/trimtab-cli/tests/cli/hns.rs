@@ -189,6 +189,17 @@ async fn a_tenant_who_may_not_list_sees_and_watches_their_subtree() {
     running.kubectl("create secret generic inside -n t-1-1").await;
     running.kubectl("create secret generic outside -n t-2").await;
     running.shows("tree t-1 --as tenant", "t-1\n└── [s] t-1-1\n\n[s] indicates subnamespaces\n").await;
+    let own = running.hns("tree t-1 --as tenant").await.ok();
+    running.shows("tree --mine -n t-1-1 --as tenant", &own).await;
+    running.hns("tree --mine -n t-2 --as tenant").await.failed_in_one_line(&["name any one of yours"]);
+    running.kubectl("create clusterrole t-lister --verb list --resource namespaces").await;
+    running.kubectl("create clusterrolebinding t-lister --clusterrole t-lister --user lister").await;
+    for namespace in ["t-1-1", "t-2"] {
+        running
+            .kubectl(&format!("create rolebinding lister -n {namespace} --clusterrole view --user lister"))
+            .await;
+    }
+    running.shows("tree --mine --as lister", "t-1-1\nt-2\n").await;
     running.hns("tree t --as tenant").await.failed_in_one_line(&["tenant", "ask a cluster administrator"]);
     assert_eq!(
         two_columns(&running.hns("get secrets -n t-1 --as tenant").await.ok()),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroU16};
 
 use serde::Deserialize;
 use serde_json::Value;
-use trimtab::{Quantity, util::cut};
+use trimtab_api::hnc::queue_terms;
 
 use super::{Labels, Object, Text};
 use crate::{
@@ -120,34 +120,16 @@ pub fn lower(bounds: &mut Bounds, to: &Bounds) {
 
 /// The resource that pods request, if a quota's name for it stands for one.
 pub(super) fn requested(name: &str) -> Option<Resource> {
-    let is_plain =
-        |it: &str| matches!(it, "cpu" | "memory" | "ephemeral-storage") || it.starts_with("hugepages-");
-    match name.strip_prefix("requests.") {
-        Some(rest) => (is_plain(rest) || rest.contains('/')).then(|| Resource::named(rest)),
-        None => (is_plain(name) || name == "pods").then(|| Resource::named(name)),
-    }
+    queue_terms::requested(name).map(Resource::named)
 }
 
 /// Reads a list such as `cpu=4,memory=8Gi`.
 fn bounds(text: &str) -> Result<Bounds, String> {
-    let mut all = Bounds::default();
-    for item in text.split([',', '\n']).map(str::trim).filter(|it| !it.is_empty()) {
-        let shown = cut(item, 100);
-        let (name, amount) =
-            item.split_once('=').ok_or_else(|| format!("{shown:?} is not of the form cpu=4,memory=8Gi"))?;
-        let name = name.trim();
-        let is_extended = name.contains('/') && !name.starts_with("limits.") && !name.starts_with("count/");
-        let resource = requested(name).or_else(|| is_extended.then(|| Resource::named(name)));
-        let resource = resource.ok_or_else(|| format!("{shown:?} names nothing that pods request"))?;
-        let amount = amount.trim().parse().ok().filter(|it| *it >= Quantity::ZERO);
-        let amount = resource.amount_of(amount.ok_or_else(|| format!("{shown:?} has no valid quantity"))?);
-        if all.0.insert(resource, amount).is_some() {
-            return Err(format!("{shown:?} repeats a resource"));
-        } else if !RESOURCES.allows(all.0.len()) {
-            return Err(format!("it has {RESOURCES}"));
-        }
+    let all = queue_terms::amounts(text)?;
+    if !RESOURCES.allows(all.len()) {
+        return Err(format!("it has {RESOURCES}"));
     }
-    Ok(all)
+    Ok(Bounds(all.into_iter().map(|(name, quantity)| Resource::read(name, quantity)).collect()))
 }
 
 #[cfg(test)]

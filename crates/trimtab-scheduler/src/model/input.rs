@@ -105,7 +105,8 @@ pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Inp
         Input::Ancestors(ancestors) => {
             let affected = state.queues.tenants.set_ancestors(&key.name().into(), ancestors);
             if !affected.is_empty() {
-                if requeue(state, |_, app| affected.contains(&app.submitter.namespace)) {
+                let is_divided_anew = state.queues.divide_guarantees();
+                if requeue(state, |_, app| affected.contains(&app.submitter.namespace)) || is_divided_anew {
                     review_queues(state);
                 }
                 for it in &affected {

@@ -91,6 +91,27 @@ fn what_a_sibling_has_borrowed_is_taken_back_down_to_the_guarantee() {
 }
 
 #[test]
+fn parts_that_exceed_their_teams_guarantee_take_no_more_than_it_from_others() {
+    let mut world = company(8);
+    world.add(["rival", "rival/busy"].into_iter().flat_map(namespace));
+    world.add(pods("busy", 8));
+    let guarantee = |(name, amount)| quota(name).annotation(QUEUE_GUARANTEED, amount);
+    world.add([("acme", "cpu=8"), ("shop", "cpu=6"), ("lab", "cpu=2")].map(guarantee));
+    world.add([pods("shop", 6), pods("lab", 6)].concat());
+    world.add([guarantee(("acme", "cpu=4"))]);
+    for _ in 0..3 {
+        world.pass(60);
+        world.reap();
+    }
+    assert_eq!(["shop", "lab", "busy"].map(|it| running(&world, it)), [3, 1, 4]);
+
+    world.add(namespace("rival/lab"));
+    let queues = &world.state().queues.all;
+    let shop = queues.values().find(|it| &*it.path == "root.acme.shop").unwrap();
+    assert_eq!(shop.terms.guaranteed.0.values().collect::<Vec<_>>(), [&4000]);
+}
+
+#[test]
 fn running_pods_follow_their_namespace_as_it_moves_and_gets_children() {
     let mut world = company(16);
     world.add([quota("acme").annotation(QUEUE_MAX, "cpu=2")]);

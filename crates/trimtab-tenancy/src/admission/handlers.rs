@@ -19,6 +19,7 @@ use super::rules::preserve::{is_from_manifest, is_replacement};
 use super::rules::{self, Write};
 use super::{Judge, Request, Verdict};
 use crate::api::names::{self, finalizer};
+use crate::model::delegation::QUOTAS;
 use crate::model::facts::{Anchor, Config, Hierarchy, Move, Namespace, Part, Stored};
 use crate::model::objects::{GroupResource, RBAC};
 use crate::model::{Model, Node};
@@ -198,7 +199,7 @@ impl Judge {
     }
 
     /// Decides from the model. Before a denial, or a change that is not `routine`, it syncs the named namespaces.
-    async fn judge_with_sync<T>(
+    pub(super) async fn judge_with_sync<T>(
         &self,
         named: [Option<&str>; 2],
         judge: impl Fn(&Model) -> Result<T, Refusal>,
@@ -234,6 +235,14 @@ impl Judge {
                 )));
             }
         }
+        if let Some(root) = &permit.escapes
+            && !self.may_on_quotas(request, "update", root).await?
+        {
+            return Err(Refusal::denied(format_args!(
+                "namespace {:?} would leave the hierarchical quotas of {root:?}, which you may not update",
+                permit.namespace
+            )));
+        }
         if request.dry_run {
             return Ok(());
         }
@@ -247,7 +256,26 @@ impl Judge {
     }
 
     async fn is_admin(&self, request: &Request, namespace: &str) -> trimtab::Result<bool> {
-        let mut right = permission("update", names::GROUP, "hierarchyconfigurations");
+        self.may(request, "update", "hierarchyconfigurations", namespace).await
+    }
+
+    pub(super) async fn may_on_quotas(
+        &self,
+        request: &Request,
+        verb: &str,
+        namespace: &str,
+    ) -> trimtab::Result<bool> {
+        self.may(request, verb, QUOTAS, namespace).await
+    }
+
+    async fn may(
+        &self,
+        request: &Request,
+        verb: &str,
+        resource: &str,
+        namespace: &str,
+    ) -> trimtab::Result<bool> {
+        let mut right = permission(verb, names::GROUP, resource);
         right.namespace = Some(namespace.into());
         self.world.cluster.allows(&request.user_info, &right).await
     }

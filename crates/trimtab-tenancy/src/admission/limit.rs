@@ -1,4 +1,5 @@
-//! The webhook of hierarchical quotas: a limit must be valid and countable, and is announced before it is stored.
+//! The webhook of hierarchical quotas: a limit must be valid and countable, and a guarantee covered by the one above.
+//! Both are announced before they are stored.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,13 +9,16 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use trimtab::rbac::{READ, permission};
+use trimtab_api::hnc::queue_terms::GUARANTEED;
 
-use super::refusal::Refusal;
+use super::refusal::{Refusal, Subject};
+use super::rules::guarantee::{self, Uncovered};
 use super::{Judge, Request, Verdict};
-use crate::model::MAX_TERMS;
-use crate::model::facts::Bounds;
+use crate::model::delegation::{ESCALATE, QUOTAS};
+use crate::model::facts::{Bounds, Limit, Meta};
 use crate::model::measure::Measure;
 use crate::model::objects::GroupResource;
+use crate::model::{MAX_TERMS, Model};
 
 const KIND: &str = "HierarchicalResourceQuota";
 /// The most resources whose objects all limits together may count. Each takes a watch.
@@ -35,16 +39,44 @@ impl Judge {
     pub(super) async fn limit(self: Arc<Self>, request: Request) -> Verdict {
         let [old, new] = [&request.old_object, &request.object]
             .map(|object| object.as_ref().map_or(&Value::Null, |it| &it.data["spec"]));
-        if new == old || new.is_null() {
-            return Ok(());
+        let has_new_spec = new != old && !new.is_null();
+        if has_new_spec {
+            check_size(&request.name, new)?;
+            self.check_valid(&request.name, new).await?;
+            self.check_countable(&request.name, &counted_by(new) - &counted_by(old)).await?;
         }
-        check_size(&request.name, new)?;
-        self.check_valid(&request.name, new).await?;
-        self.check_countable(&request.name, &counted_by(new) - &counted_by(old)).await?;
-        if request.dry_run {
+        let [old, new] = [&request.old_object, &request.object]
+            .map(|object| object.as_ref().map(|it| Limit::salvage(&json!(it)).metadata));
+        let has_new_guarantee = old.as_ref().and_then(|it| it.annotation(GUARANTEED))
+            != new.as_ref().and_then(|it| it.annotation(GUARANTEED));
+        if let Some(new) = &new {
+            self.check_guarantee(&request, old.as_ref(), new).await?;
+        }
+        if request.dry_run || !(has_new_spec || has_new_guarantee) {
             return Ok(());
         }
         self.announce(&request, vec![request.namespace.as_deref().unwrap_or_default().into()]).await
+    }
+
+    async fn check_guarantee(&self, request: &Request, old: Option<&Meta>, new: &Meta) -> Verdict {
+        let raised = guarantee::raised(old, new);
+        if raised.is_empty() {
+            return Ok(());
+        }
+        // Never routine, since a sibling's part may have been written a moment ago through another replica.
+        let judge = |model: &Model| guarantee::judge(&model.forest, new, &raised);
+        let uncovered = self.judge_with_sync([Some(&new.namespace), None], judge, |_| false).await?;
+        let Some(Uncovered { resource, root }) = uncovered else { return Ok(()) };
+        if self.may_on_quotas(request, ESCALATE, &new.namespace).await?
+            || self.may_on_quotas(request, "update", &root).await?
+        {
+            return Ok(());
+        }
+        Err(Subject(QUOTAS, &new.name).forbidden(format_args!(
+            "no namespace above {:?} is guaranteed {resource}, so there is none to divide; \
+             ask somebody who may update the quotas of {root:?}",
+            new.namespace
+        )))
     }
 
     /// Only the server knows what it accepts in a ResourceQuota, so it is asked, with a dry run.

@@ -4,6 +4,7 @@
 
 pub(crate) mod counts;
 pub(crate) mod coverage;
+pub(crate) mod delegation;
 pub(crate) mod device_classes;
 mod dirty;
 pub(crate) mod facts;

@@ -10,6 +10,7 @@ use kube::api::{ApiResource, DynamicObject, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::delegation::inherited_role;
 use super::facts::{LAST_APPLIED, Version};
 use super::selector::Selector;
 use super::{Forest, MetaKind, Name, Node, Pairs, Settings};
@@ -126,10 +127,15 @@ fn is_never_copied(settings: &Settings, resource: &GroupResource, object: &Dynam
         || settings.no_propagation_labels.iter().any(|(key, value)| object.labels().get(key) == Some(value))
 }
 
-/// The top-level fields that a copy shares with its source.
+/// The top-level fields that a copy takes from its source.
 pub(crate) fn content(object: &DynamicObject) -> impl Iterator<Item = (&String, &Value)> {
     let fields = object.data.as_object().into_iter().flatten();
-    fields.filter(|(field, _)| !["apiVersion", "kind", "metadata", "status"].contains(&field.as_str()))
+    let is_binding = object.types.as_ref().is_none_or(|it| it.api_version.starts_with(RBAC));
+    fields.filter(|(field, _)| !["apiVersion", "kind", "metadata", "status"].contains(&field.as_str())).map(
+        move |(field, value)| {
+            (field, if is_binding && field == "roleRef" { inherited_role(value) } else { value })
+        },
+    )
 }
 
 /// Whether deployment tools find their objects by this key. They would prune or rewrite a copy that had it.

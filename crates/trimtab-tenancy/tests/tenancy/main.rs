@@ -4,6 +4,7 @@
 mod admission;
 mod conflicts;
 mod counting;
+mod delegation;
 mod devices;
 mod exactness;
 mod harness;

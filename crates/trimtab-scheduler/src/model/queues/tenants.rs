@@ -1,11 +1,14 @@
 //! The queues that follow the namespace tree: whose pods go there, to which leaf, and on what terms.
 
-use std::collections::BTreeMap;
+use std::{cell::OnceCell, collections::BTreeMap};
 
 use foldhash::HashMap;
 
 use super::{MAX_QUEUES, Origin, Queue, QueueId, Queues, ROOT, Table};
-use crate::facts::{TenantTerms, Text};
+use crate::{
+    amounts::{Amount, Bounds, Resource},
+    facts::{TenantTerms, Text, lower},
+};
 
 /// The leaf for the pods of a namespace that has children. No namespace can have this name.
 const OWN: &str = "_self";
@@ -19,6 +22,8 @@ pub struct Tenants {
     children: HashMap<Text, usize>,
     /// By namespace and name.
     quotas: HashMap<Text, BTreeMap<Text, TenantTerms>>,
+    /// What is left of the guarantees that do not fit in the one above them. It is computed when a queue needs it.
+    reduced: OnceCell<HashMap<Text, Bounds>>,
 }
 
 sizes!(Tenants: ancestors, children, quotas);
@@ -78,6 +83,45 @@ impl Tenants {
     }
 
     pub(super) fn terms(&self, namespace: &str) -> TenantTerms {
+        let mut terms = self.declared(namespace);
+        if let Some(reduced) = self.reduced().get(namespace) {
+            lower(&mut terms.guaranteed, reduced);
+        }
+        terms
+    }
+
+    /// Admission refuses parts that exceed their whole. A move, a lowered whole or simultaneous writes can still store
+    /// them, and then they shrink in proportion, so that no team gets more than its own guarantee through its children.
+    fn reduced(&self) -> &HashMap<Text, Bounds> {
+        self.reduced.get_or_init(|| {
+            let declared = self.quotas.keys().map(|it| (it, self.declared(it).guaranteed));
+            let declared: HashMap<_, _> = declared.filter(|(_, it)| !it.0.is_empty()).collect();
+            // By depth, so that a whole is reduced before its parts.
+            let mut wholes = BTreeMap::<(usize, &Text, &Resource), Vec<(&Text, Amount)>>::new();
+            for (namespace, guaranteed) in &declared {
+                for (resource, amount) in guaranteed.iter() {
+                    let covers = |it: &Text| declared.get(it).is_some_and(|it| it.get(resource).is_some());
+                    let mut above = self.above(namespace).iter().enumerate();
+                    if let Some((depth, whole)) = above.rfind(|(_, it)| covers(it)) {
+                        wholes.entry((depth, whole, resource)).or_default().push((namespace, amount));
+                    }
+                }
+            }
+            let mut reduced = HashMap::<Text, Bounds>::default();
+            for ((_, whole, resource), parts) in wholes {
+                let left = reduced.get(whole).and_then(|it| it.get(resource));
+                let has = left.or_else(|| declared.get(whole)?.get(resource)).unwrap_or(0);
+                let sum: Amount = parts.iter().map(|(_, amount)| amount).sum();
+                for (namespace, amount) in parts.into_iter().filter(|_| sum > has) {
+                    let part = amount.saturating_mul(has) / sum;
+                    reduced.entry(namespace.clone()).or_default().lower(resource.clone(), part);
+                }
+            }
+            reduced
+        })
+    }
+
+    fn declared(&self, namespace: &str) -> TenantTerms {
         let quotas = self.quotas.get(namespace).into_iter().flat_map(BTreeMap::values);
         quotas.fold(TenantTerms::default(), TenantTerms::and)
     }
@@ -87,7 +131,7 @@ impl Queues {
     /// Whether `root.NAME` is the top of a tenant's queues. It stays so while they are in use, since the rules
     /// would find a parent there and reject the namespace's next application.
     pub(super) fn is_tenant_root(&self, name: &str) -> bool {
-        let Tenants { ancestors, children, quotas } = &self.tenants;
+        let Tenants { ancestors, children, quotas, .. } = &self.tenants;
         let is_in_use = self.all[ROOT].children.get(name).is_some_and(|it| self.all[*it].tenant.is_some());
         !ancestors.contains_key(name)
             && (children.contains_key(name) || quotas.contains_key(name) || is_in_use)
@@ -145,8 +189,18 @@ impl Queues {
         id
     }
 
+    /// Divides the guarantees again after a change of the tree or of a quota. Returns whether any part changed.
+    pub fn divide_guarantees(&mut self) -> bool {
+        let has_changed = self.tenants.reduced.take().is_some_and(|old| old != *self.tenants.reduced());
+        if has_changed {
+            self.inherit(ROOT);
+        }
+        has_changed
+    }
+
     /// Gives a namespace's queues the terms of its quotas. There are two of them while it moves.
     pub fn apply_quotas(&mut self, namespace: &Text) {
+        self.divide_guarantees();
         let queues = self.all.iter().filter(|it| it.1.tenant.as_ref() == Some(namespace));
         for id in queues.map(|it| it.0).collect::<Vec<_>>() {
             self.inherit(id);

@@ -1,6 +1,7 @@
 //! The admission rules, as pure functions of the model and a request.
 
 pub(crate) mod anchor;
+pub(crate) mod guarantee;
 pub(crate) mod hierarchy;
 pub(crate) mod labels;
 pub(crate) mod moves;

@@ -15,6 +15,8 @@ pub(crate) struct Permit {
     pub to: Option<Name>,
     /// The namespaces that the caller must administer, each with its role in the move.
     pub admin_of: Vec<(Name, &'static str)>,
+    /// The root whose quotas it leaves behind. That lifts them, so the caller must be allowed to change them.
+    pub escapes: Option<Name>,
     /// A parent that the model lacks, and that must be found not to exist.
     pub missing_parent: Option<Name>,
     /// The namespaces that it brings under a quota, which must be under the quota webhooks first.
@@ -55,9 +57,12 @@ pub(super) fn judge(
     check_conflicts(model, &after, namespace, subject)?;
 
     let from = forest.parent(namespace).cloned();
+    let before = from.as_ref().map(|from| forest.ancestry(from)).unwrap_or_default();
+    let left = before.last().filter(|root| above.last().is_none_or(|new| new.name != root.name));
     Ok(Permit {
+        escapes: left.filter(|root| !root.limits.is_empty()).map(|root| root.name.clone()),
         namespace: namespace.clone(),
-        admin_of: rights(&from.as_ref().map(|from| forest.ancestry(from)).unwrap_or_default(), &above),
+        admin_of: rights(&before, &above),
         missing_parent: from
             .clone()
             .filter(|from| forest.settings.manages(from) && forest.member(from).is_none()),
