@@ -12,8 +12,8 @@ use trimtab_console::page::{
 };
 
 use crate::api::{
-    self, ControllerInstallation, ControllerRegistration, FailedMember, Phase, Provider, SeedStatus, Status,
-    WaveStatus, names,
+    self, ControllerInstallation, ControllerRegistration, FailedMember, Fault, Phase, Provider, SeedStatus,
+    Status, WaveStatus, names,
 };
 
 pub const SECTION: Section = Section {
@@ -50,9 +50,37 @@ struct Member {
     region: String,
     kubernetes: Option<String>,
     agent: Option<String>,
-    /// Whether each is ready, and the name of its registration.
-    extensions: Vec<(bool, String)>,
+    extensions: Vec<Extension>,
     more_extensions: usize,
+}
+
+#[derive(Serialize)]
+struct Extension {
+    /// That of its registration.
+    name: String,
+    /// Why it is not ready.
+    fault: Option<&'static str>,
+    /// The reason of the condition that shows the fault, and when that condition last changed.
+    reason: Option<String>,
+    since: Option<i64>,
+}
+
+impl Extension {
+    fn new(installation: &ControllerInstallation) -> Self {
+        let fault = installation.fault().map(|(fault, _)| fault);
+        let condition = installation.failed_condition().filter(|it| Some(it.0) == fault).map(|it| it.1);
+        Self {
+            name: installation.spec.registration_ref.name.clone(),
+            fault: fault.map(|it| match it {
+                Fault::Invalid => "invalid",
+                Fault::NotInstalled => "not installed",
+                Fault::Unhealthy => "unhealthy",
+                Fault::Progressing => "progressing",
+            }),
+            reason: condition.and_then(|it| word(&it.reason)),
+            since: condition.and_then(|it| Some(it.last_transition_time.as_ref()?.0.as_millisecond())),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -129,23 +157,21 @@ fn rollouts(pages: &Pages) -> Result<Vec<Rollout>, PageError> {
 fn members(pages: &Pages) -> Result<Vec<Member>, PageError> {
     // One that cannot be read names no member. The page of health counts it.
     let installations = pages.installations.peek_all()?.into_iter().filter_map(|it| it.decode().ok());
-    let mut extensions = installations
-        .map(|it| (it.is_ready(), it.spec))
-        .map(|(is_ready, spec)| (spec.seed_ref.name, (is_ready, spec.registration_ref.name)))
-        .into_group_map();
+    let mut extensions =
+        installations.map(|it| (it.spec.seed_ref.name.clone(), Extension::new(&it))).into_group_map();
     let seeds = pages.seeds.peek_all()?.into_iter();
     Ok(seeds.map(|it| Member::new(&it, extensions.remove(it.key().name()).unwrap_or_default())).collect())
 }
 
 impl Member {
-    fn new(object: &Cached<Seed>, mut extensions: Vec<(bool, String)>) -> Self {
+    fn new(object: &Cached<Seed>, mut extensions: Vec<Extension>) -> Self {
         let decoded = object.decode().ok();
         let is_readable = decoded.is_some();
         let Seed { spec, status } = decoded.unwrap_or_default();
         let (status, more_extensions) =
             (status.unwrap_or_default(), extensions.len().saturating_sub(MAX_EXTENSIONS));
         let ready = status.conditions.get(names::AGENT_READY);
-        extensions.sort();
+        extensions.sort_by_key(|it| (it.fault.is_none(), it.name.clone()));
         extensions.truncate(MAX_EXTENSIONS);
         Self {
             name: object.key().name().into(),
@@ -163,7 +189,7 @@ impl Member {
     }
 
     fn is_troubled(&self) -> bool {
-        self.state != "Ready" || self.extensions.iter().any(|it| !it.0)
+        self.state != "Ready" || self.extensions.iter().any(|it| it.fault.is_some())
     }
 }
 
@@ -176,7 +202,10 @@ impl Row for Member {
     ];
 
     fn texts(&self) -> impl Iterator<Item = &str> {
-        let extensions = self.extensions.iter().map(|it| &*it.1);
-        [&*self.name, self.state, &self.provider, &self.region].into_iter().chain(extensions)
+        let extensions =
+            self.extensions.iter().flat_map(|it| [Some(&*it.name), it.fault, it.reason.as_deref()]);
+        let own = [&self.reason, &self.kubernetes, &self.agent].map(Option::as_deref);
+        let optional = own.into_iter().chain([self.leaving.then_some("leaving")]).chain(extensions).flatten();
+        [&*self.name, self.state, &self.provider, &self.region].into_iter().chain(optional)
     }
 }

@@ -13,7 +13,8 @@ import { grid, pagedCard } from "../table.js";
 /**
  * @typedef {{ name: string, state: string, reason: string | null, since: number | null, leaving: boolean,
  *   provider: string, region: string, kubernetes: string | null, agent: string | null,
- *   extensions: [isReady: boolean, name: string][], moreExtensions: number }} Member
+ *   extensions: Extension[], moreExtensions: number }} Member
+ * @typedef {{ name: string, fault: string | null, reason: string | null, since: number | null }} Extension
  * @typedef {{ name: string, members: number, updated: number, done: number, failed: number }} Wave
  * @typedef {{ name: string, phase: string, revision: string | null, rolledBack: boolean, members: number,
  *   updated: number, waves: Wave[], failed: { member: string, reason: string }[] }} Rollout
@@ -24,10 +25,17 @@ const TONES = { Ready: "good", Pending: "warn", Complete: "good", Progressing: "
 /** How many of a rollout's failed members are named. */
 const MAX_FAILED = 3;
 
-/** @param {Member} member */
-function extensions({ extensions: all, moreExtensions }) {
+/**
+ * @param {Member} member
+ * @param {number} now
+ */
+function extensions({ extensions: all, moreExtensions }, now) {
   if (all.length === 0) return muted("None");
-  const badges = all.map(([isReady, name]) => (isReady ? badge(name, "good") : badge(`${name}: not ready`, "bad")));
+  const badges = all.map(({ name, fault, reason, since }) => {
+    if (fault === null) return badge(name, "good");
+    const details = [reason, since !== null && `for ${span(now - since)}`].filter(Boolean).join(", ");
+    return h("div", {}, badge(`${name}: ${fault}`, fault === "progressing" ? "warn" : "bad"), below(details));
+  });
   return [...badges, moreExtensions > 0 && below(`and ${moreExtensions} more`)];
 }
 
@@ -85,7 +93,7 @@ export function fleet({ members, rollouts }, { now }) {
       { title: "Provider", sort: "place", cell: (it) => [it.provider, below(it.region)] },
       { title: "Kubernetes", cell: (it) => it.kubernetes ?? muted("–") },
       { title: "Agent", cell: (it) => it.agent ?? muted("–") },
-      { title: "Extensions", kind: "text", cell: extensions },
+      { title: "Extensions", kind: "text", cell: (it) => extensions(it, now) },
     ],
   };
   return [rollouts.length > 0 && rolloutsCard(rollouts), pagedCard(layout, members)];

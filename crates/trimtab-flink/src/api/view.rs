@@ -52,6 +52,8 @@ pub struct Status {
     #[serde(rename = "jobStatus")]
     pub job: Option<JobStatus>,
     pub task_manager: Option<super::TaskManagers>,
+    #[serde(rename = "reconciliationStatus")]
+    pub reconciliation: Option<Reconciliation>,
     /// A snapshot's.
     pub state: Option<String>,
     pub blue_green_state: Option<String>,
@@ -65,4 +67,10 @@ pub struct Status {
 pub struct JobStatus {
     pub state: Option<String>,
     pub start_time: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Reconciliation {
+    pub reconciliation_timestamp: Option<i64>,
 }

@@ -8,7 +8,7 @@ mod observe;
 mod sample;
 mod shipped;
 mod snapshots;
-mod views;
+pub mod views;
 mod workloads;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
@@ -77,7 +77,7 @@ pub struct Operator {
     rollouts: Informer<Rollout>,
     /// JobManager pods, or every pod if the watch is shared.
     pods: Informer<Labelled>,
-    pods_by_cluster: Index<PodView>,
+    pub pods_by_cluster: Index<PodView>,
     autoscalers: Informer<Data>,
     kept: Mutex<HashMap<(Kind, Key), ResourceState>>,
     capacity: autoscale::CapacityCache,

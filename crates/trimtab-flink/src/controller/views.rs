@@ -158,21 +158,37 @@ struct ContainerState {
 
 impl PodView {
     fn problem(&self) -> Option<String> {
+        self.stuck()
+            .map(|(container, state)| format!("{} is in {}: {}", container.name, state.reason, state.message))
+    }
+
+    /// Why one of its containers will not start by itself, in one word.
+    pub fn stuck_reason(&self) -> Option<&str> {
+        self.stuck().map(|(_, state)| &*state.reason)
+    }
+
+    /// The reason of its condition `PodScheduled`, while that is false.
+    pub fn unscheduled_reason(&self) -> Option<&str> {
+        self.unscheduled().map(|it| &*it.reason)
+    }
+
+    fn unscheduled(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|it| it.kind == "PodScheduled" && it.status == "False")
+    }
+
+    fn stuck(&self) -> Option<(&Container, &Condition)> {
         let mut containers =
             self.status.init_container_statuses.iter().chain(&self.status.container_statuses);
         containers.find_map(|container| {
             let state = container.state.waiting.as_ref().or(container.state.terminated.as_ref())?;
-            STUCK
-                .contains(&state.reason.as_str())
-                .then(|| format!("{} is in {}: {}", container.name, state.reason, state.message))
+            STUCK.contains(&state.reason.as_str()).then_some((container, state))
         })
     }
 
     /// Why it is not scheduled, or does not start.
     pub fn obstacle(&self) -> Option<String> {
-        let unscheduled =
-            self.status.conditions.iter().find(|it| it.kind == "PodScheduled" && it.status == "False");
-        let cause = unscheduled
+        let cause = self
+            .unscheduled()
             .map(|it| format!("it is not scheduled: {}", it.message))
             .or_else(|| self.problem())?;
         Some(format!("pod {}: {cause}", self.metadata.name))

@@ -143,6 +143,7 @@ impl Registration for FlinkRegistration {
             deployments: started.deployments.view(),
             session_jobs: started.session_jobs.view(),
             blue_greens: started.blue_greens.view(),
+            managers: started.pods_by_cluster.view(),
         })))
     }
 

@@ -11,9 +11,10 @@ import { pagedCard } from "../table.js";
 /** @import { Layout, Table } from "../table.js" */
 /** @import { Part } from "../parts.js" */
 /**
- * @typedef {{ kind: string, namespace: string, name: string, isSession: boolean }
- *   & Record<"cluster" | "version" | "lifecycle" | "state" | "manager" | "upgradeMode" | "error", string | null>
- *   & Record<"parallelism" | "taskManagers" | "started", number | null>} Job
+ * @typedef {{ kind: string, namespace: string, name: string, isSession: boolean,
+ *   trouble: { cause: string, since: number | null } | null }
+ *   & Record<"cluster" | "version" | "lifecycle" | "state" | "manager" | "upgradeMode", string | null>
+ *   & Record<"parallelism" | "taskManagers" | "started" | "created", number | null>} Job
  */
 
 /** @type {Record<string, Tone>} */
@@ -41,9 +42,6 @@ const TONES = {
 /** @param {string | null} word */
 const state = (word) => (word === null ? muted("–") : badge(capitalized(word), TONES[word]));
 
-/** @param {string} name An error's type, which may wrap between its words. */
-const breakable = (name) => name.split(/(?=[A-Z])/).flatMap((word) => [word, h("wbr", {})]);
-
 /** @param {Job} job */
 function role({ kind, cluster, isSession, version, upgradeMode }) {
   /** @type {Record<string, string>} */
@@ -66,6 +64,9 @@ export function flink(table, { now }) {
     state(it.state),
     it.state === "RUNNING" && it.started !== null && below(`for ${span(now - it.started)}`),
   ];
+  /** @param {Job} job */
+  const trouble = ({ trouble: it }) =>
+    it && [h("span.problem", {}, capitalized(it.cause)), it.since !== null && below(`for ${span(now - it.since)}`)];
   /** @type {Layout<Job>} */
   const layout = {
     title: "Deployments and session jobs",
@@ -75,16 +76,17 @@ export function flink(table, { now }) {
       { title: "Name", sort: "name", cell: (it) => [h("strong", {}, it.name), below(it.namespace)] },
       { title: "Runs as", cell: role },
       { title: "Lifecycle", sort: "state", cell: (it) => state(it.lifecycle) },
-      { title: "Job", sort: "age", cell: job },
+      { title: "Job", sort: "started", cell: job },
       { title: "JobManager", cell: (it) => state(it.manager) },
       { title: "Parallelism", kind: "number", cell: (it) => it.parallelism ?? muted("–") },
       { title: "TaskManagers", kind: "number", cell: (it) => it.taskManagers ?? muted("–") },
-      { title: "Error", cell: (it) => it.error !== null && h("span.problem", {}, ...breakable(it.error)) },
+      { title: "Age", sort: "age", kind: "number", cell: (it) => it.created !== null && span(now - it.created) },
+      { title: "Trouble", kind: "text", cell: trouble },
     ],
   };
-  const advice = "An error's message can quote credentials, so only its type is shown. For the rest: ";
+  const advice = "An error's message can quote credentials, so only its cause is shown. For the rest: ";
   const command = h("code", {}, "trimtab why flinkdeployment/NAME -n NAMESPACE");
-  return [pagedCard(layout, table), table.rows.some((it) => it.error) && h("p.muted", {}, advice, command)];
+  return [pagedCard(layout, table), table.rows.some((it) => it.trouble) && h("p.muted", {}, advice, command)];
 }
 
 /** @param {Part<Table<unknown>>} part */
