@@ -14,12 +14,13 @@ import { changed, here, query, to } from "./route.js";
 /** @import { Summary } from "./summary.js" */
 /**
  * Times are taken from `now`, the server's clock.
- * @typedef {{ now: number, version: string, components: { name: string, standby: boolean }[], notes: string[] }} Context
+ * @typedef {{ now: number, version: string, components: { name: string, standby: boolean }[], notes: string[],
+ *   liveness: "Live" | "Stale" | "Disconnected" }} Context
  */
 /** @typedef {Context & { page: Part<never> }} Reply Each page states the type of its own data. */
 /**
  * @typedef {{ name: string, title: string, component?: string, draw: (data: never, context: Context) => Child,
- *   summary?: (part: Part<never>) => Summary }} Page
+ *   summary?: (part: Part<never>, context: Context) => Summary }} Page
  */
 
 /** @type {Page[]} */
@@ -38,6 +39,8 @@ let latest;
 let request = new AbortController();
 let timer = 0;
 let isPaused = false;
+/** @type {Context["liveness"] | "Offline"} */
+let liveness = "Live";
 /** What the page on the screen is about. Sorting, filtering and paging leave it as it is. */
 let subject = "";
 
@@ -82,18 +85,19 @@ function show(page, reply) {
   update(view, "data" in reply.page ? page.draw(reply.page.data, reply) : unavailable(reply.page.unavailable));
   update(
     byId("notes"),
-    reply.notes.map((note) => h("p", {}, note)),
+    reply.notes.map((note, at) => h(at === 0 && reply.liveness === "Disconnected" ? "p.bad" : "p", {}, note)),
   );
   update(byId("version"), `Version ${reply.version}`);
-  showLiveness("Live");
+  showLiveness(reply.liveness);
   showNavigation();
 }
 
-/** @param {"Live" | "Offline"} state */
+/** @param {typeof liveness} state */
 function showLiveness(state) {
-  const text = isPaused ? "Paused" : state;
-  byId("pause").className = text.toLowerCase();
-  update(byId("pause"), text);
+  liveness = state;
+  const shown = isPaused ? "Paused" : state;
+  byId("pause").className = shown.toLowerCase();
+  update(byId("pause"), shown === "Disconnected" ? "No API server" : shown);
 }
 
 function showNavigation() {
@@ -105,7 +109,7 @@ function showNavigation() {
       class: isElsewhere ? "elsewhere" : null,
       title: isElsewhere ? `${component} does not run in this process` : null,
     };
-    return h("a", attributes, title, h("kbd", { "aria-hidden": "true" }, at + 1));
+    return h("a", attributes, title, h("kbd", { "aria-hidden": "true" }, (at + 1) % 10));
   });
   update(byId("nav"), links);
 }
@@ -128,7 +132,7 @@ function navigate() {
 
 function togglePause() {
   isPaused = !isPaused;
-  showLiveness("Live");
+  showLiveness(liveness);
   if (!isPaused) return refreshIn(0);
   if (view.dataset.shown !== location.hash) return;
   request.abort();

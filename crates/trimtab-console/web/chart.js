@@ -5,7 +5,7 @@ import { amount, clock, number, span, unit } from "./format.js";
 import { card, muted } from "./parts.js";
 
 /** @typedef {{ used: number, pending: number, guaranteed: number | null, max: number | null }} Levels */
-/** @typedef {{ at: number, cpu: Levels, memory: Levels }} Point Each holds until the next. */
+/** @typedef {{ at: number, cpu: Levels, memory: Levels, gpus: Levels }} Point Each holds until the next. */
 
 /** The drawing's own units, which are stretched to its box. */
 const SIZE = 1000;
@@ -14,7 +14,7 @@ const FAR = 8;
 
 /**
  * @param {string} title
- * @param {"cpu" | "memory"} resource
+ * @param {"cpu" | "memory" | "gpus"} resource
  * @param {Point[]} points oldest first, and the last is now
  */
 export function chart(title, resource, points) {

@@ -5,12 +5,21 @@
 const BYTES = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const NUMBER = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium" });
 
 /** @param {number} value */
 export const number = (value) => NUMBER.format(value);
 
 /** @param {number} time in milliseconds since the epoch */
 export const clock = (time) => CLOCK.format(time);
+
+/**
+ * A time, with its date unless that is today's.
+ * @param {number} time
+ * @param {number} now
+ */
+export const moment = (time, now) =>
+  (DATE.format(time) === DATE.format(now) ? "" : `${DATE.format(time)}, `) + clock(time);
 
 /**
  * @param {number} count
@@ -26,7 +35,11 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
  */
 export function unit(resource, value) {
   if (resource === "cpu") return [1000, ""];
-  if (!/^(memory|ephemeral-storage|hugepages-)/.test(resource) || value < 1) return [1, ""];
+  if (
+    !/^((requests|limits)\.)?(memory$|(ephemeral-)?storage$|hugepages-)|\/requests\.storage$/.test(resource) ||
+    value < 1
+  )
+    return [1, ""];
   const power = Math.min(Math.floor(Math.log2(value) / 10), BYTES.length - 1);
   return [1024 ** power, ` ${BYTES[power]}`];
 }
@@ -38,6 +51,19 @@ export function unit(resource, value) {
 export function amount(resource, value = 0) {
   const [size, name] = unit(resource, value);
   return (resource === "cpu" && value > 0 && value < 10 ? String(value / size) : number(value / size)) + name;
+}
+
+/**
+ * A part and its whole in one unit, such as `1.72 / 2 GiB`.
+ * @param {string} resource
+ * @param {number} part
+ * @param {number} whole
+ */
+export function ratio(resource, part, whole) {
+  const [size, name] = unit(resource, whole || part);
+  /** @param {number} value */
+  const scaled = (value) => (value > 0 && value < size / 100 ? "<0.01" : number(value / size));
+  return `${scaled(part)} / ${scaled(whole)}${name}`;
 }
 
 /** @param {number} milliseconds */

@@ -17,6 +17,14 @@ function moveRow(by) {
   if (next instanceof HTMLElement) next.focus();
 }
 
+/** Pressed again in the empty filter, the key leaves it, so that the other keys work. */
+function clearFilter() {
+  const filter = /** @type {HTMLInputElement} */ (byId("filter"));
+  if (filter.value === "") return filter.blur();
+  filter.value = "";
+  filter.dispatchEvent(new Event("input"));
+}
+
 /**
  * What a key does, given where the focus is.
  * @param {string} key
@@ -24,8 +32,9 @@ function moveRow(by) {
  * @returns {(() => void) | undefined}
  */
 function action(key, active) {
+  if (key === "Escape") return clearFilter;
   if (active === byId("filter")) return ["Enter", "ArrowDown"].includes(key) ? () => moveRow(1) : undefined;
-  if (/^[1-9]$/.test(key)) return () => click(`#nav a:nth-of-type(${key})`);
+  if (/^[0-9]$/.test(key)) return () => click(`#nav a:nth-of-type(${Number(key) || 10})`);
   if (active?.closest(".rows") && ["ArrowDown", "ArrowUp"].includes(key)) {
     return () => moveRow(key === "ArrowDown" ? 1 : -1);
   }

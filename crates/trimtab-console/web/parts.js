@@ -92,9 +92,10 @@ export function gauge(left, right, shares) {
 /**
  * The resources besides CPU, memory and pods, such as GPUs.
  * @param {Resources} resources
+ * @param {string[]} shown those that have columns of their own
  */
-export function others(resources) {
-  const rare = Object.entries(resources).filter(([name]) => !["cpu", "memory", "pods"].includes(name));
+export function others(resources, shown = []) {
+  const rare = Object.entries(resources).filter(([name]) => !["cpu", "memory", "pods", ...shown].includes(name));
   return rare.map(([name, value]) => below(`${amount(name, value)} ${name}`));
 }
 

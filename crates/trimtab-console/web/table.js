@@ -46,7 +46,9 @@ export function pagedCard(layout, table) {
 export function grid({ title, empty, key, columns }, rows, sort) {
   /** @param {T} row */
   const line = (row) => {
-    const cells = columns.map((column) => h("td", { class: column.kind }, column.cell(row)));
+    const cells = columns.map((column) =>
+      h("td", { class: column.kind, "data-title": column.title }, column.cell(row)),
+    );
     return h("tr", { "data-key": key(row), tabindex: -1 }, cells);
   };
   const titles = columns.map((column) => heading(column, sort));

@@ -2,21 +2,31 @@
 //!
 //! Times are milliseconds since the epoch.
 
-use std::sync::Arc;
+mod applications;
+mod census;
+mod line;
+mod racks;
+
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Serialize, Serializer};
 
+use self::census::Unbound;
+pub use self::{
+    applications::{AppRow, PodRow, Why},
+    census::Census,
+    line::LineRow,
+    racks::{Gpus, RackRow},
+};
 use crate::{
     amounts::{Amount, Amounts, Resource},
     dialects::Core,
-    facts::OnLoss,
-    model::{
-        PodId, QueueId, ROOT, State,
-        history::Finished,
-        queues::{App, Origin},
-    },
+    facts::NodeFacts,
+    model::{QueueId, ROOT, State, cluster::Node, queues::Origin},
 };
 
+/// At most this many resources besides CPU and memory get a column.
+const MAX_COLUMNS: usize = 6;
 /// A row names at most this many resources of one kind of amount, and this many taints.
 const MAX_LISTED: usize = 16;
 
@@ -40,44 +50,34 @@ pub struct QueueRow {
     pub draining: bool,
     /// The applications that run in it and below it.
     pub applications: u64,
+    /// What its bound pods request.
     pub used: Resources,
+    /// The room that is kept for pods that are not bound yet.
+    pub held: Resources,
+    /// What its unbound pods request, and when the oldest of those was made.
     pub pending: Resources,
+    pub waiting_since: Option<i64>,
     pub guaranteed: Resources,
-    /// Its own maximum. That of `root` is what the nodes have.
+    /// Its own maximum. That of `root` is what the ready nodes have.
     pub max: Resources,
     /// The least of the maximums on its path.
     pub ceiling: Resources,
 }
 
-/// One application, active or remembered.
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct AppRow {
-    pub id: Arc<str>,
-    pub namespace: Arc<str>,
-    pub queue: Arc<str>,
-    pub user: String,
-    /// Its state, as YuniKorn names it.
-    pub state: &'static str,
-    /// For a gang: `Forming`, `Formed`, or `Dissolved` once its pods are scheduled one by one.
-    pub gang: Option<&'static str>,
-    /// When its first pod was made.
-    pub submitted: i64,
-    pub ended: Option<i64>,
-    /// How many of its pods are bound, without placeholders.
-    pub bound: usize,
-    /// How many are not.
-    pub waiting: usize,
-    /// What its pods and placeholders take.
-    pub used: Resources,
-    /// Why one of its pods waits, or why it failed or was rejected.
-    pub why: Option<Arc<str>>,
+/// The resources besides CPU, memory and pods that work competes for.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Scarce {
+    /// Those that count GPUs.
+    pub gpus: Vec<String>,
+    /// Those first, then the nodes' other extended resources, and then whatever else they have that pods request.
+    pub columns: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeRow {
     pub name: Arc<str>,
+    pub ready: bool,
     pub cordoned: bool,
     /// The keys of its taints.
     pub taints: Vec<Arc<str>>,
@@ -85,26 +85,13 @@ pub struct NodeRow {
     pub capacity: Resources,
     /// What the pods of every scheduler request on it.
     pub used: Resources,
+    /// The room that is kept on it for pods that are not bound yet.
+    pub held: Resources,
     /// The whole CPUs that its window offers, lent or not.
     pub offered: i64,
     /// The whole CPUs that pods have borrowed on it.
     pub lent: i64,
     pub window_ends: Option<i64>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PodRow {
-    pub namespace: Arc<str>,
-    pub name: String,
-    /// The id of its application, unless it is another scheduler's.
-    pub application: Option<Arc<str>>,
-    pub node: Option<Arc<str>>,
-    pub placeholder: bool,
-    pub request: Resources,
-    /// The whole CPUs that it has borrowed.
-    pub borrowed: i64,
-    pub why: Option<Arc<str>>,
 }
 
 impl Resources {
@@ -118,6 +105,10 @@ impl Resources {
 
     fn of(amounts: &Amounts) -> Self {
         Self::new(amounts.iter())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(resource, _)| resource.name())
     }
 
     /// The amount of one resource. A use that is not listed is zero, and a bound that is not listed is none.
@@ -140,134 +131,74 @@ impl<'c> Board<'c> {
     /// Every queue, each followed by those below it.
     pub fn queues(self) -> Vec<QueueRow> {
         let (mut rows, mut pending) = (Vec::with_capacity(self.state.queues.all.len()), vec![(ROOT, 0)]);
+        let census = Census::of(self.state);
         while let Some((id, depth)) = pending.pop() {
             pending
                 .extend(self.state.queues.all[id].children.values().rev().map(|child| (*child, depth + 1)));
-            rows.push(self.queue(id, depth));
+            rows.push(self.queue(id, depth, &census));
         }
         rows
     }
 
-    fn queue(self, id: QueueId, depth: usize) -> QueueRow {
-        let (queues, mut ceiling) = (&self.state.queues, Resources::of(&self.state.cluster.capacity));
+    fn queue(self, id: QueueId, depth: usize, census: &Census) -> QueueRow {
+        let (queues, mut ceiling) = (&self.state.queues, Resources::of(&census.room));
         for (_, above) in queues.path(id) {
             for (resource, least) in &mut ceiling.0 {
                 *least =
                     above.terms.max.get(resource).map_or(*least, |max| resource.reported(max).min(*least));
             }
         }
-        let queue = &queues.all[id];
+        let (queue, unbound) = (&queues.all[id], census.in_queue(id));
         QueueRow {
             path: queue.path.clone(),
             depth,
             draining: queue.origin == Origin::Draining,
             applications: queue.usage.apps,
-            used: Resources::of(&queue.usage.used),
-            pending: Resources::of(&queue.pending),
+            used: Resources::of(&queue.usage.used.beyond(&unbound.held)),
+            held: Resources::of(&unbound.held),
+            pending: Resources::of(&unbound.waiting),
+            waiting_since: unbound.since.map(|it| it.0),
             guaranteed: Resources::new(queue.terms.guaranteed.iter()),
-            max: Resources::new(self.state.max_of(id).iter()),
+            max: Resources::new(census.max_of(self.state, id).iter()),
             ceiling,
         }
     }
 
-    /// The active applications, and then those whose end or rejection is remembered.
-    pub fn applications(self) -> Vec<AppRow> {
-        let finished = self.state.history.ended.iter().chain(self.state.history.rejected.iter());
-        let active = self.state.queues.apps.values().map(|app| self.active(app));
-        active.chain(finished.map(ended)).collect()
-    }
-
-    fn active(self, app: &App) -> AppRow {
-        let pods = || app.pods.iter().map(|id| &self.state.pods[*id]);
-        let unbound = || pods().filter(|pod| !pod.is_bound());
-        let waiting = unbound().filter(|pod| !pod.is_hold()).count();
-        let gang = app.pods.iter().find_map(|it| self.state.seat(*it)).map(|it| &self.state.gangs[it.gang]);
-        AppRow {
-            id: app.id.clone(),
-            namespace: app.submitter.namespace.clone(),
-            queue: self.state.queues.all[app.queue].path.clone(),
-            user: app.submitter.identity.user.clone(),
-            state: app.state().name(),
-            gang: gang.map(|gang| match gang.all.placed {
-                _ if gang.is_dissolved && gang.terms.on_loss != OnLoss::Tolerate => "Dissolved",
-                placed if placed == 0 || gang.is_mending() => "Forming",
-                _ => "Formed",
-            }),
-            submitted: app.submitted.0,
-            ended: None,
-            bound: pods().filter(|pod| !pod.is_hold()).count() - waiting,
-            waiting,
-            used: Resources::of(&app.used),
-            why: app.pods.iter().find_map(|it| self.why(*it)),
+    pub fn scarce(self) -> Scarce {
+        let gpus: BTreeSet<_> = self.state.cluster.nodes.values().filter_map(|it| it.gpus.as_ref()).collect();
+        let root = &self.state.queues.all[ROOT];
+        let is_requested = |it: &Resource| root.usage.used.get(it) > 0 || root.pending.get(it) > 0;
+        let mut all: Vec<_> = self.state.cluster.capacity.iter().map(|(it, _)| it).collect();
+        all.retain(|it| it.is_extended() || (matches!(it, Resource::Other(_)) && is_requested(it)));
+        all.sort_by_key(|it| (!gpus.contains(it), !it.is_extended(), !is_requested(it)));
+        Scarce {
+            gpus: gpus.iter().take(MAX_LISTED).map(|it| it.name().into()).collect(),
+            columns: all.iter().take(MAX_COLUMNS).map(|it| it.name().into()).collect(),
         }
     }
 
     /// Every node, by name.
     pub fn nodes(self) -> Vec<NodeRow> {
-        let nodes = self.state.cluster.by_name.values().map(|id| &self.state.cluster.nodes[*id]);
-        let rows = nodes.filter_map(|node| {
-            let facts = node.facts.as_ref()?;
-            Some(NodeRow {
+        let rows = self.existing_nodes().map(|(node, facts)| {
+            let held = Unbound::of(self.state, node.residents.iter().map(|it| it.pod)).held;
+            NodeRow {
                 name: node.name.clone(),
+                ready: !facts.is_down,
                 cordoned: facts.cordoned,
                 taints: facts.taints.iter().take(MAX_LISTED).map(|it| it.key.clone()).collect(),
                 capacity: Resources::of(&facts.allocatable),
-                used: Resources::of(&node.used),
+                used: Resources::of(&node.used.beyond(&held)),
+                held: Resources::of(&held),
                 offered: node.window.as_ref().map_or(0, |it| it.cpus),
                 lent: node.borrowed,
                 window_ends: node.window.as_ref().map(|it| it.end.0),
-            })
+            }
         });
         rows.collect()
     }
 
-    /// The pods of an active application, and none for any other.
-    pub fn pods_of(self, namespace: &str, id: &str) -> Vec<PodRow> {
-        let apps = self.state.queues.apps.values();
-        let named = apps.filter(|app| *app.id == *id && *app.submitter.namespace == *namespace);
-        named.flat_map(|app| &app.pods).map(|pod| self.pod(*pod)).collect()
-    }
-
-    /// The pods that count on a node.
-    pub fn pods_on(self, node: &str) -> Vec<PodRow> {
-        let node = self.state.cluster.by_name.get(node).map(|id| &self.state.cluster.nodes[*id]);
-        node.iter().flat_map(|it| &it.residents).map(|it| self.pod(it.pod)).collect()
-    }
-
-    fn why(self, id: PodId) -> Option<Arc<str>> {
-        let key = &self.state.pods[id].key;
-        Some(self.state.wait_reason(key)?.sentence(self.state.shown_place(key)).into())
-    }
-
-    fn pod(self, id: PodId) -> PodRow {
-        let (pod, footprint) = (&self.state.pods[id], self.state.footprint(id));
-        let bound_to = pod.node().filter(|_| pod.is_bound());
-        PodRow {
-            namespace: footprint.namespace.clone(),
-            name: pod.key.name().to_owned(),
-            application: pod.member.as_ref().map(|it| self.state.queues.apps[it.app].id.clone()),
-            node: bound_to.map(|node| self.state.cluster.nodes[node].name.clone()),
-            placeholder: pod.is_hold(),
-            request: Resources::of(&footprint.request),
-            borrowed: footprint.borrowed,
-            why: self.why(id),
-        }
-    }
-}
-
-fn ended(app: &Finished) -> AppRow {
-    AppRow {
-        id: app.id.clone(),
-        namespace: app.submitter.namespace.clone(),
-        queue: app.queue.clone(),
-        user: app.submitter.identity.user.clone(),
-        state: app.state().name(),
-        gang: None,
-        submitted: app.submitted.0,
-        ended: Some(app.ended.0),
-        bound: 0,
-        waiting: 0,
-        used: Resources::default(),
-        why: app.cause.clone(),
+    fn existing_nodes(self) -> impl Iterator<Item = (&'c Node, &'c NodeFacts)> {
+        let cluster = &self.state.cluster;
+        cluster.by_name.values().map(|id| &cluster.nodes[*id]).filter_map(|it| Some((it, it.facts.as_ref()?)))
     }
 }

@@ -37,14 +37,14 @@ struct Tenant {
     problems: Vec<String>,
 }
 
-/// One resource of one hierarchical quota.
+/// One resource of one hierarchical quota, in whole units.
 #[derive(Serialize)]
 struct Limit {
     quota: String,
     resource: String,
     /// `None` until it has been counted.
-    used: Option<Quantity>,
-    hard: Quantity,
+    used: Option<f64>,
+    hard: f64,
     /// From 0, and 1 when nothing more is admitted.
     share: f64,
     scoped: bool,
@@ -106,11 +106,10 @@ fn limits_of(name: &str, quota: &HierarchicalResourceQuota) -> Option<Vec<Limit>
     let limits = quota.spec.hard.iter().map(|(resource, hard)| {
         let hard: Quantity = hard.0.parse().ok()?;
         let used = quota.status.used.get(resource).map(|it| it.0.parse::<Quantity>()).transpose().ok()?;
-        #[expect(clippy::cast_precision_loss, reason = "it is for a bar")]
-        let share = match (used.unwrap_or_default().nanos(), hard.nanos()) {
-            (_, ..=0) => 1.0,
-            (used, hard) => used as f64 / hard as f64,
-        };
+        #[expect(clippy::cast_precision_loss, reason = "it is for a bar and its caption")]
+        let whole = |it: Quantity| it.nanos() as f64 / 1e9;
+        let (used, hard) = (used.map(whole), whole(hard));
+        let share = if hard > 0.0 { used.unwrap_or_default() / hard } else { 1.0 };
         let scoped = quota.spec.scope_selector.is_some();
         Some(Limit { quota: name.into(), resource: resource.clone(), used, hard, share, scoped })
     });
@@ -131,7 +130,7 @@ fn tenants(mut rows: Vec<Tenant>, query: &Query) -> Result<Value, PageError> {
 /// A limit of zero forbids, and says nothing of how full a tenant is.
 fn overview(rows: Vec<Tenant>, query: &Query) -> Result<Value, PageError> {
     let tightest = rows.iter().filter_map(|tenant| {
-        let limits = tenant.limits.iter().filter(|it| !it.hard.is_zero());
+        let limits = tenant.limits.iter().filter(|it| it.hard > 0.0);
         Some((&tenant.name, limits.max_by(|a, b| a.share.total_cmp(&b.share))?))
     });
     let mut fullest: Vec<_> = tightest.collect();
@@ -144,12 +143,20 @@ fn overview(rows: Vec<Tenant>, query: &Query) -> Result<Value, PageError> {
 impl Row for Tenant {
     const GROUPS: &[Group<Self>] = &[
         ("with quotas", |it| !it.limits.is_empty()),
-        ("full", |it| it.limits.iter().any(|limit| limit.share >= 1.0 && !limit.hard.is_zero())),
+        ("full", |it| it.limits.iter().any(|limit| limit.share >= 1.0 && limit.hard > 0.0)),
         ("troubled", |it| !it.problems.is_empty()),
     ];
 
     fn texts(&self) -> impl Iterator<Item = &str> {
-        [&self.name].into_iter().chain(self.limits.iter().map(|it| &it.quota)).map(String::as_str)
+        let limits = self
+            .limits
+            .iter()
+            .flat_map(|it| [&*it.quota, &it.resource, if it.scoped { "scoped" } else { "" }]);
+        [&*self.name].into_iter().chain(limits)
+    }
+
+    fn messages(&self) -> impl Iterator<Item = String> {
+        self.problems.iter().cloned()
     }
 
     fn depth(&self) -> usize {

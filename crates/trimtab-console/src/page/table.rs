@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 
 use serde::Serialize;
 
+use crate::server::scrub::scrubbed;
+
 const PAGE_ROWS: usize = 50;
 /// The longest value of a parameter, which is more than any name takes.
 const MAX_VALUE: usize = 4096;
@@ -44,8 +46,13 @@ pub trait Row: Sized + 'static {
     /// The first is the default. With none, rows stay as they come.
     const ORDERS: &[Order<Self>] = &[];
 
-    /// What a filter searches. No message is among them, or a filter could spell out what is scrubbed from it.
+    /// The names and states that it shows. A filter searches them, its messages, and the names of its groups.
     fn texts(&self) -> impl Iterator<Item = &str>;
+
+    /// The free text that it shows. That is searched as it is shown, or a filter could spell out what is scrubbed.
+    fn messages(&self) -> impl Iterator<Item = String> {
+        std::iter::empty()
+    }
 
     /// In a tree, where each row is followed by those below it.
     fn depth(&self) -> usize {
@@ -136,8 +143,16 @@ impl Query {
         Ok(Table { rows, offset, total, page, pages, sort, all, groups })
     }
 
-    fn passes(&self, row: &impl Row) -> bool {
-        self.words.iter().all(|word| row.texts().any(|text| text.to_lowercase().contains(word)))
+    fn passes<T: Row>(&self, row: &T) -> bool {
+        if self.words.is_empty() {
+            return true;
+        }
+        let (mut shown, groups) = (String::new(), T::GROUPS.iter().filter(|it| it.1(row)).map(|it| it.0));
+        shown.extend(row.texts().flat_map(|it| [it, " "]));
+        shown.extend(groups.flat_map(|it| [it, " "]));
+        shown.extend(row.messages().map(|it| scrubbed(&it) + " "));
+        let shown = shown.to_lowercase();
+        self.words.iter().all(|word| shown.contains(word))
     }
 }
 
@@ -193,6 +208,16 @@ mod tests {
         fn texts(&self) -> impl Iterator<Item = &str> {
             std::iter::empty()
         }
+
+        fn messages(&self) -> impl Iterator<Item = String> {
+            [format!("see https://me:secret@host/{self}")].into_iter()
+        }
+    }
+
+    #[test]
+    fn a_filter_finds_groups_and_messages_but_nothing_that_is_scrubbed() {
+        let found = ["q=odd", "q=HOST/2", "q=secret"].map(|it| select(it, 0..4).unwrap().rows);
+        assert_eq!(found, [vec![1, 3], vec![2], vec![]]);
     }
 
     const TREE: [&str; 6] = ["acme", " lab", "  Vision", " shop", "  cart", "other"];

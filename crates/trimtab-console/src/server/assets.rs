@@ -20,6 +20,8 @@ const FILES: &[(&str, &str)] = embedded![
     "icon.svg",
     "base.css",
     "parts.css",
+    "charts.css",
+    "narrow.css",
     "app.js",
     "chart.js",
     "dom.js",

@@ -4,7 +4,7 @@ mod assets;
 mod health;
 mod pages;
 mod password;
-mod scrub;
+pub(crate) mod scrub;
 
 use std::{
     io,

@@ -58,6 +58,7 @@ impl Pages {
         let running: Vec<_> = self.components.iter().filter_map(state).collect();
         let watches = informers(&self.diagnostics).into_iter().map(WatchRow::from).collect::<Vec<_>>();
         let notes = health::notes(&running, owner.map(|it| it.name), &watches);
+        let liveness = health::liveness(&watches);
         let part = match owner {
             Some(component) => component.render(page, query).await?,
             None if page == HEALTH => {
@@ -73,7 +74,9 @@ impl Pages {
             }
         };
         let (now, version) = (Timestamp::now().as_millisecond(), env!("CARGO_PKG_VERSION"));
-        Ok(json!({ "now": now, "version": version, "components": running, "notes": notes, "page": part }))
+        Ok(
+            json!({ "now": now, "version": version, "components": running, "notes": notes, "liveness": liveness, "page": part }),
+        )
     }
 }
 

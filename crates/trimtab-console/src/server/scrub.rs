@@ -23,7 +23,7 @@ pub fn scrub(value: &mut Value) {
 }
 
 /// Truncation comes last, since it could separate a password from the `@` that identifies it.
-fn scrubbed(text: &str) -> String {
+pub fn scrubbed(text: &str) -> String {
     let text = clean(text);
     let text = URI.replace_all(&text, |uri: &Captures| {
         let hidden = |part, mark| uri.get(part).map_or("", |_| mark);

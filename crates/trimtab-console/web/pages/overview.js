@@ -5,13 +5,17 @@ import { h } from "../dom.js";
 import { figures } from "../parts.js";
 import { tally } from "../summary.js";
 
+/** @import { Context } from "../app.js" */
 /** @import { Part } from "../parts.js" */
 /** @import { Table } from "../table.js" */
 
-/** @param {{ parts?: Record<string, Part<never>>, watches: Table<unknown> }} data */
-export function overview({ parts = {}, watches }) {
+/**
+ * @param {{ parts?: Record<string, Part<never>>, watches: Table<unknown> }} data
+ * @param {Context} context
+ */
+export function overview({ parts = {}, watches }, context) {
   const summaries = COMPONENT_PAGES.flatMap(({ component = "", summary }) =>
-    summary && parts[component] ? [summary(parts[component])] : [],
+    summary && parts[component] ? [summary(parts[component], context)] : [],
   );
   return [
     figures(

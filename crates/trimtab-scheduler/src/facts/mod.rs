@@ -9,6 +9,7 @@ mod features;
 mod finished;
 mod gang;
 mod gang_terms;
+mod gated;
 mod lending;
 mod lifetime;
 mod membership;
@@ -30,8 +31,8 @@ use serde::Deserialize;
 
 pub use self::{
     claims::*, declaration::*, demands::*, devices::*, disks::*, features::*, finished::EndView, gang::*,
-    gang_terms::*, lending::*, lifetime::*, membership::*, node::*, pod::*, ports::*, quota::*, resize::*,
-    selector::*, size::*, storage::*, submission::*, tenant::*,
+    gang_terms::*, gated::*, lending::*, lifetime::*, membership::*, node::*, pod::*, ports::*, quota::*,
+    resize::*, selector::*, size::*, storage::*, submission::*, tenant::*,
 };
 pub use crate::text_set::Text;
 use crate::time::Time;

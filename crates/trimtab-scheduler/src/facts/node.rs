@@ -16,6 +16,8 @@ pub struct NodeFacts {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
+    /// Whether it reports that it is not ready. That is only shown: its taints keep pods off it.
+    pub is_down: bool,
     pub features: Features,
     /// In the core it includes the devices that claims can have.
     pub allocatable: Amounts,
@@ -53,6 +55,14 @@ pub struct NodeSpec {
 pub struct NodeStatus {
     declared_features: Features,
     allocatable: Amounts,
+    conditions: Vec<NodeCondition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeCondition {
+    r#type: String,
+    status: String,
 }
 
 impl From<Object<NodeSpec, NodeStatus>> for NodeFacts {
@@ -67,6 +77,7 @@ impl From<Object<NodeSpec, NodeStatus>> for NodeFacts {
             labels,
             taints,
             cordoned: spec.unschedulable,
+            is_down: status.conditions.iter().any(|it| it.r#type == "Ready" && it.status != "True"),
             features: status.declared_features,
             allocatable,
             oversized,

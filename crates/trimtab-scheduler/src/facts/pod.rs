@@ -89,7 +89,7 @@ pub type PodView = Object<PodSpec, PodStatus>;
 pub struct PodSpec {
     pub node_name: Text,
     scheduler_name: Text,
-    scheduling_gates: Vec<Unread>,
+    pub(super) scheduling_gates: Vec<Unread>,
     pub(super) host_network: bool,
     pub(super) host_users: Option<bool>,
     pub(super) priority: i32,

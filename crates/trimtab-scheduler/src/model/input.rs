@@ -15,8 +15,8 @@ use super::{
 use crate::{
     config::Config,
     facts::{
-        BudgetFacts, Declaration, GangObject, GangSource, NamespaceFacts, NodeFacts, PodFacts, PodView,
-        PriorityFacts, QuotaFacts, Submission, TenantTerms, Text, Window,
+        BudgetFacts, Declaration, GangObject, GangSource, GatedPod, NamespaceFacts, NodeFacts, PodFacts,
+        PodView, PriorityFacts, QuotaFacts, Submission, TenantTerms, Text, Window,
     },
     names::SchedulerNames,
 };
@@ -25,6 +25,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub enum Input {
     Pod(Option<Box<PodFacts>>),
+    Gated(Box<GatedPod>),
     /// A pod of ours that may have been in a gang.
     Succeeded(Box<Submission>),
     Node(Option<Box<NodeFacts>>),
@@ -47,6 +48,9 @@ pub enum Input {
 
 impl Input {
     pub fn of_pod(pod: Option<PodView>, schedulers: &SchedulerNames) -> Self {
+        if let Some(gated) = pod.as_ref().and_then(|it| GatedPod::read(it, schedulers)) {
+            return Self::Gated(Box::new(gated));
+        }
         let succeeded =
             pod.as_ref().filter(|it| &*it.status.phase == "Succeeded" && it.spec.is_for(schedulers));
         match succeeded.map(Submission::read).filter(|it| it.membership.is_some()) {
@@ -60,6 +64,10 @@ pub fn apply(state: &mut State, dialect: &mut impl Dialect, key: Key, input: Inp
     let policies = &mut state.policies;
     match input {
         Input::Pod(facts) => intake::observe(state, dialect, key, facts),
+        Input::Gated(pod) => {
+            intake::observe(state, dialect, key.clone(), None);
+            state.gated.insert(key, pod);
+        }
         Input::Succeeded(submission) => intake::observe_success(state, dialect, &key, &submission),
         Input::Gang(source, object) => {
             if dialect.declare(state, source, &key, object.map(|it| *it)) {

@@ -23,6 +23,7 @@ pub fn observe_success(state: &mut State, dialect: &mut impl Dialect, key: &Key,
 /// `None` is a pod that is gone, or that no longer matters.
 pub fn observe(state: &mut State, dialect: &mut impl Dialect, key: Key, facts: Option<Box<PodFacts>>) {
     state.gangs.set_finisher(&key, None);
+    state.gated.remove(&key);
     if let Some((node, nominee)) = state.constraints.nominations.pods.remove(&key) {
         state.cluster.release_shape(nominee.shape);
         state.cluster.changes.nodes.extend(state.cluster.by_name.get(&node));

@@ -1,4 +1,4 @@
-//! Each queue's CPU and memory over the last hour, kept as the moments at which they changed. No I/O.
+//! Each queue's CPU, memory and GPUs over the last hour, kept as the moments at which they changed. No I/O.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -15,7 +15,7 @@ pub const PERIOD: Duration = Duration::from_secs(10);
 const SPAN: i64 = 60 * 60_000;
 const LONGEST_GAP: i64 = 60_000;
 const SHORTENING: i64 = 60_000;
-/// Of all queues together, which is about 1 MiB. Beyond it the span is shortened, down to one point for each queue.
+/// Of all queues together, which is under 2 MiB. Beyond it the span is shortened, down to one point for each queue.
 const MAX_POINTS: usize = 20_000;
 
 /// One resource of one queue. A chart needs no more digits.
@@ -33,6 +33,7 @@ pub struct Point {
     at: i64,
     cpu: Levels,
     memory: Levels,
+    gpus: Levels,
 }
 
 /// A queue that was idle throughout has no series, and costs nothing.
@@ -44,24 +45,28 @@ pub struct History {
 }
 
 impl Point {
-    pub fn new(at: i64, queue: &QueueRow) -> Self {
-        let levels = |name| {
+    /// `gpus` are the resources that count GPUs. They are added up, and have a maximum only if each has one.
+    pub fn new(at: i64, queue: &QueueRow, gpus: &[String]) -> Self {
+        let levels = |names: &[&str]| {
             #[expect(clippy::cast_precision_loss, reason = "it is for a chart")]
-            let of = |resources: &Resources| resources.get(name).map(|it| it as f32);
+            let of = |resources: &Resources| {
+                names.iter().filter_map(|it| resources.get(it)).map(|it| it as f32).reduce(|a, b| a + b)
+            };
             Levels {
                 used: of(&queue.used).unwrap_or_default(),
                 pending: of(&queue.pending).unwrap_or_default(),
                 guaranteed: of(&queue.guaranteed),
-                max: of(&queue.max),
+                max: of(&queue.max).filter(|_| names.iter().all(|it| queue.max.get(it).is_some())),
             }
         };
-        Self { at, cpu: levels("cpu"), memory: levels("memory") }
+        let gpus: Vec<_> = gpus.iter().map(String::as_str).collect();
+        Self { at, cpu: levels(&["cpu"]), memory: levels(&["memory"]), gpus: levels(&gpus) }
     }
 
     /// The same bounds, and no use.
     fn idle(self) -> Self {
         let idle = |levels| Levels { used: 0.0, pending: 0.0, ..levels };
-        Self { cpu: idle(self.cpu), memory: idle(self.memory), ..self }
+        Self { cpu: idle(self.cpu), memory: idle(self.memory), gpus: idle(self.gpus), ..self }
     }
 
     fn at(self, at: i64) -> Self {

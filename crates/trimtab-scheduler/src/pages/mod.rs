@@ -1,7 +1,8 @@
 //! The scheduler's part of the console: its pages, and the routes of its HTTP API.
 
-mod history;
-mod rows;
+pub mod history;
+pub mod rows;
+mod tables;
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,7 +16,7 @@ use trimtab_console::page::{Backend, Page, PageError, Query, Section, blocking};
 
 use self::{
     history::{History, Point},
-    rows::{APPLICATIONS, NODES, QUEUES, Snapshot},
+    rows::{APPLICATIONS, LINE, NODES, QUEUES, RACKS, Snapshot},
 };
 use crate::http::HttpApi;
 
@@ -28,6 +29,8 @@ pub const SECTION: Section = Section {
             script: include_str!("../../web/pages/applications.js"),
         },
         Page { name: NODES, title: "Nodes", script: include_str!("../../web/pages/nodes.js") },
+        Page { name: RACKS, title: "Racks", script: include_str!("../../web/pages/racks.js") },
+        Page { name: LINE, title: "Waiting", script: include_str!("../../web/pages/line.js") },
     ],
     routes: &["/ws/v1/{*path}", "/api/diagnostic/{*path}", "/debug/fullstatedump"],
     listed_paths: &[
@@ -55,17 +58,13 @@ impl Pages {
     /// Samples the queues. It is all that the console does while nobody looks.
     async fn keep_history(self: Arc<Self>) -> Result<(), Failure> {
         loop {
-            #[expect(
-                clippy::redundant_closure_for_method_calls,
-                reason = "the method would fix its lifetime"
-            )]
-            let read = self.api.read(|board| board.queues()).await;
+            let read = self.api.read(|board| (board.queues(), board.scarce().gpus)).await;
             // A replica that cannot answer leaves a gap, which the history notices by itself.
-            let pause = read.map_or(RETRY, |queues| {
+            let pause = read.map_or(RETRY, |(queues, gpus)| {
                 let now = Timestamp::now().as_millisecond();
                 self.history
                     .lock()
-                    .record(now, queues.iter().map(|it| (it.path.clone(), Point::new(now, it))));
+                    .record(now, queues.iter().map(|it| (it.path.clone(), Point::new(now, it, &gpus))));
                 history::PERIOD
             });
             tokio::time::sleep(pause).await;
@@ -79,11 +78,8 @@ impl Backend for Pages {
         let asked = query.clone();
         let snapshot = self.api.read(move |board| Snapshot::take(board, page, &asked)).await;
         let snapshot = snapshot.map_err(|error| PageError::Unavailable(error.to_string()))?;
-        blocking(move || match page {
-            QUEUES => snapshot.queues(&query, &self.history.lock(), Timestamp::now().as_millisecond()),
-            APPLICATIONS => snapshot.applications(&query),
-            NODES => snapshot.nodes(&query),
-            _ => snapshot.overview(&self.history.lock(), Timestamp::now().as_millisecond()),
+        blocking(move || {
+            snapshot.render(page, &query, &self.history.lock(), Timestamp::now().as_millisecond())
         })
         .await
     }

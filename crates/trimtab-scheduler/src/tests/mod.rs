@@ -2,6 +2,7 @@
 
 mod churn;
 mod claims;
+mod console;
 mod device_cases;
 mod device_features;
 mod device_histories;

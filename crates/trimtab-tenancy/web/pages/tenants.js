@@ -1,7 +1,7 @@
 // The namespace trees, with a bar for each limit of each quota.
 
 import { h } from "../dom.js";
-import { counted } from "../format.js";
+import { counted, ratio } from "../format.js";
 import { below, branch, crumbs, gauge, link, muted } from "../parts.js";
 import { here, to } from "../route.js";
 import { glimpse, tally, within } from "../summary.js";
@@ -9,13 +9,17 @@ import { pagedCard } from "../table.js";
 
 /** @import { Layout, Table } from "../table.js" */
 /** @import { Part } from "../parts.js" */
-/** @typedef {{ quota: string, resource: string, used: string | null, hard: string, share: number, scoped: boolean }} Limit */
+/** @typedef {{ quota: string, resource: string, used: number | null, hard: number, share: number, scoped: boolean }} Limit */
 /** @typedef {{ name: string, depth: number, children: number, limits: Limit[], moreLimits: number, problems: string[] }} Tenant */
 
 /** @param {Limit} limit */
 function limitGauge({ resource, used, hard, share }) {
   const tone = share >= 1 ? "bad" : share >= 0.8 ? "warn" : "info";
-  return gauge(muted(resource), `${used ?? "?"} / ${hard}`, { used: share, tone: hard === "0" ? "plain" : tone });
+  // A quota counts whole CPUs, and the formats take thousandths.
+  const scale = resource === "cpu" ? 1000 : 1;
+  const text = ratio(resource, scale * (used ?? 0), scale * hard);
+  const shown = used === null ? text.replace(/^0/, "?") : text;
+  return gauge(muted(resource), shown, { used: share, tone: hard === 0 ? "plain" : tone });
 }
 
 /** @param {Tenant} tenant */

@@ -14,8 +14,8 @@ use self::{
 };
 use crate::rig::{ADDRESSES, Process, http, trimtab};
 
-const PAGES: [&str; 8] =
-    ["overview", "tenants", "queues", "applications", "nodes", "flink", "fleet", "health"];
+const PAGES: [&str; 10] =
+    ["overview", "tenants", "queues", "applications", "nodes", "racks", "line", "flink", "fleet", "health"];
 const FOCUSED_ROW: &str = "document.activeElement.closest('tr')?.querySelector('a').textContent";
 /// An application's id.
 const MARKUP: &str = r#""><img src=x onerror=alert(3)>&name=#?"#;
@@ -32,6 +32,7 @@ async fn the_console_shows_a_live_cluster_safely_and_by_keyboard() {
     markup_stays_text(&site, &browser).await;
     no_page_holds_a_credential(&site, &browser).await;
     queues_have_a_history(&site, &browser).await;
+    no_page_scrolls_sideways_on_a_phone(&site, &browser).await;
     assert_eq!(site.watches(), watches);
     let of_flink: Vec<_> = watches.iter().filter(|it| it.contains("flinkdeployments")).collect();
     assert_eq!(of_flink, [r#""flinkdeployments.flink.apache.org" "namespaces default""#]);
@@ -62,7 +63,11 @@ async fn a_focused_row_keeps_the_focus_while_it_changes_and_moves(site: &Site, b
     browser.is_at("applications").await;
     browser.shows("c-second default Waiting root.batch 0 / 1").await;
     browser.shows("within its maximum of 2").await;
-    browser.press("j").await;
+    browser.holds("document.querySelector('td.text a')?.hash", "#/queues?name=root.batch").await;
+    browser.press("/waiting").await;
+    browser.holds("document.querySelectorAll('tbody tr').length", 1).await;
+    browser.press(&format!("{}{}", Key::Enter, Key::Escape)).await;
+    browser.is_at("applications").await;
     assert_eq!(browser.value(FOCUSED_ROW).await, "c-second");
 
     site.kubectl("delete pod first").await.ok();
@@ -168,6 +173,7 @@ async fn no_page_holds_a_credential(site: &Site, browser: &Browser) {
     .await;
     browser.open(&site.console, "flink?only=troubled").await;
     browser.shows("refused-job default Application Flink 1.20").await;
+    browser.shows("Its cluster could not be deployed").await;
     for page in PAGES {
         let data = site.get(&format!("/api/console/{page}"));
         assert!(data["page"]["data"].is_object(), "{data}");
@@ -191,6 +197,17 @@ async fn queues_have_a_history(site: &Site, browser: &Browser) {
     let text = browser.open(&site.console, "queues?name=root.batch").await;
     assert!(text.contains("Used 1 Waiting 0 Guarantee 1 Maximum 2"), "{text}");
     assert_eq!(browser.value("document.querySelector('.plot .used').getBBox().width > 0").await, true);
+}
+
+async fn no_page_scrolls_sideways_on_a_phone(site: &Site, browser: &Browser) {
+    browser.client.set_window_size(420, 900).await.unwrap();
+    let too_wide = "[document.documentElement, ...document.querySelectorAll('.rows')]\
+        .filter((it) => it.scrollWidth > it.clientWidth).length";
+    for page in PAGES {
+        browser.open(&site.console, page).await;
+        assert_eq!(browser.value(too_wide).await, 0, "{page}");
+    }
+    browser.client.set_window_size(1280, 900).await.unwrap();
 }
 
 async fn a_foreign_host_and_bad_requests_are_refused(site: &Site, browser: &Browser) {
@@ -218,6 +235,7 @@ async fn a_cache_that_cannot_be_trusted_is_named(site: &Site, browser: &Browser)
         true
     );
     browser.shows("The cache of nodes is not synced.").await;
+    browser.holds("document.getElementById('pause').textContent", "Stale").await;
     assert!(browser.open(&site.console, "health").await.contains("nodes local Unsynced"));
 }
 

@@ -51,7 +51,7 @@ use crate::{
     action::PreBindStep,
     amounts::Bounds,
     config::Config,
-    facts::{BudgetFacts, Footprint, NamespaceFacts, PriorityFacts, ResizeHolds, Text},
+    facts::{BudgetFacts, Footprint, GatedPod, NamespaceFacts, PriorityFacts, ResizeHolds, Text},
     time::Time,
     wait_reason::WaitReason,
 };
@@ -68,6 +68,7 @@ pub struct State {
     pub bindings: Bindings,
     /// Unbound pods that are in no application.
     pub excluded: BTreeMap<Key, Excluded>,
+    pub gated: BTreeMap<Key, Box<GatedPod>>,
     pub resizes: ResizeHolds,
     pub policies: Policies,
     pub declarations: Declarations,
@@ -80,7 +81,7 @@ pub struct State {
     pub outdated: Outdated,
 }
 
-sizes!(State: excluded, policies.namespaces, policies.budgets, policies.topologies, timers;
+sizes!(State: excluded, gated, policies.namespaces, policies.budgets, policies.topologies, timers;
     gangs, line, quotas, outdated, constraints.reservations, constraints.devices,
     cluster, constraints.nominations.pods, constraints.loans.windows, queues, queues.tenants, pods, backlog, bindings,
     resizes, declarations, history, outbox);

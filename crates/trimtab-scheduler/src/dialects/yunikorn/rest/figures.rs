@@ -7,6 +7,7 @@ use trimtab::prometheus_client::metrics::MetricType::{self, Counter, Gauge, Unkn
 use super::{View, nodes::tenth};
 use crate::{
     amounts::{Amount, saturate},
+    board::Census,
     facts::Text,
     model::{AppId, QueueId, queues::AppState},
 };
@@ -73,8 +74,9 @@ impl View<'_> {
         all.family("trimtab_scheduler_queues", Gauge, "Queues, also those that have no series.")
             .add(&[], self.queues.all.len());
         self.add_nodes(&mut all);
+        let census = Census::of(self);
         for (id, _) in self.queues.all.iter().take(MAX_QUEUES) {
-            self.add_queue(id, &mut all);
+            self.add_queue(id, &census, &mut all);
         }
         all
     }
@@ -114,8 +116,8 @@ impl View<'_> {
         }
     }
 
-    fn add_queue(&self, id: QueueId, all: &mut Figures) {
-        let (queue, max) = (&self.queues.all[id], self.max_of(id));
+    fn add_queue(&self, id: QueueId, census: &Census, all: &mut Figures) {
+        let (queue, max) = (&self.queues.all[id], census.max_of(self, id));
         let name = ("queue", &*queue.path);
         let resources = all.family("yunikorn_queue_resource", Gauge, "Resources of each queue.");
         for (state, bounds) in [("max", &max), ("guaranteed", &queue.terms.guaranteed)] {
@@ -124,9 +126,11 @@ impl View<'_> {
                 resources.add(&labels, resource.reported(amount));
             }
         }
-        for (state, amounts) in
-            [("allocated", &queue.usage.used), ("pending", &queue.pending), ("preempting", &queue.leaving)]
-        {
+        for (state, amounts) in [
+            ("allocated", &queue.usage.used),
+            ("pending", &census.in_queue(id).waiting),
+            ("preempting", &queue.leaving),
+        ] {
             // The usual three stay at zero when there is none, so that a chart has no gap.
             let usual = ["vcore", "memory", "pods"].map(|it| (it, 0));
             for (resource, amount) in
