@@ -43,6 +43,8 @@ pub struct Outsider<'c> {
 pub struct Census {
     queues: HashMap<QueueId, Unbound>,
     none: Unbound,
+    /// What the pods in no active application request.
+    pub unqueued: Amounts,
     /// What the ready nodes have.
     pub room: Amounts,
 }
@@ -135,6 +137,7 @@ impl Census {
         for pod in outsiders(state) {
             own.entry(queue_of(pod.app)).or_default().add_outsider(&pod);
         }
+        let unqueued = own.get(&ROOT).map(|it| it.waiting.clone()).unwrap_or_default();
         let mut queues = HashMap::<QueueId, Unbound>::default();
         for (queue, unbound) in &own {
             state.queues.path(*queue).for_each(|(id, _)| queues.entry(id).or_default().add(unbound));
@@ -142,7 +145,7 @@ impl Census {
         let mut lost = Amounts::default();
         let nodes = state.cluster.nodes.values().filter_map(|it| it.facts.as_ref());
         nodes.filter(|it| it.is_down).for_each(|it| lost += &it.allocatable);
-        Self { queues, none: Unbound::default(), room: state.cluster.capacity.beyond(&lost) }
+        Self { queues, unqueued, none: Unbound::default(), room: state.cluster.capacity.beyond(&lost) }
     }
 
     /// A queue's own maximum. That of `root` is what the ready nodes have.

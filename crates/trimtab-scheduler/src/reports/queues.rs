@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     amounts::{Amounts, Resource},
-    model::{AppId, Exclusion, QueueId, ROOT, State, queues::Origin},
+    board::Census,
+    model::{ROOT, State, queues::Origin},
 };
 
 /// Pods may ask for any number of made-up resources. So many of those that no node has are listed for one queue.
@@ -18,7 +18,7 @@ const MAX_UNKNOWN: usize = 8;
 pub struct QueuesReport {
     /// Each is followed by those below it.
     pub queues: Vec<QueueReport>,
-    /// What the waiting pods that are in no queue request, such as those that were rejected.
+    /// What the waiting pods that are in no queue request, such as those that are gated or were rejected.
     pub unqueued: BTreeMap<String, String>,
 }
 
@@ -38,7 +38,7 @@ pub struct QueueReport {
 pub struct Figures {
     /// Absent if there is no guarantee.
     pub guaranteed: Option<String>,
-    /// The queue's own maximum, if it has one. That of `root` is what the nodes have.
+    /// The queue's own maximum, if it has one. That of `root` is what the ready nodes have.
     pub max: Option<String>,
     /// What the pods that are bound to a node request.
     pub used: String,
@@ -48,53 +48,19 @@ pub struct Figures {
     pub waiting: String,
 }
 
-#[derive(Default)]
-struct Sums {
-    used: Amounts,
-    waiting: Amounts,
-}
-
 pub(super) fn quantities(amounts: &Amounts) -> BTreeMap<String, String> {
     amounts.iter().take(3 + MAX_UNKNOWN).map(|(it, amount)| (it.name().into(), it.show(amount))).collect()
 }
 
-/// Only pods that the API server has count, so a gang counts once whatever room is held for it.
-fn sums(state: &State) -> HashMap<QueueId, Sums> {
-    let mut leaves = HashMap::<QueueId, Sums>::default();
-    let queue_of = |app: AppId| state.queues.apps[app].queue;
-    for (id, pod) in state.pods.iter() {
-        let Some(member) = pod.member.as_ref().filter(|it| !it.is_in_memory) else { continue };
-        let sums = leaves.entry(queue_of(member.app)).or_default();
-        *if pod.is_bound() { &mut sums.used } else { &mut sums.waiting } += &state.footprint(id).request;
-    }
-    let mut all = HashMap::<QueueId, Sums>::default();
-    for (leaf, own) in &leaves {
-        for (id, _) in state.queues.path(*leaf) {
-            let sums = all.entry(id).or_default();
-            sums.used += &own.used;
-            sums.waiting += &own.waiting;
-        }
-    }
-    all
-}
-
-fn unqueued(state: &State) -> Amounts {
-    let mut sum = Amounts::default();
-    for excluded in state.excluded.values().filter(|it| !matches!(it.cause, Exclusion::Failing)) {
-        match excluded.cause.retried() {
-            Some(facts) => sum += &facts.footprint.request,
-            None => sum.pods += 1,
-        }
-    }
-    sum
-}
-
 impl QueuesReport {
     pub(crate) fn of(state: &State) -> Self {
-        let (tree, mut sums) = (state.queues.tree_with_idle_tenants(), sums(state));
-        let (mut queues, mut pending, capacity) = (Vec::new(), vec![ROOT], state.max_of(ROOT));
+        let (tree, census) = (state.queues.tree_with_idle_tenants(), Census::of(state));
+        let (mut queues, mut pending, capacity) = (Vec::new(), vec![ROOT], census.max_of(state, ROOT));
         while let Some(id) = pending.pop() {
-            let (queue, Sums { used, waiting }) = (&tree[id], sums.remove(&id).unwrap_or_default());
+            let (queue, unbound) = (&tree[id], census.in_queue(id));
+            let used = queue.usage.used.beyond(&unbound.held);
+            let waiting =
+                if id == ROOT { unbound.waiting.beyond(&census.unqueued) } else { unbound.waiting.clone() };
             pending.extend(queue.children.values().rev());
             let (guaranteed, max) =
                 (&queue.terms.guaranteed, if id == ROOT { &capacity } else { &queue.terms.max });
@@ -118,6 +84,6 @@ impl QueuesReport {
                 resources: listed.into_iter().rev().map(|it| (it.name().into(), figures(it))).collect(),
             });
         }
-        Self { queues, unqueued: quantities(&unqueued(state)) }
+        Self { queues, unqueued: quantities(&census.unqueued) }
     }
 }
