@@ -1,5 +1,7 @@
 //! Whether an edit of one of the two ConfigMaps may be stored.
 
+use std::collections::HashSet;
+
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use crate::config::{Config, MAPS, Problem};
@@ -22,7 +24,16 @@ pub(super) fn validate(
         if edited == 0 { Config::from_maps(this, other) } else { Config::from_maps(other, this) }
     };
     let mut warnings = match merged(Some(new), other) {
-        Ok(config) => config.warnings.iter().map(ToString::to_string).collect(),
+        Ok(config) => {
+            // A mistake that the stored file has already must not stand in the way of other edits.
+            let stored = config.tolerated().next().and_then(|_| merged(old, other).ok());
+            let known: HashSet<_> = stored.iter().flat_map(Config::tolerated).map(|it| &it.cause).collect();
+            let is_new = |it: &&Problem| it.map == Some(MAPS[edited]) && !known.contains(&it.cause);
+            if let Some(problem) = config.tolerated().find(is_new) {
+                return Err(problem.clone());
+            }
+            config.warnings.iter().map(ToString::to_string).collect()
+        }
         // When both are wrong, one must be fixed first.
         Err(theirs) if theirs.map != Some(MAPS[edited]) && merged(old, other).is_err() => {
             merged(Some(new), None)?;
@@ -35,4 +46,26 @@ pub(super) fn validate(
         warnings.push(format!("and {more} more, which `trimtab check` lists"));
     }
     Ok(warnings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistake_that_an_earlier_release_accepted_is_refused_only_when_it_is_new() {
+        let map = |comment: &str, user: &str| {
+            let limit = format!("{{users: [{user}], maxapplications: 1}}");
+            let text = format!(
+                "{comment}partitions: [{{queues: [{{name: a, submitacl: '*', limits: [{limit}]}}]}}]"
+            );
+            ConfigMap { data: Some([("queues.yaml".into(), text)].into()), ..ConfigMap::default() }
+        };
+        let (good, bad) = (map("", "ann"), map("", "ann ben"));
+        for old in [None, Some(&good)] {
+            assert!(validate(1, &bad, old, None).unwrap_err().cause.contains("ann ben"));
+        }
+        let warnings = validate(1, &map("# Edited.\n", "ann ben"), Some(&bad), None).unwrap();
+        assert!(warnings.len() == 1 && warnings[0].contains("line 2: \"ann ben\""), "{warnings:?}");
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_saphyr::Spanned;
 
 use super::{
-    ANYONE, Limit, Problem, Terms,
+    ANYONE, Limit, Problem, Terms, names,
     tree::{bounds, count, refuse_above},
     written::{self, Text},
 };
@@ -31,10 +31,10 @@ impl<'a> Allowances<'a> {
         Self { path, limits: limits.iter().flat_map(entries).collect(), parent }
     }
 
-    /// The limit on this user or group in this queue. A user who is not named has the wildcard's allowance.
-    fn of(&self, kind: &'a str, name: &'a str) -> Option<&'a Limit> {
-        let wildcard = || self.limits.get(&(kind, ANYONE)).filter(|_| kind == "user");
-        self.limits.get(&(kind, name)).or_else(wildcard).copied()
+    /// The limits that name this user or group, here and above, each with its queue's path.
+    fn naming(&self, kind: &str, name: &str) -> Vec<(&'a str, &'a Limit)> {
+        let queues = std::iter::successors(Some(self), |it| it.parent);
+        queues.filter_map(|it| Some((it.path, *it.limits.get(&(kind, name))?))).collect()
     }
 }
 
@@ -51,6 +51,10 @@ pub(super) fn check(
         lists.map(|list| list.iter().map(|it| read(&owner, it, warnings)).collect::<Result<Vec<_>, _>>());
     let (mut limits, second) = (first?, second?);
     if limits != second {
+        if let Some(own) = lists[1].first().filter(|_| !limits.is_empty()) {
+            let cause = "the limits of root differ from those of the partition; keep them in one place";
+            warnings.push(Problem::at(own, cause).tolerated());
+        }
         limits.extend(second);
     }
     let mut seen = [BTreeSet::new(), BTreeSet::new()];
@@ -60,16 +64,46 @@ pub(super) fn check(
         {
             for name in names.iter() {
                 check_order(path, kind, name, seen)?;
-                for ancestor in std::iter::successors(above, |it| it.parent) {
-                    if let Some(theirs) = ancestor.of(kind, &name.value) {
-                        let whose = format!("what {} allows {kind} {}, which is", ancestor.path, name.value);
-                        within(&owner, limit, at, theirs.max_applications, &theirs.max, &whose)?;
-                    }
+                warnings.extend(names::mistake(kind, name).filter(|_| name.value != ANYONE));
+                if let Some(above) = above {
+                    check_against(above, (kind, &name.value), &owner, limit, at, warnings)?;
                 }
             }
         }
     }
     Ok(limits)
+}
+
+/// A user or group that no ancestor names is held to the ancestors' wildcards.
+fn check_against(
+    above: &Allowances<'_>,
+    (kind, name): (&str, &str),
+    owner: &str,
+    limit: &Limit,
+    at: &Spanned<written::Limit>,
+    warnings: &mut Vec<Problem>,
+) -> Result<(), Problem> {
+    let named = above.naming(kind, name);
+    let is_in_pool = kind == "group" && named.is_empty();
+    for (path, theirs) in if named.is_empty() { above.naming(kind, ANYONE) } else { named } {
+        let whose = format!("what {path} allows {kind} {name}, which is");
+        let found = match (
+            within(owner, limit, at, theirs.max_applications, &theirs.max, &whose),
+            theirs.max_applications,
+        ) {
+            (Err(problem), _) if is_in_pool => problem,
+            (Err(problem), _) => return Err(problem),
+            (Ok(()), Some(most)) if limit.max_applications.is_none() => {
+                Problem::at(at, format!("{owner} needs a maxapplications of at most {whose} {most}"))
+            }
+            (Ok(()), _) => continue,
+        };
+        // One for each limit is enough, however many names it has.
+        if warnings.last().is_none_or(|it| !it.is_tolerated || it.line != found.line) {
+            warnings.push(found.tolerated());
+        }
+    }
+    Ok(())
 }
 
 fn read(owner: &str, at: &Spanned<written::Limit>, warnings: &mut Vec<Problem>) -> Result<Limit, Problem> {
@@ -85,6 +119,11 @@ fn read(owner: &str, at: &Spanned<written::Limit>, warnings: &mut Vec<Problem>) 
     } else if limit.max_applications.is_none() && limit.max.0.is_empty() {
         Err(Problem::at(at, format!("{owner} is empty: it needs maxapplications or maxresources")))
     } else {
+        if !limit.max.0.is_empty() && limit.max.0.values().all(|it| *it == 0) {
+            let cause =
+                format!("{owner} has only zeros in maxresources; list a resource above 0 too, such as pods");
+            warnings.push(Problem::at(at, cause).tolerated());
+        }
         Ok(limit)
     }
 }

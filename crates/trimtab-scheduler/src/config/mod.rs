@@ -5,6 +5,7 @@
 
 mod limits;
 mod maps;
+mod names;
 mod partition;
 mod problem;
 mod queues;
@@ -13,6 +14,8 @@ mod rules;
 mod settings;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod tolerated_tests;
 mod tree;
 mod values;
 mod written;
@@ -77,6 +80,11 @@ impl Config {
         let source = keys.taken(maps);
         config.warnings.extend(keys.warnings(&queue_key));
         Ok(Self { settings, admission, source, ..config })
+    }
+
+    /// The mistakes that a running scheduler only warns of.
+    pub fn tolerated(&self) -> impl Iterator<Item = &Problem> {
+        self.warnings.iter().filter(|it| it.is_tolerated)
     }
 
     /// A queue file alone, with every other key at its default.

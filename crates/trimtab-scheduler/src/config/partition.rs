@@ -19,8 +19,11 @@ pub(super) fn check(file: Spanned<written::File>, warnings: &mut Vec<Problem>) -
         } else if name == USED {
             used = Some(check_one(partition, warnings)?);
         } else {
-            let cause = format!("partition {name:?} is neither used nor checked: pods go to {USED:?}");
-            warnings.push(Problem::at(partition, cause));
+            warnings
+                .push(Problem::at(partition, format!("partition {name:?} is not used: pods go to {USED:?}")));
+            let mut found = Vec::new();
+            warnings.extend(check_one(partition, &mut found).err().map(Problem::tolerated));
+            warnings.extend(found.into_iter().filter(|it| it.is_tolerated));
         }
         names.insert(name);
     }
@@ -35,10 +38,10 @@ fn check_one(at: &Spanned<written::Partition>, warnings: &mut Vec<Problem>) -> R
     let resolver = written.usergroupresolver.as_ref().and_then(|it| it.r#type.as_ref());
     if let Some(resolver) = resolver.filter(|it| !it.value.is_empty()) {
         let cause = format!(
-            "usergroupresolver {:?} is not supported: groups come from the API server's authentication; remove it",
+            "usergroupresolver {:?} has no effect: groups come from the request, as the API server authenticated it",
             resolver.value
         );
-        return Err(Problem::at(resolver, cause));
+        warnings.push(Problem::at(resolver, cause));
     }
     if let Some(policy) = &written.nodesortpolicy {
         if let Some(kind) = &policy.r#type {

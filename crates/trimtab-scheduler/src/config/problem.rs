@@ -18,11 +18,19 @@ pub struct Problem {
     /// The line of the queue file, from 1.
     pub line: Option<usize>,
     pub cause: String,
+    /// Whether it is a mistake that is refused in a new file, but only warned of in one that is stored already.
+    /// Release 0.1.0 accepted these, and an upgrade must not stop a scheduler that has one.
+    pub is_tolerated: bool,
 }
 
 impl Problem {
     pub(super) fn new(cause: impl fmt::Display) -> Self {
-        Self { map: None, key: None, line: None, cause: truncated(&clean(&cause.to_string()), MAX_CAUSE) }
+        let cause = truncated(&clean(&cause.to_string()), MAX_CAUSE);
+        Self { map: None, key: None, line: None, cause, is_tolerated: false }
+    }
+
+    pub(super) fn tolerated(self) -> Self {
+        Self { is_tolerated: true, ..self }
     }
 
     pub(super) fn on_line(line: u64, cause: impl fmt::Display) -> Self {

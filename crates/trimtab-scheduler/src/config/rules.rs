@@ -33,7 +33,7 @@ pub(super) fn check(
     }
     let check = |at| {
         let rule = check_one(at, 1, warnings)?;
-        warnings.extend(why_never_usable(&rule, root).map(|cause| Problem::at(at, cause)));
+        warnings.extend(why_never_usable(&rule, root).map(|cause| Problem::at(at, cause).tolerated()));
         Ok(rule)
     };
     rules.iter().map(check).collect()
@@ -85,11 +85,11 @@ fn check_one(
         source,
         create: written.create.unwrap_or(false),
         parent: parent.map(Box::new),
-        filter: written.filter.as_ref().map(filter).transpose()?.unwrap_or_default(),
+        filter: written.filter.as_ref().map(|it| filter(it, warnings)).transpose()?.unwrap_or_default(),
     })
 }
 
-fn filter(written: &written::Filter) -> Result<Filter, Problem> {
+fn filter(written: &written::Filter, warnings: &mut Vec<Problem>) -> Result<Filter, Problem> {
     let deny = match written.r#type.as_ref().map(|it| (it.value.to_lowercase(), it)) {
         Some((kind, _)) if kind == "deny" => true,
         Some((kind, at)) if kind != "allow" && !kind.is_empty() => {
@@ -97,6 +97,12 @@ fn filter(written: &written::Filter) -> Result<Filter, Problem> {
         }
         _ => false,
     };
+    for (kind, list) in [("user", &written.users), ("group", &written.groups)] {
+        let mistakes =
+            list.iter().filter(|_| pattern(list).is_none()).filter_map(|it| super::names::mistake(kind, it));
+        // In a longer list the other names still work, and YuniKorn accepts it.
+        warnings.extend(mistakes.map(|it| Problem { is_tolerated: list.len() == 1, ..it }));
+    }
     Ok(Filter { deny, users: names(&written.users)?, groups: names(&written.groups)? })
 }
 
@@ -115,10 +121,19 @@ fn names(list: &[Text]) -> Result<Names, Problem> {
     }
 }
 
-/// Of a rule that always yields the same queue, why no application can go there.
+/// Why no application can go where a rule leads, as far as the fixed rules at the top of its chain tell.
 pub(super) fn why_never_usable(rule: &Rule, root: &QueueConfig) -> Option<String> {
-    let (Source::Fixed(value), None) = (&rule.source, &rule.parent) else { return None };
-    let below = value.strip_prefix("root.").unwrap_or(value);
+    let chain: Vec<_> = std::iter::successors(Some(rule), |it| it.parent.as_deref()).collect();
+    let fixed = chain.iter().rev().map_while(|it| match &it.source {
+        Source::Fixed(value) => Some(value.as_str()),
+        _ => None,
+    });
+    let fixed: Vec<_> = fixed.collect();
+    let (is_whole, path) = (fixed.len() == chain.len(), fixed.join("."));
+    let below = path.strip_prefix("root.").unwrap_or(&path);
+    if fixed.is_empty() || (below == "root" && !is_whole) {
+        return None;
+    }
     let never = |why: &str| Some(format!("this rule places nothing: queue root.{below} {why}"));
     let mut queue = root;
     for name in below.split('.') {
@@ -129,5 +144,9 @@ pub(super) fn why_never_usable(rule: &Rule, root: &QueueConfig) -> Option<String
             None => return None,
         };
     }
-    if queue.is_parent { never("is not a leaf") } else { None }
+    match (is_whole, queue.is_parent) {
+        (true, true) => never("is not a leaf"),
+        (false, false) => never("is a leaf, and so can have no queue below it; add `parent: true`"),
+        _ => None,
+    }
 }

@@ -12,20 +12,20 @@ use crate::amounts::Resource;
 const PLACES_NOTHING: &str = "no pod can be placed";
 
 /// A file with these lines in its partition. The line to be named ends in `#!`.
-fn partition(lines: &str) -> String {
+pub(super) fn partition(lines: &str) -> String {
     lines.lines().fold("partitions:\n- name: default\n".into(), |all, line| all + "  " + line + "\n")
 }
 
-fn queues(lines: &str) -> String {
+pub(super) fn queues(lines: &str) -> String {
     partition(&format!("queues:\n{lines}"))
 }
 
-fn rules(lines: &str) -> String {
+pub(super) fn rules(lines: &str) -> String {
     partition(&format!("queues: [{{name: leaf}}, {{name: up, parent: true}}]\nplacementrules:\n{lines}"))
 }
 
 #[track_caller]
-fn assert_names(problem: &Problem, text: &str, words: &str) {
+pub(super) fn assert_names(problem: &Problem, text: &str, words: &str) {
     let line = text.lines().position(|line| line.ends_with("#!")).map(|index| index + 1);
     assert!(problem.line == line && problem.cause.contains(words), "{problem}\nwanted {words:?} in\n{text}");
 }
@@ -36,7 +36,7 @@ fn refused(text: &str, words: &str) {
 }
 
 #[track_caller]
-fn warned(text: &str, words: &str) {
+pub(super) fn warned(text: &str, words: &str) {
     let mut warnings = Config::from_queue_text(text).unwrap().warnings;
     warnings.retain(|it| !it.cause.starts_with(PLACES_NOTHING));
     assert_eq!(warnings.len(), 1, "{warnings:?}");
@@ -44,7 +44,7 @@ fn warned(text: &str, words: &str) {
 }
 
 #[track_caller]
-fn accepted(text: &str) -> Partition {
+pub(super) fn accepted(text: &str) -> Partition {
     let config = Config::from_queue_text(text).unwrap();
     assert!(config.warnings.iter().all(|it| it.cause.contains(PLACES_NOTHING)), "{:?}", config.warnings);
     config.partition
@@ -89,7 +89,7 @@ queues:
   maxapplications: 10
   resources: {guaranteed: {vcore: 500m}, max: {vcore: 2, nvidia.com/gpu: 0}}
   properties: {application.sort.policy: Fair, priority.offset: -5, preemption.policy: fence, preemption.delay: 1m}
-  limits: [{users: [sue], groups: [dev], maxresources: {vcore: 1}}]
+  limits: [{users: [sue], groups: [dev], maxapplications: 9, maxresources: {vcore: 1}}]
   childtemplate: {maxapplications: 5, properties: {application.sort.priority: disabled}}
   queues: [{name: 007, maxapplications: 1}, {name: no, maxapplications: 10, queues: , limits: , resources: }]",
     ));
@@ -149,7 +149,6 @@ fn what_is_not_the_right_yaml_is_refused() {
     refused("partitions:\n- name: gpu #!\n  queues: [{name: a}]", "none named \"default\"");
     refused(&(queues("- name: a") + "- name: Default #!"), "two partitions");
     refused("partitions:\n- name: default #!", "no queues");
-    refused(&partition("usergroupresolver: {type: ldap} #!"), "\"ldap\" is not supported");
     refused(&partition("nodesortpolicy: {type: round} #!"), "not fair or binpacking");
     for weight in ["-1", ".nan", "inf", "heavy"] {
         refused(
@@ -238,7 +237,7 @@ fn limits_that_contradict_something_are_refused() {
     refused(&limits(&format!("{{users: ['*'], {one}}}\n{{users: [bob], {one}}} #!")), "after the wildcard");
     refused(&limits(&format!("{{groups: ['*'], {one}}} #!")), "no named group");
     accepted(&limits(&format!(
-        "{{users: [sue], maxresources: {{vcore: 4}}}}\n{{groups: [sue, '*'], {one}}}"
+        "{{users: [sue], {one}, maxresources: {{vcore: 4}}}}\n{{groups: [sue, '*'], {one}}}"
     )));
 
     let both = |user| {
@@ -246,7 +245,10 @@ fn limits_that_contradict_something_are_refused() {
             "limits: [{{users: [a], {one}}}]\nqueues: [{{name: root, limits: [{{users: [{user}], {one}}}]}}]"
         ))
     };
-    assert_eq!(["a", "b"].map(|user| accepted(&both(user)).root.limits.len()), [1, 2]);
+    assert_eq!(
+        ["a", "b"].map(|user| Config::from_queue_text(&both(user)).unwrap().partition.root.limits.len()),
+        [1, 2]
+    );
 }
 
 #[test]
@@ -273,11 +275,9 @@ fn what_is_accepted_but_does_nothing_causes_a_warning() {
     warned(&queues("- name: a\n  submitacl: sue,* #!"), "write it alone");
     warned(&queues("- name: a #!\n  childtemplate: {maxapplications: 1}"), "parent: true");
     warned(&queues("- name: a\n- name: root #!"), "root.root");
-    warned(&(queues("- name: a") + "- name: gpu #!"), "neither used");
+    warned(&(queues("- name: a") + "- name: gpu #!\n  queues: []"), "is not used");
+    warned(&partition("usergroupresolver: {type: ldap} #!\nqueues: []"), "groups come from the request");
     warned(&rules("- {name: tag, value: team} #!"), "no application has");
-    warned(&rules("- {name: fixed, value: absent} #!"), "does not exist");
-    warned(&rules("- {name: fixed, value: root.up} #!"), "not a leaf");
-    warned(&rules("- {name: fixed, value: root.leaf.a, create: true} #!"), "below a leaf");
 }
 
 #[test]
@@ -391,6 +391,7 @@ fn a_file_by_which_no_pod_can_be_placed_causes_a_warning() {
     let hopeless = [
         root.into(),
         format!("{root}\nplacementrules: [{{name: user}}]"),
+        "queues: []".into(),
         "queues: [{name: a}]".into(),
         "queues: [{name: root}]\nplacementrules: [{name: user, create: true}]".into(),
         format!("{leaf}\nplacementrules: [{{name: fixed, value: b}}]"),

@@ -46,10 +46,10 @@ pub(super) fn check(
         Ancestors { path: "", depth: 0, max: &Bounds::default(), max_applications: None, allowances: None };
     let is_root =
         |queue: &written::Queue| queue.name.as_ref().is_some_and(|it| it.value.eq_ignore_ascii_case("root"));
-    let (root, _) = match &at.value.queues[..] {
-        [] => return Err(Problem::at(at, "the partition has no queues; it needs at least `root`")),
-        [root] if is_root(&root.value) => walk.queue("root", root, &root.value.queues, top)?,
-        queues => {
+    let (root, _) = match at.value.queues.as_deref() {
+        None => return Err(Problem::at(at, "the partition has no queues; it needs at least `root`")),
+        Some([root]) if is_root(&root.value) => walk.queue("root", root, &root.value.queues, top)?,
+        Some(queues) => {
             if let Some(root) = queues.iter().find(|it| is_root(&it.value)) {
                 let cause = "`root` has siblings, so it becomes root.root; check their indentation";
                 walk.warnings.push(Problem::at(root, cause));

@@ -40,7 +40,7 @@ pub(super) struct Partition {
     pub usergroupresolver: Option<Resolver>,
     pub placementrules: List<Spanned<Rule>>,
     pub limits: List<Spanned<Limit>>,
-    pub queues: List<Spanned<Queue>>,
+    pub queues: Option<Vec<Spanned<Queue>>>,
 }
 
 #[derive(Default, Deserialize)]

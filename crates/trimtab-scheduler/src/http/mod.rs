@@ -1,6 +1,6 @@
 //! The HTTP interface: which requests go to the core's views, and those that are answered here.
 
-mod metrics;
+pub(crate) mod metrics;
 mod reply;
 mod reports;
 
@@ -186,7 +186,8 @@ async fn validate(api: Api, body: Body) -> Reply {
     let checked = tokio::task::spawn_blocking(move || {
         let _permit = permit;
         let text = std::str::from_utf8(&bytes).map_err(|_| "it is not UTF-8 text".to_owned())?;
-        Config::from_queue_text(text).map(drop).map_err(|problem| problem.to_string())
+        let config = Config::from_queue_text(text).map_err(|problem| problem.to_string())?;
+        config.tolerated().next().map_or(Ok(()), |problem| Err(problem.to_string()))
     });
     Ok(reply::json(&match checked.await.map_err(|it| failed(&it))? {
         Ok(()) => json!({ "allowed": true }),
