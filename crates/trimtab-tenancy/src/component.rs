@@ -193,6 +193,7 @@ impl Tenancy {
         let reservations = Reservations::add_to(manager, &world)?;
         admission::add(manager, &component, &world, &reservations, &identity)?;
         controller::add(manager, &component, &world, &reservations)?;
+        crate::metrics::add(manager, &world, component.leadership());
         component.spawn("takeover", takeover::remove_api_service);
         let (watched, namespace) = (world.clone(), namespace.to_owned());
         component.spawn("quota-takeover", move |context| {

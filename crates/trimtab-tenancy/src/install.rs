@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use trimtab::{
     Cluster, ResourceType, Result,
     install::{Needs, patch_all, remove_finalizers, remove_webhooks},
-    rbac::{READ, aggregated, for_certificate, for_lease, for_webhooks, named, rule},
+    rbac::{READ, aggregated, for_certificate, for_lease, for_metrics, for_webhooks, named, rule},
 };
 
 use crate::api::names::{self, GROUP, annotation, finalizer, label};
@@ -126,6 +126,7 @@ impl Install {
             [API_SERVICE],
         ));
         rules.extend(for_webhooks(&[names::MUTATING_WEBHOOKS, names::VALIDATING_WEBHOOKS]));
+        rules.extend(for_metrics());
         let any = ["*.*".to_owned()];
         let propagated = self.propagate_only.as_deref().unwrap_or(&any);
         rules.extend(propagated.iter().filter(|name| !name.is_empty()).map(|name| {

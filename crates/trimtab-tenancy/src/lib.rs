@@ -18,6 +18,7 @@ mod controller;
 pub mod install;
 #[cfg(test)]
 mod largest_tests;
+mod metrics;
 mod model;
 mod pages;
 mod plan;

@@ -75,6 +75,7 @@ rules:
   - {"apiGroups":["apiregistration.k8s.io"],"resourceNames":["v1alpha2.resources.hnc.x-k8s.io"],"resources":["apiservices"],"verbs":["get","delete"]}
   - {"apiGroups":["admissionregistration.k8s.io"],"resources":["mutatingwebhookconfigurations","validatingwebhookconfigurations"],"verbs":["create"]}
   - {"apiGroups":["admissionregistration.k8s.io"],"resourceNames":["hnc-mutating-webhook-configuration","hnc-validating-webhook-configuration"],"resources":["mutatingwebhookconfigurations","validatingwebhookconfigurations"],"verbs":["get","list","watch","update","patch"]}
+  - {"apiGroups":["authentication.k8s.io"],"resources":["tokenreviews"],"verbs":["create"]}
 {{- range $.Values.tenancy.propagateOnly }}
   - {"apiGroups":[{{ (splitn "." 2 .)._1 | default "" | quote }}],"resources":[{{ (splitn "." 2 .)._0 | quote }}],"verbs":["get","list","watch","create","update","delete"]}
 {{- end }}

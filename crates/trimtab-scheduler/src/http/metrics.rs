@@ -1,5 +1,7 @@
 //! The scheduler's metrics. A scrape of the manager cannot wait for the core, so it gets the latest copy.
 
+pub mod waits;
+
 use std::{fmt, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
@@ -13,6 +15,7 @@ use trimtab::{
     },
 };
 
+use self::waits::Waits;
 use crate::{
     controller::handle::{CoreHandle, Unanswered},
     dialects::yunikorn::rest::{self, Figures},
@@ -29,7 +32,12 @@ const TIMINGS: [(&str, &str); 2] = [
 #[debug("Metrics")]
 pub struct Metrics {
     handle: CoreHandle,
-    latest: Arc<Mutex<Arc<Figures>>>,
+    latest: Arc<Mutex<Option<Arc<Snapshot>>>>,
+}
+
+struct Snapshot {
+    figures: Figures,
+    waits: Waits,
 }
 
 impl Metrics {
@@ -48,8 +56,11 @@ impl Metrics {
     }
 
     async fn refresh(&self) -> Result<(), Unanswered> {
-        let figures = self.handle.ask(rest::figures).await?;
-        *self.latest.lock() = Arc::new(figures);
+        let snapshot = self
+            .handle
+            .ask(|core| Snapshot { figures: rest::figures(core), waits: Waits::of(core.state()) })
+            .await?;
+        *self.latest.lock() = Some(Arc::new(snapshot));
         Ok(())
     }
 
@@ -57,7 +68,7 @@ impl Metrics {
         loop {
             // Stale figures must not be reported as current.
             if self.refresh().await.is_err() {
-                *self.latest.lock() = Arc::default();
+                *self.latest.lock() = None;
             }
             tokio::time::sleep(REFRESH).await;
         }
@@ -93,8 +104,13 @@ impl Collector for Part {
         if handle.channel().is_err() {
             return Ok(());
         }
-        let figures = latest.lock().clone();
-        for (name, family) in figures.0.iter().filter(|(name, _)| is_total(name) != self.is_by_queue) {
+        let latest = latest.lock().clone();
+        if let Some(latest) = &latest {
+            latest.waits.encode(&mut out, self.is_by_queue)?;
+        }
+        for (name, family) in
+            latest.iter().flat_map(|it| &it.figures.0).filter(|(name, _)| is_total(name) != self.is_by_queue)
+        {
             let write = |value: i64, out: MetricEncoder<'_>| match family.kind {
                 MetricType::Counter => ConstCounter::new(value.unsigned_abs()).encode(out),
                 _ => ConstGauge::new(value).encode(out),

@@ -86,6 +86,9 @@ fn evict(state: &mut State, Eviction { pod, cause }: Eviction) {
     let write = match cause {
         EvictionCause::Preempted(message) => {
             member.ending = Change::Preempted;
+            if !member.role.only_holds_room() {
+                state.history.service.note_preempted(&state.queues.queue_of(app).path);
+            }
             // A budget's own status follows only after the deletion.
             for key in state.budgets_of(pod).map(|(key, _)| key.clone()).collect::<Vec<_>>() {
                 let budget = state.policies.budgets.entry(key);

@@ -17,6 +17,7 @@ mod largest;
 mod lending;
 mod limits;
 mod line;
+mod metrics;
 mod nodes;
 mod order;
 mod past_use;

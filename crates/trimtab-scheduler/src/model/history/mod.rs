@@ -4,6 +4,7 @@
 
 mod journal;
 mod ring;
+pub mod service;
 
 use std::time::Duration;
 
@@ -47,6 +48,7 @@ pub struct History {
     pub rejected: Ring<Finished, MAX_REJECTED>,
     pub samples: Ring<Sample, MAX_SAMPLES>,
     pub tally: Tally,
+    pub service: service::Service,
     pub opened: u64,
     pub rejected_pods: u64,
     /// By the pod's id.
@@ -145,6 +147,7 @@ impl History {
         self.sampled = self.sampled + Duration::from_secs(SAMPLE_PERIOD.as_secs() * due);
         expire(&mut self.ended, &mut self.journal, now);
         expire(&mut self.rejected, &mut self.journal, now);
+        self.service.expire(now);
     }
 
     /// Must be called before the node is updated.
@@ -172,6 +175,7 @@ impl History {
         for QueueChange { path, is_added, is_dynamic: dynamic } in queues.changes.drain(..) {
             let change =
                 if is_added { Change::QueueAdded { dynamic } } else { Change::QueueRemoved { dynamic } };
+            self.service.note_queue(&path, (!is_added).then_some(self.journal.now));
             self.add(change, &path, None);
         }
     }

@@ -186,6 +186,10 @@ impl State {
         if let Stage::Placed(placement) = std::mem::replace(&mut self.pods[id].stage, Stage::Bound(node)) {
             self.end_placement(id, &placement);
             self.count_bound(id, true);
+            if let Some(member) = self.pods[id].member.as_ref().filter(|_| !self.pods[id].is_hold()) {
+                let queue = &self.queues.queue_of(member.app).path;
+                self.history.service.note_bound(queue, self.now.since(member.created));
+            }
         }
         self.note_stage(id);
     }

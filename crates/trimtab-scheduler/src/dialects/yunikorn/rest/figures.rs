@@ -14,6 +14,7 @@ use crate::{
 
 /// Each queue has some twenty series, so only this many get any.
 const MAX_QUEUES: usize = 2000;
+const RESOURCES_HELP: &str = "Resources of each queue.";
 
 type Labels = Vec<(&'static str, Text)>;
 
@@ -78,6 +79,7 @@ impl View<'_> {
         for (id, _) in self.queues.all.iter().take(MAX_QUEUES) {
             self.add_queue(id, &census, &mut all);
         }
+        self.add_idle_tenants(&mut all);
         all
     }
 
@@ -116,10 +118,33 @@ impl View<'_> {
         }
     }
 
+    /// A tenant's queue exists only while it has applications, but its guarantee holds without them.
+    fn add_idle_tenants(&self, all: &mut Figures) {
+        let resources = all.family("yunikorn_queue_resource", Gauge, RESOURCES_HELP);
+        let tree = self.queues.tree_with_idle_tenants();
+        let is_idle = |id| self.queues.all.get(id).is_none_or(|it| it.tenant.is_none());
+        let mut idle: Vec<_> =
+            tree.iter().filter(|(id, it)| it.tenant.is_some() && is_idle(*id)).map(|(_, it)| it).collect();
+        idle.sort_by_key(|it| &it.path);
+        for queue in idle.into_iter().take(MAX_QUEUES) {
+            for (state, bounds) in [("max", &queue.terms.max), ("guaranteed", &queue.terms.guaranteed)] {
+                for (resource, amount) in bounds.iter() {
+                    let labels = |state| {
+                        [("queue", &*queue.path), ("resource", resource.configured_name()), ("state", state)]
+                    };
+                    // It replaces what the queue file gives a queue of the same path.
+                    let owned = labels(state).map(|(key, text)| (key, Text::from(text)));
+                    resources.series.insert(owned.into(), resource.reported(amount));
+                    resources.add(&labels("allocated"), 0).add(&labels("pending"), 0);
+                }
+            }
+        }
+    }
+
     fn add_queue(&self, id: QueueId, census: &Census, all: &mut Figures) {
         let (queue, max) = (&self.queues.all[id], census.max_of(self, id));
         let name = ("queue", &*queue.path);
-        let resources = all.family("yunikorn_queue_resource", Gauge, "Resources of each queue.");
+        let resources = all.family("yunikorn_queue_resource", Gauge, RESOURCES_HELP);
         for (state, bounds) in [("max", &max), ("guaranteed", &queue.terms.guaranteed)] {
             for (resource, amount) in bounds.iter() {
                 let labels = [name, ("resource", resource.configured_name()), ("state", state)];
