@@ -1,11 +1,11 @@
 //! The webhooks: the reconciler's validation at admission, and the labels that users select by.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use kube::{ResourceExt, core::DynamicObject};
 use serde_json::{Value, json};
 use trimtab::{
-    Component, ConfigError,
+    Component, ConfigError, Context, Failure,
     webhook::{Admission, Allowed, Operation, Refusal, Request, Rules, Webhook},
 };
 
@@ -17,6 +17,23 @@ use crate::{
 };
 
 pub const WEBHOOKS: &str = "trimtab-flink";
+/// Longer than a replica that still serves the webhooks waits before it restores them.
+const RECHECK: Duration = Duration::from_secs(90);
+
+/// For an operator without webhooks: removes those of an earlier run, which would refuse every spec.
+pub async fn unregister(context: Context) -> Result<(), Failure> {
+    loop {
+        match trimtab::webhook::unregister(context.cluster(), context.component().name(), Some(WEBHOOKS))
+            .await
+        {
+            Ok(true) => tokio::time::sleep(RECHECK).await,
+            Ok(false) => return Ok(()),
+            // Roles that were written for an operator without webhooks could not have registered any.
+            Err(error) if error.missing_permission().is_some() => return Ok(()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
 
 pub fn add(component: &Component, operator: &Arc<Operator>, identity: &str) -> Result<(), ConfigError> {
     let (validating, mutating) = (operator.clone(), operator.clone());

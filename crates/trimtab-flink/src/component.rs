@@ -133,7 +133,9 @@ impl Flink {
             self.watches_all_pods,
         )?);
         operator.add_controllers(&component)?;
-        if !self.without_webhooks {
+        if self.without_webhooks {
+            component.spawn("flink-unregister", admission::unregister);
+        } else {
             admission::add(&component, &operator, &manager.cluster().username().await?)?;
         }
         let raising = operator.clone();

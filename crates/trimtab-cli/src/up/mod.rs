@@ -3,6 +3,7 @@
 mod demo;
 mod folder;
 mod members;
+mod ports;
 mod racks;
 
 use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
@@ -10,7 +11,10 @@ use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use tokio::net::TcpSocket;
-use trimtab::{Cluster, Manager, webhook::WebhookServer};
+use trimtab::{
+    Cluster, Manager,
+    webhook::{self, WebhookServer},
+};
 use trimtab_api::{SCHEDULER, TENANCY};
 use trimtab_console::{Console, Registration};
 use trimtab_fleet::{AgentRegistration, HubRegistration};
@@ -19,7 +23,10 @@ use trimtab_scheduler::SchedulerRegistration;
 use trimtab_tenancy::TenancyRegistration;
 use trimtab_testkit::{Binaries, ControlPlane, Nodes};
 
-use self::members::Members;
+use self::{
+    members::Members,
+    ports::{Held, Ports},
+};
 use crate::{
     components::{Component, Components, InstallFlags, PROGRAM, RunFlags, names},
     connection::cluster_builder,
@@ -58,11 +65,11 @@ pub struct Up {
     no_demo: bool,
     #[command(flatten)]
     home: Home,
-    /// Where to serve the console; port 0 picks a free one
+    /// Where to serve the console; port 0 picks the last run's, or else a free one
     #[arg(long, env = "TRIMTAB_CONSOLE_ADDRESS", default_value = "127.0.0.1:0")]
     #[arg(value_name = "ADDRESS", value_parser = flags::address)]
     console_address: SocketAddr,
-    /// Where to serve /healthz, /readyz and /metrics; port 0 picks a free one
+    /// Where to serve /healthz, /readyz and /metrics; port 0 picks the last run's, or else a free one
     #[arg(long, env = "TRIMTAB_PROBE_ADDRESS", default_value = "127.0.0.1:0")]
     #[arg(value_name = "ADDRESS", value_parser = flags::address)]
     probe_address: SocketAddr,
@@ -105,7 +112,11 @@ impl Up {
         let mut stop = pin!(signal()?);
         let (chosen, members) = (names(&self.chosen(&all)?), Members::default());
         all.validate()?;
-        let console = run::bind_console(self.console_address, &[], None)?;
+        let dir = folder::choose(self.dir.as_deref())?;
+        let last = Ports::of_last_run(&dir);
+        let probes = Held::new(self.probe_address, last.metrics);
+        let console_address = Held::new(self.console_address, last.console).release();
+        let console = run::bind_console(console_address, &[], None)?;
         let agent = all.get_mut::<AgentRegistration>()?;
         if agent.helm().is_none() && (self.members > 0 || chosen.contains(&agent.descriptor().name)) {
             tokio::select! {
@@ -115,7 +126,7 @@ impl Up {
         }
         let progress = steps.clone();
         let start = ControlPlane::builder()
-            .dir(folder::choose(self.dir.as_deref())?)
+            .dir(dir)
             .controller_manager_arg(NODE_GRACE)
             .on_progress(move |step| progress.begin(&step.to_string()))
             .start();
@@ -129,7 +140,7 @@ impl Up {
             biased;
             () = &mut stop => Ok(()),
             error = plane.failed() => Err(with_log_tail(error)),
-            outcome = Box::pin(self.serve(&plane, &members, &all, console, steps)) => outcome,
+            outcome = Box::pin(self.serve(&plane, &members, &all, console, probes, steps)) => outcome,
         };
         steps.interrupt();
         let again = signal()?;
@@ -148,6 +159,7 @@ impl Up {
         members: &Members,
         all: &Components,
         console: Console,
+        probes: Held,
         steps: &Steps,
     ) -> Result<()> {
         let components = &self.chosen(all)?;
@@ -168,6 +180,12 @@ impl Up {
         let racks = if has_gpus { racks::start(plane).await? } else { Vec::new() };
         let count = count + racks.iter().map(|rack| rack.names().len()).sum::<usize>();
 
+        // An earlier run's webhooks would refuse requests for a component that is left out now.
+        for absent in all.all().into_iter().map(Registration::descriptor) {
+            if absent.webhooks.is_some() && !names(components).contains(&absent.name) {
+                webhook::unregister(&admin, &absent.full_name(), None).await?;
+            }
+        }
         let names = names(components).join(", ");
         steps.begin(&format!("installing {names}"));
         install::apply(&admin, &install::manifests(components, namespace)?, |_| ()).await?;
@@ -178,13 +196,15 @@ impl Up {
         let builder = Manager::builder(PROGRAM, &cluster)
             .namespace(namespace)
             .election(None)
-            .probe_address(self.probe_address)
+            .probe_address(probes.release())
             .webhook_server(WebhookServer::new(([127, 0, 0, 1], 0).into()).url("https://127.0.0.1:0"));
         let console_address = console.address();
         let manager = run::assemble(builder, all, components, false, console).await?;
+        let probes = manager.probe_address().unwrap_or(self.probe_address);
+        Ports { console: console_address.port(), metrics: probes.port() }.store(plane.dir())?;
         let links = [
             ("console", format!("http://{console_address}/")),
-            ("metrics", format!("http://{}/metrics", manager.probe_address().unwrap_or(self.probe_address))),
+            ("metrics", format!("http://{probes}/metrics")),
             ("logs", plane.dir().join("logs").display().to_string()),
         ];
         let ready = manager.ready();

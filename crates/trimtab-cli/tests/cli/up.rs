@@ -237,3 +237,29 @@ async fn members_are_real_clusters_that_join_and_end_with_the_hub() {
     up.signal(Signal::INT).await.ok();
     assert_eq!(user.processes(), []);
 }
+
+#[tokio::test]
+async fn a_restart_keeps_its_ports_and_drops_the_webhooks_that_it_no_longer_serves() {
+    let user = User::new().await;
+    let start = async |flags: &str| {
+        let up = Process::start(&mut user.up(&format!("--no-demo --nodes 0 {flags}")));
+        up.printed("installing").await;
+        up.printed("Ctrl-C stops").await;
+        let links: Vec<_> = up.out().lines().filter(|it| it.contains("http://")).map(String::from).collect();
+        (up, links)
+    };
+    let list = "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations -o 'jsonpath={..webhooks[*].name}'";
+    let (up, links) = start("").await;
+    let names = user.paste(&up, list).await.ok();
+    assert!([".flink.", ".scheduler.", ".hnc."].iter().all(|it| names.contains(it)), "{names}");
+    up.signal(Signal::INT).await.ok();
+
+    let (up, again) = start("--components scheduler,flink --flink-webhooks=false").await;
+    assert_eq!((again.len(), again), (2, links));
+    let apply =
+        concat!("kubectl apply -f ", env!("CARGO_MANIFEST_DIR"), "/../../examples/flink/application.yaml");
+    eventually("a FlinkDeployment", || async { user.paste(&up, apply).await.code == Some(0) }).await;
+    let names = user.paste(&up, list).await.ok();
+    assert!(!names.is_empty() && names.split(' ').all(|it| it.contains(".scheduler.")), "{names}");
+    up.signal(Signal::INT).await.ok();
+}

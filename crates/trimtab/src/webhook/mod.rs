@@ -23,6 +23,7 @@ mod keeper;
 mod mounted;
 mod reachability;
 mod registration;
+mod removal;
 mod router;
 mod server;
 #[cfg(test)]
@@ -32,7 +33,7 @@ mod tokens;
 
 pub use kube::core::admission::{AdmissionRequest as Request, Operation};
 
-pub use self::server::WebhookServer;
+pub use self::{removal::unregister, server::WebhookServer};
 pub use crate::admission::{
     Admission,
     hook::{Rules, Webhook},

@@ -202,7 +202,7 @@ fn with_twins(
 }
 
 /// Whether a stored webhook is one that this component registered, perhaps in an earlier release.
-fn is_served_by(webhook: &Value, component: &str) -> bool {
+pub(super) fn is_served_by(webhook: &Value, component: &str) -> bool {
     let route = WebhookPath::of(webhook).route;
     ["validate", "mutate"].iter().any(|verb| route.starts_with(&path(component, verb, "")))
 }
