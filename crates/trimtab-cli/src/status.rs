@@ -1,6 +1,6 @@
 //! `trimtab status`: who leads each component, and how each leader's controllers and watches are doing.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -18,8 +18,8 @@ use crate::{
     components::Components,
     connection::Connection,
     flags::dns_label,
-    leader::{self, ConsoleFlags, Leader, LeaderClient},
-    terminal::{Output, text::table},
+    leader::{self, ConsoleFlags, Leader, LeaderClient, LeaseState},
+    terminal::{Output, OutputClosed, text::table},
 };
 
 #[derive(Args)]
@@ -66,7 +66,13 @@ impl Status {
         let leaders = found.unwrap_or_default();
         let processes = visit(&self.console, &reader.cluster().config(), &leaders).await;
         let report = Report { leaders, processes, gaps: reader.take_gaps() };
-        self.output.show(&report, || report.lines(Timestamp::now()))
+        let shown = self.output.show(&report, || report.lines(Timestamp::now()));
+        let problems = report.problems(self.console.given().is_some());
+        // A closed standard output must not turn a failure into a success.
+        if !problems.is_empty() && shown.as_ref().err().is_none_or(anyhow::Error::is::<OutputClosed>) {
+            bail!("{}", problems.join("; "));
+        }
+        shown
     }
 }
 
@@ -139,6 +145,23 @@ impl Process {
 }
 
 impl Report {
+    /// Why it cannot be said that all is running. A caller who names a console need not be able to read the Leases.
+    fn problems(&self, has_console: bool) -> Vec<String> {
+        let leaderless =
+            self.leaders.iter().filter(|it| matches!(it.state, LeaseState::Expired | LeaseState::Released));
+        let mut problems: Vec<_> = leaderless.map(|it| format!("{} has no leader", it.component)).collect();
+        if self.leaders.is_empty() && !has_console {
+            problems.push("the leaders cannot be read".into());
+        }
+        for Process { name, unreachable, watches, .. } in &self.processes {
+            problems.extend(unreachable.as_ref().map(|cause| format!("cannot reach {name}: {cause}")));
+            if watches.iter().any(|it| it.stale) {
+                problems.push(format!("{name} has stale watches"));
+            }
+        }
+        problems
+    }
+
     fn lines(&self, now: Timestamp) -> Vec<String> {
         let mut lines = Vec::new();
         if !self.leaders.is_empty() {
@@ -194,5 +217,7 @@ WATCH        OBJECTS   AGE   STATE            SELECTION
 namespaces   7         1s    ok
 secrets      7         5m    stale: refused";
         assert_eq!(process.lines().join("\n"), expected);
+        let report = Report { leaders: Vec::new(), processes: vec![process], gaps: Gaps::default() };
+        assert_eq!(report.problems(true), ["pod ours/a has stale watches"]);
     }
 }

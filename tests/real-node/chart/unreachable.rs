@@ -63,8 +63,8 @@ async fn an_install_names_a_blocked_webhook_port_and_works_on_the_hosts_network(
         })
         .await;
     }
-    let refused =
-        attempt("trimtab", &format!("status --namespace {HOME} --console http://127.0.0.1:9080")).unwrap();
+    let refused = attempt("trimtab", &format!("status --namespace {HOME} --console http://127.0.0.1:9080"))
+        .unwrap_err();
     assert!(refused.contains("the console needs its password"), "{refused}");
     eventually("the status, by the password in the Secret", || async {
         let status = attempt("trimtab", &format!("status --namespace {HOME}"))?;

@@ -74,9 +74,9 @@ async fn where_loopback_is_shared_the_console_needs_its_password_and_queues_a_to
     };
     assert_eq!([get("/", "ann:other").0, get("/", "ann:").0, get("/", "ann:sesame").0], [401, 401, 200]);
     eventually("a leader", || async { get("/ws/v1/metrics", "ann:sesame").1.contains("root") }).await;
-    let status = async |flags: &str| finish(&mut trimtab(&format!("status {flags}"), admin)).await.ok();
-    assert!(status("").await.contains("the console needs its password"));
-    assert!(status(&password).await.contains("watches are current"));
+    let status = async |flags: &str| finish(&mut trimtab(&format!("status {flags}"), admin)).await;
+    status("").await.failed(&["the console needs its password"]);
+    assert!(status(&password).await.ok().contains("watches are current"));
 
     let scrape = http(&probes, "GET /metrics", "localhost").1;
     assert!(scrape.contains("yunikorn_scheduler_node") && !scrape.contains("root"), "{scrape}");
@@ -140,7 +140,8 @@ async fn a_cluster_goes_from_bare_through_installed_and_running_to_uninstalled()
     eventually("the scheduler's webhook", is_refused).await;
     finish(&mut trimtab("hns create child -n default", admin)).await.ok();
     kubectl("wait subns/child --for=jsonpath={.status.status}=Ok --timeout=50s").await;
-    let status = async || finish(&mut trimtab("status -n ours -o json", admin)).await.json();
+    let ask = async || finish(&mut trimtab("status -n ours -o json", admin)).await;
+    let status = async || serde_json::from_str::<serde_json::Value>(&ask().await.out).unwrap_or_default();
     eventually("both leaders", || async {
         let status = status().await;
         let (leads, watches) = (&status["processes"][0]["leads"], &status["processes"][0]["watches"]);
@@ -156,6 +157,7 @@ async fn a_cluster_goes_from_bare_through_installed_and_running_to_uninstalled()
 
     process.signal(Signal::TERM).await.ok();
     assert_eq!(status().await["leaders"][0]["standing"], "Released");
+    ask().await.failed(&["tenancy has no leader; scheduler has no leader"]);
     let why = finish(&mut trimtab("why subns/child --trimtab-namespace ours", admin)).await.ok();
     assert!(why.contains("led by nobody: the last leader has stopped"), "{why}");
     let absent = finish(&mut trimtab("why flinkdep/a", admin)).await;

@@ -282,13 +282,17 @@ async fn status(scene: &Scene) {
             "{process:#}"
         );
     }
-    let tenants = scene
-        .shows("status --as ann", &["Permission denied: you cannot read leases in trimtab-system"])
-        .await;
-    assert!(!tenants.contains("127.0.0.1"), "{tenants}");
-    let words = ["nobody: pod batch/leader", "permission denied: you cannot use pods/portforward on leader"];
-    scene.shows("status -n batch --as bob", &words).await;
-    scene.shows("status -n batch", &[r#"cannot forward a port: pods "leader" not found"#]).await;
+    let tenants = scene.run("status --as ann").await;
+    assert!(
+        tenants.out.contains("Permission denied: you cannot read leases in trimtab-system"),
+        "{tenants:?}"
+    );
+    assert!(!format!("{tenants:?}").contains("127.0.0.1"), "{tenants:?}");
+    tenants.failed(&["the leaders cannot be read"]);
+    let bobs = scene.run("status -n batch --as bob").await;
+    assert!(bobs.out.contains("nobody: pod batch/leader"), "{bobs:?}");
+    bobs.failed(&["has no leader", "permission denied: you cannot use pods/portforward on leader"]);
+    scene.run("status -n batch").await.failed(&[r#"cannot forward a port: pods "leader" not found"#]);
 }
 
 async fn mistakes(scene: &Scene) {
