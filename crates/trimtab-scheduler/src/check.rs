@@ -1,5 +1,7 @@
 //! The scheduler's part of `trimtab check`: each form of its configuration, with problems on the file's own lines.
 
+mod workloads;
+
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Map, Value, json};
 use trimtab_api::hnc;
@@ -16,9 +18,28 @@ use crate::{
 
 pub struct QueueChecker;
 
+/// The keys of the ConfigMap, and where they are, in the values of YuniKorn's chart or of ours.
+fn chart_values(root: &Node) -> Option<(&'static str, &Node)> {
+    let at = |path: &'static str| Some((path, path.split('.').try_fold(root, Node::get)?));
+    let is_map = |(_, node): &(_, &Node)| node.is_null() || matches!(node.content, Content::Map(_));
+    ["yunikornDefaults", "scheduler.config"].into_iter().filter_map(at).find(is_map)
+}
+
 impl Checker for QueueChecker {
+    fn recognizes(&self, root: &Node) -> bool {
+        let is_ours = |it: &Entry| it.key == "partitions" || it.key.starts_with("queues.yaml");
+        root.entries().iter().any(is_ours) || chart_values(root).is_some()
+    }
+
     fn configuration(&self, document: &Document<'_>, root: &Node) -> Option<Vec<Finding>> {
         root.entries().first()?;
+        if let Some((path, map)) = chart_values(root) {
+            return Some(keys(
+                document,
+                [map.entries(), &[]],
+                Verdict::Valid.on(map.line, format!("{path}, of a chart's values")),
+            ));
+        }
         if is_bare_keys(root) {
             let valid = Verdict::Valid.on(root.line, format!("keys for the ConfigMap {}", MAPS[1]));
             return Some(keys(document, [root.entries(), &[]], valid));
@@ -38,7 +59,9 @@ impl Checker for QueueChecker {
             (_, "HierarchicalResourceQuota") if group == hnc::names::GROUP => {
                 Some(vec![quota_terms(node, &manifest.title)?])
             }
-            _ => None,
+            // Our other kinds have pod templates too, which their own components check.
+            _ if manifest.crds.iter().any(|it| it.spec.group == group) => None,
+            _ => workloads::check(node, &manifest.title),
         }
     }
 }
@@ -136,7 +159,9 @@ fn report(
 ) -> Vec<Finding> {
     match outcome {
         Ok(Config { warnings, .. }) => {
-            warnings.into_iter().map(|it| place(Verdict::Warning, it)).chain([valid]).collect()
+            let valid = warnings.iter().all(|it| !it.is_tolerated).then_some(valid);
+            let verdict = |it: &Problem| if it.is_tolerated { Verdict::Mistake } else { Verdict::Warning };
+            warnings.into_iter().map(|it| place(verdict(&it), it)).chain(valid).collect()
         }
         Err(mistake) => vec![place(Verdict::Mistake, mistake)],
     }

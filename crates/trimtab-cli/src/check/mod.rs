@@ -1,5 +1,6 @@
 //! `trimtab check`: has each file checked by the components, and prints the findings.
 
+mod folder;
 #[cfg(test)]
 mod fuzz;
 
@@ -7,8 +8,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use trimtab_console::check::{Finding, Rules, Verdict, file, text};
+use trimtab_console::check::{Finding, Rules, Verdict, file, file_in_folder, text};
 
+use self::folder::Found;
 use crate::{
     components::{CheckFlags, Components},
     problem::Verbatim,
@@ -17,7 +19,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Check {
-    /// Queue files, the scheduler's ConfigMaps, the fleet's configurations, or manifests of Trimtab's kinds; - is standard input
+    /// Queue files, the scheduler's ConfigMaps, the fleet's configurations, workloads, manifests of Trimtab's kinds, or folders of these; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     #[command(flatten)]
@@ -40,9 +42,14 @@ impl Check {
             terminal::note(&format!("warning: {warning}"));
         }
         let mut verdicts = Vec::new();
-        for path in &self.files {
-            let findings =
-                text::read(path).map_or_else(|mistake| vec![mistake], |text| file(&text, &mut rules));
+        let inputs = self.files.into_iter().flat_map(|path| {
+            let is_folder = path.is_dir();
+            let found = if is_folder { folder::search(&path) } else { vec![Found { path, obstacle: None }] };
+            found.into_iter().map(move |it| (it, if is_folder { file_in_folder } else { file }))
+        });
+        for (Found { path, obstacle }, check) in inputs {
+            let text = obstacle.map_or_else(|| text::read(&path), Err);
+            let findings = text.map_or_else(|finding| vec![finding], |text| check(&text, &mut rules));
             for Finding { verdict, line, text } in findings {
                 let place =
                     format!("{}{}", path.display(), line.map_or(String::new(), |it| format!(":{it}")));
@@ -60,7 +67,7 @@ impl Check {
             bail!(Verbatim(String::new()));
         } else if !verdicts.contains(&Verdict::Valid) {
             bail!(
-                "nothing was checked: there is no queue file, ConfigMap of the scheduler or manifest of Trimtab's kinds"
+                "nothing was checked: there is no queue file, ConfigMap or workload of the scheduler, or manifest of Trimtab's kinds"
             );
         }
         Ok(())

@@ -16,7 +16,7 @@ partitions:
 ";
 const HEAD: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: yunikorn-configs}\ndata:\n";
 
-async fn check(bytes: impl AsRef<[u8]>) -> Ended {
+pub async fn check(bytes: impl AsRef<[u8]>) -> Ended {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("my.yaml"), bytes).unwrap();
     finish(command(TRIMTAB, "check my.yaml").current_dir(&dir)).await

@@ -12,11 +12,18 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 
 use self::{text::Document, yaml::Node};
 
+const UNKNOWN: &str = "this is neither a queue file, which has `partitions:`, nor a manifest";
+
 /// A component's rules. Each method gives `None` for a document that it leaves to others.
 pub trait Checker {
     /// Warnings about the checker's own configuration.
     fn warnings(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// Whether a document that is no manifest is plainly meant for this component, and so is checked when a folder has it.
+    fn recognizes(&self, _root: &Node) -> bool {
+        false
     }
 
     /// Checks a document that has neither an `apiVersion` nor a `kind`.
@@ -100,21 +107,60 @@ pub struct Rules {
 
 /// Checks every document of a file. The findings have the file's line numbers.
 pub fn file(text: &str, rules: &mut Rules) -> Vec<Finding> {
+    check_documents(text, rules, dispatch)
+}
+
+/// As [`file()`], for one that the user did not name. It may well be another program's configuration.
+pub fn file_in_folder(text: &str, rules: &mut Rules) -> Vec<Finding> {
+    check_documents(text, rules, |document, root, rules| {
+        let is_manifest = root.get("kind").is_some()
+            || (root.get("apiVersion").is_some() && root.get("metadata").is_some());
+        if is_manifest || rules.checkers.iter().any(|it| it.recognizes(root)) {
+            dispatch(document, root, rules)
+        } else {
+            vec![Verdict::Unchecked.on(root.line, UNKNOWN)]
+        }
+    })
+}
+
+fn check_documents(
+    text: &str,
+    rules: &mut Rules,
+    check: fn(&Document<'_>, &Node, &Rules) -> Vec<Finding>,
+) -> Vec<Finding> {
     let mut all = Vec::new();
-    let reader = yaml::reader();
+    let (reader, lenient) = (yaml::reader(), yaml::reader().last_key_wins());
     // Once a document has exceeded the file's limits, every later one would too.
-    let documents = text::documents(text).into_iter().take_while(|_| !reader.is_spent());
-    let parsed: Vec<_> = documents.map(|it| (yaml::parse(&reader, it.text), it)).collect();
-    let roots: Vec<_> = parsed.iter().filter_map(|(root, _)| root.as_ref().ok()?.as_ref()).collect();
+    let documents =
+        text::documents(text).into_iter().take_while(|_| !reader.is_spent() && !lenient.is_spent());
+    let parse = |text| match yaml::parse(&reader, text) {
+        // A text that only the lenient reader takes has a repeated key.
+        Err(mistake) if !reader.is_spent() => match yaml::parse(&lenient, text) {
+            Ok(root) => (Ok(root), mistake.line),
+            other => (other, None),
+        },
+        root => (root, None),
+    };
+    let parsed: Vec<_> = documents.map(|it| (parse(it.text), it)).collect();
+    let roots: Vec<_> = parsed.iter().filter_map(|((root, _), _)| root.as_ref().ok()?.as_ref()).collect();
     for checker in &mut rules.checkers {
         checker.begin_file(&roots);
     }
-    for (root, document) in parsed {
-        let findings = match root {
-            Ok(Some(root)) => dispatch(&document, &root, rules),
+    for ((root, repeated), document) in parsed {
+        let mut findings = match root {
+            Ok(Some(root)) => check(&document, &root, rules),
             Ok(None) => Vec::new(),
             Err(mistake) => vec![mistake],
         };
+        // What is not read by kubectl, such as a queue file, has refused the key itself.
+        if repeated.is_some()
+            && !findings.iter().any(|it| it.verdict == Verdict::Mistake && it.line == repeated)
+        {
+            findings.insert(
+                0,
+                Verdict::Warning.on(repeated, "this key is repeated; kubectl takes its last value"),
+            );
+        }
         let in_file = |it: Finding| Finding { line: it.line.map(|line| line + document.lines_before), ..it };
         all.extend(findings.into_iter().map(in_file));
     }
@@ -128,9 +174,8 @@ fn dispatch(document: &Document<'_>, root: &Node, rules: &Rules) -> Vec<Finding>
     if root.get("kind").is_some() || root.get("apiVersion").is_some() {
         return object(document, root, rules);
     }
-    let unknown = "this is neither a queue file, which has `partitions:`, nor a manifest";
     let findings = rules.checkers.iter().find_map(|it| it.configuration(document, root));
-    findings.unwrap_or_else(|| vec![Verdict::Mistake.on(root.line, unknown)])
+    findings.unwrap_or_else(|| vec![Verdict::Mistake.on(root.line, UNKNOWN)])
 }
 
 fn object(document: &Document<'_>, node: &Node, rules: &Rules) -> Vec<Finding> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Location, Spanned};
@@ -160,6 +161,9 @@ impl<'de> Visitor<'de> for Any {
         while let Some((key, value)) = map.next_entry::<Spanned<String>, Node>()? {
             entries.push(Entry { key: key.value, line: line(key.defined), value });
         }
+        // Of equal keys the last counts, if the reader lets them through.
+        let mut entries: Vec<_> = entries.into_iter().rev().unique_by(|it| it.key.clone()).collect();
+        entries.reverse();
         Ok(Content::Map(entries))
     }
 }

@@ -144,10 +144,16 @@ pub(crate) struct SeedTemplate {
 #[serde(default)]
 struct Metadata {
     name: String,
-    #[serde(deserialize_with = "section")]
+    #[serde(deserialize_with = "texts")]
     labels: BTreeMap<String, String>,
-    #[serde(deserialize_with = "section")]
+    #[serde(deserialize_with = "texts")]
     annotations: BTreeMap<String, String>,
+}
+
+/// A key with nothing after it has the empty text, as kubectl reads it.
+fn texts<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let written: BTreeMap<String, Option<String>> = section(deserializer)?;
+    Ok(written.into_iter().map(|(key, text)| (key, text.unwrap_or_default())).collect())
 }
 
 impl SeedTemplate {
@@ -321,6 +327,15 @@ impl AgentConfig {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_label_or_annotation_without_a_value_is_empty() {
+        let seed = "seedConfig:\n  metadata:\n    labels:\n      a:\n    annotations:\n      b:\n";
+        let head = format!("apiVersion: {}\nkind: {}", AgentConfig::API_VERSION, AgentConfig::KIND);
+        let object =
+            AgentConfig::parse_base(&format!("{head}\n{seed}")).unwrap().seed_config.unwrap().object();
+        assert_eq!([&object["metadata"]["labels"]["a"], &object["metadata"]["annotations"]["b"]], [""; 2]);
+    }
 
     fn parse(rest: &str) -> Result<AgentConfig, Mistake> {
         AgentConfig::parse(&format!(
