@@ -95,6 +95,30 @@ fleetAgent:
   resources: {}
   serviceAccountAnnotations: {}
 
+monitoring:
+  # Adds a PodMonitor, a PrometheusRule and a Grafana dashboard. It needs the Prometheus Operator's CRDs.
+  enabled: false
+  # For the PodMonitor and the PrometheusRule, so that your Prometheus selects them; such as {release: prometheus}.
+  labels: {}
+  interval: 30s
+  # A Secret in the release's namespace whose key `token` may get /metrics. By default the chart makes one.
+  tokenSecret: ""
+  # Names of alerts to leave out.
+  disabledAlerts: []
+  # For the dashboard's ConfigMap; by default {grafana_dashboard: "1"}.
+  dashboardLabels: {}
+
+networkPolicy:
+  # Admits connections only to the webhook and metrics ports.
+  enabled: false
+  # Who may connect to each, as a NetworkPolicy's `from`; by default anybody. The first must admit the API server.
+  webhooksFrom: []
+  metricsFrom: []
+  # More ingress rules.
+  extraIngress: []
+  # Egress rules. With none, egress is not restricted.
+  egress: []
+
 log:
   format: text
   level: info

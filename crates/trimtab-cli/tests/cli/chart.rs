@@ -18,13 +18,13 @@ const CHOICES: &str = "tenancy.tenantsEditQuotas=true,tenancy.propagateOnly={sec
 const CHOICE_FLAGS: &str = "--tenants-edit-quotas --propagate-only secrets,widgets.example.com --application-crd \
     --publish-idle-cpus --scheduler-config-namespace queues --flink-namespaces a,b";
 
-struct Helm {
+pub struct Helm {
     program: PathBuf,
     home: TempDir,
 }
 
 impl Helm {
-    async fn find() -> Self {
+    pub async fn find() -> Self {
         Self { program: trimtab_testkit::Binaries::helm(drop).await.unwrap(), home: TempDir::new().unwrap() }
     }
 
@@ -38,7 +38,7 @@ impl Helm {
         finish(self.command("template trimtab").arg(CHART).args(flags.split_whitespace())).await
     }
 
-    async fn objects(&self, flags: &str) -> Vec<Value> {
+    pub async fn objects(&self, flags: &str) -> Vec<Value> {
         serde_saphyr::from_multiple(&self.template(flags).await.ok()).unwrap()
     }
 }
@@ -177,6 +177,7 @@ async fn the_chart_passes_lint_has_our_version_and_names_a_bad_value() {
     let cases = [
         ("tenancy.enable=false", "enable"),
         ("replicas=0", "replicas"),
+        ("networkPolicy.enabled=true,hostNetwork=true", "cannot be set with hostNetwork"),
         ("flink.namespaces={Upper}", "namespaces"),
         ("flink.gangs=true,scheduler.enabled=false", "flink.gangs needs scheduler.enabled"),
     ];

@@ -8,11 +8,13 @@
 
 mod chart;
 mod check;
+mod check_workloads;
 mod console;
 mod errors;
 mod fleet;
 mod frozen;
 mod hns;
+mod monitoring;
 mod operator;
 mod queues;
 mod quota_tree;

@@ -88,7 +88,7 @@ impl Replica {
         kill_process(Pid::from_raw(id.try_into().unwrap()).unwrap(), signal).unwrap();
     }
 
-    fn address(&self, of: &str) -> Option<String> {
+    pub fn address(&self, of: &str) -> Option<String> {
         Some(self.running.lock().as_ref()?.ready.as_ref()?[of].as_str()?.into())
     }
 
