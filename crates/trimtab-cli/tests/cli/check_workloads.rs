@@ -45,6 +45,8 @@ async fn a_pod_template_is_checked_wherever_a_kind_has_it() {
             r#":8: error: Job train: annotation yunikorn.apache.org/task-group-name: "other" is none"#,
         ),
         ("'", "", ":10: error: Job train: the value of yunikorn.apache.org/task-groups must be text"),
+        ("kind: Job", "kind: job", "must be written Job"),
+        ("name: train", "", "metadata.name is missing"),
         ("2,", "20000,", "the gang has more than"),
         ("cpu: 0.5", "cpu: half", "its pod cannot be read"),
         ("containers", &tolerations, "its pod has more than"),

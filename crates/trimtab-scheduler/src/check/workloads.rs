@@ -20,6 +20,9 @@ pub(super) fn check(object: &Node, title: &str) -> Option<Vec<Finding>> {
         names_us(pod) || [TASK_GROUPS, TASK_GROUP].iter().any(|key| annotation(pod, key).is_some())
     });
     pods.first()?;
+    if let Some(cause) = misnamed(object) {
+        return Some(vec![Verdict::Mistake.on(object.line, format!("{title}: {cause}"))]);
+    }
     let found = pods.into_iter().flat_map(|pod| check_pod(pod).unwrap_or_else(|mistake| vec![mistake]));
     let mut findings: Vec<_> =
         found.map(|it| Finding { text: format!("{title}: {}", it.text), ..it }).collect();
@@ -29,6 +32,20 @@ pub(super) fn check(object: &Node, title: &str) -> Option<Vec<Finding>> {
         );
     }
     Some(findings)
+}
+
+/// A kind that we do not know may be anybody's, but not one that only looks like a built-in kind.
+fn misnamed(object: &Node) -> Option<String> {
+    const KINDS: [&str; 7] =
+        ["Pod", "Job", "CronJob", "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"];
+    let kind = object.text_of("kind")?;
+    if let Some(meant) = KINDS.into_iter().find(|it| it.eq_ignore_ascii_case(kind) && *it != kind) {
+        return Some(format!("the kind must be written {meant}"));
+    } else if !kind.chars().all(|it| it.is_ascii_alphanumeric() || it == '-') {
+        return Some("a kind has only ASCII letters, digits and -".into());
+    }
+    let name = object.get("metadata").and_then(|it| it.text_of("name").or(it.text_of("generateName")));
+    name.is_none().then(|| "metadata.name is missing".into())
 }
 
 /// Whatever has `spec.containers` is a pod or a template, so kinds that we do not know are covered too.
