@@ -26,6 +26,12 @@ fn millis(pod: &Thing, pointer: &str) -> i64 {
     pod.text(pointer).parse::<Timestamp>().unwrap().as_millisecond()
 }
 
+fn bound_at(pod: &Thing) -> i64 {
+    let conditions = pod.0["status"]["conditions"].as_array().unwrap();
+    let at = conditions.iter().position(|it| it["type"] == "PodScheduled").unwrap();
+    millis(pod, &format!("/status/conditions/{at}/lastTransitionTime"))
+}
+
 fn age(pod: &Thing, at: i64) -> Duration {
     Duration::from_millis((at - millis(pod, "/metadata/creationTimestamp")).try_into().unwrap())
 }
@@ -38,10 +44,10 @@ fn assert_row(world: &World, row: &Row, seen: &BTreeMap<String, (&str, Thing)>, 
     assert_eq!(row.waiting as usize, ages.len());
     assert!(row.longest_wait.abs_diff(ages.iter().max().copied().unwrap_or_default()) <= SKEW);
     let bound = pods().filter(|it| !it.node().is_empty());
-    let waits: Vec<_> =
-        bound.map(|it| age(it, millis(it, "/status/conditions/0/lastTransitionTime"))).collect();
+    let waits: Vec<_> = bound.map(|it| age(it, bound_at(it))).collect();
     assert_eq!(row.served.waits.iter().sum::<u64>(), waits.len() as u64);
-    assert!(row.served.waited.abs_diff(waits.iter().sum()) <= SKEW * u32::try_from(waits.len()).unwrap());
+    let (waited, skew) = (row.served.waited, SKEW * u32::try_from(waits.len()).unwrap());
+    assert!(waited.abs_diff(waits.iter().sum()) <= skew, "{waited:?} is not the sum of {waits:?}");
     for (at, bound) in WAIT_BOUNDS.into_iter().enumerate() {
         let bound = Duration::from_secs(bound.into());
         let least = waits.iter().filter(|it| **it + SKEW <= bound).count() as u64;

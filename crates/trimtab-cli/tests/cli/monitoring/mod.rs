@@ -33,7 +33,7 @@ fn has_port(workload: &Value, name: &Value) -> bool {
     ports.into_iter().flatten().any(|it| it["name"] == *name)
 }
 
-/// The labels that the PodMonitor gives the pods of a Deployment.
+/// The labels that the `PodMonitor` gives the pods of a Deployment.
 fn target_labels(objects: &[Value], deployment: &Value) -> Value {
     let monitor = &of_kind(objects, "PodMonitor").next().unwrap()["spec"];
     let (endpoint, labels) =
