@@ -137,7 +137,7 @@ fn check_documents(
         // A text that only the lenient reader takes has a repeated key.
         Err(mistake) if !reader.is_spent() => match yaml::parse(&lenient, text) {
             Ok(root) => (Ok(root), mistake.line),
-            other => (other, None),
+            Err(_) => (Err(mistake), None),
         },
         root => (root, None),
     };
