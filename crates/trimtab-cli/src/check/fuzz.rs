@@ -209,7 +209,7 @@ items:
 
 #[test]
 fn indentation_by_no_break_spaces_is_not_taken_for_an_unused_section() {
-    let pasted = GOOD[6].replace("\n  seed:", "\n\u{a0}\u{a0}seed:");
+    let pasted = GOOD[7].replace("\n  seed:", "\n\u{a0}\u{a0}seed:");
     let findings = judge(pasted.split("  seedExtensionsCheck").next().unwrap());
     assert!(
         matches!(&findings[..], [(Verdict::Mistake, Some(4), cause)] if cause.contains("no-break")),

@@ -1,7 +1,5 @@
 //! Whether an edit of one of the two ConfigMaps may be stored.
 
-use std::collections::HashSet;
-
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use crate::config::{Config, MAPS, Problem};
@@ -25,11 +23,10 @@ pub(super) fn validate(
     };
     let mut warnings = match merged(Some(new), other) {
         Ok(config) => {
-            // A mistake that the stored file has already must not stand in the way of other edits.
             let stored = config.tolerated().next().and_then(|_| merged(old, other).ok());
-            let known: HashSet<_> = stored.iter().flat_map(Config::tolerated).map(|it| &it.cause).collect();
-            let is_new = |it: &&Problem| it.map == Some(MAPS[edited]) && !known.contains(&it.cause);
-            if let Some(problem) = config.tolerated().find(is_new) {
+            if let Some(problem) =
+                config.added_mistakes(stored.as_ref()).find(|it| it.map == Some(MAPS[edited]))
+            {
                 return Err(problem.clone());
             }
             config.warnings.iter().map(ToString::to_string).collect()

@@ -20,6 +20,8 @@ mod tree;
 mod values;
 mod written;
 
+use std::collections::HashSet;
+
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use self::maps::Keys;
@@ -85,6 +87,12 @@ impl Config {
     /// The mistakes that a running scheduler only warns of.
     pub fn tolerated(&self) -> impl Iterator<Item = &Problem> {
         self.warnings.iter().filter(|it| it.is_tolerated)
+    }
+
+    /// Those of them that the `stored` configuration lacks. One that is there already must not block other edits.
+    pub fn added_mistakes(&self, stored: Option<&Self>) -> impl Iterator<Item = &Problem> {
+        let known: HashSet<_> = stored.into_iter().flat_map(Self::tolerated).map(|it| &it.cause).collect();
+        self.tolerated().filter(move |it| !known.contains(&it.cause))
     }
 
     /// A queue file alone, with every other key at its default.

@@ -115,12 +115,17 @@ impl Proposal {
     }
 
     fn config(&self, mut setting: Setting, current: &Config) -> Result<Option<Config>, String> {
+        // The webhook would refuse these.
+        let admitted = |config: Config| {
+            let added = config.added_mistakes(Some(current)).next().map(ToString::to_string);
+            added.map_or(Ok(Some(config)), Err)
+        };
         match (&self.queue_files[..], self.config_maps.is_empty()) {
             ([], true) => return Ok(None),
             ([text], true) => {
                 let Config { partition, warnings, queue_text, .. } =
                     Config::from_queue_text(text).map_err(|it| it.to_string())?;
-                return Ok(Some(Config { partition, warnings, queue_text, ..current.clone() }));
+                return admitted(Config { partition, warnings, queue_text, ..current.clone() });
             }
             ([], false) => {}
             _ => {
@@ -142,7 +147,7 @@ impl Proposal {
                 Some(map);
         }
         let [defaults, configs] = &setting.maps;
-        Config::from_maps(defaults.as_ref(), configs.as_ref()).map(Some).map_err(|it| it.to_string())
+        admitted(Config::from_maps(defaults.as_ref(), configs.as_ref()).map_err(|it| it.to_string())?)
     }
 
     /// The error says why applying it would be refused, or would not reach the scheduler.
