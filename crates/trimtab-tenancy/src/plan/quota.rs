@@ -83,8 +83,12 @@ pub(crate) fn status(model: &Model, limit: &Limit) -> Option<Usage> {
         Some(limit.status.used.get(name).copied().filter(|stored| *stored == sum).unwrap_or(sum))
     };
     let hard = limit.spec.hard.clone();
-    let used: Amounts = hard.keys().map(|name| Some((name.clone(), sum(name)?))).collect::<Option<_>>()?;
-    let rows = || hard.iter().zip(used.values()).map(|((resource, hard), used)| (resource, used, hard));
+    // What cannot be counted admits nothing, and a figure for it would say that there is room.
+    let fails =
+        |it: Measure| model.counts.get(&it.resource).is_some_and(|it| matches!(it.watch, Watch::Failing(_)));
+    let counted = hard.keys().filter(|name| !model.forest.measures(name).any(fails));
+    let used: Amounts = counted.map(|name| Some((name.clone(), sum(name)?))).collect::<Option<_>>()?;
+    let rows = || hard.iter().filter_map(|(resource, hard)| Some((resource, used.get(resource)?, hard)));
     let summary = |of_limits| crate::api::summary(rows(), of_limits);
     let wanted = Usage { requests_summary: summary(false), limits_summary: summary(true), hard, used };
     (wanted != limit.status).then_some(wanted)
