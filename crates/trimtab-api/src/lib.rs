@@ -3,7 +3,9 @@
 pub mod exceeded;
 pub mod hnc;
 pub mod limit;
+pub mod outlook;
 pub mod pod;
+pub mod remedy;
 pub mod resources;
 pub mod usage;
 pub mod wait_reason;

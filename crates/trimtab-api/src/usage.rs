@@ -22,7 +22,7 @@ use crate::{
 pub const APPLICATIONS: &str = "applications";
 
 /// One namespace's part of a limit.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NamespaceUsage {
     pub namespace: String,
     pub amount: Quantity,
@@ -31,7 +31,7 @@ pub struct NamespaceUsage {
 }
 
 /// One workload's part of a limit.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
     pub name: String,
     pub amount: Quantity,

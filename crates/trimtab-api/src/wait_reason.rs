@@ -10,7 +10,7 @@ use derive_more::Display;
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 type Text = Arc<str>;
 
@@ -258,8 +258,7 @@ pub struct Shortage {
 impl WaitReason {
     /// The latest reason that the scheduler has stored in the pod.
     pub fn of(pod: &Pod) -> Option<Self> {
-        let condition = pod.status.as_ref()?.conditions.iter().flatten().find(|it| it.type_ == CONDITION)?;
-        serde_json::from_str(condition.message.as_ref()?).ok()
+        stored(pod)
     }
 
     /// The sentence, with the pod's place in line if it has one.
@@ -305,6 +304,12 @@ impl WaitReason {
             _ => None,
         }
     }
+}
+
+/// The JSON in the pod's condition.
+pub(crate) fn stored<T: DeserializeOwned>(pod: &Pod) -> Option<T> {
+    let condition = pod.status.as_ref()?.conditions.iter().flatten().find(|it| it.type_ == CONDITION)?;
+    serde_json::from_str(condition.message.as_ref()?).ok()
 }
 
 fn no_node_fits(nodes: usize, misfits: &[Misfits], others: usize) -> String {

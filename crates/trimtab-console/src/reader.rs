@@ -149,12 +149,20 @@ impl Reader {
 
     /// The first page, or `None` if it cannot be read. A kind that is not installed has no objects.
     pub async fn page<K: Kind>(&self, query: Query<'_>) -> Option<Page<K>> {
-        let resource = ResourceType::of::<K>();
+        self.page_as(&ResourceType::of::<K>(), query).await
+    }
+
+    /// The same, for any resource and any view of its objects.
+    pub async fn page_as<T: DeserializeOwned>(
+        &self,
+        resource: &ResourceType,
+        query: Query<'_>,
+    ) -> Option<Page<T>> {
         let request = Request::new(DynamicObject::url_path(resource.api(), query.namespace));
-        let (client, what) = (self.cluster.client(), described(&resource, query.namespace));
+        let (client, what) = (self.cluster.client(), described(resource, query.namespace));
         let read = async {
             client
-                .request::<Page<K>>(request.list(&query.parameters).map_err(kube::Error::BuildRequest)?)
+                .request::<Page<T>>(request.list(&query.parameters).map_err(kube::Error::BuildRequest)?)
                 .await
         };
         match tokio::time::timeout(self.timeout, read).await {
@@ -167,7 +175,7 @@ impl Reader {
             Ok(Err(kube::Error::Api(status))) => match status.code {
                 404 => return Some(Page { metadata: ListMeta::default(), items: Vec::new() }),
                 403 if query.is_optional => {}
-                403 => self.note_forbidden(&resource, what),
+                403 => self.note_forbidden(resource, what),
                 _ => self.note_unread(&what, &status.message),
             },
             Ok(Err(error)) => self.note_unread(&what, &causes(&error)),

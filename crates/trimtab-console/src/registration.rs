@@ -6,13 +6,13 @@ use anyhow::Result;
 use async_trait::async_trait;
 use clap::{ArgMatches, Args, Command};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use trimtab::{Cluster, Manager, ManagerBuilder, MissingPermission, install::Needs};
+use trimtab::{Cluster, Key, Manager, ManagerBuilder, MissingPermission, install::Needs};
 use trimtab_api::limit::Limit;
 
 use crate::{
     check::Checker,
     page::{Backend, Section},
-    why::{Application, ConsoleClient, Explanation, Inquiry, Kind},
+    why::{Application, ConsoleClient, Explanation, Hold, Inquiry, Kind},
 };
 
 /// The binary's service account, and the prefix of the names of roles and Leases.
@@ -93,11 +93,20 @@ pub trait Registration: Any {
     ) {
     }
 
+    /// Fills in what it knows of a hold on a [waiting](Hold::waiting) pod.
+    async fn trace_wait(
+        &self,
+        inquiry: &Inquiry<'_>,
+        leader: Option<&(dyn ConsoleClient + 'static)>,
+        hold: &mut Hold,
+    ) {
+    }
+
     /// Asks its leader for the application of a [pod](crate::why::Subject::Pod).
     async fn application(
         &self,
         leader: &(dyn ConsoleClient + 'static),
-        namespace: &str,
+        pod: &Key,
         uid: &str,
     ) -> Result<Option<Application>> {
         Ok(None)

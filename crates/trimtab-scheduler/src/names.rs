@@ -1,7 +1,10 @@
 //! The labels, annotations and other names that users' manifests rely on.
 
 use trimtab::util::cut;
-pub use trimtab_api::pod::{APP_ID, LEGACY_APP_ID, LEGACY_QUEUE, OTHER_QUEUES, QUEUE};
+pub use trimtab_api::pod::{
+    APP_ID, COSCHEDULING_GROUP, JOBSET_NAME, KAI_GROUP, LEGACY_APP_ID, LEGACY_QUEUE, LWS_NAME, OTHER_QUEUES,
+    QUEUE, RAY_CLUSTER, SPARK_APPLICATION, VOLCANO_GROUP,
+};
 
 /// The values of `spec.schedulerName` that we always answer to.
 pub const SCHEDULERS: [&str; 2] = ["trimtab", "yunikorn"];
@@ -67,10 +70,7 @@ pub const EXTENDED_CLAIM: &str = "resource.kubernetes.io/extended-resource-claim
 pub const CLASS_RESOURCE: &str = "deviceclass.resource.kubernetes.io/";
 
 /// How a pod joins a gang in other schedulers' dialects, and says which role it has there.
-pub const COSCHEDULING_GROUP: &str = "scheduling.x-k8s.io/pod-group";
-pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
 pub const VOLCANO_TASK: &str = "volcano.sh/task-spec";
-pub const KAI_GROUP: &str = "pod-group-name";
 pub const KAI_SUBGROUP: &str = "kai.scheduler/subgroup-name";
 pub const KUEUE_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
 pub const KUEUE_COUNT: &str = "kueue.x-k8s.io/pod-group-total-count";
@@ -109,16 +109,12 @@ pub const SLICES: [&str; 3] = [
 ];
 
 /// The labels that operators put on their pods.
-pub const JOBSET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
 pub const JOBSET_JOB: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 pub const JOBSET_ATTEMPT: &str = "jobset.sigs.k8s.io/restart-attempt";
-pub const LWS_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
 pub const LWS_GROUP: &str = "leaderworkerset.sigs.k8s.io/group-key";
 pub const LWS_INDEX: &str = "leaderworkerset.sigs.k8s.io/worker-index";
-pub const RAY_CLUSTER: &str = "ray.io/cluster";
 pub const RAY_GROUP: &str = "ray.io/group";
 pub const RAY_NODE_TYPE: &str = "ray.io/node-type";
-pub const SPARK_APPLICATION: &str = "sparkoperator.k8s.io/app-name";
 pub const SPARK_ROLE: &str = "spark-role";
 /// The roles in a `LeaderWorkerSet`'s gang, and that of a Ray cluster's head. No worker group can have its name.
 pub const LEADER: &str = "leader";

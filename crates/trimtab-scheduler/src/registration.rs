@@ -9,13 +9,13 @@ use k8s_openapi::{
     api::core::v1::ConfigMap, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use serde_json::json;
-use trimtab::{Cluster, Manager, install::Needs};
+use trimtab::{Cluster, Key, Manager, install::Needs};
 use trimtab_api::{SCHEDULER, limit::Limit};
 use trimtab_console::{
     check::Checker,
     page::Backend,
     registration::{Descriptor, FlagGroup, Flags, PROGRAM, Process, Registration},
-    why::{Application, ConsoleClient, Explanation, Inquiry},
+    why::{Application, ConsoleClient, Explanation, Hold, Inquiry},
 };
 
 use crate::{
@@ -164,12 +164,21 @@ impl Registration for SchedulerRegistration {
         why::trace(inquiry, leader, limit).await;
     }
 
+    async fn trace_wait(
+        &self,
+        inquiry: &Inquiry<'_>,
+        leader: Option<&(dyn ConsoleClient + 'static)>,
+        hold: &mut Hold,
+    ) {
+        why::trace_wait(inquiry, leader, hold).await;
+    }
+
     async fn application(
         &self,
         leader: &(dyn ConsoleClient + 'static),
-        namespace: &str,
+        pod: &Key,
         uid: &str,
     ) -> Result<Option<Application>> {
-        why::application_of(leader, namespace, uid).await
+        why::application_of(leader, pod, uid).await
     }
 }

@@ -11,7 +11,10 @@ use trimtab_console::{
     why::{Finding, Hold, Target, Warning},
 };
 
-use super::history::{History, NamedRun};
+use super::{
+    history::{History, NamedRun},
+    waiting::add_wait,
+};
 use crate::terminal::text::Columns;
 
 /// How many of each the text shows. JSON has them all.
@@ -36,10 +39,10 @@ pub struct Answer {
 
 /// Lines under their labels. One without a label continues the one before.
 #[derive(Default)]
-struct Rows(Vec<[String; 2]>);
+pub struct Rows(Vec<[String; 2]>);
 
 impl Rows {
-    fn add(&mut self, label: &str, lines: impl IntoIterator<Item = String>) {
+    pub fn add(&mut self, label: &str, lines: impl IntoIterator<Item = String>) {
         let labels = [format!("{label}:")].into_iter().chain(std::iter::repeat(String::new()));
         self.0.extend(labels.zip(lines).map(Into::into));
     }
@@ -138,8 +141,21 @@ fn add_hold(rows: &mut Rows, hold: &Hold, now: Timestamp) {
     for limit in &hold.limits {
         add_limit(rows, limit);
     }
-    let remedy = hold.limits.first().map(|limit| limit.remedy().into());
+    if let Some(waiting) = &hold.waiting {
+        add_wait(rows, waiting, now);
+    }
+    let remedy = hold.limits.first().filter(|_| hold.waiting.is_none()).map(|limit| limit.remedy().into());
     rows.add("Remedy", remedy.or_else(|| hold.remedy.clone()));
+}
+
+/// A line for each namespace, with its workloads.
+pub fn users(all: &[NamespaceUsage]) -> Vec<String> {
+    let share = |NamespaceUsage { namespace, amount, workloads }: &NamespaceUsage| {
+        let workloads: Vec<_> = workloads.iter().map(|it| format!("{} ({})", it.name, it.amount)).collect();
+        let colon = if workloads.is_empty() { "" } else { ": " };
+        format!("{amount} in {namespace}{colon}{}", shortened(workloads, MAX_WORKLOADS).join(", "))
+    };
+    shortened(all.iter().map(share).collect(), MAX_USERS)
 }
 
 fn add_limit(rows: &mut Rows, limit: &Limit) {
@@ -151,12 +167,7 @@ fn add_limit(rows: &mut Rows, limit: &Limit) {
     rows.add("Limit", [format!("{} for {owner}{figures}", limit.amount(*maximum))]);
     rows.add("Declared in", limit.declared.clone());
 
-    let share = |NamespaceUsage { namespace, amount, workloads }: &NamespaceUsage| {
-        let workloads: Vec<_> = workloads.iter().map(|it| format!("{} ({})", it.name, it.amount)).collect();
-        let colon = if workloads.is_empty() { "" } else { ": " };
-        format!("{amount} in {namespace}{colon}{}", shortened(workloads, MAX_WORKLOADS).join(", "))
-    };
-    let mut lines = shortened(limit.users.iter().map(share).collect(), MAX_USERS);
+    let mut lines = users(&limit.users);
     let seen: Quantity = limit.users.iter().map(|it| it.amount).sum();
     match *used {
         Some(total) if total > seen => {

@@ -136,8 +136,8 @@ impl History {
                 records.retain(|it| it.resource == Some(resource.to_string()));
                 self.add_records(records, None);
             }
-            (Subject::Pod { namespace, uid }, Some(component)) => {
-                self.application = component.application(client, namespace, uid).await?;
+            (Subject::Pod { key, uid }, Some(component)) => {
+                self.application = component.application(client, key, uid).await?;
                 self.is_of_pod = true;
             }
             (Subject::Pod { .. }, None) => {}

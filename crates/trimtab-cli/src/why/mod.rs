@@ -2,13 +2,15 @@
 
 mod answer;
 mod history;
+mod waiting;
 
 use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 use trimtab::Health;
+use trimtab_api::SCHEDULER;
 use trimtab_console::reader::Reader;
-use trimtab_console::why::{self, ConsoleClient, Hold, Inquiry, Kind, Subject, Target};
+use trimtab_console::why::{self, ConsoleClient, Finding, Hold, Inquiry, Kind, Subject, Target};
 
 use self::{answer::Answer, history::Leaders};
 use crate::{
@@ -21,10 +23,12 @@ use crate::{
 
 /// The most limits that one answer follows.
 const MAX_LIMITS: usize = 6;
+/// The most waiting pods that the scheduler is asked about. Each costs it one turn.
+const MAX_WAITS: usize = 3;
 
 #[derive(Args)]
 pub struct Why {
-    /// The object, as kubectl names it: pod/web-1, hrq/team, quota/cap, subns/child, flinkdep/orders, seed/east, deploy/web, or any custom resource
+    /// The object, as kubectl names it: pod/web-1, job/train, hrq/team, quota/cap, subns/child, flinkdep/orders, seed/east, deploy/web, or any custom resource
     #[arg(value_name = "KIND/NAME")]
     object: String,
     /// The name, if the first word is only the kind
@@ -52,6 +56,33 @@ fn known_kind<'a>(components: &'a Components, word: &str) -> Option<(Kind, Compo
     components.all().into_iter().find_map(kind_of)
 }
 
+/// Has the components fill in who holds the limits and the room that the finding names.
+async fn trace(
+    components: &Components,
+    inquiry: &Inquiry<'_>,
+    leaders: Option<&Leaders<'_>>,
+    finding: &mut Finding,
+) -> Result<()> {
+    if !inquiry.target.resource.is_namespaced() {
+        return Ok(());
+    }
+    let client_for = |name| leaders.and_then(|it| it.client_for(name).ok());
+    for limit in finding.holds.iter_mut().flat_map(|hold| &mut hold.limits).take(MAX_LIMITS) {
+        let name = limit.owner.component();
+        let client = client_for(name);
+        for component in components.select(Some(name))? {
+            component.trace(inquiry, client.as_ref().map(|it| it as &dyn ConsoleClient), limit).await;
+        }
+    }
+    for hold in finding.holds.iter_mut().filter(|it| it.waiting.is_some()).take(MAX_WAITS) {
+        let client = client_for(SCHEDULER);
+        for component in components.select(Some(SCHEDULER))? {
+            component.trace_wait(inquiry, client.as_ref().map(|it| it as &dyn ConsoleClient), hold).await;
+        }
+    }
+    Ok(())
+}
+
 impl Why {
     pub async fn execute(self) -> Result<()> {
         let (word, name) = why::parse(&self.object, self.name.as_deref())?;
@@ -60,17 +91,22 @@ impl Why {
         let answer = if let Some((kind, owner)) = known_kind(&components, word) {
             self.ask(&components, owner, &reader, &Target::new(kind, &namespace, name)).await?
         } else {
-            self.inspect(&reader, &Target::discover(reader.cluster(), word, &namespace, name).await?).await?
+            let target = Target::discover(reader.cluster(), word, &namespace, name).await?;
+            self.inspect(&components, &reader, &target).await?
         };
         self.output.show(&answer, || answer.lines(Timestamp::now()))
     }
 
     /// For a kind that no component knows.
-    async fn inspect(&self, reader: &Reader, target: &Target) -> Result<Answer> {
-        let (mut finding, is_known) =
-            why::object::explain(&Inquiry { reader, target, component: "" }).await?;
+    async fn inspect(&self, components: &Components, reader: &Reader, target: &Target) -> Result<Answer> {
+        let inquiry = Inquiry { reader, target, component: "" };
+        let (mut finding, is_known) = why::object::explain(&inquiry).await?;
         let warnings = why::warnings(reader, target, &finding).await;
         let saw_everything = is_known && !reader.has_gaps();
+        if finding.holds.iter().any(|it| !it.limits.is_empty() || it.waiting.is_some()) {
+            trace(components, &inquiry, self.leaders(components, reader).await.as_ref(), &mut finding)
+                .await?;
+        }
         let (console, namespace) = (&self.console, self.trimtab_namespace.as_str());
         let found = match console.given() {
             None if !Health::has_rule(&target.resource) => {
@@ -90,6 +126,18 @@ impl Why {
         Ok(Answer::new(target, finding, saw_everything, warnings, history, reader.take_gaps()))
     }
 
+    /// `None` for a caller without permission to list the Leases.
+    async fn leaders(&self, components: &Components, reader: &Reader) -> Option<Leaders<'_>> {
+        let (console, namespace) = (&self.console, self.trimtab_namespace.as_str());
+        let explaining: Vec<_> =
+            components.descriptors().into_iter().filter(|it| !it.kinds.is_empty()).collect();
+        let found = match console.given() {
+            Some(_) => Vec::new(),
+            None => leader::find(reader, namespace, &explaining).await?,
+        };
+        Some(Leaders { console, config: reader.cluster().config(), namespace, found })
+    }
+
     async fn ask(
         &self,
         components: &Components,
@@ -97,30 +145,15 @@ impl Why {
         reader: &Reader,
         target: &Target,
     ) -> Result<Answer> {
-        let (inquiry, config) =
-            (Inquiry { reader, target, component: owner.descriptor().name }, reader.cluster().config());
+        let inquiry = Inquiry { reader, target, component: owner.descriptor().name };
         let (mut finding, subject) = owner.explain(&inquiry).await?;
         let warnings = why::warnings(reader, target, &finding).await;
         let saw_everything = !reader.has_gaps();
-
-        let (console, namespace) = (&self.console, self.trimtab_namespace.as_str());
-        let explaining: Vec<_> =
-            components.descriptors().into_iter().filter(|it| !it.kinds.is_empty()).collect();
-        // `None` too for a caller without permission to list the Leases.
-        let found = match subject {
+        let leaders = match subject {
+            Some(_) => self.leaders(components, reader).await,
             None => None,
-            Some(_) if console.given().is_some() => Some(Vec::new()),
-            Some(_) => leader::find(reader, namespace, &explaining).await,
         };
-        let leaders = found.map(|found| Leaders { console, config, namespace, found });
-        let limits = finding.holds.iter_mut().flat_map(|hold| &mut hold.limits);
-        for limit in limits.take(MAX_LIMITS).filter(|_| target.resource.is_namespaced()) {
-            let name = limit.owner.component();
-            let client = leaders.as_ref().and_then(|it| it.client_for(name).ok());
-            for component in components.select(Some(name))? {
-                component.trace(&inquiry, client.as_ref().map(|it| it as &dyn ConsoleClient), limit).await;
-            }
-        }
+        trace(components, &inquiry, leaders.as_ref(), &mut finding).await?;
         let controller = match leaders.zip(subject) {
             Some((leaders, subject)) => Some(leaders.history(owner, &subject).await),
             None => None,

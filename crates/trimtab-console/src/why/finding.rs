@@ -3,14 +3,18 @@
 use std::fmt;
 
 use itertools::Itertools;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Serialize;
 use trimtab_api::{exceeded::Exceeded, limit::Limit};
 
+use super::Waiting;
+
 const MAX_HOLDS: usize = 8;
 /// In characters.
 const MAX_MESSAGE: usize = 1000;
+/// A replica set that is refused tries again within 1,000 s, so an older refusal has been given up or overcome.
+const REFUSAL_LIFE: SignedDuration = SignedDuration::from_mins(20);
 
 /// The explanation of one object.
 #[derive(Debug, Serialize)]
@@ -36,6 +40,8 @@ pub struct Hold {
     pub alike: usize,
     pub limits: Vec<Limit>,
     pub remedy: Option<String>,
+    /// For a pod to which our scheduler has given a reason.
+    pub waiting: Option<Waiting>,
     /// Whose Events may tell more.
     #[serde(skip)]
     pub uid: Option<String>,
@@ -117,6 +123,11 @@ impl Hold {
         })
     }
 
+    /// The hold that a `FailedCreate` Event tells of.
+    pub fn of_refusal(refusal: &Warning) -> Self {
+        Self::new(&refusal.object, "cannot create its pods").quoting(&refusal.message)
+    }
+
     /// Adds the message, and the limits of any quota that it names.
     pub fn quoting(self, message: &str) -> Self {
         let (text, limits) = Exceeded::split(message);
@@ -133,6 +144,11 @@ impl Hold {
 }
 
 impl Warning {
+    /// Whether it is new enough to be a controller's latest attempt.
+    pub fn is_recent(&self, now: Timestamp) -> bool {
+        self.last_seen.is_some_and(|seen| now.duration_since(seen) < REFUSAL_LIFE)
+    }
+
     /// Takes the fields that are shown, with their lengths bounded.
     pub fn of(event: &Event) -> Self {
         let text = |text: &Option<String>| bounded(text.as_deref().unwrap_or_default());

@@ -4,10 +4,13 @@
 #![expect(missing_docs, reason = "the names say enough")]
 
 mod finding;
+mod members;
 pub mod object;
 pub mod pod;
 mod target;
 pub mod tree;
+mod waiting;
+mod workload;
 
 use std::cmp::Reverse;
 
@@ -16,11 +19,12 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Event;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub use self::{
     finding::{Finding, Hold, Warning, created, reasoned},
     target::{Kind, Target, parse},
+    waiting::Waiting,
 };
 use crate::reader::{Query, Reader};
 
@@ -46,11 +50,11 @@ pub enum Subject {
     /// By its key, in whichever controllers reconcile its resource.
     Object(Target),
     /// As a pod of an application.
-    Pod { namespace: String, uid: String },
+    Pod { key: trimtab::Key, uid: String },
 }
 
 /// The application of a pod.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Application {
     pub id: String,
     pub queue: String,

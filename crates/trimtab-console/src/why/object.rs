@@ -1,17 +1,20 @@
-//! What blocks an object of any kind: its conditions, the child that it waits for, and that child's pods.
+//! What blocks an object of any kind: its conditions, the child that it waits for, and its pods.
 
 use anyhow::Result;
 use itertools::Itertools;
 use k8s_openapi::{
     api::core::v1::Pod,
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, Time},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
 use serde::Deserialize;
 use serde_json::Value;
 use trimtab::{Health, conditions::ObjectName};
 
-use super::{Finding, Hold, Inquiry, Target, pod, reasoned};
-use crate::reader::{Query, Reader, Seen};
+use super::{
+    Finding, Hold, Inquiry, Target, created, pod, reasoned,
+    workload::{self, Below},
+};
+use crate::reader::{Reader, Seen};
 
 /// How many objects are followed, each waiting for the next.
 const MAX_DEPTH: usize = 5;
@@ -38,13 +41,25 @@ struct Condition {
 /// The finding, and whether the object tells if it is ready. If it does not, something unseen may block it.
 pub async fn explain(inquiry: &Inquiry<'_>) -> Result<(Finding, bool)> {
     let mut object = Object::new(inquiry.target.clone(), inquiry.fetch().await?);
-    let (state, is_known) =
-        (object.state(), object.ready().is_some() || Health::has_rule(&object.target.resource));
+    let (mut state, mut is_known) = (object.state(), object.tells_readiness());
     let mut holds = Vec::new();
-    for _ in 0..MAX_DEPTH {
-        let Some(hold) = object.hold() else { break };
-        holds.push(hold);
-        holds.extend(object.pods(inquiry.reader).await.iter().filter_map(pod::hold));
+    for depth in 0..MAX_DEPTH {
+        let (own, awaited) = (object.hold(), object.value["status"]["waitingFor"].is_object());
+        let below = match own {
+            None if object.tells_readiness() => break,
+            _ if awaited || object.is("", "Pod") => Below::default(),
+            _ => workload::below(inquiry.reader, &object.target, &object.value, object.has_failed()).await,
+        };
+        if depth == 0 && below.live_pods > 0 {
+            is_known = true;
+            state =
+                format!("{state}; {} pod{}", below.live_pods, if below.live_pods == 1 { "" } else { "s" });
+        }
+        // A Job whose pods all run is at work. Whoever waits for it is still blocked by that.
+        let is_at_work =
+            depth == 0 && object.is_active_job() && below.live_pods > 0 && below.holds.is_empty();
+        holds.extend(own.filter(|_| !is_at_work));
+        holds.extend(below.holds.into_iter().rev());
         let Some(target) = object.awaited(inquiry.reader).await else { break };
         match inquiry.reader.get_as(&target.resource, &target.key).await {
             Seen::Found(value) => object = Object::new(target, value),
@@ -73,7 +88,46 @@ impl Object {
         self.conditions.iter().find(|it| it.r#type == "Ready")
     }
 
+    fn is(&self, group: &str, kind: &str) -> bool {
+        self.target.resource.api().group == group && self.target.kind() == kind
+    }
+
+    fn has_condition(&self, kind: &str) -> bool {
+        self.conditions.iter().any(|it| it.r#type == kind && it.status == "True")
+    }
+
+    fn has_failed(&self) -> bool {
+        self.has_condition("Failed")
+    }
+
+    fn is_active_job(&self) -> bool {
+        self.is("batch", "Job")
+            && !self.has_failed()
+            && !self.is_suspended()
+            && self.metadata.deletion_timestamp.is_none()
+    }
+
+    fn is_suspended(&self) -> bool {
+        self.value["spec"]["suspend"] == true && !self.has_failed() && !self.has_condition("Complete")
+    }
+
+    fn tells_readiness(&self) -> bool {
+        self.ready().is_some() || Health::has_rule(&self.target.resource)
+    }
+
+    /// For a claim: whether it has its volume or devices, and the word for that.
+    fn claim(&self) -> Option<(bool, &'static str)> {
+        let status = &self.value["status"];
+        let devices = self
+            .is("resource.k8s.io", "ResourceClaim")
+            .then(|| (status["allocation"].is_object(), "allocated"));
+        devices.or(self.is("", "PersistentVolumeClaim").then(|| (status["phase"] == "Bound", "bound")))
+    }
+
     fn state(&self) -> String {
+        if let Some((is_met, word)) = self.claim() {
+            return format!("{}{word}", if is_met { "" } else { "not " });
+        }
         let shown = |it: &Condition| match it
             .reason
             .as_ref()
@@ -89,19 +143,27 @@ impl Object {
 
     fn hold(&self) -> Option<Hold> {
         let (api, kind) = (self.target.resource.api(), self.target.kind().to_lowercase());
-        if api.group.is_empty() && api.kind == "Pod" {
+        if self.is("", "Pod") {
             return pod::hold(&Pod::deserialize(&self.value).ok()?);
         } else if let Some(hold) = Hold::of_deletion(&kind, &self.metadata) {
             return Some(hold);
         }
         let hold = |what: &str| Hold::on(&kind, &self.metadata, what);
         let quoted = |it: &Condition| reasoned(it.reason.as_deref(), it.message.as_deref());
-        if Health::has_rule(&self.target.resource) {
+        if self.is_suspended() {
+            let remedy = "set spec.suspend to false, unless a controller such as Kueue does that when it admits the work";
+            return Some(hold("is suspended").remedy(remedy));
+        } else if let Some((false, word)) = self.claim() {
+            return Some(hold(&format!("is not {word}")).since(created(&self.metadata)));
+        } else if Health::has_rule(&self.target.resource) {
             let failure = self.conditions.iter().find(|it| it.r#type.contains("Fail") && it.status == "True");
             let health = Health::of(&api.group, &api.plural, &self.value);
             return Some(hold(health.obstacle()?).quoting(&failure.map(quoted).unwrap_or_default()));
         }
-        let ready = self.ready()?;
+        let Some(ready) = self.ready() else {
+            let failure = self.conditions.iter().find(|it| it.r#type == "Failed" && it.status == "True")?;
+            return Some(hold("has failed").quoting(&quoted(failure)));
+        };
         let seen = ready.observed_generation.or(self.value["status"]["observedGeneration"].as_i64());
         if seen.is_some_and(|it| Some(it) < self.metadata.generation) {
             let hold = hold("has not been reconciled since its last change");
@@ -109,19 +171,6 @@ impl Object {
         }
         let since = ready.last_transition_time.as_ref().map(|it| it.0);
         (ready.status != "True").then(|| hold("is not ready").quoting(&quoted(ready)).since(since))
-    }
-
-    /// Those of a built-in workload.
-    async fn pods(&self, reader: &Reader) -> Vec<Pod> {
-        let selector = LabelSelector::deserialize(&self.value["spec"]["selector"]).ok();
-        let selector =
-            selector.and_then(|it| kube::core::Selector::try_from(it).ok()).filter(|it| !it.selects_all());
-        match (selector, self.target.key.namespace()) {
-            (Some(selector), Some(namespace)) if Health::has_rule(&self.target.resource) => {
-                reader.list(Query::within(namespace).labels(&selector.to_string())).await
-            }
-            _ => Vec::new(),
-        }
     }
 
     async fn awaited(&self, reader: &Reader) -> Option<Target> {

@@ -2,9 +2,10 @@
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec, PodStatus};
 use kube::ResourceExt;
-use trimtab_api::{limit::Limit, wait_reason::WaitReason};
+use trimtab::Key;
+use trimtab_api::{limit::Limit, outlook::Wait};
 
-use super::finding::{Hold, created, reasoned};
+use super::{Hold, Waiting, created, reasoned};
 
 pub fn phase(pod: &Pod) -> &str {
     pod.status.as_ref().and_then(|it| it.phase.as_deref()).unwrap_or("Pending")
@@ -51,32 +52,24 @@ fn unscheduled(pod: &Pod, spec: &PodSpec, status: &PodStatus) -> Hold {
             .remedy("if this lasts, check that a scheduler of that name is running");
     };
     let message = condition.message.as_deref().unwrap_or_default();
-    let reason = WaitReason::of(pod);
-    let mut hold = match (&status.nominated_node_name, condition.reason.as_deref(), &reason) {
-        (.., Some(WaitReason::VolumeClaim { claim, .. } | WaitReason::VolumeBinding { claim, .. })) => {
-            hold(&format!("waits for pvc/{claim}"))
+    let Some(wait) = Wait::of(pod) else {
+        return match (&status.nominated_node_name, condition.reason.as_deref()) {
+            (Some(node), _) if !node.is_empty() => {
+                hold(&format!("waits for preempted pods to leave node {node}"))
+            }
+            (_, Some("Unschedulable")) => hold("does not fit on any node")
+                .remedy("add a suitable node, free resources on one, or lower the pod's requests"),
+            _ => hold("waits to be scheduled"),
         }
-        (.., Some(WaitReason::DeviceBinding { claim, .. })) => {
-            hold(&format!("waits for the devices of resourceclaim/{claim}"))
-                .remedy("if this lasts, check the devices' driver")
-        }
-        (Some(node), ..) if !node.is_empty() => {
-            hold(&format!("waits for preempted pods to leave node {node}"))
-        }
-        (.., Some(WaitReason::DeviceClassMissing { class })) => {
-            hold(&format!("waits for deviceclass/{class}"))
-                .remedy("install the driver that defines it, or name another class")
-        }
-        (.., Some(WaitReason::ResourceClaim { claim, .. })) => {
-            hold(&format!("waits for resourceclaim/{claim}"))
-        }
-        (.., Some(WaitReason::ResourceClaimMissing { .. })) => hold("waits for a resource claim to be made"),
-        (_, Some("Unschedulable"), _) => hold("does not fit on any node")
-            .remedy("add a suitable node, free resources on one, or lower the pod's requests"),
-        _ => hold("waits to be scheduled"),
-    }
-    .quoting(message);
-    hold.limits.extend(reason.and_then(|it| Limit::of_queue(it.queue_limit()?)));
+        .quoting(message);
+    };
+    // The place in line is shown apart, and would keep alike pods from being told as one.
+    let mut hold =
+        hold("").quoting(&if wait.line.is_some() { wait.reason.to_string() } else { message.into() });
+    hold.limits.extend(wait.reason.queue_limit().and_then(Limit::of_queue));
+    let pod = Key::new(&pod.namespace().unwrap_or_default(), &pod.name_any());
+    hold.waiting = Some(Waiting { pod, wait, room: None, own_usage: None });
+    hold.describe_wait();
     hold
 }
 

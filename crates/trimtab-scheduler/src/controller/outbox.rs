@@ -1,6 +1,6 @@
 //! The writes in flight, and which goes next: what the core decided, then why pods wait, then Events.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -104,10 +104,10 @@ impl Outbox {
             && let Some(key) = self.unexplained.pop_front()
         {
             self.is_unexplained.remove(&key);
-            let reason = core.state().wait_reason(&key);
-            let Some(write) =
-                reason.and_then(|it| self.executor.explain(&key, &it, core.state().shown_place(&key)))
-            else {
+            let state = core.state();
+            let explain =
+                |it: Arc<_>| self.executor.explain(&key, &it, state.shown_place(&key), state.outlook(&key));
+            let Some(write) = state.wait_reason(&key).and_then(explain) else {
                 continue;
             };
             self.explanations += 1;

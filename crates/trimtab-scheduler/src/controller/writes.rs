@@ -6,6 +6,7 @@ use kube::{api::Patch, core::ObjectMeta};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use trimtab::{Context, Error, Informer, Key, Result, Subject, Writes, util::cut};
+use trimtab_api::outlook::Outlook;
 
 use super::faults::Faults;
 use crate::{
@@ -52,9 +53,10 @@ pub(super) fn condition(kind: &str, status: &str, reason: &str, message: &str) -
 }
 
 /// The condition that holds a wait reason as data.
-fn wait_condition(reason: &WaitReason, place: Option<PlaceInLine>) -> Value {
+fn wait_condition(reason: &WaitReason, place: Option<PlaceInLine>, outlook: Option<&Outlook>) -> Value {
     let mut data = json!(reason);
     place.inspect(|place| data["line"] = json!(place));
+    outlook.inspect(|outlook| data["outlook"] = json!(outlook));
     condition(wait_reason::CONDITION, "True", reason.condition_reason(), &data.to_string())
 }
 
@@ -100,7 +102,7 @@ impl Executor {
             Write::Fail { reason, message, cause } => {
                 let mut status = json!({ "phase": "Failed", "reason": reason, "message": message });
                 if let Some(cause) = cause {
-                    status["conditions"] = json!([wait_condition(cause, None)]);
+                    status["conditions"] = json!([wait_condition(cause, None, None)]);
                 }
                 self.set_status(pod, status).await
             }
@@ -283,6 +285,7 @@ impl Executor {
         key: &Key,
         reason: &WaitReason,
         place: Option<PlaceInLine>,
+        outlook: Option<&Outlook>,
     ) -> Option<impl Future<Output = Result<bool>> + use<>> {
         let cached = self.pods.peek(key).ok()??;
         let pod = cached.decode().ok().filter(|it| it.spec.node_name.is_empty())?;
@@ -290,7 +293,7 @@ impl Executor {
         let node = reason.node().cloned();
         let (short_reason, message) =
             (reason.condition_reason(), cut(&reason.sentence(place), MAX_MESSAGE).to_owned());
-        let (before, data) = (pod.status.condition("PodScheduled"), wait_condition(reason, place));
+        let (before, data) = (pod.status.condition("PodScheduled"), wait_condition(reason, place, outlook));
         if before.is_some_and(|it| it.reason == short_reason && it.message == message)
             && pod.status.condition(wait_reason::CONDITION).is_some_and(|it| data["message"] == *it.message)
             && pod.status.nominated_node_name == node.clone().unwrap_or_default()

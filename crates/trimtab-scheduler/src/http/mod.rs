@@ -3,6 +3,7 @@
 pub(crate) mod metrics;
 mod reply;
 mod reports;
+mod why;
 
 use std::{fmt, io, sync::Arc};
 
@@ -122,6 +123,7 @@ fn router() -> Router<Arc<Shared>> {
         )
         .route("/api/diagnostic/fit/actions/{id}", delete(remove_fault))
         .merge(reports::router())
+        .merge(why::routes())
         .route("/{*path}", get(view))
         .method_not_allowed_fallback(async || HttpError(405, "this route does not take that method".into()))
 }

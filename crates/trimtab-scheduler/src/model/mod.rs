@@ -37,6 +37,7 @@ mod input;
 mod intake;
 mod interner;
 mod outcomes;
+mod outlook;
 pub mod plan;
 pub mod queues;
 mod resize;
@@ -183,6 +184,11 @@ impl<D: Dialect> Core<D> {
     /// For a new leader, once it has all objects and before it asks for [`past_use`](Self::past_use).
     pub fn count_finished(&mut self, pod: &PodFacts, ended: Time) {
         admission::count_finished(&mut self.state, pod, ended);
+    }
+
+    /// The outlook of a waiting pod, worked out now. `None` unless it lacks room.
+    pub fn outlook(&mut self, pod: Candidate) -> Option<outlook::Fresh> {
+        outlook::afresh(&mut self.state, pod)
     }
 
     /// The quota in which an earlier gang has precedence over this pod, which is about to be created.

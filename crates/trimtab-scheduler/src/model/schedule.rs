@@ -6,14 +6,14 @@ use super::{
     Candidate, Dialect, Group, Obstacle, State, Timer, Txn, Waiter, binding, claims,
     commit::{commit, commit_line},
     constraints::{Holder, Right},
-    gangs,
+    gangs, outlook,
     plan::{
         lend, line, place,
         preempt::{self, Grounds},
         trim,
     },
     queues::Origin,
-    wake::{self, park},
+    wake::{self, Explained, park, park_with},
 };
 use crate::{
     time::Time,
@@ -164,7 +164,7 @@ fn attempt_alone(state: &mut State, pod: Candidate) {
     let is_in_line = lacks_node && due <= state.now;
     state.line.is_stale |=
         std::mem::replace(&mut state.backlog[pod.bucket].is_in_line, is_in_line) != is_in_line;
-    park(state, pod.bucket, |state| explain(state, group, &obstacle));
+    park_with(state, pod.bucket, |state| explain_fully(state, group, &obstacle));
 }
 
 /// Lists the pod's bucket with the queue that holds it, if one does.
@@ -176,6 +176,10 @@ pub(super) fn hold_in_queue(state: &mut State, pod: Candidate, obstacle: &Obstac
     };
     state.queues.all[queue].held.insert(pod.bucket);
     true
+}
+
+pub(super) fn explain_fully(state: &mut State, group: Group<'_>, obstacle: &Obstacle) -> Explained {
+    (explain(state, group, obstacle), outlook::of(state, group, obstacle))
 }
 
 pub fn explain(state: &mut State, group: Group<'_>, obstacle: &Obstacle) -> Arc<WaitReason> {
@@ -198,6 +202,12 @@ pub fn explain(state: &mut State, group: Group<'_>, obstacle: &Obstacle) -> Arc<
     })
 }
 
+/// When the group has waited for long enough to preempt.
+pub(super) fn preemption_due(state: &State, group: Group<'_>) -> Time {
+    let since = group.pods.iter().map(|it| it.since).min().unwrap_or(group.first.since);
+    since + state.queues.queue_of(group.app()).policy.preemption_delay
+}
+
 /// Clears room for the group, if it may and that is enough. A search that fails is not repeated before the next review,
 /// for the group or for alike pods of its queue.
 pub(super) fn try_preempting(state: &mut State, group: Group<'_>) -> bool {
@@ -210,8 +220,7 @@ pub(super) fn try_preempting(state: &mut State, group: Group<'_>) -> bool {
         return false;
     }
     let Some(mut grounds) = Grounds::of(state, group) else { return false };
-    let since = group.pods.iter().map(|it| it.since).min().unwrap_or(pod.since);
-    let due = since + state.queues.all[leaf].policy.preemption_delay;
+    let due = preemption_due(state, group);
     let is_early = state.now < due;
     if is_early {
         state.timers.set_distant(due, Timer::Bucket(bucket), state.now);

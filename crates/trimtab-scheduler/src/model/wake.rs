@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use trimtab_api::outlook::Outlook;
+
 use super::{BucketId, ClassId, GangId, ROOT, State, Timer, claims, cluster::Changes};
 use crate::{amounts::Amounts, facts::Footprint, wait_reason::WaitReason};
 
@@ -20,26 +22,35 @@ const FEW_NODES: usize = 16;
 
 /// Takes a bucket out of the order. The caller lists it with whatever will wake it.
 pub fn park<R: Into<Arc<WaitReason>>>(state: &mut State, id: BucketId, reason: impl FnOnce(&mut State) -> R) {
+    park_with(state, id, |state| (reason(state).into(), None));
+}
+
+/// A wait reason, with an outlook if the pods lack room.
+pub type Explained = (Arc<WaitReason>, Option<Outlook>);
+
+/// The same, for a reason that may have an outlook.
+pub fn park_with(state: &mut State, id: BucketId, explain: impl FnOnce(&mut State) -> Explained) {
     state.backlog.withdraw(id, &mut state.queues);
     // Between reviews a bucket keeps its reason, which would otherwise flicker with every pod that comes and goes.
-    if state.backlog[id].reason.is_none() || state.backlog[id].is_reason_stale {
-        let reason = reason(state).into();
-        set_reason(state, id, reason);
+    if state.backlog[id].needs_reason(state.now) {
+        let explained = explain(state);
+        set_reason(state, id, explained);
     }
     claims::release_unused(state, id);
 }
 
-fn set_reason(state: &mut State, id: BucketId, reason: Arc<WaitReason>) {
+fn set_reason(state: &mut State, id: BucketId, (reason, outlook): Explained) {
     let waiting = state.queues.all[ROOT].pending.pods;
     let bucket = &mut state.backlog[id];
     let due = bucket.reason_changed + PAUSE_PER_REASON.saturating_mul(waiting.try_into().unwrap_or(u32::MAX));
     match &bucket.reason {
-        Some(old) if *old == reason => bucket.is_reason_stale = false,
+        Some(old) if *old == reason && bucket.outlook == outlook => bucket.is_reason_stale = false,
         Some(old) if old.lacks_nodes() == reason.lacks_nodes() && state.now < due => {
             state.timers.set(due, Timer::Bucket(id));
         }
         _ => {
             (bucket.reason, bucket.reason_changed, bucket.is_reason_stale) = (Some(reason), state.now, false);
+            bucket.outlook = outlook;
             bucket.pods.keys().for_each(|(_, key)| state.outbox.note_waiting(key.clone()));
         }
     }

@@ -1,7 +1,8 @@
 //! Which quotas are full, and which derived quota counts for which hierarchical one.
 
-use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::ResourceQuota;
+use itertools::Itertools;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{ResourceQuota, ScopeSelector};
 use kube::ResourceExt;
 use trimtab_api::limit::{Limit, Owner, Quota, figure};
 use trimtab_console::why::{Finding, Hold, Warning};
@@ -10,9 +11,6 @@ use crate::api::{
     HierarchicalResourceQuota,
     names::{self, label},
 };
-
-/// A replica set that is refused tries again within 1,000 s, so an older refusal has been given up or overcome.
-const REFUSAL_LIFE: SignedDuration = SignedDuration::from_mins(20);
 
 /// What there is to know besides the quota itself.
 #[derive(Default)]
@@ -37,8 +35,7 @@ fn revisit(quota: &Quota, old: &Limit) -> Option<Limit> {
 
 /// A recent refusal by this quota or one above, of something that still would not fit.
 fn refused(quota: &Quota, refusal: &Warning, above: &[Quota], around: &Surroundings) -> Option<Hold> {
-    refusal.last_seen.filter(|seen| around.now.duration_since(*seen) < REFUSAL_LIFE)?;
-    let mut hold = Hold::new(&refusal.object, "cannot create its pods").quoting(&refusal.message);
+    let mut hold = refusal.is_recent(around.now).then(|| Hold::of_refusal(refusal))?;
     let as_now = |old: Limit| {
         // All that a tenant can learn of a quota that they cannot read is in its refusals.
         let is_unseen =
@@ -47,6 +44,15 @@ fn refused(quota: &Quota, refusal: &Warning, above: &[Quota], around: &Surroundi
     };
     hold.limits = refusal.limits.iter().cloned().filter_map(as_now).filter(|it| !it.has_room()).collect();
     (!hold.limits.is_empty()).then_some(hold)
+}
+
+/// A quota admits nothing of a resource whose usage it does not know.
+fn uncounted(quota: &Quota, object: &str) -> Option<Hold> {
+    let names = quota.limits.iter().filter(|it| it.used.is_none()).map(|it| &it.resource).join(", ");
+    let hold =
+        Hold::new(object, format!("has not counted {names} yet, and admits no more of that until it has"));
+    let remedy = "if this lasts, see the quota's Events, and check that its controller runs";
+    (!names.is_empty()).then(|| Hold { uid: quota.uid.clone(), ..hold.remedy(remedy) })
 }
 
 pub fn explain(quota: &Quota, around: &Surroundings) -> Finding {
@@ -70,10 +76,8 @@ pub fn explain(quota: &Quota, around: &Surroundings) -> Finding {
             .retain(|new| !told.iter().any(|it| (&it.owner, &it.resource) == (&new.owner, &new.resource)));
         holds.extend(Some(hold).filter(|hold| !hold.limits.is_empty()));
     }
-    if quota.limits.iter().any(|it| it.used.is_none()) {
-        let hold = own_hold("has not been counted yet", Vec::new());
-        holds.push(hold.remedy("if this lasts, check that its controller runs"));
-    }
+    holds.extend(uncounted(quota, &quota.object));
+    holds.extend(above.iter().filter_map(|it| uncounted(it, &it.owner.to_string())));
     let figures = |it: &Limit| {
         format!("{} {}/{}", it.resource, it.used.map_or("?".into(), |it| it.to_string()), it.maximum)
     };
@@ -81,9 +85,14 @@ pub fn explain(quota: &Quota, around: &Surroundings) -> Finding {
     Finding::new(if state.is_empty() { "it limits nothing".into() } else { state }, holds)
 }
 
+/// An empty selector selects everything.
+fn narrows(selector: Option<&ScopeSelector>) -> bool {
+    selector.and_then(|it| it.match_expressions.as_ref()).is_some_and(|it| !it.is_empty())
+}
+
 pub fn is_scoped(quota: &ResourceQuota) -> bool {
     let Some(spec) = &quota.spec else { return false };
-    spec.scope_selector.is_some() || spec.scopes.iter().flatten().next().is_some()
+    narrows(spec.scope_selector.as_ref()) || spec.scopes.iter().flatten().next().is_some()
 }
 
 /// Whether it counts for the scoped hierarchical quota of this namespace and name. The label may be cut short.
@@ -111,7 +120,7 @@ pub fn source_of<'a>(
         if is_scoped(derived) {
             is_scoped_for(derived, &it.namespace().unwrap_or_default(), &it.name_any())
         } else {
-            it.spec.scope_selector.is_none()
+            !narrows(it.spec.scope_selector.as_ref())
         }
     })
 }

@@ -72,3 +72,23 @@ fn an_anchor_names_the_owner_of_its_name_only_to_those_who_may_read_it() {
     assert!(told(&refused)[0].contains("refuses to create it"));
     assert!(anchor::explain(&anchor("Ok"), &Seen::Unknown, None).holds.is_empty());
 }
+
+#[test]
+fn a_quota_is_held_by_what_it_or_one_above_has_not_counted() {
+    let own = hrq("shop", &[("pods", "9"), ("count/secrets", "5")], json!({ "pods": "1" }));
+    let over = vec![own.clone(), hrq("acme", &[("count/subnamespaceanchors.hnc.x-k8s.io", "4")], json!({}))];
+    let told = told(&quota::explain(&(&own).into(), &quota::Surroundings { over, ..Default::default() }));
+    let starts = [
+        "hierarchicalresourcequota/cap has not counted count/secrets yet",
+        "hrq/cap in acme has not counted count/subnamespaceanchors.hnc.x-k8s.io yet",
+    ];
+    assert!(told.len() == 2 && told.iter().zip(starts).all(|(it, start)| it.starts_with(start)), "{told:?}");
+}
+
+#[test]
+fn an_empty_scope_selector_is_no_scope() {
+    let spec = json!({ "spec": { "hard": { "pods": "4" }, "scopeSelector": {} } });
+    let (derived, above) = (stored("shop", "hrq.hnc.x-k8s.io", spec.clone()), [stored("acme", "cap", spec)]);
+    assert!(!quota::is_scoped(&derived));
+    assert!(quota::source_of(&derived, &above, "pods").is_some());
+}

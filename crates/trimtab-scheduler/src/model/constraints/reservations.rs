@@ -138,11 +138,7 @@ impl Reservations {
     }
 
     /// Those that hold against this pod on a node, each with what it keeps there.
-    pub(super) fn against(
-        &self,
-        who: Contender,
-        node: NodeId,
-    ) -> impl Iterator<Item = (&Reservation, &Amounts)> {
+    pub fn against(&self, who: Contender, node: NodeId) -> impl Iterator<Item = (&Reservation, &Amounts)> {
         self.by_node.get(&node).into_iter().flatten().filter_map(move |&(holder, at)| {
             let reservation = &self.all[&holder];
             let holds = reservation.holds_against(holder, &who, self.rank_of(&who));

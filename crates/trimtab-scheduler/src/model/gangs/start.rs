@@ -9,9 +9,9 @@ use crate::{
         commit::commit,
         constraints::{Holder, Right},
         plan::{group, place},
-        schedule::{explain, hold_in_queue, try_preempting},
+        schedule::{explain_fully, hold_in_queue, try_preempting},
         state::Need,
-        wake::park,
+        wake::{Explained, park_with},
     },
     wait_reason::WaitReason,
 };
@@ -40,7 +40,7 @@ pub fn attempt(state: &mut State, dialect: &mut impl Dialect, id: GangId) -> boo
         }
         Err(reason) => {
             set_blocked(state, id, None);
-            park_all(state, id, |_| reason.clone());
+            park_all(state, id, |_| Some((reason.clone()?, None)));
         }
     }
     true
@@ -54,7 +54,7 @@ fn place(state: &mut State, dialect: &mut impl Dialect, id: GangId, need: &Need,
         let reason = Arc::new(WaitReason::GangExceedsQuota { quota: quota.key.to_string().into() });
         set_blocked(state, id, None);
         dialect.note_lacking_room(state, id);
-        return park_all(state, id, |_| Some(reason.clone()));
+        return park_all(state, id, |_| Some((reason.clone(), None)));
     }
     // The domain that is tightest for the minimum would have no room for the other members.
     let waiting = state.gangs[id].all.waiting;
@@ -86,7 +86,7 @@ fn place(state: &mut State, dialect: &mut impl Dialect, id: GangId, need: &Need,
         dialect.note_lacking_room(state, id);
     }
     let reason = OnceCell::new();
-    park_all(state, id, |state| Some(reason.get_or_init(|| explain(state, group, &obstacle)).clone()));
+    park_all(state, id, |state| Some(reason.get_or_init(|| explain_fully(state, group, &obstacle)).clone()));
 }
 
 pub(super) fn set_blocked(state: &mut State, id: GangId, blocked: Option<Blocked>) {
@@ -99,7 +99,7 @@ pub(super) fn set_blocked(state: &mut State, id: GangId, blocked: Option<Blocked
 }
 
 /// Parks the gang's buckets, but for those that still have to find that they are in backoff.
-fn park_all(state: &mut State, id: GangId, reason: impl Fn(&mut State) -> Option<Arc<WaitReason>>) {
+fn park_all(state: &mut State, id: GangId, reason: impl Fn(&mut State) -> Option<Explained>) {
     let is_blocked = state.gangs[id].blocked.is_some();
     for bucket in state.gangs[id].buckets.iter().map(|(it, _)| *it).collect::<Vec<_>>() {
         let entry = &mut state.backlog[bucket];
@@ -118,12 +118,12 @@ fn park_all(state: &mut State, id: GangId, reason: impl Fn(&mut State) -> Option
         };
         let old =
             if is_blocked { entry.reason.take_if(was_incomplete).and(None) } else { entry.reason.clone() };
-        let is_known = entry.reason.is_some() && !entry.is_reason_stale;
+        let is_known = !entry.needs_reason(state.now);
         if is_blocked && is_known {
             state.backlog.withdraw(bucket, &mut state.queues);
-        } else if let Some(reason) = reason(state) {
+        } else if let Some((reason, outlook)) = reason(state) {
             state.backlog[bucket].reason.take_if(|_| old.is_some_and(|old| old != reason));
-            park(state, bucket, |_| reason);
+            park_with(state, bucket, |_| (reason, outlook));
         } else {
             state.backlog.withdraw(bucket, &mut state.queues);
         }

@@ -7,6 +7,7 @@ pub mod lend;
 pub mod line;
 pub mod place;
 pub mod preempt;
+pub mod survey;
 mod topology;
 pub mod trim;
 mod victims;

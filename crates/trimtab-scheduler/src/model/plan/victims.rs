@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 use trimtab::Key;
+use trimtab_api::outlook::Ground;
 
 use super::{Departure, GangId, Group, PodId, Queue, QueueId, Right, State, Txn};
 use crate::{
@@ -113,6 +114,12 @@ impl Grounds {
             outranks_neighbors: false,
             ..self
         })
+    }
+
+    /// `None` if it may evict only pods that have overstayed.
+    pub fn describe(self, state: &State) -> Option<Ground> {
+        let guarantee = self.claimant.map(|it| Ground::Guarantee(state.queues.all[it].path.clone()));
+        guarantee.or((self.is_pinned || self.outranks_neighbors).then_some(Ground::Priority))
     }
 
     pub fn right(self, state: &State, group: Group<'_>) -> Right {

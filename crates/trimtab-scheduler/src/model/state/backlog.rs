@@ -12,6 +12,7 @@ use std::{
 use derive_more::{Index, IndexMut};
 use foldhash::HashMap;
 use trimtab::Key;
+use trimtab_api::outlook::{Lack, Outlook, Preemption};
 
 use super::{
     AppId, Backoff, BucketId, ClassId, Cluster, GangId, Id, PodId, QueueId, Queues, Table, TermId, Turn,
@@ -41,6 +42,7 @@ pub struct Bucket {
     /// Its place within its application, unless it is parked.
     turn: Option<Turn>,
     pub reason: Option<Arc<WaitReason>>,
+    pub outlook: Option<Outlook>,
     pub reason_changed: Time,
     /// Whether there has been a review since the reason was computed.
     pub is_reason_stale: bool,
@@ -61,6 +63,7 @@ pub struct ClassWait {
     /// The buckets that lack only a node.
     parked: BTreeSet<Parked>,
     pub reason: Option<Arc<WaitReason>>,
+    pub lack: Option<Lack>,
     /// The leaf queues for whose pods no victims were found since the last review.
     pub without_victims: BTreeSet<QueueId>,
 }
@@ -91,6 +94,13 @@ sizes!(Backlog: buckets, ids, classes, unschedulable, by_term, promised, nominat
 impl Bucket {
     pub fn is_parked(&self) -> bool {
         self.turn.is_none()
+    }
+
+    /// Whether its reason is to be computed when it is next parked.
+    pub fn needs_reason(&self, now: Time) -> bool {
+        let is_overtaken =
+            |it: &Outlook| matches!(it.preemption, Preemption::May { at, .. } if Time::from(at) <= now);
+        self.reason.is_none() || self.is_reason_stale || self.outlook.as_ref().is_some_and(is_overtaken)
     }
 
     pub fn head(&self) -> Option<PodId> {
@@ -222,7 +232,7 @@ impl Backlog {
         // A review out of turn leaves the timer set. A second one would renew itself for as long as the cluster changes.
         self.is_review_planned &= at_once;
         for wait in self.classes.values_mut() {
-            wait.reason = None;
+            (wait.reason, wait.lack) = (None, None);
             wait.without_victims.clear();
         }
         for (_, bucket) in self.buckets.iter_mut() {

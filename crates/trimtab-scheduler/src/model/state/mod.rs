@@ -22,6 +22,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use foldhash::HashMap;
 use trimtab::Key;
+use trimtab_api::outlook::Outlook;
 
 use self::{
     backlog::Backlog, bindings::Bindings, claims::Outdated, declarations::Declarations, gangs::Gangs,
@@ -182,6 +183,11 @@ impl State {
     pub fn max_of(&self, id: QueueId) -> Bounds {
         let of_nodes = || Bounds(self.cluster.capacity.iter().map(|(it, all)| (it.clone(), all)).collect());
         if id == ROOT { of_nodes() } else { self.queues.all[id].terms.max.clone() }
+    }
+
+    /// The outlook that goes with the pod's wait reason.
+    pub fn outlook(&self, key: &Key) -> Option<&Outlook> {
+        self.backlog[self.candidate(self.pods.find(key)?)?.bucket].outlook.as_ref()
     }
 
     /// `None` if the pod does not wait, or if no reason is known yet.

@@ -51,7 +51,7 @@ impl HttpError {
 pub struct Parameters(pub BTreeMap<String, String>);
 
 impl Parameters {
-    fn given(&self, name: &str) -> Option<&str> {
+    pub fn given(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str).filter(|it| !it.is_empty())
     }
 
