@@ -1,5 +1,7 @@
 //! `trimtab why` and `status` against one `trimtab up`, as its administrator and as a tenant. Also `completions`.
 
+mod workloads;
+
 use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use serde_json::{Value, json};
@@ -143,6 +145,7 @@ async fn each_kind_is_explained_to_an_administrator_and_to_a_tenant() {
     a_cluster_that_a_quota_refuses(&scene).await;
     anchors(&scene).await;
     a_seed(&scene).await;
+    workloads::all(&scene).await;
     status(&scene).await;
     mistakes(&scene).await;
 }

@@ -133,7 +133,8 @@ impl World {
             );
             return Ok(());
         }
-        let step = step.claim().expect("this world has no volumes");
+        // A test plays the volumes' controller itself.
+        let Some(step) = step.claim() else { return Ok(()) };
         if step.uid.is_none() && !self.others.contains_key(&step.claim) {
             let request = |it: &crate::facts::DeviceRequest| {
                 let only = &it.alternatives[0];

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 use trimtab::Key;
+use trimtab_api::outlook::Wait;
 
 pub use super::things::*;
 use crate::{
@@ -50,6 +51,8 @@ pub struct World {
     pub kill_after: Option<usize>,
     /// As under a quota: no placeholder is made while there are this many pods.
     pub most_pods: usize,
+    /// The writes that the API server refuses.
+    pub refuses: fn(&Write) -> bool,
     pub restarts: usize,
     /// What a restart reads back.
     pub stored_use: PastUse,
@@ -75,6 +78,7 @@ impl World {
             chaos: None,
             kill_after: None,
             most_pods: usize::MAX,
+            refuses: |_| false,
             restarts: 0,
             stored_use: PastUse::default(),
             have_waited: BTreeSet::new(),
@@ -265,6 +269,9 @@ impl World {
         {
             return Outcome::Refused("exceeded quota".into());
         }
+        if (self.refuses)(&action.write) {
+            return Outcome::Refused("denied".into());
+        }
         let is_open = self.pods.get(action.pod.key.name()).is_some_and(Thing::is_waiting);
         match self.roll(12) {
             Some(0) if matches!(action.write, Write::PreBind { .. }) => {
@@ -381,6 +388,13 @@ impl World {
             reason.condition_reason(),
             reason.sentence(self.state().shown_place(&self.pods[pod].key()))
         )
+    }
+
+    /// What the scheduler would store in the pod.
+    pub fn wait(&self, pod: &Thing) -> Option<Wait> {
+        let (state, key) = (self.state(), pod.key());
+        let reason = (*state.wait_reason(&key)?).clone();
+        Some(Wait { reason, line: state.shown_place(&key), outlook: state.outlook(&key).cloned() })
     }
 
     pub fn queue_of(&self, pod: &str) -> &str {
