@@ -18,13 +18,13 @@ pub const COSCHEDULING_GROUP: &str = "scheduling.x-k8s.io/pod-group";
 pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
 /// The annotation that names a PodGroup of KAI.
 pub const KAI_GROUP: &str = "pod-group-name";
-/// The label that names a pod's `JobSet`.
+/// The label that names a pod's JobSet.
 pub const JOBSET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
-/// The label that names a pod's LeaderWorkerSet.
+/// The label that names a pod's `LeaderWorkerSet`.
 pub const LWS_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
-/// The label that names a pod's `RayCluster`.
+/// The label that names a pod's RayCluster.
 pub const RAY_CLUSTER: &str = "ray.io/cluster";
-/// The label that names a pod's SparkApplication.
+/// The label that names a pod's `SparkApplication`.
 pub const SPARK_APPLICATION: &str = "sparkoperator.k8s.io/app-name";
 
 /// The application that a pod names, given lookups of its labels and annotations. An empty value is ignored.
