@@ -40,7 +40,7 @@ fn definition(group: &str, kind: &str) -> Value {
         json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
     let spec = json!({
         "group": group, "scope": "Namespaced", "names": { "kind": kind, "plural": plural },
-        "versions": [{ "name": "v1alpha1", "served": true, "storage": true, "schema": schema }],
+        "versions": [{ "name": "v1beta1", "served": true, "storage": true, "schema": schema }],
     });
     object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}"), &spec)
 }
@@ -108,7 +108,7 @@ async fn a_deployment_behind_that_job(scene: &Scene) {
 
 async fn a_job_of_another_kind_under_a_quota(scene: &Scene) {
     scene.apply(definition("example.com", "Experiment")).await;
-    scene.apply(object("example.com/v1alpha1", "Experiment", "ml", "sweep", &json!({}))).await;
+    scene.apply(object("example.com/v1beta1", "Experiment", "ml", "sweep", &json!({}))).await;
     let owner = scene.kubectl("get experiment/sweep -n ml -o json").await.json();
     scene.apply(object("v1", "ResourceQuota", "ml", "none", &json!({ "hard": { "pods": "0" } }))).await;
     scene.shows("why quota/none -n ml", &["/0"]).await;
@@ -149,13 +149,7 @@ async fn a_pod_group_and_a_claim(scene: &Scene) {
     scene.shows("why pod/pair-0 -n ml", &["Nothing blocks"]).await;
 
     scene
-        .apply(object(
-            "scheduling.volcano.sh/v1alpha1",
-            "PodGroup",
-            "ml",
-            "group",
-            &json!({ "minMember": 2 }),
-        ))
+        .apply(object("scheduling.volcano.sh/v1beta1", "PodGroup", "ml", "group", &json!({ "minMember": 2 })))
         .await;
     let mut grouped = pod("ml", "grouped", 1);
     grouped["metadata"]["annotations"] = json!({ "scheduling.k8s.io/group-name": "group" });
