@@ -191,7 +191,7 @@ impl Handle {
         is_transient: impl Fn(&ErrorKind) -> bool,
     ) -> Result<R, ErrorKind> {
         let cache = self.cache();
-        let mut deadline = None;
+        let (mut deadline, mut waiter) = (None, None);
         loop {
             // Created before the attempt, so that no wake-up is lost.
             let changed = pin!(cache.changed.notified());
@@ -203,6 +203,9 @@ impl Handle {
             let deadline = *deadline.get_or_insert_with(|| time::after(now, limit));
             if now >= deadline {
                 return result;
+            }
+            if matches!(result, Err(ErrorKind::Behind(_))) {
+                waiter.get_or_insert_with(|| cache.api.waiters().join());
             }
             // A labelled scope's errors are in another cache, which does not wake us.
             let _ = timeout_at(deadline.min(now + Duration::from_secs(1)), changed).await;

@@ -8,6 +8,7 @@ mod settings;
 mod socket;
 mod transport;
 mod version;
+mod waiters;
 
 use std::{
     collections::HashSet,
@@ -22,6 +23,7 @@ use self::{
     metrics::ClientMetrics,
     recovery::Recovery,
     transport::{Lane, Transport},
+    waiters::Waiters,
 };
 pub(crate) use self::{
     metrics::{MethodMetrics, latency_histogram},
@@ -42,6 +44,7 @@ struct Inner {
     user_agent: http::HeaderValue,
     runtime: tokio::runtime::Handle,
     transport: RwLock<Arc<Transport>>,
+    waiters: Waiters,
     recovery: Recovery,
     /// The server's minor version, or `u32::MAX` if it is unknown.
     minor: AtomicU32,
@@ -57,12 +60,14 @@ impl ApiClient {
             ConfigError::new("async runtime", "a cluster must be built inside a tokio runtime")
         })?;
         let user_agent = format!("{} trimtab/{}", settings.field_manager, env!("CARGO_PKG_VERSION"));
+        let waiters = Waiters::default();
         Ok(Self(Arc::new(Inner {
             user_agent: user_agent
                 .parse()
                 .map_err(|_| ConfigError::new("field manager", "it is not a valid HTTP header value"))?,
             runtime,
-            transport: RwLock::new(Arc::new(Transport::new(config, settings.keepalive)?)),
+            transport: RwLock::new(Arc::new(Transport::new(config, settings.keepalive, waiters.clone())?)),
+            waiters,
             recovery: Recovery::new(),
             minor: u32::MAX.into(),
             minor_asked: tokio::sync::Mutex::default(),
@@ -94,7 +99,7 @@ impl ApiClient {
     pub(crate) fn reconfigure(&self, config: kube::Config) -> Result<bool, ConfigError> {
         let moved = config.cluster_url != self.transport().config.cluster_url;
         let _entered = self.0.runtime.enter();
-        let transport = Arc::new(Transport::new(config, self.0.settings.keepalive)?);
+        let transport = Arc::new(Transport::new(config, self.0.settings.keepalive, self.0.waiters.clone())?);
         *self.0.transport.write() = transport;
         Ok(moved)
     }
@@ -108,6 +113,10 @@ impl ApiClient {
 
     pub(crate) fn settings(&self) -> &Settings {
         &self.0.settings
+    }
+
+    pub(crate) fn waiters(&self) -> &Waiters {
+        &self.0.waiters
     }
 
     pub(crate) fn metrics(&self) -> &ClientMetrics {
@@ -134,8 +143,9 @@ impl ApiClient {
             return;
         }
         let (inner, keepalive) = (Arc::downgrade(&self.0), self.0.settings.keepalive);
+        let waiters = self.0.waiters.clone();
         self.0.runtime.spawn_blocking(move || {
-            match (Transport::new(old.config.clone(), keepalive), inner.upgrade()) {
+            match (Transport::new(old.config.clone(), keepalive, waiters), inner.upgrade()) {
                 (Ok(new), Some(inner)) => {
                     let mut current = inner.transport.write();
                     if Arc::ptr_eq(&current, &old) {

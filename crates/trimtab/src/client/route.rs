@@ -15,7 +15,7 @@ use rustls::ClientConfig;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tower::{BoxError, ServiceExt};
 
-use super::socket::Socket;
+use super::{socket::Socket, waiters::Waiters};
 
 /// Every route gives this one type, so that a program holds one copy of the HTTP stack above it.
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -50,9 +50,10 @@ impl Route {
         self,
         tcp: HttpConnector,
         server: Uri,
-        paced: bool,
+        waiters: Option<Waiters>,
     ) -> Result<Box<dyn Stream>, BoxError> {
-        let tcp = tcp.map_response(move |stream| TokioIo::new(Socket::new(stream.into_inner(), paced)));
+        let tcp =
+            tcp.map_response(move |stream| TokioIo::new(Socket::new(stream.into_inner(), waiters.clone())));
         Ok(match self {
             Self::Direct => Box::new(tcp.oneshot(server).await?.into_inner()),
             Self::Http(proxy, tls) => {
@@ -115,7 +116,7 @@ mod tests {
             let mut tcp = HttpConnector::new();
             tcp.enforce_http(false);
             let server = Uri::from_static("https://127.0.0.1:1");
-            let mut stream = route.connect(tcp, server, false).await.unwrap();
+            let mut stream = route.connect(tcp, server, None).await.unwrap();
             stream.write_u8(b'!').await.unwrap();
             assert_eq!(stream.read_u8().await.unwrap(), b'!');
         };

@@ -1,8 +1,7 @@
-//! The TCP stream under a connection, read in few system calls and, for watches, with few wake-ups.
+//! The TCP stream under a connection, read in few system calls and, during a list, with few wake-ups.
 //!
-//! A server sends a list or a burst of events in 4 KiB pieces, and waking for each costs more than
-//! caching its objects. So, like a network card under load, a busy socket is taken off the reactor and
-//! polled on a timer until it falls quiet.
+//! A server sends a list in 4 KiB pieces, and waking for each costs more than caching its objects. So, like a
+//! network card under load, a flooded socket is taken off the reactor and read on a timer until the flood ends.
 
 use std::{
     io::{self, IoSlice, Read, Write},
@@ -19,42 +18,29 @@ use tokio::{
     time::{Instant, Sleep},
 };
 
+use super::waiters::Waiters;
 use crate::time::Rate;
 
 /// rustls would otherwise make a system call for every 4 KiB.
 const BUFFER: usize = 64 * 1024;
-/// The wake-ups that a paced socket may cause before it is polled. Below this rate nothing waits. The burst is
-/// a second's worth, so that the backlog after a stall of the server is not delayed further.
-const WAKE_UPS: Rate = Rate { burst: 256, interval: Duration::from_millis(4) };
-/// A read counts as a wake-up for each piece of this size in it. Counting reads alone would miss a heavy
-/// stream on a busy machine, where several pieces arrive before the thread gets to run.
+/// The pieces that a paced socket may bring before it is polled: 16 MB a second. That is a list, or thousands of
+/// events a second, which is more than an API server writes.
+const PIECES: Rate = Rate { burst: 256, interval: Duration::from_micros(125) };
 const PIECE: usize = 2048;
-
-/// The longest that an event waits in a polled socket.
-const POLL: Duration = Duration::from_millis(40);
-/// A stream far below the rate of [`WAKE_UPS`] still has something at every poll. So after this many, unless its
-/// bytes alone show that it is busy, it goes back on the reactor with a small allowance in which to prove that.
-const POLLS: u32 = 50;
-const TRIAL: u32 = 16;
-/// The poll interval during a list.
-const BULK_POLL: Duration = Duration::from_millis(4);
-/// This much at one wake-up is taken for a list.
-const BULK: usize = 2 * BUFFER;
-/// How many pauses after that are short. A list has gaps, and a long pause in each would halve its speed.
-const BULK_PAUSES: u8 = 3;
-/// With this much at one wake-up the server may have run out of HTTP/2 window, so it is kept waiting least.
-const FLOOD: usize = 6 * BUFFER;
-const FLOOD_POLL: Duration = Duration::from_millis(1);
+/// The time between two reads of a polled socket. Tokio's timers add up to a millisecond.
+const PAUSE: Duration = Duration::from_millis(1);
+/// With this much at one wake-up there is little left to save, and a pause could stall the server.
+const FLOOD: usize = 4 * BUFFER;
 
 pub(super) struct Socket {
     /// `None` only if moving it on or off the reactor failed.
     stream: Option<Stream>,
-    /// When the token bucket of wake-ups is full again, if the socket is paced.
-    full_at: Option<Instant>,
+    /// `None` if the socket is not paced.
+    waiters: Option<Waiters>,
+    /// When the token bucket of pieces is full again.
+    full_at: Instant,
     /// Runs out when a polled stream is next to be read.
     pause: Pin<Box<Sleep>>,
-    polls: u32,
-    short_pauses: u8,
     /// The bytes read since the socket was last empty.
     drained: usize,
     buffer: Box<[u8]>,
@@ -68,14 +54,14 @@ enum Stream {
 }
 
 impl Socket {
-    pub(super) fn new(stream: TcpStream, paced: bool) -> Self {
+    /// With `waiters` it is paced, except while there are any.
+    pub(super) fn new(stream: TcpStream, waiters: Option<Waiters>) -> Self {
         let now = Instant::now();
         Self {
             stream: Some(Stream::Notified(stream)),
-            full_at: paced.then_some(now),
+            waiters,
+            full_at: now,
             pause: Box::pin(tokio::time::sleep_until(now)),
-            polls: 0,
-            short_pauses: 0,
             drained: 0,
             buffer: vec![0; BUFFER].into(),
             unread: 0..0,
@@ -103,7 +89,11 @@ impl Socket {
 
     fn poll_fill(&mut self, task: &mut Context<'_>) -> Poll<io::Result<usize>> {
         if let Some(Stream::Polled(stream)) = &mut self.stream {
-            ready!(self.pause.as_mut().poll(task));
+            if self.pause.as_mut().poll(task).is_pending()
+                && let Some(waiters) = &self.waiters
+            {
+                ready!(waiters.poll_any(task));
+            }
             match stream.read(&mut self.buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.set_polled(false)?,
                 read => return Poll::Ready(read),
@@ -116,35 +106,17 @@ impl Socket {
         Pin::new(stream).poll_read(task, &mut buffer).map_ok(|()| buffer.filled().len())
     }
 
-    fn next_pause(&mut self, bytes: usize) -> Duration {
-        self.short_pauses = if bytes >= BULK { BULK_PAUSES } else { self.short_pauses.saturating_sub(1) };
-        match (bytes, self.short_pauses) {
-            (FLOOD.., _) => FLOOD_POLL,
-            (_, 1..) => BULK_POLL,
-            _ => POLL,
+    /// Counts a wake-up that brought `bytes`, and decides whether the next read waits for a pause.
+    fn pace(&mut self, bytes: usize, now: Instant) -> io::Result<()> {
+        let Some(waiters) = &self.waiters else { return Ok(()) };
+        let cost = PIECES.interval * u32::try_from(bytes.div_ceil(PIECE)).unwrap_or(u32::MAX);
+        // The debt is bounded, so that pacing ends soon after the flood does.
+        self.full_at = (self.full_at.max(now) + cost).min(now + PIECES.interval * PIECES.burst + 2 * PAUSE);
+        let pauses = PIECES.next(self.full_at, now) > now && bytes < FLOOD && waiters.is_empty();
+        if pauses {
+            self.pause.as_mut().reset(now + PAUSE);
         }
-    }
-
-    /// Counts a wake-up that brought `bytes`, and starts the polling or its next pause.
-    fn pace(&mut self, bytes: usize) -> io::Result<()> {
-        let Some(full_at) = &mut self.full_at else { return Ok(()) };
-        let now = Instant::now();
-        let cost = WAKE_UPS.interval * u32::try_from(bytes.div_ceil(PIECE)).unwrap_or(u32::MAX);
-        *full_at = (*full_at).max(now) + cost;
-        let next = WAKE_UPS.next(*full_at, now);
-        let is_polled = matches!(self.stream, Some(Stream::Polled(_)));
-        self.polls = if is_polled { self.polls.saturating_add(1) } else { 0 };
-        if self.polls >= POLLS && cost < POLL {
-            *full_at = now + WAKE_UPS.interval * (WAKE_UPS.burst - TRIAL);
-            self.set_polled(false)?;
-        } else if next > now || is_polled {
-            // The allowance stays spent, so that one gap in a busy stream does not buy a whole new burst.
-            *full_at = now + WAKE_UPS.interval * WAKE_UPS.burst;
-            let pause = self.next_pause(bytes);
-            self.pause.as_mut().reset(now + pause);
-            self.set_polled(true)?;
-        }
-        Ok(())
+        self.set_polled(pauses)
     }
 }
 
@@ -154,13 +126,18 @@ impl AsyncRead for Socket {
         task: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.unread.is_empty() {
+        if self.unread == (BUFFER..BUFFER) {
+            // HTTP/2 would read on until its window is full. Yielding lets the readers take this much first.
+            self.unread = 0..0;
+            task.waker().wake_by_ref();
+            return Poll::Pending;
+        } else if self.unread.is_empty() {
             self.unread = 0..ready!(self.poll_fill(task))?;
             self.drained = self.drained.saturating_add(self.unread.end);
             // After a full buffer more is waiting, so throughput has no limit.
             if self.unread.end < BUFFER {
                 let bytes = std::mem::take(&mut self.drained);
-                self.pace(bytes)?;
+                self.pace(bytes, Instant::now())?;
             }
         }
         let start = self.unread.start;
@@ -221,57 +198,60 @@ mod tests {
         matches!(socket.stream, Some(Stream::Polled(_)))
     }
 
-    #[tokio::test]
-    async fn a_heavy_stream_is_polled_however_few_its_reads_and_gets_no_trial() {
+    async fn connect(waiters: &Waiters) -> (Socket, TcpStream) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let stream = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let mut socket = Socket::new(stream, true);
-        let allowance = PIECE * WAKE_UPS.burst as usize;
-        socket.pace(allowance / 2).unwrap();
-        assert!(!is_polled(&socket));
-        socket.pace(allowance).unwrap();
-        for _ in 0..2 * POLLS {
-            assert!(is_polled(&socket));
-            socket.pace(BUFFER / 2).unwrap();
+        (Socket::new(stream, Some(waiters.clone())), listener.accept().await.unwrap().0)
+    }
+
+    fn flood(socket: &mut Socket, now: Instant) {
+        for _ in 0..16 {
+            socket.pace(BUFFER, now).unwrap();
         }
-        socket.pace(PIECE).unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_list_is_paced_and_thousands_of_events_a_second_are_not() {
+        let (mut socket, _peer) = connect(&Waiters::default()).await;
+        let mut now = Instant::now();
+        for _ in 0..2000 {
+            socket.pace(4 * PIECE - 1, now).unwrap();
+            assert!(!is_polled(&socket));
+            now += Duration::from_micros(500);
+        }
+        flood(&mut socket, now);
+        assert!(is_polled(&socket));
+        socket.pace(PIECE, now + 3 * PAUSE).unwrap();
         assert!(!is_polled(&socket));
     }
 
     #[tokio::test]
-    async fn pauses_stay_short_across_a_gap_in_a_list() {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut socket = Socket::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(), true);
-        let pauses = [PIECE, BULK, FLOOD, PIECE, PIECE, PIECE].map(|bytes| socket.next_pause(bytes));
-        assert_eq!(pauses, [POLL, BULK_POLL, FLOOD_POLL, BULK_POLL, BULK_POLL, POLL]);
-    }
-
-    #[tokio::test]
-    async fn a_busy_socket_is_polled_until_it_is_quiet_and_loses_nothing_either_way() {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut socket = Socket::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(), true);
-        let (mut peer, _) = listener.accept().await.unwrap();
-        peer.set_nodelay(true).unwrap();
-
-        let mut reads = 0;
-        while !is_polled(&socket) {
-            peer.write_u32(reads).await.unwrap();
-            assert_eq!(socket.read_u32().await.unwrap(), reads);
-            reads += 1;
-        }
-        assert!(reads >= WAKE_UPS.burst);
-        let quiet = tokio::time::timeout(POLL * 10, socket.read_u8()).await;
-        assert!(quiet.is_err() && !is_polled(&socket));
-
-        // A steady trickle does not keep it polled.
+    async fn a_waiter_ends_a_pause_and_prevents_the_next() {
+        let waiters = Waiters::default();
+        let (mut socket, mut peer) = connect(&waiters).await;
         socket.set_polled(true).unwrap();
-        socket.polls = 0;
-        for sent in 0..POLLS {
-            assert!(is_polled(&socket));
-            peer.write_u32(sent).await.unwrap();
-            assert_eq!(socket.read_u32().await.unwrap(), sent);
-        }
+        socket.pause.as_mut().reset(Instant::now() + Duration::from_hours(1));
+        peer.write_u8(7).await.unwrap();
+        let reading = tokio::spawn(async move { (socket.read_u8().await.unwrap(), socket) });
+        tokio::task::yield_now().await;
+        assert!(!reading.is_finished());
+        let waiter = waiters.join();
+        let (byte, mut socket) = reading.await.unwrap();
+        assert_eq!(byte, 7);
+        let now = Instant::now();
+        flood(&mut socket, now);
         assert!(!is_polled(&socket));
+        drop(waiter);
+        flood(&mut socket, now);
+        assert!(is_polled(&socket));
+    }
+
+    #[tokio::test]
+    async fn a_polled_socket_returns_to_the_reactor_when_quiet_and_loses_nothing() {
+        let (mut socket, mut peer) = connect(&Waiters::default()).await;
+        socket.set_polled(true).unwrap();
+        let quiet = tokio::time::timeout(PAUSE * 50, socket.read_u8()).await;
+        assert!(quiet.is_err() && !is_polled(&socket));
 
         // More than the kernel holds, so that writing must wait, while reading goes on beside it.
         socket.set_polled(true).unwrap();

@@ -24,14 +24,15 @@ use rustls::pki_types::ServerName;
 use tokio::time::Instant;
 use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
-use super::route::Route;
+use super::{route::Route, waiters::Waiters};
 use crate::{ConfigError, util::causes};
 
 /// API servers allow 100 streams per connection, and hyper would queue further requests behind the watches.
 const STREAMS_PER_CONNECTION: usize = 80;
-/// How far the server may run ahead of one reader. This much of a list is in memory at once.
-const STREAM_WINDOW: u32 = 512 * 1024;
-const CONNECTION_WINDOW: u32 = 8 * STREAM_WINDOW;
+/// How far the server may run ahead of one reader. With less, it stalls on a list of large objects. The socket is read a
+/// buffer at a time, so most of this waits in the kernel.
+const STREAM_WINDOW: u32 = 4 << 20;
+const CONNECTION_WINDOW: u32 = 4 * STREAM_WINDOW;
 /// The minimum time between credential reloads after a 401, since each may run an exec plug-in.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -39,7 +40,7 @@ const RELOAD_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lane {
     Shared,
-    /// Lists and watches, whose socket is paced under load. Kept apart, so that no reply waits for that.
+    /// Lists and watches, whose socket is paced during a list. Kept apart, so that no reply waits for that.
     Watch,
     /// Kept apart, so that no amount of reconciling delays a renewal.
     Lease,
@@ -85,9 +86,13 @@ pub(crate) struct Transport {
 
 impl Transport {
     /// Reads the credentials, which may run a plug-in, but does not connect.
-    pub(crate) fn new(mut config: kube::Config, keepalive: Keepalive) -> Result<Self, ConfigError> {
+    pub(crate) fn new(
+        mut config: kube::Config,
+        keepalive: Keepalive,
+        waiters: Waiters,
+    ) -> Result<Self, ConfigError> {
         config.default_retry = false;
-        let dial = dialer(&config, keepalive)
+        let dial = dialer(&config, keepalive, waiters)
             .map_err(|error| ConfigError::new("connection settings", causes(error.as_ref())))?;
         Ok(Self { config, dial, connections: Mutex::default(), loaded: Mutex::new(Instant::now()) })
     }
@@ -118,7 +123,7 @@ impl Transport {
     }
 }
 
-fn dialer(config: &kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError> {
+fn dialer(config: &kube::Config, keepalive: Keepalive, waiters: Waiters) -> Result<Dial, BoxError> {
     crate::tls::provider();
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -135,9 +140,10 @@ fn dialer(config: &kube::Config, keepalive: Keepalive) -> Result<Dial, BoxError>
         .map_err(BoxError::from);
 
     Ok(Box::new(move |lane| {
-        let (route, tcp) = (route.clone(), tcp.clone());
+        let (route, tcp, waiters) =
+            (route.clone(), tcp.clone(), (lane == Lane::Watch).then(|| waiters.clone()));
         let connector = tower::service_fn(move |server| {
-            route.clone().connect(tcp.clone(), server, lane == Lane::Watch).map_ok(TokioIo::new).boxed()
+            route.clone().connect(tcp.clone(), server, waiters.clone()).map_ok(TokioIo::new).boxed()
         });
         let mut https = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
         if let Some(name) = &server_name {
