@@ -3,6 +3,8 @@
 //! An object is LZ4-compressed against a *base*: a sibling of the same owner, which is itself
 //! compressed against one object of the kind. A base lives for as long as something is packed
 //! against it, and no longer. [`packer`] chooses the bases.
+//!
+//! An object that is too large to gain from a base is cut into blocks, and equal blocks are stored once.
 
 mod packer;
 
@@ -21,17 +23,25 @@ const POOLED_BYTES: usize = 128 << 10;
 const SLACK: usize = 64;
 
 /// One object's bytes, compressed. It keeps its bases alive, and does not need its [`Packer`].
-#[derive(Default, derive_more::Debug)]
-#[debug("{} packed bytes", data.len())]
-pub struct Packed {
+#[derive(derive_more::Debug)]
+#[debug("{} packed bytes", self.blocks().iter().map(|it| it.data.len()).sum::<usize>())]
+pub struct Packed(Blocks);
+
+enum Blocks {
+    One(Block),
+    Many(Box<[Block]>),
+}
+
+#[derive(Default)]
+struct Block {
     base: Option<Arc<Base>>,
-    /// The plain length as a varint, then an LZ4 block. Empty if the object is its base.
+    /// The plain length as a varint, then an LZ4 block. Empty if the bytes are those of the base.
     data: Box<[u8]>,
 }
 
 struct Base {
-    packed: Packed,
-    /// Always set for a kind's base, and for an owner's once there are enough siblings to pay for it.
+    packed: Block,
+    /// Always set for a kind's base and an uncompressed block, and for an owner's once there are enough siblings to pay for it.
     plain: OnceLock<Box<[u8]>>,
     /// Dropping this takes the base out of its packer's map.
     _listing: Option<packer::Listing>,
@@ -43,12 +53,43 @@ impl Packed {
     /// The bytes are in a buffer of the thread's, so an object of up to 64 KiB costs no allocation.
     pub fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> Result<R, Error> {
         let mut scratch = Scratch::take();
-        self.unpack(&mut scratch.0).map(read)
+        match &self.0 {
+            Blocks::One(block) => block.unpack(&mut scratch.0).map(read),
+            Blocks::Many(blocks) => {
+                let mut whole = Vec::with_capacity(blocks.len() * packer::BLOCK);
+                for block in blocks {
+                    whole.extend_from_slice(block.unpack(&mut scratch.0)?);
+                }
+                Ok(read(&whole))
+            }
+        }
     }
 
     /// The heap that this object holds, with its share of its bases. The share moves as siblings come
     /// and go, so sum it over the live objects when a total is needed, and keep no running total.
     pub fn heap_bytes(&self) -> usize {
+        let list = if let Blocks::Many(blocks) = &self.0 { size_of_val(&**blocks) } else { 0 };
+        list + self.blocks().iter().map(Block::heap_bytes).sum::<usize>()
+    }
+
+    fn blocks(&self) -> &[Block] {
+        match &self.0 {
+            Blocks::One(block) => std::slice::from_ref(block),
+            Blocks::Many(blocks) => blocks,
+        }
+    }
+}
+
+impl Default for Packed {
+    fn default() -> Self {
+        Self(Blocks::One(Block::default()))
+    }
+}
+
+const _: () = assert!(size_of::<Packed>() == size_of::<Block>(), "every cached object has one");
+
+impl Block {
+    fn heap_bytes(&self) -> usize {
         let share = |base: &Arc<Base>| {
             let counts = 2 * size_of::<usize>();
             let plain = base.plain.get().map_or(0, |plain| plain.len());

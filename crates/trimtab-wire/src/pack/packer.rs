@@ -6,11 +6,18 @@ use std::sync::{Arc, OnceLock, Weak};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{Base, Packed, Scratch};
+use super::{Base, Block, Blocks, Packed, Scratch};
 use crate::proto::put_varint;
 
 /// LZ4 looks back no further than this, so a larger object gains nothing from a base.
 const WINDOW: usize = 64 << 10;
+
+/// A larger object is cut into blocks of this size.
+pub(super) const BLOCK: usize = 32 << 10;
+
+/// Its blocks are compressed only if a sample of this size shrinks by half. LZ4 is at its slowest on text that
+/// it shrinks less, where it costs more than all the rest of a sync.
+const SAMPLE: usize = 4 << 10;
 
 /// With this many siblings a base is also kept uncompressed, which saves most of the work of a read.
 const PLAIN_FROM_SIBLINGS: usize = 12;
@@ -32,7 +39,7 @@ pub struct Packer {
     shared: bool,
     kind: KindBase,
     owners: Arc<Owners>,
-    /// Owners are known by a hash. A collision costs only compression.
+    /// Owners, and the blocks of large objects, are known by a hash. A collision costs only compression.
     hasher: foldhash::quality::RandomState,
 }
 
@@ -83,16 +90,51 @@ impl Packer {
     }
 
     /// A packer for Secrets. Each object is compressed alone, so none outlives its deletion as a base,
-    /// and no object's size depends on another's content.
+    /// and no object's size depends on another's content. Only objects above 64 KiB share anything: whole blocks
+    /// of 32 KiB that both of them contain.
     pub fn unshared() -> Self {
         Self { shared: false, ..Self::new() }
     }
 
     /// Packs one object. Objects with the same `owner` are taken to be alike.
     pub fn pack(&mut self, bytes: &[u8], owner: Option<&str>) -> Packed {
-        if !self.shared || bytes.len() > WINDOW {
-            return Packed { base: None, data: compress(bytes, &[]) };
+        Packed(match bytes.len() {
+            ..=WINDOW if self.shared => Blocks::One(self.against_base(bytes, owner)),
+            ..=WINDOW => Blocks::One(Block::alone(bytes)),
+            _ => Blocks::Many(self.in_blocks(bytes)),
+        })
+    }
+
+    /// Blocks are counted from the end, since copies of an object differ in their metadata, which comes first.
+    fn in_blocks(&self, bytes: &[u8]) -> Box<[Block]> {
+        let sample = &bytes[bytes.len() / 2..][..SAMPLE];
+        let compresses = compress(sample, &[]).len() <= SAMPLE / 2;
+        bytes.rchunks(BLOCK).rev().map(|block| self.intern(block, compresses)).collect()
+    }
+
+    fn intern(&self, bytes: &[u8], compresses: bool) -> Block {
+        let key = self.hasher.hash_one(bytes);
+        let known = self.owners.lock().get(&key).map(|family| family.base.clone());
+        if let Some(known) = known.and_then(|base| base.upgrade()).map(Block::same_as)
+            && known.unpack(&mut Scratch::take().0).is_ok_and(|theirs| theirs == bytes)
+        {
+            return known;
         }
+        let (packed, plain) = if compresses {
+            (Block::alone(bytes), OnceLock::new())
+        } else {
+            (Block::default(), Box::<[u8]>::from(bytes).into())
+        };
+        let base = Arc::new(Base { packed, plain, _listing: Some(self.listing(key)) });
+        self.owners.lock().insert(key, Family { base: Arc::downgrade(&base), ..Family::default() });
+        Block::same_as(base)
+    }
+
+    fn listing(&self, key: u64) -> Listing {
+        Listing { owners: Arc::downgrade(&self.owners), key }
+    }
+
+    fn against_base(&mut self, bytes: &[u8], owner: Option<&str>) -> Block {
         let Some(owner) = owner else { return self.kind.pack(bytes) };
         let key = self.hasher.hash_one(owner);
         // The lock is never held while a base might be dropped, since that takes it too.
@@ -106,14 +148,20 @@ impl Packer {
         if !single && let Some(packed) = family.base.upgrade().and_then(|base| against_sibling(bytes, base)) {
             return packed;
         }
-        let listing = Listing { owners: Arc::downgrade(&self.owners), key };
+        let listing = self.listing(key);
         let base =
             Arc::new(Base { packed: self.kind.pack(bytes), plain: OnceLock::new(), _listing: Some(listing) });
         let packed = if single { family.packed } else { 1 };
         let previous_base =
             if family.previous_base.strong_count() > 0 { family.previous_base } else { family.base };
         self.owners.lock().insert(key, Family { base: Arc::downgrade(&base), previous_base, packed });
-        Packed::same_as(base)
+        Block::same_as(base)
+    }
+}
+
+impl Block {
+    fn alone(bytes: &[u8]) -> Self {
+        Self { base: None, data: compress(bytes, &[]) }
     }
 }
 
@@ -124,7 +172,7 @@ impl Default for Packer {
 }
 
 /// `None` if the object had better take the base's place.
-fn against_sibling(bytes: &[u8], base: Arc<Base>) -> Option<Packed> {
+fn against_sibling(bytes: &[u8], base: Arc<Base>) -> Option<Block> {
     let mut scratch = Scratch::take();
     let plain = match base.plain.get() {
         Some(plain) => plain,
@@ -143,7 +191,7 @@ fn against_sibling(bytes: &[u8], base: Arc<Base>) -> Option<Packed> {
     if Arc::strong_count(&base) >= PLAIN_FROM_SIBLINGS {
         base.plain.get_or_init(|| plain.into());
     }
-    Some(Packed { base: Some(base), data })
+    Some(Block { base: Some(base), data })
 }
 
 /// The base of the whole kind. The first object gets the job, and loses it to any that does better.
@@ -165,20 +213,20 @@ struct Trial {
 }
 
 impl KindBase {
-    fn pack(&mut self, bytes: &[u8]) -> Packed {
+    fn pack(&mut self, bytes: &[u8]) -> Block {
         let Some(base) = self.base.upgrade() else {
             *self = Self { stride: 1, ..Self::default() };
-            return Packed::same_as(self.appoint(bytes.into()));
+            return Block::same_as(self.appoint(bytes.into()));
         };
         let data = compress(bytes, base.plain.get().map_or(&[], |plain| plain));
         match self.judge(bytes, data.len()) {
-            Some(winner) => Packed { data: compress(bytes, &winner), base: Some(self.appoint(winner)) },
-            None => Packed { base: Some(base), data },
+            Some(winner) => Block { data: compress(bytes, &winner), base: Some(self.appoint(winner)) },
+            None => Block { base: Some(base), data },
         }
     }
 
     fn appoint(&mut self, plain: Box<[u8]>) -> Arc<Base> {
-        let base = Arc::new(Base { packed: Packed::default(), plain: plain.into(), _listing: None });
+        let base = Arc::new(Base { packed: Block::default(), plain: plain.into(), _listing: None });
         self.base = Arc::downgrade(&base);
         base
     }

@@ -29,7 +29,7 @@ proptest! {
 
     #[test]
     fn objects_come_back_whole_after_any_churn(
-        steps in vec((0..40usize, 0..4u64, prop_oneof![9 => Just(2100), 3 => 0..2100usize, 1 => 65_000..66_000usize]), 1..120),
+        steps in vec((0..40usize, 0..4u64, prop_oneof![9 => Just(2100), 3 => 0..2100usize, 1 => 65_000..66_000usize, 1 => 66_000..200_000usize]), 1..120),
         shared in prop::bool::weighted(0.9),
     ) {
         let mut packer = if shared { Packer::new() } else { Packer::unshared() };
@@ -129,4 +129,21 @@ fn a_secrets_size_tells_nothing_of_another() {
     let mut packer = Packer::unshared();
     let twins = [0, 1].map(|_| packer.pack(&object(1, 1), Some("one")));
     assert!(twins.iter().all(|twin| twin.heap_bytes() > 2100));
+}
+
+#[test]
+fn copies_of_a_large_object_are_stored_once_and_freed_with_the_last() {
+    let text = |seed| {
+        (0..30_000).flat_map(|line| format!("setting-{seed}-{line}: enabled\n").into_bytes()).collect()
+    };
+    for (body, most) in [(noise(1, 900 << 10), 900 << 10), (text(1), 300 << 10)] {
+        let mut packer = Packer::unshared();
+        let copy = |own: u64| [noise(own, 200 + usize::try_from(own).unwrap()), body.clone()].concat();
+        let mut copies: Vec<_> = (0..50).map(|own| packer.pack(&copy(own), None)).collect();
+        assert!(heap(&copies) < most + 50 * (34 << 10), "{}", heap(&copies));
+        copies.drain(..49);
+        assert!(unpacked(&copies[0]) == copy(49));
+        copies.clear();
+        assert_eq!(format!("{packer:?}"), "Packer { owners: 0, .. }");
+    }
 }
