@@ -133,8 +133,7 @@ impl Scheduler {
         applications::add(&component, &handle)?;
         pod_groups::add(&component, &handle, self.names.contains("volcano"))?;
         let past_use = NamedMap::watch(cluster, manager.namespace(), names::USAGE)?;
-        let (map, asked) = (past_use.clone(), handle.clone());
-        component.spawn("scheduler-usage", move |context| usage::store(map.clone(), asked.clone(), context));
+        usage::add(&component, past_use.clone(), handle.clone());
         if let Some(faults) = &faults {
             manager.spawn("scheduler-faults", faults.clone().run());
         }

@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink};
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use trimtab_testkit::{Binaries, eventually};
@@ -26,8 +27,11 @@ async fn the_demo_is_reported_and_a_quota_does_what_its_what_if_said() {
     for program in [found.etcd, found.apiserver, found.controller_manager, found.kubectl] {
         symlink(&program, dir.path().join(program.file_name().unwrap())).unwrap();
     }
-    let mut up = command(TRIMTAB, "up --components tenancy,scheduler");
-    let up = Process::start(up.env("KUBEBUILDER_ASSETS", dir.path()).arg("--dir").arg(dir.path().join("up")));
+    let start = || {
+        let mut up = command(TRIMTAB, "up --components tenancy,scheduler");
+        Process::start(up.env("KUBEBUILDER_ASSETS", dir.path()).arg("--dir").arg(dir.path().join("up")))
+    };
+    let up = start();
     for step in ["starting tenancy", "the demo of tenants", "the demo of gangs", "Ctrl-C stops"] {
         up.printed(step).await;
     }
@@ -81,4 +85,22 @@ async fn the_demo_is_reported_and_a_quota_does_what_its_what_if_said() {
     for line in ["queues", "queues --what-if more.yaml", "usage"] {
         run(&format!("{line} --as tenant")).await.failed_in_one_line(&["permission denied"]);
     }
+
+    // No new leader could count these pods, so their use outlasts the restart only if it is stored at the stop.
+    kubectl("delete namespace lab --wait=false").await;
+    eventually("the lab's pods to go", || async { kubectl("get pods -n lab -o name").await.is_empty() })
+        .await;
+    let of_lab = async || {
+        let usage = run("usage --by team --from 2020-01-01 -o csv").await;
+        usage
+            .out
+            .lines()
+            .find_map(|it| it.strip_prefix("lab,")?.split(',').next()?.parse::<f64>().ok())
+            .ok_or(usage.err)
+    };
+    let before = of_lab().await.unwrap();
+    up.signal(Signal::TERM).await.ok();
+    let up = start();
+    up.printed("Ctrl-C stops").await;
+    assert!(eventually("the new leader's report", of_lab).await >= before);
 }

@@ -1,10 +1,11 @@
 //! Stores use over time in a ConfigMap, and reads it back for a new leader.
 
-use std::{io::Read, time::Duration};
+use std::{io::Read, sync::Arc, time::Duration};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
-use trimtab::{Context, Failure};
+use tokio::{sync::Mutex, time::timeout};
+use trimtab::{Component, Context, Failure};
 
 use super::{Feeds, handle::CoreHandle, named_map::NamedMap};
 use crate::{
@@ -18,10 +19,12 @@ const KEY: &str = "usage.json.gz";
 const MAX_BYTES: u64 = 64 << 20;
 /// The most that is stored. A ConfigMap holds 1 MiB.
 const MAX_PACKED: usize = 1_000_000;
-/// A pod that is deleted within this time before its leader stops loses its use since the last store.
+/// A pod that is deleted within this time before its leader crashes loses its use since the last store.
 const INTERVAL: Duration = Duration::from_mins(1);
 /// While no pod starts or ends, only every so many intervals are stored. A new leader counts the running pods again.
-const IDLE_INTERVALS: u32 = 60;
+const IDLE_INTERVALS: u32 = 10;
+/// The longest that the last store may delay the release of the Lease.
+const LAST_STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// If the ledger does not fit, it is stored with less detail and the same totals.
 pub fn encode(past_use: &PastUse) -> std::io::Result<Vec<u8>> {
@@ -49,7 +52,7 @@ fn stored_in(map: Option<&ConfigMap>) -> Option<std::io::Result<PastUse>> {
     Some(decode(&map?.binary_data.as_ref()?.get(KEY)?.0))
 }
 
-/// What cannot be read is reported by [`store`], and does not keep pods waiting.
+/// What cannot be read is reported when it is to be stored, and does not keep pods waiting.
 pub async fn load(map: &NamedMap) -> Result<PastUse, Failure> {
     Ok(stored_in(map.get().await?.as_ref()).and_then(Result::ok).unwrap_or_default())
 }
@@ -70,32 +73,59 @@ pub async fn finished_since(feeds: &Feeds, stored: Time) -> Result<Vec<(PodFacts
     Ok(tokio::task::spawn_blocking(read).await?)
 }
 
-/// For the leader.
-pub async fn store(map: NamedMap, handle: CoreHandle, context: Context) -> Result<(), Failure> {
-    let (mut stored_changes, mut idle) = (0, 0);
-    loop {
-        tokio::time::sleep(INTERVAL).await;
-        let Ok(core) = handle.channel() else { continue };
+/// Has the leader store use over time as it goes, and once more as it stops.
+pub fn add(component: &Component, map: NamedMap, handle: CoreHandle) {
+    let keeper = Arc::new(Keeper { map, handle, stored_changes: Mutex::default() });
+    let last = keeper.clone();
+    component.spawn("scheduler-usage", move |context| keeper.clone().keep(context));
+    component.before_stop("scheduler-usage", async move |context| {
+        timeout(LAST_STORE_TIMEOUT, last.store(&context, true)).await?.map(drop)
+    });
+}
+
+struct Keeper {
+    map: NamedMap,
+    handle: CoreHandle,
+    /// How many pods had started or ended at the last store. It is locked during a store, so that two never conflict.
+    stored_changes: Mutex<u64>,
+}
+
+impl Keeper {
+    async fn keep(self: Arc<Self>, context: Context) -> Result<(), Failure> {
+        *self.stored_changes.lock().await = 0;
+        let mut idle = 0;
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            idle += 1;
+            if self.store(&context, idle >= IDLE_INTERVALS).await? {
+                idle = 0;
+            }
+        }
+    }
+
+    /// Tells whether it wrote. Unless `is_due`, it does so only if a pod has started or ended.
+    async fn store(&self, context: &Context, is_due: bool) -> Result<bool, Failure> {
+        let mut stored_changes = self.stored_changes.lock().await;
+        let Ok(core) = self.handle.channel() else { return Ok(false) };
         let (past_use, tally) =
             core.change(|core| (core.past_use().clone(), core.state().history.tally)).await?;
-        idle += 1;
         let changes = tally.allocated + tally.released;
-        if past_use.accounts.is_empty() || (changes == stored_changes && idle < IDLE_INTERVALS) {
-            continue;
+        if past_use.accounts.is_empty() || (changes == *stored_changes && !is_due) {
+            return Ok(false);
         }
-        let before = map.get().await?;
+        let before = self.map.get().await?;
         if let Some(Err(error)) = stored_in(before.as_ref()) {
-            tracing::error!(%error, map = %map.key, "past use is not stored, since the ConfigMap cannot be read; repair or delete it");
-            continue;
+            tracing::error!(%error, map = %self.map.key, "past use is not stored, since the ConfigMap cannot be read; repair or delete it");
+            return Ok(false);
         }
         let packed = tokio::task::spawn_blocking(move || encode(&past_use)).await??;
-        let binary_data = Some([(KEY.to_owned(), ByteString(packed))].into());
+        let (binary_data, maps) =
+            (Some([(KEY.to_owned(), ByteString(packed))].into()), context.write::<ConfigMap>());
         match before {
-            Some(before) => {
-                context.write::<ConfigMap>().replace(&ConfigMap { binary_data, ..before }).await?
-            }
-            None => context.write::<ConfigMap>().apply(&ConfigMap { binary_data, ..map.empty() }).await?,
+            Some(before) => maps.replace(&ConfigMap { binary_data, ..before }).await?,
+            None => maps.apply(&ConfigMap { binary_data, ..self.map.empty() }).await?,
         };
-        (stored_changes, idle) = (changes, 0);
+        *stored_changes = changes;
+        Ok(true)
     }
 }

@@ -189,6 +189,7 @@ impl ManagerBuilder {
             failure: Mutex::default(),
             started: CancellationToken::new(),
             stopping: work.stop.child_token(),
+            last_tasks: Stage::new(&aborted),
             work,
             events,
             leases: Stage::new(&aborted),

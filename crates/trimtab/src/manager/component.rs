@@ -173,6 +173,25 @@ impl Component {
         );
     }
 
+    /// Runs a task once as the manager stops, if this replica leads, so that it can store what is only in memory.
+    /// Controllers and other tasks run on until it ends. It counts against the grace period, and a failure is logged.
+    pub fn before_stop<F>(&self, name: &str, task: impl FnOnce(Context) -> F + Send + 'static)
+    where
+        F: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        let (component, name, core) = (self.clone(), name.to_owned(), &self.0.core);
+        let stopping = core.last_tasks.stop.clone();
+        core.spawn(&core.last_tasks, async move {
+            stopping.cancelled().await;
+            if component.leadership().term().is_some()
+                && let Err(error) =
+                    catch_panic(async { task(Context { component, failures: 0 }).await }).await
+            {
+                tracing::error!(task = name, %error, "a task failed while the manager was stopping");
+            }
+        });
+    }
+
     /// Serves and registers these webhooks on every replica. Call it, once or more, before the manager runs.
     #[cfg(feature = "webhooks")]
     pub fn serve(&self, mut admission: crate::webhook::Admission) -> Result<(), ConfigError> {

@@ -107,6 +107,7 @@ struct Core {
     /// Cancelled the shutdown delay before the work stops.
     stopping: CancellationToken,
     /// These stop in this order.
+    last_tasks: Stage,
     work: Stage,
     events: Stage,
     leases: Stage,
@@ -365,9 +366,13 @@ impl Manager {
         }
 
         let grace = core.settings.shutdown_grace;
-        if tokio::time::timeout(grace, core.work.finish()).await.is_err() {
+        let finishing = async {
+            core.last_tasks.finish().await;
+            core.work.finish().await;
+        };
+        if tokio::time::timeout(grace, finishing).await.is_err() {
             core.fail(Error::new("wait for running reconciles", ErrorKind::Timeout(grace)));
-            for stage in [&core.work, &core.events, &core.leases] {
+            for stage in [&core.last_tasks, &core.work, &core.events, &core.leases] {
                 stage.abort.cancel();
             }
         }

@@ -192,3 +192,25 @@ fn no_task_is_left_after_a_stop_or_a_drop() {
         });
     }
 }
+
+#[tokio::test]
+async fn only_the_leader_runs_a_last_task_and_it_can_still_write() {
+    let site = Site::new("last").await;
+    let start = async |name: &'static str| {
+        let (manager, key) =
+            (site.candidate(&site.cluster()).identity(name).build().unwrap(), Key::new(&site.name, name));
+        manager.main_component().before_stop("last", async move |context| {
+            context.write::<ConfigMap>().create(&config_map(&key, "")).await?;
+            Ok(())
+        });
+        let leadership = manager.main_component().leadership().clone();
+        (Replica::ready(manager).await, leadership)
+    };
+    let (leader, leadership) = start("leader").await;
+    soon("the Lease", leadership.acquired()).await;
+    start("standby").await.0.stop().await.unwrap();
+    let exists = async |name| site.api::<ConfigMap>().get_opt(name).await.unwrap().is_some();
+    assert!(!exists("standby").await && !exists("leader").await);
+    leader.stop().await.unwrap();
+    assert!(exists("leader").await);
+}
