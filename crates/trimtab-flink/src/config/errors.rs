@@ -10,9 +10,13 @@ const MAX_PATTERNS: usize = 100;
 /// The most memory for one compiled pattern.
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 
-/// Patterns, each with the label of the errors that it matches.
+/// Patterns, each with the label of the errors that it matches. Errors are rare, so only one is compiled at a time.
 #[derive(Default)]
-pub struct LabelMapper(Vec<(Regex, String)>);
+pub struct LabelMapper(Strings);
+
+fn compile(pattern: &str) -> Option<Regex> {
+    RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build().ok()
+}
 
 impl Parse for LabelMapper {
     fn parse(text: &str) -> Result<Self, String> {
@@ -20,12 +24,12 @@ impl Parse for LabelMapper {
         if pairs.len() > MAX_PATTERNS {
             return Err(format!("must have at most {MAX_PATTERNS} patterns"));
         }
-        let compiled = pairs.into_iter().map(|(pattern, label)| {
-            let pattern = RegexBuilder::new(&pattern).size_limit(MAX_PATTERN_BYTES).build();
-            let cause = "must map regular expressions without look-around or back-references to labels";
-            Ok((pattern.map_err(|_| cause)?, label))
-        });
-        compiled.collect::<Result<_, String>>().map(Self)
+        if pairs.keys().any(|pattern| compile(pattern).is_none()) {
+            return Err(
+                "must map regular expressions without look-around or back-references to labels".into()
+            );
+        }
+        Ok(Self(pairs))
     }
 }
 
@@ -44,11 +48,12 @@ impl Problem {
         let causes = exceptions(trace).take(conf.get(options::ERROR_CAUSES) as usize).map(|(class, message)| {
             json!({"type": field(class), "message": field(message), "additionalMetadata": {}})
         });
-        let matches = |pattern: &Regex| {
+        let matches = |pattern: Regex| {
             pattern.is_match(&self.message) || exceptions(trace).any(|it| pattern.is_match(it.1))
         };
         let mapper = conf.get(options::ERROR_LABELS).0;
-        let labels: Vec<_> = mapper.iter().filter(|it| matches(&it.0)).map(|it| &it.1).collect();
+        let labels: Vec<_> =
+            mapper.iter().filter(|it| compile(it.0).is_some_and(matches)).map(|it| it.1).collect();
         let shown = self.trace.as_ref().filter(|_| conf.get(options::ERROR_TRACE));
         let error = json!({
             "type": self.reason,

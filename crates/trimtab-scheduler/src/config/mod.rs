@@ -7,6 +7,7 @@ mod limits;
 mod maps;
 mod names;
 mod partition;
+mod pattern;
 mod problem;
 mod queues;
 mod reach;

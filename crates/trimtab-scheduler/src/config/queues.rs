@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use derive_more::Deref;
-use regex::Regex;
 
+use super::pattern::Pattern;
 use crate::{
     amounts::{Bounds, Resource},
     text_set::TextSet,
@@ -209,7 +209,7 @@ pub enum Names {
     #[default]
     None,
     Listed(TextSet),
-    Matching(Regex),
+    Matching(Pattern),
 }
 
 impl Names {

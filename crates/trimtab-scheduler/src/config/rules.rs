@@ -4,7 +4,7 @@ use serde_saphyr::Spanned;
 
 use super::{
     Filter, MAX_DEPTH, Names, Problem, QueueConfig, Rule, Source, is_queue_name,
-    values::{self, MAX_PATTERNS},
+    pattern::{MAX_PATTERNS, Pattern},
     written::{self, Text},
 };
 
@@ -113,9 +113,7 @@ fn pattern(list: &[Text]) -> Option<&Text> {
 
 fn names(list: &[Text]) -> Result<Names, Problem> {
     match pattern(list) {
-        Some(one) => {
-            values::pattern(&one.value).map(Names::Matching).map_err(|cause| Problem::at(one, cause))
-        }
+        Some(one) => Pattern::parse(&one.value).map(Names::Matching).map_err(|cause| Problem::at(one, cause)),
         None if list.is_empty() => Ok(Names::None),
         None => Ok(Names::Listed(list.iter().map(|name| name.value.as_str()).collect())),
     }

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use regex::Regex;
-
 use super::{
     Problem,
     maps::Keys,
-    values::{MAX_PATTERNS, boolean, pattern, positive_duration},
+    pattern::{MAX_PATTERNS, Pattern},
+    values::{boolean, positive_duration},
 };
 
 #[derive(Clone, Debug)]
@@ -109,7 +108,7 @@ impl NamespaceFilter {
 
 /// Regular expressions, each of which may match any part of a name.
 #[derive(Clone, Debug, Default)]
-pub struct Patterns(Vec<Regex>);
+pub struct Patterns(Vec<Pattern>);
 
 impl Patterns {
     fn parse(list: &str) -> Result<Self, String> {
@@ -117,7 +116,7 @@ impl Patterns {
         if listed.clone().count() > MAX_PATTERNS {
             return Err(format!("it lists more than {MAX_PATTERNS} regular expressions"));
         }
-        listed.map(pattern).collect::<Result<_, _>>().map(Self)
+        listed.map(Pattern::parse).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn match_any(&self, name: &str) -> bool {

@@ -2,17 +2,10 @@
 
 use std::time::Duration;
 
-use regex::{Regex, RegexBuilder};
 use trimtab::util::parse_duration;
 
 use super::Acl;
 use crate::amounts::{Amount, Resource};
-
-/// The most regular expressions under one key of a ConfigMap, the queue file included. Each is slow to compile.
-pub(super) const MAX_PATTERNS: usize = 256;
-const MAX_PATTERN_LENGTH: usize = 4096;
-/// The most memory that one compiled pattern may take.
-const MAX_PATTERN_BYTES: usize = 256 << 10;
 
 pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
     parse_duration(text)
@@ -63,17 +56,6 @@ pub(super) fn acl(text: &str) -> Result<Acl, String> {
     }
     let names = |list: &str| list.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
     Ok(Acl { everyone: users == "*" || groups == "*", users: names(users), groups: names(groups) })
-}
-
-pub(super) fn pattern(text: &str) -> Result<Regex, String> {
-    if text.len() > MAX_PATTERN_LENGTH {
-        return Err(format!("a regular expression may have at most {MAX_PATTERN_LENGTH} bytes"));
-    }
-    RegexBuilder::new(text).size_limit(MAX_PATTERN_BYTES).build().map_err(|error| {
-        let error = error.to_string();
-        let cause = error.lines().next_back().unwrap_or_default().trim_start_matches("error: ");
-        format!("{text:?} is not a usable regular expression: {cause}")
-    })
 }
 
 #[cfg(test)]
