@@ -146,7 +146,7 @@ fn give_up(state: &mut State, id: GangId) {
     let message = Text::from(format!(
         "evicted because its gang has had fewer than {} pods for {} s",
         gang.started_with.min(gang.terms.min),
-        MENDING.as_secs()
+        gang.short_since.map_or(MENDING, |since| state.now.since(since)).as_secs()
     ));
     gang.joint_size = 0;
     let members = state.gangs[id].pods.iter().copied().filter(|it| state.is_seated(*it));
