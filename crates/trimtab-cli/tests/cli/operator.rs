@@ -72,8 +72,18 @@ async fn why_follows_an_object_to_its_child_and_its_pods_and_asks_its_leader() {
 
         let status = finish(&mut trimtab("status -n dbs -o json", plane.kubeconfig())).await.json();
         let Some(browser) = Browser::start().await else { return };
-        browser.open(status["leaders"][0]["at"]["console"].as_str().unwrap(), "health").await;
-        browser.shows("databases.example.com").await;
+        let console = status["leaders"][0]["at"]["console"].as_str().unwrap();
+        for (page, words) in [
+            ("health", "databases.example.com"),
+            ("overview", "1 failed"),
+            ("objects?only=waiting", "waiting for ConfigMap absent"),
+            ("objects?namespace=default&name=orders", "waiting for StatefulSet orders"),
+            ("objects?namespace=default&name=a.b", "Runs of databases"),
+            ("objects?namespace=default&name=gone", "There is no such object"),
+        ] {
+            browser.open(console, page).await;
+            browser.shows(words).await;
+        }
     };
     operator.run_until(ask).await.unwrap();
 }

@@ -2,6 +2,7 @@
 
 mod assets;
 mod health;
+mod objects;
 mod pages;
 mod password;
 pub(crate) mod scrub;
@@ -80,7 +81,7 @@ impl Console {
     pub fn build(self, builder: ManagerBuilder) -> anyhow::Result<Manager> {
         let identity = Location::here(builder.cluster(), self.address()).operator_identity();
         let manager = builder.identity(&identity).build()?;
-        self.add_to(&manager, Vec::new());
+        self.add_to(&manager, vec![objects::component(manager.diagnostics())]);
         Ok(manager)
     }
 

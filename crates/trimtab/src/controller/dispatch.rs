@@ -78,10 +78,9 @@ impl<K: QueueKey> Dispatcher<K> {
         let Controller { name, reconcile, queue, sources, all_keys, resync, drain, .. } = controller;
         queue.state().open(controller.policy);
         let gate = Gate { primary: controller.primary.get().cloned(), secondary: controller.secondary };
-        let resource =
-            if let Some(Feed::One(it)) = &gate.primary { Some(it.resource().clone()) } else { None };
+        let objects = if let Some(Feed::One(it)) = &gate.primary { Some(it.clone()) } else { None };
         let activity =
-            Arc::new(Activity::new(name, resource, queue.clone(), controller.workers, controller.timeout));
+            Arc::new(Activity::new(name, objects, queue.clone(), controller.workers, controller.timeout));
         Ok(Self { reconcile, queue, sources, gate, all_keys, resync, drain, activity })
     }
 

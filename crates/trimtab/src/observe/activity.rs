@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::runs::{HOT_RUNS, HOT_WINDOW, RunLog};
 use crate::{
-    ControllerStatus, KeyStatus, Outcome, Queue, QueueKey, ResourceType, Run,
+    ControllerStatus, Informer, KeyStatus, Outcome, Queue, QueueKey, Run,
     client::latency_histogram,
     queue::{Ending, Started},
 };
@@ -42,13 +42,14 @@ pub(crate) struct Snapshot {
 /// An [`Activity`] without its key type.
 pub(crate) trait Inspect: Send + Sync {
     fn name(&self) -> &str;
+    fn objects(&self) -> Option<&Informer<()>>;
     fn snapshot(&self) -> Snapshot;
     fn key_status(&self, key: &str) -> Option<KeyStatus>;
 }
 
 pub(crate) struct Activity<K> {
     pub(crate) name: Arc<str>,
-    resource: Option<ResourceType>,
+    objects: Option<Informer<()>>,
     pub(crate) workers: usize,
     pub(crate) timeout: Duration,
     queue: Queue<K>,
@@ -66,7 +67,7 @@ struct State<K> {
 impl<K: QueueKey> Activity<K> {
     pub(crate) fn new(
         name: Arc<str>,
-        resource: Option<ResourceType>,
+        objects: Option<Informer<()>>,
         queue: Queue<K>,
         workers: usize,
         timeout: Duration,
@@ -77,7 +78,7 @@ impl<K: QueueKey> Activity<K> {
             log: RunLog::new(Instant::now()),
         };
         let (run_seconds, wait_seconds) = (latency_histogram(), latency_histogram());
-        Self { name, resource, workers, timeout, queue, run_seconds, wait_seconds, state: Mutex::new(state) }
+        Self { name, objects, workers, timeout, queue, run_seconds, wait_seconds, state: Mutex::new(state) }
     }
 
     pub(crate) fn begin(&self, started: &Started<K>, now: Instant) {
@@ -137,6 +138,10 @@ impl<K: QueueKey> Inspect for Activity<K> {
         &self.name
     }
 
+    fn objects(&self) -> Option<&Informer<()>> {
+        self.objects.as_ref()
+    }
+
     fn snapshot(&self) -> Snapshot {
         let queue = self.queue.state();
         let (depths, adds, retries) = (queue.depths(), queue.adds, queue.retries);
@@ -175,7 +180,7 @@ impl<K: QueueKey> Inspect for Activity<K> {
         let known = next_run.is_some() || running.is_some() || !runs.is_empty();
         known.then(|| KeyStatus {
             controller: self.name.to_string(),
-            resource: self.resource.clone(),
+            resource: self.objects.as_ref().map(|it| it.resource().clone()),
             runs,
             running,
             next_run,

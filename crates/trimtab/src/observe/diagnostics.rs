@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::Inspect;
-use crate::{Cluster, Clusters, InformerStatus, ResourceType, Run};
+use crate::{Cluster, Clusters, Informer, InformerStatus, ResourceType, Run};
 
 /// A controller's status.
 #[derive(Clone, Debug)]
@@ -104,6 +104,11 @@ impl Diagnostics {
     /// Every controller.
     pub fn controllers(&self) -> Vec<ControllerStatus> {
         self.inspect().iter().map(|controller| controller.snapshot().status).collect()
+    }
+
+    /// The informer of the objects that each controller reconciles, if it has one in a single cluster.
+    pub fn reconciled(&self) -> Vec<Informer<()>> {
+        self.inspect().iter().filter_map(|controller| controller.objects().cloned()).collect()
     }
 
     /// What each controller knows of the key that displays as `key`, such as `namespace/name`.
