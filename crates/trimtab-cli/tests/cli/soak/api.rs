@@ -27,6 +27,12 @@ pub enum Kind {
     Seed,
     HNCConfiguration,
     ValidatingWebhookConfiguration,
+    DeviceClass,
+    ResourceSlice,
+    ResourceClaimTemplate,
+    ResourceClaim,
+    ControllerDeployment,
+    ControllerRegistration,
 }
 
 impl Kind {
@@ -34,7 +40,11 @@ impl Kind {
         let (group, version) = match self {
             Self::Namespace | Self::ResourceQuota | Self::ConfigMap | Self::Pod => ("", "v1"),
             Self::FlinkDeployment => ("flink.apache.org", "v1beta1"),
-            Self::Seed => ("core.gardener.cloud", "v1beta1"),
+            Self::Seed | Self::ControllerRegistration => ("core.gardener.cloud", "v1beta1"),
+            Self::ControllerDeployment => ("core.gardener.cloud", "v1"),
+            Self::DeviceClass | Self::ResourceSlice | Self::ResourceClaimTemplate | Self::ResourceClaim => {
+                ("resource.k8s.io", "v1")
+            }
             Self::ValidatingWebhookConfiguration => ("admissionregistration.k8s.io", "v1"),
             _ => ("hnc.x-k8s.io", "v1alpha2"),
         };

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{
     api::Kind,
     books::{BLUE, NODES, RED},
-    load,
+    gpus, load,
     moves::{self, MOVERS},
     rest,
     site::Site,
@@ -36,6 +36,7 @@ pub async fn break_each_rule(site: &Site) {
     let resized = Kind::Pod.at("blue-a", "last-blue-a");
     site.until("a resize", async || site.api.resize(&resized, BLUE.hard - 500).await).await;
     site.api.delete(&Kind::Pod.at("red-b", "final-0")).await.unwrap();
+    gpus::give_a_device_twice(site).await;
     let (pod, serial) =
         (flink_rig::with(load::pod(2000), json!({"spec": {"nodeName": NODES[1]}})), Cell::new(0));
     site.until("each breach to be noticed", async || {
@@ -52,6 +53,7 @@ pub async fn break_each_rule(site: &Site) {
             "queue root.red ",
             "queue root.red.red-a ",
             "lost",
+            gpus::GIVEN_TWICE,
         ];
         expected.iter().find(|it| !site.tally.has_breach(it)).map_or(Ok(()), |it| Err(format!("not {it:?}")))
     })

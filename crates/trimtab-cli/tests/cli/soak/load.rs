@@ -10,7 +10,7 @@ use trimtab_testkit::Nodes;
 use super::{
     api::{Kind, Place},
     books::{BLUE, NODES, RED, RED_A, TENANTS, Tenant},
-    flink, keep, moves, resizes,
+    flink, gpus, keep, moves, resizes, rollouts,
     sent::Request,
     site::Site,
     witness,
@@ -28,7 +28,9 @@ pub fn expected() -> Vec<String> {
         [witness::WAITED_FOR_NODE, witness::GANG_BOUND, keep::COPIES, SUBNAMESPACES].map(String::from),
     );
     all.extend([witness::MOVED_RUNNING, witness::MOVED_OVER, witness::FOLLOWED].map(String::from));
-    all.extend([resizes::UP, resizes::DOWN].map(String::from));
+    all.extend(
+        [resizes::UP, resizes::DOWN, gpus::PREEMPTED, gpus::ALLOCATED, rollouts::COMPLETED].map(String::from),
+    );
     all.extend(moves::PARENTS.map(moves::moves_to));
     all.extend(flink::JOBS.map(flink::upgrades));
     for Tenant { name, queue, .. } in TENANTS {
@@ -72,6 +74,8 @@ pub async fn run(site: &Site, mut seeds: Rng) {
         pods(site, seeds.fork(), BLUE.name),
         join_all(moves::MOVERS.map(|mover| moves::keep_moving(site, seeds.fork(), mover))),
         resizes::keep_resizing(site, seeds.fork()),
+        Box::pin(gpus::contend(site, seeds.fork())),
+        Box::pin(rollouts::keep_rolling(site, seeds.fork())),
     );
 }
 

@@ -12,12 +12,14 @@ mod books;
 mod drill;
 mod faults;
 mod flink;
+mod gpus;
 mod keep;
 mod load;
 mod memory;
 mod moves;
 mod resizes;
 mod rest;
+mod rollouts;
 mod sent;
 mod site;
 mod tally;
@@ -51,6 +53,7 @@ async fn limits_and_objects_hold_through_faults() {
 
     let story = async {
         load::found_tenants(&site).await;
+        gpus::found_teams(&site, site.gpu_nodes.names()).await;
         let [faults, tenants, upgrades] = [(); 3].map(|()| seeds.fork());
         let strike = async {
             let end = Instant::now() + length;
@@ -71,6 +74,7 @@ async fn limits_and_objects_hold_through_faults() {
     tokio::select! {
         () = Box::pin(story) => {}
         () = witness::follow(&site) => {}
+        () = gpus::follow_claims(&site) => {}
         () = site.keep.patrol(&site) => {}
     }
 }

@@ -12,7 +12,7 @@ use super::{
     PATIENCE,
     api::Kind,
     books::{BLUE, RED, RED_A, TENANTS},
-    flink,
+    flink, gpus,
     keep::INHERITED_FROM,
     load,
     moves::{self, MOVERS},
@@ -74,7 +74,11 @@ pub async fn counts_agree(site: &Site) -> Result<(), String> {
     let used = |quota: &DynamicObject| quota.data["status"]["used"]["requests.cpu"].as_str().map(millis);
     let (ours, theirs) =
         (site.api.list(Kind::HierarchicalResourceQuota).await?, site.api.list(Kind::ResourceQuota).await?);
-    assert_eq!(ours.len(), TENANTS.len() + 1, "each tenant should have its quota, and so should Flink's");
+    assert_eq!(
+        ours.len(),
+        TENANTS.len() + gpus::TEAMS.len() + 1,
+        "each tenant should have its quota, and so should Flink's"
+    );
     for quota in ours {
         let top = quota.namespace().unwrap();
         let below = theirs.iter().filter(|it| site.moves.path(&it.namespace().unwrap()).starts_with(&top));

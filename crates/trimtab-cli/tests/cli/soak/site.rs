@@ -13,13 +13,13 @@ use flink_rig::StandIn;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
-use trimtab_testkit::{ControlPlane, Nodes};
+use trimtab_testkit::{Binaries, ControlPlane, Nodes};
 
 use super::{
     PATIENCE,
     api::{Api, Place},
     books::{NODE_MILLIS, NODES},
-    flink,
+    flink, gpus,
     keep::Keep,
     moves::Moves,
     sent::Sent,
@@ -61,6 +61,7 @@ pub struct Site {
     /// How long the faults that have ended lasted.
     pub faulty_for: Mutex<Duration>,
     _nodes: Nodes,
+    pub gpu_nodes: Nodes,
     pub plane: ControlPlane,
 }
 
@@ -79,6 +80,8 @@ impl Site {
         let plane = plane.start().await.unwrap();
         let nodes = Nodes::builder(NODES.len()).capacity("cpu", &format!("{NODE_MILLIS}m"));
         let nodes = nodes.start(plane.config()).await.unwrap();
+        let gpu_nodes = Nodes::builder(gpus::NODES).pool(gpus::POOL).taint(gpus::POOL);
+        let gpu_nodes = gpu_nodes.start(plane.config()).await.unwrap();
         let flink = StandIn::start(plane.config(), flink::NAMESPACE).await;
 
         let admin = async |line: &str| finish(&mut trimtab(line, plane.kubeconfig())).await.ok();
@@ -99,7 +102,9 @@ impl Site {
         // The agent may do anything, so it must not share the others' service account.
         let invitation = admin(&format!("fleet invite {MEMBER}")).await;
         admin(&format!("fleet join --namespace agent {invitation}")).await;
-        let agent = Replica::new(&plane, "agent", "agent", "--components fleet-agent").await;
+        let flags =
+            format!("--components fleet-agent --helm {}", Binaries::helm(drop).await.unwrap().display());
+        let agent = Replica::new(&plane, "agent", "agent", &flags).await;
         agent.start(&program()).await;
         Self {
             api: Api(plane.client()),
@@ -114,6 +119,7 @@ impl Site {
             agent,
             flink,
             _nodes: nodes,
+            gpu_nodes,
             plane,
         }
     }
