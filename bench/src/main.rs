@@ -29,7 +29,7 @@ struct Options {
     #[arg(value_enum, default_values = ["cache", "reads", "controller", "tenancy", "scheduler", "scheduler-core", "lending"])]
     scenarios: Vec<Scenario>,
     /// How many pods, and how many custom resources. The other scenarios are scaled by it too.
-    #[arg(long, default_value_t = 10_000, value_parser = count(100, 100_000))]
+    #[arg(long, default_value_t = 10_000, value_parser = count(100, 150_000))]
     objects: usize,
     /// How many times each figure is measured.
     #[arg(long, default_value_t = 3, value_parser = count(1, 100))]
@@ -77,6 +77,8 @@ enum Scenario {
     ConfigMaps,
     /// One controller over custom resources.
     Controller,
+    /// Change to reconcile, and a write followed by a read, at 1,000 events a second.
+    Latency,
     /// An operator that keeps four children for each of 2,500 owners, and its restart.
     Operator,
     /// Memory after every pod has been replaced ten times. This is slow.
@@ -85,6 +87,8 @@ enum Scenario {
     Tenancy,
     /// The same on 5,000 namespaces, with two copies in each.
     LargeTenancy,
+    /// Tenancy's memory when a Secret of 900 KiB is copied to 200 namespaces.
+    LargeSecret,
     /// Both of the next two.
     Quotas,
     /// Pod creates per second over 50 namespaces, under a subtree quota and under plain ResourceQuotas.
@@ -107,12 +111,16 @@ enum Scenario {
     GpuWeek,
     /// Short jobs replayed through the core, with lending off and on.
     Lending,
+    /// The scheduler's memory over 24,000 applications of one pod.
+    Turnover,
     /// Deploying and watching 500 Flink jobs, beside the Java operator.
     Flink,
     /// One hub following the heartbeats of 1,000 members and rolling a chart out to them, at its default periods. This is slow.
     Fleet,
     /// All four components in one process, with 5,000 nodes. This is slow.
     Platform,
+    /// The time that each command, page, route and webhook takes, at 100 and at 50,000 pods.
+    Interfaces,
 }
 
 impl Scenario {
@@ -123,11 +131,15 @@ impl Scenario {
             Self::Cache => &[POD_CACHE, Rust("--bin=bench-kube-runtime"), Go("./pods")],
             Self::Reads => &[Rust("--bin=bench-reads"), Go("./pods")],
             Self::Controller => &[Rust("--bin=bench-controller"), Go("./controller")],
+            Self::Latency => &[Rust("--bin=bench-latency"), Go("./latency")],
             Self::Operator => &[Rust("--bin=bench-operator"), Go("./operator")],
             Self::ConfigMaps => &[Rust("--bin=bench-config-maps"), Go("./pods")],
             Self::Churn => &[POD_CACHE],
             Self::Tenancy
             | Self::LargeTenancy
+            | Self::LargeSecret
+            | Self::Turnover
+            | Self::Interfaces
             | Self::Quotas
             | Self::QuotaRate
             | Self::QuotaMemory
@@ -199,6 +211,16 @@ async fn main() -> anyhow::Result<()> {
             }
             Scenario::QuotaRate => quota_rate().await,
             Scenario::QuotaMemory => quota_memory().await,
+            Scenario::Latency => {
+                on(Server::start(None).await?, |bench| Box::pin(shown(bench.latency()))).await
+            }
+            Scenario::LargeSecret => {
+                on(Server::start(None).await?, |bench| Box::pin(bench.large_secret())).await
+            }
+            Scenario::Turnover => {
+                on(Server::start_for_platform(None).await?, |bench| Box::pin(bench.turnover())).await
+            }
+            Scenario::Interfaces => scenario::interfaces(&options, &programs).await,
             Scenario::Operator => scenario::operator(&options, &programs).await,
             Scenario::Scheduler => scheduling::scheduling(&options, &programs).await,
             Scenario::Gangs => scheduling::gangs(&options, &programs).await,

@@ -26,13 +26,14 @@ const PATIENCE: Duration = Duration::from_mins(10);
 /// Where it listens. A restart keeps them, or it would have to rewrite its webhook configurations.
 #[derive(Clone, Copy)]
 pub struct Addresses {
-    probes: SocketAddr,
+    pub probes: SocketAddr,
+    pub console: SocketAddr,
     webhooks: SocketAddr,
 }
 
 impl Addresses {
     pub fn free() -> Result<Self> {
-        Ok(Self { probes: free_address()?, webhooks: free_address()? })
+        Ok(Self { probes: free_address()?, console: free_address()?, webhooks: free_address()? })
     }
 }
 
@@ -61,11 +62,11 @@ impl Bench<'_> {
         &self,
         entrant: &Entrant,
         arguments: &[&str],
-        Addresses { probes, webhooks }: Addresses,
+        Addresses { probes, console, webhooks }: Addresses,
         kubeconfig: &Path,
     ) -> Result<Contestant> {
         let addresses = format!(
-            "--probe-address={probes} --console-address=127.0.0.1:0 \
+            "--probe-address={probes} --console-address={console} \
              --webhook-address={webhooks} --webhook-url=https://{webhooks}"
         );
         let arguments: Vec<_> = addresses.split(' ').chain(arguments.iter().copied()).collect();

@@ -7,6 +7,9 @@ mod config_maps;
 mod controller;
 mod fleet;
 pub mod flink;
+mod interfaces;
+mod large_secret;
+mod latency;
 mod operator;
 mod platform;
 mod quotas;
@@ -14,6 +17,7 @@ mod reads;
 mod rollout;
 pub mod scheduling;
 mod tenancy;
+mod turnover;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
@@ -23,7 +27,7 @@ use tokio::{
     net::TcpStream,
 };
 
-pub use self::{operator::operator, tenancy::Tree};
+pub use self::{interfaces::interfaces, operator::operator, tenancy::Tree};
 use crate::{
     Options,
     contestant::{Contestant, Entrant},
@@ -92,7 +96,7 @@ fn free_address() -> Result<SocketAddr> {
 /// The whole reply, with its status line.
 async fn http_get(address: SocketAddr, path: &str) -> Result<String> {
     let (mut connection, mut page) = (TcpStream::connect(address).await?, String::new());
-    connection.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    connection.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).await?;
     connection.read_to_string(&mut page).await?;
     Ok(page)
 }

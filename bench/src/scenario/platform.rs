@@ -7,7 +7,7 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{Bench, binary::Addresses, scheduling::objects, shuffled};
+use super::{Bench, binary::Addresses, interfaces::cluster::tenancy_object, scheduling::objects, shuffled};
 use crate::{
     contestant::{Contestant, Entrant},
     population::text::Dice,
@@ -15,8 +15,8 @@ use crate::{
     server::each,
 };
 
-const COMPONENTS: &str = "tenancy,scheduler,flink,fleet-hub";
-const ALL: Entrant = Entrant {
+pub const COMPONENTS: &str = "tenancy,scheduler,flink,fleet-hub";
+pub const ALL: Entrant = Entrant {
     name: "Trimtab",
     program: "trimtab",
     arguments: &["run", "--tenant-queues", "--log-level=warn"],
@@ -28,8 +28,8 @@ const ROOT: &str = "company";
 const TENANCY: &str = "/apis/hnc.x-k8s.io/v1alpha2/namespaces";
 /// Long enough for each quiet watch to be confirmed several times.
 const REST: Duration = Duration::from_mins(2);
-/// The targets hold up to this many pods.
-const TARGET_PODS: usize = 10_000;
+/// For up to so many pods, the most memory in MiB.
+const TARGETS: [(usize, f64); 2] = [(10_000, 64.0), (150_000, 256.0)];
 
 impl Bench<'_> {
     pub async fn platform(&self) -> Result<String> {
@@ -90,16 +90,17 @@ impl Bench<'_> {
         sleep(REST).await;
         let (share, peak) = row("At rest", &mut trimtab, mark)?;
         trimtab.kill().await?;
-        if count <= TARGET_PODS {
-            let [memory, cpu] = [peak <= 64.0, share < 1.0].map(verdict);
-            writeln!(text, "\nWithin 64 MiB: {memory}. Under 1% of a core at rest: {cpu}.")?;
+        if let Some((_, most)) = TARGETS.into_iter().find(|(pods, _)| count <= *pods) {
+            let [memory, cpu] = [peak <= most, share < 1.0].map(verdict);
+            writeln!(text, "\nWithin {most} MiB: {memory}. Under 1% of a core at rest: {cpu}.")?;
         }
         Ok(text)
     }
 
     /// Puts every namespace under one quota.
     async fn plant(&self, namespaces: &[String]) -> Result<()> {
-        let object = |kind: &str, name: &str, spec: Value| json!({"apiVersion": "hnc.x-k8s.io/v1alpha2", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        let object =
+            |kind: &str, name: &str, spec: Value| tenancy_object(kind, &json!({"name": name}), &spec);
         self.server.create_namespaces(&[ROOT.into()]).await?;
         let quota = object("HierarchicalResourceQuota", "all", json!({"hard": {"pods": "1M"}}));
         self.server

@@ -39,7 +39,7 @@ use crate::{
     server::{Server, each},
 };
 
-const TRIMTAB: Entrant = Entrant {
+pub(super) const TRIMTAB: Entrant = Entrant {
     name: "Trimtab",
     program: "trimtab",
     arguments: &[
@@ -64,6 +64,15 @@ const STUCK: Duration = Duration::from_mins(1);
 /// One that has written no Event for this long has written its last.
 const QUIET: Duration = Duration::from_secs(5);
 
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    /// Workloads of different sizes, each in a namespace of its own.
+    Mixed,
+    /// All pods are one workload's, which spares kube-scheduler the most work.
+    Alike,
+    Constrained,
+}
+
 /// One control plane with its nodes and waiting pods.
 struct Stage {
     server: Server,
@@ -74,23 +83,26 @@ struct Stage {
 
 pub async fn scheduling(options: &Options, programs: &Programs) -> Result<String> {
     let (count, mut text) = (options.objects / 2, String::new());
-    for (is_constrained, targets) in [(false, [2.0, 8.0, 3.0]), (true, [1.0; 3])] {
-        let kind = if is_constrained { " with anti-affinity and topology spread" } else { "" };
+    for (shape, kind, targets) in [
+        (Shape::Mixed, "", [2.0, 8.0, 3.0]),
+        (Shape::Alike, " that are alike, in one namespace,", [2.0, 10.0, 3.0]),
+        (Shape::Constrained, " with anti-affinity and topology spread", [1.0; 3]),
+    ] {
         let mut table = Table::new(format!("Scheduling {count} pods{kind} on {} nodes", count / 5));
         for round in 0..options.rounds {
             let entrants = [TRIMTAB, KUBE_SCHEDULER];
             let in_turn = entrants.iter().cycle().skip(round).take(2);
             for entrant in in_turn.filter(|it| options.only.iter().all(|part| it.name.contains(part))) {
-                let stage = Stage::set(count, entrant.name == TRIMTAB.name, is_constrained).await?;
+                let stage = Stage::set(count, entrant.name == TRIMTAB.name, shape).await?;
                 stage.measure(entrant, programs, targets, &mut table).await?;
-                stage.check(is_constrained).await?;
+                stage.check(shape == Shape::Constrained).await?;
                 stage.server.plane.stop().await;
             }
         }
         writeln!(text, "{table}")?;
     }
     if options.only.is_none() {
-        let stage = Stage::set(count, false, false).await?;
+        let stage = Stage::set(count, false, Shape::Mixed).await?;
         writeln!(text, "Posting the bindings and nothing else takes {:.2?}.", stage.ceiling().await?)?;
         stage.server.plane.stop().await;
     }
@@ -109,7 +121,7 @@ fn trimtab_addresses() -> Result<Vec<String>> {
 }
 
 /// Lets Trimtab write as often as its peers may.
-async fn raise_rate_limit(server: &Server) -> Result<()> {
+pub(super) async fn raise_rate_limit(server: &Server) -> Result<()> {
     let limits = json!({"metadata": {"name": "yunikorn-configs"}, "data": {"kubernetes.qps": "5000", "kubernetes.burst": "5000"}});
     server.write(Method::POST, "/api/v1/namespaces/default/configmaps", &limits).await
 }
@@ -133,10 +145,16 @@ async fn follow(
 }
 
 impl Stage {
-    async fn set(count: usize, is_ours: bool, is_constrained: bool) -> Result<Self> {
+    async fn set(count: usize, is_ours: bool, shape: Shape) -> Result<Self> {
         let (server, nodes) = (Server::start_for_scheduling().await?, count / 5);
         let scheduler = if is_ours { "trimtab" } else { "default-scheduler" };
-        let pods: Vec<_> = (0..count).map(|index| objects::pod(index, scheduler, is_constrained)).collect();
+        let pod = |index| {
+            let model = if shape == Shape::Alike { 0 } else { index };
+            let mut pod = objects::pod(model, scheduler, shape == Shape::Constrained);
+            pod["metadata"]["name"] = format!("job-{}-{index}", model / objects::REPLICAS).into();
+            pod
+        };
+        let pods: Vec<_> = (0..count).map(pod).collect();
         raise_rate_limit(&server).await?;
         server
             .create_namespaces(&(0..objects::NAMESPACES).map(objects::namespace).collect::<Vec<_>>())

@@ -3,7 +3,6 @@
 use fastrand::Rng;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 use trimtab_console::page::Query;
 
 use super::{
@@ -230,27 +229,4 @@ fn the_line_shows_the_start_that_the_scheduler_expects() {
     assert_eq!(json!([row["id"], row["place"], row["request"][GPU]]), json!(["second", 1, 16]));
     let start = Timestamp::from_millisecond(row["expectedStart"].as_i64().unwrap()).unwrap();
     assert!(start.as_second() >= 600 && world.why("second-0").contains(&format!("{start:.0}")), "{row}");
-}
-
-/// Each pod is an application of its own, which is the most rows that a page can have to sort.
-#[test]
-#[ignore = "it prints times, and takes a minute"]
-fn time_the_pages() {
-    for count in [100, 50_000] {
-        let nodes = (0..count / 10).map(|at| {
-            node(&format!("n{at}"), 64).allocatable(GPU, "8").label("rack", &(at / 20).to_string())
-        });
-        let mut world = World::new(OPEN, nodes);
-        world.add((0..count).map(|at| {
-            let pod = gpus::gpu_pod(&format!("p{at}"), 1).queue(&format!("root.q{}", at % 100));
-            if at % 5 == 0 { pod } else { pod.spec("nodeName", format!("n{}", at / 10)) }
-        }));
-        assert_eq!(page(&world, "line", "")["sums"]["pods"], count / 5);
-        let plain = ["overview", "queues", "applications", "line", "nodes", "racks"].map(|it| (it, ""));
-        for (name, query) in plain.into_iter().chain([("applications", "q=short+gpu")]) {
-            let start = Instant::now();
-            let bytes = page(&world, name, query).to_string().len();
-            println!("{count} pods, {name}?{query}: {} ms, {bytes} bytes", start.elapsed().as_millis());
-        }
-    }
 }

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use super::{
-    claims, gpus,
+    claims,
     reports::{TEAMS, churn, company},
     seeds,
     tenants::quota,
@@ -15,7 +14,7 @@ use super::{
 };
 use crate::{
     names::{QUEUE_GUARANTEED, QUEUE_MAX},
-    reports::{Outcome, Proposal, QueuesReport, Setting, UsageQuery, WhatIfReport, try_out},
+    reports::{Outcome, Proposal, QueuesReport, Setting, WhatIfReport, try_out},
 };
 
 fn setting() -> Setting {
@@ -180,36 +179,4 @@ fn a_config_map_is_laid_over_the_other_and_what_would_not_apply_is_refused() {
     assert!(
         try_out(world.core.clone(), of_file(OPEN).check(setting(), &world.core).unwrap(), &|| true).is_none()
     );
-}
-
-/// Prints how long each report takes. `TRIMTAB_SCHEDULER_PODS` sets the size.
-#[test]
-#[ignore = "a measurement"]
-fn the_reports_are_timed() {
-    let pods: usize = std::env::var("TRIMTAB_SCHEDULER_PODS").map_or(50_000, |it| it.parse().unwrap());
-    let file = |max: usize| {
-        let queue = |at| format!("{{name: q{at}, resources: {{max: {{pods: {max}}}}}}}");
-        queues(&(0..10).map(queue).collect::<Vec<_>>().join(","))
-    };
-    let mut world = World::new(&file(pods * 9 / 100), gpus::racks(&[pods.div_ceil(50)]));
-    for at in 0..pods {
-        let pod = pod(&format!("p{at}"), 500)
-            .app(&format!("a{}", at % (pods / 10)))
-            .queue(&format!("root.q{}", at % 10));
-        world.put(if at < pods * 9 / 10 { pod.spec("nodeName", format!("a{}", at / 50)) } else { pod });
-    }
-    world.settle();
-    world.pass(5);
-    let mut start = Instant::now();
-    let mut lap = |what| println!("{what}: {:?}", std::mem::replace(&mut start, Instant::now()).elapsed());
-    assert_eq!(QueuesReport::of(world.state()).queues.len(), 11);
-    lap("queues");
-    let now = world.state().now;
-    assert_eq!(UsageQuery::default().answer(&world.core.past_use().ledger, now).unwrap().rows.len(), 1);
-    lap("usage");
-    let copy = world.core.clone();
-    lap("the copy for a what-if");
-    let change = of_file(&file(pods / 10)).check(setting(), &copy).unwrap();
-    assert_eq!(try_out(copy, change, &|| false).unwrap().totals[&Outcome::Start], pods / 10);
-    lap("the rest of a what-if that starts a tenth of the pods");
 }
