@@ -5,6 +5,7 @@ mod folder;
 mod members;
 mod ports;
 mod racks;
+mod stopping;
 
 use std::{net::SocketAddr, path::PathBuf, pin::pin, time::Duration};
 
@@ -26,6 +27,7 @@ use trimtab_testkit::{Binaries, ControlPlane, Nodes};
 use self::{
     members::Members,
     ports::{Held, Ports},
+    stopping::Stopping,
 };
 use crate::{
     components::{Component, Components, InstallFlags, PROGRAM, RunFlags, names},
@@ -135,12 +137,18 @@ impl Up {
             plane = start => plane.map_err(with_log_tail)?,
         };
 
+        let stopping = Stopping::default();
+        let stopped = async {
+            stop.await;
+            stopping.stop_manager(signal()?).await;
+            Ok(())
+        };
         let outcome = tokio::select! {
             // In this order, since the death of a process is the cause of whatever else then fails.
             biased;
-            () = &mut stop => Ok(()),
+            outcome = stopped => outcome,
             error = plane.failed() => Err(with_log_tail(error)),
-            outcome = Box::pin(self.serve(&plane, &members, &all, console, probes, steps)) => outcome,
+            outcome = Box::pin(self.serve(&plane, &members, &all, (console, probes), steps, &stopping)) => outcome,
         };
         steps.interrupt();
         let again = signal()?;
@@ -152,15 +160,15 @@ impl Up {
         outcome
     }
 
-    /// Runs everything on the control plane. It returns only on a failure.
+    /// Runs everything on the control plane. It returns on a failure, or once the manager has stopped.
     async fn serve(
         &self,
         plane: &ControlPlane,
         members: &Members,
         all: &Components,
-        console: Console,
-        probes: Held,
+        (console, probes): (Console, Held),
         steps: &Steps,
+        stopping: &Stopping,
     ) -> Result<()> {
         let components = &self.chosen(all)?;
         folder::log_to(plane.dir(), &self.logs)?;
@@ -224,7 +232,7 @@ impl Up {
         };
         tokio::select! {
             biased;
-            ended = manager.run_until(std::future::pending()) => Ok(ended?),
+            ended = manager.run_until(stopping.asked()) => Ok(ended?),
             outcome = announce => outcome,
         }
     }
