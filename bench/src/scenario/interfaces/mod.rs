@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     Options,
+    contestant::Entrant,
     programs::Programs,
     report::{percentile, spread, verdict},
     server::Server,
@@ -75,6 +76,14 @@ impl Bench<'_> {
             .load_once(&format!("{pods} pods of {} jobs", cluster.jobs.len()), cluster.load(self.server))
             .await?;
         let addresses = Addresses::free()?;
+        // The scheduler reads the tree from the namespaces' labels, and would place pods that should wait before they are set.
+        let tenancy = Entrant { arguments: &["run", "--log-level=warn"], ..ALL };
+        let tenancy = self.run(&tenancy, &["--components=tenancy"], addresses, &kubeconfig).await?;
+        let unlabelled = format!("/api/v1/namespaces?labelSelector=!{ROOT}.tree.hnc.x-k8s.io/depth");
+        let is_team = |it: &Value| it["metadata"]["name"].as_str().is_some_and(|it| it.starts_with("team-"));
+        self.await_object(&unlabelled, |it| !it["items"].as_array().into_iter().flatten().any(is_team))
+            .await?;
+        tenancy.kill().await?;
         let trimtab = self.run(&ALL, &["--components", COMPONENTS], addresses, &kubeconfig).await?;
         self.await_rest(&cluster).await?;
         let mut times = Vec::new();
