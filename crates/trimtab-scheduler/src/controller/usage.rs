@@ -4,6 +4,7 @@ use std::{io::Read, sync::Arc, time::Duration};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
+use kube::ResourceExt;
 use tokio::{sync::Mutex, time::timeout};
 use trimtab::{Component, Context, Failure};
 
@@ -75,7 +76,7 @@ pub async fn finished_since(feeds: &Feeds, stored: Time) -> Result<Vec<(PodFacts
 
 /// Has the leader store use over time as it goes, and once more as it stops.
 pub fn add(component: &Component, map: NamedMap, handle: CoreHandle) {
-    let keeper = Arc::new(Keeper { map, handle, stored_changes: Mutex::default() });
+    let keeper = Arc::new(Keeper { map, handle, last: Mutex::default() });
     let last = keeper.clone();
     component.spawn("scheduler-usage", move |context| keeper.clone().keep(context));
     component.before_stop("scheduler-usage", async move |context| {
@@ -86,13 +87,21 @@ pub fn add(component: &Component, map: NamedMap, handle: CoreHandle) {
 struct Keeper {
     map: NamedMap,
     handle: CoreHandle,
-    /// How many pods had started or ended at the last store. It is locked during a store, so that two never conflict.
-    stored_changes: Mutex<u64>,
+    /// It is locked during a store, so that two never conflict.
+    last: Mutex<LastStore>,
+}
+
+#[derive(Default)]
+struct LastStore {
+    /// How many pods had started or ended.
+    changes: u64,
+    /// The ConfigMap's resource version when it was last decoded or written.
+    version: Option<String>,
 }
 
 impl Keeper {
     async fn keep(self: Arc<Self>, context: Context) -> Result<(), Failure> {
-        *self.stored_changes.lock().await = 0;
+        *self.last.lock().await = LastStore::default();
         let mut idle = 0;
         loop {
             tokio::time::sleep(INTERVAL).await;
@@ -103,29 +112,36 @@ impl Keeper {
         }
     }
 
-    /// Tells whether it wrote. Unless `is_due`, it does so only if a pod has started or ended.
+    /// Tells whether it wrote. Unless `is_due`, it does so only if a pod has started or ended, or a backup was restored.
     async fn store(&self, context: &Context, is_due: bool) -> Result<bool, Failure> {
-        let mut stored_changes = self.stored_changes.lock().await;
+        let mut last = self.last.lock().await;
         let Ok(core) = self.handle.channel() else { return Ok(false) };
-        let (past_use, tally) =
-            core.change(|core| (core.past_use().clone(), core.state().history.tally)).await?;
-        let changes = tally.allocated + tally.released;
-        if past_use.accounts.is_empty() || (changes == *stored_changes && !is_due) {
-            return Ok(false);
-        }
         let before = self.map.get().await?;
-        if let Some(Err(error)) = stored_in(before.as_ref()) {
+        let version = before.as_ref().and_then(ResourceExt::resource_version);
+        let Ok(unseen) = stored_in(before.as_ref().filter(|_| version != last.version)).transpose().inspect_err(|error| {
             tracing::error!(%error, map = %self.map.key, "past use is not stored, since the ConfigMap cannot be read; repair or delete it");
+        }) else {
+            return Ok(false);
+        };
+        let (is_restored, past_use, tally) = core
+            .change(|core| {
+                let is_restored = unseen.is_some_and(|it| core.add_restored_use(it));
+                (is_restored, core.past_use().clone(), core.state().history.tally)
+            })
+            .await?;
+        last.version = version;
+        let changes = tally.allocated + tally.released;
+        if past_use.accounts.is_empty() || (changes == last.changes && !is_due && !is_restored) {
             return Ok(false);
         }
         let packed = tokio::task::spawn_blocking(move || encode(&past_use)).await??;
         let (binary_data, maps) =
             (Some([(KEY.to_owned(), ByteString(packed))].into()), context.write::<ConfigMap>());
-        match before {
+        let written = match before {
             Some(before) => maps.replace(&ConfigMap { binary_data, ..before }).await?,
             None => maps.apply(&ConfigMap { binary_data, ..self.map.empty() }).await?,
         };
-        *stored_changes = changes;
+        *last = LastStore { changes, version: written.resource_version() };
         Ok(true)
     }
 }

@@ -181,6 +181,12 @@ impl<D: Dialect> Core<D> {
         &self.state.queues.past_use
     }
 
+    /// See [`PastUse::add_restored`].
+    pub fn add_restored_use(&mut self, stored: PastUse) -> bool {
+        self.past_use();
+        self.state.queues.past_use.add_restored(stored, self.state.config.settings.usage_half_life)
+    }
+
     /// For a new leader, once it has all objects and before it asks for [`past_use`](Self::past_use).
     pub fn count_finished(&mut self, pod: &PodFacts, ended: Time) {
         admission::count_finished(&mut self.state, pod, ended);

@@ -207,6 +207,35 @@ fn a_new_leader_counts_the_days_without_one_and_a_move_splits_the_use() {
 }
 
 #[test]
+fn a_backup_that_is_restored_under_a_running_leader_is_added_once() {
+    let mut world = company();
+    world.add([within("shop", gpus::gpu_pod("old", 2))]);
+    pass_days(&mut world, 1);
+    let backup = world.core.past_use().clone();
+    // A new cluster, which has run a pod for a day before the backup comes.
+    world.pods.clear();
+    world.now = 2 * DAY;
+    world.restart();
+    world.add([within("shop", gpus::gpu_pod("new", 1))]);
+    pass_days(&mut world, 1);
+    let own = world.core.past_use().clone();
+    assert_eq!(
+        [own.clone(), backup.clone(), backup, own].map(|it| world.core.add_restored_use(it)),
+        [false, true, false, false]
+    );
+    let mut hours = |from| {
+        let report = usage(&mut world, &UsageQuery { from, ..UsageQuery::default() }).unwrap();
+        report.rows.iter().map(|it| it.hours[GPU]).sum::<f64>().round()
+    };
+    assert_eq!(
+        [hours(Some(date(1970, 1, 1))), hours(Some(date(1970, 1, 2)))].map(|it| it.to_string()),
+        ["72", "24"]
+    );
+    let accounts = world.core.past_use().accounts.values().flat_map(|it| it.values());
+    assert_eq!(format!("{:.0}", accounts.map(|it| it.total[GPU]).sum::<f64>() / 3600.0), "72");
+}
+
+#[test]
 fn a_pod_that_finished_without_a_leader_counts_until_its_end() {
     let mut world = company();
     world.add([within("lab", gpus::gpu_pod("job", 2))]);

@@ -118,6 +118,12 @@ impl From<Period> for Vec<(LedgerAccount, Seconds)> {
 }
 
 impl Period {
+    fn add_all(&mut self, other: Arc<Self>) {
+        for (account, used) in Arc::unwrap_or_clone(other).0 {
+            self.add(account, used);
+        }
+    }
+
     fn add(&mut self, account: LedgerAccount, more: impl IntoIterator<Item = (Text, f64)>) {
         let row = self.0.entry(account).or_default();
         for (resource, seconds) in more {
@@ -153,15 +159,29 @@ impl Ledger {
         Some(date(Time(self.since?))?.max(kept))
     }
 
-    /// `used` is amounts times milliseconds.
-    pub(super) fn add(&mut self, day: Date, account: LedgerAccount, used: &Amounts) {
-        let period = match self.months.get_mut(&day.first_of_month()) {
+    fn period_of(&mut self, day: Date) -> &mut Period {
+        Arc::make_mut(match self.months.get_mut(&day.first_of_month()) {
             Some(month) => month,
             None => self.days.entry(day).or_default(),
-        };
+        })
+    }
+
+    /// Adds the use of a ledger that began before this one.
+    pub(super) fn add_earlier(&mut self, earlier: Self) {
+        self.since = earlier.since;
+        for (month, period) in earlier.months {
+            Arc::make_mut(self.months.entry(month).or_default()).add_all(period);
+        }
+        for (day, period) in std::mem::take(&mut self.days).into_iter().chain(earlier.days) {
+            self.period_of(day).add_all(period);
+        }
+    }
+
+    /// `used` is amounts times milliseconds.
+    pub(super) fn add(&mut self, day: Date, account: LedgerAccount, used: &Amounts) {
         let counted = used.iter().filter(|(it, _)| **it == Resource::Cpu || it.is_extended());
         let seconds = counted.map(|(it, amount)| (it.name().into(), whole_units(it, amount) / 1000.0));
-        Arc::make_mut(period).add(account, seconds);
+        self.period_of(day).add(account, seconds);
     }
 
     /// Applies the retention. Above `max_rows` it gives up detail and no use: first the days of past months, then the
@@ -174,10 +194,7 @@ impl Ledger {
         {
             let sum = Arc::make_mut(self.months.entry(month).or_default());
             while let Some(day) = self.days.first_entry().filter(|it| it.key().first_of_month() == month) {
-                Arc::unwrap_or_clone(day.remove())
-                    .0
-                    .into_iter()
-                    .for_each(|(account, used)| sum.add(account, used));
+                sum.add_all(day.remove());
             }
         }
         self.months = self.months.split_off(&this_month.saturating_sub(Self::MONTHS_KEPT.months()));

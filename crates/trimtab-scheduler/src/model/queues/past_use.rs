@@ -76,6 +76,13 @@ fn add_all(sum: &mut Seconds, more: &Seconds) {
     }
 }
 
+impl UseAccount {
+    fn add(&mut self, other: &Self) {
+        add_all(&mut self.total, &other.total);
+        add_all(&mut self.decayed, &other.decayed);
+    }
+}
+
 impl PastUse {
     fn len(&self) -> usize {
         self.accounts.values().map(BTreeMap::len).sum()
@@ -89,6 +96,24 @@ impl PastUse {
             .or_default()
     }
 
+    /// Adds use that was restored from a backup, and tells whether it was. Such use is recognised by having begun
+    /// before ours. What we stored ourselves began with ours, and so does a backup that has been added already.
+    pub fn add_restored(&mut self, stored: Self, half_life: Duration) -> bool {
+        if stored.ledger.since.is_none() || stored.ledger.since >= self.ledger.since {
+            return false;
+        }
+        let age = Time(self.until).since(Time(stored.until));
+        let left = (-age.as_secs_f64() / half_life.as_secs_f64()).exp2();
+        for (queue, users) in stored.accounts {
+            for (user, mut account) in users {
+                account.decayed.values_mut().for_each(|seconds| *seconds *= left);
+                self.account(&queue, &user).add(&account);
+            }
+        }
+        self.ledger.add_earlier(stored.ledger);
+        true
+    }
+
     /// Merges the accounts with the least recent use of CPU into that of the user `*` in `root`.
     fn shrink(&mut self) {
         let Some(excess) = (self.len() + 1).checked_sub(MAX_ACCOUNTS).filter(|it| *it > 1) else { return };
@@ -100,8 +125,7 @@ impl PastUse {
         all.sort_by(|a, b| recent(&a.2).total_cmp(&recent(&b.2)));
         for (at, (queue, user, account)) in all.iter().enumerate() {
             let kept = if at < excess { self.account("root", ANYONE) } else { self.account(queue, user) };
-            add_all(&mut kept.total, &account.total);
-            add_all(&mut kept.decayed, &account.decayed);
+            kept.add(account);
         }
     }
 }
