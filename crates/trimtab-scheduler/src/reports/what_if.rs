@@ -189,14 +189,32 @@ fn on_resubmission(app: &Application, [without, with]: [&mut Future; 2]) -> Opti
     }
 }
 
+/// Admission refuses most such changes, so the effects could be those of a change that cannot be made.
+fn overcommitment([without, with]: [&Core; 2]) -> Option<String> {
+    let [before, after] = [without, with].map(|it| it.state().queues.tenants.overcommitted());
+    let parts: Vec<_> = after
+        .difference(&before)
+        .take(MAX_NAMED)
+        .map(|(namespace, it)| format!("{} of {namespace}", it.name()))
+        .collect();
+    (!parts.is_empty()).then(|| {
+        format!(
+            "these guarantees add up to more than the guarantee above them: {}. Admission refuses to raise a guarantee that far. \
+             This report reduces them in proportion, as happens when the one above is lowered.",
+            parts.join(", ")
+        )
+    })
+}
+
 /// `None` once `is_cancelled`.
 pub(crate) fn try_out(
     mut without: Core,
-    change: Change,
+    mut change: Change,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Option<WhatIfReport> {
     let ((pods, apps), mut with) = (subjects(without.state()), without.clone());
     change.apply_to(&mut with);
+    change.warnings.extend(overcommitment([&without, &with]));
     let horizon = with.horizon().max(without.horizon());
     let mut without = Future { endings: without.run_ahead(horizon, is_cancelled)?, core: without };
     let mut with = Future { endings: with.run_ahead(horizon, is_cancelled)?, core: with };

@@ -180,3 +180,13 @@ fn a_config_map_is_laid_over_the_other_and_what_would_not_apply_is_refused() {
         try_out(world.core.clone(), of_file(OPEN).check(setting(), &world.core).unwrap(), &|| true).is_none()
     );
 }
+
+#[test]
+fn a_guarantee_that_admission_would_refuse_gets_a_warning() {
+    let guarantee = |team, gpus: u8| quota(team).annotation(QUEUE_GUARANTEED, &format!("{GPU}={gpus}"));
+    let mut world = company();
+    world.add([guarantee("acme", 8), guarantee("shop", 4), guarantee("lab", 0)]);
+    assert_eq!(what_if(&world, &of_quota(&guarantee("lab", 4))).warnings, [""; 0]);
+    let warnings = what_if(&world, &of_quota(&guarantee("lab", 5))).warnings;
+    assert!(warnings.concat().contains(&format!("above them: {GPU} of lab, {GPU} of shop.")), "{warnings:?}");
+}

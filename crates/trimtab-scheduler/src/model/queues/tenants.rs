@@ -1,6 +1,9 @@
 //! The queues that follow the namespace tree: whose pods go there, to which leaf, and on what terms.
 
-use std::{cell::OnceCell, collections::BTreeMap};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use foldhash::HashMap;
 
@@ -119,6 +122,14 @@ impl Tenants {
             }
             reduced
         })
+    }
+
+    /// The namespaces that get less than the guarantee they declare, in order, each with the resource.
+    pub fn overcommitted(&self) -> BTreeSet<(&Text, &Resource)> {
+        self.reduced()
+            .iter()
+            .flat_map(|(namespace, left)| left.iter().map(move |it| (namespace, it.0)))
+            .collect()
     }
 
     fn declared(&self, namespace: &str) -> TenantTerms {
