@@ -55,10 +55,12 @@ pub async fn explain(inquiry: &Inquiry<'_>) -> Result<(Finding, bool)> {
             state =
                 format!("{state}; {} pod{}", below.live_pods, if below.live_pods == 1 { "" } else { "s" });
         }
-        // A Job whose pods all run is at work. Whoever waits for it is still blocked by that.
-        let is_at_work =
-            depth == 0 && object.is_active_job() && below.live_pods > 0 && below.holds.is_empty();
-        holds.extend(own.filter(|_| !is_at_work));
+        // That a Job has not finished blocks whoever waits for it. What blocks the Job itself is its pods, or their absence.
+        if depth > 0 || !object.is_active_job() {
+            holds.extend(own);
+        } else if below.live_pods == 0 && below.holds.is_empty() {
+            holds.push(object.without_pods());
+        }
         holds.extend(below.holds.into_iter().rev());
         let Some(target) = object.awaited(inquiry.reader).await else { break };
         match inquiry.reader.get_as(&target.resource, &target.key).await {
@@ -105,6 +107,17 @@ impl Object {
             && !self.has_failed()
             && !self.is_suspended()
             && self.metadata.deletion_timestamp.is_none()
+    }
+
+    /// For an active Job.
+    fn without_pods(&self) -> Hold {
+        let hold = |what: &str| Hold::on("job", &self.metadata, what);
+        match self.value["status"]["failed"].as_u64().unwrap_or(0) {
+            0 => hold("has no running or waiting pod")
+                .remedy("if this lasts, check that its controller is running"),
+            failed => hold(&format!("waits to retry, since {failed} of its pods failed or were evicted"))
+                .remedy("wait: the Job controller's delay starts at 10 s, and doubles with each failure"),
+        }
     }
 
     fn is_suspended(&self) -> bool {

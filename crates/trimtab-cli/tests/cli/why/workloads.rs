@@ -69,6 +69,7 @@ pub async fn all(scene: &Scene) {
     scattered_gpus(scene).await;
     a_deployment_behind_that_job(scene).await;
     a_job_of_another_kind_under_a_quota(scene).await;
+    a_job_between_pods(scene).await;
     a_pod_group_and_a_claim(scene).await;
 }
 
@@ -131,6 +132,16 @@ async fn a_job_of_another_kind_under_a_quota(scene: &Scene) {
     }
     scene.apply(object("v1", "ResourceQuota", "ml", "none", &json!({ "hard": { "pods": "20" } }))).await;
     scene.shows("why experiment/sweep -n ml", &["Nothing blocks experiment/sweep in ml.", "1 pod"]).await;
+}
+
+async fn a_job_between_pods(scene: &Scene) {
+    let mut retry = job("retry", 1, 1);
+    retry["spec"]["managedBy"] = json!("example.com/this-test");
+    scene.apply(retry).await;
+    scene.shows("why job/retry -n ml", &["job/retry in ml has no running or waiting pod"]).await;
+    let status = json!({ "status": { "failed": 2, "startTime": "2026-01-01T00:00:00Z" } });
+    scene.kubectl(&format!("patch job retry -n ml --subresource=status --type=merge -p {status}")).await.ok();
+    scene.shows("why job/retry -n ml", &["waits to retry, since 2 of its pods failed"]).await;
 }
 
 async fn a_pod_group_and_a_claim(scene: &Scene) {
