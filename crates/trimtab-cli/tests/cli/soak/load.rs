@@ -72,6 +72,7 @@ pub async fn run(site: &Site, mut seeds: Rng) {
         sources(site, seeds.fork()),
         pods(site, seeds.fork(), RED.name),
         pods(site, seeds.fork(), BLUE.name),
+        top_up(site),
         join_all(moves::MOVERS.map(|mover| moves::keep_moving(site, seeds.fork(), mover))),
         resizes::keep_resizing(site, seeds.fork()),
         Box::pin(gpus::contend(site, seeds.fork())),
@@ -176,6 +177,20 @@ async fn pods(site: &Site, mut rng: Rng, root: &str) {
         }
     }
     join_all(made.iter().map(|it| site.remove(&it.1))).await;
+}
+
+/// Fills the largest quota now and then. Pods finish by the clock, so on a slow machine [`pods`] alone seldom does.
+async fn top_up(site: &Site) {
+    let mut serial = 0..;
+    while site.goes_on_after(10_000).await {
+        let mut made = Vec::new();
+        for at in serial.by_ref().take(16) {
+            let place = Kind::Pod.at(RED.name, &format!("top-up-{at}"));
+            let Some(place) = submit(site, place, unscheduled_pod(500)).await else { break };
+            made.push(place);
+        }
+        join_all(made.iter().map(|it| site.remove(it))).await;
+    }
 }
 
 /// Tries once. Returns the place unless the pod is certainly not there.
