@@ -151,7 +151,7 @@ impl Bench<'_> {
             ("`queues --what-if`", format!("queues --what-if {lifted}"), "would start"),
             ("`usage`", "usage".to_owned(), "GPU-HOURS"),
             ("`usage -o csv`", "usage -o csv".to_owned(), "team-0"),
-            ("`why` a pod", why(format!("pod/{}-0", large.name), &large.namespace), "is blocked"),
+            ("`why` a pod", why(format!("pod/{}-0", large.name), &large.namespace), "Place in line"),
             (
                 "`why` a Job that waits for nodes",
                 why(format!("job/{}", large.name), &large.namespace),
