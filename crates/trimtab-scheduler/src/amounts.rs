@@ -2,7 +2,8 @@
 //! units.
 
 use std::{
-    collections::BTreeMap,
+    cell::RefCell,
+    collections::{BTreeMap, VecDeque},
     fmt,
     ops::{AddAssign, SubAssign},
     sync::Arc,
@@ -36,6 +37,22 @@ pub enum Resource {
     Other(Arc<str>),
 }
 
+/// Nearly all nodes and pods use the same few names. Shared, those stay in the CPU's cache during a pass over the nodes.
+fn shared(name: &str) -> Arc<str> {
+    const KEPT: usize = 16;
+    thread_local! {
+        static RECENT: RefCell<VecDeque<Arc<str>>> = const { RefCell::new(VecDeque::new()) };
+    }
+    RECENT.with_borrow_mut(|recent| {
+        recent.iter().find(|it| ***it == *name).cloned().unwrap_or_else(|| {
+            let name = Arc::<str>::from(name);
+            recent.truncate(KEPT - 1);
+            recent.push_front(name.clone());
+            name
+        })
+    })
+}
+
 impl Resource {
     /// An entry of a map of quantities.
     pub fn read(name: &str, quantity: Quantity) -> (Self, Amount) {
@@ -50,7 +67,7 @@ impl Resource {
             "cpu" => Self::Cpu,
             "memory" => Self::Memory,
             "pods" => Self::Pods,
-            other => Self::Other(other.into()),
+            other => Self::Other(shared(other)),
         }
     }
 

@@ -29,6 +29,10 @@ pub struct Fresh {
 
 /// For a group whose turn has just ended at this obstacle. `None` if room is not what it lacks.
 pub fn of(state: &mut State, group: Group<'_>, obstacle: &Obstacle) -> Option<Outlook> {
+    // A survey visits every node, and nothing that a trial decides or reports depends on it.
+    if state.is_trial {
+        return None;
+    }
     // Alike pods share one survey between reviews, as they share their reason.
     let (class, is_shared) = (group.first.class, matches!(obstacle, Obstacle::Nodes));
     let known = state.backlog.classes.get(&class).filter(|_| is_shared).and_then(|it| it.lack.clone());

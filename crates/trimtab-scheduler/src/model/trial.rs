@@ -42,6 +42,7 @@ impl<D: Dialect> Core<D> {
 
     /// Only for a copy: it takes its own writes for done. `None` once `is_cancelled`.
     pub fn run_ahead(&mut self, horizon: Duration, is_cancelled: &dyn Fn() -> bool) -> Option<Endings> {
+        self.state.is_trial = true;
         let (start, mut endings) = (self.state.now, Endings::new());
         let leaving = self.state.pods.iter().filter(|(id, _)| self.state.is_leaving(*id));
         let leaving = leaving.filter(|(_, pod)| pod.member.as_ref().is_none_or(|it| !it.is_in_memory));

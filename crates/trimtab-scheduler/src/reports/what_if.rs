@@ -1,6 +1,6 @@
 //! What a change would do: two copies of the core run ahead, one with the change, and their pods' fates are compared.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, panic::resume_unwind, thread};
 
 use serde::{Deserialize, Serialize};
 use trimtab::Key;
@@ -208,16 +208,20 @@ fn overcommitment([without, with]: [&Core; 2]) -> Option<String> {
 
 /// `None` once `is_cancelled`.
 pub(crate) fn try_out(
-    mut without: Core,
+    without: Core,
     mut change: Change,
-    is_cancelled: &dyn Fn() -> bool,
+    is_cancelled: &(dyn Fn() -> bool + Sync),
 ) -> Option<WhatIfReport> {
     let ((pods, apps), mut with) = (subjects(without.state()), without.clone());
     change.apply_to(&mut with);
     change.warnings.extend(overcommitment([&without, &with]));
     let horizon = with.horizon().max(without.horizon());
-    let mut without = Future { endings: without.run_ahead(horizon, is_cancelled)?, core: without };
-    let mut with = Future { endings: with.run_ahead(horizon, is_cancelled)?, core: with };
+    let run = |mut core: Core| Some(Future { endings: core.run_ahead(horizon, is_cancelled)?, core });
+    let (without, with) = thread::scope(|scope| {
+        let (without, with) = (scope.spawn(|| run(without)), run(with));
+        (without.join().unwrap_or_else(|panic| resume_unwind(panic)), with)
+    });
+    let (mut without, mut with) = (without?, with?);
     let after = QueuesReport::of(with.core.state());
     let next_time: Vec<_> = apps.iter().map(|it| on_resubmission(it, [&mut without, &mut with])).collect();
 

@@ -80,6 +80,8 @@ pub struct State {
     pub line: Line,
     pub quotas: Quotas,
     pub outdated: Outdated,
+    /// Set in a copy that [runs ahead](super::Core::run_ahead).
+    pub is_trial: bool,
 }
 
 sizes!(State: excluded, gated, policies.namespaces, policies.budgets, policies.topologies, timers;
